@@ -1,0 +1,33 @@
+# Needs only Python 3.11+ and make. uv, the dependencies and the test servers go into .tools/ and .venv/.
+PYTHON ?= python3
+UV := .tools/uv/bin/uv
+RUN := $(UV) run --quiet --locked --all-extras
+
+.PHONY: demo test lint format bench tools
+
+demo: $(UV)
+	$(UV) run --quiet --locked --no-dev detector demo $(ARGS)
+
+# Most tests wait on a process or a server, so there are more workers than cores.
+test: tools
+	$(RUN) pytest --numprocesses 4 --dist worksteal $(ARGS)
+
+lint: $(UV)
+	$(RUN) ruff check .
+	$(RUN) ruff format --check .
+	$(RUN) mypy
+	$(RUN) lint-imports
+
+format: $(UV)
+	$(RUN) ruff check --fix-only .
+	$(RUN) ruff format .
+
+bench: $(UV)
+	$(RUN) python -m benchmarks $(ARGS)
+
+tools: $(UV)
+	$(RUN) python -m tests.support.tools
+
+$(UV):
+	$(PYTHON) -m venv .tools/uv
+	.tools/uv/bin/pip install --quiet --disable-pip-version-check uv

@@ -1,0 +1,47 @@
+"""The command line, one module a command. Heavy libraries are imported by the command in use."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from detector.cli import scan
+from detector.cli.output import complain
+from detector.errors import UserError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.command()(scan.scan)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(version("cloudtrail-detector"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Finds IAM policies that a failed change has lost, and says how to get them back."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="detector")
+    except UserError as error:
+        complain(f"error: {error}")
+        sys.exit(2)
+    except BrokenPipeError:
+        # The reader has gone, as with `| head`. Keep Python from failing again on its last flush.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

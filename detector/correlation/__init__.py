@@ -1,0 +1,1 @@
+"""From the entries of a timeline to incidents. No I/O and no clock."""

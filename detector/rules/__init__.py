@@ -1,0 +1,1 @@
+"""The rule format, its loading, and the selection of the calls that rules care about."""

@@ -1,0 +1,1 @@
+"""The running service: config, ingestion, alert dispatch, metrics and the web server."""
