@@ -1,0 +1,124 @@
+import hashlib
+from collections.abc import Container
+from typing import Literal
+
+from msgspec import Struct, field
+
+from detector.events.event import Event
+from detector.events.subjects import subject_key
+from detector.rules.schema import Severity
+
+Resolution = Literal["restored", "deleted", "manual", "quiet", "withdrawn"]
+MomentKind = Literal["removed", "failed", "written", "denied", "put", "deleted", "resolved", "seen"]
+
+MOMENTS_AT_EACH_END = 5
+MAX_DENIED_ACTIONS = 50
+
+
+class Moment(Struct, frozen=True, omit_defaults=True):
+    """One event in the story of an incident."""
+
+    kind: MomentKind
+    event: Event
+    item: str | None = None
+
+
+class Impact(Struct, omit_defaults=True):
+    """Denials of the subject since its loss."""
+
+    denied: int = 0
+    actions: dict[str, int] = {}
+
+    def add(self, action: str) -> None:
+        self.denied += 1
+        if action in self.actions or len(self.actions) < MAX_DENIED_ACTIONS:
+            self.actions[action] = self.actions.get(action, 0) + 1
+
+    def copy(self) -> "Impact":
+        return Impact(self.denied, dict(self.actions))
+
+
+class Loss(Struct, omit_defaults=True):
+    """A removed item, with the last document that was accepted for it."""
+
+    name: str
+    removal: Event
+    document: str | None = None
+    as_of: int | None = None
+    back: bool = False
+
+
+class Incident(Struct, kw_only=True, omit_defaults=True):
+    subject: str
+    started_at: int
+    last_seen_at: int
+    key: str = ""
+    """Tells apart the incidents that one rule has open on one subject."""
+    visible_from: int = 0
+    """For an incident that opens by the passing of time: when."""
+    resolved_at: int | None = None
+    resolution: Resolution | None = None
+    resolved_by: str | None = None
+    reason: str | None = None
+    may_relapse: bool = False
+    """It was restored by hand, under a controller that will remove the policy again."""
+
+    losses: dict[str, Loss] = {}
+    awaited: list[str] = []
+    """New names that were refused, and whose appearance would count toward the repair."""
+    count: int = 0
+    failures: int = 0
+    latest: Event
+    """The newest failure, whole; where nothing failed, the event that caused the incident."""
+    latest_item: str | None = None
+    size_in_place: int = 0
+    """Characters of the subject's documents that are known to be in place."""
+    impact: Impact = field(default_factory=Impact)
+    moments: list[Moment] = []
+
+    # Filled in from the rule and the timeline when the fold concludes.
+    rule: str = ""
+    severity: Severity = "critical"
+    title: str = ""
+    runbook: str = ""
+    account: str | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self.resolution is None
+
+    @property
+    def removed(self) -> list[str]:
+        return [loss.name for _, loss in sorted(self.losses.items())]
+
+    @property
+    def missing(self) -> list[str]:
+        losses = sorted(self.losses.items()) if self.is_open else []
+        return [loss.name for _, loss in losses if not loss.back]
+
+    def note(self, kind: MomentKind, event: Event, item: str | None = None) -> None:
+        """Adds to the story. Of each kind, only the first and the last few are kept."""
+        alike = [index for index, moment in enumerate(self.moments) if moment.kind == kind]
+        if len(alike) >= 2 * MOMENTS_AT_EACH_END:
+            del self.moments[alike[MOMENTS_AT_EACH_END]]
+        self.moments.append(Moment(kind, event.brief(), item))
+
+    def record(self, event: Event, item: str | None) -> None:
+        """Counts one more of the calls that the incident is about."""
+        failed = event.error_code is not None
+        self.count += 1
+        self.failures += failed
+        self.last_seen_at, self.latest, self.latest_item = event.time, event, item
+        self.note("failed" if failed else "written", event, item)
+
+    def covers(self, time: int) -> bool:
+        return self.started_at <= time and (self.resolved_at is None or time <= self.resolved_at)
+
+
+def incident_id(incident: Incident, taken: Container[str]) -> str:
+    """The same wherever it is computed, so that a rebuilt store finds its pages again."""
+    subject = subject_key(incident.subject)
+    seed = repr((incident.rule, incident.account, subject, incident.key, incident.started_at))
+    while (seed := hashlib.sha256(seed.encode()).hexdigest()[:16]) in taken:
+        pass  # Two incidents can start in one second; hashing again gives the second its id.
+    return seed

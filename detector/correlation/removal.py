@@ -1,0 +1,91 @@
+"""The shape `removal`: something was removed, and no refusal is needed to see the mistake.
+
+The evidence is `denied`, when the subject is then refused what the item allowed, or `undone`,
+when the caller removes what it has only just put and does not put it back.
+"""
+
+from detector.correlation.holdings import Holdings, Item, Removal
+from detector.correlation.incident import Incident
+from detector.correlation.tracker import Move
+from detector.events.documents import allows
+from detector.rules.entry import Part
+from detector.rules.schema import RemovalRule
+
+
+class Regretted(Holdings[RemovalRule], tag="removal", kw_only=True):
+    undone: list[str] = []
+    """Items that were put and removed, oldest first, while they may still come back."""
+
+    def window(self, rule: RemovalRule) -> int:
+        return rule.within if rule.evidence == "denied" else rule.wait
+
+    def step(self, rule: RemovalRule, move: Move) -> None:
+        super().step(rule, move)
+        if move.mark.part is Part.DESTROY:
+            for item, _ in self.removals():
+                item.removal = None
+        self.undone = [key for key in self.undone if self.items[key].removal]
+
+    def elapse(self, rule: RemovalRule, time: int) -> None:
+        while self.undone:
+            item = self.items[self.undone[0]]
+            assert item.removal is not None
+            due = item.removal.call.time + rule.wait
+            if due >= time:
+                break
+            del self.undone[0]
+            self._expire(rule, due)
+            incident = self.lose(item, item.removal)
+            incident.visible_from = incident.visible_from or due
+            self._point_at(incident, item, item.removal, item.removal.call.time)
+        self._expire(rule, time)
+        super().elapse(rule, time)
+
+    def newest_events(self, ended_since: int) -> list[int]:
+        pending = [self.items[key].gone_at or 0 for key in self.undone]
+        return [*super().newest_events(ended_since), *pending]
+
+    def removed(self, rule: RemovalRule, move: Move, name: str) -> None:
+        put = self.items[name.lower()] if self.is_in_place(name) else None
+        super().removed(rule, move, name)
+        if rule.evidence == "undone" and put and put.put_at is not None:
+            age = move.event.time - put.put_at
+            if put.put_by == move.event.caller and 1 <= age <= rule.within:
+                self.undone.append(name.lower())
+
+    def applied(self, rule: RemovalRule, move: Move, name: str, document: str | None) -> None:
+        super().applied(rule, move, name, document)
+        if self.incident and not self.incident.missing:
+            self.close("restored", "put", move)
+
+    def denied(self, rule: RemovalRule, move: Move) -> None:
+        blamed = self._blamed_for(rule, move) if rule.evidence == "denied" else []
+        for item, removal in blamed:
+            self._point_at(self.lose(item, removal), item, removal, move.event.time)
+        if blamed and self.incident:
+            self.incident.count += 1
+        super().denied(rule, move)
+
+    def _blamed_for(self, rule: RemovalRule, move: Move) -> list[tuple[Item, Removal]]:
+        denial = move.entry.denial
+        if denial is None or denial.blames_guardrail:
+            return []
+        blamed = [
+            (item, removal)
+            for item, removal in self.removals()
+            if self.is_missing(item.name) or move.event.time - removal.call.time <= rule.within
+            if item.document and allows(item.document, denial.action)
+        ]
+        if blamed and any(allows(each, denial.action) for each in self.documents_in_place()):
+            return []
+        return blamed
+
+    def _expire(self, rule: RemovalRule, time: int) -> None:
+        incident = self.incident
+        if incident and incident.last_seen_at + rule.quiet <= time:
+            self.incident = None
+            self.end(incident, "quiet", incident.last_seen_at + rule.quiet)
+
+    @staticmethod
+    def _point_at(incident: Incident, item: Item, removal: Removal, time: int) -> None:
+        incident.last_seen_at, incident.latest, incident.latest_item = time, removal.call, item.name

@@ -1,0 +1,52 @@
+"""Timelines in memory, for input that is read once."""
+
+from collections.abc import Iterable, Iterator
+
+import msgspec
+
+from detector.correlation.fold import Rules, State, by_second, rules_covering, step
+from detector.correlation.incident import Incident, incident_id
+from detector.correlation.verdict import conclude, in_report_order
+from detector.rules.entry import Entry, Filing, TimelineKey
+
+encode_entry = msgspec.msgpack.Encoder().encode
+decode_entry = msgspec.msgpack.Decoder(Entry).decode
+
+
+class Timelines:
+    """Holds entries encoded, at a third of their size as objects."""
+
+    def __init__(self) -> None:
+        self._encoded: dict[TimelineKey, list[bytes]] = {}
+        self._marked: set[TimelineKey] = set()
+
+    def add(self, filings: Iterable[Filing]) -> None:
+        for key, entry in filings:
+            self._encoded.setdefault(key, []).append(encode_entry(entry))
+            if entry.marks:
+                self._marked.add(key)
+
+    def __iter__(self) -> Iterator[tuple[TimelineKey, list[Entry]]]:
+        return ((key, self._entries(key)) for key in self._encoded)
+
+    def incidents(self, rules: Rules, now: int) -> dict[str, Incident]:
+        """Every incident by its id, oldest first."""
+        found: list[Incident] = []
+        for key in self._marked:  # Denials alone open nothing.
+            covering = rules_covering(rules, *key)
+            state = State()
+            for time, entries in by_second(self._entries(key)):
+                step(state, covering, time, entries)
+            found += conclude(state, covering, key.account, now).incidents
+        incidents: dict[str, Incident] = {}
+        for incident in sorted(found, key=in_report_order):
+            incidents[incident_id(incident, incidents)] = incident
+        return incidents
+
+    def _entries(self, key: TimelineKey) -> list[Entry]:
+        """Once each, by time. Of two copies of an event, say from an export, the fuller stays."""
+        shortest_first = sorted(set(self._encoded[key]), key=lambda body: (len(body), body))
+        unique = {
+            (entry.event.time, entry.event.id): entry for entry in map(decode_entry, shortest_first)
+        }
+        return [unique[identity] for identity in sorted(unique)]

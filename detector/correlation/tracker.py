@@ -1,0 +1,73 @@
+"""What every shape has in common: a state that entries step and that time ends."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from detector.correlation.incident import Incident, Resolution
+from detector.events.event import Event
+from detector.rules.entry import Entry, Mark
+from detector.rules.schema import BaseRule
+
+FOREVER = 2**53
+
+R = TypeVar("R", bound=BaseRule)
+
+
+class Move(NamedTuple):
+    """An entry as one rule sees it."""
+
+    entry: Entry
+    mark: Mark
+    excluded: bool
+    """The rule ignores this caller. What it does still changes the subject, and can repair it."""
+
+    @property
+    def event(self) -> Event:
+        return self.entry.event
+
+
+class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults=True):
+    """The state of one rule on one timeline."""
+
+    ended: list[Incident] = []
+
+    def step(self, rule: R, move: Move) -> None:
+        raise NotImplementedError
+
+    def elapse(self, rule: R, time: int) -> None:
+        """Applies what falls due by `time` if nothing else happens."""
+
+    def ongoing(self) -> list[Incident]:
+        raise NotImplementedError
+
+    def is_blank(self) -> bool:
+        """Nothing in it can matter to a later entry."""
+        raise NotImplementedError
+
+    def denials_matter_until(self, rule: R) -> int:
+        return 0
+
+    def newest_events(self, ended_since: int) -> list[int]:
+        """When each incident that is not yet final was last seen: what decides if it yields."""
+        recent = [each for each in self.ended if (each.resolved_at or 0) >= ended_since]
+        return [incident.last_seen_at for incident in (*recent, *self.ongoing())]
+
+    def end(self, incident: Incident, resolution: Resolution, time: int) -> None:
+        incident.resolution, incident.resolved_at = resolution, time
+        self.ended.append(incident)
+
+    def dismiss(self, move: Move) -> Incident | None:
+        """Ends the incident that a manual resolve was aimed at, if it was still shown as open."""
+        dismissal = move.entry.dismissal
+        assert dismissal is not None
+        # While a source is behind, an incident that has run out of time is still shown as open.
+        expired = [incident for incident in self.ended if incident.resolution == "quiet"]
+        for incident in (*expired, *self.ongoing()):
+            if incident.key == move.mark.item and incident.covers(dismissal.last_seen_at):
+                self.ended = [each for each in self.ended if each is not incident]
+                incident.resolved_by, incident.reason = move.event.caller, dismissal.reason
+                incident.note("resolved", move.event)
+                self.end(incident, "manual", move.event.time)
+                return incident
+        return None

@@ -1,0 +1,142 @@
+"""From the state at the end of a fold to the incidents that stand at a given moment.
+
+The fold itself lets time run out between entries, and here to the end. Whatever time alone has
+brought about after `now` is then masked. So a state does not depend on when it was computed, and
+nothing opens or ends by silence while a source is behind.
+"""
+
+from bisect import bisect_right
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from detector.correlation.fold import Rules, State
+from detector.correlation.incident import Incident
+from detector.correlation.tracker import FOREVER
+from detector.events.subjects import subject_name
+from detector.rules.schema import Rule, YieldTo
+
+_NAMES_IN_TITLE = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    incidents: list[Incident]
+    due_at: int | None
+    """When the passing of time will next change the incidents."""
+    denials_matter_until: int
+    """A denial dated after this changes nothing."""
+
+
+def conclude(state: State, rules: Rules, account: str | None, now: int) -> Verdict:
+    """Uses up `state`, which cannot be folded further."""
+    matter_until = max(
+        (tracker.denials_matter_until(rule) for rule, tracker in state.tracked(rules)), default=0
+    )
+    standing: dict[str, list[Incident]] = {}
+    deadlines = []
+    for rule, tracker in state.tracked(rules):
+        tracker.elapse(rule, FOREVER)
+        for incident in (*tracker.ended, *tracker.ongoing()):
+            matter_until = max(matter_until, incident.resolved_at or 0)
+            if incident.visible_from > now:
+                deadlines.append(incident.visible_from)
+                continue
+            if incident.resolution == "quiet" and (expiry := incident.resolved_at or 0) > now:
+                deadlines.append(expiry)
+                incident.resolution = incident.resolved_at = None
+            standing.setdefault(rule.id, []).append(incident)
+    spans = {rule_id: _Spans(incidents) for rule_id, incidents in standing.items()}
+    incidents = [
+        _finished(incident, rules[rule_id], account)
+        for rule_id, found in standing.items()
+        for incident in found
+        if not is_settled(incident, state.settled_before)
+        and not _yields(incident, rules[rule_id], spans)
+    ]
+    return Verdict(
+        sorted(incidents, key=in_report_order), min(deadlines, default=None), matter_until
+    )
+
+
+def is_settled(incident: Incident, before: int) -> bool:
+    return incident.resolved_at is not None and incident.resolved_at < before
+
+
+def settle(state: State, rules: Rules, through: int, now: int) -> None:
+    """Drops the incidents that nothing after `through` can change, so a state stays small."""
+    state.settled_before = cut = max(state.settled_before, min(through, now))
+    tracked = list(state.tracked(rules))
+    # An incident that others may yield to stays for as long as they do.
+    newest_events = {
+        time for _, tracker in tracked for time in tracker.newest_events(ended_since=cut)
+    }
+    for rule, tracker in tracked:
+        tracker.ended = [
+            incident
+            for incident in tracker.ended
+            if not is_settled(incident, cut) or any(map(incident.covers, newest_events))
+        ]
+        if tracker.is_blank() and not tracker.ended and tracker.denials_matter_until(rule) < cut:
+            del state.trackers[rule.id]
+
+
+def in_report_order(incident: Incident) -> tuple[int, str, str, str, str, int]:
+    return (
+        incident.started_at,
+        incident.account or "",
+        incident.subject,
+        incident.rule,
+        incident.key,
+        FOREVER if incident.resolved_at is None else incident.resolved_at,
+    )
+
+
+class _Spans:
+    """The incidents of one rule, searchable by time: a flapping subject can have thousands."""
+
+    def __init__(self, incidents: list[Incident]) -> None:
+        self._incidents = sorted(incidents, key=lambda each: (each.started_at, each.key))
+        self._reach: list[int] = []
+        reach = 0
+        for incident in self._incidents:
+            reach = max(reach, FOREVER if incident.resolved_at is None else incident.resolved_at)
+            self._reach.append(reach)
+
+    def covering(self, time: int) -> list[Incident]:
+        first = bisect_right(self._reach, time - 1)
+        last = bisect_right(self._incidents, time, key=lambda each: each.started_at)
+        return [each for each in self._incidents[first:last] if each.covers(time)]
+
+
+def _yields(incident: Incident, rule: Rule, spans: dict[str, _Spans]) -> bool:
+    for each in rule.yields_to:
+        to = YieldTo(rule=each) if isinstance(each, str) else each
+        for other in spans[to.rule].covering(incident.last_seen_at) if to.rule in spans else ():
+            if other is incident:
+                break  # Within its own rule, an incident yields only to older ones.
+            if not to.same_item or incident.losses.keys() <= other.losses.keys():
+                return True
+    return False
+
+
+def _finished(incident: Incident, rule: Rule, account: str | None) -> Incident:
+    names = [subject_name(name) for name in incident.missing or incident.removed]
+    more = len(names) - _NAMES_IN_TITLE
+    title = rule.title.format(
+        subject=incident.subject,
+        account=account or "an unknown account",
+        missing=", ".join(names[:_NAMES_IN_TITLE]) + (f" and {more} more" if more > 0 else ""),
+        action=incident.latest.action,
+        error_code=incident.latest.error_code or "no error",
+        caller=subject_name(incident.latest.caller or "an unknown caller"),
+    )
+    return replace(
+        incident,
+        rule=rule.id,
+        severity=rule.severity,
+        title=title,
+        runbook=rule.runbook.strip(),
+        account=account,
+        moments=sorted(incident.moments, key=lambda moment: moment.event.time),
+    )

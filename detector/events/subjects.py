@@ -1,0 +1,71 @@
+"""What a call acts on: `role/NAME`, `bucket/NAME` and so on."""
+
+import re
+from typing import Any
+
+PRINCIPAL_KINDS = ("role/", "user/", "group/")
+_IAM_KINDS = (*PRINCIPAL_KINDS, "policy/")
+
+_TARGET_PARAMETERS = {
+    "iam": (
+        ("roleName", "role"),
+        ("userName", "user"),
+        ("groupName", "group"),
+        ("policyArn", "policy"),
+        ("policyName", "policy"),
+    ),
+    "s3": (("bucketName", "bucket"),),
+    "kms": (("keyId", "key"),),
+}
+_IDENTIFYING_NAMES = tuple(
+    re.compile(f"^{word.lower()}$|{word}$|{word.upper()}$")
+    for word in ("Identifier", "Arn", "Id", "Name")
+)
+_DENIED_RESOURCE = re.compile(r'on resource: "?(?:(role|user|group|policy) )?([^\s"]+)')
+_ARN_SUBJECT = re.compile(
+    r"arn:[^:]*:(?:"
+    r"iam::[^:]*:(?P<kind>role|user|group|policy)/(?:.*/)?(?P<name>[^/]+)"
+    r"|s3:::(?P<bucket>[^/]+).*"
+    r"|kms:[^:]*:[^:]*:key/(?P<key>.+))"
+)
+
+
+def subject_key(subject: str) -> str:
+    """IAM names compare without case."""
+    return subject.lower() if subject.startswith(_IAM_KINDS) else subject
+
+
+def subject_name(subject: str) -> str:
+    """`orders-api` from `role/orders-api`; also the last part of an ARN."""
+    return subject.rpartition("/")[2]
+
+
+def subject_of_arn(arn: str) -> str | None:
+    match = _ARN_SUBJECT.fullmatch(arn)
+    if match is None:
+        return None
+    if match["kind"]:
+        return f"{match['kind']}/{match['name']}"
+    return f"bucket/{match['bucket']}" if match["bucket"] else f"key/{match['key']}"
+
+
+def target_in_request(service: str, parameters: dict[str, Any]) -> str | None:
+    for parameter, kind in _TARGET_PARAMETERS.get(service, ()):
+        value = parameters.get(parameter)
+        if value and isinstance(value, str):
+            return f"{kind}/{subject_name(value)}"
+    for pattern in _IDENTIFYING_NAMES:
+        for name in sorted(filter(pattern.search, parameters), key=str.lower):
+            value = parameters[name]
+            if value and isinstance(value, str):
+                return value
+    return None
+
+
+def target_in_denial(service: str, message: str) -> str | None:
+    """CloudTrail keeps no request for most denied calls; only the message names the target."""
+    match = _DENIED_RESOURCE.search(message)
+    if match is None or service not in _TARGET_PARAMETERS:
+        return None
+    kind, resource = match.groups()
+    return f"{kind}/{subject_name(resource)}" if kind else subject_of_arn(resource)

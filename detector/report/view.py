@@ -1,0 +1,60 @@
+"""The JSON form of an incident, as `scan`, the API and the webhook give it."""
+
+from typing import Any
+
+from detector.correlation.incident import Incident, Moment
+from detector.events.event import format_time
+
+
+def describe(incident_id: str, incident: Incident) -> dict[str, Any]:
+    latest = incident.latest
+    caller = latest.caller
+    error = {"code": latest.error_code, "message": latest.error_message}
+    return {
+        "id": incident_id,
+        "rule": incident.rule,
+        "severity": incident.severity,
+        "title": incident.title,
+        "status": "open" if incident.is_open else "resolved",
+        "resolution": incident.resolution,
+        "account": incident.account,
+        "subject": incident.subject,
+        "started_at": format_time(incident.started_at),
+        "last_seen_at": format_time(incident.last_seen_at),
+        "resolved_at": None if incident.resolved_at is None else format_time(incident.resolved_at),
+        "resolved_by": incident.resolved_by,
+        "reason": incident.reason,
+        "removed": incident.removed,
+        "missing": incident.missing,
+        "failures": incident.failures,
+        "event_ids": list(dict.fromkeys(_event_id(moment) for moment in incident.moments)),
+        "error": error if latest.error_code else None,
+        "caller": {
+            "arn": caller if caller and caller.startswith("arn:") else None,
+            "name": caller,
+            "tool": latest.tool,
+        },
+        "diagnosis": None,
+        "recovery": [],
+        "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
+        "timeline": [_describe_moment(moment) for moment in incident.moments],
+    }
+
+
+def _describe_moment(moment: Moment) -> dict[str, Any]:
+    event = moment.event
+    return {
+        "time": format_time(event.time),
+        "kind": moment.kind,
+        "action": event.action,
+        "item": moment.item,
+        "error_code": event.error_code,
+        "caller": event.caller,
+        "session": event.session,
+        "request_id": event.request_id,
+        "event_id": _event_id(moment),
+    }
+
+
+def _event_id(moment: Moment) -> str:
+    return moment.event.id.removeprefix("denial:")

@@ -1,0 +1,71 @@
+"""An event as it is filed on a timeline: with the part that it plays in each rule."""
+
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from detector.events.event import Event
+from detector.events.subjects import subject_key
+
+
+class Part(StrEnum):
+    """In the order in which entries of one second are folded."""
+
+    LOOK = "look"
+    REMOVE = "remove"
+    CREATE = "create"
+    REFUSED = "refused"
+    MATCH = "match"
+    APPLY = "apply"
+    REVISE = "revise"
+    UNTIL = "until"
+    DENIAL = "denial"
+    DESTROY = "destroy"
+    RESOLVE = "resolve"
+
+
+class Mark(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    rule: str
+    part: Part
+    item: str | None = None
+    """The policy concerned; in a `repeat` rule, what tells this run from the others."""
+    held: tuple[str, ...] = ()
+    """For a look: the items that were found."""
+
+
+class Denial(Struct, frozen=True, array_like=True, gc=False):
+    action: str
+    blames_guardrail: bool
+
+
+class Dismissal(Struct, frozen=True, array_like=True, gc=False):
+    """A manual resolve. It ends only the incident that the person was looking at."""
+
+    last_seen_at: int
+    reason: str
+
+
+class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
+    """Stored by position, so a new field goes last."""
+
+    subject: str
+    event: Event
+    marks: tuple[Mark, ...] = ()
+    denial: Denial | None = None
+    """Set if the subject itself was denied. That concerns every rule, so it needs no mark."""
+    dismissal: Dismissal | None = None
+    documents: dict[str, str] | None = None
+    """For a look: the document of each inline policy found."""
+
+
+class TimelineKey(NamedTuple):
+    account: str | None
+    subject: str
+
+    @classmethod
+    def of(cls, account: str | None, subject: str) -> "TimelineKey":
+        return cls(account, subject_key(subject))
+
+
+Filing = tuple[TimelineKey, Entry]

@@ -1,0 +1,90 @@
+"""Loads the built-in rules and the user's folders, and applies the config's overrides."""
+
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from detector.errors import UserError
+from detector.rules.schema import Rule
+from detector.rules.selector import routes_of
+from detector.yamlfile import convert, read_yaml
+
+Overrides = Mapping[str, Mapping[str, Any]]
+
+
+def builtin_folder() -> Path:
+    """Inside the package when installed from a wheel, and beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    shipped = package / "builtin_rules"
+    return shipped if shipped.is_dir() else package.parent / "rules"
+
+
+def load_rules(folders: Iterable[Path] = (), overrides: Overrides | None = None) -> dict[str, Rule]:
+    rules: dict[str, Rule] = {}
+    origins: dict[str, Path] = {}
+    for path in rule_files([builtin_folder(), *folders]):
+        rule = parse_rule(read_yaml(path), path)
+        if rule.id in rules:
+            raise UserError(
+                f"{path}: id: `{rule.id}` is taken by {origins[rule.id]}; "
+                "to change a rule, use `overrides` in the config"
+            )
+        rules[rule.id], origins[rule.id] = rule, path
+    for rule in rules.values():
+        for other in rule.yields_to:
+            name = other if isinstance(other, str) else other.rule
+            if name not in rules:
+                raise UserError(f"{origins[rule.id]}: yields_to: no rule has the id `{name}`")
+    return _overridden(rules, overrides or {})
+
+
+def rule_files(folders: Iterable[Path]) -> list[Path]:
+    files: dict[Path, Path] = {}
+    for folder in folders:
+        found = [folder] if folder.is_file() else _yaml_files(folder)
+        if not found:
+            raise UserError(f"{folder}: Expected a folder that holds .yaml rule files")
+        files.update({path.resolve(): path for path in found})
+    return list(files.values())
+
+
+def parse_rule(source: object, origin: object) -> Rule:
+    rule: Rule = convert(source, Rule, origin)
+    try:
+        list(routes_of(rule))
+    except ValueError as error:
+        raise UserError(f"{origin}: {error}") from None
+    return rule
+
+
+def rule_source(rule: Rule) -> dict[str, Any]:
+    """Plain values from which `parse_rule` builds the same rule."""
+    source: dict[str, Any] = msgspec.to_builtins(rule, enc_hook=int)
+    return source
+
+
+def _yaml_files(folder: Path) -> list[Path]:
+    # A Kubernetes ConfigMap mount holds each file a second time, in a hidden folder.
+    return sorted(
+        path
+        for path in folder.rglob("*")
+        if path.suffix.lower() in (".yaml", ".yml")
+        and not any(part.startswith(".") for part in path.relative_to(folder).parts)
+    )
+
+
+def _overridden(rules: dict[str, Rule], overrides: Overrides) -> dict[str, Rule]:
+    for rule_id, override in overrides.items():
+        place = f"overrides.{rule_id}"
+        if rule_id not in rules:
+            raise UserError(f"{place}: no such rule; `detector rules list` shows the ids")
+        changes = dict(override)
+        enabled = convert(changes.pop("enabled", True), bool, f"{place}.enabled")
+        if fixed := changes.keys() & {"id", "shape"}:
+            raise UserError(f"{place}: `{min(fixed)}` cannot be overridden")
+        rules[rule_id] = parse_rule(rule_source(rules[rule_id]) | changes, place)
+        if not enabled:
+            del rules[rule_id]
+    return rules

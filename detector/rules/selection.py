@@ -1,0 +1,115 @@
+"""Selections in Sigma's spelling, compiled to predicates on a call."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from fnmatch import translate
+from typing import Any
+
+from detector.events.call import Call, normalise_error_code
+from detector.events.documents import as_list
+from detector.rules.fields import KIND_FIELDS, getter
+from detector.rules.schema import Selection
+
+_AFFIXES = {"": "{}", "contains": "*{}*", "startswith": "{}*", "endswith": "*{}"}
+_OPERATORS = ("contains", "startswith", "endswith", "re", "exists")
+_MODIFIERS = (*_OPERATORS, "all", "cased")
+_ESCAPES = {r"\*": "[*]", r"\?": "[?]", "\\\\": "\\", "[": "[[]"}
+_ESCAPE = re.compile("|".join(map(re.escape, _ESCAPES)))
+
+
+@dataclass(frozen=True, slots=True)
+class Condition:
+    field: str
+    operator: str
+    values: tuple[Any, ...]
+    holds: Callable[[Call], bool]
+
+
+@dataclass(frozen=True, slots=True)
+class Clause:
+    """Conditions that must all hold, and exclusions of which none may."""
+
+    conditions: tuple[Condition, ...]
+    exclusions: tuple["Clause", ...] = ()
+
+    def matches(self, call: Call) -> bool:
+        return all(condition.holds(call) for condition in self.conditions) and not any(
+            exclusion.matches(call) for exclusion in self.exclusions
+        )
+
+    def narrow(self, sample: Call) -> "Clause | None":
+        """What is left to test on calls of the sample's Kind, or None if none can match."""
+        if not all(each.holds(sample) for each in self.conditions if each.field in KIND_FIELDS):
+            return None
+        exclusions = tuple(filter(None, (each.narrow(sample) for each in self.exclusions)))
+        if Clause(()) in exclusions:
+            return None
+        rest = tuple(each for each in self.conditions if each.field not in KIND_FIELDS)
+        return Clause(rest, exclusions)
+
+
+def compile_selection(selection: Selection) -> tuple[Clause, ...]:
+    """The alternatives of a selection. Raises ValueError, naming the key, for a mistake."""
+    items = as_list(selection)
+    actions = [item for item in items if not isinstance(item, dict)]
+    mappings = [item for item in items if isinstance(item, dict)]
+    return tuple(map(_clause, [{"action": actions}, *mappings] if actions else mappings))
+
+
+def _clause(mapping: dict[str, Any]) -> Clause:
+    if not mapping:
+        raise ValueError("Expected at least one condition")
+    conditions = []
+    for key, value in mapping.items():
+        if key != "not":
+            try:
+                conditions.append(_condition(key, value))
+            except (ValueError, re.error) as error:
+                raise ValueError(f"{key}: {error}") from None
+    return Clause(tuple(conditions), compile_selection(mapping.get("not", [])))
+
+
+def _condition(key: str, value: Any) -> Condition:
+    field, *modifiers = key.split("|")
+    operators = [modifier for modifier in modifiers if modifier in _OPERATORS]
+    if len(operators) > 1 or not set(modifiers) <= set(_MODIFIERS):
+        raise ValueError(f"Expected one of {', '.join(_OPERATORS)}, then perhaps all or cased")
+    operator = operators[0] if operators else ""
+    get = getter(field)
+    if operator == "exists":
+        if not isinstance(value, bool):
+            raise ValueError("Expected true or false")
+        return Condition(field, operator, (value,), lambda call: bool(get(call)) == value)
+
+    values = tuple(value if isinstance(value, list) else [value])
+    if not values or any(isinstance(each, dict | list) for each in values):
+        raise ValueError("Expected a value or a list of values; write nested fields with dots")
+    tests = [_test(field, operator, each, cased="cased" in modifiers) for each in values]
+    combine = all if "all" in modifiers else any
+
+    def holds(call: Call) -> bool:
+        found = [_as_text(each) for each in get(call)]
+        return combine(test(found) for test in tests)
+
+    return Condition(field, operator, values, holds)
+
+
+def _test(field: str, operator: str, value: Any, *, cased: bool) -> Callable[[list[str]], bool]:
+    if value is None:
+        return lambda found: not found
+    text = _as_text(value)
+    if operator == "re":
+        match = re.compile(text).search
+    else:
+        if field == "error_code":
+            text = normalise_error_code(text)
+        if field == "action" and not operator and not re.fullmatch(r"\*|[^:\s]+:[^:\s]+", text):
+            raise ValueError(f"Expected an action such as iam:PutRolePolicy, got `{text}`")
+        glob = _AFFIXES[operator].format(_ESCAPE.sub(lambda each: _ESCAPES[each[0]], text))
+        match = re.compile(translate(glob), 0 if cased else re.IGNORECASE).match
+    return lambda found: any(map(match, found))
+
+
+def _as_text(value: Any) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value)

@@ -1,0 +1,16 @@
+id: iam-managed-policy-lost
+severity: critical
+title: "{subject} was deleted and could not be created again"
+description: >
+  A managed policy was deleted, and IAM refused to create its replacement. Terraform replaces a
+  policy in this order when its name, path or description changes.
+runbook: >
+  A policy must be detached before it can be deleted, so everything that used it lacks it now.
+  Create it again from the last good document, attach it where it was, then mend it at its source.
+shape: replace
+remove: [iam:DeletePolicy]
+apply: [iam:CreatePolicy]
+revise:
+  - iam:SetDefaultPolicyVersion
+  - {action: iam:CreatePolicyVersion, requestParameters.setAsDefault: true}
+within: 15m

@@ -1,0 +1,38 @@
+id: policy-rejected
+severity: warning
+title: "{action} for {subject} keeps being refused with {error_code}"
+description: >
+  A policy was refused as malformed or too large five times over at least a minute, which is longer
+  than a new principal usually takes to become valid.
+runbook: >
+  No access was lost, but the change is not in force. Mend the policy at its source.
+shape: repeat
+match:
+  action: &policy_writes
+    - iam:PutRolePolicy
+    - iam:PutUserPolicy
+    - iam:PutGroupPolicy
+    - iam:AttachRolePolicy
+    - iam:AttachUserPolicy
+    - iam:AttachGroupPolicy
+    - iam:CreatePolicy
+    - iam:CreatePolicyVersion
+    - iam:CreateRole
+    - iam:UpdateAssumeRolePolicy
+    - kms:CreateKey
+    - kms:PutKeyPolicy
+    - s3:PutBucketPolicy
+  error_code: [Malformed*, LimitExceeded]
+until: *policy_writes
+per:
+  # A key that does not exist yet has no name, and one apply may create several.
+  - {field: document, when: kms:CreateKey}
+count: 5
+lasting: 60s
+quiet: 15m
+yields_to:
+  - iam-inline-policy-lost
+  - iam-attachment-lost
+  - iam-managed-policy-lost
+  - s3-bucket-policy-lost
+  - iam-removal-caused-denials

@@ -1,0 +1,91 @@
+"""The servers and checkers that tests need. `python -m tests.support.tools` installs them.
+
+Each goes into .tools/, unless it is already on the PATH. One that cannot be had makes its tests
+skip, saying how to get it; in CI they fail instead.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+TOOLS = Path(__file__).parents[2] / ".tools"
+
+
+@dataclass(frozen=True)
+class Tool:
+    command: str
+    how_to_get: str
+    install: Callable[[], None]
+    places: tuple[str, ...] = ()
+    """Globs, absolute or under .tools/, to try before the PATH."""
+
+    def find(self):
+        for place in self.places:
+            pattern = str(TOOLS / place).lstrip("/")
+            if found := sorted(Path("/").glob(pattern)):
+                return found[-1]
+        on_path = shutil.which(self.command)
+        return on_path and Path(on_path)
+
+    def require(self):
+        found = self.find()
+        if not found:
+            give_up = pytest.fail if os.environ.get("CI") else pytest.skip
+            give_up(f"{self.command} is missing: {self.how_to_get}, then run `make tools`")
+        return found
+
+
+def run(*command):
+    subprocess.run([str(part) for part in command], check=True, stdout=subprocess.DEVNULL)
+
+
+def apt(*packages):
+    """System packages are installed only in CI: on a workstation that is the owner's call."""
+
+    def install():
+        if os.environ.get("CI"):
+            run("apt-get", "update", "-qq")
+            options = ("-qq", "--yes", "--no-install-recommends")
+            run("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", *options, *packages)
+
+    return install
+
+
+def npm(package):
+    return lambda: run("npm", "install", "--prefix", TOOLS / "node", "--ignore-scripts", package)
+
+
+KINESIS_LOCAL = Tool(
+    "kinesis-local",
+    "install Node.js with npm",
+    npm("kinesis-local@0.6.2"),
+    ("node/node_modules/kinesis-local/main.js",),
+)
+POSTGRES = Tool(
+    "initdb",
+    "install PostgreSQL's server",
+    apt("postgresql"),
+    ("/usr/lib/postgresql/*/bin/initdb",),
+)
+CHROMIUM = Tool("chromium", "install Chromium", apt("chromium"))
+
+
+def main():
+    for tool in [each for each in globals().values() if isinstance(each, Tool)]:
+        if not tool.find():
+            try:
+                tool.install()
+            except (OSError, subprocess.CalledProcessError) as error:
+                print(f"could not install {tool.command}: {error}", file=sys.stderr)
+        if not tool.find():
+            print(f"{tool.command} is missing: {tool.how_to_get}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
