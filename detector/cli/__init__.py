@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from detector.cli import scan
+from detector.cli import rules, scan
 from detector.cli.output import complain
 from detector.errors import UserError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(scan.scan)
+app.add_typer(rules.app, name="rules")
 
 
 def _print_version(wanted: bool) -> None:
