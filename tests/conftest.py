@@ -2,6 +2,8 @@ import os
 
 from hypothesis import HealthCheck, settings
 
+pytest_plugins = ["tests.support.servers"]
+
 # No test may reach AWS: every client, here or in a child process, gets dummy credentials and an
 # endpoint on loopback. A test that needs an emulator passes that one's address instead.
 for name in [name for name in os.environ if name.startswith("AWS_")]:
