@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 from detector.events.call import Call
@@ -19,13 +20,40 @@ class Kind(NamedTuple):
 Wants = Callable[[Kind], bool]
 
 
+class Reason(StrEnum):
+    MALFORMED = "malformed"
+    """Broken JSON, CSV, gzip, base64 or protobuf."""
+    TRUNCATED = "truncated"
+    UNRECOGNISED = "unrecognised"
+    """Neither CloudTrail nor anything that is known to travel with it."""
+    UNSUPPORTED = "unsupported"
+    """An archive or file format that has to be converted first."""
+    BAD_FIELD = "bad_field"
+    ACCOUNT_MISMATCH = "account_mismatch"
+    TOO_LARGE = "too_large"
+    TOO_DEEP = "too_deep"
+
+
+REASONS = tuple(reason.value for reason in Reason)
+
+
+class UnreadableError(Exception):
+    """Stays inside this package: the reader gives it a place and yields it as a Rejection."""
+
+    def __init__(self, reason: Reason, detail: str, data: bytes = b"") -> None:
+        super().__init__(detail)
+        self.reason = reason
+        self.detail = detail
+        self.data = data
+
+
 @dataclass(frozen=True, slots=True)
 class Rejection:
     """Input that could not be read."""
 
     place: str
     reason: str
-    """One of a few fixed words, fit for a metric label."""
+    """One of REASONS, fit for a metric label."""
     detail: str
     excerpt: bytes = b""
     """The start of the input, with credentials scrubbed."""
@@ -70,6 +98,12 @@ class Tally:
     """Read, but dated so far ahead that they were set aside."""
     without_request: int = 0
     """Read from an export that has no request parameters."""
+    without_result: int = 0
+    """Read from an export that has no error codes, so that a failure looks like a success."""
+    without_target: int = 0
+    """Read from an export that does not say what a call acted on."""
+    outside: int = 0
+    """Left out, and not counted as read, for being outside the period asked for."""
     oldest: int | None = None
     newest: int | None = None
     accounts: set[str] = field(default_factory=set)

@@ -1,47 +1,232 @@
 """The one way in: bytes from any file or transport, to calls."""
 
-import gzip
 from collections.abc import Iterator
-from datetime import datetime
-from io import BytesIO
-from typing import IO, Any
+from typing import Any, Protocol
 
 import orjson
 
 from detector.events.call import Call
-from detector.events.outcomes import Kind, Outcome, Rejection, Tally, Wants
+from detector.events.census import Census
+from detector.events.exports import Row, is_blank, record_of, row_of_object
+from detector.events.formats import Json, parts_of
+from detector.events.limits import (
+    KIB,
+    MAX_EXCESS_REJECTIONS,
+    MAX_INFLATED_BYTES,
+    MAX_INFLATION,
+    MAX_WRAPPERS,
+)
+from detector.events.outcomes import (
+    Caution,
+    Heartbeat,
+    Notice,
+    Outcome,
+    Reason,
+    Rejection,
+    UnreadableError,
+    Wants,
+)
+from detector.events.records import account_id, account_of, check_kind, id_of, time_of
+from detector.events.scrubbing import excerpt_of
+from detector.events.values import parse_json
+from detector.events.window import CHUNK_BYTES, Allowance, Window
+from detector.events.wrappers import Encoded, Enveloped, Skip, contents_of, from_base64, is_record
+
+_SMALL = 64 * KIB
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
 
 
 class Reader:
-    """Yields the calls that `wants` asks for, and counts everything in `tally`."""
+    """Yields the calls that `wants` asks for, and counts everything in `tally`.
+
+    Bad bytes never raise: they are yielded as a Rejection, and reading goes on after them.
+    `since` and `until` are both inclusive.
+    """
 
     def __init__(
         self, wants: Wants, *, clock: float, since: int | None = None, until: int | None = None
     ) -> None:
-        self.tally = Tally()
-        self._wants = wants
+        self._census = Census(wants, clock, since, until)
+        self.tally = self._census.tally
 
     def read_message(self, data: bytes, place: str) -> Iterator[Outcome]:
-        return self.read_file(BytesIO(data), place)
+        """One message from a stream or a queue."""
+        if len(data) > _SMALL or not self._census.dismiss(data):
+            reading = _Reading(self._census)
+            yield from reading.counted(reading.part(data, place, 0), place)
 
-    def read_file(self, stream: IO[bytes], name: str) -> Iterator[Outcome]:
-        data = stream.read()
-        if data.startswith(b"\x1f\x8b"):
-            data = gzip.decompress(data)
-        for number, line in enumerate(data.splitlines(), 1):
+    def read_file(self, stream: Readable, name: str) -> Iterator[Outcome]:
+        """Input of any length, in bounded memory. What `stream` raises is passed on."""
+        reading = _Reading(self._census)
+
+        def chunks() -> Iterator[bytes]:
+            while chunk := stream.read(CHUNK_BYTES):
+                reading.allowance.left += len(chunk) * MAX_INFLATION
+                yield chunk
+
+        yield from reading.counted(
+            reading.parts(Window(chunks(), reading.allowance), name, 0), name
+        )
+
+
+class _Reading:
+    """One file or message, taken apart layer by layer."""
+
+    def __init__(self, census: Census) -> None:
+        self.allowance = Allowance()
+        self._census = census
+        self._tally = census.tally
+        self._repeats: dict[str, int] = {}
+        self._cautioned: set[str] = set()
+
+    def counted(self, outcomes: Iterator[Outcome], place: str) -> Iterator[Outcome]:
+        tally, rejected = self._tally, 0
+        known_before = tally.read + tally.outside
+        for outcome in outcomes:
+            if not isinstance(outcome, Rejection):
+                yield outcome
+                continue
+            tally.rejected += 1
+            rejected += 1
+            if rejected > MAX_EXCESS_REJECTIONS + tally.read + tally.outside - known_before:
+                detail = f"given up after {rejected - 1:,} rejections; the rest was not read"
+                yield Rejection(place, Reason.UNRECOGNISED.value, detail)
+                return
+            yield outcome
+            if self.allowance.left < 0:
+                return
+
+    def parts(self, window: Window, place: str, depth: int) -> Iterator[Outcome]:
+        for within, part in parts_of(window, self._census.dismiss):
+            yield from self.part(part, f"{place}, {within}" if within else place, depth)
+
+    def part(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
+        """Whatever is wrong with one part spoils only that part."""
+        try:
+            if depth > MAX_WRAPPERS:
+                raise UnreadableError(Reason.TOO_DEEP, f"is in more than {MAX_WRAPPERS} wrappers")
+            yield from self._open(part, place, depth)
+        except UnreadableError as error:
+            excerpt = excerpt_of(error.data or _as_bytes(part))
+            yield Rejection(place, error.reason.value, error.detail, excerpt)
+
+    def _open(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
+        match part:
+            case Json():
+                return self._open(parse_json(part), place, depth)
+            case dict() if is_record(part):
+                return self._record(part, place)
+            case dict():
+                return self._wrapper(part, place, depth)
+            case bytes():
+                return self._payload(part, place, depth)
+            case str() | Encoded():
+                data = part.encode() if isinstance(part, str) else from_base64(part.text)
+                self.allowance.spend(len(data))
+                dismissed = len(data) <= _SMALL and self._census.dismiss(data)
+                return iter(()) if dismissed else self.part(data, place, depth + 1)
+            case Enveloped(detail=dict() as detail) if is_record(detail):
+                return self._record(detail, place, part.account)
+            case Enveloped():
+                return self.part(part.detail, place, depth + 1)
+            case Row():
+                return self._row(part, place, depth)
+            case list():
+                return self._each(part, place, depth)
+            case Skip() | Notice() | Heartbeat():
+                self._tally.skipped += 1
+                return iter(() if isinstance(part, Skip) else (part,))
+        raise part if isinstance(part, UnreadableError) else _not_cloudtrail()
+
+    def _payload(self, data: bytes, place: str, depth: int) -> Iterator[Outcome]:
+        if len(data) <= _SMALL and data.startswith(b"{"):
             try:
-                yield from self._unwrap(orjson.loads(line))
-            except (ValueError, KeyError, TypeError, AttributeError) as error:
-                self.tally.rejected += 1
-                yield Rejection(f"{name}, line {number}", "invalid", str(error))
+                value = parse_json(data)
+            except UnreadableError:
+                pass  # It may be several values, or have good records beside a bad one.
+            else:
+                return self._open(value, place, depth)
+        chunks = (data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES))
+        window = Window(chunks, self.allowance)
+        window.fill(MAX_INFLATED_BYTES + 1)  # So that a bomb is refused before any of it is read.
+        if window.damage and window.damage.reason is Reason.TOO_LARGE:
+            raise window.damage
+        return self.parts(window, place, depth + 1)
 
-    def _unwrap(self, value: dict[str, Any]) -> Iterator[Call]:
-        for record in value.get("Records", [value.get("detail", value)]):
-            time = int(datetime.fromisoformat(record["eventTime"]).timestamp())
-            tally = self.tally
-            tally.read += 1
-            tally.oldest = min(time, tally.oldest or time)
-            tally.newest = max(time, tally.newest or time)
-            fields = ("eventSource", "eventName", "errorCode", "readOnly")
-            if self._wants(Kind(*map(record.get, fields))):
-                yield Call(record, record["eventID"], time, record.get("recipientAccountId"))
+    def _wrapper(self, value: dict[str, Any], place: str, depth: int) -> Iterator[Outcome]:
+        if (contents := contents_of(value)) is not None:
+            return self._each(contents, place, depth)
+        if row := row_of_object(value):
+            return self._row(row, place, depth)
+        raise _not_cloudtrail()
+
+    def _each(self, items: list[Any], place: str, depth: int) -> Iterator[Outcome]:
+        for number, item in enumerate(items, 1):
+            where = f"{place}, item {number}" if len(items) > 1 else place
+            yield from self.part(item, where, depth)
+
+    def _row(self, row: Row, place: str, depth: int) -> Iterator[Outcome]:
+        cells, tally = row.cells, self._tally
+        payload = cells.get("payload")
+        if "eventName" not in cells or (isinstance(payload, str) and payload.startswith("{")):
+            yield from self.part(payload, place, depth + 1)
+            return
+        read_before = tally.read
+        outcomes = list(self._record(record_of(row), place))
+        counted = tally.read - read_before
+        if "requestParameters" not in cells:
+            tally.without_request += counted
+            tally.without_target += counted * ("resources" not in cells)
+        tally.without_result += counted * ("errorCode" not in cells)
+        account = cells.get("recipientAccountId")
+        if not is_blank(account) and account_id(account) is None:
+            detail = "an account id is mangled, as by a spreadsheet, and is read as unknown"
+            yield from self._caution(place, detail)
+        yield from outcomes
+
+    def _record(
+        self, record: dict[str, Any], place: str, envelope_account: Any = None
+    ) -> Iterator[Outcome]:
+        census = self._census
+        kind, time = check_kind(record), time_of(record)
+        account = account_of(record, envelope_account)
+        for doubt in time.doubts:
+            yield from self._caution(place, doubt)
+        if census.leaves_out(time.seconds):
+            return
+        if time.seconds > census.horizon:
+            self._tally.read += 1
+            self._tally.future += 1
+            yield from self._caution(place, "events dated over a day from now are set aside")
+            return
+        census.count(kind, time.seconds, account, record.get("awsRegion"))
+        if census.wants(kind):
+            if not isinstance(record.get("requestParameters") or {}, dict):
+                yield from self._caution(place, "requestParameters is no object, and is ignored")
+            yield Call(record, id_of(record, self._repeats), time.seconds, account)
+
+    def _caution(self, place: str, detail: str) -> Iterator[Caution]:
+        """Once for each input, at the first place where it applies."""
+        if detail not in self._cautioned:
+            self._cautioned.add(detail)
+            yield Caution(place, detail)
+
+
+def _not_cloudtrail() -> UnreadableError:
+    return UnreadableError(Reason.UNRECOGNISED, "is not a CloudTrail record")
+
+
+def _as_bytes(part: Any) -> bytes:
+    match part:
+        case bytes():
+            return part
+        case Row():
+            return part.text or orjson.dumps(part.cells)
+        case Enveloped():
+            return _as_bytes(part.detail)
+        case dict() | list() | str() | int() | float():
+            return orjson.dumps(part)
+    return b""

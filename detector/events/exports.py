@@ -1,0 +1,189 @@
+"""Turns a row of an export into a record in CloudTrail's own shape."""
+
+import re
+from typing import Any, NamedTuple
+
+from detector.events.outcomes import Reason, UnreadableError
+from detector.events.subjects import subject_name
+from detector.events.values import parse_if_json
+
+_COPIED = (
+    "eventVersion",
+    "eventTime",
+    "eventSource",
+    "eventName",
+    "eventID",
+    "eventType",
+    "eventCategory",
+    "awsRegion",
+    "sourceIPAddress",
+    "userAgent",
+    "errorCode",
+    "errorMessage",
+    "requestID",
+    "readOnly",
+    "recipientAccountId",
+)
+_PARSED = ("requestParameters", "responseElements", "additionalEventData")
+_ALIASES = {
+    "eventTime": ("time", "timestamp", "datetime", "eventtimeutc", "timeutc", "eventdate"),
+    "eventSource": ("source", "service"),
+    "awsRegion": ("region",),
+    "errorCode": ("error",),
+    "recipientAccountId": ("account", "accountid"),
+    "userName": ("user", "useridentityusername"),
+    "userArn": ("arn", "useridentityarn"),
+    "userIdentity": (),
+    "resources": ("resourcename", "resourcenames"),
+    "resourceType": ("resourcetypes",),
+    "payload": ("cloudtrailevent", "message", "raw"),
+}
+_FIELDS = {field.lower(): field for field in (*_COPIED, *_PARSED, *_ALIASES)} | {
+    alias: field for field, aliases in _ALIASES.items() for alias in aliases
+}
+_BLANKS = frozenset({"", "-", "–", "—", "null", "none", "n/a", "na", "nan", "#n/a", "\\n"})  # noqa: RUF001
+_SERVICE_BY_NAME = (
+    (re.compile(r"(Role|User|Group)Policy$|PolicyVersion$|^(Create|Delete)Role$"), "iam"),
+    (re.compile(r"BucketPolicy$"), "s3"),
+    (re.compile(r"KeyPolicy$"), "kms"),
+)
+_PARAMETERS = {
+    ("iam", "role"): "roleName",
+    ("iam", "user"): "userName",
+    ("iam", "group"): "groupName",
+    ("s3", "bucket"): "bucketName",
+    ("kms", "key"): "keyId",
+}
+_RESOURCE_TYPE = re.compile(r"(?:AWS::)?(\w+)(?:::| )(\w+)")
+_UNIQUE_ID = re.compile(r"A(?:ROA|IDA|GPA|NPA)[A-Z0-9]{12,}")
+
+
+class Row(NamedTuple):
+    """Cells by field name. A column that the export lacks has no key."""
+
+    cells: dict[str, Any]
+    text: bytes = b""
+
+
+class _Resource(NamedTuple):
+    service: str
+    kind: str
+    name: str
+
+
+def field_named(heading: str) -> str | None:
+    return _FIELDS.get(re.sub(r"[^a-z]", "", heading.lower()))
+
+
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and cell.lower() in _BLANKS)
+
+
+def row_of_object(value: dict[str, Any]) -> Row | None:
+    """A row saved as JSON, under Athena's or the console's column names."""
+    cells = {field: cell for key, cell in value.items() if (field := field_named(key))}
+    if not cells.keys() >= {"eventName", "eventTime"}:
+        return None
+    # A whole record that has no error code did not fail. A summary may just not say.
+    return Row({"errorCode": None} | cells if "eventVersion" in cells else cells)
+
+
+def record_of(row: Row) -> dict[str, Any]:
+    cells = {field: cell for field, cell in row.cells.items() if not is_blank(cell)}
+    record = {field: cells[field] for field in _COPIED if field in cells}
+    record |= {field: parse_if_json(cells[field]) for field in _PARSED if field in cells}
+    name = record.setdefault("eventName", None)
+    if isinstance(name, str) and not re.fullmatch(r"[A-Za-z][\w.:-]*", name):
+        raise UnreadableError(Reason.BAD_FIELD, "the event name is not a name")
+    record["userIdentity"] = _identity(cells)
+    if "requestParameters" in row.cells:
+        record.setdefault("eventSource", _source(str(name), []))
+        if not isinstance(record.get("requestParameters", {}), dict):
+            raise UnreadableError(Reason.BAD_FIELD, "the request parameters are not JSON")
+        return record
+    resources = _resources(cells)
+    source = str(record.setdefault("eventSource", _source(str(name), resources)))
+    record["requestParameters"] = _request(source.partition(".")[0].lower(), str(name), resources)
+    return record
+
+
+def _source(name: str, resources: list[_Resource]) -> str:
+    """The console's older export has no event source."""
+    services = [service for pattern, service in _SERVICE_BY_NAME if pattern.search(name)]
+    services += [resource.service for resource in resources]
+    return f"{services[0]}.amazonaws.com" if services else "unknown"
+
+
+def _resources(cells: dict[str, Any]) -> list[_Resource]:
+    listed = parse_if_json(cells.get("resources", []))
+    if isinstance(listed, list):
+        items = [_lowered(each) for each in listed if isinstance(each, dict)]
+        pairs = [
+            (each.get("resourcetype", each.get("type")), each.get("resourcename", each.get("arn")))
+            for each in items
+        ]
+    elif str(listed).startswith("["):
+        raise UnreadableError(Reason.BAD_FIELD, "the list of resources is not JSON")
+    else:
+        types, names = (
+            re.split(r"\s*[,;\n]\s*", str(cells.get(field, "")))
+            for field in ("resourceType", "resources")
+        )
+        pairs = list(zip(types * len(names) if len(types) == 1 else types, names, strict=False))
+    return [
+        _Resource(match[1].lower(), match[2].lower(), name)
+        for resource_type, name in pairs
+        if name and isinstance(name, str) and (match := _RESOURCE_TYPE.match(str(resource_type)))
+    ]
+
+
+def _request(service: str, action: str, resources: list[_Resource]) -> dict[str, str]:
+    """The console lists one thing up to three times: by name, by ARN and by unique id."""
+    request: dict[str, str] = {}
+    own = [
+        each
+        for each in resources
+        if each.service == service and not _UNIQUE_ID.fullmatch(each.name)
+    ]
+    for each in sorted(own, key=lambda each: (each.name.startswith("arn:"), each.name)):
+        if parameter := _PARAMETERS.get((service, each.kind)):
+            request.setdefault(parameter, subject_name(each.name.removeprefix("arn:aws:s3:::")))
+    if policies := [each.name for each in own if (service, each.kind) == ("iam", "policy")]:
+        policy = max(policies, key=lambda name: name.startswith("arn:"))
+        if re.fullmatch(r"(Put|Delete|Get)(Role|User|Group)Policy|CreatePolicy", action):
+            request["policyName"] = subject_name(policy)
+        else:
+            request["policyArn"] = policy
+    if not request and resources:
+        request["resourceName"] = min(each.name for each in own or resources)
+    return request
+
+
+def _identity(cells: dict[str, Any]) -> dict[str, Any]:
+    given = parse_if_json(cells.get("userIdentity"))
+    if isinstance(given, dict):
+        own = _lowered(given)
+        issuer = _lowered(_lowered(own.get("sessioncontext")).get("sessionissuer"))
+    else:
+        # Athena prints a struct as {type=AssumedRole, arn=..., sessioncontext={...}}.
+        text = str(given or "")
+        own = _struct_fields(re.split("(?i)sessioncontext=", text)[0])
+        found = re.search(r"(?i)sessionissuer=\{([^}]*)", text)
+        issuer = _struct_fields(found[1]) if found else {}
+    keys = ("type", "principalId", "arn", "accountId", "invokedBy", "userName")
+    identity = {key: own[key.lower()] for key in keys if not is_blank(own.get(key.lower()))}
+    if not is_blank(issuer.get("arn")):
+        identity["sessionContext"] = {"sessionIssuer": {"arn": issuer["arn"]}}
+    for field, key in (("userName", "userName"), ("userArn", "arn")):
+        if field in cells:
+            identity.setdefault(key, cells[field])
+    return identity
+
+
+def _struct_fields(text: str) -> dict[str, Any]:
+    pairs = (part.partition("=") for part in text.strip("{}, ").split(", "))
+    return {key.lower(): value for key, _, value in pairs}
+
+
+def _lowered(value: Any) -> dict[str, Any]:
+    return {key.lower(): each for key, each in value.items()} if isinstance(value, dict) else {}

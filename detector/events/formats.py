@@ -1,0 +1,80 @@
+"""Tells from the first bytes of an input how to take it apart."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from detector.events.exports import Row
+from detector.events.framing import Framer
+from detector.events.kpl import KPL_MAGIC, deaggregate
+from detector.events.limits import KIB, MAX_INFLATED_BYTES, MAX_VALUE_BYTES, MIB
+from detector.events.outcomes import Reason, UnreadableError
+from detector.events.tables import find_layout, read_table
+from detector.events.window import Window
+from detector.events.wrappers import BASE64_START, PROBE, Encoded, Skip
+
+
+class Json(bytes):
+    """Exactly one JSON value. Plain `bytes` can be in any format."""
+
+
+Part = bytes | Row | Encoded | Skip | UnreadableError
+
+# A pasted row can start with its list of resources.
+_JSON_START = re.compile(rb'\s*+(?:\{|\[\s*+(?:\{(?!"resource)|["\[]|\]\s*+\Z))')
+_JSON_INSIDE = re.compile(rb'eventName\\*+"|^[ \t]*+\{"', re.MULTILINE)
+_BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]++")
+_OTHER_FORMATS = {
+    b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV",
+    b"\xd0\xcf\x11\xe0": "an Excel workbook; save it as CSV",
+    b"\x28\xb5\x2f\xfd": "compressed with Zstandard; pipe it in through `zstd -dc`",
+    b"\xfd7zXZ": "compressed with xz; pipe it in through `xz -dc`",
+    b"BZh": "compressed with bzip2; pipe it in through `bzip2 -dc`",
+    b"PAR1": "a Parquet file; export it as JSON lines or CSV",
+}
+_TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
+
+
+def parts_of(window: Window, dismiss: Callable[[bytes], bool]) -> Iterator[tuple[str, Part]]:
+    """Each part with its place in the input, if it has one."""
+    head = window.peek(KIB)
+    if head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
+        yield "", UnreadableError(Reason.UNSUPPORTED, "is a tar archive; unpack it")
+    elif not _JSON_START.match(head) and (parts := _other_than_json(window)):
+        yield from parts
+    else:
+        for place, piece in Framer(window, dismiss):
+            yield place, Json(piece) if isinstance(piece, bytes) else piece
+
+
+def _other_than_json(window: Window) -> Iterator[tuple[str, Part]] | None:
+    """None if it is JSON after all, behind a bad first line."""
+    head = window.peek(MIB)
+    if head.startswith(KPL_MAGIC):
+        return _aggregated(window)
+    whole: Part
+    if PROBE.match(head):
+        whole = Skip()
+    elif other := next(filter(head.startswith, _OTHER_FORMATS), None):
+        whole = UnreadableError(Reason.UNSUPPORTED, f"is {_OTHER_FORMATS[other]}", head)
+    elif BASE64_START.match(head) and _BASE64.fullmatch(head):
+        whole = Encoded(window.peek(MAX_VALUE_BYTES))
+        if window.fill(MAX_VALUE_BYTES + 1) > MAX_VALUE_BYTES:
+            whole = UnreadableError(Reason.TOO_LARGE, "is too much base64; decode it first")
+    elif layout := find_layout(head[: 256 * KIB]):
+        return read_table(window, layout)
+    elif _JSON_INSIDE.search(head.strip()) or (len(head) == MIB and head.isspace()):
+        return None
+    elif window.damage:
+        whole = window.damage
+    else:
+        detail = "is not CloudTrail in any known format" if head.strip() else "is empty"
+        whole = UnreadableError(Reason.UNRECOGNISED, detail, head)
+    return iter([("", whole)])
+
+
+def _aggregated(window: Window) -> Iterator[tuple[str, Part]]:
+    try:
+        for number, record in enumerate(deaggregate(window.peek(MAX_INFLATED_BYTES)), 1):
+            yield f"aggregated record {number}", record
+    except UnreadableError as error:
+        yield "", error
