@@ -14,3 +14,28 @@ apply: [iam:AttachRolePolicy, iam:AttachUserPolicy, iam:AttachGroupPolicy]
 create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup]
 destroy: [iam:DeleteRole, iam:DeleteUser, iam:DeleteGroup]
 within: 15m
+tests:
+  - name: a swap for a policy that does not exist
+    fires: true
+    request: &old {roleName: api, policyArn: "arn:aws:iam::111122223333:policy/old"}
+    events:
+      - {action: iam:DetachRolePolicy}
+      - action: iam:AttachRolePolicy
+        request: &new {policyArn: "arn:aws:iam::111122223333:policy/new"}
+        error: NoSuchEntity
+        message: Policy arn:aws:iam::111122223333:policy/new does not exist or is not attachable.
+    expect: {title: role/api has lost managed policy old}
+  - name: a healthy swap
+    fires: false
+    request: *old
+    events:
+      - {action: iam:DetachRolePolicy}
+      - {action: iam:AttachRolePolicy, request: *new}
+  - name: an attach that finds no role
+    fires: false
+    request: *old
+    events:
+      - {action: iam:DetachRolePolicy}
+      - action: iam:AttachRolePolicy
+        error: NoSuchEntity
+        message: The role with name api cannot be found.

@@ -15,3 +15,45 @@ apply: [iam:PutRolePolicy, iam:PutUserPolicy, iam:PutGroupPolicy]
 create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup]
 destroy: [iam:DeleteRole, iam:DeleteUser, iam:DeleteGroup]
 within: 15m
+tests:
+  - name: a delete, and one refused put
+    fires: true
+    request: &app {roleName: api, policyName: app}
+    events:
+      - {action: iam:DeleteRolePolicy}
+      - {action: iam:PutRolePolicy, error: MalformedPolicyDocument}
+    now: 7d
+    expect: {subject: role/api, missing: [app], status: open}
+  - name: a rename whose put is refused
+    fires: true
+    request: *app
+    events:
+      - {action: iam:DeleteRolePolicy}
+      - {action: iam:PutRolePolicy, request: {policyName: app-v2}, error: LimitExceeded}
+    expect: {missing: [app]}
+  - name: a controller retries until the policy is mended
+    fires: true
+    request: *app
+    events:
+      - {action: iam:DeleteRolePolicy}
+      - {action: iam:PutRolePolicy, error: MalformedPolicyDocument, times: 30, every: 1m}
+      - {action: iam:PutRolePolicy}
+    expect: {failures: 30, resolution: restored}
+  - name: a healthy edit
+    fires: false
+    request: *app
+    events:
+      - {action: iam:DeleteRolePolicy}
+      - {action: iam:PutRolePolicy}
+  - name: a refused put that leaves the old policy in place
+    fires: false
+    request: *app
+    events:
+      - {action: iam:PutRolePolicy, error: MalformedPolicyDocument}
+  - name: a teardown, and a put that finds no role
+    fires: false
+    request: *app
+    events:
+      - {action: iam:DeleteRolePolicy}
+      - {action: iam:DeleteRole}
+      - {action: iam:PutRolePolicy, error: NoSuchEntity}

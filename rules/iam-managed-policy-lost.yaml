@@ -14,3 +14,23 @@ revise:
   - iam:SetDefaultPolicyVersion
   - {action: iam:CreatePolicyVersion, requestParameters.setAsDefault: true}
 within: 15m
+tests:
+  - name: a replacement that is too large
+    fires: true
+    events:
+      - &delete
+        action: iam:DeletePolicy
+        request: {policyArn: "arn:aws:iam::111122223333:policy/teams/shared"}
+      - {action: iam:CreatePolicy, request: {policyName: shared}, error: LimitExceeded}
+    expect: {subject: policy/shared, status: open}
+  - name: a healthy replacement
+    fires: false
+    events:
+      - *delete
+      - {action: iam:CreatePolicy, request: {policyName: shared}}
+  - name: a refused version, which leaves the default in force
+    fires: false
+    request: {policyArn: "arn:aws:iam::111122223333:policy/shared"}
+    events:
+      - {action: iam:DeletePolicyVersion}
+      - {action: iam:CreatePolicyVersion, error: MalformedPolicyDocument}

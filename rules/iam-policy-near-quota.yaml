@@ -16,3 +16,33 @@ create: [iam:CreateRole]
 destroy: [iam:DeleteRole]
 limit: 10240
 percent: 90
+tests:
+  - name: three policies of 3,200 characters
+    fires: true
+    request: &large
+      roleName: api
+      policyDocument:
+        Statement:
+          - &statement
+            Effect: Allow
+            Action: s3:GetObject
+            Resource:
+              - &arn arn:aws:s3:::example-reports-production-eu-west-1/exports/finance/quarterly/consolidated/signed-off/archive/2025/europe/*
+              - *arn
+              - *arn
+              - *arn
+              - *arn
+              - *arn
+          - *statement
+          - *statement
+          - *statement
+    events:
+      - {action: iam:PutRolePolicy, request: {policyName: one}}
+      - {action: iam:PutRolePolicy, request: {policyName: two}}
+      - {action: iam:PutRolePolicy, request: {policyName: three}}
+    expect: {subject: role/api, status: open}
+  - name: one such policy, put three times
+    fires: false
+    request: *large
+    events:
+      - {action: iam:PutRolePolicy, request: {policyName: one}, times: 3}

@@ -39,3 +39,35 @@ yields_to:
   - policy-rejected
   - write-retry-stuck
   - policy-write-loop
+tests:
+  - name: the old resource deletes what the new one wrote
+    fires: true
+    request: &app {roleName: api, policyName: app}
+    events:
+      - {action: iam:PutRolePolicy}
+      - {action: iam:DeleteRolePolicy}
+    now: 10m
+    expect: {subject: role/api, missing: [app]}
+  - name: it is back within five minutes
+    fires: false
+    request: *app
+    events:
+      - {action: iam:PutRolePolicy}
+      - {action: iam:DeleteRolePolicy}
+      - {at: 4m, action: iam:PutRolePolicy}
+    now: 10m
+  - name: a temporary role
+    fires: false
+    request: *app
+    events:
+      - {action: iam:PutRolePolicy}
+      - {action: iam:DeleteRolePolicy}
+      - {action: iam:DeleteRole}
+    now: 10m
+  - name: someone else takes the policy away
+    fires: false
+    request: *app
+    events:
+      - {action: iam:PutRolePolicy}
+      - {action: iam:DeleteRolePolicy, caller: security}
+    now: 10m

@@ -19,3 +19,35 @@ within: 1h
 quiet: 1h
 yields_to:
   - {rule: iam-inline-policy-lost, same_item: true}
+tests:
+  - name: the role is denied what the removed policy allowed
+    fires: true
+    events:
+      - &put
+        action: iam:PutRolePolicy
+        request:
+          roleName: api
+          policyName: app
+          policyDocument: {Statement: [{Effect: Allow, Action: "sqs:*", Resource: "*"}]}
+      - &delete {at: 1d, action: iam:DeleteRolePolicy, request: {roleName: api, policyName: app}}
+      - &denial {action: sqs:CreateQueue, caller: api, error: AccessDenied}
+    expect: {subject: role/api, missing: [app]}
+  - name: the role is denied something that it never had
+    fires: false
+    events:
+      - *put
+      - *delete
+      - {action: sns:CreateTopic, caller: api, error: AccessDenied}
+  - name: the denial blames a guardrail
+    fires: false
+    events:
+      - *put
+      - *delete
+      - {<<: *denial, message: with an explicit deny in a service control policy}
+  - name: a refused put already tells the story
+    fires: false
+    events:
+      - *put
+      - *delete
+      - {<<: *put, error: LimitExceeded}
+      - *denial

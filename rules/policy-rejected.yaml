@@ -36,3 +36,27 @@ yields_to:
   - iam-managed-policy-lost
   - s3-bucket-policy-lost
   - iam-removal-caused-denials
+tests:
+  - name: a trust policy is refused for two minutes
+    fires: true
+    request: &role {roleName: api}
+    events:
+      - {action: iam:UpdateAssumeRolePolicy, error: MalformedPolicyDocument, times: 13, every: 10s}
+    expect: {subject: role/api, failures: 13, status: open}
+  - name: a key is never created, though another one is
+    fires: true
+    events:
+      - action: kms:CreateKey
+        request: {policy: {Id: first}}
+        error: MalformedPolicyDocument
+        times: 13
+        every: 10s
+      - {action: kms:CreateKey, request: {policy: {Id: second}}}
+    now: 1h
+    expect: {subject: role/deployer, resolution: quiet}
+  - name: a new principal takes half a minute to become valid
+    fires: false
+    request: *role
+    events:
+      - {action: iam:UpdateAssumeRolePolicy, error: MalformedPolicyDocument, times: 7, every: 5s}
+      - {action: iam:UpdateAssumeRolePolicy}

@@ -41,3 +41,28 @@ yields_to:
   - write-retry-stuck
   # Two owners with a document each are two runs, and one problem.
   - policy-write-loop
+tests:
+  - name: a controller writes one trust policy at every poll
+    fires: true
+    request: &role {roleName: api, policyDocument: {Id: one}}
+    events:
+      - {action: iam:UpdateAssumeRolePolicy, times: 5, every: 10m}
+    expect: {subject: role/api, status: open}
+  - name: an hourly apply
+    fires: false
+    request: *role
+    events:
+      - {action: iam:UpdateAssumeRolePolicy, times: 8, every: 1h}
+  - name: real edits, each applied a few times
+    fires: false
+    request: *role
+    events:
+      - {action: iam:UpdateAssumeRolePolicy, times: 3}
+      - {action: iam:UpdateAssumeRolePolicy, times: 3, request: {policyDocument: {Id: two}}}
+  - name: a role that is made anew for each test run
+    fires: false
+    request: *role
+    events:
+      - {at: 0s, action: iam:CreateRole, times: 6, every: 2m}
+      - {at: 1s, action: iam:PutRolePolicy, times: 6, every: 2m, request: {policyName: app}}
+      - {at: 1m, action: iam:DeleteRole, times: 6, every: 2m}

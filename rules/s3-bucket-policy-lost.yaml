@@ -11,3 +11,24 @@ apply: [s3:PutBucketPolicy]
 create: [s3:CreateBucket]
 destroy: [s3:DeleteBucket]
 within: 15m
+tests:
+  - name: a delete, and a refused put
+    fires: true
+    request: &bucket {bucketName: invoices}
+    events:
+      - {action: s3:DeleteBucketPolicy}
+      - {action: s3:PutBucketPolicy, error: MalformedPolicy}
+    expect: {subject: bucket/invoices, status: open}
+  - name: a healthy replacement
+    fires: false
+    request: *bucket
+    events:
+      - {action: s3:DeleteBucketPolicy}
+      - {action: s3:PutBucketPolicy}
+  - name: a teardown, and a put that finds no bucket
+    fires: false
+    request: *bucket
+    events:
+      - {action: s3:DeleteBucketPolicy}
+      - {action: s3:DeleteBucket}
+      - {action: s3:PutBucketPolicy, error: NoSuchBucket}

@@ -28,3 +28,28 @@ yields_to:
   - s3-bucket-policy-lost
   - iam-removal-caused-denials
   - policy-rejected
+tests:
+  - name: a database change is refused every minute
+    fires: true
+    request: &database {dBInstanceIdentifier: orders}
+    events:
+      - {action: rds:ModifyDBInstance, error: InvalidParameterCombination, times: 10, every: 1m}
+    expect: {subject: orders, failures: 10}
+  - name: a burst that is soon over
+    fires: false
+    request: *database
+    events:
+      - {action: rds:ModifyDBInstance, error: InvalidDBInstanceState, times: 30, every: 2s}
+  - name: throttling
+    fires: false
+    request: *database
+    events:
+      - {action: rds:ModifyDBInstance, error: ThrottlingException, times: 10, every: 1m}
+  - name: dry runs
+    fires: false
+    events:
+      - {action: ec2:RunInstances, error: Client.DryRunOperation, times: 10, every: 1m}
+  - name: a read that keeps finding nothing
+    fires: false
+    events:
+      - {action: s3:GetBucketCors, error: NoSuchCORSConfiguration, times: 10, every: 1m}

@@ -3,8 +3,12 @@ from typing import Annotated
 
 import typer
 
-from detector.cli.output import complain
+from detector.cli.output import Format, complain, print_json
+from detector.correlation.cases import CaseRunner
+from detector.errors import UserError
+from detector.report.safety import printable
 from detector.rules.loading import load_rules
+from detector.rules.schema import json_schema
 
 app = typer.Typer(no_args_is_help=True, help="List and test rules, and print what they need.")
 
@@ -12,6 +16,53 @@ Folders = Annotated[
     list[Path] | None,
     typer.Option("--rules", metavar="DIR", help="A folder of your own rules. Can be repeated."),
 ]
+
+_LISTED = ("id", "severity", "shape", "title", "description", "runbook")
+
+
+@app.command("list")
+def list_rules(
+    folders: Folders = None,
+    output: Annotated[Format, typer.Option("--format")] = Format.TEXT,
+) -> None:
+    """List the built-in rules and yours."""
+    rules = load_rules(folders or ()).values()
+    if output is Format.JSON:
+        listed = [{key: getattr(rule, key).strip() for key in _LISTED} for rule in rules]
+        print_json({"rules": listed})
+        return
+    width = max((len(rule.id) for rule in rules), default=0)
+    rows = [(rule.id, rule.severity, rule.shape, rule.title) for rule in rules]
+    for rule_id, severity, shape, title in [("RULE", "SEVERITY", "SHAPE", "TITLE"), *rows]:
+        print(f"{rule_id:{width}}  {severity:8}  {shape:7}  {printable(title)}")
+
+
+@app.command()
+def test(
+    ids: Annotated[
+        list[str] | None, typer.Argument(metavar="[RULE]...", help="Only the rules with these ids.")
+    ] = None,
+    folders: Folders = None,
+) -> None:
+    """Run the cases in the rule files. Exits with 1 if one fails."""
+    rules = load_rules(folders or ())
+    if unknown := set(ids or ()) - rules.keys():
+        raise UserError(
+            f"no rule has the id `{min(unknown)}`; give a folder of rules with `--rules DIR`"
+        )
+    runner, passed, failed = CaseRunner(rules), 0, 0
+    for rule in map(rules.__getitem__, ids or rules):
+        if not rule.tests:
+            complain(f"warning: {rule.id} has no cases")
+        for case in rule.tests:
+            if problem := runner.problem_with(rule, case):
+                failed += 1
+                print(f"FAIL  {rule.id}: {printable(case.name)}\n      {printable(problem)}")
+            else:
+                passed += 1
+                print(f"ok    {rule.id}: {printable(case.name)}")
+    print(f"\n{passed} passed, {failed} failed")
+    raise typer.Exit(1 if failed else 0)
 
 
 @app.command()
@@ -23,3 +74,9 @@ def pattern(folders: Folders = None) -> None:
     print(compact(forwarding.pattern))
     if forwarding.caution:
         complain(f"warning: {forwarding.caution}")
+
+
+@app.command()
+def schema() -> None:
+    """Print the JSON Schema of a rule file, for editors."""
+    print_json(json_schema())

@@ -52,7 +52,8 @@ class Holdings(Tracker[R], kw_only=True):
                 self.removed(rule, move, name)
             case Part.APPLY if name:
                 self.applied(rule, move, name, move.event.document)
-            case Part.REVISE if name and self.is_in_place(name):
+            # A revision shows that the item exists, but cannot bring back one that was removed.
+            case Part.REVISE if name and (self.is_in_place(name) or name.lower() not in self.items):
                 self.applied(rule, move, name, move.event.document)
             case Part.LOOK:
                 self._looked(rule, move)

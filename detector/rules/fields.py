@@ -1,5 +1,6 @@
 """The values that a rule can name: derived fields, and dotted paths into the raw record."""
 
+import re
 from collections.abc import Callable
 from difflib import get_close_matches
 from operator import attrgetter
@@ -28,10 +29,20 @@ DERIVED_FIELDS = (
     "tool",
     "write",
 )
+TRUE_OR_FALSE_FIELDS = frozenset({"denied", "failed", "management", "throttled", "write"})
 # These follow from a record's Kind, so a condition on them is decided once for all such records.
 KIND_FIELDS = frozenset(
     {"action", "denied", "error_code", "failed", "service", "write"}
     | {"errorCode", "eventName", "eventSource", "readOnly"}
+)
+# CloudTrail adds fields now and then, so this serves only to catch a slip.
+_RECORD_FIELDS = (
+    *("addendum", "additionalEventData", "apiVersion", "awsRegion", "errorCode", "errorMessage"),
+    *("eventCategory", "eventContext", "eventID", "eventName", "eventSource", "eventTime"),
+    *("eventType", "eventVersion", "managementEvent", "readOnly", "recipientAccountId"),
+    *("requestID", "requestParameters", "resources", "responseElements", "serviceEventDetails"),
+    *("sessionCredentialFromConsole", "sharedEventID", "sourceIPAddress", "tlsDetails"),
+    *("userAgent", "userIdentity", "vpcEndpointAccountId", "vpcEndpointId"),
 )
 
 Getter = Callable[[Call], list[Any]]
@@ -43,10 +54,21 @@ def getter(name: str) -> Getter:
         derived = attrgetter(name)
         return lambda call: [] if (value := derived(call)) is None else [value]
     path = name.split(".")
-    # CloudTrail's own top-level names are camel case, so this can only be a slip.
-    if path[0].islower() and (near := get_close_matches(path[0], DERIVED_FIELDS, 1, cutoff=0.8)):
-        raise ValueError(f"Expected a known field, got `{name}`; did you mean `{near[0]}`?")
+    if path[0] not in _RECORD_FIELDS:
+        _refuse_slip(path[0], name)
     return lambda call: _walk(call.record, path)
+
+
+def _refuse_slip(first: str, name: str) -> None:
+    """A mistyped field would match nothing, and the rule would be silent for ever."""
+    known = {each.lower(): each for each in (*DERIVED_FIELDS, *_RECORD_FIELDS)}
+    if near := get_close_matches(first.lower(), known, 1, cutoff=0.85):
+        raise ValueError(f"Expected a known field, got `{name}`; did you mean `{known[near[0]]}`?")
+    if not re.fullmatch(r"[a-z]+[A-Z]\w*", first):  # A new one of CloudTrail's is in camel case.
+        raise ValueError(
+            f"Expected a path such as requestParameters.roleName, or one of "
+            f"{', '.join(DERIVED_FIELDS)}; got `{name}`"
+        )
 
 
 def _walk(record: dict[str, Any], path: list[str]) -> list[Any]:

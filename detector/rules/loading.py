@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from detector.errors import UserError
+from detector.rules.mistakes import check_names
 from detector.rules.schema import Rule
 from detector.rules.selector import routes_of
 from detector.yamlfile import convert, read_yaml
@@ -33,10 +34,7 @@ def load_rules(folders: Iterable[Path] = (), overrides: Overrides | None = None)
             )
         rules[rule.id], origins[rule.id] = rule, path
     for rule in rules.values():
-        for other in rule.yields_to:
-            name = other if isinstance(other, str) else other.rule
-            if name not in rules:
-                raise UserError(f"{origins[rule.id]}: yields_to: no rule has the id `{name}`")
+        _check_yields_to(rule, rules, origins[rule.id])
     return _overridden(rules, overrides or {})
 
 
@@ -51,8 +49,9 @@ def rule_files(folders: Iterable[Path]) -> list[Path]:
 
 
 def parse_rule(source: object, origin: object) -> Rule:
-    rule: Rule = convert(source, Rule, origin)
     try:
+        check_names(source)
+        rule: Rule = convert(source, Rule, origin)
         list(routes_of(rule))
     except ValueError as error:
         raise UserError(f"{origin}: {error}") from None
@@ -75,7 +74,15 @@ def _yaml_files(folder: Path) -> list[Path]:
     )
 
 
+def _check_yields_to(rule: Rule, rules: dict[str, Rule], origin: object) -> None:
+    for other in rule.yields_to:
+        name = other if isinstance(other, str) else other.rule
+        if name not in rules:
+            raise UserError(f"{origin}: yields_to: Expected the id of a rule, got `{name}`")
+
+
 def _overridden(rules: dict[str, Rule], overrides: Overrides) -> dict[str, Rule]:
+    disabled = set()
     for rule_id, override in overrides.items():
         place = f"overrides.{rule_id}"
         if rule_id not in rules:
@@ -85,6 +92,7 @@ def _overridden(rules: dict[str, Rule], overrides: Overrides) -> dict[str, Rule]
         if fixed := changes.keys() & {"id", "shape"}:
             raise UserError(f"{place}: `{min(fixed)}` cannot be overridden")
         rules[rule_id] = parse_rule(rule_source(rules[rule_id]) | changes, place)
+        _check_yields_to(rules[rule_id], rules, place)
         if not enabled:
-            del rules[rule_id]
-    return rules
+            disabled.add(rule_id)
+    return {rule_id: rule for rule_id, rule in rules.items() if rule_id not in disabled}

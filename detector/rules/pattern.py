@@ -148,11 +148,15 @@ def _needs_of(condition: Condition, value: object) -> list[Need]:
         return [Need(failed=value is True and condition.field in _CODE_FIELDS)]
     if condition.field in _CODE_FIELDS:
         glob = normalise_error_code(glob)
-    if value is None or condition.operator not in ("", "startswith"):
+    if condition.operator not in ("", "startswith"):
         glob = "*"
     elif condition.operator == "startswith":
         glob += "*"
-    match condition.field, glob.lower():
+    return _needs_of_glob(condition.field, glob) if value is not None else [Need()]
+
+
+def _needs_of_glob(field: str, glob: str) -> list[Need]:
+    match field, glob.lower():
         case "action", _:
             return _actions(glob)
         case "service", _:
@@ -161,7 +165,7 @@ def _needs_of(condition: Condition, value: object) -> list[Need]:
             return [Need(source=_literal_start(source, cased=True))]
         case "eventName", _:
             return [Need(name=_literal_start(glob, cased=False))]
-        case field, _ if field in _CODE_FIELDS and value is not None:
+        case "error_code" | "errorCode", _:
             return _failures(_literal_start(glob, cased=False))
         case "denied", "true":
             return _denials()

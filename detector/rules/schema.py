@@ -4,21 +4,26 @@ from fnmatch import fnmatchcase
 from string import Formatter
 from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct, field
 
 from detector.durations import DAY, HOUR, MINUTE, Seconds
 from detector.events.subjects import subject_name
 
 Severity = Literal["critical", "warning", "info"]
-Selection = Annotated[
-    str | dict[str, Any] | list[str | dict[str, Any]],
-    Meta(description="An action, a map of conditions that must all hold, or a list of either."),
-]
-FieldName = Annotated[
-    str, Meta(min_length=1, description="A derived field, or a dotted path into the record.")
-]
+Selection = str | dict[str, Any] | list[str | dict[str, Any]]
+FieldName = Annotated[str, Meta(min_length=1)]
 
 TITLE_FIELDS = ("subject", "account", "missing", "action", "error_code", "caller")
+
+
+def _says(description: str) -> Meta:
+    return Meta(description=description)
+
+
+def _seconds(default: int) -> Any:
+    # msgspec cannot write a default of our own type into a JSON Schema, and skips a factory.
+    return field(default_factory=lambda: Seconds(default))
 
 
 def matches_any(value: str | None, globs: list[str]) -> bool:
@@ -35,46 +40,96 @@ class Strict(Struct, forbid_unknown_fields=True, kw_only=True, frozen=True):
 class Exclusions(Strict, frozen=True):
     """Globs for what the rule leaves alone."""
 
-    accounts: list[str] = []
-    subjects: list[str] = []
-    callers: list[str] = []
+    accounts: Annotated[list[str], _says("Account ids, in quotes.")] = []
+    subjects: Annotated[list[str], _says("Such as role/ci-*, or just ci-*.")] = []
+    callers: Annotated[list[str], _says("ARNs, or role or user names.")] = []
 
 
 class YieldTo(Strict, frozen=True):
     """A rule whose incident on the same subject already tells the story."""
 
-    rule: str
-    same_item: bool = False
+    rule: Annotated[str, _says("The id of that rule.")]
+    same_item: Annotated[bool, _says("Only if that incident is about the same items.")] = False
+
+
+class CaseEvent(Strict, frozen=True):
+    """Shorthand for a CloudTrail record."""
+
+    action: Annotated[str, _says("Such as iam:PutRolePolicy.")]
+    at: Annotated[
+        Seconds | None, _says("Since the case began. By default, 1s after the event above.")
+    ] = None
+    request: Annotated[dict[str, Any], _says("requestParameters, on top of the case's.")] = {}
+    error: Annotated[str | None, _says("errorCode. Without it the call succeeded.")] = None
+    message: Annotated[str | None, _says("errorMessage.")] = None
+    caller: Annotated[str, _says("The name of a role, or an ARN.")] = "deployer"
+    times: Annotated[int, Meta(gt=0, le=1000), _says("How often the call is made.")] = 1
+    every: Annotated[Seconds, _says("The gap between repeats.")] = _seconds(1)
+    record: Annotated[dict[str, Any], _says("Raw top-level fields, such as userAgent.")] = {}
+
+    def __post_init__(self) -> None:
+        service, _, name = self.action.partition(":")
+        if not (service and name.isidentifier()):
+            raise ValueError(f"action: Expected one such as iam:PutRolePolicy, got `{self.action}`")
+        if taken := self.record.keys() & {"eventSource", "eventName", "eventTime"}:
+            raise ValueError(f"record: Expected no `{min(taken)}`; write `action` and `at` instead")
+
+
+class Expected(Strict, frozen=True):
+    """What an incident must look like. Keys that are left out are not compared."""
+
+    subject: Annotated[str | None, _says("Such as role/orders-api.")] = None
+    title: Annotated[str | None, _says("The title, filled in.")] = None
+    status: Annotated[Literal["open", "resolved"] | None, _says("As of `now`.")] = None
+    resolution: Annotated[Literal["restored", "deleted", "quiet"] | None, _says("Its end.")] = None
+    removed: Annotated[list[str] | None, _says("The items that were lost.")] = None
+    missing: Annotated[list[str] | None, _says("The items that are not back.")] = None
+    failures: Annotated[int | None, _says("The number of failed calls.")] = None
 
 
 class Case(Strict, frozen=True):
     """A short story, and whether the rule must fire on it."""
 
-    name: str
-    fires: bool
-    events: list[dict[str, Any]]
-    expect: dict[str, Any] = {}
-    now: Seconds | None = None
+    name: Annotated[str, _says("What happens in the story.")]
+    fires: Annotated[bool, _says("Whether the rule must report an incident, open or resolved.")]
+    events: Annotated[list[CaseEvent], Meta(min_length=1), _says("The calls that are made.")]
+    request: Annotated[dict[str, Any], _says("requestParameters that all events share.")] = {}
+    expect: Annotated[Expected | None, _says("What the incident must look like.")] = None
+    now: Annotated[
+        Seconds | None, _says("When to judge, since the case began. By default, the last event.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        if self.expect and not self.fires:
+            raise ValueError("expect: Expected only with `fires: true`")
 
 
 class BaseRule(Strict, tag_field="shape", frozen=True, kw_only=True):
-    id: Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=64)]
-    severity: Severity
-    title: str
-    description: str = ""
-    runbook: str = ""
-    subject: FieldName = "target"
-    create: Selection = []
-    destroy: Selection = []
-    yields_to: list[str | YieldTo] = []
-    exclude: Exclusions = field(default_factory=Exclusions)
-    tests: list[Case] = []
+    id: Annotated[
+        str, Meta(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=64), _says("Unique among all rules.")
+    ]
+    severity: Annotated[Severity, _says("Decides which receivers are told.")]
+    title: Annotated[str, _says(f"One line. Fields in braces: {', '.join(TITLE_FIELDS)}.")]
+    description: Annotated[str, _says("What the rule catches.")] = ""
+    runbook: Annotated[str, _says("What to do about it. Shown with the incident.")] = ""
+    subject: Annotated[FieldName, _says("The field that names what is acted on.")] = "target"
+    create: Annotated[Selection, _says("Calls that create the subject.")] = []
+    destroy: Annotated[Selection, _says("Calls that delete the subject, ending an incident.")] = []
+    yields_to: Annotated[
+        list[str | YieldTo], _says("Rules whose incidents on the same subject hide this rule's.")
+    ] = []
+    exclude: Annotated[Exclusions, _says("What to leave alone.")] = field(
+        default_factory=Exclusions
+    )
+    tests: Annotated[list[Case], _says("Cases for `detector rules test`.")] = []
 
     def __post_init__(self) -> None:
-        for _, name, spec, conversion in Formatter().parse(self.title):
-            if name is not None and (name not in TITLE_FIELDS or spec or conversion):
-                known = ", ".join(f"{{{each}}}" for each in TITLE_FIELDS)
-                raise ValueError(f"title: Expected one of {known}, got {{{name}}}")
+        _check_title(self.title)
+        for key in ("remove", "apply", "match"):
+            if not getattr(self, key, True):
+                raise ValueError(f"{key}: Expected at least one action or condition")
+        if getattr(self, "quiet", 1) < 1:
+            raise ValueError("quiet: Expected at least 1s")
 
     @property
     def shape(self) -> str:
@@ -84,53 +139,90 @@ class BaseRule(Strict, tag_field="shape", frozen=True, kw_only=True):
 class ItemRule(BaseRule, frozen=True, kw_only=True):
     """A rule about things that are put on a subject and removed from it."""
 
-    remove: Selection
-    apply: Selection
-    revise: Selection = []
-    item: FieldName | None = None
+    remove: Annotated[Selection, _says("Calls that remove an item.")]
+    apply: Annotated[Selection, _says("Calls that put an item in place.")]
+    revise: Annotated[Selection, _says("Calls that change the document of an existing item.")] = []
+    item: Annotated[
+        FieldName | None, _says("The field that names the item, if a subject can hold several.")
+    ] = None
 
 
 class ReplaceRule(ItemRule, tag="replace", frozen=True, kw_only=True):
     """Something was removed, and what should replace it was refused."""
 
-    within: Seconds = Seconds(15 * MINUTE)
-    same_caller_within: Seconds = Seconds(MINUTE)
-    ignore: Selection = []
+    within: Annotated[
+        Seconds, _says("How long after a removal a failure under the same name counts.")
+    ] = _seconds(15 * MINUTE)
+    same_caller_within: Annotated[
+        Seconds, _says("How long the remover's own failure counts under a new name, or none.")
+    ] = _seconds(MINUTE)
+    ignore: Annotated[Selection, _says("Failures of `apply` that do not count.")] = []
 
 
 class RemovalRule(ItemRule, tag="removal", frozen=True, kw_only=True):
     """Something was removed, and other evidence than a refusal says that this was a mistake."""
 
-    evidence: Literal["denied", "undone"]
-    within: Seconds = Seconds(HOUR)
-    wait: Seconds = Seconds(5 * MINUTE)
-    quiet: Seconds = Seconds(DAY)
+    evidence: Annotated[
+        Literal["denied", "undone"],
+        _says("The role is denied what the item allowed, or the item had only just been put."),
+    ]
+    within: Annotated[
+        Seconds, _says("The most from removal to denial, or from put to removal.")
+    ] = _seconds(HOUR)
+    wait: Annotated[Seconds, _says("For undone: how long the item may take to come back.")] = (
+        _seconds(5 * MINUTE)
+    )
+    quiet: Annotated[Seconds, _says("The incident ends this long after its last evidence.")] = (
+        _seconds(DAY)
+    )
 
 
 class QuotaRule(ItemRule, tag="quota", frozen=True, kw_only=True):
     """The documents in place on a subject together near a limit."""
 
-    limit: Annotated[int, Meta(gt=0)]
-    percent: Annotated[float, Meta(gt=0, le=100)] = 90
+    limit: Annotated[int, Meta(gt=0), _says("Characters, without whitespace.")]
+    percent: Annotated[float, Meta(gt=0, le=100), _says("The share that opens an incident.")] = 90
 
 
 class PerField(Strict, frozen=True):
     """A field that tells runs apart for some calls only."""
 
-    field: FieldName
-    when: Selection
+    field: Annotated[FieldName, _says("A derived field, or a dotted path into the record.")]
+    when: Annotated[Selection, _says("The calls for which it counts.")]
 
 
 class RepeatRule(BaseRule, tag="repeat", frozen=True, kw_only=True):
     """The same thing keeps happening."""
 
-    match: Selection
-    count: Annotated[int, Meta(gt=0)]
-    quiet: Seconds
-    lasting: Seconds = Seconds(0)
-    until: Selection = []
-    per: list[str | PerField] = []
-    subject: FieldName = "subject"
+    match: Annotated[Selection, _says("The calls to count, failed or not.")]
+    count: Annotated[int, Meta(gt=0), _says("The calls that a run needs to be an incident.")]
+    quiet: Annotated[Seconds, _says("A gap this long ends a run.")]
+    lasting: Annotated[Seconds, _says("How long a run must have lasted.")] = _seconds(0)
+    until: Annotated[Selection, _says("Calls whose success ends a run as restored.")] = []
+    per: Annotated[list[str | PerField], _says("Fields that tell a subject's runs apart.")] = []
+    subject: Annotated[FieldName, _says("The field that names what is acted on.")] = "subject"
 
 
 Rule = ReplaceRule | RemovalRule | QuotaRule | RepeatRule
+
+
+def json_schema() -> dict[str, Any]:
+    def duration(_: type) -> dict[str, Any]:
+        return {"type": ["string", "integer"], "pattern": r"^(\d+(\.\d+)? ?(ms|[wdhms])? ?)+$"}
+
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": "A rule of cloudtrail-detector",
+        **msgspec.json.schema(Rule, schema_hook=duration),
+    }
+
+
+def _check_title(title: str) -> None:
+    known = ", ".join(f"{{{each}}}" for each in TITLE_FIELDS)
+    try:
+        parts = list(Formatter().parse(title))
+    except ValueError:
+        raise ValueError(f"title: Expected braces in pairs, as in {known}") from None
+    for _, name, spec, conversion in parts:
+        if name is not None and (name not in TITLE_FIELDS or spec or conversion):
+            raise ValueError(f"title: Expected one of {known}, got {{{name}}}")

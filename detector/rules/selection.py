@@ -8,7 +8,7 @@ from typing import Any
 
 from detector.events.call import Call, normalise_error_code
 from detector.events.documents import as_list
-from detector.rules.fields import KIND_FIELDS, getter
+from detector.rules.fields import KIND_FIELDS, TRUE_OR_FALSE_FIELDS, getter
 from detector.rules.schema import Selection
 
 _AFFIXES = {"": "{}", "contains": "*{}*", "startswith": "{}*", "endswith": "*{}"}
@@ -60,14 +60,19 @@ def compile_selection(selection: Selection) -> tuple[Clause, ...]:
 def _clause(mapping: dict[str, Any]) -> Clause:
     if not mapping:
         raise ValueError("Expected at least one condition")
-    conditions = []
+    conditions: list[Condition] = []
+    exclusions: tuple[Clause, ...] = ()
     for key, value in mapping.items():
-        if key != "not":
-            try:
+        try:
+            if key == "not":
+                exclusions = compile_selection(value)
+            else:
                 conditions.append(_condition(key, value))
-            except (ValueError, re.error) as error:
-                raise ValueError(f"{key}: {error}") from None
-    return Clause(tuple(conditions), compile_selection(mapping.get("not", [])))
+        except ValueError as error:
+            raise ValueError(f"{key}: {error}") from None
+        except re.error as error:
+            raise ValueError(f"{key}: Expected a regular expression; {error}") from None
+    return Clause(tuple(conditions), exclusions)
 
 
 def _condition(key: str, value: Any) -> Condition:
@@ -99,6 +104,8 @@ def _test(field: str, operator: str, value: Any, *, cased: bool) -> Callable[[li
     if value is None:
         return lambda found: not found
     text = _as_text(value)
+    if field in TRUE_OR_FALSE_FIELDS and text.lower() not in ("true", "false"):
+        raise ValueError(f"Expected true or false, got `{text}`")
     if operator == "re":
         match = re.compile(text).search
     else:
