@@ -1,0 +1,97 @@
+import pytest
+
+from detector.rules.loading import load_rules
+from tests.correlation.folding import RULES, incidents, only, spans
+from tests.support.records import ACCOUNT, delete, denied, loss, policy, put, refused
+
+LOST = "iam-inline-policy-lost"
+TABLE = [
+    LOST,
+    "iam-attachment-lost",
+    "iam-managed-policy-lost",
+    "s3-bucket-policy-lost",
+    "iam-removal-caused-denials",
+    "policy-rejected",
+    "write-retry-stuck",
+    "policy-write-loop",
+    "iam-policy-undone",
+]
+
+
+def fired(*records, **options):
+    return sorted(each.rule for each in incidents(*records, **options))
+
+
+def retries(start, **options):
+    return [refused(start + minute * 60, **options) for minute in range(12)]
+
+
+@pytest.mark.parametrize("warning", TABLE[5:])
+def test_a_warning_yields_to_the_rules_above_it(warning):
+    assert set(RULES[warning].yields_to) - {warning} == set(TABLE[: TABLE.index(warning)])
+
+
+def test_a_loss_with_every_symptom_is_one_incident():
+    assert fired(put(-5), delete(0), *retries(1), denied(30), now=10**6) == [LOST]
+
+
+def test_rejections_with_nothing_lost_are_not_also_a_stuck_write():
+    assert fired(*retries(0)) == ["policy-rejected"]
+
+
+def test_the_newest_event_decides():
+    assert fired(*retries(-600), delete(0)) == [LOST]
+    repaired = [*loss(), put(5, by="on-call")]
+    assert fired(*repaired, *retries(10)) == [LOST, "policy-rejected"]
+    assert fired(*retries(-3000), *loss()) == [LOST, "policy-rejected"]
+
+
+def test_nothing_yields_across_subjects():
+    assert fired(*loss(), *retries(1, role="billing")) == [LOST, "policy-rejected"]
+
+
+def test_denials_yield_only_over_the_same_policy():
+    queue = [put(-999, "queue", document=policy("sqs:*")), delete(-200, "queue")]
+    assert fired(*queue, *loss(), denied(9, "sqs:SendMessage")) == [
+        LOST,
+        "iam-removal-caused-denials",
+    ]
+
+
+def test_nothing_yields_to_a_rule_that_is_switched_off():
+    rules = load_rules(overrides={LOST: {"enabled": False}})
+    assert fired(delete(0), *retries(1), rules=rules) == ["policy-rejected"]
+
+
+def excluding(rule=LOST, **globs):
+    return load_rules(overrides={rule: {"exclude": globs}})
+
+
+@pytest.mark.parametrize(
+    ("key", "glob", "excluded"),
+    [
+        ("accounts", ACCOUNT, True),
+        ("accounts", "1111*", True),
+        ("accounts", "1111", False),
+        ("subjects", "role/Orders-*", True),
+        ("subjects", "orders-*", True),
+        ("subjects", "user/*", False),
+        ("callers", "deployer", True),
+        ("callers", "role/deploy*", True),
+        ("callers", "arn:aws:iam::*:role/deployer", True),
+        ("callers", "deploy", False),
+    ],
+)
+def test_exclusions_are_globs(key, glob, excluded):
+    assert fired(*loss(), rules=excluding(**{key: [glob]})) == ([] if excluded else [LOST])
+
+
+def test_an_excluded_caller_can_still_repair():
+    rules = excluding(callers=["on-call"])
+    assert spans(*loss(), put(9, by="on-call"), rules=rules) == [(0, "restored", 9)]
+
+
+def test_an_excluded_callers_calls_do_not_count_in_a_run():
+    rules = excluding("policy-write-loop", callers=["ci"])
+    writes = [put(at, by=by) for at in range(5) for by in ("ci", "deployer")]
+    assert only(*writes, rules=rules).count == 5
