@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 from detector.events.exports import Row
 from detector.events.framing import Framer
@@ -13,11 +14,13 @@ from detector.events.window import Window
 from detector.events.wrappers import BASE64_START, PROBE, Encoded, Skip
 
 
-class Json(bytes):
+class Json(NamedTuple):
     """Exactly one JSON value. Plain `bytes` can be in any format."""
 
+    text: bytes
 
-Part = bytes | Row | Encoded | Skip | UnreadableError
+
+Part = bytes | Json | Row | Encoded | Skip | UnreadableError
 
 # A pasted row can start with its list of resources.
 _JSON_START = re.compile(rb'\s*+(?:\{|\[\s*+(?:\{(?!"resource)|["\[]|\]\s*+\Z))')

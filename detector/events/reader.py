@@ -116,7 +116,7 @@ class _Reading:
     def _open(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
         match part:
             case Json():
-                return self._open(parse_json(part), place, depth)
+                return self._open(parse_json(part.text), place, depth)
             case dict() if is_record(part):
                 return self._record(part, place)
             case dict():
@@ -223,6 +223,8 @@ def _as_bytes(part: Any) -> bytes:
     match part:
         case bytes():
             return part
+        case Json():
+            return part.text
         case Row():
             return part.text or orjson.dumps(part.cells)
         case Enveloped():

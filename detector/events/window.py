@@ -8,7 +8,6 @@ from contextlib import suppress
 from itertools import chain
 
 from isal import isal_zlib
-from isal.igzip_lib import IsalError
 
 from detector.events.limits import KIB, MAX_INFLATED_BYTES, MAX_WRAPPERS, MIB
 from detector.events.outcomes import Reason, UnreadableError
@@ -102,7 +101,7 @@ def _inflate(data: bytes, chunks: Iterator[bytes], allowance: Allowance) -> Iter
         while not inflater.eof:
             try:
                 piece = inflater.decompress(data, CHUNK_BYTES)
-            except IsalError:
+            except isal_zlib.error:  # type: ignore[misc]  # Its stub calls the class an instance.
                 yield _salvage(start[:CHUNK_BYTES], inflated)
                 raise UnreadableError(Reason.MALFORMED, "the gzip data is corrupt") from None
             inflated += len(piece)
