@@ -1,16 +1,106 @@
 """An incident as a short report for the terminal."""
 
+import textwrap
+
 from rich.console import Console
 from rich.text import Text
 
 from detector.correlation.incident import Incident
 from detector.events.event import format_time
 from detector.report.safety import printable
+from detector.report.story import Story, tell
+
+_SEVERITY_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
+_BEAT_STYLES = {"removed": "red", "failed": "yellow", "denied": "red", "put": "green"}
+_DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
+_LABEL_WIDTH = 11
+_WIDEST_PROSE = 100
+_MOST_DIFF_LINES = 40
 
 
-def print_incident(console: Console, incident_id: str, incident: Incident) -> None:
-    status = incident.resolution or "open"
-    console.print(Text(printable(f"{status.upper()} {incident.title} ({incident_id})"), "bold"))
-    for moment in incident.moments:
-        line = f"  {format_time(moment.event.time)} {moment.kind} {moment.event.action}"
-        console.print(Text(printable(line)))
+def print_incident(
+    console: Console,
+    incident_id: str,
+    incident: Incident,
+    account_name: str | None = None,
+    now: float | None = None,
+) -> None:
+    story = tell(incident_id, incident, account_name, now)
+    style = _SEVERITY_STYLES[incident.severity] if incident.is_open else "bold green"
+    badge = f"{story.status} {incident.severity}" if incident.is_open else story.status
+    _print(console, Text.assemble((badge.upper(), style), "  ", (story.headline, "bold")))
+    _print(console, Text(printable(f"  {incident.rule}, incident {incident_id}"), "dim"))
+    console.print()
+    for label, text in (
+        ("Access", story.access),
+        ("Ended", story.ending),
+        ("Who", story.who),
+        ("Calls", story.activity),
+        ("Error", story.error),
+        ("Cause", story.diagnosis and f"{story.cause} [{story.diagnosis.cause}]"),
+        ("Fix", story.fix),
+        ("Impact", story.impact),
+        ("Runbook", story.runbook if incident.is_open and not story.steps else None),
+        ("Console", story.console_url),
+    ):
+        if text:
+            print_field(console, label, text)
+    _print_timeline(console, story)
+    _print_diff(console, story)
+    _print_steps(console, story)
+    console.print()
+
+
+def print_field(console: Console, label: str, text: str) -> None:
+    _print_wrapped(console, f"  {label}".ljust(_LABEL_WIDTH), printable(text))
+
+
+def _print_timeline(console: Console, story: Story) -> None:
+    _print_heading(console, "Timeline")
+    for beat in story.timeline:
+        time = (f"    {format_time(beat.time)}  ", "dim")
+        _print(console, Text.assemble(time, (beat.text, _BEAT_STYLES.get(beat.kind, ""))))
+
+
+def _print_diff(console: Console, story: Story) -> None:
+    if story.diff:
+        _print_heading(console, "What changed")
+    for line in story.diff[:_MOST_DIFF_LINES]:
+        _print(console, Text(f"    {line}", _DIFF_STYLES.get(line[:1], "")))
+    if (more := len(story.diff) - _MOST_DIFF_LINES) > 0:
+        _print(console, Text(f"    ... and {more} more lines in --format json", "dim"))
+
+
+def _print_steps(console: Console, story: Story) -> None:
+    if story.steps:
+        _print_heading(console, "The way back")
+    for number, step in enumerate(story.steps, 1):
+        _print_wrapped(console, f"    {number}. ", step.text)
+        if step.command:
+            _print(console, Text(f"       {step.command}", "cyan"))
+    if story.resolve_note:
+        console.print()
+        _print_wrapped(console, "  ", story.resolve_note)
+
+
+def _print_heading(console: Console, heading: str) -> None:
+    _print(console, Text(f"\n  {heading}", "bold"))
+
+
+def _print_wrapped(console: Console, lead: str, text: str) -> None:
+    """Wraps for a terminal only, so that a file can be searched, and never inside `a command`."""
+    lines = [text]
+    if console.is_terminal:
+        # NUL cannot occur in printable text, so it can stand in for a space that must hold.
+        parts = text.split("`")
+        parts[1::2] = [part.replace(" ", "\0") for part in parts[1::2]]
+        width = max(20, min(console.width, _WIDEST_PROSE) - len(lead))
+        lines = textwrap.wrap(
+            "`".join(parts), width, break_long_words=False, break_on_hyphens=False
+        )
+    body = f"\n{' ' * len(lead)}".join(lines).replace("\0", " ")
+    _print(console, Text.assemble((lead, "bold"), body))
+
+
+def _print(console: Console, text: Text) -> None:
+    console.print(text, soft_wrap=True)

@@ -3,6 +3,9 @@
 from typing import Any
 
 from detector.correlation.incident import Incident, Moment
+from detector.diagnosis.causes import diagnose_incident
+from detector.diagnosis.recovery import Recovery, recoveries, way_back
+from detector.diagnosis.syntax import plain_document
 from detector.events.event import format_time
 
 
@@ -10,6 +13,7 @@ def describe(incident_id: str, incident: Incident) -> dict[str, Any]:
     latest = incident.latest
     caller = latest.caller
     error = {"code": latest.error_code, "message": latest.error_message}
+    diagnosis = diagnose_incident(incident)
     return {
         "id": incident_id,
         "rule": incident.rule,
@@ -34,10 +38,22 @@ def describe(incident_id: str, incident: Incident) -> dict[str, Any]:
             "name": caller,
             "tool": latest.tool,
         },
-        "diagnosis": None,
-        "recovery": [],
+        "diagnosis": diagnosis and diagnosis.to_json(),
+        "recovery": [_describe_recovery(recovery) for recovery in recoveries(incident)],
+        "steps": [{"text": step.text, "command": step.command} for step in way_back(incident)],
         "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
         "timeline": [_describe_moment(moment) for moment in incident.moments],
+    }
+
+
+def _describe_recovery(recovery: Recovery) -> dict[str, Any]:
+    return {
+        "item": recovery.item,
+        "document": recovery.document and plain_document(recovery.document),
+        "as_of": None if recovery.as_of is None else format_time(recovery.as_of),
+        "command": recovery.step.command,
+        "note": recovery.step.text,
+        "diff": "\n".join(recovery.diff) or None,
     }
 
 

@@ -1,0 +1,158 @@
+"""The way back from a loss: the last good document, and the steps that put it back."""
+
+import difflib
+import json
+import re
+from dataclasses import dataclass
+
+from detector.correlation.incident import Incident, Loss
+from detector.diagnosis.shell import ACCOUNT_VARIABLE, aws, is_account_id, only_in
+from detector.events.documents import parse_document
+from detector.events.event import format_time
+from detector.events.subjects import subject_name
+
+_INLINE_REMOVAL = re.compile(r"iam:Delete(Role|User|Group)Policy")
+_DETACH = re.compile(r"iam:Detach(Role|User|Group)Policy")
+_KUBERNETES_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
+_IAM_NAME = re.compile(r"[A-Za-z0-9_+=,.@-]+")
+_MOST_LINES_COMPARED = 2000
+_WHERE_ELSE = (
+    "Look in the Git history of its source, an earlier Terraform state, AWS Config's history of "
+    "the resource, or CloudTrail's event history (90 days)."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    text: str
+    command: str | None = None
+    """One line for a shell. Show it whole or not at all."""
+    has_policy_text: bool = False
+    """The command holds a policy document. The text never does."""
+
+
+@dataclass(frozen=True, slots=True)
+class Recovery:
+    item: str
+    document: str | None
+    as_of: int | None
+    step: Step
+    diff: tuple[str, ...]
+    """The lines of a unified diff, from the last good document to the refused one."""
+
+
+def recoveries(incident: Incident) -> list[Recovery]:
+    """One for each item that is still gone. An incident that merely stopped has mended nothing."""
+    if incident.resolution not in (None, "quiet"):
+        return []
+    return [
+        Recovery(loss.name, loss.document, loss.as_of, _restore(incident, loss), diff)
+        for key, loss in sorted(incident.losses.items())
+        if not loss.back
+        for diff in [_diff(loss.document, _refused_in_place_of(incident, key))]
+    ]
+
+
+def way_back(incident: Incident) -> list[Step]:
+    steps = [recovery.step for recovery in recoveries(incident)]
+    if not steps and not incident.may_relapse:
+        return []
+    if any(step.command for step in steps) and not is_account_id(incident.account):
+        ask = "The events do not name the account. The restore command does nothing until you set"
+        steps.insert(0, Step(f"{ask} {ACCOUNT_VARIABLE} to its id in your shell."))
+    tools = {incident.latest.tool, *(loss.removal.tool for loss in incident.losses.values())}
+    if "crossplane" in tools:
+        return _with_crossplane_paused(incident.subject, steps)
+    if "ack" in tools:
+        lasting = "Mend the ACK resource in Git: the controller removes what it does not list."
+    elif incident.failures:
+        lasting = "Mend the change at its source before it is applied again."
+    else:
+        lasting = "If the policy should stay, put it back at its source too."
+    return [*steps, Step(lasting)]
+
+
+def _restore(incident: Incident, loss: Loss) -> Step:
+    action, name = loss.removal.action, subject_name(incident.subject)
+    document = loss.document or ""
+    if match := _DETACH.fullmatch(action):
+        arn = loss.removal.policy_arn or loss.name
+        if not arn.startswith("arn:"):
+            return Step(f"Attach {loss.name} again. The events do not give its ARN.")
+        parameters = {f"{match[1]}Name": name, "PolicyArn": arn}
+        command = aws(f"iam attach-{match[1].lower()}-policy", **parameters)
+        return Step(f"Attach {subject_name(arn)} again.", only_in(incident.account, command))
+
+    then = ""
+    if match := _INLINE_REMOVAL.fullmatch(action):
+        what = loss.name
+        parameters = {f"{match[1]}Name": name, "PolicyName": what, "PolicyDocument": document}
+        command = aws(f"iam put-{match[1].lower()}-policy", **parameters)
+    elif action == "iam:DeletePolicy":
+        what, then = name, " Then attach it wherever it was attached."
+        path = re.search(r":policy(/.+/)", loss.removal.policy_arn or "")
+        parameters = {"PolicyName": name} | ({"Path": path[1]} if path else {})
+        command = aws("iam create-policy", **parameters, PolicyDocument=document)
+    elif action == "s3:DeleteBucketPolicy":
+        what = "the bucket policy"
+        command = aws("s3api put-bucket-policy", Bucket=name, Policy=document)
+    else:
+        return Step(f"Put back {loss.name}, which {action} removed.")
+
+    if not document:
+        return Step(f"Put back {what}. Its last good document was never seen. {_WHERE_ELSE}")
+    dated = "" if loss.as_of is None else f" as it stood at {format_time(loss.as_of)}"
+    return Step(f"Put back {what}{dated}.{then}", only_in(incident.account, command), True)
+
+
+def _with_crossplane_paused(subject: str, restores: list[Step]) -> list[Step]:
+    name = subject_name(subject)
+    find = "kubectl get managed --all-namespaces"
+    if _IAM_NAME.fullmatch(name):
+        find += f" | grep -iF -e '{name}'"
+    if subject.startswith("role/"):
+        # Unless an annotation says otherwise, a managed Role is named like its role.
+        kind = "Role"
+        resource = f"role.iam.aws.upbound.io/{name if _KUBERNETES_NAME.fullmatch(name) else 'NAME'}"
+    else:
+        kind, resource = "resource", "KIND/NAME"
+    annotate = f"kubectl annotate --overwrite {resource} crossplane.io/paused"
+    pause = (
+        f"Pause that {kind} itself, or Crossplane will remove the policy again. Pausing its claim "
+        "does not stop it. Use the kind, name and namespace that you found."
+    )
+    return [
+        Step(f"Find the managed {kind} in the cluster that runs Crossplane.", find),
+        Step(pause, f"{annotate}=true"),
+        *restores,
+        Step(
+            "Mend the policy in Git, where the lasting fix belongs. Then unpause.", f"{annotate}-"
+        ),
+    ]
+
+
+def _refused_in_place_of(incident: Incident, key: str) -> str | None:
+    refused_name = (incident.latest_item or "").lower()
+    renamed = refused_name not in incident.losses and len(incident.losses) == 1
+    if incident.latest.error_code and (refused_name == key or renamed):
+        return incident.latest.document
+    return None
+
+
+def _diff(good: str | None, refused: str | None) -> tuple[str, ...]:
+    if not good or not refused:
+        return ()
+    # Text that is not JSON cannot be laid out, so it is compared with the other as written.
+    both_parse = parse_document(good) is not None and parse_document(refused) is not None
+    before, after = (_laid_out(text) if both_parse else text for text in (good, refused))
+    old, new = before.split("\n"), after.split("\n")
+    if max(len(old), len(new)) > _MOST_LINES_COMPARED:
+        return ()
+    return tuple(difflib.unified_diff(old, new, "last good", "refused", n=2, lineterm=""))
+
+
+def _laid_out(text: str) -> str:
+    try:
+        return json.dumps(parse_document(text), indent=2, sort_keys=True, ensure_ascii=False)
+    except RecursionError:
+        return text

@@ -1,0 +1,45 @@
+"""A failed call, from CloudTrail or from what a tool printed, and how a message is recognised."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from detector.diagnosis.finding import Diagnosis
+from detector.diagnosis.grammar import check_policy
+from detector.diagnosis.kinds import KIND_OF_ACTION, Kind
+
+
+@dataclass(frozen=True, slots=True)
+class Refusal:
+    message: str = ""
+    code: str | None = None
+    """Without `Client.` and `Exception`."""
+    action: str | None = None
+    subject: str | None = None
+    caller: str | None = None
+    document: str | None = None
+    size_in_place: int = 0
+    """Characters of the subject's other known inline policies."""
+
+    @property
+    def kind(self) -> Kind | None:
+        return KIND_OF_ACTION.get(self.action or "")
+
+    def faults(self, kind: Kind | None = None) -> list[Diagnosis]:
+        subject = self.subject or ""
+        bucket = subject.removeprefix("bucket/") if subject.startswith("bucket/") else None
+        return check_policy(self.document, kind or self.kind, bucket) if self.document else []
+
+
+Reading = Callable[[Refusal, re.Match[str]], Diagnosis]
+
+
+class Message(NamedTuple):
+    pattern: re.Pattern[str]
+    read: Reading
+
+
+def message(pattern: str, read: Reading) -> Message:
+    """AWS rewords its messages and terminals wrap them, so case and spaces are not held to."""
+    return Message(re.compile(pattern.replace(" ", " ?"), re.IGNORECASE), read)

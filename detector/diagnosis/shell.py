@@ -1,0 +1,52 @@
+"""Commands that are safe to paste into bash, zsh or sh, whatever the names in them hold.
+
+Each is one line of printable characters, so no medium has a reason to alter it.
+"""
+
+import json
+import re
+import shlex
+
+from detector.events.documents import parse_document
+
+ACCOUNT_VARIABLE = "INCIDENT_ACCOUNT"
+
+# The AWS CLI reads `-x` as an option and `file://x` as a file to open; zsh expands `=x`.
+_PLAIN = re.compile(r"(?!.*://)[A-Za-z0-9_/][A-Za-z0-9_+=,.@:/-]*")
+_STRING_OR_WHITESPACE = re.compile(r'("(?:[^"\\]|\\.)*+")|[ \t\r\n]+')
+_WORD_START = re.compile(r"(?=[A-Z])")
+_CURRENT_ACCOUNT = '"$(aws sts get-caller-identity --query Account --output text)"'
+
+
+def aws(operation: str, **parameters: str) -> str:
+    """`aws iam put-role-policy --role-name x`, from `iam put-role-policy` and `RoleName="x"`."""
+    words = ["aws", operation]
+    for name, value in parameters.items():
+        if _PLAIN.fullmatch(value):
+            word = value
+        elif isinstance(parse_document(value), dict):
+            word = _quote_json(_STRING_OR_WHITESPACE.sub(r"\1", value))
+        else:
+            # The CLI takes these values as they stand, and gives none of them a meaning.
+            return f"aws {operation} --cli-input-json {_quote_json(json.dumps(parameters))}"
+        words += ["-" + _WORD_START.sub("-", name).lower(), word]
+    return " ".join(words)
+
+
+def is_account_id(account: str | None) -> bool:
+    return bool(re.fullmatch(r"[0-9]{12}", account or ""))
+
+
+def only_in(account: str | None, command: str) -> str:
+    """Role names repeat across accounts. Elsewhere this fails, without closing the shell."""
+    if is_account_id(account):
+        wanted, named = account, f"account {account}"
+    else:
+        wanted, named = f'"${{{ACCOUNT_VARIABLE}:-unset}}"', f"the account in {ACCOUNT_VARIABLE}"
+    refusal = f"echo 'Nothing was changed: these credentials are not for {named}.' >&2; false"
+    return f"if [ {_CURRENT_ACCOUNT} = {wanted} ]; then {command}; else {refusal}; fi"
+
+
+def _quote_json(text: str) -> str:
+    escaped = (char if char.isprintable() else json.dumps(char)[1:-1] for char in text)
+    return shlex.quote("".join(escaped).replace("\x7f", "\\u007f"))

@@ -1,0 +1,257 @@
+"""An incident in plain sentences. Every medium renders from this, so the wording lives once.
+
+Each string is one line of printable characters. It still holds text from events, so a medium
+with markup must escape it.
+"""
+
+from dataclasses import dataclass, replace
+
+from detector.correlation.incident import Incident, Loss
+from detector.correlation.replace import RETRYING_WITHIN
+from detector.diagnosis.causes import diagnose_incident
+from detector.diagnosis.finding import Diagnosis, counted, listed
+from detector.diagnosis.recovery import Step, recoveries, way_back
+from detector.durations import format_duration
+from detector.events.event import Event, format_time
+from detector.events.subjects import subject_name
+from detector.events.tools import TOOLS
+from detector.report.links import console_url
+from detector.report.safety import printable
+from detector.report.timeline import Beat, beats
+
+_ENDINGS = {
+    "restored": "Restored",
+    "deleted": "Ended by deletion",
+    "manual": "Resolved by hand",
+    "quiet": "Stopped",
+    "withdrawn": "Withdrawn",
+}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Story:
+    id: str
+    status: str
+    """`Open`, `Restored`, `Stopped` and so on."""
+    headline: str
+    """Which subject, in which account, has lacked what since when."""
+    access_lost: bool
+    access: str | None
+    """Whether access is lost. None once the incident has ended."""
+    ending: str | None
+    """How and when it ended. None while it is open."""
+    who: str
+    """The caller and its tool."""
+    activity: str | None
+    """How often the call failed, and whether the tool still retries."""
+    error: str | None
+    """What AWS answered."""
+    diagnosis: Diagnosis | None
+    cause: str | None
+    """The diagnosis as a sentence, with its suspects. May quote the policy, as may `fix`."""
+    fix: str | None
+    impact: str | None
+    steps: tuple[Step, ...]
+    """The way back, in order."""
+    diff: tuple[str, ...]
+    """Unified diff lines, from last good to refused. All of it is policy text."""
+    runbook: str | None
+    resolve_note: str | None
+    console_url: str | None
+    timeline: tuple[Beat, ...]
+
+    def without_policy_text(self) -> "Story":
+        """For a receiver that must not see documents, nor the parts that errors quote."""
+        show = f"`detector incidents show {self.id}`"
+        diagnosis = self.diagnosis
+        return replace(
+            self,
+            error=self.error and self.error.partition(":")[0],
+            diagnosis=None,
+            cause=diagnosis.cause.summary if diagnosis else None,
+            fix=f"{show} gives the details and the fix." if diagnosis else None,
+            steps=tuple(
+                Step(f"{step.text} {show} prints the command.") if step.has_policy_text else step
+                for step in self.steps
+            ),
+            diff=(),
+        )
+
+
+def tell(
+    incident_id: str, incident: Incident, account_name: str | None = None, now: float | None = None
+) -> Story:
+    diagnosis = diagnose_incident(incident)
+    latest, lost = incident.latest, bool(incident.missing)
+    error = ": ".join(filter(None, [latest.error_code, latest.error_message]))
+    resolve_note = (
+        "If the policy was given up or moved elsewhere, end this incident with "
+        f"`detector incidents resolve {incident_id}`."
+    )
+    return Story(
+        id=incident_id,
+        status=_ENDINGS[incident.resolution] if incident.resolution else "Open",
+        headline=printable(_headline(incident, account_name, now)),
+        access_lost=lost,
+        access=_line(_access(incident)),
+        ending=_line(_ending(incident)),
+        who=printable(_who(incident)),
+        activity=_line(_activity(incident, now)),
+        error=_line(error) if latest.error_code else None,
+        diagnosis=diagnosis,
+        cause=printable(cause_sentence(diagnosis)) if diagnosis else None,
+        fix=printable(diagnosis.fix) if diagnosis else None,
+        impact=_line(_impact(incident)),
+        steps=tuple(replace(step, text=printable(step.text)) for step in way_back(incident)),
+        diff=tuple(printable(line) for each in recoveries(incident) for line in each.diff),
+        runbook=_line(" ".join(incident.runbook.split())),
+        resolve_note=resolve_note if lost else None,
+        console_url=console_url(incident),
+        timeline=beats(incident),
+    )
+
+
+def cause_sentence(diagnosis: Diagnosis) -> str:
+    where = f"{diagnosis.path}: " if diagnosis.path else ""
+    suspects = f" Suspects: {'; '.join(diagnosis.suspects)}." if diagnosis.suspects else ""
+    return f"{where}{diagnosis.detail}{suspects}"
+
+
+def _line(text: str | None) -> str | None:
+    return printable(text) if text else None
+
+
+def _headline(incident: Incident, account_name: str | None, now: float | None) -> str:
+    account = incident.account
+    if account_name:
+        account = f"{account_name} ({account})" if account else account_name
+    where = f" in account {account}" if account else ""
+    since = format_time(incident.started_at)
+    if incident.resolved_at is not None:
+        lasted = format_duration(incident.resolved_at - incident.started_at)
+        period = f"for {lasted} from {since}"
+    elif now is not None and now > incident.started_at:
+        period = f"since {since} ({format_duration(now - incident.started_at)})"
+    else:
+        period = f"since {since}"
+
+    losses = [loss for _, loss in sorted(incident.losses.items())]
+    losses = [loss for loss in losses if not (incident.is_open and loss.back)]
+    if not losses:
+        return f"{incident.title}{where}, {period}"
+    if losses[0].removal.action == "iam:DeletePolicy":
+        state = "has been gone" if incident.is_open else "was gone"
+    else:
+        state = f"{'has lacked' if incident.is_open else 'lacked'} {_what_was_lost(losses)}"
+    return f"{incident.subject}{where} {state} {period}"
+
+
+def _what_was_lost(losses: list[Loss]) -> str:
+    action = losses[0].removal.action
+    names = listed([subject_name(loss.name) for loss in losses])
+    if action == "s3:DeleteBucketPolicy":
+        return "its bucket policy"
+    if not (action.startswith("iam:") and action.endswith("Policy")):
+        return listed([loss.name for loss in losses])
+    kind = "managed" if action.startswith("iam:Detach") else "inline"
+    return f"{kind} {'policy' if len(losses) == 1 else 'policies'} {names}"
+
+
+def _access(incident: Incident) -> str | None:
+    if incident.missing:
+        return "Access is lost now, unless another policy grants it. Any Deny in it is gone too."
+    if incident.is_open and incident.failures:
+        return "No loss of access was seen, but the change is not in force."
+    return "No loss of access was seen." if incident.is_open else None
+
+
+def _ending(incident: Incident) -> str | None:
+    if incident.resolved_at is None:
+        return None
+    at = format_time(incident.resolved_at)
+    by = f" by {incident.resolved_by}" if incident.resolved_by else ""
+    gone = [loss.name for loss in incident.losses.values() if not loss.back]
+    not_back = f" Not seen to come back: {listed(gone)}." if gone else ""
+    match incident.resolution:
+        case "restored" if incident.may_relapse:
+            tool = _tool_name(incident.latest) or "The controller"
+            return f"Put back{by} at {at}. {tool} will remove it again unless paused or mended."
+        case "restored" if incident.losses:
+            return f"Restored{by} at {at}.{not_back}"
+        case "restored":
+            return f"A change{by} went through at {at}."
+        case "deleted":
+            return f"{incident.subject} was deleted{by} at {at}."
+        case "manual":
+            reason = f" Reason: {incident.reason}" if incident.reason else ""
+            return f"Resolved{by} at {at}.{not_back}{reason}"
+        case "quiet":
+            last = format_time(incident.last_seen_at)
+            return f"It stopped after {last}. Nothing shows that the cause is gone.{not_back}"
+        case _:
+            return "Withdrawn: later events show that this was no incident, or part of another."
+
+
+def _who(incident: Incident) -> str:
+    caller = _actor(incident.latest)
+    removers = list(dict.fromkeys(_actor(loss.removal) for loss in incident.losses.values()))
+    if not removers:
+        return f"Called by {caller}."
+    removed = f"Removed by {listed(removers)}."
+    if not incident.failures:
+        return f"{removed} No put failed, so the removal may be deliberate."
+    return removed if removers == [caller] else f"{removed} The failed call came from {caller}."
+
+
+def _actor(event: Event) -> str:
+    tool = _tool_name(event)
+    if not event.caller:
+        return f"{tool} (the events name no caller)" if tool else "a caller that is not named"
+    return f"{event.caller} with {tool}" if tool else event.caller
+
+
+def _tool_name(event: Event) -> str | None:
+    tool = TOOLS.get(event.tool or "")
+    return tool.name if tool else None
+
+
+def _activity(incident: Incident, now: float | None) -> str | None:
+    last = format_time(incident.last_seen_at)
+    if incident.failures:
+        when = f" at {last}" if incident.failures == 1 else f", the last at {last}"
+        return f"{counted(incident.failures, 'failed call')}{when}.{_retrying(incident, now)}"
+    if incident.losses:
+        return None
+    if incident.size_in_place:
+        return f"Its known policies came to about {incident.size_in_place:,} characters at {last}."
+    return f"{counted(incident.count, 'call')}, the last at {last}. None failed."
+
+
+def _retrying(incident: Incident, now: float | None) -> str:
+    tool = TOOLS.get(incident.latest.tool or "")
+    if not incident.is_open or tool is None:
+        return ""
+    if not tool.reconciles:
+        return f" Do not wait for {tool.name} to mend it: it does not keep retrying."
+    if now is not None and now - incident.last_seen_at > RETRYING_WITHIN:
+        silence = format_duration(now - incident.last_seen_at)
+        return f" No retry by {tool.name} has been seen for {silence}."
+    if incident.failures == 1:
+        return f" {tool.name} may try again."
+    return f" {tool.name} {'was' if now is None else 'is'} still retrying."
+
+
+def _impact(incident: Incident) -> str | None:
+    impact = incident.impact
+    if impact.denied:
+        by_count = sorted(impact.actions.items(), key=lambda each: (-each[1], each[0]))
+        actions = listed([f"{action} ({count:,})" for action, count in by_count])
+        return f"{counted(impact.denied, 'call')} denied since the loss: {actions}."
+    if not incident.losses:
+        return None
+    if not incident.subject.startswith(("role/", "user/")):
+        return "Unknown: denials are recorded against the callers that relied on this policy."
+    return (
+        "No denial has been seen, which does not rule one out: data events such as s3:GetObject "
+        "arrive only if the trail records them."
+    )
