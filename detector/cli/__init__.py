@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from detector.cli import rules, scan
+from detector.cli import check, explain, incidents, quarantine, rules, run, scan, silence
 from detector.cli.output import complain
 from detector.errors import UserError
 
@@ -17,6 +17,12 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 app.command()(scan.scan)
+app.command()(explain.explain)
+app.command()(check.check)
+app.command()(run.run)
+app.command()(quarantine.quarantine)
+app.add_typer(incidents.app, name="incidents")
+app.add_typer(silence.app, name="silence")
 app.add_typer(rules.app, name="rules")
 
 

@@ -1,6 +1,7 @@
 """Results go to standard output; progress and warnings to standard error."""
 
 import sys
+from collections.abc import Sequence
 from enum import StrEnum
 from typing import TYPE_CHECKING
 
@@ -32,3 +33,14 @@ def print_json(value: object) -> None:
 
 def complain(message: str) -> None:
     print(printable(message), file=sys.stderr)
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:
+    """Aligned, and never cut to the terminal's width, so that an id can be copied."""
+    if not rows:
+        print(if_empty)
+        return
+    lines = [[printable(cell) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        print("  ".join(map(str.ljust, line, widths)).rstrip())

@@ -1,0 +1,92 @@
+import time
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from detector.cli.options import ConfigOption, FormatOption, current_user, opened
+from detector.cli.output import Format, console, print_json, print_table
+from detector.events.event import format_time
+from detector.report.safety import printable
+
+app = typer.Typer(no_args_is_help=True, help="Read and resolve the incidents in the store.")
+
+IncidentId = Annotated[str, typer.Argument(metavar="ID", help="From `detector incidents list`.")]
+
+
+class Status(StrEnum):
+    OPEN = "open"
+    RESOLVED = "resolved"
+    ALL = "all"
+
+
+@app.command("list")
+def list_command(
+    config_file: ConfigOption,
+    status: Annotated[Status, typer.Option(help="Which incidents to list.")] = Status.ALL,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """List incidents, newest first."""
+    from detector.report.view import describe
+    from detector.store.incidents import Filter, list_incidents
+
+    wanted = {Status.OPEN: Filter("open"), Status.RESOLVED: Filter("resolved")}.get(
+        status, Filter()
+    )
+    with opened(config_file) as (config, store), store.transaction(writes=False) as connection:
+        incidents = list_incidents(connection, wanted)
+    if output is Format.JSON:
+        print_json({"incidents": [describe(*each) for each in incidents.items()]})
+        return
+    rows = [
+        (
+            incident_id,
+            incident.resolution or "OPEN",
+            incident.severity,
+            format_time(incident.started_at),
+            config.account(incident.account).name or incident.account or "unknown",
+            incident.title,
+        )
+        for incident_id, incident in incidents.items()
+    ]
+    print_table(("ID", "STATUS", "SEVERITY", "SINCE", "ACCOUNT", "WHAT"), rows, "No incidents.")
+
+
+@app.command()
+def show(
+    incident_id: IncidentId, config_file: ConfigOption, output: FormatOption = Format.TEXT
+) -> None:
+    """Show one incident: what happened, why, and the way back."""
+    from detector.report.text import print_incident
+    from detector.report.view import describe
+    from detector.store.deliveries import sent_for
+    from detector.store.incidents import require_incident
+
+    with opened(config_file) as (_, store), store.transaction(writes=False) as connection:
+        incident = require_incident(connection, incident_id)
+        told = sent_for(connection, incident_id)
+    if output is Format.JSON:
+        print_json(describe(incident_id, incident))
+        return
+    print_incident(console(), incident_id, incident)
+    for receiver, sent in told:
+        print(f"  {format_time(sent.at)}  {sent.kind} sent to {receiver}")
+
+
+@app.command()
+def resolve(
+    incident_id: IncidentId,
+    config_file: ConfigOption,
+    reason: Annotated[str, typer.Option(help="Why; it is kept with the incident.")] = "",
+    by: Annotated[str | None, typer.Option(help="Who; by default, the user's login.")] = None,
+) -> None:
+    """End an incident whose policy was given up or moved elsewhere."""
+    from detector.store.dismissal import dismiss
+    from detector.store.rulebook import Rulebook
+
+    who = printable(by or current_user())
+    with opened(config_file) as (config, store), store.transaction() as connection:
+        rulebook = Rulebook(config.load_rules())
+        rulebook.register(connection)
+        dismiss(connection, incident_id, who, printable(reason), rulebook, time.time())
+    print(f"Resolved {incident_id} as {who}.")

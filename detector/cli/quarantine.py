@@ -1,0 +1,36 @@
+from typing import Annotated
+
+import typer
+
+from detector.cli.options import ConfigOption, FormatOption, opened
+from detector.cli.output import Format, print_json, print_table
+from detector.events.event import format_time
+
+
+def quarantine(
+    config_file: ConfigOption,
+    limit: Annotated[int, typer.Option(min=1, max=1000, help="How many to show.")] = 20,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """List the newest records that the service could not read; JSON has their content too."""
+    from detector.store.quarantine import list_rejected
+
+    with opened(config_file) as (_, store), store.transaction(writes=False) as connection:
+        rows = list_rejected(connection, limit)
+    records = [
+        {
+            "at": format_time(row.stored_at),
+            "source": row.source,
+            "place": row.place,
+            "reason": row.reason,
+            "detail": row.detail,
+            "excerpt": row.excerpt.decode(errors="replace"),
+        }
+        for row in rows
+    ]
+    if output is Format.JSON:
+        print_json({"records": records})
+    else:
+        columns = ("at", "source", "place", "detail")
+        table = [[record[column] for column in columns] for record in records]
+        print_table([column.upper() for column in columns], table, "Nothing was rejected.")

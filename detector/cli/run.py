@@ -1,0 +1,27 @@
+import typer
+
+from detector.cli.options import ConfigOption
+from detector.errors import UserError
+
+
+def run(config_file: ConfigOption) -> None:
+    """Run the service: read the sources, keep incidents, serve metrics and send alerts."""
+    import asyncio
+
+    import structlog
+
+    from detector.service.config import load_config
+    from detector.service.logs import configure_logs, redact
+    from detector.service.main import serve
+
+    config = load_config(config_file)
+    if not config.sources:
+        raise UserError(f"{config_file}: sources: Expected at least one; nothing would be watched")
+    configure_logs(config.secrets())
+    try:
+        asyncio.run(serve(config))
+    except UserError as error:
+        raise UserError(redact(str(error), config.secrets())) from None
+    except Exception:
+        structlog.get_logger().exception("a task died; exiting")
+        raise typer.Exit(1) from None

@@ -1,0 +1,56 @@
+"""The seam between the dispatcher, which decides what is owed, and a receiver, which words it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from detector.correlation.incident import Incident
+
+Kind = Literal["trigger", "update", "resolve"]
+Memo = dict[str, str]
+
+SEND_TIMEOUT = 10
+"""Seconds for one `send`, after which it is cancelled and tried again later."""
+
+
+@dataclass(frozen=True, slots=True)
+class Listed:
+    """An incident in an alert, with what the config adds to it."""
+
+    id: str
+    incident: Incident
+    account_name: str | None
+    account_labels: Mapping[str, str]
+    url: str | None
+    """Its page, if `external_url` is set."""
+
+
+@dataclass(frozen=True, slots=True)
+class Notification:
+    kind: Kind
+    alert_id: str
+    incidents: list[Listed]
+    """Never empty. Those that are open come first, then by start; all are of one rule."""
+    clock: float
+    memo: Memo
+    """What this receiver returned from its last send for this alert."""
+
+
+class DeliveryError(Exception):
+    def __init__(
+        self,
+        message: str,
+        *,
+        permanent: bool = False,
+        maybe_delivered: bool = True,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.permanent = permanent
+        self.maybe_delivered = maybe_delivered
+        self.retry_after = retry_after
+
+
+class Receiver(Protocol):
+    async def send(self, notification: Notification) -> Memo:
+        """One attempt. Raises DeliveryError if it fails; the dispatcher does the retrying."""

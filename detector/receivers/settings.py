@@ -1,0 +1,112 @@
+"""The `receivers` of the config."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from msgspec import field
+
+from detector.correlation.incident import Incident
+from detector.durations import MINUTE
+from detector.rules.schema import Severity, matches_any
+from detector.settings import Named, Text, Url
+
+
+@dataclass(frozen=True, slots=True)
+class Habits:
+    """How a receiver wants to be kept informed."""
+
+    keyed: bool = False
+    """It files alerts by our id, so a resolve for one that it never had does no harm."""
+    edits: bool = False
+    """It shows the current state in place, and an update disturbs no one."""
+    repeat_every: float | None = None
+    """It forgets an alert that is not sent again."""
+
+
+class BaseReceiverSettings(Named, frozen=True, kw_only=True):
+    severities: list[Severity] = field(default_factory=lambda: ["critical", "warning"])
+    rules: list[Text] = []
+    accounts: list[Text] = []
+    labels: dict[str, str | list[str]] = {}
+    documents: bool = True
+
+    @property
+    def habits(self) -> Habits:
+        return Habits()
+
+    def wants(
+        self, incident: Incident, account_name: str | None, labels: Mapping[str, str]
+    ) -> bool:
+        accounts = (incident.account, account_name)
+        return (
+            incident.severity in self.severities
+            and _passes(self.rules, incident.rule)
+            and _passes(self.accounts, *accounts)
+            and all(
+                _passes([globs] if isinstance(globs, str) else globs, labels.get(label))
+                for label, globs in self.labels.items()
+            )
+        )
+
+
+class PagerDutySettings(BaseReceiverSettings, tag="pagerduty", frozen=True, kw_only=True):
+    SECRETS = ("routing_key",)
+
+    routing_key: Text
+    url: Url = "https://events.pagerduty.com/v2/enqueue"
+    severities: list[Severity] = field(default_factory=lambda: ["critical"])
+
+    @property
+    def habits(self) -> Habits:
+        return Habits(keyed=True)
+
+
+class SlackSettings(BaseReceiverSettings, tag="slack", frozen=True, kw_only=True):
+    SECRETS = ("webhook_url", "token")
+
+    webhook_url: Url | None = None
+    token: Text | None = None
+    channel: Text | None = None
+    url: Url = "https://slack.com/api"
+
+    def __post_init__(self) -> None:
+        if bool(self.webhook_url) == bool(self.token) or (self.token and not self.channel):
+            raise ValueError("Expected either `webhook_url`, or `token` and `channel`")
+
+    @property
+    def habits(self) -> Habits:
+        return Habits(edits=self.token is not None)
+
+
+class AlertmanagerSettings(BaseReceiverSettings, tag="alertmanager", frozen=True, kw_only=True):
+    urls: list[Url]
+
+    @property
+    def habits(self) -> Habits:
+        return Habits(keyed=True, repeat_every=MINUTE)
+
+
+class WebhookSettings(BaseReceiverSettings, tag="webhook", frozen=True, kw_only=True):
+    SECRETS = ("url", "secret")
+
+    url: Url
+    secret: Text | None = None
+
+
+class LogSettings(BaseReceiverSettings, tag="log", frozen=True, kw_only=True):
+    pass
+
+
+ReceiverSettings = (
+    PagerDutySettings | SlackSettings | AlertmanagerSettings | WebhookSettings | LogSettings
+)
+
+
+def _passes(globs: list[str], *spellings: str | None) -> bool:
+    """No globs pass everything, and one that starts with `!` keeps out what it matches."""
+    wanted = [glob for glob in globs if not glob.startswith("!")]
+    unwanted = [glob[1:] for glob in globs if glob.startswith("!")]
+    known = [each for each in spellings if each is not None]
+    if any(matches_any(each, unwanted) for each in known):
+        return False
+    return not wanted or any(matches_any(each, wanted) for each in known)

@@ -1,0 +1,151 @@
+"""Keeps one receiver informed. Each has a courier of its own, so none waits for another."""
+
+import asyncio
+import time
+from itertools import count
+from typing import NamedTuple
+
+import structlog
+from sqlalchemy import Connection
+
+from detector.backoff import backoff
+from detector.durations import HOUR, MINUTE
+from detector.receivers.base import (
+    SEND_TIMEOUT,
+    DeliveryError,
+    Kind,
+    Listed,
+    Notification,
+    Receiver,
+)
+from detector.receivers.settings import ReceiverSettings
+from detector.service.logs import describe_error
+from detector.service.owed import Standing, about_to_send, after_sending, owed
+from detector.service.runtime import Bell, Runtime
+from detector.store import deliveries
+from detector.store.alerts import Member, members_of, note_first_send
+from detector.store.database import StoreError
+from detector.store.deliveries import Delivery, Told
+from detector.store.silences import list_silences
+
+POLL_SECONDS = 0.5
+LEASE_SECONDS = SEND_TIMEOUT + 5
+LONGEST_BACKOFF = MINUTE
+REFUSED_RETRY = 5 * MINUTE
+LONGEST_RETRY_AFTER = HOUR
+_LOOKS_PER_TRANSACTION = 50
+
+log = structlog.get_logger()
+
+
+class _Errand(NamedTuple):
+    delivery: Delivery
+    kind: Kind
+    standing: Standing
+
+
+class Courier:
+    def __init__(self, runtime: Runtime, settings: ReceiverSettings, receiver: Receiver) -> None:
+        self.bell = Bell()
+        self._runtime, self._settings, self._receiver = runtime, settings, receiver
+        self._store, self._name = runtime.store, settings.name
+        self._log = log.bind(receiver=self._name)
+        self._paused_until = 0.0
+
+    async def run(self, stopping: asyncio.Event) -> None:
+        """Once `stopping` is set, it returns as soon as nothing is due."""
+        while True:
+            try:
+                while time.time() >= self._paused_until and await self._has_work():
+                    if errand := await self._store.write(self._claim):
+                        await self._attempt(errand)
+            except StoreError as error:
+                self._log.error("cannot dispatch; retrying", error=str(error))
+                await self.bell.pause(2)
+            if stopping.is_set():
+                return
+            await self.bell.pause(POLL_SECONDS)
+
+    async def _has_work(self) -> bool:
+        return await self._store.read(deliveries.any_due, self._name, time.time())
+
+    def _claim(self, connection: Connection) -> _Errand | None:
+        config, clock = self._runtime.config, time.time()
+        silences = list_silences(connection, clock)
+        for _ in range(_LOOKS_PER_TRANSACTION):
+            if (delivery := deliveries.next_due(connection, self._name, clock)) is None:
+                break
+            routed = list(filter(self._is_routed, members_of(connection, delivery.alert)))
+            standing = Standing(routed, silences, config.hold, clock)
+            due = owed(standing, delivery.told, self._settings.habits) if routed else None
+            if isinstance(due, str):
+                told = about_to_send(delivery.told, due)
+                deliveries.begin_attempt(connection, delivery, told, clock + LEASE_SECONDS)
+                return _Errand(delivery, due, standing)
+            deliveries.put_off(connection, delivery, due)
+        return None
+
+    def _is_routed(self, member: Member) -> bool:
+        account = self._runtime.config.account(member.incident.account)
+        return self._settings.wants(member.incident, account.name, account.labels)
+
+    async def _attempt(self, errand: _Errand) -> None:
+        delivery, kind, standing = errand
+        context = {"alert": delivery.alert, "kind": kind}
+        try:
+            async with asyncio.timeout(SEND_TIMEOUT):
+                memo = await self._receiver.send(self._notification(errand))
+        except TimeoutError:
+            failure = DeliveryError(f"no answer within {SEND_TIMEOUT} s")
+        except DeliveryError as error:
+            failure = error
+        except Exception as error:  # One alert that cannot be worded must not stop the others.
+            self._log.exception("cannot build the notification", **context)
+            failure = DeliveryError(describe_error(error), permanent=True)
+        else:
+            await self._record(delivery, after_sending(delivery.told, kind, standing, memo), None)
+            self._runtime.metrics.notifications.labels(self._name, "sent").inc()
+            self._log.info("notified", **context)
+            return
+
+        wait = (
+            REFUSED_RETRY if failure.permanent else backoff(delivery.attempts + 1, LONGEST_BACKOFF)
+        )
+        if failure.retry_after is not None:
+            wait = min(max(failure.retry_after, 1), LONGEST_RETRY_AFTER)
+            self._paused_until = time.time() + wait  # The limit is the receiver's, not the alert's.
+        told = about_to_send(delivery.told, kind) if failure.maybe_delivered else delivery.told
+        await self._record(delivery, told, time.time() + wait)
+        outcome = "refused" if failure.permanent else "failed"
+        self._runtime.metrics.notifications.labels(self._name, outcome).inc()
+        self._log.error(
+            f"notification {outcome}", error=str(failure), retry_in=round(wait), **context
+        )
+
+    async def _record(self, delivery: Delivery, told: Told, retry_at: float | None) -> None:
+        def save(connection: Connection) -> None:
+            deliveries.end_attempt(connection, delivery, told, retry_at)
+            if retry_at is None:
+                note_first_send(connection, delivery.alert, told.sent_at)
+
+        # To give up here would mean sending the message again.
+        for failures in count(1):
+            try:
+                await self._store.write(save)
+                return
+            except StoreError as error:
+                self._log.error("cannot record a notification; retrying", error=str(error))
+                await asyncio.sleep(backoff(failures, 2))
+
+    def _notification(self, errand: _Errand) -> Notification:
+        config = self._runtime.config
+        listed = []
+        for member in sorted(errand.standing.members, key=lambda each: not each.incident.is_open):
+            account = config.account(member.incident.account)
+            base = config.external_url
+            url = base and f"{base.rstrip('/')}/incidents/{member.id}"
+            listed.append(Listed(member.id, member.incident, account.name, account.labels, url))
+        delivery = errand.delivery
+        return Notification(
+            errand.kind, delivery.alert, listed, errand.standing.clock, delivery.told.memo
+        )

@@ -1,0 +1,197 @@
+"""From a source's bytes to a commit. A source acknowledges only after `deliver` has returned."""
+
+import asyncio
+import time
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import IO
+
+import structlog
+from sqlalchemy import Connection
+
+from detector.backoff import backoff
+from detector.events.call import Call
+from detector.events.outcomes import Caution, Heartbeat, Notice, Outcome, Rejection, Tally
+from detector.events.reader import Reader
+from detector.position import Position
+from detector.rules.entry import Filing
+from detector.service.logs import describe_error
+from detector.service.runtime import Runtime
+from detector.sources.base import Message, Source
+from detector.store import positions as stored_positions
+from detector.store.database import StoreError
+from detector.store.filing import Filed, file_entries
+from detector.store.heartbeats import save_heartbeats
+from detector.store.quarantine import keep_rejected
+
+OUTCOMES_PER_COMMIT = 2000
+COMMIT_ATTEMPTS = 4
+LOGGED_PER_COMMIT = 20
+LONGEST_PAUSE = 15
+
+log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Batch:
+    filings: list[Filing] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)
+    cautions: list[Caution] = field(default_factory=list)
+    heartbeats: list[Heartbeat] = field(default_factory=list)
+    is_last: bool = True
+
+
+class Ingest:
+    """The `Intake` of one source."""
+
+    def __init__(self, runtime: Runtime, name: str) -> None:
+        self._runtime, self._name = runtime, name
+        self._store, self._metrics = runtime.store, runtime.metrics
+        self._log = log.bind(source=name)
+        self._troubled: set[str] = set()
+        self._failures = 0
+        self._newest = 0
+        self._set_up(False)
+
+    async def keep_reading(self, source: Source) -> None:
+        while True:
+            try:
+                await source.run(self)
+            except Exception as error:
+                self._failures += 1
+                self._note_failure(error)
+                self._troubled.clear()
+            await asyncio.sleep(backoff(self._failures, LONGEST_PAUSE))
+
+    async def positions(self) -> dict[str, Position]:
+        return await self._store.read(stored_positions.load_positions, self._name)
+
+    async def register(self, cursors: Mapping[str, str | None]) -> dict[str, Position]:
+        register = stored_positions.register_shards
+        known = await self._store.write(register, self._name, cursors, time.time())
+        self._troubled &= cursors.keys()
+        # A replica with no shard of its own to read is standing by, not down.
+        self._set_up(not self._troubled)
+        return known
+
+    async def lease(self, shards: Collection[str]) -> set[str]:
+        lease, replica = stored_positions.lease_shards, self._runtime.replica
+        leased = await self._store.write(lease, self._name, replica, shards, time.time())
+        self._troubled &= leased
+        return leased
+
+    async def deliver(
+        self, messages: Sequence[Message], positions: Sequence[Position] = ()
+    ) -> list[tuple[Message, Notice]]:
+        reader = self._reader()
+        notices: list[tuple[Message, Notice]] = []
+
+        def outcomes() -> Iterator[Outcome]:
+            for message in messages:
+                for outcome in reader.read_message(message.data, message.place):
+                    if isinstance(outcome, Notice):
+                        notices.append((message, outcome))
+                    yield outcome
+
+        await self._take_in(outcomes(), reader.tally, positions)
+        return notices
+
+    async def deliver_file(self, stream: IO[bytes], name: str) -> None:
+        reader = self._reader()
+        await self._take_in(reader.read_file(stream, name), reader.tally, ())
+
+    async def reject(self, rejection: Rejection) -> None:
+        await self._commit(_Batch(rejections=[rejection]), ())
+
+    def trouble(self, shard: str, error: Exception) -> None:
+        self._troubled.add(shard)
+        self._note_failure(error, shard=shard)
+
+    def gap(self, shard: str, detail: str) -> None:
+        self._metrics.gaps.labels(self._name).inc()
+        self._log.error("gap: records expired unread; backfill them", shard=shard, detail=detail)
+
+    def _reader(self) -> Reader:
+        return Reader(self._runtime.selector.wants, clock=time.time())
+
+    async def _take_in(
+        self, outcomes: Iterator[Outcome], tally: Tally, positions: Sequence[Position]
+    ) -> None:
+        """Large input takes several bounded transactions, and the position goes with the last."""
+        while not (batch := await asyncio.to_thread(self._next_batch, outcomes)).is_last:
+            await self._commit(batch, ())
+        await self._commit(batch, positions)
+        self._count(tally)
+        if positions:
+            self._failures = 0
+            self._troubled -= {position.shard for position in positions}
+            self._set_up(not self._troubled)
+
+    def _next_batch(self, outcomes: Iterable[Outcome]) -> _Batch:
+        batch = _Batch()
+        for count, outcome in enumerate(outcomes, 1):
+            match outcome:
+                case Call():
+                    batch.filings += self._runtime.selector.file(outcome)
+                case Rejection():
+                    batch.rejections.append(outcome)
+                case Caution():
+                    batch.cautions.append(outcome)
+                case Heartbeat():
+                    batch.heartbeats.append(outcome)
+            if count == OUTCOMES_PER_COMMIT:
+                batch.is_last = False
+                break
+        return batch
+
+    async def _commit(self, batch: _Batch, positions: Sequence[Position]) -> None:
+        def save(connection: Connection) -> Filed:
+            # Every replica takes its locks in this order.
+            clock = time.time()
+            filed = file_entries(connection, batch.filings, self._runtime.rulebook, clock)
+            save_heartbeats(connection, batch.heartbeats, clock)
+            keep_rejected(connection, self._name, batch.rejections, clock)
+            stored_positions.save_positions(connection, self._name, positions, clock)
+            return filed
+
+        filed = Filed()
+        has_content = batch.filings or batch.heartbeats or batch.rejections or positions
+        for attempt in range(1, COMMIT_ATTEMPTS + 1) if has_content else ():
+            try:
+                filed = await self._store.write(save)
+                break
+            except StoreError as error:
+                if attempt == COMMIT_ATTEMPTS:
+                    raise
+                self._note_failure(error)
+                await asyncio.sleep(backoff(attempt, LONGEST_PAUSE))
+        self._report(batch, filed)
+
+    def _report(self, batch: _Batch, filed: Filed) -> None:
+        self._runtime.committed(filed.changes)
+        for rejection in batch.rejections:
+            self._metrics.rejected.labels(self._name, rejection.reason).inc()
+        for each in batch.rejections[:LOGGED_PER_COMMIT]:
+            self._log.warning("rejected", place=each.place, reason=each.reason, detail=each.detail)
+        for caution in batch.cautions[:LOGGED_PER_COMMIT]:
+            self._log.warning(caution.detail, place=caution.place)
+        if filed.too_late:
+            self._metrics.ignored.labels(self._name, "too_late").inc(filed.too_late)
+            self._log.warning("events came too late to be counted", count=filed.too_late)
+
+    def _count(self, tally: Tally) -> None:
+        self._metrics.events.labels(self._name).inc(tally.read)
+        self._metrics.skipped.labels(self._name).inc(tally.skipped)
+        self._metrics.ignored.labels(self._name, "future").inc(tally.future)
+        if tally.newest and tally.newest > self._newest:
+            self._newest = min(tally.newest, int(time.time()))
+            self._metrics.last_event.labels(self._name).set(self._newest)
+
+    def _note_failure(self, error: Exception, **context: str) -> None:
+        self._set_up(False)
+        self._metrics.source_failures.labels(self._name).inc()
+        self._log.error("source failed; retrying", error=describe_error(error), **context)
+
+    def _set_up(self, up: bool) -> None:
+        self._runtime.sources_up[self._name] = up
+        self._metrics.source_up.labels(self._name).set(up)

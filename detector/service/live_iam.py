@@ -1,0 +1,164 @@
+"""Asks IAM itself: daily for the documents that were put before we were installed, and often for
+repairs whose event never arrived. A look is one more entry on a timeline."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Iterator
+from typing import NoReturn
+
+import structlog
+
+from detector.correlation.incident import Incident
+from detector.durations import DAY, MINUTE
+from detector.events.call import Call
+from detector.events.documents import document_size
+from detector.events.event import Event
+from detector.events.subjects import PRINCIPAL_KINDS, subject_key
+from detector.rules.entry import Entry, Filing, Mark, Part, TimelineKey
+from detector.service.config import IamSettings
+from detector.service.logs import describe_error
+from detector.service.runtime import Runtime
+from detector.sources import iam
+from detector.sources.aws import Client
+from detector.store.filing import file_entries
+from detector.store.incidents import Filter, list_incidents
+
+# IAM is eventually consistent. A look is dated this much before it began, so that a stale answer
+# sorts before the removal that it has missed, and cannot pass for the repair.
+STALENESS = 10
+RETRY_SNAPSHOT_AFTER = 15 * MINUTE
+
+log = structlog.get_logger()
+
+
+class LiveIam:
+    def __init__(self, runtime: Runtime, settings: IamSettings) -> None:
+        self._runtime, self._settings = runtime, settings
+        self._own: iam.Identity | None = None
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as group:
+            group.create_task(self._keep_snapshots())
+            group.create_task(self._keep_rechecking())
+
+    async def _keep_snapshots(self) -> NoReturn:
+        taken_at: dict[str, float] = {}
+        while True:
+            accounts = set(self._settings.accounts)
+            with self._counted(None):
+                own = (await self._identity()).account
+                accounts = accounts or {
+                    own,
+                    *(self._runtime.config.accounts if self._settings.role else ()),
+                }
+            for account in sorted(accounts):
+                if time.time() - taken_at.get(account, 0) >= DAY:
+                    with self._counted(account):
+                        await self._snapshot(account)
+                        taken_at[account] = time.time()
+            await asyncio.sleep(RETRY_SNAPSHOT_AFTER)
+
+    async def _snapshot(self, account: str) -> None:
+        async with self._client(account) as client:
+            dated = int(time.time()) - STALENESS
+            async for page in iam.all_holdings(client):
+                await self._file([self._look(account, each, dated) for each in page if each.inline])
+
+    async def _keep_rechecking(self) -> NoReturn:
+        while True:
+            by_account: dict[str, dict[str, list[Incident]]] = {}
+            with self._counted(None):
+                found = await self._runtime.store.read(list_incidents, Filter("open"))
+                for incident in filter(self._can_be_rechecked, found.values()):
+                    subjects = by_account.setdefault(incident.account or "", {})
+                    subjects.setdefault(subject_key(incident.subject), []).append(incident)
+            for account, subjects in by_account.items():
+                with self._counted(account):
+                    async with self._client(account) as client:
+                        for incidents in subjects.values():
+                            with self._counted(account):
+                                await self._recheck(client, account, incidents)
+            await asyncio.sleep(max(self._settings.recheck_every, 1))
+
+    def _can_be_rechecked(self, incident: Incident) -> bool:
+        accounts = self._settings.accounts
+        in_scope = incident.account in accounts if accounts else incident.account is not None
+        is_principal = incident.subject.startswith(PRINCIPAL_KINDS)
+        return in_scope and is_principal and bool(incident.missing or incident.size_in_place)
+
+    async def _recheck(self, client: Client, account: str, incidents: list[Incident]) -> None:
+        """Files the look only if it tells something new: one every 30 seconds would pile up."""
+        subject, dated = incidents[0].subject, int(time.time()) - STALENESS
+        holding = await iam.holding_of(client, subject)
+        if dated <= min(incident.started_at for incident in incidents):
+            return
+        if holding is None:
+            await self._file([self._gone(account, subject, dated)])
+        elif any(_is_news(holding, incident) for incident in incidents):
+            await self._file([self._look(account, holding, dated)])
+
+    def _look(self, account: str, holding: iam.Holding, dated: int) -> Filing:
+        """A rule sees the policies that it would have seen being put or attached."""
+        kind = holding.subject.partition("/")[0].title()
+        held: dict[str, list[str]] = {}
+        for action, parameter, names in (
+            (f"Put{kind}Policy", "policyName", list(holding.inline)),
+            (f"Attach{kind}Policy", "policyArn", holding.attached),
+        ):
+            for mark in self._marks(action, holding.subject, {parameter: "any"}, Part.APPLY):
+                held.setdefault(mark.rule, []).extend(names)
+        marks = tuple(Mark(rule, Part.LOOK, None, tuple(names)) for rule, names in held.items())
+        entry = Entry(holding.subject, _event(dated), marks, documents=holding.inline)
+        return TimelineKey.of(account, holding.subject), entry
+
+    def _gone(self, account: str, subject: str, dated: int) -> Filing:
+        action = f"Delete{subject.partition('/')[0].title()}"
+        marks = tuple(self._marks(action, subject, {}, Part.DESTROY))
+        return TimelineKey.of(account, subject), Entry(subject, _event(dated), marks)
+
+    def _marks(self, action: str, subject: str, request: dict[str, str], part: Part) -> list[Mark]:
+        kind, _, name = subject.partition("/")
+        record = {
+            "eventSource": "iam.amazonaws.com",
+            "eventName": action,
+            "requestParameters": {f"{kind}Name": name, **request},
+        }
+        filings = self._runtime.selector.file(Call(record, "", 0, None))
+        return [mark for _, entry in filings for mark in entry.marks if mark.part is part]
+
+    async def _file(self, filings: list[Filing]) -> None:
+        runtime = self._runtime
+        filed = await runtime.store.write(file_entries, filings, runtime.rulebook, time.time())
+        runtime.committed(filed.changes)
+
+    async def _identity(self) -> iam.Identity:
+        self._own = self._own or await iam.own_identity()
+        return self._own
+
+    @contextlib.asynccontextmanager
+    async def _client(self, account: str) -> AsyncIterator[Client]:
+        own, settings = await self._identity(), self._settings
+        async with iam.iam_in(account, own, settings.role, settings.external_id) as client:
+            yield client
+        self._runtime.metrics.iam_looks.labels("ok").inc()
+
+    @contextlib.contextmanager
+    def _counted(self, account: str | None) -> Iterator[None]:
+        """A look that fails changes nothing."""
+        try:
+            yield
+        except Exception as error:
+            self._runtime.metrics.iam_looks.labels("failed").inc()
+            log.warning("cannot look at IAM", account=account, error=describe_error(error))
+
+
+def _is_news(holding: iam.Holding, incident: Incident) -> bool:
+    if not incident.missing:  # It is about size.
+        return sum(map(document_size, holding.inline.values())) != incident.size_in_place
+    found = {name.lower() for name in (*holding.inline, *holding.attached)}
+    return any(name.lower() in found for name in (*incident.missing, *incident.awaited))
+
+
+def _event(dated: int) -> Event:
+    return Event(f"look:{dated}", dated, "detector:LookAtIam")

@@ -1,0 +1,168 @@
+"""Prometheus metrics. Counters belong to this process; what is read from the store is the same
+on every replica, so take its `max`, not its `sum`."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import product
+from typing import Any
+
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+from sqlalchemy import Connection
+
+from detector.correlation.fold import Rules
+from detector.durations import DAY, HOUR, MINUTE
+from detector.events.outcomes import REASONS
+from detector.service.config import Config
+from detector.store.database import Store, StoreError
+from detector.store.deliveries import count_pending
+from detector.store.heartbeats import list_heartbeats
+from detector.store.incidents import count_open
+from detector.store.positions import current_now, source_lags
+from detector.store.reconcile import Change
+
+_DURATION_BUCKETS = (30, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, 7 * DAY)
+
+
+class Metrics:
+    def __init__(self, config: Config, rules: Rules) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._config = config
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        source = {"source": [each.name for each in config.sources]}
+        receiver = {"receiver": [each.name for each in config.receivers]}
+        rule = {"rule": list(rules)}
+
+        self.events = self._counter("events", "Events read, duplicates too.", **source)
+        self.rejected = self._counter(
+            "events_rejected", "Records that could not be read.", **source, reason=REASONS
+        )
+        self.skipped = self._counter("events_skipped", "Records that are no API call.", **source)
+        self.ignored = self._counter(
+            "events_ignored",
+            "Events set aside for their date.",
+            **source,
+            reason=("future", "too_late"),
+        )
+        self.gaps = self._counter("source_gaps", "Times that records expired unread.", **source)
+        self.source_failures = self._counter("source_failures", "Failed reads.", **source)
+        self.opened = self._counter("incidents_opened", "Incidents opened.", **rule)
+        self.failed_calls = self._counter("failed_calls", "Failed calls in incidents.", **rule)
+        self.notifications = self._counter(
+            "notifications",
+            "Attempts to tell a receiver.",
+            **receiver,
+            outcome=("sent", "failed", "refused"),
+        )
+        self.iam_looks = self._counter("iam_looks", "Looks at live IAM.", outcome=("ok", "failed"))
+        self.source_up = Gauge(
+            "detector_source_up", "1 while it is being read.", ["source"], registry=self._registry
+        )
+        self.last_event = Gauge(
+            "detector_last_event_timestamp_seconds",
+            "Time of the newest event that this process has read.",
+            ["source"],
+            registry=self._registry,
+        )
+        self.duration = Histogram(
+            "detector_incident_duration_seconds",
+            "From the start of an incident to its end, in event time.",
+            ["rule"],
+            buckets=_DURATION_BUCKETS,
+            registry=self._registry,
+        )
+        for name in source["source"]:
+            self.source_up.labels(name)
+        for rule_id in rules:
+            self.duration.labels(rule_id)
+
+    def count(self, changes: Iterable[Change]) -> None:
+        """Call it after the commit."""
+        for _, before, after in changes:
+            if before is None:
+                self.opened.labels(after.rule).inc()
+            if (more := after.failures - (before.failures if before else 0)) > 0:
+                self.failed_calls.labels(after.rule).inc(more)
+            just_ended = before is None or before.is_open
+            if just_ended and after.resolved_at and after.resolution != "withdrawn":
+                self.duration.labels(after.rule).observe(after.resolved_at - after.started_at)
+
+    async def exposition(self, store: Store) -> bytes:
+        try:
+            stored = await store.read(lambda connection: list(self._from_store(connection)))
+        except StoreError:
+            stored = []
+        up = _gauge("store_up", "1 if the store could be read.", [], [(bool(stored),)])
+        return generate_latest(self._registry) + generate_latest(_Fixed([up, *stored]))
+
+    def _from_store(self, connection: Connection) -> Iterator[Metric]:
+        counts = [
+            each._replace(account=each.account or "unknown") for each in count_open(connection)
+        ]
+        labels = ["rule", "severity", "account"]
+        yield _gauge("incidents_open", "Open incidents.", labels, (each[:4] for each in counts))
+        yield _gauge(
+            "incident_oldest_start_timestamp_seconds",
+            "When the oldest open incident began.",
+            labels,
+            ((*each[:3], each.oldest_started_at) for each in counts if each.open),
+        )
+        lags = source_lags(connection, time.time())
+        yield _gauge(
+            "source_lag_seconds",
+            "How far behind the slowest shard, partition or queue is.",
+            ["source"],
+            ((each.name, lags.get(each.name, 0)) for each in self._config.sources),
+        )
+        pending = count_pending(connection)
+        yield _gauge(
+            "notifications_pending",
+            "Alerts on which a receiver is owed word.",
+            ["receiver"],
+            ((each.name, pending.get(each.name, 0)) for each in self._config.receivers),
+        )
+        yield _gauge(
+            "heartbeat_timestamp_seconds",
+            "When the forwarder of an account and region was last heard from.",
+            ["account", "region"],
+            ((each.account, each.region, each.time) for each in list_heartbeats(connection)),
+        )
+        yield _gauge(
+            "watermark_timestamp_seconds",
+            "The time up to which every source is complete.",
+            [],
+            [(current_now(connection),)],
+        )
+
+    def _counter(self, name: str, help_text: str, **labels: Sequence[str]) -> Counter:
+        counter = Counter(f"detector_{name}", help_text, list(labels), registry=self._registry)
+        # A series that first appears at 1 shows no increase.
+        for values in product(*labels.values()):
+            counter.labels(*values)
+        return counter
+
+
+class _Fixed(Collector):
+    def __init__(self, metrics: list[Metric]) -> None:
+        self._metrics = metrics
+
+    def collect(self) -> list[Metric]:
+        return self._metrics
+
+
+def _gauge(name: str, help_text: str, labels: list[str], rows: Iterable[Sequence[Any]]) -> Metric:
+    """Each row is the label values, then the value."""
+    family = GaugeMetricFamily(f"detector_{name}", help_text, labels=labels)
+    for *values, value in rows:
+        family.add_metric(values, float(value))
+    return family

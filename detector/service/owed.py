@@ -1,0 +1,139 @@
+"""What a receiver is owed: the difference between an alert and what it was last told."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from detector.durations import MINUTE
+from detector.events.subjects import subject_key
+from detector.receivers.base import Kind, Memo
+from detector.receivers.settings import Habits
+from detector.service.planner import SILENCE_RECHECK
+from detector.store.alerts import Member
+from detector.store.deliveries import Sent, Told
+from detector.store.silences import Silence
+
+EDIT_GAP = 2
+REFRESH_EVERY = MINUTE
+# News of more subjects waits for a lull, and for longer each time: a rollout is not 200 messages.
+FIRST_FOLLOW_UP_GAP = 5
+LONGEST_FOLLOW_UP_GAP = 5 * MINUTE
+RESOLVE_REPEATED_FOR = 5 * MINUTE
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """An alert as one receiver should see it at `clock`."""
+
+    members: Sequence[Member]
+    """The incidents that are routed to this receiver."""
+    silences: Sequence[Silence]
+    hold: float
+    clock: float
+
+    def is_tellable(self, member: Member) -> bool:
+        incident = member.incident
+        about = (incident.account, incident.subject, incident.latest.caller, incident.rule)
+        return (
+            incident.is_open
+            and self.clock >= member.opened_at + self.hold
+            and not any(silence.covers(*about) for silence in self.silences)
+        )
+
+    def tellable(self) -> dict[str, Member]:
+        """By subject: a relapse is a new incident, and no news."""
+        return {
+            f"{each.incident.account} {subject_key(each.incident.subject)}": each
+            for each in self.members
+            if self.is_tellable(each)
+        }
+
+    def is_firing(self) -> bool:
+        releases = (member.releases_at(self.hold) for member in self.members)
+        return any(release is None or self.clock < release for release in releases)
+
+    def changes_at(self) -> list[float]:
+        """When the above may change with no new event."""
+        times = []
+        for member in self.members:
+            if (release := member.releases_at(self.hold)) is not None:
+                times.append(release)
+            elif not self.is_tellable(member):
+                held_until = member.opened_at + self.hold
+                times.append(
+                    held_until if held_until > self.clock else self.clock + SILENCE_RECHECK
+                )
+        return [time for time in times if time > self.clock]
+
+    def digest(self) -> str:
+        incidents = (member.incident for member in self.members)
+        shown = [(e.subject, e.resolution, e.missing, e.count, e.impact.denied) for e in incidents]
+        return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
+
+
+def owed(standing: Standing, told: Told, habits: Habits) -> Kind | float | None:
+    """What to send now; else when to look again; else None, until the alert changes."""
+    if not standing.is_firing():
+        return "resolve" if told.owed_resolve else _repeat_resolve(standing, told, habits)
+    if not told.firing:
+        return "trigger" if standing.tellable() else min(standing.changes_at(), default=None)
+    times = _update_times(standing, told, habits)
+    if any(time <= standing.clock for time in times):
+        return "update"
+    if habits.edits:
+        times.append(standing.clock + REFRESH_EVERY)
+    return min([*times, *standing.changes_at()], default=None)
+
+
+def about_to_send(told: Told, kind: Kind) -> Told:
+    """Recorded first, so that a crash in mid-send leaves the safer belief."""
+    if kind == "resolve":
+        return replace(told, firing=False)
+    return replace(told, owed_resolve=True)
+
+
+def after_sending(told: Told, kind: Kind, standing: Standing, memo: Memo) -> Told:
+    subjects = frozenset(standing.tellable())
+    is_repeat = {
+        "trigger": False,
+        "update": subjects <= told.subjects,
+        "resolve": not told.owed_resolve,
+    }[kind]
+    return Told(
+        firing=kind != "resolve",
+        owed_resolve=kind != "resolve",
+        subjects=frozenset() if kind == "resolve" else told.subjects | subjects,
+        digest=standing.digest(),
+        sent_at=standing.clock,
+        updates=told.updates + (not is_repeat) if kind == "update" else 0,
+        memo=memo,
+        history=told.history if is_repeat else (*told.history, Sent(standing.clock, kind)),
+    )
+
+
+def _update_times(standing: Standing, told: Told, habits: Habits) -> list[float]:
+    times = []
+    if habits.repeat_every:
+        times.append(told.sent_at + habits.repeat_every)
+    if habits.edits and standing.digest() != told.digest:
+        times.append(told.sent_at + EDIT_GAP)
+    untold = [each for subject, each in standing.tellable().items() if subject not in told.subjects]
+    if untold:
+        # A keyed receiver adds an update to the open alert without waking anyone.
+        doublings = 0 if habits.keyed else min(told.updates, 10)
+        gap = min(FIRST_FOLLOW_UP_GAP * 2**doublings, LONGEST_FOLLOW_UP_GAP)
+        joined = [member.opened_at + standing.hold for member in untold]
+        lull = min(max(joined) + FIRST_FOLLOW_UP_GAP, min(joined) + MINUTE)
+        times.append(max(told.sent_at + gap, lull))
+    return times
+
+
+def _repeat_resolve(standing: Standing, told: Told, habits: Habits) -> Kind | float | None:
+    if not habits.repeat_every or not told.history:
+        return None
+    again_at = told.sent_at + habits.repeat_every
+    if again_at > told.history[-1].at + RESOLVE_REPEATED_FOR:
+        return None
+    return "resolve" if again_at <= standing.clock else again_at

@@ -1,0 +1,29 @@
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+
+from detector.service.web.keys import RUNTIME
+from detector.store.positions import current_now
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/healthz")
+async def healthz(request: web.Request) -> web.Response:
+    """A task that dies ends the process, so to answer at all is to be healthy."""
+    return web.json_response({"status": "ok"})
+
+
+@routes.get("/readyz")
+async def readyz(request: web.Request) -> web.Response:
+    """Ready if the store answers. A source that is down is shown here, but does not count: the
+    page is needed most then, and Kubernetes sends nothing to a pod that is not ready."""
+    runtime = request.app[RUNTIME]
+    await runtime.store.read(current_now)
+    return web.json_response({"status": "ready", "sources": runtime.sources_up})
+
+
+@routes.get("/metrics")
+async def metrics(request: web.Request) -> web.Response:
+    runtime = request.app[RUNTIME]
+    body = await runtime.metrics.exposition(runtime.store)
+    return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})

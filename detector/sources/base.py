@@ -1,0 +1,52 @@
+"""The seam between a transport and the rest of the service."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import IO, NamedTuple, Protocol
+
+from detector.events.outcomes import Notice, Rejection
+from detector.position import Position
+
+
+class Message(NamedTuple):
+    data: bytes
+    place: str
+    """Where it came from, for the log and the quarantine."""
+
+
+class Intake(Protocol):
+    """Takes what one source reads. Whatever it raises is a passing fault: acknowledge nothing."""
+
+    async def positions(self) -> dict[str, Position]:
+        """By shard, as stored. Empty before the first start."""
+
+    async def register(self, cursors: Mapping[str, str | None]) -> dict[str, Position]:
+        """Names every shard there is, with the cursor to start from if it is new."""
+
+    async def lease(self, shards: Collection[str]) -> set[str]:
+        """The ones that this replica should read. Renew well within `LEASE_SECONDS`."""
+
+    async def deliver(
+        self, messages: Sequence[Message], positions: Sequence[Position] = ()
+    ) -> list[tuple[Message, Notice]]:
+        """Returns once all is committed, so the messages may be acknowledged, except those that
+        announce a trail file: they are returned, for the source to fetch."""
+
+    async def deliver_file(self, stream: IO[bytes], name: str) -> None:
+        """The same for a file of any size, which is read in a thread."""
+
+    async def reject(self, rejection: Rejection) -> None:
+        """For what the source itself finds it can never read."""
+
+    def trouble(self, shard: str, error: Exception) -> None:
+        """The source is down until it next delivers a position for this shard."""
+
+    def gap(self, shard: str, detail: str) -> None:
+        """Records have left the transport unread."""
+
+
+class Source(Protocol):
+    async def run(self, intake: Intake) -> None:
+        """Reads until cancelled. If it raises, it is run again after a pause.
+
+        It delivers a position for each of its shards at least every 20 seconds, even when idle.
+        """

@@ -1,0 +1,137 @@
+"""What each receiver was last told of each alert, and when to look at that again."""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from detector.store.database import upsert
+from detector.store.schema import deliveries, incidents
+
+HISTORY_AT_EACH_END = 10
+
+
+class Sent(msgspec.Struct, frozen=True, array_like=True):
+    at: float
+    kind: str
+
+
+class Told(msgspec.Struct, frozen=True, omit_defaults=True):
+    firing: bool = False
+    """The receiver has confirmed the alert."""
+    owed_resolve: bool = False
+    """It may hold the alert. This is recorded before sending."""
+    subjects: frozenset[str] = frozenset()
+    digest: str = ""
+    sent_at: float = 0
+    updates: int = 0
+    memo: dict[str, str] = {}
+    """The receiver's own note, such as the id of its message."""
+    history: tuple[Sent, ...] = ()
+
+
+class Delivery(NamedTuple):
+    alert: str
+    receiver: str
+    attempts: int
+    told: Told
+
+
+_decode = msgspec.msgpack.Decoder(Told).decode
+
+
+def mark_stale(
+    connection: Connection,
+    alerts: Collection[str],
+    receivers: Collection[str],
+    not_before: float = 0,
+    told: Told | None = None,
+) -> None:
+    """Has each receiver look at each alert. `not_before` and `told` are for new pairs only."""
+    rows = [{"alert": each, "receiver": name} for each in sorted(alerts) for name in receivers]
+    if not rows:
+        return
+    stale = {"wake_at": 0}
+    insert = upsert(connection, deliveries).values(
+        **stale,
+        not_before=not_before,
+        leased_until=0,
+        attempts=0,
+        told=msgspec.msgpack.encode(told or Told()),
+    )
+    statement = insert.on_conflict_do_update(index_elements=["alert", "receiver"], set_=stale)
+    connection.execute(statement, rows)
+
+
+def retry_at_once(connection: Connection, *, end_leases: bool) -> None:
+    """At a start: the config may have been mended, and with SQLite no one else holds a lease."""
+    waiting = deliveries.update().where(deliveries.c.attempts > 0)
+    connection.execute(waiting.values(not_before=0, **({"leased_until": 0} if end_leases else {})))
+
+
+def any_due(connection: Connection, receiver: str, clock: float) -> bool:
+    return connection.execute(_due(receiver, clock)).first() is not None
+
+
+def next_due(connection: Connection, receiver: str, clock: float) -> Delivery | None:
+    """Locked, and news before refreshes."""
+    query = _due(receiver, clock).order_by(deliveries.c.wake_at, deliveries.c.not_before)
+    row = connection.execute(query.with_for_update(skip_locked=True)).first()
+    return row and Delivery(row.alert, receiver, row.attempts, _decode(row.told))
+
+
+def put_off(connection: Connection, delivery: Delivery, wake_at: float | None) -> None:
+    connection.execute(_update(delivery).values(wake_at=wake_at, attempts=0))
+
+
+def begin_attempt(connection: Connection, delivery: Delivery, told: Told, until: float) -> None:
+    """It stays due, so that it is taken up again when the lease of a dead replica ends."""
+    encoded = msgspec.msgpack.encode(told)
+    values = {"attempts": delivery.attempts + 1, "leased_until": until}
+    connection.execute(_update(delivery).values(**values, told=encoded))
+
+
+def end_attempt(
+    connection: Connection, delivery: Delivery, told: Told, retry_at: float | None
+) -> None:
+    """`retry_at` is None after a success. It stays due, for the courier to see what comes next."""
+    if len(told.history) > 2 * HISTORY_AT_EACH_END:
+        kept = told.history[:HISTORY_AT_EACH_END] + told.history[-HISTORY_AT_EACH_END:]
+        told = msgspec.structs.replace(told, history=kept)
+    values = {"attempts": 0, "not_before": 0} if retry_at is None else {"not_before": retry_at}
+    encoded = msgspec.msgpack.encode(told)
+    connection.execute(_update(delivery).values(**values, leased_until=0, told=encoded))
+
+
+def count_pending(connection: Connection) -> dict[str, int]:
+    owed = sa.or_(deliveries.c.wake_at == 0, deliveries.c.attempts > 0)
+    query = sa.select(deliveries.c.receiver, sa.func.count()).where(owed)
+    return dict(connection.execute(query.group_by(deliveries.c.receiver)).all())
+
+
+def sent_for(connection: Connection, incident_id: str) -> list[tuple[str, Sent]]:
+    """When each receiver was told of the incident's alert, oldest first."""
+    query = (
+        sa.select(deliveries.c.receiver, deliveries.c.told)
+        .join(incidents, incidents.c.alert == deliveries.c.alert)
+        .where(incidents.c.id == incident_id)
+    )
+    rows = connection.execute(query)
+    sent = [(receiver, each) for receiver, told in rows for each in _decode(told).history]
+    return sorted(sent, key=lambda pair: pair[1].at)
+
+
+def _due(receiver: str, clock: float) -> sa.Select[tuple[object, ...]]:
+    return (
+        sa.select(deliveries)
+        .where(deliveries.c.receiver == receiver, deliveries.c.wake_at <= clock)
+        .where(deliveries.c.not_before <= clock, deliveries.c.leased_until <= clock)
+        .limit(1)
+    )
+
+
+def _update(delivery: Delivery) -> sa.Update:
+    own = (deliveries.c.alert == delivery.alert, deliveries.c.receiver == delivery.receiver)
+    return deliveries.update().where(*own)

@@ -1,0 +1,184 @@
+"""The tables. A change here needs a migration; a test compares the two.
+
+Integer times are CloudTrail's. Float times are this service's clock.
+"""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Dialect,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    TypeDecorator,
+)
+
+REVISION = "0001"
+BEFORE_ALL = -1
+
+
+class EventText(TypeDecorator[str]):
+    """Text from outside. PostgreSQL refuses a NUL, and that would block a stream for good."""
+
+    impl = Text
+    cache_ok = True
+
+    def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
+        return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
+metadata = MetaData()
+
+timelines = Table(
+    "timelines",
+    metadata,
+    Column("key", LargeBinary, primary_key=True),
+    Column("account", EventText),
+    Column("subject", EventText, nullable=False),
+    # The oldest and the newest snapshot. Entries up to the base are gone.
+    Column("base", BigInteger, nullable=False),
+    Column("checkpoint", BigInteger, nullable=False),
+    Column("now", BigInteger, nullable=False),
+    Column("due_at", BigInteger, index=True),
+    Column("denials_matter_until", BigInteger, nullable=False),
+    Column("sweep_at", Double, nullable=False, index=True),
+)
+
+entries = Table(
+    "entries",
+    metadata,
+    Column("timeline", LargeBinary, primary_key=True),
+    Column("time", BigInteger, primary_key=True, autoincrement=False),
+    Column("event", LargeBinary, primary_key=True),
+    Column("is_denial", Boolean, nullable=False),
+    Column("stored_at", Double, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+snapshots = Table(
+    "snapshots",
+    metadata,
+    Column("timeline", LargeBinary, primary_key=True),
+    Column("through", BigInteger, primary_key=True, autoincrement=False),
+    Column("settled_before", BigInteger, nullable=False),
+    Column("version", Integer, nullable=False),
+    Column("state", LargeBinary, nullable=False),
+)
+
+rule_versions = Table(
+    "rule_versions",
+    metadata,
+    Column("version", Text, primary_key=True),
+    Column("source", LargeBinary, nullable=False),
+)
+
+incidents = Table(
+    "incidents",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("timeline", LargeBinary, nullable=False),
+    Column("rule", Text, nullable=False),
+    Column("rule_version", Text, nullable=False),
+    Column("severity", Text, nullable=False),
+    Column("account", EventText),
+    Column("subject", EventText, nullable=False),
+    Column("caller", EventText),
+    Column("started_at", BigInteger, nullable=False),
+    Column("resolved_at", BigInteger),
+    Column("may_relapse", Boolean, nullable=False),
+    Column("opened_at", Double, nullable=False),
+    Column("ended_at", Double, index=True),
+    # When the alert planner should next look at it.
+    Column("review_at", Double, index=True),
+    Column("alert", Text, index=True),
+    Column("body", LargeBinary, nullable=False),
+    Index("ix_incidents_timeline", "timeline", "resolved_at"),
+    Index("ix_incidents_started_at", "started_at", "id"),
+)
+
+alerts = Table(
+    "alerts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("group_key", Text, nullable=False, index=True),
+    Column("first_sent_at", Double),
+)
+
+deliveries = Table(
+    "deliveries",
+    metadata,
+    Column("alert", Text, primary_key=True),
+    Column("receiver", Text, primary_key=True),
+    # When to compare the alert with what was told; zero if the alert has changed.
+    Column("wake_at", Double),
+    Column("not_before", Double, nullable=False),
+    Column("leased_until", Double, nullable=False),
+    Column("attempts", Integer, nullable=False),
+    Column("told", LargeBinary, nullable=False),
+    Index("ix_deliveries_wake_at", "receiver", "wake_at"),
+)
+
+silences = Table(
+    "silences",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("account", EventText),
+    Column("subject", EventText),
+    Column("caller", EventText),
+    Column("rule", EventText),
+    Column("reason", EventText, nullable=False),
+    Column("created_by", EventText, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+)
+
+positions = Table(
+    "positions",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("shard", Text, primary_key=True),
+    Column("cursor", Text),
+    Column("caught_up_at", Double, nullable=False),
+    Column("is_behind", Boolean, nullable=False),
+    Column("is_finished", Boolean, nullable=False),
+    Column("has_trail_files", Boolean, nullable=False),
+    Column("lag", Double, nullable=False),
+    Column("updated_at", Double, nullable=False),
+    Column("owner", Text),
+)
+
+replicas = Table(
+    "replicas",
+    metadata,
+    Column("source", Text, primary_key=True),
+    Column("id", Text, primary_key=True),
+    Column("alive_until", Double, nullable=False),
+)
+
+watermark = Table("watermark", metadata, Column("now", BigInteger, nullable=False))
+
+heartbeats = Table(
+    "heartbeats",
+    metadata,
+    Column("account", EventText, primary_key=True),
+    Column("region", EventText, primary_key=True),
+    Column("time", BigInteger, nullable=False),
+)
+
+quarantine = Table(
+    "quarantine",
+    metadata,
+    Column("id", BigInteger().with_variant(Integer, "sqlite"), primary_key=True),
+    Column("stored_at", Double, nullable=False),
+    Column("source", Text, nullable=False),
+    Column("place", EventText, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("detail", EventText, nullable=False),
+    Column("excerpt", LargeBinary, nullable=False),
+)

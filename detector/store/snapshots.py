@@ -1,0 +1,70 @@
+"""Saved fold states. A fold starts from the newest one that is older than every new entry."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from isal import isal_zlib
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from detector.correlation.fold import Rules, State
+from detector.correlation.verdict import settle
+from detector.errors import UserError
+from detector.store.schema import BEFORE_ALL, snapshots, timelines
+
+STATE_VERSION = 1
+
+AT_CHECKPOINT = sa.and_(
+    snapshots.c.timeline == timelines.c.key, snapshots.c.through == timelines.c.checkpoint
+)
+
+_decode = msgspec.msgpack.Decoder(State).decode
+
+
+def take(key: bytes, through: int, state: State, rules: Rules, now: int) -> dict[str, Any]:
+    """The row to insert. `state` keeps its ended incidents, which may not be stored yet."""
+    state = replace(state, trackers={rule: replace(each) for rule, each in state.trackers.items()})
+    settle(state, rules, through, now)
+    return {
+        "timeline": key,
+        "through": through,
+        "settled_before": state.settled_before,
+        "version": STATE_VERSION,
+        # Several rules hold the same documents, so this packs well.
+        "state": isal_zlib.compress(msgspec.msgpack.encode(state)),
+    }
+
+
+def checkpoints(connection: Connection, keys: Collection[bytes]) -> dict[bytes, State]:
+    query = sa.select(snapshots).join(timelines, AT_CHECKPOINT).where(timelines.c.key.in_(keys))
+    return {row.timeline: _state(row) for row in connection.execute(query)}
+
+
+def newest_up_to(connection: Connection, key: bytes, time: int) -> tuple[int, State]:
+    query = sa.select(snapshots).where(snapshots.c.timeline == key, snapshots.c.through <= time)
+    row = connection.execute(query.order_by(snapshots.c.through.desc()).limit(1)).first()
+    return (row.through, _state(row)) if row else (BEFORE_ALL, State())
+
+
+def rewind(connection: Connection, late: Mapping[bytes, int]) -> None:
+    """Drops the snapshots that a late entry has made wrong."""
+    if not late:
+        return
+    rows = [{"late_key": key, "late_time": time} for key, time in late.items()]
+    own = snapshots.c.timeline == sa.bindparam("late_key")
+    wrong = snapshots.c.through >= sa.bindparam("late_time")
+    connection.execute(snapshots.delete().where(own, wrong), rows)
+    newest = sa.select(sa.func.coalesce(sa.func.max(snapshots.c.through), BEFORE_ALL)).where(own)
+    moved = timelines.update().where(timelines.c.key == sa.bindparam("late_key"))
+    keys = [{"late_key": key} for key in late]
+    connection.execute(moved.values(checkpoint=newest.scalar_subquery()), keys)
+
+
+def _state(row: sa.Row[Any]) -> State:
+    if row.version != STATE_VERSION:
+        raise UserError(
+            f"the store holds fold state of version {row.version}, from a later release"
+        )
+    return _decode(isal_zlib.decompress(row.state))
