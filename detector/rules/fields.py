@@ -1,6 +1,5 @@
 """The values that a rule can name: derived fields, and dotted paths into the raw record."""
 
-import re
 from collections.abc import Callable
 from difflib import get_close_matches
 from operator import attrgetter
@@ -35,14 +34,39 @@ KIND_FIELDS = frozenset(
     {"action", "denied", "error_code", "failed", "service", "write"}
     | {"errorCode", "eventName", "eventSource", "readOnly"}
 )
-# CloudTrail adds fields now and then, so this serves only to catch a slip.
+# CloudTrail adds fields now and then; a leading dot reaches one that is not listed here.
 _RECORD_FIELDS = (
-    *("addendum", "additionalEventData", "apiVersion", "awsRegion", "errorCode", "errorMessage"),
-    *("eventCategory", "eventContext", "eventID", "eventName", "eventSource", "eventTime"),
-    *("eventType", "eventVersion", "managementEvent", "readOnly", "recipientAccountId"),
-    *("requestID", "requestParameters", "resources", "responseElements", "serviceEventDetails"),
-    *("sessionCredentialFromConsole", "sharedEventID", "sourceIPAddress", "tlsDetails"),
-    *("userAgent", "userIdentity", "vpcEndpointAccountId", "vpcEndpointId"),
+    "addendum",
+    "additionalEventData",
+    "apiVersion",
+    "awsRegion",
+    "edgeDeviceDetails",
+    "errorCode",
+    "errorMessage",
+    "eventCategory",
+    "eventContext",
+    "eventID",
+    "eventName",
+    "eventSource",
+    "eventTime",
+    "eventType",
+    "eventVersion",
+    "managementEvent",
+    "readOnly",
+    "recipientAccountId",
+    "requestID",
+    "requestParameters",
+    "resources",
+    "responseElements",
+    "serviceEventDetails",
+    "sessionCredentialFromConsole",
+    "sharedEventID",
+    "sourceIPAddress",
+    "tlsDetails",
+    "userAgent",
+    "userIdentity",
+    "vpcEndpointAccountId",
+    "vpcEndpointId",
 )
 
 Getter = Callable[[Call], list[Any]]
@@ -53,8 +77,8 @@ def getter(name: str) -> Getter:
     if name in DERIVED_FIELDS:
         derived = attrgetter(name)
         return lambda call: [] if (value := derived(call)) is None else [value]
-    path = name.split(".")
-    if path[0] not in _RECORD_FIELDS:
+    path = name.removeprefix(".").split(".")
+    if path[0] not in _RECORD_FIELDS and not name.startswith("."):
         _refuse_slip(path[0], name)
     return lambda call: _walk(call.record, path)
 
@@ -64,11 +88,10 @@ def _refuse_slip(first: str, name: str) -> None:
     known = {each.lower(): each for each in (*DERIVED_FIELDS, *_RECORD_FIELDS)}
     if near := get_close_matches(first.lower(), known, 1, cutoff=0.85):
         raise ValueError(f"Expected a known field, got `{name}`; did you mean `{known[near[0]]}`?")
-    if not re.fullmatch(r"[a-z]+[A-Z]\w*", first):  # A new one of CloudTrail's is in camel case.
-        raise ValueError(
-            f"Expected a path such as requestParameters.roleName, or one of "
-            f"{', '.join(DERIVED_FIELDS)}; got `{name}`"
-        )
+    raise ValueError(
+        f"Expected a path such as requestParameters.roleName, or one of "
+        f"{', '.join(DERIVED_FIELDS)}; got `{name}`. For a new top-level field, write `.{name}`"
+    )
 
 
 def _walk(record: dict[str, Any], path: list[str]) -> list[Any]:

@@ -38,6 +38,15 @@ class Clause:
             exclusion.matches(call) for exclusion in self.exclusions
         )
 
+    def actions(self) -> set[str] | None:
+        """In lower case, the only actions that can match, if they are listed without wildcards."""
+        for each in self.conditions:
+            if each.field == "action" and not each.operator:
+                names = {_as_text(value).lower() for value in each.values}
+                if not any(char in name for name in names for char in "*?\\"):
+                    return names
+        return None
+
     def narrow(self, sample: Call) -> "Clause | None":
         """What is left to test on calls of the sample's Kind, or None if none can match."""
         if not all(each.holds(sample) for each in self.conditions if each.field in KIND_FIELDS):

@@ -38,7 +38,10 @@ class Selector:
     """Works out once for each Kind of call which routes can apply, so more rules cost little."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
-        self.routes = [route for rule in rules for route in routes_of(rule)]
+        self._by_action: dict[str | None, list[Route]] = {}
+        for route in (route for rule in rules for route in routes_of(rule)):
+            for action in route.clause.actions() or [None]:
+                self._by_action.setdefault(action, []).append(route)
         self._candidates = lru_cache(maxsize=16384)(self._narrow)
         self.wants = lru_cache(maxsize=16384)(self._wants)
 
@@ -64,7 +67,8 @@ class Selector:
 
     def _narrow(self, kind: Kind) -> list[tuple[Route, Clause]]:
         sample = sample_of(kind)
-        return [(route, rest) for route in self.routes if (rest := route.clause.narrow(sample))]
+        routes = (*self._by_action.get(sample.action.lower(), ()), *self._by_action.get(None, ()))
+        return [(route, rest) for route in routes if (rest := route.clause.narrow(sample))]
 
 
 def kind_of(call: Call) -> Kind:
