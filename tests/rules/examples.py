@@ -1,0 +1,15 @@
+"""Rules as users write them."""
+
+import yaml
+
+
+def repeat_rule(match="ec2:RunInstances", **keys):
+    head = {"id": "mine", "severity": "warning", "title": "{subject} again", "shape": "repeat"}
+    return head | {"match": match, "count": 2, "quiet": "10m"} | keys
+
+
+def save(folder, rule, name="mine.yaml"):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(rule if isinstance(rule, str) else yaml.safe_dump(rule))
+    return path
