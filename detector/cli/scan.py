@@ -69,7 +69,6 @@ def _print_incidents(incidents: dict[str, "Incident"], *, complete: bool) -> Non
     terminal = console()
     for incident_id, incident in incidents.items():
         print_incident(terminal, incident_id, incident)
-        terminal.print()
     still_open = sum(incident.is_open for incident in incidents.values())
     plural = "" if len(incidents) == 1 else "s"
     print(f"{len(incidents):,} incident{plural}{caveat}, {still_open:,} open.")

@@ -1,71 +1,92 @@
 """Counts every record, and decides which are worth parsing in full."""
 
-from typing import Any
+from datetime import UTC, datetime
+from typing import Annotated, Any
 
 import msgspec
 
 from detector.durations import DAY
 from detector.events.outcomes import Kind, Tally, Wants
-from detector.events.records import account_id
-from detector.events.times import exact_time
+from detector.events.records import LONGEST_NAME, account_id
+
+_NO_TIME = datetime.min.replace(tzinfo=UTC)
+_MOST_REMEMBERED = 50_000
 
 
 class _Skim(msgspec.Struct, gc=False, rename="camel"):
     """A record, or an EventBridge envelope. Any other type in a field fails the skim."""
 
-    event_time: str = ""
+    event_time: Annotated[datetime, msgspec.Meta(tz=True)] = _NO_TIME
     event_source: str = ""
     event_name: str = ""
-    aws_region: str = ""
     error_code: str | None = None
     read_only: bool | None = None
     recipient_account_id: str = ""
-    insight_details: None = None
+    aws_region: str = ""
     account: str = ""
     detail: "_Skim | None" = None
+    insight_details: None = None
+    records: None = msgspec.field(default=None, name="Records")
 
 
 _skim = msgspec.json.Decoder(_Skim).decode
 
 
 class Census:
+    """Most records are plain and unwanted. Those are *dismissed*: counted from a few fields."""
+
     def __init__(self, wants: Wants, clock: float, since: int | None, until: int | None) -> None:
         self.tally = Tally()
+        self.wants = wants
         self.horizon = int(clock) + DAY
-        self._wants = wants
         self._since = since
         self._until = until
-        self._wanted: dict[tuple[Any, ...], bool] = {}
-        # The span of the events counted so far. A time inside it needs no further thought.
-        self._oldest, self._newest = 1, 0
+        last = self.horizon if until is None else min(until, self.horizon)
+        self._start = datetime.fromtimestamp(max(since or 0, 0), UTC)
+        self._end = datetime.fromtimestamp(max(last + 1, 0), UTC)
+        self._unwanted: set[tuple[Any, ...]] = set()
 
-    def dismiss(self, data: bytes) -> bool:
-        """Counts `data` and returns True if it is a plain record that no rule wants.
+    def sift(self, values: list[bytes]) -> tuple[int, list[int]]:
+        """Dismisses what it can, up to the first value that fails the skim, as broken JSON does.
 
-        This is the fate of most records. Anything unusual is left, uncounted, for a full parse.
+        Returns how many values came before that one, and the indexes of those left uncounted.
+        A scan spends most of its time in this loop.
         """
-        try:
-            skim = _skim(data)
-        except (ValueError, RecursionError):
-            return False
-        if skim.detail is not None:
-            if skim.event_name or skim.account != skim.detail.recipient_account_id:
-                return False
-            skim = skim.detail
-        kind = (skim.event_source, skim.event_name, skim.error_code, skim.read_only)
-        time, tally, account = exact_time(skim.event_time), self.tally, skim.recipient_account_id
-        wanted = self._wanted.get(kind)
-        if wanted or time is None:
-            return False
-        if (
-            wanted is None
-            or account not in tally.accounts
-            or skim.aws_region not in tally.regions
-            or not self._oldest <= time <= self._newest
-        ):
-            return self._dismiss_novel(skim, time)
-        tally.read += 1
-        return True
+        start, end, unwanted = self._start, self._end, self._unwanted
+        times: list[datetime] = []
+        left: list[int] = []
+        outside = 0
+        for value in values:
+            try:
+                skim = _skim(value)
+            except (ValueError, RecursionError):
+                break
+            detail = skim.detail
+            if detail and not skim.event_name and skim.account == detail.recipient_account_id:
+                skim = detail
+            time = skim.event_time
+            key = (
+                skim.event_source,
+                skim.event_name,
+                skim.error_code,
+                skim.read_only,
+                skim.recipient_account_id,
+                skim.aws_region,
+            )
+            in_period = start <= time < end
+            if in_period and (key in unwanted or self._learn(key, skim)):
+                times.append(time)
+            elif not in_period and _is_plain(skim) and self.leaves_out(int(time.timestamp())):
+                outside += 1
+            else:
+                left.append(len(times) + len(left) + outside)
+        if times:
+            self.tally.read += len(times)
+            self._cover(int(min(times).timestamp()), int(max(times).timestamp()))
+        return len(times) + len(left) + outside, left
+
+    def dismiss(self, value: bytes) -> bool:
+        return self.sift([value]) == (1, [])
 
     def leaves_out(self, time: int) -> bool:
         outside = (self._since is not None and time < self._since) or (
@@ -75,32 +96,42 @@ class Census:
         return outside
 
     def count(self, kind: Kind, time: int, account: str | None, region: Any) -> None:
+        """For a record that was parsed in full."""
+        self.tally.read += 1
+        self._note(kind, account, region)
+        self._cover(time, time)
+
+    def _learn(self, key: tuple[Any, ...], skim: _Skim) -> bool:
+        """Whether records like this one can be dismissed."""
+        kind = Kind(skim.event_source, skim.event_name, skim.error_code or None, skim.read_only)
+        if not _is_plain(skim) or self.wants(kind):
+            return False
+        if len(self._unwanted) == _MOST_REMEMBERED:
+            self._unwanted.clear()
+        self._unwanted.add(key)
+        self._note(kind, account_id(skim.recipient_account_id), skim.aws_region)
+        return True
+
+    def _note(self, kind: Kind, account: str | None, region: Any) -> None:
         tally = self.tally
-        tally.read += 1
-        if kind not in self._wanted:
-            self._wanted[kind] = self._wants(kind)
-            tally.kinds.add(kind)
+        tally.kinds.add(kind)
         if account:
             tally.accounts.add(account)
         if region and isinstance(region, str):
             tally.regions.add(region)
-        if tally.oldest is None or time < tally.oldest:
-            tally.oldest = self._oldest = time
-        if tally.newest is None or time > tally.newest:
-            tally.newest = self._newest = time
 
-    def _dismiss_novel(self, skim: _Skim, time: int) -> bool:
-        account = account_id(skim.recipient_account_id)
-        if not (account and skim.event_name and "." in skim.event_source) or time > self.horizon:
-            return False
-        if self.leaves_out(time):
-            return True
-        kind = Kind(skim.event_source, skim.event_name, skim.error_code or None, skim.read_only)
-        if self._wants(kind):
-            return False
-        self.count(kind, time, account, skim.aws_region)
-        return True
+    def _cover(self, oldest: int, newest: int) -> None:
+        tally = self.tally
+        if tally.oldest is None or oldest < tally.oldest:
+            tally.oldest = oldest
+        if tally.newest is None or newest > tally.newest:
+            tally.newest = newest
 
-    def wants(self, kind: Kind) -> bool:
-        """For a kind that has been counted."""
-        return self._wanted[kind]
+
+def _is_plain(skim: _Skim) -> bool:
+    return (
+        skim.event_time is not _NO_TIME
+        and "." in skim.event_source
+        and 0 < len(skim.event_name) <= LONGEST_NAME
+        and skim.recipient_account_id.isdigit()
+    )

@@ -4,12 +4,10 @@ import re
 from collections.abc import Callable
 from itertools import zip_longest
 
-from detector.events.exports import is_blank
+from detector.events.exports import Columns, is_blank
 from detector.events.times import looks_like_time
 
-Columns = list[str | None]
-
-_VERB = (
+VERBS = (
     "Add|Assume|Attach|Authorize|Console|Create|Decrypt|Delete|Describe|Detach|Disable|Enable"
     "|Encrypt|Generate|Get|List|Lookup|Modify|Put|Remove|Revoke|Run|Schedule|Set|Start|Stop|Tag"
     "|Terminate|Untag|Update"
@@ -32,7 +30,7 @@ _TESTS: tuple[tuple[str, Callable[[str], object]], ...] = (
     ("eventSource", _matching(r"[\w.-]+\.amazonaws\.com(\.cn)?")),
     ("eventType", _matching(r"Aws(ApiCall|ServiceEvent|Console\w+|VpceEvents?)")),
     ("eventCategory", _matching(r"Management|Data|NetworkActivity")),
-    ("eventName", _matching(rf"({_VERB})(?![a-z]|\w*(Exception|Conflict)$)\w*")),
+    ("eventName", _matching(rf"({VERBS})(?![a-z]|\w*(Exception|Conflict)$)\w*")),
     ("errorCode", _matching(rf"(?=.*({_ERROR_WORD}))[A-Z][\w.]{{,100}}")),
     ("resources", _matching(r'\[\s*(\]|\{\s*"[Rr]esource.*)')),
     ("requestParameters", _matching(r'\{\s*".*')),

@@ -1,11 +1,15 @@
 """Turns a row of an export into a record in CloudTrail's own shape."""
 
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from detector.events.outcomes import Reason, UnreadableError
 from detector.events.subjects import subject_name
 from detector.events.values import parse_if_json
+
+Columns = list[str | None]
+"""The field that each column holds."""
 
 _COPIED = (
     "eventVersion",
@@ -38,9 +42,8 @@ _ALIASES = {
     "resourceType": ("resourcetypes",),
     "payload": ("cloudtrailevent", "message", "raw"),
 }
-_FIELDS = {field.lower(): field for field in (*_COPIED, *_PARSED, *_ALIASES)} | {
-    alias: field for field, aliases in _ALIASES.items() for alias in aliases
-}
+_FIELDS = {field.lower(): field for field in (*_COPIED, *_PARSED, *_ALIASES)}
+_FIELDS_BY_ALIAS = {alias: field for field, aliases in _ALIASES.items() for alias in aliases}
 _BLANKS = frozenset({"", "-", "–", "—", "null", "none", "n/a", "na", "nan", "#n/a", "\\n"})  # noqa: RUF001
 _SERVICE_BY_NAME = (
     (re.compile(r"(Role|User|Group)Policy$|PolicyVersion$|^(Create|Delete)Role$"), "iam"),
@@ -71,8 +74,15 @@ class _Resource(NamedTuple):
     name: str
 
 
-def field_named(heading: str) -> str | None:
-    return _FIELDS.get(re.sub(r"[^a-z]", "", heading.lower()))
+def fields_named(headings: Iterable[str]) -> Columns:
+    """A field goes to one column only: Athena has `eventtime`, and a partition `timestamp`."""
+    names = [re.sub(r"[^a-z]", "", heading[:64].lower()) for heading in headings]
+    fields: Columns = [None] * len(names)
+    for known in (_FIELDS, _FIELDS_BY_ALIAS):
+        for index, name in enumerate(names):
+            if name in known and known[name] not in fields:
+                fields[index] = known[name]
+    return fields
 
 
 def is_blank(cell: Any) -> bool:
@@ -81,7 +91,11 @@ def is_blank(cell: Any) -> bool:
 
 def row_of_object(value: dict[str, Any]) -> Row | None:
     """A row saved as JSON, under Athena's or the console's column names."""
-    cells = {field: cell for key, cell in value.items() if (field := field_named(key))}
+    cells = {
+        field: cell
+        for field, cell in zip(fields_named(value), value.values(), strict=True)
+        if field
+    }
     if not cells.keys() >= {"eventName", "eventTime"}:
         return None
     # A whole record that has no error code did not fail. A summary may just not say.

@@ -1,24 +1,17 @@
 """Tells from the first bytes of an input how to take it apart."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Iterator
 
+from detector.events.census import Census
 from detector.events.exports import Row
-from detector.events.framing import Framer
+from detector.events.framing import Framer, Json
 from detector.events.kpl import KPL_MAGIC, deaggregate
 from detector.events.limits import KIB, MAX_INFLATED_BYTES, MAX_VALUE_BYTES, MIB
 from detector.events.outcomes import Reason, UnreadableError
 from detector.events.tables import find_layout, read_table
 from detector.events.window import Window
 from detector.events.wrappers import BASE64_START, PROBE, Encoded, Skip
-
-
-class Json(NamedTuple):
-    """Exactly one JSON value. Plain `bytes` can be in any format."""
-
-    text: bytes
-
 
 Part = bytes | Json | Row | Encoded | Skip | UnreadableError
 
@@ -37,7 +30,7 @@ _OTHER_FORMATS = {
 _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
 
 
-def parts_of(window: Window, dismiss: Callable[[bytes], bool]) -> Iterator[tuple[str, Part]]:
+def parts_of(window: Window, census: Census) -> Iterator[tuple[str, Part]]:
     """Each part with its place in the input, if it has one."""
     head = window.peek(KIB)
     if head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
@@ -45,8 +38,7 @@ def parts_of(window: Window, dismiss: Callable[[bytes], bool]) -> Iterator[tuple
     elif not _JSON_START.match(head) and (parts := _other_than_json(window)):
         yield from parts
     else:
-        for place, piece in Framer(window, dismiss):
-            yield place, Json(piece) if isinstance(piece, bytes) else piece
+        yield from Framer(window, census)
 
 
 def _other_than_json(window: Window) -> Iterator[tuple[str, Part]] | None:

@@ -1,17 +1,18 @@
 """Finds the JSON values in input of any length, however they are laid out, and past any damage.
 
 Lines, arrays, `Records` lists, pretty-printed documents and objects run together are all a series
-of values with a *seam* between them. Searching for the next seam is cheap but only a guess; a guess
-is right exactly if what comes before it parses. When it is wrong, the value is measured by a real
-parser, and the seam is learnt anew from what follows.
+of values with a *seam* between them. Splitting at seams is cheap but only a guess; a guess is right
+exactly if each piece up to it parses. When it is wrong, one value is measured by a real parser, and
+the seam is learnt anew from what follows.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Generator, Iterator
+from io import BytesIO
+from typing import NamedTuple
 
-import msgspec
-
+from detector.events.census import Census
 from detector.events.limits import (
     KIB,
     MAX_EXCERPT_BYTES,
@@ -21,16 +22,29 @@ from detector.events.limits import (
 )
 from detector.events.outcomes import Reason, UnreadableError
 from detector.events.values import check_size, too_deep, too_large
-from detector.events.window import Window
+from detector.events.window import CHUNK_BYTES, Window
 
-Piece = tuple[str, bytes | UnreadableError]
 
+class Json(NamedTuple):
+    """Exactly one JSON value."""
+
+    text: bytes
+
+
+class _Seam(NamedTuple):
+    closing: bytes
+    gap: bytes
+    opening: bytes
+
+
+Piece = tuple[str, Json | UnreadableError]
+
+_LINE_SEAM = _Seam(b"", b"\n", b"")
+_TRAIL_SEAM = _Seam(b"}", b",", b'{"eventVersion"')
 _REACH = 16 * KIB
-_NEWLINE = b"\n"
-_TRAIL_SEAM = b'},{"eventVersion"'
 # Also the time that CloudWatch Logs writes before each line of an export.
 _GAP = re.compile(rb"(?:[\s,\x1a\x1e]++|\xef\xbb\xbf|\d{4}-\d\d-\d\dT[\d:.]++Z[ \t](?=\{))*+")
-_SEAM = re.compile(rb'\}([\s,]{0,80}+)\{\s{0,80}+"[\w@-]{1,40}+"')
+_SEAM = re.compile(rb'(\})([\s,]{0,80}+)(\{\s{0,80}+"[\w@-]{1,40}+")')
 _FIRST_KEY = re.compile(rb'\{\s*+"([\w@-]{1,40}+)"')
 _LIST_KEY = rb'"(?:Records|Events|Messages|events)"\s*+:\s*+\[(?!\s*+\])'
 _LIST_START = re.compile(
@@ -39,41 +53,35 @@ _LIST_START = re.compile(
 _RECORD_KEYS = (b"eventVersion", b"version", b"EventId", b"Records")
 _OBJECT_STUB = b'{"":0'
 
-_validate = msgspec.json.Decoder(msgspec.Raw).decode
 _measure = json.JSONDecoder(object_pairs_hook=len, parse_int=len, parse_float=len).raw_decode
 
 
 class Framer:
-    """`dismiss` is offered likely values first. It returns True for one that it has dealt with."""
+    """Yields each value that `census` does not dismiss, and each fault, with its place."""
 
-    def __init__(self, window: Window, dismiss: Callable[[bytes], bool]) -> None:
+    def __init__(self, window: Window, census: Census) -> None:
         self._window = window
-        self._dismiss = dismiss
-        self._seam, self._stride = _NEWLINE, 1
+        self._census = census
+        self._seam = _LINE_SEAM
+        self._run_bytes = CHUNK_BYTES
         self._open_lists: list[bool] = []  # For each, whether an object is open around it.
         self._values = self._values_before_list = 0
-        self._damaged = False
+        self._last_measure = self._measured_in_vain = 0
+        self._damaged = self._lost = False
 
     def __iter__(self) -> Iterator[Piece]:
         window = self._window
-        while self._reach_next():
+        while self._pass_gap():
             place = self._place()
             try:
-                if value := self._step():
-                    yield place, value
+                if self._open_list() or (yield from self._take_run()):
+                    continue
+                if value := self._take_one():
+                    yield place, Json(value)
             except UnreadableError as error:
-                self._values += 1
-                error.data = window.peek(MAX_EXCERPT_BYTES)
-                skipped = self._recover()
-                error.data = error.data[:skipped]
-                if window.damage and not window.fill(1):
-                    error.reason, error.detail = window.damage.reason, window.damage.detail
-                    window.damage = None
-                if skipped > MAX_INFLATED_BYTES:
-                    error.detail += "; no record follows it, so the rest was not read"
-                    yield place, error
+                yield place, self._recover_from(error)
+                if self._lost:
                     return
-                yield place, error
         if window.damage:
             yield self._place(), window.damage
         elif self._open_lists and not self._damaged:
@@ -87,47 +95,72 @@ class Framer:
             return line
         return f"{line}, record {self._values - self._values_before_list + 1}"
 
-    def _reach_next(self) -> bool:
-        """Moves to the next thing that needs attention. False at the end of the input."""
+    def _pass_gap(self) -> bool:
+        """False at the end of the input."""
         window = self._window
         while window.fill(_REACH):
-            self._dismiss_run()
-            if not window.fill(_REACH):
-                break
             gap = _GAP.match(window.data, window.position)
             if gap is None or gap.end() == window.position:
                 return True
             window.move_to(gap.end())
         return False
 
-    def _dismiss_run(self) -> None:
-        """The loop in which a scan spends most of its time."""
-        window, dismiss, seam, stride = self._window, self._dismiss, self._seam, self._stride
-        data, start, count = window.data, window.position, 0
-        while (end := data.find(seam, start, start + _REACH)) >= 0 and dismiss(
-            data[start : end + 1]
-        ):
-            start = end + stride
-            count += 1
-        self._values += count
-        if seam is _NEWLINE:
-            window.position, window.line = start, window.line + count
-        else:
-            window.move_to(start)
+    def _open_list(self) -> bool:
+        window = self._window
+        start = _LIST_START.match(window.data, window.position)
+        if start is None:
+            return False
+        if len(self._open_lists) == MAX_NESTING:
+            raise too_deep()
+        if not self._open_lists:
+            self._values_before_list = self._values
+        self._open_lists.append(start[0] != b"[")
+        self._seam = _TRAIL_SEAM
+        window.move_to(start.end())
+        return True
 
-    def _step(self) -> bytes | None:
-        """Takes a value, or the start or the end of a list."""
+    def _take_run(self) -> Generator[Piece, None, bool]:
+        """Takes as many values as the seam rightly divides. False if that is none."""
+        values = self._split_at_seams()
+        taken, left = self._census.sift(values)
+        # Splitting far ahead is wasted where guesses keep failing.
+        whole = taken == len(values)
+        self._run_bytes = min(2 * self._run_bytes, CHUNK_BYTES) if whole else _REACH // 2
+        passed = 0
+        for index in left:
+            self._pass(values[passed:index])
+            passed = index
+            yield self._place(), Json(values[index])
+        self._pass(values[passed:taken])
+        return taken > 0
+
+    def _split_at_seams(self) -> list[bytes]:
+        data, start = self._window.data, self._window.position
+        closing, gap, opening = self._seam
+        seam = closing + gap + opening
+        if not data.startswith(opening or b"{", start):
+            return []
+        end = data.rfind(seam, start, start + self._run_bytes)
+        if end < 0:
+            return []
+        if self._seam is _LINE_SEAM:
+            return BytesIO(data[start : end + 1]).readlines()  # Several times quicker than split.
+        bodies = data[start + len(opening) : end].split(seam)
+        return [b"".join((opening, body, closing)) for body in bodies]
+
+    def _pass(self, values: list[bytes]) -> None:
+        window = self._window
+        end = window.position + sum(map(len, values))
+        self._values += len(values)
+        if self._seam is _LINE_SEAM:
+            window.position, window.line = end, window.line + len(values)
+        else:
+            window.move_to(end + len(values) * len(self._seam.gap))
+
+    def _take_one(self) -> bytes | None:
+        """Takes a value, or the end of a list."""
         window = self._window
         first = window.peek(1)
-        if start := _LIST_START.match(window.data, window.position):
-            if len(self._open_lists) == MAX_NESTING:
-                raise too_deep()
-            if not self._open_lists:
-                self._values_before_list = self._values
-            self._open_lists.append(first == b"{")
-            self._seam, self._stride = _TRAIL_SEAM, len(b"},")
-            window.move_to(start.end())
-            return None
         if first == b"]" and self._open_lists:
             window.position += 1
             return self._close_object() if self._open_lists.pop() else None
@@ -135,11 +168,14 @@ class Framer:
             window.position += 1
             return None
         if first not in b'{["' and not self._open_lists:
-            raise UnreadableError(Reason.MALFORMED, "not JSON")
-        value = self._guess_value() or self._measure_value()
+            raise UnreadableError(Reason.UNRECOGNISED, "is not JSON")
+        value = self._measured()
+        if seam := _SEAM.match(window.data, window.position + len(value) - 1):
+            one_a_line = seam[2].strip(b"\r ") == b"\n" and b"\n" not in value
+            self._seam = _LINE_SEAM if one_a_line else _Seam(*seam.groups())
         self._values += 1
         window.move_to(window.position + len(value))
-        return None if self._dismiss(value) else value
+        return None if self._census.dismiss(value) else value
 
     def _close_object(self) -> bytes | None:
         """Takes what follows a list in its object: a paging token, or seldom another list."""
@@ -148,30 +184,12 @@ class Framer:
         window.move_to(window.position + len(rest))
         return _OBJECT_STUB + rest if re.search(_LIST_KEY, rest) else None
 
-    def _guess_value(self) -> bytes | None:
-        data, start = self._window.data, self._window.position
-        value = data[start : data.find(self._seam, start, start + _REACH) + 1]
-        try:
-            _validate(value)
-        except (ValueError, RecursionError):
-            return None
-        return value
-
-    def _measure_value(self) -> bytes:
-        window, value = self._window, self._measured()
-        if seam := _SEAM.match(window.data, window.position + len(value) - 1):
-            gap = seam[1]
-            if gap.isspace() and _NEWLINE in gap and _NEWLINE not in value:
-                self._seam, self._stride = _NEWLINE, 1
-            else:
-                self._seam, self._stride = seam[0], 1 + len(gap)
-        return value
-
     def _measured(self, stub: bytes = b"") -> bytes:
         """What lies ahead, up to the end of the value that `stub` and it make together."""
         size = 4 * KIB
         while True:
             ahead = self._window.peek(size)
+            self._last_measure = len(ahead)
             if size > _REACH:
                 check_size(ahead)
             text = (stub + ahead).decode("latin-1")  # One character a byte, so offsets agree.
@@ -191,12 +209,27 @@ class Framer:
                 raise too_large()
             size = min(size * 4, MAX_VALUE_BYTES)
 
-    def _recover(self) -> int:
-        """Moves to where a record seems to start again. Returns the number of bytes passed."""
+    def _recover_from(self, error: UnreadableError) -> UnreadableError:
+        """Moves past the damage, and returns what to report of it."""
         window = self._window
+        self._values += 1
         self._damaged = True
         del self._open_lists[1:]
-        keys = [*_RECORD_KEYS, *_FIRST_KEY.findall(self._seam)]
+        data = window.peek(MAX_EXCERPT_BYTES)
+        skipped = self._find_next_record()
+        if window.damage and not window.fill(1):  # The cause, of which `error` is the effect.
+            error, window.damage = window.damage, None
+        # Broken values inside one another would each be measured to the end of the outermost.
+        self._measured_in_vain += max(self._last_measure - max(4 * skipped, _REACH), 0)
+        self._last_measure = 0
+        self._lost = max(skipped, self._measured_in_vain) > MAX_INFLATED_BYTES
+        ending = "; the damage goes on, so the rest was not read" if self._lost else ""
+        return UnreadableError(error.reason, error.detail + ending, data[:skipped])
+
+    def _find_next_record(self) -> int:
+        """Returns the number of bytes passed."""
+        window = self._window
+        keys = [*_RECORD_KEYS, *_FIRST_KEY.findall(self._seam.opening)]
         if own_key := _FIRST_KEY.match(window.data, window.position):
             keys.append(own_key[1])
         restart = re.compile(

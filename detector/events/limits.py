@@ -8,7 +8,8 @@ MAX_VALUE_BYTES = 8 * MIB
 MAX_NESTING = 128
 MAX_CONTAINERS = 500_000
 """Objects and lists in one value: parsed, each takes some forty times its size as text."""
-MAX_WRAPPERS = 16
+MAX_LAYERS = 64
+"""Each list, wrapping object, encoding or compression around a record is one layer."""
 MAX_INFLATED_BYTES = 64 * MIB
 """All that is unpacked from one message. A file may unpack to this much beyond the ratio below."""
 MAX_INFLATION = 1100

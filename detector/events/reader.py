@@ -8,13 +8,14 @@ import orjson
 from detector.events.call import Call
 from detector.events.census import Census
 from detector.events.exports import Row, is_blank, record_of, row_of_object
-from detector.events.formats import Json, parts_of
+from detector.events.formats import parts_of
+from detector.events.framing import Json
 from detector.events.limits import (
     KIB,
     MAX_EXCESS_REJECTIONS,
     MAX_INFLATED_BYTES,
     MAX_INFLATION,
-    MAX_WRAPPERS,
+    MAX_LAYERS,
 )
 from detector.events.outcomes import (
     Caution,
@@ -100,26 +101,28 @@ class _Reading:
                 return
 
     def parts(self, window: Window, place: str, depth: int) -> Iterator[Outcome]:
-        for within, part in parts_of(window, self._census.dismiss):
+        for within, part in parts_of(window, self._census):
+            if depth > 1:  # A payload is mostly one line, and "line 1" would only puzzle.
+                within = within.removeprefix("line 1, ") if within != "line 1" else ""
             yield from self.part(part, f"{place}, {within}" if within else place, depth)
 
     def part(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
         """Whatever is wrong with one part spoils only that part."""
         try:
-            if depth > MAX_WRAPPERS:
-                raise UnreadableError(Reason.TOO_DEEP, f"is in more than {MAX_WRAPPERS} wrappers")
+            if depth > MAX_LAYERS:
+                raise UnreadableError(Reason.TOO_DEEP, f"is wrapped over {MAX_LAYERS} layers deep")
             yield from self._open(part, place, depth)
         except UnreadableError as error:
             excerpt = excerpt_of(error.data or _as_bytes(part))
             yield Rejection(place, error.reason.value, error.detail, excerpt)
 
     def _open(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
+        if isinstance(part, Json):
+            part = parse_json(part.text)
         match part:
-            case Json():
-                return self._open(parse_json(part.text), place, depth)
-            case dict() if is_record(part):
-                return self._record(part, place)
             case dict():
+                if is_record(part):
+                    return self._record(part, place)
                 return self._wrapper(part, place, depth)
             case bytes():
                 return self._payload(part, place, depth)
@@ -166,7 +169,7 @@ class _Reading:
     def _each(self, items: list[Any], place: str, depth: int) -> Iterator[Outcome]:
         for number, item in enumerate(items, 1):
             where = f"{place}, item {number}" if len(items) > 1 else place
-            yield from self.part(item, where, depth)
+            yield from self.part(item, where, depth + 1)
 
     def _row(self, row: Row, place: str, depth: int) -> Iterator[Outcome]:
         cells, tally = row.cells, self._tally

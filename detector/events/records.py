@@ -11,7 +11,7 @@ from detector.events.outcomes import Kind, Reason, UnreadableError
 from detector.events.times import Time, exact_time, parse_time
 from detector.events.values import parse_if_json
 
-_LONGEST_NAME = 256
+LONGEST_NAME = 256
 _LONGEST_ERROR_CODE = 1024
 _BOOLEANS = {"true": True, "false": False}
 
@@ -20,7 +20,7 @@ def check_kind(record: dict[str, Any]) -> Kind:
     """Also parses, in place, the fields that pipelines and exports turn into strings."""
     source, name, code = record.get("eventSource"), record["eventName"], record.get("errorCode")
     for field, value in (("eventName", name), ("eventSource", source)):
-        if not (isinstance(value, str) and 0 < len(value) <= _LONGEST_NAME):
+        if not (isinstance(value, str) and 0 < len(value) <= LONGEST_NAME):
             raise UnreadableError(Reason.BAD_FIELD, f"{field} is missing, or is not a name")
     if not (code is None or (isinstance(code, str) and len(code) <= _LONGEST_ERROR_CODE)):
         raise UnreadableError(Reason.BAD_FIELD, "errorCode is not the name of an error")
@@ -71,7 +71,7 @@ def _account_id(text: str) -> str | None:
 def id_of(record: dict[str, Any], repeats: dict[str, int]) -> str:
     """Without an event id: the content, and which repeat of it this is. Counts in `repeats`."""
     event_id = record.get("eventID")
-    if isinstance(event_id, str) and 0 < len(event_id) <= _LONGEST_NAME:
+    if isinstance(event_id, str) and 0 < len(event_id) <= LONGEST_NAME:
         return event_id
     content = orjson.dumps(record, option=orjson.OPT_SORT_KEYS)
     digest = hashlib.blake2b(content, digest_size=10).hexdigest()

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 
-from detector.events.columns import Columns, infer_columns
-from detector.events.exports import Row, field_named, is_blank
+from detector.events.columns import VERBS, infer_columns
+from detector.events.exports import Columns, Row, fields_named, is_blank
 from detector.events.limits import KIB, MAX_VALUE_BYTES
 from detector.events.outcomes import Reason, UnreadableError
 from detector.events.values import too_large
@@ -22,6 +22,8 @@ _LINES_IN_A_ROW = 200
 _NEVER_BLANK = frozenset({"eventID", "eventTime", "eventName", "eventSource", "eventType"})
 _LINE_END = re.compile(rb"\r*\n|\r")
 _RULED_LINE = re.compile(r"[\s|:+=-]*")
+_REMARK = re.compile(r"#|(grand )?totals?\b", re.IGNORECASE)
+_TRACE_OF_EVENT = re.compile(rf"\.amazonaws\.com|\{{|\b(?:{VERBS})[A-Z]")
 _LINK = re.compile(r"\[([\w.-]+)\]\(http[^)]*\)|<http[^|>]*\|([\w.-]+)>")
 
 csv.field_size_limit(MAX_VALUE_BYTES)
@@ -30,8 +32,9 @@ csv.field_size_limit(MAX_VALUE_BYTES)
 @dataclass(frozen=True, slots=True)
 class Layout:
     delimiter: str
-    pasted: Columns | None = None
-    """The columns, if there is no header to name them."""
+    columns: Columns
+    pasted: bool = False
+    """There is no header, so the columns are inferred."""
 
 
 def find_layout(head: bytes) -> Layout | None:
@@ -39,42 +42,45 @@ def find_layout(head: bytes) -> Layout | None:
     lines = [_text(line) for line in head.splitlines()[:_SAMPLE_LINES] if line.strip()]
     for line in lines[:_TITLE_LINES]:
         for delimiter in _DELIMITERS:
-            if _header(_loose_cells(line, delimiter)):
-                return Layout(delimiter)
+            if header := _header(_loose_cells(line, delimiter)):
+                return Layout(delimiter, header)
     layouts = []
     for delimiter in _DELIMITERS:
         rows = [cells for line in lines if len(cells := _loose_cells(line, delimiter)) > 2]
         if columns := infer_columns(rows[:1] if delimiter == _SPACES else rows):
-            layouts.append(Layout(delimiter, columns))
-    return max(layouts, key=lambda each: len(set(each.pasted or ())), default=None)
+            layouts.append(Layout(delimiter, columns, pasted=True))
+    return max(layouts, key=lambda each: len(set(each.columns)), default=None)
 
 
 def read_table(window: Window, layout: Layout) -> Iterator[tuple[str, Row | UnreadableError]]:
-    columns, number = layout.pasted, 0
+    if not {"eventTime", "payload"} & set(layout.columns):
+        yield "", UnreadableError(Reason.BAD_FIELD, "the header has no column for the event time")
+        return
+    number, in_title, empty = 0, True, True
     for number, text, cells in _split_rows(window, layout.delimiter):
         if cells is not None and (header := _header(cells)):
-            if not {"eventTime", "payload"} & set(header):
-                detail = "the header names no column for the event time"
-                yield f"line {number}", UnreadableError(Reason.BAD_FIELD, detail)
-                return
-            columns, layout = header, Layout(layout.delimiter)
-        elif columns and not _is_decoration(text, cells):
+            layout, in_title = Layout(layout.delimiter, header), False
+        elif not (_is_decoration(text, cells) or (in_title and _is_title(text))):
+            in_title = empty = False
             try:
-                yield f"line {number}", _row(text, cells, columns, layout)
+                yield f"line {number}", _row(text, cells, layout)
             except UnreadableError as error:
-                error.data = text.encode()
-                yield f"line {number}", error
+                yield f"line {number}", UnreadableError(error.reason, error.detail, text.encode())
     if window.damage:
         yield f"line {number + 1}", window.damage
+    elif empty:
+        yield "", UnreadableError(Reason.UNRECOGNISED, "has a header and no events")
 
 
 def _header(cells: list[str]) -> Columns | None:
-    fields = [field_named(cell) if len(cell) < 64 else None for cell in cells]
+    fields = fields_named(cells)
     named = set(fields) - {None}
-    if len(named) < 2 or not named & {"eventName", "payload"}:
-        return None
-    # An Athena table has both `eventtime` and a partition called `timestamp`: the first wins.
-    return [None if field in fields[:index] else field for index, field in enumerate(fields)]
+    return fields if len(named) > 1 and named & {"eventName", "payload"} else None
+
+
+def _is_title(text: str) -> bool:
+    """It cannot be an event, not even a broken one."""
+    return not _TRACE_OF_EVENT.search(text)
 
 
 def _is_decoration(text: str, cells: list[str] | None) -> bool:
@@ -84,17 +90,16 @@ def _is_decoration(text: str, cells: list[str] | None) -> bool:
     if cells is None:
         return False
     filled = list(filter(None, cells))
-    if re.match(r"(?i)#|(grand )?totals?\b", filled[0]) and len(filled) <= 2:
-        return True
-    return len(filled) == 1 and " " in filled[0] and not re.search(r"amazonaws|[{\t]", text)
+    is_note = len(filled) == 1 and " " in filled[0]
+    return bool(is_note or _REMARK.match(filled[0])) and _is_title(text)
 
 
-def _row(text: str, cells: list[str] | None, columns: Columns, layout: Layout) -> Row:
+def _row(text: str, cells: list[str] | None, layout: Layout) -> Row:
     if cells is None:
         if len(text) >= MAX_VALUE_BYTES:
             raise too_large()
         raise UnreadableError(Reason.MALFORMED, "the row has a quote that is not closed")
-    ended = text.endswith("\n")
+    columns, ended = layout.columns, text.endswith("\n")
     if layout.pasted and (layout.delimiter == _SPACES or "errorCode" not in columns):
         # Spaces hide a blank cell, and the first error may come after the rows that were sampled.
         own = infer_columns([cells]) or columns
@@ -107,9 +112,8 @@ def _row(text: str, cells: list[str] | None, columns: Columns, layout: Layout) -
     if lacking & _NEVER_BLANK or (lacking and not ended) or any(cells[len(columns) :]):
         reason = Reason.MALFORMED if ended else Reason.TRUNCATED
         raise UnreadableError(reason, f"the row has {len(cells)} of {len(columns)} columns")
-    padded = [*cells, *[""] * len(lacking)]
     named = dict.fromkeys(filter(None, columns), "")
-    named |= {field: cell for field, cell in zip(columns, padded, strict=False) if field}
+    named |= {field: cell for field, cell in zip(columns, cells, strict=False) if field}
     if layout.delimiter == _SPACES or (layout.pasted and any(map(is_blank, cells))):
         named.setdefault("errorCode", "")
     return Row(named, text.encode())

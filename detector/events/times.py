@@ -99,7 +99,9 @@ def _date(text: str) -> tuple[int, int, int]:
     year = numbers[-1] + (2000 if numbers[-1] < 100 else 0)
     if months:
         return year, months[0], numbers[0]
-    first, second, _ = numbers
+    first, second, last = numbers
+    if last < 100 and "-" in text:
+        raise ValueError(f"{text} could start or end with the year; save dates as YYYY-MM-DD")
     if first > 12 or first == second or "." in text:  # With dots, the day always comes first.
         return year, second, first
     if second > 12:

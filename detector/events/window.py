@@ -9,7 +9,7 @@ from itertools import chain
 
 from isal import isal_zlib
 
-from detector.events.limits import KIB, MAX_INFLATED_BYTES, MAX_WRAPPERS, MIB
+from detector.events.limits import KIB, MAX_INFLATED_BYTES, MAX_LAYERS, MIB
 from detector.events.outcomes import Reason, UnreadableError
 
 CHUNK_BYTES = 256 * KIB
@@ -75,8 +75,8 @@ def _plain(chunks: Iterator[bytes], allowance: Allowance, layers: int) -> Iterat
     """UTF-8 text, or binary data that is not gzip. Names and headers lie, so content decides."""
     head = _at_least(4, b"", chunks)
     if head.startswith(_GZIP_MAGIC):
-        if layers == MAX_WRAPPERS:
-            raise UnreadableError(Reason.TOO_DEEP, f"has more than {MAX_WRAPPERS} layers of gzip")
+        if layers == MAX_LAYERS:
+            raise UnreadableError(Reason.TOO_DEEP, f"has more than {MAX_LAYERS} layers of gzip")
         yield from _plain(_inflate(head, chunks, allowance), allowance, layers + 1)
     elif (encoding := json.detect_encoding(head)).startswith("utf-8"):
         yield head.removeprefix(codecs.BOM_UTF8)
