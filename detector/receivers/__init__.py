@@ -2,18 +2,34 @@
 
 from typing import TYPE_CHECKING
 
-from detector.errors import UserError
 from detector.receivers.base import Receiver
-from detector.receivers.settings import LogSettings, ReceiverSettings
+from detector.receivers.settings import (
+    AlertmanagerSettings,
+    LogSettings,
+    PagerDutySettings,
+    ReceiverSettings,
+    SlackSettings,
+    WebhookSettings,
+)
 
 if TYPE_CHECKING:
     from aiohttp import ClientSession
 
 
 def build_receiver(settings: ReceiverSettings, session: "ClientSession") -> Receiver:
-    from detector.receivers.log import LogReceiver
+    # Commands that only read the config import this package, and need no HTTP client.
+    from detector.receivers import alertmanager, log, pagerduty, slack, webhook
 
     match settings:
+        case PagerDutySettings():
+            return pagerduty.PagerDutyReceiver(settings, session)
+        case SlackSettings(token=None):
+            return slack.SlackWebhookReceiver(settings, session)
+        case SlackSettings():
+            return slack.SlackBotReceiver(settings, session)
+        case AlertmanagerSettings():
+            return alertmanager.AlertmanagerReceiver(settings, session)
+        case WebhookSettings():
+            return webhook.WebhookReceiver(settings, session)
         case LogSettings():
-            return LogReceiver()
-    raise UserError(f"receivers: {settings.name}: this type is not available")
+            return log.LogReceiver(settings)

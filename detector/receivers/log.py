@@ -1,18 +1,35 @@
-"""A structured log line, for when no other receiver is set."""
+"""A structured log line for each incident of an alert, for when no other receiver is set."""
+
+import asyncio
+from dataclasses import replace
 
 import structlog
 
 from detector.receivers.base import Memo, Notification
+from detector.receivers.briefing import Briefing
+from detector.receivers.settings import LogSettings
+
+_ROOM_FOR_COMMANDS = 30_000
 
 log = structlog.get_logger()
 
 
 class LogReceiver:
+    def __init__(self, settings: LogSettings) -> None:
+        self._settings = settings
+
     async def send(self, notification: Notification) -> Memo:
+        # Diagnosing hundreds of documents would hold up ingestion.
+        await asyncio.to_thread(self._write, notification)
+        return {}
+
+    def _write(self, notification: Notification) -> None:
         for listed in notification.incidents:
             incident = listed.incident
+            briefing = Briefing(replace(notification, incidents=[listed]), self._settings.documents)
             log.warning(
                 "alert",
+                summary=briefing.headline(1024),
                 kind=notification.kind,
                 alert=notification.alert_id,
                 incident=listed.id,
@@ -23,5 +40,7 @@ class LogReceiver:
                 subject=incident.subject,
                 status="open" if incident.is_open else "resolved",
                 resolution=incident.resolution,
+                **{label.lower(): text for label, text in briefing.facts().items()},
+                way_back=briefing.way_back(_ROOM_FOR_COMMANDS) or None,
+                url=listed.url,
             )
-        return {}

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Annotated
 
-from msgspec import field
+from msgspec import Meta, field
 
 from detector.correlation.incident import Incident
 from detector.durations import MINUTE
@@ -79,7 +80,7 @@ class SlackSettings(BaseReceiverSettings, tag="slack", frozen=True, kw_only=True
 
 
 class AlertmanagerSettings(BaseReceiverSettings, tag="alertmanager", frozen=True, kw_only=True):
-    urls: list[Url]
+    urls: Annotated[list[Url], Meta(min_length=1)]
 
     @property
     def habits(self) -> Habits:

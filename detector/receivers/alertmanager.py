@@ -1,0 +1,127 @@
+"""Alertmanager's API v2. Every peer is told, again and again, under labels that never change."""
+
+import asyncio
+
+import orjson
+import structlog
+from aiohttp import ClientSession
+
+from detector.durations import HOUR
+from detector.events.event import format_time
+from detector.receivers.base import DeliveryError, Memo, Notification
+from detector.receivers.briefing import Briefing, name_of
+from detector.receivers.http import post
+from detector.receivers.settings import AlertmanagerSettings
+
+# Far longer than the gap between sends, so that our own outage does not read as a repair.
+_FIRES_FOR = HOUR
+# An end is judged by Alertmanager's clock, which may be behind ours.
+_CLOCK_SKEW = 5
+# How long the other peers get once one has the alert; and a peer that missed the last one.
+_GRACE = 2
+_SHORT_GRACE = 0.1
+_PATH = "/api/v2/alerts"
+
+log = structlog.get_logger()
+
+
+class AlertmanagerReceiver:
+    """Its memo holds the labels, which are the alert's identity there, and the start."""
+
+    def __init__(self, settings: AlertmanagerSettings, session: ClientSession) -> None:
+        self._settings, self._session = settings, session
+        self._peers = [url.rstrip("/").removesuffix(_PATH) + _PATH for url in settings.urls]
+        self._lagging: set[int] = set()
+
+    async def send(self, notification: Notification) -> Memo:
+        memo = notification.memo or _identity(notification)
+        briefing = Briefing(notification, self._settings.documents)
+        left = -_CLOCK_SKEW if notification.kind == "resolve" else _FIRES_FOR
+        alert = {
+            "labels": orjson.loads(memo["labels"]),
+            "annotations": _annotations(briefing),
+            "startsAt": memo["starts_at"],
+            "endsAt": max(memo["starts_at"], format_time(notification.clock + left)),
+            **({"generatorURL": briefing.lead.url} if briefing.lead.url else {}),
+        }
+        await self._tell_peers(orjson.dumps([alert]))
+        return memo
+
+    async def _tell_peers(self, body: bytes) -> None:
+        """One peer is enough: the cluster notifies, and the rest get the next send."""
+        sends = [asyncio.create_task(self._tell(url, body)) for url in self._peers]
+        try:
+            for finished in asyncio.as_completed(sends):
+                if await finished is None:
+                    break
+            else:
+                raise _all_failed([failure for send in sends if (failure := send.result())])
+            prompt = [send for peer, send in enumerate(sends) if peer not in self._lagging]
+            await asyncio.wait(prompt or sends, timeout=_GRACE)
+            await asyncio.wait(sends, timeout=_SHORT_GRACE)
+            self._note_lagging(sends)
+        finally:
+            for send in sends:
+                send.cancel()
+
+    async def _tell(self, url: str, body: bytes) -> DeliveryError | None:
+        try:
+            await post(self._session, url, body, {"Content-Type": "application/json"})
+        except DeliveryError as error:
+            return error
+        return None
+
+    def _note_lagging(self, sends: list[asyncio.Task[DeliveryError | None]]) -> None:
+        for peer, send in enumerate(sends):
+            problem = send.result() if send.done() else "no answer"
+            if problem is None:
+                self._lagging.discard(peer)
+            elif peer not in self._lagging:
+                self._lagging.add(peer)
+                where = {"receiver": self._settings.name, "peer": f"urls[{peer}]"}
+                log.warning("a peer was not reached", error=str(problem), **where)
+
+
+def _identity(notification: Notification) -> Memo:
+    """From the alert's first incident, so that it comes out the same if the memo was never kept."""
+    first = min(
+        notification.incidents,
+        key=lambda each: (each.id != notification.alert_id, each.incident.started_at, each.id),
+    )
+    incident = first.incident
+    labels = {
+        **first.account_labels,
+        "alertname": incident.rule,
+        "alert_id": notification.alert_id,
+        "rule": incident.rule,
+        "severity": incident.severity,
+        "account": name_of(incident.account or ""),
+        "account_name": first.account_name,
+        "subject": name_of(incident.subject),
+    }
+    return {
+        "labels": orjson.dumps({name: value for name, value in labels.items() if value}).decode(),
+        "starts_at": format_time(min(incident.started_at, notification.clock - _CLOCK_SKEW)),
+    }
+
+
+def _annotations(briefing: Briefing) -> dict[str, str]:
+    annotations = {
+        "summary": briefing.headline(1024),
+        "description": "\n".join(f"{label}: {text}" for label, text in briefing.facts().items()),
+        "way_back": briefing.way_back(30_000),
+        "subjects": "\n".join(briefing.subjects(2000, 30_000)),
+        "incident": briefing.lead.id,
+        "console_url": briefing.links().get("AWS console"),
+    }
+    return {name: text for name, text in annotations.items() if text}
+
+
+def _all_failed(failures: list[DeliveryError]) -> DeliveryError:
+    waits = [each.retry_after for each in failures if each.retry_after is not None]
+    return DeliveryError(
+        "; ".join(f"urls[{peer}]: {failure}" for peer, failure in enumerate(failures)),
+        permanent=all(each.permanent for each in failures),
+        maybe_delivered=any(each.maybe_delivered for each in failures),
+        retry_after=min(waits) if len(waits) == len(failures) else None,
+    )

@@ -1,0 +1,57 @@
+"""PagerDuty's Events API v2: one `dedup_key` for each alert, from trigger to resolve."""
+
+from typing import Any
+
+import orjson
+from aiohttp import ClientSession
+
+from detector.events.event import format_time
+from detector.receivers.base import Memo, Notification
+from detector.receivers.briefing import Briefing, account_of, name_of
+from detector.receivers.http import post
+from detector.receivers.settings import PagerDutySettings
+
+_LONGEST_SUMMARY = 1024
+# An event may have 512 KB. These two, doubled by JSON's escapes, leave ample room for the rest.
+_ROOM_FOR_COMMANDS = 100_000
+_ROOM_FOR_SUBJECTS = 60_000
+
+
+class PagerDutyReceiver:
+    def __init__(self, settings: PagerDutySettings, session: ClientSession) -> None:
+        self._settings, self._session = settings, session
+
+    async def send(self, notification: Notification) -> Memo:
+        event = {"routing_key": self._settings.routing_key, "dedup_key": notification.alert_id}
+        if notification.kind == "resolve":
+            event["event_action"] = "resolve"
+        else:
+            event |= _trigger(Briefing(notification, self._settings.documents))
+        await post(self._session, self._settings.url, orjson.dumps(event))
+        return {}
+
+
+def _trigger(briefing: Briefing) -> dict[str, Any]:
+    lead, incident = briefing.lead, briefing.lead.incident
+    details = {
+        **{label.lower(): text for label, text in briefing.facts().items()},
+        "way_back": briefing.way_back(_ROOM_FOR_COMMANDS),
+        "subjects": briefing.subjects(2000, _ROOM_FOR_SUBJECTS),
+        "incident": lead.id,
+        "account_labels": dict(lead.account_labels),
+    }
+    return {
+        "event_action": "trigger",
+        "payload": {
+            "summary": briefing.headline(_LONGEST_SUMMARY),
+            "severity": incident.severity,
+            "timestamp": format_time(incident.started_at),
+            "source": account_of(lead),
+            "component": name_of(incident.subject),
+            "class": incident.rule,
+            "custom_details": {key: value for key, value in details.items() if value},
+        },
+        "links": [{"text": text, "href": url} for text, url in briefing.links().items()],
+        "client": "cloudtrail-detector",
+        **({"client_url": lead.url} if lead.url else {}),
+    }

@@ -1,0 +1,109 @@
+"""Slack, by an incoming webhook, which can only post, or by a bot token, which can also edit."""
+
+from collections.abc import Awaitable, Callable
+from functools import partial
+
+import orjson
+from aiohttp import ClientSession
+
+from detector.receivers.base import DeliveryError, Memo, Notification
+from detector.receivers.briefing import Briefing
+from detector.receivers.http import Answer, RefusalError, post
+from detector.receivers.settings import SlackSettings
+from detector.receivers.slack_blocks import Message, bare_message, full_message, short_message
+
+_MAY_HAVE_WORKED = ("fatal_error", "internal_error")
+_PASSING = ("ratelimited", "rate_limited", "service_unavailable", "request_timeout")
+_TOO_MUCH = ("invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "msg_too_long")
+_GONE = ("message_not_found", "cant_update_message", "edit_window_closed", "channel_not_found")
+
+
+class SlackWebhookReceiver:
+    def __init__(self, settings: SlackSettings, session: ClientSession) -> None:
+        self._settings, self._session = settings, session
+
+    async def send(self, notification: Notification) -> Memo:
+        briefing = Briefing(notification, self._settings.documents)
+        layout = full_message if notification.kind == "trigger" else short_message
+        await _say(self._post, layout(briefing), briefing)
+        return {}
+
+    async def _post(self, message: Message) -> Answer:
+        assert self._settings.webhook_url is not None
+        return _ok(await post(self._session, self._settings.webhook_url, orjson.dumps(message)))
+
+
+class SlackBotReceiver:
+    """Its memo is the `channel` and `ts` of the alert's message."""
+
+    def __init__(self, settings: SlackSettings, session: ClientSession) -> None:
+        self._settings, self._session = settings, session
+        self._api = settings.url.rstrip("/").removesuffix("/chat.postMessage")
+
+    async def send(self, notification: Notification) -> Memo:
+        briefing = Briefing(notification, self._settings.documents)
+        memo = notification.memo
+        if (
+            notification.kind == "trigger"
+            or "ts" not in memo
+            or not await self._edit(briefing, memo)
+        ):
+            return await self._post(briefing)
+        if notification.kind == "resolve":
+            # An edit notifies nobody, and a reply does.
+            thread = {"channel": memo["channel"], "thread_ts": memo["ts"]}
+            reply = partial(self._call, "chat.postMessage", thread)
+            await _say(reply, short_message(briefing), briefing)
+        return memo
+
+    async def _post(self, briefing: Briefing) -> Memo:
+        channel = self._settings.channel or ""
+        call = partial(self._call, "chat.postMessage", {"channel": channel})
+        posted = (await _say(call, full_message(briefing), briefing)).fields
+        if "ts" not in posted:
+            return {}
+        # An edit needs the channel's id, where the config may have its name.
+        return {"channel": str(posted.get("channel", channel)), "ts": str(posted["ts"])}
+
+    async def _edit(self, briefing: Briefing, memo: Memo) -> bool:
+        """False if the message is gone."""
+        try:
+            await _say(partial(self._call, "chat.update", memo), full_message(briefing), briefing)
+        except RefusalError as refusal:
+            if refusal.reason in _GONE:
+                return False
+            raise
+        return True
+
+    async def _call(self, method: str, place: dict[str, str], message: Message) -> Answer:
+        headers = {"Authorization": f"Bearer {self._settings.token}"}
+        body = orjson.dumps(message | place)
+        answer = await post(self._session, f"{self._api}/{method}", body, headers)
+        if "ok" not in answer.fields:
+            raise DeliveryError("the answer is not one of Slack's API; check `url`")
+        return _ok(answer)
+
+
+async def _say(
+    call: Callable[[Message], Awaitable[Answer]], message: Message, briefing: Briefing
+) -> Answer:
+    """Slack does not state a limit for a whole message, and a bare alert is better than none."""
+    try:
+        return await call(message)
+    except RefusalError as refusal:
+        if refusal.reason not in _TOO_MUCH:
+            raise
+    return await call(bare_message(briefing))
+
+
+def _ok(answer: Answer) -> Answer:
+    """Slack's API fails with HTTP 200."""
+    if answer.fields.get("ok", True):
+        return answer
+    refusal = RefusalError(
+        f"Slack answered {answer.reason or 'ok: false'}",
+        permanent=answer.reason not in (*_PASSING, *_MAY_HAVE_WORKED),
+        maybe_delivered=answer.reason in _MAY_HAVE_WORKED,
+    )
+    refusal.reason = answer.reason
+    raise refusal

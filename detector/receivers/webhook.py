@@ -1,0 +1,91 @@
+"""A POST of the alert as JSON, with its incidents as the API gives them, and a signature."""
+
+import asyncio
+import hmac
+from collections.abc import Iterable
+from typing import Any
+
+import orjson
+from aiohttp import ClientSession
+
+from detector.events.event import format_time
+from detector.receivers.base import Listed, Memo, Notification
+from detector.receivers.briefing import Briefing, name_of
+from detector.receivers.http import post
+from detector.receivers.settings import WebhookSettings
+from detector.report.story import tell
+from detector.report.view import describe
+
+# Together under 1 MB, which is where nginx, for one, draws the line by default.
+_ROOM_FOR_INCIDENTS = 750_000
+_ROOM_FOR_SUBJECTS = 200_000
+
+
+class WebhookReceiver:
+    def __init__(self, settings: WebhookSettings, session: ClientSession) -> None:
+        self._settings, self._session = settings, session
+
+    async def send(self, notification: Notification) -> Memo:
+        # Diagnosing hundreds of documents would hold up ingestion.
+        body = await asyncio.to_thread(self._body, notification)
+        timestamp = str(int(notification.clock))
+        headers = {"X-Detector-Timestamp": timestamp}
+        if secret := self._settings.secret:
+            signature = hmac.new(secret.encode(), f"{timestamp}.".encode() + body, "sha256")
+            headers["X-Detector-Signature"] = f"sha256={signature.hexdigest()}"
+        await post(self._session, self._settings.url, body, headers)
+        return {}
+
+    def _body(self, notification: Notification) -> bytes:
+        members = notification.incidents
+        return orjson.dumps(
+            {
+                "version": 1,
+                "kind": notification.kind,
+                "alert_id": notification.alert_id,
+                "status": "resolved" if notification.kind == "resolve" else "open",
+                "sent_at": format_time(notification.clock),
+                "summary": Briefing(notification, self._settings.documents).headline(1024),
+                "total": len(members),
+                "subjects": _as_many_as_fit(map(_mention, members), _ROOM_FOR_SUBJECTS),
+                "incidents": _as_many_as_fit(map(self._describe, members), _ROOM_FOR_INCIDENTS),
+            }
+        )
+
+    def _describe(self, listed: Listed) -> dict[str, Any]:
+        described: dict[str, Any] = describe(listed.id, listed.incident) | {
+            "account_name": listed.account_name,
+            "account_labels": dict(listed.account_labels),
+            "url": listed.url,
+        }
+        if self._settings.documents:
+            return described
+        story = tell(listed.id, listed.incident).without_policy_text()
+        error, diagnosis = described["error"], described["diagnosis"]
+        told = {"path": None, "detail": story.cause, "fix": story.fix, "suspects": ()}
+        withheld = dict.fromkeys(("document", "command", "diff"))
+        return described | {
+            "error": error and error | {"message": None},
+            "diagnosis": diagnosis and diagnosis | told,
+            "recovery": [each | withheld for each in described["recovery"]],
+            "steps": [{"text": step.text, "command": step.command} for step in story.steps],
+        }
+
+
+def _mention(listed: Listed) -> dict[str, Any]:
+    incident = listed.incident
+    return {
+        "id": listed.id,
+        "account": incident.account,
+        "subject": name_of(incident.subject),
+        "status": "open" if incident.is_open else "resolved",
+    }
+
+
+def _as_many_as_fit(items: Iterable[dict[str, Any]], room: int) -> list[orjson.Fragment]:
+    kept = []
+    for encoded in map(orjson.dumps, items):
+        if (room := room - len(encoded) - len(",")) < 0:
+            break
+        kept.append(orjson.Fragment(encoded))
+    return kept
