@@ -11,7 +11,7 @@ KEY_ID = re.compile(r"mrk-[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}
 
 _PARTITION = re.compile(r"aws(-[a-z]+)*|.*[*?].*")
 _WILD = re.compile(r"[*?]|\$\{")
-_KEY_ARN_FIX = (
+KEY_ARN_FIX = (
     "Pass the key's ARN. In Crossplane, patch it from the Key's status.atProvider.arn instead of "
     "using a selector or reference; in Terraform, use the key's arn attribute."
 )
@@ -24,7 +24,7 @@ def check_resource(path: str, resource: str, kind: Kind, bucket: str | None) -> 
         yield Diagnosis(Cause.INVALID_RESOURCE, detail, fix, path)
     elif KEY_ID.fullmatch(resource) and kind is Kind.IDENTITY:
         detail = f"{quoted(resource)} looks like a KMS key id, and Resource needs an ARN."
-        yield Diagnosis(Cause.INVALID_RESOURCE, detail, _KEY_ARN_FIX, path)
+        yield Diagnosis(Cause.INVALID_RESOURCE, detail, KEY_ARN_FIX, path)
     elif fault := _arn_fault(resource) or (kind is Kind.BUCKET and _bucket_fault(resource, bucket)):
         problem, fix, level = fault
         # Some services take short forms of their own, such as API Gateway's `execute-api:/*`.
@@ -39,7 +39,7 @@ def not_an_arn(field: str, value: str, path: str | None = None) -> Diagnosis:
     if multi_region or (about_keys and KEY_ID.fullmatch(value)):
         what = "a multi-Region key id, as mrk- shows" if multi_region else "a key id"
         detail = f"{field} needs the key's ARN, but {quoted(value)} is {what}."
-        return Diagnosis(Cause.KEY_ID_NOT_ARN, detail, _KEY_ARN_FIX, path)
+        return Diagnosis(Cause.KEY_ID_NOT_ARN, detail, KEY_ARN_FIX, path)
     detail = f"{field} needs an ARN, but holds {quoted(value)}."
     fix = "Pass the resource's arn attribute (status.atProvider.arn in Crossplane), not its name."
     if value.startswith("arn:"):
@@ -58,6 +58,8 @@ def _arn_fault(resource: str) -> tuple[str, str, Level] | None:
     if not _PARTITION.fullmatch(fields[1]):
         return "has an unknown partition.", "Use aws, aws-us-gov or aws-cn.", "error"
     if len(fields) < 6:
+        if fields[2:3] == ["s3"] and re.search(r"[a-z]", fields[-1]) and len(fields) > 3:
+            return "has too few colons.", "Write it as arn:aws:s3:::BUCKET.", "error"
         # IAM fills the missing fields of some short ARNs with wildcards.
         return None if resource.endswith(":*") else ("has too few fields.", form, "warning")
     _, _, service, region, account, name = fields

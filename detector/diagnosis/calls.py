@@ -58,6 +58,14 @@ def not_found(refusal: Refusal, match: re.Match[str] | None = None) -> Diagnosis
     return Diagnosis(Cause.NOT_FOUND, f"{what[:1].upper()}{what[1:]} does not exist.", fix)
 
 
+def already_exists(refusal: Refusal) -> Diagnosis:
+    named = re.search(rf"(?:with name|called) {_NAME} already", refusal.message)
+    detail = (
+        f"The name{f' {named[1]}' if named else ''} is taken, in any case and for every region."
+    )
+    return Diagnosis(Cause.ALREADY_EXISTS, detail, "Import the existing one, or use another name.")
+
+
 def _linked_role(refusal: Refusal, _: object) -> Diagnosis:
     service = re.match(r"[a-z0-9-]+(?=:)", refusal.action or "")
     how = create_linked_role(f"{service[0] if service else 'SERVICE'}.amazonaws.com")
@@ -85,6 +93,7 @@ MESSAGES = (
         r"(?P<action>[\w-]+:\w+?)(?=\W|$|onresource|on resource:)",
         access_denied,
     ),
+    message(r"API: (?P<action>[\w-]+:\w+?) Access Denied", access_denied),
     message(rf"The {_ENTITY} with name {_NAME} cannot be found", not_found),
     message(r"(Policy) (arn:\S{1,300}?) (?:does not exist|was not found)", not_found),
     message(r"Unable to assume the service[\s-]?linked role", _linked_role),
@@ -116,10 +125,11 @@ MESSAGES = (
         "Decide it by a plain variable, or create what it depends on first with -target.",
     ),
     _says(
-        rf"(?:A )?{_ENTITY} (?:with name|called) {_NAME} already exists",
-        Cause.ALREADY_EXISTS,
-        "The {} name {} is taken. IAM names ignore case, and hold for every region.",
-        "Import the existing one, or choose another name.",
+        r"security token included in the request is (invalid|expired)",
+        Cause.CREDENTIALS,
+        "AWS says that the credentials are {}. It did not look at the request.",
+        "Sign in again, and check with `aws sts get-caller-identity`. IAM also refuses a session "
+        "from GetSessionToken without MFA.",
     ),
     _says(
         r"Cannot delete entity, must (\w[\w\s]{1,50}?) first",

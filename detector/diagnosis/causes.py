@@ -58,6 +58,8 @@ def _by_code(refusal: Refusal) -> Diagnosis | None:
         return limits.limit_exceeded(refusal)
     if code in ("NoSuchEntity", "NoSuchBucket"):
         return calls.not_found(refusal)
+    if code == "EntityAlreadyExists":
+        return calls.already_exists(refusal)
     if code == "ConcurrentModification":
         fix = "Try again. If it goes on, find the second tool that manages the same thing."
         return Diagnosis(Cause.CONCURRENT, Cause.CONCURRENT.summary, fix)

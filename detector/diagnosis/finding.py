@@ -45,6 +45,7 @@ class Cause(StrEnum):
     UNMODIFIABLE = "entity-unmodifiable", "Only AWS may change a service-linked role."
     CONCURRENT = "concurrent-modification", "Another change to the same thing was under way."
     ACCESS_DENIED = "access-denied", "The caller may not make this call."
+    CREDENTIALS = "invalid-credentials", "The credentials have expired or are not valid."
     THROTTLED = "throttled", "AWS is limiting the rate of calls."
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Generator, Iterator
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 from detector.diagnosis.actions import check_action, nearest
@@ -43,16 +44,19 @@ LOCKOUT_FIX = (
 )
 
 
-def check_policy(text: str, kind: Kind | None = None, bucket: str | None = None) -> list[Diagnosis]:
+@lru_cache(maxsize=64)
+def check_policy(
+    text: str, kind: Kind | None = None, bucket: str | None = None
+) -> tuple[Diagnosis, ...]:
     """Every fault but size, errors first. Without `kind`, the document says what it is."""
     try:
         document = read_json(text)
     except NotJsonError as error:
-        return [error.diagnosis]
+        return (error.diagnosis,)
     if not isinstance(document, dict):
         detail = f"The document is {quoted(document)}, and must be an object."
         fix = 'Write it as {"Version": "2012-10-17", "Statement": [...]}, encoded only once.'
-        return [Diagnosis(Cause.SYNTAX, detail, fix)]
+        return (Diagnosis(Cause.SYNTAX, detail, fix),)
     judged_as = kind or guess_kind(document)
     faults = [*_check_top_level(text, document, judged_as), *_check_sids(document, judged_as)]
     for path, statement in statements(document):
@@ -66,7 +70,7 @@ def check_policy(text: str, kind: Kind | None = None, bucket: str | None = None)
         detail = "No statement allows kms:PutKeyPolicy, so nobody could change the policy again."
         level: Level = "error" if kind else "warning"
         faults.append(Diagnosis(Cause.KMS_LOCKOUT, detail, LOCKOUT_FIX, "Statement", level=level))
-    return sorted(faults, key=lambda fault: fault.level != "error")
+    return tuple(sorted(faults, key=lambda fault: fault.level != "error"))
 
 
 def _breaks_grammar(faults: list[Diagnosis]) -> bool:
@@ -211,12 +215,12 @@ def _check_object_actions(path: str, statement: dict[str, Any]) -> Iterator[Diag
     )
     if not actions or not resources:
         return
-    on_objects = all(re.fullmatch(r"s3:(Get|Put|Delete)Object\w*", each) for each in actions)
-    on_bucket = all(re.fullmatch(r"s3:(List|Get|Put)Bucket\w*", each) for each in actions)
+    on_objects = any(re.fullmatch(r"s3:(Get|Put|Delete)Object\w*", each) for each in actions)
+    on_bucket = any(re.fullmatch(r"s3:(List|Get|Put)Bucket\w*", each) for each in actions)
     if on_objects and not any(re.search(r"[/*]", each) for each in resources):
-        detail, fix = "The actions apply to objects, but Resource is the bucket.", "Add /* to it."
+        detail, fix = "An action applies to objects, but Resource is the bucket.", "Add /* to it."
     elif on_bucket and all("/" in each for each in resources):
-        detail, fix = "The actions apply to the bucket, but Resource is objects.", "Add the bucket."
+        detail, fix = "An action applies to the bucket, but Resource is objects.", "Add the bucket."
     else:
         return
     yield Diagnosis(Cause.INVALID_RESOURCE, detail, fix, child(path, "Resource"), level="warning")

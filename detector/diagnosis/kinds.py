@@ -40,6 +40,8 @@ def guess_kind(document: Any) -> Kind:
         return Kind.IDENTITY
     actions = [str(action).lower() for each in found for action in as_list(each.get("Action"))]
     services = {action.partition(":")[0] for action in actions}
+    if services == {"s3"}:
+        return Kind.BUCKET
     # A resource control policy also has a principal and STS or KMS actions, but it only denies.
     if not any(statement.get("Effect") == "Allow" for statement in found):
         return Kind.RESOURCE

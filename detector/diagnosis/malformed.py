@@ -37,7 +37,7 @@ def malformed(refusal: Refusal, _: object = None) -> Diagnosis:
     names_principals = refusal.kind not in (None, Kind.IDENTITY) and not refusal.message
     doubts = ["a principal that does not exist"] if names_principals else []
     if not refusal.document:
-        detail = "AWS refused the document without saying which part, and it is not in the input."
+        detail = "AWS called the document malformed. Without it, the faulty part cannot be named."
         fix = "Run `detector check` on the policy, or on the plan or manifest that holds it."
         return Diagnosis(Cause.SYNTAX, detail, fix, suspects=(*doubts, *_USUAL_FAULTS))
     # IAM accepts actions that do not exist, so those explain nothing.
@@ -51,8 +51,19 @@ def malformed(refusal: Refusal, _: object = None) -> Diagnosis:
     return Diagnosis(Cause.SYNTAX, detail, fix, suspects=tuple(doubts[:_MOST_SUSPECTS]))
 
 
+def _not_json(refusal: Refusal, _: object) -> Diagnosis:
+    for fault in refusal.faults():
+        if fault.path is None:
+            return fault
+    suspects = ("a stray or missing comma", "a leading space", "a file's name in place of its text")
+    fix = "Run `detector check` on it for the line and column, or generate it with jsonencode()."
+    return Diagnosis(Cause.SYNTAX, "The policy is not valid JSON.", fix, suspects=suspects)
+
+
 def _first_of(faults: list[Diagnosis]) -> Diagnosis:
-    first, others = faults[0], len(faults) - 1
+    # Other causes have messages of their own, so AWS most likely stopped at this one.
+    first = next((fault for fault in faults if fault.cause is Cause.SYNTAX), faults[0])
+    others = len(faults) - 1
     more = f" `detector check` lists {counted(others, 'more fault')}." if others else ""
     return replace(first, detail=first.detail + more, level="error")
 
@@ -79,6 +90,8 @@ def _names(
 def _invalid_principal(refusal: Refusal, match: re.Match[str]) -> Diagnosis:
     principals = named_principals(plain_document(refusal.document or ""))
     if name := match.groupdict().get("name"):
+        # Only CloudFront's principals have spaces; any other was wrapped.
+        name = name if "cloudfront" in name else name.replace(" ", "")
         path = next((path for path, value in principals if value == name), None)
         return _blamed_principal(path, match["type"], name)
 
@@ -133,12 +146,10 @@ _ELEMENT = "(Principal|Resource|Action|Effect|Statement)"
 _ARN_FORM = "Write each as arn:partition:service:region:account:resource."
 
 MESSAGES = (
-    message(r"Syntax errors? in (the )?policy", malformed),
+    message(r"Syntax errors in policy", malformed),
     message(r"policy failed legacy parsing", malformed),
-    message(
-        r"contains (an )?invalid JSON|Policies must be valid JSON|JSON strings must not", malformed
-    ),
-    message(r"Could not parse the policy|policy document (is|was) (malformed|invalid)", malformed),
+    message(r'policy\\*"? contains (an )?invalid JSON|Policies must be valid JSON', _not_json),
+    message(r"JSON strings must not have leading spaces", _not_json),
     message(rf"statement must contain {_ELEMENT}s", _missing),
     message(rf"Missing required field {_ELEMENT}", _missing),
     message(rf"contains a statement with no {_ELEMENT}", _missing),
@@ -242,9 +253,9 @@ MESSAGES = (
     _names(
         r'Partition \\*"[^"]{0,80}" is not valid for resource \\*"([^"\\]*)',
         Cause.INVALID_RESOURCE,
-        'Resource "{}" is not in the partition of this account.',
+        'Resource "{}" has the wrong partition, or lacks a field.',
         f"{_ARN_FORM} The partition is aws, aws-us-gov or aws-cn.",
-        about="partition",
+        about="partition|too few",
     ),
     _names(
         r"resource (arn:\S{1,300}?) can not contain (?:region information|an account id)",

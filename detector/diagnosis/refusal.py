@@ -21,15 +21,17 @@ class Refusal:
     document: str | None = None
     size_in_place: int = 0
     """Characters of the subject's other known inline policies."""
+    likely_kind: Kind | None = None
+    """For when the action is not known."""
 
     @property
     def kind(self) -> Kind | None:
-        return KIND_OF_ACTION.get(self.action or "")
+        return KIND_OF_ACTION.get(self.action or "", self.likely_kind)
 
-    def faults(self, kind: Kind | None = None) -> list[Diagnosis]:
+    def faults(self, kind: Kind | None = None) -> tuple[Diagnosis, ...]:
         subject = self.subject or ""
         bucket = subject.removeprefix("bucket/") if subject.startswith("bucket/") else None
-        return check_policy(self.document, kind or self.kind, bucket) if self.document else []
+        return check_policy(self.document, kind or self.kind, bucket) if self.document else ()
 
 
 Reading = Callable[[Refusal, re.Match[str]], Diagnosis]

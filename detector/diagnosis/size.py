@@ -1,6 +1,7 @@
 """Size limits as IAM counts them, and what a policy could shed."""
 
 import json
+from functools import lru_cache
 from typing import Any
 
 from detector.diagnosis.finding import listed
@@ -29,6 +30,7 @@ def describe_size(text: str, limit: int | None) -> str:
     return f"{size} {describe_savings(text)}".strip()
 
 
+@lru_cache(maxsize=64)
 def describe_savings(text: str) -> str:
     found = statements(plain_document(text))
     bodies = [{key: each[key] for key in each if key != "Sid"} for _, each in found]

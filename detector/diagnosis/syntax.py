@@ -4,6 +4,7 @@ import json
 import re
 from collections import Counter
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from detector.diagnosis.finding import Cause, Diagnosis, quoted
@@ -31,8 +32,8 @@ class Members(dict[str, Any]):
 
 
 class NotJsonError(Exception):
-    def __init__(self, diagnosis: Diagnosis, line: int = 1) -> None:
-        self.diagnosis, self.line = diagnosis, line
+    def __init__(self, diagnosis: Diagnosis, position: int) -> None:
+        self.diagnosis, self.position = diagnosis, position
 
 
 class Span(NamedTuple):
@@ -46,7 +47,7 @@ def read_json(text: str) -> Any:
         _refuse_what_only_python_reads(text)
         return json.loads(text, object_pairs_hook=Members, parse_int=_integer)
     except json.JSONDecodeError as error:
-        raise NotJsonError(_json_fault(text, error), error.lineno) from None
+        raise NotJsonError(_json_fault(text, error), error.pos) from None
 
 
 def plain_document(text: str) -> Any:
@@ -83,19 +84,32 @@ def locate(text: str, path: str | None) -> Span | None:
     For an element that is missing it is the nearest enclosing one. For text that is not JSON it
     is the character at which reading failed, whatever the path.
     """
+    spans = _spans(text)
+    if isinstance(spans, Span):
+        return spans
+    while path and path not in spans:
+        path = path[: max(path.rfind("."), path.rfind("["), 0)]
+    return spans[path] if path else None
+
+
+def line_of(text: str, fault: Diagnosis) -> int | None:
+    span = locate(text, fault.path)
+    return text.count("\n", 0, span.start) + 1 if span else None
+
+
+@lru_cache(maxsize=8)
+def _spans(text: str) -> dict[str, Span] | Span:
+    """Of every element by its path, or of the fault if the text is not JSON."""
     try:
-        _refuse_what_only_python_reads(text)
-        json.loads(text, parse_int=_integer)
-    except json.JSONDecodeError as error:
-        start = max(0, min(error.pos, len(text) - 1))
+        read_json(text)
+    except NotJsonError as error:
+        start = max(0, min(error.position, len(text) - 1))
         return Span(start, min(start + 1, len(text)))
     spans: dict[str, Span] = {}
     tokens = _TOKEN.finditer(text)
     first = next(tokens)
     _measure(tokens, first, first.start(), "", spans)
-    while path and path not in spans:
-        path = path[: max(path.rfind("."), path.rfind("["), 0)]
-    return spans[path] if path else None
+    return spans
 
 
 def _measure(

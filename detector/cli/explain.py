@@ -1,0 +1,39 @@
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from detector.cli.output import Format, console, print_json
+from detector.cli.textfile import STANDARD_INPUT, read_text
+from detector.errors import UserError
+
+MAX_OUTPUT_MEBIBYTES = 8
+MAX_POLICY_MEBIBYTES = 1
+
+
+def explain(
+    file: Annotated[
+        Path, typer.Argument(help="What the tool printed, or - for standard input.")
+    ] = STANDARD_INPUT,
+    policy: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The policy that was sent, as JSON.")
+    ] = None,
+    output: Annotated[Format, typer.Option("--format")] = Format.TEXT,
+) -> None:
+    """Say why Terraform, Crossplane, kops, CloudFormation or the AWS CLI failed, and the fix."""
+    from detector.diagnosis.explain.findings import explain_output
+    from detector.report.findings import print_explanations
+
+    if file == policy == STANDARD_INPUT:
+        raise UserError("the output and the policy cannot both come from standard input")
+    document = read_text(policy, MAX_POLICY_MEBIBYTES).strip() if policy else None
+    if document == "":
+        raise UserError(f"{policy}: empty")
+    if file == STANDARD_INPUT and sys.stdin.isatty():
+        print("Paste the error, then press Ctrl-D on an empty line.", file=sys.stderr)
+    found = explain_output(read_text(file, MAX_OUTPUT_MEBIBYTES), document)
+    if output is Format.JSON:
+        print_json({"findings": [each.to_json() | {"count": found[each]} for each in found]})
+    else:
+        print_explanations(console(), found)

@@ -1,0 +1,1 @@
+"""Faults in policies, Terraform plans and Crossplane manifests, before they are applied."""

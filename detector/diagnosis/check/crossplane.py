@@ -1,0 +1,177 @@
+"""The AWS resources in Crossplane manifests, wherever they are nested: lists, Compositions."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import yaml
+
+from detector.diagnosis.arns import KEY_ARN_FIX
+from detector.diagnosis.check.report import Finding, Report, UnreadableError
+from detector.diagnosis.check.resources import Holder, Resource, check_resources, plain
+from detector.diagnosis.finding import Cause, Diagnosis
+from detector.diagnosis.syntax import MAX_DEPTH, child
+from detector.events.documents import as_list
+
+API_GROUP = re.compile(r"(?<![a-z0-9])([a-z0-9]+)\.aws\.(?:m\.)?(upbound|crossplane)\.io/")
+
+_PARAMETERS = ("initProvider", "forProvider")
+_INLINE_KIND = re.compile(r"(Role|User|Group)Policy")
+_INLINE_LOSS = (
+    "If the role has an earlier version of this policy, Crossplane will delete that first and "
+    "leave the role without it."
+)
+
+
+class _Mapping(dict[str, Any]):
+    nodes: dict[str, yaml.Node]
+
+
+class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
+    """Reads every scalar as text, takes any tag, and remembers where each value stood."""
+
+    def construct_scalar(self, node: yaml.ScalarNode) -> str | None:
+        return None if not node.style and node.value in ("", "~", "null") else str(node.value)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> _Mapping:
+        own = {str(key): value for key, value in super().construct_mapping(node, deep).items()}
+        mapping = _Mapping()
+        for merged in [*reversed(as_list(own.pop("<<", None))), own]:
+            mapping.update(merged if isinstance(merged, dict) else {})
+        mapping.nodes = {key.value: value for key, value in node.value}
+        return mapping
+
+
+def read_manifests(text: str) -> list[Any]:
+    try:
+        depth = 0
+        for event in yaml.parse(text, _Loader):
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > MAX_DEPTH:
+                raise UnreadableError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        return list(yaml.load_all(text, _Loader))
+    except yaml.MarkedYAMLError as error:
+        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
+        raise UnreadableError(f"{line}not valid YAML: {error.problem}") from None
+    except yaml.YAMLError:
+        raise UnreadableError("not valid YAML: it holds control characters") from None
+
+
+def check_manifests(documents: list[Any]) -> Report:
+    report, resources = Report(), []
+    for document in documents:
+        mappings = list(_mappings(document))
+        entries = {id(each["base"]): each for each in mappings if "base" in each}
+        sets = [patches for each in mappings for patches in as_list(each.get("patchSets"))]
+        for mapping in mappings:
+            if group := API_GROUP.match(_text(mapping, "apiVersion")):
+                resource = _resource(mapping, group, entries.get(id(mapping), {}), sets)
+                resources.append(resource)
+                report.findings += _check_key_selectors(resource)
+            elif any(API_GROUP.search(_text(mapping, key)) for key in ("template", "source")):
+                name = _text(document, "metadata", "name")
+                report.skipped.append(f"{name}: a function's template; check `crossplane render`")
+    _resolve_references(resources)
+    check_resources(resources, report)
+    return report
+
+
+def _mappings(document: Any) -> Iterator[dict[str, Any]]:
+    pending, seen = [document], set()
+    while pending:
+        value = pending.pop()
+        if isinstance(value, dict | list) and id(value) not in seen:
+            seen.add(id(value))
+            if isinstance(value, dict):
+                yield value
+            pending += reversed(value.values() if isinstance(value, dict) else value)
+
+
+def _at(value: Any, *keys: str) -> Any:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _text(value: Any, *keys: str) -> str:
+    found = _at(value, *keys)
+    return found if isinstance(found, str) else ""
+
+
+def _resource(
+    manifest: dict[str, Any], group: re.Match[str], entry: dict[str, Any], patch_sets: list[Any]
+) -> Resource:
+    kind, is_upjet = _text(manifest, "kind"), group[2] == "upbound"
+    name = _text(entry, "name") or _text(manifest, "metadata", "name")
+    resource = Resource(
+        address=f"{kind}/{name}" if name else kind,
+        type=plain(group[1] + kind),
+        values={},
+        unknown=list(dict.fromkeys(_patched(entry, patch_sets))),
+        validates_key_ids=is_upjet,
+    )
+    for section in _PARAMETERS:
+        if isinstance(parameters := _at(manifest, "spec", section), dict):
+            resource.values |= parameters
+            resource.lines |= _lines("", parameters)
+            for index, block in enumerate(as_list(parameters.get("inlinePolicy"))):
+                resource.lines |= _lines(child("inlinePolicy", index), block)
+
+    external = _text(manifest, "metadata", "annotations", "crossplane.io/external-name") or name
+    scope = _text(manifest, "spec", "providerConfigRef", "name") or "default"
+    if resource.type == "iamrole":
+        resource.holder = Holder("role", external, scope) if external else None
+        resource.inline_loss = _INLINE_LOSS if is_upjet else None
+    elif group[1] == "iam" and (inline := _INLINE_KIND.fullmatch(kind)):
+        holder = inline[1].lower()
+        names = (
+            _text(resource.values, key) or _text(resource.values, f"{key}Ref", "name")
+            for key in (holder, f"{holder}Name")
+        )
+        if (named := next(filter(None, names), "")) and holder not in resource.unknown:
+            resource.holder = Holder(holder, named, scope)
+        resource.policy_name = external or None
+    return resource
+
+
+def _resolve_references(resources: list[Resource]) -> None:
+    """A reference names the Role in Kubernetes, which may have another name in AWS."""
+    roles = {each.address: each.holder for each in resources if each.type == "iamrole"}
+    for resource in resources:
+        if resource.type == "iamrolepolicy":
+            address = f"Role/{_text(resource.values, 'roleRef', 'name')}"
+            resource.holder = roles.get(address, resource.holder)
+
+
+def _lines(path: str, mapping: Any) -> dict[str, tuple[int, bool]]:
+    nodes = mapping.nodes if isinstance(mapping, _Mapping) else {}
+    return {
+        child(path, key): (node.start_mark.line + 1, getattr(node, "style", None) == "|")
+        for key, node in nodes.items()
+    }
+
+
+def _patched(entry: dict[str, Any], patch_sets: list[Any]) -> Iterator[str]:
+    """A Composition's patches overwrite what its base says."""
+    patches = list(as_list(entry.get("patches")))
+    used = {_text(patch, "patchSetName") for patch in patches}
+    for patch_set in patch_sets:
+        if _text(patch_set, "name") in used:
+            patches += as_list(_at(patch_set, "patches"))
+    for patch in patches:
+        target = _text(patch, "toFieldPath") or _text(patch, "fromFieldPath")
+        parameter = re.fullmatch(r"spec\.(?:for|init)Provider\.(.+)", target)
+        if parameter and not _text(patch, "type").startswith(("To", "CombineTo")):
+            yield parameter[1].partition("[*]")[0]
+
+
+def _check_key_selectors(resource: Resource) -> Iterator[Finding]:
+    if not (resource.type.startswith("rds") and resource.validates_key_ids):
+        return
+    for key in ("kmsKeyIdSelector", "kmsKeyIdRef"):
+        if key in resource.values and not resource.get("kmskeyid"):
+            detail = f"Older providers fill kmsKeyId from {key} with the key's id, not its ARN."
+            fix = f"Upgrade the provider, or avoid the lookup. {KEY_ARN_FIX}"
+            warning = Diagnosis(Cause.KEY_ID_NOT_ARN, detail, fix, level="warning")
+            yield Finding(warning, resource.address, key, resource.lines.get(key, (None,))[0])

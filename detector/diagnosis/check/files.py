@@ -1,0 +1,96 @@
+"""Tells by its content whether a file is a policy, a plan or manifests, and checks it as that."""
+
+import json
+import re
+from typing import Any
+
+from detector.diagnosis.check.crossplane import API_GROUP, check_manifests, read_manifests
+from detector.diagnosis.check.report import Finding, Report, UnreadableError, UnrelatedError
+from detector.diagnosis.check.terraform import check_plan, is_plan
+from detector.diagnosis.check.uses import Use, check_size
+from detector.diagnosis.grammar import check_policy
+from detector.diagnosis.kinds import Kind, guess_kind
+from detector.diagnosis.syntax import line_of, plain_document
+from detector.events.documents import as_list, parse_document
+
+MAX_POLICY_CHARACTERS = 1 << 20
+
+_POLICY_WORDS = re.compile(r"\bStatement\b|\bEffect\b|2012-10-17")
+_STARTS_LIKE_JSON = re.compile(r"(?s)\s*(?:(?://|#)[^\n]*\s*|/\*.*?\*/\s*)*+(?:\[|\{(?!\{))")
+_PLAN_WORDS = re.compile(r'"(format_version|resource_changes)"')
+# Where the AWS CLI puts the document when it prints a policy.
+_WRAPPERS = (
+    "PolicyDocument",
+    "Policy",
+    "PolicyVersion",
+    "Document",
+    "Role",
+    "AssumeRolePolicyDocument",
+)
+_EXPECTED = "not a policy in JSON, the output of `terraform show -json PLAN`, or a manifest"
+
+
+def check_file(text: str, use: Use | None) -> Report:
+    """With `use`, the text is taken to be a policy unless it is plainly something else."""
+    value = parse_document(text)
+    if isinstance(value, dict) and is_plan(value):
+        return check_plan(value)
+    if isinstance(value, dict) and "apiVersion" in value:
+        return check_manifests([value])
+    if wrapped := _unwrapped(value):
+        return _check_policy(wrapped, use, lines=False)
+    if value is None and _PLAN_WORDS.search(text):
+        raise UnreadableError(
+            "the plan is not valid JSON: it may be cut short, or mixed with a log"
+        )
+    if value is None and re.search(r"^[ -]*[\"']?apiVersion[\"']?:", text, re.MULTILINE):
+        return _check_yaml(text)
+    is_broken_policy = (
+        value is None and _STARTS_LIKE_JSON.match(text) and _POLICY_WORDS.search(text)
+    )
+    if use or is_broken_policy or _resembles_policy(value):
+        return _check_policy(text, use, lines=True)
+    raise UnrelatedError(_EXPECTED if text.strip() else "empty")
+
+
+def _check_yaml(text: str) -> Report:
+    try:
+        return check_manifests(read_manifests(text))
+    except UnreadableError as error:
+        if "{{" in text:
+            raise UnrelatedError("a template: render it, and check the result") from None
+        if not API_GROUP.search(text):
+            raise UnrelatedError(str(error)) from None
+        raise
+
+
+def _check_policy(text: str, use: Use | None, lines: bool) -> Report:
+    if len(text) > MAX_POLICY_CHARACTERS:
+        raise UnreadableError(f"a policy over the limit of {MAX_POLICY_CHARACTERS:,} characters")
+    faults = list(check_policy(text, use.kind if use else None))
+    kind = guess_kind(plain_document(text))
+    faults += check_size(text, use or (None if kind is Kind.IDENTITY else Use(kind.value)))
+    return Report(
+        1, [Finding(each, line=line_of(text, each) if lines else None) for each in faults]
+    )
+
+
+def _resembles_policy(value: Any) -> bool:
+    if isinstance(value, str):
+        value = parse_document(value)
+    return any(
+        {key.lower() for key in each} & {"statement", "statements", "effect"}
+        or each.get("Version") in ("2012-10-17", "2008-10-17")
+        for each in as_list(value)
+        if isinstance(each, dict)
+    )
+
+
+def _unwrapped(value: Any) -> str | None:
+    for key in _WRAPPERS if isinstance(value, dict) and not _resembles_policy(value) else ():
+        inner = value.get(key)
+        if _resembles_policy(inner):
+            return inner if isinstance(inner, str) else json.dumps(inner, ensure_ascii=False)
+        if found := _unwrapped(inner):
+            return found
+    return None

@@ -1,0 +1,141 @@
+"""What the words around a service's message say: the call, the resource, and what was deleted."""
+
+import re
+from dataclasses import dataclass
+
+from detector.diagnosis.kinds import KIND_OF_ACTION, Kind
+from detector.events.call import normalise_error_code
+
+_OPERATIONS = {action.partition(":")[2]: action for action in KIND_OF_ACTION} | {
+    f"Attach{holder}Policy": f"iam:Attach{holder}Policy" for holder in ("Role", "User", "Group")
+}
+_OPERATION = re.compile(
+    r"operation error (?P<service>\w[\w ]{0,30}): ?(?P<name>[A-Z]\w+)"
+    r"|calling the (?P<called>[A-Z]\w+) operation"
+    rf"|\b(?P<bare>{'|'.join(_OPERATIONS)})\b"
+)
+ERROR_CODE = re.compile(
+    r"\b(MalformedPolicy(?:Document)?|LimitExceeded|AccessDenied|UnauthorizedOperation|Throttling"
+    r"|TooManyRequests|RequestLimitExceeded|NoSuchEntity|EntityAlreadyExists"
+    r"|ConcurrentModification)"
+    r"(?:Exception)?\b|\bRate exceeded\b"
+)
+_FROM_AWS = re.compile(
+    r"(?i)status ?code|request ?id|api error|Throttling\w*: ?Rate|MalformedPolicy|\bAWS::"
+)
+_KINDS = (
+    (
+        re.compile(
+            r"inline polic|IAM\W*(Role|User|Group|Managed)? ?(\(\S+ )?Policy\b", re.IGNORECASE
+        ),
+        Kind.IDENTITY,
+    ),
+    (re.compile(r"assume.?role.?policy|creating IAM Role", re.IGNORECASE), Kind.TRUST),
+    (re.compile(r"KMS(::| )Key", re.IGNORECASE), Kind.KEY),
+    (re.compile(r"S3(::| )(Bucket|policy)", re.IGNORECASE), Kind.BUCKET),
+)
+_NAMES = tuple(
+    map(
+        re.compile,
+        (
+            r"\b[A-Za-z]{3,12}ing ((?:[A-Z]\w* ){1,5}\([^() ]{1,300}\)(?: Policy \([^() ]+\))?)",
+            r'error running task "([^"]{1,300})"',
+            r"_FAILED (?:\| )?(AWS::\w+::\w+ (?:\| )?(?!Resource handler)[\w/-]+)",
+            r"^([A-Z]\w+ (?:\| )?(?:AWS::\S+ (?:\| )?)?)[A-Z]+_FAILED",
+            r'"?LogicalResourceId"?: "?(\w+)',
+            r"^(aws[\w-]*:[\w/]+:\w+ \([^()]+\)):",
+            r"\b(IAM (?i:role |user |group |policy ){1,2}[\w+=,.@-]+):",
+            r"^Warning \w+ ([a-z]+/[a-z0-9.-]+) ",
+            r'"name": ?"([^"]{1,253})"',
+        ),
+    )
+)
+_NAME_IN_MESSAGE = re.compile(
+    r'(?:exceeded for|on resource:) "?((?:role|user|group|policy) [^\s"]*\w|arn:[^\s"]*[\w*])'
+)
+_ADDRESS = re.compile(
+    r'\bwith ((?:module\.\S+\.)?(?:data\.)?aws\w+\.[^\s,]+),|in resource "(\w+)" "([\w-]+)"'
+)
+_INLINE = re.compile(r"inline ?polic(?:y|ies)(?: ?\(([^() ]+)\))?", re.IGNORECASE)
+_UPDATING_ROLE = re.compile(r"updating (?:IAM Role \(|urn:\S+:Role::)|unable to add", re.IGNORECASE)
+_ATTACHING = re.compile(r"(attaching|adding|add) managed polic|AttachRolePolicy")
+_DESTROYED = re.compile(r"(?<!\S)(\S+): Destruction complete")
+_BUCKET = re.compile(r"S3 Bucket \(([^() ]+)\)")
+
+
+@dataclass(frozen=True, slots=True)
+class Context:
+    before: str
+    """From the start of the error to the end of the service's message."""
+    after: str
+
+    @property
+    def action(self) -> str | None:
+        matches = list(_OPERATION.finditer(self.before)) or list(_OPERATION.finditer(self.after))
+        if not matches:
+            return None
+        match = matches[-1]
+        if match["service"]:
+            return f"{match['service'].lower().replace(' ', '')}:{match['name']}"
+        name = match["called"] or match["bare"]
+        return _OPERATIONS.get(name, name)
+
+    @property
+    def code(self) -> str | None:
+        """Only where the text is plainly from AWS: other software has the same words."""
+        text = self.before + self.after
+        match = ERROR_CODE.search(text)
+        if match and (self.action or _FROM_AWS.search(text)):
+            return normalise_error_code(match[1] or "Throttling")
+        return None
+
+    @property
+    def kind(self) -> Kind | None:
+        return next((kind for pattern, kind in _KINDS if pattern.search(self.before)), None)
+
+    @property
+    def subject(self) -> str | None:
+        bucket = _BUCKET.search(self.before)
+        return f"bucket/{bucket[1]}" if bucket else None
+
+    @property
+    def address(self) -> str | None:
+        match = _ADDRESS.search(self.after) or _ADDRESS.search(self.before)
+        return (match[1] or f"{match[2]}.{match[3]}") if match else None
+
+    @property
+    def resource(self) -> str | None:
+        found = (pattern.search(self.before) for pattern in _NAMES)
+        match = next(filter(None, found), None) or _NAME_IN_MESSAGE.search(self.before + self.after)
+        parts = [match and match[1].replace("| ", "").strip(), self.address]
+        if policy := self._inline_policy:
+            parts.insert(1, f"inline policy {policy}")
+        return ", ".join(filter(None, parts)) or None
+
+    def loss(self, destroyed: set[str]) -> str | None:
+        """Terraform's provider, also inside Crossplane and Pulumi, removes before it adds."""
+        if self.address in destroyed:
+            return f"This run already deleted the old {self.address}, so what it granted is gone."
+        in_role = re.search(r"(^|\.)aws_iam_role\.", self.address or "")
+        if not (_UPDATING_ROLE.search(self.before) or (in_role and "reating" not in self.before)):
+            return None
+        if _INLINE.search(self.before) or self.action == "iam:PutRolePolicy":
+            policy = " ".join(filter(None, ["inline policy", self._inline_policy]))
+            return (
+                f"The old {policy} has probably been deleted already: the tool deletes before it "
+                "puts. Check with `aws iam list-role-policies`, and restore it first."
+            )
+        if _ATTACHING.search(self.before):
+            return (
+                "A policy that this one replaces has probably been detached already: the tool "
+                "detaches before it attaches. Check with `aws iam list-attached-role-policies`."
+            )
+        return None
+
+    @property
+    def _inline_policy(self) -> str | None:
+        return next(filter(None, _INLINE.findall(self.before)), None)
+
+
+def destroyed_in(errors: list[str]) -> set[str]:
+    return {address for error in errors for address in _DESTROYED.findall(error)}

@@ -1,0 +1,62 @@
+"""Undoes what terminals, logs and tools do to an error: colours, boxes, escapes and wrapping."""
+
+import html
+import re
+
+_COLOUR = re.compile(
+    r"\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|\x1b\[[0-?]*[@-~]"
+    # The escape character is often spelled out or lost on the way.
+    r"|(?:\\u001b|\\x1b|\\033|\\e|\^\[|[←␛\ufffd])?\[\d[\d;]{0,20}m",
+    re.IGNORECASE,
+)
+# Windows may have read the bar in one of its own code pages.
+_BOX = "|".join(["[\u2500-\u257f]", *("│".encode().decode(page) for page in ("cp1252", "cp437"))])
+_MARGIN = re.compile(
+    rf"^(?:[^\n]{{0,100}}?(?<!\S)(?:{_BOX})"
+    r"|\d{4}-\d\d-\d\dT[\d:.]+Z|[ \t]*[>|]+)(?: |$)",
+    re.MULTILINE,
+)
+_ESCAPE = re.compile(r'\\{1,8}(?:(["nrt])|u((?![dD])[0-9a-fA-F]{4}))')
+_STRAIGHT = str.maketrans({"“": '"', "”": '"', "\u2018": "'", "\u2019": "'", "\u200b": ""})
+_NARROWEST_TERMINAL = 40
+
+# Where the tools begin a new error. It only keeps one error's context from another's.
+_FRAME = re.compile(
+    r"(?<![\w\"])(?<!error )(?<!: )(?:Error:|ERROR\b)|An error occurred \(|error running task"
+    r"|\bWarning (?=[A-Z])|\{0 "
+    # CloudFormation's console puts the resource before the status, and the CLIs after it.
+    r"|\b[A-Z]\w+ (?:\| )?(?:AWS::\S+ (?:\| )?)?[A-Z]+_FAILED (?!\| AWS::|AWS::)"
+    r"|\b(?:CREATE|UPDATE|DELETE|ROLLBACK)_FAILED(?!\")"
+    r"|\baws[\w-]*:[\w/]+:\w+ \([^()]+\):|\{ ?\"(?:level|StackId)\""
+)
+
+
+def errors_in(text: str) -> list[str]:
+    """The text cut where an error begins, each part as one plain line."""
+    flat = " ".join(re.sub(_BOX, " ", _unwrapped(_plain_lines(text))).split())
+    starts = [0, *(frame.start() for frame in _FRAME.finditer(flat))]
+    return [flat[start:end] for start, end in zip(starts, [*starts[1:], len(flat)], strict=True)]
+
+
+def _plain_lines(text: str) -> list[str]:
+    text = _COLOUR.sub("", "\n".join(text.splitlines())).translate(_STRAIGHT)
+    text = re.sub(r"&(?:quot|amp|lt|gt|#3[49]);", lambda entity: html.unescape(entity[0]), text)
+    return text.split("\n")
+
+
+def _unwrapped(lines: list[str]) -> str:
+    """A terminal breaks a line in the middle of a word, and always at its full width."""
+    width = max(map(len, lines))
+    pieces = []
+    for line, following in zip(lines, [*lines[1:], ""], strict=True):
+        starts_anew = (
+            following[:8] == line[:8] or _MARGIN.match(following) or _FRAME.match(following)
+        )
+        is_cut = len(line) == width >= _NARROWEST_TERMINAL and not starts_anew
+        pieces += [line, "" if is_cut else "\n"]
+    text = re.sub(r"\\\n[ \t]*\\?", "", "".join(pieces))  # A folded string in YAML.
+    return _MARGIN.sub("", _ESCAPE.sub(_unescaped, text))
+
+
+def _unescaped(escape: re.Match[str]) -> str:
+    return chr(int(escape[2], 16)) if escape[2] else {"n": "\n", '"': '"'}.get(escape[1], " ")
