@@ -2,7 +2,7 @@ import os
 
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.servers", "tests.support.service"]
+pytest_plugins = ["tests.support.servers", "tests.support.aws", "tests.support.service"]
 
 # No test may reach AWS: every client, here or in a child process, gets dummy credentials and an
 # endpoint on loopback. A test that needs an emulator passes that one's address instead.

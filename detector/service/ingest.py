@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import IO
 
 import structlog
 from sqlalchemy import Connection
@@ -12,7 +11,7 @@ from sqlalchemy import Connection
 from detector.backoff import backoff
 from detector.events.call import Call
 from detector.events.outcomes import Caution, Heartbeat, Notice, Outcome, Rejection, Tally
-from detector.events.reader import Reader
+from detector.events.reader import Readable, Reader
 from detector.position import Position
 from detector.rules.entry import Filing
 from detector.service.logs import describe_error
@@ -96,7 +95,7 @@ class Ingest:
         await self._take_in(outcomes(), reader.tally, positions)
         return notices
 
-    async def deliver_file(self, stream: IO[bytes], name: str) -> None:
+    async def deliver_file(self, stream: Readable, name: str) -> None:
         reader = self._reader()
         await self._take_in(reader.read_file(stream, name), reader.tally, ())
 
@@ -118,8 +117,9 @@ class Ingest:
         self, outcomes: Iterator[Outcome], tally: Tally, positions: Sequence[Position]
     ) -> None:
         """Large input takes several bounded transactions, and the position goes with the last."""
+        midway = [Position(each.shard, behind=True, lag=each.lag) for each in positions]
         while not (batch := await asyncio.to_thread(self._next_batch, outcomes)).is_last:
-            await self._commit(batch, ())
+            await self._commit(batch, midway)
         await self._commit(batch, positions)
         self._count(tally)
         if positions:

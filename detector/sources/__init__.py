@@ -2,12 +2,20 @@
 
 from detector.errors import UserError
 from detector.sources.base import Source
-from detector.sources.settings import FileSettings, SourceSettings
+from detector.sources.settings import FileSettings, KinesisSettings, SourceSettings, SqsSettings
 
 
 def build_source(settings: SourceSettings) -> Source:
     """Imports only the client library that this source needs."""
     match settings:
+        case KinesisSettings():
+            from detector.sources.kinesis import KinesisSource
+
+            return KinesisSource(settings)
+        case SqsSettings():
+            from detector.sources.sqs import SqsSource
+
+            return SqsSource(settings)
         case FileSettings():
             from detector.sources.file import FileSource
 

@@ -1,12 +1,16 @@
 """AWS clients, on the standard credential chain and `AWS_ENDPOINT_URL`."""
 
-from contextlib import AbstractAsyncContextManager
+import re
+from collections.abc import Iterator
+from contextlib import AbstractAsyncContextManager, contextmanager
 from functools import cache
 from typing import Any
 
 from aiobotocore.config import AioConfig
 from aiobotocore.session import AioSession
-from botocore.exceptions import ClientError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+
+from detector.errors import UserError
 
 Client = Any
 
@@ -32,9 +36,37 @@ def aws_client(
     return client
 
 
-def error_code(error: ClientError) -> str:
-    details = error.response.get("Error", {})
+def error_code(error: BaseException) -> str:
+    """Empty unless AWS itself answered."""
+    details = error.response.get("Error", {}) if isinstance(error, ClientError) else {}
     return str(details.get("QueryErrorCode") or details.get("Code") or "")
+
+
+def is_denial(error: BaseException) -> bool:
+    return "AccessDenied" in error_code(error)
+
+
+def advice(error: Exception, permission: str) -> str:
+    """What went wrong with a call, and what to do about it."""
+    code = error_code(error)
+    if isinstance(error, NoCredentialsError):
+        return "no AWS credentials were found; set AWS_PROFILE, or run under a role"
+    if is_denial(error):
+        return f"access is denied; allow {permission} ({error})"
+    if re.search("NotFound|NoSuch|NonExistent|DoesNotExist", code):
+        return f"it does not exist; check the name, the account and the region ({code})"
+    if re.search("Token|Signature|AccessKey|UnrecognizedClient", code):
+        return f"AWS refuses these credentials; renew them ({code})"
+    return str(error) or type(error).__name__
+
+
+@contextmanager
+def explained(what: str, permission: str) -> Iterator[None]:
+    """Turns a failed call into a UserError."""
+    try:
+        yield
+    except (BotoCoreError, ClientError) as error:
+        raise UserError(f"{what}: {advice(error, permission)}") from None
 
 
 @cache

@@ -1,9 +1,12 @@
 """The seam between a transport and the rest of the service."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import IO, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
+
+import structlog
 
 from detector.events.outcomes import Notice, Rejection
+from detector.events.reader import Readable
 from detector.position import Position
 
 
@@ -31,7 +34,7 @@ class Intake(Protocol):
         """Returns once all is committed, so the messages may be acknowledged, except those that
         announce a trail file: they are returned, for the source to fetch."""
 
-    async def deliver_file(self, stream: IO[bytes], name: str) -> None:
+    async def deliver_file(self, stream: Readable, name: str) -> None:
         """The same for a file of any size, which is read in a thread."""
 
     async def reject(self, rejection: Rejection) -> None:
@@ -50,3 +53,19 @@ class Source(Protocol):
 
         It delivers a position for each of its shards at least every 20 seconds, even when idle.
         """
+
+    async def probe(self) -> str:
+        """One line on what is there, found without consuming a message.
+
+        Raises a UserError that says how to mend what is wrong.
+        """
+
+
+def warn_unfollowed(notices: Sequence[tuple[Message, Notice]]) -> None:
+    """For a source that does not fetch trail files."""
+    if notices:
+        structlog.get_logger().warning(
+            "notices of trail files are followed only by an `sqs` source",
+            place=notices[0][0].place,
+            count=len(notices),
+        )

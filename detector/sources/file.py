@@ -25,3 +25,6 @@ class FileSource:
             offset += len(data)
             await intake.deliver(messages, [Position(SHARD, str(offset), caught_up_at=read_at)])
             await asyncio.sleep(0.2)
+
+    async def probe(self) -> str:
+        return str(self._path)

@@ -1,0 +1,41 @@
+"""Pools what the shards have read, so that hundreds of them need few transactions."""
+
+import asyncio
+import contextlib
+
+from detector.position import Position
+from detector.sources.base import Intake, Message, warn_unfollowed
+
+IDLE_COMMIT_SECONDS = 1
+
+
+class Pool:
+    def __init__(self, intake: Intake) -> None:
+        self._intake = intake
+        self._messages: list[Message] = []
+        self._positions: dict[str, Position] = {}
+        self._awaited = asyncio.Event()
+        self._committed = asyncio.Event()
+
+    def mention(self, position: Position) -> None:
+        """For an idle shard: its position goes with the next commit."""
+        self._positions[position.shard] = position
+
+    async def commit(self, messages: list[Message], position: Position) -> None:
+        self._messages += messages
+        self.mention(position)
+        self._awaited.set()
+        await self._committed.wait()
+
+    async def run(self) -> None:
+        """A failed commit ends the source's run, and the next resumes from the store."""
+        while True:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(IDLE_COMMIT_SECONDS):
+                    await self._awaited.wait()
+            self._awaited.clear()
+            messages, positions, committed = self._messages, self._positions, self._committed
+            self._messages, self._positions, self._committed = [], {}, asyncio.Event()
+            if positions:
+                warn_unfollowed(await self._intake.deliver(messages, [*positions.values()]))
+            committed.set()

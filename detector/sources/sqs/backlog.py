@@ -1,0 +1,79 @@
+"""Works out up to when a queue has been read. No I/O and no clock.
+
+A queue has no offsets, and no one sign will do. A deep queue gives short batches, a busy one
+gives no empty poll, and the counts trail. So the mark is the oldest message that was in hand
+lately, and only with none in hand do the counts and an empty poll say that all has been read.
+"""
+
+import math
+from collections import deque
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from detector.sources.sqs.queue import BATCH, POLLS_AT_ONCE, Counts, Receipt
+
+# SQS hands out the oldest only roughly first, so a deep queue is judged on a longer sample.
+_DEEP = BATCH * POLLS_AT_ONCE
+_DEEP_SAMPLE_SECONDS = 10
+
+
+class Verdict(NamedTuple):
+    read_up_to: float | None
+    behind: bool
+
+
+class _PutBack(NamedTuple):
+    sent_at: float
+    forget_at: float
+    """By then it has gone to another replica, or to the dead-letter queue."""
+
+
+class Backlog:
+    def __init__(self, strays_until: float) -> None:
+        """Until `strays_until`, messages that an earlier process received may be hidden."""
+        self.in_hand: dict[str, Receipt] = {}
+        self._strays_until = strays_until
+        self._put_back: dict[str, _PutBack] = {}
+        self._settled: deque[tuple[float, float]] = deque()
+        self._looked_at = 0.0
+        self._has_polled = self._last_poll_was_empty = False
+
+    @property
+    def has_put_back(self) -> bool:
+        return bool(self._put_back)
+
+    def received(self, receipts: list[Receipt]) -> None:
+        self._has_polled, self._last_poll_was_empty = True, not receipts
+        self.in_hand.update((each.handle, each) for each in receipts)
+
+    def settled(self, receipts: Iterable[Receipt], clock: float) -> None:
+        for each in receipts:
+            self.in_hand.pop(each.handle, None)
+            self._put_back.pop(each.id, None)
+            self._settled.append((clock, each.sent_at))
+
+    def put_back(self, receipt: Receipt, forget_at: float, *, worth_waiting_for: bool) -> None:
+        self.in_hand.pop(receipt.handle, None)
+        sent_at = receipt.sent_at if worth_waiting_for else math.inf
+        self._put_back[receipt.id] = _PutBack(sent_at, forget_at)
+
+    def judge(self, counts: Counts, asked_at: float) -> Verdict:
+        self._forget(asked_at)
+        since = 0 if counts.waiting > _DEEP and not self._last_poll_was_empty else self._looked_at
+        self._looked_at = asked_at
+        recent = [sent_at for settled_at, sent_at in self._settled if settled_at >= since]
+        recent += [each.sent_at for each in self.in_hand.values()]
+        ours = len(recent) + len(self._put_back)
+        has_strays = asked_at < self._strays_until and counts.hidden > ours
+        is_unread = counts.waiting > 0 and not recent and not self._last_poll_was_empty
+        if has_strays or is_unread or not self._has_polled:
+            return Verdict(None, behind=True)
+        owed = (each.sent_at for each in self._put_back.values())
+        return Verdict(min([asked_at, *recent, *owed]), behind=bool(recent))
+
+    def _forget(self, clock: float) -> None:
+        while self._settled and self._settled[0][0] < clock - _DEEP_SAMPLE_SECONDS:
+            self._settled.popleft()
+        self._put_back = {
+            key: each for key, each in self._put_back.items() if each.forget_at > clock
+        }

@@ -1,0 +1,46 @@
+"""Fetches the trail files that notices announce."""
+
+import asyncio
+from typing import Any
+
+from botocore.exceptions import ParamValidationError
+
+from detector.events.outcomes import Notice, Reason, Rejection
+from detector.sources.aws import Client, error_code
+from detector.sources.base import Intake
+
+FILES_AT_ONCE = 4
+
+_NEVER_THERE = {"NoSuchKey", "NoSuchBucket", "InvalidBucketName", "KeyTooLongError"}
+
+
+class TrailFiles:
+    def __init__(self, s3: Client, intake: Intake) -> None:
+        self._s3, self._intake = s3, intake
+        self._turn = asyncio.Semaphore(FILES_AT_ONCE)
+
+    async def take_in(self, notice: Notice) -> None:
+        """Returns once the file is committed, or is known not to exist."""
+        name = f"s3://{notice.bucket}/{notice.key}"
+        async with self._turn:
+            try:
+                reply = await self._s3.get_object(Bucket=notice.bucket, Key=notice.key)
+            except Exception as error:
+                if error_code(error) in _NEVER_THERE or isinstance(error, ParamValidationError):
+                    detail = "a notice names this object, which does not exist"
+                    await self._intake.reject(Rejection(name, Reason.BAD_FIELD.value, detail))
+                    return
+                raise
+            async with reply["Body"]:
+                await self._intake.deliver_file(_Blocking(reply["Body"]), name)
+
+
+class _Blocking:
+    """Lets the reader's thread pull a download, so that no file is held whole."""
+
+    def __init__(self, body: Any) -> None:
+        self._body, self._loop = body, asyncio.get_running_loop()
+
+    def read(self, size: int, /) -> bytes:
+        data: bytes = asyncio.run_coroutine_threadsafe(self._body.read(size), self._loop).result()
+        return data

@@ -1,0 +1,24 @@
+"""Cancellation is how a source is told to stop. This is for what should be finished first."""
+
+import asyncio
+import contextlib
+from collections.abc import Coroutine
+from typing import Any
+
+GRACE_SECONDS = 2
+
+
+async def despite_stop(work: Coroutine[Any, Any, object]) -> None:
+    """Awaits `work`, and gives it a moment more if the source is stopped meanwhile."""
+    task = asyncio.create_task(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await briefly(task)
+        raise
+
+
+async def briefly(work: Coroutine[Any, Any, object] | asyncio.Task[object]) -> None:
+    """For a courtesy on the way out: nothing is lost if it fails."""
+    with contextlib.suppress(Exception):
+        await asyncio.wait_for(work, GRACE_SECONDS)
