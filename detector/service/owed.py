@@ -28,7 +28,7 @@ class Standing:
     """An alert as one receiver should see it at `clock`."""
 
     members: Sequence[Member]
-    """The incidents that are routed to this receiver."""
+    """The incidents that are routed to this receiver, oldest first."""
     silences: Sequence[Silence]
     hold: float
     clock: float
@@ -44,15 +44,15 @@ class Standing:
 
     def tellable(self) -> dict[str, Member]:
         """By subject: a relapse is a new incident, and no news."""
-        return {
-            f"{each.incident.account} {subject_key(each.incident.subject)}": each
-            for each in self.members
-            if self.is_tellable(each)
-        }
+        return {_subject(each): each for each in self.members if self.is_tellable(each)}
 
     def is_firing(self) -> bool:
-        releases = (member.releases_at(self.hold) for member in self.members)
-        return any(release is None or self.clock < release for release in releases)
+        # Once a relapse has come and been mended, an earlier restore by hand needs no watching.
+        newest = {_subject(member): member for member in self.members}
+        releases = (member.releases_at(self.hold) for member in newest.values())
+        return any(member.incident.is_open for member in self.members) or any(
+            release and self.clock < release for release in releases
+        )
 
     def changes_at(self) -> list[float]:
         """When the above may change with no new event."""
@@ -111,6 +111,10 @@ def after_sending(told: Told, kind: Kind, standing: Standing, memo: Memo) -> Tol
         memo=memo,
         history=told.history if is_repeat else (*told.history, Sent(standing.clock, kind)),
     )
+
+
+def _subject(member: Member) -> str:
+    return f"{member.incident.account} {subject_key(member.incident.subject)}"
 
 
 def _update_times(standing: Standing, told: Told, habits: Habits) -> list[float]:

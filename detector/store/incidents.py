@@ -8,8 +8,11 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.correlation.incident import Incident
+from detector.durations import DAY
 from detector.errors import UserError
 from detector.store.schema import incidents
+
+INCIDENTS_KEPT = 90 * DAY
 
 Status = Literal["open", "resolved"]
 

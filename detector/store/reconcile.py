@@ -11,7 +11,8 @@ from sqlalchemy import Connection
 from detector.correlation.fold import Rules
 from detector.correlation.incident import Incident, incident_id
 from detector.correlation.tracker import FOREVER
-from detector.store.incidents import decode_incident
+from detector.correlation.verdict import is_settled
+from detector.store.incidents import INCIDENTS_KEPT, decode_incident
 from detector.store.rulebook import Rulebook
 from detector.store.schema import incidents, snapshots, timelines
 from detector.store.snapshots import AT_CHECKPOINT
@@ -64,8 +65,9 @@ class Reconciler:
         for incident, stored in pairs:
             version = versions[incident.rule]
             if stored is None:
-                # One that ended in entries long gone was stored once, and has had its 90 days.
-                if incident.is_open or incident.last_seen_at > base:
+                # The base can still hold an incident that was stored once and has had its 90 days.
+                aged_out = is_settled(incident, int(self._clock - INCIDENTS_KEPT))
+                if not (aged_out and incident.last_seen_at <= base):
                     self._new.append((key, version, incident))
             elif stored.incident != incident:
                 self._changed.append((stored, version, incident))

@@ -8,6 +8,7 @@ from detector.correlation.timelines import decode_entry
 from detector.durations import DAY, HOUR
 from detector.store import snapshots
 from detector.store.database import lock
+from detector.store.incidents import INCIDENTS_KEPT
 from detector.store.reconcile import Reconciler
 from detector.store.refold import Timeline, lock_free_timelines, rules_for
 from detector.store.rulebook import Rulebook
@@ -24,7 +25,6 @@ from detector.store.schema import snapshots as snapshots_table
 
 HORIZON = 14 * DAY  # The longest that SQS keeps a message.
 DENIAL_HORIZON = DAY
-INCIDENTS_KEPT = 90 * DAY
 SWEEP_BATCH = 50
 
 

@@ -1,0 +1,35 @@
+"""The waits that are too long for a test to sit through, on a clock that it sets."""
+
+from detector.durations import MINUTE
+from detector.service.config import Config
+from detector.service.planner import plan_alerts
+from detector.store.alerts import note_first_send, open_alerts
+from tests.support.records import START, loss
+from tests.support.store import driven
+
+CAUGHT_UP, STUCK = float("inf"), 0
+
+
+def alerts_at(store, clock, read_up_to):
+    with store.store.transaction() as connection:
+        plan_alerts(connection, Config(), START + clock, read_up_to)
+        return len(open_alerts(connection))
+
+
+def test_a_source_that_stays_behind_delays_a_page_by_five_minutes_at_most(store_url):
+    with driven(store_url) as store:
+        store.file(loss())
+        assert alerts_at(store, 5 * MINUTE - 1, STUCK) == 0
+        assert alerts_at(store, 5 * MINUTE, STUCK) == 1
+
+
+def test_incidents_join_an_alert_until_five_minutes_after_its_first_send(store_url):
+    with driven(store_url) as store:
+        store.file(loss(role="first"))
+        assert alerts_at(store, 30, CAUGHT_UP) == 1
+        with store.store.transaction() as connection:
+            note_first_send(connection, open_alerts(connection)[0], START + 30)
+        store.file(loss(role="second", account="444455556666"))
+        assert alerts_at(store, 30 + 5 * MINUTE, CAUGHT_UP) == 1
+        store.file(loss(role="third"))
+        assert alerts_at(store, 31 + 5 * MINUTE, CAUGHT_UP) == 2

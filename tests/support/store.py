@@ -1,0 +1,86 @@
+"""Drives a real store with no service around it, on a clock that the test sets."""
+
+from contextlib import contextmanager
+
+import sqlalchemy as sa
+
+from detector.correlation.timelines import Timelines
+from detector.events.call import Call
+from detector.events.reader import Reader
+from detector.position import Position
+from detector.rules.loading import load_rules
+from detector.rules.selector import Selector
+from detector.store import positions, retention
+from detector.store.database import Store
+from detector.store.filing import file_entries
+from detector.store.incidents import Filter, list_incidents
+from detector.store.refold import refold_due
+from detector.store.rulebook import Rulebook
+from detector.store.schema import metadata
+from tests.support.records import START, lines
+
+RULES = load_rules()
+SELECTOR = Selector(RULES.values())
+_RULEBOOK = Rulebook(RULES)
+
+
+def filings_of(records):
+    outcomes = Reader(SELECTOR.wants, clock=2**32).read_message(lines(records).encode(), "test")
+    return [filing for each in outcomes if isinstance(each, Call) for filing in SELECTOR.file(each)]
+
+
+def folded_in_memory(records, now):
+    """What `scan` would find."""
+    timelines = Timelines()
+    timelines.add(filings_of(records))
+    return timelines.incidents(RULES, START + now)
+
+
+class DrivenStore:
+    """Times are seconds after START."""
+
+    def __init__(self, store):
+        self.store, self.clock = store, 0
+
+    def file(self, records):
+        with self.store.transaction() as connection:
+            return file_entries(connection, filings_of(records), _RULEBOOK, START + self.clock)
+
+    def catch_up(self, now):
+        self.clock = max(self.clock, now)
+        clock = START + self.clock
+        with self.store.transaction() as connection:
+            positions.register_shards(connection, "test", {"only": None}, clock)
+            positions.save_positions(
+                connection, "test", [Position("only", None, START + now)], clock
+            )
+            positions.advance_now(connection, {"test": 0})
+            refold_due(connection, _RULEBOOK, clock)
+
+    def sweep(self):
+        with self.store.transaction() as connection:
+            while retention.sweep_timelines(connection, _RULEBOOK, START + self.clock):
+                pass
+            retention.sweep_history(connection, START + self.clock)
+
+    def incidents(self, *, withdrawn=False):
+        with self.store.transaction(writes=False) as connection:
+            found = list_incidents(connection, Filter())
+        return {
+            key: each
+            for key, each in found.items()
+            if (each.resolution == "withdrawn") == withdrawn
+        }
+
+    def rows(self, table):
+        with self.store.transaction(writes=False) as connection:
+            return connection.scalar(sa.select(sa.func.count()).select_from(metadata.tables[table]))
+
+
+@contextmanager
+def driven(url):
+    with Store(url) as store:
+        store.migrate()
+        with store.transaction() as connection:
+            _RULEBOOK.register(connection)
+        yield DrivenStore(store)
