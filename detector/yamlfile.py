@@ -10,6 +10,7 @@ import yaml
 
 from detector.durations import Duration, Seconds, parse_duration
 from detector.errors import UserError
+from detector.spelling import check_spelling
 
 MAX_BYTES = 1 << 20
 MAX_VALUES = 100_000
@@ -56,7 +57,7 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         # The library's own message quotes the line, and that may hold a secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path}{line}: {error.problem}") from None
+        raise UserError(f"{path}{line}: {error.problem}{_hint(data)}") from None
     except yaml.YAMLError:
         raise UserError(f"{path}: not text in UTF-8 or UTF-16") from None
     except ValueError as error:
@@ -67,11 +68,22 @@ def read_yaml(path: Path) -> Any:
 def convert(value: object, into: Any, origin: object) -> Any:
     """Builds `into` from plain values; a mistake names `origin`, the key and what was expected."""
     try:
+        check_spelling(value, into)
         return msgspec.convert(value, into, dec_hook=_decode, strict=False)
-    except msgspec.ValidationError as error:
+    except (ValueError, msgspec.ValidationError) as error:
         problem, _, key = str(error).partition(" - at `$")
         place = f"{origin}: {key.strip('.`')}" if key else origin
         raise UserError(f"{place}: {problem}") from None
+
+
+def _hint(data: bytes) -> str:
+    """What pasting leaves in a file, which YAML complains of in other words."""
+    hints = (
+        (rb"(?m)^ *\t", "indent with spaces, not tabs"),
+        (rb"\xc2\xa0", "the file holds non-breaking spaces; replace them with plain ones"),
+        (rb"(?m)^```", "remove the Markdown fences"),
+    )
+    return next((f" ({hint})" for pattern, hint in hints if re.search(pattern, data)), "")
 
 
 def _decode(kind: type, value: object) -> object:

@@ -1,14 +1,11 @@
 """What can be said of a policy document without judging it: identity, size, what it allows."""
 
 import hashlib
-import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import Any
 
 import orjson
-
-_STRING_OR_WHITESPACE = re.compile(r'("(?:[^"\\]|\\.)*+")|[ \t\r\n]+')
 
 
 def parse_document(text: str) -> Any:
@@ -31,11 +28,11 @@ def document_digest(text: str) -> str:
 
 @lru_cache(maxsize=256)
 def document_size(text: str) -> int:
-    """Characters as IAM counts them against a quota: all but the whitespace between tokens.
+    """Characters as IAM counts them against a quota: all but whitespace.
 
-    AWS does not say whether spaces inside strings count. They do here, so the size errs high.
+    An estimate: AWS does not say whether it treats spaces inside strings differently.
     """
-    return len(_STRING_OR_WHITESPACE.sub(r"\1", text))
+    return len(text) - sum(map(text.count, " \t\r\n"))
 
 
 @lru_cache(maxsize=1024)

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from detector.errors import UserError
-from detector.rules.mistakes import check_names
 from detector.rules.schema import Rule
 from detector.rules.selector import routes_of
 from detector.yamlfile import convert, read_yaml
@@ -49,9 +48,11 @@ def rule_files(folders: Iterable[Path]) -> list[Path]:
 
 
 def parse_rule(source: object, origin: object) -> Rule:
+    if not isinstance(source, dict):
+        keys = "id, severity, title and shape"
+        raise UserError(f"{origin}: Expected one rule: a map with the keys {keys}")
+    rule: Rule = convert(source, Rule, origin)
     try:
-        check_names(source)
-        rule: Rule = convert(source, Rule, origin)
         list(routes_of(rule))
     except ValueError as error:
         raise UserError(f"{origin}: {error}") from None

@@ -90,9 +90,9 @@ class LiveIam:
     async def _recheck(self, client: Client, account: str, incidents: list[Incident]) -> None:
         """Files the look only if it tells something new: one every 30 seconds would pile up."""
         subject, dated = incidents[0].subject, int(time.time()) - STALENESS
+        if dated <= max(map(_opened_at, incidents)):
+            return  # Sorted before the evidence, it would disprove the incident, not end it.
         holding = await iam.holding_of(client, subject)
-        if dated <= min(incident.started_at for incident in incidents):
-            return
         if holding is None:
             await self._file([self._gone(account, subject, dated)])
         elif any(_is_news(holding, incident) for incident in incidents):
@@ -151,6 +151,11 @@ class LiveIam:
         except Exception as error:
             self._runtime.metrics.iam_looks.labels("failed").inc()
             log.warning("cannot look at IAM", account=account, error=describe_error(error))
+
+
+def _opened_at(incident: Incident) -> int:
+    evidence = (each.event.time for each in incident.moments if each.kind != "removed")
+    return max(incident.visible_from, min(evidence, default=incident.started_at))
 
 
 def _is_news(holding: iam.Holding, incident: Incident) -> bool:

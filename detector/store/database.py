@@ -44,7 +44,10 @@ class Store:
     """
 
     def __init__(self, url: str) -> None:
-        parsed = sa.make_url(url)
+        try:
+            parsed = sa.make_url(url)
+        except (ValueError, sa.exc.ArgumentError):  # Their messages can quote the password.
+            raise UserError("store: not a URL; %-encode a password's punctuation") from None
         self.name = parsed.set(query={}).render_as_string(hide_password=True)
         self.file = Path(parsed.database or "") if parsed.drivername == "sqlite" else None
         self._engine = _sqlite_engine(parsed) if self.file else _postgres_engine(parsed)

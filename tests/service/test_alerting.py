@@ -104,11 +104,11 @@ def test_a_backlog_pages_only_for_what_is_still_broken(service, pagerduty):
 @pytest.mark.parametrize("how_it_ends", ["by command", "by itself"])
 def test_a_silenced_incident_is_shown_and_alerts_at_expiry(service, pagerduty, how_it_ends):
     running = service(receivers=[pagerduty.config]).start()
+    added_after = time.time()
     length = "1h" if how_it_ends == "by command" else "8s"
     added = running.command(
         "silence", "add", "--subject", "ORDERS-*", "--for", length, "--reason", "migration"
     )
-    silenced_until = time.time() + 7
     running.feed(loss())
     [incident] = running.incidents("open")
     if how_it_ends == "by command":
@@ -118,7 +118,7 @@ def test_a_silenced_incident_is_shown_and_alerts_at_expiry(service, pagerduty, h
         running.command("silence", "expire", added.stdout.strip())
     running.until(lambda: incident["id"] in pagerduty.firing)
     if how_it_ends == "by itself":
-        assert pagerduty.endpoint.requests[0].at > silenced_until - 5
+        assert pagerduty.endpoint.requests[0].at > added_after + 8
     assert running.command("silence", "list").stdout == "No silences.\n"
 
 

@@ -9,7 +9,8 @@ SOURCES = "sources: [{type: file, path: trail.jsonl}]\n"
 @pytest.mark.parametrize(
     ("text", "named"),
     [
-        (SOURCES + "holdd: 5s", "holdd"),
+        (SOURCES + "holdd: 5s", "did you mean `hold`?"),
+        (SOURCES + "iam:\n\trole: reader", "not tabs"),
         (SOURCES + "hold: soon", "hold: Expected a duration"),
         (SOURCES + "hold: 1s\nhold: 2s", "line 3: the key `hold` appears twice"),
         (SOURCES + "listen: nowhere", "listen: Expected HOST:PORT"),
@@ -37,7 +38,8 @@ def test_a_mistake_is_named_and_shows_no_secret(tmp_path, text, named):
 
 def test_a_config_saved_on_windows_with_an_unquoted_account_reads_like_a_clean_one(service):
     running = service(env={"HOLD": "0s\n"})
-    text = f"listen: 127.0.0.1:0\nhold: ${{HOLD}}\n{SOURCES}receivers:\naccounts:\n  012345670123: shop\n"
+    text = SOURCES + "listen: 127.0.0.1:0\nhold: ${HOLD}\nreceivers:\n"
+    text += "accounts:\n  012345670123: shop\n"
     running.config_file.write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
     running.start()
     running.feed(loss(account="012345670123"))

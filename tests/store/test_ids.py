@@ -60,4 +60,4 @@ def test_duplicates_change_nothing_but_a_fuller_copy_does(store_url):
 def test_a_nul_in_a_name_does_not_block_the_batch(store_url):
     with driven(store_url) as store:
         store.file(loss(role="orders\0api", by="ci\0"))
-        assert [each.subject for each in store.incidents().values()] == ["role/orders\0api"]
+        assert [each.subject for each in store.incidents().values()] == ["role/orders\ufffdapi"]
