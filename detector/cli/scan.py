@@ -1,15 +1,23 @@
+import sys
 import time
+from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from detector.cli.output import Format, console, print_json
+from detector.cli.output import console, print_json
 
 if TYPE_CHECKING:
     from detector.correlation.incident import Incident
 
 _WHEN = "a time, a date, or a duration ago such as 24h"
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    HTML = "html"
 
 
 def scan(
@@ -50,6 +58,11 @@ def scan(
         events = {"read": tally.read, "rejected": tally.rejected, "skipped": tally.skipped}
         described = [describe(*each) for each in incidents.items()]
         print_json({"events": events, "incidents": described, "coverage": coverage})
+    elif output is Format.HTML:
+        from detector.report.page.render import render_report
+
+        report = render_report(incidents, coverage_lines(tally, coverage), history.complete)
+        sys.stdout.buffer.write(report.encode())
     elif history.recognised:
         _print_incidents(incidents, complete=history.complete)
         print(*coverage_lines(tally, coverage), sep="\n")

@@ -2,17 +2,18 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from detector.service.runtime import Runtime
-from detector.service.web import api, probes
-from detector.service.web.access import guard
+from detector.service.web import access, api, page, probes
+from detector.service.web.answers import SECURITY_HEADERS, refuse
 from detector.service.web.keys import RUNTIME
 from detector.store.database import StoreError
 
 
 def build_app(runtime: Runtime) -> web.Application:
-    app = web.Application(middlewares=[guard, _store_outage])
+    app = web.Application(middlewares=[access.guard, _store_outage])
     app[RUNTIME] = runtime
-    app.add_routes(probes.routes)
-    app.add_routes(api.routes)
+    for part in (probes, api, page, access):
+        app.add_routes(part.routes)
+    app.on_response_prepare.append(_add_security_headers)
     return app
 
 
@@ -21,4 +22,8 @@ async def _store_outage(request: web.Request, handler: Handler) -> web.StreamRes
     try:
         return await handler(request)
     except StoreError:
-        return web.json_response({"error": "the store cannot be read; see the log"}, status=503)
+        return await refuse(request, 503, "the store cannot be read; see the log")
+
+
+async def _add_security_headers(request: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(SECURITY_HEADERS)

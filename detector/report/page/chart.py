@@ -1,0 +1,91 @@
+"""The picture of an incident: lanes of marks on one time axis, placed in percent of its width."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from detector.correlation.incident import MOMENTS_AT_EACH_END, Incident, Moment
+
+
+class Notice(NamedTuple):
+    """A receiver was told."""
+
+    time: float
+    receiver: str
+    kind: str
+
+
+class Mark(NamedTuple):
+    x: float
+    kind: str
+    time: float
+    text: str
+
+
+class Band(NamedTuple):
+    x: float
+    width: float
+    kind: str
+
+
+class Lane(NamedTuple):
+    name: str
+    total: int | None
+    marks: list[Mark]
+    band: Band | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Axis:
+    start: float
+    end: float
+
+    def x(self, time: float) -> float:
+        return round(100 * (time - self.start) / (self.end - self.start), 2)
+
+    def band(self, start: float, end: float, kind: str) -> Band:
+        return Band(self.x(start), round(self.x(end) - self.x(start), 2), kind)
+
+    def marks(self, moments: Sequence[Moment]) -> list[Mark]:
+        return [
+            Mark(
+                self.x(each.event.time), each.kind, each.event.time, each.item or each.event.action
+            )
+            for each in moments
+        ]
+
+
+class Chart(NamedTuple):
+    axis: Axis
+    lanes: list[Lane]
+
+
+def draw(incident: Incident, notices: Sequence[Notice], now: float | None) -> Chart:
+    times = [incident.last_seen_at, *(moment.event.time for moment in incident.moments)]
+    ended = incident.resolved_at or max(now or 0, *times)
+    start = min(incident.started_at, *times, *(notice.time for notice in notices))
+    axis = Axis(start, max(start + 1, ended, *times, *(notice.time for notice in notices)))
+
+    repeating = {
+        "failed": ("Failed calls", incident.failures),
+        "written": ("Writes", incident.count - incident.failures),
+        "denied": ("Denials", incident.impact.denied),
+    }
+    changes = [moment for moment in incident.moments if moment.kind not in repeating]
+    name, kind = ("Policy gone", "gone") if incident.losses else ("Open", "lasting")
+    lanes = [Lane(name, None, axis.marks(changes), axis.band(incident.started_at, ended, kind))]
+    for kind, (name, count) in repeating.items():
+        if marks := axis.marks([moment for moment in incident.moments if moment.kind == kind]):
+            lanes.append(Lane(name, count, marks, _unkept(axis, marks, count)))
+    if notices:
+        marks = [Mark(axis.x(each.time), each.kind, each.time, each.receiver) for each in notices]
+        lanes.append(Lane("Alerts", None, marks))
+    return Chart(axis, lanes)
+
+
+def _unkept(axis: Axis, marks: list[Mark], count: int) -> Band | None:
+    """Only the first and last few repeats are kept. A band stands for those between."""
+    if not MOMENTS_AT_EACH_END < len(marks) < count:
+        return None
+    before, after = marks[MOMENTS_AT_EACH_END - 1 : MOMENTS_AT_EACH_END + 1]
+    return axis.band(before.time, after.time, f"more {before.kind}")

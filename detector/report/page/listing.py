@@ -1,0 +1,45 @@
+"""A policy document as numbered lines, with the offending element marked."""
+
+from typing import NamedTuple
+
+import msgspec
+
+from detector.diagnosis.finding import Diagnosis
+from detector.diagnosis.syntax import NotJsonError, Span, locate, read_json
+from detector.report.safety import printable
+
+
+class Line(NamedTuple):
+    before: str
+    marked: str
+    after: str
+    ends_mark: bool
+
+
+def listing(document: str, diagnosis: Diagnosis | None = None) -> list[Line]:
+    text = _laid_out(document)
+    start, end = _mark(text, diagnosis)
+    lines, offset = [], 0
+    for line in text.split("\n"):
+        shown = line.removesuffix("\r")
+        left, right = max(0, start - offset), max(0, end - offset)
+        parts = (shown[:left], shown[left:right], shown[right:])
+        before, marked, after = (printable(part.replace("\t", "  ")) for part in parts)
+        ends_mark = offset < end <= offset + len(line) + 1
+        # Where JSON ends early, the fault is a line break, which cannot be seen.
+        lines.append(Line(before, marked or " " * ends_mark, after, ends_mark))
+        offset += len(line) + 1
+    return lines
+
+
+def _mark(text: str, diagnosis: Diagnosis | None) -> Span:
+    return (diagnosis and locate(text, diagnosis.path)) or Span(0, 0)
+
+
+def _laid_out(document: str) -> str:
+    """Only whitespace changes, so a repeated key stays. Broken JSON keeps its line numbers."""
+    try:
+        read_json(document)
+        return msgspec.json.format(document, indent=2)
+    except (NotJsonError, msgspec.DecodeError):
+        return document

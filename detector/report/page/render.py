@@ -1,0 +1,137 @@
+"""Fills in the templates. Every value is escaped, and the page loads nothing from anywhere."""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import jinja2
+from markupsafe import Markup
+from msgspec.structs import replace
+
+from detector.correlation.incident import Incident
+from detector.diagnosis.recovery import recoveries
+from detector.durations import format_duration
+from detector.events.event import format_time
+from detector.report.page.chart import Chart, Notice, draw
+from detector.report.page.listing import Line, listing
+from detector.report.safety import printable
+from detector.report.story import Story, tell
+
+_TEMPLATES = files(__package__) / "templates"
+_STYLE = (_TEMPLATES / "page.css").read_text(encoding="utf-8")
+_SCRIPT = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
+_NOTICE_VERBS = {"trigger": "alerted", "update": "told of more", "resolve": "told of the end"}
+
+
+def _hash_source(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+CONTENT_SECURITY_POLICY = (
+    f"default-src 'none'; style-src {_hash_source(_STYLE)}; script-src {_hash_source(_SCRIPT)}; "
+    "img-src data:; base-uri 'none'; form-action 'self'"
+)
+
+
+class Entry(NamedTuple):
+    time: float
+    kind: str
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Shown:
+    """An incident, with all that a page says of it."""
+
+    incident: Incident
+    story: Story
+    now: float | None = None
+    notices: Sequence[Notice] = ()
+    silence: str | None = None
+
+    @property
+    def tone(self) -> str:
+        if self.incident.is_open:
+            return self.incident.severity
+        return "restored" if self.incident.resolution == "restored" else "ended"
+
+    @property
+    def chart(self) -> Chart:
+        return draw(self.incident, self.notices, self.now)
+
+    @property
+    def entries(self) -> list[Entry]:
+        entries = [Entry(beat.time, beat.kind, beat.text) for beat in self.story.timeline]
+        entries += [
+            Entry(each.time, each.kind, f"{each.receiver} was {_NOTICE_VERBS[each.kind]}")
+            for each in self.notices
+        ]
+        return sorted(entries, key=lambda entry: entry.time)
+
+    @property
+    def diff(self) -> Sequence[str]:
+        """A story has none once the loss is repaired, which is when a post-mortem wants it."""
+        incident = self.incident
+        if incident.is_open:
+            return self.story.diff
+        gone = {key: replace(loss, back=False) for key, loss in incident.losses.items()}
+        unrepaired = replace(incident, resolution=None, losses=gone)
+        return [line for recovery in recoveries(unrepaired) for line in recovery.diff]
+
+    @property
+    def document(self) -> list[Line]:
+        """The one that the newest call sent."""
+        document = self.incident.latest.document
+        return listing(document, self.story.diagnosis) if document else []
+
+
+def render(template: str, **values: Any) -> str:
+    return _ENVIRONMENT.get_template(template).render(values)
+
+
+def render_report(incidents: Mapping[str, Incident], coverage: Iterable[str], whole: bool) -> str:
+    """One file that holds every incident, newest first."""
+    shown = [Shown(incident, tell(key, incident)) for key, incident in incidents.items()]
+    shown.sort(key=lambda each: -each.incident.started_at)
+    return render(
+        "report.html",
+        incidents=shown,
+        rules={rule: rule for rule in sorted({each.rule for each in incidents.values()})},
+        accounts={key: key for key in sorted({e.account for e in incidents.values() if e.account})},
+        coverage=list(coverage),
+        whole=whole,
+    )
+
+
+def _as_text(value: object) -> object:
+    """Escaping leaves control and direction characters, which could disguise a name."""
+    return printable(value) if type(value) is str else value
+
+
+def _with_code(text: str) -> Markup:
+    """Sets what stands between backticks as code."""
+    parts = printable(text).split("`")
+    if len(parts) % 2 == 0:
+        parts = ["`".join(parts)]
+    forms = (Markup("{}"), Markup("<code>{}</code>"))
+    return Markup().join(forms[index % 2].format(part) for index, part in enumerate(parts))
+
+
+_ENVIRONMENT = jinja2.Environment(
+    loader=jinja2.PackageLoader(__package__),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    finalize=_as_text,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_ENVIRONMENT.filters.update(
+    time=format_time, duration=format_duration, with_code=_with_code, listing=listing
+)
+_ENVIRONMENT.globals.update(
+    style=Markup(_STYLE), script=Markup(_SCRIPT), security_policy=CONTENT_SECURITY_POLICY
+)

@@ -1,0 +1,98 @@
+"""`/` and `/incidents/{id}`."""
+
+import asyncio
+import json
+import time
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from aiohttp import web
+
+from detector.correlation.incident import Incident
+from detector.events.event import format_time
+from detector.report.page.chart import Notice
+from detector.report.page.render import Shown
+from detector.report.story import tell
+from detector.service.config import Config
+from detector.service.web.access import COOKIE
+from detector.service.web.answers import html, refuse
+from detector.service.web.api import read_page
+from detector.service.web.keys import RUNTIME
+from detector.store.deliveries import sent_for
+from detector.store.incidents import count_open, get_incident
+from detector.store.silences import Silence, list_silences
+
+routes = web.RouteTableDef()
+
+
+@routes.get("/")
+async def incidents(request: web.Request) -> web.Response:
+    runtime, now = request.app[RUNTIME], time.time()
+    try:
+        page = await read_page(request)
+    except web.HTTPBadRequest as error:
+        return await refuse(request, 400, json.loads(error.text or "")["error"])
+    silences = await runtime.store.read(list_silences, now)
+    counts = await runtime.store.read(count_open)
+    # Diagnosing a page of documents would hold up ingestion.
+    shown = await asyncio.to_thread(
+        lambda: [_show(*each, runtime.config, silences, now) for each in page.incidents.items()]
+    )
+    accounts = sorted({each.account for each in counts if each.account})
+    url, cursor = request.rel_url, page.next_cursor
+    return await html(
+        request,
+        "incidents.html",
+        incidents=shown,
+        open=sum(each.open for each in counts),
+        sources_down=[name for name, up in runtime.sources_up.items() if not up],
+        chosen=asdict(page.wanted),
+        rules={rule: rule for rule in sorted({each.rule for each in counts})},
+        accounts={account: _account_label(runtime.config, account) for account in accounts},
+        newest=url.without_query_params("cursor").raw_query_string
+        if "cursor" in url.query
+        else None,
+        older=cursor and url.update_query(cursor=cursor).raw_query_string,
+        **_frame(request, now),
+    )
+
+
+@routes.get("/incidents/{id}")
+async def incident(request: web.Request) -> web.Response:
+    runtime, now, incident_id = request.app[RUNTIME], time.time(), request.match_info["id"]
+    found = await runtime.store.read(get_incident, incident_id)
+    if found is None:
+        return await refuse(request, 404, "No incident has this id. Ended ones are kept 90 days.")
+    silences = await runtime.store.read(list_silences, now)
+    sent = await runtime.store.read(sent_for, incident_id)
+    notices = [Notice(each.at, receiver, each.kind) for receiver, each in sent]
+    shown = _show(incident_id, found, runtime.config, silences, now, notices)
+    return await html(request, "incident.html", shown=shown, **_frame(request, now))
+
+
+def _show(
+    incident_id: str,
+    incident: Incident,
+    config: Config,
+    silences: Sequence[Silence],
+    now: float,
+    notices: Sequence[Notice] = (),
+) -> Shown:
+    story = tell(incident_id, incident, config.account(incident.account).name, now)
+    about = (incident.account, incident.subject, incident.latest.caller, incident.rule)
+    covering = [each for each in silences if incident.is_open and each.covers(*about)]
+    note = None
+    if last := max(covering, key=lambda each: each.expires_at, default=None):
+        note = f"Silenced by {last.created_by} until {format_time(last.expires_at)}: {last.reason}"
+    return Shown(incident, story, now, notices, note)
+
+
+def _account_label(config: Config, account: str) -> str:
+    name = config.account(account).name
+    return f"{name} ({account})" if name else account
+
+
+def _frame(request: web.Request, now: float) -> dict[str, Any]:
+    has_token = request.app[RUNTIME].config.token is not None
+    return {"now": now, "signed_in": has_token and COOKIE in request.cookies}
