@@ -1,6 +1,7 @@
 """Says what was expected where a file has a wrong key or choice; msgspec names only the mistake."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 from functools import cache
 from typing import Any
 
