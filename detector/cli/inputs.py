@@ -8,8 +8,10 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
+from io import BytesIO
 from pathlib import Path
 
+from detector.cli.output import complain
 from detector.cli.progress import Progress
 from detector.correlation.timelines import Timelines
 from detector.durations import DAY, parse_duration
@@ -144,6 +146,9 @@ def _known(tally: Tally) -> int:
 def _standard_input() -> AbstractContextManager[Readable]:
     if sys.stdin is None:
         raise OSError("it is closed")
+    if sys.stdin.isatty():  # Read in pieces, a paste would need Ctrl-D twice.
+        complain("Paste the events, then press Ctrl-D.")
+        return BytesIO(sys.stdin.buffer.read())
     return nullcontext(sys.stdin.buffer)
 
 

@@ -20,8 +20,7 @@ class Progress:
         self._done = 0
         self._due = time.monotonic() + _PATIENCE_SECONDS
         self._bar: rich.progress.Progress | None = None
-        # A bar would be drawn over what someone is pasting.
-        self._wanted = sys.stderr.isatty() and (total_bytes is not None or not _is_typing())
+        self._wanted = sys.stderr.isatty()
 
     def __enter__(self) -> Self:
         return self
@@ -56,10 +55,6 @@ class _Watched:
         data = self._stream.read(size)
         self._progress.advance(len(data))
         return data
-
-
-def _is_typing() -> bool:
-    return sys.stdin is not None and sys.stdin.isatty() and "-" in sys.argv
 
 
 def _start_bar(total: int | None) -> "rich.progress.Progress":

@@ -102,6 +102,17 @@ def row_of_object(value: dict[str, Any]) -> Row | None:
     return Row({"errorCode": None} | cells if "eventVersion" in cells else cells)
 
 
+def lacks_target(row: Row) -> bool:
+    """Whether the export cannot say what the call acted on. A name with no type is of no use."""
+    cells = row.cells
+    if "requestParameters" in cells:
+        return False
+    listed = cells.get("resources")
+    if isinstance(listed, list) or str(listed).startswith("["):
+        return False
+    return listed is None or not (is_blank(listed) or _resources(cells))
+
+
 def record_of(row: Row) -> dict[str, Any]:
     cells = {field: cell for field, cell in row.cells.items() if not is_blank(cell)}
     record = {field: cells[field] for field in _COPIED if field in cells}
@@ -129,7 +140,7 @@ def _source(name: str, resources: list[_Resource]) -> str:
 
 
 def _resources(cells: dict[str, Any]) -> list[_Resource]:
-    listed = parse_if_json(cells.get("resources", []))
+    listed = parse_if_json(cells.get("resources") or [])
     if isinstance(listed, list):
         items = [_lowered(each) for each in listed if isinstance(each, dict)]
         pairs = [
@@ -138,6 +149,8 @@ def _resources(cells: dict[str, Any]) -> list[_Resource]:
         ]
     elif str(listed).startswith("["):
         raise UnreadableError(Reason.BAD_FIELD, "the list of resources is not JSON")
+    elif re.search(r" and \d+ more$", str(listed)):  # The console's table shows only the first.
+        return []
     else:
         types, names = (
             re.split(r"\s*[,;\n]\s*", str(cells.get(field, "")))

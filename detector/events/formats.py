@@ -7,7 +7,7 @@ from detector.events.census import Census
 from detector.events.exports import Row
 from detector.events.framing import Framer, Json
 from detector.events.kpl import KPL_MAGIC, deaggregate
-from detector.events.limits import KIB, MAX_INFLATED_BYTES, MAX_VALUE_BYTES, MIB
+from detector.events.limits import KIB, MAX_VALUE_BYTES, MIB
 from detector.events.outcomes import Reason, UnreadableError
 from detector.events.tables import find_layout, read_table
 from detector.events.window import Window
@@ -27,6 +27,7 @@ _OTHER_FORMATS = {
     b"BZh": "compressed with bzip2; pipe it in through `bzip2 -dc`",
     b"PAR1": "a Parquet file; export it as JSON lines or CSV",
 }
+_LARGEST_AGGREGATE = 10 * MIB  # All that a Kinesis record can hold.
 _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
 
 
@@ -69,7 +70,7 @@ def _other_than_json(window: Window) -> Iterator[tuple[str, Part]] | None:
 
 def _aggregated(window: Window) -> Iterator[tuple[str, Part]]:
     try:
-        for number, record in enumerate(deaggregate(window.peek(MAX_INFLATED_BYTES)), 1):
+        for number, record in enumerate(deaggregate(window.peek(_LARGEST_AGGREGATE)), 1):
             yield f"aggregated record {number}", record
     except UnreadableError as error:
         yield "", error

@@ -42,8 +42,15 @@ Piece = tuple[str, Json | UnreadableError]
 _LINE_SEAM = _Seam(b"", b"\n", b"")
 _TRAIL_SEAM = _Seam(b"}", b",", b'{"eventVersion"')
 _REACH = 16 * KIB
-# Also the time that CloudWatch Logs writes before each line of an export.
-_GAP = re.compile(rb"(?:[\s,\x1a\x1e]++|\xef\xbb\xbf|\d{4}-\d\d-\d\dT[\d:.]++Z[ \t](?=\{))*+")
+_GAP = re.compile(
+    rb"""(?: [\s,\x1a\x1e]++
+           | \xef\xbb\xbf                            # The mark of a file that was appended.
+           | ```\w*+ | (?:\#|//)[^\n{]*+\n            # What comes along with a paste.
+           | \d{4}-\d\d-\d\dT[\d:.]++Z[ \t](?=\{)     # CloudWatch Logs dates each line it exports.
+         )*+""",
+    re.VERBOSE,
+)
+_UNFINISHED = re.compile(r"[\w\\.+-]{0,12}\s*+")
 _SEAM = re.compile(rb'(\})([\s,]{0,80}+)(\{\s{0,80}+"[\w@-]{1,40}+")')
 _FIRST_KEY = re.compile(rb'\{\s*+"([\w@-]{1,40}+)"')
 _LIST_KEY = rb'"(?:Records|Events|Messages|events)"\s*+:\s*+\[(?!\s*+\])'
@@ -198,7 +205,9 @@ class Framer:
             except RecursionError:
                 raise too_deep() from None
             except json.JSONDecodeError as error:
-                ran_out = error.msg.startswith("Unterminated") or error.pos > len(text) - 7
+                ran_out = error.msg.startswith("Unterminated") or _UNFINISHED.fullmatch(
+                    text, error.pos
+                )
                 if not ran_out:
                     what = error.msg.removesuffix(" at").lower()
                     detail = f"not valid JSON: {what} at byte {error.pos + 1} of the record"

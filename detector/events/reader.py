@@ -7,7 +7,7 @@ import orjson
 
 from detector.events.call import Call
 from detector.events.census import Census
-from detector.events.exports import Row, is_blank, record_of, row_of_object
+from detector.events.exports import Row, is_blank, lacks_target, record_of, row_of_object
 from detector.events.formats import parts_of
 from detector.events.framing import Json
 from detector.events.limits import (
@@ -177,12 +177,11 @@ class _Reading:
         if "eventName" not in cells or (isinstance(payload, str) and payload.startswith("{")):
             yield from self.part(payload, place, depth + 1)
             return
-        read_before = tally.read
+        counted_before = tally.read - tally.future
         outcomes = list(self._record(record_of(row), place))
-        counted = tally.read - read_before
-        if "requestParameters" not in cells:
-            tally.without_request += counted
-            tally.without_target += counted * ("resources" not in cells)
+        counted = tally.read - tally.future - counted_before
+        tally.without_request += counted * ("requestParameters" not in cells)
+        tally.without_target += counted * lacks_target(row)
         tally.without_result += counted * ("errorCode" not in cells)
         account = cells.get("recipientAccountId")
         if not is_blank(account) and account_id(account) is None:

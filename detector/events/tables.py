@@ -19,11 +19,14 @@ _DELIMITERS = ("\t", ",", ";", "|", _SPACES)
 _TITLE_LINES = 30
 _SAMPLE_LINES = 200
 _LINES_IN_A_ROW = 200
+_MOST_COLUMNS = 500
 _NEVER_BLANK = frozenset({"eventID", "eventTime", "eventName", "eventSource", "eventType"})
-_LINE_END = re.compile(rb"\r*\n|\r")
-_RULED_LINE = re.compile(r"[\s|:+=-]*")
+_LINE_END = re.compile(rb"\r{0,2}\n|\r")
+_RULED_LINE = re.compile(r"[\s|:+=-]*|```\w*\s*")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _REMARK = re.compile(r"#|(grand )?totals?\b", re.IGNORECASE)
 _TRACE_OF_EVENT = re.compile(rf"\.amazonaws\.com|\{{|\b(?:{VERBS})[A-Z]")
+_JSON_SYNTAX = re.compile(r'[{}]|: ?"')
 _LINK = re.compile(r"\[([\w.-]+)\]\(http[^)]*\)|<http[^|>]*\|([\w.-]+)>")
 
 csv.field_size_limit(MAX_VALUE_BYTES)
@@ -46,16 +49,18 @@ def find_layout(head: bytes) -> Layout | None:
                 return Layout(delimiter, header)
     layouts = []
     for delimiter in _DELIMITERS:
-        rows = [cells for line in lines if len(cells := _loose_cells(line, delimiter)) > 2]
+        split = (_loose_cells(line, delimiter) for line in lines)
+        rows = [cells for cells in split if 2 < len(cells) <= _MOST_COLUMNS]
         if columns := infer_columns(rows[:1] if delimiter == _SPACES else rows):
             layouts.append(Layout(delimiter, columns, pasted=True))
     return max(layouts, key=lambda each: len(set(each.columns)), default=None)
 
 
 def read_table(window: Window, layout: Layout) -> Iterator[tuple[str, Row | UnreadableError]]:
-    if not {"eventTime", "payload"} & set(layout.columns):
-        yield "", UnreadableError(Reason.BAD_FIELD, "the header has no column for the event time")
-        return
+    for field, words in (("eventTime", "event time"), ("eventName", "event name")):
+        if field not in layout.columns and "payload" not in layout.columns:
+            yield "", UnreadableError(Reason.BAD_FIELD, f"the header has no column for the {words}")
+            return
     number, in_title, empty = 0, True, True
     for number, text, cells in _split_rows(window, layout.delimiter):
         if cells is not None and (header := _header(cells)):
@@ -73,9 +78,11 @@ def read_table(window: Window, layout: Layout) -> Iterator[tuple[str, Row | Unre
 
 
 def _header(cells: list[str]) -> Columns | None:
+    if len(cells) > _MOST_COLUMNS or any(map(_JSON_SYNTAX.search, cells)):
+        return None
     fields = fields_named(cells)
     named = set(fields) - {None}
-    return fields if len(named) > 1 and named & {"eventName", "payload"} else None
+    return fields if len(named) > 1 and named & {"eventName", "eventID", "payload"} else None
 
 
 def _is_title(text: str) -> bool:
@@ -99,14 +106,16 @@ def _row(text: str, cells: list[str] | None, layout: Layout) -> Row:
         if len(text) >= MAX_VALUE_BYTES:
             raise too_large()
         raise UnreadableError(Reason.MALFORMED, "the row has a quote that is not closed")
+    if len(cells) > _MOST_COLUMNS:
+        raise UnreadableError(Reason.TOO_LARGE, f"the row has over {_MOST_COLUMNS} columns")
     columns, ended = layout.columns, text.endswith("\n")
-    if layout.pasted and (layout.delimiter == _SPACES or "errorCode" not in columns):
-        # Spaces hide a blank cell, and the first error may come after the rows that were sampled.
-        own = infer_columns([cells]) or columns
-        if "errorCode" in own or layout.delimiter == _SPACES:
-            columns = own
-    elif len(cells) != len(columns) and layout.delimiter == _SPACES:
-        columns = infer_columns([cells]) or columns
+    # Spaces hide a blank cell, and a paste's first error may come after the rows that were sampled.
+    if layout.delimiter == _SPACES:
+        if layout.pasted or len(cells) != len(columns):
+            columns = infer_columns([cells]) or columns
+    elif layout.pasted and "errorCode" not in columns:
+        own = infer_columns([cells]) or []
+        columns = own if "errorCode" in own else columns
     lacking = set(columns[len(cells) :]) - {None}
     # A row that has lost its error code must not pass for a success.
     if lacking & _NEVER_BLANK or (lacking and not ended) or any(cells[len(columns) :]):
@@ -176,7 +185,8 @@ def _text(line: bytes) -> str:
         text = line.decode()
     except UnicodeDecodeError:
         text = line.decode("cp1252", errors="replace")
-    return text.replace("\0", "\ufffd").lstrip("\ufeff").rstrip("\x1a")
+    text = _COLOUR.sub("", text).replace("\xa0", " ").replace("\0", "\ufffd")
+    return text.lstrip("\ufeff").rstrip("\x1a")
 
 
 def _loose_cells(line: str, delimiter: str) -> list[str]:
@@ -185,7 +195,7 @@ def _loose_cells(line: str, delimiter: str) -> list[str]:
     else:
         spaced = delimiter != "\t"
         cells = next(csv.reader([line.rstrip("\n")], delimiter=delimiter, skipinitialspace=spaced))
-    return list(map(_clean, cells))
+    return list(map(_clean, cells[: _MOST_COLUMNS + 1]))
 
 
 def _clean(cell: str) -> str:

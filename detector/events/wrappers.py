@@ -103,6 +103,12 @@ def _eventbridge(detail_type: Any, event: dict[str, Any]) -> list[Any]:
     return [Skip()]
 
 
+def _trimmed_envelope(detail: Any, event: dict[str, Any]) -> list[Any] | None:
+    """An input transformer may keep `detail` and drop `detail-type`."""
+    holds_record = isinstance(detail, dict) and is_record(detail)
+    return [Enveloped(detail, event.get("account"))] if holds_record else None
+
+
 def _s3_notification(s3: Any, item: dict[str, Any]) -> list[Any] | None:
     if not _at(s3, "bucket", "name"):
         return None
@@ -132,6 +138,7 @@ def _at(value: Any, *path: str) -> str:
 # By the key that gives each away. The first that applies wins.
 _OPENERS: dict[str, Callable[[Any, dict[str, Any]], list[Any] | None]] = {
     "detail-type": _eventbridge,
+    "detail": _trimmed_envelope,
     "insightDetails": _skip,
     "digestS3Object": _skip,
     "Event": _skip_if("s3:TestEvent"),

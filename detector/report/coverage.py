@@ -57,9 +57,10 @@ def coverage_lines(tally: Tally, coverage: dict[str, Any]) -> Iterator[str]:
     by_reason: dict[str, list[str]] = {}
     for each in coverage["unserved_rules"]:
         by_reason.setdefault(each["reason"], []).append(each["rule"])
+    if by_reason:
+        yield "This input cannot serve every rule:"
     for reason, rule_ids in by_reason.items():
-        yield printable(f"Not checked, as {reason}:")
-        yield f"  {', '.join(rule_ids)}"
+        yield printable(f"  {reason[0].upper()}{reason[1:]}: {', '.join(rule_ids)}")
 
 
 def _listed(names: list[str]) -> str:

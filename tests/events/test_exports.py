@@ -55,6 +55,7 @@ SAVED = {
     ),
     "windows-1252": CSV.replace(b"deployer", b"d\xe9ployer"),
     "pasted": paste("\t").replace(b"iam.amazonaws.com", b"[iam.amazonaws.com](http://iam.a/)"),
+    "pasted-in-a-fence": b"```\n%b\n```" % paste("\t").replace(b"Put", b"\x1b[01;31mPut\x1b[m"),
     "pasted-backwards": paste("\t", PASTED[::-1]),
     "pasted-with-spaces": paste("    "),
     "pasted-whole": table(ROWS, header=False),
@@ -166,6 +167,7 @@ def test_a_first_error_far_down_a_paste_is_seen():
 def test_missing_columns_are_tallied():
     tally = read(table(ROWS, ["Event time", "Event name"])).tally
     assert (tally.read, tally.without_result, tally.without_target) == (4, 4, 4)
+    assert read(table([ROWS[1] | {"Resources": "app, web"}])).tally.without_target == 1
     summary = {"EventName": "PutRolePolicy", "EventTime": START, "Resources": []}
     assert read(dumps({"Events": [summary]})).tally.without_result == 1
 
