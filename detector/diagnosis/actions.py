@@ -49,9 +49,9 @@ def check_action(path: str, action: str, kind: Kind) -> Iterator[Diagnosis]:
             yield Diagnosis(Cause.UNKNOWN_ACTION, detail, fix, path, level="warning")
 
 
-def nearest(word: str, choices: Iterable[str], cutoff: float = 0.7) -> str | None:
+def nearest(word: str, choices: Iterable[str]) -> str | None:
     by_lower = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=cutoff)
+    close = get_close_matches(word.lower()[:100], by_lower, n=1, cutoff=0.7)
     return by_lower[close[0]] if close else None
 
 
@@ -66,12 +66,12 @@ def _is_known(action: str) -> bool:
 
 @lru_cache(maxsize=4096)
 def _nearest_action(service: str, name: str) -> str | None:
-    known = service if service in _services() else nearest(service, sorted(_services()), 0.6)
+    known = service if service in _services() else nearest(service, sorted(_services()))
     if known is None:
         return None
     if "*" in name and _is_known(f"{known}:{name}"):
         return f"{known}:{name}"
-    close = nearest(name.replace("*", ""), _actions_of(known).values(), 0.6)
+    close = nearest(name.replace("*", ""), _actions_of(known).values())
     return close and f"{known}:{close}"
 
 

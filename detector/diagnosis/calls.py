@@ -102,7 +102,7 @@ MESSAGES = (
         _invalid_name,
     ),
     message(
-        r'\\*"([\w.\[\]-]{1,100})\\*" \(([^()]{0,300})\) is an invalid ARN',
+        r'"([\w.\[\]-]{1,100})" \(([^()]{0,300})\) is an invalid ARN',
         lambda _, match: not_an_arn(match[1], match[2].replace(" ", "")),
     ),
     message(
@@ -110,7 +110,7 @@ MESSAGES = (
         lambda _, match: not_an_arn("The request", match[1]),
     ),
     _says(
-        r'"for_each\\*" (?:value depends on resource attributes|(?:map|set) includes'
+        r'"for_each" (?:value depends on resource attributes|(?:map|set) includes'
         r" (?:keys|values) derived from resource attributes)",
         Cause.FOR_EACH_UNKNOWN,
         "The keys of for_each are not known until apply, as with the ARN of a policy in the same "
@@ -119,7 +119,7 @@ MESSAGES = (
         "first with -target.",
     ),
     _says(
-        r'"count\\*" value depends on resource attributes',
+        r'"count" value depends on resource attributes',
         Cause.FOR_EACH_UNKNOWN,
         "The count is not known until apply. The plan fails, so nothing was changed.",
         "Decide it by a plain variable, or create what it depends on first with -target.",

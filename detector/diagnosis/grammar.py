@@ -15,6 +15,8 @@ from detector.diagnosis.principals import check_principal
 from detector.diagnosis.syntax import Members, NotJsonError, child, items, read_json, statements
 from detector.events.documents import allows, as_list
 
+MAX_FAULTS = 200
+
 _VERSIONS = ("2012-10-17", "2008-10-17")
 _TOP_LEVEL = ("Version", "Id", "Statement")
 _PAIRED = ("Principal", "Action", "Resource")
@@ -70,7 +72,7 @@ def check_policy(
         detail = "No statement allows kms:PutKeyPolicy, so nobody could change the policy again."
         level: Level = "error" if kind else "warning"
         faults.append(Diagnosis(Cause.KMS_LOCKOUT, detail, LOCKOUT_FIX, "Statement", level=level))
-    return tuple(sorted(faults, key=lambda fault: fault.level != "error"))
+    return tuple(sorted(faults, key=lambda fault: fault.level != "error")[:MAX_FAULTS])
 
 
 def _breaks_grammar(faults: list[Diagnosis]) -> bool:

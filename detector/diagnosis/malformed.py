@@ -37,7 +37,7 @@ def malformed(refusal: Refusal, _: object = None) -> Diagnosis:
     names_principals = refusal.kind not in (None, Kind.IDENTITY) and not refusal.message
     doubts = ["a principal that does not exist"] if names_principals else []
     if not refusal.document:
-        detail = "AWS called the document malformed. Without it, the faulty part cannot be named."
+        detail = "AWS called the policy malformed. Its text is needed to name the faulty part."
         fix = "Run `detector check` on the policy, or on the plan or manifest that holds it."
         return Diagnosis(Cause.SYNTAX, detail, fix, suspects=(*doubts, *_USUAL_FAULTS))
     # IAM accepts actions that do not exist, so those explain nothing.
@@ -148,13 +148,13 @@ _ARN_FORM = "Write each as arn:partition:service:region:account:resource."
 MESSAGES = (
     message(r"Syntax errors in policy", malformed),
     message(r"policy failed legacy parsing", malformed),
-    message(r'policy\\*"? contains (an )?invalid JSON|Policies must be valid JSON', _not_json),
+    message(r'policy"? contains (an )?invalid JSON|Policies must be valid JSON', _not_json),
     message(r"JSON strings must not have leading spaces", _not_json),
     message(rf"statement must contain {_ELEMENT}s", _missing),
     message(rf"Missing required field {_ELEMENT}", _missing),
     message(rf"contains a statement with no {_ELEMENT}", _missing),
     message(
-        r"""Invalid principal in policy(: \\*"(?P<type>\w+)\\*" : \\*"(?P<name>[^"\\]+))?""",
+        r"""Invalid principal in policy(: "(?P<type>\w+)" : "(?P<name>[^"\\]+))?""",
         _invalid_principal,
     ),
     message(r"one or more invalid principals|contained an invalid principal", _invalid_principal),
@@ -251,7 +251,7 @@ MESSAGES = (
         about="{}",
     ),
     _names(
-        r'Partition \\*"[^"]{0,80}" is not valid for resource \\*"([^"\\]*)',
+        r'Partition "[^"]{0,80}" is not valid for resource "([^"\\]*)',
         Cause.INVALID_RESOURCE,
         'Resource "{}" has the wrong partition, or lacks a field.',
         f"{_ARN_FORM} The partition is aws, aws-us-gov or aws-cn.",

@@ -13,7 +13,7 @@ _TYPES = ("AWS", "Service", "Federated", "CanonicalUser")
 _ACCOUNT = re.compile(r"\d{4}-?\d{4}-?\d{4}")
 _ARN = re.compile(
     r"arn:aws[a-z-]*:(iam::(\d{12}|cloudfront):(root|(user|role)/.+)"
-    r"|sts::\d{12}:(assumed-role/.+/.+|federated-user/.+))"
+    r"|sts::\d{12}:(assumed-role/[^/]+/.+|federated-user/.+))"
 )
 _UNIQUE_ID = re.compile(r"A(ROA|IDA)[A-Z0-9]{12,}")
 _LINKED_ROLE = re.compile(r":role/aws-service-role/([a-z0-9.-]+)/([\w+=,.@-]+)", re.ASCII)

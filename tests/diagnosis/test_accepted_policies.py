@@ -40,7 +40,7 @@ def test_documents_that_aws_accepted_in_the_corpus_have_no_error(tmp_path):
             continue
         with path.open("rb") as file:
             for call in Reader(lambda _: True, clock=time.time()).read_file(file, str(path)):
-                # Some services take a parameter called `policy` that is no IAM policy.
+                # One publisher emptied its documents.
                 if (
                     isinstance(call, Call)
                     and not call.failed

@@ -32,6 +32,13 @@ _EXPECTED = "not a policy in JSON, the output of `terraform show -json PLAN`, or
 
 def check_file(text: str, use: Use | None) -> Report:
     """With `use`, the text is taken to be a policy unless it is plainly something else."""
+    try:
+        return _check_by_content(text, use)
+    except RecursionError:
+        raise UnreadableError("nested too deeply to be a policy, a plan or a manifest") from None
+
+
+def _check_by_content(text: str, use: Use | None) -> Report:
     value = parse_document(text)
     if isinstance(value, dict) and is_plan(value):
         return check_plan(value)
