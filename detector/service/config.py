@@ -17,7 +17,7 @@ from detector.errors import UserError
 from detector.receivers.settings import LogSettings, ReceiverSettings
 from detector.rules.loading import load_rules
 from detector.settings import Named, Settings, Text, Url
-from detector.sources.settings import FileSettings, SourceSettings
+from detector.sources.settings import SourceSettings
 from detector.yamlfile import convert, read_yaml
 
 AccountId = Annotated[str, Meta(pattern=r"^\d{12}$")]
@@ -117,10 +117,7 @@ def load_config(path: Path) -> Config:
         store=store,
         rules=[str(folder / each) for each in _listed(config.rules)],
         receivers=config.receivers or [LogSettings()],
-        sources=[
-            replace(each, path=str(folder / each.path)) if isinstance(each, FileSettings) else each
-            for each in config.sources
-        ],
+        sources=[each.relative_to(folder) for each in config.sources],
     )
 
 

@@ -1,8 +1,13 @@
 """Where CloudTrail comes from: one module a source, behind the protocol in `base`."""
 
-from detector.errors import UserError
 from detector.sources.base import Source
-from detector.sources.settings import FileSettings, KinesisSettings, SourceSettings, SqsSettings
+from detector.sources.settings import (
+    FileSettings,
+    KafkaSettings,
+    KinesisSettings,
+    SourceSettings,
+    SqsSettings,
+)
 
 
 def build_source(settings: SourceSettings) -> Source:
@@ -16,8 +21,11 @@ def build_source(settings: SourceSettings) -> Source:
             from detector.sources.sqs import SqsSource
 
             return SqsSource(settings)
+        case KafkaSettings():
+            from detector.sources.kafka import KafkaSource
+
+            return KafkaSource(settings)
         case FileSettings():
             from detector.sources.file import FileSource
 
             return FileSource(settings)
-    raise UserError(f"sources: {settings.name}: this type is not available")

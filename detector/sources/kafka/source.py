@@ -1,0 +1,221 @@
+"""Fetches, commits to the store, and only then commits the offsets."""
+
+import asyncio
+import time
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import structlog
+from aiokafka import ConsumerRebalanceListener, TopicPartition
+from aiokafka.errors import IllegalStateError, KafkaError
+
+from detector.errors import UserError
+from detector.events.limits import MIB
+from detector.position import Position
+from detector.sources.base import Intake, Message, warn_unfollowed
+from detector.sources.kafka.connection import Consumer, connection_options, open_consumer
+from detector.sources.kafka.partition import Partition
+from detector.sources.settings import KafkaSettings
+from detector.sources.stopping import briefly
+
+# No position is stored under this name. It stands for the cluster when that is in trouble.
+BROKERS = "brokers"
+
+RECORDS_PER_BATCH = 10_000
+FETCH_BYTES = 8 * MIB
+# Other requests to a broker wait behind a fetch, so it is kept short.
+FETCH_WAIT_MS = 200
+WATCH_SECONDS = 0.5
+REPORT_SECONDS = 1
+COMMIT_SECONDS = 1
+PATIENCE_SECONDS = 5
+
+Fetched = dict[TopicPartition, list[Any]]
+
+log = structlog.get_logger()
+
+
+class KafkaSource:
+    def __init__(self, settings: KafkaSettings) -> None:
+        self._settings = settings
+        connection_options(settings)  # A mistake in them stops the start.
+
+    async def run(self, intake: Intake) -> None:
+        session_ms = int(self._settings.session_timeout * 1000)
+        async with open_consumer(
+            self._settings,
+            group_id=self._settings.group,
+            session_timeout_ms=session_ms,
+            heartbeat_interval_ms=session_ms // 5,
+            fetch_max_bytes=FETCH_BYTES,
+            fetch_max_wait_ms=FETCH_WAIT_MS,
+            metadata_max_age_ms=30_000,
+        ) as consumer:
+            await _Reading(consumer, self._settings.topics, intake).run()
+
+    async def probe(self) -> str:
+        """It does not join the group, which would take partitions from a running service."""
+        settings = self._settings
+        try:
+            async with (
+                open_consumer(settings, group_id=settings.group) as consumer,
+                asyncio.timeout(2 * PATIENCE_SECONDS),
+            ):
+                await consumer.start()
+                return await _survey(consumer, settings)
+        except (KafkaError, OSError) as error:
+            raise UserError(
+                f"brokers {', '.join(settings.brokers)}: {str(error) or 'no answer'}; check the "
+                "addresses, `tls` and `sasl`, and that the topics and the group may be read"
+            ) from None
+
+
+async def _survey(consumer: Consumer, settings: KafkaSettings) -> str:
+    if missing := set(settings.topics) - await consumer.topics():
+        raise UserError(
+            f"topic {min(missing)}: it does not exist, or may not be described; check the name"
+        )
+    first = [TopicPartition(topic, 0) for topic in settings.topics]
+    await consumer.end_offsets(first)
+    partitions = _partitions(consumer, settings.topics)
+    ends = await consumer.end_offsets(partitions)
+    starts = await consumer.beginning_offsets(partitions)
+    offsets = await asyncio.gather(*map(consumer.committed, partitions))
+    waiting = sum(
+        max(0, ends[each] - max(starts[each], offset or 0))
+        for each, offset in zip(partitions, offsets, strict=True)
+    )
+    return f"{len(partitions)} partitions, with {waiting:,} waiting for group {settings.group}"
+
+
+class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has no type hints.
+    def __init__(self, consumer: Consumer, topics: Sequence[str], intake: Intake) -> None:
+        self._consumer, self._topics, self._intake = consumer, topics, intake
+        self._held: dict[TopicPartition, Partition] = {}
+        self._is_reassigned = True
+        self._stored: dict[TopicPartition, int] = {}
+        """Offsets that the store has and the group has not."""
+        self._brokers_answer = True
+
+    async def run(self) -> None:
+        self._consumer.subscribe(self._topics, listener=self)
+        await self._consumer.start()
+        try:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(self._watch_ends())
+                group.create_task(self._keep_committing())
+                await self._keep_reading()
+        finally:
+            await briefly(self._commit())
+
+    async def on_partitions_revoked(self, _revoked: object) -> None:
+        await briefly(self._commit())
+        self._stored.clear()
+
+    async def on_partitions_assigned(self, _assigned: object) -> None:
+        self._is_reassigned = True
+
+    async def _keep_reading(self) -> None:
+        report_at = 0.0
+        while True:
+            fetched = await self._consumer.getmany(
+                timeout_ms=FETCH_WAIT_MS, max_records=RECORDS_PER_BATCH
+            )
+            if self._is_reassigned:
+                await self._register()
+            changed = [each for each in self._held if await self._advance(each, fetched)]
+            clock = time.time()
+            if clock >= report_at and self._brokers_answer:
+                changed, report_at = [*self._held], clock + REPORT_SECONDS
+            if changed or fetched:
+                positions = [self._held[each].position(clock) for each in changed]
+                warn_unfollowed(await self._intake.deliver(_messages(fetched), positions))
+            self._stored |= {each: records[-1].offset + 1 for each, records in fetched.items()}
+
+    async def _register(self) -> None:
+        self._is_reassigned = False
+        assigned = self._consumer.assignment()
+        everyones = {*_partitions(self._consumer, self._topics), *assigned}
+        known = await self._intake.register(dict.fromkeys(map(_name, everyones)))
+        self._held = {each: Partition(_name(each), known[_name(each)].cursor) for each in assigned}
+
+    async def _advance(self, key: TopicPartition, fetched: Fetched) -> bool:
+        """Whether the partition has news for the store."""
+        partition, records = self._held[key], fetched.get(key)
+        try:
+            # It waits only while the consumer is still finding its place.
+            async with asyncio.timeout(0):
+                reached = await self._consumer.position(key)
+        except (TimeoutError, IllegalStateError):
+            return False
+        was_behind, highwater = partition.is_behind, self._consumer.highwater(key)
+        if records:
+            sent_at = (records[-1].timestamp or 0) / 1000
+            partition.read(range(records[0].offset, reached), sent_at, highwater)
+        else:
+            partition.read(range(reached, reached), None, highwater)
+        return bool(records) or partition.is_behind != was_behind
+
+    async def _watch_ends(self) -> None:
+        """This is also how an outage shows: the consumer itself retries in silence."""
+        while True:
+            try:
+                async with asyncio.timeout(PATIENCE_SECONDS):
+                    await self._ask_for_ends()
+            except (KafkaError, TimeoutError) as error:
+                self._brokers_answer = False
+                self._intake.trouble(BROKERS, error if str(error) else TimeoutError("no answer"))
+            else:
+                if not self._brokers_answer:
+                    self._brokers_answer = True
+                    await self._intake.deliver([], [Position(BROKERS)])
+            await asyncio.sleep(WATCH_SECONDS)
+
+    async def _ask_for_ends(self) -> None:
+        held, asked_at = self._held, time.time()
+        # A replica that stands by asks too, to know that it could take over.
+        ends = await self._consumer.end_offsets(
+            [*held] or _partitions(self._consumer, self._topics)
+        )
+        for key, partition in held.items():
+            partition.saw_end(ends[key], asked_at)
+        if jumps := {key: each.skipped for key, each in held.items() if each.skipped}:
+            starts = await self._consumer.beginning_offsets([*jumps])
+            for key, skipped in jumps.items():
+                held[key].skipped = None
+                if starts[key] > skipped.start:
+                    detail = f"offsets {skipped[0]} to {skipped[-1]} have expired"
+                    self._intake.gap(held[key].name, detail)
+
+    async def _keep_committing(self) -> None:
+        while True:
+            await asyncio.sleep(COMMIT_SECONDS)
+            try:
+                await self._commit()
+            except KafkaError as error:
+                # At worst the records come again, and their events are known by their ids.
+                log.warning("cannot commit offsets; retrying", error=str(error))
+
+    async def _commit(self) -> None:
+        assigned = self._consumer.assignment()
+        if offsets := {key: offset for key, offset in self._stored.items() if key in assigned}:
+            await self._consumer.commit(offsets)
+            self._stored = dict(self._stored.items() - offsets.items())
+
+
+def _partitions(consumer: Consumer, topics: Collection[str]) -> list[TopicPartition]:
+    numbers = {topic: consumer.partitions_for_topic(topic) or () for topic in topics}
+    return [TopicPartition(topic, number) for topic in topics for number in numbers[topic]]
+
+
+def _name(key: TopicPartition) -> str:
+    return f"{key.topic}/{key.partition}"
+
+
+def _messages(fetched: Fetched) -> list[Message]:
+    """A record with no value is a tombstone."""
+    messages: list[Message] = []
+    for key, records in fetched.items():
+        place = f"{_name(key)}, offset "
+        messages += [Message(each.value, f"{place}{each.offset}") for each in records if each.value]
+    return messages
