@@ -1,25 +1,16 @@
-import os
-
 from hypothesis import HealthCheck, settings
 
-pytest_plugins = ["tests.support.servers", "tests.support.aws", "tests.support.service"]
+from tests.support.environment import isolate
 
-# No test may reach AWS: every client, here or in a child process, gets dummy credentials and an
-# endpoint on loopback. A test that needs an emulator passes that one's address instead.
-for name in [name for name in os.environ if name.startswith("AWS_")]:
-    del os.environ[name]
-os.environ.update(
-    AWS_ACCESS_KEY_ID="testing",
-    AWS_SECRET_ACCESS_KEY="testing",
-    AWS_DEFAULT_REGION="us-east-1",
-    AWS_ENDPOINT_URL="http://127.0.0.1:9",
-    AWS_EC2_METADATA_DISABLED="true",
-    AWS_CONFIG_FILE=os.devnull,
-    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
-)
+pytest_plugins = [
+    "tests.support.servers",
+    "tests.support.aws",
+    "tests.support.kafka",
+    "tests.support.proxy",
+    "tests.support.service",
+]
 
-# Hundreds of child processes would each compile the package again.
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+isolate()
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
