@@ -47,7 +47,7 @@ def check(
 
     if output is Format.JSON:
         print_json(describe_reports(reports))
-    else:
+    elif reports or not problems:
         print_reports(console(), reports)
     for problem in problems:
         complain(f"error: {problem}")

@@ -149,7 +149,10 @@ def _check_statement(
             close = nearest(str(value), ("Allow", "Deny"))
             detail = f'Effect is {quoted(value)}, and must be exactly "Allow" or "Deny".'
             yield Diagnosis(
-                Cause.SYNTAX, detail, f'Write "{close}".' if close else "Write one of them.", where
+                Cause.SYNTAX,
+                detail,
+                f'Write "{close}".' if close else 'Write "Allow" or "Deny".',
+                where,
             )
         elif name == "Condition":
             yield from check_condition(where, value, kind)

@@ -168,6 +168,19 @@ def test_a_plan_checks_each_field_as_what_it_is():
     }
 
 
+def test_a_plan_cut_down_to_its_planned_values_is_checked_too():
+    policy = {"address": "module.m.aws_iam_policy.p", "type": "aws_iam_policy"}
+    module = {"child_modules": [{"resources": [policy | {"values": {"policy": BAD}}]}]}
+    text = json.dumps({"planned_values": {"root_module": module}})
+    assert verdicts(text) == [("error", "policy-syntax")]
+
+
+def test_a_policy_whose_role_is_unknown_is_said_not_to_be_summed():
+    text = plan(change("aws_iam_role_policy.a", {"policy": GOOD}, after_unknown={"role": True}))
+    [note] = check_file(text, None).skipped
+    assert "its role is not known until apply" in note
+
+
 def test_a_sensitive_value_is_not_quoted():
     secret = {"policy": identity(Resource="hunter2")}
     [finding] = findings(plan(change("aws_iam_policy.p", secret, after_sensitive={"policy": True})))

@@ -94,13 +94,20 @@ def check_resources(resources: list[Resource], report: Report) -> None:
             report.policies += 1
             report.findings += _check_one(policy)
             if policy.use is Use.INLINE:
-                kind = resource.type.removeprefix("iam").removesuffix("policy")
-                holder = resource.holder or Holder(kind, f"of {resource.address}")
+                holder = resource.holder or _own_holder(resource, report)
                 name = policy.name or f"{resource.address} {policy.path}"
                 inline.setdefault(holder, {})[name] = policy
         report.findings += _check_arns(resource)
     for holder, policies in inline.items():
         report.findings += _check_sum(holder, policies)
+
+
+def _own_holder(resource: Resource, report: Report) -> Holder:
+    kind = resource.type.removeprefix("iam").removesuffix("policy")
+    if resource.type != "iamrole":
+        note = f"its {kind} is not known until apply, so its size is not added to the others"
+        report.skipped.append(f"{resource.address}: {note}")
+    return Holder(kind, f"in {resource.address}")
 
 
 def _use_of(resource: Resource, key: str) -> Use | None:

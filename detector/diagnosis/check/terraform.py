@@ -54,7 +54,24 @@ class _Configuration(Struct):
     root_module: _Module | None = None
 
 
+class _Planned(Struct):
+    address: str
+    type: str
+    mode: str = "managed"
+    values: dict[str, Any] = {}
+
+
+class _PlannedModule(Struct):
+    resources: list[_Planned] = []
+    child_modules: "list[_PlannedModule]" = []
+
+
+class _PlannedValues(Struct):
+    root_module: _PlannedModule = msgspec.field(default_factory=_PlannedModule)
+
+
 class _Plan(Struct):
+    planned_values: _PlannedValues = msgspec.field(default_factory=_PlannedValues)
     resource_changes: list[_ResourceChange] | None = None
     configuration: _Configuration | None = None
     errored: bool = False
@@ -69,14 +86,15 @@ def check_plan(value: dict[str, Any]) -> Report:
         plan = msgspec.convert(value, _Plan)
     except msgspec.ValidationError as error:
         raise UnreadableError(f"not a plan as `terraform show -json` writes it: {error}") from None
-    changes = [each for each in plan.resource_changes or [] if each.mode == "managed"]
+    every = plan.resource_changes or _as_created(plan.planned_values.root_module)
+    changes = [each for each in every if each.mode == "managed"]
     root = plan.configuration.root_module if plan.configuration else None
     reader = _Reader(changes, dict(_configured(root)))
     report = Report()
     if plan.errored:
         report.skipped.append("planning failed, so the plan is not complete")
-    if not changes:
-        report.skipped.append("the plan has no resource_changes")
+    if not plan.resource_changes:
+        report.skipped.append("the plan has no resource_changes, so no deletion can be seen")
     kept = [each for each in changes if each.change.after is not None]
     check_resources(
         [reader.resource(each) for each in kept if each.type.startswith("aws_")], report
@@ -162,6 +180,14 @@ class _Reader:
             if target and _HOLDER_TYPE.fullmatch(target.type):
                 return self._holder(target)
         return None
+
+
+def _as_created(module: _PlannedModule) -> Iterator[_ResourceChange]:
+    for each in module.resources:
+        change = _Change(["create"], after=each.values)
+        yield _ResourceChange(each.address, each.type, change, each.mode)
+    for nested in module.child_modules:
+        yield from _as_created(nested)
 
 
 def _configured(module: _Module | None, prefix: str = "") -> Iterator[tuple[str, _Configured]]:
