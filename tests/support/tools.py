@@ -76,6 +76,18 @@ def unpacked_deb(package):
     return install
 
 
+def debian_alertmanager():
+    """Debian's build reads its templates from a fixed place, so it cannot run from .tools/.
+
+    Only that folder and the program are copied: with no service unit, no daemon starts.
+    """
+    if os.environ.get("CI"):
+        unpacked_deb("prometheus-alertmanager")()
+        usr, templates = TOOLS / "prometheus-alertmanager/usr", "share/prometheus/alertmanager"
+        shutil.copytree(usr / templates, Path("/usr", templates), dirs_exist_ok=True)
+        shutil.copy(usr / "bin/prometheus-alertmanager", "/usr/local/bin")
+
+
 def conda(command, package, place=None):
     """From conda-forge, in an environment of its own."""
     prefix = TOOLS / "conda" / package
@@ -116,6 +128,7 @@ PROMETHEUS, PROMTOOL = (
     Tool(name, "install Prometheus", unpacked_deb("prometheus"), (f"prometheus/usr/bin/{name}",))
     for name in ("prometheus", "promtool")
 )
+ALERTMANAGER = Tool("prometheus-alertmanager", "install Debian's package", debian_alertmanager)
 TERRAFORM = conda("terraform", "terraform")
 AWS_PROVIDER = conda("terraform-provider-aws", "terraform-provider-aws", "plugins")
 HELM = conda("helm", "kubernetes-helm")
