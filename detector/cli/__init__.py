@@ -6,7 +6,18 @@ from typing import Annotated
 
 import typer
 
-from detector.cli import check, demo, explain, incidents, quarantine, rules, run, scan, silence
+from detector.cli import (
+    check,
+    demo,
+    doctor,
+    explain,
+    incidents,
+    quarantine,
+    rules,
+    run,
+    scan,
+    silence,
+)
 from detector.cli.output import complain
 from detector.errors import UserError
 
@@ -21,6 +32,7 @@ app.command()(explain.explain)
 app.command()(check.check)
 app.command()(run.run)
 app.command()(demo.demo)
+app.command()(doctor.doctor)
 app.command()(quarantine.quarantine)
 app.add_typer(incidents.app, name="incidents")
 app.add_typer(silence.app, name="silence")

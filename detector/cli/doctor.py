@@ -1,0 +1,74 @@
+from collections import Counter
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from detector.cli.options import ConfigOption, FormatOption
+from detector.cli.output import Format, console, print_json
+from detector.durations import parse_duration
+from detector.errors import UserError
+from detector.report.safety import printable
+
+if TYPE_CHECKING:
+    from detector.service.doctor.result import Result
+
+_STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red", "unknown": "magenta"}
+
+
+def doctor(
+    config_file: ConfigOption,
+    regions: Annotated[
+        list[str] | None,
+        typer.Option("--region", help="A region to check besides IAM's. Can be repeated."),
+    ] = None,
+    send_test: Annotated[
+        bool, typer.Option("--send-test", help="Send every receiver a test alert, and resolve it.")
+    ] = False,
+    resolve_after: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long the test alert stays open.")
+    ] = "5s",
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Check that everything is wired up, and say how to mend it. Exits with 1 if a check fails."""
+    import asyncio
+
+    from detector.service.config import load_config
+    from detector.service.doctor.checkup import check_up
+    from detector.service.doctor.drill import send_tests
+    from detector.service.logs import configure_logs, redact
+
+    try:
+        pause = parse_duration(resolve_after)
+    except ValueError as error:
+        raise UserError(f"--resolve-after: {error}") from None
+    config = load_config(config_file)
+    rules = config.load_rules()
+    configure_logs(config.secrets())
+    results: list[Result] = []
+
+    def note(result: "Result") -> None:
+        results.append(result._replace(detail=redact(result.detail, config.secrets())))
+        if output is Format.TEXT:
+            _print(results[-1])
+
+    async def examine() -> None:
+        async for result in check_up(config, rules, regions or ()):
+            note(result)
+        for result in await send_tests(config, pause) if send_test else ():
+            note(result)
+
+    asyncio.run(examine())
+    counts = Counter(result.status.value for result in results)
+    if output is Format.JSON:
+        print_json({"checks": [result._asdict() for result in results]})
+    else:
+        print("\n" + ", ".join(f"{counts[each]} {each}" for each in _STYLES if counts[each]))
+    raise typer.Exit(1 if counts["fail"] else 0)
+
+
+def _print(result: "Result") -> None:
+    terminal = console()
+    terminal.print(f"{result.status.upper():9}", style=_STYLES[result.status], end="")
+    terminal.print(printable(f"{result.check}: {result.detail}"))
+    if result.fix:
+        terminal.print(f"{'':9}{printable(result.fix)}")

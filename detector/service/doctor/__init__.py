@@ -1,0 +1,1 @@
+"""`detector doctor`: finds the mistakes in a set-up that would leave the service silent."""

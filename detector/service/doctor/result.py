@@ -1,0 +1,27 @@
+from enum import StrEnum
+from typing import NamedTuple
+
+from botocore.exceptions import BotoCoreError, ClientError
+
+from detector.sources.aws import advice
+
+AWS_ERRORS = (BotoCoreError, ClientError)
+
+
+class Status(StrEnum):
+    OK = "ok"
+    WARN = "warn"
+    FAIL = "fail"
+    UNKNOWN = "unknown"
+    """It could not be looked at, which is no pass."""
+
+
+class Result(NamedTuple):
+    check: str
+    status: Status
+    detail: str
+    fix: str | None = None
+
+
+def not_checked(check: str, where: str, error: Exception, permissions: str) -> Result:
+    return Result(check, Status.UNKNOWN, f"cannot look in {where}: {advice(error, permissions)}")

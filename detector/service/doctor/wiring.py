@@ -1,0 +1,114 @@
+"""Follows the way from CloudTrail to the queues and streams, in the account of the credentials."""
+
+import asyncio
+from collections.abc import AsyncIterator, Sequence
+
+from botocore.session import Session
+
+from detector.correlation.fold import Rules
+from detector.diagnosis.finding import listed
+from detector.service.doctor.eventbridge import Needed, carrying_calls, judge_routes
+from detector.service.doctor.result import AWS_ERRORS, Result, Status, not_checked
+from detector.service.doctor.routes import (
+    PERMISSIONS,
+    BusRule,
+    Route,
+    routes_from,
+    rules_sending_to,
+)
+from detector.service.doctor.samples import calls_needed
+from detector.service.doctor.trail import check_trail, trails_in
+from detector.service.doctor.transport import Transport, check_dead_letters, check_queue_policy
+
+_IAM_REGIONS = {"aws": "us-east-1", "aws-us-gov": "us-gov-west-1", "aws-cn": "cn-north-1"}
+_SEARCH_SECONDS = 15
+
+
+async def check_wiring(
+    transports: Sequence[Transport], rules: Rules, more_regions: Sequence[str]
+) -> AsyncIterator[Result]:
+    for arn in sorted({each.dead_letters for each in transports if each.dead_letters}):
+        yield await check_dead_letters(arn)
+    first = transports[0].arn
+    iam_region = _IAM_REGIONS.get(first.partition, first.region)
+    try:
+        feeding = [(each, await rules_sending_to(each.arn)) for each in transports]
+    except AWS_ERRORS as error:
+        yield await check_trail(iam_region, for_iam=True)
+        yield not_checked("rule", first.region, error, PERMISSIONS)
+        return
+    for transport, its_rules in feeding:
+        if its_rules and transport.arn.service == "sqs":
+            yield check_queue_policy(transport, its_rules)
+        elif not its_rules:
+            yield await _without_rules(transport, iam_region)
+
+    last_rules = [rule for _, its_rules in feeding for rule in its_rules]
+    needed = calls_needed(rules.values())
+    for region in dict.fromkeys([iam_region, *more_regions]):
+        for_iam = region == iam_region
+        yield await check_trail(region, for_iam=for_iam)
+        if last_rules:
+            here = {call: ids for call, ids in needed.items() if for_iam or not call.is_iam}
+            for result in await _check_region(region, last_rules, here, for_iam):
+                yield result
+
+
+async def _check_region(
+    region: str, last_rules: list[BusRule], needed: Needed, for_iam: bool
+) -> list[Result]:
+    try:
+        routes = await routes_from(region, last_rules)
+    except AWS_ERRORS as error:
+        return [not_checked("rule", region, error, PERMISSIONS)]
+    if carrying := carrying_calls(routes):
+        found = Result("rule region", Status.OK, f"{_starts(carrying)} leads to the service")
+        return [found, *judge_routes(region, routes, needed)]
+    detail = f"no rule on the default bus of {region} leads to the service"
+    if for_iam:
+        detail += ", and IAM's events exist only there"
+        if elsewhere := await _routes_anywhere(last_rules):
+            detail = f"{_starts(elsewhere)} is in the wrong region: {detail}"
+    fix = f"Deploy the module or the forwarder template of deploy/ in {region}."
+    return [Result("rule region", Status.FAIL, detail, fix)]
+
+
+async def _routes_anywhere(last_rules: list[BusRule]) -> list[Route]:
+    """Only to word a failure better, so a region that is closed to us is passed over."""
+    regions = Session().get_available_regions("events", last_rules[0].arn.partition)
+    searches = (
+        asyncio.wait_for(routes_from(each, last_rules), _SEARCH_SECONDS) for each in regions
+    )
+    found = await asyncio.gather(*searches, return_exceptions=True)
+    return carrying_calls(route for routes in found if isinstance(routes, list) for route in routes)
+
+
+async def _without_rules(transport: Transport, iam_region: str) -> Result:
+    if transport.takes_notices:
+        return Result(
+            "rule",
+            Status.UNKNOWN,
+            f"{transport} is open to S3 or SNS, but what they announce is not checked",
+            "See that detector_events_total grows for this source.",
+        )
+    detail = f"no EventBridge rule in {transport.arn.region} of this account sends to {transport}"
+    if transport.arn.service == "kinesis" and await _has_log_group(iam_region):
+        detail += ", but a subscription to the trail's log group may"
+        return Result("rule", Status.UNKNOWN, detail, "See that detector_events_total grows.")
+    return Result(
+        "rule",
+        Status.FAIL,
+        f"{detail}; one in another region cannot",
+        f"Deploy the module of deploy/ in {iam_region}, or make {transport.arn} a rule's target.",
+    )
+
+
+async def _has_log_group(region: str) -> bool:
+    try:
+        return any(trail.get("CloudWatchLogsLogGroupArn") for trail in await trails_in(region))
+    except AWS_ERRORS:
+        return True  # It cannot be ruled out.
+
+
+def _starts(routes: list[Route]) -> str:
+    return listed(sorted({str(route[0]) for route in routes}))
