@@ -5,6 +5,7 @@ from tests.support.environment import isolate
 pytest_plugins = [
     "tests.support.servers",
     "tests.support.aws",
+    "tests.support.account",
     "tests.support.kafka",
     "tests.support.proxy",
     "tests.support.service",
