@@ -15,10 +15,11 @@ from detector.report.story import tell
 
 Measure = Callable[[str], int]
 
-LONGEST_FACT = 2500
+_LONGEST_FACT = 2500
 _LONGEST_NAME = 200
 _LONGEST_LINK = 1400
-_MOST_STEPS = 12
+_LONGEST_STEP = 800
+_MOST_STEPS = 10
 
 
 def size(text: str) -> int:
@@ -69,18 +70,18 @@ class Briefing:
             "Who": story.who,
             "Calls": story.activity,
             "Error": story.error,
-            "Cause": story.cause and f"{clip(story.cause, LONGEST_FACT - 50)} [{self.cause_id}]",
+            "Cause": story.cause and f"{clip(story.cause, _LONGEST_FACT - 50)} [{self.cause_id}]",
             "Fix": story.fix,
             "Impact": story.impact,
             "Runbook": story.runbook if self.open and not story.steps else None,
         }
-        return {label: clip(text, LONGEST_FACT) for label, text in facts.items() if text}
+        return {label: clip(text, _LONGEST_FACT) for label, text in facts.items() if text}
 
     def steps(self, each: int, total: int, measure: Measure = size) -> list[Step]:
         """The way back, numbered. A command is given whole or not at all."""
         steps = []
         for number, step in enumerate(self.story.steps[:_MOST_STEPS], 1):
-            text, command = f"{number}. {clip(step.text, LONGEST_FACT // 5)}", step.command
+            text, command = f"{number}. {clip(step.text, _LONGEST_STEP)}", step.command
             if command and measure(command) > min(each, total):
                 text += f" The command is too long to show here: {self.show_command} prints it."
                 command = None

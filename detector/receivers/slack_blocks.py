@@ -12,7 +12,7 @@ Message = dict[str, Any]
 _LONGEST_HEADER = 150
 _LONGEST_SECTION = 3000
 _LONGEST_CODE = _LONGEST_SECTION - len("```\n\n```")
-# With at most 13 steps, these keep a message under the limit of 50 blocks.
+# With the briefing's few steps, these keep a message under the limit of 50 blocks.
 _ROOM_FOR_COMMANDS = 6000
 _ROOM_FOR_SUBJECTS = 18_000
 _SEVERITY_MARKS = {"critical": "🔴", "warning": "🟠", "info": "🔵"}
@@ -21,7 +21,8 @@ _SEVERITY_MARKS = {"critical": "🔴", "warning": "🟠", "info": "🔵"}
 def full_message(briefing: Briefing) -> Message:
     blocks = [_title(briefing), *_subjects(briefing)]
     if len(briefing.members) > 1:
-        blocks.append(_plain(f"The rest is about {name_of(briefing.lead.incident.subject)}."))
+        first = name_of(briefing.lead.incident.subject)
+        blocks.append(_plain(f"What follows is about {first}. Each has an incident of its own."))
     blocks += _packed([f"{label}: {text}" for label, text in briefing.facts().items()], "\n\n")
     return _message(briefing, [*blocks, *_diff(briefing), *_way_back(briefing)])
 
