@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
@@ -23,6 +24,7 @@ from detector.report.story import Story, tell
 _TEMPLATES = files(__package__) / "templates"
 _STYLE = (_TEMPLATES / "page.css").read_text(encoding="utf-8")
 _SCRIPT = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
+_TIME = re.compile(r"((?:\d{4}-\d\d-\d\dT)?\d\d:\d\d:\d\dZ)")
 _NOTICE_VERBS = {"trigger": "alerted", "update": "told of more", "resolve": "told of the end"}
 
 
@@ -93,9 +95,9 @@ def render(template: str, **values: Any) -> str:
 
 
 def render_report(incidents: Mapping[str, Incident], coverage: Iterable[str], whole: bool) -> str:
-    """One file that holds every incident, newest first."""
+    """One file that holds every incident: the open ones, then the rest, newest first."""
     shown = [Shown(incident, tell(key, incident)) for key, incident in incidents.items()]
-    shown.sort(key=lambda each: -each.incident.started_at)
+    shown.sort(key=lambda each: (not each.incident.is_open, -each.incident.started_at))
     return render(
         "report.html",
         incidents=shown,
@@ -116,8 +118,16 @@ def _with_code(text: str) -> Markup:
     parts = printable(text).split("`")
     if len(parts) % 2 == 0:
         parts = ["`".join(parts)]
-    forms = (Markup("{}"), Markup("<code>{}</code>"))
-    return Markup().join(forms[index % 2].format(part) for index, part in enumerate(parts))
+    return _alternating(parts, Markup("<code>{}</code>"))
+
+
+def _with_times(text: str) -> Markup:
+    """Keeps a time from being broken at its hyphens."""
+    return _alternating(_TIME.split(printable(text)), Markup("<time>{}</time>"))
+
+
+def _alternating(parts: list[str], form: Markup) -> Markup:
+    return Markup().join(form.format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
 _ENVIRONMENT = jinja2.Environment(
@@ -130,7 +140,11 @@ _ENVIRONMENT = jinja2.Environment(
     auto_reload=False,
 )
 _ENVIRONMENT.filters.update(
-    time=format_time, duration=format_duration, with_code=_with_code, listing=listing
+    time=format_time,
+    duration=format_duration,
+    with_code=_with_code,
+    with_times=_with_times,
+    listing=listing,
 )
 _ENVIRONMENT.globals.update(
     style=Markup(_STYLE), script=Markup(_SCRIPT), security_policy=CONTENT_SECURITY_POLICY

@@ -1,0 +1,86 @@
+import contextlib
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import urllib.error
+import urllib.request
+
+import pytest
+
+from tests.support.command import DETECTOR, detector
+
+
+def test_once_tells_the_story_beside_a_taken_port_and_leaves_nothing(tmp_path):
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # Then it is taken already.
+            stack.enter_context(socket.create_server(("127.0.0.1", 9743)))
+        result = detector("demo", "--once", cwd=tmp_path, env={"TMPDIR": str(tmp_path)})
+    for told in (
+        "ALERT  role/checkout-api in account production (111122223333) has lacked",
+        "Crossplane is still retrying",
+        "Statement[1].Actions",
+        "6 calls denied",
+        "aws iam put-role-policy --role-name checkout-api",
+        "RESOLVED  Restored: role/invoice-worker",
+    ):
+        assert told in result.stdout
+    assert re.search(r"Page +http://127\.0\.0\.1:\d+/\n", result.stdout)
+    assert result.stderr == ""
+    assert list(tmp_path.iterdir()) == []
+
+
+def get(url, token=None):
+    direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
+    with direct.open(request, timeout=30) as response:
+        return response.read().decode()
+
+
+def test_it_serves_what_it_points_at_and_tells_alertmanager_until_ctrl_c(endpoint):
+    alertmanager, token = endpoint(), "open-sesame"
+    command = [DETECTOR, "demo", "--listen", "127.0.0.1:0", "--alertmanager", alertmanager.url]
+    env = os.environ | {"DETECTOR_TOKEN": token}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            told = ""
+            while "Ctrl-C" not in told:
+                told += next(process.stdout)
+            links = dict(re.findall(r"(\w+) +(http://\S+)", told))
+            assert token not in told
+            with pytest.raises(urllib.error.HTTPError, match="401"):
+                get(links["Page"])
+            assert "role/invoice-worker" in get(links["Page"], token)
+            assert "<mark>" in get(links["Incident"], token)
+            incidents = json.loads(get(links["API"], token))["incidents"]
+            assert {each["subject"]: each["status"] for each in incidents} == {
+                "role/checkout-api": "open",
+                "role/invoice-worker": "resolved",
+            }
+            assert re.search(r"detector_incidents_open\{.*111122223333.* 1", get(links["Metrics"]))
+            process.send_signal(signal.SIGINT)
+            assert process.wait(60) == 0
+        finally:
+            process.kill()
+    assert alertmanager.accepted[0][0]["labels"]["subject"] == "role/checkout-api"
+
+
+def test_a_reader_that_leaves_early_sees_no_traceback():
+    command = [DETECTOR, "demo", "--listen", "127.0.0.1:0"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.stderr.read() == b""
+
+
+@pytest.mark.parametrize(
+    ("option", "value", "says"),
+    [
+        ("--listen", "9743", "--listen: Expected HOST:PORT"),
+        ("--listen", "0.0.0.0:0", "needs --token"),
+        ("--alertmanager", "localhost", "--alertmanager: Expected a URL"),
+    ],
+)
+def test_a_mistaken_option_is_named(option, value, says):
+    assert says in detector("demo", "--once", option, value, expect=2).stderr
