@@ -13,6 +13,8 @@ match:
   management: true
   not:
     - throttled: true
+    # Some services throttle under the code of a quota.
+    - {error_code: LimitExceeded, error_message: Rate exceeded*}
     - error_code: DryRunOperation
     - requestParameters.dryRun: true
     # A mistyped password is no controller.

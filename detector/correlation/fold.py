@@ -60,6 +60,20 @@ def step(state: State, rules: Rules, time: int, entries: list[Entry]) -> None:
             tracker.step(rule, move)
 
 
+def rules_that_could_open(rules: Rules, timeline: list[Entry]) -> Rules:
+    """For a timeline that will get no more entries, the other rules need not be folded."""
+    parts: dict[str, list[Part]] = {}
+    for entry in timeline:
+        for mark in entry.marks:
+            parts.setdefault(mark.rule, []).append(mark.part)
+    marked: list[Any] = [rules[rule_id] for rule_id in parts if rule_id in rules]
+    return {
+        rule.id: rule
+        for rule in marked
+        if _TRACKERS[rule.shape].could_open(rule, parts[rule.id], timeline)
+    }
+
+
 def rules_covering(rules: Rules, account: str | None, subject: str) -> Rules:
     return {
         rule.id: rule

@@ -3,13 +3,18 @@
 from detector.correlation.holdings import Holdings
 from detector.correlation.incident import Incident
 from detector.correlation.tracker import Move
-from detector.rules.entry import Part
+from detector.rules.entry import Entry, Part
 from detector.rules.schema import QuotaRule
 
 
 class Quota(Holdings[QuotaRule], tag="quota", kw_only=True):
     reported: bool = False
     """It has been over the mark since the last incident, even if that was resolved by hand."""
+
+    @staticmethod
+    def could_open(rule: QuotaRule, parts: list[Part], timeline: list[Entry]) -> bool:
+        ever_written = sum(len(entry.event.document or "") for entry in timeline)
+        return Part.LOOK in parts or ever_written * 100 >= rule.limit * rule.percent
 
     def step(self, rule: QuotaRule, move: Move) -> None:
         part, event = move.mark.part, move.event

@@ -8,13 +8,18 @@ from detector.correlation.holdings import Holdings, Item, Removal
 from detector.correlation.incident import Incident
 from detector.correlation.tracker import Move
 from detector.events.documents import allows
-from detector.rules.entry import Part
+from detector.rules.entry import Entry, Part
 from detector.rules.schema import RemovalRule
 
 
 class Regretted(Holdings[RemovalRule], tag="removal", kw_only=True):
     undone: list[str] = []
     """Items that were put and removed, oldest first, while they may still come back."""
+
+    @staticmethod
+    def could_open(rule: RemovalRule, parts: list[Part], timeline: list[Entry]) -> bool:
+        has_evidence = rule.evidence == "undone" or any(entry.denial for entry in timeline)
+        return has_evidence and Part.REMOVE in parts
 
     def window(self, rule: RemovalRule) -> int:
         return rule.within if rule.evidence == "denied" else rule.wait

@@ -4,7 +4,7 @@ from msgspec import Struct
 
 from detector.correlation.incident import Incident, Resolution
 from detector.correlation.tracker import Move, Tracker
-from detector.rules.entry import Part
+from detector.rules.entry import Entry, Part
 from detector.rules.schema import RepeatRule
 
 
@@ -17,6 +17,10 @@ class Run(Struct, omit_defaults=True):
 
 class Repeat(Tracker[RepeatRule], tag="repeat", kw_only=True):
     runs: dict[str, Run] = {}
+
+    @staticmethod
+    def could_open(rule: RepeatRule, parts: list[Part], timeline: list[Entry]) -> bool:
+        return parts.count(Part.MATCH) >= rule.count
 
     def step(self, rule: RepeatRule, move: Move) -> None:
         key = move.mark.item or ""

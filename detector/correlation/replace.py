@@ -8,7 +8,7 @@ from detector.correlation.tracker import Move
 from detector.durations import MINUTE
 from detector.events.documents import document_digest
 from detector.events.tools import TOOLS
-from detector.rules.entry import Part
+from detector.rules.entry import Entry, Part
 from detector.rules.schema import ReplaceRule
 
 # A controller that has been silent for longer than this has been paused or mended.
@@ -26,6 +26,10 @@ class Failure(Struct, frozen=True):
 
 class Replace(Holdings[ReplaceRule], tag="replace", kw_only=True):
     failures: list[Failure] = []
+
+    @staticmethod
+    def could_open(rule: ReplaceRule, parts: list[Part], timeline: list[Entry]) -> bool:
+        return Part.REFUSED in parts
 
     def window(self, rule: ReplaceRule) -> int:
         return max(rule.within, rule.same_caller_within)

@@ -4,7 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from detector.correlation.fold import Rules, State, by_second, rules_covering, step
+from detector.correlation.fold import (
+    Rules,
+    State,
+    by_second,
+    rules_covering,
+    rules_that_could_open,
+    step,
+)
 from detector.correlation.incident import Incident, incident_id
 from detector.correlation.verdict import conclude, in_report_order
 from detector.rules.entry import Entry, Filing, TimelineKey
@@ -33,9 +40,12 @@ class Timelines:
         """Every incident by its id, oldest first."""
         found: list[Incident] = []
         for key in self._marked:  # Denials alone open nothing.
-            covering = rules_covering(rules, *key)
+            timeline = self._entries(key)
+            covering = rules_covering(rules_that_could_open(rules, timeline), *key)
+            if not covering:
+                continue
             state = State()
-            for time, entries in by_second(self._entries(key)):
+            for time, entries in by_second(timeline):
                 step(state, covering, time, entries)
             found += conclude(state, covering, key.account, now).incidents
         incidents: dict[str, Incident] = {}

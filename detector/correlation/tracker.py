@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from detector.correlation.incident import Incident, Resolution
 from detector.events.event import Event
-from detector.rules.entry import Entry, Mark
+from detector.rules.entry import Entry, Mark, Part
 from detector.rules.schema import BaseRule
 
 FOREVER = 2**53
@@ -31,6 +31,11 @@ class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults
     """The state of one rule on one timeline."""
 
     ended: list[Incident] = []
+
+    @staticmethod
+    def could_open(rule: R, parts: list[Part], timeline: list[Entry]) -> bool:
+        """A quick test that most timelines fail. `parts` are those that entries play in `rule`."""
+        raise NotImplementedError
 
     def step(self, rule: R, move: Move) -> None:
         raise NotImplementedError

@@ -30,9 +30,7 @@ _READ_VERB = re.compile(
 _API_VERSION = re.compile(r"(20\d{6}|20\d\d_\d\d_\d\d)(v\d+)?$")
 _ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/(.*)")
 _DENIED_ACTION = re.compile(r"not authorized to perform:? ([\w-]+:\w+)")
-_BLAMES_GUARDRAIL = re.compile(
-    r"explicit deny|(service|resource) control polic|permissions? boundary", re.IGNORECASE
-)
+_GUARDRAILS = ("explicit deny", "control polic", "permissions boundary", "permission boundary")
 _DOCUMENT_PARAMETERS = ("policyDocument", "assumeRolePolicyDocument", "bucketPolicy", "policy")
 # Services whose endpoint is not named like their IAM actions.
 ACTION_PREFIXES = {"monitoring": "cloudwatch", "email": "ses", "tagging": "tag"}
@@ -51,21 +49,24 @@ def action_of(event_source: str, event_name: str) -> str:
 
 
 class Call:
-    """A record whose id, time and account the reader has settled.
+    """A record whose id, time, account and Kind the reader has settled.
 
-    An optional field of the wrong type reads as absent.
+    Any other field of the wrong type reads as absent.
     """
-
-    __slots__ = ("account", "action", "caller", "error_code", "id", "record", "session", "time")
 
     def __init__(self, record: dict[str, Any], event_id: str, time: int, account: str | None):
         self.record = record
         self.id = event_id
         self.time = time
         self.account = account
-        self.action = action_of(_text(record, "eventSource") or "", record["eventName"])
-        code = _text(record, "errorCode")
+        source, name = record.get("eventSource") or "", record["eventName"]
+        code = record.get("errorCode") or None
+        self.kind = (source, name, code, record.get("readOnly"))
+        self.action = action_of(source, name)
         self.error_code = code and normalise_error_code(code)
+        self.error_message = code and _text(record, "errorMessage")
+        self.parameters = _mapping(record, "requestParameters")
+        self._target: str | None = ""  # Not looked for yet.
         self.caller, self.session = _identify(_mapping(record, "userIdentity"))
 
     def to_event(self) -> Event:
@@ -97,14 +98,6 @@ class Call:
         return tool_of(_text(self.record, "userAgent") or "")
 
     @property
-    def parameters(self) -> dict[str, Any]:
-        return _mapping(self.record, "requestParameters")
-
-    @property
-    def error_message(self) -> str | None:
-        return _text(self.record, "errorMessage")
-
-    @property
     def failed(self) -> bool:
         return self.error_code is not None
 
@@ -114,9 +107,7 @@ class Call:
 
     @property
     def throttled(self) -> bool:
-        if self.error_code is None:
-            return False
-        return bool(_THROTTLING.search(self.error_code)) or self.error_message == "Rate exceeded"
+        return bool(_THROTTLING.search(self.error_code or ""))
 
     @property
     def write(self) -> bool:
@@ -132,11 +123,9 @@ class Call:
 
     @property
     def target(self) -> str | None:
-        if self.action == "kms:CreateKey":  # Its parameters can name a key store, never the key.
-            return None
-        return target_in_request(self.service, self.parameters) or target_in_denial(
-            self.service, self.error_message or ""
-        )
+        if self._target == "":
+            self._target = self._find_target()
+        return self._target
 
     @property
     def principal(self) -> str | None:
@@ -185,18 +174,29 @@ class Call:
     @property
     def blames_guardrail(self) -> bool:
         """The denial names something that no lost Allow would explain."""
-        return bool(_BLAMES_GUARDRAIL.search(self.error_message or ""))
+        return any(map((self.error_message or "").lower().__contains__, _GUARDRAILS))
+
+    def _find_target(self) -> str | None:
+        if self.action == "kms:CreateKey":  # Its parameters can name a key store, never the key.
+            return None
+        return target_in_request(self.service, self.parameters) or target_in_denial(
+            self.service, self.error_message or ""
+        )
 
 
 def _identify(identity: dict[str, Any]) -> tuple[str | None, str | None]:
     """The caller and its session name. Sessions change between retries; the role does not."""
     arn = _text(identity, "arn")
     issuer = _text(_mapping(_mapping(identity, "sessionContext"), "sessionIssuer"), "arn")
+    if arn and issuer and ":assumed-role/" in arn:
+        return issuer, arn.rpartition("/")[2]
     if assumed := _ASSUMED_ROLE.fullmatch(arn or ""):
         partition, account, role, session = assumed.groups()
-        return issuer or f"arn:{partition}:iam::{account}:role/{role}", session
+        return f"arn:{partition}:iam::{account}:role/{role}", session
+    if named := issuer or arn:
+        return named, None
     names = (_text(identity, key) for key in ("userName", "invokedBy", "principalId"))
-    return issuer or arn or next(filter(None, names), None), None
+    return next(filter(None, names), None), None
 
 
 def _text(mapping: dict[str, Any], key: str) -> str | None:

@@ -1,13 +1,16 @@
 """Counts every record, and decides which are worth parsing in full."""
 
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import compress
 from typing import Annotated, Any
 
 import msgspec
 
 from detector.durations import DAY
 from detector.events.outcomes import Kind, Tally, Wants
-from detector.events.records import LONGEST_NAME, account_id
+from detector.events.records import LONGEST_ERROR_CODE, LONGEST_NAME, account_id
 
 _NO_TIME = datetime.min.replace(tzinfo=UTC)
 _MOST_REMEMBERED = 50_000
@@ -32,6 +35,20 @@ class _Skim(msgspec.Struct, gc=False, rename="camel"):
 _skim = msgspec.json.Decoder(_Skim).decode
 
 
+Buffer = bytes | msgspec.Raw
+
+
+class Vetted(msgspec.Struct, gc=False):
+    """What the skim has settled of a wanted record, which then needs no further checks."""
+
+    time: int
+    account: str | None
+    enveloped: bool
+
+
+Left = list[tuple[int, Vetted | None]]
+
+
 class Census:
     """Most records are plain and unwanted. Those are *dismissed*: counted from a few fields."""
 
@@ -44,46 +61,45 @@ class Census:
         last = self.horizon if until is None else min(until, self.horizon)
         self._start = datetime.fromtimestamp(max(since or 0, 0), UTC)
         self._end = datetime.fromtimestamp(max(last + 1, 0), UTC)
-        self._unwanted: set[tuple[Any, ...]] = set()
+        self._wanted: dict[tuple[Any, ...], bool] = {}
+        self._origins: dict[tuple[str, str], str | None] = {}
 
-    def sift(self, values: list[bytes]) -> tuple[int, list[int]]:
+    def sift(self, values: Iterable[Buffer]) -> tuple[int, Left]:
         """Dismisses what it can, up to the first value that fails the skim, as broken JSON does.
 
         Returns how many values came before that one, and the indexes of those left uncounted.
-        A scan spends most of its time in this loop.
+        A scan spends most of its time here.
         """
-        start, end, unwanted = self._start, self._end, self._unwanted
-        times: list[datetime] = []
-        left: list[int] = []
-        outside = 0
-        for value in values:
-            try:
-                skim = _skim(value)
-            except (ValueError, RecursionError):
-                break
-            detail = skim.detail
-            if detail and not skim.event_name and skim.account == detail.recipient_account_id:
-                skim = detail
-            time = skim.event_time
-            key = (
-                skim.event_source,
-                skim.event_name,
-                skim.error_code,
-                skim.read_only,
-                skim.recipient_account_id,
-                skim.aws_region,
-            )
-            in_period = start <= time < end
-            if in_period and (key in unwanted or self._learn(key, skim)):
-                times.append(time)
-            elif not in_period and _is_plain(skim) and self.leaves_out(int(time.timestamp())):
-                outside += 1
-            else:
-                left.append(len(times) + len(left) + outside)
-        if times:
-            self.tally.read += len(times)
-            self._cover(int(min(times).timestamp()), int(max(times).timestamp()))
-        return len(times) + len(left) + outside, left
+        skims: list[_Skim] = []
+        with suppress(ValueError, RecursionError):
+            skims.extend(map(_skim, values))
+        if not skims:
+            return 0, []
+        records = [_enclosed(skim) if skim.detail else skim for skim in skims]
+        times = [record.event_time for record in records]
+        wanted = [
+            self._wanted.get((each.event_source, each.event_name, each.error_code, each.read_only))
+            for each in records
+        ]
+        origins = {(record.recipient_account_id, record.aws_region) for record in records}
+        oldest, newest = min(times), max(times)
+        is_familiar = None not in wanted and self._origins.keys() >= origins
+        if is_familiar and self._start <= oldest and newest < self._end:
+            vetted = compress(range(len(records)), wanted)
+            left: Left = [(index, self._vet(skims[index], records[index])) for index in vetted]
+            self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - len(left))
+            return len(skims), left
+        return len(skims), list(self._one_by_one(skims, records))
+
+    def sift_all(self, values: Sequence[Buffer]) -> Iterator[tuple[int, Vetted | None]]:
+        """For values that stand alone: one that fails the skim is left, and the sifting goes on."""
+        start, rest = 0, iter(values)
+        while start < len(values):
+            taken, left = self.sift(rest)
+            if start + taken < len(values):
+                left.append((taken, None))
+            yield from ((start + index, vetted) for index, vetted in left)
+            start += taken + 1
 
     def dismiss(self, value: bytes) -> bool:
         return self.sift([value]) == (1, [])
@@ -95,24 +111,15 @@ class Census:
         self.tally.outside += outside
         return outside
 
-    def count(self, kind: Kind, time: int, account: str | None, region: Any) -> None:
-        """For a record that was parsed in full."""
-        self.tally.read += 1
-        self._note(kind, account, region)
-        self._cover(time, time)
+    def count(self, oldest: int, newest: int, records: int = 1) -> None:
+        tally = self.tally
+        tally.read += records
+        if tally.oldest is None or oldest < tally.oldest:
+            tally.oldest = oldest
+        if tally.newest is None or newest > tally.newest:
+            tally.newest = newest
 
-    def _learn(self, key: tuple[Any, ...], skim: _Skim) -> bool:
-        """Whether records like this one can be dismissed."""
-        kind = Kind(skim.event_source, skim.event_name, skim.error_code or None, skim.read_only)
-        if not _is_plain(skim) or self.wants(kind):
-            return False
-        if len(self._unwanted) == _MOST_REMEMBERED:
-            self._unwanted.clear()
-        self._unwanted.add(key)
-        self._note(kind, account_id(skim.recipient_account_id), skim.aws_region)
-        return True
-
-    def _note(self, kind: Kind, account: str | None, region: Any) -> None:
+    def note(self, kind: Kind, account: str | None, region: Any) -> None:
         tally = self.tally
         tally.kinds.add(kind)
         if account:
@@ -120,18 +127,57 @@ class Census:
         if region and isinstance(region, str):
             tally.regions.add(region)
 
-    def _cover(self, oldest: int, newest: int) -> None:
-        tally = self.tally
-        if tally.oldest is None or oldest < tally.oldest:
-            tally.oldest = oldest
-        if tally.newest is None or newest > tally.newest:
-            tally.newest = newest
+    def _one_by_one(
+        self, skims: list[_Skim], records: list[_Skim]
+    ) -> Iterator[tuple[int, Vetted | None]]:
+        """For a run with something new or odd in it."""
+        times = []
+        for index, record in enumerate(records):
+            time = record.event_time
+            if not self._start <= time < self._end:
+                if not (_is_plain(record) and self.leaves_out(int(time.timestamp()))):
+                    yield index, None
+            elif (wanted := self._is_wanted(record)) is False:
+                times.append(time)
+            else:
+                yield index, self._vet(skims[index], record) if wanted else None
+        if times:
+            self.count(int(min(times).timestamp()), int(max(times).timestamp()), len(times))
+
+    def _is_wanted(self, skim: _Skim) -> bool | None:
+        """None if the skim is not enough to count records like this one."""
+        fields = (skim.event_source, skim.event_name, skim.error_code, skim.read_only)
+        origin = (skim.recipient_account_id, skim.aws_region)
+        if fields not in self._wanted or origin not in self._origins:
+            if not _is_plain(skim):
+                return None
+            if len(self._wanted) + len(self._origins) > _MOST_REMEMBERED:
+                self._wanted.clear()
+                self._origins.clear()
+            kind = Kind(skim.event_source, skim.event_name, skim.error_code or None, skim.read_only)
+            self._wanted[fields] = self.wants(kind)
+            self._origins[origin] = account = account_id(skim.recipient_account_id)
+            self.note(kind, account, skim.aws_region)
+        return self._wanted[fields]
+
+    def _vet(self, skim: _Skim, record: _Skim) -> Vetted:
+        account = self._origins[record.recipient_account_id, record.aws_region]
+        return Vetted(int(record.event_time.timestamp()), account, record is not skim)
+
+
+def _enclosed(skim: _Skim) -> _Skim:
+    """The record in an EventBridge envelope, if the two agree on the account."""
+    detail = skim.detail
+    agrees = detail and not skim.event_name and skim.account == detail.recipient_account_id
+    return detail if detail and agrees else skim
 
 
 def _is_plain(skim: _Skim) -> bool:
     return (
         skim.event_time is not _NO_TIME
         and "." in skim.event_source
+        and len(skim.event_source) <= LONGEST_NAME
+        and len(skim.error_code or "") <= LONGEST_ERROR_CODE
         and 0 < len(skim.event_name) <= LONGEST_NAME
         and skim.recipient_account_id.isdigit()
     )

@@ -10,6 +10,7 @@ from detector.events.kpl import KPL_MAGIC, deaggregate
 from detector.events.limits import KIB, MAX_VALUE_BYTES, MIB
 from detector.events.outcomes import Reason, UnreadableError
 from detector.events.tables import find_layout, read_table
+from detector.events.trail import TRAIL_START, whole_trail
 from detector.events.window import Window
 from detector.events.wrappers import BASE64_START, PROBE, Encoded, Skip
 
@@ -34,7 +35,9 @@ _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
 def parts_of(window: Window, census: Census) -> Iterator[tuple[str, Part]]:
     """Each part with its place in the input, if it has one."""
     head = window.peek(KIB)
-    if head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
+    if head.startswith(TRAIL_START):
+        yield from whole_trail(window, census) or Framer(window, census)
+    elif head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
         yield "", UnreadableError(Reason.UNSUPPORTED, "is a tar archive; unpack it")
     elif not _JSON_START.match(head) and (parts := _other_than_json(window)):
         yield from parts

@@ -12,7 +12,9 @@ from collections.abc import Generator, Iterator
 from io import BytesIO
 from typing import NamedTuple
 
-from detector.events.census import Census
+from msgspec import Struct
+
+from detector.events.census import Census, Vetted
 from detector.events.limits import (
     KIB,
     MAX_EXCERPT_BYTES,
@@ -25,10 +27,11 @@ from detector.events.values import check_size, too_deep, too_large
 from detector.events.window import CHUNK_BYTES, Window
 
 
-class Json(NamedTuple):
+class Json(Struct, gc=False):
     """Exactly one JSON value."""
 
     text: bytes
+    vetted: Vetted | None = None
 
 
 class _Seam(NamedTuple):
@@ -134,10 +137,10 @@ class Framer:
         whole = taken == len(values)
         self._run_bytes = min(2 * self._run_bytes, CHUNK_BYTES) if whole else _REACH // 2
         passed = 0
-        for index in left:
+        for index, vetted in left:
             self._pass(values[passed:index])
             passed = index
-            yield self._place(), Json(values[index])
+            yield self._place(), Json(values[index], vetted)
         self._pass(values[passed:taken])
         return taken > 0
 

@@ -1,6 +1,6 @@
 """The one way in: bytes from any file or transport, to calls."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 import orjson
@@ -55,9 +55,20 @@ class Reader:
 
     def read_message(self, data: bytes, place: str) -> Iterator[Outcome]:
         """One message from a stream or a queue."""
-        if len(data) > _SMALL or not self._census.dismiss(data):
+        return (outcome for _, outcome in self.read_messages([data], lambda _: place))
+
+    def read_messages(
+        self, messages: Sequence[bytes], place_of: Callable[[int], str]
+    ) -> Iterator[tuple[int, Outcome]]:
+        """A batch of them, each outcome with the index of its message."""
+        for index, vetted in self._census.sift_all(messages):
             reading = _Reading(self._census)
-            yield from reading.counted(reading.part(data, place, 0), place)
+            if call := reading.vetted_call(Json(messages[index], vetted)):
+                yield index, call
+            else:
+                place = place_of(index)
+                for outcome in reading.counted(reading.part(messages[index], place, 0), place):
+                    yield index, outcome
 
     def read_file(self, stream: Readable, name: str) -> Iterator[Outcome]:
         """Input of any length, in bounded memory. What `stream` raises is passed on."""
@@ -104,7 +115,26 @@ class _Reading:
         for within, part in parts_of(window, self._census):
             if depth > 1:  # A payload is mostly one line, and "line 1" would only puzzle.
                 within = within.removeprefix("line 1, ") if within != "line 1" else ""
-            yield from self.part(part, f"{place}, {within}" if within else place, depth)
+            if isinstance(part, Json) and (call := self.vetted_call(part)):
+                yield call
+            else:
+                yield from self.part(part, f"{place}, {within}" if within else place, depth)
+
+    def vetted_call(self, value: Json) -> Call | None:
+        """The short way for a wanted record. None sends it the long way, which says what is odd."""
+        if value.vetted is None:
+            return None
+        time, account = value.vetted.time, value.vetted.account
+        try:
+            record = parse_json(value.text)
+        except UnreadableError:
+            return None
+        record = record["detail"] if value.vetted.enveloped else record
+        request, identity = record.get("requestParameters"), record.get("userIdentity")
+        if not (isinstance(identity, dict) and (request is None or isinstance(request, dict))):
+            return None
+        self._census.count(time, time)
+        return Call(record, id_of(record, self._repeats), time, account)
 
     def part(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
         """Whatever is wrong with one part spoils only that part."""
@@ -204,7 +234,8 @@ class _Reading:
             self._tally.future += 1
             yield from self._caution(place, "events dated over a day from now are set aside")
             return
-        census.count(kind, time.seconds, account, record.get("awsRegion"))
+        census.count(time.seconds, time.seconds)
+        census.note(kind, account, record.get("awsRegion"))
         if census.wants(kind):
             if not isinstance(record.get("requestParameters") or {}, dict):
                 yield from self._caution(place, "requestParameters is no object, and is ignored")

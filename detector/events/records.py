@@ -12,7 +12,7 @@ from detector.events.times import Time, exact_time, parse_time
 from detector.events.values import parse_if_json
 
 LONGEST_NAME = 256
-_LONGEST_ERROR_CODE = 1024
+LONGEST_ERROR_CODE = 1024
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -22,7 +22,7 @@ def check_kind(record: dict[str, Any]) -> Kind:
     for field, value in (("eventName", name), ("eventSource", source)):
         if not (isinstance(value, str) and 0 < len(value) <= LONGEST_NAME):
             raise UnreadableError(Reason.BAD_FIELD, f"{field} is missing, or is not a name")
-    if not (code is None or (isinstance(code, str) and len(code) <= _LONGEST_ERROR_CODE)):
+    if not (code is None or (isinstance(code, str) and len(code) <= LONGEST_ERROR_CODE)):
         raise UnreadableError(Reason.BAD_FIELD, "errorCode is not the name of an error")
     for field in ("requestParameters", "userIdentity"):
         if isinstance(record.get(field), str):

@@ -1,6 +1,7 @@
 """What a call acts on: `role/NAME`, `bucket/NAME` and so on."""
 
 import re
+from functools import lru_cache
 from typing import Any
 
 PRINCIPAL_KINDS = ("role/", "user/", "group/")
@@ -40,6 +41,7 @@ def subject_name(subject: str) -> str:
     return subject.rpartition("/")[2]
 
 
+@lru_cache(maxsize=4096)
 def subject_of_arn(arn: str) -> str | None:
     match = _ARN_SUBJECT.fullmatch(arn)
     if match is None:
@@ -54,12 +56,18 @@ def target_in_request(service: str, parameters: dict[str, Any]) -> str | None:
         value = parameters.get(parameter)
         if value and isinstance(value, str):
             return f"{kind}/{subject_name(value)}"
-    for pattern in _IDENTIFYING_NAMES:
-        for name in sorted(filter(pattern.search, parameters), key=str.lower):
-            value = parameters[name]
-            if value and isinstance(value, str):
-                return value
+    for name in _identifying(tuple(parameters)):
+        value = parameters[name]
+        if value and isinstance(value, str):
+            return value
     return None
+
+
+@lru_cache(maxsize=1024)
+def _identifying(names: tuple[str, ...]) -> list[str]:
+    """The parameters that may name the target, likeliest first."""
+    in_order = sorted(names, key=str.lower)
+    return [name for pattern in _IDENTIFYING_NAMES for name in filter(pattern.search, in_order)]
 
 
 def target_in_denial(service: str, message: str) -> str | None:

@@ -1,6 +1,7 @@
 """An event as it is filed on a timeline: with the part that it plays in each rule."""
 
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -63,9 +64,10 @@ class TimelineKey(NamedTuple):
     account: str | None
     subject: str
 
-    @classmethod
-    def of(cls, account: str | None, subject: str) -> "TimelineKey":
-        return cls(account, subject_key(subject))
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def of(account: str | None, subject: str) -> "TimelineKey":
+        return TimelineKey(account, subject_key(subject))
 
 
 Filing = tuple[TimelineKey, Entry]

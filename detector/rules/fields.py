@@ -31,7 +31,7 @@ DERIVED_FIELDS = (
 TRUE_OR_FALSE_FIELDS = frozenset({"denied", "failed", "management", "throttled", "write"})
 # These follow from a record's Kind, so a condition on them is decided once for all such records.
 KIND_FIELDS = frozenset(
-    {"action", "denied", "error_code", "failed", "service", "write"}
+    {"action", "denied", "error_code", "failed", "service", "throttled", "write"}
     | {"errorCode", "eventName", "eventSource", "readOnly"}
 )
 # CloudTrail adds fields now and then; a leading dot reaches one that is not listed here.

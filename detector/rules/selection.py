@@ -34,9 +34,10 @@ class Clause:
     exclusions: tuple["Clause", ...] = ()
 
     def matches(self, call: Call) -> bool:
-        return all(condition.holds(call) for condition in self.conditions) and not any(
-            exclusion.matches(call) for exclusion in self.exclusions
-        )
+        for condition in self.conditions:
+            if not condition.holds(call):
+                return False
+        return not (self.exclusions and any(each.matches(call) for each in self.exclusions))
 
     def actions(self) -> set[str] | None:
         """In lower case, the only actions that can match, if they are listed without wildcards."""

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import TypeVar
+from operator import attrgetter
+from typing import Any, TypeVar
 
 from detector.events.call import Call
 from detector.events.documents import document_digest
@@ -11,7 +12,7 @@ from detector.events.event import Event
 from detector.events.outcomes import Kind
 from detector.events.subjects import subject_name, subject_of_arn
 from detector.rules.entry import Denial, Entry, Filing, Mark, Part, TimelineKey
-from detector.rules.fields import getter
+from detector.rules.fields import DERIVED_FIELDS, TRUE_OR_FALSE_FIELDS, getter
 from detector.rules.schema import ItemRule, PerField, RepeatRule, ReplaceRule, Rule
 from detector.rules.selection import Clause, Condition, compile_selection
 
@@ -31,7 +32,7 @@ class Route:
     part: Part
     clause: Clause
     subject_of: Callable[[Call], str | None]
-    item_of: Callable[[Call, str], str | None]
+    item_of: Callable[[Call, str], str | None] | None
 
 
 class Selector:
@@ -46,18 +47,19 @@ class Selector:
         self.wants = lru_cache(maxsize=16384)(self._wants)
 
     def file(self, call: Call) -> list[Filing]:
-        marks: dict[str, dict[Mark, None]] = {}
-        for route, rest in self._candidates(kind_of(call)):
-            if rest.matches(call) and (subject := route.subject_of(call)):
-                mark = Mark(route.rule.id, route.part, route.item_of(call, subject))
-                marks.setdefault(subject, {})[mark] = None
+        marks: dict[str, list[Mark]] = {}
+        for route, rest in self._candidates(call.kind):
+            if (rest is None or rest.matches(call)) and (subject := route.subject_of(call)):
+                item = route.item_of and route.item_of(call, subject)
+                mark, found = Mark(route.rule.id, route.part, item), marks.setdefault(subject, [])
+                if mark not in found:
+                    found.append(mark)
         filings = []
         if marks:
             event = call.to_event()
-            filings = [
-                (TimelineKey.of(call.account, subject), Entry(subject, event, tuple(found)))
-                for subject, found in marks.items()
-            ]
+            for subject, found in marks.items():
+                entry = Entry(subject, event, tuple(found))
+                filings.append((TimelineKey.of(call.account, subject), entry))
         if call.denied and (filing := _file_denial(call)):
             filings.append(filing)
         return filings
@@ -65,21 +67,12 @@ class Selector:
     def _wants(self, kind: Kind) -> bool:
         return bool(self._candidates(kind)) or sample_of(kind).denied
 
-    def _narrow(self, kind: Kind) -> list[tuple[Route, Clause]]:
-        sample = sample_of(kind)
+    def _narrow(self, fields: tuple[Any, ...]) -> list[tuple[Route, Clause | None]]:
+        """Each route that can apply, with what is left to test, if anything."""
+        sample = sample_of(Kind(*fields))
         routes = (*self._by_action.get(sample.action.lower(), ()), *self._by_action.get(None, ()))
-        return [(route, rest) for route in routes if (rest := route.clause.narrow(sample))]
-
-
-def kind_of(call: Call) -> Kind:
-    record = call.record
-    source, read_only = record.get("eventSource"), record.get("readOnly")
-    return Kind(
-        source if isinstance(source, str) else "",
-        record["eventName"],
-        record["errorCode"] if call.failed else None,
-        read_only if isinstance(read_only, bool) else None,
-    )
+        narrowed = [(route, rest) for route in routes if (rest := route.clause.narrow(sample))]
+        return [(route, None if rest == Clause(()) else rest) for route, rest in narrowed]
 
 
 def sample_of(kind: Kind) -> Call:
@@ -98,7 +91,8 @@ def routes_of(rule: Rule) -> Iterator[Route]:
     ) -> Iterator[Route]:
         for clause in _compiled(key, compile_selection, getattr(rule, key)):
             whole = Clause((*clause.conditions, *also), (*clause.exclusions, *unless))
-            yield Route(rule, part, whole, subject_of, item_of)
+            about_item = part not in (Part.CREATE, Part.DESTROY)
+            yield Route(rule, part, whole, subject_of, item_of if about_item else None)
 
     yield from routes("create", Part.CREATE, _SUCCEEDED)
     yield from routes("destroy", Part.DESTROY, _SUCCEEDED)
@@ -134,7 +128,7 @@ def _item_getter(rule: Rule) -> Callable[[Call, str], str | None]:
         item_of = _compiled("item", _text_getter, rule.item)
         return lambda call, _: item_of(call)
     parts = [_compiled("per", _run_key_part, each) for each in rule.per]
-    return lambda call, _: " ".join(part(call) or "-" for part in parts)
+    return lambda call, _: " ".join([part(call) or "-" for part in parts])
 
 
 def _run_key_part(per: str | PerField) -> Callable[[Call], str | None]:
@@ -150,6 +144,8 @@ def _run_key_part(per: str | PerField) -> Callable[[Call], str | None]:
 
 
 def _text_getter(field: str) -> Callable[[Call], str | None]:
+    if field in DERIVED_FIELDS and field not in TRUE_OR_FALSE_FIELDS:
+        return attrgetter(field)
     get = getter(field)
     return lambda call: ",".join(map(str, get(call))) or None
 

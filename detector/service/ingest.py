@@ -86,11 +86,11 @@ class Ingest:
         notices: list[tuple[Message, Notice]] = []
 
         def outcomes() -> Iterator[Outcome]:
-            for message in messages:
-                for outcome in reader.read_message(message.data, message.place):
-                    if isinstance(outcome, Notice):
-                        notices.append((message, outcome))
-                    yield outcome
+            bodies = [message.data for message in messages]
+            for index, outcome in reader.read_messages(bodies, lambda at: messages[at].place):
+                if isinstance(outcome, Notice):
+                    notices.append((messages[index], outcome))
+                yield outcome
 
         await self._take_in(outcomes(), reader.tally, positions)
         return notices

@@ -1,7 +1,7 @@
 import pytest
 
 from detector.rules.loading import parse_rule
-from detector.rules.selector import Selector, kind_of
+from detector.rules.selector import Selector
 from tests.correlation.folding import RULES, call_of
 from tests.rules.examples import repeat_rule
 from tests.support.records import put, record
@@ -62,11 +62,11 @@ CALL = call_of(
 def test_sigma_spelling(selection, selected):
     selector = Selector([parse_rule(repeat_rule(selection), "test")])
     assert bool(selector.file(CALL)) is selected
-    assert selector.wants(kind_of(CALL)) or not selected
+    assert selector.wants(CALL.kind) or not selected
 
 
 def test_a_record_that_no_rule_can_select_is_not_wanted():
     selector = Selector(RULES.values())
-    assert selector.wants(kind_of(call_of(put(0))))
-    assert not selector.wants(kind_of(call_of(record(0, "iam:GetRole"))))
-    assert not selector.wants(kind_of(call_of(record(0, "ec2:RunInstances"))))
+    assert selector.wants(call_of(put(0)).kind)
+    assert not selector.wants(call_of(record(0, "iam:GetRole")).kind)
+    assert not selector.wants(call_of(record(0, "ec2:RunInstances")).kind)
