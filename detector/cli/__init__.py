@@ -1,5 +1,6 @@
 """The command line, one module a command. Heavy libraries are imported by the command in use."""
 
+import gc
 import os
 import sys
 from typing import Annotated
@@ -7,6 +8,7 @@ from typing import Annotated
 import typer
 
 from detector.cli import (
+    backfill,
     check,
     demo,
     doctor,
@@ -31,6 +33,7 @@ app.command()(scan.scan)
 app.command()(explain.explain)
 app.command()(check.check)
 app.command()(run.run)
+app.command()(backfill.backfill)
 app.command()(demo.demo)
 app.command()(doctor.doctor)
 app.command()(quarantine.quarantine)
@@ -57,6 +60,8 @@ def _root(
 
 
 def main() -> None:
+    # Reading makes many short-lived containers and next to no cycles.
+    gc.set_threshold(50_000)
     try:
         app(prog_name="detector")
     except UserError as error:

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from io import BytesIO
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from detector.cli.output import complain
 from detector.cli.progress import Progress
@@ -45,11 +45,13 @@ class Period:
     until: int | None = None
 
     @classmethod
-    def parse(cls, since: str | None, until: str | None, clock: float) -> "Period":
-        start = None if since is None else _parse_moment("--since", since, clock, 0)
+    def parse(
+        cls, since: str | None, until: str | None, clock: float, since_option: str = "--since"
+    ) -> "Period":
+        start = None if since is None else _parse_moment(since_option, since, clock, 0)
         end = None if until is None else _parse_moment("--until", until, clock, DAY - 1)
         if start is not None and end is not None and start > end:
-            raise UserError(f"--since {since} is after --until {until}")
+            raise UserError(f"{since_option} {since} is after --until {until}")
         return cls(start, end)
 
 
@@ -64,6 +66,8 @@ class History:
     notices: int = 0
     recognised: int = 0
     """How many inputs held CloudTrail, or something that travels with it."""
+    unserved: dict[str, str] = field(default_factory=dict)
+    """By rule, why the way of fetching may have left out its events."""
 
     @property
     def complete(self) -> bool:
@@ -77,7 +81,7 @@ def find_inputs(names: Iterable[str]) -> list[Input]:
         if name == "-":
             inputs.append(Input("standard input", _standard_input))
         elif name and os.path.isdir(name):  # noqa: PTH112 (Path.is_dir can raise)
-            inputs += _folder(Path(name)) or [_failing(name, OSError("the folder has no files"))]
+            inputs += _folder(Path(name)) or [failing(name, OSError("the folder has no files"))]
         else:
             inputs.append(_file(Path(name)))
     return inputs
@@ -156,7 +160,7 @@ def _file(path: Path, *, incidental: bool = False) -> Input:
     try:
         size = path.stat().st_size
     except OSError as error:
-        return _failing(str(path), error)
+        return failing(str(path), error)
     return Input(str(path), lambda: path.open("rb", buffering=0), size or None, incidental)
 
 
@@ -178,14 +182,18 @@ def _folder(root: Path) -> list[Input]:
                 if entry.is_dir():
                     yield from walk(path)
                 elif entry.is_file() or not path.exists():  # A pipe would block for ever.
-                    yield _file(path, incidental=path.suffix.lower() not in _DATA_SUFFIXES)
+                    yield _file(path, incidental=is_incidental(entry.name))
         except OSError as error:
-            yield _failing(str(folder), error)
+            yield failing(str(folder), error)
 
     return list(walk(root))
 
 
-def _failing(name: str, error: OSError) -> Input:
+def is_incidental(name: str) -> bool:
+    return PurePath(name).suffix.lower() not in _DATA_SUFFIXES
+
+
+def failing(name: str, error: OSError) -> Input:
     def fail() -> AbstractContextManager[Readable]:
         raise error
 

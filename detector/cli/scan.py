@@ -1,17 +1,21 @@
 import sys
-import time
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from detector.cli.history import (
+    InputsArgument,
+    LookupOption,
+    SinceOption,
+    UntilOption,
+    read_history,
+)
 from detector.cli.output import console, print_json
 
 if TYPE_CHECKING:
     from detector.correlation.incident import Incident
-
-_WHEN = "a time, a date, or a duration ago such as 24h"
 
 
 class Format(StrEnum):
@@ -21,39 +25,29 @@ class Format(StrEnum):
 
 
 def scan(
-    inputs: Annotated[
-        list[str],
-        typer.Argument(metavar="INPUT...", help="Files, folders, or - for standard input."),
-    ],
+    inputs: InputsArgument = None,
     output: Annotated[Format, typer.Option("--format", help="How to report.")] = Format.TEXT,
     rule_folders: Annotated[
         list[Path] | None,
         typer.Option("--rules", metavar="DIR", help="A folder of further rules. May be repeated."),
     ] = None,
-    since: Annotated[
-        str | None, typer.Option(metavar="WHEN", help=f"Leave out events before {_WHEN}.")
-    ] = None,
-    until: Annotated[
-        str | None, typer.Option(metavar="WHEN", help=f"Leave out events after {_WHEN}.")
-    ] = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    lookup: LookupOption = None,
     fail_on_open: Annotated[
         bool, typer.Option("--fail-on-open", help="Exit 1 if an incident is still open.")
     ] = False,
 ) -> None:
     """Find incidents in CloudTrail events. Sends nothing."""
-    from detector.cli.inputs import Period, find_inputs, read_inputs
     from detector.report.coverage import coverage_lines, describe_coverage
     from detector.report.view import describe
     from detector.rules.loading import load_rules
-    from detector.rules.selector import Selector
 
-    clock = time.time()
-    period = Period.parse(since, until, clock)
     rules = load_rules(rule_folders or ())
-    history = read_inputs(find_inputs(inputs), Selector(rules.values()), period, clock)
+    history = read_history(inputs, rules.values(), since=since, until=until, lookup=lookup)
     tally = history.tally
     incidents = history.timelines.incidents(rules, history.now)
-    coverage = describe_coverage(tally, rules.values())
+    coverage = describe_coverage(tally, rules.values(), history.unserved)
     if output is Format.JSON:
         events = {"read": tally.read, "rejected": tally.rejected, "skipped": tally.skipped}
         described = [describe(*each) for each in incidents.items()]

@@ -1,6 +1,6 @@
 """What an input covered, and which rules it could not serve: an empty result must not mislead."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from detector.events.call import action_of
@@ -19,7 +19,10 @@ _OUTCOME_FIELDS = frozenset({"denied", "error_code", "errorCode", "throttled"})
 _LISTED = 8
 
 
-def describe_coverage(tally: Tally, rules: Iterable[Rule]) -> dict[str, Any]:
+def describe_coverage(
+    tally: Tally, rules: Iterable[Rule], unserved: Mapping[str, str]
+) -> dict[str, Any]:
+    """`unserved` has the reasons that the events themselves do not show."""
     services = {
         action_of(kind.event_source, kind.event_name).partition(":")[0] for kind in tally.kinds
     }
@@ -33,7 +36,7 @@ def describe_coverage(tally: Tally, rules: Iterable[Rule]) -> dict[str, Any]:
         "unserved_rules": [
             {"rule": rule.id, "reason": reason}
             for rule in rules
-            if (reason := _obstacle(rule, tally, services))
+            if (reason := unserved.get(rule.id) or _obstacle(rule, tally, services))
         ],
     }
 

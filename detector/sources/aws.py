@@ -1,5 +1,6 @@
 """AWS clients, on the standard credential chain and `AWS_ENDPOINT_URL`."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractAsyncContextManager, contextmanager
@@ -8,7 +9,9 @@ from typing import Any
 
 from aiobotocore.config import AioConfig
 from aiobotocore.session import AioSession
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
+from botocore.session import Session
 
 from detector.errors import UserError
 
@@ -17,23 +20,30 @@ Client = Any
 # IAM's events are recorded here, so it is the likeliest home of whatever carries them.
 DEFAULT_REGION = "us-east-1"
 
+_ATTEMPTS = 3
+
 
 def aws_client(
     service: str, region: str | None = None, *, connections: int = 10, **credentials: str
 ) -> AbstractAsyncContextManager[Client]:
-    session = _session()
-    config = AioConfig(
-        connect_timeout=5,
-        read_timeout=40,
-        max_pool_connections=connections,
-        retries={"mode": "standard", "total_max_attempts": 3},
-        user_agent_extra="cloudtrail-detector",
-    )
-    region = region or session.get_config_variable("region") or DEFAULT_REGION
-    client: AbstractAsyncContextManager[Client] = session.create_client(
-        service, region_name=region, config=config, **credentials
+    config = AioConfig(**_options(connections, _ATTEMPTS))
+    client: AbstractAsyncContextManager[Client] = _session().create_client(
+        service, region_name=region or default_region(), config=config, **credentials
     )
     return client
+
+
+def blocking_client(
+    service: str, region: str | None = None, *, connections: int = 10, attempts: int = _ATTEMPTS
+) -> Client:
+    config = Config(**_options(connections, attempts))
+    return Session().create_client(service, region_name=region or default_region(), config=config)
+
+
+def default_region() -> str:
+    """botocore overlooks AWS_REGION, which the AWS CLI, ECS and EKS use."""
+    configured = os.environ.get("AWS_REGION") or _session().get_config_variable("region")
+    return str(configured or DEFAULT_REGION)
 
 
 def error_code(error: BaseException) -> str:
@@ -57,6 +67,8 @@ def advice(error: Exception, permission: str) -> str:
         return f"it does not exist; check the name, the account and the region ({code})"
     if re.search("Token|Signature|AccessKey|UnrecognizedClient", code):
         return f"AWS refuses these credentials; renew them ({code})"
+    if isinstance(error, ParamValidationError):
+        return "the name is not valid"
     return str(error) or type(error).__name__
 
 
@@ -67,6 +79,25 @@ def explained(what: str, permission: str) -> Iterator[None]:
         yield
     except (BotoCoreError, ClientError) as error:
         raise UserError(f"{what}: {advice(error, permission)}") from None
+
+
+@contextmanager
+def as_os_error(permission: str) -> Iterator[None]:
+    """For input that is read like a file."""
+    try:
+        yield
+    except (BotoCoreError, ClientError) as error:
+        raise OSError(advice(error, permission)) from None
+
+
+def _options(connections: int, attempts: int) -> dict[str, Any]:
+    return {
+        "connect_timeout": 5,
+        "read_timeout": 40,
+        "max_pool_connections": connections,
+        "retries": {"mode": "standard", "total_max_attempts": attempts},
+        "user_agent_extra": "cloudtrail-detector",
+    }
 
 
 @cache

@@ -1,0 +1,61 @@
+import typer
+
+from detector.cli.history import (
+    InputsArgument,
+    LookupOption,
+    SinceOption,
+    UntilOption,
+    read_history,
+)
+from detector.cli.options import ConfigOption, FormatOption, opened
+from detector.cli.output import Format, complain, print_json, print_table
+
+
+def backfill(
+    config_file: ConfigOption,
+    inputs: InputsArgument = None,
+    since: SinceOption = None,
+    until: UntilOption = None,
+    lookup: LookupOption = None,
+    output: FormatOption = Format.TEXT,
+) -> None:
+    """Load history into the store. The service alerts for what is still open."""
+    from detector.report.coverage import coverage_lines, describe_coverage
+    from detector.report.view import describe
+    from detector.service.backfill import load_timelines
+    from detector.store.rulebook import Rulebook
+
+    with opened(config_file, create=True) as (config, store):
+        rulebook = Rulebook(config.load_rules())
+        with store.transaction() as connection:
+            selected = rulebook.register(connection)
+        history = read_history(inputs, selected, since=since, until=until, lookup=lookup)
+        loaded = load_timelines(store, config, rulebook, history.timelines, history.now)
+
+    tally = history.tally
+    coverage = describe_coverage(tally, rulebook.rules.values(), history.unserved)
+    if output is Format.JSON:
+        events = {"read": tally.read, "rejected": tally.rejected, "skipped": tally.skipped}
+        print_json(
+            {
+                "events": events | {"too_late": loaded.too_late},
+                "incidents": [describe(*each) for each in loaded.incidents.items()],
+                "coverage": coverage,
+            }
+        )
+    elif history.recognised:
+        still_open = [
+            (incident_id, each.rule, each.account or "-", each.subject)
+            for incident_id, each in loaded.incidents.items()
+            if each.is_open
+        ]
+        if still_open:
+            print_table(("ID", "RULE", "ACCOUNT", "SUBJECT"), still_open, "")
+        print(f"Incidents added or changed: {len(loaded.incidents):,}, {len(still_open):,} open.")
+        print(*coverage_lines(tally, coverage), sep="\n")
+        if loaded.too_late:
+            print(f"Too late, as the store has settled their time: {loaded.too_late:,}.")
+    if not history.complete:
+        if history.recognised:
+            complain("warning: the rest was loaded; a repair may be in what could not be read")
+        raise typer.Exit(2)

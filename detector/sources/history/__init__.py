@@ -1,0 +1,1 @@
+"""CloudTrail's past, as `scan` and `backfill` fetch it from AWS."""
