@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 RUN := $(UV) run --quiet --locked --all-extras
 
-.PHONY: demo test lint format bench tools
+.PHONY: demo test lint format bench tools deploy-files
 
 demo: $(UV)
 	$(UV) run --quiet --locked --no-dev detector demo $(ARGS)
@@ -24,6 +24,10 @@ format: $(UV)
 
 bench: $(UV)
 	$(RUN) python -m benchmarks $(ARGS)
+
+# After a change to the rules, the alert rules or the dashboard.
+deploy-files: $(UV)
+	$(RUN) python deploy/refresh.py $(ARGS)
 
 tools: $(UV)
 	$(RUN) python -m tests.support.tools

@@ -60,9 +60,9 @@ Route = tuple[BusRule, ...]
 """From a default bus, where CloudTrail's events appear, to the target."""
 
 
-async def rules_sending_to(target: Arn) -> list[BusRule]:
-    """On any bus of the target's region: no rule elsewhere can reach it."""
-    async with aws_client("events", target.region) as events:
+async def rules_sending_to(target: Arn, region: str) -> list[BusRule]:
+    """On any bus of the region."""
+    async with aws_client("events", region) as events:
         found: list[BusRule] = []
         request: dict[str, str] = {}
         while True:

@@ -1,7 +1,9 @@
 """Follows the way from CloudTrail to the queues and streams, in the account of the credentials."""
 
 import asyncio
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from functools import partial
+from typing import TypeVar
 
 from botocore.session import Session
 
@@ -21,7 +23,9 @@ from detector.service.doctor.trail import check_trail, trails_in
 from detector.service.doctor.transport import Transport, check_dead_letters, check_queue_policy
 
 _IAM_REGIONS = {"aws": "us-east-1", "aws-us-gov": "us-gov-west-1", "aws-cn": "cn-north-1"}
-_SEARCH_SECONDS = 15
+_SEARCH_SECONDS = 30
+
+T = TypeVar("T")
 
 
 async def check_wiring(
@@ -32,7 +36,7 @@ async def check_wiring(
     first = transports[0].arn
     iam_region = _IAM_REGIONS.get(first.partition, first.region)
     try:
-        feeding = [(each, await rules_sending_to(each.arn)) for each in transports]
+        feeding = [(each, await rules_sending_to(each.arn, each.arn.region)) for each in transports]
     except AWS_ERRORS as error:
         yield await check_trail(iam_region, for_iam=True)
         yield not_checked("rule", first.region, error, PERMISSIONS)
@@ -67,20 +71,19 @@ async def _check_region(
     detail = f"no rule on the default bus of {region} leads to the service"
     if for_iam:
         detail += ", and IAM's events exist only there"
-        if elsewhere := await _routes_anywhere(last_rules):
+        search = partial(routes_from, last_rules=last_rules)
+        if elsewhere := carrying_calls(await _in_any_region(last_rules[0].arn.partition, search)):
             detail = f"{_starts(elsewhere)} is in the wrong region: {detail}"
     fix = f"Deploy the module or the forwarder template of deploy/ in {region}."
     return [Result("rule region", Status.FAIL, detail, fix)]
 
 
-async def _routes_anywhere(last_rules: list[BusRule]) -> list[Route]:
+async def _in_any_region(partition: str, search: Callable[[str], Awaitable[list[T]]]) -> list[T]:
     """Only to word a failure better, so a region that is closed to us is passed over."""
-    regions = Session().get_available_regions("events", last_rules[0].arn.partition)
-    searches = (
-        asyncio.wait_for(routes_from(each, last_rules), _SEARCH_SECONDS) for each in regions
-    )
-    found = await asyncio.gather(*searches, return_exceptions=True)
-    return carrying_calls(route for routes in found if isinstance(routes, list) for route in routes)
+    regions = Session().get_available_regions("events", partition)
+    searches = (asyncio.wait_for(search(region), _SEARCH_SECONDS) for region in regions)
+    answers = await asyncio.gather(*searches, return_exceptions=True)
+    return [each for found in answers if isinstance(found, list) for each in found]
 
 
 async def _without_rules(transport: Transport, iam_region: str) -> Result:
@@ -91,16 +94,16 @@ async def _without_rules(transport: Transport, iam_region: str) -> Result:
             f"{transport} is open to S3 or SNS, but what they announce is not checked",
             "See that detector_events_total grows for this source.",
         )
-    detail = f"no EventBridge rule in {transport.arn.region} of this account sends to {transport}"
-    if transport.arn.service == "kinesis" and await _has_log_group(iam_region):
+    arn = transport.arn
+    detail = f"no EventBridge rule in {arn.region} of this account sends to {transport}"
+    if arn.service == "kinesis" and await _has_log_group(iam_region):
         detail += ", but a subscription to the trail's log group may"
         return Result("rule", Status.UNKNOWN, detail, "See that detector_events_total grows.")
-    return Result(
-        "rule",
-        Status.FAIL,
-        f"{detail}; one in another region cannot",
-        f"Deploy the module of deploy/ in {iam_region}, or make {transport.arn} a rule's target.",
-    )
+    fix = f"Deploy the module of deploy/ in {iam_region}, or make {arn} a rule's target."
+    if elsewhere := await _in_any_region(arn.partition, partial(rules_sending_to, arn)):
+        detail = f"{elsewhere[0]} is in the wrong region: {detail}"
+        return Result("rule region", Status.FAIL, detail, fix)
+    return Result("rule", Status.FAIL, detail, fix)
 
 
 async def _has_log_group(region: str) -> bool:

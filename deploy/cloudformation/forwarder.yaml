@@ -1,0 +1,144 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: >-
+  Forwards this account and region's CloudTrail events, and a heartbeat, to cloudtrail-detector.
+  Deploy it in us-east-1, where IAM's events are, and in every region that has workloads.
+
+Parameters:
+  CentralBusArn:
+    Type: String
+    Description: The Terraform module's bus_arn.
+    AllowedPattern: arn:[a-z-]+:events:[a-z0-9-]+:\d{12}:event-bus/.+
+    ConstraintDescription: must be the ARN of an event bus
+  DeployedInIamRegionToo:
+    Type: String
+    Description: >-
+      IAM's events exist only in us-east-1 (us-gov-west-1, cn-north-1). Say true to confirm that
+      this account is watched there as well; without that, any other region is refused.
+    AllowedValues: ["true", "false"]
+    Default: "false"
+  DetectorRoleArn:
+    Type: String
+    Description: >-
+      The Terraform module's role_arn, to give it a role that can read this account's IAM policies.
+      Leave it empty for no such role.
+    AllowedPattern: (arn:[a-z-]+:iam::\d{12}:role/.+)?
+    ConstraintDescription: must be empty or the ARN of a role
+    Default: ""
+  ReaderRoleName:
+    Type: String
+    Description: The name of that role, which is `iam.role` in the detector's config.
+    AllowedPattern: '[\w+=,.@-]{1,64}'
+    Default: cloudtrail-detector-reader
+  ExternalId:
+    Type: String
+    Description: If set, the role also demands this, which is `iam.external_id` in the config.
+    Default: ""
+
+Rules:
+  IamEventsAreForwarded:
+    RuleCondition: !Equals [!Ref DeployedInIamRegionToo, "false"]
+    Assertions:
+      - Assert:
+          Fn::Contains: [[us-east-1, us-gov-west-1, cn-north-1], !Ref AWS::Region]
+        AssertDescription: >-
+          IAM's events exist only in us-east-1, so this region would never see a lost policy.
+          Deploy there as well, and set DeployedInIamRegionToo to true.
+
+Conditions:
+  # A role is global, so only one of an account's stacks may make it.
+  MakesReaderRole: !And
+    - !Not [!Equals [!Ref DetectorRoleArn, ""]]
+    - !Or
+      - !Equals [!Ref AWS::Region, us-east-1]
+      - !Equals [!Ref AWS::Region, us-gov-west-1]
+      - !Equals [!Ref AWS::Region, cn-north-1]
+  HasExternalId: !Not [!Equals [!Ref ExternalId, ""]]
+
+Resources:
+  Calls:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: The CloudTrail events that cloudtrail-detector's rules need.
+      # Most denials are read-only calls, which a rule in any other state never sees.
+      State: ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS
+      # The next line is written by `make deploy-files`.
+      EventPattern: {"detail-type":[{"suffix":"via CloudTrail"}],"detail":{"$or":[{"errorCode":[{"exists":true}],"readOnly":[false,{"exists":false}]},{"errorCode":[{"prefix":"AccessDenied"},{"prefix":"AuthorizationError"},{"prefix":"Client.AccessDenied"},{"prefix":"Client.AuthorizationError"},{"prefix":"Client.UnauthorizedOperation"},{"prefix":"UnauthorizedOperation"}],"userIdentity":{"type":[{"anything-but":["IAMUser","Root"]},{"exists":false}]}},{"eventSource":[{"prefix":"iam."}],"eventName":["AttachGroupPolicy","AttachRolePolicy","AttachUserPolicy","CreateGroup","CreatePolicy","CreatePolicyVersion","CreateRole","CreateUser","DeleteGroup","DeleteGroupPolicy","DeletePolicy","DeleteRole","DeleteRolePolicy","DeleteUser","DeleteUserPolicy","DetachGroupPolicy","DetachRolePolicy","DetachUserPolicy","PutGroupPolicy","PutRolePolicy","PutUserPolicy","SetDefaultPolicyVersion","UpdateAssumeRolePolicy"]},{"eventSource":[{"prefix":"kms."}],"eventName":["CreateKey","PutKeyPolicy","ScheduleKeyDeletion"]},{"eventSource":[{"prefix":"s3."}],"eventName":["CreateBucket","DeleteBucket","DeleteBucketPolicy","PutBucketPolicy"]}]}}
+      Targets:
+        - Id: detector
+          Arn: !Ref CentralBusArn
+          RoleArn: !GetAtt ForwarderRole.Arn
+
+  # It takes the same role and bus as the calls, so it stops when they can no longer get through.
+  Heartbeat:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Shows cloudtrail-detector that events from this account and region still arrive.
+      State: ENABLED
+      ScheduleExpression: rate(5 minutes)
+      Targets:
+        - Id: detector
+          Arn: !Ref CentralBusArn
+          RoleArn: !GetAtt ForwarderRole.Arn
+
+  ForwarderRole:
+    Type: AWS::IAM::Role
+    Properties:
+      Description: Lets EventBridge put events on cloudtrail-detector's bus.
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: {Service: events.amazonaws.com}
+            Action: sts:AssumeRole
+            Condition:
+              StringEquals:
+                aws:SourceAccount: !Ref AWS::AccountId
+      Policies:
+        - PolicyName: forward
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action: events:PutEvents
+                Resource: !Ref CentralBusArn
+
+  ReaderRole:
+    Type: AWS::IAM::Role
+    Condition: MakesReaderRole
+    Properties:
+      RoleName: !Ref ReaderRoleName
+      Description: Lets cloudtrail-detector read IAM policies.
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            # A role named as the principal loses the trust for good when it is recreated.
+            Principal:
+              AWS: !Select [4, !Split [":", !Ref DetectorRoleArn]]
+            Action: sts:AssumeRole
+            Condition: !If
+              - HasExternalId
+              - ArnEquals:
+                  aws:PrincipalArn: !Ref DetectorRoleArn
+                StringEquals:
+                  sts:ExternalId: !Ref ExternalId
+              - ArnEquals:
+                  aws:PrincipalArn: !Ref DetectorRoleArn
+      Policies:
+        - PolicyName: read
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Effect: Allow
+                Action:
+                  - iam:GetAccountAuthorizationDetails
+                  - iam:GetGroupPolicy
+                  - iam:GetRolePolicy
+                  - iam:GetUserPolicy
+                  - iam:ListAttachedGroupPolicies
+                  - iam:ListAttachedRolePolicies
+                  - iam:ListAttachedUserPolicies
+                  - iam:ListGroupPolicies
+                  - iam:ListRolePolicies
+                  - iam:ListUserPolicies
+                Resource: "*"

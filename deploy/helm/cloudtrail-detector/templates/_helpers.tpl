@@ -1,0 +1,68 @@
+{{- define "detector.name" -}}
+{{- $name := ternary .Release.Name (printf "%s-%s" .Release.Name .Chart.Name) (contains .Chart.Name .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 53 | trimSuffix "-" -}}
+{{- end -}}
+
+{{- define "detector.selector" -}}
+app.kubernetes.io/name: {{ .Chart.Name }}
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "detector.labels" -}}
+{{ include "detector.selector" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+{{- end -}}
+
+{{- define "detector.serviceAccount" -}}
+{{- .Values.serviceAccount.name | default (ternary (include "detector.name" .) "default" .Values.serviceAccount.create) -}}
+{{- end -}}
+
+{{- define "detector.config" -}}
+{{- $config := deepCopy .Values.config -}}
+{{- $_ := set $config "listen" "0.0.0.0:9743" -}}
+{{- $_ = set $config "store" (ternary "sqlite:////var/lib/detector/detector.db" "${DETECTOR_STORE}" (empty .Values.postgres.urlSecret.name)) -}}
+{{- if .Values.rules -}}
+{{- $folders := $config.rules | default list -}}
+{{- $_ = set $config "rules" (append (ternary (list $folders) $folders (kindIs "string" $folders)) "/etc/detector-rules") -}}
+{{- end -}}
+{{- toYaml $config -}}
+{{- end -}}
+
+{{/* Refuses values that would install, and then watch nothing, crash, or leak a secret. */}}
+{{- define "detector.validate" -}}
+{{- $config := .Values.config -}}
+{{- if not $config.sources -}}
+{{- fail "config.sources is empty, so nothing would be watched. Start from deploy/helm/example-values.yaml." -}}
+{{- end -}}
+{{- if or $config.listen $config.store -}}
+{{- fail "The chart sets config.listen and config.store. For PostgreSQL, set postgres.urlSecret.name." -}}
+{{- end -}}
+{{- if and (gt (int .Values.replicas) 1) (not .Values.postgres.urlSecret.name) -}}
+{{- fail "SQLite serves one process. For more than one replica, use PostgreSQL: set postgres.urlSecret.name." -}}
+{{- end -}}
+{{- include "detector.refuseSecrets" $config -}}
+{{- if not .Values.envFrom -}}
+{{- $known := keys .Values.secretEnv -}}
+{{- range .Values.env -}}{{- $known = append $known .name -}}{{- end -}}
+{{- range regexFindAll "\\$+\\{\\w+\\}" (toJson $config) -1 -}}
+{{- if not (or (hasPrefix "$$" .) (has (trimAll "${}" .) $known)) -}}
+{{- fail (printf "config uses %s, which neither secretEnv nor env sets." .) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "detector.refuseSecrets" -}}
+{{- if kindIs "slice" . -}}
+{{- range . -}}{{- include "detector.refuseSecrets" . -}}{{- end -}}
+{{- else if kindIs "map" . -}}
+{{- range $key, $value := . -}}
+{{- if and $value (has $key (list "token" "routing_key" "webhook_url" "secret" "password" "key_password")) (not (contains "${" (toString $value))) -}}
+{{- fail (printf "config has a literal `%s`, which would be kept in a ConfigMap. Write \"${NAME}\", and name its Secret under secretEnv." $key) -}}
+{{- else if not (has $key (list "accounts" "labels" "overrides")) -}}
+{{- include "detector.refuseSecrets" $value -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

@@ -1,0 +1,87 @@
+# There is no published image: build the Dockerfile, and push it to a registry of yours.
+image:
+  repository: cloudtrail-detector
+  tag: ""  # By default the chart's appVersion.
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# The service's config file. `sources` is required; `listen` and `store` are set by the chart.
+# It becomes a ConfigMap, so write each secret as "${NAME}" and name it under `secretEnv`.
+# Without a `token`, the API and the page stay locked.
+config: {}
+
+# Environment variables from Secrets that already exist, as NAME: {name: SECRET, key: KEY}.
+secretEnv: {}
+# Further `env` and `envFrom` entries of the container.
+env: []
+envFrom: []
+
+# Rule files of your own, as FILE.yaml: TEXT.
+rules: {}
+
+# More than one needs PostgreSQL.
+replicas: 1
+
+postgres:
+  # The Secret that holds the postgresql:// URL. Without one, the store is SQLite on a volume.
+  urlSecret:
+    name: ""
+    key: url
+
+# SQLite's volume. It needs block storage, not NFS or EFS, and outlives `helm uninstall`.
+persistence:
+  size: 5Gi
+  storageClass: ""
+  existingClaim: ""
+
+serviceAccount:
+  create: true
+  name: ""
+  # For IRSA: the Terraform module's role_arn.
+  roleArn: ""
+  annotations: {}
+
+# For kube-prometheus-stack, which by default selects on the label `release: ITS-RELEASE-NAME`.
+serviceMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Added to every alert, for routing.
+  alertLabels: {}
+  # Alerts on incidents too: true, false, or auto for on unless a receiver is PagerDuty or
+  # Alertmanager, which would then hear of each incident twice.
+  incidents: auto
+dashboard:
+  enabled: false
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
+
+resources:
+  requests: {cpu: 100m, memory: 256Mi}
+  limits: {memory: 512Mi}
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  fsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+
+fullnameOverride: ""
+podAnnotations: {}
+podLabels: {}
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+# For a Kafka CA file, say.
+extraVolumes: []
+extraVolumeMounts: []

@@ -1,0 +1,145 @@
+# The role that the service runs as. It can write nothing, beyond deleting the messages it has read.
+
+locals {
+  trusts_nothing = var.irsa == null && length(var.trusted_services) + length(var.trusted_principal_arns) == 0
+  trusted_arns   = local.trusts_nothing ? ["arn:${local.partition}:iam::${local.account}:root"] : tolist(var.trusted_principal_arns)
+
+  # One without resources is left out.
+  grants = {
+    ReadQueues = {
+      actions   = ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
+      resources = concat(aws_sqs_queue.events[*].arn, aws_sqs_queue.trail[*].arn)
+    }
+    ReadStream = {
+      actions   = ["kinesis:DescribeStreamSummary", "kinesis:GetRecords", "kinesis:GetShardIterator", "kinesis:ListShards"]
+      resources = aws_kinesis_stream.events[*].arn
+    }
+    ReadTrailFiles = {
+      actions   = ["s3:GetObject"]
+      resources = local.has_trail ? ["${local.trail_bucket_arn}/${local.trail_key_prefix}*"] : []
+    }
+    # For `detector backfill`, and so that S3 calls a missing file missing, not forbidden.
+    ListTrailFiles = {
+      actions   = ["s3:ListBucket"]
+      resources = local.trail_bucket_arn[*]
+    }
+    DecryptTrailFiles = {
+      actions   = ["kms:Decrypt"]
+      resources = local.has_trail ? var.trail.kms_key_arn[*] : []
+    }
+    ReadIam = {
+      actions = [
+        "iam:GetAccountAuthorizationDetails",
+        "iam:GetGroupPolicy",
+        "iam:GetRolePolicy",
+        "iam:GetUserPolicy",
+        "iam:ListAttachedGroupPolicies",
+        "iam:ListAttachedRolePolicies",
+        "iam:ListAttachedUserPolicies",
+        "iam:ListGroupPolicies",
+        "iam:ListRolePolicies",
+        "iam:ListUserPolicies",
+      ]
+      resources = var.read_iam && !local.has_members ? ["*"] : []
+    }
+    AssumeReaderRoles = {
+      actions   = ["sts:AssumeRole"]
+      resources = var.read_iam && local.has_members ? ["arn:${local.partition}:iam::*:role/${var.reader_role_name}"] : []
+    }
+    DoctorCountsDeadLetters = {
+      actions   = ["sqs:GetQueueAttributes"]
+      resources = [aws_sqs_queue.dead_letters.arn]
+    }
+    DoctorChecksWiring = {
+      actions = [
+        "cloudtrail:DescribeTrails",
+        "cloudtrail:GetEventSelectors",
+        "cloudtrail:GetTrailStatus",
+        "events:DescribeRule",
+        "events:ListEventBuses",
+        "events:ListRuleNamesByTarget",
+      ]
+      resources = ["*"]
+    }
+  }
+}
+
+data "aws_iam_policy_document" "service" {
+  dynamic "statement" {
+    for_each = { for sid, grant in local.grants : sid => grant if length(grant.resources) > 0 }
+
+    content {
+      sid       = statement.key
+      actions   = statement.value.actions
+      resources = statement.value.resources
+    }
+  }
+}
+
+data "aws_iam_policy_document" "trust" {
+  dynamic "statement" {
+    for_each = length(local.trusted_arns) > 0 ? [local.trusted_arns] : []
+
+    content {
+      actions = ["sts:AssumeRole"]
+
+      principals {
+        type        = "AWS"
+        identifiers = statement.value
+      }
+    }
+  }
+
+  dynamic "statement" {
+    for_each = var.trusted_services
+
+    content {
+      # EKS Pod Identity tags its sessions.
+      actions = ["sts:AssumeRole", "sts:TagSession"]
+
+      principals {
+        type        = "Service"
+        identifiers = [statement.value]
+      }
+    }
+  }
+
+  dynamic "statement" {
+    for_each = var.irsa[*]
+
+    content {
+      actions = ["sts:AssumeRoleWithWebIdentity"]
+
+      principals {
+        type        = "Federated"
+        identifiers = [var.irsa.oidc_provider_arn]
+      }
+
+      dynamic "condition" {
+        for_each = {
+          aud = "sts.amazonaws.com"
+          sub = "system:serviceaccount:${var.irsa.namespace}:${var.irsa.service_account}"
+        }
+
+        content {
+          test     = "StringEquals"
+          variable = "${split(":oidc-provider/", var.irsa.oidc_provider_arn)[1]}:${condition.key}"
+          values   = [condition.value]
+        }
+      }
+    }
+  }
+}
+
+resource "aws_iam_role" "service" {
+  name               = var.name
+  description        = "Reads CloudTrail events for the detector."
+  assume_role_policy = data.aws_iam_policy_document.trust.json
+  tags               = var.tags
+}
+
+resource "aws_iam_role_policy" "service" {
+  name   = "read"
+  role   = aws_iam_role.service.id
+  policy = data.aws_iam_policy_document.service.json
+}

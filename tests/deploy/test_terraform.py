@@ -1,0 +1,166 @@
+"""The module on moto, which is not AWS: it enforces no resource or trust policy."""
+
+import json
+import os
+import shutil
+
+import pytest
+import yaml
+
+from tests.deploy.checkers import DEPLOY, run
+from tests.support.account import WITH_READ_ONLY_CALLS
+from tests.support.command import detector_json
+from tests.support.records import loss, record
+from tests.support.tools import AWS_PROVIDER, TERRAFORM
+
+PROVIDER = """
+provider "aws" {
+  region                  = "%s"
+  skip_metadata_api_check = true
+  s3_use_path_style       = true
+}
+"""
+# Both transports in one apply, which mostly waits. moto cannot deliver to a stream, and fails
+# whatever is put on a bus that has such a target, so that one has a region to itself.
+BOTH_TRANSPORTS = """
+provider "aws" {
+  alias                   = "ireland"
+  region                  = "eu-west-1"
+  skip_metadata_api_check = true
+}
+module "sqs" {
+  source             = "./module"
+  organization_id    = "o-a1b2c3d4e5"
+  member_account_ids = ["111122223333"]
+  trail              = { bucket = "trail-files", manage_bucket_notification = true }
+  irsa = {
+    oidc_provider_arn = "arn:aws:iam::123456789012:oidc-provider/oidc.example/id/1"
+    namespace         = "monitoring"
+  }
+}
+module "kinesis" {
+  source                     = "./module"
+  providers                  = { aws = aws.ireland }
+  name                       = "streamed"
+  transport                  = "kinesis"
+  deployed_in_iam_region_too = true
+  read_iam                   = true
+}
+output "sqs" { value = module.sqs }
+output "kinesis" { value = module.kinesis }
+"""
+
+
+def initialised(folder, account, text):
+    shutil.copytree(DEPLOY / "terraform", folder / "module")
+    (folder / "main.tf").write_text(text)
+    env = account.env | {"CHECKPOINT_DISABLE": "1", "TF_CLI_CONFIG_FILE": os.devnull}
+
+    def terraform(command, *args, **options):
+        return run(TERRAFORM, command, "-no-color", *args, cwd=folder, env=env, **options)
+
+    terraform("init", f"-plugin-dir={AWS_PROVIDER.require()}")
+    return terraform
+
+
+def policy_of(account, role):
+    return account.client("iam").get_role_policy(RoleName=role, PolicyName="read")["PolicyDocument"]
+
+
+def actions_in(policy):
+    listed = (each["Action"] for each in policy["Statement"])
+    return {action for each in listed for action in ([each] if isinstance(each, str) else each)}
+
+
+def test_it_is_formatted():
+    run(TERRAFORM, "fmt", "-check", "-diff", DEPLOY / "terraform", env={"CHECKPOINT_DISABLE": "1"})
+
+
+def test_it_refuses_a_region_without_iam_events(account, tmp_path):
+    text = PROVIDER % "eu-west-1" + 'module "detector" { source = "./module" }'
+    error = initialised(tmp_path, account, text)("plan", expect=1)
+    assert "IAM events exist only in us-east-1" in error
+
+
+# One test, because each worker that got a share of several would apply the module again.
+@pytest.mark.timeout(600)
+def test_it_deploys_and_an_event_on_the_bus_becomes_an_incident(account, service, tmp_path):
+    account.start_trail()
+    terraform = initialised(tmp_path, account, PROVIDER % "us-east-1" + BOTH_TRANSPORTS)
+    assert "Warning" not in terraform("apply", "-auto-approve", "-parallelism=30")
+    outputs = {key: each["value"] for key, each in json.loads(terraform("output", "-json")).items()}
+    detector = service(env=account.env, **yaml.safe_load(outputs["sqs"]["config"]))
+
+    assert_doctor_is_content(account, detector)
+    assert_every_way_in_works(account, detector.start(), outputs["sqs"])
+    assert_access_is_narrow(account)
+    assert_the_stream_is_wired(account, outputs["kinesis"])
+
+
+def assert_doctor_is_content(account, detector):
+    with account.limited_to(policy_of(account, "cloudtrail-detector")) as env:
+        checks = detector_json("doctor", "-c", detector.config_file, env=env)["checks"]
+    assert [(each["check"], each["status"]) for each in checks if each["status"] != "ok"] == [
+        ("config", "warn"),  # It has no receiver.
+        ("rule", "unknown"),  # Whether the bucket announces its files.
+    ]
+    assert {"rule pattern", "queue policy", "heartbeat rule"} < {each["check"] for each in checks}
+
+
+def assert_every_way_in_works(account, detector, outputs):
+    bus = outputs["bus_arn"]
+    with account.without_schedules():
+        account.put_calls([record(0, "ec2:DescribeInstances")])
+        account.put_calls(loss(role="forged"), source="my.app")
+        account.put_calls(loss(role="forged"), source="my.app", bus=bus)
+        account.put_calls(loss(role="here"))
+        account.put_calls(loss(role="forwarded"), bus=bus)
+    beat = {"Source": "aws.events", "DetailType": "Scheduled Event", "Detail": "{}"}
+    account.client("events").put_events(Entries=[{**beat, "EventBusName": bus}])
+    account.client("s3").put_object(
+        Bucket="trail-files",
+        Key="AWSLogs/111122223333/CloudTrail/us-east-1/2025/03/04/file.json.gz",
+        Body=json.dumps({"Records": loss(role="filed")}),
+    )
+
+    detector.until(lambda: len(detector.incidents()) >= 3)
+    # moto's envelope names no account, so the heartbeat arrives but is skipped.
+    detector.until(lambda: detector.metric("detector_events_skipped_total", source="events"))
+    detector.until(lambda: detector.metric("detector_events_total") >= 6)
+    subjects = {each["subject"] for each in detector.incidents()}
+    assert subjects == {"role/here", "role/forwarded", "role/filed"}
+    assert detector.metric("detector_events_total") == 6
+
+
+def assert_access_is_narrow(account):
+    reads = ("Describe", "Get", "List", "Receive")
+    for role, beyond_reading in (
+        ("cloudtrail-detector", {"sqs:DeleteMessage", "sqs:ChangeMessageVisibility"}),
+        ("streamed", set()),
+    ):
+        actions = actions_in(policy_of(account, role))
+        assert {
+            each for each in actions if not each.split(":")[1].startswith(reads)
+        } == beyond_reading
+
+    role = account.client("iam").get_role(RoleName="cloudtrail-detector")["Role"]
+    (trust,) = role["AssumeRolePolicyDocument"]["Statement"]
+    assert trust["Condition"]["StringEquals"] == {
+        "oidc.example/id/1:aud": "sts.amazonaws.com",
+        "oidc.example/id/1:sub": "system:serviceaccount:monitoring:cloudtrail-detector",
+    }
+    bus = account.client("events").describe_event_bus(Name="cloudtrail-detector")
+    organisation, members = json.loads(bus["Policy"])["Statement"]
+    assert organisation["Condition"] == {"StringEquals": {"aws:PrincipalOrgID": "o-a1b2c3d4e5"}}
+    assert members["Principal"] == {"AWS": "arn:aws:iam::111122223333:root"}
+
+
+def assert_the_stream_is_wired(account, outputs):
+    source = {"name": "events", "type": "kinesis", "stream": "streamed", "region": "eu-west-1"}
+    assert yaml.safe_load(outputs["config"]) == {"sources": [source], "iam": {}}
+    events = account.client("events", "eu-west-1")
+    assert events.describe_rule(Name="streamed-calls")["State"] == WITH_READ_ONLY_CALLS
+    (target,) = events.list_targets_by_rule(Rule="streamed-calls")["Targets"]
+    assert target["Arn"].endswith(":stream/streamed")
+    assert target["RoleArn"].endswith(":role/streamed-stream-writer")
+    assert "Policy" not in events.describe_event_bus(Name="streamed")
