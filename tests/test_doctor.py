@@ -210,7 +210,9 @@ def test_a_pattern_that_predates_a_rule_of_ones_own(wired, tmp_path):
 
 def test_rules_written_by_hand_may_share_the_work(wired):
     wired.rule(pattern={"source": ["aws.iam", "aws.kms", "aws.s3"]}, State="ENABLED")
-    assert "denied reads" in only("fail rule pattern", wired.service)
+    found = troubles(wired.service)
+    assert list(found) == ["fail rule state", "fail rule pattern"]
+    assert "denied reads" in found["fail rule pattern"]
     wired.rule("failures", pattern={"detail": {"errorCode": [{"exists": True}]}})
     assert troubles(wired.service) == {}
 
@@ -240,6 +242,14 @@ def test_a_stream(wired):
     assert "stream events" in only("fail rule", wired.service)
     wired.rule(target=f"arn:aws:kinesis:us-east-1:{wired.account.id}:stream/events")
     only("warn heartbeat rule", wired.service)
+
+
+def test_a_stream_that_is_misspelt_or_is_another_accounts(wired):
+    wired.service.configure(sources=[{"type": "kinesis", "stream": "arn:aws:kinesis"}])
+    assert list(troubles(wired.service)) == ["fail source kinesis", "unknown wiring"]
+    foreign = "arn:aws:kinesis:us-east-1:111122223333:stream/events"
+    wired.service.configure(sources=[{"type": "kinesis", "stream": foreign}])
+    assert "credentials of account 111122223333" in troubles(wired.service)["unknown rule"]
 
 
 def test_what_it_may_not_look_at_is_unknown(wired):

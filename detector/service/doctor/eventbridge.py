@@ -1,6 +1,7 @@
 """Judges the routes from one region: their rules' states and patterns, and their heartbeat."""
 
 from collections.abc import Iterable, Iterator
+from itertools import chain
 
 from detector.diagnosis.finding import listed
 from detector.service.doctor.matching import matches
@@ -28,16 +29,14 @@ def judge_routes(region: str, routes: list[Route], needed: Needed) -> Iterator[R
 
 
 def _state(routes: list[Route], by_call: dict[Call, list[Route]]) -> Result:
-    blind = [
-        rule
-        for call, matching in by_call.items()
-        if not any(all(rule.sees(call) for rule in route) for route in matching)
-        for route in matching
-        for rule in route
-        if not rule.sees(call)
-    ]
-    if not blind and all(any(rule.state == "DISABLED" for rule in route) for route in routes):
-        blind = [rule for route in routes for rule in route if rule.state == "DISABLED"]
+    blind: list[BusRule] = []
+    for call, matching in by_call.items():
+        # If no pattern takes the call, the state must be right for when one does.
+        obstacles = [
+            [rule for rule in route if not rule.sees(call)] for route in matching or routes
+        ]
+        if all(obstacles):
+            blind += chain(*obstacles)
     if not blind:
         return Result("rule state", Status.OK, _states(rule for route in routes for rule in route))
     effect = (
@@ -59,7 +58,8 @@ def _pattern(region: str, routes: list[Route], dropped: Needed) -> Result:
     if not dropped:
         return Result("rule pattern", Status.OK, f"what the rules need passes {_names(rules)}")
     stale = (rule for rule in rules if not all(rule.matches(call, region) for call in dropped))
-    calls = list(dict.fromkeys(map(str, sorted(dropped, key=lambda call: not call.is_iam))))
+    iam_first = sorted(dropped, key=lambda call: (not call.is_iam, call.error_code is not None))
+    calls = list(dict.fromkeys(map(str, iam_first)))
     rule_ids = sorted({rule_id for each in dropped.values() for rule_id in each})
     return Result(
         "rule pattern",

@@ -32,7 +32,7 @@ class Transport(NamedTuple):
 
 async def describe(settings: SqsSettings | KinesisSettings) -> Transport:
     if isinstance(settings, KinesisSettings):
-        if settings.stream.startswith("arn:"):
+        if settings.stream.count(":") >= len(Arn._fields):
             return Transport(Arn.parse(settings.stream), [])
         async with aws_client("kinesis", settings.region) as kinesis:
             reply = await kinesis.describe_stream_summary(StreamName=settings.stream)

@@ -1,6 +1,7 @@
 """Follows the way from CloudTrail to the queues and streams, in the account of the credentials."""
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -21,6 +22,7 @@ from detector.service.doctor.routes import (
 from detector.service.doctor.samples import calls_needed
 from detector.service.doctor.trail import check_trail, trails_in
 from detector.service.doctor.transport import Transport, check_dead_letters, check_queue_policy
+from detector.sources.iam import own_identity
 
 _IAM_REGIONS = {"aws": "us-east-1", "aws-us-gov": "us-gov-west-1", "aws-cn": "cn-north-1"}
 _SEARCH_SECONDS = 30
@@ -96,6 +98,10 @@ async def _without_rules(transport: Transport, iam_region: str) -> Result:
         )
     arn = transport.arn
     detail = f"no EventBridge rule in {arn.region} of this account sends to {transport}"
+    with contextlib.suppress(*AWS_ERRORS):
+        if (await own_identity()).account != arn.account:
+            fix = f"Run doctor with credentials of account {arn.account}."
+            return Result("rule", Status.UNKNOWN, f"{transport} is another account's", fix)
     if arn.service == "kinesis" and await _has_log_group(iam_region):
         detail += ", but a subscription to the trail's log group may"
         return Result("rule", Status.UNKNOWN, detail, "See that detector_events_total grows.")
