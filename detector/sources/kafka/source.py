@@ -22,6 +22,8 @@ from detector.sources.stopping import briefly
 BROKERS = "brokers"
 
 RECORDS_PER_BATCH = 10_000
+BYTES_PER_BATCH = 16 * MIB
+GATHER_SECONDS = 0.5
 FETCH_BYTES = 8 * MIB
 # Other requests to a broker wait behind a fetch, so it is kept short.
 FETCH_WAIT_MS = 200
@@ -118,9 +120,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
     async def _keep_reading(self) -> None:
         report_at = 0.0
         while True:
-            fetched = await self._consumer.getmany(
-                timeout_ms=FETCH_WAIT_MS, max_records=RECORDS_PER_BATCH
-            )
+            fetched = await self._gather()
             if self._is_reassigned:
                 await self._register()
             changed = [each for each in self._held if await self._advance(each, fetched)]
@@ -131,6 +131,23 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
                 positions = [self._held[each].position(clock) for each in changed]
                 warn_unfollowed(await self._intake.deliver(_messages(fetched), positions))
             self._stored |= {each: records[-1].offset + 1 for each, records in fetched.items()}
+
+    async def _gather(self) -> Fetched:
+        """In a backlog, several fetches: much of a transaction's cost is the same at any size."""
+        consumer = self._consumer
+        fetched: Fetched = {}
+        count = size = 0
+        until = time.monotonic() + GATHER_SECONDS
+        while count < RECORDS_PER_BATCH and size < BYTES_PER_BATCH and time.monotonic() < until:
+            room = RECORDS_PER_BATCH - count
+            more = await consumer.getmany(timeout_ms=FETCH_WAIT_MS, max_records=room)
+            for key, records in more.items():
+                fetched.setdefault(key, []).extend(records)
+                count += len(records)
+                size += sum(each.serialized_value_size for each in records)
+            if not any((consumer.highwater(key) or 0) > more[key][-1].offset + 1 for key in more):
+                break
+        return fetched
 
     async def _register(self) -> None:
         self._is_reassigned = False
