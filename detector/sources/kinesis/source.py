@@ -96,6 +96,7 @@ class _Reading:
         self._list_at = time.monotonic() + LIST_EVERY
 
     async def _take_share(self, group: asyncio.TaskGroup) -> None:
+        self._readers = {shard: task for shard, task in self._readers.items() if not task.done()}
         known = await self._intake.positions()
         leased = await self._intake.lease([key for key in known if not known[key].finished])
         for shard in self._readers.keys() - leased:
