@@ -15,6 +15,9 @@ from detector.sources.sqs.queue import BATCH, POLLS_AT_ONCE, Counts, Receipt
 # SQS hands out the oldest only roughly first, so a deep queue is judged on a longer sample.
 _DEEP = BATCH * POLLS_AT_ONCE
 _DEEP_SAMPLE_SECONDS = 10
+# A count of waiting messages that no poll has borne out for this long is out of date.
+_STALE_SECONDS = 4
+_STRAY_RETURN_SECONDS = 0.4
 
 
 class Verdict(NamedTuple):
@@ -35,7 +38,7 @@ class Backlog:
         self._strays_until = strays_until
         self._put_back: dict[str, _PutBack] = {}
         self._settled: deque[tuple[float, float]] = deque()
-        self._looked_at = 0.0
+        self._looked_at = self._count_agreed_at = self._strays_seen_at = 0.0
         self._has_polled = self._last_poll_was_empty = False
 
     @property
@@ -63,13 +66,22 @@ class Backlog:
         self._looked_at = asked_at
         recent = [sent_at for settled_at, sent_at in self._settled if settled_at >= since]
         recent += [each.sent_at for each in self.in_hand.values()]
-        ours = len(recent) + len(self._put_back)
-        has_strays = asked_at < self._strays_until and counts.hidden > ours
-        is_unread = counts.waiting > 0 and not recent and not self._last_poll_was_empty
-        if has_strays or is_unread or not self._has_polled:
+        if recent or not counts.waiting:
+            self._count_agreed_at = asked_at
+        is_stale = self._last_poll_was_empty and asked_at > self._count_agreed_at + _STALE_SECONDS
+        is_unread = counts.waiting > 0 and not recent and not is_stale
+        if self._has_strays(counts, asked_at) or is_unread or not self._has_polled:
             return Verdict(None, behind=True)
         owed = (each.sent_at for each in self._put_back.values())
         return Verdict(min([asked_at, *recent, *owed]), behind=bool(recent))
+
+    def _has_strays(self, counts: Counts, asked_at: float) -> bool:
+        just_settled = sum(settled_at >= asked_at for settled_at, _ in self._settled)
+        ours = len(self.in_hand) + len(self._put_back) + just_settled
+        if asked_at < self._strays_until and counts.hidden > ours:
+            self._strays_seen_at = asked_at
+        # One that is just coming back may be in neither count.
+        return asked_at < self._strays_seen_at + _STRAY_RETURN_SECONDS
 
     def _forget(self, clock: float) -> None:
         while self._settled and self._settled[0][0] < clock - _DEEP_SAMPLE_SECONDS:
