@@ -30,10 +30,11 @@ def test_an_outage_and_a_failed_commit_lose_nothing(service, topic):
     running.until(lambda: running.logged("cannot commit offsets; retrying"))
     running.until(lambda: subjects(running) == set(CODECS) and events.uncommitted == 0)
 
-    went_down = time.time()
     events.go_down()
+    went_down = time.time()
     until_up(running, False)
     assert in_store(running, "SELECT now FROM watermark")[0][0] <= went_down + 1
+    assert running.log.count("Unable to update metadata") < 3
     events.come_up()
     events.send(loss(role="afterwards"))
     running.until(lambda: "afterwards" in subjects(running))

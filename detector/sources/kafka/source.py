@@ -15,6 +15,7 @@ from detector.position import Position
 from detector.sources.base import Intake, Message, warn_unfollowed
 from detector.sources.kafka.connection import Consumer, connection_options, open_consumer
 from detector.sources.kafka.partition import Partition
+from detector.sources.kafka.quiet import quieten_aiokafka
 from detector.sources.settings import KafkaSettings
 from detector.sources.stopping import briefly
 
@@ -41,6 +42,7 @@ class KafkaSource:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         connection_options(settings)  # A mistake in them stops the start.
+        quieten_aiokafka()
 
     async def run(self, intake: Intake) -> None:
         session_ms = int(self._settings.session_timeout * 1000)
