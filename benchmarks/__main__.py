@@ -1,0 +1,21 @@
+import argparse
+import importlib
+import tempfile
+from pathlib import Path
+
+from tests.support.environment import isolate
+from tests.support.shared import SHARED
+
+PARTS = ("scanning", "streaming", "scaling")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks")
+parser.add_argument("--only", choices=PARTS, action="append", help="one part; can be repeated")
+parser.add_argument("--corpus", type=Path, default=SHARED / "corpus/s3-trail/invictus")
+parser.add_argument("--events", type=int, default=1_000_000)
+parser.add_argument("--rounds", type=int, default=3)
+options = parser.parse_args()
+
+isolate()
+for part in options.only or PARTS:
+    with tempfile.TemporaryDirectory() as folder:
+        importlib.import_module(f"benchmarks.{part}").benchmark(options, Path(folder))

@@ -1,0 +1,72 @@
+"""What a whole process costs, start-up included."""
+
+import os
+import statistics
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from tests.support.command import DETECTOR
+
+
+class Cost(NamedTuple):
+    cpu_seconds: float
+    peak_megabytes: float
+
+
+def contender(name):
+    return [sys.executable, Path(__file__).with_name("contenders") / f"{name}.py"]
+
+
+def detector(*args):
+    return [DETECTOR, *args]
+
+
+def peak_megabytes(pid):
+    """From /proc: `ru_maxrss` starts at the size of the parent."""
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return next((int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM")), 0)
+
+
+def finish(process):
+    """Waits for the process to exit with success."""
+    peak = 0
+    while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+        peak = max(peak, peak_megabytes(process.pid))
+        time.sleep(0.02)
+    _, status, usage = ended
+    process.returncode = os.waitstatus_to_exitcode(status)
+    assert process.returncode == 0, f"{process.args} exited with {process.returncode}"
+    return Cost(usage.ru_utime + usage.ru_stime, peak)
+
+
+def run(command):
+    """Its cost and its output."""
+    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+    output = []
+    reading = threading.Thread(target=lambda: output.append(process.stdout.read()))
+    reading.start()
+    cost = finish(process)
+    reading.join()
+    return cost, output[0]
+
+
+def compare(title, events, contenders, rounds):
+    """Runs each in turn, `rounds` times over, and prints medians against the first."""
+    costs = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, measured in contenders.items():
+            costs[name].append(measured())
+    baseline = next(iter(costs.values()))
+    print(f"\n{title}, {events:,} events")
+    for name, own in costs.items():
+        rate = events / statistics.median(cost.cpu_seconds for cost in own)
+        ratios = sorted(
+            base.cpu_seconds / cost.cpu_seconds for base, cost in zip(baseline, own, strict=True)
+        )
+        ratio = f"{statistics.median(ratios):5.2f} times ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        peak = max(cost.peak_megabytes for cost in own)
+        print(f"  {name:10} {rate:9,.0f} events/CPU-s  {ratio}  {peak:4.0f} MB", flush=True)
