@@ -217,3 +217,10 @@ def test_memory_does_not_grow_with_the_input(start, gap, end):
         output = process.communicate(zipped(dumps(STORY[0]) + end))[0]
     assert b"Read 80,001 events." in output
     assert peak_kib < 150 * 1024
+
+
+def test_a_config_lends_its_overrides_without_needing_its_secrets(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text("token: ${NOT_SET}\noverrides: {iam-inline-policy-lost: {severity: info}}")
+    [incident] = scan("-", "--config", config, stdin=lines(loss()))["incidents"]
+    assert incident["severity"] == "info"

@@ -62,13 +62,14 @@ def show(
     from detector.store.deliveries import sent_for
     from detector.store.incidents import require_incident
 
-    with opened(config_file) as (_, store), store.transaction(writes=False) as connection:
+    with opened(config_file) as (config, store), store.transaction(writes=False) as connection:
         incident = require_incident(connection, incident_id)
         told = sent_for(connection, incident_id)
     if output is Format.JSON:
         print_json(describe(incident_id, incident))
         return
-    print_incident(console(), incident_id, incident)
+    account_name = config.account(incident.account).name
+    print_incident(console(), incident_id, incident, account_name, time.time())
     for receiver, sent in told:
         print(f"  {format_time(sent.at)}  {sent.kind} sent to {receiver}")
 

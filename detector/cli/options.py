@@ -13,11 +13,19 @@ from detector.cli.output import Format
 from detector.errors import UserError
 
 if TYPE_CHECKING:
+    from detector.correlation.fold import Rules
     from detector.service.config import Config
     from detector.store.database import Store
 
 ConfigOption = Annotated[
     Path, typer.Option("--config", "-c", envvar="DETECTOR_CONFIG", help="The config file.")
+]
+RulesOption = Annotated[
+    list[Path] | None,
+    typer.Option("--rules", metavar="DIR", help="A folder of your own rules. Can be repeated."),
+]
+RulesConfigOption = Annotated[
+    Path | None, typer.Option("--config", "-c", help="Use this config's rules and overrides.")
 ]
 FormatOption = Annotated[Format, typer.Option("--format", help="The form of the output.")]
 
@@ -35,6 +43,16 @@ def opened(path: Path, *, create: bool = False) -> Iterator[tuple["Config", "Sto
             raise UserError(f"there is no store at {store.file}; `detector run` creates it")
         store.migrate()
         yield config, store
+
+
+def chosen_rules(folders: list[Path] | None, config_file: Path | None) -> "Rules":
+    from detector.rules.loading import load_rules
+
+    if config_file is None:
+        return load_rules(folders or ())
+    from detector.service.config import load_rule_settings
+
+    return load_rule_settings(config_file).load_rules(folders or ())
 
 
 def current_user() -> str:

@@ -1,40 +1,31 @@
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from detector.cli.output import Format, complain, print_json
-from detector.correlation.cases import CaseRunner
+from detector.cli.options import FormatOption, RulesConfigOption, RulesOption, chosen_rules
+from detector.cli.output import Format, complain, print_json, print_table
 from detector.errors import UserError
 from detector.report.safety import printable
-from detector.rules.loading import load_rules
-from detector.rules.schema import json_schema
 
 app = typer.Typer(no_args_is_help=True, help="List and test rules, and print what they need.")
-
-Folders = Annotated[
-    list[Path] | None,
-    typer.Option("--rules", metavar="DIR", help="A folder of your own rules. Can be repeated."),
-]
 
 _LISTED = ("id", "severity", "shape", "title", "description", "runbook")
 
 
 @app.command("list")
 def list_rules(
-    folders: Folders = None,
-    output: Annotated[Format, typer.Option("--format")] = Format.TEXT,
+    folders: RulesOption = None,
+    config_file: RulesConfigOption = None,
+    output: FormatOption = Format.TEXT,
 ) -> None:
     """List the built-in rules and yours."""
-    rules = load_rules(folders or ()).values()
+    rules = chosen_rules(folders, config_file).values()
     if output is Format.JSON:
         listed = [{key: getattr(rule, key).strip() for key in _LISTED} for rule in rules]
         print_json({"rules": listed})
         return
-    width = max((len(rule.id) for rule in rules), default=0)
     rows = [(rule.id, rule.severity, rule.shape, rule.title) for rule in rules]
-    for rule_id, severity, shape, title in [("RULE", "SEVERITY", "SHAPE", "TITLE"), *rows]:
-        print(f"{rule_id:{width}}  {severity:8}  {shape:7}  {printable(title)}")
+    print_table(("RULE", "SEVERITY", "SHAPE", "TITLE"), rows, "Every rule is switched off.")
 
 
 @app.command()
@@ -42,10 +33,12 @@ def test(
     ids: Annotated[
         list[str] | None, typer.Argument(metavar="[RULE]...", help="Only the rules with these ids.")
     ] = None,
-    folders: Folders = None,
+    folders: RulesOption = None,
 ) -> None:
     """Run the cases in the rule files. Exits with 1 if one fails."""
-    rules = load_rules(folders or ())
+    from detector.correlation.cases import CaseRunner
+
+    rules = chosen_rules(folders, None)
     if unknown := set(ids or ()) - rules.keys():
         raise UserError(
             f"no rule has the id `{min(unknown)}`; give a folder of rules with `--rules DIR`"
@@ -66,11 +59,11 @@ def test(
 
 
 @app.command()
-def pattern(folders: Folders = None) -> None:
+def pattern(folders: RulesOption = None, config_file: RulesConfigOption = None) -> None:
     """Print the EventBridge pattern that forwards what the rules need."""
     from detector.rules.pattern import compact, forwarding_for
 
-    forwarding = forwarding_for(load_rules(folders or ()).values())
+    forwarding = forwarding_for(chosen_rules(folders, config_file).values())
     print(compact(forwarding.pattern))
     if forwarding.caution:
         complain(f"warning: {forwarding.caution}")
@@ -79,4 +72,6 @@ def pattern(folders: Folders = None) -> None:
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a rule file, for editors."""
+    from detector.rules.schema import json_schema
+
     print_json(json_schema())

@@ -1,6 +1,5 @@
 import sys
 from enum import StrEnum
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -12,6 +11,7 @@ from detector.cli.history import (
     UntilOption,
     read_history,
 )
+from detector.cli.options import RulesConfigOption, RulesOption, chosen_rules
 from detector.cli.output import console, print_json
 
 if TYPE_CHECKING:
@@ -27,10 +27,8 @@ class Format(StrEnum):
 def scan(
     inputs: InputsArgument = None,
     output: Annotated[Format, typer.Option("--format", help="How to report.")] = Format.TEXT,
-    rule_folders: Annotated[
-        list[Path] | None,
-        typer.Option("--rules", metavar="DIR", help="A folder of further rules. May be repeated."),
-    ] = None,
+    rule_folders: RulesOption = None,
+    config_file: RulesConfigOption = None,
     since: SinceOption = None,
     until: UntilOption = None,
     lookup: LookupOption = None,
@@ -41,9 +39,8 @@ def scan(
     """Find incidents in CloudTrail events. Sends nothing."""
     from detector.report.coverage import coverage_lines, describe_coverage
     from detector.report.view import describe
-    from detector.rules.loading import load_rules
 
-    rules = load_rules(rule_folders or ())
+    rules = chosen_rules(rule_folders, config_file)
     history = read_history(inputs, rules.values(), since=since, until=until, lookup=lookup)
     tally = history.tally
     incidents = history.timelines.incidents(rules, history.now)

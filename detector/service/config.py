@@ -99,10 +99,24 @@ class Config(Settings, frozen=True):
 
 
 def load_config(path: Path) -> Config:
-    """Relative paths in the file count from its folder, so every command finds the same store."""
+    return _build(_read(path), path)
+
+
+def load_rule_settings(path: Path) -> Config:
+    """Only `rules` and `overrides`, so that the secrets need not be at hand."""
+    source = _read(path)
+    return _build({key: source[key] for key in source.keys() & {"rules", "overrides"}}, path)
+
+
+def _read(path: Path) -> dict[str, Any]:
     source = read_yaml(path) or {}
     if not isinstance(source, dict):
         raise UserError(f"{path}: Expected a map of keys such as `sources` and `receivers`")
+    return source
+
+
+def _build(source: dict[str, Any], path: Path) -> Config:
+    """Relative paths in the file count from its folder, so every command finds the same store."""
     # A key with nothing under it is what is left when its lines are commented out.
     source = {key: value for key, value in source.items() if value is not None or key == "iam"}
     if source.get("iam", False) in (None, True):
