@@ -12,17 +12,19 @@ from detector.correlation.repeat import Repeat
 from detector.correlation.replace import Replace
 from detector.correlation.tracker import Move, Tracker
 from detector.rules.entry import Entry, Mark, Part
-from detector.rules.schema import Rule, matches_any
+from detector.rules.schema import QuotaRule, RemovalRule, RepeatRule, ReplaceRule, Rule, matches_any
 
 Rules = Mapping[str, Rule]
 AnyTracker = Replace | Regretted | Quota | Repeat
 
-_TRACKERS: dict[str, type[AnyTracker]] = {
-    "replace": Replace,
-    "removal": Regretted,
-    "quota": Quota,
-    "repeat": Repeat,
+_TRACKERS: dict[type[Rule], type[AnyTracker]] = {
+    ReplaceRule: Replace,
+    RemovalRule: Regretted,
+    QuotaRule: Quota,
+    RepeatRule: Repeat,
 }
+# These change nothing in a tracker that has seen nothing yet, and they are the commonest parts.
+_NO_NEWS_AT_FIRST = frozenset({Part.CREATE, Part.UNTIL, Part.DENIAL})
 _ORDER = {part: float(rank) for rank, part in enumerate(Part)}
 # A subject that is deleted and created in one second is there afterwards, to take the puts.
 _ORDER_IF_RECREATED = _ORDER | {Part.DESTROY: _ORDER[Part.CREATE] - 0.5}
@@ -38,7 +40,7 @@ class State(Struct, omit_defaults=True):
     def tracked(self, rules: Rules) -> Iterator[tuple[Rule, Tracker[Any]]]:
         for rule_id, tracker in self.trackers.items():
             rule = rules.get(rule_id)
-            if rule is not None and isinstance(tracker, _TRACKERS[rule.shape]):
+            if rule is not None and isinstance(tracker, _TRACKERS[type(rule)]):
                 yield rule, tracker
 
 
@@ -52,8 +54,10 @@ def step(state: State, rules: Rules, time: int, entries: list[Entry]) -> None:
     """Folds all the entries of one second, which may come in any order."""
     for rule_id, moves in _moves_by_rule(state, rules, entries).items():
         rule = rules[rule_id]
-        if not isinstance(state.trackers.get(rule_id), _TRACKERS[rule.shape]):
-            state.trackers[rule_id] = _TRACKERS[rule.shape]()
+        if not isinstance(state.trackers.get(rule_id), _TRACKERS[type(rule)]):
+            if all(move.mark.part in _NO_NEWS_AT_FIRST for move in moves):
+                continue
+            state.trackers[rule_id] = _TRACKERS[type(rule)]()
         tracker: Tracker[Any] = state.trackers[rule_id]
         tracker.elapse(rule, time)
         for move in _in_order(moves):
@@ -70,7 +74,7 @@ def rules_that_could_open(rules: Rules, timeline: list[Entry]) -> Rules:
     return {
         rule.id: rule
         for rule in marked
-        if _TRACKERS[rule.shape].could_open(rule, parts[rule.id], timeline)
+        if _TRACKERS[type(rule)].could_open(rule, parts[rule.id], timeline)
     }
 
 

@@ -67,6 +67,8 @@ class Holdings(Tracker[R], kw_only=True):
                 self._dismissed(move)
 
     def elapse(self, rule: R, time: int) -> None:
+        if not self.items:
+            return
         lost = self.incident.losses if self.incident else {}
         kept_since = time - DAY - self.window(rule)
         self.items = {

@@ -14,6 +14,7 @@ from detector.events.records import LONGEST_ERROR_CODE, LONGEST_NAME, account_id
 
 _NO_TIME = datetime.min.replace(tzinfo=UTC)
 _MOST_REMEMBERED = 50_000
+_RUN = 1000  # Few enough skims to stay in the processor's cache.
 
 
 class _Skim(msgspec.Struct, gc=False, rename="camel"):
@@ -77,29 +78,26 @@ class Census:
             return 0, []
         records = [_enclosed(skim) if skim.detail else skim for skim in skims]
         times = [record.event_time for record in records]
-        wanted = [
-            self._wanted.get((each.event_source, each.event_name, each.error_code, each.read_only))
-            for each in records
-        ]
-        origins = {(record.recipient_account_id, record.aws_region) for record in records}
+        kinds = [(r.event_source, r.event_name, r.error_code, r.read_only) for r in records]
+        origins = [(record.recipient_account_id, record.aws_region) for record in records]
         oldest, newest = min(times), max(times)
-        is_familiar = None not in wanted and self._origins.keys() >= origins
-        if is_familiar and self._start <= oldest and newest < self._end:
-            vetted = compress(range(len(records)), wanted)
-            left: Left = [(index, self._vet(skims[index], records[index])) for index in vetted]
-            self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - len(left))
-            return len(skims), left
-        return len(skims), list(self._one_by_one(skims, records))
+        in_period = self._start <= oldest and newest < self._end
+        if not (in_period and (wanted := self._wanted_among(records, kinds, origins))):
+            return len(skims), list(self._one_by_one(skims, records))
+        chosen = compress(range(len(records)), wanted)
+        left: Left = [(index, self._vet(skims[index], records[index])) for index in chosen]
+        self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - len(left))
+        return len(skims), left
 
     def sift_all(self, values: Sequence[Buffer]) -> Iterator[tuple[int, Vetted | None]]:
         """For values that stand alone: one that fails the skim is left, and the sifting goes on."""
-        start, rest = 0, iter(values)
-        while start < len(values):
-            taken, left = self.sift(rest)
-            if start + taken < len(values):
+        start = 0
+        while run := values[start : start + _RUN]:
+            taken, left = self.sift(run)
+            if taken < len(run):
                 left.append((taken, None))
             yield from ((start + index, vetted) for index, vetted in left)
-            start += taken + 1
+            start += min(taken + 1, len(run))
 
     def dismiss(self, value: bytes) -> bool:
         return self.sift([value]) == (1, [])
@@ -127,10 +125,25 @@ class Census:
         if region and isinstance(region, str):
             tally.regions.add(region)
 
+    def _wanted_among(
+        self, records: list[_Skim], kinds: list[Any], origins: list[tuple[str, str]]
+    ) -> list[bool | None] | None:
+        """Whether each is wanted, or None if there is one that its skim does not settle."""
+        if len(self._wanted) + len(self._origins) > _MOST_REMEMBERED:
+            self._wanted.clear()
+            self._origins.clear()
+        wanted = list(map(self._wanted.get, kinds))
+        if None not in wanted and self._origins.keys() >= set(origins):
+            return wanted
+        one_of_each = dict(zip(kinds + origins, records * 2, strict=True)).values()
+        if None in map(self._is_wanted, one_of_each):
+            return None
+        return list(map(self._wanted.get, kinds))
+
     def _one_by_one(
         self, skims: list[_Skim], records: list[_Skim]
     ) -> Iterator[tuple[int, Vetted | None]]:
-        """For a run with something new or odd in it."""
+        """For a run with something odd in it."""
         times = []
         for index, record in enumerate(records):
             time = record.event_time
@@ -151,9 +164,6 @@ class Census:
         if fields not in self._wanted or origin not in self._origins:
             if not _is_plain(skim):
                 return None
-            if len(self._wanted) + len(self._origins) > _MOST_REMEMBERED:
-                self._wanted.clear()
-                self._origins.clear()
             kind = Kind(skim.event_source, skim.event_name, skim.error_code or None, skim.read_only)
             self._wanted[fields] = self.wants(kind)
             self._origins[origin] = account = account_id(skim.recipient_account_id)

@@ -25,23 +25,26 @@ def plan_alerts(connection: Connection, config: Config, clock: float, read_up_to
     """Reviews the incidents that are due, and returns how many there were."""
     lock(connection, "alerts")
     reviews = alerts.due_for_review(connection, clock)
-    silences = list_silences(connection, clock) if reviews else []
-    receivers = [receiver.name for receiver in config.receivers]
-    changed = set()
+    if not reviews:
+        return 0
+    silences = list_silences(connection, clock)
+    alerted_before = alerts.timelines_with_alerts(connection, {each.timeline for each in reviews})
+    changed, waiting = set(), {}
     for review in reviews:
-        alert, next_at = review.alert, None
+        alert = review.alert
         if alert is None and review.ended_at is None:
-            alert = alerts.relapsed_alert(connection, review, config.hold)
-            next_at = None if alert else _wait_until(review, config, silences, clock, read_up_to)
-            if alert is None and next_at is None:
-                alert, is_new = _join_or_create(connection, review, config, clock)
-                if is_new and alerts.others_are_waiting(connection, review, clock, config.hold):
-                    gathered_at = clock + min(config.hold, LONGEST_GATHERING)
-                    mark_stale(connection, [alert], receivers, not_before=gathered_at)
-        alerts.save_review(connection, review.id, alert, next_at)
+            # A relapse waits for nothing: it must keep its alert from resolving.
+            if review.timeline in alerted_before:
+                alert = alerts.relapsed_alert(connection, review, config.hold)
+            if not alert and (until := _wait_until(review, config, silences, clock, read_up_to)):
+                waiting[review.id] = until
+                continue
+            alert = alert or _first_alert(connection, review, config, clock)
+        alerts.save_review(connection, review.id, alert, None)
         if alert:
             changed.add(alert)
-    mark_stale(connection, changed, receivers)
+    alerts.put_off_reviews(connection, waiting)
+    mark_stale(connection, changed, [receiver.name for receiver in config.receivers])
     return len(reviews)
 
 
@@ -73,6 +76,14 @@ def _wait_until(
     ):
         return clock + SILENCE_RECHECK
     return None
+
+
+def _first_alert(connection: Connection, review: Review, config: Config, clock: float) -> str:
+    alert, is_new = _join_or_create(connection, review, config, clock)
+    if is_new and alerts.others_are_waiting(connection, review, clock, config.hold):
+        receivers = [receiver.name for receiver in config.receivers]
+        mark_stale(connection, [alert], receivers, clock + min(config.hold, LONGEST_GATHERING))
+    return alert
 
 
 def _join_or_create(

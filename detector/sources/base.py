@@ -1,16 +1,17 @@
 """The seam between a transport and the rest of the service."""
 
 from collections.abc import Collection, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 import structlog
+from msgspec import Struct
 
 from detector.events.outcomes import Notice, Rejection
 from detector.events.reader import Readable
 from detector.position import Position
 
 
-class Message(NamedTuple):
+class Message(Struct, frozen=True, gc=False):
     data: bytes
     place: str
     """Where it came from, for the log and the quarantine."""

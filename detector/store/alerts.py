@@ -1,6 +1,6 @@
 """Which alert each incident belongs to."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -74,6 +74,17 @@ def save_review(
 ) -> None:
     update = incidents.update().where(incidents.c.id == incident_id)
     connection.execute(update.values(alert=alert, review_at=next_at))
+
+
+def put_off_reviews(connection: Connection, until: Mapping[str, float]) -> None:
+    if rows := [{"reviewed": incident, "review_at": time} for incident, time in until.items()]:
+        update = incidents.update().where(incidents.c.id == sa.bindparam("reviewed"))
+        connection.execute(update, rows)
+
+
+def timelines_with_alerts(connection: Connection, among: Collection[bytes]) -> set[bytes]:
+    alerted = sa.select(incidents.c.timeline).where(incidents.c.alert.is_not(None))
+    return set(connection.scalars(alerted.where(incidents.c.timeline.in_(among)).distinct()))
 
 
 def relapsed_alert(connection: Connection, review: Review, hold: float) -> str | None:

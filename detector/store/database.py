@@ -137,6 +137,8 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
         driver.execute("PRAGMA journal_mode = WAL")
         # A commit is followed by an acknowledgement, so it must survive a power cut.
         driver.execute("PRAGMA synchronous = FULL")
+        driver.execute("PRAGMA cache_size = -8000")
+        driver.execute("PRAGMA wal_autocheckpoint = 10000")
         driver.execute("PRAGMA journal_size_limit = 67108864")
 
     return engine

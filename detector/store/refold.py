@@ -19,7 +19,7 @@ from detector.store.schema import entries, timelines
 from detector.store.schema import snapshots as snapshots_table
 
 # The cost of one more event is a fold of at most this many, however long the timeline.
-ENTRIES_PER_SNAPSHOT = 32
+ENTRIES_PER_SNAPSHOT = 16
 DUE_BATCH = 500
 
 
