@@ -22,10 +22,10 @@ from detector.sources.stopping import briefly
 # No position is stored under this name. It stands for the cluster when that is in trouble.
 BROKERS = "brokers"
 
-RECORDS_PER_BATCH = 10_000
+RECORDS_PER_BATCH = 5000
 BYTES_PER_BATCH = 16 * MIB
 GATHER_SECONDS = 0.5
-FETCH_BYTES = 8 * MIB
+FETCH_BYTES = 4 * MIB
 # Other requests to a broker wait behind a fetch, so it is kept short.
 FETCH_WAIT_MS = 200
 WATCH_SECONDS = 0.5
