@@ -69,10 +69,17 @@ class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults
         # While a source is behind, an incident that has run out of time is still shown as open.
         expired = [incident for incident in self.ended if incident.resolution == "quiet"]
         for incident in (*expired, *self.ongoing()):
-            if incident.key == move.mark.item and incident.covers(dismissal.last_seen_at):
+            aimed_at = incident.key == move.mark.item and incident.covers(dismissal.last_seen_at)
+            if aimed_at and not _has_lost_more(incident, move.mark.held):
                 self.ended = [each for each in self.ended if each is not incident]
                 incident.resolved_by, incident.reason = move.event.caller, dismissal.reason
                 incident.note("resolved", move.event)
                 self.end(incident, "manual", move.event.time)
                 return incident
         return None
+
+
+def _has_lost_more(incident: Incident, shown: tuple[str, ...]) -> bool:
+    """A loss that had not yet been read is not one that the person gave up."""
+    given_up = {name.lower() for name in shown}
+    return bool(given_up) and any(name.lower() not in given_up for name in incident.missing)

@@ -21,7 +21,7 @@ def dismiss(
     entry = Entry(
         incident.subject,
         Event(f"resolve:{incident_id}:{clock}", time, "detector:Resolve", caller=by),
-        (Mark(incident.rule, Part.RESOLVE, incident.key),),
+        (Mark(incident.rule, Part.RESOLVE, incident.key, tuple(incident.missing)),),
         dismissal=Dismissal(incident.last_seen_at, reason),
     )
     key = TimelineKey.of(incident.account, incident.subject)
