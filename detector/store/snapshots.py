@@ -25,7 +25,8 @@ _decode = msgspec.msgpack.Decoder(State).decode
 
 def take(key: bytes, through: int, state: State, rules: Rules, now: int) -> dict[str, Any]:
     """The row to insert. `state` keeps its ended incidents, which may not be stored yet."""
-    state = replace(state, trackers={rule: replace(each) for rule, each in state.trackers.items()})
+    # A rule that is switched off misses entries, so its state would be wrong if it came back.
+    state = replace(state, trackers={rule.id: replace(each) for rule, each in state.tracked(rules)})
     settle(state, rules, through, now)
     return {
         "timeline": key,
