@@ -2,10 +2,11 @@
 
 import asyncio
 import fcntl
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
@@ -44,10 +45,7 @@ class Store:
     """
 
     def __init__(self, url: str) -> None:
-        try:
-            parsed = sa.make_url(url)
-        except (ValueError, sa.exc.ArgumentError):  # Their messages can quote the password.
-            raise UserError("store: not a URL; %-encode a password's punctuation") from None
+        parsed = _parse(url)
         self.name = parsed.set(query={}).render_as_string(hide_password=True)
         self.file = Path(parsed.database or "") if parsed.drivername == "sqlite" else None
         self._engine = _sqlite_engine(parsed) if self.file else _postgres_engine(parsed)
@@ -126,6 +124,14 @@ def lock(connection: Connection, name: str) -> None:
     if connection.dialect.name == "postgresql":
         key = sa.cast(zlib.crc32(f"detector {name}".encode()), sa.BigInteger)
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(key)))
+
+
+def _parse(url: str) -> sa.URL:
+    # After a bare @, the rest of a password would pass for the host, and be shown in errors.
+    if not re.match(r"[^:]+://[^:/]*:[^@]*@.*@", url):
+        with suppress(ValueError, sa.exc.ArgumentError):  # Their messages can quote the password.
+            return sa.make_url(url)
+    raise UserError("store: not a URL; %-encode a password's punctuation")
 
 
 def _sqlite_engine(url: sa.URL) -> sa.Engine:

@@ -60,3 +60,9 @@ def test_the_quarantine_keeps_only_the_newest(store_url):
                 quarantine.keep_rejected(connection, "test", rejections, 0)
                 newest = quarantine.list_rejected(connection, 1)[0]
         assert (store.rows("quarantine"), newest.place) == (quarantine.CAPACITY, "2/599")
+
+
+def test_a_password_with_a_bare_at_sign_is_refused_without_being_shown():
+    with pytest.raises(UserError, match="%-encode") as raised:
+        Store("postgresql://detector:half@secret@127.0.0.1/detector")
+    assert "secret" not in str(raised.value)
