@@ -75,7 +75,10 @@ class Courier:
         for _ in range(_LOOKS_PER_TRANSACTION):
             if (delivery := deliveries.next_due(connection, self._name, clock)) is None:
                 break
-            routed = list(filter(self._is_routed, members_of(connection, delivery.alert)))
+            members = members_of(connection, delivery.alert)
+            routed = list(filter(self._is_routed, members))
+            if not routed and delivery.told.owed_resolve and delivery.told.history:
+                routed = members  # It was told under other routes, and must hear the end.
             standing = Standing(routed, silences, config.hold, clock)
             due = owed(standing, delivery.told, self._settings.habits) if routed else None
             if isinstance(due, str):

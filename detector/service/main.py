@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import signal
+import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any
 
@@ -25,7 +26,7 @@ from detector.service.timekeeping import keep_tidy, keep_time, tick
 from detector.service.web.app import build_app
 from detector.sources import build_source
 from detector.store import deliveries, positions
-from detector.store.alerts import open_alerts
+from detector.store.alerts import discount_downtime, open_alerts
 from detector.store.database import Store, StoreError, lock
 from detector.store.rulebook import Rulebook
 
@@ -95,6 +96,7 @@ def _prepare(connection: Connection, config: Config, rulebook: Rulebook, alone: 
         positions.assume_behind(connection, source)
     if alone:
         positions.end_leases(connection)
+    discount_downtime(connection, time.time(), config.hold)
     deliveries.retry_at_once(connection, end_leases=alone)
     # A receiver that is new, or routed anew, is told of what is open.
     receivers = [receiver.name for receiver in config.receivers]

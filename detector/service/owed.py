@@ -21,6 +21,7 @@ REFRESH_EVERY = MINUTE
 FIRST_FOLLOW_UP_GAP = 5
 LONGEST_FOLLOW_UP_GAP = 5 * MINUTE
 RESOLVE_REPEATED_FOR = 5 * MINUTE
+ONE_CHANGE_TAKES = 5 * MINUTE
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,8 +44,9 @@ class Standing:
         )
 
     def tellable(self) -> dict[str, Member]:
-        """By subject: a relapse is a new incident, and no news."""
-        return {_subject(each): each for each in self.members if self.is_tellable(each)}
+        """By what there is to tell: a relapse is a new incident, and no news."""
+        members = filter(self.is_tellable, self.members)
+        return {news: member for member in members for news in _news(member)}
 
     def is_firing(self) -> bool:
         # Once a relapse has come and been mended, an earlier restore by hand needs no watching.
@@ -115,6 +117,17 @@ def after_sending(told: Told, kind: Kind, standing: Standing, memo: Memo) -> Tol
 
 def _subject(member: Member) -> str:
     return f"{member.incident.account} {subject_key(member.incident.subject)}"
+
+
+def _news(member: Member) -> list[str]:
+    """Its subject, and each item that a later change has lost while the incident was open."""
+    incident, subject = member.incident, _subject(member)
+    later = (
+        f"{subject} {key}"
+        for key, loss in incident.losses.items()
+        if not loss.back and loss.removal.time > incident.started_at + ONE_CHANGE_TAKES
+    )
+    return [subject, *later]
 
 
 def _update_times(standing: Standing, told: Told, habits: Habits) -> list[float]:

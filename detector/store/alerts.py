@@ -82,15 +82,34 @@ def put_off_reviews(connection: Connection, until: Mapping[str, float]) -> None:
         connection.execute(update, rows)
 
 
+def discount_downtime(connection: Connection, clock: float, hold: float) -> None:
+    """At a start. A review is overdue by as long as no service ran, and that time must not use up
+    an incident's wait for the backlog, which may hold its repair."""
+    overdue = sa.select(incidents.c.id).where(
+        incidents.c.review_at < clock,
+        incidents.c.opened_at < clock - hold,
+        incidents.c.alert.is_(None),
+        IS_OPEN,
+    )
+    later = incidents.c.opened_at + (clock - incidents.c.review_at)
+    past_hold = sa.case((later < clock - hold, later), else_=clock - hold)
+    update = incidents.update().where(incidents.c.id.in_(overdue.with_for_update(skip_locked=True)))
+    connection.execute(update.values(opened_at=past_hold, review_at=clock))
+
+
 def timelines_with_alerts(connection: Connection, among: Collection[bytes]) -> set[bytes]:
     alerted = sa.select(incidents.c.timeline).where(incidents.c.alert.is_not(None))
     return set(connection.scalars(alerted.where(incidents.c.timeline.in_(among)).distinct()))
 
 
 def relapsed_alert(connection: Connection, review: Review, hold: float) -> str | None:
-    """The alert of an earlier incident of this rule and subject, if it was still firing."""
+    """The alert of a recent incident of this rule and subject, if it was still firing.
+
+    Other subjects can keep an alert firing for weeks. A new loss would go unnoticed in it.
+    """
+    recent = incidents.c.ended_at >= review.opened_at - max(hold, RELAPSE_WAIT)
     earlier = sa.select(incidents.c.alert).where(
-        incidents.c.timeline == review.timeline, incidents.c.rule == review.rule
+        incidents.c.timeline == review.timeline, incidents.c.rule == review.rule, IS_OPEN | recent
     )
     query = sa.select(alerts.c.id).where(alerts.c.id.in_(earlier), _firing(review.opened_at, hold))
     return connection.execute(query.limit(1)).scalar_one_or_none()
@@ -130,7 +149,7 @@ def open_alerts(connection: Connection) -> Collection[str]:
     return connection.scalars(query.distinct()).all()
 
 
-def members_of(connection: Connection, alert: str) -> Iterable[Member]:
+def members_of(connection: Connection, alert: str) -> list[Member]:
     query = sa.select(incidents).where(incidents.c.alert == alert)
     rows = connection.execute(query.order_by(incidents.c.started_at, incidents.c.id))
     return [Member(row.id, decode_incident(row.body), row.opened_at, row.ended_at) for row in rows]
@@ -139,5 +158,5 @@ def members_of(connection: Connection, alert: str) -> Iterable[Member]:
 def _firing(clock: float, hold: float) -> sa.Exists:
     member = incidents.alias("member")
     wait = sa.case((member.c.may_relapse, max(hold, RELAPSE_WAIT)), else_=hold)
-    holding = sa.or_(member.c.ended_at.is_(None), member.c.ended_at + wait > clock)
+    holding = sa.or_(member.c.ended_at.is_(None), member.c.ended_at + wait >= clock)
     return sa.exists().where(member.c.alert == alerts.c.id, holding)

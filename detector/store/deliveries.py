@@ -49,20 +49,23 @@ def mark_stale(
     not_before: float = 0,
     told: Told | None = None,
 ) -> None:
-    """Has each receiver look at each alert. `not_before` and `told` are for new pairs only."""
+    """Has each receiver look at each alert. `not_before` and `told` are for new pairs only.
+
+    So does any other that knows the alert: it may be in another replica's config, or come back.
+    """
     rows = [{"alert": each, "receiver": name} for each in sorted(alerts) for name in receivers]
     if not rows:
         return
-    stale = {"wake_at": 0}
+    known = deliveries.update().where(deliveries.c.alert == sa.bindparam("stale"))
+    connection.execute(known.values(wake_at=0), [{"stale": each} for each in alerts])
     insert = upsert(connection, deliveries).values(
-        **stale,
+        wake_at=0,
         not_before=not_before,
         leased_until=0,
         attempts=0,
         told=msgspec.msgpack.encode(told or Told()),
     )
-    statement = insert.on_conflict_do_update(index_elements=["alert", "receiver"], set_=stale)
-    connection.execute(statement, rows)
+    connection.execute(insert.on_conflict_do_nothing(), rows)
 
 
 def retry_at_once(connection: Connection, *, end_leases: bool) -> None:

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from tests.support.records import CROSSPLANE, delete, loss, put, record, refused, seconds_until_now
+from tests.support.store import driven
 
 SANDBOX = "444455556666"
 
@@ -212,3 +213,44 @@ def test_a_manual_resolve_ends_the_page_and_retries_do_not_reopen_it(service, pa
     )
     assert "resolve sent to pagerduty" in running.command("incidents", "show", key).stdout
     assert "already resolved" in running.command("incidents", "resolve", key, expect=2).stderr
+
+
+@pytest.mark.parametrize("meanwhile", ["routed away", "left out"])
+def test_a_receiver_that_was_paged_gets_the_resolve_whatever_the_config_did_since(
+    service, pagerduty, meanwhile
+):
+    running = service(receivers=[pagerduty.config]).start()
+    running.feed(loss())
+    [key] = running.until(lambda: pagerduty.firing)
+    running.stop()
+    elsewhere = [pagerduty.config | {"accounts": [SANDBOX]}]
+    running.configure(receivers=elsewhere if meanwhile == "routed away" else [])
+    running.start()
+    running.feed([put(60)])
+    if meanwhile == "left out":
+        running.stop()
+        running.configure(receivers=[pagerduty.config])
+        running.start()
+    running.until(lambda: not pagerduty.firing)
+    assert pagerduty.actions == [("trigger", key), ("resolve", key)]
+
+
+def test_what_healed_while_the_service_was_down_pages_no_one(service, pagerduty):
+    running = service(receivers=[pagerduty.config])
+    with driven(f"sqlite:///{running.folder}/detector.db") as store:
+        store.clock = seconds_until_now() - 600
+        store.file(loss())
+    running.feed([*[record(2, "s3:ListBuckets")] * 10_000, put(9)])
+    running.start()
+    running.until(lambda: running.incidents("resolved"))
+    marker = wait_for_marker(running, pagerduty)
+    assert pagerduty.actions == [marker]
+
+
+def test_another_policy_lost_by_a_later_change_is_news(service, pagerduty):
+    running = service(receivers=[pagerduty.config]).start()
+    running.feed(loss())
+    [key] = running.until(lambda: pagerduty.firing)
+    running.feed(loss(3600, name="audit-logs"))
+    running.until(lambda: b"audit-logs" in pagerduty.endpoint.requests[-1].body)
+    assert pagerduty.firing == {key}
