@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache
@@ -16,7 +17,23 @@ _SERVICE = re.compile(r"[A-Za-z0-9.-]+")
 _ONLY_SERVICE = {Kind.TRUST: "sts", Kind.BUCKET: "s3"}
 
 
-def check_action(path: str, action: str, kind: Kind) -> Iterator[Diagnosis]:
+@dataclass(slots=True)
+class Effort:
+    """What one document may still cost. Only warnings and hints depend on it, never an error."""
+
+    lookups: int = 1000  # More actions than fit in a policy that IAM accepts.
+    suggestions: int = 25
+
+    def is_unknown(self, action: str) -> bool:
+        self.lookups -= 1
+        return self.lookups >= 0 and not _is_known(action)
+
+    def suggest(self, service: str, name: str) -> str | None:
+        self.suggestions -= 1
+        return _nearest_action(service, name) if self.suggestions >= 0 else None
+
+
+def check_action(path: str, action: str, kind: Kind, effort: Effort) -> Iterator[Diagnosis]:
     def invalid(problem: str, fix: str, level: Level = "error") -> Diagnosis:
         return Diagnosis(Cause.INVALID_ACTION, f"{quoted(action)} {problem}", fix, path, (), level)
 
@@ -38,8 +55,8 @@ def check_action(path: str, action: str, kind: Kind) -> Iterator[Diagnosis]:
     elif only and service.lower() != only:
         fix = "Move it to a permissions policy."
         yield invalid(f"is in a {kind} policy, which takes only {only}: actions.", fix)
-    elif not _is_known(action):
-        nearest = _nearest_action(service.lower(), name.strip().lower())
+    elif effort.is_unknown(action):
+        nearest = effort.suggest(service.lower(), name.strip().lower())
         fix = f"Did you mean {nearest}?" if nearest else "Check its spelling."
         if kind is Kind.BUCKET:
             # Only a warning, since S3 may know actions that are newer than the catalogue.

@@ -9,7 +9,7 @@ from detector.diagnosis.kinds import Kind
 
 KEY_ID = re.compile(r"mrk-[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 
-_PARTITION = re.compile(r"aws(-[a-z]+)*|.*[*?].*")
+_PARTITION = re.compile(r"aws(-[a-z]+)*|[^*?]*+[*?].*", re.DOTALL)
 _WILD = re.compile(r"[*?]|\$\{")
 KEY_ARN_FIX = (
     "Pass the key's ARN. In Crossplane, patch it from the Key's status.atProvider.arn instead of "

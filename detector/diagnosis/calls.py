@@ -73,6 +73,11 @@ def _linked_role(refusal: Refusal, _: object) -> Diagnosis:
     return Diagnosis(Cause.MISSING_LINKED_ROLE, detail, f"If it is missing, create it with {how}.")
 
 
+def _linked_role_exists(_refusal: Refusal, _match: object) -> Diagnosis:
+    detail = "The account already has this service-linked role."
+    return Diagnosis(Cause.ALREADY_EXISTS, detail, "Import it, or stop creating it.")
+
+
 def _invalid_name(_: Refusal, match: re.Match[str]) -> Diagnosis:
     detail = f"AWS refused the value of {quoted(match[1] or match[2])}."
     fix = "Use letters, digits and _+=,.@- only: at most 64 for a role or user, 128 for a policy."
@@ -94,6 +99,7 @@ MESSAGES = (
         access_denied,
     ),
     message(r"API: (?P<action>[\w-]+:\w+?) Access Denied", access_denied),
+    message(r"Service role name \S{1,100} has been taken", _linked_role_exists),
     message(rf"The {_ENTITY} with name {_NAME} cannot be found", not_found),
     message(r"(Policy) (arn:\S{1,300}?) (?:does not exist|was not found)", not_found),
     message(r"Unable to assume the service[\s-]?linked role", _linked_role),

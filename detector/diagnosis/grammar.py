@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from detector.diagnosis.actions import check_action, nearest
+from detector.diagnosis.actions import Effort, check_action, nearest
 from detector.diagnosis.arns import check_resource
 from detector.diagnosis.conditions import check_condition
 from detector.diagnosis.finding import Cause, Diagnosis, Level, quoted
@@ -60,12 +60,10 @@ def check_policy(
         fix = 'Write it as {"Version": "2012-10-17", "Statement": [...]}, encoded only once.'
         return (Diagnosis(Cause.SYNTAX, detail, fix),)
     judged_as = kind or guess_kind(document)
-    faults = [*_check_top_level(text, document, judged_as), *_check_sids(document, judged_as)]
-    for path, statement in statements(document):
-        faults += _check_statement(path, statement, judged_as, bucket)
-    faults += _check_every_value("", document, text if judged_as.is_iam else "")
+    faults = _first_of_each_level(_check_document(text, document, judged_as, bucket))
     if (
         judged_as is Kind.KEY
+        and document.get("Statement")
         and not _breaks_grammar(faults)
         and not allows(text, "kms:PutKeyPolicy")
     ):
@@ -73,6 +71,28 @@ def check_policy(
         level: Level = "error" if kind else "warning"
         faults.append(Diagnosis(Cause.KMS_LOCKOUT, detail, LOCKOUT_FIX, "Statement", level=level))
     return tuple(sorted(faults, key=lambda fault: fault.level != "error")[:MAX_FAULTS])
+
+
+def _check_document(
+    text: str, document: dict[str, Any], kind: Kind, bucket: str | None
+) -> Iterator[Diagnosis]:
+    yield from _check_top_level(text, document, kind)
+    yield from _check_sids(document, kind)
+    effort = Effort()
+    for path, statement in statements(document):
+        yield from _check_statement(path, statement, kind, bucket, effort)
+    yield from _check_every_value("", document, text if kind.is_iam else "")
+
+
+def _first_of_each_level(faults: Iterator[Diagnosis]) -> list[Diagnosis]:
+    """No number of warnings hides an error, and checking stops when no more would be shown."""
+    found: dict[Level, list[Diagnosis]] = {"error": [], "warning": []}
+    for fault in faults:
+        if len(found[fault.level]) < MAX_FAULTS:
+            found[fault.level].append(fault)
+        elif fault.level == "error":
+            break
+    return found["error"] + found["warning"]
 
 
 def _breaks_grammar(faults: list[Diagnosis]) -> bool:
@@ -137,7 +157,7 @@ def _check_sids(document: dict[str, Any], kind: Kind) -> Iterator[Diagnosis]:
 
 
 def _check_statement(
-    path: str, statement: dict[str, Any], kind: Kind, bucket: str | None
+    path: str, statement: dict[str, Any], kind: Kind, bucket: str | None, effort: Effort
 ) -> Iterator[Diagnosis]:
     meant = yield from _check_names(path, statement, _ELEMENTS)
     yield from _check_presence(path, statement, kind, meant)
@@ -159,7 +179,7 @@ def _check_statement(
         elif name in ("Principal", "NotPrincipal"):
             yield from _sparing_templates(value, check_principal(where, value, kind))
         elif name.removeprefix("Not") in _PAIRED:
-            yield from _check_strings(where, name, value, kind, bucket)
+            yield from _check_strings(where, name, value, kind, bucket, effort)
     if kind is Kind.BUCKET:
         yield from _check_object_actions(path, statement)
 
@@ -182,7 +202,7 @@ def _check_presence(
 
 
 def _check_strings(
-    path: str, name: str, values: Any, kind: Kind, bucket: str | None
+    path: str, name: str, values: Any, kind: Kind, bucket: str | None, effort: Effort
 ) -> Iterator[Diagnosis]:
     for place, value in items(path, values):
         if not isinstance(value, str):
@@ -190,14 +210,15 @@ def _check_strings(
             fix = "Use a string or a flat list of strings: flatten it, and drop null entries."
             yield Diagnosis(Cause.SYNTAX, detail, fix, place)
         elif name.endswith("Action"):
-            yield from _sparing_templates(value, check_action(place, value, kind))
+            yield from _sparing_templates(value, check_action(place, value, kind, effort))
         else:
             yield from _sparing_templates(value, check_resource(place, value, kind, bucket))
 
 
 def _sparing_templates(value: Any, faults: Iterator[Diagnosis]) -> Iterator[Diagnosis]:
+    is_template = _PLACEHOLDER.search(str(value))
     for fault in faults:
-        if _PLACEHOLDER.search(str(value)) and _PLACEHOLDER.search(fault.detail):
+        if is_template and _PLACEHOLDER.search(fault.detail):
             fix = "It holds a template placeholder: make sure that is filled in before it is sent."
             yield replace(fault, fix=fix, level="warning")
         else:

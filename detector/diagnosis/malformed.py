@@ -285,6 +285,21 @@ MESSAGES = (
         about="Condition",
     ),
     _names(
+        r"value for (?:assumeRole)?policyDocument is invalid\. It must contain only printable",
+        Cause.SYNTAX,
+        "The document has a character that IAM refuses, such as a curly quote or a long dash.",
+        "Replace that character. `detector check` finds it.",
+        about=r"U\+",
+    ),
+    _names(
+        r"Trust policy with trusted principal \S{1,300} must evaluate",
+        Cause.MISSING_ELEMENT,
+        "The trust policy would let in every user of a shared OIDC provider.",
+        "Add a StringEquals or StringLike condition on the claim that the error names, such as "
+        "token.actions.githubusercontent.com:sub, with a value narrower than *.",
+        about="Condition",
+    ),
+    _names(
         r"must be version 2012-10-17|policy must contain a valid version",
         Cause.SYNTAX,
         "Version is missing or is not 2012-10-17.",

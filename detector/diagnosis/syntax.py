@@ -11,6 +11,7 @@ from detector.diagnosis.finding import Cause, Diagnosis, quoted
 
 MAX_DEPTH = 64
 
+_LONGEST_PATH = 400  # Every item under a key repeats it.
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"?|[{}\[\],:]|[^\s{}\[\],:"]+', re.DOTALL)
 _JSON_HINTS = (
     (re.compile(r"[“”‘’]"), "Replace the curly quotes with straight ones."),  # noqa: RUF001
@@ -62,7 +63,7 @@ def child(path: str, key: str | int) -> str:
     if isinstance(key, int):
         return f"{path}[{key}]"
     key = key.encode(errors="backslashreplace").decode()
-    return f"{path}.{key}" if path else key
+    return (f"{path}.{key}" if path else key)[:_LONGEST_PATH]
 
 
 def items(path: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -22,6 +22,7 @@ ERROR_CODE = re.compile(
 )
 _FROM_AWS = re.compile(
     r"(?i)status ?code|request ?id|api error|Throttling\w*: ?Rate|MalformedPolicy|\bAWS::"
+    r"|Encoded authorization failure"
 )
 _KINDS = (
     (
