@@ -81,10 +81,11 @@ async def _run_tasks(
 
         log.info("draining")
         await _cancel(working)
-        with contextlib.suppress(StoreError, TimeoutError):
+        with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS):
-                await runtime.store.write(positions.end_leases, runtime.replica)
-                await tick(runtime)
+                with contextlib.suppress(StoreError):  # A send in flight must still finish.
+                    await runtime.store.write(positions.end_leases, runtime.replica)
+                    await tick(runtime)
                 draining.set()
                 await asyncio.wait(sending)
         await _cancel(sending)

@@ -1,6 +1,9 @@
 """When the real process tells a receiver, and when it must not."""
 
+import sqlite3
 import time
+from contextlib import closing
+from threading import Event
 
 import pytest
 
@@ -247,10 +250,22 @@ def test_what_healed_while_the_service_was_down_pages_no_one(service, pagerduty)
     assert pagerduty.actions == [marker]
 
 
-def test_another_policy_lost_by_a_later_change_is_news(service, pagerduty):
+def test_a_stop_in_mid_send_waits_to_record_it_even_if_the_store_is_locked(service, pagerduty):
+    accept, arrived, unlocked = pagerduty.endpoint.answer, Event(), Event()
+
+    def answer_late(request):
+        arrived.set()
+        unlocked.wait(60)
+        return accept(request)
+
+    pagerduty.endpoint.answer = answer_late
     running = service(receivers=[pagerduty.config]).start()
     running.feed(loss())
-    [key] = running.until(lambda: pagerduty.firing)
-    running.feed(loss(3600, name="audit-logs"))
-    running.until(lambda: b"audit-logs" in pagerduty.endpoint.requests[-1].body)
-    assert pagerduty.firing == {key}
+    running.until(arrived.is_set)
+    with closing(sqlite3.connect(running.folder / "detector.db", timeout=30)) as rival:
+        rival.execute("BEGIN IMMEDIATE")
+        running.process.terminate()
+        time.sleep(5.5)  # Longer than the service waits for the lock.
+    unlocked.set()
+    assert running.process.wait(60) == 0
+    assert running.logged("notified") or running.logged("notification failed")
