@@ -125,8 +125,7 @@ def others_are_waiting(connection: Connection, review: Review, clock: float, hol
     """Whether the same caller has caused more incidents of this rule that are still on hold."""
     role = (review.caller or "").rpartition("/")[2]
     query = sa.select(incidents.c.id).where(
-        incidents.c.review_at.is_not(None),
-        incidents.c.alert.is_(None),
+        incidents.c.review_at > clock - hold,
         incidents.c.opened_at > clock - hold,
         incidents.c.rule == review.rule,
         incidents.c.caller.endswith(role, autoescape=True),
