@@ -148,7 +148,8 @@ class Census:
         for index, record in enumerate(records):
             time = record.event_time
             if not self._start <= time < self._end:
-                if not (_is_plain(record) and self.leaves_out(int(time.timestamp()))):
+                seconds = time.timestamp()
+                if not (seconds >= 0 and _is_plain(record) and self.leaves_out(int(seconds))):
                     yield index, None
             elif (wanted := self._is_wanted(record)) is False:
                 times.append(time)
@@ -162,7 +163,7 @@ class Census:
         fields = (skim.event_source, skim.event_name, skim.error_code, skim.read_only)
         origin = (skim.recipient_account_id, skim.aws_region)
         if fields not in self._wanted or origin not in self._origins:
-            if not _is_plain(skim):
+            if not _is_plain(skim) or "\0" in "".join(map(str, fields + origin)):
                 return None
             kind = Kind(skim.event_source, skim.event_name, skim.error_code or None, skim.read_only)
             self._wanted[fields] = self.wants(kind)
@@ -186,8 +187,10 @@ def _is_plain(skim: _Skim) -> bool:
     return (
         skim.event_time is not _NO_TIME
         and "." in skim.event_source
+        and not skim.event_source.startswith("aws:")
         and len(skim.event_source) <= LONGEST_NAME
         and len(skim.error_code or "") <= LONGEST_ERROR_CODE
         and 0 < len(skim.event_name) <= LONGEST_NAME
         and skim.recipient_account_id.isdigit()
+        and account_id(skim.recipient_account_id) is not None
     )

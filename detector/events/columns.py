@@ -33,6 +33,7 @@ _TESTS: tuple[tuple[str, Callable[[str], object]], ...] = (
     ("eventName", _matching(rf"({VERBS})(?![a-z]|\w*(Exception|Conflict)$)\w*")),
     ("errorCode", _matching(rf"(?=.*({_ERROR_WORD}))[A-Z][\w.]{{,100}}")),
     ("resources", _matching(r'\[\s*(\]|\{\s*"[Rr]esource.*)')),
+    ("payload", _matching(r'\{\s*"eventVersion".*')),
     ("requestParameters", _matching(r'\{\s*".*')),
     ("resourceType", _matching(r"AWS::\w+::.*")),
     ("awsRegion", _matching(r"[a-z]{2,4}(-[a-z]+){1,2}-\d")),

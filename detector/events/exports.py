@@ -29,7 +29,16 @@ _COPIED = (
     "recipientAccountId",
 )
 _PARSED = ("requestParameters", "responseElements", "additionalEventData")
+# A query may give each of these a column of its own, with or without the prefix.
+_FLATTENED = (
+    *("roleName", "groupName", "bucketName", "keyId"),
+    *("policyName", "policyArn", "policyDocument"),
+)
+_REQUEST_PREFIX = "requestParameters."
 _ALIASES = {
+    **{_REQUEST_PREFIX + name: (name.lower(),) for name in _FLATTENED},
+    _REQUEST_PREFIX + "userName": (),
+    "issuerArn": ("useridentitysessioncontextsessionissuerarn",),
     "eventTime": ("time", "timestamp", "datetime", "eventtimeutc", "timeutc", "eventdate"),
     "eventSource": ("source", "service"),
     "awsRegion": ("region",),
@@ -42,7 +51,7 @@ _ALIASES = {
     "resourceType": ("resourcetypes",),
     "payload": ("cloudtrailevent", "message", "raw"),
 }
-_FIELDS = {field.lower(): field for field in (*_COPIED, *_PARSED, *_ALIASES)}
+_FIELDS = {field.lower().replace(".", ""): field for field in (*_COPIED, *_PARSED, *_ALIASES)}
 _FIELDS_BY_ALIAS = {alias: field for field, aliases in _ALIASES.items() for alias in aliases}
 _BLANKS = frozenset({"", "-", "–", "—", "null", "none", "n/a", "na", "nan", "#n/a", "\\n"})  # noqa: RUF001
 _SERVICE_BY_NAME = (
@@ -58,6 +67,8 @@ _PARAMETERS = {
     ("kms", "key"): "keyId",
 }
 _RESOURCE_TYPE = re.compile(r"(?:AWS::)?(\w+)(?:::| )(\w+)")
+_POLICY_CHANGE = re.compile(r"(?P<verb>Put|Attach|Delete|Detach)(?P<holder>Role|User|Group)Policy")
+_MAP_KEY = re.compile(r"(?:^\{|, )([A-Za-z][\w-]*+)=")
 _UNIQUE_ID = re.compile(r"A(?:ROA|IDA|GPA|NPA)[A-Z0-9]{12,}")
 
 
@@ -105,7 +116,7 @@ def row_of_object(value: dict[str, Any]) -> Row | None:
 def lacks_target(row: Row) -> bool:
     """Whether the export cannot say what the call acted on. A name with no type is of no use."""
     cells = row.cells
-    if "requestParameters" in cells:
+    if any(field.startswith("requestParameters") for field in cells):
         return False
     listed = cells.get("resources")
     if isinstance(listed, list) or str(listed).startswith("["):
@@ -123,13 +134,41 @@ def record_of(row: Row) -> dict[str, Any]:
     record["userIdentity"] = _identity(cells)
     if "requestParameters" in row.cells:
         record.setdefault("eventSource", _source(str(name), []))
+        if isinstance(text := record.get("requestParameters"), str):
+            record["requestParameters"] = _map_fields(text)
         if not isinstance(record.get("requestParameters", {}), dict):
             raise UnreadableError(Reason.BAD_FIELD, "the request parameters are not JSON")
         return record
     resources = _resources(cells)
     source = str(record.setdefault("eventSource", _source(str(name), resources)))
     record["requestParameters"] = _request(source.partition(".")[0].lower(), str(name), resources)
+    record["requestParameters"] |= {
+        field.removeprefix(_REQUEST_PREFIX): cell
+        for field, cell in cells.items()
+        if field.startswith(_REQUEST_PREFIX)
+    }
     return record
+
+
+def is_unplaced_change(record: dict[str, Any]) -> bool:
+    """Whether a removal or a failed put says too little to be matched with its other half."""
+    change = _POLICY_CHANGE.fullmatch(str(record["eventName"]))
+    if change is None:
+        return False
+    request = record.get("requestParameters") or {}
+    names_holder = f"{change['holder'].lower()}Name" in request
+    if change["verb"] in ("Put", "Attach"):
+        return "errorCode" in record and not (names_holder or "errorMessage" in record)
+    names_policy = "policyName" in request or "policyArn" in request
+    return "errorCode" not in record and not (names_holder and names_policy)
+
+
+def _map_fields(text: str) -> dict[str, str] | None:
+    """CloudTrail Lake and Athena print a map as {roleName=api, policyDocument={"Version": ...}}."""
+    before, *pairs = _MAP_KEY.split(text[:-1])
+    if before or not text.endswith("}"):
+        return None
+    return dict(zip(pairs[::2], pairs[1::2], strict=True))
 
 
 def _source(name: str, resources: list[_Resource]) -> str:
@@ -199,8 +238,8 @@ def _identity(cells: dict[str, Any]) -> dict[str, Any]:
         issuer = _struct_fields(found[1]) if found else {}
     keys = ("type", "principalId", "arn", "accountId", "invokedBy", "userName")
     identity = {key: own[key.lower()] for key in keys if not is_blank(own.get(key.lower()))}
-    if not is_blank(issuer.get("arn")):
-        identity["sessionContext"] = {"sessionIssuer": {"arn": issuer["arn"]}}
+    if not is_blank(role := issuer.get("arn", cells.get("issuerArn"))):
+        identity["sessionContext"] = {"sessionIssuer": {"arn": role}}
     for field, key in (("userName", "userName"), ("userArn", "arn")):
         if field in cells:
             identity.setdefault(key, cells[field])

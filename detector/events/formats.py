@@ -16,7 +16,8 @@ from detector.events.wrappers import BASE64_START, PROBE, Encoded, Skip
 
 Part = bytes | Json | Row | Encoded | Skip | UnreadableError
 
-# A pasted row can start with its list of resources.
+# A pasted row can start with its request parameters, or with its list of resources.
+_JSON_CELL = re.compile(rb"\s*+[{\[][^\t\n]*[}\]]\t++\w")
 _JSON_START = re.compile(rb'\s*+(?:\{|\[\s*+(?:\{(?!"resource)|["\[]|\]\s*+\Z))')
 _JSON_INSIDE = re.compile(rb'eventName\\*+"|^[ \t]*+\{"', re.MULTILINE)
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]++")
@@ -34,15 +35,27 @@ _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
 
 def parts_of(window: Window, census: Census) -> Iterator[tuple[str, Part]]:
     """Each part with its place in the input, if it has one."""
+    try:
+        yield from _parts(window, census)
+    except UnreadableError as error:
+        yield "", error
+
+
+def _parts(window: Window, census: Census) -> Iterator[tuple[str, Part]]:
     head = window.peek(KIB)
     if head.startswith(TRAIL_START):
         yield from whole_trail(window, census) or Framer(window, census)
     elif head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
         yield "", UnreadableError(Reason.UNSUPPORTED, "is a tar archive; unpack it")
-    elif not _JSON_START.match(head) and (parts := _other_than_json(window)):
+    elif not _starts_as_json(window) and (parts := _other_than_json(window)):
         yield from parts
     else:
         yield from Framer(window, census)
+
+
+def _starts_as_json(window: Window) -> bool:
+    head = window.peek(16 * KIB)
+    return bool(_JSON_START.match(head[:KIB])) and not _JSON_CELL.match(head)
 
 
 def _other_than_json(window: Window) -> Iterator[tuple[str, Part]] | None:
@@ -59,7 +72,7 @@ def _other_than_json(window: Window) -> Iterator[tuple[str, Part]] | None:
         whole = Encoded(window.peek(MAX_VALUE_BYTES))
         if window.fill(MAX_VALUE_BYTES + 1) > MAX_VALUE_BYTES:
             whole = UnreadableError(Reason.TOO_LARGE, "is too much base64; decode it first")
-    elif layout := find_layout(head[: 256 * KIB]):
+    elif layout := find_layout(head[: 256 * KIB], window.allowance):
         return read_table(window, layout)
     elif _JSON_INSIDE.search(head.strip()) or (len(head) == MIB and head.isspace()):
         return None
@@ -72,8 +85,6 @@ def _other_than_json(window: Window) -> Iterator[tuple[str, Part]] | None:
 
 
 def _aggregated(window: Window) -> Iterator[tuple[str, Part]]:
-    try:
-        for number, record in enumerate(deaggregate(window.peek(_LARGEST_AGGREGATE)), 1):
-            yield f"aggregated record {number}", record
-    except UnreadableError as error:
-        yield "", error
+    records = deaggregate(window.peek(_LARGEST_AGGREGATE), window.allowance.take_pieces)
+    for number, record in enumerate(records, 1):
+        yield f"aggregated record {number}", record

@@ -84,6 +84,7 @@ class Framer:
         while self._pass_gap():
             place = self._place()
             try:
+                window.allowance.take_pieces()
                 if self._open_list() or (yield from self._take_run()):
                     continue
                 if value := self._take_one():

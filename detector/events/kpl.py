@@ -1,7 +1,7 @@
 """Records that the Kinesis Producer Library has packed into one."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from detector.events.outcomes import Reason, UnreadableError
 
@@ -12,20 +12,21 @@ _RECORDS_FIELD = _DATA_FIELD = 3
 _VARINT, _LENGTH_PREFIXED = 0, 2
 
 
-def deaggregate(data: bytes) -> Iterator[bytes]:
+def deaggregate(data: bytes, on_field: Callable[[], None]) -> Iterator[bytes]:
     """Yields all that can be read before it raises for damage."""
     message, checksum = data[len(KPL_MAGIC) : -_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
     intact = hashlib.md5(message, usedforsecurity=False).digest() == checksum
-    for record in _fields(message, _RECORDS_FIELD):
-        yield from _fields(record, _DATA_FIELD)
+    for record in _fields(message, _RECORDS_FIELD, on_field):
+        yield from _fields(record, _DATA_FIELD, on_field)
     if not intact:
         raise UnreadableError(Reason.MALFORMED, "the KPL aggregate fails its checksum")
 
 
-def _fields(message: bytes, wanted: int) -> Iterator[bytes]:
+def _fields(message: bytes, wanted: int, on_field: Callable[[], None]) -> Iterator[bytes]:
     """The format uses two of protobuf's wire types, which is too little to need a library."""
     position = 0
     while position < len(message):
+        on_field()
         tag, position = _varint(message, position)
         length, position = _varint(message, position)
         number, wire_type = divmod(tag, 8)

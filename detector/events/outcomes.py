@@ -109,3 +109,7 @@ class Tally:
     accounts: set[str] = field(default_factory=set)
     regions: set[str] = field(default_factory=set)
     kinds: set[Kind] = field(default_factory=set)
+
+    @property
+    def recognised(self) -> int:
+        return self.read + self.skipped + self.outside

@@ -7,7 +7,14 @@ import orjson
 
 from detector.events.call import Call
 from detector.events.census import Census
-from detector.events.exports import Row, is_blank, lacks_target, record_of, row_of_object
+from detector.events.exports import (
+    Row,
+    is_blank,
+    is_unplaced_change,
+    lacks_target,
+    record_of,
+    row_of_object,
+)
 from detector.events.formats import parts_of
 from detector.events.framing import Json
 from detector.events.limits import (
@@ -16,6 +23,7 @@ from detector.events.limits import (
     MAX_INFLATED_BYTES,
     MAX_INFLATION,
     MAX_LAYERS,
+    PIECES_AN_EVENT,
 )
 from detector.events.outcomes import (
     Caution,
@@ -34,6 +42,10 @@ from detector.events.window import CHUNK_BYTES, Allowance, Window
 from detector.events.wrappers import Encoded, Enveloped, Skip, contents_of, from_base64, is_record
 
 _SMALL = 64 * KIB
+_UNPLACED = (
+    "a policy change does not name its role or policy, so a loss may be missed; "
+    "scan the events as JSON, which says more"
+)
 
 
 class Readable(Protocol):
@@ -62,33 +74,32 @@ class Reader:
     ) -> Iterator[tuple[int, Outcome]]:
         """A batch of them, each outcome with the index of its message."""
         for index, vetted in self._census.sift_all(messages):
-            reading = _Reading(self._census)
-            if call := reading.vetted_call(Json(messages[index], vetted)):
+            if call := _vetted_call(Json(messages[index], vetted), self._census, {}):
                 yield index, call
             else:
-                place = place_of(index)
+                reading, place = _Reading(self._census, Allowance()), place_of(index)
                 for outcome in reading.counted(reading.part(messages[index], place, 0), place):
                     yield index, outcome
 
     def read_file(self, stream: Readable, name: str) -> Iterator[Outcome]:
         """Input of any length, in bounded memory. What `stream` raises is passed on."""
-        reading = _Reading(self._census)
+        tally, before = self.tally, self.tally.recognised
+        allowance = Allowance(lambda: (tally.recognised - before) * PIECES_AN_EVENT)
+        reading = _Reading(self._census, allowance)
 
         def chunks() -> Iterator[bytes]:
             while chunk := stream.read(CHUNK_BYTES):
-                reading.allowance.left += len(chunk) * MAX_INFLATION
+                allowance.left += len(chunk) * MAX_INFLATION
                 yield chunk
 
-        yield from reading.counted(
-            reading.parts(Window(chunks(), reading.allowance), name, 0), name
-        )
+        yield from reading.counted(reading.parts(Window(chunks(), allowance), name, 0), name)
 
 
 class _Reading:
     """One file or message, taken apart layer by layer."""
 
-    def __init__(self, census: Census) -> None:
-        self.allowance = Allowance()
+    def __init__(self, census: Census, allowance: Allowance) -> None:
+        self.allowance = allowance
         self._census = census
         self._tally = census.tally
         self._repeats: dict[str, int] = {}
@@ -108,39 +119,24 @@ class _Reading:
                 yield Rejection(place, Reason.UNRECOGNISED.value, detail)
                 return
             yield outcome
-            if self.allowance.left < 0:
+            if self.allowance.is_spent:
                 return
 
     def parts(self, window: Window, place: str, depth: int) -> Iterator[Outcome]:
         for within, part in parts_of(window, self._census):
             if depth > 1:  # A payload is mostly one line, and "line 1" would only puzzle.
                 within = within.removeprefix("line 1, ") if within != "line 1" else ""
-            if isinstance(part, Json) and (call := self.vetted_call(part)):
+            if isinstance(part, Json) and (call := _vetted_call(part, self._census, self._repeats)):
                 yield call
             else:
                 yield from self.part(part, f"{place}, {within}" if within else place, depth)
-
-    def vetted_call(self, value: Json) -> Call | None:
-        """The short way for a wanted record. None sends it the long way, which says what is odd."""
-        if value.vetted is None:
-            return None
-        time, account = value.vetted.time, value.vetted.account
-        try:
-            record = parse_json(value.text)
-        except UnreadableError:
-            return None
-        record = record["detail"] if value.vetted.enveloped else record
-        request, identity = record.get("requestParameters"), record.get("userIdentity")
-        if not (isinstance(identity, dict) and (request is None or isinstance(request, dict))):
-            return None
-        self._census.count(time, time)
-        return Call(record, id_of(record, self._repeats), time, account)
 
     def part(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
         """Whatever is wrong with one part spoils only that part."""
         try:
             if depth > MAX_LAYERS:
                 raise UnreadableError(Reason.TOO_DEEP, f"is wrapped over {MAX_LAYERS} layers deep")
+            self.allowance.take_pieces()
             yield from self._open(part, place, depth)
         except UnreadableError as error:
             excerpt = excerpt_of(error.data or _as_bytes(part))
@@ -208,11 +204,14 @@ class _Reading:
             yield from self.part(payload, place, depth + 1)
             return
         counted_before = tally.read - tally.future
-        outcomes = list(self._record(record_of(row), place))
+        record = record_of(row)
+        outcomes = list(self._record(record, place))
         counted = tally.read - tally.future - counted_before
         tally.without_request += counted * ("requestParameters" not in cells)
         tally.without_target += counted * lacks_target(row)
         tally.without_result += counted * ("errorCode" not in cells)
+        if counted and is_unplaced_change(record):
+            yield from self._caution(place, _UNPLACED)
         account = cells.get("recipientAccountId")
         if not is_blank(account) and account_id(account) is None:
             detail = "an account id is mangled, as by a spreadsheet, and is read as unknown"
@@ -246,6 +245,23 @@ class _Reading:
         if detail not in self._cautioned:
             self._cautioned.add(detail)
             yield Caution(place, detail)
+
+
+def _vetted_call(value: Json, census: Census, repeats: dict[str, int]) -> Call | None:
+    """The short way for a wanted record. None sends it the long way, which says what is odd."""
+    if value.vetted is None:
+        return None
+    time, account = value.vetted.time, value.vetted.account
+    try:
+        record = parse_json(value.text)
+    except UnreadableError:
+        return None
+    record = record["detail"] if value.vetted.enveloped else record
+    request, identity = record.get("requestParameters", ""), record.get("userIdentity")
+    if not (isinstance(identity, dict) and (request is None or isinstance(request, dict))):
+        return None
+    census.count(time, time)
+    return Call(record, id_of(record, repeats), time, account)
 
 
 def _not_cloudtrail() -> UnreadableError:

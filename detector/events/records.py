@@ -13,6 +13,7 @@ from detector.events.values import parse_if_json
 
 LONGEST_NAME = 256
 LONGEST_ERROR_CODE = 1024
+_DEEPEST_KEY = 3  # As in userIdentity.sessionContext.sessionIssuer.arn.
 _BOOLEANS = {"true": True, "false": False}
 
 
@@ -27,10 +28,23 @@ def check_kind(record: dict[str, Any]) -> Kind:
     for field in ("requestParameters", "userIdentity"):
         if isinstance(record.get(field), str):
             record[field] = parse_if_json(record[field])
+    if "requestParameters" not in record:
+        _nest_dotted_keys(record)
     read_only = record.get("readOnly")
     if read_only is not None and not isinstance(read_only, bool):
         read_only = record["readOnly"] = _BOOLEANS.get(str(read_only).lower())
     return Kind(record["eventSource"], name, code or None, read_only)
+
+
+def _nest_dotted_keys(record: dict[str, Any]) -> None:
+    """Log tools flatten a record into keys such as `requestParameters.roleName`."""
+    for key in [key for key in record if key.startswith(("requestParameters.", "userIdentity."))]:
+        *path, last = key.split(".", _DEEPEST_KEY)
+        parent: Any = record
+        for name in path:
+            parent = parent.setdefault(name, {}) if isinstance(parent, dict) else None
+        if isinstance(parent, dict):
+            parent.setdefault(last, record[key])
 
 
 def time_of(record: dict[str, Any]) -> Time:

@@ -12,7 +12,7 @@ from detector.events.exports import Columns, Row, fields_named, is_blank
 from detector.events.limits import KIB, MAX_VALUE_BYTES
 from detector.events.outcomes import Reason, UnreadableError
 from detector.events.values import too_large
-from detector.events.window import Window
+from detector.events.window import Allowance, Window
 
 _SPACES = "  "
 _DELIMITERS = ("\t", ",", ";", "|", _SPACES)
@@ -20,11 +20,15 @@ _TITLE_LINES = 30
 _SAMPLE_LINES = 200
 _LINES_IN_A_ROW = 200
 _MOST_COLUMNS = 500
+_BYTES_A_PIECE = 16
+_CELLS_A_PIECE = 10
 _NEVER_BLANK = frozenset({"eventID", "eventTime", "eventName", "eventSource", "eventType"})
 _LINE_END = re.compile(rb"\r{0,2}\n|\r")
+_BLANK_ROWS = re.compile(rb"[ \t,;|\r\n]{0,65535}(?:\n|\r(?=[^\r\n]|\r\r))")
 _RULED_LINE = re.compile(r"[\s|:+=-]*|```\w*\s*")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[mK]")
 _REMARK = re.compile(r"#|(grand )?totals?\b", re.IGNORECASE)
+_CLI_EXTRAS = ("RESOURCES\t", "NEXTTOKEN\t")  # Of `lookup-events --output text`.
 _TRACE_OF_EVENT = re.compile(rf"\.amazonaws\.com|\{{|\b(?:{VERBS})[A-Z]")
 _JSON_SYNTAX = re.compile(r'[{}]|: ?"')
 _LINK = re.compile(r"\[([\w.-]+)\]\(http[^)]*\)|<http[^|>]*\|([\w.-]+)>")
@@ -40,9 +44,11 @@ class Layout:
     """There is no header, so the columns are inferred."""
 
 
-def find_layout(head: bytes) -> Layout | None:
+def find_layout(head: bytes, allowance: Allowance) -> Layout | None:
     """How the input is laid out, if it is a table of events."""
     lines = [_text(line) for line in head.splitlines()[:_SAMPLE_LINES] if line.strip()]
+    lines = [line for line in lines if not line.startswith(_CLI_EXTRAS)]
+    allowance.take_pieces(len(lines) * len(_DELIMITERS) + len(head) // _BYTES_A_PIECE)
     for line in lines[:_TITLE_LINES]:
         for delimiter in _DELIMITERS:
             if header := _header(_loose_cells(line, delimiter)):
@@ -96,6 +102,8 @@ def _is_decoration(text: str, cells: list[str] | None) -> bool:
         return True
     if cells is None:
         return False
+    if text.startswith(_CLI_EXTRAS):
+        return True
     filled = list(filter(None, cells))
     is_note = len(filled) == 1 and " " in filled[0]
     return bool(is_note or _REMARK.match(filled[0])) and _is_title(text)
@@ -158,10 +166,15 @@ def _split_rows(window: Window, delimiter: str) -> Iterator[tuple[int, str, list
                 cells, used = list(map(_clean, next(rows))), rows.line_num
             except csv.Error:
                 cells, used = None if first.count('"') % 2 else _loose_cells(first, delimiter), 1
+        window.allowance.take_pieces(1 + len(cells or ()) // _CELLS_A_PIECE)
         yield number, "".join(islice(ahead, used)), cells
         number += used
         for _ in range(used):
             ahead.popleft()
+        # A spreadsheet may save a million of these.
+        if not ahead and (blank := _BLANK_ROWS.match(window.data, window.position)):
+            number += blank[0].count(b"\n") or blank[0].count(b"\r")
+            window.position = blank.end()
 
 
 def _lines(window: Window) -> Iterator[str]:

@@ -5,6 +5,8 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
+import msgspec
+
 NO_ZONE = "times have no zone, and are read as UTC"
 NO_SECONDS = "times have no seconds, so the order of calls within a minute is unknown"
 
@@ -35,10 +37,17 @@ def exact_time(text: str) -> int | None:
     if not len("2025-03-04T09:00:00Z") <= len(text) <= _LONGEST or text[16] != ":":
         return None
     try:
-        moment = datetime.fromisoformat(text)
+        moment = _from_iso(text)
     except ValueError:
         return None
     return int(moment.timestamp()) if moment.tzinfo and moment.year >= 1970 else None
+
+
+def _from_iso(text: str) -> datetime:
+    try:
+        return msgspec.convert(text, datetime)  # As the skim does, so that both round alike.
+    except ValueError:
+        return datetime.fromisoformat(text)
 
 
 def parse_time(text: str) -> Time:

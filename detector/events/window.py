@@ -3,13 +3,13 @@
 import codecs
 import json
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
 
 from isal import isal_zlib
 
-from detector.events.limits import KIB, MAX_INFLATED_BYTES, MAX_LAYERS, MIB
+from detector.events.limits import KIB, MAX_INFLATED_BYTES, MAX_LAYERS, MAX_PIECES, MIB
 from detector.events.outcomes import Reason, UnreadableError
 
 CHUNK_BYTES = 256 * KIB
@@ -20,16 +20,27 @@ _PADDING = b"\0\r\n "
 
 
 class Allowance:
-    """How many more bytes may be unpacked from one input, through all its layers."""
+    """How many more bytes and pieces may be unpacked from one input, through all its layers."""
 
-    __slots__ = ("left",)
+    __slots__ = ("_more_pieces", "_pieces", "is_spent", "left")
 
-    def __init__(self) -> None:
+    def __init__(self, more_pieces: Callable[[], int] = lambda: 0) -> None:
         self.left = MAX_INFLATED_BYTES
+        self.is_spent = False
+        self._pieces = 0
+        self._more_pieces = more_pieces
+
+    def take_pieces(self, count: int = 1) -> None:
+        self._pieces += count
+        if self._pieces > MAX_PIECES and self._pieces > MAX_PIECES + self._more_pieces():
+            self.is_spent = True
+            detail = f"has over {MAX_PIECES:,} small or empty pieces; the rest was not read"
+            raise UnreadableError(Reason.TOO_LARGE, detail)
 
     def spend(self, size: int) -> None:
         self.left -= size
         if self.left < 0:
+            self.is_spent = True
             limit = MAX_INFLATED_BYTES // MIB
             raise UnreadableError(Reason.TOO_LARGE, f"unpacks to more than {limit} MiB")
 
@@ -42,6 +53,7 @@ class Window:
         self.position = 0
         self.line = 1
         self.damage: UnreadableError | None = None
+        self.allowance = allowance
         self._chunks = _plain(chunks, allowance, 0)
 
     def fill(self, size: int) -> int:
@@ -97,6 +109,7 @@ def _inflate(data: bytes, chunks: Iterator[bytes], allowance: Allowance) -> Iter
     while data:
         if not data.startswith(_GZIP_MAGIC):
             raise UnreadableError(Reason.MALFORMED, "has other data after the end of its gzip")
+        allowance.take_pieces()
         inflater, start, inflated = isal_zlib.decompressobj(_GZIP_FORMAT), data, 0
         while not inflater.eof:
             try:

@@ -40,7 +40,7 @@ def is_record(value: dict[str, Any]) -> bool:
     source = value.get("eventSource")
     return (
         "eventName" in value
-        and "insightDetails" not in value
+        and value.get("insightDetails") is None
         and not (isinstance(source, str) and source.startswith("aws:"))
     )
 
@@ -60,8 +60,8 @@ def from_base64(text: Any) -> bytes:
         raise UnreadableError(Reason.MALFORMED, "not valid base64") from None
 
 
-def _skip(_value: Any, _wrapper: dict[str, Any]) -> list[Any]:
-    return [Skip()]
+def _skip(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
+    return None if value is None else [Skip()]
 
 
 def _skip_if(*expected: str) -> Callable[[Any, dict[str, Any]], list[Any] | None]:
@@ -78,8 +78,22 @@ def _payload(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
     return [value] if isinstance(value, str | dict) else None
 
 
+def _object(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
+    return [value] if isinstance(value, dict) else None
+
+
 def _encoded(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
     return [Encoded(value)] if isinstance(value, str) else None
+
+
+def _query_results(rows: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
+    if not (rows and isinstance(rows, list) and all(isinstance(row, list) for row in rows)):
+        return None
+    return [{_at(cell, "field"): _at(cell, "value") for cell in row} for row in rows]
+
+
+def _search_hits(hits: Any, wrapper: dict[str, Any]) -> list[Any] | None:
+    return [hits] if isinstance(hits, dict) else _items(hits or None, wrapper)
 
 
 def _kafka_record(_partition: Any, record: dict[str, Any]) -> list[Any] | None:
@@ -160,6 +174,12 @@ _OPENERS: dict[str, Callable[[Any, dict[str, Any]], list[Any] | None]] = {
     "kinesis": _payload,
     "awslogs": _payload,
     "message": _payload,
+    "@message": _payload,  # Logs Insights' download.
+    "results": _query_results,  # `logs get-query-results`
+    "hits": _search_hits,  # OpenSearch
+    "_source": _payload,
+    "result": _object,  # Splunk
+    "_raw": _payload,
     "data": _encoded,
     "Data": _encoded,
     "partition": _kafka_record,
