@@ -1,5 +1,8 @@
 """Reads what a command was pointed at into timelines, and says what could not be read."""
 
+# Paths are strings here: pathlib costs more than reading a small trail file does.
+# ruff: noqa: PTH110, PTH112, PTH116, PTH122
+
 import os
 import re
 import sys
@@ -8,8 +11,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
-from io import BytesIO
-from pathlib import Path, PurePath
+from io import BytesIO, FileIO
 
 from detector.cli.output import complain
 from detector.cli.progress import Progress
@@ -80,10 +82,10 @@ def find_inputs(names: Iterable[str]) -> list[Input]:
     for name in dict.fromkeys(names):
         if name == "-":
             inputs.append(Input("standard input", _standard_input))
-        elif name and os.path.isdir(name):  # noqa: PTH112 (Path.is_dir can raise)
-            inputs += _folder(Path(name)) or [failing(name, OSError("the folder has no files"))]
+        elif name and os.path.isdir(name):
+            inputs += _folder(name) or [failing(name, OSError("the folder has no files"))]
         else:
-            inputs.append(_file(Path(name)))
+            inputs.append(_file(name))
     return inputs
 
 
@@ -114,7 +116,7 @@ def _read(
     source: Input, reader: Reader, selector: Selector, history: History, progress: Progress
 ) -> None:
     tally = history.tally
-    known_before, rejected_before = _known(tally), tally.rejected
+    known_before, rejected_before = tally.recognised, tally.rejected
     shown: list[Rejection] = []
     try:
         with source.open() as stream:
@@ -131,7 +133,7 @@ def _read(
         tally.rejected += 1
         shown.append(Rejection(source.name, "", error.strerror or str(error)))
     rejected = tally.rejected - rejected_before
-    if _known(tally) > known_before or not rejected:
+    if tally.recognised > known_before or not rejected:
         history.recognised += 1
     elif source.incidental and all(each.reason == Reason.UNRECOGNISED for each in shown):
         tally.rejected = rejected_before
@@ -143,10 +145,6 @@ def _read(
         progress.say(f"error: {source.name}: {rejected - len(shown):,} more could not be read")
 
 
-def _known(tally: Tally) -> int:
-    return tally.read + tally.skipped + tally.outside
-
-
 def _standard_input() -> AbstractContextManager[Readable]:
     if sys.stdin is None:
         raise OSError("it is closed")
@@ -156,41 +154,41 @@ def _standard_input() -> AbstractContextManager[Readable]:
     return nullcontext(sys.stdin.buffer)
 
 
-def _file(path: Path, *, incidental: bool = False) -> Input:
+def _file(path: str, *, incidental: bool = False) -> Input:
     try:
-        size = path.stat().st_size
+        size = os.stat(path).st_size
     except OSError as error:
-        return failing(str(path), error)
-    return Input(str(path), lambda: path.open("rb", buffering=0), size or None, incidental)
+        return failing(path, error)
+    return Input(path, lambda: FileIO(path), size or None, incidental)
 
 
-def _folder(root: Path) -> list[Input]:
+def _folder(root: str) -> list[Input]:
     """Every file at any depth, but for hidden ones. Links are followed, to each folder once."""
-    seen: set[Path] = set()
+    seen: set[str] = set()
 
-    def walk(folder: Path) -> Iterator[Input]:
-        if (real := folder.resolve()) in seen:
+    def walk(folder: str) -> Iterator[Input]:
+        if (real := os.path.realpath(folder)) in seen:
             return
         seen.add(real)
         try:
             with os.scandir(folder) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
             for entry in entries:
-                path = folder / entry.name
+                path = entry.path
                 if entry.name.startswith("."):
                     continue
                 if entry.is_dir():
                     yield from walk(path)
-                elif entry.is_file() or not path.exists():  # A pipe would block for ever.
+                elif entry.is_file() or not os.path.exists(path):  # A pipe would block for ever.
                     yield _file(path, incidental=is_incidental(entry.name))
         except OSError as error:
-            yield failing(str(folder), error)
+            yield failing(folder, error)
 
     return list(walk(root))
 
 
 def is_incidental(name: str) -> bool:
-    return PurePath(name).suffix.lower() not in _DATA_SUFFIXES
+    return os.path.splitext(name)[1].lower() not in _DATA_SUFFIXES
 
 
 def failing(name: str, error: OSError) -> Input:
