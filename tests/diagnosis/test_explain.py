@@ -357,3 +357,24 @@ def test_the_public_reports(name, policy, cause, words):
     [finding] = detector_json("explain", reports / f"{name}.txt", *options)["findings"]
     assert finding["cause"] == cause
     assert all(word in json.dumps(finding) for word in words)
+
+
+@pytest.mark.parametrize(
+    ("output", "cause"),
+    [
+        (
+            "The specified value for policyDocument is invalid. It must contain only printable "
+            "ASCII characters.",
+            "policy-syntax",
+        ),
+        (
+            f"Trust policy with trusted principal {IAM}:oidc-provider/ci.example.com must evaluate "
+            "ci.example.com:sub",
+            "policy-missing-element",
+        ),
+        ("Service role name AWSServiceRoleForECS has been taken", "entity-already-exists"),
+        ("UnauthorizedOperation: Encoded authorization failure message: abc", "access-denied"),
+    ],
+)
+def test_a_message_is_known_without_any_frame(output, cause):
+    assert [each["cause"] for each in findings(output)] == [cause]

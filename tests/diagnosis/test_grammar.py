@@ -222,3 +222,14 @@ def test_any_statement_gives_findings_that_can_be_placed_and_printed(changes, ki
     for fault in check_policy(text, kind):
         assert json.dumps(fault.to_json(), ensure_ascii=False).encode()
         assert locate(text, fault.path)
+
+
+def test_thousands_of_unknown_actions_get_few_suggestions_and_hide_no_error():
+    actions = [f"s3:GetObject{number}" for number in range(5000)]
+    error, *warnings = check_policy(identity(Action=[*actions, "GetObject"]))
+    assert (error.level, error.path) == ("error", "Statement[0].Action[5000]")
+    assert sum("Did you mean" in each.fix for each in warnings) == 25
+
+
+def test_an_empty_key_policy_is_one_fault():
+    assert [each.cause for each in check_policy("{}", Kind.KEY)] == [MISSING]
