@@ -32,7 +32,7 @@ class Mark(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     item: str | None = None
     """The policy concerned; in a `repeat` rule, what tells this run from the others."""
     held: tuple[str, ...] = ()
-    """For a look: the items that were found."""
+    """For a look, the items that were found; for a resolve, those shown as missing."""
 
 
 class Denial(Struct, frozen=True, array_like=True, gc=False):
