@@ -104,7 +104,8 @@ class _Producer:
     def __init__(self, topic):
         self._topic, self._partitions = topic, itertools.cycle(range(topic.partitions))
         options = {"bootstrap.servers": topic.address, "log_level": 0}
-        self._producer = confluent_kafka.Producer(options | {"queue.buffering.max.messages": 0})
+        unbounded = {"queue.buffering.max.messages": 0, "queue.buffering.max.kbytes": 2**31 - 1}
+        self._producer = confluent_kafka.Producer(options | unbounded)
         self._producer.list_topics(topic.name, 60)
 
     def send(self, records):
