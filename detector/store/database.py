@@ -135,7 +135,9 @@ def _parse(url: str) -> sa.URL:
 
 
 def _sqlite_engine(url: sa.URL) -> sa.Engine:
-    engine = sa.create_engine(url, connect_args={"timeout": _SQLITE_BUSY_SECONDS})
+    # SQLite compiles and caches an INSERT for each number of rows, so the number is kept small.
+    options = {"timeout": _SQLITE_BUSY_SECONDS}
+    engine = sa.create_engine(url, connect_args=options, insertmanyvalues_page_size=32)
 
     @sa.event.listens_for(engine, "connect")
     def configure(driver: Any, _: object) -> None:
