@@ -65,14 +65,10 @@ class Reader:
         self._census = Census(wants, clock, since, until)
         self.tally = self._census.tally
 
-    def read_message(self, data: bytes, place: str) -> Iterator[Outcome]:
-        """One message from a stream or a queue."""
-        return (outcome for _, outcome in self.read_messages([data], lambda _: place))
-
     def read_messages(
         self, messages: Sequence[bytes], place_of: Callable[[int], str]
     ) -> Iterator[tuple[int, Outcome]]:
-        """A batch of them, each outcome with the index of its message."""
+        """Messages from a stream or a queue. Each outcome comes with its message's index."""
         for index, vetted in self._census.sift_all(messages):
             if call := _vetted_call(Json(messages[index], vetted), self._census, {}):
                 yield index, call

@@ -35,7 +35,6 @@ class Story:
     """`Open`, `Restored`, `Stopped` and so on."""
     headline: str
     """Which subject, in which account, has lacked what since when."""
-    access_lost: bool
     access: str | None
     """Whether access is lost. None once the incident has ended."""
     ending: str | None
@@ -92,7 +91,6 @@ def tell(
         id=incident_id,
         status=_ENDINGS[incident.resolution] if incident.resolution else "Open",
         headline=printable(_headline(incident, account_name, now)),
-        access_lost=lost,
         access=_line(_access(incident)),
         ending=_line(_ending(incident)),
         who=printable(_who(incident)),

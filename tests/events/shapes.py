@@ -33,7 +33,7 @@ def read(data, *, wants=lambda kind: True, as_file=False, **period):
     if as_file:
         outcomes = list(reader.read_file(io.BytesIO(data), "input"))
     else:
-        outcomes = list(reader.read_message(data, "input"))
+        outcomes = [outcome for _, outcome in reader.read_messages([data], lambda _: "input")]
     calls = [each for each in outcomes if isinstance(each, Call)]
     rejections = [each for each in outcomes if isinstance(each, Rejection)]
     assert reader.tally.rejected == len(rejections)

@@ -191,8 +191,8 @@ def test_a_gzip_bomb_is_refused_under_a_memory_cap(filling):
     program = (
         "import resource, sys; resource.setrlimit(resource.RLIMIT_AS, (512 << 20,) * 2)\n"
         "from detector.events.reader import Reader\n"
-        "outcomes = Reader(bool, clock=2e9).read_message(sys.stdin.buffer.read(), 'bomb')\n"
-        "print(*(each.reason for each in outcomes))"
+        "outcomes = Reader(bool, clock=2e9).read_messages([sys.stdin.buffer.read()], str)\n"
+        "print(*(each.reason for _, each in outcomes))"
     )
     done = subprocess.run([sys.executable, "-c", program], input=bomb, capture_output=True)
     assert done.stdout.split() == [b"too_large"], done.stderr

@@ -58,7 +58,7 @@ def test_the_headline_says_who_lacks_what_where_and_since_when():
         "role/orders-api in account prod (111122223333) has lacked inline policy app "
         "since 2025-03-04T09:00:00Z (3m 20s)"
     )
-    assert told.access_lost
+    assert told.access.startswith("Access is lost now")
     assert told.who == "Removed by arn:aws:iam::111122223333:role/deployer with Terraform."
     assert "detector incidents resolve abc" in told.resolve_note
 
@@ -130,7 +130,7 @@ def test_an_incident_that_went_quiet_has_stopped_and_is_not_fixed():
 
 def test_a_restore_by_hand_under_crossplane_still_asks_for_the_pause():
     told = story([*RETRIES, put(40, by="oncall")])
-    assert not told.access_lost
+    assert told.access is None
     assert "will remove it again" in told.ending
     assert [step.command.split()[0] for step in told.steps] == ["kubectl"] * 3
 

@@ -25,8 +25,9 @@ _RULEBOOK = Rulebook(RULES)
 
 
 def filings_of(records):
-    outcomes = Reader(SELECTOR.wants, clock=2**32).read_message(lines(records).encode(), "test")
-    return [filing for each in outcomes if isinstance(each, Call) for filing in SELECTOR.file(each)]
+    outcomes = Reader(SELECTOR.wants, clock=2**32).read_messages([lines(records).encode()], str)
+    calls = (each for _, each in outcomes if isinstance(each, Call))
+    return [filing for call in calls for filing in SELECTOR.file(call)]
 
 
 def folded_in_memory(records, now):
