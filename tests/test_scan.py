@@ -224,3 +224,10 @@ def test_a_config_lends_its_overrides_without_needing_its_secrets(tmp_path):
     config.write_text("token: ${NOT_SET}\noverrides: {iam-inline-policy-lost: {severity: info}}")
     [incident] = scan("-", "--config", config, stdin=lines(loss()))["incidents"]
     assert incident["severity"] == "info"
+
+
+def test_a_name_that_the_terminal_cannot_show_is_spelled_out():
+    result = detector(
+        "scan", "-", stdin=lines(loss(by="d\xe9ploy")), env={"PYTHONIOENCODING": "ascii"}
+    )
+    assert r"d\xe9ploy" in result.stdout

@@ -1,6 +1,7 @@
 """The command line, one module a command. Heavy libraries are imported by the command in use."""
 
 import gc
+import io
 import os
 import sys
 from typing import Annotated
@@ -62,6 +63,8 @@ def _root(
 def main() -> None:
     # Reading makes many short-lived containers and next to no cycles.
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may not fit the terminal's encoding.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="detector")
     except UserError as error:
