@@ -6,14 +6,13 @@ from typing import Any
 from detector.events.call import action_of
 from detector.events.event import format_time
 from detector.events.outcomes import Tally
+from detector.events.regions import IAM_REGIONS
 from detector.report.safety import printable
 from detector.rules.entry import Part
 from detector.rules.schema import QuotaRule, RemovalRule, RepeatRule, ReplaceRule, Rule
 from detector.rules.selection import Clause
 from detector.rules.selector import routes_of
 
-# IAM is global, and CloudTrail records its calls in one region of each partition.
-_IAM_REGIONS = frozenset({"us-east-1", "us-gov-west-1", "cn-north-1"})
 _OPENING_PARTS = (Part.REMOVE, Part.APPLY, Part.REFUSED, Part.MATCH)
 _OUTCOME_FIELDS = frozenset({"denied", "error_code", "errorCode", "throttled"})
 _LISTED = 8
@@ -80,7 +79,7 @@ def _obstacle(rule: Rule, tally: Tally, services: set[str]) -> str | None:
     needed = _services(clauses)
     if needed and not needed & services:
         reason = f"the input has no {' or '.join(sorted(needed)).upper()} events"
-        if "iam" in needed and tally.regions and not tally.regions & _IAM_REGIONS:
+        if "iam" in needed and tally.regions and tally.regions.isdisjoint(IAM_REGIONS.values()):
             reason += " (IAM's are recorded in us-east-1 only)"
         return reason
     gaps = (

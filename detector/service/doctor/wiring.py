@@ -10,6 +10,7 @@ from botocore.session import Session
 
 from detector.correlation.fold import Rules
 from detector.diagnosis.finding import listed
+from detector.events.regions import IAM_REGIONS
 from detector.service.doctor.eventbridge import Needed, carrying_calls, judge_routes
 from detector.service.doctor.result import AWS_ERRORS, Result, Status, not_checked
 from detector.service.doctor.routes import (
@@ -24,7 +25,6 @@ from detector.service.doctor.trail import check_trail, trails_in
 from detector.service.doctor.transport import Transport, check_dead_letters, check_queue_policy
 from detector.sources.iam import own_identity
 
-_IAM_REGIONS = {"aws": "us-east-1", "aws-us-gov": "us-gov-west-1", "aws-cn": "cn-north-1"}
 _SEARCH_SECONDS = 30
 
 T = TypeVar("T")
@@ -36,7 +36,7 @@ async def check_wiring(
     for arn in sorted({each.dead_letters for each in transports if each.dead_letters}):
         yield await check_dead_letters(arn)
     first = transports[0].arn
-    iam_region = _IAM_REGIONS.get(first.partition, first.region)
+    iam_region = IAM_REGIONS.get(first.partition, first.region)
     try:
         feeding = [(each, await rules_sending_to(each.arn, each.arn.region)) for each in transports]
     except AWS_ERRORS as error:
