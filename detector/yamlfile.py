@@ -51,7 +51,8 @@ def read_yaml(path: Path) -> Any:
     if len(data) > MAX_BYTES:
         raise UserError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
     try:
-        _refuse_deep_nesting(data)
+        if nests_deeper_than(MAX_DEPTH, data):
+            raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
         value = yaml.load(data, _Loader)
         _refuse_alias_bomb(value)
     except yaml.MarkedYAMLError as error:
@@ -76,6 +77,17 @@ def convert(value: object, into: Any, origin: object) -> Any:
         raise UserError(f"{place}: {problem}") from None
 
 
+def nests_deeper_than(limit: int, source: bytes | str) -> bool:
+    """Ask before loading: the C loader recurses, and would crash the process."""
+    depth = 0
+    for event in yaml.parse(source, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > limit:
+            return True
+    return False
+
+
 def _hint(data: bytes) -> str:
     """What pasting leaves in a file, which YAML complains of in other words."""
     hints = (
@@ -90,15 +102,6 @@ def _decode(kind: type, value: object) -> object:
     if kind in (Duration, Seconds):
         return kind(parse_duration(value))
     raise NotImplementedError
-
-
-def _refuse_deep_nesting(data: bytes) -> None:
-    depth = 0
-    for event in yaml.parse(data, _Loader):
-        depth += isinstance(event, yaml.CollectionStartEvent)
-        depth -= isinstance(event, yaml.CollectionEndEvent)
-        if depth > MAX_DEPTH:
-            raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
 
 
 def _refuse_alias_bomb(value: object) -> None:

@@ -12,6 +12,7 @@ from detector.diagnosis.check.resources import Holder, Resource, check_resources
 from detector.diagnosis.finding import Cause, Diagnosis
 from detector.diagnosis.syntax import MAX_DEPTH, child
 from detector.events.documents import as_list
+from detector.yamlfile import nests_deeper_than
 
 API_GROUP = re.compile(r"(?<![a-z0-9])([a-z0-9]+)\.aws\.(?:m\.)?(upbound|crossplane)\.io/")
 
@@ -44,12 +45,8 @@ class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[mi
 
 def read_manifests(text: str) -> list[Any]:
     try:
-        depth = 0
-        for event in yaml.parse(text, _Loader):
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > MAX_DEPTH:
-                raise UnreadableError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        if nests_deeper_than(MAX_DEPTH, text):
+            raise UnreadableError(f"nested deeper than the limit of {MAX_DEPTH} levels")
         return list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
