@@ -35,10 +35,9 @@ def backfill(
     tally = history.tally
     coverage = describe_coverage(tally, rulebook.rules.values(), history.unserved)
     if output is Format.JSON:
-        events = {"read": tally.read, "rejected": tally.rejected, "skipped": tally.skipped}
         print_json(
             {
-                "events": events | {"too_late": loaded.too_late},
+                "events": tally.totals() | {"too_late": loaded.too_late},
                 "incidents": [describe(*each) for each in loaded.incidents.items()],
                 "coverage": coverage,
             }

@@ -46,9 +46,8 @@ def scan(
     incidents = history.timelines.incidents(rules, history.now)
     coverage = describe_coverage(tally, rules.values(), history.unserved)
     if output is Format.JSON:
-        events = {"read": tally.read, "rejected": tally.rejected, "skipped": tally.skipped}
         described = [describe(*each) for each in incidents.items()]
-        print_json({"events": events, "incidents": described, "coverage": coverage})
+        print_json({"events": tally.totals(), "incidents": described, "coverage": coverage})
     elif output is Format.HTML:
         from detector.report.page.render import render_report
 

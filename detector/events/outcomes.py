@@ -110,6 +110,9 @@ class Tally:
     regions: set[str] = field(default_factory=set)
     kinds: set[Kind] = field(default_factory=set)
 
+    def totals(self) -> dict[str, int]:
+        return {"read": self.read, "rejected": self.rejected, "skipped": self.skipped}
+
     @property
     def recognised(self) -> int:
         return self.read + self.skipped + self.outside
