@@ -9,6 +9,7 @@ import structlog
 from sqlalchemy import Connection
 
 from detector.backoff import backoff
+from detector.bell import Bell
 from detector.durations import HOUR, MINUTE
 from detector.receivers.base import (
     SEND_TIMEOUT,
@@ -21,7 +22,7 @@ from detector.receivers.base import (
 from detector.receivers.settings import ReceiverSettings
 from detector.service.logs import describe_error
 from detector.service.owed import Standing, about_to_send, after_sending, owed
-from detector.service.runtime import Bell, Runtime
+from detector.service.runtime import Runtime
 from detector.store import deliveries
 from detector.store.alerts import Member, members_of, note_first_send
 from detector.store.database import StoreError

@@ -1,13 +1,12 @@
 """What the tasks of one running service share."""
 
-import asyncio
-import contextlib
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import structlog
 
+from detector.bell import Bell
 from detector.rules.selector import Selector
 from detector.service.config import Config
 from detector.service.metrics import Metrics
@@ -16,22 +15,6 @@ from detector.store.reconcile import Change
 from detector.store.rulebook import Rulebook
 
 log = structlog.get_logger()
-
-
-class Bell:
-    """Ends a task's pause early. A ring while the task is busy ends its next pause."""
-
-    def __init__(self) -> None:
-        self._rung = asyncio.Event()
-
-    def ring(self) -> None:
-        self._rung.set()
-
-    async def pause(self, seconds: float) -> None:
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(seconds):
-                await self._rung.wait()
-        self._rung.clear()
 
 
 @dataclass(frozen=True, slots=True)

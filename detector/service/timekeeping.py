@@ -7,9 +7,10 @@ from collections.abc import Sequence
 import structlog
 from sqlalchemy import Connection
 
+from detector.bell import Bell
 from detector.durations import HOUR
 from detector.service.planner import plan_alerts
-from detector.service.runtime import Bell, Runtime
+from detector.service.runtime import Runtime
 from detector.store.alerts import REVIEW_BATCH
 from detector.store.database import StoreError
 from detector.store.positions import advance_now
@@ -39,15 +40,15 @@ async def tick(runtime: Runtime) -> bool:
     config, store = runtime.config, runtime.store
     looked_at = time.time()
     delays = {source.name: source.delay for source in config.sources}
-    progress = await store.write(advance_now, delays)
+    read_up_to = await store.write(advance_now, delays)
     more = True
     while more:
         changes, more = await store.write(refold_due, runtime.rulebook, time.time())
         runtime.committed(changes)
 
     def plan(connection: Connection) -> int:
-        # An incident that opened after `progress` was read waits for the next tick.
-        return plan_alerts(connection, config, looked_at, progress.read_up_to)
+        # An incident that opened after `read_up_to` was read waits for the next tick.
+        return plan_alerts(connection, config, looked_at, read_up_to)
 
     reviewed = await store.write(plan)
     busy = reviewed > 0

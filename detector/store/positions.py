@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -15,12 +14,6 @@ from detector.store.schema import positions, replicas, watermark
 TRAIL_FILE_DELAY = 15 * MINUTE
 # A source reports at least once a long poll. After this much silence it is falling behind.
 _REPORTS_WITHIN = 30
-
-
-class Progress(NamedTuple):
-    now: int
-    read_up_to: float
-    """The moment up to which even the shards that are behind have been read."""
 
 
 def load_positions(connection: Connection, source: str) -> dict[str, Position]:
@@ -130,11 +123,13 @@ def current_now(connection: Connection) -> int:
     return now
 
 
-def advance_now(connection: Connection, delays: Mapping[str, float]) -> Progress:
-    """*Now* is the least time up to which a shard is complete, given each source's delay."""
+def advance_now(connection: Connection, delays: Mapping[str, float]) -> float:
+    """*Now* is the least time up to which a shard is complete, given each source's delay.
+
+    Returns the moment up to which even the shards that are behind have been read.
+    """
     rows = connection.execute(sa.select(positions).where(positions.c.source.in_(delays))).all()
     live = [row for row in rows if not row.is_finished]
-    now = current_now(connection)
     if live and {row.source for row in live} == delays.keys():
         complete = int(
             min(
@@ -142,10 +137,10 @@ def advance_now(connection: Connection, delays: Mapping[str, float]) -> Progress
                 for row in live
             )
         )
-        if complete > now:
-            now = complete
-            connection.execute(watermark.update().where(watermark.c.now < now).values(now=now))
-    return Progress(now, min((row.caught_up_at for row in live if row.is_behind), default=math.inf))
+        connection.execute(
+            watermark.update().where(watermark.c.now < complete).values(now=complete)
+        )
+    return float(min((row.caught_up_at for row in live if row.is_behind), default=math.inf))
 
 
 def source_lags(connection: Connection, clock: float) -> dict[str, float]:

@@ -1,8 +1,8 @@
 """Pools what the shards have read, so that hundreds of them need few transactions."""
 
 import asyncio
-import contextlib
 
+from detector.bell import Bell
 from detector.position import Position
 from detector.sources.base import Intake, Message, warn_unfollowed
 
@@ -14,7 +14,7 @@ class Pool:
         self._intake = intake
         self._messages: list[Message] = []
         self._positions: dict[str, Position] = {}
-        self._awaited = asyncio.Event()
+        self._awaited = Bell()
         self._committed = asyncio.Event()
 
     def mention(self, position: Position) -> None:
@@ -24,16 +24,13 @@ class Pool:
     async def commit(self, messages: list[Message], position: Position) -> None:
         self._messages += messages
         self.mention(position)
-        self._awaited.set()
+        self._awaited.ring()
         await self._committed.wait()
 
     async def run(self) -> None:
         """A failed commit ends the source's run, and the next resumes from the store."""
         while True:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(IDLE_COMMIT_SECONDS):
-                    await self._awaited.wait()
-            self._awaited.clear()
+            await self._awaited.pause(IDLE_COMMIT_SECONDS)
             messages, positions, committed = self._messages, self._positions, self._committed
             self._messages, self._positions, self._committed = [], {}, asyncio.Event()
             if positions:

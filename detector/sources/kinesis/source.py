@@ -1,12 +1,12 @@
 """Finds the shards, leases a share of them, and reads each."""
 
 import asyncio
-import contextlib
 import time
 from dataclasses import replace
 from typing import Any
 
 from detector.backoff import backoff
+from detector.bell import Bell
 from detector.durations import format_duration
 from detector.events.event import format_time
 from detector.position import Position
@@ -70,7 +70,7 @@ class _Reading:
         self._listed: set[str] = set()
         self._list_at = 0.0
         self._retention = 0.0
-        self._shard_ended = asyncio.Event()
+        self._shard_ended = Bell()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -80,10 +80,7 @@ class _Reading:
                     async with self._listing:
                         await self._list_shards()
                 await self._take_share(group)
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(LEASE_EVERY):
-                        await self._shard_ended.wait()
-                self._shard_ended.clear()
+                await self._shard_ended.pause(LEASE_EVERY)
 
     async def _list_shards(self) -> None:
         known = await self._intake.positions()
@@ -125,7 +122,7 @@ class _Reading:
             cursor, failures = position.cursor or cursor, 0
             if not position.finished:
                 await asyncio.sleep(began + self._poll_seconds(position) - time.monotonic())
-        self._shard_ended.set()
+        self._shard_ended.ring()
 
     async def _read(self, last: Position, iterator: str | None) -> tuple[Position, str | None]:
         asked_at = time.time()
