@@ -8,8 +8,7 @@ from datetime import datetime
 
 import orjson
 
-from detector.durations import HOUR
-from detector.events.event import format_time
+from detector.util.durations import HOUR, format_time
 from tests.support.records import START, denied, loss, put
 
 ACCOUNTS = 100

@@ -9,10 +9,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from moto.events.models import EventPattern
 
-from detector.events.event import format_time
+from detector.doctor.matching import matches
 from detector.rules.loading import load_rules
 from detector.rules.pattern import forwarding_for
-from detector.service.doctor.matching import matches
+from detector.util.durations import format_time
 from tests.support.account import WITH_READ_ONLY_CALLS
 from tests.support.aws import Queue
 from tests.support.command import detector
@@ -270,7 +270,7 @@ def test_an_account_whose_iam_is_out_of_reach(wired):
 
 def test_it_runs_beside_the_service_and_names_a_silent_account(service, store_url):
     running = service(store=store_url, receivers=[NOBODY]).start()
-    beats = [
+    timeline_rows = [
         {
             "detail-type": "Scheduled Event",
             "account": account,
@@ -279,7 +279,7 @@ def test_it_runs_beside_the_service_and_names_a_silent_account(service, store_ur
         }
         for account, at in (("111122223333", time.time()), ("444455556666", time.time() - 3600))
     ]
-    running.trail.write_text("".join(json.dumps(each) + "\n" for each in beats))
+    running.trail.write_text("".join(json.dumps(each) + "\n" for each in timeline_rows))
     running.until(
         lambda: running.metric("detector_heartbeat_timestamp_seconds", account="444455556666")
     )

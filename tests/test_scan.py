@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.events.shapes import LAYOUTS, STORY, WRAPPERS, console_rows, dumps, table, zipped
+from tests.decoding.shapes import LAYOUTS, STORY, WRAPPERS, console_rows, dumps, table, zipped
 from tests.support.command import DETECTOR, detector, scan
 from tests.support.records import ACCOUNT, lines, loss, put, record, seconds_until_now
 from tests.support.shared import SHARED, needs_shared

@@ -21,8 +21,8 @@ from detector.cli import (
     scan,
     silence,
 )
-from detector.cli.output import complain
-from detector.errors import UserError
+from detector.util.errors import UserError
+from detector.util.terminal import complain
 
 app = typer.Typer(
     add_completion=False,

@@ -8,7 +8,8 @@ from detector.cli.history import (
     read_history,
 )
 from detector.cli.options import ConfigOption, FormatOption, opened
-from detector.cli.output import Format, complain, print_json, print_table
+from detector.cli.output import Format, print_json, print_table
+from detector.util.terminal import complain
 
 
 def backfill(
@@ -20,10 +21,10 @@ def backfill(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Load history into the store. The service alerts for what is still open."""
+    from detector.history.backfill import load_timelines
+    from detector.incidents.rulebook import Rulebook
     from detector.report.coverage import coverage_lines, describe_coverage
     from detector.report.view import describe
-    from detector.service.backfill import load_timelines
-    from detector.store.rulebook import Rulebook
 
     with opened(config_file, create=True) as (config, store):
         rulebook = Rulebook(config.load_rules())
@@ -32,12 +33,12 @@ def backfill(
         history = read_history(inputs, selected, since=since, until=until, lookup=lookup)
         loaded = load_timelines(store, config, rulebook, history.timelines, history.now)
 
-    tally = history.tally
-    coverage = describe_coverage(tally, rulebook.rules.values(), history.unserved)
+    stats = history.stats
+    coverage = describe_coverage(stats, rulebook.rules.values(), history.unserved)
     if output is Format.JSON:
         print_json(
             {
-                "events": tally.totals() | {"too_late": loaded.too_late},
+                "events": stats.totals() | {"too_late": loaded.too_late},
                 "incidents": [describe(*each) for each in loaded.incidents.items()],
                 "coverage": coverage,
             }
@@ -51,7 +52,7 @@ def backfill(
         if still_open:
             print_table(("ID", "RULE", "ACCOUNT", "SUBJECT"), still_open, "")
         print(f"Incidents added or changed: {len(loaded.incidents):,}, {len(still_open):,} open.")
-        print(*coverage_lines(tally, coverage), sep="\n")
+        print(*coverage_lines(stats, coverage), sep="\n")
         if loaded.too_late:
             print(f"Too late, as the store has settled their time: {loaded.too_late:,}.")
     if not history.complete:

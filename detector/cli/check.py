@@ -5,9 +5,10 @@ from typing import Annotated
 
 import typer
 
-from detector.cli.output import Format, complain, console, print_json
+from detector.cli.output import Format, print_json
 from detector.cli.textfile import name_of, read_text
-from detector.errors import UserError
+from detector.util.errors import UserError
+from detector.util.terminal import complain, console
 
 MAX_MEBIBYTES = 128
 

@@ -2,12 +2,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from detector.errors import UserError
+from detector.util.errors import UserError
 
 if TYPE_CHECKING:
     from pathlib import Path
 
-    from detector.service.config import Config
+    from detector.config import Config
 
 _USUAL_ADDRESS = "127.0.0.1:9743"
 _ANY_PORT = "127.0.0.1:0"
@@ -44,9 +44,9 @@ def _run(listen: str, token: str | None, alertmanager: str | None, once: bool) -
     from functools import partial
     from pathlib import Path
 
-    from detector.cli.demo_tour import tour
-    from detector.service.logs import configure_logs
+    from detector.demo.tour import tour
     from detector.service.main import serve
+    from detector.util.logs import configure_logs
 
     with tempfile.TemporaryDirectory(prefix="detector-demo-") as folder:
         trail = Path(folder, "trail.jsonl")
@@ -59,11 +59,11 @@ def _run(listen: str, token: str | None, alertmanager: str | None, once: bool) -
 def _config(trail: "Path", listen: str, token: str | None, alertmanager: str | None) -> "Config":
     import msgspec
 
-    from detector.cli.demo_story import ACCOUNTS
-    from detector.durations import Duration
+    from detector.config import Account, Config
+    from detector.demo.story import ACCOUNTS
     from detector.receivers.settings import AlertmanagerSettings, LogSettings, ReceiverSettings
-    from detector.service.config import Account, Config
     from detector.sources.settings import FileSettings
+    from detector.util.durations import Duration
 
     receivers: list[ReceiverSettings] = [LogSettings(given_name="on-call")]
     if alertmanager:

@@ -4,13 +4,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from detector.cli.options import ConfigOption, FormatOption
-from detector.cli.output import Format, console, print_json
-from detector.durations import parse_duration
-from detector.errors import UserError
-from detector.report.safety import printable
+from detector.cli.output import Format, print_json
+from detector.util.durations import parse_duration
+from detector.util.errors import UserError
+from detector.util.terminal import console
+from detector.util.text import printable
 
 if TYPE_CHECKING:
-    from detector.service.doctor.result import Result
+    from detector.doctor.result import Result
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red", "unknown": "magenta"}
 
@@ -32,10 +33,10 @@ def doctor(
     """Check that everything is wired up, and say how to mend it. Exits with 1 if a check fails."""
     import asyncio
 
-    from detector.service.config import load_config
-    from detector.service.doctor.checkup import check_up
-    from detector.service.doctor.drill import send_tests
-    from detector.service.logs import configure_logs, redact
+    from detector.config import load_config
+    from detector.doctor.checkup import run_checks
+    from detector.doctor.test_alert import send_tests
+    from detector.util.logs import configure_logs, redact
 
     try:
         pause = parse_duration(resolve_after)
@@ -52,7 +53,7 @@ def doctor(
             _print(results[-1])
 
     async def examine() -> None:
-        async for result in check_up(config, rules, regions or ()):
+        async for result in run_checks(config, rules, regions or ()):
             note(result)
         for result in await send_tests(config, pause) if send_test else ():
             note(result)

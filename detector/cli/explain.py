@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from detector.cli.output import Format, console, print_json
+from detector.cli.output import Format, print_json
 from detector.cli.textfile import STANDARD_INPUT, read_text
-from detector.errors import UserError
+from detector.util.errors import UserError
+from detector.util.terminal import console
 
 MAX_OUTPUT_MEBIBYTES = 8
 MAX_POLICY_MEBIBYTES = 1

@@ -4,12 +4,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from detector.errors import UserError
+from detector.util.errors import UserError
 
 if TYPE_CHECKING:
     from collections.abc import Collection
 
-    from detector.cli.inputs import History, Input, Period
+    from detector.history.inputs import History, Input, Period
     from detector.rules.schema import Rule
 
 _WHEN = "a time, a date, or a duration ago such as 24h"
@@ -43,7 +43,7 @@ def read_history(
     import time
     from itertools import chain
 
-    from detector.cli.inputs import Period, read_inputs
+    from detector.history.inputs import Period, read_inputs
     from detector.rules.selector import Selector
 
     clock, selector = time.time(), Selector(rules)
@@ -53,8 +53,8 @@ def read_history(
         period = Period.parse(since, until, clock)
         return read_inputs(_find(names, period), selector, period, clock)
 
-    from detector.cli.remote import lookup_inputs
-    from detector.sources.history.lookup import KEPT_SECONDS, plan_for
+    from detector.history.lookup import KEPT_SECONDS, plan_for
+    from detector.history.remote import lookup_inputs
 
     if since is not None:
         raise UserError("--lookup already says since when; leave out --since")
@@ -72,12 +72,12 @@ def read_history(
 
 
 def _find(names: list[str], period: "Period") -> "list[Input]":
-    from detector.cli.inputs import find_inputs
+    from detector.history.inputs import find_inputs
 
     urls = [name for name in dict.fromkeys(names) if name.startswith("s3://")]
     inputs = find_inputs(name for name in names if name not in urls)
     for url in urls:
-        from detector.cli.remote import bucket_inputs
+        from detector.history.remote import bucket_inputs
 
         inputs += bucket_inputs(url, period)
     return inputs

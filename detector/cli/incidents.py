@@ -5,9 +5,10 @@ from typing import Annotated
 import typer
 
 from detector.cli.options import ConfigOption, FormatOption, current_user, opened
-from detector.cli.output import Format, console, print_json, print_table
-from detector.events.event import format_time
-from detector.report.safety import printable
+from detector.cli.output import Format, print_json, print_table
+from detector.util.durations import format_time
+from detector.util.terminal import console
+from detector.util.text import printable
 
 app = typer.Typer(no_args_is_help=True, help="Read and resolve the incidents in the store.")
 
@@ -82,12 +83,12 @@ def resolve(
     by: Annotated[str | None, typer.Option(help="Who; by default, the user's login.")] = None,
 ) -> None:
     """End an incident whose policy was given up or moved elsewhere."""
-    from detector.store.dismissal import dismiss
-    from detector.store.rulebook import Rulebook
+    from detector.incidents.resolve import resolve_incident
+    from detector.incidents.rulebook import Rulebook
 
     who = printable(by or current_user())
     with opened(config_file) as (config, store), store.transaction() as connection:
         rulebook = Rulebook(config.load_rules())
         rulebook.register(connection)
-        dismiss(connection, incident_id, who, printable(reason), rulebook, time.time())
+        resolve_incident(connection, incident_id, who, printable(reason), rulebook, time.time())
     print(f"Resolved {incident_id} as {who}.")

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from detector.cli.output import Format
-from detector.errors import UserError
+from detector.util.errors import UserError
 
 if TYPE_CHECKING:
+    from detector.config import Config
     from detector.correlation.fold import Rules
-    from detector.service.config import Config
     from detector.store.database import Store
 
 ConfigOption = Annotated[
@@ -33,7 +33,7 @@ FormatOption = Annotated[Format, typer.Option("--format", help="The form of the 
 @contextmanager
 def opened(path: Path, *, create: bool = False) -> Iterator[tuple["Config", "Store"]]:
     """The config and its store, which a running service may be using too."""
-    from detector.service.config import load_config
+    from detector.config import load_config
     from detector.store.database import Store
 
     config = load_config(path)
@@ -50,7 +50,7 @@ def chosen_rules(folders: list[Path] | None, config_file: Path | None) -> "Rules
 
     if config_file is None:
         return load_rules(folders or ())
-    from detector.service.config import load_rule_settings
+    from detector.config import load_rule_settings
 
     return load_rule_settings(config_file).load_rules(folders or ())
 

@@ -3,14 +3,10 @@
 import sys
 from collections.abc import Sequence
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 import orjson
 
-from detector.report.safety import printable
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from detector.util.text import printable
 
 
 class Format(StrEnum):
@@ -18,21 +14,10 @@ class Format(StrEnum):
     JSON = "json"
 
 
-def console() -> "Console":
-    """It reads no markup and breaks no line, so that names and commands come out whole."""
-    from rich.console import Console
-
-    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
-
-
 def print_json(value: object) -> None:
     options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
     sys.stdout.buffer.write(orjson.dumps(value, option=options))
     sys.stdout.buffer.flush()
-
-
-def complain(message: str) -> None:
-    print(printable(message), file=sys.stderr)
 
 
 def print_table(header: Sequence[str], rows: Sequence[Sequence[str]], if_empty: str) -> None:

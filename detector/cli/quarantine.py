@@ -4,7 +4,7 @@ import typer
 
 from detector.cli.options import ConfigOption, FormatOption, opened
 from detector.cli.output import Format, print_json, print_table
-from detector.events.event import format_time
+from detector.util.durations import format_time
 
 
 def quarantine(

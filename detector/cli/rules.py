@@ -3,9 +3,10 @@ from typing import Annotated
 import typer
 
 from detector.cli.options import FormatOption, RulesConfigOption, RulesOption, chosen_rules
-from detector.cli.output import Format, complain, print_json, print_table
-from detector.errors import UserError
-from detector.report.safety import printable
+from detector.cli.output import Format, print_json, print_table
+from detector.util.errors import UserError
+from detector.util.terminal import complain
+from detector.util.text import printable
 
 app = typer.Typer(no_args_is_help=True, help="List and test rules, and print what they need.")
 
@@ -65,8 +66,8 @@ def pattern(folders: RulesOption = None, config_file: RulesConfigOption = None) 
 
     forwarding = forwarding_for(chosen_rules(folders, config_file).values())
     print(compact(forwarding.pattern))
-    if forwarding.caution:
-        complain(f"warning: {forwarding.caution}")
+    if forwarding.warning:
+        complain(f"warning: {forwarding.warning}")
 
 
 @app.command()

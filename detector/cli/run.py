@@ -1,7 +1,7 @@
 import typer
 
 from detector.cli.options import ConfigOption
-from detector.errors import UserError
+from detector.util.errors import UserError
 
 
 def run(config_file: ConfigOption) -> None:
@@ -10,9 +10,9 @@ def run(config_file: ConfigOption) -> None:
 
     import structlog
 
-    from detector.service.config import load_config
-    from detector.service.logs import configure_logs, redact
+    from detector.config import load_config
     from detector.service.main import serve
+    from detector.util.logs import configure_logs, redact
 
     config = load_config(config_file)
     if not config.sources:

@@ -12,7 +12,8 @@ from detector.cli.history import (
     read_history,
 )
 from detector.cli.options import RulesConfigOption, RulesOption, chosen_rules
-from detector.cli.output import console, print_json
+from detector.cli.output import print_json
+from detector.util.terminal import console
 
 if TYPE_CHECKING:
     from detector.correlation.incident import Incident
@@ -42,20 +43,20 @@ def scan(
 
     rules = chosen_rules(rule_folders, config_file)
     history = read_history(inputs, rules.values(), since=since, until=until, lookup=lookup)
-    tally = history.tally
+    stats = history.stats
     incidents = history.timelines.incidents(rules, history.now)
-    coverage = describe_coverage(tally, rules.values(), history.unserved)
+    coverage = describe_coverage(stats, rules.values(), history.unserved)
     if output is Format.JSON:
         described = [describe(*each) for each in incidents.items()]
-        print_json({"events": tally.totals(), "incidents": described, "coverage": coverage})
+        print_json({"events": stats.totals(), "incidents": described, "coverage": coverage})
     elif output is Format.HTML:
         from detector.report.page.render import render_report
 
-        report = render_report(incidents, coverage_lines(tally, coverage), history.complete)
+        report = render_report(incidents, coverage_lines(stats, coverage), history.complete)
         sys.stdout.buffer.write(report.encode())
     elif history.recognised:
         _print_incidents(incidents, complete=history.complete)
-        print(*coverage_lines(tally, coverage), sep="\n")
+        print(*coverage_lines(stats, coverage), sep="\n")
     if not history.complete:
         raise typer.Exit(2)
     if fail_on_open and any(incident.is_open for incident in incidents.values()):

@@ -6,10 +6,10 @@ from typing import Annotated
 import typer
 
 from detector.cli.options import ConfigOption, FormatOption, current_user, opened
-from detector.cli.output import Format, complain, print_json, print_table
-from detector.durations import parse_duration
-from detector.errors import UserError
-from detector.events.event import format_time
+from detector.cli.output import Format, print_json, print_table
+from detector.util.durations import format_time, parse_duration
+from detector.util.errors import UserError
+from detector.util.terminal import complain
 
 app = typer.Typer(no_args_is_help=True, help="Mute alerts for a while. No restart is needed.")
 

@@ -5,7 +5,7 @@ import json
 import sys
 from pathlib import Path
 
-from detector.errors import UserError
+from detector.util.errors import UserError
 
 STANDARD_INPUT = Path("-")
 

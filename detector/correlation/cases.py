@@ -6,13 +6,13 @@ from typing import Any
 
 from msgspec.structs import asdict
 
+from detector.cloudtrail.call import Call
 from detector.correlation.fold import Rules
 from detector.correlation.incident import Incident
 from detector.correlation.timelines import Timelines
-from detector.events.call import Call
-from detector.events.event import format_time
 from detector.rules.schema import Case, CaseEvent, Rule
 from detector.rules.selector import Selector
+from detector.util.durations import format_time
 
 _ACCOUNT = "111122223333"
 _START = 1_735_689_600  # 2025-01-01T00:00:00Z
@@ -30,7 +30,7 @@ class CaseRunner:
         calls = list(_calls(case))
         timelines = Timelines()
         for call in calls:
-            timelines.add(self._selector.file(call))
+            timelines.add(self._selector.select(call))
         now = max(call.time for call in calls) if case.now is None else _START + case.now
         everything = timelines.incidents(self._rules, now).values()
         own = [incident for incident in everything if incident.rule == rule.id]
@@ -46,8 +46,8 @@ class CaseRunner:
         return "; ".join(nearest) or None
 
     def _selected(self, rule: Rule, calls: list[Call]) -> int:
-        filed = (entry for call in calls for _, entry in self._selector.file(call))
-        return sum(any(mark.rule == rule.id for mark in entry.marks) for entry in filed)
+        appended = (entry for call in calls for _, entry in self._selector.select(call))
+        return sum(any(match.rule == rule.id for match in entry.matches) for entry in appended)
 
 
 def _differences(case: Case, incident: Incident) -> Iterator[str]:

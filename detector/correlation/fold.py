@@ -6,28 +6,28 @@ from typing import Any
 
 from msgspec import Struct
 
-from detector.correlation.quota import Quota
-from detector.correlation.removal import Regretted
-from detector.correlation.repeat import Repeat
-from detector.correlation.replace import Replace
-from detector.correlation.tracker import Move, Tracker
-from detector.rules.entry import Entry, Mark, Part
+from detector.correlation.shapes.quota import QuotaTracker
+from detector.correlation.shapes.removal import RemovalTracker
+from detector.correlation.shapes.repeat import RepeatTracker
+from detector.correlation.shapes.replace import ReplaceTracker
+from detector.correlation.shapes.tracker import MatchedEntry, Tracker
+from detector.rules.entry import Entry, EventRole, RuleMatch
 from detector.rules.schema import QuotaRule, RemovalRule, RepeatRule, ReplaceRule, Rule, matches_any
 
 Rules = Mapping[str, Rule]
-AnyTracker = Replace | Regretted | Quota | Repeat
+AnyTracker = ReplaceTracker | RemovalTracker | QuotaTracker | RepeatTracker
 
 _TRACKERS: dict[type[Rule], type[AnyTracker]] = {
-    ReplaceRule: Replace,
-    RemovalRule: Regretted,
-    QuotaRule: Quota,
-    RepeatRule: Repeat,
+    ReplaceRule: ReplaceTracker,
+    RemovalRule: RemovalTracker,
+    QuotaRule: QuotaTracker,
+    RepeatRule: RepeatTracker,
 }
 # These change nothing in a tracker that has seen nothing yet, and they are the commonest parts.
-_NO_NEWS_AT_FIRST = frozenset({Part.CREATE, Part.UNTIL, Part.DENIAL})
-_ORDER = {part: float(rank) for rank, part in enumerate(Part)}
+_NO_NEWS_AT_FIRST = frozenset({EventRole.CREATE, EventRole.UNTIL, EventRole.DENIAL})
+_ORDER = {role: float(rank) for rank, role in enumerate(EventRole)}
 # A subject that is deleted and created in one second is there afterwards, to take the puts.
-_ORDER_IF_RECREATED = _ORDER | {Part.DESTROY: _ORDER[Part.CREATE] - 0.5}
+_ORDER_IF_RECREATED = _ORDER | {EventRole.DESTROY: _ORDER[EventRole.CREATE] - 0.5}
 
 
 class State(Struct, omit_defaults=True):
@@ -52,29 +52,29 @@ def by_second(entries: Iterable[Entry]) -> Iterator[tuple[int, list[Entry]]]:
 
 def step(state: State, rules: Rules, time: int, entries: list[Entry]) -> None:
     """Folds all the entries of one second, which may come in any order."""
-    for rule_id, moves in _moves_by_rule(state, rules, entries).items():
+    for rule_id, matched_entries in _matched_by_rule(state, rules, entries).items():
         rule = rules[rule_id]
         if not isinstance(state.trackers.get(rule_id), _TRACKERS[type(rule)]):
-            if all(move.mark.part in _NO_NEWS_AT_FIRST for move in moves):
+            if all(matched.match.role in _NO_NEWS_AT_FIRST for matched in matched_entries):
                 continue
             state.trackers[rule_id] = _TRACKERS[type(rule)]()
         tracker: Tracker[Any] = state.trackers[rule_id]
         tracker.elapse(rule, time)
-        for move in _in_order(moves):
-            tracker.step(rule, move)
+        for matched in _in_order(matched_entries):
+            tracker.step(rule, matched)
 
 
 def rules_that_could_open(rules: Rules, timeline: list[Entry]) -> Rules:
     """For a timeline that will get no more entries, the other rules need not be folded."""
-    parts: dict[str, list[Part]] = {}
+    roles: dict[str, list[EventRole]] = {}
     for entry in timeline:
-        for mark in entry.marks:
-            parts.setdefault(mark.rule, []).append(mark.part)
-    marked: list[Any] = [rules[rule_id] for rule_id in parts if rule_id in rules]
+        for match in entry.matches:
+            roles.setdefault(match.rule, []).append(match.role)
+    marked: list[Any] = [rules[rule_id] for rule_id in roles if rule_id in rules]
     return {
         rule.id: rule
         for rule in marked
-        if _TRACKERS[type(rule)].could_open(rule, parts[rule.id], timeline)
+        if _TRACKERS[type(rule)].could_open(rule, roles[rule.id], timeline)
     }
 
 
@@ -87,14 +87,16 @@ def rules_covering(rules: Rules, account: str | None, subject: str) -> Rules:
     }
 
 
-def _moves_by_rule(state: State, rules: Rules, entries: list[Entry]) -> dict[str, list[Move]]:
-    moves: dict[str, list[Move]] = {}
+def _matched_by_rule(
+    state: State, rules: Rules, entries: list[Entry]
+) -> dict[str, list[MatchedEntry]]:
+    matched_entries: dict[str, list[MatchedEntry]] = {}
     for entry in entries:
-        for mark in entry.marks:
-            if rule := rules.get(mark.rule):
+        for match in entry.matches:
+            if rule := rules.get(match.rule):
                 callers = rule.exclude.callers
                 excluded = bool(callers) and matches_any(entry.event.caller, callers)
-                moves.setdefault(rule.id, []).append(Move(entry, mark, excluded))
+                matched_entries.setdefault(rule.id, []).append(MatchedEntry(entry, match, excluded))
     if denials := [entry for entry in entries if entry.denial]:
         time = denials[0].event.time
         listening = (
@@ -102,15 +104,19 @@ def _moves_by_rule(state: State, rules: Rules, entries: list[Entry]) -> dict[str
             for rule, tracker in state.tracked(rules)
             if time <= tracker.denials_matter_until(rule)
         )
-        for rule_id in {*moves, *listening}:
-            mark = Mark(rule_id, Part.DENIAL)
-            moves.setdefault(rule_id, []).extend(Move(entry, mark, False) for entry in denials)
-    return moves
+        for rule_id in {*matched_entries, *listening}:
+            match = RuleMatch(rule_id, EventRole.DENIAL)
+            matched_entries.setdefault(rule_id, []).extend(
+                MatchedEntry(entry, match, False) for entry in denials
+            )
+    return matched_entries
 
 
-def _in_order(moves: list[Move]) -> list[Move]:
-    if len(moves) == 1:
-        return moves
-    created = any(move.mark.part is Part.CREATE for move in moves)
+def _in_order(matched_entries: list[MatchedEntry]) -> list[MatchedEntry]:
+    if len(matched_entries) == 1:
+        return matched_entries
+    created = any(matched.match.role is EventRole.CREATE for matched in matched_entries)
     order = _ORDER_IF_RECREATED if created else _ORDER
-    return sorted(moves, key=lambda move: (order[move.mark.part], move.event.id))
+    return sorted(
+        matched_entries, key=lambda matched: (order[matched.match.role], matched.event.id)
+    )

@@ -4,21 +4,21 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from detector.events.event import Event
-from detector.events.subjects import subject_key
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import subject_key
 from detector.rules.schema import Severity
 
 Resolution = Literal["restored", "deleted", "manual", "quiet", "withdrawn"]
-MomentKind = Literal["removed", "failed", "written", "denied", "put", "deleted", "resolved", "seen"]
+EventKind = Literal["removed", "failed", "written", "denied", "put", "deleted", "resolved", "seen"]
 
-MOMENTS_AT_EACH_END = 5
+EVENTS_AT_EACH_END = 5
 MAX_DENIED_ACTIONS = 50
 
 
-class Moment(Struct, frozen=True, omit_defaults=True):
+class IncidentEvent(Struct, frozen=True, omit_defaults=True):
     """One event in the story of an incident."""
 
-    kind: MomentKind
+    kind: EventKind
     event: Event
     item: str | None = None
 
@@ -74,7 +74,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     size_in_place: int = 0
     """Characters of the subject's documents that are known to be in place."""
     impact: Impact = field(default_factory=Impact)
-    moments: list[Moment] = []
+    events: list[IncidentEvent] = field(default_factory=list, name="moments")
 
     # Filled in from the rule and the timeline when the fold concludes.
     rule: str = ""
@@ -96,12 +96,12 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         losses = sorted(self.losses.items()) if self.is_open else []
         return [loss.name for _, loss in losses if not loss.back]
 
-    def note(self, kind: MomentKind, event: Event, item: str | None = None) -> None:
+    def note(self, kind: EventKind, event: Event, item: str | None = None) -> None:
         """Adds to the story. Of each kind, only the first and the last few are kept."""
-        alike = [index for index, moment in enumerate(self.moments) if moment.kind == kind]
-        if len(alike) >= 2 * MOMENTS_AT_EACH_END:
-            del self.moments[alike[MOMENTS_AT_EACH_END]]
-        self.moments.append(Moment(kind, event.brief(), item))
+        alike = [index for index, moment in enumerate(self.events) if moment.kind == kind]
+        if len(alike) >= 2 * EVENTS_AT_EACH_END:
+            del self.events[alike[EVENTS_AT_EACH_END]]
+        self.events.append(IncidentEvent(kind, event.brief(), item))
 
     def record(self, event: Event, item: str | None) -> None:
         """Counts one more of the calls that the incident is about."""

@@ -14,7 +14,7 @@ from detector.correlation.fold import (
 )
 from detector.correlation.incident import Incident, incident_id
 from detector.correlation.verdict import conclude, in_report_order
-from detector.rules.entry import Entry, Filing, TimelineKey
+from detector.rules.entry import Entry, TimelineEntry, TimelineKey
 
 encode_entry = msgspec.msgpack.Encoder().encode
 decode_entry = msgspec.msgpack.Decoder(Entry).decode
@@ -27,10 +27,10 @@ class Timelines:
         self._encoded: dict[TimelineKey, list[bytes]] = {}
         self._marked: set[TimelineKey] = set()
 
-    def add(self, filings: Iterable[Filing]) -> None:
+    def add(self, filings: Iterable[TimelineEntry]) -> None:
         for key, entry in filings:
             self._encoded.setdefault(key, []).append(encode_entry(entry))
-            if entry.marks:
+            if entry.matches:
                 self._marked.add(key)
 
     def __iter__(self) -> Iterator[tuple[TimelineKey, list[Entry]]]:

@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from detector.cloudtrail.subjects import subject_name
 from detector.correlation.fold import Rules, State
 from detector.correlation.incident import Incident
-from detector.correlation.tracker import FOREVER
-from detector.events.subjects import subject_name
+from detector.correlation.shapes.tracker import FOREVER
 from detector.rules.schema import Rule, YieldTo
 
 _NAMES_IN_TITLE = 3
@@ -138,5 +138,5 @@ def _finished(incident: Incident, rule: Rule, account: str | None) -> Incident:
         title=title,
         runbook=rule.runbook.strip(),
         account=account,
-        moments=sorted(incident.moments, key=lambda moment: moment.event.time),
+        events=sorted(incident.events, key=lambda moment: moment.event.time),
     )

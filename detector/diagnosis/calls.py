@@ -2,10 +2,10 @@
 
 import re
 
-from detector.diagnosis.arns import not_an_arn
-from detector.diagnosis.finding import Cause, Diagnosis, quoted
-from detector.diagnosis.principals import create_linked_role
 from detector.diagnosis.refusal import Message, Refusal, message
+from detector.policy.arns import not_an_arn
+from detector.policy.finding import Cause, Diagnosis, quoted
+from detector.policy.principals import create_linked_role
 
 _SESSION = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/.*")
 _BLAMED = re.compile(

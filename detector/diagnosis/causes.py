@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from detector.cloudtrail.call import DENIAL_CODES
 from detector.correlation.incident import Incident
 from detector.diagnosis import calls, limits, malformed
-from detector.diagnosis.finding import Cause, Diagnosis
 from detector.diagnosis.refusal import Message, Refusal
-from detector.events.call import DENIAL_CODES
+from detector.policy.finding import Cause, Diagnosis
 
 _MESSAGES = (*malformed.MESSAGES, *limits.MESSAGES, *calls.MESSAGES)
 _THROTTLING = re.compile(r"Throttl|TooManyRequests|RequestLimitExceeded|SlowDown|RateExceeded")

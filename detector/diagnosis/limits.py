@@ -2,10 +2,10 @@
 
 import re
 
-from detector.diagnosis import size
-from detector.diagnosis.finding import Cause, Diagnosis
 from detector.diagnosis.refusal import Message, Refusal, message
-from detector.events.documents import document_size
+from detector.policy import size
+from detector.policy.documents import document_size
+from detector.policy.finding import Cause, Diagnosis
 
 _INLINE_PUT = re.compile(r"iam:Put(Role|User|Group)Policy")
 

@@ -3,12 +3,13 @@
 import re
 from dataclasses import replace
 
-from detector.diagnosis.finding import Cause, Diagnosis, counted, quoted
-from detector.diagnosis.grammar import LOCKOUT_FIX, TRUST_POLICY_FIX
-from detector.diagnosis.kinds import Kind
-from detector.diagnosis.principals import check_named, create_linked_role, named_principals
 from detector.diagnosis.refusal import Message, Refusal, message
-from detector.diagnosis.syntax import plain_document
+from detector.policy.finding import Cause, Diagnosis, quoted
+from detector.policy.grammar import LOCKOUT_FIX, TRUST_POLICY_FIX
+from detector.policy.principals import check_named, create_linked_role, named_principals
+from detector.policy.syntax import plain_document
+from detector.policy.types import PolicyType
+from detector.util.text import counted
 
 _USUAL_FAULTS = (
     "a misspelt or wrongly cased element",
@@ -34,7 +35,7 @@ def malformed(refusal: Refusal, _: object = None) -> Diagnosis:
     if errors := [fault for fault in faults if fault.level == "error"]:
         return _first_of(errors)
     # With no message to rule it out, the same code also stands for an unknown principal.
-    names_principals = refusal.kind not in (None, Kind.IDENTITY) and not refusal.message
+    names_principals = refusal.kind not in (None, PolicyType.IDENTITY) and not refusal.message
     doubts = ["a principal that does not exist"] if names_principals else []
     if not refusal.document:
         detail = "AWS called the policy malformed. Its text is needed to name the faulty part."
@@ -69,7 +70,12 @@ def _first_of(faults: list[Diagnosis]) -> Diagnosis:
 
 
 def _names(
-    pattern: str, cause: Cause, detail: str, fix: str, about: str = "", kind: Kind | None = None
+    pattern: str,
+    cause: Cause,
+    detail: str,
+    fix: str,
+    about: str = "",
+    kind: PolicyType | None = None,
 ) -> Message:
     """A message that names its fault. `about` finds that among others of the same cause.
 
@@ -112,7 +118,7 @@ def _invalid_principal(refusal: Refusal, match: re.Match[str]) -> Diagnosis:
 
     usual: tuple[str, ...] = _USUAL_PRINCIPALS
     if not refusal.document:
-        is_kms = refusal.kind is Kind.KEY or "one or more" in match[0]
+        is_kms = refusal.kind is PolicyType.KEY or "one or more" in match[0]
         usual = (_AUTO_SCALING, *usual) if is_kms else usual
         usual += ("a bare AROA or AIDA id, left by a deleted role or user",)
     detail = "A principal in the policy does not exist or is badly formed. AWS does not say which."
@@ -163,7 +169,7 @@ MESSAGES = (
         Cause.PROHIBITED_ELEMENT,
         "A trust policy cannot have {}. A permissions policy may have been passed in its place.",
         TRUST_POLICY_FIX,
-        kind=Kind.TRUST,
+        kind=PolicyType.TRUST,
     ),
     _names(
         r"Has prohibited field (\w+)",
@@ -178,7 +184,7 @@ MESSAGES = (
         "An identity policy cannot have Principal: it applies to whoever holds it.",
         "Remove Principal. If this is a trust or resource policy, pass it as that.",
         about="Principal",
-        kind=Kind.IDENTITY,
+        kind=PolicyType.IDENTITY,
     ),
     _names(
         r"Statement IDs \(SID\) in a single policy must be unique",
@@ -193,7 +199,7 @@ MESSAGES = (
         "A Sid has more than letters and digits.",
         "Remove spaces, hyphens and underscores from it.",
         about="letters",
-        kind=Kind.IDENTITY,
+        kind=PolicyType.IDENTITY,
     ),
     _names(
         r"Actions?/Conditions? can contain only one colon",
@@ -227,14 +233,14 @@ MESSAGES = (
         Cause.INVALID_ACTION,
         "A trust policy has an action that is not one of STS.",
         TRUST_POLICY_FIX,
-        kind=Kind.TRUST,
+        kind=PolicyType.TRUST,
     ),
     _names(
         r"Policy has (?:an )?invalid action",
         Cause.INVALID_ACTION,
         "The bucket policy has an action that S3 does not know.",
         "Use only existing s3: actions.",
-        kind=Kind.BUCKET,
+        kind=PolicyType.BUCKET,
     ),
     _names(
         r"Resource\s*must be in ARN format",
@@ -275,7 +281,7 @@ MESSAGES = (
         Cause.INVALID_RESOURCE,
         "A Resource is not this bucket, or does not suit its action.",
         "Use the bucket's ARN for bucket actions, and the same with /* for object actions.",
-        kind=Kind.BUCKET,
+        kind=PolicyType.BUCKET,
     ),
     _names(
         r"Policy has an invalid condition key|Invalid Condition (?:type|prefix)",
@@ -311,6 +317,6 @@ MESSAGES = (
         Cause.KMS_LOCKOUT,
         "The key policy does not allow its caller kms:PutKeyPolicy, so KMS refuses it.",
         LOCKOUT_FIX,
-        kind=Kind.KEY,
+        kind=PolicyType.KEY,
     ),
 )

@@ -5,11 +5,11 @@ import json
 import re
 from dataclasses import dataclass
 
+from detector.cloudtrail.subjects import subject_name
 from detector.correlation.incident import Incident, Loss
 from detector.diagnosis.shell import ACCOUNT_VARIABLE, aws, is_account_id, only_in
-from detector.events.documents import parse_document
-from detector.events.event import format_time
-from detector.events.subjects import subject_name
+from detector.policy.documents import parse_document
+from detector.util.durations import format_time
 
 _INLINE_REMOVAL = re.compile(r"iam:Delete(Role|User|Group)Policy")
 _DETACH = re.compile(r"iam:Detach(Role|User|Group)Policy")
@@ -53,7 +53,7 @@ def recoveries(incident: Incident) -> list[Recovery]:
     ]
 
 
-def way_back(incident: Incident) -> list[Step]:
+def recovery_steps(incident: Incident) -> list[Step]:
     steps = [recovery.step for recovery in recoveries(incident)]
     if not steps and not incident.may_relapse:
         return []

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from detector.diagnosis.finding import Diagnosis
-from detector.diagnosis.grammar import check_policy
-from detector.diagnosis.kinds import KIND_OF_ACTION, Kind
+from detector.policy.finding import Diagnosis
+from detector.policy.grammar import check_policy
+from detector.policy.types import POLICY_TYPE_OF_ACTION, PolicyType
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,14 +21,14 @@ class Refusal:
     document: str | None = None
     size_in_place: int = 0
     """Characters of the subject's other known inline policies."""
-    likely_kind: Kind | None = None
+    likely_type: PolicyType | None = None
     """For when the action is not known."""
 
     @property
-    def kind(self) -> Kind | None:
-        return KIND_OF_ACTION.get(self.action or "", self.likely_kind)
+    def kind(self) -> PolicyType | None:
+        return POLICY_TYPE_OF_ACTION.get(self.action or "", self.likely_type)
 
-    def faults(self, kind: Kind | None = None) -> tuple[Diagnosis, ...]:
+    def faults(self, kind: PolicyType | None = None) -> tuple[Diagnosis, ...]:
         subject = self.subject or ""
         bucket = subject.removeprefix("bucket/") if subject.startswith("bucket/") else None
         return check_policy(self.document, kind or self.kind, bucket) if self.document else ()

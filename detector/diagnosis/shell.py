@@ -7,7 +7,7 @@ import json
 import re
 import shlex
 
-from detector.events.documents import parse_document
+from detector.policy.documents import parse_document
 
 ACCOUNT_VARIABLE = "INCIDENT_ACCOUNT"
 

@@ -6,12 +6,11 @@ import orjson
 import structlog
 from aiohttp import ClientSession
 
-from detector.durations import HOUR
-from detector.events.event import format_time
 from detector.receivers.base import DeliveryError, Memo, Notification
-from detector.receivers.briefing import Briefing, name_of
+from detector.receivers.content import AlertContent, name_of
 from detector.receivers.http import post
 from detector.receivers.settings import AlertmanagerSettings
+from detector.util.durations import HOUR, format_time
 
 # Far longer than the gap between sends, so that our own outage does not read as a repair.
 _FIRES_FOR = HOUR
@@ -35,14 +34,14 @@ class AlertmanagerReceiver:
 
     async def send(self, notification: Notification) -> Memo:
         memo = notification.memo or _identity(notification)
-        briefing = Briefing(notification, self._settings.documents)
+        content = AlertContent(notification, self._settings.documents)
         left = -_CLOCK_SKEW if notification.kind == "resolve" else _FIRES_FOR
         alert = {
             "labels": orjson.loads(memo["labels"]),
-            "annotations": _annotations(briefing),
+            "annotations": _annotations(content),
             "startsAt": memo["starts_at"],
             "endsAt": max(memo["starts_at"], format_time(notification.clock + left)),
-            **({"generatorURL": briefing.lead.url} if briefing.lead.url else {}),
+            **({"generatorURL": content.lead.url} if content.lead.url else {}),
         }
         await self._tell_peers(orjson.dumps([alert]))
         return memo
@@ -105,14 +104,14 @@ def _identity(notification: Notification) -> Memo:
     }
 
 
-def _annotations(briefing: Briefing) -> dict[str, str]:
+def _annotations(content: AlertContent) -> dict[str, str]:
     annotations = {
-        "summary": briefing.headline(1024),
-        "description": "\n".join(f"{label}: {text}" for label, text in briefing.facts().items()),
-        "way_back": briefing.way_back(30_000),
-        "subjects": "\n".join(briefing.subjects(2000, 30_000)),
-        "incident": briefing.lead.id,
-        "console_url": briefing.links().get("AWS console"),
+        "summary": content.headline(1024),
+        "description": "\n".join(f"{label}: {text}" for label, text in content.facts().items()),
+        "way_back": content.recovery_steps(30_000),
+        "subjects": "\n".join(content.subjects(2000, 30_000)),
+        "incident": content.lead.id,
+        "console_url": content.links().get("AWS console"),
     }
     return {name: text for name, text in annotations.items() if text}
 

@@ -6,7 +6,7 @@ from typing import Literal, Protocol
 
 from detector.correlation.incident import Incident
 
-Kind = Literal["trigger", "update", "resolve"]
+NotificationKind = Literal["trigger", "update", "resolve"]
 Memo = dict[str, str]
 
 SEND_TIMEOUT = 10
@@ -14,7 +14,7 @@ SEND_TIMEOUT = 10
 
 
 @dataclass(frozen=True, slots=True)
-class Listed:
+class AlertIncident:
     """An incident in an alert, with what the config adds to it."""
 
     id: str
@@ -27,9 +27,9 @@ class Listed:
 
 @dataclass(frozen=True, slots=True)
 class Notification:
-    kind: Kind
+    kind: NotificationKind
     alert_id: str
-    incidents: list[Listed]
+    incidents: list[AlertIncident]
     """Never empty. Those that are open come first, then by start; all are of one rule."""
     clock: float
     memo: Memo

@@ -6,7 +6,7 @@ from dataclasses import replace
 import structlog
 
 from detector.receivers.base import Memo, Notification
-from detector.receivers.briefing import Briefing
+from detector.receivers.content import AlertContent
 from detector.receivers.settings import LogSettings
 
 _ROOM_FOR_COMMANDS = 30_000
@@ -26,10 +26,12 @@ class LogReceiver:
     def _write(self, notification: Notification) -> None:
         for listed in notification.incidents:
             incident = listed.incident
-            briefing = Briefing(replace(notification, incidents=[listed]), self._settings.documents)
+            content = AlertContent(
+                replace(notification, incidents=[listed]), self._settings.documents
+            )
             log.warning(
                 "alert",
-                summary=briefing.headline(1024),
+                summary=content.headline(1024),
                 kind=notification.kind,
                 alert=notification.alert_id,
                 incident=listed.id,
@@ -40,7 +42,7 @@ class LogReceiver:
                 subject=incident.subject,
                 status="open" if incident.is_open else "resolved",
                 resolution=incident.resolution,
-                **{label.lower(): text for label, text in briefing.facts().items()},
-                way_back=briefing.way_back(_ROOM_FOR_COMMANDS) or None,
+                **{label.lower(): text for label, text in content.facts().items()},
+                way_back=content.recovery_steps(_ROOM_FOR_COMMANDS) or None,
                 url=listed.url,
             )

@@ -5,11 +5,11 @@ from typing import Any
 import orjson
 from aiohttp import ClientSession
 
-from detector.events.event import format_time
 from detector.receivers.base import Memo, Notification
-from detector.receivers.briefing import Briefing, account_of, name_of
+from detector.receivers.content import AlertContent, account_of, name_of
 from detector.receivers.http import post
 from detector.receivers.settings import PagerDutySettings
+from detector.util.durations import format_time
 
 _LONGEST_SUMMARY = 1024
 # An event may have 512 KB. These two, doubled by JSON's escapes, leave ample room for the rest.
@@ -26,24 +26,24 @@ class PagerDutyReceiver:
         if notification.kind == "resolve":
             event["event_action"] = "resolve"
         else:
-            event |= _trigger(Briefing(notification, self._settings.documents))
+            event |= _trigger(AlertContent(notification, self._settings.documents))
         await post(self._session, self._settings.url, orjson.dumps(event))
         return {}
 
 
-def _trigger(briefing: Briefing) -> dict[str, Any]:
-    lead, incident = briefing.lead, briefing.lead.incident
+def _trigger(content: AlertContent) -> dict[str, Any]:
+    lead, incident = content.lead, content.lead.incident
     details = {
-        **{label.lower(): text for label, text in briefing.facts().items()},
-        "way_back": briefing.way_back(_ROOM_FOR_COMMANDS),
-        "subjects": briefing.subjects(2000, _ROOM_FOR_SUBJECTS),
+        **{label.lower(): text for label, text in content.facts().items()},
+        "way_back": content.recovery_steps(_ROOM_FOR_COMMANDS),
+        "subjects": content.subjects(2000, _ROOM_FOR_SUBJECTS),
         "incident": lead.id,
         "account_labels": dict(lead.account_labels),
     }
     return {
         "event_action": "trigger",
         "payload": {
-            "summary": briefing.headline(_LONGEST_SUMMARY),
+            "summary": content.headline(_LONGEST_SUMMARY),
             "severity": incident.severity,
             "timestamp": format_time(incident.started_at),
             "source": account_of(lead),
@@ -51,7 +51,7 @@ def _trigger(briefing: Briefing) -> dict[str, Any]:
             "class": incident.rule,
             "custom_details": {key: value for key, value in details.items() if value},
         },
-        "links": [{"text": text, "href": url} for text, url in briefing.links().items()],
+        "links": [{"text": text, "href": url} for text, url in content.links().items()],
         "client": "cloudtrail-detector",
         **({"client_url": lead.url} if lead.url else {}),
     }

@@ -7,13 +7,13 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from detector.correlation.incident import Incident
-from detector.durations import MINUTE
 from detector.rules.schema import Severity, matches_any
-from detector.settings import Named, Text, Url
+from detector.util.durations import MINUTE
+from detector.util.settings import Named, Text, Url
 
 
 @dataclass(frozen=True, slots=True)
-class Habits:
+class Capabilities:
     """How a receiver wants to be kept informed."""
 
     keyed: bool = False
@@ -32,8 +32,8 @@ class BaseReceiverSettings(Named, frozen=True, kw_only=True):
     documents: bool = True
 
     @property
-    def habits(self) -> Habits:
-        return Habits()
+    def capabilities(self) -> Capabilities:
+        return Capabilities()
 
     def wants(
         self, incident: Incident, account_name: str | None, labels: Mapping[str, str]
@@ -58,8 +58,8 @@ class PagerDutySettings(BaseReceiverSettings, tag="pagerduty", frozen=True, kw_o
     severities: list[Severity] = field(default_factory=lambda: ["critical"])
 
     @property
-    def habits(self) -> Habits:
-        return Habits(keyed=True)
+    def capabilities(self) -> Capabilities:
+        return Capabilities(keyed=True)
 
 
 class SlackSettings(BaseReceiverSettings, tag="slack", frozen=True, kw_only=True):
@@ -75,16 +75,16 @@ class SlackSettings(BaseReceiverSettings, tag="slack", frozen=True, kw_only=True
             raise ValueError("Expected either `webhook_url`, or `token` and `channel`")
 
     @property
-    def habits(self) -> Habits:
-        return Habits(edits=self.token is not None)
+    def capabilities(self) -> Capabilities:
+        return Capabilities(edits=self.token is not None)
 
 
 class AlertmanagerSettings(BaseReceiverSettings, tag="alertmanager", frozen=True, kw_only=True):
     urls: Annotated[list[Url], Meta(min_length=1)]
 
     @property
-    def habits(self) -> Habits:
-        return Habits(keyed=True, repeat_every=MINUTE)
+    def capabilities(self) -> Capabilities:
+        return Capabilities(keyed=True, repeat_every=MINUTE)
 
 
 class WebhookSettings(BaseReceiverSettings, tag="webhook", frozen=True, kw_only=True):

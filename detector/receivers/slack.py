@@ -7,7 +7,7 @@ import orjson
 from aiohttp import ClientSession
 
 from detector.receivers.base import DeliveryError, Memo, Notification
-from detector.receivers.briefing import Briefing
+from detector.receivers.content import AlertContent
 from detector.receivers.http import Answer, RefusalError, post
 from detector.receivers.settings import SlackSettings
 from detector.receivers.slack_blocks import Message, bare_message, full_message, short_message
@@ -23,9 +23,9 @@ class SlackWebhookReceiver:
         self._settings, self._session = settings, session
 
     async def send(self, notification: Notification) -> Memo:
-        briefing = Briefing(notification, self._settings.documents)
+        content = AlertContent(notification, self._settings.documents)
         layout = full_message if notification.kind == "trigger" else short_message
-        await _say(self._post, layout(briefing), briefing)
+        await _say(self._post, layout(content), content)
         return {}
 
     async def _post(self, message: Message) -> Answer:
@@ -41,34 +41,34 @@ class SlackBotReceiver:
         self._api = settings.url.rstrip("/").removesuffix("/chat.postMessage")
 
     async def send(self, notification: Notification) -> Memo:
-        briefing = Briefing(notification, self._settings.documents)
+        content = AlertContent(notification, self._settings.documents)
         memo = notification.memo
         if (
             notification.kind == "trigger"
             or "ts" not in memo
-            or not await self._edit(briefing, memo)
+            or not await self._edit(content, memo)
         ):
-            return await self._post(briefing)
+            return await self._post(content)
         if notification.kind == "resolve":
             # An edit notifies nobody, and a reply does.
             thread = {"channel": memo["channel"], "thread_ts": memo["ts"]}
             reply = partial(self._call, "chat.postMessage", thread)
-            await _say(reply, short_message(briefing), briefing)
+            await _say(reply, short_message(content), content)
         return memo
 
-    async def _post(self, briefing: Briefing) -> Memo:
+    async def _post(self, content: AlertContent) -> Memo:
         channel = self._settings.channel or ""
         call = partial(self._call, "chat.postMessage", {"channel": channel})
-        posted = (await _say(call, full_message(briefing), briefing)).fields
+        posted = (await _say(call, full_message(content), content)).fields
         if "ts" not in posted:
             return {}
         # An edit needs the channel's id, where the config may have its name.
         return {"channel": str(posted.get("channel", channel)), "ts": str(posted["ts"])}
 
-    async def _edit(self, briefing: Briefing, memo: Memo) -> bool:
+    async def _edit(self, content: AlertContent, memo: Memo) -> bool:
         """False if the message is gone."""
         try:
-            await _say(partial(self._call, "chat.update", memo), full_message(briefing), briefing)
+            await _say(partial(self._call, "chat.update", memo), full_message(content), content)
         except RefusalError as refusal:
             if refusal.reason in _GONE:
                 return False
@@ -85,7 +85,7 @@ class SlackBotReceiver:
 
 
 async def _say(
-    call: Callable[[Message], Awaitable[Answer]], message: Message, briefing: Briefing
+    call: Callable[[Message], Awaitable[Answer]], message: Message, content: AlertContent
 ) -> Answer:
     """Slack does not state a limit for a whole message, and a bare alert is better than none."""
     try:
@@ -93,7 +93,7 @@ async def _say(
     except RefusalError as refusal:
         if refusal.reason not in _TOO_MUCH:
             raise
-    return await call(bare_message(briefing))
+    return await call(bare_message(content))
 
 
 def _ok(answer: Answer) -> Answer:

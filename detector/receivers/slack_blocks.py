@@ -4,7 +4,7 @@ import html
 import re
 from typing import Any
 
-from detector.receivers.briefing import Briefing, clip, name_of, size
+from detector.receivers.content import AlertContent, clip, name_of, size
 
 Block = dict[str, Any]
 Message = dict[str, Any]
@@ -18,82 +18,82 @@ _ROOM_FOR_SUBJECTS = 18_000
 _SEVERITY_MARKS = {"critical": "🔴", "warning": "🟠", "info": "🔵"}
 
 
-def full_message(briefing: Briefing) -> Message:
-    blocks = [_title(briefing), *_subjects(briefing)]
-    if len(briefing.members) > 1:
-        first = name_of(briefing.lead.incident.subject)
+def full_message(content: AlertContent) -> Message:
+    blocks = [_title(content), *_subjects(content)]
+    if len(content.members) > 1:
+        first = name_of(content.lead.incident.subject)
         blocks.append(_plain(f"What follows is about {first}. Each has an incident of its own."))
-    blocks += _packed([f"{label}: {text}" for label, text in briefing.facts().items()], "\n\n")
-    return _message(briefing, [*blocks, *_diff(briefing), *_way_back(briefing)])
+    blocks += _packed([f"{label}: {text}" for label, text in content.facts().items()], "\n\n")
+    return _message(content, [*blocks, *_diff(content), *_recovery_steps(content)])
 
 
-def short_message(briefing: Briefing) -> Message:
+def short_message(content: AlertContent) -> Message:
     """For news of an alert that the channel has already seen."""
-    ending = briefing.story.ending if len(briefing.members) == 1 else None
-    blocks = [_plain(_marked_headline(briefing)), *_subjects(briefing)]
-    return _message(briefing, [*blocks, _plain(ending)] if ending else blocks)
+    ending = content.story.ending if len(content.members) == 1 else None
+    blocks = [_plain(_marked_headline(content)), *_subjects(content)]
+    return _message(content, [*blocks, _plain(ending)] if ending else blocks)
 
 
-def bare_message(briefing: Briefing) -> Message:
+def bare_message(content: AlertContent) -> Message:
     """For when Slack refuses a fuller one."""
-    pointer = f"Slack refused the full message. {briefing.show_command} prints it."
-    return _message(briefing, [_plain(_marked_headline(briefing)), _plain(pointer)])
+    pointer = f"Slack refused the full message. {content.show_command} prints it."
+    return _message(content, [_plain(_marked_headline(content)), _plain(pointer)])
 
 
-def _message(briefing: Briefing, blocks: list[Block]) -> Message:
+def _message(content: AlertContent, blocks: list[Block]) -> Message:
     # `text` is what a notification shows. It has no plain form, so a joiner breaks up mentions.
-    text = _escape(briefing.headline(_LONGEST_SECTION // 2, _escaped_size))
+    text = _escape(content.headline(_LONGEST_SECTION // 2, _escaped_size))
     return {
         "text": re.sub(r"(?i)@(?=channel|here|everyone)", "@\u2060", text),
-        "blocks": [*blocks, _footer(briefing)],
+        "blocks": [*blocks, _footer(content)],
         "mrkdwn": False,
         "unfurl_links": False,
         "unfurl_media": False,
     }
 
 
-def _marked_headline(briefing: Briefing) -> str:
-    if briefing.open:
-        mark = _SEVERITY_MARKS[briefing.lead.incident.severity]
+def _marked_headline(content: AlertContent) -> str:
+    if content.open:
+        mark = _SEVERITY_MARKS[content.lead.incident.severity]
     else:
-        mark = "✅" if briefing.status == "Restored" else "⚪"
-    return f"{mark} {briefing.headline(_LONGEST_SECTION - 10, _escaped_size)}"
+        mark = "✅" if content.status == "Restored" else "⚪"
+    return f"{mark} {content.headline(_LONGEST_SECTION - 10, _escaped_size)}"
 
 
-def _title(briefing: Briefing) -> Block:
-    headline = _marked_headline(briefing)
+def _title(content: AlertContent) -> Block:
+    headline = _marked_headline(content)
     fits = _escaped_size(headline) <= _LONGEST_HEADER
     return _plain(headline) | {"type": "header" if fits else "section"}
 
 
-def _subjects(briefing: Briefing) -> list[Block]:
-    return _packed(briefing.subjects(_LONGEST_SECTION, _ROOM_FOR_SUBJECTS, _escaped_size), "\n")
+def _subjects(content: AlertContent) -> list[Block]:
+    return _packed(content.subjects(_LONGEST_SECTION, _ROOM_FOR_SUBJECTS, _escaped_size), "\n")
 
 
-def _diff(briefing: Briefing) -> list[Block]:
-    diff = "\n".join(briefing.story.diff)
+def _diff(content: AlertContent) -> list[Block]:
+    diff = "\n".join(content.story.diff)
     if not diff or _escaped_size(diff) > _LONGEST_CODE // 2:
         return []
     return [_markup("*What changed*"), _code(diff)]
 
 
-def _way_back(briefing: Briefing) -> list[Block]:
-    blocks = [_markup("*The way back*")] if briefing.story.steps else []
-    for step in briefing.steps(_LONGEST_CODE, _ROOM_FOR_COMMANDS, _escaped_size):
+def _recovery_steps(content: AlertContent) -> list[Block]:
+    blocks = [_markup("*The way back*")] if content.story.steps else []
+    for step in content.steps(_LONGEST_CODE, _ROOM_FOR_COMMANDS, _escaped_size):
         blocks.append(_plain(step.text))
         if step.command:
             blocks.append(_code(step.command))
-    note = briefing.story.resolve_note
+    note = content.story.resolve_note
     return [*blocks, _plain(note)] if note else blocks
 
 
-def _footer(briefing: Briefing) -> Block:
-    incident = briefing.lead.incident
+def _footer(content: AlertContent) -> Block:
+    incident = content.lead.incident
     links = [
         _markup(f"<{_escape(url).replace('|', '%7C')}|{text}>")
-        for text, url in briefing.links().items()
+        for text, url in content.links().items()
     ]
-    about = _plain(f"{incident.severity} · {incident.rule} · incident {briefing.lead.id}")
+    about = _plain(f"{incident.severity} · {incident.rule} · incident {content.lead.id}")
     return {"type": "context", "elements": [each["text"] for each in (*links, about)]}
 
 

@@ -8,13 +8,13 @@ from typing import Any
 import orjson
 from aiohttp import ClientSession
 
-from detector.events.event import format_time
-from detector.receivers.base import Listed, Memo, Notification
-from detector.receivers.briefing import Briefing, name_of
+from detector.receivers.base import AlertIncident, Memo, Notification
+from detector.receivers.content import AlertContent, name_of
 from detector.receivers.http import post
 from detector.receivers.settings import WebhookSettings
-from detector.report.story import tell
+from detector.report.story import build_story
 from detector.report.view import describe
+from detector.util.durations import format_time
 
 # Together under 1 MB, which is where nginx, for one, draws the line by default.
 _ROOM_FOR_INCIDENTS = 750_000
@@ -45,14 +45,14 @@ class WebhookReceiver:
                 "alert_id": notification.alert_id,
                 "status": "resolved" if notification.kind == "resolve" else "open",
                 "sent_at": format_time(notification.clock),
-                "summary": Briefing(notification, self._settings.documents).headline(1024),
+                "summary": AlertContent(notification, self._settings.documents).headline(1024),
                 "total": len(members),
                 "subjects": _as_many_as_fit(map(_mention, members), _ROOM_FOR_SUBJECTS),
                 "incidents": _as_many_as_fit(map(self._describe, members), _ROOM_FOR_INCIDENTS),
             }
         )
 
-    def _describe(self, listed: Listed) -> dict[str, Any]:
+    def _describe(self, listed: AlertIncident) -> dict[str, Any]:
         described: dict[str, Any] = describe(listed.id, listed.incident) | {
             "account_name": listed.account_name,
             "account_labels": dict(listed.account_labels),
@@ -60,7 +60,7 @@ class WebhookReceiver:
         }
         if self._settings.documents:
             return described
-        story = tell(listed.id, listed.incident).without_policy_text()
+        story = build_story(listed.id, listed.incident).without_policy_text()
         error, diagnosis = described["error"], described["diagnosis"]
         told = {"path": None, "detail": story.cause, "fix": story.fix, "suspects": ()}
         withheld = dict.fromkeys(("document", "command", "diff"))
@@ -72,7 +72,7 @@ class WebhookReceiver:
         }
 
 
-def _mention(listed: Listed) -> dict[str, Any]:
+def _mention(listed: AlertIncident) -> dict[str, Any]:
     incident = listed.incident
     return {
         "id": listed.id,

@@ -3,53 +3,54 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from detector.events.call import action_of
-from detector.events.event import format_time
-from detector.events.outcomes import Tally
-from detector.events.regions import IAM_REGIONS
-from detector.report.safety import printable
-from detector.rules.entry import Part
+from detector.cloudtrail.call import action_of
+from detector.cloudtrail.regions import IAM_REGIONS
+from detector.decoding.outcomes import ReadStats
+from detector.rules.entry import EventRole
 from detector.rules.schema import QuotaRule, RemovalRule, RepeatRule, ReplaceRule, Rule
 from detector.rules.selection import Clause
 from detector.rules.selector import routes_of
+from detector.util.durations import format_time
+from detector.util.text import printable
 
-_OPENING_PARTS = (Part.REMOVE, Part.APPLY, Part.REFUSED, Part.MATCH)
+_OPENING_PARTS = (EventRole.REMOVE, EventRole.APPLY, EventRole.REFUSED, EventRole.MATCH)
 _OUTCOME_FIELDS = frozenset({"denied", "error_code", "errorCode", "throttled"})
 _LISTED = 8
 
 
 def describe_coverage(
-    tally: Tally, rules: Iterable[Rule], unserved: Mapping[str, str]
+    stats: ReadStats, rules: Iterable[Rule], unserved: Mapping[str, str]
 ) -> dict[str, Any]:
     """`unserved` has the reasons that the events themselves do not show."""
     services = {
-        action_of(kind.event_source, kind.event_name).partition(":")[0] for kind in tally.kinds
+        action_of(signature.event_source, signature.event_name).partition(":")[0]
+        for signature in stats.signatures
     }
     return {
-        "accounts": sorted(tally.accounts),
-        "regions": sorted(tally.regions),
-        "from": None if tally.oldest is None else format_time(tally.oldest),
-        "to": None if tally.newest is None else format_time(tally.newest),
-        "outside_period": tally.outside,
-        "future": tally.future,
+        "accounts": sorted(stats.accounts),
+        "regions": sorted(stats.regions),
+        "from": None if stats.oldest is None else format_time(stats.oldest),
+        "to": None if stats.newest is None else format_time(stats.newest),
+        "outside_period": stats.outside,
+        "future": stats.future,
         "unserved_rules": [
             {"rule": rule.id, "reason": reason}
             for rule in rules
-            if (reason := unserved.get(rule.id) or _obstacle(rule, tally, services))
+            if (reason := unserved.get(rule.id) or _obstacle(rule, stats, services))
         ],
     }
 
 
-def coverage_lines(tally: Tally, coverage: dict[str, Any]) -> Iterator[str]:
+def coverage_lines(stats: ReadStats, coverage: dict[str, Any]) -> Iterator[str]:
     """The same for a terminal."""
     asides = {
-        "rejected": tally.rejected,
-        "skipped as no API call": tally.skipped,
-        "outside the period asked for": tally.outside,
-        "dated in the future and set aside": tally.future,
+        "rejected": stats.rejected,
+        "skipped as no API call": stats.skipped,
+        "outside the period asked for": stats.outside,
+        "dated in the future and set aside": stats.future,
     }
     counts = [f"{count:,} {words}" for words, count in asides.items() if count]
-    yield "; ".join([f"Read {tally.read:,} event{'' if tally.read == 1 else 's'}", *counts]) + "."
+    yield "; ".join([f"Read {stats.read:,} event{'' if stats.read == 1 else 's'}", *counts]) + "."
     if coverage["from"] is None:
         yield "No rule could be checked."
         return
@@ -70,24 +71,24 @@ def _listed(names: list[str]) -> str:
     return printable(", ".join(names[:_LISTED]) + more) or "not stated in the input"
 
 
-def _obstacle(rule: Rule, tally: Tally, services: set[str]) -> str | None:
+def _obstacle(rule: Rule, stats: ReadStats, services: set[str]) -> str | None:
     """Why the rule could find nothing here, or nothing in a part of the input."""
-    counted = tally.read - tally.future
+    counted = stats.read - stats.future
     if not counted:
         return "the input has no events"
-    clauses = [route.clause for route in routes_of(rule) if route.part in _OPENING_PARTS]
+    clauses = [route.clause for route in routes_of(rule) if route.role in _OPENING_PARTS]
     needed = _services(clauses)
     if needed and not needed & services:
         reason = f"the input has no {' or '.join(sorted(needed)).upper()} events"
-        if "iam" in needed and tally.regions and tally.regions.isdisjoint(IAM_REGIONS.values()):
+        if "iam" in needed and stats.regions and stats.regions.isdisjoint(IAM_REGIONS.values()):
             reason += " (IAM's are recorded in us-east-1 only)"
         return reason
     gaps = (
-        ("error codes", tally.without_result, _needs_errors(rule, clauses)),
-        ("resource names", tally.without_target, rule.subject not in ("subject", "caller")),
+        ("error codes", stats.without_result, _needs_errors(rule, clauses)),
+        ("resource names", stats.without_target, rule.subject not in ("subject", "caller")),
         (
             "policy documents or other parameters",
-            tally.without_request,
+            stats.without_request,
             _needs_request(rule, clauses),
         ),
     )

@@ -8,9 +8,9 @@ from rich.text import Text
 
 from detector.diagnosis.check.report import Report
 from detector.diagnosis.explain.findings import Explanation
-from detector.diagnosis.finding import Diagnosis, counted
-from detector.report.safety import printable
+from detector.policy.finding import Diagnosis
 from detector.report.text import print_field
+from detector.util.text import counted, printable
 
 _LEVEL_STYLES = {"error": "bold red", "warning": "bold yellow"}
 

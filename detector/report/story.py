@@ -6,18 +6,18 @@ with markup must escape it.
 
 from dataclasses import dataclass, replace
 
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import subject_name
+from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident, Loss
-from detector.correlation.replace import RETRYING_WITHIN
+from detector.correlation.shapes.replace import RETRYING_WITHIN
 from detector.diagnosis.causes import diagnose_incident
-from detector.diagnosis.finding import Diagnosis, counted, listed
-from detector.diagnosis.recovery import Step, recoveries, way_back
-from detector.durations import format_duration
-from detector.events.event import Event, format_time
-from detector.events.subjects import subject_name
-from detector.events.tools import TOOLS
+from detector.diagnosis.recovery import Step, recoveries, recovery_steps
+from detector.policy.finding import Diagnosis
 from detector.report.links import console_url
-from detector.report.safety import printable
-from detector.report.timeline import Beat, beats
+from detector.report.timeline import TimelineRow, timeline_rows
+from detector.util.durations import format_duration, format_time
+from detector.util.text import counted, listed, printable
 
 _ENDINGS = {
     "restored": "Restored",
@@ -57,7 +57,7 @@ class Story:
     runbook: str | None
     resolve_note: str | None
     console_url: str | None
-    timeline: tuple[Beat, ...]
+    timeline: tuple[TimelineRow, ...]
 
     def without_policy_text(self) -> "Story":
         """For a receiver that must not see documents, nor the parts that errors quote."""
@@ -77,7 +77,7 @@ class Story:
         )
 
 
-def tell(
+def build_story(
     incident_id: str, incident: Incident, account_name: str | None = None, now: float | None = None
 ) -> Story:
     diagnosis = diagnose_incident(incident)
@@ -100,12 +100,12 @@ def tell(
         cause=printable(cause_sentence(diagnosis)) if diagnosis else None,
         fix=printable(diagnosis.fix) if diagnosis else None,
         impact=_line(_impact(incident)),
-        steps=tuple(replace(step, text=printable(step.text)) for step in way_back(incident)),
+        steps=tuple(replace(step, text=printable(step.text)) for step in recovery_steps(incident)),
         diff=tuple(printable(line) for each in recoveries(incident) for line in each.diff),
         runbook=_line(" ".join(incident.runbook.split())),
         resolve_note=resolve_note if lost else None,
         console_url=console_url(incident),
-        timeline=beats(incident),
+        timeline=timeline_rows(incident),
     )
 
 

@@ -6,12 +6,12 @@ from rich.console import Console
 from rich.text import Text
 
 from detector.correlation.incident import Incident
-from detector.events.event import format_time
-from detector.report.safety import printable
-from detector.report.story import Story, tell
+from detector.report.story import Story, build_story
+from detector.util.durations import format_time
+from detector.util.text import printable
 
 _SEVERITY_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
-_BEAT_STYLES = {"removed": "red", "failed": "yellow", "denied": "red", "put": "green"}
+_ROW_STYLES = {"removed": "red", "failed": "yellow", "denied": "red", "put": "green"}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _LABEL_WIDTH = 11
 _WIDEST_PROSE = 100
@@ -25,7 +25,7 @@ def print_incident(
     account_name: str | None = None,
     now: float | None = None,
 ) -> None:
-    story = tell(incident_id, incident, account_name, now)
+    story = build_story(incident_id, incident, account_name, now)
     style = _SEVERITY_STYLES[incident.severity] if incident.is_open else "bold green"
     badge = f"{story.status} {incident.severity}" if incident.is_open else story.status
     _print(console, Text.assemble((badge.upper(), style), "  ", (story.headline, "bold")))
@@ -59,7 +59,7 @@ def _print_timeline(console: Console, story: Story) -> None:
     _print_heading(console, "Timeline")
     for beat in story.timeline:
         time = (f"    {format_time(beat.time)}  ", "dim")
-        _print(console, Text.assemble(time, (beat.text, _BEAT_STYLES.get(beat.kind, ""))))
+        _print(console, Text.assemble(time, (beat.text, _ROW_STYLES.get(beat.kind, ""))))
 
 
 def _print_diff(console: Console, story: Story) -> None:

@@ -2,23 +2,23 @@
 
 from dataclasses import dataclass
 
-from detector.correlation.incident import Incident, Moment, MomentKind
-from detector.events.event import format_time
-from detector.events.subjects import subject_name
-from detector.report.safety import printable
+from detector.cloudtrail.subjects import subject_name
+from detector.correlation.incident import EventKind, Incident, IncidentEvent
+from detector.util.durations import format_time
+from detector.util.text import printable
 
 _REPEATING = ("failed", "written", "denied")
 
 
 @dataclass(frozen=True, slots=True)
-class Beat:
+class TimelineRow:
     time: int
-    kind: MomentKind
+    kind: EventKind
     text: str
 
 
-def beats(incident: Incident) -> tuple[Beat, ...]:
-    runs = _runs(sorted(incident.moments, key=lambda moment: moment.event.time))
+def timeline_rows(incident: Incident) -> tuple[TimelineRow, ...]:
+    runs = _runs(sorted(incident.events, key=lambda moment: moment.event.time))
     totals = {
         "failed": incident.failures,
         "written": incident.count - incident.failures,
@@ -36,13 +36,13 @@ def beats(incident: Incident) -> tuple[Beat, ...]:
             at_least = "at least " if len(alike) > 1 and total > sum(map(len, alike)) else ""
             if count > 1:
                 text += f", {at_least}{count:,} times until {format_time(last.event.time)}"
-        told.append(Beat(first.event.time, first.kind, printable(text)))
+        told.append(TimelineRow(first.event.time, first.kind, printable(text)))
     return tuple(told)
 
 
-def _runs(moments: list[Moment]) -> list[list[Moment]]:
-    runs: list[list[Moment]] = []
-    ongoing: dict[tuple[str | None, ...], list[Moment]] = {}
+def _runs(moments: list[IncidentEvent]) -> list[list[IncidentEvent]]:
+    runs: list[list[IncidentEvent]] = []
+    ongoing: dict[tuple[str | None, ...], list[IncidentEvent]] = {}
     for moment in moments:
         if moment.kind not in _REPEATING:
             ongoing.clear()
@@ -53,7 +53,7 @@ def _runs(moments: list[Moment]) -> list[list[Moment]]:
     return runs
 
 
-def _wording(moment: Moment) -> str:
+def _wording(moment: IncidentEvent) -> str:
     event = moment.event
     call = event.action.partition(":")[2] or event.action
     item = f" {subject_name(moment.item)}" if moment.item else ""

@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from detector.correlation.incident import Incident, Moment
+from detector.correlation.incident import Incident, IncidentEvent
 from detector.diagnosis.causes import diagnose_incident
-from detector.diagnosis.recovery import Recovery, recoveries, way_back
-from detector.diagnosis.syntax import plain_document
-from detector.events.event import format_time
+from detector.diagnosis.recovery import Recovery, recoveries, recovery_steps
+from detector.policy.syntax import plain_document
+from detector.util.durations import format_time
 
 
 def describe(incident_id: str, incident: Incident) -> dict[str, Any]:
@@ -31,7 +31,7 @@ def describe(incident_id: str, incident: Incident) -> dict[str, Any]:
         "removed": incident.removed,
         "missing": incident.missing,
         "failures": incident.failures,
-        "event_ids": list(dict.fromkeys(_event_id(moment) for moment in incident.moments)),
+        "event_ids": list(dict.fromkeys(_event_id(moment) for moment in incident.events)),
         "error": error if latest.error_code else None,
         "caller": {
             "arn": caller if caller and caller.startswith("arn:") else None,
@@ -40,9 +40,11 @@ def describe(incident_id: str, incident: Incident) -> dict[str, Any]:
         },
         "diagnosis": diagnosis and diagnosis.to_json(),
         "recovery": [_describe_recovery(recovery) for recovery in recoveries(incident)],
-        "steps": [{"text": step.text, "command": step.command} for step in way_back(incident)],
+        "steps": [
+            {"text": step.text, "command": step.command} for step in recovery_steps(incident)
+        ],
         "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
-        "timeline": [_describe_moment(moment) for moment in incident.moments],
+        "timeline": [_describe_moment(moment) for moment in incident.events],
     }
 
 
@@ -57,7 +59,7 @@ def _describe_recovery(recovery: Recovery) -> dict[str, Any]:
     }
 
 
-def _describe_moment(moment: Moment) -> dict[str, Any]:
+def _describe_moment(moment: IncidentEvent) -> dict[str, Any]:
     event = moment.event
     return {
         "time": format_time(event.time),
@@ -72,5 +74,5 @@ def _describe_moment(moment: Moment) -> dict[str, Any]:
     }
 
 
-def _event_id(moment: Moment) -> str:
+def _event_id(moment: IncidentEvent) -> str:
     return moment.event.id.removeprefix("denial:")

@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from detector.events.event import Event
-from detector.events.subjects import subject_key
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import subject_key
 
 
-class Part(StrEnum):
+class EventRole(StrEnum):
     """In the order in which entries of one second are folded."""
 
-    LOOK = "look"
+    SNAPSHOT = "look"
     REMOVE = "remove"
     CREATE = "create"
     REFUSED = "refused"
@@ -26,9 +26,9 @@ class Part(StrEnum):
     RESOLVE = "resolve"
 
 
-class Mark(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+class RuleMatch(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     rule: str
-    part: Part
+    role: EventRole
     item: str | None = None
     """The policy concerned; in a `repeat` rule, what tells this run from the others."""
     held: tuple[str, ...] = ()
@@ -40,7 +40,7 @@ class Denial(Struct, frozen=True, array_like=True, gc=False):
     blames_guardrail: bool
 
 
-class Dismissal(Struct, frozen=True, array_like=True, gc=False):
+class ManualResolve(Struct, frozen=True, array_like=True, gc=False):
     """A manual resolve. It ends only the incident that the person was looking at."""
 
     last_seen_at: int
@@ -52,10 +52,10 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
 
     subject: str
     event: Event
-    marks: tuple[Mark, ...] = ()
+    matches: tuple[RuleMatch, ...] = ()
     denial: Denial | None = None
     """Set if the subject itself was denied. That concerns every rule, so it needs no mark."""
-    dismissal: Dismissal | None = None
+    resolve: ManualResolve | None = None
     documents: dict[str, str] | None = None
     """For a look: the document of each inline policy found."""
 
@@ -70,4 +70,4 @@ class TimelineKey(NamedTuple):
         return TimelineKey(account, subject_key(subject))
 
 
-Filing = tuple[TimelineKey, Entry]
+TimelineEntry = tuple[TimelineKey, Entry]

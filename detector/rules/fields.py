@@ -5,7 +5,7 @@ from difflib import get_close_matches
 from operator import attrgetter
 from typing import Any
 
-from detector.events.call import Call
+from detector.cloudtrail.call import Call
 
 DERIVED_FIELDS = (
     "account",
@@ -30,7 +30,7 @@ DERIVED_FIELDS = (
 )
 TRUE_OR_FALSE_FIELDS = frozenset({"denied", "failed", "management", "throttled", "write"})
 # These follow from a record's Kind, so a condition on them is decided once for all such records.
-KIND_FIELDS = frozenset(
+SIGNATURE_FIELDS = frozenset(
     {"action", "denied", "error_code", "failed", "service", "throttled", "write"}
     | {"errorCode", "eventName", "eventSource", "readOnly"}
 )

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from detector.errors import UserError
 from detector.rules.schema import Rule
 from detector.rules.selector import routes_of
-from detector.yamlfile import convert, read_yaml
+from detector.util.errors import UserError
+from detector.util.yamlfile import convert, read_yaml
 
 Overrides = Mapping[str, Mapping[str, Any]]
 

@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
-from detector.durations import DAY, HOUR, MINUTE, Seconds
-from detector.events.subjects import subject_name
+from detector.cloudtrail.subjects import subject_name
+from detector.util.durations import DAY, HOUR, MINUTE, Seconds
 
 Severity = Literal["critical", "warning", "info"]
 Selection = str | dict[str, Any] | list[str | dict[str, Any]]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from fnmatch import translate
 from typing import Any
 
-from detector.events.call import Call, normalise_error_code
-from detector.events.documents import as_list
-from detector.rules.fields import KIND_FIELDS, TRUE_OR_FALSE_FIELDS, getter
+from detector.cloudtrail.call import Call, normalise_error_code
+from detector.policy.documents import as_list
+from detector.rules.fields import SIGNATURE_FIELDS, TRUE_OR_FALSE_FIELDS, getter
 from detector.rules.schema import Selection
 
 _AFFIXES = {"": "{}", "contains": "*{}*", "startswith": "{}*", "endswith": "*{}"}
@@ -49,13 +49,15 @@ class Clause:
         return None
 
     def narrow(self, sample: Call) -> "Clause | None":
-        """What is left to test on calls of the sample's Kind, or None if none can match."""
-        if not all(each.holds(sample) for each in self.conditions if each.field in KIND_FIELDS):
+        """What is left to test on calls of the sample's signature, or None if none can match."""
+        if not all(
+            each.holds(sample) for each in self.conditions if each.field in SIGNATURE_FIELDS
+        ):
             return None
         exclusions = tuple(filter(None, (each.narrow(sample) for each in self.exclusions)))
         if Clause(()) in exclusions:
             return None
-        rest = tuple(each for each in self.conditions if each.field not in KIND_FIELDS)
+        rest = tuple(each for each in self.conditions if each.field not in SIGNATURE_FIELDS)
         return Clause(rest, exclusions)
 
 

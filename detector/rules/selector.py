@@ -6,12 +6,12 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from detector.events.call import Call
-from detector.events.documents import document_digest
-from detector.events.event import Event
-from detector.events.outcomes import Kind
-from detector.events.subjects import subject_name, subject_of_arn
-from detector.rules.entry import Denial, Entry, Filing, Mark, Part, TimelineKey
+from detector.cloudtrail.call import Call
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.signature import CallSignature
+from detector.cloudtrail.subjects import subject_name, subject_of_arn
+from detector.policy.documents import document_digest
+from detector.rules.entry import Denial, Entry, EventRole, RuleMatch, TimelineEntry, TimelineKey
 from detector.rules.fields import DERIVED_FIELDS, TRUE_OR_FALSE_FIELDS, getter
 from detector.rules.schema import ItemRule, PerField, RepeatRule, ReplaceRule, Rule
 from detector.rules.selection import Clause, Condition, compile_selection
@@ -29,7 +29,7 @@ class Route:
     """Calls that match `clause` play `part` in `rule`."""
 
     rule: Rule
-    part: Part
+    role: EventRole
     clause: Clause
     subject_of: Callable[[Call], str | None]
     item_of: Callable[[Call, str], str | None] | None
@@ -46,39 +46,42 @@ class Selector:
         self._candidates = lru_cache(maxsize=16384)(self._narrow)
         self.wants = lru_cache(maxsize=16384)(self._wants)
 
-    def file(self, call: Call) -> list[Filing]:
-        marks: dict[str, list[Mark]] = {}
-        for route, rest in self._candidates(call.kind):
+    def select(self, call: Call) -> list[TimelineEntry]:
+        marks: dict[str, list[RuleMatch]] = {}
+        for route, rest in self._candidates(call.signature):
             if (rest is None or rest.matches(call)) and (subject := route.subject_of(call)):
                 item = route.item_of and route.item_of(call, subject)
-                mark, found = Mark(route.rule.id, route.part, item), marks.setdefault(subject, [])
+                mark, found = (
+                    RuleMatch(route.rule.id, route.role, item),
+                    marks.setdefault(subject, []),
+                )
                 if mark not in found:
                     found.append(mark)
-        filings = []
+        entries = []
         if marks:
             event = call.to_event()
             for subject, found in marks.items():
                 entry = Entry(subject, event, tuple(found))
-                filings.append((TimelineKey.of(call.account, subject), entry))
-        if call.denied and (filing := _file_denial(call)):
-            filings.append(filing)
-        return filings
+                entries.append((TimelineKey.of(call.account, subject), entry))
+        if call.denied and (denial := _denial_entry(call)):
+            entries.append(denial)
+        return entries
 
-    def _wants(self, kind: Kind) -> bool:
-        return bool(self._candidates(kind)) or sample_of(kind).denied
+    def _wants(self, signature: CallSignature) -> bool:
+        return bool(self._candidates(signature)) or sample_of(signature).denied
 
     def _narrow(self, fields: tuple[Any, ...]) -> list[tuple[Route, Clause | None]]:
         """Each route that can apply, with what is left to test, if anything."""
-        sample = sample_of(Kind(*fields))
+        sample = sample_of(CallSignature(*fields))
         routes = (*self._by_action.get(sample.action.lower(), ()), *self._by_action.get(None, ()))
         narrowed = [(route, rest) for route in routes if (rest := route.clause.narrow(sample))]
         return [(route, None if rest == Clause(()) else rest) for route, rest in narrowed]
 
 
-def sample_of(kind: Kind) -> Call:
+def sample_of(signature: CallSignature) -> Call:
     """A call that has nothing but its Kind."""
     fields = ("eventSource", "eventName", "errorCode", "readOnly")
-    return Call(dict(zip(fields, kind, strict=True)), "", 0, None)
+    return Call(dict(zip(fields, signature, strict=True)), "", 0, None)
 
 
 def routes_of(rule: Rule) -> Iterator[Route]:
@@ -87,28 +90,28 @@ def routes_of(rule: Rule) -> Iterator[Route]:
     item_of = _item_getter(rule)
 
     def routes(
-        key: str, part: Part, *also: Condition, unless: tuple[Clause, ...] = ()
+        key: str, role: EventRole, *also: Condition, unless: tuple[Clause, ...] = ()
     ) -> Iterator[Route]:
         for clause in _compiled(key, compile_selection, getattr(rule, key)):
             whole = Clause((*clause.conditions, *also), (*clause.exclusions, *unless))
-            about_item = part not in (Part.CREATE, Part.DESTROY)
-            yield Route(rule, part, whole, subject_of, item_of if about_item else None)
+            about_item = role not in (EventRole.CREATE, EventRole.DESTROY)
+            yield Route(rule, role, whole, subject_of, item_of if about_item else None)
 
-    yield from routes("create", Part.CREATE, _SUCCEEDED)
-    yield from routes("destroy", Part.DESTROY, _SUCCEEDED)
+    yield from routes("create", EventRole.CREATE, _SUCCEEDED)
+    yield from routes("destroy", EventRole.DESTROY, _SUCCEEDED)
     if isinstance(rule, RepeatRule):
-        yield from routes("match", Part.MATCH)
-        yield from routes("until", Part.UNTIL, _SUCCEEDED)
+        yield from routes("match", EventRole.MATCH)
+        yield from routes("until", EventRole.UNTIL, _SUCCEEDED)
         return
-    yield from routes("remove", Part.REMOVE, _SUCCEEDED)
-    yield from routes("apply", Part.APPLY, _SUCCEEDED)
-    yield from routes("revise", Part.REVISE, _SUCCEEDED)
+    yield from routes("remove", EventRole.REMOVE, _SUCCEEDED)
+    yield from routes("apply", EventRole.APPLY, _SUCCEEDED)
+    yield from routes("revise", EventRole.REVISE, _SUCCEEDED)
     if isinstance(rule, ReplaceRule):
         ignored = _compiled("ignore", compile_selection, rule.ignore)
-        yield from routes("apply", Part.REFUSED, _FAILED, unless=(_TARGET_MISSING, *ignored))
+        yield from routes("apply", EventRole.REFUSED, _FAILED, unless=(_TARGET_MISSING, *ignored))
 
 
-def _file_denial(call: Call) -> Filing | None:
+def _denial_entry(call: Call) -> TimelineEntry | None:
     """Under the role that was denied, in that role's own account."""
     arn = call.caller or ""
     role = subject_of_arn(arn)

@@ -8,20 +8,27 @@ from dataclasses import dataclass, field
 import structlog
 from sqlalchemy import Connection
 
-from detector.backoff import backoff
-from detector.events.call import Call
-from detector.events.outcomes import Caution, Heartbeat, Notice, Outcome, Rejection, Tally
-from detector.events.reader import Readable, Reader
-from detector.position import Position
-from detector.rules.entry import Filing
-from detector.service.logs import describe_error
+from detector.cloudtrail.call import Call
+from detector.decoding.outcomes import (
+    Heartbeat,
+    Outcome,
+    ReadStats,
+    ReadWarning,
+    Rejection,
+    S3Notification,
+)
+from detector.decoding.reader import Readable, Reader
+from detector.incidents.append import Appended, append_entries
+from detector.rules.entry import TimelineEntry
 from detector.service.runtime import Runtime
 from detector.sources.base import Message, Source
+from detector.sources.position import Position
 from detector.store import positions as stored_positions
 from detector.store.database import StoreError
-from detector.store.filing import Filed, file_entries
 from detector.store.heartbeats import save_heartbeats
 from detector.store.quarantine import keep_rejected
+from detector.util.backoff import backoff
+from detector.util.errors import describe_error
 
 OUTCOMES_PER_COMMIT = 2000
 COMMIT_ATTEMPTS = 4
@@ -33,9 +40,9 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class _Batch:
-    filings: list[Filing] = field(default_factory=list)
+    filings: list[TimelineEntry] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
-    cautions: list[Caution] = field(default_factory=list)
+    warnings: list[ReadWarning] = field(default_factory=list)
     heartbeats: list[Heartbeat] = field(default_factory=list)
     is_last: bool = True
 
@@ -81,23 +88,23 @@ class Ingest:
 
     async def deliver(
         self, messages: Sequence[Message], positions: Sequence[Position] = ()
-    ) -> list[tuple[Message, Notice]]:
+    ) -> list[tuple[Message, S3Notification]]:
         reader = self._reader()
-        notices: list[tuple[Message, Notice]] = []
+        notices: list[tuple[Message, S3Notification]] = []
 
         def outcomes() -> Iterator[Outcome]:
             bodies = [message.data for message in messages]
             for index, outcome in reader.read_messages(bodies, lambda at: messages[at].place):
-                if isinstance(outcome, Notice):
+                if isinstance(outcome, S3Notification):
                     notices.append((messages[index], outcome))
                 yield outcome
 
-        await self._take_in(outcomes(), reader.tally, positions)
+        await self._take_in(outcomes(), reader.stats, positions)
         return notices
 
     async def deliver_file(self, stream: Readable, name: str) -> None:
         reader = self._reader()
-        await self._take_in(reader.read_file(stream, name), reader.tally, ())
+        await self._take_in(reader.read_file(stream, name), reader.stats, ())
 
     async def reject(self, rejection: Rejection) -> None:
         await self._commit(_Batch(rejections=[rejection]), ())
@@ -114,14 +121,14 @@ class Ingest:
         return Reader(self._runtime.selector.wants, clock=time.time())
 
     async def _take_in(
-        self, outcomes: Iterator[Outcome], tally: Tally, positions: Sequence[Position]
+        self, outcomes: Iterator[Outcome], stats: ReadStats, positions: Sequence[Position]
     ) -> None:
         """Large input takes several bounded transactions, and the position goes with the last."""
         midway = [Position(each.shard, behind=True, lag=each.lag) for each in positions]
         while not (batch := await asyncio.to_thread(self._next_batch, outcomes)).is_last:
             await self._commit(batch, midway)
         await self._commit(batch, positions)
-        self._count(tally)
+        self._count(stats)
         if positions:
             self._failures = 0
             self._troubled -= {position.shard for position in positions}
@@ -132,11 +139,11 @@ class Ingest:
         for count, outcome in enumerate(outcomes, 1):
             match outcome:
                 case Call():
-                    batch.filings += self._runtime.selector.file(outcome)
+                    batch.filings += self._runtime.selector.select(outcome)
                 case Rejection():
                     batch.rejections.append(outcome)
-                case Caution():
-                    batch.cautions.append(outcome)
+                case ReadWarning():
+                    batch.warnings.append(outcome)
                 case Heartbeat():
                     batch.heartbeats.append(outcome)
             if count == OUTCOMES_PER_COMMIT:
@@ -145,46 +152,46 @@ class Ingest:
         return batch
 
     async def _commit(self, batch: _Batch, positions: Sequence[Position]) -> None:
-        def save(connection: Connection) -> Filed:
+        def save(connection: Connection) -> Appended:
             # Every replica takes its locks in this order.
             clock = time.time()
-            filed = file_entries(connection, batch.filings, self._runtime.rulebook, clock)
+            appended = append_entries(connection, batch.filings, self._runtime.rulebook, clock)
             save_heartbeats(connection, batch.heartbeats, clock)
             keep_rejected(connection, self._name, batch.rejections, clock)
             stored_positions.save_positions(connection, self._name, positions, clock)
-            return filed
+            return appended
 
-        filed = Filed()
+        appended = Appended()
         has_content = batch.filings or batch.heartbeats or batch.rejections or positions
         for attempt in range(1, COMMIT_ATTEMPTS + 1) if has_content else ():
             try:
-                filed = await self._store.write(save)
+                appended = await self._store.write(save)
                 break
             except StoreError as error:
                 if attempt == COMMIT_ATTEMPTS:
                     raise
                 self._note_failure(error)
                 await asyncio.sleep(backoff(attempt, LONGEST_PAUSE))
-        self._report(batch, filed)
+        self._report(batch, appended)
 
-    def _report(self, batch: _Batch, filed: Filed) -> None:
-        self._runtime.committed(filed.changes)
+    def _report(self, batch: _Batch, appended: Appended) -> None:
+        self._runtime.committed(appended.changes)
         for rejection in batch.rejections:
             self._metrics.rejected.labels(self._name, rejection.reason).inc()
         for each in batch.rejections[:LOGGED_PER_COMMIT]:
             self._log.warning("rejected", place=each.place, reason=each.reason, detail=each.detail)
-        for caution in batch.cautions[:LOGGED_PER_COMMIT]:
-            self._log.warning(caution.detail, place=caution.place)
-        if filed.too_late:
-            self._metrics.ignored.labels(self._name, "too_late").inc(filed.too_late)
-            self._log.warning("events came too late to be counted", count=filed.too_late)
+        for warning in batch.warnings[:LOGGED_PER_COMMIT]:
+            self._log.warning(warning.detail, place=warning.place)
+        if appended.too_late:
+            self._metrics.ignored.labels(self._name, "too_late").inc(appended.too_late)
+            self._log.warning("events came too late to be counted", count=appended.too_late)
 
-    def _count(self, tally: Tally) -> None:
-        self._metrics.events.labels(self._name).inc(tally.read)
-        self._metrics.skipped.labels(self._name).inc(tally.skipped)
-        self._metrics.ignored.labels(self._name, "future").inc(tally.future)
-        if tally.newest and tally.newest > self._newest:
-            self._newest = min(tally.newest, int(time.time()))
+    def _count(self, stats: ReadStats) -> None:
+        self._metrics.events.labels(self._name).inc(stats.read)
+        self._metrics.skipped.labels(self._name).inc(stats.skipped)
+        self._metrics.ignored.labels(self._name, "future").inc(stats.future)
+        if stats.newest and stats.newest > self._newest:
+            self._newest = min(stats.newest, int(time.time()))
             self._metrics.last_event.labels(self._name).set(self._newest)
 
     def _note_failure(self, error: Exception, **context: str) -> None:

@@ -9,20 +9,20 @@ from typing import NoReturn
 
 import structlog
 
+from detector.cloudtrail.call import Call
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, subject_key
+from detector.config import IamSettings
 from detector.correlation.incident import Incident
-from detector.durations import DAY, MINUTE
-from detector.events.call import Call
-from detector.events.documents import document_size
-from detector.events.event import Event
-from detector.events.subjects import PRINCIPAL_KINDS, subject_key
-from detector.rules.entry import Entry, Filing, Mark, Part, TimelineKey
-from detector.service.config import IamSettings
-from detector.service.logs import describe_error
+from detector.incidents.append import append_entries
+from detector.policy.documents import document_size
+from detector.rules.entry import Entry, EventRole, RuleMatch, TimelineEntry, TimelineKey
 from detector.service.runtime import Runtime
 from detector.sources import iam
 from detector.sources.aws import Client
-from detector.store.filing import file_entries
 from detector.store.incidents import Filter, list_incidents
+from detector.util.durations import DAY, MINUTE
+from detector.util.errors import describe_error
 
 # IAM is eventually consistent. A look is dated this much before it began, so that a stale answer
 # sorts before the removal that it has missed, and cannot pass for the repair.
@@ -62,7 +62,7 @@ class LiveIam:
     async def _snapshot(self, account: str) -> None:
         async with self._client(account) as client:
             dated = int(time.time()) - STALENESS
-            async for page in iam.all_holdings(client):
+            async for page in iam.all_principals(client):
                 await self._file([self._look(account, each, dated) for each in page if each.inline])
 
     async def _keep_rechecking(self) -> NoReturn:
@@ -92,45 +92,49 @@ class LiveIam:
         subject, dated = incidents[0].subject, int(time.time()) - STALENESS
         if dated <= max(map(_opened_at, incidents)):
             return  # Sorted before the evidence, it would disprove the incident, not end it.
-        holding = await iam.holding_of(client, subject)
-        if holding is None:
+        policies = await iam.principal_policies(client, subject)
+        if policies is None:
             await self._file([self._gone(account, subject, dated)])
-        elif any(_is_news(holding, incident) for incident in incidents):
-            await self._file([self._look(account, holding, dated)])
+        elif any(_is_news(policies, incident) for incident in incidents):
+            await self._file([self._look(account, policies, dated)])
 
-    def _look(self, account: str, holding: iam.Holding, dated: int) -> Filing:
+    def _look(self, account: str, policies: iam.PrincipalPolicies, dated: int) -> TimelineEntry:
         """A rule sees the policies that it would have seen being put or attached."""
-        kind = holding.subject.partition("/")[0].title()
+        kind = policies.subject.partition("/")[0].title()
         held: dict[str, list[str]] = {}
         for action, parameter, names in (
-            (f"Put{kind}Policy", "policyName", list(holding.inline)),
-            (f"Attach{kind}Policy", "policyArn", holding.attached),
+            (f"Put{kind}Policy", "policyName", list(policies.inline)),
+            (f"Attach{kind}Policy", "policyArn", policies.attached),
         ):
-            for mark in self._marks(action, holding.subject, {parameter: "any"}, Part.APPLY):
+            for mark in self._marks(action, policies.subject, {parameter: "any"}, EventRole.APPLY):
                 held.setdefault(mark.rule, []).extend(names)
-        marks = tuple(Mark(rule, Part.LOOK, None, tuple(names)) for rule, names in held.items())
-        entry = Entry(holding.subject, _event(dated), marks, documents=holding.inline)
-        return TimelineKey.of(account, holding.subject), entry
+        marks = tuple(
+            RuleMatch(rule, EventRole.SNAPSHOT, None, tuple(names)) for rule, names in held.items()
+        )
+        entry = Entry(policies.subject, _event(dated), marks, documents=policies.inline)
+        return TimelineKey.of(account, policies.subject), entry
 
-    def _gone(self, account: str, subject: str, dated: int) -> Filing:
+    def _gone(self, account: str, subject: str, dated: int) -> TimelineEntry:
         action = f"Delete{subject.partition('/')[0].title()}"
-        marks = tuple(self._marks(action, subject, {}, Part.DESTROY))
+        marks = tuple(self._marks(action, subject, {}, EventRole.DESTROY))
         return TimelineKey.of(account, subject), Entry(subject, _event(dated), marks)
 
-    def _marks(self, action: str, subject: str, request: dict[str, str], part: Part) -> list[Mark]:
+    def _marks(
+        self, action: str, subject: str, request: dict[str, str], part: EventRole
+    ) -> list[RuleMatch]:
         kind, _, name = subject.partition("/")
         record = {
             "eventSource": "iam.amazonaws.com",
             "eventName": action,
             "requestParameters": {f"{kind}Name": name, **request},
         }
-        filings = self._runtime.selector.file(Call(record, "", 0, None))
-        return [mark for _, entry in filings for mark in entry.marks if mark.part is part]
+        filings = self._runtime.selector.select(Call(record, "", 0, None))
+        return [mark for _, entry in filings for mark in entry.matches if mark.role is part]
 
-    async def _file(self, filings: list[Filing]) -> None:
+    async def _file(self, filings: list[TimelineEntry]) -> None:
         runtime = self._runtime
-        filed = await runtime.store.write(file_entries, filings, runtime.rulebook, time.time())
-        runtime.committed(filed.changes)
+        appended = await runtime.store.write(append_entries, filings, runtime.rulebook, time.time())
+        runtime.committed(appended.changes)
 
     async def _identity(self) -> iam.Identity:
         self._own = self._own or await iam.own_identity()
@@ -154,14 +158,14 @@ class LiveIam:
 
 
 def _opened_at(incident: Incident) -> int:
-    evidence = (each.event.time for each in incident.moments if each.kind != "removed")
+    evidence = (each.event.time for each in incident.events if each.kind != "removed")
     return max(incident.visible_from, min(evidence, default=incident.started_at))
 
 
-def _is_news(holding: iam.Holding, incident: Incident) -> bool:
+def _is_news(policies: iam.PrincipalPolicies, incident: Incident) -> bool:
     if not incident.missing:  # It is about size.
-        return sum(map(document_size, holding.inline.values())) != incident.size_in_place
-    found = {name.lower() for name in (*holding.inline, *holding.attached)}
+        return sum(map(document_size, policies.inline.values())) != incident.size_in_place
+    found = {name.lower() for name in (*policies.inline, *policies.attached)}
     return any(name.lower() in found for name in (*incident.missing, *incident.awaited))
 
 

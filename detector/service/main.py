@@ -12,23 +12,23 @@ import structlog
 from aiohttp import web
 from sqlalchemy import Connection
 
-from detector.errors import UserError
+from detector.alerting.dispatcher import Dispatcher
+from detector.config import Config
+from detector.incidents.rulebook import Rulebook
 from detector.receivers import build_receiver
 from detector.receivers.base import SEND_TIMEOUT
 from detector.rules.schema import Rule
 from detector.rules.selector import Selector
-from detector.service.config import Config
-from detector.service.courier import Courier
 from detector.service.ingest import Ingest
 from detector.service.metrics import Metrics
 from detector.service.runtime import Runtime
-from detector.service.timekeeping import keep_tidy, keep_time, tick
+from detector.service.scheduler import run_retention, run_scheduler, tick
 from detector.service.web.app import build_app
 from detector.sources import build_source
 from detector.store import deliveries, positions
 from detector.store.alerts import discount_downtime, open_alerts
 from detector.store.database import Store, StoreError, lock
-from detector.store.rulebook import Rulebook
+from detector.util.errors import UserError
 
 DRAIN_SECONDS = SEND_TIMEOUT + 2
 
@@ -62,14 +62,20 @@ async def serve(config: Config, companion: Companion | None = None) -> None:
 async def _run_tasks(
     runtime: Runtime, session: aiohttp.ClientSession, stop: asyncio.Event, companion: Task | None
 ) -> None:
-    config = runtime.config
-    couriers = [Courier(runtime, each, build_receiver(each, session)) for each in config.receivers]
+    config, outcomes = runtime.config, runtime.metrics.notifications
+    dispatchers = [
+        Dispatcher(config, runtime.store, each, build_receiver(each, session), outcomes)
+        for each in config.receivers
+    ]
     sources = {each.name: build_source(each) for each in config.sources}
     draining = asyncio.Event()
     async with asyncio.TaskGroup() as group:
-        sending = [group.create_task(courier.run(draining)) for courier in couriers]
+        sending = [group.create_task(dispatcher.run(draining)) for dispatcher in dispatchers]
         work = [Ingest(runtime, name).keep_reading(source) for name, source in sources.items()]
-        work += [keep_time(runtime, [courier.bell for courier in couriers]), keep_tidy(runtime)]
+        work += [
+            run_scheduler(runtime, [dispatcher.wakeup for dispatcher in dispatchers]),
+            run_retention(runtime),
+        ]
         if config.iam:
             from detector.service.live_iam import LiveIam
 

@@ -19,16 +19,16 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 from sqlalchemy import Connection
 
+from detector.config import Config
 from detector.correlation.fold import Rules
-from detector.durations import DAY, HOUR, MINUTE
-from detector.events.outcomes import REASONS
-from detector.service.config import Config
+from detector.decoding.outcomes import REASONS
+from detector.incidents.reconcile import Change
 from detector.store.database import Store, StoreError
 from detector.store.deliveries import count_pending
 from detector.store.heartbeats import list_heartbeats
 from detector.store.incidents import count_open
-from detector.store.positions import current_now, source_lags
-from detector.store.reconcile import Change
+from detector.store.positions import current_watermark, source_lags
+from detector.util.durations import DAY, HOUR, MINUTE
 
 _DURATION_BUCKETS = (30, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, 7 * DAY)
 
@@ -141,7 +141,7 @@ class Metrics:
             "watermark_timestamp_seconds",
             "The time up to which every source is complete.",
             [],
-            [(current_now(connection),)],
+            [(current_watermark(connection),)],
         )
 
     def _counter(self, name: str, help_text: str, **labels: Sequence[str]) -> Counter:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 
 import structlog
 
-from detector.bell import Bell
+from detector.config import Config
+from detector.incidents.reconcile import Change
+from detector.incidents.rulebook import Rulebook
 from detector.rules.selector import Selector
-from detector.service.config import Config
 from detector.service.metrics import Metrics
 from detector.store.database import Store
-from detector.store.reconcile import Change
-from detector.store.rulebook import Rulebook
+from detector.util.wakeup import Wakeup
 
 log = structlog.get_logger()
 
@@ -25,7 +25,7 @@ class Runtime:
     selector: Selector
     metrics: Metrics
     replica: str = field(default_factory=lambda: uuid.uuid4().hex)
-    planner_bell: Bell = field(default_factory=Bell)
+    scheduler_wakeup: Wakeup = field(default_factory=Wakeup)
     sources_up: dict[str, bool] = field(default_factory=dict)
 
     def committed(self, changes: Iterable[Change]) -> None:
@@ -33,7 +33,7 @@ class Runtime:
         self.metrics.count(changes)
         for incident_id, before, after in changes:
             if before is None or before.resolution != after.resolution:
-                self.planner_bell.ring()
+                self.scheduler_wakeup.wake()
                 log.info(
                     "incident opened" if after.is_open else "incident resolved",
                     incident=incident_id,

@@ -13,7 +13,7 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 from botocore.session import Session
 
-from detector.errors import UserError
+from detector.util.errors import UserError
 
 Client = Any
 

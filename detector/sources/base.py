@@ -6,9 +6,9 @@ from typing import Protocol
 import structlog
 from msgspec import Struct
 
-from detector.events.outcomes import Notice, Rejection
-from detector.events.reader import Readable
-from detector.position import Position
+from detector.decoding.outcomes import Rejection, S3Notification
+from detector.decoding.reader import Readable
+from detector.sources.position import Position
 
 
 class Message(Struct, frozen=True, gc=False):
@@ -17,7 +17,7 @@ class Message(Struct, frozen=True, gc=False):
     """Where it came from, for the log and the quarantine."""
 
 
-class Intake(Protocol):
+class Sink(Protocol):
     """Takes what one source reads. Whatever it raises is a passing fault: acknowledge nothing."""
 
     async def positions(self) -> dict[str, Position]:
@@ -31,7 +31,7 @@ class Intake(Protocol):
 
     async def deliver(
         self, messages: Sequence[Message], positions: Sequence[Position] = ()
-    ) -> list[tuple[Message, Notice]]:
+    ) -> list[tuple[Message, S3Notification]]:
         """Returns once all is committed, so the messages may be acknowledged, except those that
         announce a trail file: they are returned, for the source to fetch."""
 
@@ -49,7 +49,7 @@ class Intake(Protocol):
 
 
 class Source(Protocol):
-    async def run(self, intake: Intake) -> None:
+    async def run(self, sink: Sink) -> None:
         """Reads until cancelled. If it raises, it is run again after a pause.
 
         It delivers a position for each of its shards at least every 20 seconds, even when idle.
@@ -62,7 +62,7 @@ class Source(Protocol):
         """
 
 
-def warn_unfollowed(notices: Sequence[tuple[Message, Notice]]) -> None:
+def warn_unfollowed(notices: Sequence[tuple[Message, S3Notification]]) -> None:
     """For a source that does not fetch trail files."""
     if notices:
         structlog.get_logger().warning(

@@ -12,7 +12,7 @@ from detector.sources.aws import Client, aws_client, error_code
 _KINDS = ("Role", "User", "Group")
 
 
-class Holding(NamedTuple):
+class PrincipalPolicies(NamedTuple):
     """The policies of one role, user or group."""
 
     subject: str
@@ -56,12 +56,12 @@ async def iam_in(
         yield iam
 
 
-async def all_holdings(iam: Client) -> AsyncIterator[list[Holding]]:
+async def all_principals(iam: Client) -> AsyncIterator[list[PrincipalPolicies]]:
     """A page at a time."""
     pages = iam.get_paginator("get_account_authorization_details").paginate(Filter=list(_KINDS))
     async for page in pages:
         yield [
-            Holding(
+            PrincipalPolicies(
                 f"{kind.lower()}/{detail[f'{kind}Name']}",
                 {
                     policy["PolicyName"]: _as_text(policy["PolicyDocument"])
@@ -74,7 +74,7 @@ async def all_holdings(iam: Client) -> AsyncIterator[list[Holding]]:
         ]
 
 
-async def holding_of(iam: Client, subject: str) -> Holding | None:
+async def principal_policies(iam: Client, subject: str) -> PrincipalPolicies | None:
     """None if there is no such role, user or group."""
     kind, _, name = subject.partition("/")
     named = {f"{kind.title()}Name": name}
@@ -94,7 +94,7 @@ async def holding_of(iam: Client, subject: str) -> Holding | None:
         answer = await getattr(iam, f"get_{kind}_policy")(PolicyName=policy, **named)
         inline[policy] = _as_text(answer["PolicyDocument"])
     attached = await listed(f"list_attached_{kind}_policies", "AttachedPolicies")
-    return Holding(subject, inline, [policy["PolicyArn"] for policy in attached])
+    return PrincipalPolicies(subject, inline, [policy["PolicyArn"] for policy in attached])
 
 
 async def _assume(arn: str, external_id: str | None) -> dict[str, str]:

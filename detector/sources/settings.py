@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar, Literal, Self
 from msgspec import Meta
 from msgspec.structs import replace
 
-from detector.durations import Duration
-from detector.settings import Named, Text, Url
+from detector.util.durations import Duration
+from detector.util.settings import Named, Text, Url
 
 Address = Annotated[str, Meta(pattern=r"^(\[[\da-fA-F:]+\]|[\w.-]+)(:\d{1,5})?$")]
 Topic = Annotated[str, Meta(pattern=r"^[\w.-]+$")]

@@ -7,10 +7,10 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.correlation.incident import Incident
-from detector.durations import MINUTE
 from detector.store.database import upsert
 from detector.store.incidents import IS_OPEN, decode_incident
 from detector.store.schema import alerts, incidents
+from detector.util.durations import MINUTE
 
 JOINABLE_FOR = 5 * MINUTE
 # Longer than a controller's drift poll, so that it has had its chance to undo a restore by hand.

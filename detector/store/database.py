@@ -15,8 +15,8 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 from sqlalchemy.dialects import postgresql, sqlite
 
-from detector.errors import UserError
 from detector.store.schema import REVISION
+from detector.util.errors import UserError
 
 P = ParamSpec("P")
 T = TypeVar("T")

@@ -18,7 +18,7 @@ class Sent(msgspec.Struct, frozen=True, array_like=True):
     kind: str
 
 
-class Told(msgspec.Struct, frozen=True, omit_defaults=True):
+class DeliveryState(msgspec.Struct, frozen=True, omit_defaults=True):
     firing: bool = False
     """The receiver has confirmed the alert."""
     owed_resolve: bool = False
@@ -36,10 +36,10 @@ class Delivery(NamedTuple):
     alert: str
     receiver: str
     attempts: int
-    told: Told
+    state: DeliveryState
 
 
-_decode = msgspec.msgpack.Decoder(Told).decode
+_decode = msgspec.msgpack.Decoder(DeliveryState).decode
 
 
 def mark_stale(
@@ -47,9 +47,9 @@ def mark_stale(
     alerts: Collection[str],
     receivers: Collection[str],
     not_before: float = 0,
-    told: Told | None = None,
+    state: DeliveryState | None = None,
 ) -> None:
-    """Has each receiver look at each alert. `not_before` and `told` are for new pairs only.
+    """Has each receiver look at each alert. `not_before` and `state` are for new pairs only.
 
     So does any other that knows the alert: it may be in another replica's config, or come back.
     """
@@ -63,7 +63,7 @@ def mark_stale(
         not_before=not_before,
         leased_until=0,
         attempts=0,
-        told=msgspec.msgpack.encode(told or Told()),
+        told=msgspec.msgpack.encode(state or DeliveryState()),
     )
     connection.execute(insert.on_conflict_do_nothing(), rows)
 
@@ -89,22 +89,24 @@ def put_off(connection: Connection, delivery: Delivery, wake_at: float | None) -
     connection.execute(_update(delivery).values(wake_at=wake_at, attempts=0))
 
 
-def begin_attempt(connection: Connection, delivery: Delivery, told: Told, until: float) -> None:
+def begin_attempt(
+    connection: Connection, delivery: Delivery, state: DeliveryState, until: float
+) -> None:
     """It stays due, so that it is taken up again when the lease of a dead replica ends."""
-    encoded = msgspec.msgpack.encode(told)
+    encoded = msgspec.msgpack.encode(state)
     values = {"attempts": delivery.attempts + 1, "leased_until": until}
     connection.execute(_update(delivery).values(**values, told=encoded))
 
 
 def end_attempt(
-    connection: Connection, delivery: Delivery, told: Told, retry_at: float | None
+    connection: Connection, delivery: Delivery, state: DeliveryState, retry_at: float | None
 ) -> None:
     """`retry_at` is None after a success. It stays due, for the courier to see what comes next."""
-    if len(told.history) > 2 * HISTORY_AT_EACH_END:
-        kept = told.history[:HISTORY_AT_EACH_END] + told.history[-HISTORY_AT_EACH_END:]
-        told = msgspec.structs.replace(told, history=kept)
+    if len(state.history) > 2 * HISTORY_AT_EACH_END:
+        kept = state.history[:HISTORY_AT_EACH_END] + state.history[-HISTORY_AT_EACH_END:]
+        state = msgspec.structs.replace(state, history=kept)
     values = {"attempts": 0, "not_before": 0} if retry_at is None else {"not_before": retry_at}
-    encoded = msgspec.msgpack.encode(told)
+    encoded = msgspec.msgpack.encode(state)
     connection.execute(_update(delivery).values(**values, leased_until=0, told=encoded))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.events.outcomes import Heartbeat
+from detector.decoding.outcomes import Heartbeat
 from detector.store.database import upsert
 from detector.store.schema import heartbeats
 

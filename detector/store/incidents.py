@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.correlation.incident import Incident
-from detector.durations import DAY
-from detector.errors import UserError
 from detector.store.schema import incidents
+from detector.util.durations import DAY
+from detector.util.errors import UserError
 
 INCIDENTS_KEPT = 90 * DAY
 

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Mapping
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.durations import MINUTE
-from detector.position import LEASE_SECONDS, Position
+from detector.sources.position import LEASE_SECONDS, Position
 from detector.store.database import lock, upsert
 from detector.store.schema import positions, replicas, watermark
+from detector.util.durations import MINUTE
 
 TRAIL_FILE_DELAY = 15 * MINUTE
 # A source reports at least once a long poll. After this much silence it is falling behind.
@@ -118,12 +118,12 @@ def end_leases(connection: Connection, replica: str | None = None) -> None:
     )
 
 
-def current_now(connection: Connection) -> int:
+def current_watermark(connection: Connection) -> int:
     now: int = connection.execute(sa.select(watermark.c.now)).scalar_one()
     return now
 
 
-def advance_now(connection: Connection, delays: Mapping[str, float]) -> float:
+def advance_watermark(connection: Connection, delays: Mapping[str, float]) -> float:
     """*Now* is the least time up to which a shard is complete, given each source's delay.
 
     Returns the moment up to which even the shards that are behind have been read.

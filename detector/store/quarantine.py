@@ -6,7 +6,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.events.outcomes import Rejection
+from detector.decoding.outcomes import Rejection
 from detector.store.database import lock
 from detector.store.schema import quarantine
 

@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 
 from detector.correlation.fold import Rules, State
 from detector.correlation.verdict import settle
-from detector.errors import UserError
 from detector.store.schema import BEFORE_ALL, snapshots, timelines
+from detector.util.errors import UserError
 
 STATE_VERSION = 1
 

@@ -2,8 +2,8 @@
 
 from datetime import datetime
 
+from detector.cloudtrail.call import Call
 from detector.correlation.timelines import Timelines
-from detector.events.call import Call
 from detector.rules.loading import load_rules
 from detector.rules.selector import Selector
 from tests.support.records import ACCOUNT, START, record
@@ -20,7 +20,7 @@ def call_of(raw):
 def timelines_of(calls, rules=RULES):
     selector, timelines = Selector(rules.values()), Timelines()
     for call in calls:
-        timelines.add(selector.file(call))
+        timelines.add(selector.select(call))
     return timelines
 
 

@@ -3,8 +3,8 @@ from functools import partial
 
 import pytest
 
-from detector.events.event import Event
-from detector.rules.entry import Dismissal, Entry, Mark, Part, TimelineKey
+from detector.cloudtrail.event import Event
+from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch, TimelineKey
 from tests.correlation import folding
 from tests.correlation.folding import create_role, delete_role, denied_put, span
 from tests.support.records import (
@@ -31,8 +31,10 @@ OPEN = (0, "open", None)
 
 def resolved_by_hand(at, last_seen):
     event = Event("manual", START + at, "resolve", "on-call")
-    dismissal = Dismissal(START + last_seen, "moved")
-    entry = Entry("role/orders-api", event, (Mark(RULE, Part.RESOLVE, ""),), dismissal=dismissal)
+    dismissal = ManualResolve(START + last_seen, "moved")
+    entry = Entry(
+        "role/orders-api", event, (RuleMatch(RULE, EventRole.RESOLVE, ""),), resolve=dismissal
+    )
     return [(TimelineKey.of(ACCOUNT, entry.subject), entry)]
 
 

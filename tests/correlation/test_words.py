@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from detector.events.documents import allows
+from detector.policy.documents import allows
 from tests.correlation.folding import call_of, denied_put
 from tests.support.records import ACCOUNT, CROSSPLANE, TERRAFORM, policy, put, record
 

@@ -13,8 +13,8 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from detector.events.event import format_time
 from detector.service.web.app import build_app
+from detector.util.durations import format_time
 from tests.deploy.checkers import DEPLOY, ROOT, run
 from tests.support.records import ACCOUNT, loss, put, seconds_until_now
 from tests.support.servers import eventually, free_port, serving

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from detector.diagnosis.finding import Cause, Diagnosis
+from detector.policy.finding import Cause, Diagnosis
 from detector.report.page.listing import listing
 from tests.support.command import detector, scan
 from tests.support.records import ACCOUNT, lines, loss, put

@@ -3,7 +3,7 @@
 import html
 import json
 
-from detector.receivers.base import Listed
+from detector.receivers.base import AlertIncident
 from tests.correlation.folding import incidents
 from tests.support.records import ACCOUNT, loss, policy, put
 
@@ -14,7 +14,9 @@ def alert(*records, **options):
     """The incidents in the records, in the dispatcher's order."""
     found = sorted(incidents(*records, **options), key=lambda each: not each.is_open)
     return [
-        Listed(f"id{number}", each, "production", {"env": "prod"}, f"https://d.example/{number}")
+        AlertIncident(
+            f"id{number}", each, "production", {"env": "prod"}, f"https://d.example/{number}"
+        )
         for number, each in enumerate(found)
     ]
 

@@ -39,8 +39,8 @@ async def test_the_largest_alert_stays_within_the_limits_with_no_command_cut(rec
     payload = request.json["payload"]
     assert len(payload["summary"].encode()) <= 1024
     assert payload["summary"].endswith("…, and 400 more like it")
-    way_back = payload["custom_details"]["way_back"]
-    given = [line for line in way_back.splitlines() if "put-role-policy" in line]
+    recovery_steps = payload["custom_details"]["way_back"]
+    given = [line for line in recovery_steps.splitlines() if "put-role-policy" in line]
     whole = [each.step.command for each in recoveries(incidents[0].incident)]
     assert given == whole[: len(given)]
-    assert 0 < len(given) == 10 - way_back.count("too long to show here") < 10
+    assert 0 < len(given) == 10 - recovery_steps.count("too long to show here") < 10

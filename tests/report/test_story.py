@@ -6,8 +6,8 @@ import pytest
 from rich.console import Console
 
 from detector.correlation.timelines import Timelines
-from detector.events.reader import Reader
-from detector.report.story import tell
+from detector.decoding.reader import Reader
+from detector.report.story import build_story
 from detector.report.text import print_incident
 from detector.rules.loading import load_rules
 from detector.rules.selector import Selector
@@ -39,13 +39,13 @@ def incidents(records, now=0):
     selector, timelines = Selector(RULES.values()), Timelines()
     reader = Reader(selector.wants, clock=START + 10**8)
     for call in reader.read_file(io.BytesIO(lines(records).encode()), "test"):
-        timelines.add(selector.file(call))
-    return list(timelines.incidents(RULES, max(reader.tally.newest, START + now)).values())
+        timelines.add(selector.select(call))
+    return list(timelines.incidents(RULES, max(reader.stats.newest, START + now)).values())
 
 
 def story(records, now=None, **options):
     [incident] = incidents(records, now or 0)
-    return tell("abc", incident, now=now and START + now, **options)
+    return build_story("abc", incident, now=now and START + now, **options)
 
 
 def everything(told):
@@ -190,7 +190,7 @@ def test_a_narrow_terminal_wraps_prose_and_never_a_command():
         Console(file=screen, width=50, force_terminal=True, color_system=None), "abc", incident
     )
     printed = [line.strip() for line in screen.getvalue().splitlines()]
-    told = tell("abc", incident)
+    told = build_story("abc", incident)
     assert all(step.command in printed for step in told.steps)
     assert told.impact not in screen.getvalue()
     assert "`detector incidents resolve abc`" in screen.getvalue()
@@ -199,7 +199,7 @@ def test_a_narrow_terminal_wraps_prose_and_never_a_command():
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda each: each.name)
 def test_every_scenario_prints_its_diagnosis_recovery_and_impact(scenario):
     for incident in incidents(scenario.records):
-        screen, told = io.StringIO(), tell("abc", incident)
+        screen, told = io.StringIO(), build_story("abc", incident)
         print_incident(Console(file=screen), "abc", incident)
         commands = [step.command for step in told.steps]
         parts = filter(

@@ -1,8 +1,8 @@
 import pytest
 import yaml
 
-from detector.errors import UserError
 from detector.rules.loading import builtin_folder, load_rules, parse_rule, rule_source
+from detector.util.errors import UserError
 from tests.correlation.folding import RULES, incidents
 from tests.rules.examples import repeat_rule, save
 from tests.support.records import loss, refused

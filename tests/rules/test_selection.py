@@ -61,12 +61,12 @@ CALL = call_of(
 )
 def test_sigma_spelling(selection, selected):
     selector = Selector([parse_rule(repeat_rule(selection), "test")])
-    assert bool(selector.file(CALL)) is selected
-    assert selector.wants(CALL.kind) or not selected
+    assert bool(selector.select(CALL)) is selected
+    assert selector.wants(CALL.signature) or not selected
 
 
 def test_a_record_that_no_rule_can_select_is_not_wanted():
     selector = Selector(RULES.values())
-    assert selector.wants(call_of(put(0)).kind)
-    assert not selector.wants(call_of(record(0, "iam:GetRole")).kind)
-    assert not selector.wants(call_of(record(0, "ec2:RunInstances")).kind)
+    assert selector.wants(call_of(put(0)).signature)
+    assert not selector.wants(call_of(record(0, "iam:GetRole")).signature)
+    assert not selector.wants(call_of(record(0, "ec2:RunInstances")).signature)

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from detector.errors import UserError
+from detector.util.errors import UserError
 from tests.sources.watching import noise, probe, subjects, until_read, until_up
 from tests.support.records import delete, lines, loss, put
 

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from detector.errors import UserError
+from detector.util.errors import UserError
 from tests.sources.kafka_gate import Gate, write_certificate
 from tests.sources.watching import (
     in_store,

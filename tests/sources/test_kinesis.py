@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from detector.errors import UserError
+from detector.util.errors import UserError
 from tests.sources.watching import (
     in_store,
     probe,

@@ -7,7 +7,7 @@ from urllib.parse import quote_plus
 
 import pytest
 
-from detector.errors import UserError
+from detector.util.errors import UserError
 from tests.sources.watching import (
     in_store,
     noise,

@@ -4,7 +4,7 @@ import asyncio
 import sqlite3
 from contextlib import closing
 
-from detector.service.config import load_config
+from detector.config import load_config
 from detector.sources import build_source
 from tests.support.command import scan
 from tests.support.records import lines, loss, put, record

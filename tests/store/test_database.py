@@ -4,11 +4,11 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from detector.errors import UserError
-from detector.events.outcomes import Rejection
+from detector.decoding.outcomes import Rejection
 from detector.store import quarantine
 from detector.store.database import Store
 from detector.store.schema import REVISION, metadata
+from detector.util.errors import UserError
 from tests.support.records import loss, refused
 from tests.support.store import driven
 

@@ -5,7 +5,7 @@ import time
 import uuid
 from datetime import datetime
 
-from detector.events.event import format_time
+from detector.util.durations import format_time
 
 ACCOUNT = "111122223333"
 START = int(datetime.fromisoformat("2025-03-04T09:00:00Z").timestamp())

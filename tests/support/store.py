@@ -4,18 +4,19 @@ from contextlib import contextmanager
 
 import sqlalchemy as sa
 
+from detector.cloudtrail.call import Call
 from detector.correlation.timelines import Timelines
-from detector.events.call import Call
-from detector.events.reader import Reader
-from detector.position import Position
+from detector.decoding.reader import Reader
+from detector.incidents import retention
+from detector.incidents.append import append_entries
+from detector.incidents.recompute import recompute_due
+from detector.incidents.rulebook import Rulebook
 from detector.rules.loading import load_rules
 from detector.rules.selector import Selector
-from detector.store import positions, retention
+from detector.sources.position import Position
+from detector.store import positions
 from detector.store.database import Store
-from detector.store.filing import file_entries
 from detector.store.incidents import Filter, list_incidents
-from detector.store.refold import refold_due
-from detector.store.rulebook import Rulebook
 from detector.store.schema import metadata
 from tests.support.records import START, lines
 
@@ -24,16 +25,16 @@ SELECTOR = Selector(RULES.values())
 _RULEBOOK = Rulebook(RULES)
 
 
-def filings_of(records):
+def timeline_entries(records):
     outcomes = Reader(SELECTOR.wants, clock=2**32).read_messages([lines(records).encode()], str)
     calls = (each for _, each in outcomes if isinstance(each, Call))
-    return [filing for call in calls for filing in SELECTOR.file(call)]
+    return [filing for call in calls for filing in SELECTOR.select(call)]
 
 
 def folded_in_memory(records, now):
     """What `scan` would find."""
     timelines = Timelines()
-    timelines.add(filings_of(records))
+    timelines.add(timeline_entries(records))
     return timelines.incidents(RULES, START + now)
 
 
@@ -45,7 +46,9 @@ class DrivenStore:
 
     def file(self, records):
         with self.store.transaction() as connection:
-            return file_entries(connection, filings_of(records), _RULEBOOK, START + self.clock)
+            return append_entries(
+                connection, timeline_entries(records), _RULEBOOK, START + self.clock
+            )
 
     def catch_up(self, now):
         self.clock = max(self.clock, now)
@@ -55,8 +58,8 @@ class DrivenStore:
             positions.save_positions(
                 connection, "test", [Position("only", None, START + now)], clock
             )
-            positions.advance_now(connection, {"test": 0})
-            refold_due(connection, _RULEBOOK, clock)
+            positions.advance_watermark(connection, {"test": 0})
+            recompute_due(connection, _RULEBOOK, clock)
 
     def sweep(self):
         with self.store.transaction() as connection:

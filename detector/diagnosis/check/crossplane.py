@@ -6,13 +6,13 @@ from typing import Any
 
 import yaml
 
-from detector.diagnosis.arns import KEY_ARN_FIX
 from detector.diagnosis.check.report import Finding, Report, UnreadableError
 from detector.diagnosis.check.resources import Holder, Resource, check_resources, plain
-from detector.diagnosis.finding import Cause, Diagnosis
-from detector.diagnosis.syntax import MAX_DEPTH, child
-from detector.events.documents import as_list
-from detector.yamlfile import nests_deeper_than
+from detector.policy.arns import KEY_ARN_FIX
+from detector.policy.documents import as_list
+from detector.policy.finding import Cause, Diagnosis
+from detector.policy.syntax import MAX_DEPTH, child
+from detector.util.yamlfile import nests_deeper_than
 
 API_GROUP = re.compile(r"(?<![a-z0-9])([a-z0-9]+)\.aws\.(?:m\.)?(upbound|crossplane)\.io/")
 

@@ -8,10 +8,10 @@ from detector.diagnosis.check.crossplane import API_GROUP, check_manifests, read
 from detector.diagnosis.check.report import Finding, Report, UnreadableError, UnrelatedError
 from detector.diagnosis.check.terraform import check_plan, is_plan
 from detector.diagnosis.check.uses import Use, check_size
-from detector.diagnosis.grammar import check_policy
-from detector.diagnosis.kinds import Kind, guess_kind
-from detector.diagnosis.syntax import line_of, plain_document
-from detector.events.documents import as_list, parse_document
+from detector.policy.documents import as_list, parse_document
+from detector.policy.grammar import check_policy
+from detector.policy.syntax import line_of, plain_document
+from detector.policy.types import PolicyType, guess_type
 
 MAX_POLICY_CHARACTERS = 1 << 20
 
@@ -75,8 +75,8 @@ def _check_policy(text: str, use: Use | None, lines: bool) -> Report:
     if len(text) > MAX_POLICY_CHARACTERS:
         raise UnreadableError(f"a policy over the limit of {MAX_POLICY_CHARACTERS:,} characters")
     faults = list(check_policy(text, use.kind if use else None))
-    kind = guess_kind(plain_document(text))
-    faults += check_size(text, use or (None if kind is Kind.IDENTITY else Use(kind.value)))
+    kind = guess_type(plain_document(text))
+    faults += check_size(text, use or (None if kind is PolicyType.IDENTITY else Use(kind.value)))
     return Report(
         1, [Finding(each, line=line_of(text, each) if lines else None) for each in faults]
     )

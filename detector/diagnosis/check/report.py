@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from detector.diagnosis.finding import Diagnosis
+from detector.policy.finding import Diagnosis
 
 
 class UnrelatedError(Exception):

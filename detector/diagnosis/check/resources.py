@@ -5,14 +5,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from detector.diagnosis import size
-from detector.diagnosis.arns import not_an_arn
 from detector.diagnosis.check.report import Finding, Report
 from detector.diagnosis.check.uses import Use, check_size
-from detector.diagnosis.finding import Cause, Diagnosis, listed
-from detector.diagnosis.grammar import check_policy
-from detector.diagnosis.syntax import child, items, line_of
-from detector.events.documents import document_size
+from detector.policy import size
+from detector.policy.arns import not_an_arn
+from detector.policy.documents import document_size
+from detector.policy.finding import Cause, Diagnosis
+from detector.policy.grammar import check_policy
+from detector.policy.syntax import child, items, line_of
+from detector.util.text import listed
 
 # Types and fields are named without case and underscores, so that both tools' spellings match.
 _POLICY_FIELDS = {

@@ -9,9 +9,9 @@ from msgspec import Struct
 
 from detector.diagnosis.check.report import Report, UnreadableError
 from detector.diagnosis.check.resources import Holder, Resource, check_resources, plain
-from detector.diagnosis.finding import listed
-from detector.diagnosis.syntax import child
-from detector.events.documents import as_list, document_digest
+from detector.policy.documents import as_list, document_digest
+from detector.policy.syntax import child
+from detector.util.text import listed
 
 _INLINE_TYPE = re.compile(r"aws_iam_(role|user|group)_policy")
 _HOLDER_TYPE = re.compile(r"aws_iam_(role|user|group)")

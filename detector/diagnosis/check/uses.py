@@ -2,10 +2,10 @@
 
 from enum import StrEnum
 
-from detector.diagnosis import size
-from detector.diagnosis.finding import Cause, Diagnosis, Level
-from detector.diagnosis.kinds import Kind
-from detector.events.documents import document_size
+from detector.policy import size
+from detector.policy.documents import document_size
+from detector.policy.finding import Cause, Diagnosis, Level
+from detector.policy.types import PolicyType
 
 
 class Use(StrEnum):
@@ -17,8 +17,8 @@ class Use(StrEnum):
     RESOURCE = "resource"
 
     @property
-    def kind(self) -> Kind:
-        return Kind.IDENTITY if self in (Use.INLINE, Use.MANAGED) else Kind(self.value)
+    def kind(self) -> PolicyType:
+        return PolicyType.IDENTITY if self in (Use.INLINE, Use.MANAGED) else PolicyType(self.value)
 
 
 # For each use, the highest limit first. Without a use, it is a permissions policy of either sort.

@@ -3,10 +3,10 @@
 import re
 from dataclasses import dataclass
 
-from detector.diagnosis.kinds import KIND_OF_ACTION, Kind
-from detector.events.call import normalise_error_code
+from detector.cloudtrail.call import normalise_error_code
+from detector.policy.types import POLICY_TYPE_OF_ACTION, PolicyType
 
-_OPERATIONS = {action.partition(":")[2]: action for action in KIND_OF_ACTION} | {
+_OPERATIONS = {action.partition(":")[2]: action for action in POLICY_TYPE_OF_ACTION} | {
     f"Attach{holder}Policy": f"iam:Attach{holder}Policy" for holder in ("Role", "User", "Group")
 }
 _OPERATION = re.compile(
@@ -29,11 +29,11 @@ _KINDS = (
         re.compile(
             r"inline polic|IAM\W*(Role|User|Group|Managed)? ?(\(\S+ )?Policy\b", re.IGNORECASE
         ),
-        Kind.IDENTITY,
+        PolicyType.IDENTITY,
     ),
-    (re.compile(r"assume.?role.?policy|creating IAM Role", re.IGNORECASE), Kind.TRUST),
-    (re.compile(r"KMS(::| )Key", re.IGNORECASE), Kind.KEY),
-    (re.compile(r"S3(::| )(Bucket|policy)", re.IGNORECASE), Kind.BUCKET),
+    (re.compile(r"assume.?role.?policy|creating IAM Role", re.IGNORECASE), PolicyType.TRUST),
+    (re.compile(r"KMS(::| )Key", re.IGNORECASE), PolicyType.KEY),
+    (re.compile(r"S3(::| )(Bucket|policy)", re.IGNORECASE), PolicyType.BUCKET),
 )
 _NAMES = tuple(
     map(
@@ -91,7 +91,7 @@ class Context:
         return None
 
     @property
-    def kind(self) -> Kind | None:
+    def kind(self) -> PolicyType | None:
         return next((kind for pattern, kind in _KINDS if pattern.search(self.before)), None)
 
     @property

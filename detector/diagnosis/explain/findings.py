@@ -9,9 +9,9 @@ from typing import Any
 from detector.diagnosis.causes import diagnose, known_messages
 from detector.diagnosis.explain.context import ERROR_CODE, Context, destroyed_in
 from detector.diagnosis.explain.paste import errors_in
-from detector.diagnosis.finding import Diagnosis
 from detector.diagnosis.refusal import Message, Refusal
-from detector.diagnosis.syntax import Span
+from detector.policy.finding import Diagnosis
+from detector.policy.syntax import Span
 
 # What stands further from a message than this is taken to be about something else.
 _REACH = 800
@@ -88,5 +88,5 @@ def _refusal(context: Context, message: str, policy: str | None) -> Refusal:
         action=context.action,
         subject=context.subject,
         document=policy,
-        likely_kind=context.kind,
+        likely_type=context.kind,
     )

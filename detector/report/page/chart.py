@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from detector.correlation.incident import MOMENTS_AT_EACH_END, Incident, Moment
+from detector.correlation.incident import EVENTS_AT_EACH_END, Incident, IncidentEvent
 
 
-class Notice(NamedTuple):
+class SentNotification(NamedTuple):
     """A receiver was told."""
 
     time: float
@@ -15,7 +15,7 @@ class Notice(NamedTuple):
     kind: str
 
 
-class Mark(NamedTuple):
+class Point(NamedTuple):
     x: float
     kind: str
     time: float
@@ -31,7 +31,7 @@ class Band(NamedTuple):
 class Lane(NamedTuple):
     name: str
     total: int | None
-    marks: list[Mark]
+    marks: list[Point]
     band: Band | None = None
 
 
@@ -46,9 +46,9 @@ class Axis:
     def band(self, start: float, end: float, kind: str) -> Band:
         return Band(self.x(start), round(self.x(end) - self.x(start), 2), kind)
 
-    def marks(self, moments: Sequence[Moment]) -> list[Mark]:
+    def marks(self, moments: Sequence[IncidentEvent]) -> list[Point]:
         return [
-            Mark(
+            Point(
                 self.x(each.event.time), each.kind, each.event.time, each.item or each.event.action
             )
             for each in moments
@@ -60,8 +60,8 @@ class Chart(NamedTuple):
     lanes: list[Lane]
 
 
-def draw(incident: Incident, notices: Sequence[Notice], now: float | None) -> Chart:
-    times = [incident.last_seen_at, *(moment.event.time for moment in incident.moments)]
+def draw(incident: Incident, notices: Sequence[SentNotification], now: float | None) -> Chart:
+    times = [incident.last_seen_at, *(moment.event.time for moment in incident.events)]
     ended = incident.resolved_at or max(now or 0, *times)
     start = min(incident.started_at, *times, *(notice.time for notice in notices))
     axis = Axis(start, max(start + 1, ended, *times, *(notice.time for notice in notices)))
@@ -71,21 +71,21 @@ def draw(incident: Incident, notices: Sequence[Notice], now: float | None) -> Ch
         "written": ("Writes", incident.count - incident.failures),
         "denied": ("Denials", incident.impact.denied),
     }
-    changes = [moment for moment in incident.moments if moment.kind not in repeating]
+    changes = [moment for moment in incident.events if moment.kind not in repeating]
     name, kind = ("Policy gone", "gone") if incident.losses else ("Open", "lasting")
     lanes = [Lane(name, None, axis.marks(changes), axis.band(incident.started_at, ended, kind))]
     for kind, (name, count) in repeating.items():
-        if marks := axis.marks([moment for moment in incident.moments if moment.kind == kind]):
+        if marks := axis.marks([moment for moment in incident.events if moment.kind == kind]):
             lanes.append(Lane(name, count, marks, _unkept(axis, marks, count)))
     if notices:
-        marks = [Mark(axis.x(each.time), each.kind, each.time, each.receiver) for each in notices]
+        marks = [Point(axis.x(each.time), each.kind, each.time, each.receiver) for each in notices]
         lanes.append(Lane("Alerts", None, marks))
     return Chart(axis, lanes)
 
 
-def _unkept(axis: Axis, marks: list[Mark], count: int) -> Band | None:
+def _unkept(axis: Axis, marks: list[Point], count: int) -> Band | None:
     """Only the first and last few repeats are kept. A band stands for those between."""
-    if not MOMENTS_AT_EACH_END < len(marks) < count:
+    if not EVENTS_AT_EACH_END < len(marks) < count:
         return None
-    before, after = marks[MOMENTS_AT_EACH_END - 1 : MOMENTS_AT_EACH_END + 1]
+    before, after = marks[EVENTS_AT_EACH_END - 1 : EVENTS_AT_EACH_END + 1]
     return axis.band(before.time, after.time, f"more {before.kind}")

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import msgspec
 
-from detector.diagnosis.finding import Diagnosis
-from detector.diagnosis.syntax import NotJsonError, Span, locate, read_json
-from detector.report.safety import printable
+from detector.policy.finding import Diagnosis
+from detector.policy.syntax import NotJsonError, Span, locate, read_json
+from detector.util.text import printable
 
 
 class Line(NamedTuple):

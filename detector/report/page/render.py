@@ -14,12 +14,11 @@ from msgspec.structs import replace
 
 from detector.correlation.incident import Incident
 from detector.diagnosis.recovery import recoveries
-from detector.durations import format_duration
-from detector.events.event import format_time
-from detector.report.page.chart import Chart, Notice, draw
+from detector.report.page.chart import Chart, SentNotification, draw
 from detector.report.page.listing import Line, listing
-from detector.report.safety import printable
-from detector.report.story import Story, tell
+from detector.report.story import Story, build_story
+from detector.util.durations import format_duration, format_time
+from detector.util.text import printable
 
 _TEMPLATES = files(__package__) / "templates"
 _STYLE = (_TEMPLATES / "page.css").read_text(encoding="utf-8")
@@ -38,20 +37,20 @@ CONTENT_SECURITY_POLICY = (
 )
 
 
-class Entry(NamedTuple):
+class PageRow(NamedTuple):
     time: float
     kind: str
     text: str
 
 
 @dataclass(frozen=True, slots=True)
-class Shown:
+class IncidentView:
     """An incident, with all that a page says of it."""
 
     incident: Incident
     story: Story
     now: float | None = None
-    notices: Sequence[Notice] = ()
+    notices: Sequence[SentNotification] = ()
     silence: str | None = None
 
     @property
@@ -65,10 +64,10 @@ class Shown:
         return draw(self.incident, self.notices, self.now)
 
     @property
-    def entries(self) -> list[Entry]:
-        entries = [Entry(beat.time, beat.kind, beat.text) for beat in self.story.timeline]
+    def entries(self) -> list[PageRow]:
+        entries = [PageRow(beat.time, beat.kind, beat.text) for beat in self.story.timeline]
         entries += [
-            Entry(each.time, each.kind, f"{each.receiver} was {_NOTICE_VERBS[each.kind]}")
+            PageRow(each.time, each.kind, f"{each.receiver} was {_NOTICE_VERBS[each.kind]}")
             for each in self.notices
         ]
         return sorted(entries, key=lambda entry: entry.time)
@@ -96,7 +95,9 @@ def render(template: str, **values: Any) -> str:
 
 def render_report(incidents: Mapping[str, Incident], coverage: Iterable[str], whole: bool) -> str:
     """One file that holds every incident: the open ones, then the rest, newest first."""
-    shown = [Shown(incident, tell(key, incident)) for key, incident in incidents.items()]
+    shown = [
+        IncidentView(incident, build_story(key, incident)) for key, incident in incidents.items()
+    ]
     shown.sort(key=lambda each: (not each.incident.is_open, -each.incident.started_at))
     return render(
         "report.html",

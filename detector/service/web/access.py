@@ -8,10 +8,10 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from detector.durations import DAY
-from detector.service.config import is_loopback
+from detector.config import is_loopback
 from detector.service.web.answers import OPEN_PATHS, html, is_for_scripts, refuse
 from detector.service.web.keys import RUNTIME
+from detector.util.durations import DAY
 
 COOKIE = "detector_session"
 SESSION_SECONDS = 7 * DAY

@@ -9,11 +9,11 @@ import orjson
 from aiohttp import web
 
 from detector.correlation.incident import Incident
-from detector.events.event import format_time
 from detector.report.view import describe
 from detector.service.web.keys import RUNTIME
 from detector.store.deliveries import sent_for
 from detector.store.incidents import Cursor, Filter, Status, get_incident, list_incidents
+from detector.util.durations import format_time
 
 PAGE_SIZE = 100
 LARGEST_PAGE = 1000

@@ -9,12 +9,11 @@ from typing import Any
 
 from aiohttp import web
 
+from detector.config import Config
 from detector.correlation.incident import Incident
-from detector.events.event import format_time
-from detector.report.page.chart import Notice
-from detector.report.page.render import Shown
-from detector.report.story import tell
-from detector.service.config import Config
+from detector.report.page.chart import SentNotification
+from detector.report.page.render import IncidentView
+from detector.report.story import build_story
 from detector.service.web.access import COOKIE
 from detector.service.web.answers import html, refuse
 from detector.service.web.api import read_page
@@ -22,6 +21,7 @@ from detector.service.web.keys import RUNTIME
 from detector.store.deliveries import sent_for
 from detector.store.incidents import count_open, get_incident
 from detector.store.silences import Silence, list_silences
+from detector.util.durations import format_time
 
 routes = web.RouteTableDef()
 
@@ -66,7 +66,7 @@ async def incident(request: web.Request) -> web.Response:
         return await refuse(request, 404, "No incident has this id. Ended ones are kept 90 days.")
     silences = await runtime.store.read(list_silences, now)
     sent = await runtime.store.read(sent_for, incident_id)
-    notices = [Notice(each.at, receiver, each.kind) for receiver, each in sent]
+    notices = [SentNotification(each.at, receiver, each.kind) for receiver, each in sent]
     shown = _show(incident_id, found, runtime.config, silences, now, notices)
     return await html(request, "incident.html", shown=shown, **_frame(request, now))
 
@@ -77,15 +77,15 @@ def _show(
     config: Config,
     silences: Sequence[Silence],
     now: float,
-    notices: Sequence[Notice] = (),
-) -> Shown:
-    story = tell(incident_id, incident, config.account(incident.account).name, now)
+    notices: Sequence[SentNotification] = (),
+) -> IncidentView:
+    story = build_story(incident_id, incident, config.account(incident.account).name, now)
     about = (incident.account, incident.subject, incident.latest.caller, incident.rule)
     covering = [each for each in silences if incident.is_open and each.covers(*about)]
     note = None
     if last := max(covering, key=lambda each: each.expires_at, default=None):
         note = f"Silenced by {last.created_by} until {format_time(last.expires_at)}: {last.reason}"
-    return Shown(incident, story, now, notices, note)
+    return IncidentView(incident, story, now, notices, note)
 
 
 def _account_label(config: Config, account: str) -> str:

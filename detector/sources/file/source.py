@@ -5,11 +5,11 @@ import time
 from contextlib import closing
 from pathlib import Path
 
-from detector.errors import UserError
-from detector.position import Position
-from detector.sources.base import Intake, warn_unfollowed
-from detector.sources.file.tail import Mark, Piece, Tail, rotated_since
+from detector.sources.base import Sink, warn_unfollowed
+from detector.sources.file.tail import FilePosition, Piece, Tail, rotated_since
+from detector.sources.position import Position
 from detector.sources.settings import FileSettings
+from detector.util.errors import UserError
 
 SHARD = "file"
 
@@ -23,8 +23,8 @@ class FileSource:
     def __init__(self, settings: FileSettings) -> None:
         self._path = Path(settings.path)
 
-    async def run(self, intake: Intake) -> None:
-        with closing(_Reading(self._path, intake)) as reading:
+    async def run(self, sink: Sink) -> None:
+        with closing(_Reading(self._path, sink)) as reading:
             await reading.run()
 
     async def probe(self) -> str:
@@ -37,8 +37,8 @@ class FileSource:
 
 
 class _Reading:
-    def __init__(self, path: Path, intake: Intake) -> None:
-        self._path, self._intake = path, intake
+    def __init__(self, path: Path, sink: Sink) -> None:
+        self._path, self._sink = path, sink
         self._tail: Tail | None = None
         self._renamed: Tail | None = None
         self._renamed_until = 0.0
@@ -49,7 +49,7 @@ class _Reading:
             tail.close()
 
     async def run(self) -> None:
-        stored = Mark.parse((await self._intake.register({SHARD: None}))[SHARD].cursor)
+        stored = FilePosition.parse((await self._sink.register({SHARD: None}))[SHARD].cursor)
         tail = await self._resume(stored)
         while True:
             looked_at = time.time()
@@ -58,14 +58,14 @@ class _Reading:
             if not await self._read_on(tail, looked_at):
                 await asyncio.sleep(POLL_SECONDS)
 
-    async def _resume(self, mark: Mark | None) -> Tail:
+    async def _resume(self, mark: FilePosition | None) -> Tail:
         found_rotated = mark is not None and await self._read_rotated(mark)
         tail = self._tail = await self._wait_for_file()
         if mark and mark.offset and tail.holds(mark):
             tail.resume_at(mark.offset)
         elif mark and mark.offset and not found_rotated:
             detail = f"{self._path} was replaced, and no rotated copy was found beside it"
-            self._intake.gap(SHARD, detail)
+            self._sink.gap(SHARD, detail)
         return tail
 
     async def _wait_for_file(self) -> Tail:
@@ -75,7 +75,7 @@ class _Reading:
                 return Tail(self._path)
             except OSError as error:
                 if not has_complained:
-                    self._intake.trouble(SHARD, error)
+                    self._sink.trouble(SHARD, error)
                 has_complained = True
             await asyncio.sleep(POLL_SECONDS)
 
@@ -121,7 +121,7 @@ class _Reading:
             self._renamed.close()
             self._renamed = None
 
-    async def _read_rotated(self, mark: Mark) -> bool:
+    async def _read_rotated(self, mark: FilePosition) -> bool:
         """Reads what went to other files since `mark`, and says whether there were any."""
         paths = await asyncio.to_thread(rotated_since, self._path, mark)
         for path in paths:
@@ -143,7 +143,7 @@ class _Reading:
 
     async def _deliver(self, tail: Tail, piece: Piece, position: Position) -> None:
         if piece.span:
-            await self._intake.deliver([], [Position(SHARD, behind=True)])
-            await self._intake.deliver_file(piece.span, str(tail.path))
-        warn_unfollowed(await self._intake.deliver(piece.messages, [position]))
+            await self._sink.deliver([], [Position(SHARD, behind=True)])
+            await self._sink.deliver_file(piece.span, str(tail.path))
+        warn_unfollowed(await self._sink.deliver(piece.messages, [position]))
         tail.mark = piece.mark

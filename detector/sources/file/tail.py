@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple, Self
 
 import orjson
 
-from detector.events.limits import KIB, MIB
+from detector.decoding.limits import KIB, MIB
 from detector.sources.base import Message
 
 CHUNK_BYTES = MIB
@@ -31,7 +31,7 @@ _TABLE_ROW = re.compile(rb"^(?![\[{])(?:[^\n,;\t]*[,;\t]){3}", re.MULTILINE)
 _JSON_LINE = re.compile(rb'^[ \[]*\{\s*"', re.MULTILINE)
 
 
-class Mark(NamedTuple):
+class FilePosition(NamedTuple):
     """A place in a file. It knows the file by content, since names and inodes are reused."""
 
     offset: int
@@ -64,7 +64,7 @@ class Span:
 class Piece(NamedTuple):
     messages: list[Message]
     span: Span | None
-    mark: Mark
+    mark: FilePosition
     """Where it ends."""
     has_more: bool
 
@@ -90,7 +90,7 @@ class Tail:
     def _descriptor(self) -> int:
         return self._file.fileno()
 
-    def holds(self, mark: Mark) -> bool:
+    def holds(self, mark: FilePosition) -> bool:
         """Whether this is the file that was marked, or a copy of it."""
         here = self._mark_at(mark.offset)
         if mark.offset == 0:  # Only its time shows if an empty file was filled and emptied again.
@@ -150,14 +150,14 @@ class Tail:
             at += len(data)
         return None
 
-    def _mark_at(self, offset: int) -> Mark:
+    def _mark_at(self, offset: int) -> FilePosition:
         status, length = os.fstat(self._descriptor), min(offset, _FINGERPRINT_BYTES)
         ends = b"".join(os.pread(self._descriptor, length, at) for at in (0, offset - length))
         fingerprint = hashlib.blake2b(ends, digest_size=8).hexdigest()
-        return Mark(offset, fingerprint, status.st_ino, status.st_mtime_ns)
+        return FilePosition(offset, fingerprint, status.st_ino, status.st_mtime_ns)
 
 
-def rotated_since(path: Path, mark: Mark) -> list[Path]:
+def rotated_since(path: Path, mark: FilePosition) -> list[Path]:
     """The files beside `path` that it may have become since it was marked, oldest first."""
     name, stem, suffix = map(re.escape, (path.name, path.stem, path.suffix))
     stamp = r"[-._](?:\d[-\d._:TZ]*|old)"
@@ -174,7 +174,7 @@ def rotated_since(path: Path, mark: Mark) -> list[Path]:
     return [each for _, each, by_name in sorted(found) if by_name or _holds(each, mark)]
 
 
-def _holds(path: Path, mark: Mark) -> bool:
+def _holds(path: Path, mark: FilePosition) -> bool:
     with closing(Tail(path)) as tail:
         return tail.holds(mark)
 

@@ -10,9 +10,9 @@ from typing import Any
 from aiokafka import AIOKafkaConsumer
 from aiokafka.abc import AbstractTokenProvider
 
-from detector.errors import UserError
 from detector.sources.settings import KafkaSettings
 from detector.sources.stopping import briefly
+from detector.util.errors import UserError
 
 Consumer = Any
 

@@ -7,7 +7,7 @@ ends, and when reading gets there, all that had arrived at the time of asking ha
 from collections import deque
 from typing import NamedTuple
 
-from detector.position import Position
+from detector.sources.position import Position
 
 _MOST_SIGHTINGS = 64
 

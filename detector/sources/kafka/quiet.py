@@ -3,7 +3,7 @@
 import logging
 import math
 
-from detector.durations import MINUTE
+from detector.util.durations import MINUTE
 
 _LOGGERS = ("aiokafka", "aiokafka.consumer.fetcher", "aiokafka.consumer.group_coordinator")
 

@@ -9,15 +9,15 @@ import structlog
 from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
-from detector.errors import UserError
-from detector.events.limits import MIB
-from detector.position import Position
-from detector.sources.base import Intake, Message, warn_unfollowed
+from detector.decoding.limits import MIB
+from detector.sources.base import Message, Sink, warn_unfollowed
 from detector.sources.kafka.connection import Consumer, connection_options, open_consumer
 from detector.sources.kafka.partition import Partition
 from detector.sources.kafka.quiet import quieten_aiokafka
+from detector.sources.position import Position
 from detector.sources.settings import KafkaSettings
 from detector.sources.stopping import briefly
+from detector.util.errors import UserError
 
 # No position is stored under this name. It stands for the cluster when that is in trouble.
 BROKERS = "brokers"
@@ -44,7 +44,7 @@ class KafkaSource:
         connection_options(settings)  # A mistake in them stops the start.
         quieten_aiokafka()
 
-    async def run(self, intake: Intake) -> None:
+    async def run(self, sink: Sink) -> None:
         session_ms = int(self._settings.session_timeout * 1000)
         async with open_consumer(
             self._settings,
@@ -55,7 +55,7 @@ class KafkaSource:
             fetch_max_wait_ms=FETCH_WAIT_MS,
             metadata_max_age_ms=30_000,
         ) as consumer:
-            await _Reading(consumer, self._settings.topics, intake).run()
+            await _Reading(consumer, self._settings.topics, sink).run()
 
     async def probe(self) -> str:
         """It does not join the group, which would take partitions from a running service."""
@@ -93,8 +93,8 @@ async def _survey(consumer: Consumer, settings: KafkaSettings) -> str:
 
 
 class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has no type hints.
-    def __init__(self, consumer: Consumer, topics: Sequence[str], intake: Intake) -> None:
-        self._consumer, self._topics, self._intake = consumer, topics, intake
+    def __init__(self, consumer: Consumer, topics: Sequence[str], sink: Sink) -> None:
+        self._consumer, self._topics, self._sink = consumer, topics, sink
         self._held: dict[TopicPartition, Partition] = {}
         self._is_reassigned = True
         self._stored: dict[TopicPartition, int] = {}
@@ -131,7 +131,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
                 changed, report_at = [*self._held], clock + REPORT_SECONDS
             if changed or fetched:
                 positions = [self._held[each].position(clock) for each in changed]
-                warn_unfollowed(await self._intake.deliver(_messages(fetched), positions))
+                warn_unfollowed(await self._sink.deliver(_messages(fetched), positions))
             self._stored |= {each: records[-1].offset + 1 for each, records in fetched.items()}
 
     async def _gather(self) -> Fetched:
@@ -155,7 +155,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
         self._is_reassigned = False
         assigned = self._consumer.assignment()
         everyones = {*_partitions(self._consumer, self._topics), *assigned}
-        known = await self._intake.register(dict.fromkeys(map(_name, everyones)))
+        known = await self._sink.register(dict.fromkeys(map(_name, everyones)))
         self._held = {each: Partition(_name(each), known[_name(each)].cursor) for each in assigned}
 
     async def _advance(self, key: TopicPartition, fetched: Fetched) -> bool:
@@ -183,11 +183,11 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
                     await self._ask_for_ends()
             except (KafkaError, TimeoutError) as error:
                 self._brokers_answer = False
-                self._intake.trouble(BROKERS, error if str(error) else TimeoutError("no answer"))
+                self._sink.trouble(BROKERS, error if str(error) else TimeoutError("no answer"))
             else:
                 if not self._brokers_answer:
                     self._brokers_answer = True
-                    await self._intake.deliver([], [Position(BROKERS)])
+                    await self._sink.deliver([], [Position(BROKERS)])
             await asyncio.sleep(WATCH_SECONDS)
 
     async def _ask_for_ends(self) -> None:
@@ -204,7 +204,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
                 held[key].skipped = None
                 if starts[key] > skipped.start:
                     detail = f"offsets {skipped[0]} to {skipped[-1]} have expired"
-                    self._intake.gap(held[key].name, detail)
+                    self._sink.gap(held[key].name, detail)
 
     async def _keep_committing(self) -> None:
         while True:

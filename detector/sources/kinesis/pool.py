@@ -2,19 +2,19 @@
 
 import asyncio
 
-from detector.bell import Bell
-from detector.position import Position
-from detector.sources.base import Intake, Message, warn_unfollowed
+from detector.sources.base import Message, Sink, warn_unfollowed
+from detector.sources.position import Position
+from detector.util.wakeup import Wakeup
 
 IDLE_COMMIT_SECONDS = 1
 
 
 class Pool:
-    def __init__(self, intake: Intake) -> None:
-        self._intake = intake
+    def __init__(self, sink: Sink) -> None:
+        self._sink = sink
         self._messages: list[Message] = []
         self._positions: dict[str, Position] = {}
-        self._awaited = Bell()
+        self._awaited = Wakeup()
         self._committed = asyncio.Event()
 
     def mention(self, position: Position) -> None:
@@ -24,7 +24,7 @@ class Pool:
     async def commit(self, messages: list[Message], position: Position) -> None:
         self._messages += messages
         self.mention(position)
-        self._awaited.ring()
+        self._awaited.wake()
         await self._committed.wait()
 
     async def run(self) -> None:
@@ -34,5 +34,5 @@ class Pool:
             messages, positions, committed = self._messages, self._positions, self._committed
             self._messages, self._positions, self._committed = [], {}, asyncio.Event()
             if positions:
-                warn_unfollowed(await self._intake.deliver(messages, [*positions.values()]))
+                warn_unfollowed(await self._sink.deliver(messages, [*positions.values()]))
             committed.set()

@@ -5,13 +5,8 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from detector.backoff import backoff
-from detector.bell import Bell
-from detector.durations import format_duration
-from detector.events.event import format_time
-from detector.position import Position
 from detector.sources.aws import error_code, explained
-from detector.sources.base import Intake, Message
+from detector.sources.base import Message, Sink
 from detector.sources.kinesis.pool import Pool
 from detector.sources.kinesis.stream import (
     CALLS_AT_ONCE,
@@ -21,7 +16,11 @@ from detector.sources.kinesis.stream import (
     open_stream,
     shard_id,
 )
+from detector.sources.position import Position
 from detector.sources.settings import KinesisSettings
+from detector.util.backoff import backoff
+from detector.util.durations import format_duration, format_time
+from detector.util.wakeup import Wakeup
 
 LEASE_EVERY = 2
 LIST_EVERY = 30
@@ -41,9 +40,9 @@ class KinesisSource:
         self._settings = settings
         self._first_cursor = cursor_at(time.time()) if settings.start == "latest" else None
 
-    async def run(self, intake: Intake) -> None:
+    async def run(self, sink: Sink) -> None:
         async with open_stream(self._settings) as stream:
-            await _Reading(stream, intake, self._first_cursor).run()
+            await _Reading(stream, sink, self._first_cursor).run()
 
     async def probe(self) -> str:
         async with open_stream(self._settings) as stream:
@@ -60,9 +59,9 @@ class KinesisSource:
 class _Reading:
     """Parents are not read before their children: no rule depends on the order of arrival."""
 
-    def __init__(self, stream: Stream, intake: Intake, first_cursor: str | None) -> None:
-        self._stream, self._intake, self._first_cursor = stream, intake, first_cursor
-        self._pool = Pool(intake)
+    def __init__(self, stream: Stream, sink: Sink, first_cursor: str | None) -> None:
+        self._stream, self._sink, self._first_cursor = stream, sink, first_cursor
+        self._pool = Pool(sink)
         self._readers: dict[str, asyncio.Task[None]] = {}
         # Held until the records are committed, which bounds the memory that a backlog takes.
         self._turn = asyncio.Semaphore(CALLS_AT_ONCE)
@@ -70,7 +69,7 @@ class _Reading:
         self._listed: set[str] = set()
         self._list_at = 0.0
         self._retention = 0.0
-        self._shard_ended = Bell()
+        self._shard_ended = Wakeup()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -83,19 +82,19 @@ class _Reading:
                 await self._shard_ended.pause(LEASE_EVERY)
 
     async def _list_shards(self) -> None:
-        known = await self._intake.positions()
+        known = await self._sink.positions()
         shards, self._retention = await self._stream.layout()
-        await self._intake.register(dict.fromkeys(shards, None if known else self._first_cursor))
+        await self._sink.register(dict.fromkeys(shards, None if known else self._first_cursor))
         for shard in known.keys() - shards:
             if not known[shard].finished:
-                self._intake.gap(shard, "the shard is gone, and was not read to its end")
+                self._sink.gap(shard, "the shard is gone, and was not read to its end")
         self._listed = set(map(shard_id, shards))
         self._list_at = time.monotonic() + LIST_EVERY
 
     async def _take_share(self, group: asyncio.TaskGroup) -> None:
         self._readers = {shard: task for shard, task in self._readers.items() if not task.done()}
-        known = await self._intake.positions()
-        leased = await self._intake.lease([key for key in known if not known[key].finished])
+        known = await self._sink.positions()
+        leased = await self._sink.lease([key for key in known if not known[key].finished])
         for shard in self._readers.keys() - leased:
             self._readers.pop(shard).cancel()
         for shard in leased - self._readers.keys():
@@ -115,14 +114,14 @@ class _Reading:
             except Exception as error:
                 iterator, failures = None, failures + 1
                 if error_code(error) not in _ROUTINE or failures >= _ROUTINE_IN_A_ROW:
-                    self._intake.trouble(shard, error)
+                    self._sink.trouble(shard, error)
                     self._list_at = 0  # The stream may have been replaced.
                 await asyncio.sleep(backoff(failures, LONGEST_PAUSE, first=POLL_SECONDS))
                 continue
             cursor, failures = position.cursor or cursor, 0
             if not position.finished:
                 await asyncio.sleep(began + self._poll_seconds(position) - time.monotonic())
-        self._shard_ended.ring()
+        self._shard_ended.wake()
 
     async def _read(self, last: Position, iterator: str | None) -> tuple[Position, str | None]:
         asked_at = time.time()
@@ -153,7 +152,7 @@ class _Reading:
         if not position.caught_up_at or position.caught_up_at >= horizon:
             return position
         since, until = format_time(position.caught_up_at), format_time(horizon)
-        self._intake.gap(position.shard, f"what arrived from {since} to {until} has expired")
+        self._sink.gap(position.shard, f"what arrived from {since} to {until} has expired")
         return replace(position, caught_up_at=None)
 
     def _poll_seconds(self, position: Position) -> float:

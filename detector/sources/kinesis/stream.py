@@ -4,9 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
-from detector.durations import HOUR
 from detector.sources.aws import Client, aws_client, explained
 from detector.sources.settings import KinesisSettings
+from detector.util.durations import HOUR
 
 CALLS_AT_ONCE = 16
 RECORDS_PER_CALL = 1000

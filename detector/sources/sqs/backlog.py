@@ -20,7 +20,7 @@ _STALE_SECONDS = 4
 _STRAY_RETURN_SECONDS = 0.4
 
 
-class Verdict(NamedTuple):
+class QueueProgress(NamedTuple):
     read_up_to: float | None
     behind: bool
 
@@ -60,7 +60,7 @@ class Backlog:
         sent_at = receipt.sent_at if worth_waiting_for else math.inf
         self._put_back[receipt.id] = _PutBack(sent_at, forget_at)
 
-    def judge(self, counts: Counts, asked_at: float) -> Verdict:
+    def judge(self, counts: Counts, asked_at: float) -> QueueProgress:
         self._forget(asked_at)
         since = 0 if counts.waiting > _DEEP and not self._last_poll_was_empty else self._looked_at
         self._looked_at = asked_at
@@ -71,9 +71,9 @@ class Backlog:
         is_stale = self._last_poll_was_empty and asked_at > self._count_agreed_at + _STALE_SECONDS
         is_unread = counts.waiting > 0 and not recent and not is_stale
         if self._has_strays(counts, asked_at) or is_unread or not self._has_polled:
-            return Verdict(None, behind=True)
+            return QueueProgress(None, behind=True)
         owed = (each.sent_at for each in self._put_back.values())
-        return Verdict(min([asked_at, *recent, *owed]), behind=bool(recent))
+        return QueueProgress(min([asked_at, *recent, *owed]), behind=bool(recent))
 
     def _has_strays(self, counts: Counts, asked_at: float) -> bool:
         just_settled = sum(settled_at >= asked_at for settled_at, _ in self._settled)

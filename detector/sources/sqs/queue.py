@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import structlog
 from botocore.exceptions import BotoCoreError, ClientError
 
-from detector.backoff import backoff
 from detector.sources.aws import Client, aws_client, explained, is_denial
 from detector.sources.base import Message
 from detector.sources.settings import SqsSettings
+from detector.util.backoff import backoff
 
 BATCH = 10
 POLLS_AT_ONCE = 8

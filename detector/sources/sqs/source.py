@@ -5,16 +5,16 @@ import contextlib
 import time
 from collections import defaultdict
 
-from detector.errors import UserError
-from detector.events.outcomes import Notice
-from detector.position import Position
+from detector.decoding.outcomes import S3Notification
 from detector.sources.aws import advice, aws_client, error_code, is_denial
-from detector.sources.base import Intake, Message
+from detector.sources.base import Message, Sink
+from detector.sources.position import Position
 from detector.sources.settings import SqsSettings
 from detector.sources.sqs.backlog import Backlog
 from detector.sources.sqs.queue import POLLS_AT_ONCE, Queue, Receipt, open_queue, region_of
 from detector.sources.sqs.trail_files import TrailFiles
 from detector.sources.stopping import briefly, despite_stop
+from detector.util.errors import UserError
 
 SHARD = "queue"
 # No position is stored under this name. It keeps trouble with S3 apart from trouble with SQS.
@@ -34,12 +34,12 @@ class SqsSource:
     def __init__(self, settings: SqsSettings) -> None:
         self._settings = settings
 
-    async def run(self, intake: Intake) -> None:
+    async def run(self, sink: Sink) -> None:
         settings = self._settings
         async with open_queue(settings) as queue, aws_client("s3", region_of(settings)) as s3:
             visibility = (await queue.counts()).visibility
-            await intake.register({SHARD: None})
-            await _Reading(queue, TrailFiles(s3, intake), intake, visibility).run()
+            await sink.register({SHARD: None})
+            await _Reading(queue, TrailFiles(s3, sink), sink, visibility).run()
 
     async def probe(self) -> str:
         async with open_queue(self._settings) as queue:
@@ -49,8 +49,8 @@ class SqsSource:
 
 
 class _Reading:
-    def __init__(self, queue: Queue, files: TrailFiles, intake: Intake, visibility: int) -> None:
-        self._queue, self._files, self._intake = queue, files, intake
+    def __init__(self, queue: Queue, files: TrailFiles, sink: Sink, visibility: int) -> None:
+        self._queue, self._files, self._sink = queue, files, sink
         # The queue's own timeout paces retries, as its redrive policy expects.
         self._retry_after = max(visibility, SHORTEST_VISIBILITY)
         self._visibility = min(self._retry_after, LONGEST_VISIBILITY)
@@ -83,9 +83,9 @@ class _Reading:
     async def _take_in(self, receipts: list[Receipt]) -> None:
         # Any batch may be the first of a backlog. The next report says whether it was.
         unsure = Position(SHARD, behind=True, lag=self._lag)
-        announced: defaultdict[Message, list[Notice]] = defaultdict(list)
+        announced: defaultdict[Message, list[S3Notification]] = defaultdict(list)
         messages = [each.message for each in receipts]
-        for message, notice in await self._intake.deliver(messages, [unsure]):
+        for message, notice in await self._sink.deliver(messages, [unsure]):
             announced[message].append(notice)
             self._has_trail_files = True
         await self._acknowledge([each for each in receipts if each.message not in announced])
@@ -94,7 +94,7 @@ class _Reading:
                 if each.message in announced:
                     group.create_task(self._follow(each, announced[each.message]))
 
-    async def _follow(self, receipt: Receipt, notices: list[Notice]) -> None:
+    async def _follow(self, receipt: Receipt, notices: list[S3Notification]) -> None:
         errors = []
         for notice in notices:
             try:
@@ -102,7 +102,7 @@ class _Reading:
             except Exception as error:
                 errors.append(error)
                 why = advice(error, "s3:GetObject and kms:Decrypt")
-                self._intake.trouble(FILES, UserError(f"s3://{notice.bucket}/{notice.key}: {why}"))
+                self._sink.trouble(FILES, UserError(f"s3://{notice.bucket}/{notice.key}: {why}"))
         self._files_are_failing = bool(errors)
         if not errors:
             await self._acknowledge([receipt])
@@ -129,7 +129,7 @@ class _Reading:
                 SHARD, None, read_up_to, behind, self._lag, trail_files=self._has_trail_files
             )
             failing = self._files_are_failing and self._backlog.has_put_back
-            await self._intake.deliver([], [position] if failing else [position, Position(FILES)])
+            await self._sink.deliver([], [position] if failing else [position, Position(FILES)])
             await asyncio.sleep(REPORT_SECONDS)
             if not behind:
                 with contextlib.suppress(TimeoutError):

@@ -5,9 +5,9 @@ from typing import Any
 
 from botocore.exceptions import ParamValidationError
 
-from detector.events.outcomes import Notice, Reason, Rejection
+from detector.decoding.outcomes import Reason, Rejection, S3Notification
 from detector.sources.aws import Client, error_code
-from detector.sources.base import Intake
+from detector.sources.base import Sink
 
 FILES_AT_ONCE = 4
 
@@ -15,11 +15,11 @@ _NEVER_THERE = {"NoSuchKey", "NoSuchBucket", "InvalidBucketName", "KeyTooLongErr
 
 
 class TrailFiles:
-    def __init__(self, s3: Client, intake: Intake) -> None:
-        self._s3, self._intake = s3, intake
+    def __init__(self, s3: Client, sink: Sink) -> None:
+        self._s3, self._sink = s3, sink
         self._turn = asyncio.Semaphore(FILES_AT_ONCE)
 
-    async def take_in(self, notice: Notice) -> None:
+    async def take_in(self, notice: S3Notification) -> None:
         """Returns once the file is committed, or is known not to exist."""
         name = f"s3://{notice.bucket}/{notice.key}"
         async with self._turn:
@@ -28,11 +28,11 @@ class TrailFiles:
             except Exception as error:
                 if error_code(error) in _NEVER_THERE or isinstance(error, ParamValidationError):
                     detail = "a notice names this object, which does not exist"
-                    await self._intake.reject(Rejection(name, Reason.BAD_FIELD.value, detail))
+                    await self._sink.reject(Rejection(name, Reason.BAD_FIELD.value, detail))
                     return
                 raise
             async with reply["Body"]:
-                await self._intake.deliver_file(_Blocking(reply["Body"]), name)
+                await self._sink.deliver_file(_Blocking(reply["Body"]), name)
 
 
 class _Blocking:

@@ -1,0 +1,1 @@
+"""From incidents to notifications: grouping, silences, what to send next, and dispatch."""

@@ -1,0 +1,209 @@
+"""One CloudTrail record, and the facts derived from it."""
+
+import re
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+import orjson
+
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import (
+    PRINCIPAL_KINDS,
+    subject_name,
+    subject_of_arn,
+    target_in_denial,
+    target_in_request,
+)
+from detector.cloudtrail.tools import tool_of
+
+DENIAL_CODES = ("AccessDenied", "UnauthorizedOperation", "AuthorizationError")
+
+_THROTTLING = re.compile(
+    r"Throttl|TooManyRequests|RequestLimitExceeded|ThroughputExceeded|SlowDown|RateExceeded"
+)
+_READ_VERB = re.compile(
+    r"(Batch|Admin)?(Get|List|Describe|Head|Lookup|Search|Query|Scan|Select|Check|Test|Validate"
+    r"|Simulate|Preview|Estimate|Filter|View|Decrypt|Encrypt|Verify|GenerateDataKey|AssumeRole)"
+    r"(?![a-z])"
+)
+_API_VERSION = re.compile(r"(20\d{6}|20\d\d_\d\d_\d\d)(v\d+)?$")
+_ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/(.*)")
+_DENIED_ACTION = re.compile(r"not authorized to perform:? ([\w-]+:\w+)")
+_GUARDRAILS = ("explicit deny", "control polic", "permissions boundary", "permission boundary")
+_DOCUMENT_PARAMETERS = ("policyDocument", "assumeRolePolicyDocument", "bucketPolicy", "policy")
+# Services whose endpoint is not named like their IAM actions.
+ACTION_PREFIXES = {"monitoring": "cloudwatch", "email": "ses", "tagging": "tag"}
+
+
+def normalise_error_code(code: str) -> str:
+    """CloudTrail and the APIs spell one code with and without these."""
+    return code.removeprefix("Client.").removesuffix("Exception") or code
+
+
+@lru_cache(maxsize=8192)
+def action_of(event_source: str, event_name: str) -> str:
+    """`iam:PutRolePolicy` from `iam.amazonaws.com` and `PutRolePolicy`."""
+    service = event_source.partition(".")[0].lower()
+    return f"{ACTION_PREFIXES.get(service, service)}:{_API_VERSION.sub('', event_name)}"
+
+
+class Call:
+    """A record whose id, time, account and Kind the reader has settled.
+
+    Any other field of the wrong type reads as absent.
+    """
+
+    def __init__(self, record: dict[str, Any], event_id: str, time: int, account: str | None):
+        self.record = record
+        self.id = event_id
+        self.time = time
+        self.account = account
+        source, name = record.get("eventSource") or "", record["eventName"]
+        code = record.get("errorCode") or None
+        self.signature = (source, name, code, record.get("readOnly"))
+        self.action = action_of(source, name)
+        self.error_code = code and normalise_error_code(code)
+        self.error_message = code and _text(record, "errorMessage")
+        self.parameters = _mapping(record, "requestParameters")
+        self._target: str | None = ""  # Not looked for yet.
+        self.caller, self.session = _identify(_mapping(record, "userIdentity"))
+
+    def to_event(self) -> Event:
+        return Event(
+            id=self.id,
+            time=self.time,
+            action=self.action,
+            caller=self.caller,
+            session=self.session,
+            tool=self.tool,
+            region=self.region,
+            request_id=_text(self.record, "requestID"),
+            error_code=self.error_code,
+            error_message=self.error_message,
+            document=self.document,
+            policy_arn=_text(self.parameters, "policyArn"),
+        )
+
+    @property
+    def service(self) -> str:
+        return self.action.partition(":")[0]
+
+    @property
+    def region(self) -> str | None:
+        return _text(self.record, "awsRegion")
+
+    @property
+    def tool(self) -> str | None:
+        return tool_of(_text(self.record, "userAgent") or "")
+
+    @property
+    def failed(self) -> bool:
+        return self.error_code is not None
+
+    @property
+    def denied(self) -> bool:
+        return self.error_code in DENIAL_CODES
+
+    @property
+    def throttled(self) -> bool:
+        return bool(_THROTTLING.search(self.error_code or ""))
+
+    @property
+    def write(self) -> bool:
+        read_only = self.record.get("readOnly")
+        if isinstance(read_only, bool):
+            return not read_only
+        return not _READ_VERB.match(self.record["eventName"])
+
+    @property
+    def management(self) -> bool:
+        category = _text(self.record, "eventCategory") or "Management"
+        return category == "Management" and self.record.get("managementEvent") is not False
+
+    @property
+    def target(self) -> str | None:
+        if self._target == "":
+            self._target = self._find_target()
+        return self._target
+
+    @property
+    def principal(self) -> str | None:
+        target = self.target
+        return target if target and target.startswith(PRINCIPAL_KINDS) else None
+
+    @property
+    def subject(self) -> str:
+        caller = self.caller or "unknown"
+        return self.target or subject_of_arn(caller) or caller
+
+    @property
+    def target_missing(self) -> bool:
+        """The call failed because the thing that it acts on does not exist."""
+        code, message = self.error_code or "", self.error_message or ""
+        if code == "NoSuchEntity":
+            # An attach names two things, and only the message says which one is missing.
+            attaches = self.action.startswith("iam:Attach")
+            return not attaches or (bool(message) and ":policy/" not in message)
+        if code.endswith("NotFound") and (target := self.target):
+            return subject_name(target) in message
+        return code == "NoSuchBucket"
+
+    @property
+    def policy(self) -> str | None:
+        """An inline policy's name, or a managed policy's ARN."""
+        return _text(self.parameters, "policyName") or _text(self.parameters, "policyArn")
+
+    @property
+    def document(self) -> str | None:
+        parameters = self.parameters
+        for name in _DOCUMENT_PARAMETERS:
+            value = parameters.get(name)
+            if value and isinstance(value, str):
+                return unquote(value) if value[:3].upper() == "%7B" else value
+            if value and isinstance(value, dict):
+                return orjson.dumps(value).decode()
+        return None
+
+    @property
+    def denied_action(self) -> str:
+        """The permission that was lacking, which need not be named like the call."""
+        match = _DENIED_ACTION.search(self.error_message or "")
+        return match[1] if match else self.action
+
+    @property
+    def blames_guardrail(self) -> bool:
+        """The denial names something that no lost Allow would explain."""
+        return any(map((self.error_message or "").lower().__contains__, _GUARDRAILS))
+
+    def _find_target(self) -> str | None:
+        if self.action == "kms:CreateKey":  # Its parameters can name a key store, never the key.
+            return None
+        return target_in_request(self.service, self.parameters) or target_in_denial(
+            self.service, self.error_message or ""
+        )
+
+
+def _identify(identity: dict[str, Any]) -> tuple[str | None, str | None]:
+    """The caller and its session name. Sessions change between retries; the role does not."""
+    arn = _text(identity, "arn")
+    issuer = _text(_mapping(_mapping(identity, "sessionContext"), "sessionIssuer"), "arn")
+    if arn and issuer and ":assumed-role/" in arn:
+        return issuer, arn.rpartition("/")[2]
+    if assumed := _ASSUMED_ROLE.fullmatch(arn or ""):
+        partition, account, role, session = assumed.groups()
+        return f"arn:{partition}:iam::{account}:role/{role}", session
+    if named := issuer or arn:
+        return named, None
+    names = (_text(identity, key) for key in ("userName", "invokedBy", "principalId"))
+    return next(filter(None, names), None), None
+
+
+def _text(mapping: dict[str, Any], key: str) -> str | None:
+    value = mapping.get(key)
+    return value if value and isinstance(value, str) else None
+
+
+def _mapping(mapping: dict[str, Any], key: str) -> dict[str, Any]:
+    value = mapping.get(key)
+    return value if isinstance(value, dict) else {}

@@ -1,0 +1,172 @@
+"""The config file."""
+
+import ipaddress
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+from urllib.parse import unquote
+
+from msgspec import Meta
+from msgspec.structs import replace
+
+from detector.correlation.fold import Rules
+from detector.receivers.settings import LogSettings, ReceiverSettings
+from detector.rules.loading import load_rules
+from detector.sources.settings import SourceSettings
+from detector.util.durations import Duration
+from detector.util.errors import UserError
+from detector.util.settings import Named, Settings, Text, Url
+from detector.util.yamlfile import convert, read_yaml
+
+AccountId = Annotated[str, Meta(pattern=r"^\d{12}$")]
+LabelName = Annotated[str, Meta(pattern=r"^[a-zA-Z][a-zA-Z0-9_]*$")]
+
+_VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
+_LISTEN = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:]*)):(?P<port>\d{1,5})")
+_SQLITE = "sqlite:///"
+
+
+class Account(Settings, frozen=True):
+    name: Text | None = None
+    labels: dict[LabelName, str] = {}
+
+
+class IamSettings(Settings, frozen=True):
+    role: Text | None = None
+    """The role to assume: a name, the same in each account, or an ARN with `{account}` in it."""
+    external_id: Text | None = None
+    accounts: list[AccountId] = []
+    recheck_every: Duration = Duration(30)
+
+
+class Config(Settings, frozen=True):
+    SECRETS = ("token",)
+
+    listen: str = "127.0.0.1:9743"
+    store: str = f"{_SQLITE}detector.db"
+    hold: Duration = Duration(30)
+    token: Text | None = None
+    external_url: Url | None = None
+    sources: list[SourceSettings] = []
+    receivers: list[ReceiverSettings] = []
+    accounts: dict[AccountId, Account | Text] = {}
+    rules: list[Text] | Text = []
+    overrides: dict[str, dict[str, Any]] = {}
+    iam: IamSettings | None = None
+
+    def __post_init__(self) -> None:
+        match = _LISTEN.fullmatch(self.listen)
+        if match is None or int(match["port"]) > 65535:
+            raise ValueError("listen: Expected HOST:PORT, such as 127.0.0.1:9743")
+        is_file = self.store.startswith(_SQLITE) and self.store[len(_SQLITE) :] not in (
+            "",
+            ":memory:",
+        )
+        if not is_file and not re.match(r"postgres(ql)?(\+psycopg)?://", self.store):
+            raise ValueError("store: Expected sqlite:///FILE or postgresql://...")
+        _require_unique_names("sources", self.sources)
+        _require_unique_names("receivers", self.receivers)
+
+    @property
+    def address(self) -> tuple[str, int]:
+        match = _LISTEN.fullmatch(self.listen)
+        assert match is not None
+        return match["v6"] or match["host"] or "0.0.0.0", int(match["port"])
+
+    @property
+    def is_on_loopback(self) -> bool:
+        return is_loopback(self.address[0])
+
+    def account(self, account_id: str | None) -> Account:
+        account = self.accounts.get(account_id or "", Account())
+        return Account(name=account) if isinstance(account, str) else account
+
+    def load_rules(self, more_folders: Sequence[Path] = ()) -> Rules:
+        return load_rules([*map(Path, _listed(self.rules)), *more_folders], self.overrides)
+
+    def secrets(self) -> list[str]:
+        parts = (*self.sources, *self.receivers)
+        password = re.search(r"://[^:/]*:(.+)@|[?&]password=([^&]+)", self.store)
+        spellings = [each for each in password.groups() if each] if password else []
+        return [
+            *super().secrets(),
+            *(secret for part in parts for secret in part.secrets()),
+            *spellings,
+            *map(unquote, spellings),
+        ]
+
+
+def load_config(path: Path) -> Config:
+    return _build(_read(path), path)
+
+
+def load_rule_settings(path: Path) -> Config:
+    """Only `rules` and `overrides`, so that the secrets need not be at hand."""
+    source = _read(path)
+    return _build({key: source[key] for key in source.keys() & {"rules", "overrides"}}, path)
+
+
+def _read(path: Path) -> dict[str, Any]:
+    source = read_yaml(path) or {}
+    if not isinstance(source, dict):
+        raise UserError(f"{path}: Expected a map of keys such as `sources` and `receivers`")
+    return source
+
+
+def _build(source: dict[str, Any], path: Path) -> Config:
+    """Relative paths in the file count from its folder, so every command finds the same store."""
+    # A key with nothing under it is what is left when its lines are commented out.
+    source = {key: value for key, value in source.items() if value is not None or key == "iam"}
+    if source.get("iam", False) in (None, True):
+        source["iam"] = {}
+    config: Config = convert(_expand(source, path, ""), Config, path)
+    folder = path.absolute().parent
+    store = config.store
+    if store.startswith(_SQLITE):
+        store = f"{_SQLITE}{folder / store.removeprefix(_SQLITE)}"
+    return replace(
+        config,
+        store=store,
+        rules=[str(folder / each) for each in _listed(config.rules)],
+        receivers=config.receivers or [LogSettings()],
+        sources=[each.relative_to(folder) for each in config.sources],
+    )
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _expand(value: Any, path: Path, key: str) -> Any:
+    """Fills in `${NAME}` after parsing, so that no value can change the file's structure."""
+    if isinstance(value, dict):
+        return {name: _expand(each, path, f"{key}.{name}") for name, each in value.items()}
+    if isinstance(value, list):
+        return [_expand(each, path, f"{key}[{index}]") for index, each in enumerate(value)]
+
+    def fill(match: re.Match[str]) -> str:
+        escaped, name = match.groups()
+        if escaped:
+            return match[0][1:]
+        # A secret made from a file often ends in a newline.
+        if not (filled := os.environ.get(name, "").strip()):
+            raise UserError(f"{path}: {key[1:]}: the environment variable {name} is not set")
+        return filled
+
+    return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
+
+
+def _listed(value: list[str] | str) -> list[str]:
+    return [value] if isinstance(value, str) else value
+
+
+def _require_unique_names(key: str, parts: Sequence[Named]) -> None:
+    names = [part.name for part in parts]
+    for name in names:
+        if names.count(name) > 1:
+            raise ValueError(f"{key}: two are named `{name}`; give each a `name` of its own")

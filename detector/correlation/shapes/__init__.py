@@ -1,0 +1,1 @@
+"""One state machine for each shape of rule."""

@@ -1,0 +1,192 @@
+"""The base of the shapes that follow what a subject holds: which items, with which documents."""
+
+from typing import TypeVar
+
+from msgspec import Struct, field
+
+from detector.cloudtrail.event import Event
+from detector.correlation.incident import EventKind, Impact, Incident, Loss, Resolution
+from detector.correlation.shapes.tracker import FOREVER, MatchedEntry, Tracker
+from detector.policy.documents import document_digest, document_size
+from detector.rules.entry import EventRole
+from detector.rules.schema import ItemRule
+from detector.util.durations import DAY
+
+R = TypeVar("R", bound=ItemRule)
+
+
+class Removal(Struct, omit_defaults=True):
+    """An item is gone, and a later event may be counted against that."""
+
+    subject: str
+    call: Event
+    as_if: Event
+    """Whose removal it counts as, and from when: the call, or the end of an earlier incident."""
+    impact: Impact = field(default_factory=Impact)
+
+
+class Item(Struct, omit_defaults=True):
+    name: str
+    document: str | None = None
+    as_of: int | None = None
+    put_at: int | None = None
+    put_by: str | None = None
+    gone_at: int | None = None
+    removal: Removal | None = None
+
+
+class ItemTracker(Tracker[R], kw_only=True):
+    items: dict[str, Item] = {}
+    incident: Incident | None = None
+    subject_deleted: bool = False
+    last_removal_at: int = 0
+
+    def window(self, rule: R) -> int:
+        """For how long after a removal an incident can still open on it."""
+        return 0
+
+    def step(self, rule: R, matched: MatchedEntry) -> None:
+        name = matched.match.item
+        match matched.match.role:
+            case EventRole.REMOVE if name:
+                self.removed(rule, matched, name)
+            case EventRole.APPLY if name:
+                self.applied(rule, matched, name, matched.event.document)
+            # A revision shows that the item exists, but cannot bring back one that was removed.
+            case EventRole.REVISE if name and (
+                self.is_in_place(name) or name.lower() not in self.items
+            ):
+                self.applied(rule, matched, name, matched.event.document)
+            case EventRole.SNAPSHOT:
+                self._apply_snapshot(rule, matched)
+            case EventRole.DENIAL:
+                self.denied(rule, matched)
+            case EventRole.CREATE:
+                self.subject_deleted = False
+            case EventRole.DESTROY:
+                self._destroyed(matched)
+            case EventRole.RESOLVE:
+                self._resolved_by_hand(matched)
+
+    def elapse(self, rule: R, time: int) -> None:
+        if not self.items:
+            return
+        lost = self.incident.losses if self.incident else {}
+        kept_since = time - DAY - self.window(rule)
+        self.items = {
+            key: item
+            for key, item in self.items.items()
+            if item.gone_at is None or item.gone_at > kept_since or key in lost
+        }
+
+    def ongoing(self) -> list[Incident]:
+        return [self.incident] if self.incident else []
+
+    def is_blank(self) -> bool:
+        return not self.items and self.incident is None
+
+    def denials_matter_until(self, rule: R) -> int:
+        return FOREVER if self.incident else self.last_removal_at + self.window(rule)
+
+    def is_in_place(self, name: str | None) -> bool:
+        item = self.items.get(name.lower()) if name else None
+        return item is not None and item.gone_at is None
+
+    def documents_in_place(self) -> list[str]:
+        return [item.document for item in self.items.values() if item.document and not item.gone_at]
+
+    def size_in_place(self) -> int:
+        return sum(map(document_size, self.documents_in_place()))
+
+    def removals(self) -> list[tuple[Item, Removal]]:
+        return [(item, item.removal) for item in self.items.values() if item.removal]
+
+    def is_missing(self, name: str | None) -> bool:
+        loss = self.incident.losses.get(name.lower()) if self.incident and name else None
+        return loss is not None and not loss.back
+
+    def removed(self, rule: R, matched: MatchedEntry, name: str) -> None:
+        item = self.items.setdefault(name.lower(), Item(name))
+        item.name, item.gone_at = name, matched.event.time
+        if not matched.excluded:
+            item.removal = Removal(matched.entry.subject, matched.event, matched.event)
+            self.last_removal_at = matched.event.time
+
+    def applied(self, rule: R, matched: MatchedEntry, name: str, document: str | None) -> None:
+        event, from_snapshot = matched.event, matched.match.role is EventRole.SNAPSHOT
+        put_at = None if from_snapshot else event.time
+        self.items[name.lower()] = Item(name, document, event.time, put_at, event.caller)
+        self.subject_deleted = False
+        if self.incident and self.is_missing(name):
+            self.incident.losses[name.lower()].back = True
+            self.incident.note("seen" if from_snapshot else "put", event, name)
+
+    def denied(self, rule: R, matched: MatchedEntry) -> None:
+        assert matched.entry.denial is not None
+        action = matched.entry.denial.action
+        for _, removal in self.removals():
+            if matched.event.time <= removal.as_if.time + self.window(rule):
+                removal.impact.add(action)
+        if self.incident:
+            self.incident.impact.add(action)
+            self.incident.note("denied", matched.event, action)
+
+    def lose(self, item: Item, removal: Removal) -> Incident:
+        """Counts a removal into the open incident, opening one if need be."""
+        time = removal.as_if.time
+        incident = self.incident = self.incident or Incident(
+            subject=removal.subject, started_at=FOREVER, last_seen_at=time, latest=removal.call
+        )
+        if time < incident.started_at:
+            incident.subject, incident.started_at = removal.subject, time
+            incident.impact = removal.impact.copy()
+        if not self.is_missing(item.name):
+            key = item.name.lower()
+            name = incident.losses[key].name if key in incident.losses else item.name
+            as_of = item.as_of if item.document else None
+            incident.losses[key] = Loss(name, removal.call, item.document, as_of)
+            incident.note("removed", removal.as_if, name)
+        return incident
+
+    def close(self, resolution: Resolution, kind: EventKind, matched: MatchedEntry) -> None:
+        incident = self.incident
+        assert incident is not None
+        if not any(moment.event.id == matched.event.id for moment in incident.events):
+            incident.note(kind, matched.event, None if kind == "deleted" else matched.match.item)
+        incident.resolved_by = matched.event.caller
+        self.incident = None
+        self.end(incident, resolution, matched.event.time)
+
+    def _apply_snapshot(self, rule: R, matched: MatchedEntry) -> None:
+        found = {name.lower() for name in matched.match.held}
+        for key, item in self.items.items():
+            if key not in found and item.gone_at is None:
+                item.gone_at = matched.event.time
+        for name in matched.match.held:
+            document = (matched.entry.documents or {}).get(name)
+            known = self.items[name.lower()] if self.is_in_place(name) else None
+            if known is None or not same_document(known.document, document):
+                self.applied(rule, matched, name, document)
+
+    def _destroyed(self, matched: MatchedEntry) -> None:
+        self.subject_deleted = True
+        for item in self.items.values():
+            item.gone_at = item.gone_at or matched.event.time
+        if self.incident:
+            self.close("deleted", "deleted", matched)
+
+    def _resolved_by_hand(self, matched: MatchedEntry) -> None:
+        incident = self.resolve_by_hand(matched)
+        if incident is None:
+            return
+        if incident is self.incident:
+            self.incident = None
+        for key, loss in incident.losses.items():
+            if not loss.back and key in self.items:
+                self.items[key].removal = None
+
+
+def same_document(one: str | None, other: str | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    return document_digest(one) == document_digest(other)

@@ -1,0 +1,43 @@
+"""The shape `quota`: the documents in place on a subject together near a limit."""
+
+from detector.correlation.incident import Incident
+from detector.correlation.shapes.items import ItemTracker
+from detector.correlation.shapes.tracker import MatchedEntry
+from detector.rules.entry import Entry, EventRole
+from detector.rules.schema import QuotaRule
+
+
+class QuotaTracker(ItemTracker[QuotaRule], tag="quota", kw_only=True):
+    reported: bool = False
+    """It has been over the mark since the last incident, even if that was resolved by hand."""
+
+    @staticmethod
+    def could_open(rule: QuotaRule, roles: list[EventRole], timeline: list[Entry]) -> bool:
+        ever_written = sum(len(entry.event.document or "") for entry in timeline)
+        return EventRole.SNAPSHOT in roles or ever_written * 100 >= rule.limit * rule.percent
+
+    def step(self, rule: QuotaRule, matched: MatchedEntry) -> None:
+        role, event = matched.match.role, matched.event
+        if role is EventRole.DENIAL:
+            return
+        super().step(rule, matched)
+        size = self.size_in_place()
+        if size * 100 < rule.limit * rule.percent:
+            self.reported = False
+            if self.incident:
+                self.close("restored", "removed" if role is EventRole.REMOVE else "put", matched)
+            return
+        if not self.reported and not matched.excluded:
+            self.reported = True
+            self.incident = Incident(
+                subject=matched.entry.subject,
+                started_at=event.time,
+                last_seen_at=event.time,
+                latest=event,
+            )
+        if self.incident and (role is EventRole.APPLY or size != self.incident.size_in_place):
+            self.incident.record(event, matched.match.item)
+            self.incident.size_in_place = size
+
+    def denials_matter_until(self, rule: QuotaRule) -> int:
+        return 0

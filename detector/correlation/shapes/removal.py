@@ -1,0 +1,98 @@
+"""The shape `removal`: something was removed, and no refusal is needed to see the mistake.
+
+The evidence is `denied`, when the subject is then refused what the item allowed, or `undone`,
+when the caller removes what it has only just put and does not put it back.
+"""
+
+from detector.correlation.incident import Incident
+from detector.correlation.shapes.items import Item, ItemTracker, Removal
+from detector.correlation.shapes.tracker import MatchedEntry
+from detector.policy.documents import allows
+from detector.rules.entry import Entry, EventRole
+from detector.rules.schema import RemovalRule
+
+
+class RemovalTracker(ItemTracker[RemovalRule], tag="removal", kw_only=True):
+    undone: list[str] = []
+    """Items that were put and removed, oldest first, while they may still come back."""
+
+    @staticmethod
+    def could_open(rule: RemovalRule, roles: list[EventRole], timeline: list[Entry]) -> bool:
+        has_evidence = rule.evidence == "undone" or any(entry.denial for entry in timeline)
+        return has_evidence and EventRole.REMOVE in roles
+
+    def window(self, rule: RemovalRule) -> int:
+        return rule.within if rule.evidence == "denied" else rule.wait
+
+    def step(self, rule: RemovalRule, matched: MatchedEntry) -> None:
+        super().step(rule, matched)
+        if matched.match.role is EventRole.DESTROY:
+            for item, _ in self.removals():
+                item.removal = None
+        self.undone = [key for key in self.undone if self.items[key].removal]
+
+    def elapse(self, rule: RemovalRule, time: int) -> None:
+        while self.undone:
+            item = self.items[self.undone[0]]
+            assert item.removal is not None
+            due = item.removal.call.time + rule.wait
+            if due >= time:
+                break
+            del self.undone[0]
+            self._expire(rule, due)
+            incident = self.lose(item, item.removal)
+            incident.visible_from = incident.visible_from or due
+            self._point_at(incident, item, item.removal, item.removal.call.time)
+        self._expire(rule, time)
+        super().elapse(rule, time)
+
+    def newest_events(self, ended_since: int) -> list[int]:
+        pending = [self.items[key].gone_at or 0 for key in self.undone]
+        return [*super().newest_events(ended_since), *pending]
+
+    def removed(self, rule: RemovalRule, matched: MatchedEntry, name: str) -> None:
+        put = self.items[name.lower()] if self.is_in_place(name) else None
+        super().removed(rule, matched, name)
+        if rule.evidence == "undone" and put and put.put_at is not None:
+            age = matched.event.time - put.put_at
+            if put.put_by == matched.event.caller and 1 <= age <= rule.within:
+                self.undone.append(name.lower())
+
+    def applied(
+        self, rule: RemovalRule, matched: MatchedEntry, name: str, document: str | None
+    ) -> None:
+        super().applied(rule, matched, name, document)
+        if self.incident and not self.incident.missing:
+            self.close("restored", "put", matched)
+
+    def denied(self, rule: RemovalRule, matched: MatchedEntry) -> None:
+        blamed = self._blamed_for(rule, matched) if rule.evidence == "denied" else []
+        for item, removal in blamed:
+            self._point_at(self.lose(item, removal), item, removal, matched.event.time)
+        if blamed and self.incident:
+            self.incident.count += 1
+        super().denied(rule, matched)
+
+    def _blamed_for(self, rule: RemovalRule, matched: MatchedEntry) -> list[tuple[Item, Removal]]:
+        denial = matched.entry.denial
+        if denial is None or denial.blames_guardrail:
+            return []
+        blamed = [
+            (item, removal)
+            for item, removal in self.removals()
+            if self.is_missing(item.name) or matched.event.time - removal.call.time <= rule.within
+            if item.document and allows(item.document, denial.action)
+        ]
+        if blamed and any(allows(each, denial.action) for each in self.documents_in_place()):
+            return []
+        return blamed
+
+    def _expire(self, rule: RemovalRule, time: int) -> None:
+        incident = self.incident
+        if incident and incident.last_seen_at + rule.quiet <= time:
+            self.incident = None
+            self.end(incident, "quiet", incident.last_seen_at + rule.quiet)
+
+    @staticmethod
+    def _point_at(incident: Incident, item: Item, removal: Removal, time: int) -> None:
+        incident.last_seen_at, incident.latest, incident.latest_item = time, removal.call, item.name

@@ -1,0 +1,130 @@
+"""The shape `replace`: something was removed, and what should replace it was refused."""
+
+from msgspec import Struct
+
+from detector.cloudtrail.tools import TOOLS
+from detector.correlation.incident import EventKind, Incident, Resolution
+from detector.correlation.shapes.items import ItemTracker, Removal, same_document
+from detector.correlation.shapes.tracker import MatchedEntry
+from detector.policy.documents import document_digest
+from detector.rules.entry import Entry, EventRole
+from detector.rules.schema import ReplaceRule
+from detector.util.durations import MINUTE
+
+# A controller that has been silent for longer than this has been paused or mended.
+RETRYING_WITHIN = 15 * MINUTE
+
+
+class Failure(Struct, frozen=True):
+    """A caller's newest refused put under one name, not yet made good."""
+
+    name: str | None
+    caller: str | None
+    time: int
+    document_digest: str | None
+
+
+class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
+    failures: list[Failure] = []
+
+    @staticmethod
+    def could_open(rule: ReplaceRule, roles: list[EventRole], timeline: list[Entry]) -> bool:
+        return EventRole.REFUSED in roles
+
+    def window(self, rule: ReplaceRule) -> int:
+        return max(rule.within, rule.same_caller_within)
+
+    def step(self, rule: ReplaceRule, matched: MatchedEntry) -> None:
+        if matched.match.role is EventRole.REFUSED:
+            self._refused(rule, matched)
+        else:
+            super().step(rule, matched)
+        if self.incident is None:
+            self.failures = []
+        else:
+            names = {failure.name for failure in self.failures if failure.name}
+            self.incident.awaited = sorted(name for name in names if not self.is_in_place(name))
+
+    def applied(
+        self, rule: ReplaceRule, matched: MatchedEntry, name: str, document: str | None
+    ) -> None:
+        was_in_place = self.is_in_place(name)
+        super().applied(rule, matched, name, document)
+        incident = self.incident
+        if incident is None:
+            return
+        key, event, from_snapshot = (
+            name.lower(),
+            matched.event,
+            matched.match.role is EventRole.SNAPSHOT,
+        )
+        is_new_name = key not in incident.losses and not was_in_place
+        digest = document and document_digest(document)
+
+        def made_good(failure: Failure) -> bool:
+            own = failure.caller == event.caller and not from_snapshot
+            if failure.name is None:
+                return own
+            if failure.name in incident.losses:
+                return own and failure.name == key
+            corrected = is_new_name and digest is not None and digest == failure.document_digest
+            later = event.time - failure.time > rule.same_caller_within
+            return failure.name == key or (own and corrected and later)
+
+        self.failures = [failure for failure in self.failures if not made_good(failure)]
+        if not self.failures or not incident.missing:
+            incident.may_relapse = self._is_restored_by_hand(incident, matched, key, document)
+            self.close("restored", "seen" if from_snapshot else "put", matched)
+
+    def close(self, resolution: Resolution, kind: EventKind, matched: MatchedEntry) -> None:
+        """What is still not back counts as removed again, by whoever ended the incident."""
+        for item, removal in self.removals():
+            if self.is_missing(item.name):
+                item.removal = Removal(removal.subject, removal.call, matched.event.brief())
+                item.gone_at = self.last_removal_at = matched.event.time
+        super().close(resolution, kind, matched)
+
+    def _refused(self, rule: ReplaceRule, matched: MatchedEntry) -> None:
+        event, name = matched.event, matched.match.item
+        # Without its message, this error could be about the subject or about the policy.
+        unexplained = event.error_code == "NoSuchEntity" and not event.error_message
+        if matched.excluded or (unexplained and self.subject_deleted):
+            return
+        key = name and name.lower()
+        already_failing = any(
+            failure.name == key and (key is not None or failure.caller == event.caller)
+            for failure in self.failures
+        )
+        counts = already_failing or self.is_missing(name)
+        for item, removal in self.removals():
+            age = event.time - removal.as_if.time
+            same_name = item.name.lower() == key and (age <= rule.within or already_failing)
+            same_run = removal.as_if.caller == event.caller and age <= rule.same_caller_within
+            if same_name or (same_run and not self.is_in_place(name)):
+                self.lose(item, removal)
+                counts = True
+        if counts and self.incident:
+            self.incident.record(event, name)
+            self.incident.size_in_place = self.size_in_place()
+            digest = event.document and document_digest(event.document)
+            self.failures = [
+                *(
+                    each
+                    for each in self.failures
+                    if (each.name, each.caller) != (key, event.caller)
+                ),
+                Failure(key, event.caller, event.time, digest),
+            ]
+
+    def _is_restored_by_hand(
+        self, incident: Incident, matched: MatchedEntry, key: str, document: str | None
+    ) -> bool:
+        """Whether a controller that still wants the refused document will undo this repair."""
+        tool = TOOLS.get(incident.latest.tool or "")
+        retrying = matched.event.time - incident.last_seen_at <= RETRYING_WITHIN
+        if not (self.failures and tool and tool.reconciles and retrying):
+            return False
+        if matched.match.role is not EventRole.SNAPSHOT:
+            return True
+        # A look does not say who put the policy, but only a person would put the old one.
+        return key in incident.losses and same_document(incident.losses[key].document, document)

@@ -1,0 +1,85 @@
+"""What every shape has in common: a state that entries step and that time ends."""
+
+from typing import Generic, NamedTuple, TypeVar
+
+from msgspec import Struct
+
+from detector.cloudtrail.event import Event
+from detector.correlation.incident import Incident, Resolution
+from detector.rules.entry import Entry, EventRole, RuleMatch
+from detector.rules.schema import BaseRule
+
+FOREVER = 2**53
+
+R = TypeVar("R", bound=BaseRule)
+
+
+class MatchedEntry(NamedTuple):
+    """An entry as one rule sees it."""
+
+    entry: Entry
+    match: RuleMatch
+    excluded: bool
+    """The rule ignores this caller. What it does still changes the subject, and can repair it."""
+
+    @property
+    def event(self) -> Event:
+        return self.entry.event
+
+
+class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults=True):
+    """The state of one rule on one timeline."""
+
+    ended: list[Incident] = []
+
+    @staticmethod
+    def could_open(rule: R, roles: list[EventRole], timeline: list[Entry]) -> bool:
+        """A quick test that most timelines fail. `parts` are those that entries play in `rule`."""
+        raise NotImplementedError
+
+    def step(self, rule: R, matched: MatchedEntry) -> None:
+        raise NotImplementedError
+
+    def elapse(self, rule: R, time: int) -> None:
+        """Applies what falls due by `time` if nothing else happens."""
+
+    def ongoing(self) -> list[Incident]:
+        raise NotImplementedError
+
+    def is_blank(self) -> bool:
+        """Nothing in it can matter to a later entry."""
+        raise NotImplementedError
+
+    def denials_matter_until(self, rule: R) -> int:
+        return 0
+
+    def newest_events(self, ended_since: int) -> list[int]:
+        """When each incident that is not yet final was last seen: what decides if it yields."""
+        recent = [each for each in self.ended if (each.resolved_at or 0) >= ended_since]
+        return [incident.last_seen_at for incident in (*recent, *self.ongoing())]
+
+    def end(self, incident: Incident, resolution: Resolution, time: int) -> None:
+        incident.resolution, incident.resolved_at = resolution, time
+        self.ended.append(incident)
+
+    def resolve_by_hand(self, matched: MatchedEntry) -> Incident | None:
+        """Ends the incident that a manual resolve was aimed at, if it was still shown as open."""
+        resolve = matched.entry.resolve
+        assert resolve is not None
+        # While a source is behind, an incident that has run out of time is still shown as open.
+        expired = [incident for incident in self.ended if incident.resolution == "quiet"]
+        for incident in (*expired, *self.ongoing()):
+            aimed_at = incident.key == matched.match.item and incident.covers(resolve.last_seen_at)
+            if aimed_at and not _has_lost_more(incident, matched.match.held):
+                self.ended = [each for each in self.ended if each is not incident]
+                incident.resolved_by, incident.reason = matched.event.caller, resolve.reason
+                incident.note("resolved", matched.event)
+                self.end(incident, "manual", matched.event.time)
+                return incident
+        return None
+
+
+def _has_lost_more(incident: Incident, shown: tuple[str, ...]) -> bool:
+    """A loss that had not yet been read is not one that the person gave up."""
+    given_up = {name.lower() for name in shown}
+    return bool(given_up) and any(name.lower() not in given_up for name in incident.missing)

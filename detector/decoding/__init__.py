@@ -1,0 +1,1 @@
+"""Bytes to calls: envelopes, streaming JSON, the prefilter, and exported tables."""

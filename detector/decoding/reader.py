@@ -1,0 +1,281 @@
+"""The one way in: bytes from any file or transport, to calls."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Protocol
+
+import orjson
+
+from detector.cloudtrail.call import Call
+from detector.decoding.formats import parts_of
+from detector.decoding.framing import Json
+from detector.decoding.limits import (
+    KIB,
+    MAX_EXCESS_REJECTIONS,
+    MAX_INFLATED_BYTES,
+    MAX_INFLATION,
+    MAX_LAYERS,
+    PIECES_AN_EVENT,
+)
+from detector.decoding.outcomes import (
+    Heartbeat,
+    Outcome,
+    ReadWarning,
+    Reason,
+    Rejection,
+    S3Notification,
+    UnreadableError,
+    Wants,
+)
+from detector.decoding.prefilter import Prefilter
+from detector.decoding.records import account_id, account_of, check_signature, id_of, time_of
+from detector.decoding.scrubbing import excerpt_of
+from detector.decoding.tables.rows import (
+    Row,
+    is_blank,
+    is_unplaced_change,
+    lacks_target,
+    record_of,
+    row_of_object,
+)
+from detector.decoding.values import parse_json
+from detector.decoding.window import CHUNK_BYTES, DecodeBudget, Window
+from detector.decoding.wrappers import Encoded, Enveloped, Skip, contents_of, from_base64, is_record
+
+_SMALL = 64 * KIB
+_UNPLACED = (
+    "a policy change does not name its role or policy, so a loss may be missed; "
+    "scan the events as JSON, which says more"
+)
+
+
+class Readable(Protocol):
+    def read(self, size: int, /) -> bytes: ...
+
+
+class Reader:
+    """Yields the calls that `wants` asks for, and counts everything in `stats`.
+
+    Bad bytes never raise: they are yielded as a Rejection, and reading goes on after them.
+    `since` and `until` are both inclusive.
+    """
+
+    def __init__(
+        self, wants: Wants, *, clock: float, since: int | None = None, until: int | None = None
+    ) -> None:
+        self._prefilter = Prefilter(wants, clock, since, until)
+        self.stats = self._prefilter.stats
+
+    def read_messages(
+        self, messages: Sequence[bytes], place_of: Callable[[int], str]
+    ) -> Iterator[tuple[int, Outcome]]:
+        """Messages from a stream or a queue. Each outcome comes with its message's index."""
+        for index, prechecked in self._prefilter.filter_all(messages):
+            if call := _prechecked_call(Json(messages[index], prechecked), self._prefilter, {}):
+                yield index, call
+            else:
+                reading, place = _Reading(self._prefilter, DecodeBudget()), place_of(index)
+                for outcome in reading.counted(reading.part(messages[index], place, 0), place):
+                    yield index, outcome
+
+    def read_file(self, stream: Readable, name: str) -> Iterator[Outcome]:
+        """Input of any length, in bounded memory. What `stream` raises is passed on."""
+        stats, before = self.stats, self.stats.recognised
+        budget = DecodeBudget(lambda: (stats.recognised - before) * PIECES_AN_EVENT)
+        reading = _Reading(self._prefilter, budget)
+
+        def chunks() -> Iterator[bytes]:
+            while chunk := stream.read(CHUNK_BYTES):
+                budget.left += len(chunk) * MAX_INFLATION
+                yield chunk
+
+        yield from reading.counted(reading.parts(Window(chunks(), budget), name, 0), name)
+
+
+class _Reading:
+    """One file or message, taken apart layer by layer."""
+
+    def __init__(self, prefilter: Prefilter, budget: DecodeBudget) -> None:
+        self.budget = budget
+        self._prefilter = prefilter
+        self._stats = prefilter.stats
+        self._repeats: dict[str, int] = {}
+        self._warned: set[str] = set()
+
+    def counted(self, outcomes: Iterator[Outcome], place: str) -> Iterator[Outcome]:
+        stats, rejected = self._stats, 0
+        known_before = stats.read + stats.outside
+        for outcome in outcomes:
+            if not isinstance(outcome, Rejection):
+                yield outcome
+                continue
+            stats.rejected += 1
+            rejected += 1
+            if rejected > MAX_EXCESS_REJECTIONS + stats.read + stats.outside - known_before:
+                detail = f"given up after {rejected - 1:,} rejections; the rest was not read"
+                yield Rejection(place, Reason.UNRECOGNISED.value, detail)
+                return
+            yield outcome
+            if self.budget.is_spent:
+                return
+
+    def parts(self, window: Window, place: str, depth: int) -> Iterator[Outcome]:
+        for within, part in parts_of(window, self._prefilter):
+            if depth > 1:  # A payload is mostly one line, and "line 1" would only puzzle.
+                within = within.removeprefix("line 1, ") if within != "line 1" else ""
+            if isinstance(part, Json) and (
+                call := _prechecked_call(part, self._prefilter, self._repeats)
+            ):
+                yield call
+            else:
+                yield from self.part(part, f"{place}, {within}" if within else place, depth)
+
+    def part(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
+        """Whatever is wrong with one part spoils only that part."""
+        try:
+            if depth > MAX_LAYERS:
+                raise UnreadableError(Reason.TOO_DEEP, f"is wrapped over {MAX_LAYERS} layers deep")
+            self.budget.take_pieces()
+            yield from self._open(part, place, depth)
+        except UnreadableError as error:
+            excerpt = excerpt_of(error.data or _as_bytes(part))
+            yield Rejection(place, error.reason.value, error.detail, excerpt)
+
+    def _open(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
+        if isinstance(part, Json):
+            part = parse_json(part.text)
+        match part:
+            case dict():
+                if is_record(part):
+                    return self._record(part, place)
+                return self._wrapper(part, place, depth)
+            case bytes():
+                return self._payload(part, place, depth)
+            case str() | Encoded():
+                data = part.encode() if isinstance(part, str) else from_base64(part.text)
+                self.budget.spend(len(data))
+                passed_over = len(data) <= _SMALL and self._prefilter.passes_over(data)
+                return iter(()) if passed_over else self.part(data, place, depth + 1)
+            case Enveloped(detail=dict() as detail) if is_record(detail):
+                return self._record(detail, place, part.account)
+            case Enveloped():
+                return self.part(part.detail, place, depth + 1)
+            case Row():
+                return self._row(part, place, depth)
+            case list():
+                return self._each(part, place, depth)
+            case Skip() | S3Notification() | Heartbeat():
+                self._stats.skipped += 1
+                return iter(() if isinstance(part, Skip) else (part,))
+        raise part if isinstance(part, UnreadableError) else _not_cloudtrail()
+
+    def _payload(self, data: bytes, place: str, depth: int) -> Iterator[Outcome]:
+        if len(data) <= _SMALL and data.startswith(b"{"):
+            try:
+                value = parse_json(data)
+            except UnreadableError:
+                pass  # It may be several values, or have good records beside a bad one.
+            else:
+                return self._open(value, place, depth)
+        chunks = (data[at : at + CHUNK_BYTES] for at in range(0, len(data), CHUNK_BYTES))
+        window = Window(chunks, self.budget)
+        window.fill(MAX_INFLATED_BYTES + 1)  # So that a bomb is refused before any of it is read.
+        if window.damage and window.damage.reason is Reason.TOO_LARGE:
+            raise window.damage
+        return self.parts(window, place, depth + 1)
+
+    def _wrapper(self, value: dict[str, Any], place: str, depth: int) -> Iterator[Outcome]:
+        if (contents := contents_of(value)) is not None:
+            return self._each(contents, place, depth)
+        if row := row_of_object(value):
+            return self._row(row, place, depth)
+        raise _not_cloudtrail()
+
+    def _each(self, items: list[Any], place: str, depth: int) -> Iterator[Outcome]:
+        for number, item in enumerate(items, 1):
+            where = f"{place}, item {number}" if len(items) > 1 else place
+            yield from self.part(item, where, depth + 1)
+
+    def _row(self, row: Row, place: str, depth: int) -> Iterator[Outcome]:
+        cells, stats = row.cells, self._stats
+        payload = cells.get("payload")
+        if "eventName" not in cells or (isinstance(payload, str) and payload.startswith("{")):
+            yield from self.part(payload, place, depth + 1)
+            return
+        counted_before = stats.read - stats.future
+        record = record_of(row)
+        outcomes = list(self._record(record, place))
+        counted = stats.read - stats.future - counted_before
+        stats.without_request += counted * ("requestParameters" not in cells)
+        stats.without_target += counted * lacks_target(row)
+        stats.without_result += counted * ("errorCode" not in cells)
+        if counted and is_unplaced_change(record):
+            yield from self._warning(place, _UNPLACED)
+        account = cells.get("recipientAccountId")
+        if not is_blank(account) and account_id(account) is None:
+            detail = "an account id is mangled, as by a spreadsheet, and is read as unknown"
+            yield from self._warning(place, detail)
+        yield from outcomes
+
+    def _record(
+        self, record: dict[str, Any], place: str, envelope_account: Any = None
+    ) -> Iterator[Outcome]:
+        prefilter = self._prefilter
+        signature, time = check_signature(record), time_of(record)
+        account = account_of(record, envelope_account)
+        for doubt in time.doubts:
+            yield from self._warning(place, doubt)
+        if prefilter.leaves_out(time.seconds):
+            return
+        if time.seconds > prefilter.horizon:
+            self._stats.read += 1
+            self._stats.future += 1
+            yield from self._warning(place, "events dated over a day from now are set aside")
+            return
+        prefilter.count(time.seconds, time.seconds)
+        prefilter.note(signature, account, record.get("awsRegion"))
+        if prefilter.wants(signature):
+            if not isinstance(record.get("requestParameters") or {}, dict):
+                yield from self._warning(place, "requestParameters is no object, and is ignored")
+            yield Call(record, id_of(record, self._repeats), time.seconds, account)
+
+    def _warning(self, place: str, detail: str) -> Iterator[ReadWarning]:
+        """Once for each input, at the first place where it applies."""
+        if detail not in self._warned:
+            self._warned.add(detail)
+            yield ReadWarning(place, detail)
+
+
+def _prechecked_call(value: Json, prefilter: Prefilter, repeats: dict[str, int]) -> Call | None:
+    """The short way for a wanted record. None sends it the long way, which says what is odd."""
+    if value.prechecked is None:
+        return None
+    time, account = value.prechecked.time, value.prechecked.account
+    try:
+        record = parse_json(value.text)
+    except UnreadableError:
+        return None
+    record = record["detail"] if value.prechecked.enveloped else record
+    request, identity = record.get("requestParameters", ""), record.get("userIdentity")
+    if not (isinstance(identity, dict) and (request is None or isinstance(request, dict))):
+        return None
+    prefilter.count(time, time)
+    return Call(record, id_of(record, repeats), time, account)
+
+
+def _not_cloudtrail() -> UnreadableError:
+    return UnreadableError(Reason.UNRECOGNISED, "is not a CloudTrail record")
+
+
+def _as_bytes(part: Any) -> bytes:
+    match part:
+        case bytes():
+            return part
+        case Json():
+            return part.text
+        case Row():
+            return part.text or orjson.dumps(part.cells)
+        case Enveloped():
+            return _as_bytes(part.detail)
+        case dict() | list() | str() | int() | float():
+            return orjson.dumps(part)
+    return b""

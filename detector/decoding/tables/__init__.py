@@ -1,0 +1,1 @@
+"""Exports and pastes: CSV, TSV and tables of text."""

@@ -1,0 +1,186 @@
+"""What the JSON objects that AWS puts around a record hold. One layer at a time."""
+
+import base64
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+from urllib.parse import unquote, unquote_plus
+
+from detector.decoding.outcomes import Heartbeat, Reason, S3Notification, UnreadableError
+from detector.decoding.times import exact_time
+from detector.decoding.values import parse_if_json
+
+# Text, not JSON, that a trail's topic and a log subscription send to test the way.
+PROBE = re.compile(rb"CloudTrail validation message\.?\s*\Z|CWL CONTROL MESSAGE")
+# How `{"`, `[{`, their pretty-printed forms, gzip and KPL begin in base64.
+BASE64_START = re.compile(rb"eyJ|ewo|ew0|W3s|Wwo|H4sI|84ma")
+
+_NO_EVENTS_KEY = re.compile(r"(^|/)CloudTrail-(Digest|Insight|Aggregated)/|/$|_\$folder\$$")
+
+
+class Skip:
+    """Recognised, and no API call."""
+
+
+class Enveloped(NamedTuple):
+    """What EventBridge delivered, and the account that it vouches for."""
+
+    detail: Any
+    account: Any
+
+
+class Encoded(NamedTuple):
+    """Base64."""
+
+    text: Any
+
+
+def is_record(value: dict[str, Any]) -> bool:
+    """Lambda's items and S3's notifications have an `eventName` too, from a source like aws:s3."""
+    source = value.get("eventSource")
+    return (
+        "eventName" in value
+        and value.get("insightDetails") is None
+        and not (isinstance(source, str) and source.startswith("aws:"))
+    )
+
+
+def contents_of(wrapper: dict[str, Any]) -> list[Any] | None:
+    """JSON values and the types of this module, Notices and Heartbeats. None for no wrapper."""
+    for key, open_wrapper in _OPENERS.items():
+        if key in wrapper and (contents := open_wrapper(wrapper[key], wrapper)) is not None:
+            return contents
+    return None
+
+
+def from_base64(text: Any) -> bytes:
+    try:
+        return base64.b64decode(text[:0].join(text.split()), validate=True)
+    except (ValueError, TypeError, LookupError, AttributeError):
+        raise UnreadableError(Reason.MALFORMED, "not valid base64") from None
+
+
+def _skip(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
+    return None if value is None else [Skip()]
+
+
+def _skip_if(*expected: str) -> Callable[[Any, dict[str, Any]], list[Any] | None]:
+    return lambda value, _wrapper: [Skip()] if value in expected else None
+
+
+def _items(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
+    if isinstance(value, dict):  # Lambda's Kafka events have a list for each partition.
+        return list(value.values()) or None
+    return value if isinstance(value, list) else None
+
+
+def _payload(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
+    return [value] if isinstance(value, str | dict) else None
+
+
+def _object(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
+    return [value] if isinstance(value, dict) else None
+
+
+def _encoded(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
+    return [Encoded(value)] if isinstance(value, str) else None
+
+
+def _query_results(rows: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
+    if not (rows and isinstance(rows, list) and all(isinstance(row, list) for row in rows)):
+        return None
+    return [{_at(cell, "field"): _at(cell, "value") for cell in row} for row in rows]
+
+
+def _search_hits(hits: Any, wrapper: dict[str, Any]) -> list[Any] | None:
+    return [hits] if isinstance(hits, dict) else _items(hits or None, wrapper)
+
+
+def _kafka_record(_partition: Any, record: dict[str, Any]) -> list[Any] | None:
+    return _encoded(record.get("value"), record)
+
+
+def _eventbridge(detail_type: Any, event: dict[str, Any]) -> list[Any]:
+    detail = parse_if_json(event.get("detail"))
+    if str(detail_type).endswith("via CloudTrail") or (
+        isinstance(detail, dict) and detail.keys() >= {"eventName", "eventSource", "eventTime"}
+    ):
+        return [Enveloped(detail, event.get("account"))]
+    if detail_type == "Object Created" and event.get("source", "aws.s3") == "aws.s3":
+        # AWS does not say whether this key is encoded. A plus is more often a plus than a space.
+        return [_notice(_at(detail, "bucket", "name"), _at(detail, "object", "key"), unquote)]
+    if detail_type == "Scheduled Event":
+        account, region, time = (_at(event, key) for key in ("account", "region", "time"))
+        seconds = exact_time(time)
+        if re.fullmatch(r"\d{12}", account) and re.fullmatch(r"[a-z0-9-]{1,32}", region):
+            return [Skip() if seconds is None else Heartbeat(account, region, seconds)]
+    return [Skip()]
+
+
+def _trimmed_envelope(detail: Any, event: dict[str, Any]) -> list[Any] | None:
+    """An input transformer may keep `detail` and drop `detail-type`."""
+    holds_record = isinstance(detail, dict) and is_record(detail)
+    return [Enveloped(detail, event.get("account"))] if holds_record else None
+
+
+def _s3_notification(s3: Any, item: dict[str, Any]) -> list[Any] | None:
+    if not _at(s3, "bucket", "name"):
+        return None
+    if "ObjectCreated" not in _at(item, "eventName"):
+        return [Skip()]
+    return [_notice(_at(s3, "bucket", "name"), _at(s3, "object", "key"), unquote_plus)]
+
+
+def _trail_notification(keys: Any, message: dict[str, Any]) -> list[Any]:
+    keys = keys if isinstance(keys, list) else [keys]
+    return [_notice(_at(message, "s3Bucket"), _at(key), str) for key in keys] or [Skip()]
+
+
+def _notice(bucket: str, key: str, decode: Callable[[str], str]) -> S3Notification | Skip:
+    if not bucket or not key:
+        raise UnreadableError(Reason.BAD_FIELD, "the notice names no bucket and key")
+    key = decode(key).replace("\0", "\ufffd")
+    return Skip() if _NO_EVENTS_KEY.search(key) else S3Notification(bucket, key)
+
+
+def _at(value: Any, *path: str) -> str:
+    for key in path:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value if isinstance(value, str) else ""
+
+
+# By the key that gives each away. The first that applies wins.
+_OPENERS: dict[str, Callable[[Any, dict[str, Any]], list[Any] | None]] = {
+    "detail-type": _eventbridge,
+    "detail": _trimmed_envelope,
+    "insightDetails": _skip,
+    "digestS3Object": _skip,
+    "Event": _skip_if("s3:TestEvent"),
+    "Type": _skip_if("SubscriptionConfirmation", "UnsubscribeConfirmation"),
+    "messageType": _skip_if("CONTROL_MESSAGE"),
+    "s3": _s3_notification,
+    "s3ObjectKey": _trail_notification,
+    "Records": _items,  # Trail files, Lambda events and `kinesis get-records`.
+    "records": _items,  # Lambda events from Firehose and Kafka.
+    "Events": _items,  # `cloudtrail lookup-events`
+    "events": _items,  # `logs filter-log-events`
+    "Messages": _items,  # `sqs receive-message`
+    "logEvents": _items,
+    "CloudTrailEvent": _payload,
+    "Sns": _payload,
+    "Message": _payload,
+    "body": _payload,
+    "Body": _payload,
+    "kinesis": _payload,
+    "awslogs": _payload,
+    "message": _payload,
+    "@message": _payload,  # Logs Insights' download.
+    "results": _query_results,  # `logs get-query-results`
+    "hits": _search_hits,  # OpenSearch
+    "_source": _payload,
+    "result": _object,  # Splunk
+    "_raw": _payload,
+    "data": _encoded,
+    "Data": _encoded,
+    "partition": _kafka_record,
+}

@@ -1,0 +1,1 @@
+"""`detector demo`: the real service, fed a made-up story."""

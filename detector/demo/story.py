@@ -1,0 +1,132 @@
+"""The made-up CloudTrail records that `detector demo` plays."""
+
+import json
+import uuid
+from typing import Any, NamedTuple
+
+from detector.util.durations import DAY, format_time
+
+Record = dict[str, Any]
+
+PRODUCTION, STAGING = "111122223333", "444455556666"
+ACCOUNTS = {PRODUCTION: "production", STAGING: "staging"}
+
+_TERRAFORM_AGENT = "APN/1.0 HashiCorp/1.0 Terraform/1.9.5 terraform-provider-aws/5.80.0"
+_RECEIPTS = "arn:aws:s3:::checkout-receipts/*"
+# A controller backs off, so its first retries come close together.
+_SECONDS_TO_RETRIES = (1, 3, 7, 15, 31, 55, 85, 115, 145, 175, 205, 235)
+
+
+class _Caller(NamedTuple):
+    account: str
+    role: str
+    agent: str
+
+    def calls(
+        self, at: float, action: str, request: Record, error: tuple[str, str] | None = None
+    ) -> Record:
+        service, name = action.split(":")
+        return {
+            "eventVersion": "1.10",
+            "eventID": str(uuid.uuid4()),
+            "requestID": str(uuid.uuid4()),
+            "eventTime": format_time(at),
+            "eventSource": f"{service}.amazonaws.com",
+            "eventName": name,
+            "eventType": "AwsApiCall",
+            "awsRegion": "us-east-1",
+            "recipientAccountId": self.account,
+            "userAgent": self.agent,
+            "userIdentity": {
+                "type": "AssumedRole",
+                "accountId": self.account,
+                "arn": self.session,
+                "sessionContext": {
+                    "sessionIssuer": {"arn": f"arn:aws:iam::{self.account}:role/{self.role}"}
+                },
+            },
+            "requestParameters": request,
+            **({"errorCode": error[0], "errorMessage": error[1]} if error else {}),
+        }
+
+    @property
+    def session(self) -> str:
+        return f"arn:aws:sts::{self.account}:assumed-role/{self.role}/demo"
+
+
+_CROSSPLANE = _Caller(
+    PRODUCTION, "crossplane-provider", f"{_TERRAFORM_AGENT} crossplane-provider-aws/v1.19.0"
+)
+_CHECKOUT = _Caller(PRODUCTION, "checkout-api", "aws-sdk-go-v2/1.32.6")
+_TERRAFORM = _Caller(STAGING, "terraform-ci", _TERRAFORM_AGENT)
+
+_STORAGE = {"roleName": "checkout-api", "policyName": "storage"}
+_QUEUE = {"roleName": "invoice-worker", "policyName": "queue"}
+_USE_RECEIPTS = {
+    "Effect": "Allow",
+    "Action": ["s3:GetObject", "s3:PutObject"],
+    "Resource": _RECEIPTS,
+}
+_SEND_ORDERS = {
+    "Effect": "Allow",
+    "Actions": "sqs:SendMessage",
+    "Resource": f"arn:aws:sqs:us-east-1:{PRODUCTION}:orders",
+}
+_READ_INVOICES = {
+    "Effect": "Allow",
+    "Action": "sqs:ReceiveMessage",
+    "Resource": f"arn:aws:sqs:us-east-1:{STAGING}:invoices",
+}
+
+
+def good_policies(now: float) -> list[Record]:
+    return [
+        _put(_CROSSPLANE, now - 6 * DAY, _STORAGE, [_USE_RECEIPTS]),
+        _put(_TERRAFORM, now - 2 * DAY, _QUEUE, [_READ_INVOICES]),
+    ]
+
+
+def crossplane_loses_a_policy(now: float) -> list[Record]:
+    start = now - _SECONDS_TO_RETRIES[-1]
+    return [
+        _CROSSPLANE.calls(start, "iam:DeleteRolePolicy", _STORAGE),
+        *(crossplane_retries(start + seconds) for seconds in _SECONDS_TO_RETRIES),
+        *(checkout_is_denied(start + seconds, "GetObject") for seconds in (42, 66, 128, 190)),
+        *(checkout_is_denied(start + seconds, "PutObject") for seconds in (98, 221)),
+    ]
+
+
+def crossplane_retries(at: float) -> Record:
+    statements = [_USE_RECEIPTS, _SEND_ORDERS]
+    return _put(_CROSSPLANE, at, _STORAGE, statements, "Syntax errors in policy.")
+
+
+def checkout_is_denied(at: float, call: str) -> Record:
+    message = (
+        f"User: {_CHECKOUT.session} is not authorized to perform: s3:{call} on resource: "
+        f'"arn:aws:s3:::checkout-receipts/1042.pdf" because no identity-based policy allows the '
+        f"s3:{call} action"
+    )
+    request = {"bucketName": "checkout-receipts", "key": "1042.pdf"}
+    record = _CHECKOUT.calls(at, f"s3:{call}", request, ("AccessDenied", message))
+    return record | {"eventCategory": "Data", "managementEvent": False}
+
+
+def terraform_loses_a_policy(now: float) -> list[Record]:
+    refusal = 'Resource invoices must be in ARN format or "*".'
+    return [
+        _TERRAFORM.calls(now - 50, "iam:DeleteRolePolicy", _QUEUE),
+        _put(_TERRAFORM, now - 49, _QUEUE, [_READ_INVOICES | {"Resource": "invoices"}], refusal),
+    ]
+
+
+def terraform_repairs_it(now: float) -> list[Record]:
+    return [_put(_TERRAFORM, now, _QUEUE, [_READ_INVOICES])]
+
+
+def _put(
+    caller: _Caller, at: float, target: Record, statements: list[Any], refusal: str | None = None
+) -> Record:
+    document = json.dumps({"Version": "2012-10-17", "Statement": statements})
+    error = ("MalformedPolicyDocumentException", refusal) if refusal else None
+    return caller.calls(at, "iam:PutRolePolicy", target | {"policyDocument": document}, error)

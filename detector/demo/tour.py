@@ -1,0 +1,121 @@
+"""Plays the demo's story into the running service, and narrates what the service makes of it."""
+
+import asyncio
+import contextlib
+import json
+import textwrap
+import time
+from pathlib import Path
+
+from rich.text import Text
+from sqlalchemy import Connection
+
+from detector.demo import story
+from detector.receivers.base import AlertIncident, Notification, NotificationKind
+from detector.receivers.content import AlertContent
+from detector.report.text import print_field
+from detector.service.runtime import Runtime
+from detector.store.deliveries import sent_for
+from detector.store.incidents import Filter, list_incidents
+from detector.util.terminal import console
+
+_SECONDS_TO_READ = 1.5
+_SECONDS_BETWEEN_RETRIES = 30
+_WIDEST_PROSE = 100
+
+
+async def tour(runtime: Runtime, url: str, *, trail: Path, once: bool) -> None:
+    # Rich exits when its reader has gone, as with `| head`. Returning stops the service in order.
+    with contextlib.suppress(SystemExit):
+        await _tell(runtime, runtime.config.external_url or url, trail, once)
+
+
+async def _tell(runtime: Runtime, url: str, trail: Path, once: bool) -> None:
+    narrator = _Narrator(runtime, trail, pause=0 if once else _SECONDS_TO_READ)
+    narrator.say("This is the real service, reading made-up CloudTrail events from a file.", "dim")
+    await narrator.play(
+        "1. Some days ago, two roles were given inline policies. The detector keeps each document "
+        "that IAM accepts.",
+        story.good_policies(time.time()),
+    )
+    await narrator.play(
+        "2. Four minutes ago, a change to checkout-api's policy was merged. Crossplane deleted "
+        "the old policy, IAM keeps refusing the new one, and the workload is being denied. "
+        "On call gets one alert:",
+        story.crossplane_loses_a_policy(time.time()),
+    )
+    alert = await narrator.alert("trigger", story.PRODUCTION)
+    narrator.show(alert, in_full=True)
+    await narrator.play(
+        "3. In staging, a Terraform apply does the same to invoice-worker:",
+        story.terraform_loses_a_policy(time.time()),
+    )
+    narrator.show(await narrator.alert("trigger", story.STAGING))
+    await narrator.play(
+        "4. The mended change is applied, and that alert resolves itself:",
+        story.terraform_repairs_it(time.time()),
+    )
+    narrator.show(await narrator.alert("resolve", story.STAGING))
+
+    narrator.say("checkout-api is still without its policy. See it here:")
+    for label, path in (
+        ("Page", "/"),
+        ("Incident", f"/incidents/{alert.lead.id}"),
+        ("API", "/api/v1/incidents"),
+        ("Metrics", "/metrics"),
+    ):
+        print_field(narrator.terminal, label, url + path)
+    if once:
+        narrator.say("These stop now. Run it without --once to keep them up.", "dim")
+        return
+    sign_in = "The page asks for the token that you gave. " if runtime.config.token else ""
+    narrator.say(f"{sign_in}Crossplane goes on retrying, which alerts nobody. Ctrl-C stops.", "dim")
+    while True:
+        await asyncio.sleep(_SECONDS_BETWEEN_RETRIES)
+        narrator.append([story.crossplane_retries(time.time())])
+
+
+class _Narrator:
+    def __init__(self, runtime: Runtime, trail: Path, pause: float) -> None:
+        self.terminal = console()
+        self._runtime, self._trail, self._pause = runtime, trail, pause
+
+    def say(self, text: str, style: str = "bold") -> None:
+        width = min(self.terminal.width, _WIDEST_PROSE)
+        self.terminal.print(Text(f"\n{textwrap.fill(text, width, break_on_hyphens=False)}", style))
+
+    async def play(self, narration: str, records: list[story.Record]) -> None:
+        self.say(narration)
+        self.append(records)
+        await asyncio.sleep(self._pause)
+
+    def append(self, records: list[story.Record]) -> None:
+        with self._trail.open("a") as trail:
+            trail.write("".join(f"{json.dumps(record)}\n" for record in records))
+
+    async def alert(self, kind: NotificationKind, account: str) -> AlertContent:
+        """Waits until the service has sent it."""
+        while not (sent := await self._runtime.store.read(_sent, kind, account)):  # noqa: ASYNC110
+            await asyncio.sleep(0.05)
+        return AlertContent(sent, documents=True)
+
+    def show(self, alert: AlertContent, in_full: bool = False) -> None:
+        badge = ("ALERT", "bold red") if alert.open else ("RESOLVED", "bold green")
+        self.terminal.print(Text.assemble("\n  ", badge, "  ", alert.headline(1024)))
+        for label, text in alert.facts().items():
+            if in_full or label == ("Cause" if alert.open else "Ended"):
+                print_field(self.terminal, label, text)
+        if in_full:
+            for number, step in enumerate(alert.story.steps, 1):
+                print_field(self.terminal, f"Step {number}", step.text)
+                if step.command:
+                    self.terminal.print(Text(f"{'':11}{step.command}", "cyan"))
+
+
+def _sent(connection: Connection, kind: NotificationKind, account: str) -> Notification | None:
+    for key, incident in list_incidents(connection, Filter(account=account)).items():
+        for _, sent in sent_for(connection, key):
+            if sent.kind == kind:
+                listed = AlertIncident(key, incident, story.ACCOUNTS[account], {}, None)
+                return Notification(kind, key, [listed], sent.at, {})
+    return None

@@ -1,0 +1,105 @@
+"""Every check, from the inside out: the config, the store, the sources, and what feeds them."""
+
+import asyncio
+from collections.abc import AsyncIterator, Iterator, Sequence
+
+from detector.config import Config, IamSettings
+from detector.correlation.fold import Rules
+from detector.doctor.result import AWS_ERRORS, Result, Status
+from detector.doctor.storage import check_store
+from detector.doctor.transport import describe
+from detector.doctor.wiring import check_wiring
+from detector.receivers.settings import LogSettings
+from detector.sources import build_source, iam
+from detector.sources.aws import advice
+from detector.sources.settings import KinesisSettings, SourceSettings, SqsSettings
+from detector.util.errors import UserError, describe_error
+from detector.util.text import counted, listed
+
+_PROBE_SECONDS = 60
+_ACCOUNTS_AT_ONCE = 8
+
+
+async def run_checks(config: Config, rules: Rules, regions: Sequence[str]) -> AsyncIterator[Result]:
+    for result in (
+        *_check_config(config, rules),
+        *await asyncio.to_thread(check_store, config.store),
+    ):
+        yield result
+    transports = []
+    for source in config.sources:
+        yield await _check_source(source)
+        if isinstance(source, SqsSettings | KinesisSettings):
+            try:
+                transports.append(await describe(source))
+            except AWS_ERRORS:
+                detail = f"what feeds source {source.name} is checked once it can be reached"
+                yield Result("wiring", Status.UNKNOWN, detail)
+    if transports:
+        async for result in check_wiring(transports, rules, regions):
+            yield result
+    if config.iam:
+        yield await _check_iam(config, config.iam)
+
+
+def _check_config(config: Config, rules: Rules) -> Iterator[Result]:
+    if not config.sources:
+        yield Result("config", Status.FAIL, "nothing is watched", "Add an entry to `sources`.")
+    elif not rules:
+        yield Result("config", Status.FAIL, "every rule is disabled", "Mend `overrides`.")
+    else:
+        parts = {"rule": rules, "source": config.sources, "receiver": config.receivers}
+        detail = listed([counted(len(each), noun) for noun, each in parts.items()])
+        yield Result("config", Status.OK, detail)
+    told = (each for each in config.receivers if not isinstance(each, LogSettings))
+    if not any("critical" in each.severities for each in told):
+        detail = "no receiver but the log hears of critical incidents"
+        fix = "Add one, or load deploy/prometheus/incidents.rules.yaml into Prometheus."
+        yield Result("config", Status.WARN, detail, fix)
+    if not config.is_on_loopback and config.token is None:
+        detail = f"on {config.listen}, the API and the page are locked"
+        yield Result("config", Status.WARN, detail, "Set `token`.")
+
+
+async def _check_source(settings: SourceSettings) -> Result:
+    check = f"source {settings.name}"
+    try:
+        async with asyncio.timeout(_PROBE_SECONDS):
+            return Result(check, Status.OK, await build_source(settings).probe())
+    except UserError as error:  # It says how to mend it.
+        return Result(check, Status.FAIL, str(error))
+    except Exception as error:
+        fix = "Check its settings, and that this host can reach it."
+        return Result(check, Status.FAIL, describe_error(error), fix)
+
+
+async def _check_iam(config: Config, settings: IamSettings) -> Result:
+    try:
+        own = await iam.own_identity()
+    except AWS_ERRORS as error:
+        return Result("iam", Status.FAIL, advice(error, "sts:GetCallerIdentity"))
+    accounts = settings.accounts or sorted(
+        {own.account, *(config.accounts if settings.role else ())}
+    )
+    turn = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
+    problems = {}
+
+    async def look(account: str) -> None:
+        try:
+            async with (
+                turn,
+                iam.iam_in(account, own, settings.role, settings.external_id) as client,
+            ):
+                await client.get_account_authorization_details(Filter=["Group"], MaxItems=1)
+        except (*AWS_ERRORS, iam.NoAccessError) as error:
+            problems[account] = str(error)
+
+    await asyncio.gather(*map(look, accounts))
+    if not problems:
+        return Result("iam", Status.OK, f"IAM can be read in {counted(len(accounts), 'account')}")
+    return Result(
+        "iam",
+        Status.FAIL,
+        f"IAM cannot be read in {listed(sorted(problems))}: {problems[min(problems)]}",
+        "Set the module's `read_iam`, and give the forwarder template its DetectorRoleArn.",
+    )

@@ -1,0 +1,99 @@
+"""Judges the routes from one region: their rules' states and patterns, and their heartbeat."""
+
+from collections.abc import Iterable, Iterator
+from itertools import chain
+
+from detector.doctor.matching import matches
+from detector.doctor.result import Result, Status
+from detector.doctor.routes import WITH_READ_ONLY_CALLS, BusRule, Route
+from detector.doctor.samples import SampleCall
+from detector.util.text import listed
+
+Needed = dict[SampleCall, list[str]]
+
+
+def carrying_calls(routes: Iterable[Route]) -> list[Route]:
+    return [route for route in routes if route[0].pattern is not None]
+
+
+def judge_routes(region: str, routes: list[Route], needed: Needed) -> Iterator[Result]:
+    """At least one of the routes must carry calls. Several may share the work."""
+    carrying = carrying_calls(routes)
+    by_call = {
+        call: [route for route in carrying if all(rule.matches(call, region) for rule in route)]
+        for call in needed
+    }
+    yield _state(carrying, by_call)
+    yield _pattern(region, carrying, {call: needed[call] for call in needed if not by_call[call]})
+    yield _heartbeat(region, routes)
+
+
+def _state(routes: list[Route], by_call: dict[SampleCall, list[Route]]) -> Result:
+    blind: list[BusRule] = []
+    for call, matching in by_call.items():
+        # If no pattern takes the call, the state must be right for when one does.
+        obstacles = [
+            [rule for rule in route if not rule.sees(call)] for route in matching or routes
+        ]
+        if all(obstacles):
+            blind += chain(*obstacles)
+    if not blind:
+        return Result("rule state", Status.OK, _states(rule for route in routes for rule in route))
+    effect = (
+        "so it forwards nothing"
+        if any(rule.state == "DISABLED" for rule in blind)
+        else "a state that hides read-only calls, which most denials are"
+    )
+    return Result(
+        "rule state",
+        Status.FAIL,
+        f"{_states(blind)}, {effect}",
+        f"Set its state to {WITH_READ_ONLY_CALLS}, as the module and the template in deploy/ do. "
+        "`aws events enable-rule` sets only ENABLED.",
+    )
+
+
+def _pattern(region: str, routes: list[Route], dropped: Needed) -> Result:
+    rules = [rule for route in routes for rule in route]
+    if not dropped:
+        return Result("rule pattern", Status.OK, f"what the rules need passes {_names(rules)}")
+    stale = (rule for rule in rules if not all(rule.matches(call, region) for call in dropped))
+    iam_first = sorted(dropped, key=lambda call: (not call.is_iam, call.error_code is not None))
+    calls = list(dict.fromkeys(map(str, iam_first)))
+    rule_ids = sorted({rule_id for each in dropped.values() for rule_id in each})
+    return Result(
+        "rule pattern",
+        Status.FAIL,
+        f"the pattern of {_names(stale)} is stale: it drops {listed(calls)}, "
+        f"needed by {listed(rule_ids)}",
+        "Replace it, in every account and region, with the output of `detector rules pattern` "
+        "(with `--rules DIR` for rules of your own).",
+    )
+
+
+def _heartbeat(region: str, routes: list[Route]) -> Result:
+    for first, *rest in routes:
+        beat = {
+            "detail-type": "Scheduled Event",
+            "source": "aws.events",
+            "account": first.arn.account,
+            "region": region,
+        }
+        is_enabled = all(rule.state != "DISABLED" for rule in (first, *rest))
+        gets_through = all(matches(rule.pattern or {}, beat) for rule in rest)
+        if first.pattern is None and is_enabled and gets_through:
+            return Result("heartbeat rule", Status.OK, f"{first} sends one")
+    return Result(
+        "heartbeat rule",
+        Status.WARN,
+        f"no heartbeat comes from {region}, so a broken rule there would pass for a quiet account",
+        "Add a rule with the schedule rate(5 minutes) and the same target.",
+    )
+
+
+def _names(rules: Iterable[BusRule]) -> str:
+    return listed(sorted(set(map(str, rules))))
+
+
+def _states(rules: Iterable[BusRule]) -> str:
+    return listed(sorted({f"{rule} is {rule.state}" for rule in rules}))

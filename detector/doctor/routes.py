@@ -1,0 +1,100 @@
+"""Finds the EventBridge rules that lead to a queue or a stream."""
+
+from typing import NamedTuple
+
+import orjson
+
+from detector.doctor.matching import matches
+from detector.doctor.samples import SampleCall
+from detector.rules.pattern import Pattern
+from detector.sources.aws import Client, aws_client
+
+PERMISSIONS = "events:ListEventBuses, events:ListRuleNamesByTarget and events:DescribeRule"
+WITH_READ_ONLY_CALLS = "ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS"
+
+
+class Arn(NamedTuple):
+    partition: str
+    service: str
+    region: str
+    account: str
+    resource: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Arn":
+        return cls(*text.split(":", 5)[1:])
+
+    def __str__(self) -> str:
+        return ":".join(["arn", *self])
+
+
+class BusRule(NamedTuple):
+    arn: Arn
+    bus: Arn
+    state: str
+    pattern: Pattern | None
+    """None if it runs on a schedule."""
+
+    @property
+    def is_on_default_bus(self) -> bool:
+        return self.bus.resource == "event-bus/default"
+
+    def matches(self, call: SampleCall, region: str) -> bool:
+        pattern = self.pattern or {}
+        if not self.is_on_default_bus:  # Which accounts it takes is not ours to judge.
+            pattern = {key: test for key, test in pattern.items() if key != "account"}
+        return self.pattern is not None and matches(
+            pattern, call.as_event(self.arn.account, region)
+        )
+
+    def sees(self, call: SampleCall) -> bool:
+        return self.state == WITH_READ_ONLY_CALLS or (
+            self.state == "ENABLED" and not call.read_only
+        )
+
+    def __str__(self) -> str:
+        return f"rule {self.arn.resource.removeprefix('rule/')} in {self.arn.region}"
+
+
+Route = tuple[BusRule, ...]
+"""From a default bus, where CloudTrail's events appear, to the target."""
+
+
+async def rules_sending_to(target: Arn, region: str) -> list[BusRule]:
+    """On any bus of the region."""
+    async with aws_client("events", region) as events:
+        found: list[BusRule] = []
+        request: dict[str, str] = {}
+        while True:
+            page = await events.list_event_buses(**request)
+            for bus in page["EventBuses"]:
+                found += await _rules_on(events, bus["Name"], target)
+            if not page.get("NextToken"):
+                return found
+            request = {"NextToken": page["NextToken"]}
+
+
+async def routes_from(region: str, last_rules: list[BusRule]) -> list[Route]:
+    """Those that start in `region`, directly or by way of one more bus."""
+    routes: list[Route] = []
+    async with aws_client("events", region) as events:
+        for last in last_rules:
+            if last.is_on_default_bus and last.arn.region == region:
+                routes.append((last,))
+            elif last.pattern is not None:
+                routes += [(first, last) for first in await _rules_on(events, "default", last.bus)]
+    return routes
+
+
+async def _rules_on(events: Client, bus: str, target: Arn) -> list[BusRule]:
+    pages = events.get_paginator("list_rule_names_by_target")
+    found = []
+    async for page in pages.paginate(TargetArn=str(target), EventBusName=bus):
+        for name in page["RuleNames"]:
+            rule = await events.describe_rule(Name=name, EventBusName=bus)
+            arn, pattern = Arn.parse(rule["Arn"]), rule.get("EventPattern")
+            bus_arn = arn._replace(resource=f"event-bus/{bus}")
+            found.append(
+                BusRule(arn, bus_arn, rule["State"], orjson.loads(pattern) if pattern else None)
+            )
+    return found

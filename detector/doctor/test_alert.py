@@ -1,0 +1,95 @@
+"""Sends a test alert through the real receivers, and resolves it. The store never hears of it."""
+
+import asyncio
+import secrets
+import time
+
+import aiohttp
+from msgspec.structs import replace
+
+from detector.cloudtrail.event import Event
+from detector.config import Config
+from detector.correlation.incident import Incident
+from detector.doctor.result import Result, Status
+from detector.receivers import build_receiver
+from detector.receivers.base import (
+    SEND_TIMEOUT,
+    AlertIncident,
+    DeliveryError,
+    Memo,
+    Notification,
+    NotificationKind,
+    Receiver,
+)
+from detector.receivers.settings import ReceiverSettings
+from detector.rules.schema import Severity
+
+_GRAVEST_FIRST: tuple[Severity, ...] = ("critical", "warning", "info")
+
+
+async def send_tests(config: Config, resolve_after: float) -> list[Result]:
+    async with aiohttp.ClientSession(trust_env=True) as session:
+        tests = (
+            _send_test(each, build_receiver(each, session), resolve_after)
+            for each in config.receivers
+        )
+        return await asyncio.gather(*tests)
+
+
+async def _send_test(
+    settings: ReceiverSettings, receiver: Receiver, resolve_after: float
+) -> Result:
+    check, alert_id = f"receiver {settings.name}", secrets.token_hex(8)
+    incident = _test_incident(settings)
+
+    async def send(kind: NotificationKind, incident: Incident, memo: Memo) -> Memo:
+        listed = [AlertIncident(alert_id, incident, None, {}, None)]
+        try:
+            async with asyncio.timeout(SEND_TIMEOUT):
+                return await receiver.send(Notification(kind, alert_id, listed, time.time(), memo))
+        except TimeoutError:
+            raise DeliveryError(f"no answer within {SEND_TIMEOUT} s") from None
+
+    try:
+        memo = await send("trigger", incident, {})
+    except DeliveryError as error:
+        fix = "Check its address and its secret, and that this host can reach it."
+        if error.maybe_delivered:
+            fix += " If the test alert did arrive, resolve it by hand."
+        return Result(check, Status.FAIL, f"the test alert was not accepted: {error}", fix)
+    try:
+        try:
+            await asyncio.sleep(resolve_after)
+        finally:  # Ctrl-C must not leave a page open.
+            await send("resolve", _ended(incident), memo)
+    except DeliveryError as error:
+        detail = f"the test alert was accepted, but not its resolve: {error}"
+        return Result(check, Status.FAIL, detail, f"Resolve alert {alert_id} by hand.")
+    return Result(
+        check, Status.OK, f"a {incident.severity} test alert and its resolve were accepted"
+    )
+
+
+def _test_incident(settings: ReceiverSettings) -> Incident:
+    now = int(time.time())
+    return Incident(
+        rule="doctor-test",
+        severity=next((each for each in _GRAVEST_FIRST if each in settings.severities), "info"),
+        title="TEST: a test alert from `detector doctor`; nothing is wrong",
+        runbook="Do nothing. It shows that alerts arrive here, and will resolve by itself.",
+        subject="test/detector-doctor",
+        started_at=now,
+        last_seen_at=now,
+        count=1,
+        latest=Event("doctor-test", now, "detector:SendTest", caller="detector doctor"),
+    )
+
+
+def _ended(incident: Incident) -> Incident:
+    return replace(
+        incident,
+        resolution="manual",
+        resolved_at=int(time.time()),
+        resolved_by="detector doctor",
+        reason="The test is over.",
+    )

@@ -1,0 +1,85 @@
+"""EventBridge gets CloudTrail's events only while a trail is logging them."""
+
+from typing import Any
+
+from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked
+from detector.sources.aws import aws_client
+
+_PERMISSIONS = "cloudtrail:DescribeTrails, GetTrailStatus and GetEventSelectors"
+_BEST_FIRST = (Status.OK, Status.UNKNOWN, Status.WARN, Status.FAIL)
+
+Trail = dict[str, Any]
+
+
+async def trails_in(region: str) -> list[Trail]:
+    """With those of the organisation, and multi-region ones whose home is elsewhere."""
+    async with aws_client("cloudtrail", region) as cloudtrail:
+        trails: list[Trail] = (await cloudtrail.describe_trails(includeShadowTrails=True))[
+            "trailList"
+        ]
+    return trails
+
+
+async def check_trail(region: str, *, for_iam: bool) -> Result:
+    """One good trail is enough."""
+    try:
+        trails = await trails_in(region)
+    except AWS_ERRORS as error:
+        return not_checked("trail", region, error, _PERMISSIONS)
+    if not trails:
+        return Result(
+            "trail",
+            Status.FAIL,
+            f"no trail covers {region}, and without one no CloudTrail event is delivered",
+            "Create one with `aws cloudtrail create-trail --name NAME --s3-bucket-name BUCKET "
+            "--is-multi-region-trail`, then `aws cloudtrail start-logging --name NAME`.",
+        )
+    results = [await _judge(trail, region, for_iam) for trail in trails]
+    return min(results, key=lambda result: _BEST_FIRST.index(result.status))
+
+
+async def _judge(trail: Trail, region: str, for_iam: bool) -> Result:
+    name, arn, home = trail["Name"], trail["TrailARN"], trail.get("HomeRegion", region)
+    try:
+        async with aws_client("cloudtrail", home) as cloudtrail:
+            status = await cloudtrail.get_trail_status(Name=arn)
+            selectors = await cloudtrail.get_event_selectors(TrailName=arn)
+    except AWS_ERRORS as error:
+        return not_checked("trail", f"trail {name}", error, _PERMISSIONS)
+
+    def mend(verdict: Status, problem: str, command: str) -> Result:
+        fix = f"Run `aws cloudtrail {command} {arn} --region {home}`."
+        return Result("trail", verdict, f"trail {name} {problem}", fix)
+
+    if not status["IsLogging"]:
+        return mend(Status.FAIL, "is not logging", "start-logging --name")
+    if for_iam and not trail.get("IncludeGlobalServiceEvents"):
+        command = "update-trail --include-global-service-events --name"
+        return mend(Status.FAIL, "leaves out global services, and IAM is one", command)
+    logged = _management_calls(selectors)
+    fix = "Have its event selectors take management events, both read and write."
+    if "writes" not in logged:
+        return Result("trail", Status.FAIL, f"trail {name} logs no management writes", fix)
+    if "reads" not in logged:
+        detail = f"trail {name} logs no read-only calls, which most denials are"
+        return Result("trail", Status.WARN, detail, fix)
+    if failure := status.get("LatestDeliveryError"):
+        detail = f"trail {name} cannot deliver its files: {failure}"
+        return Result("trail", Status.WARN, detail, "Mend its bucket's policy, or its key's.")
+    return Result("trail", Status.OK, f"trail {name} is logging {region}")
+
+
+def _management_calls(selectors: dict[str, Any]) -> set[str]:
+    both = {"reads", "writes"}
+    basic, advanced = selectors.get("EventSelectors"), selectors.get("AdvancedEventSelectors")
+    logged = set() if basic or advanced else both
+    for each in basic or ():
+        if each.get("IncludeManagementEvents", True):
+            only = {"ReadOnly": {"reads"}, "WriteOnly": {"writes"}}
+            logged |= only.get(each.get("ReadWriteType"), both)
+    for each in advanced or ():
+        equals = {field["Field"]: field.get("Equals", []) for field in each["FieldSelectors"]}
+        if "Management" in equals.get("eventCategory", ()):
+            values = equals.get("readOnly", ())
+            logged |= {"reads" if value == "true" else "writes" for value in values} or both
+    return logged

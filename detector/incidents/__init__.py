@@ -1,0 +1,1 @@
+"""Operations on stored incidents: append, recompute, reconcile, expire and resolve."""

@@ -1,0 +1,1 @@
+"""The IAM policy language: parsing, size, the action catalogue and lint."""

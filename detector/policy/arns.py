@@ -1,0 +1,86 @@
+"""Resources in a policy, and values that must be ARNs."""
+
+import re
+from collections.abc import Iterator
+from fnmatch import fnmatchcase
+
+from detector.policy.finding import Cause, Diagnosis, Level, quoted
+from detector.policy.types import PolicyType
+
+KEY_ID = re.compile(r"mrk-[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+
+_PARTITION = re.compile(r"aws(-[a-z]+)*|[^*?]*+[*?].*", re.DOTALL)
+_WILD = re.compile(r"[*?]|\$\{")
+KEY_ARN_FIX = (
+    "Pass the key's ARN. In Crossplane, patch it from the Key's status.atProvider.arn instead of "
+    "using a selector or reference; in Terraform, use the key's arn attribute."
+)
+
+
+def check_resource(
+    path: str, resource: str, kind: PolicyType, bucket: str | None
+) -> Iterator[Diagnosis]:
+    if not resource.strip():
+        detail = 'Resource is an empty string, and must be an ARN or "*".'
+        fix = "Supply the ARN, or leave the statement out while the value is not set."
+        yield Diagnosis(Cause.INVALID_RESOURCE, detail, fix, path)
+    elif KEY_ID.fullmatch(resource) and kind is PolicyType.IDENTITY:
+        detail = f"{quoted(resource)} looks like a KMS key id, and Resource needs an ARN."
+        yield Diagnosis(Cause.INVALID_RESOURCE, detail, KEY_ARN_FIX, path)
+    elif fault := _arn_fault(resource) or (
+        kind is PolicyType.BUCKET and _bucket_fault(resource, bucket)
+    ):
+        problem, fix, level = fault
+        # Some services take short forms of their own, such as API Gateway's `execute-api:/*`.
+        level = "warning" if kind in (PolicyType.RESOURCE, PolicyType.KEY) else level
+        detail = f"Resource {quoted(resource)} {problem}"
+        yield Diagnosis(Cause.INVALID_RESOURCE, detail, fix, path, level=level)
+
+
+def not_an_arn(field: str, value: str, path: str | None = None) -> Diagnosis:
+    multi_region = value.startswith("mrk-") and KEY_ID.fullmatch(value)
+    about_keys = re.search("kms|key", field, re.IGNORECASE)
+    if multi_region or (about_keys and KEY_ID.fullmatch(value)):
+        what = "a multi-Region key id, as mrk- shows" if multi_region else "a key id"
+        detail = f"{field} needs the key's ARN, but {quoted(value)} is {what}."
+        return Diagnosis(Cause.KEY_ID_NOT_ARN, detail, KEY_ARN_FIX, path)
+    detail = f"{field} needs an ARN, but holds {quoted(value)}."
+    fix = "Pass the resource's arn attribute (status.atProvider.arn in Crossplane), not its name."
+    if value.startswith("arn:"):
+        fix = "Write it as arn:partition:service:region:account:resource."
+    return Diagnosis(Cause.INVALID_ARN, detail, fix, path)
+
+
+def _arn_fault(resource: str) -> tuple[str, str, Level] | None:
+    form = "Write it as arn:partition:service:region:account:resource."
+    if resource == "*":
+        return None
+    if not resource.startswith("arn:"):
+        return 'is neither an ARN nor "*".', form, "error"
+    # A policy variable has a colon of its own.
+    fields = re.sub(r"\$\{[^}$]*\}", "*", resource).split(":", 5)
+    if not _PARTITION.fullmatch(fields[1]):
+        return "has an unknown partition.", "Use aws, aws-us-gov or aws-cn.", "error"
+    if len(fields) < 6:
+        if fields[2:3] == ["s3"] and re.search(r"[a-z]", fields[-1]) and len(fields) > 3:
+            return "has too few colons.", "Write it as arn:aws:s3:::BUCKET.", "error"
+        # IAM fills the missing fields of some short ARNs with wildcards.
+        return None if resource.endswith(":*") else ("has too few fields.", form, "warning")
+    _, _, service, region, account, name = fields
+    if not service or _WILD.search(service):
+        return "does not name one service.", form, "warning"
+    is_global = service == "iam" or (service == "s3" and not account)
+    if is_global and region and not _WILD.search(region):
+        return "has a region, which such an ARN cannot.", "Leave the region empty.", "error"
+    if service == "iam" and "/" not in name and name != "root" and not _WILD.search(name):
+        return "has no resource type.", "Put role/, user/ or policy/ before the name.", "error"
+    return None
+
+
+def _bucket_fault(resource: str, bucket: str | None) -> tuple[str, str, Level] | None:
+    named = re.match(r"arn:[^:]*:s3:::([^/]*)", resource)
+    name = bucket or "BUCKET"
+    fix = f"Use arn:aws:s3:::{name} for the bucket, or arn:aws:s3:::{name}/* for its objects."
+    if named and (bucket is None or fnmatchcase(bucket, named[1])):
+        return None
+    return "is not this bucket or its objects.", fix, "error" if named else "warning"

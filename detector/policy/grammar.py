@@ -1,0 +1,270 @@
+"""The policy checker. An error is something that AWS refuses; where that is in doubt, it warns."""
+
+import re
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+from detector.policy.actions import Effort, check_action, nearest
+from detector.policy.arns import check_resource
+from detector.policy.conditions import check_condition
+from detector.policy.documents import allows, as_list
+from detector.policy.finding import Cause, Diagnosis, Level, quoted
+from detector.policy.principals import check_principal
+from detector.policy.syntax import Members, NotJsonError, child, items, read_json, statements
+from detector.policy.types import PolicyType, guess_type
+
+MAX_FAULTS = 200
+
+_VERSIONS = ("2012-10-17", "2008-10-17")
+_TOP_LEVEL = ("Version", "Id", "Statement")
+_PAIRED = ("Principal", "Action", "Resource")
+_ELEMENTS = ("Sid", "Effect", "Condition", *_PAIRED, *(f"Not{name}" for name in _PAIRED))
+_REQUIRED: dict[PolicyType, dict[str, Level]] = {
+    PolicyType.IDENTITY: {"Action": "error", "Resource": "error"},
+    PolicyType.TRUST: {"Principal": "error", "Action": "error"},
+    PolicyType.BUCKET: {"Principal": "error", "Action": "error", "Resource": "error"},
+    # KMS accepts a statement without these two, and ignores it.
+    PolicyType.KEY: {"Principal": "error", "Action": "warning", "Resource": "warning"},
+    PolicyType.RESOURCE: {"Principal": "error", "Action": "error"},
+}
+_PROHIBITED = {
+    PolicyType.IDENTITY: ("Principal", "NotPrincipal"),
+    PolicyType.TRUST: ("Resource", "NotResource", "NotPrincipal"),
+}
+_BEYOND_LATIN_1 = re.compile(r"[^\t\n\r\x20-\xff]")
+_POLICY_VARIABLE = re.compile(r"\$\{\w[\w.-]*:\w")
+_PLACEHOLDER = re.compile(r"\$\{(?!\w[\w.-]*:\w|[*?$]\})|\{\{")
+
+TRUST_POLICY_FIX = (
+    "A trust policy has only Principal and sts: actions. Put permissions in a policy of their own."
+)
+LOCKOUT_FIX = (
+    "Add a statement that allows kms:PutKeyPolicy, or kms:*, to the account's root or to the role "
+    "that applies the policy."
+)
+
+
+@lru_cache(maxsize=64)
+def check_policy(
+    text: str, kind: PolicyType | None = None, bucket: str | None = None
+) -> tuple[Diagnosis, ...]:
+    """Every fault but size, errors first. Without `kind`, the document says what it is."""
+    try:
+        document = read_json(text)
+    except NotJsonError as error:
+        return (error.diagnosis,)
+    if not isinstance(document, dict):
+        detail = f"The document is {quoted(document)}, and must be an object."
+        fix = 'Write it as {"Version": "2012-10-17", "Statement": [...]}, encoded only once.'
+        return (Diagnosis(Cause.SYNTAX, detail, fix),)
+    judged_as = kind or guess_type(document)
+    faults = _first_of_each_level(_check_document(text, document, judged_as, bucket))
+    if (
+        judged_as is PolicyType.KEY
+        and document.get("Statement")
+        and not _breaks_grammar(faults)
+        and not allows(text, "kms:PutKeyPolicy")
+    ):
+        detail = "No statement allows kms:PutKeyPolicy, so nobody could change the policy again."
+        level: Level = "error" if kind else "warning"
+        faults.append(Diagnosis(Cause.KMS_LOCKOUT, detail, LOCKOUT_FIX, "Statement", level=level))
+    return tuple(sorted(faults, key=lambda fault: fault.level != "error")[:MAX_FAULTS])
+
+
+def _check_document(
+    text: str, document: dict[str, Any], kind: PolicyType, bucket: str | None
+) -> Iterator[Diagnosis]:
+    yield from _check_top_level(text, document, kind)
+    yield from _check_sids(document, kind)
+    effort = Effort()
+    for path, statement in statements(document):
+        yield from _check_statement(path, statement, kind, bucket, effort)
+    yield from _check_every_value("", document, text if kind.is_iam else "")
+
+
+def _first_of_each_level(faults: Iterator[Diagnosis]) -> list[Diagnosis]:
+    """No number of warnings hides an error, and checking stops when no more would be shown."""
+    found: dict[Level, list[Diagnosis]] = {"error": [], "warning": []}
+    for fault in faults:
+        if len(found[fault.level]) < MAX_FAULTS:
+            found[fault.level].append(fault)
+        elif fault.level == "error":
+            break
+    return found["error"] + found["warning"]
+
+
+def _breaks_grammar(faults: list[Diagnosis]) -> bool:
+    return any(fault.cause is Cause.SYNTAX and fault.level == "error" for fault in faults)
+
+
+def _check_top_level(text: str, document: dict[str, Any], kind: PolicyType) -> Iterator[Diagnosis]:
+    meant = yield from _check_names("", document, _TOP_LEVEL)
+    version = document.get("Version")
+    use_version = 'Use "Version": "2012-10-17". It names the policy language, and is not a date.'
+    if "Version" in document and version not in _VERSIONS:
+        yield Diagnosis(Cause.SYNTAX, f"Version is {quoted(version)}.", use_version, "Version")
+    elif version != _VERSIONS[0] and _POLICY_VARIABLE.search(text):
+        detail = "Without Version 2012-10-17, policy variables are read as plain text."
+        yield Diagnosis(Cause.SYNTAX, detail, use_version, "Version", level="warning")
+    if "Id" in document and kind is PolicyType.IDENTITY:
+        detail = "The grammar has no Id in an identity policy."
+        yield Diagnosis(Cause.PROHIBITED_ELEMENT, detail, "Remove Id.", "Id", level="warning")
+
+    if not document.get("Statement"):
+        if "Statement" not in meant:
+            fix = "Add a statement, or leave the whole policy out while it has none."
+            yield Diagnosis(
+                Cause.MISSING_ELEMENT, "Statement is missing or empty.", fix, "Statement"
+            )
+        return
+    for path, statement in items("Statement", document["Statement"]):
+        if not isinstance(statement, dict):
+            detail = f"A statement is {quoted(statement)}, and must be an object."
+            fix = "Make Statement a flat list of objects: flatten it, and drop empty entries."
+            yield Diagnosis(Cause.SYNTAX, detail, fix, path)
+
+
+def _check_names(
+    path: str, members: dict[str, Any], known: tuple[str, ...]
+) -> Generator[Diagnosis, None, set[str]]:
+    """Returns the names that were meant, so that a misspelt element is not also called missing."""
+    meant = set()
+    for name in members:
+        if name not in known:
+            close = nearest(name, known)
+            fix = f"Spell it {close}." if close else "Remove it, or move it to where it belongs."
+            detail = f"{quoted(name)} is not an element of a {'statement' if path else 'policy'}."
+            yield Diagnosis(Cause.SYNTAX, detail, fix, child(path, name))
+            meant.add(close or "")
+    return meant
+
+
+def _check_sids(document: dict[str, Any], kind: PolicyType) -> Iterator[Diagnosis]:
+    seen: dict[str, str] = {}
+    for path, statement in statements(document):
+        sid, where = statement.get("Sid", ""), child(path, "Sid")
+        if not isinstance(sid, str):
+            yield Diagnosis(Cause.SYNTAX, f"Sid is {quoted(sid)}.", "Make it a string.", where)
+        elif kind.is_iam and not re.fullmatch(r"[A-Za-z0-9]*", sid):
+            detail = f"The Sid {quoted(sid)} has more than letters and digits."
+            yield Diagnosis(Cause.INVALID_SID, detail, "Remove the other characters.", where)
+        elif sid and seen.setdefault(sid, path) != path:
+            detail = f"The Sid {quoted(sid)} is also that of {seen[sid]}, and must be unique."
+            level: Level = "error" if kind.is_iam else "warning"
+            yield Diagnosis(Cause.INVALID_SID, detail, "Rename or drop one.", where, level=level)
+
+
+def _check_statement(
+    path: str, statement: dict[str, Any], kind: PolicyType, bucket: str | None, effort: Effort
+) -> Iterator[Diagnosis]:
+    meant = yield from _check_names(path, statement, _ELEMENTS)
+    yield from _check_presence(path, statement, kind, meant)
+    for name, value in statement.items():
+        where = child(path, name)
+        if name in _PROHIBITED.get(kind, ()):
+            yield _prohibited(where, name, kind)
+        elif name == "Effect" and value not in ("Allow", "Deny"):
+            close = nearest(str(value), ("Allow", "Deny"))
+            detail = f'Effect is {quoted(value)}, and must be exactly "Allow" or "Deny".'
+            yield Diagnosis(
+                Cause.SYNTAX,
+                detail,
+                f'Write "{close}".' if close else 'Write "Allow" or "Deny".',
+                where,
+            )
+        elif name == "Condition":
+            yield from check_condition(where, value, kind)
+        elif name in ("Principal", "NotPrincipal"):
+            yield from _sparing_templates(value, check_principal(where, value, kind))
+        elif name.removeprefix("Not") in _PAIRED:
+            yield from _check_strings(where, name, value, kind, bucket, effort)
+    if kind is PolicyType.BUCKET:
+        yield from _check_object_actions(path, statement)
+
+
+def _check_presence(
+    path: str, statement: dict[str, Any], kind: PolicyType, meant: set[str]
+) -> Iterator[Diagnosis]:
+    required: dict[str, Level] = {"Effect": "error", **_REQUIRED[kind]}
+    for name, level in required.items():
+        spellings = {name, f"Not{name}"}
+        given = [statement[each] for each in spellings if each in statement]
+        if len(given) == 2:
+            detail = f"The statement has both {name} and Not{name}."
+            yield Diagnosis(Cause.SYNTAX, detail, "Keep one.", child(path, f"Not{name}"))
+        elif given in ([], [[]]) and not spellings & meant:
+            detail = f"{name} is {'an empty list' if given else 'missing'}."
+            fix = f"Supply {name}, or leave the statement out while it has none."
+            where = child(path, name)
+            yield Diagnosis(Cause.MISSING_ELEMENT, detail, fix, where, level=level)
+
+
+def _check_strings(
+    path: str, name: str, values: Any, kind: PolicyType, bucket: str | None, effort: Effort
+) -> Iterator[Diagnosis]:
+    for place, value in items(path, values):
+        if not isinstance(value, str):
+            detail = f"{name} holds {quoted(value)} where a string belongs."
+            fix = "Use a string or a flat list of strings: flatten it, and drop null entries."
+            yield Diagnosis(Cause.SYNTAX, detail, fix, place)
+        elif name.endswith("Action"):
+            yield from _sparing_templates(value, check_action(place, value, kind, effort))
+        else:
+            yield from _sparing_templates(value, check_resource(place, value, kind, bucket))
+
+
+def _sparing_templates(value: Any, faults: Iterator[Diagnosis]) -> Iterator[Diagnosis]:
+    is_template = _PLACEHOLDER.search(str(value))
+    for fault in faults:
+        if is_template and _PLACEHOLDER.search(fault.detail):
+            fix = "It holds a template placeholder: make sure that is filled in before it is sent."
+            yield replace(fault, fix=fix, level="warning")
+        else:
+            yield fault
+
+
+def _prohibited(path: str, name: str, kind: PolicyType) -> Diagnosis:
+    if kind is PolicyType.TRUST:
+        detail, fix = f"A trust policy cannot have {name}.", TRUST_POLICY_FIX
+    else:
+        detail = f"An identity policy cannot have {name}: it applies to whoever holds it."
+        fix = f"Remove {name}. If this is a trust or resource policy, pass it as that."
+    return Diagnosis(Cause.PROHIBITED_ELEMENT, detail, fix, path)
+
+
+def _check_object_actions(path: str, statement: dict[str, Any]) -> Iterator[Diagnosis]:
+    actions, resources = (
+        [each for each in as_list(statement.get(name)) if isinstance(each, str)]
+        for name in ("Action", "Resource")
+    )
+    if not actions or not resources:
+        return
+    on_objects = any(re.fullmatch(r"s3:(Get|Put|Delete)Object\w*", each) for each in actions)
+    on_bucket = any(re.fullmatch(r"s3:(List|Get|Put)Bucket\w*", each) for each in actions)
+    if on_objects and not any(re.search(r"[/*]", each) for each in resources):
+        detail, fix = "An action applies to objects, but Resource is the bucket.", "Add /* to it."
+    elif on_bucket and all("/" in each for each in resources):
+        detail, fix = "An action applies to the bucket, but Resource is objects.", "Add the bucket."
+    else:
+        return
+    yield Diagnosis(Cause.INVALID_RESOURCE, detail, fix, child(path, "Resource"), level="warning")
+
+
+def _check_every_value(path: str, value: Any, latin_1_text: str) -> Iterator[Diagnosis]:
+    """Repeated keys, and characters that IAM refuses if they stand unescaped in the text."""
+    if isinstance(value, Members):
+        for key in value.repeated:
+            detail = f"The key {quoted(key)} appears more than once."
+            yield Diagnosis(Cause.SYNTAX, detail, "Merge them into one.", child(path, key))
+        for key, member in value.items():
+            yield from _check_every_value(child(path, key), member, latin_1_text)
+    elif isinstance(value, list):
+        for place, item in items(path, value):
+            yield from _check_every_value(place, item, latin_1_text)
+    elif (
+        isinstance(value, str) and (odd := _BEYOND_LATIN_1.search(value)) and odd[0] in latin_1_text
+    ):
+        detail = f"{quoted(value)} holds U+{ord(odd[0]):04X}; IAM takes no character above U+00FF."
+        yield Diagnosis(Cause.SYNTAX, detail, "Replace that character.", path)

@@ -1,0 +1,145 @@
+"""What every receiver says of an alert: the story of one incident, and a list of the rest.
+
+Sizes are counted in UTF-8 bytes, which is never less than any receiver's own count.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+
+from detector.cloudtrail.subjects import subject_key
+from detector.diagnosis.recovery import Step
+from detector.receivers.base import AlertIncident, Notification
+from detector.report.story import build_story
+from detector.util.text import counted, printable
+
+Measure = Callable[[str], int]
+
+_LONGEST_FACT = 2500
+_LONGEST_NAME = 200
+_LONGEST_LINK = 1400
+_LONGEST_STEP = 800
+_MOST_STEPS = 10
+
+
+def size(text: str) -> int:
+    return len(text.encode())
+
+
+def clip(text: str, limit: int, measure: Measure = size) -> str:
+    if measure(text) <= limit:
+        return text
+    text = text[:limit]
+    while (excess := measure(f"{text}…") - limit) > 0:
+        text = text[: -max(1, excess // 6)]
+    return f"{text}…"
+
+
+class AlertContent:
+    def __init__(self, notification: Notification, documents: bool) -> None:
+        self.members = _without_superseded(notification.incidents)
+        self.open = [each for each in self.members if each.incident.is_open]
+        self.lead = lead = self.members[0]
+        story = build_story(lead.id, lead.incident, lead.account_name, notification.clock)
+        self.cause_id = story.diagnosis.cause.value if story.diagnosis else None
+        self.story = story if documents else story.without_policy_text()
+        self.show_command = f"`detector incidents show {lead.id}`"
+
+    @property
+    def status(self) -> str:
+        """Of the whole alert. That one incident was restored says nothing of the others."""
+        alike = len({each.incident.resolution for each in self.members}) == 1
+        return self.story.status if self.open or alike else "Ended"
+
+    def headline(self, limit: int, measure: Measure = size) -> str:
+        """If it has to be cut, the number of other incidents is still there."""
+        concerned = self.open or self.members
+        others = ""
+        if len(concerned) > 1:
+            accounts = len({each.incident.account for each in concerned})
+            where = f", in {accounts:,} accounts" if accounts > 1 else ""
+            others = f", and {len(concerned) - 1:,} more like it{where}"
+        first = self.story.headline if self.open else f"{self.status}: {self.story.headline}"
+        return clip(first, limit - measure(others), measure) + others
+
+    def facts(self) -> dict[str, str]:
+        story = self.story
+        facts = {
+            "Access": story.access,
+            "Ended": story.ending,
+            "Who": story.who,
+            "Calls": story.activity,
+            "Error": story.error,
+            "Cause": story.cause and f"{clip(story.cause, _LONGEST_FACT - 50)} [{self.cause_id}]",
+            "Fix": story.fix,
+            "Impact": story.impact,
+            "Runbook": story.runbook if self.open and not story.steps else None,
+        }
+        return {label: clip(text, _LONGEST_FACT) for label, text in facts.items() if text}
+
+    def steps(self, each: int, total: int, measure: Measure = size) -> list[Step]:
+        """The way back, numbered. A command is given whole or not at all."""
+        steps = []
+        for number, step in enumerate(self.story.steps[:_MOST_STEPS], 1):
+            text, command = f"{number}. {clip(step.text, _LONGEST_STEP)}", step.command
+            if command and measure(command) > min(each, total):
+                text += f" The command is too long to show here: {self.show_command} prints it."
+                command = None
+            total -= measure(command or "")
+            steps.append(Step(text, command))
+        if (more := len(self.story.steps) - _MOST_STEPS) > 0:
+            steps.append(Step(f"{self.show_command} prints {counted(more, 'more step')}."))
+        return steps
+
+    def recovery_steps(self, limit: int) -> str:
+        lines = (line for step in self.steps(limit, limit) for line in (step.text, step.command))
+        return "\n".join(filter(None, [*lines, self.story.resolve_note]))
+
+    def subjects(self, each: int, total: int, measure: Measure = size) -> list[str]:
+        """Lines that name the subjects by state and account, as far as there is room."""
+        if len(self.members) == 1:
+            return []
+        lines: list[str] = []
+        unnamed = len(self.members)
+        for heading, names in self._by_state_and_account().items():
+            for index, name in enumerate(names):
+                continues = index > 0 and measure(f"{lines[-1]}, {name}") <= each
+                addition = f", {name}" if continues else f"{heading}: {name}"
+                if (total := total - measure(addition)) < 0:
+                    return [*lines, f"And {unnamed:,} more: `detector incidents list` has them."]
+                lines.append(lines.pop() + addition if continues else addition)
+                unnamed -= 1
+        return lines
+
+    def links(self) -> dict[str, str]:
+        links = {"Incident page": self.lead.url, "AWS console": self.story.console_url}
+        return {text: url for text, url in links.items() if url and size(url) <= _LONGEST_LINK}
+
+    def _by_state_and_account(self) -> dict[str, list[str]]:
+        samples = {each.incident.resolution: each for each in self.members}
+        states = {
+            ending: build_story(each.id, each.incident).status for ending, each in samples.items()
+        }
+        groups = defaultdict(list)
+        for each in self.members:
+            heading = f"{states[each.incident.resolution]} in {account_of(each)}"
+            groups[heading].append(name_of(each.incident.subject))
+        return groups
+
+
+def name_of(text: str) -> str:
+    return clip(printable(text), _LONGEST_NAME)
+
+
+def account_of(listed: AlertIncident) -> str:
+    account = listed.incident.account or "an unknown account"
+    return name_of(f"{listed.account_name} ({account})" if listed.account_name else account)
+
+
+def _without_superseded(incidents: Iterable[AlertIncident]) -> list[AlertIncident]:
+    """After a relapse an alert holds two incidents of one subject, and the later one counts."""
+    latest: dict[tuple[str | None, ...], AlertIncident] = {}
+    for each in incidents:
+        key = (each.incident.account, subject_key(each.incident.subject), each.incident.key)
+        if key not in latest or not latest[key].incident.is_open:
+            latest[key] = each
+    return list(latest.values())

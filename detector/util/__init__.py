@@ -1,0 +1,1 @@
+"""What any program has: durations, backoff, text and YAML."""

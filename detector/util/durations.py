@@ -1,0 +1,48 @@
+"""Lengths of time as people write them: `30s`, `15m`, `1h30m`."""
+
+import re
+from datetime import UTC, datetime
+
+MINUTE = 60
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+_UNITS = {"w": 7 * DAY, "d": DAY, "h": HOUR, "m": MINUTE, "s": 1, "ms": 0.001}
+_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|[wdhms]) ?")
+_LONGEST = 3650 * DAY
+
+
+class Duration(float):
+    """Seconds, in a config file."""
+
+
+class Seconds(int):
+    """Whole seconds, in a rule: CloudTrail's times are no finer."""
+
+
+def parse_duration(value: object) -> float:
+    """Seconds from text with units, or from a bare number of seconds."""
+    text = str(value).strip().lower()
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        text += "s"
+    if not text or _PART.sub("", text):
+        raise ValueError(f"Expected a duration such as 30s, 15m or 1h, got {value!r}")
+    seconds = sum(float(amount) * _UNITS[unit] for amount, unit in _PART.findall(text))
+    if seconds > _LONGEST:
+        raise ValueError(f"Expected a duration of at most ten years, got {value!r}")
+    return seconds
+
+
+def format_duration(seconds: float) -> str:
+    """The two largest units, as in `3m 44s` or `2d 1h`."""
+    rest = max(0, int(seconds))
+    parts: list[str] = []
+    for unit in "dhms":
+        amount, rest = divmod(rest, int(_UNITS[unit]))
+        if amount or parts:
+            parts.append(f"{amount}{unit}" if amount else "")
+    return " ".join(parts[:2]).strip() or "0s"
+
+
+def format_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

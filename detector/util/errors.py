@@ -1,0 +1,8 @@
+class UserError(Exception):
+    """A mistake that the user can mend. Shown as its message alone, with exit status 2."""
+
+
+def describe_error(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return f"{type(error).__name__}: {error}".removesuffix(": ")

@@ -1,0 +1,20 @@
+"""Writing to the terminal: results to standard output, warnings to standard error."""
+
+import sys
+from typing import TYPE_CHECKING
+
+from detector.util.text import printable
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+
+def console() -> "Console":
+    """It reads no markup and breaks no line, so that names and commands come out whole."""
+    from rich.console import Console
+
+    return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    print(printable(message), file=sys.stderr)

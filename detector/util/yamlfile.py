@@ -1,0 +1,115 @@
+"""Reads the YAML that users write, config and rules, into typed objects."""
+
+import re
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import yaml
+
+from detector.util.durations import Duration, Seconds, parse_duration
+from detector.util.errors import UserError
+from detector.util.spelling import check_spelling
+
+MAX_BYTES = 1 << 20
+MAX_VALUES = 100_000
+MAX_DEPTH = 64
+
+
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        # YAML keeps the last of two equal keys, which would drop half a config in silence.
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode):
+                if key.value in seen:
+                    problem = f"the key `{key.value}` appears twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+        mapping = super().construct_mapping(node, deep)
+        return {str(key): value for key, value in mapping.items()}
+
+
+def _integer(loader: _Loader, node: yaml.ScalarNode) -> int | str:
+    # An account id is text. YAML would read one that starts with a zero as octal.
+    if re.fullmatch(r"\d{12}|0\d+", node.value):
+        return str(node.value)
+    return int(loader.construct_yaml_int(node))
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _integer)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.value)
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"{path}: {error.strerror}") from None
+    if len(data) > MAX_BYTES:
+        raise UserError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+    try:
+        if nests_deeper_than(MAX_DEPTH, data):
+            raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
+        value = yaml.load(data, _Loader)
+        _refuse_alias_bomb(value)
+    except yaml.MarkedYAMLError as error:
+        # The library's own message quotes the line, and that may hold a secret.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UserError(f"{path}{line}: {error.problem}{_hint(data)}") from None
+    except yaml.YAMLError:
+        raise UserError(f"{path}: not text in UTF-8 or UTF-16") from None
+    except ValueError as error:
+        raise UserError(f"{path}: {error}") from None
+    return value
+
+
+def convert(value: object, into: Any, origin: object) -> Any:
+    """Builds `into` from plain values; a mistake names `origin`, the key and what was expected."""
+    try:
+        check_spelling(value, into)
+        return msgspec.convert(value, into, dec_hook=_decode, strict=False)
+    except (ValueError, msgspec.ValidationError) as error:
+        problem, _, key = str(error).partition(" - at `$")
+        place = f"{origin}: {key.strip('.`')}" if key else origin
+        raise UserError(f"{place}: {problem}") from None
+
+
+def nests_deeper_than(limit: int, source: bytes | str) -> bool:
+    """Ask before loading: the C loader recurses, and would crash the process."""
+    depth = 0
+    for event in yaml.parse(source, _Loader):
+        depth += isinstance(event, yaml.CollectionStartEvent)
+        depth -= isinstance(event, yaml.CollectionEndEvent)
+        if depth > limit:
+            return True
+    return False
+
+
+def _hint(data: bytes) -> str:
+    """What pasting leaves in a file, which YAML complains of in other words."""
+    hints = (
+        (rb"(?m)^ *\t", "indent with spaces, not tabs"),
+        (rb"\xc2\xa0", "the file holds non-breaking spaces; replace them with plain ones"),
+        (rb"(?m)^```", "remove the Markdown fences"),
+    )
+    return next((f" ({hint})" for pattern, hint in hints if re.search(pattern, data)), "")
+
+
+def _decode(kind: type, value: object) -> object:
+    if kind in (Duration, Seconds):
+        return kind(parse_duration(value))
+    raise NotImplementedError
+
+
+def _refuse_alias_bomb(value: object) -> None:
+    pending = [value]
+    for _ in range(MAX_VALUES):
+        if not pending:
+            return
+        item = pending.pop()
+        if isinstance(item, dict | list):
+            pending.extend(item.values() if isinstance(item, dict) else item)
+    raise ValueError(f"holds more than the limit of {MAX_VALUES:,} values")

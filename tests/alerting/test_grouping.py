@@ -1,0 +1,62 @@
+"""The waits that are too long for a test to sit through, on a clock that it sets."""
+
+import pytest
+
+from detector.alerting.grouping import plan_alerts
+from detector.config import Config
+from detector.store.alerts import note_first_send, open_alerts
+from detector.util.durations import DAY, MINUTE, Duration
+from tests.support.records import START, loss, put
+from tests.support.store import driven
+
+CAUGHT_UP, STUCK = float("inf"), 0
+
+
+def alerts_at(store, clock, read_up_to, **config):
+    with store.store.transaction() as connection:
+        plan_alerts(connection, Config(**config), START + clock, read_up_to)
+        return len(open_alerts(connection))
+
+
+def test_a_source_that_stays_behind_delays_a_page_by_five_minutes_at_most(store_url):
+    with driven(store_url) as store:
+        store.file(loss())
+        assert alerts_at(store, 5 * MINUTE - 1, STUCK) == 0
+        assert alerts_at(store, 5 * MINUTE, STUCK) == 1
+
+
+def test_incidents_join_an_alert_until_five_minutes_after_its_first_send(store_url):
+    with driven(store_url) as store:
+        store.file(loss(role="first"))
+        assert alerts_at(store, 30, CAUGHT_UP) == 1
+        with store.store.transaction() as connection:
+            note_first_send(connection, open_alerts(connection)[0], START + 30)
+        store.file(loss(role="second", account="444455556666"))
+        assert alerts_at(store, 30 + 5 * MINUTE, CAUGHT_UP) == 1
+        store.file(loss(role="third"))
+        assert alerts_at(store, 31 + 5 * MINUTE, CAUGHT_UP) == 2
+
+
+def test_an_incident_that_a_late_event_splits_stays_in_its_alert_even_with_no_hold(store_url):
+    with driven(store_url) as store:
+        store.file([*loss(0), *loss(100)])
+        alerts_at(store, 0, CAUGHT_UP, hold=Duration(0))
+        store.clock = 200
+        store.file([put(50)])
+        alerts_at(store, 200, CAUGHT_UP, hold=Duration(0))
+        assert store.rows("alerts") == 1
+
+
+@pytest.mark.parametrize(("again_after", "alerts"), [(10 * MINUTE, 1), (DAY, 2)])
+def test_a_role_that_was_mended_long_ago_is_not_lost_in_an_alert_that_another_keeps_open(
+    store_url, again_after, alerts
+):
+    with driven(store_url) as store:
+        store.file([*loss(role="abandoned"), *loss()])
+        assert alerts_at(store, 30, CAUGHT_UP) == 1
+        with store.store.transaction() as connection:
+            note_first_send(connection, open_alerts(connection)[0], START + 30)
+        store.file([put(60)])
+        store.clock = again_after
+        store.file(loss(again_after))
+        assert alerts_at(store, again_after + 30, CAUGHT_UP) == alerts
