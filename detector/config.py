@@ -119,8 +119,8 @@ def _build(source: dict[str, Any], path: Path) -> Config:
     """Relative paths in the file count from its folder, so every command finds the same store."""
     # A key with nothing under it is what is left when its lines are commented out.
     source = {key: value for key, value in source.items() if value is not None or key == "iam"}
-    if source.get("iam", False) in (None, True):
-        source["iam"] = {}
+    if (iam := source.get("iam", False)) is None or isinstance(iam, bool):
+        source["iam"] = None if iam is False else {}
     config: Config = convert(_expand(source, path, ""), Config, path)
     folder = path.absolute().parent
     store = config.store
@@ -170,3 +170,11 @@ def _require_unique_names(key: str, parts: Sequence[Named]) -> None:
     for name in names:
         if names.count(name) > 1:
             raise ValueError(f"{key}: two are named `{name}`; give each a `name` of its own")
+
+
+def chosen_rules(folders: list[Path] | None, config_file: Path | None) -> Rules:
+    """The built-in rules and those in `folders`, with the config's rules and overrides if given."""
+    if config_file is None:
+        return load_rules(folders or ())
+
+    return load_rule_settings(config_file).load_rules(folders or ())

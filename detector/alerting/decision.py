@@ -1,17 +1,30 @@
-"""What a receiver is owed: the difference between an alert and what it was last told."""
+"""What to send next: the difference between an alert and what a receiver already knows.
+
+| The alert                     | The receiver        | Next      |
+|-------------------------------|---------------------|-----------|
+| fires, and is past its `hold` | has not had it      | `trigger` |
+| fires, and has news           | has had it          | `update`  |
+| no longer fires               | may have had it     | `resolve` |
+| anything else                 |                     | `Wait`    |
+"""
 
 import hashlib
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from detector.alerting.grouping import SILENCE_RECHECK
+from detector.alerting.firing import fires_until
+from detector.alerting.silences import RECHECK_SECONDS, silence_of
 from detector.cloudtrail.subjects import subject_key
+from detector.correlation.incident import Incident
 from detector.receivers.base import Memo, NotificationKind
 from detector.receivers.settings import Capabilities
-from detector.store.alerts import Member
+from detector.store.alerts import Lifespan
 from detector.store.deliveries import DeliveryState, Sent
+from detector.store.incidents import StoredIncident
 from detector.store.silences import Silence
 from detector.util.durations import MINUTE
 
@@ -24,52 +37,54 @@ RESOLVE_REPEATED_FOR = 5 * MINUTE
 ONE_CHANGE_TAKES = 5 * MINUTE
 
 
+class Send(NamedTuple):
+    kind: NotificationKind
+
+
+class Wait(NamedTuple):
+    until: float | None
+    """When to look again. None if only a change to the alert can matter."""
+
+
 @dataclass(frozen=True, slots=True)
 class AlertState:
     """An alert as one receiver should see it at `clock`."""
 
-    members: Sequence[Member]
+    members: Sequence[StoredIncident]
     """The incidents that are routed to this receiver, oldest first."""
     silences: Sequence[Silence]
     hold: float
     clock: float
 
-    def is_notifiable(self, member: Member) -> bool:
-        incident = member.incident
-        about = (incident.account, incident.subject, incident.latest.caller, incident.rule)
+    def is_notifiable(self, member: StoredIncident) -> bool:
         return (
-            incident.is_open
+            member.incident.is_open
             and self.clock >= member.opened_at + self.hold
-            and not any(silence.covers(*about) for silence in self.silences)
+            and not silence_of(member.incident, self.silences)
         )
 
-    def notifiable(self) -> dict[str, Member]:
-        """By what there is to tell: a relapse is a new incident, and no news."""
+    def topics(self) -> dict[str, StoredIncident]:
+        """What the receiver should know of, with the incident that each topic comes from."""
         members = filter(self.is_notifiable, self.members)
-        return {news: member for member in members for news in _news(member)}
+        return {topic: member for member in members for topic in _topics(member.incident)}
 
-    def is_firing(self) -> bool:
-        # Once a relapse has come and been mended, an earlier restore by hand needs no watching.
-        newest = {_subject(member): member for member in self.members}
-        releases = (member.releases_at(self.hold) for member in newest.values())
-        return any(member.incident.is_open for member in self.members) or any(
-            release and self.clock < release for release in releases
-        )
+    def fires_until(self) -> float:
+        spans = (Lifespan(e.timeline, e.ended_at, e.incident.may_relapse) for e in self.members)
+        return fires_until(spans, self.hold)
 
     def changes_at(self) -> list[float]:
-        """When the above may change with no new event."""
-        times = []
+        """When a hold, a silence or the firing may end, with no new event."""
+        times = [self.fires_until()]
         for member in self.members:
-            if (release := member.releases_at(self.hold)) is not None:
-                times.append(release)
-            elif not self.is_notifiable(member):
+            if member.incident.is_open and not self.is_notifiable(member):
                 held_until = member.opened_at + self.hold
                 times.append(
-                    held_until if held_until > self.clock else self.clock + SILENCE_RECHECK
+                    held_until if held_until > self.clock else self.clock + RECHECK_SECONDS
                 )
-        return [time for time in times if time > self.clock]
+        return list(filter(math.isfinite, times))
 
     def digest(self) -> str:
+        """Changes whenever a message that shows the alert would."""
         incidents = (member.incident for member in self.members)
         shown = [(e.subject, e.resolution, e.missing, e.count, e.impact.denied) for e in incidents]
         return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
@@ -77,22 +92,23 @@ class AlertState:
 
 def next_notification(
     alert: AlertState, state: DeliveryState, capabilities: Capabilities
-) -> NotificationKind | float | None:
-    """What to send now; else when to look again; else None, until the alert changes."""
-    if not alert.is_firing():
-        return "resolve" if state.owed_resolve else _repeat_resolve(alert, state, capabilities)
+) -> Send | Wait:
+    if alert.clock >= alert.fires_until():
+        return (
+            Send("resolve") if state.owed_resolve else _repeat_resolve(alert, state, capabilities)
+        )
     if not state.firing:
-        return "trigger" if alert.notifiable() else min(alert.changes_at(), default=None)
+        return Send("trigger") if alert.topics() else Wait(min(alert.changes_at(), default=None))
     times = _update_times(alert, state, capabilities)
     if any(time <= alert.clock for time in times):
-        return "update"
+        return Send("update")
     if capabilities.edits:
         times.append(alert.clock + REFRESH_EVERY)
-    return min([*times, *alert.changes_at()], default=None)
+    return Wait(min([*times, *alert.changes_at()], default=None))
 
 
 def about_to_send(state: DeliveryState, kind: NotificationKind) -> DeliveryState:
-    """Recorded first, so that a crash in mid-send leaves the safer belief."""
+    """The state to record before a send, so that a crash in mid-send errs on the safe side."""
     if kind == "resolve":
         return replace(state, firing=False)
     return replace(state, owed_resolve=True)
@@ -101,7 +117,7 @@ def about_to_send(state: DeliveryState, kind: NotificationKind) -> DeliveryState
 def after_sending(
     state: DeliveryState, kind: NotificationKind, alert: AlertState, memo: Memo
 ) -> DeliveryState:
-    subjects = frozenset(alert.notifiable())
+    subjects = frozenset(alert.topics())
     is_repeat = {
         "trigger": False,
         "update": subjects <= state.subjects,
@@ -119,21 +135,6 @@ def after_sending(
     )
 
 
-def _subject(member: Member) -> str:
-    return f"{member.incident.account} {subject_key(member.incident.subject)}"
-
-
-def _news(member: Member) -> list[str]:
-    """Its subject, and each item that a later change has lost while the incident was open."""
-    incident, subject = member.incident, _subject(member)
-    later = (
-        f"{subject} {key}"
-        for key, loss in incident.losses.items()
-        if not loss.back and loss.removal.time > incident.started_at + ONE_CHANGE_TAKES
-    )
-    return [subject, *later]
-
-
 def _update_times(
     alert: AlertState, state: DeliveryState, capabilities: Capabilities
 ) -> list[float]:
@@ -142,7 +143,7 @@ def _update_times(
         times.append(state.sent_at + capabilities.repeat_every)
     if capabilities.edits and alert.digest() != state.digest:
         times.append(state.sent_at + EDIT_GAP)
-    unsent = [each for subject, each in alert.notifiable().items() if subject not in state.subjects]
+    unsent = [each for subject, each in alert.topics().items() if subject not in state.subjects]
     if unsent:
         # A keyed receiver adds an update to the open alert without waking anyone.
         doublings = 0 if capabilities.keyed else min(state.updates, 10)
@@ -153,12 +154,26 @@ def _update_times(
     return times
 
 
+def _topics(incident: Incident) -> list[str]:
+    """The incident's subject, and each item that a later change has lost while it was open.
+
+    A relapse is a new incident with the same topic, so the receiver is not told twice.
+    """
+    subject = f"{incident.account} {subject_key(incident.subject)}"
+    later = (
+        f"{subject} {key}"
+        for key, loss in incident.losses.items()
+        if not loss.back and loss.removal.time > incident.started_at + ONE_CHANGE_TAKES
+    )
+    return [subject, *later]
+
+
 def _repeat_resolve(
     alert: AlertState, state: DeliveryState, capabilities: Capabilities
-) -> NotificationKind | float | None:
+) -> Send | Wait:
     if not capabilities.repeat_every or not state.history:
-        return None
+        return Wait(None)
     again_at = state.sent_at + capabilities.repeat_every
     if again_at > state.history[-1].at + RESOLVE_REPEATED_FOR:
-        return None
-    return "resolve" if again_at <= alert.clock else again_at
+        return Wait(None)
+    return Send("resolve") if again_at <= alert.clock else Wait(again_at)

@@ -1,4 +1,4 @@
-"""Keeps one receiver informed. Each has a courier of its own, so none waits for another."""
+"""Sends one receiver its notifications. Each has a dispatcher, so none waits for another."""
 
 import asyncio
 import time
@@ -9,7 +9,14 @@ import structlog
 from prometheus_client import Counter
 from sqlalchemy import Connection
 
-from detector.alerting.decision import AlertState, about_to_send, after_sending, next_notification
+from detector.alerting.decision import (
+    AlertState,
+    Send,
+    Wait,
+    about_to_send,
+    after_sending,
+    next_notification,
+)
 from detector.config import Config
 from detector.receivers.base import (
     SEND_TIMEOUT,
@@ -21,9 +28,10 @@ from detector.receivers.base import (
 )
 from detector.receivers.settings import ReceiverSettings
 from detector.store import deliveries
-from detector.store.alerts import Member, members_of, note_first_send
+from detector.store.alerts import members_of, note_first_send
 from detector.store.database import Store, StoreError
 from detector.store.deliveries import Delivery, DeliveryState
+from detector.store.incidents import StoredIncident
 from detector.store.silences import list_silences
 from detector.util.backoff import backoff
 from detector.util.durations import HOUR, MINUTE
@@ -35,7 +43,7 @@ LEASE_SECONDS = SEND_TIMEOUT + 5
 LONGEST_BACKOFF = MINUTE
 REFUSED_RETRY = 5 * MINUTE
 LONGEST_RETRY_AFTER = HOUR
-_LOOKS_PER_TRANSACTION = 50
+_CHECKS_PER_TRANSACTION = 50
 
 log = structlog.get_logger()
 
@@ -82,7 +90,7 @@ class Dispatcher:
     def _claim(self, connection: Connection) -> Attempt | None:
         config, clock = self._config, time.time()
         silences = list_silences(connection, clock)
-        for _ in range(_LOOKS_PER_TRANSACTION):
+        for _ in range(_CHECKS_PER_TRANSACTION):
             if (delivery := deliveries.next_due(connection, self._name, clock)) is None:
                 break
             members = members_of(connection, delivery.alert)
@@ -90,19 +98,20 @@ class Dispatcher:
             if not routed and delivery.state.owed_resolve and delivery.state.history:
                 routed = members  # It was told under other routes, and must hear the end.
             alert = AlertState(routed, silences, config.hold, clock)
-            due = (
+            match (
                 next_notification(alert, delivery.state, self._settings.capabilities)
                 if routed
-                else None
-            )
-            if isinstance(due, str):
-                state = about_to_send(delivery.state, due)
-                deliveries.begin_attempt(connection, delivery, state, clock + LEASE_SECONDS)
-                return Attempt(delivery, due, alert)
-            deliveries.put_off(connection, delivery, due)
+                else Wait(None)
+            ):
+                case Send(kind):
+                    state = about_to_send(delivery.state, kind)
+                    deliveries.begin_attempt(connection, delivery, state, clock + LEASE_SECONDS)
+                    return Attempt(delivery, kind, alert)
+                case Wait(until):
+                    deliveries.put_off(connection, delivery, until)
         return None
 
-    def _is_routed(self, member: Member) -> bool:
+    def _is_routed(self, member: StoredIncident) -> bool:
         account = self._config.account(member.incident.account)
         return self._settings.wants(member.incident, account.name, account.labels)
 
@@ -162,10 +171,8 @@ class Dispatcher:
         for member in sorted(attempt.alert.members, key=lambda each: not each.incident.is_open):
             account = config.account(member.incident.account)
             base = config.external_url
-            url = base and f"{base.rstrip('/')}/incidents/{member.id}"
-            listed.append(
-                AlertIncident(member.id, member.incident, account.name, account.labels, url)
-            )
+            url = base and f"{base.rstrip('/')}/incidents/{member.incident.id}"
+            listed.append(AlertIncident(member.incident, account.name, account.labels, url))
         delivery = attempt.delivery
         return Notification(
             attempt.kind, delivery.alert, listed, attempt.alert.clock, delivery.state.memo

@@ -1,99 +1,134 @@
 """Decides when an incident is worth an alert, and which alert it joins."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from sqlalchemy import Connection
 
+from detector.alerting.firing import RELAPSE_WAIT, fires_until
+from detector.alerting.silences import RECHECK_SECONDS, silence_of
 from detector.cloudtrail.subjects import subject_name
 from detector.config import Config
+from detector.correlation.incident import Incident
 from detector.store import alerts
-from detector.store.alerts import Review
 from detector.store.database import lock
 from detector.store.deliveries import DeliveryState, mark_stale
+from detector.store.incidents import StoredIncident
 from detector.store.silences import Silence, list_silences
 from detector.util.durations import MINUTE
 
+REVIEW_BATCH = 500
+JOINABLE_FOR = 5 * MINUTE
 LONGEST_BACKLOG_WAIT = 5 * MINUTE
 # A rollout's first alert waits this long at most for the incidents right behind it.
 LONGEST_GATHERING = 10
-SILENCE_RECHECK = 2
 _BACKLOG_RECHECK = 0.2
 
 
-def plan_alerts(connection: Connection, config: Config, clock: float, read_up_to: float) -> int:
-    """Reviews the incidents that are due, and returns how many there were."""
+def plan_alerts(
+    connection: Connection, config: Config, clock: float, read_up_to: float
+) -> list[Incident]:
+    """Puts the incidents that are due for review into alerts, and returns those incidents."""
     lock(connection, "alerts")
-    reviews = alerts.due_for_review(connection, clock)
-    if not reviews:
-        return 0
+    due = alerts.due_for_review(connection, clock, REVIEW_BATCH)
+    if not due:
+        return []
+    grouper = _Grouper(connection, config, clock)
     silences = list_silences(connection, clock)
-    alerted_before = alerts.timelines_with_alerts(connection, {each.timeline for each in reviews})
+    alerted_before = alerts.timelines_with_alerts(connection, {each.timeline for each in due})
     changed, waiting = set(), {}
-    for review in reviews:
-        alert = review.alert
-        if alert is None and review.ended_at is None:
+    for stored in due:
+        alert = stored.alert
+        if alert is None and stored.ended_at is None:
             # A relapse waits for nothing: it must keep its alert from resolving.
-            if review.timeline in alerted_before:
-                alert = alerts.relapsed_alert(connection, review, config.hold)
-            if not alert and (until := _wait_until(review, config, silences, clock, read_up_to)):
-                waiting[review.id] = until
+            if stored.timeline in alerted_before:
+                alert = grouper.relapsed_alert(stored)
+            if not alert and (until := _wait_until(stored, config, silences, clock, read_up_to)):
+                waiting[stored.incident.id] = until
                 continue
-            alert = alert or _first_alert(connection, review, config, clock)
-        alerts.save_review(connection, review.id, alert, None)
+            alert = alert or grouper.first_alert(stored.incident)
+        alerts.save_review(connection, stored.incident.id, alert, None)
         if alert:
             changed.add(alert)
     alerts.put_off_reviews(connection, waiting)
     mark_stale(connection, changed, [receiver.name for receiver in config.receivers])
-    return len(reviews)
+    return [each.incident for each in due]
 
 
 def adopt(
-    connection: Connection, config: Config, incident_ids: Iterable[str], clock: float
+    connection: Connection, config: Config, incident_ids: Collection[str], clock: float
 ) -> None:
-    """For incidents loaded from history. A store that is lost may have paged for them, under the
-    same ids, so they are owed a resolve even if they end before this store has sent anything."""
+    """Puts incidents that were loaded from history into alerts.
+
+    A store that is lost may have paged for them under the same ids, so they are owed a resolve
+    even if they end before this store has sent anything.
+    """
     lock(connection, "alerts")
+    grouper = _Grouper(connection, config, clock)
     keyed = [receiver.name for receiver in config.receivers if receiver.capabilities.keyed]
-    for review in alerts.without_alert(connection, incident_ids):
-        alert, _ = _join_or_create(connection, review, config, clock)
-        alerts.save_review(connection, review.id, alert, clock)
+    for stored in alerts.without_alert(connection, incident_ids):
+        alert = grouper.join_or_create(stored.incident)
+        alerts.save_review(connection, stored.incident.id, alert, clock)
         mark_stale(connection, [alert], keyed, state=DeliveryState(owed_resolve=True))
 
 
 def _wait_until(
-    review: Review, config: Config, silences: list[Silence], clock: float, read_up_to: float
+    stored: StoredIncident, config: Config, silences: list[Silence], clock: float, read_up_to: float
 ) -> float | None:
     """When to look again, or None if the incident should be alerted now."""
-    held_until = review.opened_at + config.hold
+    held_until = stored.opened_at + config.hold
     if clock < held_until:
         return held_until
     # The repair may be among the events that are still waiting to be read.
-    if read_up_to < held_until and clock < review.opened_at + LONGEST_BACKLOG_WAIT:
+    if read_up_to < held_until and clock < stored.opened_at + LONGEST_BACKLOG_WAIT:
         return clock + _BACKLOG_RECHECK
-    if any(
-        each.covers(review.account, review.subject, review.caller, review.rule) for each in silences
-    ):
-        return clock + SILENCE_RECHECK
-    return None
+    return clock + RECHECK_SECONDS if silence_of(stored.incident, silences) else None
 
 
-def _first_alert(connection: Connection, review: Review, config: Config, clock: float) -> str:
-    alert, is_new = _join_or_create(connection, review, config, clock)
-    if is_new and alerts.others_are_waiting(connection, review, clock, config.hold):
-        receivers = [receiver.name for receiver in config.receivers]
-        mark_stale(connection, [alert], receivers, clock + min(config.hold, LONGEST_GATHERING))
-    return alert
+class _Grouper:
+    """Finds or creates alerts, within one transaction."""
 
+    def __init__(self, connection: Connection, config: Config, clock: float) -> None:
+        self._connection, self._config, self._clock = connection, config, clock
+        self._by_group: dict[str, str] = {}
 
-def _join_or_create(
-    connection: Connection, review: Review, config: Config, clock: float
-) -> tuple[str, bool]:
-    labels = sorted(config.account(review.account).labels.items())
-    # The role's name, not its ARN: one rollout runs under the same name in many accounts.
-    shared = (review.rule, subject_name(review.caller or "").lower(), labels)
-    group = hashlib.sha256(repr(shared).encode()).hexdigest()[:32]
-    if alert := alerts.joinable_alert(connection, group, clock, config.hold):
-        return alert, False
-    alerts.create_alert(connection, review.id, group)
-    return review.id, True
+    def relapsed_alert(self, stored: StoredIncident) -> str | None:
+        """The alert of a recent incident of this rule and subject, if it was still firing.
+
+        Other subjects can keep an alert firing for weeks. A new loss would go unnoticed in it.
+        """
+        since = stored.opened_at - max(self._config.hold, RELAPSE_WAIT)
+        recent = alerts.recent_alerts(
+            self._connection, stored.timeline, stored.incident.rule, since
+        )
+        return self._first_firing(recent, stored.opened_at)
+
+    def first_alert(self, incident: Incident) -> str:
+        """Joins or creates one. A new one waits for the caller's incidents that are on hold."""
+        alert, config = self.join_or_create(incident), self._config
+        caller, since = subject_name(incident.latest.caller or ""), self._clock - config.hold
+        if alert == incident.id and alerts.any_waiting(
+            self._connection, incident.rule, caller, since
+        ):
+            not_before = self._clock + min(config.hold, LONGEST_GATHERING)
+            receivers = [receiver.name for receiver in config.receivers]
+            mark_stale(self._connection, [alert], receivers, not_before)
+        return alert
+
+    def join_or_create(self, incident: Incident) -> str:
+        labels = sorted(self._config.account(incident.account).labels.items())
+        # The role's name, not its ARN: one rollout runs under the same name in many accounts.
+        shared = (incident.rule, subject_name(incident.latest.caller or "").lower(), labels)
+        group = hashlib.sha256(repr(shared).encode()).hexdigest()[:32]
+        if group not in self._by_group:
+            young = alerts.alerts_in_group(self._connection, group, self._clock - JOINABLE_FOR)
+            if not (alert := self._first_firing(young, self._clock)):
+                alerts.create_alert(self._connection, alert := incident.id, group)
+            self._by_group[group] = alert
+        return self._by_group[group]
+
+    def _first_firing(self, candidates: list[str], at: float) -> str | None:
+        for alert in candidates:
+            if at <= fires_until(alerts.lifespans_of(self._connection, alert), self._config.hold):
+                return alert
+        return None

@@ -1,46 +1,56 @@
-"""The command line, one module a command. Heavy libraries are imported by the command in use."""
+"""The command line: arguments in, output out. Each command is the module of its name."""
 
 import gc
+import importlib
 import io
 import os
 import sys
-from typing import Annotated
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
-from detector.cli import (
-    backfill,
-    check,
-    demo,
-    doctor,
-    explain,
-    incidents,
-    quarantine,
-    rules,
-    run,
-    scan,
-    silence,
-)
 from detector.util.errors import UserError
 from detector.util.terminal import complain
 
+_COMMANDS = "scan explain check run backfill demo doctor quarantine incidents silence rules"
+
+
+class _Commands(Mapping[str, Any]):
+    """Imports a command when it is asked for, so `scan` never loads what `run` needs."""
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in list(self):
+            raise KeyError(name)
+        module = importlib.import_module(f"{__name__}.{name}")
+        parent = typer.Typer(add_completion=False)
+        if hasattr(module, "app"):
+            parent.add_typer(module.app, name=name)
+        else:
+            parent.command(name)(getattr(module, name))
+        return typer.main.get_group(parent).commands[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_COMMANDS.split())
+
+    def __len__(self) -> int:
+        return len(_COMMANDS.split())
+
+
+class _Root(TyperGroup):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.commands = _Commands()  # type: ignore[assignment]  # It is only read.
+
+
 app = typer.Typer(
+    cls=_Root,
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command()(scan.scan)
-app.command()(explain.explain)
-app.command()(check.check)
-app.command()(run.run)
-app.command()(backfill.backfill)
-app.command()(demo.demo)
-app.command()(doctor.doctor)
-app.command()(quarantine.quarantine)
-app.add_typer(incidents.app, name="incidents")
-app.add_typer(silence.app, name="silence")
-app.add_typer(rules.app, name="rules")
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,14 +1,20 @@
 import typer
 
-from detector.cli.history import (
+from detector.cli.options import (
+    ConfigOption,
+    FormatOption,
     InputsArgument,
     LookupOption,
     SinceOption,
     UntilOption,
-    read_history,
 )
-from detector.cli.options import ConfigOption, FormatOption, opened
 from detector.cli.output import Format, print_json, print_table
+from detector.cli.stored import opened
+from detector.history.backfill import load_timelines
+from detector.history.reading import read_history
+from detector.incidents.rulebook import Rulebook
+from detector.report.coverage import coverage_lines, describe_coverage
+from detector.report.view import describe
 from detector.util.terminal import complain
 
 
@@ -21,10 +27,6 @@ def backfill(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Load history into the store. The service alerts for what is still open."""
-    from detector.history.backfill import load_timelines
-    from detector.incidents.rulebook import Rulebook
-    from detector.report.coverage import coverage_lines, describe_coverage
-    from detector.report.view import describe
 
     with opened(config_file, create=True) as (config, store):
         rulebook = Rulebook(config.load_rules())
@@ -39,14 +41,14 @@ def backfill(
         print_json(
             {
                 "events": stats.totals() | {"too_late": loaded.too_late},
-                "incidents": [describe(*each) for each in loaded.incidents.items()],
+                "incidents": [describe(each) for each in loaded.incidents],
                 "coverage": coverage,
             }
         )
     elif history.recognised:
         still_open = [
-            (incident_id, each.rule, each.account or "-", each.subject)
-            for incident_id, each in loaded.incidents.items()
+            (each.id, each.rule, each.account or "-", each.subject)
+            for each in loaded.incidents
             if each.is_open
         ]
         if still_open:

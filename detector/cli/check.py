@@ -1,29 +1,21 @@
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from detector.cli.output import Format, print_json
-from detector.cli.textfile import name_of, read_text
+from detector.diagnosis.check.files import check_file
+from detector.diagnosis.check.report import Report, UnreadableError, UnrelatedError
+from detector.diagnosis.check.uses import Use
+from detector.report.findings import describe_reports, print_reports
 from detector.util.errors import UserError
 from detector.util.terminal import complain, console
+from detector.util.textfile import name_of, read_text
 
 MAX_MEBIBYTES = 128
 
 _SUFFIXES = (".json", ".yaml", ".yml")
-
-
-class Kind(StrEnum):
-    """The checker's uses, spelt again so that other commands start without importing it."""
-
-    INLINE = "inline"
-    MANAGED = "managed"
-    TRUST = "trust"
-    BUCKET = "bucket"
-    KEY = "key"
-    RESOURCE = "resource"
 
 
 def check(
@@ -32,7 +24,7 @@ def check(
         typer.Argument(help="Policies, `terraform show -json` plans, manifests, folders, or -."),
     ],
     kind: Annotated[
-        Kind | None,
+        Use | None,
         typer.Option(help="What a bare policy is for. By default, its text decides."),
     ] = None,
     skip_unrelated: Annotated[
@@ -41,17 +33,12 @@ def check(
     output: Annotated[Format, typer.Option("--format")] = Format.TEXT,
 ) -> None:
     """Find what AWS would refuse in a policy, a Terraform plan or a Crossplane manifest."""
-    from detector.diagnosis.check.files import check_file
-    from detector.diagnosis.check.report import Report, UnreadableError, UnrelatedError
-    from detector.diagnosis.check.uses import Use
-    from detector.report.findings import describe_reports, print_reports
 
-    use = Use(kind) if kind else None
     reports: dict[str, Report] = {}
     problems = []
     for path, is_named in _files(files):
         try:
-            reports[name_of(path)] = check_file(read_text(path, MAX_MEBIBYTES), use)
+            reports[name_of(path)] = check_file(read_text(path, MAX_MEBIBYTES), kind)
         except UserError as error:
             problems.append(str(error))
         except (UnreadableError, UnrelatedError) as error:

@@ -1,16 +1,8 @@
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from detector.util.errors import UserError
-
-if TYPE_CHECKING:
-    from pathlib import Path
-
-    from detector.config import Config
-
-_USUAL_ADDRESS = "127.0.0.1:9743"
-_ANY_PORT = "127.0.0.1:0"
+from detector.demo.server import USUAL_ADDRESS, run_demo
 
 
 def demo(
@@ -18,7 +10,7 @@ def demo(
     listen: Annotated[
         str | None,
         typer.Option(
-            metavar="HOST:PORT", help=f"Where to serve. Else {_USUAL_ADDRESS}, or a free port."
+            metavar="HOST:PORT", help=f"Where to serve. Else {USUAL_ADDRESS}, or a free port."
         ),
     ] = None,
     token: Annotated[
@@ -29,62 +21,4 @@ def demo(
     ] = None,
 ) -> None:
     """Run the real service on a made-up story. Needs no AWS account and no network."""
-    try:
-        _run(listen or _USUAL_ADDRESS, token, alertmanager, once)
-    except UserError:
-        if listen:
-            raise
-        _run(_ANY_PORT, token, alertmanager, once)  # Any other mistake will come up again.
-
-
-def _run(listen: str, token: str | None, alertmanager: str | None, once: bool) -> None:
-    import asyncio
-    import logging
-    import tempfile
-    from functools import partial
-    from pathlib import Path
-
-    from detector.demo.tour import tour
-    from detector.service.main import serve
-    from detector.util.logs import configure_logs
-
-    with tempfile.TemporaryDirectory(prefix="detector-demo-") as folder:
-        trail = Path(folder, "trail.jsonl")
-        trail.touch()
-        config = _config(trail, listen, token, alertmanager)
-        configure_logs(config.secrets(), logging.ERROR)
-        asyncio.run(serve(config, partial(tour, trail=trail, once=once)))
-
-
-def _config(trail: "Path", listen: str, token: str | None, alertmanager: str | None) -> "Config":
-    import msgspec
-
-    from detector.config import Account, Config
-    from detector.demo.story import ACCOUNTS
-    from detector.receivers.settings import AlertmanagerSettings, LogSettings, ReceiverSettings
-    from detector.sources.settings import FileSettings
-    from detector.util.durations import Duration
-
-    receivers: list[ReceiverSettings] = [LogSettings(given_name="on-call")]
-    if alertmanager:
-        try:
-            receivers.append(msgspec.convert({"urls": [alertmanager]}, AlertmanagerSettings))
-        except msgspec.ValidationError:
-            raise UserError("--alertmanager: Expected a URL such as http://host:9093") from None
-    try:
-        config = Config(
-            listen=listen,
-            store=f"sqlite:///{trail.with_name('demo.db')}",
-            hold=Duration(0),
-            token=(token or "").strip() or None,
-            sources=[FileSettings(path=str(trail), delay=Duration(0))],
-            receivers=receivers,
-            accounts={key: Account(name=name) for key, name in ACCOUNTS.items()},
-        )
-    except ValueError as error:
-        raise UserError(f"--{error}") from None
-    if not (config.token or config.is_on_loopback):
-        raise UserError("--listen: beyond loopback the page needs --token, or DETECTOR_TOKEN")
-    host, port = config.address
-    address = f"localhost:{port}" if host in ("0.0.0.0", "::") else listen
-    return msgspec.structs.replace(config, external_url=f"http://{address}" if port else None)
+    run_demo(listen, token, alertmanager, once)

@@ -1,17 +1,20 @@
+import asyncio
 from collections import Counter
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from detector.cli.options import ConfigOption, FormatOption
 from detector.cli.output import Format, print_json
+from detector.config import load_config
+from detector.doctor.checkup import run_checks
+from detector.doctor.result import Result
+from detector.doctor.test_alert import send_tests
 from detector.util.durations import parse_duration
 from detector.util.errors import UserError
+from detector.util.logs import configure_logs, redact
 from detector.util.terminal import console
 from detector.util.text import printable
-
-if TYPE_CHECKING:
-    from detector.doctor.result import Result
 
 _STYLES = {"ok": "green", "warn": "yellow", "fail": "bold red", "unknown": "magenta"}
 
@@ -31,12 +34,6 @@ def doctor(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """Check that everything is wired up, and say how to mend it. Exits with 1 if a check fails."""
-    import asyncio
-
-    from detector.config import load_config
-    from detector.doctor.checkup import run_checks
-    from detector.doctor.test_alert import send_tests
-    from detector.util.logs import configure_logs, redact
 
     try:
         pause = parse_duration(resolve_after)
@@ -47,7 +44,7 @@ def doctor(
     configure_logs(config.secrets())
     results: list[Result] = []
 
-    def note(result: "Result") -> None:
+    def note(result: Result) -> None:
         results.append(result._replace(detail=redact(result.detail, config.secrets())))
         if output is Format.TEXT:
             _print(results[-1])
@@ -67,7 +64,7 @@ def doctor(
     raise typer.Exit(1 if counts["fail"] else 0)
 
 
-def _print(result: "Result") -> None:
+def _print(result: Result) -> None:
     terminal = console()
     terminal.print(f"{result.status.upper():9}", style=_STYLES[result.status], end="")
     terminal.print(printable(f"{result.check}: {result.detail}"))

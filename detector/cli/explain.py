@@ -5,9 +5,11 @@ from typing import Annotated
 import typer
 
 from detector.cli.output import Format, print_json
-from detector.cli.textfile import STANDARD_INPUT, read_text
+from detector.diagnosis.explain.findings import explain_output
+from detector.report.findings import print_explanations
 from detector.util.errors import UserError
 from detector.util.terminal import console
+from detector.util.textfile import STANDARD_INPUT, read_text
 
 MAX_OUTPUT_MEBIBYTES = 8
 MAX_POLICY_MEBIBYTES = 1
@@ -23,8 +25,6 @@ def explain(
     output: Annotated[Format, typer.Option("--format")] = Format.TEXT,
 ) -> None:
     """Say why Terraform, Crossplane, kops, CloudFormation or the AWS CLI failed, and the fix."""
-    from detector.diagnosis.explain.findings import explain_output
-    from detector.report.findings import print_explanations
 
     if file == policy == STANDARD_INPUT:
         raise UserError("the output and the policy cannot both come from standard input")

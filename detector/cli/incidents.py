@@ -4,8 +4,15 @@ from typing import Annotated
 
 import typer
 
-from detector.cli.options import ConfigOption, FormatOption, current_user, opened
+from detector.cli.options import ConfigOption, FormatOption
 from detector.cli.output import Format, print_json, print_table
+from detector.cli.stored import current_user, opened
+from detector.incidents.resolve import resolve_incident
+from detector.incidents.rulebook import Rulebook
+from detector.report.text import print_incident
+from detector.report.view import describe
+from detector.store.deliveries import sent_for
+from detector.store.incidents import Filter, list_incidents, require_incident
 from detector.util.durations import format_time
 from detector.util.terminal import console
 from detector.util.text import printable
@@ -28,8 +35,6 @@ def list_command(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """List incidents, newest first."""
-    from detector.report.view import describe
-    from detector.store.incidents import Filter, list_incidents
 
     wanted = {Status.OPEN: Filter("open"), Status.RESOLVED: Filter("resolved")}.get(
         status, Filter()
@@ -37,18 +42,18 @@ def list_command(
     with opened(config_file) as (config, store), store.transaction(writes=False) as connection:
         incidents = list_incidents(connection, wanted)
     if output is Format.JSON:
-        print_json({"incidents": [describe(*each) for each in incidents.items()]})
+        print_json({"incidents": [describe(each) for each in incidents]})
         return
     rows = [
         (
-            incident_id,
+            incident.id,
             incident.resolution or "OPEN",
             incident.severity,
             format_time(incident.started_at),
             config.account(incident.account).name or incident.account or "unknown",
             incident.title,
         )
-        for incident_id, incident in incidents.items()
+        for incident in incidents
     ]
     print_table(("ID", "STATUS", "SEVERITY", "SINCE", "ACCOUNT", "WHAT"), rows, "No incidents.")
 
@@ -58,19 +63,15 @@ def show(
     incident_id: IncidentId, config_file: ConfigOption, output: FormatOption = Format.TEXT
 ) -> None:
     """Show one incident: what happened, why, and the way back."""
-    from detector.report.text import print_incident
-    from detector.report.view import describe
-    from detector.store.deliveries import sent_for
-    from detector.store.incidents import require_incident
 
     with opened(config_file) as (config, store), store.transaction(writes=False) as connection:
         incident = require_incident(connection, incident_id)
         told = sent_for(connection, incident_id)
     if output is Format.JSON:
-        print_json(describe(incident_id, incident))
+        print_json(describe(incident))
         return
     account_name = config.account(incident.account).name
-    print_incident(console(), incident_id, incident, account_name, time.time())
+    print_incident(console(), incident, account_name, time.time())
     for receiver, sent in told:
         print(f"  {format_time(sent.at)}  {sent.kind} sent to {receiver}")
 
@@ -83,12 +84,10 @@ def resolve(
     by: Annotated[str | None, typer.Option(help="Who; by default, the user's login.")] = None,
 ) -> None:
     """End an incident whose policy was given up or moved elsewhere."""
-    from detector.incidents.resolve import resolve_incident
-    from detector.incidents.rulebook import Rulebook
 
     who = printable(by or current_user())
     with opened(config_file) as (config, store), store.transaction() as connection:
         rulebook = Rulebook(config.load_rules())
         rulebook.register(connection)
-        resolve_incident(connection, incident_id, who, printable(reason), rulebook, time.time())
+        resolve_incident(connection, incident_id, who, reason, rulebook, time.time())
     print(f"Resolved {incident_id} as {who}.")

@@ -2,8 +2,10 @@ from typing import Annotated
 
 import typer
 
-from detector.cli.options import ConfigOption, FormatOption, opened
+from detector.cli.options import ConfigOption, FormatOption
 from detector.cli.output import Format, print_json, print_table
+from detector.cli.stored import opened
+from detector.store.quarantine import list_rejected
 from detector.util.durations import format_time
 
 
@@ -13,7 +15,6 @@ def quarantine(
     output: FormatOption = Format.TEXT,
 ) -> None:
     """List the newest records that the service could not read; JSON has their content too."""
-    from detector.store.quarantine import list_rejected
 
     with opened(config_file) as (_, store), store.transaction(writes=False) as connection:
         rows = list_rejected(connection, limit)

@@ -2,8 +2,12 @@ from typing import Annotated
 
 import typer
 
-from detector.cli.options import FormatOption, RulesConfigOption, RulesOption, chosen_rules
+from detector.cli.options import FormatOption, RulesConfigOption, RulesOption
 from detector.cli.output import Format, print_json, print_table
+from detector.config import chosen_rules
+from detector.correlation.cases import CaseRunner
+from detector.rules.pattern import compact, forwarding_for
+from detector.rules.schema import json_schema
 from detector.util.errors import UserError
 from detector.util.terminal import complain
 from detector.util.text import printable
@@ -37,7 +41,6 @@ def test(
     folders: RulesOption = None,
 ) -> None:
     """Run the cases in the rule files. Exits with 1 if one fails."""
-    from detector.correlation.cases import CaseRunner
 
     rules = chosen_rules(folders, None)
     if unknown := set(ids or ()) - rules.keys():
@@ -62,7 +65,6 @@ def test(
 @app.command()
 def pattern(folders: RulesOption = None, config_file: RulesConfigOption = None) -> None:
     """Print the EventBridge pattern that forwards what the rules need."""
-    from detector.rules.pattern import compact, forwarding_for
 
     forwarding = forwarding_for(chosen_rules(folders, config_file).values())
     print(compact(forwarding.pattern))
@@ -73,6 +75,5 @@ def pattern(folders: RulesOption = None, config_file: RulesConfigOption = None) 
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a rule file, for editors."""
-    from detector.rules.schema import json_schema
 
     print_json(json_schema())

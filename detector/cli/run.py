@@ -1,18 +1,17 @@
+import asyncio
+
+import structlog
 import typer
 
 from detector.cli.options import ConfigOption
+from detector.config import load_config
+from detector.service.main import serve
 from detector.util.errors import UserError
+from detector.util.logs import configure_logs, redact
 
 
 def run(config_file: ConfigOption) -> None:
     """Run the service: read the sources, keep incidents, serve metrics and send alerts."""
-    import asyncio
-
-    import structlog
-
-    from detector.config import load_config
-    from detector.service.main import serve
-    from detector.util.logs import configure_logs, redact
 
     config = load_config(config_file)
     if not config.sources:

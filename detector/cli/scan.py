@@ -1,22 +1,25 @@
 import sys
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
-from detector.cli.history import (
+from detector.cli.options import (
     InputsArgument,
     LookupOption,
+    RulesConfigOption,
+    RulesOption,
     SinceOption,
     UntilOption,
-    read_history,
 )
-from detector.cli.options import RulesConfigOption, RulesOption, chosen_rules
 from detector.cli.output import print_json
+from detector.config import chosen_rules
+from detector.correlation.incident import Incident
+from detector.history.reading import read_history
+from detector.report.coverage import coverage_lines, describe_coverage
+from detector.report.text import print_incident
+from detector.report.view import describe
 from detector.util.terminal import console
-
-if TYPE_CHECKING:
-    from detector.correlation.incident import Incident
 
 
 class Format(StrEnum):
@@ -38,8 +41,6 @@ def scan(
     ] = False,
 ) -> None:
     """Find incidents in CloudTrail events. Sends nothing."""
-    from detector.report.coverage import coverage_lines, describe_coverage
-    from detector.report.view import describe
 
     rules = chosen_rules(rule_folders, config_file)
     history = read_history(inputs, rules.values(), since=since, until=until, lookup=lookup)
@@ -47,10 +48,10 @@ def scan(
     incidents = history.timelines.incidents(rules, history.now)
     coverage = describe_coverage(stats, rules.values(), history.unserved)
     if output is Format.JSON:
-        described = [describe(*each) for each in incidents.items()]
+        described = [describe(each) for each in incidents]
         print_json({"events": stats.totals(), "incidents": described, "coverage": coverage})
     elif output is Format.HTML:
-        from detector.report.page.render import render_report
+        from detector.report.page.render import render_report  # Jinja is slow to import.
 
         report = render_report(incidents, coverage_lines(stats, coverage), history.complete)
         sys.stdout.buffer.write(report.encode())
@@ -59,20 +60,19 @@ def scan(
         print(*coverage_lines(stats, coverage), sep="\n")
     if not history.complete:
         raise typer.Exit(2)
-    if fail_on_open and any(incident.is_open for incident in incidents.values()):
+    if fail_on_open and any(incident.is_open for incident in incidents):
         raise typer.Exit(1)
 
 
-def _print_incidents(incidents: dict[str, "Incident"], *, complete: bool) -> None:
+def _print_incidents(incidents: list[Incident], *, complete: bool) -> None:
     caveat = "" if complete else " in what could be read"
     if not incidents:
         print(f"No incidents{caveat}.")
         return
-    from detector.report.text import print_incident
 
     terminal = console()
-    for incident_id, incident in incidents.items():
-        print_incident(terminal, incident_id, incident)
-    still_open = sum(incident.is_open for incident in incidents.values())
+    for incident in incidents:
+        print_incident(terminal, incident)
+    still_open = sum(incident.is_open for incident in incidents)
     plural = "" if len(incidents) == 1 else "s"
     print(f"{len(incidents):,} incident{plural}{caveat}, {still_open:,} open.")

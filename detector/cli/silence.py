@@ -1,12 +1,13 @@
-import secrets
 import time
-from dataclasses import asdict
 from typing import Annotated
 
 import typer
 
-from detector.cli.options import ConfigOption, FormatOption, current_user, opened
+from detector.alerting.silences import add_silence, describe_silence, expire_silence
+from detector.cli.options import ConfigOption, FormatOption
 from detector.cli.output import Format, print_json, print_table
+from detector.cli.stored import current_user, opened
+from detector.store.silences import list_silences
 from detector.util.durations import format_time, parse_duration
 from detector.util.errors import UserError
 from detector.util.terminal import complain
@@ -27,41 +28,35 @@ def add(
     rule: Glob = None,
 ) -> None:
     """Add a silence, and print its id. An incident still open at its expiry alerts then."""
-    from detector.store.silences import Silence, add_silence
 
-    if not (account or subject or caller or rule):
-        raise UserError("give --account, --subject, --caller or --rule; `--rule '*'` mutes all")
     try:
         seconds = parse_duration(duration)
     except ValueError as error:
         raise UserError(f"--for: {error}") from None
     with opened(config_file, create=True) as (_, store), store.transaction() as connection:
-        clock, silence_id = time.time(), secrets.token_hex(4)
-        globs = (account, subject, caller, rule)
-        add_silence(
-            connection, Silence(silence_id, *globs, reason, current_user(), clock, clock + seconds)
+        silence = add_silence(
+            connection,
+            account=account,
+            subject=subject,
+            caller=caller,
+            rule=rule,
+            seconds=seconds,
+            reason=reason,
+            by=current_user(),
+            clock=time.time(),
         )
-    print(silence_id)
-    complain(f"Silenced until {format_time(clock + seconds)}.")
+    print(silence.id)
+    complain(f"Silenced until {format_time(silence.expires_at)}.")
 
 
 @app.command("list")
 def list_command(config_file: ConfigOption, output: FormatOption = Format.TEXT) -> None:
     """List the silences in force."""
-    from detector.store.silences import list_silences
 
     with opened(config_file) as (_, store), store.transaction(writes=False) as connection:
         silences = list_silences(connection, time.time())
     if output is Format.JSON:
-        dated = [
-            asdict(each)
-            | {
-                "created_at": format_time(each.created_at),
-                "expires_at": format_time(each.expires_at),
-            }
-            for each in silences
-        ]
-        print_json({"silences": dated})
+        print_json({"silences": list(map(describe_silence, silences))})
         return
     rows = [
         (
@@ -81,9 +76,7 @@ def expire(
     silence_id: Annotated[str, typer.Argument(metavar="ID")], config_file: ConfigOption
 ) -> None:
     """End a silence now."""
-    from detector.store.silences import expire_silence
 
     with opened(config_file) as (_, store), store.transaction() as connection:
-        if not expire_silence(connection, silence_id, time.time()):
-            raise UserError(f"no silence in force has the id {silence_id}")
+        expire_silence(connection, silence_id, time.time())
     print(f"Expired {silence_id}.")

@@ -1,13 +1,14 @@
 """One CloudTrail record, and the facts derived from it."""
 
 import re
-from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
 import orjson
 
+from detector.cloudtrail.error_codes import DENIAL_CODES, is_throttling, normalise_error_code
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.services import action_of
 from detector.cloudtrail.subjects import (
     PRINCIPAL_KINDS,
     subject_name,
@@ -17,35 +18,15 @@ from detector.cloudtrail.subjects import (
 )
 from detector.cloudtrail.tools import tool_of
 
-DENIAL_CODES = ("AccessDenied", "UnauthorizedOperation", "AuthorizationError")
-
-_THROTTLING = re.compile(
-    r"Throttl|TooManyRequests|RequestLimitExceeded|ThroughputExceeded|SlowDown|RateExceeded"
-)
 _READ_VERB = re.compile(
     r"(Batch|Admin)?(Get|List|Describe|Head|Lookup|Search|Query|Scan|Select|Check|Test|Validate"
     r"|Simulate|Preview|Estimate|Filter|View|Decrypt|Encrypt|Verify|GenerateDataKey|AssumeRole)"
     r"(?![a-z])"
 )
-_API_VERSION = re.compile(r"(20\d{6}|20\d\d_\d\d_\d\d)(v\d+)?$")
 _ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/(.*)")
 _DENIED_ACTION = re.compile(r"not authorized to perform:? ([\w-]+:\w+)")
 _GUARDRAILS = ("explicit deny", "control polic", "permissions boundary", "permission boundary")
 _DOCUMENT_PARAMETERS = ("policyDocument", "assumeRolePolicyDocument", "bucketPolicy", "policy")
-# Services whose endpoint is not named like their IAM actions.
-ACTION_PREFIXES = {"monitoring": "cloudwatch", "email": "ses", "tagging": "tag"}
-
-
-def normalise_error_code(code: str) -> str:
-    """CloudTrail and the APIs spell one code with and without these."""
-    return code.removeprefix("Client.").removesuffix("Exception") or code
-
-
-@lru_cache(maxsize=8192)
-def action_of(event_source: str, event_name: str) -> str:
-    """`iam:PutRolePolicy` from `iam.amazonaws.com` and `PutRolePolicy`."""
-    service = event_source.partition(".")[0].lower()
-    return f"{ACTION_PREFIXES.get(service, service)}:{_API_VERSION.sub('', event_name)}"
 
 
 class Call:
@@ -107,7 +88,7 @@ class Call:
 
     @property
     def throttled(self) -> bool:
-        return bool(_THROTTLING.search(self.error_code or ""))
+        return is_throttling(self.error_code)
 
     @property
     def write(self) -> bool:

@@ -32,7 +32,7 @@ class CaseRunner:
         for call in calls:
             timelines.add(self._selector.select(call))
         now = max(call.time for call in calls) if case.now is None else _START + case.now
-        everything = timelines.incidents(self._rules, now).values()
+        everything = timelines.incidents(self._rules, now)
         own = [incident for incident in everything if incident.rule == rule.id]
         if not case.fires:
             return f'expected no incident, got "{own[0].title}"' if own else None

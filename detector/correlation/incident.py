@@ -1,5 +1,5 @@
 import hashlib
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from typing import Literal
 
 from msgspec import Struct, field
@@ -77,6 +77,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     events: list[IncidentEvent] = field(default_factory=list, name="moments")
 
     # Filled in from the rule and the timeline when the fold concludes.
+    id: str = ""
     rule: str = ""
     severity: Severity = "critical"
     title: str = ""
@@ -116,9 +117,17 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
 
 
 def incident_id(incident: Incident, taken: Container[str]) -> str:
-    """The same wherever it is computed, so that a rebuilt store finds its pages again."""
+    """An id made from the rule, subject and start, so a rebuilt store finds its pages again."""
     subject = subject_key(incident.subject)
     seed = repr((incident.rule, incident.account, subject, incident.key, incident.started_at))
     while (seed := hashlib.sha256(seed.encode()).hexdigest()[:16]) in taken:
         pass  # Two incidents can start in one second; hashing again gives the second its id.
     return seed
+
+
+def assign_ids(incidents: Iterable[Incident], taken: Iterable[str] = ()) -> None:
+    """Gives each incident an id that is not in `taken`."""
+    used = set(taken)
+    for incident in incidents:
+        incident.id = incident_id(incident, used)
+        used.add(incident.id)

@@ -12,7 +12,7 @@ from detector.correlation.fold import (
     rules_that_could_open,
     step,
 )
-from detector.correlation.incident import Incident, incident_id
+from detector.correlation.incident import Incident, assign_ids
 from detector.correlation.verdict import conclude, in_report_order
 from detector.rules.entry import Entry, TimelineEntry, TimelineKey
 
@@ -36,8 +36,8 @@ class Timelines:
     def __iter__(self) -> Iterator[tuple[TimelineKey, list[Entry]]]:
         return ((key, self._entries(key)) for key in self._encoded)
 
-    def incidents(self, rules: Rules, now: int) -> dict[str, Incident]:
-        """Every incident by its id, oldest first."""
+    def incidents(self, rules: Rules, now: int) -> list[Incident]:
+        """Every incident, oldest first."""
         found: list[Incident] = []
         for key in self._marked:  # Denials alone open nothing.
             timeline = self._entries(key)
@@ -48,10 +48,9 @@ class Timelines:
             for time, entries in by_second(timeline):
                 step(state, covering, time, entries)
             found += conclude(state, covering, key.account, now).incidents
-        incidents: dict[str, Incident] = {}
-        for incident in sorted(found, key=in_report_order):
-            incidents[incident_id(incident, incidents)] = incident
-        return incidents
+        found.sort(key=in_report_order)
+        assign_ids(found)
+        return found
 
     def _entries(self, key: TimelineKey) -> list[Entry]:
         """Once each, by time. Of two copies of an event, say from an export, the fuller stays."""

@@ -140,3 +140,12 @@ def _finished(incident: Incident, rule: Rule, account: str | None) -> Incident:
         account=account,
         events=sorted(incident.events, key=lambda moment: moment.event.time),
     )
+
+
+def settled(state: State, rules: Rules, through: int, now: int) -> State:
+    """A copy of `state` to save. The original keeps ended incidents that are not stored yet."""
+    # A rule that is switched off misses entries, so its state would be wrong if it came back.
+    trackers = {rule.id: replace(tracker) for rule, tracker in state.tracked(rules)}
+    copy = replace(state, trackers=trackers)
+    settle(copy, rules, through, now)
+    return copy

@@ -1,16 +1,14 @@
 """A bounded view of input of any length, with gzip and UTF-16 already undone."""
 
-import codecs
-import json
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain
 
 from isal import isal_zlib
 
 from detector.decoding.limits import KIB, MAX_INFLATED_BYTES, MAX_LAYERS, MAX_PIECES, MIB
 from detector.decoding.outcomes import Reason, UnreadableError
+from detector.util.encoding import to_utf8
 
 CHUNK_BYTES = 256 * KIB
 
@@ -90,12 +88,8 @@ def _plain(chunks: Iterator[bytes], budget: DecodeBudget, layers: int) -> Iterat
         if layers == MAX_LAYERS:
             raise UnreadableError(Reason.TOO_DEEP, f"has more than {MAX_LAYERS} layers of gzip")
         yield from _plain(_inflate(head, chunks, budget), budget, layers + 1)
-    elif (encoding := json.detect_encoding(head)).startswith("utf-8"):
-        yield head.removeprefix(codecs.BOM_UTF8)
-        yield from chunks
     else:
-        for text in codecs.iterdecode(chain([head], chunks), encoding, "replace"):
-            yield text.encode()
+        yield from to_utf8(head, chunks)
 
 
 def _at_least(size: int, data: bytes, chunks: Iterator[bytes]) -> bytes:

@@ -60,7 +60,7 @@ async def _tell(runtime: Runtime, url: str, trail: Path, once: bool) -> None:
     narrator.say("checkout-api is still without its policy. See it here:")
     for label, path in (
         ("Page", "/"),
-        ("Incident", f"/incidents/{alert.lead.id}"),
+        ("Incident", f"/incidents/{alert.lead.incident.id}"),
         ("API", "/api/v1/incidents"),
         ("Metrics", "/metrics"),
     ):
@@ -113,9 +113,9 @@ class _Narrator:
 
 
 def _sent(connection: Connection, kind: NotificationKind, account: str) -> Notification | None:
-    for key, incident in list_incidents(connection, Filter(account=account)).items():
-        for _, sent in sent_for(connection, key):
+    for incident in list_incidents(connection, Filter(account=account)):
+        for _, sent in sent_for(connection, incident.id):
             if sent.kind == kind:
-                listed = AlertIncident(key, incident, story.ACCOUNTS[account], {}, None)
-                return Notification(kind, key, [listed], sent.at, {})
+                listed = AlertIncident(incident, story.ACCOUNTS[account], {}, None)
+                return Notification(kind, incident.id, [listed], sent.at, {})
     return None

@@ -3,14 +3,13 @@
 import re
 from collections.abc import Iterator
 
-from detector.cloudtrail.call import DENIAL_CODES
+from detector.cloudtrail.error_codes import DENIAL_CODES, is_throttling
 from detector.correlation.incident import Incident
 from detector.diagnosis import calls, limits, malformed
 from detector.diagnosis.refusal import Message, Refusal
 from detector.policy.finding import Cause, Diagnosis
 
 _MESSAGES = (*malformed.MESSAGES, *limits.MESSAGES, *calls.MESSAGES)
-_THROTTLING = re.compile(r"Throttl|TooManyRequests|RequestLimitExceeded|SlowDown|RateExceeded")
 
 
 def diagnose_incident(incident: Incident) -> Diagnosis | None:
@@ -50,7 +49,7 @@ def _by_code(refusal: Refusal) -> Diagnosis | None:
     code = refusal.code or ""
     if code.startswith("MalformedPolicy"):
         return malformed.malformed(refusal)
-    if _THROTTLING.search(code) or refusal.message.startswith("Rate exceeded"):
+    if is_throttling(code) or refusal.message.startswith("Rate exceeded"):
         return calls.throttled(refusal)
     if code in DENIAL_CODES:
         return calls.access_denied(refusal)

@@ -10,8 +10,9 @@ from detector.doctor.storage import check_store
 from detector.doctor.transport import describe
 from detector.doctor.wiring import check_wiring
 from detector.receivers.settings import LogSettings
-from detector.sources import build_source, iam
+from detector.sources import iam
 from detector.sources.aws import advice
+from detector.sources.factory import build_source
 from detector.sources.settings import KinesisSettings, SourceSettings, SqsSettings
 from detector.util.errors import UserError, describe_error
 from detector.util.text import counted, listed

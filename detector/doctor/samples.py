@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
-from detector.cloudtrail.call import DENIAL_CODES
-from detector.rules.pattern import Pattern, forwarding_for
+from detector.cloudtrail.error_codes import DENIAL_CODES
+from detector.rules.needs import Need, needs_of
 from detector.rules.schema import Rule
 
 _OTHER = "Other"
@@ -56,39 +56,19 @@ class SampleCall(NamedTuple):
 
 
 def calls_needed(rules: Iterable[Rule]) -> dict[SampleCall, list[str]]:
-    """With the ids of the rules that need each."""
+    """A sample of each kind of call that the rules need, with the ids of the rules that need it."""
     needed: dict[SampleCall, list[str]] = {}
     for rule in rules:
-        detail = forwarding_for([rule]).pattern.get("detail", {})
-        for branch in detail.get("$or", [detail]):
-            for call in _calls(branch):
-                needed.setdefault(call, []).append(rule.id)
+        for call in dict.fromkeys(call for need in sorted(needs_of(rule)) for call in _calls(need)):
+            needed.setdefault(call, []).append(rule.id)
     return needed
 
 
-def _calls(branch: Pattern) -> Iterator[SampleCall]:
-    sources = [_host(_text(each)) for each in branch.get("eventSource", ["other."])]
-    names = [_text(each) for each in branch.get("eventName", [_OTHER])]
-    codes = (
-        [_text(each) for each in branch["errorCode"]] if "errorCode" in branch else [None, _OTHER]
-    )
-    for source, name, code in product(sources, names, codes):
-        if name != _OTHER:
-            yield SampleCall(
-                source, name, code, name.lower().startswith(("get", "list", "describe"))
-            )
-            continue
-        yield SampleCall(source, name, code, read_only=False)
-        if "readOnly" not in branch:
-            yield SampleCall(source, name, code, read_only=True)
-
-
-def _text(test: Any) -> str:
-    """A value that passes the test: what it compares with, whatever the operator."""
-    while isinstance(test, dict):
-        (test,) = test.values()
-    return test if isinstance(test, str) else _OTHER
-
-
-def _host(start: str) -> str:
-    return f"{start.removesuffix('.amazonaws.com').rstrip('.')}.amazonaws.com"
+def _calls(need: Need) -> Iterator[SampleCall]:
+    source = f"{need.source.start.partition('.')[0] or 'other'}.amazonaws.com"
+    name = need.name.start or _OTHER
+    read_only = [name.lower().startswith(("get", "list", "describe"))]
+    if name == _OTHER and not need.write:
+        read_only.append(True)
+    codes = [need.code.start or _OTHER] if need.failed else [None, _OTHER]
+    return (SampleCall(source, name, *each) for each in product(codes, read_only))

@@ -11,7 +11,6 @@ from detector.cloudtrail.event import Event
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.doctor.result import Result, Status
-from detector.receivers import build_receiver
 from detector.receivers.base import (
     SEND_TIMEOUT,
     AlertIncident,
@@ -21,6 +20,7 @@ from detector.receivers.base import (
     NotificationKind,
     Receiver,
 )
+from detector.receivers.factory import build_receiver
 from detector.receivers.settings import ReceiverSettings
 from detector.rules.schema import Severity
 
@@ -40,10 +40,10 @@ async def _send_test(
     settings: ReceiverSettings, receiver: Receiver, resolve_after: float
 ) -> Result:
     check, alert_id = f"receiver {settings.name}", secrets.token_hex(8)
-    incident = _test_incident(settings)
+    incident = _test_incident(settings, alert_id)
 
     async def send(kind: NotificationKind, incident: Incident, memo: Memo) -> Memo:
-        listed = [AlertIncident(alert_id, incident, None, {}, None)]
+        listed = [AlertIncident(incident, None, {}, None)]
         try:
             async with asyncio.timeout(SEND_TIMEOUT):
                 return await receiver.send(Notification(kind, alert_id, listed, time.time(), memo))
@@ -70,9 +70,10 @@ async def _send_test(
     )
 
 
-def _test_incident(settings: ReceiverSettings) -> Incident:
+def _test_incident(settings: ReceiverSettings, incident_id: str) -> Incident:
     now = int(time.time())
     return Incident(
+        id=incident_id,
         rule="doctor-test",
         severity=next((each for each in _GRAVEST_FIRST if each in settings.severities), "info"),
         title="TEST: a test alert from `detector doctor`; nothing is wrong",

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from botocore.session import Session
 
-from detector.cloudtrail.regions import IAM_REGIONS
+from detector.cloudtrail.services import IAM_REGIONS
 from detector.correlation.fold import Rules
 from detector.doctor.eventbridge import Needed, carrying_calls, judge_routes
 from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked

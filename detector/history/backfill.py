@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from detector.alerting.grouping import adopt
+from detector.alerting.grouping import REVIEW_BATCH, adopt
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.correlation.timelines import Timelines
@@ -12,7 +12,6 @@ from detector.correlation.verdict import in_report_order
 from detector.incidents.append import append_entries
 from detector.incidents.rulebook import Rulebook
 from detector.rules.entry import TimelineEntry
-from detector.store.alerts import REVIEW_BATCH
 from detector.store.database import Store
 
 ENTRIES_PER_COMMIT = 2000
@@ -22,8 +21,8 @@ _PAUSE_SECONDS = 0.1
 
 @dataclass(slots=True)
 class Loaded:
-    incidents: dict[str, Incident] = field(default_factory=dict)
-    """Those that were added or changed."""
+    incidents: list[Incident] = field(default_factory=list)
+    """Those that were added or changed, oldest first."""
     too_late: int = 0
 
 
@@ -31,17 +30,16 @@ def load_timelines(
     store: Store, config: Config, rulebook: Rulebook, timelines: Timelines, now: int
 ) -> Loaded:
     loaded = Loaded()
-    for number, filings in enumerate(_whole_timelines(timelines)):
+    for number, entries in enumerate(_whole_timelines(timelines)):
         if number and store.file:
             time.sleep(_PAUSE_SECONDS)
         with store.transaction() as connection:
-            appended = append_entries(connection, filings, rulebook, time.time(), now)
-        loaded.incidents |= {change.id: change.after for change in appended.changes}
+            appended = append_entries(connection, entries, rulebook, time.time(), now)
+        loaded.incidents += [change.after for change in appended.changes]
         loaded.too_late += appended.too_late
     # Oldest first, as they were once alerted, so that each alert takes the id that it had.
-    oldest_first = sorted(loaded.incidents.items(), key=lambda each: in_report_order(each[1]))
-    loaded.incidents = dict(oldest_first)
-    still_open = [incident_id for incident_id, incident in oldest_first if incident.is_open]
+    loaded.incidents.sort(key=in_report_order)
+    still_open = [incident.id for incident in loaded.incidents if incident.is_open]
     for start in range(0, len(still_open), REVIEW_BATCH):
         with store.transaction() as connection:
             adopt(connection, config, still_open[start : start + REVIEW_BATCH], time.time())

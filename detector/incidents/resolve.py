@@ -1,4 +1,4 @@
-"""A manual resolve is one more entry on the incident's timeline."""
+"""Resolving an incident by hand. The resolve is one more entry on the incident's timeline."""
 
 from sqlalchemy import Connection
 
@@ -8,6 +8,7 @@ from detector.incidents.rulebook import Rulebook
 from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch, TimelineKey
 from detector.store.incidents import require_incident
 from detector.util.errors import UserError
+from detector.util.text import printable
 
 
 def resolve_incident(
@@ -20,9 +21,9 @@ def resolve_incident(
     time = max(int(clock), incident.last_seen_at, incident.visible_from + 1)
     entry = Entry(
         incident.subject,
-        Event(f"resolve:{incident_id}:{clock}", time, "detector:Resolve", caller=by),
+        Event(f"resolve:{incident_id}:{clock}", time, "detector:Resolve", caller=printable(by)),
         (RuleMatch(incident.rule, EventRole.RESOLVE, incident.key, tuple(incident.missing)),),
-        resolve=ManualResolve(incident.last_seen_at, reason),
+        resolve=ManualResolve(incident.last_seen_at, printable(reason)),
     )
     key = TimelineKey.of(incident.account, incident.subject)
     append_entries(connection, [(key, entry)], rulebook, clock)

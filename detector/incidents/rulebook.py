@@ -7,14 +7,12 @@ exclusion or a rule switched off never takes back an incident that someone was p
 import hashlib
 
 import msgspec
-import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.correlation.fold import Rules
 from detector.rules.loading import parse_rule, rule_source
 from detector.rules.schema import Rule
-from detector.store.database import upsert
-from detector.store.schema import incidents, rule_versions
+from detector.store.rule_versions import load_version, save_versions, versions_in_use
 
 
 class Rulebook:
@@ -25,21 +23,14 @@ class Rulebook:
         self.versions = {rule.id: version for version, rule in self._by_version.items()}
 
     def register(self, connection: Connection) -> list[Rule]:
-        """Saves these versions. Returns the rules to select by: these, and any that are gone but
-        still have an open incident, whose repair must be seen."""
-        if self._sources:
-            rows = [{"version": key, "source": self._sources[key]} for key in sorted(self._sources)]
-            connection.execute(upsert(connection, rule_versions).on_conflict_do_nothing(), rows)
-        orphaned = sa.select(incidents.c.rule_version).where(
-            incidents.c.ended_at.is_(None), incidents.c.rule.not_in(self.rules)
-        )
-        retired = [self.at(connection, each) for each in connection.scalars(orphaned.distinct())]
-        return [*self.rules.values(), *retired]
+        """Saves these versions. Returns them, and any removed rule that has an open incident."""
+        save_versions(connection, self._sources)
+        in_use = (self.at(connection, version) for version in sorted(versions_in_use(connection)))
+        return [*self.rules.values(), *(rule for rule in in_use if rule.id not in self.rules)]
 
     def at(self, connection: Connection, version: str) -> Rule:
         if version not in self._by_version:
-            query = sa.select(rule_versions.c.source).where(rule_versions.c.version == version)
-            source = msgspec.json.decode(connection.execute(query).scalar_one())
+            source = msgspec.json.decode(load_version(connection, version))
             self._by_version[version] = parse_rule(source, f"stored rule {version}")
         return self._by_version[version]
 

@@ -85,7 +85,11 @@ def _identity(notification: Notification) -> Memo:
     """From the alert's first incident, so that it comes out the same if the memo was never kept."""
     first = min(
         notification.incidents,
-        key=lambda each: (each.id != notification.alert_id, each.incident.started_at, each.id),
+        key=lambda each: (
+            each.incident.id != notification.alert_id,
+            each.incident.started_at,
+            each.incident.id,
+        ),
     )
     incident = first.incident
     labels = {
@@ -110,7 +114,7 @@ def _annotations(content: AlertContent) -> dict[str, str]:
         "description": "\n".join(f"{label}: {text}" for label, text in content.facts().items()),
         "way_back": content.recovery_steps(30_000),
         "subjects": "\n".join(content.subjects(2000, 30_000)),
-        "incident": content.lead.id,
+        "incident": content.lead.incident.id,
         "console_url": content.links().get("AWS console"),
     }
     return {name: text for name, text in annotations.items() if text}

@@ -17,7 +17,6 @@ SEND_TIMEOUT = 10
 class AlertIncident:
     """An incident in an alert, with what the config adds to it."""
 
-    id: str
     incident: Incident
     account_name: str | None
     account_labels: Mapping[str, str]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from detector.cloudtrail.subjects import subject_key
 from detector.diagnosis.recovery import Step
 from detector.receivers.base import AlertIncident, Notification
-from detector.report.story import build_story
+from detector.report.story import build_story, status_of
 from detector.util.text import counted, printable
 
 Measure = Callable[[str], int]
@@ -39,10 +39,10 @@ class AlertContent:
         self.members = _without_superseded(notification.incidents)
         self.open = [each for each in self.members if each.incident.is_open]
         self.lead = lead = self.members[0]
-        story = build_story(lead.id, lead.incident, lead.account_name, notification.clock)
-        self.cause_id = story.diagnosis.cause.value if story.diagnosis else None
-        self.story = story if documents else story.without_policy_text()
-        self.show_command = f"`detector incidents show {lead.id}`"
+        self.story = build_story(
+            lead.incident, lead.account_name, notification.clock, documents=documents
+        )
+        self.show_command = f"`detector incidents show {lead.incident.id}`"
 
     @property
     def status(self) -> str:
@@ -62,19 +62,10 @@ class AlertContent:
         return clip(first, limit - measure(others), measure) + others
 
     def facts(self) -> dict[str, str]:
-        story = self.story
-        facts = {
-            "Access": story.access,
-            "Ended": story.ending,
-            "Who": story.who,
-            "Calls": story.activity,
-            "Error": story.error,
-            "Cause": story.cause and f"{clip(story.cause, _LONGEST_FACT - 50)} [{self.cause_id}]",
-            "Fix": story.fix,
-            "Impact": story.impact,
-            "Runbook": story.runbook if self.open and not story.steps else None,
-        }
-        return {label: clip(text, _LONGEST_FACT) for label, text in facts.items() if text}
+        facts = {label: clip(text, _LONGEST_FACT) for label, text in self.story.facts().items()}
+        if diagnosis := self.story.diagnosis:
+            facts["Cause"] = f"{clip(facts['Cause'], _LONGEST_FACT - 50)} [{diagnosis.cause}]"
+        return facts
 
     def steps(self, each: int, total: int, measure: Measure = size) -> list[Step]:
         """The way back, numbered. A command is given whole or not at all."""
@@ -115,13 +106,9 @@ class AlertContent:
         return {text: url for text, url in links.items() if url and size(url) <= _LONGEST_LINK}
 
     def _by_state_and_account(self) -> dict[str, list[str]]:
-        samples = {each.incident.resolution: each for each in self.members}
-        states = {
-            ending: build_story(each.id, each.incident).status for ending, each in samples.items()
-        }
         groups = defaultdict(list)
         for each in self.members:
-            heading = f"{states[each.incident.resolution]} in {account_of(each)}"
+            heading = f"{status_of(each.incident)} in {account_of(each)}"
             groups[heading].append(name_of(each.incident.subject))
         return groups
 

@@ -34,7 +34,7 @@ class LogReceiver:
                 summary=content.headline(1024),
                 kind=notification.kind,
                 alert=notification.alert_id,
-                incident=listed.id,
+                incident=listed.incident.id,
                 rule=incident.rule,
                 severity=incident.severity,
                 title=incident.title,

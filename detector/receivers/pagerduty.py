@@ -37,7 +37,7 @@ def _trigger(content: AlertContent) -> dict[str, Any]:
         **{label.lower(): text for label, text in content.facts().items()},
         "way_back": content.recovery_steps(_ROOM_FOR_COMMANDS),
         "subjects": content.subjects(2000, _ROOM_FOR_SUBJECTS),
-        "incident": lead.id,
+        "incident": lead.incident.id,
         "account_labels": dict(lead.account_labels),
     }
     return {

@@ -93,7 +93,7 @@ def _footer(content: AlertContent) -> Block:
         _markup(f"<{_escape(url).replace('|', '%7C')}|{text}>")
         for text, url in content.links().items()
     ]
-    about = _plain(f"{incident.severity} · {incident.rule} · incident {content.lead.id}")
+    about = _plain(f"{incident.severity} · {incident.rule} · incident {content.lead.incident.id}")
     return {"type": "context", "elements": [each["text"] for each in (*links, about)]}
 
 

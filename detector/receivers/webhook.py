@@ -12,7 +12,6 @@ from detector.receivers.base import AlertIncident, Memo, Notification
 from detector.receivers.content import AlertContent, name_of
 from detector.receivers.http import post
 from detector.receivers.settings import WebhookSettings
-from detector.report.story import build_story
 from detector.report.view import describe
 from detector.util.durations import format_time
 
@@ -53,29 +52,17 @@ class WebhookReceiver:
         )
 
     def _describe(self, listed: AlertIncident) -> dict[str, Any]:
-        described: dict[str, Any] = describe(listed.id, listed.incident) | {
+        return describe(listed.incident, documents=self._settings.documents) | {
             "account_name": listed.account_name,
             "account_labels": dict(listed.account_labels),
             "url": listed.url,
-        }
-        if self._settings.documents:
-            return described
-        story = build_story(listed.id, listed.incident).without_policy_text()
-        error, diagnosis = described["error"], described["diagnosis"]
-        told = {"path": None, "detail": story.cause, "fix": story.fix, "suspects": ()}
-        withheld = dict.fromkeys(("document", "command", "diff"))
-        return described | {
-            "error": error and error | {"message": None},
-            "diagnosis": diagnosis and diagnosis | told,
-            "recovery": [each | withheld for each in described["recovery"]],
-            "steps": [{"text": step.text, "command": step.command} for step in story.steps],
         }
 
 
 def _mention(listed: AlertIncident) -> dict[str, Any]:
     incident = listed.incident
     return {
-        "id": listed.id,
+        "id": listed.incident.id,
         "account": incident.account,
         "subject": name_of(incident.subject),
         "status": "open" if incident.is_open else "resolved",

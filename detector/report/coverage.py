@@ -3,18 +3,17 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from detector.cloudtrail.call import action_of
-from detector.cloudtrail.regions import IAM_REGIONS
+from detector.cloudtrail.services import IAM_REGIONS
 from detector.decoding.outcomes import ReadStats
 from detector.rules.entry import EventRole
-from detector.rules.schema import QuotaRule, RemovalRule, RepeatRule, ReplaceRule, Rule
+from detector.rules.needs import Text, needs_of, rests_on_denials
+from detector.rules.schema import QuotaRule, RepeatRule, ReplaceRule, Rule
 from detector.rules.selection import Clause
 from detector.rules.selector import routes_of
 from detector.util.durations import format_time
-from detector.util.text import printable
+from detector.util.text import listed, printable
 
-_OPENING_PARTS = (EventRole.REMOVE, EventRole.APPLY, EventRole.REFUSED, EventRole.MATCH)
-_OUTCOME_FIELDS = frozenset({"denied", "error_code", "errorCode", "throttled"})
+_OPENING_ROLES = (EventRole.REMOVE, EventRole.APPLY, EventRole.REFUSED, EventRole.MATCH)
 _LISTED = 8
 
 
@@ -22,10 +21,7 @@ def describe_coverage(
     stats: ReadStats, rules: Iterable[Rule], unserved: Mapping[str, str]
 ) -> dict[str, Any]:
     """`unserved` has the reasons that the events themselves do not show."""
-    services = {
-        action_of(signature.event_source, signature.event_name).partition(":")[0]
-        for signature in stats.signatures
-    }
+    sources = {Text(each.event_source.lower(), whole=True) for each in stats.signatures}
     return {
         "accounts": sorted(stats.accounts),
         "regions": sorted(stats.regions),
@@ -36,7 +32,7 @@ def describe_coverage(
         "unserved_rules": [
             {"rule": rule.id, "reason": reason}
             for rule in rules
-            if (reason := unserved.get(rule.id) or _obstacle(rule, stats, services))
+            if (reason := unserved.get(rule.id) or _obstacle(rule, stats, sources))
         ],
     }
 
@@ -71,20 +67,22 @@ def _listed(names: list[str]) -> str:
     return printable(", ".join(names[:_LISTED]) + more) or "not stated in the input"
 
 
-def _obstacle(rule: Rule, stats: ReadStats, services: set[str]) -> str | None:
+def _obstacle(rule: Rule, stats: ReadStats, sources: set[Text]) -> str | None:
     """Why the rule could find nothing here, or nothing in a part of the input."""
     counted = stats.read - stats.future
     if not counted:
         return "the input has no events"
-    clauses = [route.clause for route in routes_of(rule) if route.role in _OPENING_PARTS]
-    needed = _services(clauses)
-    if needed and not needed & services:
-        reason = f"the input has no {' or '.join(sorted(needed)).upper()} events"
-        if "iam" in needed and stats.regions and stats.regions.isdisjoint(IAM_REGIONS.values()):
+    needs = needs_of(rule, _OPENING_ROLES)
+    services = sorted({(need.service or need.source.start).upper() for need in needs})
+    if not any(need.source.covers(source) for need in needs for source in sources):
+        reason = f"the input has no {listed(services, joiner='or')} events"
+        if "IAM" in services and stats.regions and stats.regions.isdisjoint(IAM_REGIONS.values()):
             reason += " (IAM's are recorded in us-east-1 only)"
         return reason
+    clauses = [route.clause for route in routes_of(rule) if route.role in _OPENING_ROLES]
+    of_failures = isinstance(rule, ReplaceRule) or all(need.failed for need in needs)
     gaps = (
-        ("error codes", stats.without_result, _needs_errors(rule, clauses)),
+        ("error codes", stats.without_result, of_failures or rests_on_denials(rule)),
         ("resource names", stats.without_target, rule.subject not in ("subject", "caller")),
         (
             "policy documents or other parameters",
@@ -92,45 +90,15 @@ def _obstacle(rule: Rule, stats: ReadStats, services: set[str]) -> str | None:
             _needs_request(rule, clauses),
         ),
     )
-    for what, lacking, needs in gaps:
-        if lacking and needs:
+    for what, lacking, matters in gaps:
+        if lacking and matters:
             where = "the export has" if lacking >= counted else f"{lacking:,} exported events have"
             return f"{where} no {what}"
     return None
 
 
-def _services(clauses: list[Clause]) -> set[str]:
-    """The services of which the rule needs at least one. Empty if any will do."""
-    services: set[str] = set()
-    for clause in clauses:
-        named = {
-            str(value).lower().replace(".", ":").partition(":")[0]
-            for condition in clause.conditions
-            if condition.field in ("action", "service", "eventSource") and not condition.operator
-            for value in condition.values
-        }
-        if not named or any("*" in name or "?" in name for name in named):
-            return set()
-        services |= named
-    return services
-
-
-def _needs_errors(rule: Rule, clauses: list[Clause]) -> bool:
-    return (
-        _rests_on_denials(rule)
-        or isinstance(rule, ReplaceRule)
-        or all(
-            any(
-                each.field in _OUTCOME_FIELDS or (each.field == "failed" and True in each.values)
-                for each in clause.conditions
-            )
-            for clause in clauses
-        )
-    )
-
-
 def _needs_request(rule: Rule, clauses: list[Clause]) -> bool:
-    if isinstance(rule, QuotaRule) or _rests_on_denials(rule):
+    if isinstance(rule, QuotaRule) or rests_on_denials(rule):
         return True
     if isinstance(rule, RepeatRule) and "document" in rule.per:
         return True
@@ -141,8 +109,3 @@ def _needs_request(rule: Rule, clauses: list[Clause]) -> bool:
         )
         for clause in clauses
     )
-
-
-def _rests_on_denials(rule: Rule) -> bool:
-    """Such a rule matches each denial against the document that was removed."""
-    return isinstance(rule, RemovalRule) and rule.evidence == "denied"

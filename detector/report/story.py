@@ -11,9 +11,9 @@ from detector.cloudtrail.subjects import subject_name
 from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident, Loss
 from detector.correlation.shapes.replace import RETRYING_WITHIN
-from detector.diagnosis.causes import diagnose_incident
-from detector.diagnosis.recovery import Step, recoveries, recovery_steps
+from detector.diagnosis.recovery import Step
 from detector.policy.finding import Diagnosis
+from detector.report.analysis import analyse
 from detector.report.links import console_url
 from detector.report.timeline import TimelineRow, timeline_rows
 from detector.util.durations import format_duration, format_time
@@ -30,7 +30,6 @@ _ENDINGS = {
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class Story:
-    id: str
     status: str
     """`Open`, `Restored`, `Stopped` and so on."""
     headline: str
@@ -59,37 +58,39 @@ class Story:
     console_url: str | None
     timeline: tuple[TimelineRow, ...]
 
-    def without_policy_text(self) -> "Story":
-        """For a receiver that must not see documents, nor the parts that errors quote."""
-        show = f"`detector incidents show {self.id}`"
-        diagnosis = self.diagnosis
-        return replace(
-            self,
-            error=self.error and self.error.partition(":")[0],
-            diagnosis=None,
-            cause=diagnosis.cause.summary if diagnosis else None,
-            fix=f"{show} gives the details and the fix." if diagnosis else None,
-            steps=tuple(
-                Step(f"{step.text} {show} prints the command.") if step.has_policy_text else step
-                for step in self.steps
-            ),
-            diff=(),
-        )
+    def facts(self) -> dict[str, str]:
+        """The labelled sentences that every medium shows, in order."""
+        facts = {
+            "Access": self.access,
+            "Ended": self.ending,
+            "Who": self.who,
+            "Calls": self.activity,
+            "Error": self.error,
+            "Cause": self.cause,
+            "Fix": self.fix,
+            "Impact": self.impact,
+            "Runbook": self.runbook if self.access and not self.steps else None,
+        }
+        return {label: text for label, text in facts.items() if text}
 
 
 def build_story(
-    incident_id: str, incident: Incident, account_name: str | None = None, now: float | None = None
+    incident: Incident,
+    account_name: str | None = None,
+    now: float | None = None,
+    *,
+    documents: bool = True,
 ) -> Story:
-    diagnosis = diagnose_incident(incident)
+    analysis = analyse(incident, documents=documents)
+    diagnosis = analysis.diagnosis
     latest, lost = incident.latest, bool(incident.missing)
-    error = ": ".join(filter(None, [latest.error_code, latest.error_message]))
+    error = ": ".join(filter(None, [latest.error_code, analysis.error_message]))
     resolve_note = (
         "If the policy was given up or moved elsewhere, end this incident with "
-        f"`detector incidents resolve {incident_id}`."
+        f"`detector incidents resolve {incident.id}`."
     )
     return Story(
-        id=incident_id,
-        status=_ENDINGS[incident.resolution] if incident.resolution else "Open",
+        status=status_of(incident),
         headline=printable(_headline(incident, account_name, now)),
         access=_line(_access(incident)),
         ending=_line(_ending(incident)),
@@ -100,13 +101,17 @@ def build_story(
         cause=printable(cause_sentence(diagnosis)) if diagnosis else None,
         fix=printable(diagnosis.fix) if diagnosis else None,
         impact=_line(_impact(incident)),
-        steps=tuple(replace(step, text=printable(step.text)) for step in recovery_steps(incident)),
-        diff=tuple(printable(line) for each in recoveries(incident) for line in each.diff),
+        steps=tuple(replace(step, text=printable(step.text)) for step in analysis.steps),
+        diff=tuple(printable(line) for each in analysis.recoveries for line in each.diff),
         runbook=_line(" ".join(incident.runbook.split())),
         resolve_note=resolve_note if lost else None,
         console_url=console_url(incident),
         timeline=timeline_rows(incident),
     )
+
+
+def status_of(incident: Incident) -> str:
+    return _ENDINGS[incident.resolution] if incident.resolution else "Open"
 
 
 def cause_sentence(diagnosis: Diagnosis) -> str:

@@ -20,31 +20,21 @@ _MOST_DIFF_LINES = 40
 
 def print_incident(
     console: Console,
-    incident_id: str,
     incident: Incident,
     account_name: str | None = None,
     now: float | None = None,
 ) -> None:
-    story = build_story(incident_id, incident, account_name, now)
+    story = build_story(incident, account_name, now)
     style = _SEVERITY_STYLES[incident.severity] if incident.is_open else "bold green"
     badge = f"{story.status} {incident.severity}" if incident.is_open else story.status
     _print(console, Text.assemble((badge.upper(), style), "  ", (story.headline, "bold")))
-    _print(console, Text(printable(f"  {incident.rule}, incident {incident_id}"), "dim"))
+    _print(console, Text(printable(f"  {incident.rule}, incident {incident.id}"), "dim"))
     console.print()
-    for label, text in (
-        ("Access", story.access),
-        ("Ended", story.ending),
-        ("Who", story.who),
-        ("Calls", story.activity),
-        ("Error", story.error),
-        ("Cause", story.diagnosis and f"{story.cause} [{story.diagnosis.cause}]"),
-        ("Fix", story.fix),
-        ("Impact", story.impact),
-        ("Runbook", story.runbook if incident.is_open and not story.steps else None),
-        ("Console", story.console_url),
-    ):
-        if text:
-            print_field(console, label, text)
+    for label, text in story.facts().items():
+        cause_id = f" [{story.diagnosis.cause}]" if label == "Cause" and story.diagnosis else ""
+        print_field(console, label, text + cause_id)
+    if story.console_url:
+        print_field(console, "Console", story.console_url)
     _print_timeline(console, story)
     _print_diff(console, story)
     _print_steps(console, story)

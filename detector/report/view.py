@@ -3,19 +3,18 @@
 from typing import Any
 
 from detector.correlation.incident import Incident, IncidentEvent
-from detector.diagnosis.causes import diagnose_incident
-from detector.diagnosis.recovery import Recovery, recoveries, recovery_steps
+from detector.diagnosis.recovery import Recovery
 from detector.policy.syntax import plain_document
+from detector.report.analysis import analyse
 from detector.util.durations import format_time
 
 
-def describe(incident_id: str, incident: Incident) -> dict[str, Any]:
+def describe(incident: Incident, *, documents: bool = True) -> dict[str, Any]:
     latest = incident.latest
-    caller = latest.caller
-    error = {"code": latest.error_code, "message": latest.error_message}
-    diagnosis = diagnose_incident(incident)
+    caller, analysis = latest.caller, analyse(incident, documents=documents)
+    error = {"code": latest.error_code, "message": analysis.error_message}
     return {
-        "id": incident_id,
+        "id": incident.id,
         "rule": incident.rule,
         "severity": incident.severity,
         "title": incident.title,
@@ -38,11 +37,9 @@ def describe(incident_id: str, incident: Incident) -> dict[str, Any]:
             "name": caller,
             "tool": latest.tool,
         },
-        "diagnosis": diagnosis and diagnosis.to_json(),
-        "recovery": [_describe_recovery(recovery) for recovery in recoveries(incident)],
-        "steps": [
-            {"text": step.text, "command": step.command} for step in recovery_steps(incident)
-        ],
+        "diagnosis": analysis.diagnosis and analysis.diagnosis.to_json(),
+        "recovery": [_describe_recovery(recovery) for recovery in analysis.recoveries],
+        "steps": [{"text": step.text, "command": step.command} for step in analysis.steps],
         "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
         "timeline": [_describe_moment(moment) for moment in incident.events],
     }

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from fnmatch import translate
 from typing import Any
 
-from detector.cloudtrail.call import Call, normalise_error_code
+from detector.cloudtrail.call import Call
+from detector.cloudtrail.error_codes import normalise_error_code
 from detector.policy.documents import as_list
 from detector.rules.fields import SIGNATURE_FIELDS, TRUE_OR_FALSE_FIELDS, getter
 from detector.rules.schema import Selection

@@ -40,7 +40,7 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class _Batch:
-    filings: list[TimelineEntry] = field(default_factory=list)
+    entries: list[TimelineEntry] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     warnings: list[ReadWarning] = field(default_factory=list)
     heartbeats: list[Heartbeat] = field(default_factory=list)
@@ -139,7 +139,7 @@ class Ingest:
         for count, outcome in enumerate(outcomes, 1):
             match outcome:
                 case Call():
-                    batch.filings += self._runtime.selector.select(outcome)
+                    batch.entries += self._runtime.selector.select(outcome)
                 case Rejection():
                     batch.rejections.append(outcome)
                 case ReadWarning():
@@ -155,14 +155,14 @@ class Ingest:
         def save(connection: Connection) -> Appended:
             # Every replica takes its locks in this order.
             clock = time.time()
-            appended = append_entries(connection, batch.filings, self._runtime.rulebook, clock)
+            appended = append_entries(connection, batch.entries, self._runtime.rulebook, clock)
             save_heartbeats(connection, batch.heartbeats, clock)
             keep_rejected(connection, self._name, batch.rejections, clock)
             stored_positions.save_positions(connection, self._name, positions, clock)
             return appended
 
         appended = Appended()
-        has_content = batch.filings or batch.heartbeats or batch.rejections or positions
+        has_content = batch.entries or batch.heartbeats or batch.rejections or positions
         for attempt in range(1, COMMIT_ATTEMPTS + 1) if has_content else ():
             try:
                 appended = await self._store.write(save)

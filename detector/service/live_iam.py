@@ -70,7 +70,7 @@ class LiveIam:
             by_account: dict[str, dict[str, list[Incident]]] = {}
             with self._counted(None):
                 found = await self._runtime.store.read(list_incidents, Filter("open"))
-                for incident in filter(self._can_be_rechecked, found.values()):
+                for incident in filter(self._can_be_rechecked, found):
                     subjects = by_account.setdefault(incident.account or "", {})
                     subjects.setdefault(subject_key(incident.subject), []).append(incident)
             for account, subjects in by_account.items():
@@ -128,12 +128,12 @@ class LiveIam:
             "eventName": action,
             "requestParameters": {f"{kind}Name": name, **request},
         }
-        filings = self._runtime.selector.select(Call(record, "", 0, None))
-        return [mark for _, entry in filings for mark in entry.matches if mark.role is part]
+        entries = self._runtime.selector.select(Call(record, "", 0, None))
+        return [mark for _, entry in entries for mark in entry.matches if mark.role is part]
 
-    async def _file(self, filings: list[TimelineEntry]) -> None:
+    async def _file(self, entries: list[TimelineEntry]) -> None:
         runtime = self._runtime
-        appended = await runtime.store.write(append_entries, filings, runtime.rulebook, time.time())
+        appended = await runtime.store.write(append_entries, entries, runtime.rulebook, time.time())
         runtime.committed(appended.changes)
 
     async def _identity(self) -> iam.Identity:

@@ -13,10 +13,11 @@ from aiohttp import web
 from sqlalchemy import Connection
 
 from detector.alerting.dispatcher import Dispatcher
+from detector.alerting.startup import resume_alerting
 from detector.config import Config
 from detector.incidents.rulebook import Rulebook
-from detector.receivers import build_receiver
 from detector.receivers.base import SEND_TIMEOUT
+from detector.receivers.factory import build_receiver
 from detector.rules.schema import Rule
 from detector.rules.selector import Selector
 from detector.service.ingest import Ingest
@@ -24,9 +25,8 @@ from detector.service.metrics import Metrics
 from detector.service.runtime import Runtime
 from detector.service.scheduler import run_retention, run_scheduler, tick
 from detector.service.web.app import build_app
-from detector.sources import build_source
-from detector.store import deliveries, positions
-from detector.store.alerts import discount_downtime, open_alerts
+from detector.sources.factory import build_source
+from detector.store import positions
 from detector.store.database import Store, StoreError, lock
 from detector.util.errors import UserError
 
@@ -103,11 +103,7 @@ def _prepare(connection: Connection, config: Config, rulebook: Rulebook, alone: 
         positions.assume_behind(connection, source)
     if alone:
         positions.end_leases(connection)
-    discount_downtime(connection, time.time(), config.hold)
-    deliveries.retry_at_once(connection, end_leases=alone)
-    # A receiver that is new, or routed anew, is told of what is open.
-    receivers = [receiver.name for receiver in config.receivers]
-    deliveries.mark_stale(connection, open_alerts(connection), receivers)
+    resume_alerting(connection, config, time.time(), alone=alone)
     return rulebook.register(connection)
 
 

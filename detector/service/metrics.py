@@ -21,8 +21,8 @@ from sqlalchemy import Connection
 
 from detector.config import Config
 from detector.correlation.fold import Rules
+from detector.correlation.incident import Incident
 from detector.decoding.outcomes import REASONS
-from detector.incidents.reconcile import Change
 from detector.store.database import Store, StoreError
 from detector.store.deliveries import count_pending
 from detector.store.heartbeats import list_heartbeats
@@ -86,16 +86,11 @@ class Metrics:
         for rule_id in rules:
             self.duration.labels(rule_id)
 
-    def count(self, changes: Iterable[Change]) -> None:
-        """Call it after the commit."""
-        for _, before, after in changes:
-            if before is None:
-                self.opened.labels(after.rule).inc()
-            if (more := after.failures - (before.failures if before else 0)) > 0:
-                self.failed_calls.labels(after.rule).inc(more)
-            just_ended = before is None or before.is_open
-            if just_ended and after.resolved_at and after.resolution != "withdrawn":
-                self.duration.labels(after.rule).observe(after.resolved_at - after.started_at)
+    def count(self, before: Incident | None, after: Incident) -> None:
+        if before is None:
+            self.opened.labels(after.rule).inc()
+        if (more := after.failures - (before.failures if before else 0)) > 0:
+            self.failed_calls.labels(after.rule).inc(more)
 
     async def exposition(self, store: Store) -> bytes:
         try:

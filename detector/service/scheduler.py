@@ -5,13 +5,11 @@ import time
 from collections.abc import Sequence
 
 import structlog
-from sqlalchemy import Connection
 
-from detector.alerting.grouping import plan_alerts
+from detector.alerting.grouping import REVIEW_BATCH, plan_alerts
 from detector.incidents.recompute import recompute_due
 from detector.incidents.retention import sweep_history, sweep_timelines
 from detector.service.runtime import Runtime
-from detector.store.alerts import REVIEW_BATCH
 from detector.store.database import StoreError
 from detector.store.positions import advance_watermark
 from detector.util.durations import HOUR
@@ -36,25 +34,26 @@ async def run_scheduler(runtime: Runtime, dispatcher_wakeups: Sequence[Wakeup]) 
 
 
 async def tick(runtime: Runtime) -> bool:
-    """Timers come before alerts, so that what ran out during a backlog pages no one."""
+    """Runs timers, then groups alerts, so what ran out during a backlog pages no one.
+
+    Returns whether any incident was reviewed.
+    """
     config, store = runtime.config, runtime.store
-    looked_at = time.time()
+    # An incident that opens after `read_up_to` is read waits for the next tick.
+    clock = time.time()
     delays = {source.name: source.delay for source in config.sources}
     read_up_to = await store.write(advance_watermark, delays)
     more = True
     while more:
         changes, more = await store.write(recompute_due, runtime.rulebook, time.time())
         runtime.committed(changes)
-
-    def plan(connection: Connection) -> int:
-        # An incident that opened after `read_up_to` was read waits for the next tick.
-        return plan_alerts(connection, config, looked_at, read_up_to)
-
-    reviewed = await store.write(plan)
-    busy = reviewed > 0
-    while reviewed == REVIEW_BATCH:
-        reviewed = await store.write(plan)
-    return busy
+    total = 0
+    while True:
+        reviewed = await store.write(plan_alerts, config, clock, read_up_to)
+        runtime.reviewed(reviewed)
+        total += len(reviewed)
+        if len(reviewed) < REVIEW_BATCH:
+            return total > 0
 
 
 async def run_retention(runtime: Runtime) -> None:

@@ -1,72 +1,43 @@
-"""Which alert each incident belongs to."""
+"""Queries on alerts, and on which alert each incident belongs to."""
 
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Collection, Mapping
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.correlation.incident import Incident
 from detector.store.database import upsert
-from detector.store.incidents import IS_OPEN, decode_incident
-from detector.store.schema import alerts, incidents
-from detector.util.durations import MINUTE
-
-JOINABLE_FOR = 5 * MINUTE
-# Longer than a controller's drift poll, so that it has had its chance to undo a restore by hand.
-RELAPSE_WAIT = 15 * MINUTE
-REVIEW_BATCH = 500
+from detector.store.incidents import IS_OPEN, StoredIncident, select_stored
+from detector.store.schema import alerts, deliveries, incidents
 
 
-class Review(NamedTuple):
-    """An incident that has news, or is waiting for its alert."""
+class Lifespan(NamedTuple):
+    """As much of an incident as decides whether its alert still fires."""
 
-    id: str
     timeline: bytes
-    rule: str
-    account: str | None
-    subject: str
-    caller: str | None
-    opened_at: float
     ended_at: float | None
-    alert: str | None
+    may_relapse: bool
 
 
-class Member(NamedTuple):
-    """An incident in an alert, with the times by the service's clock."""
-
-    id: str
-    incident: Incident
-    opened_at: float
-    ended_at: float | None
-
-    def releases_at(self, hold: float) -> float | None:
-        """When it stops keeping its alert firing; None while it is open."""
-        if self.ended_at is None:
-            return None
-        return self.ended_at + (max(hold, RELAPSE_WAIT) if self.incident.may_relapse else hold)
-
-
-def due_for_review(connection: Connection, clock: float) -> list[Review]:
+def due_for_review(connection: Connection, clock: float, limit: int) -> list[StoredIncident]:
+    """Locks the incidents that have changed, or are waiting for their alert."""
     query = (
-        sa.select(*(incidents.c[name] for name in Review._fields))
+        sa.select(incidents)
         .where(incidents.c.review_at <= clock)
         .order_by(incidents.c.review_at, incidents.c.started_at, incidents.c.id)
-        .limit(REVIEW_BATCH)
-        .with_for_update(skip_locked=True)
+        .limit(limit)
     )
-    return [Review(*row) for row in connection.execute(query)]
+    return select_stored(connection, query.with_for_update(skip_locked=True))
 
 
-def without_alert(connection: Connection, incident_ids: Iterable[str]) -> list[Review]:
-    """Those of the incidents that are open and in no alert, oldest first."""
+def without_alert(connection: Connection, incident_ids: Collection[str]) -> list[StoredIncident]:
+    """Locks those of the incidents that are open and in no alert, oldest first."""
     query = (
-        sa.select(*(incidents.c[name] for name in Review._fields))
-        .where(incidents.c.id.in_(list(incident_ids)), IS_OPEN, incidents.c.alert.is_(None))
+        sa.select(incidents)
+        .where(incidents.c.id.in_(incident_ids), IS_OPEN, incidents.c.alert.is_(None))
         .order_by(incidents.c.started_at, incidents.c.id)
-        .with_for_update(skip_locked=True)
     )
-    return [Review(*row) for row in connection.execute(query)]
+    return select_stored(connection, query.with_for_update(skip_locked=True))
 
 
 def save_review(
@@ -83,8 +54,10 @@ def put_off_reviews(connection: Connection, until: Mapping[str, float]) -> None:
 
 
 def discount_downtime(connection: Connection, clock: float, hold: float) -> None:
-    """At a start. A review is overdue by as long as no service ran, and that time must not use up
-    an incident's wait for the backlog, which may hold its repair."""
+    """Moves waiting incidents forward by the time for which no service ran.
+
+    That time must not use up an incident's wait for the backlog, which may hold its repair.
+    """
     overdue = sa.select(incidents.c.id).where(
         incidents.c.review_at < clock,
         incidents.c.opened_at < clock - hold,
@@ -102,37 +75,6 @@ def timelines_with_alerts(connection: Connection, among: Collection[bytes]) -> s
     return set(connection.scalars(alerted.where(incidents.c.timeline.in_(among)).distinct()))
 
 
-def relapsed_alert(connection: Connection, review: Review, hold: float) -> str | None:
-    """The alert of a recent incident of this rule and subject, if it was still firing.
-
-    Other subjects can keep an alert firing for weeks. A new loss would go unnoticed in it.
-    """
-    recent = incidents.c.ended_at >= review.opened_at - max(hold, RELAPSE_WAIT)
-    earlier = sa.select(incidents.c.alert).where(
-        incidents.c.timeline == review.timeline, incidents.c.rule == review.rule, IS_OPEN | recent
-    )
-    query = sa.select(alerts.c.id).where(alerts.c.id.in_(earlier), _firing(review.opened_at, hold))
-    return connection.execute(query.limit(1)).scalar_one_or_none()
-
-
-def joinable_alert(connection: Connection, group: str, clock: float, hold: float) -> str | None:
-    young = sa.func.coalesce(alerts.c.first_sent_at, clock) >= clock - JOINABLE_FOR
-    query = sa.select(alerts.c.id).where(alerts.c.group_key == group, young, _firing(clock, hold))
-    return connection.execute(query.limit(1)).scalar_one_or_none()
-
-
-def others_are_waiting(connection: Connection, review: Review, clock: float, hold: float) -> bool:
-    """Whether the same caller has caused more incidents of this rule that are still on hold."""
-    role = (review.caller or "").rpartition("/")[2]
-    query = sa.select(incidents.c.id).where(
-        incidents.c.review_at > clock - hold,
-        incidents.c.opened_at > clock - hold,
-        incidents.c.rule == review.rule,
-        incidents.c.caller.endswith(role, autoescape=True),
-    )
-    return connection.scalar(query.limit(1)) is not None
-
-
 def create_alert(connection: Connection, alert: str, group: str) -> None:
     insert = upsert(connection, alerts).values(id=alert, group_key=group)
     connection.execute(insert.on_conflict_do_nothing())
@@ -148,14 +90,51 @@ def open_alerts(connection: Connection) -> Collection[str]:
     return connection.scalars(query.distinct()).all()
 
 
-def members_of(connection: Connection, alert: str) -> list[Member]:
-    query = sa.select(incidents).where(incidents.c.alert == alert)
-    rows = connection.execute(query.order_by(incidents.c.started_at, incidents.c.id))
-    return [Member(row.id, decode_incident(row.body), row.opened_at, row.ended_at) for row in rows]
+def recent_alerts(connection: Connection, timeline: bytes, rule: str, since: float) -> list[str]:
+    """The alerts of this rule's incidents on the timeline that were open at or after `since`."""
+    query = sa.select(incidents.c.alert).where(
+        incidents.c.timeline == timeline,
+        incidents.c.rule == rule,
+        incidents.c.alert.is_not(None),
+        IS_OPEN | (incidents.c.ended_at >= since),
+    )
+    return list(connection.scalars(query.distinct()))
 
 
-def _firing(clock: float, hold: float) -> sa.Exists:
-    member = incidents.alias("member")
-    wait = sa.case((member.c.may_relapse, max(hold, RELAPSE_WAIT)), else_=hold)
-    holding = sa.or_(member.c.ended_at.is_(None), member.c.ended_at + wait >= clock)
-    return sa.exists().where(member.c.alert == alerts.c.id, holding)
+def alerts_in_group(connection: Connection, group: str, sent_since: float) -> list[str]:
+    """The group's alerts that are unsent, or were first sent at or after `sent_since`."""
+    young = alerts.c.first_sent_at.is_(None) | (alerts.c.first_sent_at >= sent_since)
+    return list(
+        connection.scalars(sa.select(alerts.c.id).where(alerts.c.group_key == group, young))
+    )
+
+
+def any_waiting(connection: Connection, rule: str, caller_name: str, since: float) -> bool:
+    """Whether an incident of this rule and caller opened after `since`, and awaits its review."""
+    query = sa.select(incidents.c.id).where(
+        incidents.c.review_at > since,
+        incidents.c.opened_at > since,
+        incidents.c.rule == rule,
+        incidents.c.caller.endswith(caller_name, autoescape=True),
+    )
+    return connection.scalar(query.limit(1)) is not None
+
+
+def members_of(connection: Connection, alert: str) -> list[StoredIncident]:
+    return select_stored(connection, _members(alert, incidents))
+
+
+def lifespans_of(connection: Connection, alert: str) -> list[Lifespan]:
+    columns = (incidents.c[name] for name in Lifespan._fields)
+    return [Lifespan._make(row) for row in connection.execute(_members(alert, *columns))]
+
+
+def delete_empty_alerts(connection: Connection) -> None:
+    empty = sa.select(alerts.c.id).where(~sa.exists().where(incidents.c.alert == alerts.c.id))
+    connection.execute(deliveries.delete().where(deliveries.c.alert.in_(empty)))
+    connection.execute(alerts.delete().where(alerts.c.id.in_(empty)))
+
+
+def _members(alert: str, *columns: Any) -> sa.Select[Any]:
+    query = sa.select(*columns).where(incidents.c.alert == alert)
+    return query.order_by(incidents.c.started_at, incidents.c.id)

@@ -27,3 +27,7 @@ def save_heartbeats(connection: Connection, heard: Iterable[Heartbeat], clock: f
 
 def list_heartbeats(connection: Connection) -> list[Heartbeat]:
     return [Heartbeat(*row) for row in connection.execute(sa.select(heartbeats))]
+
+
+def delete_heartbeats(connection: Connection, before: float) -> None:
+    connection.execute(heartbeats.delete().where(heartbeats.c.time < before))

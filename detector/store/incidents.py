@@ -1,23 +1,33 @@
-"""Reads incidents, for the API, the page, the command line and the metrics."""
+"""Queries on incidents."""
 
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.correlation.incident import Incident
-from detector.store.schema import incidents
-from detector.util.durations import DAY
+from detector.store.database import upsert
+from detector.store.schema import incidents, snapshots, timelines
+from detector.store.snapshots import AT_CHECKPOINT
 from detector.util.errors import UserError
-
-INCIDENTS_KEPT = 90 * DAY
 
 Status = Literal["open", "resolved"]
 
-decode_incident = msgspec.msgpack.Decoder(Incident).decode
+_decode = msgspec.msgpack.Decoder(Incident).decode
 
+_COPIED_COLUMNS = (
+    "id",
+    "rule",
+    "severity",
+    "account",
+    "subject",
+    "started_at",
+    "resolved_at",
+    "may_relapse",
+)
 IS_OPEN = incidents.c.ended_at.is_(None)
 
 
@@ -46,26 +56,41 @@ class OpenCount(NamedTuple):
     oldest_started_at: int | None
 
 
+class StoredIncident(NamedTuple):
+    """An incident with its bookkeeping. These times are the service's clock, not CloudTrail's."""
+
+    incident: Incident
+    timeline: bytes
+    rule_version: str
+    opened_at: float
+    ended_at: float | None
+    alert: str | None = None
+
+
+def select_stored(connection: Connection, query: sa.Executable) -> list[StoredIncident]:
+    return [
+        StoredIncident(_incident(row), *(getattr(row, c) for c in StoredIncident._fields[1:]))
+        for row in connection.execute(query)
+    ]
+
+
 def get_incident(connection: Connection, incident_id: str) -> Incident | None:
     if not (incident_id.isascii() and incident_id.isalnum()):
         return None
-    body = connection.scalar(sa.select(incidents.c.body).where(incidents.c.id == incident_id))
-    return None if body is None else decode_incident(body)
+    row = connection.execute(sa.select(incidents).where(incidents.c.id == incident_id)).first()
+    return _incident(row) if row else None
 
 
 def require_incident(connection: Connection, incident_id: str) -> Incident:
-    incident = get_incident(connection, incident_id)
-    if incident is None:
-        raise UserError(
-            f"no incident has the id {incident_id}; `detector incidents list` shows them"
-        )
-    return incident
+    if incident := get_incident(connection, incident_id):
+        return incident
+    raise UserError(f"no incident has the id {incident_id}; `detector incidents list` shows them")
 
 
 def list_incidents(
     connection: Connection, wanted: Filter, limit: int | None = None, after: Cursor | None = None
-) -> dict[str, Incident]:
-    """By id, newest first."""
+) -> list[Incident]:
+    """Newest first."""
     query = sa.select(incidents.c.id, incidents.c.body).limit(limit)
     if wanted.status:
         query = query.where(IS_OPEN if wanted.status == "open" else ~IS_OPEN)
@@ -77,7 +102,7 @@ def list_incidents(
     if after:
         query = query.where(sa.tuple_(incidents.c.started_at, incidents.c.id) < tuple(after))
     query = query.order_by(incidents.c.started_at.desc(), incidents.c.id.desc())
-    return {row.id: decode_incident(row.body) for row in connection.execute(query)}
+    return list(map(_incident, connection.execute(query)))
 
 
 def count_open(connection: Connection) -> list[OpenCount]:
@@ -86,3 +111,50 @@ def count_open(connection: Connection) -> list[OpenCount]:
     open_since = sa.case((IS_OPEN, incidents.c.started_at))
     query = sa.select(*labels, sa.func.count(open_since), sa.func.min(open_since)).group_by(*labels)
     return [OpenCount(*row) for row in connection.execute(query)]
+
+
+def unsettled(connection: Connection, keys: Collection[bytes]) -> list[StoredIncident]:
+    """The incidents of these timelines that a fold from their checkpoints can change."""
+    own = (
+        sa.select(incidents)
+        .select_from(timelines.outerjoin(snapshots, AT_CHECKPOINT))
+        .join(incidents, incidents.c.timeline == timelines.c.key)
+        .where(timelines.c.key.in_(keys))
+    )
+    recent = incidents.c.resolved_at >= sa.func.coalesce(snapshots.c.settled_before, 0)
+    # In two parts, so that each is a range of the index and old incidents cost nothing.
+    query = sa.union_all(own.where(incidents.c.resolved_at.is_(None)), own.where(recent))
+    return select_stored(connection, query)
+
+
+def existing_ids(connection: Connection, among: Collection[str]) -> set[str]:
+    return set(connection.scalars(sa.select(incidents.c.id).where(incidents.c.id.in_(among))))
+
+
+def save_incidents(
+    connection: Connection, changed: Iterable[tuple[StoredIncident, float | None]]
+) -> None:
+    """Inserts or updates each. The time says when alerting should review it; None leaves that."""
+    rows = [
+        {c: getattr(each.incident, c) for c in _COPIED_COLUMNS}
+        | {c: getattr(each, c) for c in ("timeline", "rule_version", "opened_at", "ended_at")}
+        | {"caller": each.incident.latest.caller, "review_at": review_at}
+        | {"body": msgspec.msgpack.encode(each.incident)}
+        for each, review_at in changed
+    ]
+    if rows:
+        insert = upsert(connection, incidents)
+        values: dict[str, Any] = {column: insert.excluded[column] for column in rows[0]}
+        values["review_at"] = sa.func.coalesce(insert.excluded.review_at, incidents.c.review_at)
+        connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values), rows)
+
+
+def delete_ended(connection: Connection, before: float) -> None:
+    old = sa.select(incidents.c.id).where(incidents.c.ended_at < before)
+    connection.execute(
+        incidents.delete().where(incidents.c.id.in_(old.with_for_update(skip_locked=True)))
+    )
+
+
+def _incident(row: Any) -> Incident:
+    return msgspec.structs.replace(_decode(row.body), id=row.id)

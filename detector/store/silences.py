@@ -1,11 +1,10 @@
-"""Silences: for a while, incidents that match are recorded and shown but tell no one."""
+"""Queries on silences."""
 
 from dataclasses import asdict, dataclass
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.rules.schema import matches_any
 from detector.store.schema import silences
 
 
@@ -26,12 +25,8 @@ class Silence:
         fields = ("account", "subject", "caller", "rule")
         return {name: glob for name in fields if (glob := getattr(self, name))}
 
-    def covers(self, account: str | None, subject: str, caller: str | None, rule: str) -> bool:
-        values = {"account": account, "subject": subject, "caller": caller, "rule": rule}
-        return all(matches_any(values[name], [glob]) for name, glob in self.globs.items())
 
-
-def add_silence(connection: Connection, silence: Silence) -> None:
+def insert_silence(connection: Connection, silence: Silence) -> None:
     connection.execute(silences.insert().values(asdict(silence)))
 
 
@@ -40,7 +35,11 @@ def list_silences(connection: Connection, in_force_at: float) -> list[Silence]:
     return [Silence(*row) for row in connection.execute(query.order_by(silences.c.created_at))]
 
 
-def expire_silence(connection: Connection, silence_id: str, clock: float) -> bool:
+def end_silence(connection: Connection, silence_id: str, clock: float) -> bool:
     """False if no such silence is in force."""
     in_force = silences.update().where(silences.c.id == silence_id, silences.c.expires_at > clock)
     return connection.execute(in_force.values(expires_at=clock)).rowcount > 0
+
+
+def delete_silences(connection: Connection, expired_before: float) -> None:
+    connection.execute(silences.delete().where(silences.c.expires_at < expired_before))

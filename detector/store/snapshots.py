@@ -1,16 +1,14 @@
 """Saved fold states. A fold starts from the newest one that is older than every new entry."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from isal import isal_zlib
-from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from detector.correlation.fold import Rules, State
-from detector.correlation.verdict import settle
+from detector.correlation.fold import State
 from detector.store.schema import BEFORE_ALL, snapshots, timelines
 from detector.util.errors import UserError
 
@@ -19,15 +17,10 @@ STATE_VERSION = 1
 AT_CHECKPOINT = sa.and_(
     snapshots.c.timeline == timelines.c.key, snapshots.c.through == timelines.c.checkpoint
 )
-
 _decode = msgspec.msgpack.Decoder(State).decode
 
 
-def take(key: bytes, through: int, state: State, rules: Rules, now: int) -> dict[str, Any]:
-    """The row to insert. `state` keeps its ended incidents, which may not be stored yet."""
-    # A rule that is switched off misses entries, so its state would be wrong if it came back.
-    state = replace(state, trackers={rule.id: replace(each) for rule, each in state.tracked(rules)})
-    settle(state, rules, through, now)
+def snapshot_row(key: bytes, through: int, state: State) -> dict[str, Any]:
     return {
         "timeline": key,
         "through": through,
@@ -38,9 +31,20 @@ def take(key: bytes, through: int, state: State, rules: Rules, now: int) -> dict
     }
 
 
-def checkpoints(connection: Connection, keys: Collection[bytes]) -> dict[bytes, State]:
+def insert_snapshots(connection: Connection, rows: Sequence[dict[str, Any]]) -> None:
+    if rows:
+        connection.execute(snapshots.insert(), rows)
+
+
+def delete_snapshots(connection: Connection, key: bytes, until: int) -> None:
+    own = snapshots.c.timeline == key
+    connection.execute(snapshots.delete().where(own, snapshots.c.through <= until))
+
+
+def checkpoints(connection: Connection, keys: Collection[bytes]) -> dict[bytes, tuple[int, State]]:
+    """The newest snapshot of each timeline that has one, with its time."""
     query = sa.select(snapshots).join(timelines, AT_CHECKPOINT).where(timelines.c.key.in_(keys))
-    return {row.timeline: _state(row) for row in connection.execute(query)}
+    return {row.timeline: (row.through, _state(row)) for row in connection.execute(query)}
 
 
 def newest_up_to(connection: Connection, key: bytes, time: int) -> tuple[int, State]:

@@ -11,8 +11,9 @@ import yaml
 from detector.util.durations import Duration, Seconds, parse_duration
 from detector.util.errors import UserError
 from detector.util.spelling import check_spelling
+from detector.util.textfile import read_text
 
-MAX_BYTES = 1 << 20
+MAX_MEBIBYTES = 1
 MAX_VALUES = 100_000
 MAX_DEPTH = 64
 
@@ -43,13 +44,7 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 
 
 def read_yaml(path: Path) -> Any:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise UserError(f"{path}: {error.strerror}") from None
-    if len(data) > MAX_BYTES:
-        raise UserError(f"{path}: larger than the limit of {MAX_BYTES >> 20} MiB")
+    data = read_text(path, MAX_MEBIBYTES)
     try:
         if nests_deeper_than(MAX_DEPTH, data):
             raise ValueError(f"nested deeper than the limit of {MAX_DEPTH} levels")
@@ -60,7 +55,7 @@ def read_yaml(path: Path) -> Any:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise UserError(f"{path}{line}: {error.problem}{_hint(data)}") from None
     except yaml.YAMLError:
-        raise UserError(f"{path}: not text in UTF-8 or UTF-16") from None
+        raise UserError(f"{path}: not text: it holds control characters") from None
     except ValueError as error:
         raise UserError(f"{path}: {error}") from None
     return value
@@ -77,7 +72,7 @@ def convert(value: object, into: Any, origin: object) -> Any:
         raise UserError(f"{place}: {problem}") from None
 
 
-def nests_deeper_than(limit: int, source: bytes | str) -> bool:
+def nests_deeper_than(limit: int, source: str) -> bool:
     """Ask before loading: the C loader recurses, and would crash the process."""
     depth = 0
     for event in yaml.parse(source, _Loader):
@@ -88,12 +83,12 @@ def nests_deeper_than(limit: int, source: bytes | str) -> bool:
     return False
 
 
-def _hint(data: bytes) -> str:
+def _hint(data: str) -> str:
     """What pasting leaves in a file, which YAML complains of in other words."""
     hints = (
-        (rb"(?m)^ *\t", "indent with spaces, not tabs"),
-        (rb"\xc2\xa0", "the file holds non-breaking spaces; replace them with plain ones"),
-        (rb"(?m)^```", "remove the Markdown fences"),
+        (r"(?m)^ *\t", "indent with spaces, not tabs"),
+        (r"\xa0", "the file holds non-breaking spaces; replace them with plain ones"),
+        (r"(?m)^```", "remove the Markdown fences"),
     )
     return next((f" ({hint})" for pattern, hint in hints if re.search(pattern, data)), "")
 

@@ -34,7 +34,7 @@ def incidents(*records, now=None, rules=RULES, rule=None, also=()):
         timelines.add(also)
         results.append(timelines.incidents(rules, now))
     assert results[0] == results[1]
-    return [each for each in results[0].values() if rule in (None, each.rule)]
+    return [each for each in results[0] if rule in (None, each.rule)]
 
 
 def only(*records, **options):

@@ -140,7 +140,7 @@ def test_a_wrongly_typed_error_code_is_never_a_success(code, wanted):
 @pytest.mark.parametrize("odd", [rb"\ud83d", rb"\udc00", rb"\u0000", b"\xe9"])
 def test_text_that_cannot_be_stored_is_replaced(odd):
     result = read(joined(STORY).replace(b'"app"', b'"a%b\\\\u0000\\ud83d\\ude00"' % odd))
-    [incident] = use(result.calls).values()
+    [incident] = use(result.calls)
     assert incident.missing == ["a\ufffd\\u0000\U0001f600"]
 
 

@@ -4,7 +4,6 @@ import shlex
 import pytest
 import yaml
 
-from detector.cli.check import Kind
 from detector.diagnosis.check.files import check_file
 from detector.diagnosis.check.uses import Use
 from tests.diagnosis.documents import bucket, identity, key, of_size, trust
@@ -293,7 +292,3 @@ def test_the_public_reports():
         ("crossplane-role.yaml", "warning", "policy-unknown-action"),
         ("terraform-kms-policy.json", "warning", "missing-service-linked-role"),
     ]
-
-
-def test_the_command_offers_every_use():
-    assert list(Kind) == list(Use)

@@ -5,6 +5,7 @@ import random
 import uuid
 
 import pytest
+from msgspec.structs import replace
 
 from detector.correlation.verdict import in_report_order
 from detector.util.durations import DAY
@@ -70,7 +71,9 @@ def batches(chance, records):
 
 
 def listed(incidents):
-    return sorted(incidents.values(), key=lambda each: (in_report_order(each), each.last_seen_at))
+    """Without ids, which depend on the start that an incident had when first stored."""
+    bare = (replace(each, id="") for each in incidents.values())
+    return sorted(bare, key=lambda each: (in_report_order(each), each.last_seen_at))
 
 
 @pytest.mark.parametrize("seed", range(8))

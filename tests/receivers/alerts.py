@@ -3,6 +3,8 @@
 import html
 import json
 
+from msgspec.structs import replace
+
 from detector.receivers.base import AlertIncident
 from tests.correlation.folding import incidents
 from tests.support.records import ACCOUNT, loss, policy, put
@@ -15,7 +17,10 @@ def alert(*records, **options):
     found = sorted(incidents(*records, **options), key=lambda each: not each.is_open)
     return [
         AlertIncident(
-            f"id{number}", each, "production", {"env": "prod"}, f"https://d.example/{number}"
+            replace(each, id=f"id{number}"),
+            "production",
+            {"env": "prod"},
+            f"https://d.example/{number}",
         )
         for number, each in enumerate(found)
     ]

@@ -4,8 +4,8 @@ import aiohttp
 import msgspec
 import pytest
 
-from detector.receivers import build_receiver
 from detector.receivers.base import Notification
+from detector.receivers.factory import build_receiver
 from detector.receivers.settings import ReceiverSettings
 from tests.receivers.alerts import Slack
 

@@ -3,6 +3,7 @@ import io
 import json
 
 import pytest
+from msgspec.structs import replace
 from rich.console import Console
 
 from detector.correlation.timelines import Timelines
@@ -40,12 +41,13 @@ def incidents(records, now=0):
     reader = Reader(selector.wants, clock=START + 10**8)
     for call in reader.read_file(io.BytesIO(lines(records).encode()), "test"):
         timelines.add(selector.select(call))
-    return list(timelines.incidents(RULES, max(reader.stats.newest, START + now)).values())
+    found = timelines.incidents(RULES, max(reader.stats.newest, START + now))
+    return [replace(each, id="abc") for each in found]
 
 
 def story(records, now=None, **options):
     [incident] = incidents(records, now or 0)
-    return build_story("abc", incident, now=now and START + now, **options)
+    return build_story(incident, now=now and START + now, **options)
 
 
 def everything(told):
@@ -151,9 +153,9 @@ def test_an_error_of_no_known_cause_is_given_no_diagnosis():
 def test_policy_text_can_be_left_out():
     error = ("MalformedPolicyDocument", 'Resource secret must be in ARN format or "*".')
     good, bad = policy("s3:secret"), policy("s3:*").replace('"*"', '"secret"')
-    told = story([put(-900, document=good), delete(0), refused(1, document=bad, error=error)])
-    assert "secret" in told.cause
-    assert "secret" not in everything(told.without_policy_text())
+    records = [put(-900, document=good), delete(0), refused(1, document=bad, error=error)]
+    assert "secret" in story(records).cause
+    assert "secret" not in everything(story(records, documents=False))
 
 
 @pytest.mark.parametrize(
@@ -186,11 +188,9 @@ def test_text_from_events_cannot_drive_the_terminal():
 def test_a_narrow_terminal_wraps_prose_and_never_a_command():
     [incident] = incidents(RETRIES)
     screen = io.StringIO()
-    print_incident(
-        Console(file=screen, width=50, force_terminal=True, color_system=None), "abc", incident
-    )
+    print_incident(Console(file=screen, width=50, force_terminal=True, color_system=None), incident)
     printed = [line.strip() for line in screen.getvalue().splitlines()]
-    told = build_story("abc", incident)
+    told = build_story(incident)
     assert all(step.command in printed for step in told.steps)
     assert told.impact not in screen.getvalue()
     assert "`detector incidents resolve abc`" in screen.getvalue()
@@ -199,8 +199,8 @@ def test_a_narrow_terminal_wraps_prose_and_never_a_command():
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda each: each.name)
 def test_every_scenario_prints_its_diagnosis_recovery_and_impact(scenario):
     for incident in incidents(scenario.records):
-        screen, told = io.StringIO(), build_story("abc", incident)
-        print_incident(Console(file=screen), "abc", incident)
+        screen, told = io.StringIO(), build_story(incident)
+        print_incident(Console(file=screen), incident)
         commands = [step.command for step in told.steps]
         parts = filter(
             None, [told.headline, told.who, told.cause, told.fix, told.impact, *commands]

@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 
 from detector.config import load_config
-from detector.sources import build_source
+from detector.sources.factory import build_source
 from tests.support.command import scan
 from tests.support.records import lines, loss, put, record
 from tests.support.service import without_ids

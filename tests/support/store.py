@@ -35,7 +35,7 @@ def folded_in_memory(records, now):
     """What `scan` would find."""
     timelines = Timelines()
     timelines.add(timeline_entries(records))
-    return timelines.incidents(RULES, START + now)
+    return {each.id: each for each in timelines.incidents(RULES, START + now)}
 
 
 class DrivenStore:
@@ -70,11 +70,7 @@ class DrivenStore:
     def incidents(self, *, withdrawn=False):
         with self.store.transaction(writes=False) as connection:
             found = list_incidents(connection, Filter())
-        return {
-            key: each
-            for key, each in found.items()
-            if (each.resolution == "withdrawn") == withdrawn
-        }
+        return {each.id: each for each in found if (each.resolution == "withdrawn") == withdrawn}
 
     def rows(self, table):
         with self.store.transaction(writes=False) as connection:

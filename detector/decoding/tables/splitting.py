@@ -13,6 +13,7 @@ from detector.decoding.tables.columns import VERBS, infer_columns
 from detector.decoding.tables.rows import Columns, Row, fields_named, is_blank
 from detector.decoding.values import too_large
 from detector.decoding.window import DecodeBudget, Window
+from detector.util.encoding import to_text
 
 _SPACES = "  "
 _DELIMITERS = ("\t", ",", ";", "|", _SPACES)
@@ -194,11 +195,7 @@ def _lines(window: Window) -> Iterator[str]:
 
 
 def _text(line: bytes) -> str:
-    try:
-        text = line.decode()
-    except UnicodeDecodeError:
-        text = line.decode("cp1252", errors="replace")
-    text = _COLOUR.sub("", text).replace("\xa0", " ").replace("\0", "\ufffd")
+    text = _COLOUR.sub("", to_text(line, "utf-8")).replace("\xa0", " ").replace("\0", "\ufffd")
     return text.lstrip("\ufeff").rstrip("\x1a")
 
 

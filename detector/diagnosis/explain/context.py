@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from detector.cloudtrail.call import normalise_error_code
+from detector.cloudtrail.error_codes import normalise_error_code
 from detector.policy.types import POLICY_TYPE_OF_ACTION, PolicyType
 
 _OPERATIONS = {action.partition(":")[2]: action for action in POLICY_TYPE_OF_ACTION} | {

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
 from typing import Any, NamedTuple
@@ -93,17 +93,15 @@ def render(template: str, **values: Any) -> str:
     return _ENVIRONMENT.get_template(template).render(values)
 
 
-def render_report(incidents: Mapping[str, Incident], coverage: Iterable[str], whole: bool) -> str:
+def render_report(incidents: Sequence[Incident], coverage: Iterable[str], whole: bool) -> str:
     """One file that holds every incident: the open ones, then the rest, newest first."""
-    shown = [
-        IncidentView(incident, build_story(key, incident)) for key, incident in incidents.items()
-    ]
+    shown = [IncidentView(incident, build_story(incident)) for incident in incidents]
     shown.sort(key=lambda each: (not each.incident.is_open, -each.incident.started_at))
     return render(
         "report.html",
         incidents=shown,
-        rules={rule: rule for rule in sorted({each.rule for each in incidents.values()})},
-        accounts={key: key for key in sorted({e.account for e in incidents.values() if e.account})},
+        rules={rule: rule for rule in sorted({each.rule for each in incidents})},
+        accounts={key: key for key in sorted({e.account for e in incidents if e.account})},
         coverage=list(coverage),
         whole=whole,
     )

@@ -23,7 +23,7 @@ routes = web.RouteTableDef()
 
 class Page(NamedTuple):
     wanted: Filter
-    incidents: dict[str, Incident]
+    incidents: list[Incident]
     next_cursor: str | None
 
 
@@ -31,7 +31,7 @@ class Page(NamedTuple):
 async def incidents(request: web.Request) -> web.Response:
     page = await read_page(request)
     # Diagnosing a thousand documents would hold up ingestion.
-    found = await asyncio.to_thread(lambda: [describe(*each) for each in page.incidents.items()])
+    found = await asyncio.to_thread(lambda: [describe(each) for each in page.incidents])
     following = page.next_cursor and str(request.rel_url.update_query(cursor=page.next_cursor))
     return _json({"incidents": found, "next": following})
 
@@ -46,7 +46,7 @@ async def incident(request: web.Request) -> web.Response:
         {"receiver": receiver, "kind": sent.kind, "at": format_time(sent.at)}
         for receiver, sent in await store.read(sent_for, incident_id)
     ]
-    return _json(describe(incident_id, found) | {"notifications": notifications})
+    return _json(describe(found) | {"notifications": notifications})
 
 
 async def read_page(request: web.Request) -> Page:
@@ -71,9 +71,8 @@ async def read_page(request: web.Request) -> Page:
     found = await request.app[RUNTIME].store.read(list_incidents, wanted, size + 1, after)
     if len(found) <= size:
         return Page(wanted, found, None)
-    found.popitem()
-    last_id = next(reversed(found))
-    return Page(wanted, found, f"{found[last_id].started_at}-{last_id}")
+    found.pop()
+    return Page(wanted, found, f"{found[-1].started_at}-{found[-1].id}")
 
 
 def _json(value: Any, status: int = 200) -> web.Response:

@@ -9,6 +9,7 @@ from typing import Any
 
 from aiohttp import web
 
+from detector.alerting.silences import silence_of
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.report.page.chart import SentNotification
@@ -37,7 +38,7 @@ async def incidents(request: web.Request) -> web.Response:
     counts = await runtime.store.read(count_open)
     # Diagnosing a page of documents would hold up ingestion.
     shown = await asyncio.to_thread(
-        lambda: [_show(*each, runtime.config, silences, now) for each in page.incidents.items()]
+        lambda: [_show(each, runtime.config, silences, now) for each in page.incidents]
     )
     accounts = sorted({each.account for each in counts if each.account})
     url, cursor = request.rel_url, page.next_cursor
@@ -67,23 +68,20 @@ async def incident(request: web.Request) -> web.Response:
     silences = await runtime.store.read(list_silences, now)
     sent = await runtime.store.read(sent_for, incident_id)
     notices = [SentNotification(each.at, receiver, each.kind) for receiver, each in sent]
-    shown = _show(incident_id, found, runtime.config, silences, now, notices)
+    shown = _show(found, runtime.config, silences, now, notices)
     return await html(request, "incident.html", shown=shown, **_frame(request, now))
 
 
 def _show(
-    incident_id: str,
     incident: Incident,
     config: Config,
     silences: Sequence[Silence],
     now: float,
     notices: Sequence[SentNotification] = (),
 ) -> IncidentView:
-    story = build_story(incident_id, incident, config.account(incident.account).name, now)
-    about = (incident.account, incident.subject, incident.latest.caller, incident.rule)
-    covering = [each for each in silences if incident.is_open and each.covers(*about)]
+    story = build_story(incident, config.account(incident.account).name, now)
     note = None
-    if last := max(covering, key=lambda each: each.expires_at, default=None):
+    if incident.is_open and (last := silence_of(incident, silences)):
         note = f"Silenced by {last.created_by} until {format_time(last.expires_at)}: {last.reason}"
     return IncidentView(incident, story, now, notices, note)
 

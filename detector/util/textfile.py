@@ -1,10 +1,9 @@
 """Reads a small text file, or standard input, however it was saved."""
 
-import codecs
-import json
 import sys
 from pathlib import Path
 
+from detector.util.encoding import to_text
 from detector.util.errors import UserError
 
 STANDARD_INPUT = Path("-")
@@ -31,8 +30,4 @@ def read_text(path: Path, most_mebibytes: int) -> str:
         raise UserError(f"{name_of(path)}: a zip archive, not text. {hint}")
     if data.startswith(b"\x1f\x8b"):
         raise UserError(f"{name_of(path)}: compressed with gzip, not text")
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError:
-        text = data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")
-    return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+    return to_text(data).lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")

@@ -1,0 +1,17 @@
+"""What AWS's error codes mean."""
+
+import re
+
+DENIAL_CODES = ("AccessDenied", "UnauthorizedOperation", "AuthorizationError")
+_THROTTLING = re.compile(
+    r"Throttl|TooManyRequests|RequestLimitExceeded|ThroughputExceeded|SlowDown|RateExceeded"
+)
+
+
+def normalise_error_code(code: str) -> str:
+    """The code without `Client.` and `Exception`, which CloudTrail and the APIs add unevenly."""
+    return code.removeprefix("Client.").removesuffix("Exception") or code
+
+
+def is_throttling(code: str | None) -> bool:
+    return bool(_THROTTLING.search(code or ""))

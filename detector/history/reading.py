@@ -1,0 +1,141 @@
+"""Reads past events into timelines, and says what could not be read."""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+
+from detector.cloudtrail.call import Call
+from detector.correlation.timelines import Timelines
+from detector.decoding.outcomes import ReadStats, ReadWarning, Reason, Rejection, S3Notification
+from detector.decoding.reader import Reader
+from detector.history.inputs import Input, find_inputs
+from detector.history.period import Period
+from detector.history.progress import Progress
+from detector.rules.schema import Rule
+from detector.rules.selector import Selector
+from detector.util.errors import UserError
+
+
+@dataclass(slots=True)
+class History:
+    """All that the inputs held."""
+
+    stats: ReadStats
+    timelines: Timelines = field(default_factory=Timelines)
+    now: int = 0
+    """The end of the period asked for, or else the newest event's time. Never past the clock."""
+    notices: int = 0
+    recognised: int = 0
+    """How many inputs held CloudTrail, or something that travels with it."""
+    unserved: dict[str, str] = field(default_factory=dict)
+    """By rule, why the way of fetching may have left out its events."""
+
+    @property
+    def complete(self) -> bool:
+        return self.recognised > 0 and not self.stats.rejected
+
+
+def read_inputs(
+    inputs: Iterable[Input], selector: Selector, period: Period, clock: float | None = None
+) -> History:
+    """Problems go to standard error as they are found. `inputs` may be produced lazily."""
+    clock = time.time() if clock is None else clock
+    reader = Reader(selector.wants, clock=clock, since=period.since, until=period.until)
+    history = History(reader.stats)
+    sizes = [each.size for each in inputs] if isinstance(inputs, Sequence) else [None]
+    with Progress(None if None in sizes else sum(filter(None, sizes))) as progress:
+        for each in inputs:
+            _read(each, reader, selector, history, progress)
+        if history.notices:
+            progress.say(
+                f"warning: {history.notices:,} notices of files in S3 were not followed; "
+                "scan the files themselves"
+            )
+        if not history.recognised:
+            progress.say("error: no CloudTrail events were recognised in the input")
+    end = reader.stats.newest if period.until is None else period.until
+    history.now = min(end or 0, int(clock))
+    return history
+
+
+def _read(
+    source: Input, reader: Reader, selector: Selector, history: History, progress: Progress
+) -> None:
+    stats = history.stats
+    known_before, rejected_before = stats.recognised, stats.rejected
+    shown: list[Rejection] = []
+    try:
+        with source.open() as stream:
+            for outcome in reader.read_file(progress.watch(stream), source.name):
+                if isinstance(outcome, Call):
+                    history.timelines.add(selector.select(outcome))
+                elif isinstance(outcome, Rejection) and len(shown) < _SHOWN_FOR_EACH_INPUT:
+                    shown.append(outcome)
+                elif isinstance(outcome, ReadWarning):
+                    progress.say(f"warning: {outcome.place}: {outcome.detail}")
+                elif isinstance(outcome, S3Notification):
+                    history.notices += 1
+    except OSError as error:
+        stats.rejected += 1
+        shown.append(Rejection(source.name, "", error.strerror or str(error)))
+    rejected = stats.rejected - rejected_before
+    if stats.recognised > known_before or not rejected:
+        history.recognised += 1
+    elif source.incidental and all(each.reason == Reason.UNRECOGNISED for each in shown):
+        stats.rejected = rejected_before
+        progress.say(f"warning: {source.name}: passed over, as it is not CloudTrail")
+        return
+    for rejection in shown:
+        progress.say(f"error: {rejection.place}: {rejection.detail}")
+    if rejected > len(shown):
+        progress.say(f"error: {source.name}: {rejected - len(shown):,} more could not be read")
+
+
+_SHOWN_FOR_EACH_INPUT = 10
+
+
+def read_history(
+    names: list[str] | None,
+    rules: Collection[Rule],
+    *,
+    since: str | None,
+    until: str | None,
+    lookup: str | None,
+) -> History:
+
+    clock, selector = time.time(), Selector(rules)
+    if lookup is None:
+        if not names:
+            raise UserError("name an INPUT, such as a file, a folder or -, or use --lookup 24h")
+        period = Period.parse(since, until, clock)
+        return read_inputs(_find(names, period), selector, period, clock)
+
+    # botocore is slow to import.
+    from detector.history.lookup import KEPT_SECONDS, plan_for
+    from detector.history.remote import lookup_inputs
+
+    if since is not None:
+        raise UserError("--lookup already says since when; leave out --since")
+    asked = Period.parse(lookup, until or "now", clock, since_option="--lookup")
+    start, end = asked.since or 0, min(asked.until or 0, int(clock))
+    if start < int(clock) - KEPT_SECONDS:
+        raise UserError(f"--lookup {lookup}: CloudTrail keeps 90 days; scan the trail's bucket")
+    plan = plan_for(rules)
+    # The period bounds the lookup alone: older files beside it may hold the last good documents.
+    period = Period(None, end)
+    inputs = chain(_find(names or [], period), lookup_inputs(plan.queries, start, end))
+    history = read_inputs(inputs, selector, period, clock)
+    history.unserved = {} if names else plan.unserved
+    return history
+
+
+def _find(names: list[str], period: Period) -> list[Input]:
+
+    urls = [name for name in dict.fromkeys(names) if name.startswith("s3://")]
+    inputs = find_inputs(name for name in names if name not in urls)
+    for url in urls:
+        from detector.history.remote import bucket_inputs
+
+        inputs += bucket_inputs(url, period)
+    return inputs

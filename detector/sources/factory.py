@@ -1,0 +1,31 @@
+"""Builds a source from its settings."""
+
+from detector.sources.base import Source
+from detector.sources.settings import (
+    FileSettings,
+    KafkaSettings,
+    KinesisSettings,
+    SourceSettings,
+    SqsSettings,
+)
+
+
+def build_source(settings: SourceSettings) -> Source:
+    """Imports only the client library that this source needs."""
+    match settings:
+        case KinesisSettings():
+            from detector.sources.kinesis import KinesisSource
+
+            return KinesisSource(settings)
+        case SqsSettings():
+            from detector.sources.sqs import SqsSource
+
+            return SqsSource(settings)
+        case KafkaSettings():
+            from detector.sources.kafka import KafkaSource
+
+            return KafkaSource(settings)
+        case FileSettings():
+            from detector.sources.file import FileSource
+
+            return FileSource(settings)

@@ -1,0 +1,26 @@
+"""Queries on the saved versions of rules."""
+
+from collections.abc import Mapping
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from detector.store.database import upsert
+from detector.store.incidents import IS_OPEN
+from detector.store.schema import incidents, rule_versions
+
+
+def save_versions(connection: Connection, sources: Mapping[str, bytes]) -> None:
+    if rows := [{"version": key, "source": sources[key]} for key in sorted(sources)]:
+        connection.execute(upsert(connection, rule_versions).on_conflict_do_nothing(), rows)
+
+
+def load_version(connection: Connection, version: str) -> bytes:
+    query = sa.select(rule_versions.c.source).where(rule_versions.c.version == version)
+    source: bytes = connection.execute(query).scalar_one()
+    return source
+
+
+def versions_in_use(connection: Connection) -> set[str]:
+    """The versions under which the open incidents began."""
+    return set(connection.scalars(sa.select(incidents.c.rule_version).where(IS_OPEN).distinct()))

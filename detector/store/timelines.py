@@ -1,0 +1,150 @@
+"""Queries on timelines and their entries."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import lru_cache
+from itertools import groupby
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from detector.correlation.timelines import decode_entry, encode_entry
+from detector.rules.entry import Entry, TimelineKey
+from detector.store.database import upsert
+from detector.store.schema import BEFORE_ALL, entries, incidents, snapshots, timelines
+
+
+class Timeline(NamedTuple):
+    """A row of `timelines`, locked by this transaction."""
+
+    key: bytes
+    account: str | None
+    subject: str
+    base: int
+    checkpoint: int
+    now: int
+    due_at: int | None
+    denials_matter_until: int
+    sweep_at: float
+
+
+class EntryRow(NamedTuple):
+    timeline: bytes
+    time: int
+    event: bytes
+    is_denial: bool
+    body: bytes
+
+
+@lru_cache(maxsize=4096)
+def storage_key(key: TimelineKey) -> bytes:
+    return hashlib.blake2b(f"{key.account or ''} {key.subject}".encode(), digest_size=16).digest()
+
+
+def entry_row(timeline: bytes, entry: Entry) -> EntryRow:
+    event = hashlib.blake2b(entry.event.id.encode(), digest_size=12).digest()
+    return EntryRow(timeline, entry.event.time, event, bool(entry.denial), encode_entry(entry))
+
+
+def lock_timelines(
+    connection: Connection, keys: Collection[TimelineKey], sweep_at: float
+) -> dict[bytes, Timeline]:
+    """Creates or locks each timeline. Every writer goes in key order, so none can deadlock."""
+    rows = [
+        {"key": storage_key(key), "account": key.account, "subject": key.subject}
+        for key in sorted(keys, key=storage_key)
+    ]
+    blank = {"base": BEFORE_ALL, "checkpoint": BEFORE_ALL, "now": 0, "denials_matter_until": 0}
+    statement = (
+        upsert(connection, timelines)
+        .values(**blank, sweep_at=sweep_at)
+        .on_conflict_do_update(index_elements=["key"], set_={"base": timelines.c.base})
+        .returning(timelines)
+    )
+    return {row.key: Timeline._make(row) for row in connection.execute(statement, rows)}
+
+
+def lock_due(connection: Connection, column: str, time: float, limit: int) -> list[Timeline]:
+    """Locks timelines whose `column` has passed, skipping those that another replica holds."""
+    query = sa.select(timelines).where(timelines.c[column] <= time).limit(limit)
+    return [Timeline(*row) for row in connection.execute(query.with_for_update(skip_locked=True))]
+
+
+def save_timelines(connection: Connection, changed: Iterable[Timeline]) -> None:
+    columns = ("base", "checkpoint", "now", "due_at", "denials_matter_until", "sweep_at")
+    rows = [{"saved": each.key} | {c: getattr(each, c) for c in columns} for each in changed]
+    connection.execute(timelines.update().where(timelines.c.key == sa.bindparam("saved")), rows)
+
+
+def has_incidents(connection: Connection, key: bytes) -> bool:
+    return bool(connection.scalar(sa.select(sa.exists().where(incidents.c.timeline == key))))
+
+
+def delete_timeline(connection: Connection, key: bytes) -> None:
+    connection.execute(snapshots.delete().where(snapshots.c.timeline == key))
+    connection.execute(timelines.delete().where(timelines.c.key == key))
+
+
+def insert_entries(connection: Connection, rows: Sequence[EntryRow], clock: float) -> Sequence[Any]:
+    """Returns the timeline, time and `is_denial` of each that is new, or fuller than its copy."""
+    if not rows:
+        return ()
+    insert = upsert(connection, entries).values(stored_at=clock)
+    new, old = insert.excluded.body, entries.c.body
+    fuller = sa.tuple_(sa.func.length(new), new) > sa.tuple_(sa.func.length(old), old)
+    statement = insert.on_conflict_do_update(
+        index_elements=["timeline", "time", "event"], set_={"body": new}, where=fuller
+    ).returning(entries.c.timeline, entries.c.time, entries.c.is_denial)
+    return connection.execute(statement, [row._asdict() for row in rows]).all()
+
+
+def tails(connection: Connection, keys: Collection[bytes]) -> Iterator[tuple[bytes, Iterable[Any]]]:
+    """The entries after each timeline's checkpoint, streamed: a tail can be a day's denials."""
+    after_checkpoint = sa.and_(
+        entries.c.timeline == timelines.c.key, entries.c.time > timelines.c.checkpoint
+    )
+    query = (
+        sa.select(timelines.c.key, entries.c.time, entries.c.is_denial, entries.c.body)
+        .join(entries, after_checkpoint)
+        .where(timelines.c.key.in_(keys))
+        .order_by(timelines.c.key, entries.c.time)
+    )
+    without_tail = set(keys)
+    with connection.execute(query.execution_options(yield_per=1000)) as rows:
+        for key, tail in groupby(rows, key=lambda row: row[0]):
+            without_tail.remove(key)
+            yield key, tail
+    yield from ((key, ()) for key in without_tail)
+
+
+def entries_between(connection: Connection, key: bytes, after: int, until: int) -> Iterator[Entry]:
+    period = (entries.c.time > after, entries.c.time <= until)
+    query = sa.select(entries.c.body).where(entries.c.timeline == key, *period)
+    bodies = connection.scalars(query.order_by(entries.c.time).execution_options(yield_per=1000))
+    return map(decode_entry, bodies)
+
+
+def expired_entries(
+    connection: Connection, key: bytes, before: float, denials_before: float
+) -> tuple[int | None, bool]:
+    """The time of the last entry before any that is kept, and whether any is kept."""
+    own = entries.c.timeline == key
+    expired = _older_than(sa.case((entries.c.is_denial, denials_before), else_=before))
+    first_kept = connection.scalar(sa.select(sa.func.min(entries.c.time)).where(own, ~expired))
+    older = sa.true() if first_kept is None else entries.c.time < first_kept
+    last = connection.scalar(sa.select(sa.func.max(entries.c.time)).where(own, older))
+    return last, first_kept is not None
+
+
+def delete_denials(connection: Connection, key: bytes, after: int, before: float) -> None:
+    own = (entries.c.timeline == key, entries.c.is_denial, entries.c.time > after)
+    connection.execute(entries.delete().where(*own, _older_than(before)))
+
+
+def delete_entries(connection: Connection, key: bytes, until: int) -> None:
+    connection.execute(entries.delete().where(entries.c.timeline == key, entries.c.time <= until))
+
+
+def _older_than(cutoff: Any) -> sa.ColumnElement[bool]:
+    return sa.and_(entries.c.time < cutoff, entries.c.stored_at < cutoff)
