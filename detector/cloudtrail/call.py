@@ -30,7 +30,7 @@ _DOCUMENT_PARAMETERS = ("policyDocument", "assumeRolePolicyDocument", "bucketPol
 
 
 class Call:
-    """A record whose id, time, account and Kind the reader has settled.
+    """A CloudTrail record whose id, time, account and signature the reader has checked.
 
     Any other field of the wrong type reads as absent.
     """
@@ -120,7 +120,7 @@ class Call:
 
     @property
     def target_missing(self) -> bool:
-        """The call failed because the thing that it acts on does not exist."""
+        """Whether the call failed because the thing that it acts on does not exist."""
         code, message = self.error_code or "", self.error_message or ""
         if code == "NoSuchEntity":
             # An attach names two things, and only the message says which one is missing.
@@ -154,7 +154,7 @@ class Call:
 
     @property
     def blames_guardrail(self) -> bool:
-        """The denial names something that no lost Allow would explain."""
+        """Whether the denial blames something that no lost Allow would explain."""
         return any(map((self.error_message or "").lower().__contains__, _GUARDRAILS))
 
     def _find_target(self) -> str | None:
@@ -166,7 +166,7 @@ class Call:
 
 
 def _identify(identity: dict[str, Any]) -> tuple[str | None, str | None]:
-    """The caller and its session name. Sessions change between retries; the role does not."""
+    """The caller and its session name. A session is named by its role, which outlasts retries."""
     arn = _text(identity, "arn")
     issuer = _text(_mapping(_mapping(identity, "sessionContext"), "sessionIssuer"), "arn")
     if arn and issuer and ":assumed-role/" in arn:

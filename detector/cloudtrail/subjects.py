@@ -32,7 +32,7 @@ _ARN_SUBJECT = re.compile(
 
 
 def subject_key(subject: str) -> str:
-    """IAM names compare without case."""
+    """The subject in the form that compares: IAM names ignore case."""
     return subject.lower() if subject.startswith(_IAM_KINDS) else subject
 
 
@@ -71,7 +71,7 @@ def _identifying(names: tuple[str, ...]) -> list[str]:
 
 
 def target_in_denial(service: str, message: str) -> str | None:
-    """CloudTrail keeps no request for most denied calls; only the message names the target."""
+    """The target that a denial's message names. Most denied calls have no request."""
     match = _DENIED_RESOURCE.search(message)
     if match is None or service not in _TARGET_PARAMETERS:
         return None

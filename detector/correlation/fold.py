@@ -1,4 +1,4 @@
-"""The fold: entries in event time, a whole second at a step, to the state of each rule."""
+"""The fold: steps the state of each rule through a timeline, one whole second at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
@@ -23,8 +23,8 @@ _TRACKERS: dict[type[Rule], type[AnyTracker]] = {
     QuotaRule: QuotaTracker,
     RepeatRule: RepeatTracker,
 }
-# These change nothing in a tracker that has seen nothing yet, and they are the commonest parts.
-_NO_NEWS_AT_FIRST = frozenset({EventRole.CREATE, EventRole.UNTIL, EventRole.DENIAL})
+# These change nothing in a tracker that has seen nothing yet, and they are the commonest roles.
+_IGNORED_WHEN_BLANK = frozenset({EventRole.CREATE, EventRole.UNTIL, EventRole.DENIAL})
 _ORDER = {role: float(rank) for rank, role in enumerate(EventRole)}
 # A subject that is deleted and created in one second is there afterwards, to take the puts.
 _ORDER_IF_RECREATED = _ORDER | {EventRole.DESTROY: _ORDER[EventRole.CREATE] - 0.5}
@@ -55,7 +55,7 @@ def step(state: State, rules: Rules, time: int, entries: list[Entry]) -> None:
     for rule_id, matched_entries in _matched_by_rule(state, rules, entries).items():
         rule = rules[rule_id]
         if not isinstance(state.trackers.get(rule_id), _TRACKERS[type(rule)]):
-            if all(matched.match.role in _NO_NEWS_AT_FIRST for matched in matched_entries):
+            if all(matched.match.role in _IGNORED_WHEN_BLANK for matched in matched_entries):
                 continue
             state.trackers[rule_id] = _TRACKERS[type(rule)]()
         tracker: Tracker[Any] = state.trackers[rule_id]
@@ -65,20 +65,21 @@ def step(state: State, rules: Rules, time: int, entries: list[Entry]) -> None:
 
 
 def rules_that_could_open(rules: Rules, timeline: list[Entry]) -> Rules:
-    """For a timeline that will get no more entries, the other rules need not be folded."""
+    """The rules worth folding on a timeline that will get no more entries."""
     roles: dict[str, list[EventRole]] = {}
     for entry in timeline:
         for match in entry.matches:
             roles.setdefault(match.rule, []).append(match.role)
-    marked: list[Any] = [rules[rule_id] for rule_id in roles if rule_id in rules]
+    matched_rules: list[Any] = [rules[rule_id] for rule_id in roles if rule_id in rules]
     return {
         rule.id: rule
-        for rule in marked
+        for rule in matched_rules
         if _TRACKERS[type(rule)].could_open(rule, roles[rule.id], timeline)
     }
 
 
 def rules_covering(rules: Rules, account: str | None, subject: str) -> Rules:
+    """The rules that do not exclude this account or subject."""
     return {
         rule.id: rule
         for rule in rules.values()

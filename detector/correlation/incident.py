@@ -1,3 +1,5 @@
+"""An incident: what was lost or keeps failing, who did it, and how it ended."""
+
 import hashlib
 from collections.abc import Container, Iterable
 from typing import Literal
@@ -16,7 +18,7 @@ MAX_DENIED_ACTIONS = 50
 
 
 class IncidentEvent(Struct, frozen=True, omit_defaults=True):
-    """One event in the story of an incident."""
+    """One event on an incident's timeline."""
 
     kind: EventKind
     event: Event
@@ -98,8 +100,8 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         return [loss.name for _, loss in losses if not loss.back]
 
     def note(self, kind: EventKind, event: Event, item: str | None = None) -> None:
-        """Adds to the story. Of each kind, only the first and the last few are kept."""
-        alike = [index for index, moment in enumerate(self.events) if moment.kind == kind]
+        """Adds an event to the timeline. Of each kind, the first and the last few are kept."""
+        alike = [index for index, noted in enumerate(self.events) if noted.kind == kind]
         if len(alike) >= 2 * EVENTS_AT_EACH_END:
             del self.events[alike[EVENTS_AT_EACH_END]]
         self.events.append(IncidentEvent(kind, event.brief(), item))

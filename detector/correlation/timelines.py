@@ -25,13 +25,13 @@ class Timelines:
 
     def __init__(self) -> None:
         self._encoded: dict[TimelineKey, list[bytes]] = {}
-        self._marked: set[TimelineKey] = set()
+        self._matched: set[TimelineKey] = set()
 
     def add(self, filings: Iterable[TimelineEntry]) -> None:
         for key, entry in filings:
             self._encoded.setdefault(key, []).append(encode_entry(entry))
             if entry.matches:
-                self._marked.add(key)
+                self._matched.add(key)
 
     def __iter__(self) -> Iterator[tuple[TimelineKey, list[Entry]]]:
         return ((key, self._entries(key)) for key in self._encoded)
@@ -39,7 +39,7 @@ class Timelines:
     def incidents(self, rules: Rules, now: int) -> list[Incident]:
         """Every incident, oldest first."""
         found: list[Incident] = []
-        for key in self._marked:  # Denials alone open nothing.
+        for key in self._matched:  # Denials alone open nothing.
             timeline = self._entries(key)
             covering = rules_covering(rules_that_could_open(rules, timeline), *key)
             if not covering:
@@ -53,7 +53,7 @@ class Timelines:
         return found
 
     def _entries(self, key: TimelineKey) -> list[Entry]:
-        """Once each, by time. Of two copies of an event, say from an export, the fuller stays."""
+        """The entries in time order. Of two copies of an event, the fuller is kept."""
         shortest_first = sorted(set(self._encoded[key]), key=lambda body: (len(body), body))
         unique = {
             (entry.event.time, entry.event.id): entry for entry in map(decode_entry, shortest_first)

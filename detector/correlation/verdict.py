@@ -1,8 +1,8 @@
-"""From the state at the end of a fold to the incidents that stand at a given moment.
+"""Turns the state at the end of a fold into the incidents as of the watermark, `now`.
 
-The fold itself lets time run out between entries, and here to the end. Whatever time alone has
-brought about after `now` is then masked. So a state does not depend on when it was computed, and
-nothing opens or ends by silence while a source is behind.
+The fold lets every timer run out. Whatever a timer did after the watermark is then masked, so a
+state does not depend on when it was computed, and nothing opens or ends by silence while a source
+is behind.
 """
 
 from bisect import bisect_right
@@ -29,7 +29,7 @@ class Verdict:
 
 
 def conclude(state: State, rules: Rules, account: str | None, now: int) -> Verdict:
-    """Uses up `state`, which cannot be folded further."""
+    """The incidents as of `now`. This uses up `state`, which cannot be folded further."""
     matter_until = max(
         (tracker.denials_matter_until(rule) for rule, tracker in state.tracked(rules)), default=0
     )
@@ -138,7 +138,7 @@ def _finished(incident: Incident, rule: Rule, account: str | None) -> Incident:
         title=title,
         runbook=rule.runbook.strip(),
         account=account,
-        events=sorted(incident.events, key=lambda moment: moment.event.time),
+        events=sorted(incident.events, key=lambda noted: noted.event.time),
     )
 
 

@@ -33,22 +33,22 @@ _LARGEST_AGGREGATE = 10 * MIB  # All that a Kinesis record can hold.
 _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
 
 
-def parts_of(window: Window, prefilter: Prefilter) -> Iterator[tuple[str, Fragment]]:
-    """Each part with its place in the input, if it has one."""
+def fragments_of(window: Window, prefilter: Prefilter) -> Iterator[tuple[str, Fragment]]:
+    """Each fragment with its place in the input, if it has one."""
     try:
-        yield from _parts(window, prefilter)
+        yield from _fragments(window, prefilter)
     except UnreadableError as error:
         yield "", error
 
 
-def _parts(window: Window, prefilter: Prefilter) -> Iterator[tuple[str, Fragment]]:
+def _fragments(window: Window, prefilter: Prefilter) -> Iterator[tuple[str, Fragment]]:
     head = window.peek(KIB)
     if head.startswith(TRAIL_START):
         yield from whole_trail(window, prefilter) or Framer(window, prefilter)
     elif head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
         yield "", UnreadableError(Reason.UNSUPPORTED, "is a tar archive; unpack it")
-    elif not _starts_as_json(window) and (parts := _other_than_json(window)):
-        yield from parts
+    elif not _starts_as_json(window) and (fragments := _other_than_json(window)):
+        yield from fragments
     else:
         yield from Framer(window, prefilter)
 
@@ -59,7 +59,7 @@ def _starts_as_json(window: Window) -> bool:
 
 
 def _other_than_json(window: Window) -> Iterator[tuple[str, Fragment]] | None:
-    """None if it is JSON after all, behind a bad first line."""
+    """The fragments of input that is not JSON, or None if it is JSON after a bad first line."""
     head = window.peek(MIB)
     if head.startswith(KPL_MAGIC):
         return _aggregated(window)

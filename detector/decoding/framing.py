@@ -67,7 +67,7 @@ _measure = json.JSONDecoder(object_pairs_hook=len, parse_int=len, parse_float=le
 
 
 class Framer:
-    """Yields each value that `census` does not dismiss, and each fault, with its place."""
+    """Yields each value that `prefilter` does not pass over, and each fault, with its place."""
 
     def __init__(self, window: Window, prefilter: Prefilter) -> None:
         self._window = window
@@ -133,12 +133,12 @@ class Framer:
     def _take_run(self) -> Generator[Piece, None, bool]:
         """Takes as many values as the seam rightly divides. False if that is none."""
         values = self._split_at_seams()
-        taken, left = self._prefilter.filter(values)
+        taken, remaining = self._prefilter.filter(values)
         # Splitting far ahead is wasted where guesses keep failing.
         whole = taken == len(values)
         self._run_bytes = min(2 * self._run_bytes, CHUNK_BYTES) if whole else _REACH // 2
         passed = 0
-        for index, prechecked in left:
+        for index, prechecked in remaining:
             self._pass(values[passed:index])
             passed = index
             yield self._place(), Json(values[index], prechecked)

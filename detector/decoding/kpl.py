@@ -23,7 +23,7 @@ def deaggregate(data: bytes, on_field: Callable[[], None]) -> Iterator[bytes]:
 
 
 def _fields(message: bytes, wanted: int, on_field: Callable[[], None]) -> Iterator[bytes]:
-    """The format uses two of protobuf's wire types, which is too little to need a library."""
+    """The values of one protobuf field. Two wire types are too few to need a library."""
     position = 0
     while position < len(message):
         on_field()

@@ -28,7 +28,7 @@ REASONS = tuple(reason.value for reason in Reason)
 
 
 class UnreadableError(Exception):
-    """Stays inside this package: the reader gives it a place and yields it as a Rejection."""
+    """A fault in the input. The reader adds its place, and yields it as a Rejection."""
 
     def __init__(self, reason: Reason, detail: str, data: bytes = b"") -> None:
         super().__init__(detail)
@@ -59,7 +59,7 @@ class ReadWarning:
 
 @dataclass(frozen=True, slots=True)
 class S3Notification:
-    """Word that a trail file has arrived in S3."""
+    """A message saying that a trail file has arrived in S3."""
 
     bucket: str
     key: str

@@ -1,4 +1,4 @@
-"""Counts every record, and decides which are worth parsing in full."""
+"""Counts every record from a few of its fields, and picks those worth parsing in full."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -41,18 +41,18 @@ Buffer = bytes | msgspec.Raw
 
 
 class Prechecked(msgspec.Struct, gc=False):
-    """What the skim has settled of a wanted record, which then needs no further checks."""
+    """What the prefilter has already checked of a wanted record."""
 
     time: int
     account: str | None
     enveloped: bool
 
 
-Left = list[tuple[int, Prechecked | None]]
+Remaining = list[tuple[int, Prechecked | None]]
 
 
 class Prefilter:
-    """Most records are plain and unwanted. Those are *dismissed*: counted from a few fields."""
+    """Counts unwanted records without parsing them, and hands back the rest."""
 
     def __init__(self, wants: Wants, clock: float, since: int | None, until: int | None) -> None:
         self.stats = ReadStats()
@@ -66,8 +66,8 @@ class Prefilter:
         self._wanted: dict[tuple[Any, ...], bool] = {}
         self._origins: dict[tuple[str, str], str | None] = {}
 
-    def filter(self, values: Iterable[Buffer]) -> tuple[int, Left]:
-        """Dismisses what it can, up to the first value that fails the skim, as broken JSON does.
+    def filter(self, values: Iterable[Buffer]) -> tuple[int, Remaining]:
+        """Counts the unwanted values, up to the first that cannot be skimmed, such as broken JSON.
 
         Returns how many values came before that one, and the indexes of those left uncounted.
         A scan spends most of its time here.
@@ -86,18 +86,20 @@ class Prefilter:
         if not (in_period and (wanted := self._wanted_among(records, signatures, origins))):
             return len(skims), list(self._one_by_one(skims, records))
         chosen = compress(range(len(records)), wanted)
-        left: Left = [(index, self._precheck(skims[index], records[index])) for index in chosen]
-        self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - len(left))
-        return len(skims), left
+        remaining: Remaining = [
+            (index, self._precheck(skims[index], records[index])) for index in chosen
+        ]
+        self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - len(remaining))
+        return len(skims), remaining
 
     def filter_all(self, values: Sequence[Buffer]) -> Iterator[tuple[int, Prechecked | None]]:
-        """For values that stand alone: one that fails the skim is left, and the sifting goes on."""
+        """The indexes of the values to parse in full. Broken ones do not stop the filtering."""
         start = 0
         while run := values[start : start + _RUN]:
-            taken, left = self.filter(run)
+            taken, remaining = self.filter(run)
             if taken < len(run):
-                left.append((taken, None))
-            yield from ((start + index, prechecked) for index, prechecked in left)
+                remaining.append((taken, None))
+            yield from ((start + index, prechecked) for index, prechecked in remaining)
             start += min(taken + 1, len(run))
 
     def passes_over(self, value: bytes) -> bool:
@@ -144,7 +146,7 @@ class Prefilter:
     def _one_by_one(
         self, skims: list[_Skim], records: list[_Skim]
     ) -> Iterator[tuple[int, Prechecked | None]]:
-        """For a run with something odd in it."""
+        """Filters a run record by record, when one is out of the period or unusual."""
         times = []
         for index, record in enumerate(records):
             time = record.event_time
@@ -160,7 +162,7 @@ class Prefilter:
             self.count(int(min(times).timestamp()), int(max(times).timestamp()), len(times))
 
     def _is_wanted(self, skim: _Skim) -> bool | None:
-        """None if the skim is not enough to count records like this one."""
+        """Whether the record is wanted, or None if it must be parsed in full to tell."""
         fields = (skim.event_source, skim.event_name, skim.error_code, skim.read_only)
         origin = (skim.recipient_account_id, skim.aws_region)
         if fields not in self._wanted or origin not in self._origins:

@@ -1,4 +1,4 @@
-"""The one way in: bytes from any file or transport, to calls."""
+"""The one reader: bytes from any file or transport, to calls."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import orjson
 
 from detector.cloudtrail.call import Call
-from detector.decoding.formats import parts_of
+from detector.decoding.formats import fragments_of
 from detector.decoding.framing import Json
 from detector.decoding.limits import (
     KIB,
@@ -74,7 +74,7 @@ class Reader:
                 yield index, call
             else:
                 reading, place = _Reading(self._prefilter, DecodeBudget()), place_of(index)
-                for outcome in reading.counted(reading.part(messages[index], place, 0), place):
+                for outcome in reading.counted(reading.fragment(messages[index], place, 0), place):
                     yield index, outcome
 
     def read_file(self, stream: Readable, name: str) -> Iterator[Outcome]:
@@ -88,7 +88,7 @@ class Reader:
                 budget.left += len(chunk) * MAX_INFLATION
                 yield chunk
 
-        yield from reading.counted(reading.parts(Window(chunks(), budget), name, 0), name)
+        yield from reading.counted(reading.fragments(Window(chunks(), budget), name, 0), name)
 
 
 class _Reading:
@@ -118,55 +118,57 @@ class _Reading:
             if self.budget.is_spent:
                 return
 
-    def parts(self, window: Window, place: str, depth: int) -> Iterator[Outcome]:
-        for within, part in parts_of(window, self._prefilter):
+    def fragments(self, window: Window, place: str, depth: int) -> Iterator[Outcome]:
+        for within, fragment in fragments_of(window, self._prefilter):
             if depth > 1:  # A payload is mostly one line, and "line 1" would only puzzle.
                 within = within.removeprefix("line 1, ") if within != "line 1" else ""
-            if isinstance(part, Json) and (
-                call := _prechecked_call(part, self._prefilter, self._repeats)
+            if isinstance(fragment, Json) and (
+                call := _prechecked_call(fragment, self._prefilter, self._repeats)
             ):
                 yield call
             else:
-                yield from self.part(part, f"{place}, {within}" if within else place, depth)
+                yield from self.fragment(fragment, f"{place}, {within}" if within else place, depth)
 
-    def part(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
-        """Whatever is wrong with one part spoils only that part."""
+    def fragment(self, fragment: Any, place: str, depth: int) -> Iterator[Outcome]:
+        """Reads one fragment. A fault in it is one rejection, and spoils nothing else."""
         try:
             if depth > MAX_LAYERS:
                 raise UnreadableError(Reason.TOO_DEEP, f"is wrapped over {MAX_LAYERS} layers deep")
             self.budget.take_pieces()
-            yield from self._open(part, place, depth)
+            yield from self._open(fragment, place, depth)
         except UnreadableError as error:
-            excerpt = excerpt_of(error.data or _as_bytes(part))
+            excerpt = excerpt_of(error.data or _as_bytes(fragment))
             yield Rejection(place, error.reason.value, error.detail, excerpt)
 
-    def _open(self, part: Any, place: str, depth: int) -> Iterator[Outcome]:
-        if isinstance(part, Json):
-            part = parse_json(part.text)
-        match part:
+    def _open(self, fragment: Any, place: str, depth: int) -> Iterator[Outcome]:
+        if isinstance(fragment, Json):
+            fragment = parse_json(fragment.text)
+        match fragment:
             case dict():
-                if is_record(part):
-                    return self._record(part, place)
-                return self._wrapper(part, place, depth)
+                if is_record(fragment):
+                    return self._record(fragment, place)
+                return self._wrapper(fragment, place, depth)
             case bytes():
-                return self._payload(part, place, depth)
+                return self._payload(fragment, place, depth)
             case str() | Encoded():
-                data = part.encode() if isinstance(part, str) else from_base64(part.text)
+                data = (
+                    fragment.encode() if isinstance(fragment, str) else from_base64(fragment.text)
+                )
                 self.budget.spend(len(data))
                 passed_over = len(data) <= _SMALL and self._prefilter.passes_over(data)
-                return iter(()) if passed_over else self.part(data, place, depth + 1)
+                return iter(()) if passed_over else self.fragment(data, place, depth + 1)
             case Enveloped(detail=dict() as detail) if is_record(detail):
-                return self._record(detail, place, part.account)
+                return self._record(detail, place, fragment.account)
             case Enveloped():
-                return self.part(part.detail, place, depth + 1)
+                return self.fragment(fragment.detail, place, depth + 1)
             case Row():
-                return self._row(part, place, depth)
+                return self._row(fragment, place, depth)
             case list():
-                return self._each(part, place, depth)
+                return self._each(fragment, place, depth)
             case Skip() | S3Notification() | Heartbeat():
                 self._stats.skipped += 1
-                return iter(() if isinstance(part, Skip) else (part,))
-        raise part if isinstance(part, UnreadableError) else _not_cloudtrail()
+                return iter(() if isinstance(fragment, Skip) else (fragment,))
+        raise fragment if isinstance(fragment, UnreadableError) else _not_cloudtrail()
 
     def _payload(self, data: bytes, place: str, depth: int) -> Iterator[Outcome]:
         if len(data) <= _SMALL and data.startswith(b"{"):
@@ -181,7 +183,7 @@ class _Reading:
         window.fill(MAX_INFLATED_BYTES + 1)  # So that a bomb is refused before any of it is read.
         if window.damage and window.damage.reason is Reason.TOO_LARGE:
             raise window.damage
-        return self.parts(window, place, depth + 1)
+        return self.fragments(window, place, depth + 1)
 
     def _wrapper(self, value: dict[str, Any], place: str, depth: int) -> Iterator[Outcome]:
         if (contents := contents_of(value)) is not None:
@@ -193,13 +195,13 @@ class _Reading:
     def _each(self, items: list[Any], place: str, depth: int) -> Iterator[Outcome]:
         for number, item in enumerate(items, 1):
             where = f"{place}, item {number}" if len(items) > 1 else place
-            yield from self.part(item, where, depth + 1)
+            yield from self.fragment(item, where, depth + 1)
 
     def _row(self, row: Row, place: str, depth: int) -> Iterator[Outcome]:
         cells, stats = row.cells, self._stats
         payload = cells.get("payload")
         if "eventName" not in cells or (isinstance(payload, str) and payload.startswith("{")):
-            yield from self.part(payload, place, depth + 1)
+            yield from self.fragment(payload, place, depth + 1)
             return
         counted_before = stats.read - stats.future
         record = record_of(row)
@@ -239,14 +241,14 @@ class _Reading:
             yield Call(record, id_of(record, self._repeats), time.seconds, account)
 
     def _warning(self, place: str, detail: str) -> Iterator[ReadWarning]:
-        """Once for each input, at the first place where it applies."""
+        """Yields the warning, unless this input has already given it."""
         if detail not in self._warned:
             self._warned.add(detail)
             yield ReadWarning(place, detail)
 
 
 def _prechecked_call(value: Json, prefilter: Prefilter, repeats: dict[str, int]) -> Call | None:
-    """The short way for a wanted record. None sends it the long way, which says what is odd."""
+    """The call in a prechecked record, or None if it needs the full checks."""
     if value.prechecked is None:
         return None
     time, account = value.prechecked.time, value.prechecked.account
@@ -266,16 +268,16 @@ def _not_cloudtrail() -> UnreadableError:
     return UnreadableError(Reason.UNRECOGNISED, "is not a CloudTrail record")
 
 
-def _as_bytes(part: Any) -> bytes:
-    match part:
+def _as_bytes(fragment: Any) -> bytes:
+    match fragment:
         case bytes():
-            return part
+            return fragment
         case Json():
-            return part.text
+            return fragment.text
         case Row():
-            return part.text or orjson.dumps(part.cells)
+            return fragment.text or orjson.dumps(fragment.cells)
         case Enveloped():
-            return _as_bytes(part.detail)
+            return _as_bytes(fragment.detail)
         case dict() | list() | str() | int() | float():
-            return orjson.dumps(part)
+            return orjson.dumps(fragment)
     return b""

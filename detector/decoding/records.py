@@ -19,7 +19,7 @@ _BOOLEANS = {"true": True, "false": False}
 
 
 def check_signature(record: dict[str, Any]) -> CallSignature:
-    """Also parses, in place, the fields that pipelines and exports turn into strings."""
+    """The signature of a record. Fields that exports turn into strings are parsed in place."""
     source, name, code = record.get("eventSource"), record["eventName"], record.get("errorCode")
     for field, value in (("eventName", name), ("eventSource", source)):
         if not (isinstance(value, str) and 0 < len(value) <= LONGEST_NAME):
@@ -76,7 +76,7 @@ def account_id(value: Any) -> str | None:
 
 @lru_cache(maxsize=4096)
 def _account_id(text: str) -> str | None:
-    """A spreadsheet drops leading zeros, which can be put back, or rounds, which cannot."""
+    """The id with its leading zeros put back, or None if a spreadsheet has rounded it."""
     if re.fullmatch(r"\d{1,3}([, .'\xa0]?\d{3}){2,3}([.,]0{1,2})?", text, re.ASCII):
         return re.sub(r"[.,]0{1,2}$|\D", "", text).zfill(12)
     # People who share logs put words in place of ids, and those still tell accounts apart.
@@ -84,7 +84,7 @@ def _account_id(text: str) -> str | None:
 
 
 def id_of(record: dict[str, Any], repeats: dict[str, int]) -> str:
-    """Without an event id: the content, and which repeat of it this is. Counts in `repeats`."""
+    """The event id, or else a hash of the content and its count so far in `repeats`."""
     event_id = record.get("eventID")
     if isinstance(event_id, str) and 0 < len(event_id) <= LONGEST_NAME:
         return event_id

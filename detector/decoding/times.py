@@ -51,7 +51,7 @@ def _from_iso(text: str) -> datetime:
 
 
 def parse_time(text: str) -> Time:
-    """Raises ValueError, with words that can follow the name of the field."""
+    """Parses a time. A ValueError has words that can follow the name of the field."""
     text = _tidy(text)
     if (seconds := exact_time(text.upper())) is not None:
         return Time(seconds)

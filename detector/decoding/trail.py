@@ -1,4 +1,4 @@
-"""The quick way through the commonest input: a small, whole, undamaged trail file."""
+"""The fast path for the commonest input: a small, whole, undamaged trail file."""
 
 from collections.abc import Iterator
 
@@ -23,7 +23,7 @@ _split = msgspec.json.Decoder(_Trail).decode
 
 
 def whole_trail(window: Window, prefilter: Prefilter) -> Iterator[tuple[str, Json]] | None:
-    """The records that `census` does not dismiss, or None if this way will not do."""
+    """The records that `prefilter` does not pass over, or None if this way will not do."""
     if window.fill(_LARGEST + 1) > _LARGEST or window.damage:
         return None
     text = window.peek(_LARGEST)

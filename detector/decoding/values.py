@@ -15,7 +15,7 @@ _BAD_ESCAPE = re.compile(
 
 
 def parse_json(data: bytes) -> Any:
-    """Bytes that are not UTF-8, lone surrogates and NULs all read as U+FFFD."""
+    """The parsed value. Bad UTF-8, lone surrogates and NULs all read as U+FFFD."""
     containers = check_size(data)
     try:
         value = orjson.loads(_mended(data) if b"\\u0000" in data else data)
@@ -32,7 +32,7 @@ def parse_json(data: bytes) -> Any:
 
 
 def parse_if_json(value: Any) -> Any:
-    """Exports hold objects as strings. Anything else is returned as it is."""
+    """The object that an export holds as a string. Any other value is returned as it is."""
     if isinstance(value, str) and value.startswith(("{", "[")):
         try:
             return parse_json(value.encode())

@@ -44,7 +44,7 @@ class DecodeBudget:
 
 
 class Window:
-    """Damage to the compression ends the input early, and is kept in `damage`."""
+    """A sliding buffer. Damaged compression ends the input early, and is kept in `damage`."""
 
     def __init__(self, chunks: Iterator[bytes], budget: DecodeBudget) -> None:
         self.data = b""
@@ -123,7 +123,7 @@ def _inflate(data: bytes, chunks: Iterator[bytes], budget: DecodeBudget) -> Iter
 
 
 def _salvage(member: bytes, known: int) -> bytes:
-    """A failed step loses its output, which may be a whole small file. So go again, bytewise."""
+    """What a corrupt member holds past `known` bytes. Inflated bytewise, to lose the least."""
     inflater, found = zlib.decompressobj(_GZIP_FORMAT), bytearray()
     with suppress(zlib.error):
         for index in range(len(member)):

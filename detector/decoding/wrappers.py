@@ -19,7 +19,7 @@ _NO_EVENTS_KEY = re.compile(r"(^|/)CloudTrail-(Digest|Insight|Aggregated)/|/$|_\
 
 
 class Skip:
-    """Recognised, and no API call."""
+    """Something recognised that is not an API call."""
 
 
 class Enveloped(NamedTuple):
@@ -30,13 +30,13 @@ class Enveloped(NamedTuple):
 
 
 class Encoded(NamedTuple):
-    """Base64."""
+    """A payload in base64."""
 
     text: Any
 
 
 def is_record(value: dict[str, Any]) -> bool:
-    """Lambda's items and S3's notifications have an `eventName` too, from a source like aws:s3."""
+    """Whether it is a CloudTrail record. Lambda's and S3's events have an `eventName` too."""
     source = value.get("eventSource")
     return (
         "eventName" in value
@@ -46,7 +46,7 @@ def is_record(value: dict[str, Any]) -> bool:
 
 
 def contents_of(wrapper: dict[str, Any]) -> list[Any] | None:
-    """JSON values and the types of this module, Notices and Heartbeats. None for no wrapper."""
+    """What the wrapper holds, or None if it is not a known wrapper."""
     for key, open_wrapper in _OPENERS.items():
         if key in wrapper and (contents := open_wrapper(wrapper[key], wrapper)) is not None:
             return contents
@@ -108,7 +108,7 @@ def _eventbridge(detail_type: Any, event: dict[str, Any]) -> list[Any]:
         return [Enveloped(detail, event.get("account"))]
     if detail_type == "Object Created" and event.get("source", "aws.s3") == "aws.s3":
         # AWS does not say whether this key is encoded. A plus is more often a plus than a space.
-        return [_notice(_at(detail, "bucket", "name"), _at(detail, "object", "key"), unquote)]
+        return [_s3_object(_at(detail, "bucket", "name"), _at(detail, "object", "key"), unquote)]
     if detail_type == "Scheduled Event":
         account, region, time = (_at(event, key) for key in ("account", "region", "time"))
         seconds = exact_time(time)
@@ -128,15 +128,15 @@ def _s3_notification(s3: Any, item: dict[str, Any]) -> list[Any] | None:
         return None
     if "ObjectCreated" not in _at(item, "eventName"):
         return [Skip()]
-    return [_notice(_at(s3, "bucket", "name"), _at(s3, "object", "key"), unquote_plus)]
+    return [_s3_object(_at(s3, "bucket", "name"), _at(s3, "object", "key"), unquote_plus)]
 
 
 def _trail_notification(keys: Any, message: dict[str, Any]) -> list[Any]:
     keys = keys if isinstance(keys, list) else [keys]
-    return [_notice(_at(message, "s3Bucket"), _at(key), str) for key in keys] or [Skip()]
+    return [_s3_object(_at(message, "s3Bucket"), _at(key), str) for key in keys] or [Skip()]
 
 
-def _notice(bucket: str, key: str, decode: Callable[[str], str]) -> S3Notification | Skip:
+def _s3_object(bucket: str, key: str, decode: Callable[[str], str]) -> S3Notification | Skip:
     if not bucket or not key:
         raise UnreadableError(Reason.BAD_FIELD, "the notice names no bucket and key")
     key = decode(key).replace("\0", "\ufffd")

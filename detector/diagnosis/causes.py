@@ -29,14 +29,14 @@ def diagnose_incident(incident: Incident) -> Diagnosis | None:
 
 
 def diagnose(refusal: Refusal) -> Diagnosis | None:
-    """None when neither the message nor the code is one whose cause is known."""
+    """The cause of a failure, or None if neither its message nor its code is known."""
     for match, known in known_messages(refusal.message):
         return known.read(refusal, match)
     return _by_code(refusal)
 
 
 def known_messages(text: str) -> Iterator[tuple[re.Match[str], Message]]:
-    """In the order of the text. Of two that overlap, the earlier in the text or catalogue wins."""
+    """The known messages in the order of the text. Of two that overlap, the first wins."""
     found = [(match, known) for known in _MESSAGES for match in known.pattern.finditer(text)]
     end = 0
     for match, known in sorted(found, key=lambda each: each[0].start()):

@@ -11,7 +11,7 @@ _INLINE_PUT = re.compile(r"iam:Put(Role|User|Group)Policy")
 
 
 def limit_exceeded(refusal: Refusal) -> Diagnosis:
-    """For a message that is missing or not known. Some calls have only one limit to meet."""
+    """Diagnoses LimitExceeded from the call alone, when its message is missing or unknown."""
     action = refusal.action or ""
     if put := _INLINE_PUT.fullmatch(action):
         return _inline(refusal, put[1].lower(), size.INLINE_LIMITS[put[1].lower()])

@@ -30,7 +30,7 @@ _MOST_SUSPECTS = 8
 
 
 def malformed(refusal: Refusal, _: object = None) -> Diagnosis:
-    """For the messages that name no fault."""
+    """Diagnoses a refused document from its text, when the message names no fault."""
     faults = refusal.faults()
     if errors := [fault for fault in faults if fault.level == "error"]:
         return _first_of(errors)

@@ -43,5 +43,5 @@ class Message(NamedTuple):
 
 
 def message(pattern: str, read: Reading) -> Message:
-    """AWS rewords its messages and terminals wrap them, so case and spaces are not held to."""
+    """A known message. Case and spaces are ignored, since AWS rewords and terminals wrap."""
     return Message(re.compile(pattern.replace(" ", " ?"), re.IGNORECASE), read)

@@ -38,7 +38,7 @@ def is_account_id(account: str | None) -> bool:
 
 
 def only_in(account: str | None, command: str) -> str:
-    """Role names repeat across accounts. Elsewhere this fails, without closing the shell."""
+    """The command, guarded to fail in any other account without closing the shell."""
     if is_account_id(account):
         wanted, named = account, f"account {account}"
     else:

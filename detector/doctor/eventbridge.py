@@ -17,7 +17,7 @@ def carrying_calls(routes: Iterable[Route]) -> list[Route]:
 
 
 def judge_routes(region: str, routes: list[Route], needed: Needed) -> Iterator[Result]:
-    """At least one of the routes must carry calls. Several may share the work."""
+    """Checks the routes together, of which at least one carries calls."""
     carrying = carrying_calls(routes)
     by_call = {
         call: [route for route in carrying if all(rule.matches(call, region) for rule in route)]

@@ -61,7 +61,7 @@ Route = tuple[BusRule, ...]
 
 
 async def rules_sending_to(target: Arn, region: str) -> list[BusRule]:
-    """On any bus of the region."""
+    """The rules on any bus of the region that have this target."""
     async with aws_client("events", region) as events:
         found: list[BusRule] = []
         request: dict[str, str] = {}

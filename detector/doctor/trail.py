@@ -21,7 +21,7 @@ async def trails_in(region: str) -> list[Trail]:
 
 
 async def check_trail(region: str, *, for_iam: bool) -> Result:
-    """One good trail is enough."""
+    """Checks that at least one trail logs the region."""
     try:
         trails = await trails_in(region)
     except AWS_ERRORS as error:

@@ -54,7 +54,7 @@ async def describe(settings: SqsSettings | KinesisSettings) -> Transport:
 
 
 def check_queue_policy(queue: Transport, rules: list[BusRule]) -> Result:
-    """Only a warning: this is no full evaluation, and a target may have a role instead."""
+    """Warns if the policy does not seem to admit the rules. A target may use a role instead."""
     refused = [rule for rule in rules if not any(_admits(each, rule) for each in queue.allowed)]
     if not refused:
         return Result("queue policy", Status.OK, f"{queue} admits its rules")

@@ -81,7 +81,7 @@ async def _check_region(
 
 
 async def _in_any_region(partition: str, search: Callable[[str], Awaitable[list[T]]]) -> list[T]:
-    """Only to word a failure better, so a region that is closed to us is passed over."""
+    """What `search` finds in any region. Regions that refuse us are passed over."""
     regions = Session().get_available_regions("events", partition)
     searches = (asyncio.wait_for(search(region), _SEARCH_SECONDS) for region in regions)
     answers = await asyncio.gather(*searches, return_exceptions=True)

@@ -47,7 +47,7 @@ def load_timelines(
 
 
 def _whole_timelines(timelines: Timelines) -> Iterator[list[TimelineEntry]]:
-    """No timeline is split, so a running service never sees a loss without its repair."""
+    """Batches of whole timelines, so a running service never sees a loss without its repair."""
     batch: list[TimelineEntry] = []
     for key, entries in timelines:
         batch += [(key, entry) for entry in entries]

@@ -16,8 +16,8 @@ _ONLY_SERVICE = {PolicyType.TRUST: "sts", PolicyType.BUCKET: "s3"}
 
 
 @dataclass(slots=True)
-class Effort:
-    """What one document may still cost. Only warnings and hints depend on it, never an error."""
+class LookupBudget:
+    """The catalogue lookups that one document may still cost. Errors never depend on it."""
 
     lookups: int = 1000  # More actions than fit in a policy that IAM accepts.
     suggestions: int = 25
@@ -31,7 +31,9 @@ class Effort:
         return _nearest_action(service, name) if self.suggestions >= 0 else None
 
 
-def check_action(path: str, action: str, kind: PolicyType, effort: Effort) -> Iterator[Diagnosis]:
+def check_action(
+    path: str, action: str, kind: PolicyType, budget: LookupBudget
+) -> Iterator[Diagnosis]:
     def invalid(problem: str, fix: str, level: Level = "error") -> Diagnosis:
         return Diagnosis(Cause.INVALID_ACTION, f"{quoted(action)} {problem}", fix, path, (), level)
 
@@ -53,8 +55,8 @@ def check_action(path: str, action: str, kind: PolicyType, effort: Effort) -> It
     elif only and service.lower() != only:
         fix = "Move it to a permissions policy."
         yield invalid(f"is in a {kind} policy, which takes only {only}: actions.", fix)
-    elif effort.is_unknown(action):
-        nearest = effort.suggest(service.lower(), name.strip().lower())
+    elif budget.is_unknown(action):
+        nearest = budget.suggest(service.lower(), name.strip().lower())
         fix = f"Did you mean {nearest}?" if nearest else "Check its spelling."
         if kind is PolicyType.BUCKET:
             # Only a warning, since S3 may know actions that are newer than the catalogue.

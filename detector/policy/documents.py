@@ -18,7 +18,7 @@ def parse_document(text: str) -> Any:
 
 @lru_cache(maxsize=256)
 def document_digest(text: str) -> str:
-    """Equal for documents that are equal as parsed JSON."""
+    """A hash that is equal for documents that are equal as parsed JSON."""
     try:
         canonical = orjson.dumps(orjson.loads(text), option=orjson.OPT_SORT_KEYS)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
@@ -46,7 +46,7 @@ def allows(text: str, action: str) -> bool:
 
 
 def as_list(value: Any) -> list[Any]:
-    """The policy grammar lets a list of one be written as the bare item."""
+    """The value as a list. The policy grammar lets a list of one be a bare item."""
     if value is None:
         return []
     return value if isinstance(value, list) else [value]

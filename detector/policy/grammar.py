@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
-from detector.policy.actions import Effort, check_action, nearest
+from detector.policy.actions import LookupBudget, check_action, nearest
 from detector.policy.arns import check_resource
 from detector.policy.conditions import check_condition
 from detector.policy.documents import allows, as_list
@@ -78,14 +78,14 @@ def _check_document(
 ) -> Iterator[Diagnosis]:
     yield from _check_top_level(text, document, kind)
     yield from _check_sids(document, kind)
-    effort = Effort()
+    budget = LookupBudget()
     for path, statement in statements(document):
-        yield from _check_statement(path, statement, kind, bucket, effort)
+        yield from _check_statement(path, statement, kind, bucket, budget)
     yield from _check_every_value("", document, text if kind.is_iam else "")
 
 
 def _first_of_each_level(faults: Iterator[Diagnosis]) -> list[Diagnosis]:
-    """No number of warnings hides an error, and checking stops when no more would be shown."""
+    """The first faults of each level, so that no number of warnings hides an error."""
     found: dict[Level, list[Diagnosis]] = {"error": [], "warning": []}
     for fault in faults:
         if len(found[fault.level]) < MAX_FAULTS:
@@ -157,7 +157,7 @@ def _check_sids(document: dict[str, Any], kind: PolicyType) -> Iterator[Diagnosi
 
 
 def _check_statement(
-    path: str, statement: dict[str, Any], kind: PolicyType, bucket: str | None, effort: Effort
+    path: str, statement: dict[str, Any], kind: PolicyType, bucket: str | None, budget: LookupBudget
 ) -> Iterator[Diagnosis]:
     meant = yield from _check_names(path, statement, _ELEMENTS)
     yield from _check_presence(path, statement, kind, meant)
@@ -179,7 +179,7 @@ def _check_statement(
         elif name in ("Principal", "NotPrincipal"):
             yield from _sparing_templates(value, check_principal(where, value, kind))
         elif name.removeprefix("Not") in _PAIRED:
-            yield from _check_strings(where, name, value, kind, bucket, effort)
+            yield from _check_strings(where, name, value, kind, bucket, budget)
     if kind is PolicyType.BUCKET:
         yield from _check_object_actions(path, statement)
 
@@ -202,7 +202,7 @@ def _check_presence(
 
 
 def _check_strings(
-    path: str, name: str, values: Any, kind: PolicyType, bucket: str | None, effort: Effort
+    path: str, name: str, values: Any, kind: PolicyType, bucket: str | None, budget: LookupBudget
 ) -> Iterator[Diagnosis]:
     for place, value in items(path, values):
         if not isinstance(value, str):
@@ -210,7 +210,7 @@ def _check_strings(
             fix = "Use a string or a flat list of strings: flatten it, and drop null entries."
             yield Diagnosis(Cause.SYNTAX, detail, fix, place)
         elif name.endswith("Action"):
-            yield from _sparing_templates(value, check_action(place, value, kind, effort))
+            yield from _sparing_templates(value, check_action(place, value, kind, budget))
         else:
             yield from _sparing_templates(value, check_resource(place, value, kind, bucket))
 

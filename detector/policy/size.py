@@ -47,7 +47,7 @@ def describe_savings(text: str) -> str:
 
 
 def _merged(bodies: list[dict[str, Any]], element: str) -> list[dict[str, Any]]:
-    """Statements that differ only in `element` grant the same when they are one."""
+    """The statements, with those that differ only in `element` made into one."""
     groups: dict[str, list[dict[str, Any]]] = {}
     for body in bodies:
         rest = {**body, element: None} if element in body else body

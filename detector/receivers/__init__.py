@@ -1,1 +1,1 @@
-"""Who is told: one module a receiver, behind the protocol in `base`."""
+"""Where alerts go: one module a receiver, behind the protocol in `base`."""

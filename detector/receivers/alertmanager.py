@@ -25,7 +25,7 @@ log = structlog.get_logger()
 
 
 class AlertmanagerReceiver:
-    """Its memo holds the labels, which are the alert's identity there, and the start."""
+    """Posts alerts to every peer. Its memo holds the alert's labels and start."""
 
     def __init__(self, settings: AlertmanagerSettings, session: ClientSession) -> None:
         self._settings, self._session = settings, session
@@ -43,12 +43,12 @@ class AlertmanagerReceiver:
             "endsAt": max(memo["starts_at"], format_time(notification.clock + left)),
             **({"generatorURL": content.lead.url} if content.lead.url else {}),
         }
-        await self._tell_peers(orjson.dumps([alert]))
+        await self._post_to_peers(orjson.dumps([alert]))
         return memo
 
-    async def _tell_peers(self, body: bytes) -> None:
-        """One peer is enough: the cluster notifies, and the rest get the next send."""
-        sends = [asyncio.create_task(self._tell(url, body)) for url in self._peers]
+    async def _post_to_peers(self, body: bytes) -> None:
+        """Posts to all peers, and succeeds if one accepts: the rest get the next send."""
+        sends = [asyncio.create_task(self._post(url, body)) for url in self._peers]
         try:
             for finished in asyncio.as_completed(sends):
                 if await finished is None:
@@ -63,7 +63,7 @@ class AlertmanagerReceiver:
             for send in sends:
                 send.cancel()
 
-    async def _tell(self, url: str, body: bytes) -> DeliveryError | None:
+    async def _post(self, url: str, body: bytes) -> DeliveryError | None:
         try:
             await post(self._session, url, body, {"Content-Type": "application/json"})
         except DeliveryError as error:
@@ -82,7 +82,7 @@ class AlertmanagerReceiver:
 
 
 def _identity(notification: Notification) -> Memo:
-    """From the alert's first incident, so that it comes out the same if the memo was never kept."""
+    """The labels and start, from the alert's first incident, so they can be rebuilt."""
     first = min(
         notification.incidents,
         key=lambda each: (

@@ -1,4 +1,4 @@
-"""The seam between the dispatcher, which decides what is owed, and a receiver, which words it."""
+"""The protocol between the dispatcher, which decides what to send, and a receiver."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -46,12 +46,12 @@ class AlertContent:
 
     @property
     def status(self) -> str:
-        """Of the whole alert. That one incident was restored says nothing of the others."""
+        """The status of the whole alert: "Ended" if its incidents ended in different ways."""
         alike = len({each.incident.resolution for each in self.members}) == 1
         return self.story.status if self.open or alike else "Ended"
 
     def headline(self, limit: int, measure: Measure = size) -> str:
-        """If it has to be cut, the number of other incidents is still there."""
+        """The first line, cut to `limit` without losing the count of other incidents."""
         concerned = self.open or self.members
         others = ""
         if len(concerned) > 1:
@@ -68,7 +68,7 @@ class AlertContent:
         return facts
 
     def steps(self, each: int, total: int, measure: Measure = size) -> list[Step]:
-        """The way back, numbered. A command is given whole or not at all."""
+        """The recovery steps, numbered. A command is given whole or not at all."""
         steps = []
         for number, step in enumerate(self.story.steps[:_MOST_STEPS], 1):
             text, command = f"{number}. {clip(step.text, _LONGEST_STEP)}", step.command
@@ -123,7 +123,7 @@ def account_of(listed: AlertIncident) -> str:
 
 
 def _without_superseded(incidents: Iterable[AlertIncident]) -> list[AlertIncident]:
-    """After a relapse an alert holds two incidents of one subject, and the later one counts."""
+    """The incidents, less those that a relapse on the same subject has replaced."""
     latest: dict[tuple[str | None, ...], AlertIncident] = {}
     for each in incidents:
         key = (each.incident.account, subject_key(each.incident.subject), each.incident.key)

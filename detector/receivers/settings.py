@@ -14,7 +14,7 @@ from detector.util.settings import Named, Text, Url
 
 @dataclass(frozen=True, slots=True)
 class Capabilities:
-    """How a receiver wants to be kept informed."""
+    """How a receiver treats the alerts that it is sent."""
 
     keyed: bool = False
     """It files alerts by our id, so a resolve for one that it never had does no harm."""
@@ -104,7 +104,7 @@ ReceiverSettings = (
 
 
 def _passes(globs: list[str], *spellings: str | None) -> bool:
-    """No globs pass everything, and one that starts with `!` keeps out what it matches."""
+    """Whether a value passes the globs. None pass all, and `!glob` keeps its matches out."""
     wanted = [glob for glob in globs if not glob.startswith("!")]
     unwanted = [glob[1:] for glob in globs if glob.startswith("!")]
     known = [each for each in spellings if each is not None]

@@ -25,7 +25,7 @@ class SlackWebhookReceiver:
     async def send(self, notification: Notification) -> Memo:
         content = AlertContent(notification, self._settings.documents)
         layout = full_message if notification.kind == "trigger" else short_message
-        await _say(self._post, layout(content), content)
+        await _send_or_shorten(self._post, layout(content), content)
         return {}
 
     async def _post(self, message: Message) -> Answer:
@@ -34,7 +34,7 @@ class SlackWebhookReceiver:
 
 
 class SlackBotReceiver:
-    """Its memo is the `channel` and `ts` of the alert's message."""
+    """Posts a message and edits it. Its memo is the message's `channel` and `ts`."""
 
     def __init__(self, settings: SlackSettings, session: ClientSession) -> None:
         self._settings, self._session = settings, session
@@ -53,13 +53,13 @@ class SlackBotReceiver:
             # An edit notifies nobody, and a reply does.
             thread = {"channel": memo["channel"], "thread_ts": memo["ts"]}
             reply = partial(self._call, "chat.postMessage", thread)
-            await _say(reply, short_message(content), content)
+            await _send_or_shorten(reply, short_message(content), content)
         return memo
 
     async def _post(self, content: AlertContent) -> Memo:
         channel = self._settings.channel or ""
         call = partial(self._call, "chat.postMessage", {"channel": channel})
-        posted = (await _say(call, full_message(content), content)).fields
+        posted = (await _send_or_shorten(call, full_message(content), content)).fields
         if "ts" not in posted:
             return {}
         # An edit needs the channel's id, where the config may have its name.
@@ -68,7 +68,9 @@ class SlackBotReceiver:
     async def _edit(self, content: AlertContent, memo: Memo) -> bool:
         """False if the message is gone."""
         try:
-            await _say(partial(self._call, "chat.update", memo), full_message(content), content)
+            await _send_or_shorten(
+                partial(self._call, "chat.update", memo), full_message(content), content
+            )
         except RefusalError as refusal:
             if refusal.reason in _GONE:
                 return False
@@ -84,10 +86,10 @@ class SlackBotReceiver:
         return _ok(answer)
 
 
-async def _say(
+async def _send_or_shorten(
     call: Callable[[Message], Awaitable[Answer]], message: Message, content: AlertContent
 ) -> Answer:
-    """Slack does not state a limit for a whole message, and a bare alert is better than none."""
+    """Sends the message, or a bare one if Slack refuses it as too large."""
     try:
         return await call(message)
     except RefusalError as refusal:
@@ -97,7 +99,7 @@ async def _say(
 
 
 def _ok(answer: Answer) -> Answer:
-    """Slack's API fails with HTTP 200."""
+    """Raises if the answer is a failure, which Slack's API sends with HTTP 200."""
     if answer.fields.get("ok", True):
         return answer
     refusal = RefusalError(

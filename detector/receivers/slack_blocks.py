@@ -12,7 +12,7 @@ Message = dict[str, Any]
 _LONGEST_HEADER = 150
 _LONGEST_SECTION = 3000
 _LONGEST_CODE = _LONGEST_SECTION - len("```\n\n```")
-# With the briefing's few steps, these keep a message under the limit of 50 blocks.
+# With the few steps, these keep a message under the limit of 50 blocks.
 _ROOM_FOR_COMMANDS = 6000
 _ROOM_FOR_SUBJECTS = 18_000
 _SEVERITY_MARKS = {"critical": "🔴", "warning": "🟠", "info": "🔵"}
@@ -28,14 +28,14 @@ def full_message(content: AlertContent) -> Message:
 
 
 def short_message(content: AlertContent) -> Message:
-    """For news of an alert that the channel has already seen."""
+    """An update or a resolve, for a channel that has already seen the alert."""
     ending = content.story.ending if len(content.members) == 1 else None
     blocks = [_plain(_marked_headline(content)), *_subjects(content)]
     return _message(content, [*blocks, _plain(ending)] if ending else blocks)
 
 
 def bare_message(content: AlertContent) -> Message:
-    """For when Slack refuses a fuller one."""
+    """The headline alone, for when Slack refuses a fuller message."""
     pointer = f"Slack refused the full message. {content.show_command} prints it."
     return _message(content, [_plain(_marked_headline(content)), _plain(pointer)])
 

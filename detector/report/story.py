@@ -50,7 +50,7 @@ class Story:
     fix: str | None
     impact: str | None
     steps: tuple[Step, ...]
-    """The way back, in order."""
+    """The recovery steps, in order."""
     diff: tuple[str, ...]
     """Unified diff lines, from last good to refused. All of it is policy text."""
     runbook: str | None

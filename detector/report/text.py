@@ -47,9 +47,9 @@ def print_field(console: Console, label: str, text: str) -> None:
 
 def _print_timeline(console: Console, story: Story) -> None:
     _print_heading(console, "Timeline")
-    for beat in story.timeline:
-        time = (f"    {format_time(beat.time)}  ", "dim")
-        _print(console, Text.assemble(time, (beat.text, _ROW_STYLES.get(beat.kind, ""))))
+    for row in story.timeline:
+        time = (f"    {format_time(row.time)}  ", "dim")
+        _print(console, Text.assemble(time, (row.text, _ROW_STYLES.get(row.kind, ""))))
 
 
 def _print_diff(console: Console, story: Story) -> None:
@@ -78,7 +78,7 @@ def _print_heading(console: Console, heading: str) -> None:
 
 
 def _print_wrapped(console: Console, lead: str, text: str) -> None:
-    """Wraps for a terminal only, so that a file can be searched, and never inside `a command`."""
+    """Prints text, wrapped only on a terminal, and never inside `a command`."""
     lines = [text]
     if console.is_terminal:
         # NUL cannot occur in printable text, so it can stand in for a space that must hold.

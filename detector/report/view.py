@@ -30,7 +30,7 @@ def describe(incident: Incident, *, documents: bool = True) -> dict[str, Any]:
         "removed": incident.removed,
         "missing": incident.missing,
         "failures": incident.failures,
-        "event_ids": list(dict.fromkeys(_event_id(moment) for moment in incident.events)),
+        "event_ids": list(dict.fromkeys(_event_id(noted) for noted in incident.events)),
         "error": error if latest.error_code else None,
         "caller": {
             "arn": caller if caller and caller.startswith("arn:") else None,
@@ -41,7 +41,7 @@ def describe(incident: Incident, *, documents: bool = True) -> dict[str, Any]:
         "recovery": [_describe_recovery(recovery) for recovery in analysis.recoveries],
         "steps": [{"text": step.text, "command": step.command} for step in analysis.steps],
         "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
-        "timeline": [_describe_moment(moment) for moment in incident.events],
+        "timeline": [_describe_event(noted) for noted in incident.events],
     }
 
 
@@ -56,20 +56,20 @@ def _describe_recovery(recovery: Recovery) -> dict[str, Any]:
     }
 
 
-def _describe_moment(moment: IncidentEvent) -> dict[str, Any]:
-    event = moment.event
+def _describe_event(noted: IncidentEvent) -> dict[str, Any]:
+    event = noted.event
     return {
         "time": format_time(event.time),
-        "kind": moment.kind,
+        "kind": noted.kind,
         "action": event.action,
-        "item": moment.item,
+        "item": noted.item,
         "error_code": event.error_code,
         "caller": event.caller,
         "session": event.session,
         "request_id": event.request_id,
-        "event_id": _event_id(moment),
+        "event_id": _event_id(noted),
     }
 
 
-def _event_id(moment: IncidentEvent) -> str:
-    return moment.event.id.removeprefix("denial:")
+def _event_id(noted: IncidentEvent) -> str:
+    return noted.event.id.removeprefix("denial:")

@@ -1,4 +1,4 @@
-"""An event as it is filed on a timeline: with the part that it plays in each rule."""
+"""An entry on a timeline: one event, with the role that it plays in each rule."""
 
 from enum import StrEnum
 from functools import lru_cache
@@ -11,7 +11,7 @@ from detector.cloudtrail.subjects import subject_key
 
 
 class EventRole(StrEnum):
-    """In the order in which entries of one second are folded."""
+    """What an event means to a rule. Entries of one second are folded in this order."""
 
     SNAPSHOT = "look"
     REMOVE = "remove"
@@ -32,7 +32,7 @@ class RuleMatch(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     item: str | None = None
     """The policy concerned; in a `repeat` rule, what tells this run from the others."""
     held: tuple[str, ...] = ()
-    """For a look, the items that were found; for a resolve, those shown as missing."""
+    """For an IAM snapshot, the items that were found; for a resolve, those shown as missing."""
 
 
 class Denial(Struct, frozen=True, array_like=True, gc=False):
@@ -41,7 +41,7 @@ class Denial(Struct, frozen=True, array_like=True, gc=False):
 
 
 class ManualResolve(Struct, frozen=True, array_like=True, gc=False):
-    """A manual resolve. It ends only the incident that the person was looking at."""
+    """A resolve by hand. It ends only the incident that the person was looking at."""
 
     last_seen_at: int
     reason: str
@@ -54,10 +54,10 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
     event: Event
     matches: tuple[RuleMatch, ...] = ()
     denial: Denial | None = None
-    """Set if the subject itself was denied. That concerns every rule, so it needs no mark."""
+    """Set if the subject itself was denied. That concerns every rule, so it needs no match."""
     resolve: ManualResolve | None = None
     documents: dict[str, str] | None = None
-    """For a look: the document of each inline policy found."""
+    """For an IAM snapshot: the document of each inline policy found."""
 
 
 class TimelineKey(NamedTuple):

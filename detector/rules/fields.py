@@ -29,7 +29,7 @@ DERIVED_FIELDS = (
     "write",
 )
 TRUE_OR_FALSE_FIELDS = frozenset({"denied", "failed", "management", "throttled", "write"})
-# These follow from a record's Kind, so a condition on them is decided once for all such records.
+# These follow from a call's signature, so a condition on them is decided once for all such records.
 SIGNATURE_FIELDS = frozenset(
     {"action", "denied", "error_code", "failed", "service", "throttled", "write"}
     | {"errorCode", "eventName", "eventSource", "readOnly"}
@@ -79,12 +79,12 @@ def getter(name: str) -> Getter:
         return lambda call: [] if (value := derived(call)) is None else [value]
     path = name.removeprefix(".").split(".")
     if path[0] not in _RECORD_FIELDS and not name.startswith("."):
-        _refuse_slip(path[0], name)
+        _refuse_unknown(path[0], name)
     return lambda call: _walk(call.record, path)
 
 
-def _refuse_slip(first: str, name: str) -> None:
-    """A mistyped field would match nothing, and the rule would be silent for ever."""
+def _refuse_unknown(first: str, name: str) -> None:
+    """Raises ValueError for an unknown field, which would leave the rule silent for ever."""
     known = {each.lower(): each for each in (*DERIVED_FIELDS, *_RECORD_FIELDS)}
     if near := get_close_matches(first.lower(), known, 1, cutoff=0.85):
         raise ValueError(f"Expected a known field, got `{name}`; did you mean `{known[near[0]]}`?")

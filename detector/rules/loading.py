@@ -15,7 +15,7 @@ Overrides = Mapping[str, Mapping[str, Any]]
 
 
 def builtin_folder() -> Path:
-    """Inside the package when installed from a wheel, and beside it in a checkout."""
+    """The built-in rules' folder: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent.parent
     shipped = package / "builtin_rules"
     return shipped if shipped.is_dir() else package.parent / "rules"

@@ -1,4 +1,4 @@
-"""Decides which calls the rules care about, and on which timelines they are filed."""
+"""Decides which calls the rules care about, and on which timelines they belong."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ _TARGET_MISSING = Clause((Condition("target_missing", "", (True,), lambda c: c.t
 
 @dataclass(frozen=True, slots=True)
 class Route:
-    """Calls that match `clause` play `part` in `rule`."""
+    """Calls that match `clause` play `role` in `rule`."""
 
     rule: Rule
     role: EventRole
@@ -36,7 +36,7 @@ class Route:
 
 
 class Selector:
-    """Works out once for each Kind of call which routes can apply, so more rules cost little."""
+    """Turns calls into entries. Routes are narrowed once per signature, so rules are cheap."""
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         self._by_action: dict[str | None, list[Route]] = {}
@@ -47,20 +47,20 @@ class Selector:
         self.wants = lru_cache(maxsize=16384)(self._wants)
 
     def select(self, call: Call) -> list[TimelineEntry]:
-        marks: dict[str, list[RuleMatch]] = {}
+        matches: dict[str, list[RuleMatch]] = {}
         for route, rest in self._candidates(call.signature):
             if (rest is None or rest.matches(call)) and (subject := route.subject_of(call)):
                 item = route.item_of and route.item_of(call, subject)
-                mark, found = (
+                match, found = (
                     RuleMatch(route.rule.id, route.role, item),
-                    marks.setdefault(subject, []),
+                    matches.setdefault(subject, []),
                 )
-                if mark not in found:
-                    found.append(mark)
+                if match not in found:
+                    found.append(match)
         entries = []
-        if marks:
+        if matches:
             event = call.to_event()
-            for subject, found in marks.items():
+            for subject, found in matches.items():
                 entry = Entry(subject, event, tuple(found))
                 entries.append((TimelineKey.of(call.account, subject), entry))
         if call.denied and (denial := _denial_entry(call)):
@@ -79,7 +79,7 @@ class Selector:
 
 
 def sample_of(signature: CallSignature) -> Call:
-    """A call that has nothing but its Kind."""
+    """A call that has nothing but this signature."""
     fields = ("eventSource", "eventName", "errorCode", "readOnly")
     return Call(dict(zip(fields, signature, strict=True)), "", 0, None)
 
@@ -112,7 +112,7 @@ def routes_of(rule: Rule) -> Iterator[Route]:
 
 
 def _denial_entry(call: Call) -> TimelineEntry | None:
-    """Under the role that was denied, in that role's own account."""
+    """The entry for the role that was denied, in that role's own account."""
     arn = call.caller or ""
     role = subject_of_arn(arn)
     if role is None or not role.startswith("role/"):

@@ -48,7 +48,7 @@ class _Batch:
 
 
 class Ingest:
-    """The `Intake` of one source."""
+    """The `Sink` of one source."""
 
     def __init__(self, runtime: Runtime, name: str) -> None:
         self._runtime, self._name = runtime, name
@@ -123,7 +123,7 @@ class Ingest:
     async def _take_in(
         self, outcomes: Iterator[Outcome], stats: ReadStats, positions: Sequence[Position]
     ) -> None:
-        """Large input takes several bounded transactions, and the position goes with the last."""
+        """Commits the outcomes in bounded transactions. The positions go with the last."""
         midway = [Position(each.shard, behind=True, lag=each.lag) for each in positions]
         while not (batch := await asyncio.to_thread(self._next_batch, outcomes)).is_last:
             await self._commit(batch, midway)

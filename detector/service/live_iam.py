@@ -1,5 +1,7 @@
-"""Asks IAM itself: daily for the documents that were put before we were installed, and often for
-repairs whose event never arrived. A look is one more entry on a timeline."""
+"""Takes IAM snapshots: daily of everything, and often of subjects with an open incident.
+
+They supply documents from before the service began, and repairs whose event never arrived.
+"""
 
 import asyncio
 import contextlib
@@ -24,7 +26,7 @@ from detector.store.incidents import Filter, list_incidents
 from detector.util.durations import DAY, MINUTE
 from detector.util.errors import describe_error
 
-# IAM is eventually consistent. A look is dated this much before it began, so that a stale answer
+# IAM is eventually consistent. A snapshot is dated this much before it began, so a stale answer
 # sorts before the removal that it has missed, and cannot pass for the repair.
 STALENESS = 10
 RETRY_SNAPSHOT_AFTER = 15 * MINUTE
@@ -63,7 +65,9 @@ class LiveIam:
         async with self._client(account) as client:
             dated = int(time.time()) - STALENESS
             async for page in iam.all_principals(client):
-                await self._file([self._look(account, each, dated) for each in page if each.inline])
+                await self._append(
+                    [self._snapshot_entry(account, each, dated) for each in page if each.inline]
+                )
 
     async def _keep_rechecking(self) -> NoReturn:
         while True:
@@ -88,38 +92,42 @@ class LiveIam:
         return in_scope and is_principal and bool(incident.missing or incident.size_in_place)
 
     async def _recheck(self, client: Client, account: str, incidents: list[Incident]) -> None:
-        """Files the look only if it tells something new: one every 30 seconds would pile up."""
+        """Appends a snapshot only if it has news: one every 30 seconds would pile up."""
         subject, dated = incidents[0].subject, int(time.time()) - STALENESS
         if dated <= max(map(_opened_at, incidents)):
             return  # Sorted before the evidence, it would disprove the incident, not end it.
         policies = await iam.principal_policies(client, subject)
         if policies is None:
-            await self._file([self._gone(account, subject, dated)])
+            await self._append([self._deletion_entry(account, subject, dated)])
         elif any(_is_news(policies, incident) for incident in incidents):
-            await self._file([self._look(account, policies, dated)])
+            await self._append([self._snapshot_entry(account, policies, dated)])
 
-    def _look(self, account: str, policies: iam.PrincipalPolicies, dated: int) -> TimelineEntry:
-        """A rule sees the policies that it would have seen being put or attached."""
+    def _snapshot_entry(
+        self, account: str, policies: iam.PrincipalPolicies, dated: int
+    ) -> TimelineEntry:
+        """An entry that shows each rule the policies that it would have seen applied."""
         kind = policies.subject.partition("/")[0].title()
         held: dict[str, list[str]] = {}
         for action, parameter, names in (
             (f"Put{kind}Policy", "policyName", list(policies.inline)),
             (f"Attach{kind}Policy", "policyArn", policies.attached),
         ):
-            for mark in self._marks(action, policies.subject, {parameter: "any"}, EventRole.APPLY):
-                held.setdefault(mark.rule, []).extend(names)
-        marks = tuple(
+            for match in self._matches(
+                action, policies.subject, {parameter: "any"}, EventRole.APPLY
+            ):
+                held.setdefault(match.rule, []).extend(names)
+        matches = tuple(
             RuleMatch(rule, EventRole.SNAPSHOT, None, tuple(names)) for rule, names in held.items()
         )
-        entry = Entry(policies.subject, _event(dated), marks, documents=policies.inline)
+        entry = Entry(policies.subject, _event(dated), matches, documents=policies.inline)
         return TimelineKey.of(account, policies.subject), entry
 
-    def _gone(self, account: str, subject: str, dated: int) -> TimelineEntry:
+    def _deletion_entry(self, account: str, subject: str, dated: int) -> TimelineEntry:
         action = f"Delete{subject.partition('/')[0].title()}"
-        marks = tuple(self._marks(action, subject, {}, EventRole.DESTROY))
-        return TimelineKey.of(account, subject), Entry(subject, _event(dated), marks)
+        matches = tuple(self._matches(action, subject, {}, EventRole.DESTROY))
+        return TimelineKey.of(account, subject), Entry(subject, _event(dated), matches)
 
-    def _marks(
+    def _matches(
         self, action: str, subject: str, request: dict[str, str], part: EventRole
     ) -> list[RuleMatch]:
         kind, _, name = subject.partition("/")
@@ -129,9 +137,9 @@ class LiveIam:
             "requestParameters": {f"{kind}Name": name, **request},
         }
         entries = self._runtime.selector.select(Call(record, "", 0, None))
-        return [mark for _, entry in entries for mark in entry.matches if mark.role is part]
+        return [match for _, entry in entries for match in entry.matches if match.role is part]
 
-    async def _file(self, entries: list[TimelineEntry]) -> None:
+    async def _append(self, entries: list[TimelineEntry]) -> None:
         runtime = self._runtime
         appended = await runtime.store.write(append_entries, entries, runtime.rulebook, time.time())
         runtime.committed(appended.changes)
@@ -149,7 +157,7 @@ class LiveIam:
 
     @contextlib.contextmanager
     def _counted(self, account: str | None) -> Iterator[None]:
-        """A look that fails changes nothing."""
+        """Counts and logs a failure, which changes nothing else."""
         try:
             yield
         except Exception as error:

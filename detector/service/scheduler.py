@@ -1,4 +1,4 @@
-"""What happens with no event arriving: timed openings and ends, alerts past `hold`, clean-up."""
+"""The work that no event starts: timers, alerts past their `hold`, and clean-up."""
 
 import asyncio
 import time

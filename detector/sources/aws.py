@@ -41,13 +41,13 @@ def blocking_client(
 
 
 def default_region() -> str:
-    """botocore overlooks AWS_REGION, which the AWS CLI, ECS and EKS use."""
+    """The configured region. botocore overlooks AWS_REGION, which ECS and EKS set."""
     configured = os.environ.get("AWS_REGION") or _session().get_config_variable("region")
     return str(configured or DEFAULT_REGION)
 
 
 def error_code(error: BaseException) -> str:
-    """Empty unless AWS itself answered."""
+    """The error's code, or an empty string unless AWS itself answered."""
     details = error.response.get("Error", {}) if isinstance(error, ClientError) else {}
     return str(details.get("QueryErrorCode") or details.get("Code") or "")
 
@@ -83,7 +83,7 @@ def explained(what: str, permission: str) -> Iterator[None]:
 
 @contextmanager
 def as_os_error(permission: str) -> Iterator[None]:
-    """For input that is read like a file."""
+    """Turns a failed call into an OSError, for input that is read like a file."""
     try:
         yield
     except (BotoCoreError, ClientError) as error:

@@ -1,4 +1,4 @@
-"""The seam between a transport and the rest of the service."""
+"""The protocol between a transport and the rest of the service."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Protocol
@@ -63,7 +63,7 @@ class Source(Protocol):
 
 
 def warn_unfollowed(notices: Sequence[tuple[Message, S3Notification]]) -> None:
-    """For a source that does not fetch trail files."""
+    """Logs S3 notifications that reached a source that does not fetch trail files."""
     if notices:
         structlog.get_logger().warning(
             "notices of trail files are followed only by an `sqs` source",

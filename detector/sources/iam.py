@@ -1,4 +1,4 @@
-"""Read-only looks at what IAM holds now."""
+"""Reads what IAM holds now."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -39,7 +39,7 @@ async def own_identity() -> Identity:
 async def iam_in(
     account: str, own: Identity, role: str | None, external_id: str | None
 ) -> AsyncIterator[Client]:
-    """Role names repeat across accounts, so a look in any other account would be false proof."""
+    """An IAM client for exactly this account, since role names repeat across accounts."""
     credentials = {}
     reached = own.account
     if role:
@@ -57,7 +57,7 @@ async def iam_in(
 
 
 async def all_principals(iam: Client) -> AsyncIterator[list[PrincipalPolicies]]:
-    """A page at a time."""
+    """The policies of every role, user and group, a page at a time."""
     pages = iam.get_paginator("get_account_authorization_details").paginate(Filter=list(_KINDS))
     async for page in pages:
         yield [

@@ -13,7 +13,7 @@ class Position:
     cursor: str | None = None
     """Where to resume. None keeps the stored one, and one of digits alone never goes back."""
     caught_up_at: float | None = None
-    """All that had arrived by this moment has been read. This is what moves *now*."""
+    """All that had arrived by this moment has been read. This moves the watermark."""
     behind: bool = False
     """More is waiting, and may hold the repair: pages wait for it, up to a limit."""
     lag: float = 0

@@ -1,4 +1,4 @@
-"""Cancellation is how a source is told to stop. This is for what should be finished first."""
+"""Finishing work when a source is stopped, which is done by cancelling it."""
 
 import asyncio
 import contextlib
@@ -19,6 +19,6 @@ async def despite_stop(work: Coroutine[Any, Any, object]) -> None:
 
 
 async def briefly(work: Coroutine[Any, Any, object] | asyncio.Task[object]) -> None:
-    """For a courtesy on the way out: nothing is lost if it fails."""
+    """Awaits `work` for a moment, and ignores its failure."""
     with contextlib.suppress(Exception):
         await asyncio.wait_for(work, GRACE_SECONDS)

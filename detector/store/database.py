@@ -63,7 +63,7 @@ class Store:
         self._held.close()
 
     def claim_for_service(self) -> None:
-        """SQLite serves one `run` at a time. The lock goes with the process, however that ends."""
+        """Takes the lock that lets one `run` at a time use a SQLite store."""
         if self.file is None:
             return
         path = Path(f"{self.file.resolve()}.lock")

@@ -1,4 +1,4 @@
-"""What each receiver was last told of each alert, and when to look at that again."""
+"""Queries on what each receiver was last sent of each alert, and when to check again."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -49,9 +49,9 @@ def mark_stale(
     not_before: float = 0,
     state: DeliveryState | None = None,
 ) -> None:
-    """Has each receiver look at each alert. `not_before` and `state` are for new pairs only.
+    """Makes each receiver check each alert. `not_before` and `state` apply to new pairs only.
 
-    So does any other that knows the alert: it may be in another replica's config, or come back.
+    Any other receiver that knows the alert checks too: it may be in another replica's config.
     """
     rows = [{"alert": each, "receiver": name} for each in sorted(alerts) for name in receivers]
     if not rows:
@@ -69,7 +69,7 @@ def mark_stale(
 
 
 def retry_at_once(connection: Connection, *, end_leases: bool) -> None:
-    """At a start: the config may have been mended, and with SQLite no one else holds a lease."""
+    """Makes failed deliveries due at a start, since the config may have been mended."""
     waiting = deliveries.update().where(deliveries.c.attempts > 0)
     connection.execute(waiting.values(not_before=0, **({"leased_until": 0} if end_leases else {})))
 
@@ -79,7 +79,7 @@ def any_due(connection: Connection, receiver: str, clock: float) -> bool:
 
 
 def next_due(connection: Connection, receiver: str, clock: float) -> Delivery | None:
-    """Locked, and news before refreshes."""
+    """Locks the next delivery that is due, changed alerts before refreshes."""
     query = _due(receiver, clock).order_by(deliveries.c.wake_at, deliveries.c.not_before)
     row = connection.execute(query.with_for_update(skip_locked=True)).first()
     return row and Delivery(row.alert, receiver, row.attempts, _decode(row.told))
@@ -92,7 +92,7 @@ def put_off(connection: Connection, delivery: Delivery, wake_at: float | None) -
 def begin_attempt(
     connection: Connection, delivery: Delivery, state: DeliveryState, until: float
 ) -> None:
-    """It stays due, so that it is taken up again when the lease of a dead replica ends."""
+    """Leases the delivery. It stays due, to be taken up again if this replica dies."""
     encoded = msgspec.msgpack.encode(state)
     values = {"attempts": delivery.attempts + 1, "leased_until": until}
     connection.execute(_update(delivery).values(**values, told=encoded))
@@ -101,7 +101,7 @@ def begin_attempt(
 def end_attempt(
     connection: Connection, delivery: Delivery, state: DeliveryState, retry_at: float | None
 ) -> None:
-    """`retry_at` is None after a success. It stays due, for the courier to see what comes next."""
+    """Records the outcome. `retry_at` is None after a success. The delivery stays due."""
     if len(state.history) > 2 * HISTORY_AT_EACH_END:
         kept = state.history[:HISTORY_AT_EACH_END] + state.history[-HISTORY_AT_EACH_END:]
         state = msgspec.structs.replace(state, history=kept)

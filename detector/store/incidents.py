@@ -106,7 +106,7 @@ def list_incidents(
 
 
 def count_open(connection: Connection) -> list[OpenCount]:
-    """With a zero wherever an incident has ended, so that a series falls and does not vanish."""
+    """Open incidents by label, with a zero where all have ended, so no series vanishes."""
     labels = (incidents.c.rule, incidents.c.severity, incidents.c.account)
     open_since = sa.case((IS_OPEN, incidents.c.started_at))
     query = sa.select(*labels, sa.func.count(open_since), sa.func.min(open_since)).group_by(*labels)

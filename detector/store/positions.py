@@ -1,4 +1,4 @@
-"""How far each source has read, which replica reads which shard, and what *now* is."""
+"""Queries on how far each source has read, who reads which shard, and the watermark."""
 
 import math
 from collections.abc import Collection, Iterable, Mapping
@@ -55,7 +55,7 @@ def register_shards(
 def save_positions(
     connection: Connection, source: str, reached: Iterable[Position], clock: float
 ) -> None:
-    """Positions only advance, so a replica that has lost its shard does no harm."""
+    """Saves positions. They only advance, so a replica that has lost its shard does no harm."""
     by_shard = {position.shard: position for position in reached}
     if not by_shard:
         return
@@ -81,7 +81,7 @@ def save_positions(
 
 
 def assume_behind(connection: Connection, source: str) -> None:
-    """At a start, nothing is known of what arrived in the meantime."""
+    """Marks a source as behind at a start, when nothing is known of what has arrived."""
     lock(connection, f"positions {source}")
     connection.execute(
         positions.update().where(positions.c.source == source).values(is_behind=True)
@@ -112,7 +112,7 @@ def lease_shards(
 
 
 def end_leases(connection: Connection, replica: str | None = None) -> None:
-    """Those of one replica, or of all."""
+    """Ends the leases of one replica, or of all."""
     connection.execute(
         replicas.delete().where(sa.true() if replica is None else replicas.c.id == replica)
     )
@@ -124,7 +124,7 @@ def current_watermark(connection: Connection) -> int:
 
 
 def advance_watermark(connection: Connection, delays: Mapping[str, float]) -> float:
-    """*Now* is the least time up to which a shard is complete, given each source's delay.
+    """Moves the watermark to where every shard is complete, given each source's delay.
 
     Returns the moment up to which even the shards that are behind have been read.
     """

@@ -1,4 +1,4 @@
-"""Keeps text from events as text."""
+"""Wording helpers, and keeping text from events as text."""
 
 
 def printable(text: str) -> str:

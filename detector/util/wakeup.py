@@ -3,7 +3,7 @@ import contextlib
 
 
 class Wakeup:
-    """Ends a task's pause early. A ring while the task is busy ends its next pause."""
+    """Ends a task's pause early. A wake while the task is busy ends its next pause."""
 
     def __init__(self) -> None:
         self._woken = asyncio.Event()

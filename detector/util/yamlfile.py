@@ -73,7 +73,7 @@ def convert(value: object, into: Any, origin: object) -> Any:
 
 
 def nests_deeper_than(limit: int, source: str) -> bool:
-    """Ask before loading: the C loader recurses, and would crash the process."""
+    """Whether the YAML nests too deep for the C loader, which would crash the process."""
     depth = 0
     for event in yaml.parse(source, _Loader):
         depth += isinstance(event, yaml.CollectionStartEvent)

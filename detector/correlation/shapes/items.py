@@ -16,12 +16,12 @@ R = TypeVar("R", bound=ItemRule)
 
 
 class Removal(Struct, omit_defaults=True):
-    """An item is gone, and a later event may be counted against that."""
+    """The removal of an item, which a later event may turn into an incident."""
 
     subject: str
     call: Event
-    as_if: Event
-    """Whose removal it counts as, and from when: the call, or the end of an earlier incident."""
+    counts_from: Event = field(name="as_if")
+    """The caller and time that windows start from: the call, or an earlier incident's end."""
     impact: Impact = field(default_factory=Impact)
 
 
@@ -125,7 +125,7 @@ class ItemTracker(Tracker[R], kw_only=True):
         assert matched.entry.denial is not None
         action = matched.entry.denial.action
         for _, removal in self.removals():
-            if matched.event.time <= removal.as_if.time + self.window(rule):
+            if matched.event.time <= removal.counts_from.time + self.window(rule):
                 removal.impact.add(action)
         if self.incident:
             self.incident.impact.add(action)
@@ -133,7 +133,7 @@ class ItemTracker(Tracker[R], kw_only=True):
 
     def lose(self, item: Item, removal: Removal) -> Incident:
         """Counts a removal into the open incident, opening one if need be."""
-        time = removal.as_if.time
+        time = removal.counts_from.time
         incident = self.incident = self.incident or Incident(
             subject=removal.subject, started_at=FOREVER, last_seen_at=time, latest=removal.call
         )
@@ -145,13 +145,13 @@ class ItemTracker(Tracker[R], kw_only=True):
             name = incident.losses[key].name if key in incident.losses else item.name
             as_of = item.as_of if item.document else None
             incident.losses[key] = Loss(name, removal.call, item.document, as_of)
-            incident.note("removed", removal.as_if, name)
+            incident.note("removed", removal.counts_from, name)
         return incident
 
     def close(self, resolution: Resolution, kind: EventKind, matched: MatchedEntry) -> None:
         incident = self.incident
         assert incident is not None
-        if not any(moment.event.id == matched.event.id for moment in incident.events):
+        if not any(noted.event.id == matched.event.id for noted in incident.events):
             incident.note(kind, matched.event, None if kind == "deleted" else matched.match.item)
         incident.resolved_by = matched.event.caller
         self.incident = None

@@ -1,4 +1,10 @@
-"""The shape `quota`: the documents in place on a subject together near a limit."""
+"""The shape `quota`: the documents in place on a subject together near a limit.
+
+under the mark --apply--> OPEN
+OPEN --remove or apply, to under the mark--> restored
+OPEN --destroy--> deleted
+OPEN --resolve--> manual, and nothing opens until it has been under the mark again
+"""
 
 from detector.correlation.incident import Incident
 from detector.correlation.shapes.items import ItemTracker

@@ -1,7 +1,12 @@
-"""The shape `removal`: something was removed, and no refusal is needed to see the mistake.
+"""The shape `removal`: something was removed, and evidence other than a refusal shows a mistake.
 
-The evidence is `denied`, when the subject is then refused what the item allowed, or `undone`,
-when the caller removes what it has only just put and does not put it back.
+in place --remove--> removed --apply--> in place
+removed --the subject is denied what the item allowed--> OPEN     (evidence: denied)
+removed just after its put --`wait` passes--> OPEN                (evidence: undone)
+OPEN --every item is back--> restored
+OPEN --`quiet` passes with no more evidence--> quiet
+OPEN --destroy--> deleted
+OPEN --resolve--> manual
 """
 
 from detector.correlation.incident import Incident

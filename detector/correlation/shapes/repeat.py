@@ -1,4 +1,11 @@
-"""The shape `repeat`: the same thing keeps happening."""
+"""The shape `repeat`: the same thing keeps happening.
+
+no run --match--> run --`count` matches over `lasting`--> OPEN
+OPEN --until--> restored
+OPEN --`quiet` passes with no match--> quiet
+OPEN --destroy--> deleted
+OPEN --resolve--> manual, and the rest of the run is ignored
+"""
 
 from msgspec import Struct
 

@@ -1,4 +1,13 @@
-"""The shape `replace`: something was removed, and what should replace it was refused."""
+"""The shape `replace`: something was removed, and what should replace it was refused.
+
+    in place --remove--> removed --apply--> in place
+    removed --refused apply, inside a window--> OPEN
+    OPEN --every item is back, or every refusal has gone through--> restored
+    OPEN --destroy--> deleted
+    OPEN --resolve--> manual
+
+After `restored` or `deleted`, an item that is still gone counts as removed at that moment.
+"""
 
 from msgspec import Struct
 
@@ -16,7 +25,7 @@ RETRYING_WITHIN = 15 * MINUTE
 
 
 class Failure(Struct, frozen=True):
-    """A caller's newest refused put under one name, not yet made good."""
+    """A caller's newest refused put under one name, which has not gone through since."""
 
     name: str | None
     caller: str | None
@@ -61,7 +70,7 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
         is_new_name = key not in incident.losses and not was_in_place
         digest = document and document_digest(document)
 
-        def made_good(failure: Failure) -> bool:
+        def went_through(failure: Failure) -> bool:
             own = failure.caller == event.caller and not from_snapshot
             if failure.name is None:
                 return own
@@ -71,13 +80,13 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
             later = event.time - failure.time > rule.same_caller_within
             return failure.name == key or (own and corrected and later)
 
-        self.failures = [failure for failure in self.failures if not made_good(failure)]
+        self.failures = [failure for failure in self.failures if not went_through(failure)]
         if not self.failures or not incident.missing:
             incident.may_relapse = self._is_restored_by_hand(incident, matched, key, document)
             self.close("restored", "seen" if from_snapshot else "put", matched)
 
     def close(self, resolution: Resolution, kind: EventKind, matched: MatchedEntry) -> None:
-        """What is still not back counts as removed again, by whoever ended the incident."""
+        """Ends the incident. What is still gone counts as removed now, by whoever ended it."""
         for item, removal in self.removals():
             if self.is_missing(item.name):
                 item.removal = Removal(removal.subject, removal.call, matched.event.brief())
@@ -97,9 +106,9 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
         )
         counts = already_failing or self.is_missing(name)
         for item, removal in self.removals():
-            age = event.time - removal.as_if.time
+            age = event.time - removal.counts_from.time
             same_name = item.name.lower() == key and (age <= rule.within or already_failing)
-            same_run = removal.as_if.caller == event.caller and age <= rule.same_caller_within
+            same_run = removal.counts_from.caller == event.caller and age <= rule.same_caller_within
             if same_name or (same_run and not self.is_in_place(name)):
                 self.lose(item, removal)
                 counts = True
@@ -126,5 +135,5 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
             return False
         if matched.match.role is not EventRole.SNAPSHOT:
             return True
-        # A look does not say who put the policy, but only a person would put the old one.
+        # An IAM snapshot does not say who put the policy, but only a person would put the old one.
         return key in incident.losses and same_document(incident.losses[key].document, document)

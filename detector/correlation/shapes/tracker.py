@@ -1,4 +1,4 @@
-"""What every shape has in common: a state that entries step and that time ends."""
+"""The base of every shape: the state of one rule on one timeline."""
 
 from typing import Generic, NamedTuple, TypeVar
 
@@ -20,7 +20,7 @@ class MatchedEntry(NamedTuple):
     entry: Entry
     match: RuleMatch
     excluded: bool
-    """The rule ignores this caller. What it does still changes the subject, and can repair it."""
+    """The rule excludes this caller, whose calls open no incident but can repair one."""
 
     @property
     def event(self) -> Event:
@@ -34,7 +34,7 @@ class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults
 
     @staticmethod
     def could_open(rule: R, roles: list[EventRole], timeline: list[Entry]) -> bool:
-        """A quick test that most timelines fail. `parts` are those that entries play in `rule`."""
+        """False if these entries cannot open an incident. `roles` are theirs in `rule`."""
         raise NotImplementedError
 
     def step(self, rule: R, matched: MatchedEntry) -> None:
@@ -47,14 +47,15 @@ class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults
         raise NotImplementedError
 
     def is_blank(self) -> bool:
-        """Nothing in it can matter to a later entry."""
+        """Whether nothing in this state can matter to a later entry."""
         raise NotImplementedError
 
     def denials_matter_until(self, rule: R) -> int:
+        """The last time at which a denial could change this state."""
         return 0
 
     def newest_events(self, ended_since: int) -> list[int]:
-        """When each incident that is not yet final was last seen: what decides if it yields."""
+        """The last-seen time of each incident that is not final, which decides if it yields."""
         recent = [each for each in self.ended if (each.resolved_at or 0) >= ended_since]
         return [incident.last_seen_at for incident in (*recent, *self.ongoing())]
 
@@ -80,6 +81,6 @@ class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults
 
 
 def _has_lost_more(incident: Incident, shown: tuple[str, ...]) -> bool:
-    """A loss that had not yet been read is not one that the person gave up."""
+    """Whether an item is missing that the person who resolved it was not shown."""
     given_up = {name.lower() for name in shown}
     return bool(given_up) and any(name.lower() not in given_up for name in incident.missing)

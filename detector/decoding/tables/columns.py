@@ -51,7 +51,7 @@ _USER_NAME = _matching(r"[\w+=,.@-]+")
 
 
 def infer_columns(rows: list[list[str]]) -> Columns | None:
-    """None unless the rows have at least a time and an event name."""
+    """The field of each column, or None unless there is a time and an event name."""
     columns = list(zip_longest(*rows, fillvalue=""))
     free = {
         index: [cell for cell in cells if not is_blank(cell)] for index, cells in enumerate(columns)

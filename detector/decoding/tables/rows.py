@@ -86,7 +86,7 @@ class _Resource(NamedTuple):
 
 
 def fields_named(headings: Iterable[str]) -> Columns:
-    """A field goes to one column only: Athena has `eventtime`, and a partition `timestamp`."""
+    """The field of each heading. A field goes to one column: an exact name beats an alias."""
     names = [re.sub(r"[^a-z]", "", heading[:64].lower()) for heading in headings]
     fields: Columns = [None] * len(names)
     for known in (_FIELDS, _FIELDS_BY_ALIAS):
@@ -164,7 +164,7 @@ def is_unplaced_change(record: dict[str, Any]) -> bool:
 
 
 def _map_fields(text: str) -> dict[str, str] | None:
-    """CloudTrail Lake and Athena print a map as {roleName=api, policyDocument={"Version": ...}}."""
+    """Parses a map as CloudTrail Lake and Athena print it: {roleName=api, policyName=app}."""
     before, *pairs = _MAP_KEY.split(text[:-1])
     if before or not text.endswith("}"):
         return None
@@ -172,7 +172,7 @@ def _map_fields(text: str) -> dict[str, str] | None:
 
 
 def _source(name: str, resources: list[_Resource]) -> str:
-    """The console's older export has no event source."""
+    """The event source, inferred for the console's older export, which has none."""
     services = [service for pattern, service in _SERVICE_BY_NAME if pattern.search(name)]
     services += [resource.service for resource in resources]
     return f"{services[0]}.amazonaws.com" if services else "unknown"
@@ -204,7 +204,7 @@ def _resources(cells: dict[str, Any]) -> list[_Resource]:
 
 
 def _request(service: str, action: str, resources: list[_Resource]) -> dict[str, str]:
-    """The console lists one thing up to three times: by name, by ARN and by unique id."""
+    """Request parameters from the resources, which list one thing by name, ARN and unique id."""
     request: dict[str, str] = {}
     own = [
         each

@@ -93,12 +93,12 @@ def _header(cells: list[str]) -> Columns | None:
 
 
 def _is_title(text: str) -> bool:
-    """It cannot be an event, not even a broken one."""
+    """Whether the line has no trace of an event, even a broken one."""
     return not _TRACE_OF_EVENT.search(text)
 
 
 def _is_decoration(text: str, cells: list[str] | None) -> bool:
-    """A blank row, a rule, or a title, note or total: none has room for an event."""
+    """Whether the row is blank, a ruled line, a title, a note or a total."""
     if _RULED_LINE.fullmatch(text) or (cells is not None and not any(cells)):
         return True
     if cells is None:
@@ -138,7 +138,7 @@ def _row(text: str, cells: list[str] | None, layout: Layout) -> Row:
 
 
 def _split_rows(window: Window, delimiter: str) -> Iterator[tuple[int, str, list[str] | None]]:
-    """A quoted cell may span lines. If it never closes, only its first line is given up."""
+    """Each row with its line number. A quote that never closes spoils only its first line."""
     lines, number = _lines(window), 1
     ahead: deque[str] = deque()
 
@@ -179,7 +179,7 @@ def _split_rows(window: Window, delimiter: str) -> Iterator[tuple[int, str, list
 
 
 def _lines(window: Window) -> Iterator[str]:
-    """Of a line that is over the limit, only the start."""
+    """The lines of the input. One that is over the limit is cut short."""
     size, overlong = 64 * KIB, False
     while ahead := window.fill(size):
         start = window.position

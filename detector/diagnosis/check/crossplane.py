@@ -133,7 +133,7 @@ def _resource(
 
 
 def _resolve_references(resources: list[Resource]) -> None:
-    """A reference names the Role in Kubernetes, which may have another name in AWS."""
+    """Follows each roleRef to its Role, which may have another name in AWS."""
     roles = {each.address: each.holder for each in resources if each.type == "iamrole"}
     for resource in resources:
         if resource.type == "iamrolepolicy":
@@ -150,7 +150,7 @@ def _lines(path: str, mapping: Any) -> dict[str, tuple[int, bool]]:
 
 
 def _patched(entry: dict[str, Any], patch_sets: list[Any]) -> Iterator[str]:
-    """A Composition's patches overwrite what its base says."""
+    """The parameters that a Composition's patches overwrite."""
     patches = list(as_list(entry.get("patches")))
     used = {_text(patch, "patchSetName") for patch in patches}
     for patch_set in patch_sets:

@@ -160,7 +160,7 @@ class _Reader:
         return key or "aws"
 
     def _is_set(self, planned: _ResourceChange, path: str) -> bool:
-        """An attribute that the configuration leaves to AWS is unknown too, but hides nothing."""
+        """Whether the configuration sets the attribute, and does not leave it to AWS."""
         configured = self._configuration(planned)
         return configured is None or "[" in path or path in configured.expressions
 

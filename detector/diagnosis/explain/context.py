@@ -83,7 +83,7 @@ class Context:
 
     @property
     def code(self) -> str | None:
-        """Only where the text is plainly from AWS: other software has the same words."""
+        """The error code, if the text is plainly from AWS: other software has the same words."""
         text = self.before + self.after
         match = ERROR_CODE.search(text)
         if match and (self.action or _FROM_AWS.search(text)):
@@ -114,7 +114,7 @@ class Context:
         return ", ".join(filter(None, parts)) or None
 
     def loss(self, destroyed: set[str]) -> str | None:
-        """Terraform's provider, also inside Crossplane and Pulumi, removes before it adds."""
+        """A warning if the tool has probably removed a working policy before this failure."""
         if self.address in destroyed:
             return f"This run already deleted the old {self.address}, so what it granted is gone."
         in_role = re.search(r"(^|\.)aws_iam_role\.", self.address or "")

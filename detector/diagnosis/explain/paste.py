@@ -45,7 +45,7 @@ def _plain_lines(text: str) -> list[str]:
 
 
 def _unwrapped(lines: list[str]) -> str:
-    """A terminal breaks a line in the middle of a word, and always at its full width."""
+    """Joins the lines that a terminal broke, which it does mid-word and at its full width."""
     width = max(map(len, lines))
     pieces = []
     for line, following in zip(lines, [*lines[1:], ""], strict=True):

@@ -46,12 +46,12 @@ class Axis:
     def band(self, start: float, end: float, kind: str) -> Band:
         return Band(self.x(start), round(self.x(end) - self.x(start), 2), kind)
 
-    def marks(self, moments: Sequence[IncidentEvent]) -> list[Point]:
+    def marks(self, events: Sequence[IncidentEvent]) -> list[Point]:
         return [
             Point(
                 self.x(each.event.time), each.kind, each.event.time, each.item or each.event.action
             )
-            for each in moments
+            for each in events
         ]
 
 
@@ -61,7 +61,7 @@ class Chart(NamedTuple):
 
 
 def draw(incident: Incident, notices: Sequence[SentNotification], now: float | None) -> Chart:
-    times = [incident.last_seen_at, *(moment.event.time for moment in incident.events)]
+    times = [incident.last_seen_at, *(noted.event.time for noted in incident.events)]
     ended = incident.resolved_at or max(now or 0, *times)
     start = min(incident.started_at, *times, *(notice.time for notice in notices))
     axis = Axis(start, max(start + 1, ended, *times, *(notice.time for notice in notices)))
@@ -71,11 +71,11 @@ def draw(incident: Incident, notices: Sequence[SentNotification], now: float | N
         "written": ("Writes", incident.count - incident.failures),
         "denied": ("Denials", incident.impact.denied),
     }
-    changes = [moment for moment in incident.events if moment.kind not in repeating]
+    changes = [noted for noted in incident.events if noted.kind not in repeating]
     name, kind = ("Policy gone", "gone") if incident.losses else ("Open", "lasting")
     lanes = [Lane(name, None, axis.marks(changes), axis.band(incident.started_at, ended, kind))]
     for kind, (name, count) in repeating.items():
-        if marks := axis.marks([moment for moment in incident.events if moment.kind == kind]):
+        if marks := axis.marks([noted for noted in incident.events if noted.kind == kind]):
             lanes.append(Lane(name, count, marks, _unkept(axis, marks, count)))
     if notices:
         marks = [Point(axis.x(each.time), each.kind, each.time, each.receiver) for each in notices]
@@ -84,7 +84,7 @@ def draw(incident: Incident, notices: Sequence[SentNotification], now: float | N
 
 
 def _unkept(axis: Axis, marks: list[Point], count: int) -> Band | None:
-    """Only the first and last few repeats are kept. A band stands for those between."""
+    """A band for the repeats between the first and last few, which are not kept."""
     if not EVENTS_AT_EACH_END < len(marks) < count:
         return None
     before, after = marks[EVENTS_AT_EACH_END - 1 : EVENTS_AT_EACH_END + 1]

@@ -37,7 +37,7 @@ def _mark(text: str, diagnosis: Diagnosis | None) -> Span:
 
 
 def _laid_out(document: str) -> str:
-    """Only whitespace changes, so a repeated key stays. Broken JSON keeps its line numbers."""
+    """The document indented, with repeated keys kept. Broken JSON is left as it is."""
     try:
         read_json(document)
         return msgspec.json.format(document, indent=2)

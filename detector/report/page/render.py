@@ -65,7 +65,7 @@ class IncidentView:
 
     @property
     def entries(self) -> list[PageRow]:
-        entries = [PageRow(beat.time, beat.kind, beat.text) for beat in self.story.timeline]
+        entries = [PageRow(row.time, row.kind, row.text) for row in self.story.timeline]
         entries += [
             PageRow(each.time, each.kind, f"{each.receiver} was {_NOTICE_VERBS[each.kind]}")
             for each in self.notices
@@ -74,7 +74,7 @@ class IncidentView:
 
     @property
     def diff(self) -> Sequence[str]:
-        """A story has none once the loss is repaired, which is when a post-mortem wants it."""
+        """The diff of the loss, kept after the repair for a post-mortem."""
         incident = self.incident
         if incident.is_open:
             return self.story.diff
@@ -84,7 +84,7 @@ class IncidentView:
 
     @property
     def document(self) -> list[Line]:
-        """The one that the newest call sent."""
+        """The document that the newest call sent."""
         document = self.incident.latest.document
         return listing(document, self.story.diagnosis) if document else []
 
@@ -108,7 +108,7 @@ def render_report(incidents: Sequence[Incident], coverage: Iterable[str], whole:
 
 
 def _as_text(value: object) -> object:
-    """Escaping leaves control and direction characters, which could disguise a name."""
+    """Spells out control and direction characters, which escaping leaves."""
     return printable(value) if type(value) is str else value
 
 

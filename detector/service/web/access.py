@@ -87,7 +87,7 @@ def _is_admitted(request: web.Request, token: str) -> bool:
 
 
 def _session(token: str, expiry: str) -> str:
-    """Any replica can check it, and a new token ends every session."""
+    """A signed cookie value. Any replica can check it, and a new token ends every session."""
     signed = f"session until {expiry}".encode(errors="replace")
     return f"{expiry}.{hmac.new(token.encode(), signed, 'sha256').hexdigest()}"
 
@@ -97,13 +97,13 @@ def _same(offered: str, secret: str) -> bool:
 
 
 def _is_own_host(header: str, external_url: str | None) -> bool:
-    """Another site can point its name at 127.0.0.1, and would then be free to read the answers."""
+    """Whether the Host header is ours, which guards against DNS rebinding."""
     name = _host_name(f"//{header}")
     return bool(name) and (is_loopback(name) or name == _host_name(external_url or ""))
 
 
 def _is_over_tls(request: web.Request, external_url: str | None) -> bool:
-    """TLS ends at a proxy, if anywhere."""
+    """Whether the request came over TLS, which ends at a proxy if anywhere."""
     return request.headers.get("X-Forwarded-Proto") == "https" or (
         (external_url or "").startswith("https:")
         and _host_name(f"//{request.host}") == _host_name(external_url or "")

@@ -9,7 +9,7 @@ routes = web.RouteTableDef()
 
 @routes.get("/healthz")
 async def healthz(request: web.Request) -> web.Response:
-    """A task that dies ends the process, so to answer at all is to be healthy."""
+    """Always healthy: a task that dies ends the process."""
     return web.json_response({"status": "ok"})
 
 

@@ -132,7 +132,7 @@ class _Reading:
         return bool(paths)
 
     async def _drain(self, tail: Tail, *, is_final: bool = False) -> bool:
-        """For a file that is no longer under the path. Says whether it had grown."""
+        """Reads the rest of a file that was rotated away, and says whether it had grown."""
         start = tail.mark.offset
         while True:
             piece = await asyncio.to_thread(tail.next_piece, is_final=is_final)

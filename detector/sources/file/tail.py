@@ -187,7 +187,7 @@ def _is_document(head: bytes) -> bool:
 
 
 def _is_json(line: bytes) -> bool:
-    """A last line with no newline is whole if it parses."""
+    """Whether a last line with no newline parses, and so is whole."""
     try:
         return isinstance(orjson.loads(line.removeprefix(_BOM)), dict | list)
     except orjson.JSONDecodeError:

@@ -9,10 +9,10 @@ from typing import NamedTuple
 
 from detector.sources.position import Position
 
-_MOST_SIGHTINGS = 64
+_MOST_ENDS = 64
 
 
-class _Sighting(NamedTuple):
+class _EndOffset(NamedTuple):
     end: int
     asked_at: float
 
@@ -24,25 +24,25 @@ class Partition:
         self.skipped: range | None = None
         """Offsets that never came: expired, compacted away, or a transaction's markers."""
         self._next = int(stored_cursor) if stored_cursor else None
-        self._sightings: deque[_Sighting] = deque()
+        self._ends: deque[_EndOffset] = deque()
         self._read_up_to: float | None = None
         self._last_record_at: float | None = None
 
     def saw_end(self, end: int, asked_at: float) -> None:
-        sightings = self._sightings
-        while sightings and (sightings[-1].end >= end or len(sightings) == _MOST_SIGHTINGS):
-            sightings.pop()
-        sightings.append(_Sighting(end, asked_at))
+        ends = self._ends
+        while ends and (ends[-1].end >= end or len(ends) == _MOST_ENDS):
+            ends.pop()
+        ends.append(_EndOffset(end, asked_at))
 
     def read(self, offsets: range, last_record_at: float | None, highwater: int | None) -> None:
         if self._next is not None and offsets.start > self._next:
             self.skipped = self.skipped or range(self._next, offsets.start)
         self._next = offsets.stop
         self._last_record_at = last_record_at or self._last_record_at
-        while self._sightings and self._sightings[0].end <= offsets.stop:
-            self._read_up_to = self._sightings.popleft().asked_at
+        while self._ends and self._ends[0].end <= offsets.stop:
+            self._read_up_to = self._ends.popleft().asked_at
         is_unknown = highwater is None and self._read_up_to is None
-        self.is_behind = is_unknown or bool(self._sightings) or offsets.stop < (highwater or 0)
+        self.is_behind = is_unknown or bool(self._ends) or offsets.stop < (highwater or 0)
 
     def position(self, clock: float) -> Position:
         reached = max(self._read_up_to or 0, self._last_record_at or 0) or clock

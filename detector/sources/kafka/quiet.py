@@ -1,4 +1,4 @@
-"""In an outage, aiokafka logs the same few errors a hundred times a second."""
+"""Rate-limits aiokafka, which in an outage logs the same errors a hundred times a second."""
 
 import logging
 import math

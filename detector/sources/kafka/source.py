@@ -58,7 +58,7 @@ class KafkaSource:
             await _Reading(consumer, self._settings.topics, sink).run()
 
     async def probe(self) -> str:
-        """It does not join the group, which would take partitions from a running service."""
+        """Describes the topics without joining the group, which would take partitions."""
         settings = self._settings
         try:
             async with (
@@ -135,7 +135,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
             self._stored |= {each: records[-1].offset + 1 for each, records in fetched.items()}
 
     async def _gather(self) -> Fetched:
-        """In a backlog, several fetches: much of a transaction's cost is the same at any size."""
+        """One batch, of several fetches in a backlog: a commit costs much the same at any size."""
         consumer = self._consumer
         fetched: Fetched = {}
         count = size = 0
@@ -176,7 +176,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
         return bool(records) or partition.is_behind != was_behind
 
     async def _watch_ends(self) -> None:
-        """This is also how an outage shows: the consumer itself retries in silence."""
+        """Polls for end offsets. This also shows an outage, which the consumer retries silently."""
         while True:
             try:
                 async with asyncio.timeout(PATIENCE_SECONDS):

@@ -18,7 +18,7 @@ class Pool:
         self._committed = asyncio.Event()
 
     def mention(self, position: Position) -> None:
-        """For an idle shard: its position goes with the next commit."""
+        """Adds an idle shard's position to the next commit."""
         self._positions[position.shard] = position
 
     async def commit(self, messages: list[Message], position: Position) -> None:

@@ -57,7 +57,7 @@ class KinesisSource:
 
 
 class _Reading:
-    """Parents are not read before their children: no rule depends on the order of arrival."""
+    """Reads all leased shards at once. No rule needs a parent read before its children."""
 
     def __init__(self, stream: Stream, sink: Sink, first_cursor: str | None) -> None:
         self._stream, self._sink, self._first_cursor = stream, sink, first_cursor
@@ -140,14 +140,14 @@ class _Reading:
         return position, reply.get("NextShardIterator")
 
     async def _register_children(self, reply: dict[str, Any]) -> None:
-        """Before their parent is finished, or *now* would pass what they hold."""
+        """Registers new shards before their parent ends, so the watermark waits for them."""
         children = {child["ShardId"] for child in reply.get("ChildShards") or ()}
         async with self._listing:
             if not children or children - self._listed:
                 await self._list_shards()
 
     def _past_any_gap(self, position: Position) -> Position:
-        """Kinesis says nothing of a gap: it starts at the oldest record that it has."""
+        """Reports records that expired unread, which Kinesis passes over in silence."""
         horizon = time.time() - self._retention
         if not position.caught_up_at or position.caught_up_at >= horizon:
             return position

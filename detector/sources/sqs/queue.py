@@ -68,7 +68,7 @@ class Queue:
         return [self._receipt(each) for each in reply.get("Messages", ())]
 
     async def delete(self, receipts: Sequence[Receipt]) -> None:
-        """One that is not deleted comes again, and its events are known by their ids."""
+        """Deletes messages. One that is left comes again, and is known by its event ids."""
         await self._for_each("delete", self._client.delete_message_batch, receipts)
 
     async def hide(self, receipts: Sequence[Receipt], seconds: int) -> None:
@@ -76,7 +76,7 @@ class Queue:
         await self._for_each("change the visibility of", call, receipts, VisibilityTimeout=seconds)
 
     async def check_permissions(self) -> None:
-        """Each request is invalid, so it touches no message, but it can still be denied."""
+        """Tests each permission with an invalid request, which touches no message."""
         client, handle = self._client, {"ReceiptHandle": "probe"}
         at_once = {"VisibilityTimeout": 0}
         too_many = {"MaxNumberOfMessages": BATCH + 1, "WaitTimeSeconds": 0}

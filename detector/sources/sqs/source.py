@@ -56,7 +56,7 @@ class _Reading:
         self._visibility = min(self._retry_after, LONGEST_VISIBILITY)
         # The polls of a process that is gone can still take messages until they run out.
         self._backlog = Backlog(strays_until=time.time() + LONG_POLL + self._visibility + 1)
-        self._stirred = asyncio.Event()
+        self._got_messages = asyncio.Event()
         self._lag = 0.0
         self._has_trail_files = self._files_are_failing = False
 
@@ -77,7 +77,7 @@ class _Reading:
             self._backlog.received(receipts)
             wait = SHORT_POLL if receipts else LONG_POLL
             if receipts:
-                self._stirred.set()
+                self._got_messages.set()
                 await self._take_in(receipts)
 
     async def _take_in(self, receipts: list[Receipt]) -> None:
@@ -108,7 +108,7 @@ class _Reading:
             await self._acknowledge([receipt])
             return
         forget_at = time.time() + self._retry_after + LONG_POLL
-        passing = not all(map(_needs_a_person, errors))
+        passing = not all(map(_is_permanent, errors))
         self._backlog.put_back(receipt, forget_at, worth_waiting_for=passing)
         await self._queue.hide([receipt], self._retry_after)
 
@@ -120,7 +120,7 @@ class _Reading:
 
     async def _report(self) -> None:
         while True:
-            self._stirred.clear()
+            self._got_messages.clear()
             asked_at = time.time()
             read_up_to, behind = self._backlog.judge(await self._queue.counts(), asked_at)
             if read_up_to is not None:
@@ -134,7 +134,7 @@ class _Reading:
             if not behind:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(IDLE_REPORT_SECONDS - REPORT_SECONDS):
-                        await self._stirred.wait()
+                        await self._got_messages.wait()
 
     async def _keep_hidden(self) -> None:
         """Extends the visibility of what takes long, such as a large file."""
@@ -147,6 +147,6 @@ class _Reading:
             await self._queue.hide(slow, self._visibility)
 
 
-def _needs_a_person(error: Exception) -> bool:
-    """Forbidden or archived: it stays on the queue, but neither pages nor *now* wait for it."""
+def _is_permanent(error: Exception) -> bool:
+    """Whether the file is forbidden or archived. It stays queued, but nothing waits for it."""
     return is_denial(error) or error_code(error) in {"403", "InvalidObjectState"}
