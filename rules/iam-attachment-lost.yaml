@@ -14,6 +14,22 @@ apply: [iam:AttachRolePolicy, iam:AttachUserPolicy, iam:AttachGroupPolicy]
 create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup]
 destroy: [iam:DeleteRole, iam:DeleteUser, iam:DeleteGroup]
 within: 15m
+
+item_name: managed policy
+headline: {open: "has lacked {items}", ended: "lacked {items}"}
+restore:
+  - after: iam:DetachRolePolicy
+    call: iam:AttachRolePolicy
+    parameters: {RoleName: "{name}", PolicyArn: "{policy_arn}"}
+    note: Attach {item} again.
+  - after: iam:DetachUserPolicy
+    call: iam:AttachUserPolicy
+    parameters: {UserName: "{name}", PolicyArn: "{policy_arn}"}
+    note: Attach {item} again.
+  - after: iam:DetachGroupPolicy
+    call: iam:AttachGroupPolicy
+    parameters: {GroupName: "{name}", PolicyArn: "{policy_arn}"}
+    note: Attach {item} again.
 tests:
   - name: a swap for a policy that does not exist
     fires: true

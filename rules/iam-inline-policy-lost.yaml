@@ -15,6 +15,19 @@ apply: [iam:PutRolePolicy, iam:PutUserPolicy, iam:PutGroupPolicy]
 create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup]
 destroy: [iam:DeleteRole, iam:DeleteUser, iam:DeleteGroup]
 within: 15m
+
+item_name: inline policy
+headline: {open: "has lacked {items}", ended: "lacked {items}"}
+restore:
+  - after: iam:DeleteRolePolicy
+    call: iam:PutRolePolicy
+    parameters: {RoleName: "{name}", PolicyName: "{item}", PolicyDocument: "{document}"}
+  - after: iam:DeleteUserPolicy
+    call: iam:PutUserPolicy
+    parameters: {UserName: "{name}", PolicyName: "{item}", PolicyDocument: "{document}"}
+  - after: iam:DeleteGroupPolicy
+    call: iam:PutGroupPolicy
+    parameters: {GroupName: "{name}", PolicyName: "{item}", PolicyDocument: "{document}"}
 tests:
   - name: a delete, and one refused put
     fires: true

@@ -14,6 +14,14 @@ revise:
   - iam:SetDefaultPolicyVersion
   - {action: iam:CreatePolicyVersion, requestParameters.setAsDefault: true}
 within: 15m
+
+item_name: managed policy
+headline: {open: has been gone, ended: was gone}
+restore:
+  after: iam:DeletePolicy
+  call: iam:CreatePolicy
+  parameters: {PolicyName: "{name}", Path: "{policy_path?}", PolicyDocument: "{document}"}
+  note: Put back {name}, then attach it wherever it was attached.
 tests:
   - name: a replacement that is too large
     fires: true

@@ -30,6 +30,7 @@ destroy: [iam:DeleteRole, iam:DeleteUser, iam:DeleteGroup]
 within: 2m
 wait: 5m
 quiet: 1d
+headline: {open: "has lacked {items}", ended: "lacked {items}"}
 yields_to:
   - iam-inline-policy-lost
   - iam-attachment-lost

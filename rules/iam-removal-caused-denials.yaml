@@ -17,6 +17,7 @@ create: [iam:CreateRole]
 destroy: [iam:DeleteRole]
 within: 1h
 quiet: 1h
+headline: {open: "has lacked {items}", ended: "lacked {items}"}
 yields_to:
   - {rule: iam-inline-policy-lost, same_item: true}
 tests:

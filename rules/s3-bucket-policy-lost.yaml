@@ -11,6 +11,14 @@ apply: [s3:PutBucketPolicy]
 create: [s3:CreateBucket]
 destroy: [s3:DeleteBucket]
 within: 15m
+
+item_name: bucket policy
+headline: {open: has lacked its bucket policy, ended: lacked its bucket policy}
+restore:
+  after: s3:DeleteBucketPolicy
+  call: s3:PutBucketPolicy
+  parameters: {Bucket: "{name}", Policy: "{document}"}
+  note: Put back the bucket policy.
 tests:
   - name: a delete, and a refused put
     fires: true

@@ -9,6 +9,7 @@ pytest_plugins = [
     "tests.support.kafka",
     "tests.support.proxy",
     "tests.support.service",
+    "tests.support.shell",
 ]
 
 isolate()

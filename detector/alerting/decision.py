@@ -18,7 +18,6 @@ from msgspec.structs import replace
 
 from detector.alerting.firing import fires_until
 from detector.alerting.silences import RECHECK_SECONDS, silence_of
-from detector.cloudtrail.subjects import subject_key
 from detector.correlation.incident import Incident
 from detector.receivers.base import Memo, NotificationKind
 from detector.receivers.settings import Capabilities
@@ -159,7 +158,7 @@ def _topics(incident: Incident) -> list[str]:
 
     A relapse is a new incident with the same topic, so the receiver is not told twice.
     """
-    subject = f"{incident.account} {subject_key(incident.subject)}"
+    subject = str(incident.timeline._replace(account=str(incident.account)))
     later = (
         f"{subject} {key}"
         for key, loss in incident.losses.items()

@@ -31,8 +31,8 @@ def backfill(
     with opened(config_file, create=True) as (config, store):
         rulebook = Rulebook(config.load_rules())
         with store.transaction() as connection:
-            selected = rulebook.register(connection)
-        history = read_history(inputs, selected, since=since, until=until, lookup=lookup)
+            rulebook.register(connection)
+        history = read_history(inputs, rulebook.selecting, since=since, until=until, lookup=lookup)
         loaded = load_timelines(store, config, rulebook, history.timelines, history.now)
 
     stats = history.stats

@@ -51,7 +51,7 @@ def list_command(
             incident.severity,
             format_time(incident.started_at),
             config.account(incident.account).name or incident.account or "unknown",
-            incident.title,
+            incident.title + (f" in {incident.region}" if incident.region else ""),
         )
         for incident in incidents
     ]

@@ -137,14 +137,8 @@ class Call:
 
     @property
     def document(self) -> str | None:
-        parameters = self.parameters
-        for name in _DOCUMENT_PARAMETERS:
-            value = parameters.get(name)
-            if value and isinstance(value, str):
-                return unquote(value) if value[:3].upper() == "%7B" else value
-            if value and isinstance(value, dict):
-                return orjson.dumps(value).decode()
-        return None
+        values = map(self.parameters.get, _DOCUMENT_PARAMETERS)
+        return document_text(next(filter(None, values), None))
 
     @property
     def denied_action(self) -> str:
@@ -163,6 +157,13 @@ class Call:
         return target_in_request(self.service, self.parameters) or target_in_denial(
             self.service, self.error_message or ""
         )
+
+
+def document_text(value: Any) -> str | None:
+    """A document as text. CloudTrail gives it as a string, URL-encoded, or as an object."""
+    if value and isinstance(value, str):
+        return unquote(value) if value[:3].upper() == "%7B" else value
+    return orjson.dumps(value).decode() if value and isinstance(value, dict | list) else None
 
 
 def _identify(identity: dict[str, Any]) -> tuple[str | None, str | None]:

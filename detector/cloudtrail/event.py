@@ -1,5 +1,7 @@
 import msgspec
 
+from detector.cloudtrail.services import GLOBAL_SERVICES
+
 
 class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """What is kept of one API call. Stored by position, so a new field goes last."""
@@ -16,6 +18,11 @@ class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     error_message: str | None = None
     document: str | None = None
     policy_arn: str | None = None
+
+    @property
+    def service_region(self) -> str | None:
+        """The region of the call, or None if its service is global."""
+        return None if self.action.partition(":")[0] in GLOBAL_SERVICES else self.region
 
     def brief(self) -> "Event":
         """The same without its bulky fields."""

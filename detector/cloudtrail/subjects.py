@@ -22,6 +22,7 @@ _IDENTIFYING_NAMES = tuple(
     re.compile(f"^{word.lower()}$|{word}$|{word.upper()}$")
     for word in ("Identifier", "Arn", "Id", "Name")
 )
+_GLOBAL_ARN = re.compile(r"arn:[^:]*:[^:]*::")
 _DENIED_RESOURCE = re.compile(r'on resource: "?(?:(role|user|group|policy) )?([^\s"]+)')
 _ARN_SUBJECT = re.compile(
     r"arn:[^:]*:(?:"
@@ -77,3 +78,19 @@ def target_in_denial(service: str, message: str) -> str | None:
         return None
     kind, resource = match.groups()
     return f"{kind}/{subject_name(resource)}" if kind else subject_of_arn(resource)
+
+
+def resource_name(subject: str, subject_type: str | None = None) -> str:
+    """The name that AWS's API takes: the subject without its type."""
+    is_typed = subject.startswith((*_IAM_KINDS, "bucket/", "key/", f"{subject_type}/"))
+    return subject.partition("/")[2] if is_typed else subject
+
+
+def short_name(item: str) -> str:
+    """The last part of an ARN. Any other name is returned whole."""
+    return subject_name(item) if item.startswith("arn:") else item
+
+
+def is_global(subject: str) -> bool:
+    """Whether the subject's name means the same thing in every region."""
+    return subject.startswith((*_IAM_KINDS, "bucket/")) or bool(_GLOBAL_ARN.match(subject))

@@ -11,7 +11,7 @@ from detector.correlation.shapes.removal import RemovalTracker
 from detector.correlation.shapes.repeat import RepeatTracker
 from detector.correlation.shapes.replace import ReplaceTracker
 from detector.correlation.shapes.tracker import MatchedEntry, Tracker
-from detector.rules.entry import Entry, EventRole, RuleMatch
+from detector.rules.entry import Entry, EventRole, RuleMatch, TimelineKey
 from detector.rules.schema import QuotaRule, RemovalRule, RepeatRule, ReplaceRule, Rule, matches_any
 
 Rules = Mapping[str, Rule]
@@ -78,13 +78,13 @@ def rules_that_could_open(rules: Rules, timeline: list[Entry]) -> Rules:
     }
 
 
-def rules_covering(rules: Rules, account: str | None, subject: str) -> Rules:
+def rules_covering(rules: Rules, key: TimelineKey) -> Rules:
     """The rules that do not exclude this account or subject."""
     return {
         rule.id: rule
         for rule in rules.values()
-        if not (rule.exclude.accounts and matches_any(account, rule.exclude.accounts))
-        and not (rule.exclude.subjects and matches_any(subject, rule.exclude.subjects))
+        if not (rule.exclude.accounts and matches_any(key.account, rule.exclude.accounts))
+        and not (rule.exclude.subjects and matches_any(key.subject, rule.exclude.subjects))
     }
 
 

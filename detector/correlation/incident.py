@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Container, Iterable
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct, field
 
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import subject_key
-from detector.rules.schema import Severity
+from detector.policy.documents import as_list
+from detector.rules.entry import TimelineKey
+from detector.rules.schema import Headline, ItemRule, Restore, Rule, Severity
 
 Resolution = Literal["restored", "deleted", "manual", "quiet", "withdrawn"]
 EventKind = Literal["removed", "failed", "written", "denied", "put", "deleted", "resolved", "seen"]
@@ -23,6 +24,8 @@ class IncidentEvent(Struct, frozen=True, omit_defaults=True):
     kind: EventKind
     event: Event
     item: str | None = None
+    carried_over: bool = False
+    """A removal that dates from the end of an earlier incident, whose event this is."""
 
 
 class Impact(Struct, omit_defaults=True):
@@ -48,6 +51,23 @@ class Loss(Struct, omit_defaults=True):
     document: str | None = None
     as_of: int | None = None
     back: bool = False
+    fields: dict[str, Any] = {}
+    """What the rule's `restore` needs of the removal and the last put."""
+
+
+class Wording(Struct, frozen=True, omit_defaults=True):
+    """What a rule says of its items: their name, and how to put them back."""
+
+    subject_type: str | None = None
+    item_name: str | None = None
+    headline: Headline | None = None
+    restore: list[Restore] = []
+
+    @classmethod
+    def of(cls, rule: Rule) -> "Wording":
+        if not isinstance(rule, ItemRule):
+            return cls()
+        return cls(rule.subject_type, rule.item_name, rule.headline, as_list(rule.restore))
 
 
 class Incident(Struct, kw_only=True, omit_defaults=True):
@@ -84,7 +104,13 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     severity: Severity = "critical"
     title: str = ""
     runbook: str = ""
+    wording: Wording = field(default_factory=Wording)
     account: str | None = None
+    region: str | None = None
+
+    @property
+    def timeline(self) -> TimelineKey:
+        return TimelineKey.of(self.account, self.subject, self.region)
 
     @property
     def is_open(self) -> bool:
@@ -99,12 +125,14 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         losses = sorted(self.losses.items()) if self.is_open else []
         return [loss.name for _, loss in losses if not loss.back]
 
-    def note(self, kind: EventKind, event: Event, item: str | None = None) -> None:
+    def note(
+        self, kind: EventKind, event: Event, item: str | None = None, carried_over: bool = False
+    ) -> None:
         """Adds an event to the timeline. Of each kind, the first and the last few are kept."""
         alike = [index for index, noted in enumerate(self.events) if noted.kind == kind]
         if len(alike) >= 2 * EVENTS_AT_EACH_END:
             del self.events[alike[EVENTS_AT_EACH_END]]
-        self.events.append(IncidentEvent(kind, event.brief(), item))
+        self.events.append(IncidentEvent(kind, event.brief(), item, carried_over))
 
     def record(self, event: Event, item: str | None) -> None:
         """Counts one more of the calls that the incident is about."""
@@ -120,8 +148,10 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
 
 def incident_id(incident: Incident, taken: Container[str]) -> str:
     """An id made from the rule, subject and start, so a rebuilt store finds its pages again."""
-    subject = subject_key(incident.subject)
-    seed = repr((incident.rule, incident.account, subject, incident.key, incident.started_at))
+    account, subject, region = incident.timeline
+    seed = repr((incident.rule, account, subject, incident.key, incident.started_at)) + (
+        region or ""
+    )
     while (seed := hashlib.sha256(seed.encode()).hexdigest()[:16]) in taken:
         pass  # Two incidents can start in one second; hashing again gives the second its id.
     return seed

@@ -41,13 +41,13 @@ class Timelines:
         found: list[Incident] = []
         for key in self._matched:  # Denials alone open nothing.
             timeline = self._entries(key)
-            covering = rules_covering(rules_that_could_open(rules, timeline), *key)
+            covering = rules_covering(rules_that_could_open(rules, timeline), key)
             if not covering:
                 continue
             state = State()
             for time, entries in by_second(timeline):
                 step(state, covering, time, entries)
-            found += conclude(state, covering, key.account, now).incidents
+            found += conclude(state, covering, key, now).incidents
         found.sort(key=in_report_order)
         assign_ids(found)
         return found

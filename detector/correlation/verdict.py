@@ -10,10 +10,11 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from detector.cloudtrail.subjects import subject_name
+from detector.cloudtrail.subjects import is_global, short_name, subject_name
 from detector.correlation.fold import Rules, State
-from detector.correlation.incident import Incident
+from detector.correlation.incident import Incident, Wording
 from detector.correlation.shapes.tracker import FOREVER
+from detector.rules.entry import TimelineKey
 from detector.rules.schema import Rule, YieldTo
 
 _NAMES_IN_TITLE = 3
@@ -28,7 +29,7 @@ class Verdict:
     """A denial dated after this changes nothing."""
 
 
-def conclude(state: State, rules: Rules, account: str | None, now: int) -> Verdict:
+def conclude(state: State, rules: Rules, key: TimelineKey, now: int) -> Verdict:
     """The incidents as of `now`. This uses up `state`, which cannot be folded further."""
     matter_until = max(
         (tracker.denials_matter_until(rule) for rule, tracker in state.tracked(rules)), default=0
@@ -48,7 +49,7 @@ def conclude(state: State, rules: Rules, account: str | None, now: int) -> Verdi
             standing.setdefault(rule.id, []).append(incident)
     spans = {rule_id: _Spans(incidents) for rule_id, incidents in standing.items()}
     incidents = [
-        _finished(incident, rules[rule_id], account)
+        _finished(incident, rules[rule_id], key)
         for rule_id, found in standing.items()
         for incident in found
         if not is_settled(incident, state.settled_before)
@@ -81,11 +82,12 @@ def settle(state: State, rules: Rules, through: int, now: int) -> None:
             del state.trackers[rule.id]
 
 
-def in_report_order(incident: Incident) -> tuple[int, str, str, str, str, int]:
+def in_report_order(incident: Incident) -> tuple[int, str, str, str, str, str, int]:
     return (
         incident.started_at,
         incident.account or "",
         incident.subject,
+        incident.region or "",
         incident.rule,
         incident.key,
         FOREVER if incident.resolved_at is None else incident.resolved_at,
@@ -120,12 +122,13 @@ def _yields(incident: Incident, rule: Rule, spans: dict[str, _Spans]) -> bool:
     return False
 
 
-def _finished(incident: Incident, rule: Rule, account: str | None) -> Incident:
-    names = [subject_name(name) for name in incident.missing or incident.removed]
+def _finished(incident: Incident, rule: Rule, key: TimelineKey) -> Incident:
+    names = [short_name(name) for name in incident.missing or incident.removed]
     more = len(names) - _NAMES_IN_TITLE
     title = rule.title.format(
         subject=incident.subject,
-        account=account or "an unknown account",
+        account=key.account or "an unknown account",
+        region=key.region or incident.latest.region or "an unknown region",
         missing=", ".join(names[:_NAMES_IN_TITLE]) + (f" and {more} more" if more > 0 else ""),
         action=incident.latest.action,
         error_code=incident.latest.error_code or "no error",
@@ -137,7 +140,9 @@ def _finished(incident: Incident, rule: Rule, account: str | None) -> Incident:
         severity=rule.severity,
         title=title,
         runbook=rule.runbook.strip(),
-        account=account,
+        wording=Wording.of(rule),
+        account=key.account,
+        region=incident.latest.service_region if is_global(key.subject) else key.region,
         events=sorted(incident.events, key=lambda noted: noted.event.time),
     )
 

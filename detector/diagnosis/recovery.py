@@ -1,18 +1,18 @@
-"""The way back from a loss: the last good document, and the steps that put it back."""
+"""The recovery from a loss: the last good document, and the steps that put it back."""
 
 import difflib
 import json
 import re
 from dataclasses import dataclass
 
-from detector.cloudtrail.subjects import subject_name
+from detector.cloudtrail.subjects import resource_name, short_name, subject_name
 from detector.correlation.incident import Incident, Loss
+from detector.diagnosis.restore import item_name_of, restore_call, restore_of
 from detector.diagnosis.shell import ACCOUNT_VARIABLE, aws, is_account_id, only_in
 from detector.policy.documents import parse_document
+from detector.rules.placeholders import MissingValueError, placeholders_in
 from detector.util.durations import format_time
 
-_INLINE_REMOVAL = re.compile(r"iam:Delete(Role|User|Group)Policy")
-_DETACH = re.compile(r"iam:Detach(Role|User|Group)Policy")
 _KUBERNETES_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _IAM_NAME = re.compile(r"[A-Za-z0-9_+=,.@-]+")
 _MOST_LINES_COMPARED = 2000
@@ -42,7 +42,7 @@ class Recovery:
 
 
 def recoveries(incident: Incident) -> list[Recovery]:
-    """One for each item that is still gone. An incident that merely stopped has mended nothing."""
+    """One for each item that is still gone, also after an incident has merely gone quiet."""
     if incident.resolution not in (None, "quiet"):
         return []
     return [
@@ -68,41 +68,32 @@ def recovery_steps(incident: Incident) -> list[Step]:
     elif incident.failures:
         lasting = "Mend the change at its source before it is applied again."
     else:
-        lasting = "If the policy should stay, put it back at its source too."
+        lasting = "If it should stay, put it back at its source too."
     return [*steps, Step(lasting)]
 
 
 def _restore(incident: Incident, loss: Loss) -> Step:
-    action, name = loss.removal.action, subject_name(incident.subject)
-    document = loss.document or ""
-    if match := _DETACH.fullmatch(action):
-        arn = loss.removal.policy_arn or loss.name
-        if not arn.startswith("arn:"):
-            return Step(f"Attach {loss.name} again. The events do not give its ARN.")
-        parameters = {f"{match[1]}Name": name, "PolicyArn": arn}
-        command = aws(f"iam attach-{match[1].lower()}-policy", **parameters)
-        return Step(f"Attach {subject_name(arn)} again.", only_in(incident.account, command))
+    restore = restore_of(incident, loss)
+    name = short_name(loss.name)
+    what = " ".join(filter(None, [item_name_of(incident, loss), name]))
+    if restore is None:
+        return Step(f"Put back {what}, which {loss.removal.action} removed.")
+    subject = resource_name(incident.subject, incident.wording.subject_type)
+    text = restore.note.replace("{name}", subject).replace("{item}", name) or f"Put back {what}."
+    try:
+        call = restore_call(incident, loss, restore)
+    except MissingValueError as missing:
+        if str(missing) == "document":
+            return Step(f"{text} Its last good document was never seen. {_WHERE_ELSE}")
+        return Step(f"{text} The events do not give its {_in_words(str(missing))}.")
+    has_document = "document" in placeholders_in(restore.parameters)
+    if has_document and loss.as_of is not None:
+        text += f" The document is as it stood at {format_time(loss.as_of)}."
+    return Step(text, only_in(incident.account, aws(*call)), has_document)
 
-    then = ""
-    if match := _INLINE_REMOVAL.fullmatch(action):
-        what = loss.name
-        parameters = {f"{match[1]}Name": name, "PolicyName": what, "PolicyDocument": document}
-        command = aws(f"iam put-{match[1].lower()}-policy", **parameters)
-    elif action == "iam:DeletePolicy":
-        what, then = name, " Then attach it wherever it was attached."
-        path = re.search(r":policy(/.+/)", loss.removal.policy_arn or "")
-        parameters = {"PolicyName": name} | ({"Path": path[1]} if path else {})
-        command = aws("iam create-policy", **parameters, PolicyDocument=document)
-    elif action == "s3:DeleteBucketPolicy":
-        what = "the bucket policy"
-        command = aws("s3api put-bucket-policy", Bucket=name, Policy=document)
-    else:
-        return Step(f"Put back {loss.name}, which {action} removed.")
 
-    if not document:
-        return Step(f"Put back {what}. Its last good document was never seen. {_WHERE_ELSE}")
-    dated = "" if loss.as_of is None else f" as it stood at {format_time(loss.as_of)}"
-    return Step(f"Put back {what}{dated}.{then}", only_in(incident.account, command), True)
+def _in_words(placeholder: str) -> str:
+    return "ARN" if placeholder == "policy_arn" else placeholder.rpartition(".")[2]
 
 
 def _with_crossplane_paused(subject: str, restores: list[Step]) -> list[Step]:
@@ -118,7 +109,7 @@ def _with_crossplane_paused(subject: str, restores: list[Step]) -> list[Step]:
         kind, resource = "resource", "KIND/NAME"
     annotate = f"kubectl annotate --overwrite {resource} crossplane.io/paused"
     pause = (
-        f"Pause that {kind} itself, or Crossplane will remove the policy again. Pausing its claim "
+        f"Pause that {kind} itself, or Crossplane will remove it again. Pausing its claim "
         "does not stop it. Use the kind, name and namespace that you found."
     )
     return [
@@ -126,7 +117,7 @@ def _with_crossplane_paused(subject: str, restores: list[Step]) -> list[Step]:
         Step(pause, f"{annotate}=true"),
         *restores,
         Step(
-            "Mend the policy in Git, where the lasting fix belongs. Then unpause.", f"{annotate}-"
+            "Mend the change in Git, where the lasting fix belongs. Then unpause.", f"{annotate}-"
         ),
     ]
 

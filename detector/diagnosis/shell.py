@@ -6,6 +6,7 @@ Each is one line of printable characters, so no medium has a reason to alter it.
 import json
 import re
 import shlex
+from typing import Any
 
 from detector.policy.documents import parse_document
 
@@ -14,23 +15,31 @@ ACCOUNT_VARIABLE = "INCIDENT_ACCOUNT"
 # The AWS CLI reads `-x` as an option and `file://x` as a file to open; zsh expands `=x`.
 _PLAIN = re.compile(r"(?!.*://)[A-Za-z0-9_/][A-Za-z0-9_+=,.@:/-]*")
 _STRING_OR_WHITESPACE = re.compile(r'("(?:[^"\\]|\\.)*+")|[ \t\r\n]+')
-_WORD_START = re.compile(r"(?=[A-Z])")
+_WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z]{2})")
+_CLI_NAMES = {"s3": "s3api", "config": "configservice", "codedeploy": "deploy"}
 _CURRENT_ACCOUNT = '"$(aws sts get-caller-identity --query Account --output text)"'
 
 
-def aws(operation: str, **parameters: str) -> str:
-    """`aws iam put-role-policy --role-name x`, from `iam put-role-policy` and `RoleName="x"`."""
-    words = ["aws", operation]
+def aws(service: str, operation: str, parameters: dict[str, Any], region: str | None) -> str:
+    """The AWS CLI command for an API call, such as `aws iam put-role-policy --role-name x`."""
+    command = f"aws {_CLI_NAMES.get(service, service)} {_dashed(operation)}"
+    if region and _PLAIN.fullmatch(region):
+        command += f" --region {region}"
+    words = [command]
     for name, value in parameters.items():
-        if _PLAIN.fullmatch(value):
+        if isinstance(value, str) and _PLAIN.fullmatch(value):
             word = value
-        elif isinstance(parse_document(value), dict):
+        elif isinstance(value, str) and isinstance(parse_document(value), dict):
             word = _quote_json(_STRING_OR_WHITESPACE.sub(r"\1", value))
         else:
             # The CLI takes these values as they stand, and gives none of them a meaning.
-            return f"aws {operation} --cli-input-json {_quote_json(json.dumps(parameters))}"
-        words += ["-" + _WORD_START.sub("-", name).lower(), word]
+            return f"{command} --cli-input-json {_quote_json(json.dumps(parameters))}"
+        words += [f"--{_dashed(name)}", word]
     return " ".join(words)
+
+
+def _dashed(name: str) -> str:
+    return _WORD_START.sub("-", name).lower()
 
 
 def is_account_id(account: str | None) -> bool:

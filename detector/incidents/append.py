@@ -7,8 +7,9 @@ from sqlalchemy import Connection
 
 from detector.incidents.recompute import recompute
 from detector.incidents.reconcile import Change
-from detector.incidents.rulebook import Rulebook
+from detector.incidents.rulebook import Rulebook, for_open_incidents
 from detector.rules.entry import TimelineEntry
+from detector.store.rule_versions import versions_by_timeline
 from detector.store.timelines import (
     Timeline,
     entry_row,
@@ -37,6 +38,9 @@ def append_entries(
     if not entries:
         return appended
     locked = lock_timelines(connection, {key for key, _ in entries}, sweep_at=clock + DAY)
+    if earlier := {key for key, entry in entries if any("@" in m.rule for m in entry.matches)}:
+        pinned = versions_by_timeline(connection, [storage_key(key) for key in earlier])
+        entries = [(key, for_open_incidents(e, pinned[storage_key(key)])) for key, e in entries]
     rows = [entry_row(storage_key(key), entry) for key, entry in entries]
     in_time = [row for row in rows if row.time > locked[row.timeline].base]
     appended.too_late = len(rows) - len(in_time)

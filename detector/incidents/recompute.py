@@ -60,7 +60,7 @@ def recompute(
         for checkpoint in _fold(timeline, state, rules, tail, changed_from[timeline]):
             to_save = settled(state, rules, checkpoint, own_now)
             saved.append(snapshots.snapshot_row(key, checkpoint, to_save))
-        verdict = conclude(state, rules, timeline.account, own_now)
+        verdict = conclude(state, rules, timeline.name, own_now)
         reconciler.compare(timeline, rules, verdict.incidents)
         updated.append(
             timeline._replace(

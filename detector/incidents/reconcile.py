@@ -38,7 +38,7 @@ class Reconciler:
 
     def rules_for(self, timeline: Timeline) -> Rules:
         """The rules in force on a timeline. An open incident keeps the version that opened it."""
-        covering = rules_covering(self._rulebook.rules, timeline.account, timeline.subject)
+        covering = rules_covering(self._rulebook.rules, timeline.name)
         pinned = self._pinned_versions(timeline).items()
         return {**covering, **{rule: self._rulebook.at(self._connection, v) for rule, v in pinned}}
 

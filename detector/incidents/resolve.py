@@ -5,7 +5,7 @@ from sqlalchemy import Connection
 from detector.cloudtrail.event import Event
 from detector.incidents.append import append_entries
 from detector.incidents.rulebook import Rulebook
-from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch, TimelineKey
+from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch
 from detector.store.incidents import require_incident
 from detector.util.errors import UserError
 from detector.util.text import printable
@@ -25,5 +25,4 @@ def resolve_incident(
         (RuleMatch(incident.rule, EventRole.RESOLVE, incident.key, tuple(incident.missing)),),
         resolve=ManualResolve(incident.last_seen_at, printable(reason)),
     )
-    key = TimelineKey.of(incident.account, incident.subject)
-    append_entries(connection, [(key, entry)], rulebook, clock)
+    append_entries(connection, [(incident.timeline, entry)], rulebook, clock)

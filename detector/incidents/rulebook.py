@@ -1,17 +1,21 @@
 """The rules in force, and the earlier versions under which open incidents began.
 
-An incident is judged to its end by the rule that opened it. So a changed threshold, a new
-exclusion or a rule switched off never takes back an incident that someone was paged for.
+An incident is judged to its end by the version that opened it, and that version goes on selecting
+calls for it. So editing a rule, or switching it off, neither takes back a page nor hides a repair.
 """
 
 import hashlib
+from collections.abc import Collection
 
 import msgspec
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from detector.correlation.fold import Rules
+from detector.rules.entry import Entry, RuleMatch
 from detector.rules.loading import parse_rule, rule_source
 from detector.rules.schema import Rule
+from detector.rules.selector import Selector
 from detector.store.rule_versions import load_version, save_versions, versions_in_use
 
 
@@ -21,18 +25,38 @@ class Rulebook:
         self._sources = {_version(source): source for source in map(_source, rules.values())}
         self._by_version = dict(zip(self._sources, rules.values(), strict=True))
         self.versions = {rule.id: version for version, rule in self._by_version.items()}
+        self.selecting = list(rules.values())
+        """The rules to select calls by. An earlier version has the id `ID@VERSION`."""
+        self.selector = Selector(self.selecting)
 
-    def register(self, connection: Connection) -> list[Rule]:
-        """Saves these versions. Returns them, and any removed rule that has an open incident."""
+    def register(self, connection: Connection) -> None:
+        """Saves these versions, and starts to select by the earlier ones that are in use."""
         save_versions(connection, self._sources)
-        in_use = (self.at(connection, version) for version in sorted(versions_in_use(connection)))
-        return [*self.rules.values(), *(rule for rule in in_use if rule.id not in self.rules)]
+        self.refresh(connection)
+
+    def refresh(self, connection: Connection) -> None:
+        selecting = list(self.rules.values())
+        for version in sorted(versions_in_use(connection) - self._sources.keys()):
+            rule = self.at(connection, version)
+            selecting.append(replace(rule, id=f"{rule.id}@{version}"))
+        if selecting != self.selecting:
+            self.selecting, self.selector = selecting, Selector(selecting)
 
     def at(self, connection: Connection, version: str) -> Rule:
         if version not in self._by_version:
             source = msgspec.json.decode(load_version(connection, version))
             self._by_version[version] = parse_rule(source, f"stored rule {version}")
         return self._by_version[version]
+
+
+def for_open_incidents(entry: Entry, pinned: Collection[str]) -> Entry:
+    """The entry, keeping the matches of an earlier version only if it is one of `pinned`."""
+    matches: list[RuleMatch] = []
+    for match in entry.matches:
+        rule, _, version = match.rule.partition("@")
+        if (not version or version in pinned) and replace(match, rule=rule) not in matches:
+            matches.append(replace(match, rule=rule))
+    return replace(entry, matches=tuple(matches))
 
 
 def _source(rule: Rule) -> bytes:

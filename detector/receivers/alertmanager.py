@@ -93,6 +93,8 @@ def _identity(notification: Notification) -> Memo:
     )
     incident = first.incident
     labels = {
+        # An account's own label of this name was there first.
+        "region": name_of(incident.region or ""),
         **first.account_labels,
         "alertname": incident.rule,
         "alert_id": notification.alert_id,
@@ -112,6 +114,8 @@ def _annotations(content: AlertContent) -> dict[str, str]:
     annotations = {
         "summary": content.headline(1024),
         "description": "\n".join(f"{label}: {text}" for label, text in content.facts().items()),
+        "title": name_of(content.lead.incident.title),
+        "runbook": content.facts().get("Runbook"),
         "way_back": content.recovery_steps(30_000),
         "subjects": "\n".join(content.subjects(2000, 30_000)),
         "incident": content.lead.incident.id,

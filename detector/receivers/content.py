@@ -6,10 +6,10 @@ Sizes are counted in UTF-8 bytes, which is never less than any receiver's own co
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from detector.cloudtrail.subjects import subject_key
 from detector.diagnosis.recovery import Step
 from detector.receivers.base import AlertIncident, Notification
 from detector.report.story import build_story, status_of
+from detector.rules.entry import TimelineKey
 from detector.util.text import counted, printable
 
 Measure = Callable[[str], int]
@@ -109,6 +109,7 @@ class AlertContent:
         groups = defaultdict(list)
         for each in self.members:
             heading = f"{status_of(each.incident)} in {account_of(each)}"
+            heading += f", {name_of(each.incident.region)}" if each.incident.region else ""
             groups[heading].append(name_of(each.incident.subject))
         return groups
 
@@ -124,9 +125,9 @@ def account_of(listed: AlertIncident) -> str:
 
 def _without_superseded(incidents: Iterable[AlertIncident]) -> list[AlertIncident]:
     """The incidents, less those that a relapse on the same subject has replaced."""
-    latest: dict[tuple[str | None, ...], AlertIncident] = {}
+    latest: dict[tuple[TimelineKey, str], AlertIncident] = {}
     for each in incidents:
-        key = (each.incident.account, subject_key(each.incident.subject), each.incident.key)
+        key = (each.incident.timeline, each.incident.key)
         if key not in latest or not latest[key].incident.is_open:
             latest[key] = each
     return list(latest.values())

@@ -39,6 +39,7 @@ class LogReceiver:
                 severity=incident.severity,
                 title=incident.title,
                 account=incident.account,
+                region=incident.region,
                 subject=incident.subject,
                 status="open" if incident.is_open else "resolved",
                 resolution=incident.resolution,

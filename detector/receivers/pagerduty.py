@@ -35,6 +35,8 @@ def _trigger(content: AlertContent) -> dict[str, Any]:
     lead, incident = content.lead, content.lead.incident
     details = {
         **{label.lower(): text for label, text in content.facts().items()},
+        "title": name_of(incident.title),
+        "region": incident.region,
         "way_back": content.recovery_steps(_ROOM_FOR_COMMANDS),
         "subjects": content.subjects(2000, _ROOM_FOR_SUBJECTS),
         "incident": lead.incident.id,

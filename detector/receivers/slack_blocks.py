@@ -93,7 +93,8 @@ def _footer(content: AlertContent) -> Block:
         _markup(f"<{_escape(url).replace('|', '%7C')}|{text}>")
         for text, url in content.links().items()
     ]
-    about = _plain(f"{incident.severity} · {incident.rule} · incident {content.lead.incident.id}")
+    parts = (name_of(incident.title), incident.severity, incident.rule, f"incident {incident.id}")
+    about = _plain(" · ".join(parts))
     return {"type": "context", "elements": [each["text"] for each in (*links, about)]}
 
 

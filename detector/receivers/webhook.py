@@ -64,6 +64,7 @@ def _mention(listed: AlertIncident) -> dict[str, Any]:
     return {
         "id": listed.incident.id,
         "account": incident.account,
+        "region": incident.region,
         "subject": name_of(incident.subject),
         "status": "open" if incident.is_open else "resolved",
     }

@@ -7,9 +7,9 @@ from detector.cloudtrail.services import IAM_REGIONS
 from detector.decoding.outcomes import ReadStats
 from detector.rules.entry import EventRole
 from detector.rules.needs import Text, needs_of, rests_on_denials
+from detector.rules.routes import routes_of
 from detector.rules.schema import QuotaRule, RepeatRule, ReplaceRule, Rule
 from detector.rules.selection import Clause
-from detector.rules.selector import routes_of
 from detector.util.durations import format_time
 from detector.util.text import listed, printable
 

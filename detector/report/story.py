@@ -7,17 +7,18 @@ with markup must escape it.
 from dataclasses import dataclass, replace
 
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import subject_name
+from detector.cloudtrail.subjects import short_name
 from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident, Loss
 from detector.correlation.shapes.replace import RETRYING_WITHIN
 from detector.diagnosis.recovery import Step
+from detector.diagnosis.restore import item_name_of, noun_of
 from detector.policy.finding import Diagnosis
 from detector.report.analysis import analyse
 from detector.report.links import console_url
 from detector.report.timeline import TimelineRow, timeline_rows
 from detector.util.durations import format_duration, format_time
-from detector.util.text import counted, listed, printable
+from detector.util.text import counted, listed, plural, printable
 
 _ENDINGS = {
     "restored": "Restored",
@@ -34,6 +35,7 @@ class Story:
     """`Open`, `Restored`, `Stopped` and so on."""
     headline: str
     """Which subject, in which account, has lacked what since when."""
+    title: str
     access: str | None
     """Whether access is lost. None once the incident has ended."""
     ending: str | None
@@ -69,7 +71,7 @@ class Story:
             "Cause": self.cause,
             "Fix": self.fix,
             "Impact": self.impact,
-            "Runbook": self.runbook if self.access and not self.steps else None,
+            "Runbook": self.runbook if self.access else None,
         }
         return {label: text for label, text in facts.items() if text}
 
@@ -86,12 +88,13 @@ def build_story(
     latest, lost = incident.latest, bool(incident.missing)
     error = ": ".join(filter(None, [latest.error_code, analysis.error_message]))
     resolve_note = (
-        "If the policy was given up or moved elsewhere, end this incident with "
+        f"If the {noun_of(incident)} was given up or moved elsewhere, end this incident with "
         f"`detector incidents resolve {incident.id}`."
     )
     return Story(
         status=status_of(incident),
         headline=printable(_headline(incident, account_name, now)),
+        title=printable(incident.title),
         access=_line(_access(incident)),
         ending=_line(_ending(incident)),
         who=printable(_who(incident)),
@@ -128,7 +131,8 @@ def _headline(incident: Incident, account_name: str | None, now: float | None) -
     account = incident.account
     if account_name:
         account = f"{account_name} ({account})" if account else account_name
-    where = f" in account {account}" if account else ""
+    places = ", ".join(filter(None, [account and f"account {account}", incident.region]))
+    where = f" in {places}" if places else ""
     since = format_time(incident.started_at)
     if incident.resolved_at is not None:
         lasted = format_duration(incident.resolved_at - incident.started_at)
@@ -138,29 +142,33 @@ def _headline(incident: Incident, account_name: str | None, now: float | None) -
     else:
         period = f"since {since}"
 
+    headline = incident.wording.headline
     losses = [loss for _, loss in sorted(incident.losses.items())]
     losses = [loss for loss in losses if not (incident.is_open and loss.back)]
-    if not losses:
+    if not (headline and losses):
         return f"{incident.title}{where}, {period}"
-    if losses[0].removal.action == "iam:DeletePolicy":
-        state = "has been gone" if incident.is_open else "was gone"
-    else:
-        state = f"{'has lacked' if incident.is_open else 'lacked'} {_what_was_lost(losses)}"
-    return f"{incident.subject}{where} {state} {period}"
+    state = headline.open if incident.is_open else headline.ended
+    return (
+        f"{incident.subject}{where} {state.replace('{items}', _items(incident, losses))} {period}"
+    )
 
 
-def _what_was_lost(losses: list[Loss]) -> str:
-    action = losses[0].removal.action
-    names = listed([subject_name(loss.name) for loss in losses])
-    if action == "s3:DeleteBucketPolicy":
-        return "its bucket policy"
-    if not (action.startswith("iam:") and action.endswith("Policy")):
-        return listed([loss.name for loss in losses])
-    kind = "managed" if action.startswith("iam:Detach") else "inline"
-    return f"{kind} {'policy' if len(losses) == 1 else 'policies'} {names}"
+def _items(incident: Incident, losses: list[Loss]) -> str:
+    """Such as `inline policies a and b`."""
+    by_noun: dict[str, list[str]] = {}
+    for loss in losses:
+        by_noun.setdefault(item_name_of(incident, loss) or "", []).append(short_name(loss.name))
+    return listed(
+        [
+            f"{plural(noun) if noun and names[1:] else noun} {listed(names)}".strip()
+            for noun, names in by_noun.items()
+        ]
+    )
 
 
 def _access(incident: Incident) -> str | None:
+    if incident.missing and not noun_of(incident).endswith("policy"):
+        return f"The {noun_of(incident)} that was removed has not been seen to come back."
     if incident.missing:
         return "Access is lost now, unless another policy grants it. Any Deny in it is gone too."
     if incident.is_open and incident.failures:
@@ -253,7 +261,7 @@ def _impact(incident: Incident) -> str | None:
     if not incident.losses:
         return None
     if not incident.subject.startswith(("role/", "user/")):
-        return "Unknown: denials are recorded against the callers that relied on this policy."
+        return "Unknown: denials are recorded against the callers that relied on it."
     return (
         "No denial has been seen, which does not rule one out: data events such as s3:GetObject "
         "arrive only if the trail records them."

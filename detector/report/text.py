@@ -28,7 +28,10 @@ def print_incident(
     style = _SEVERITY_STYLES[incident.severity] if incident.is_open else "bold green"
     badge = f"{story.status} {incident.severity}" if incident.is_open else story.status
     _print(console, Text.assemble((badge.upper(), style), "  ", (story.headline, "bold")))
-    _print(console, Text(printable(f"  {incident.rule}, incident {incident.id}"), "dim"))
+    _print(
+        console,
+        Text(printable(f"  {incident.rule}, incident {incident.id}: {incident.title}"), "dim"),
+    )
     console.print()
     for label, text in story.facts().items():
         cause_id = f" [{story.diagnosis.cause}]" if label == "Cause" and story.diagnosis else ""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from detector.cloudtrail.subjects import subject_name
+from detector.cloudtrail.subjects import short_name, subject_name
 from detector.correlation.incident import EventKind, Incident, IncidentEvent
 from detector.util.durations import format_time
 from detector.util.text import printable
@@ -56,7 +56,7 @@ def _runs(events: list[IncidentEvent]) -> list[list[IncidentEvent]]:
 def _wording(noted: IncidentEvent) -> str:
     event = noted.event
     call = event.action.partition(":")[2] or event.action
-    item = f" {subject_name(noted.item)}" if noted.item else ""
+    item = f" {short_name(noted.item)}" if noted.item else ""
     by = f" by {subject_name(event.caller)}" if event.caller else ""
     match noted.kind:
         case "failed":
@@ -67,7 +67,7 @@ def _wording(noted: IncidentEvent) -> str:
             return f"an IAM snapshot found{item or ' it'} in place"
         case "resolved":
             return f"resolved{by}"
-        case "removed" if not call.startswith(("Delete", "Detach")):
+        case "removed" if noted.carried_over:
             return f"{item.strip() or 'it'} was still gone after {call}{by}"
         case _:
             return f"{call}{item}{by}"

@@ -2,12 +2,12 @@
 
 from enum import StrEnum
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import subject_key
+from detector.cloudtrail.subjects import is_global, subject_key
 
 
 class EventRole(StrEnum):
@@ -33,6 +33,10 @@ class RuleMatch(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     """The policy concerned; in a `repeat` rule, what tells this run from the others."""
     held: tuple[str, ...] = ()
     """For an IAM snapshot, the items that were found; for a resolve, those shown as missing."""
+    document: str | None = None
+    """For a rule that says where a call carries its document."""
+    fields: dict[str, Any] | None = None
+    """The fields of the record that the rule's `restore` names."""
 
 
 class Denial(Struct, frozen=True, array_like=True, gc=False):
@@ -63,11 +67,15 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
 class TimelineKey(NamedTuple):
     account: str | None
     subject: str
+    region: str | None = None
 
     @staticmethod
     @lru_cache(maxsize=4096)
-    def of(account: str | None, subject: str) -> "TimelineKey":
-        return TimelineKey(account, subject_key(subject))
+    def of(account: str | None, subject: str, region: str | None = None) -> "TimelineKey":
+        return TimelineKey(account, subject_key(subject), None if is_global(subject) else region)
+
+    def __str__(self) -> str:
+        return f"{self.account or ''} {self.subject}" + (f" {self.region}" if self.region else "")
 
 
 TimelineEntry = tuple[TimelineKey, Entry]

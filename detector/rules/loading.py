@@ -1,13 +1,14 @@
 """Loads the built-in rules and the user's folders, and applies the config's overrides."""
 
 from collections.abc import Iterable, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from detector.rules.routes import routes_of
 from detector.rules.schema import Rule
-from detector.rules.selector import routes_of
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert, read_yaml
 
@@ -22,19 +23,23 @@ def builtin_folder() -> Path:
 
 
 def load_rules(folders: Iterable[Path] = (), overrides: Overrides | None = None) -> dict[str, Rule]:
-    rules: dict[str, Rule] = {}
+    """The built-in rules and those in `folders`. A user's rule replaces a built-in of its id."""
+    rules = dict(builtin_rules())
     origins: dict[str, Path] = {}
-    for path in rule_files([builtin_folder(), *folders]):
+    for path in rule_files(folders):
         rule = parse_rule(read_yaml(path), path)
-        if rule.id in rules:
-            raise UserError(
-                f"{path}: id: `{rule.id}` is taken by {origins[rule.id]}; "
-                "to change a rule, use `overrides` in the config"
-            )
+        if rule.id in origins:
+            raise UserError(f"{path}: id: `{rule.id}` is taken by {origins[rule.id]}")
         rules[rule.id], origins[rule.id] = rule, path
-    for rule in rules.values():
-        _check_yields_to(rule, rules, origins[rule.id])
+    for rule_id, path in origins.items():
+        _check_yields_to(rules[rule_id], rules, path)
     return _overridden(rules, overrides or {})
+
+
+@cache
+def builtin_rules() -> Mapping[str, Rule]:
+    rules = (parse_rule(read_yaml(path), path) for path in rule_files([builtin_folder()]))
+    return {rule.id: rule for rule in rules}
 
 
 def rule_files(folders: Iterable[Path]) -> list[Path]:
@@ -92,7 +97,10 @@ def _overridden(rules: dict[str, Rule], overrides: Overrides) -> dict[str, Rule]
         enabled = convert(changes.pop("enabled", True), bool, f"{place}.enabled")
         if fixed := changes.keys() & {"id", "shape"}:
             raise UserError(f"{place}: `{min(fixed)}` cannot be overridden")
-        rules[rule_id] = parse_rule(rule_source(rules[rule_id]) | changes, place)
+        source = rule_source(rules[rule_id])
+        if "title" in changes:
+            source.pop("headline", None)  # It would hide the new title.
+        rules[rule_id] = parse_rule(source | changes, place)
         _check_yields_to(rules[rule_id], rules, place)
         if not enabled:
             disabled.add(rule_id)

@@ -12,9 +12,9 @@ from detector.cloudtrail.error_codes import DENIAL_CODES, normalise_error_code
 from detector.cloudtrail.services import ACTION_PREFIXES, VERSIONED_SERVICES, action_of
 from detector.policy.catalogue import actions_of
 from detector.rules.entry import EventRole
+from detector.rules.routes import routes_of
 from detector.rules.schema import RemovalRule, ReplaceRule, Rule
 from detector.rules.selection import Clause, Condition
-from detector.rules.selector import routes_of
 
 _CODE_FIELDS = ("error_code", "errorCode")
 

@@ -8,13 +8,15 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from detector.cloudtrail.subjects import subject_name
+from detector.policy.documents import as_list
+from detector.rules.placeholders import check_placeholders
 from detector.util.durations import DAY, HOUR, MINUTE, Seconds
 
 Severity = Literal["critical", "warning", "info"]
 Selection = str | dict[str, Any] | list[str | dict[str, Any]]
 FieldName = Annotated[str, Meta(min_length=1)]
 
-TITLE_FIELDS = ("subject", "account", "missing", "action", "error_code", "caller")
+TITLE_FIELDS = ("subject", "account", "region", "missing", "action", "error_code", "caller")
 
 
 def _says(description: str) -> Meta:
@@ -50,6 +52,40 @@ class YieldTo(Strict, frozen=True):
 
     rule: Annotated[str, _says("The id of that rule.")]
     same_item: Annotated[bool, _says("Only if that incident is about the same items.")] = False
+
+
+class Extract(Strict, frozen=True):
+    """A part of a field."""
+
+    field: Annotated[FieldName, _says("A derived field, or a dotted path into the record.")]
+    pattern: Annotated[str, _says("A regular expression. Its first group is the value.")] = "(.+)"
+
+
+Value = FieldName | list[Extract]
+
+
+class Headline(Strict, frozen=True):
+    """What a headline says between the subject and the time. `{items}` names what is lost."""
+
+    open: Annotated[str, _says("Such as `has lacked {items}`.")]
+    ended: Annotated[str, _says("Such as `lacked {items}`.")]
+
+
+class Restore(Strict, frozen=True):
+    """The API call that puts an item back."""
+
+    call: Annotated[
+        str, Meta(pattern=r"^[a-z0-9-]+:[A-Z]\w+$"), _says("Such as ecr:SetRepositoryPolicy.")
+    ]
+    parameters: Annotated[dict[str, Any], _says("As the API spells them. May hold {fields}.")]
+    after: Annotated[list[str] | str, _says("The removals that it undoes; by default, all.")] = []
+    note: Annotated[str, _says("The step in words. May hold {name} and {item}.")] = ""
+
+    def __post_init__(self) -> None:
+        check_placeholders(self.parameters)
+
+    def undoes(self, action: str) -> bool:
+        return not self.after or matches_any(action, as_list(self.after))
 
 
 class CaseEvent(Strict, frozen=True):
@@ -106,13 +142,19 @@ class Case(Strict, frozen=True):
 
 class BaseRule(Strict, tag_field="shape", frozen=True, kw_only=True):
     id: Annotated[
-        str, Meta(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=64), _says("Unique among all rules.")
+        str,
+        Meta(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=64),
+        _says("Yours wins over a built-in's."),
     ]
     severity: Annotated[Severity, _says("Decides which receivers are told.")]
     title: Annotated[str, _says(f"One line. Fields in braces: {', '.join(TITLE_FIELDS)}.")]
     description: Annotated[str, _says("What the rule catches.")] = ""
     runbook: Annotated[str, _says("What to do about it. Shown with the incident.")] = ""
-    subject: Annotated[FieldName, _says("The field that names what is acted on.")] = "target"
+    subject: Annotated[Value, _says("The field that names what is acted on.")] = "target"
+    subject_type: Annotated[
+        Annotated[str, Meta(pattern=r"^[a-z][a-z-]*$")] | None,
+        _says("Put before the subject, as in function/NAME."),
+    ] = None
     create: Annotated[Selection, _says("Calls that create the subject.")] = []
     destroy: Annotated[Selection, _says("Calls that delete the subject, ending an incident.")] = []
     yields_to: Annotated[
@@ -143,8 +185,12 @@ class ItemRule(BaseRule, frozen=True, kw_only=True):
     apply: Annotated[Selection, _says("Calls that put an item in place.")]
     revise: Annotated[Selection, _says("Calls that change the document of an existing item.")] = []
     item: Annotated[
-        FieldName | None, _says("The field that names the item, if a subject can hold several.")
+        Value | None, _says("The field that names the item, if a subject can hold several.")
     ] = None
+    item_name: Annotated[str | None, _says("What an item is called: `inline policy`.")] = None
+    document: Annotated[FieldName | None, _says("Where `apply` carries the document.")] = None
+    headline: Annotated[Headline | None, _says("By default, the title is the headline.")] = None
+    restore: Annotated[Restore | list[Restore], _says("How to put an item back.")] = []
 
 
 class ReplaceRule(ItemRule, tag="replace", frozen=True, kw_only=True):
@@ -200,7 +246,7 @@ class RepeatRule(BaseRule, tag="repeat", frozen=True, kw_only=True):
     lasting: Annotated[Seconds, _says("How long a run must have lasted.")] = _seconds(0)
     until: Annotated[Selection, _says("Calls whose success ends a run as restored.")] = []
     per: Annotated[list[str | PerField], _says("Fields that tell a subject's runs apart.")] = []
-    subject: Annotated[FieldName, _says("The field that names what is acted on.")] = "subject"
+    subject: Annotated[Value, _says("The field that names what is acted on.")] = "subject"
 
 
 Rule = ReplaceRule | RemovalRule | QuotaRule | RepeatRule

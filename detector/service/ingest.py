@@ -118,7 +118,7 @@ class Ingest:
         self._log.error("gap: records expired unread; backfill them", shard=shard, detail=detail)
 
     def _reader(self) -> Reader:
-        return Reader(self._runtime.selector.wants, clock=time.time())
+        return Reader(self._runtime.rulebook.selector.wants, clock=time.time())
 
     async def _take_in(
         self, outcomes: Iterator[Outcome], stats: ReadStats, positions: Sequence[Position]
@@ -139,7 +139,7 @@ class Ingest:
         for count, outcome in enumerate(outcomes, 1):
             match outcome:
                 case Call():
-                    batch.entries += self._runtime.selector.select(outcome)
+                    batch.entries += self._runtime.rulebook.selector.select(outcome)
                 case Rejection():
                     batch.rejections.append(outcome)
                 case ReadWarning():

@@ -136,7 +136,7 @@ class LiveIam:
             "eventName": action,
             "requestParameters": {f"{kind}Name": name, **request},
         }
-        entries = self._runtime.selector.select(Call(record, "", 0, None))
+        entries = self._runtime.rulebook.selector.select(Call(record, "", 0, None))
         return [match for _, entry in entries for match in entry.matches if match.role is part]
 
     async def _append(self, entries: list[TimelineEntry]) -> None:

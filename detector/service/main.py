@@ -18,12 +18,10 @@ from detector.config import Config
 from detector.incidents.rulebook import Rulebook
 from detector.receivers.base import SEND_TIMEOUT
 from detector.receivers.factory import build_receiver
-from detector.rules.schema import Rule
-from detector.rules.selector import Selector
 from detector.service.ingest import Ingest
 from detector.service.metrics import Metrics
 from detector.service.runtime import Runtime
-from detector.service.scheduler import run_retention, run_scheduler, tick
+from detector.service.scheduler import run_retention, run_rule_refresh, run_scheduler, tick
 from detector.service.web.app import build_app
 from detector.sources.factory import build_source
 from detector.store import positions
@@ -50,9 +48,9 @@ async def serve(config: Config, companion: Companion | None = None) -> None:
     with Store(config.store) as store:
         store.claim_for_service()
         await asyncio.to_thread(store.migrate)
-        selected = await store.write(_prepare, config, rulebook, store.file is not None)
+        await store.write(_prepare, config, rulebook, store.file is not None)
         metrics = Metrics(config, rulebook.rules)
-        runtime = Runtime(config, store, rulebook, Selector(selected), metrics)
+        runtime = Runtime(config, store, rulebook, metrics)
         async with _listening(runtime) as url, aiohttp.ClientSession(trust_env=True) as session:
             log.info("started", url=url, store=store.name, rules=len(rulebook.rules))
             await _run_tasks(runtime, session, stop, companion and companion(runtime, url))
@@ -75,6 +73,7 @@ async def _run_tasks(
         work += [
             run_scheduler(runtime, [dispatcher.wakeup for dispatcher in dispatchers]),
             run_retention(runtime),
+            run_rule_refresh(runtime),
         ]
         if config.iam:
             from detector.service.live_iam import LiveIam
@@ -97,14 +96,14 @@ async def _run_tasks(
         await _cancel(sending)
 
 
-def _prepare(connection: Connection, config: Config, rulebook: Rulebook, alone: bool) -> list[Rule]:
+def _prepare(connection: Connection, config: Config, rulebook: Rulebook, alone: bool) -> None:
     lock(connection, "alerts")
     for source in sorted(each.name for each in config.sources):
         positions.assume_behind(connection, source)
     if alone:
         positions.end_leases(connection)
     resume_alerting(connection, config, time.time(), alone=alone)
-    return rulebook.register(connection)
+    rulebook.register(connection)
 
 
 @contextlib.asynccontextmanager

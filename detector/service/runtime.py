@@ -10,7 +10,6 @@ from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.incidents.reconcile import Change
 from detector.incidents.rulebook import Rulebook
-from detector.rules.selector import Selector
 from detector.service.metrics import Metrics
 from detector.store.database import Store
 from detector.util.wakeup import Wakeup
@@ -23,7 +22,6 @@ class Runtime:
     config: Config
     store: Store
     rulebook: Rulebook
-    selector: Selector
     metrics: Metrics
     replica: str = field(default_factory=lambda: uuid.uuid4().hex)
     scheduler_wakeup: Wakeup = field(default_factory=Wakeup)
@@ -54,6 +52,7 @@ class Runtime:
             incident=incident.id,
             rule=incident.rule,
             account=incident.account,
+            region=incident.region,
             subject=incident.subject,
             resolution=incident.resolution,
             by=incident.resolved_by,

@@ -1,6 +1,7 @@
 """The work that no event starts: timers, alerts past their `hold`, and clean-up."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Sequence
 
@@ -16,6 +17,7 @@ from detector.util.durations import HOUR
 from detector.util.wakeup import Wakeup
 
 TICK_SECONDS = 0.25
+RULE_REFRESH_SECONDS = 5
 _PAUSE_AFTER_FAULT = 2
 
 log = structlog.get_logger()
@@ -66,3 +68,11 @@ async def run_retention(runtime: Runtime) -> None:
         except StoreError as error:
             log.error("cannot clean up; retrying later", error=str(error))
         await asyncio.sleep(HOUR)
+
+
+async def run_rule_refresh(runtime: Runtime) -> None:
+    """Follows the open incidents that a replica with other rules has begun, as in a rollout."""
+    while True:
+        await asyncio.sleep(RULE_REFRESH_SECONDS)
+        with contextlib.suppress(StoreError):  # The scheduler logs the outage.
+            await runtime.store.read(runtime.rulebook.refresh)

@@ -1,6 +1,7 @@
 """Queries on the saved versions of rules."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -24,3 +25,12 @@ def load_version(connection: Connection, version: str) -> bytes:
 def versions_in_use(connection: Connection) -> set[str]:
     """The versions under which the open incidents began."""
     return set(connection.scalars(sa.select(incidents.c.rule_version).where(IS_OPEN).distinct()))
+
+
+def versions_by_timeline(connection: Connection, keys: Collection[bytes]) -> dict[bytes, set[str]]:
+    """The same for each of these timelines."""
+    query = sa.select(incidents.c.timeline, incidents.c.rule_version)
+    versions = defaultdict(set)
+    for key, version in connection.execute(query.where(IS_OPEN, incidents.c.timeline.in_(keys))):
+        versions[key].add(version)
+    return versions

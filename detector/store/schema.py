@@ -18,7 +18,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "0001"
+REVISION = "0002"
 BEFORE_ALL = -1
 
 
@@ -47,6 +47,7 @@ timelines = Table(
     Column("due_at", BigInteger, index=True),
     Column("denials_matter_until", BigInteger, nullable=False),
     Column("sweep_at", Double, nullable=False, index=True),
+    Column("region", EventText),
 )
 
 entries = Table(

@@ -27,6 +27,11 @@ class Timeline(NamedTuple):
     due_at: int | None
     denials_matter_until: int
     sweep_at: float
+    region: str | None
+
+    @property
+    def name(self) -> TimelineKey:
+        return TimelineKey(self.account, self.subject, self.region)
 
 
 class EntryRow(NamedTuple):
@@ -39,7 +44,7 @@ class EntryRow(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def storage_key(key: TimelineKey) -> bytes:
-    return hashlib.blake2b(f"{key.account or ''} {key.subject}".encode(), digest_size=16).digest()
+    return hashlib.blake2b(str(key).encode(), digest_size=16).digest()
 
 
 def entry_row(timeline: bytes, entry: Entry) -> EntryRow:
@@ -51,10 +56,7 @@ def lock_timelines(
     connection: Connection, keys: Collection[TimelineKey], sweep_at: float
 ) -> dict[bytes, Timeline]:
     """Creates or locks each timeline. Every writer goes in key order, so none can deadlock."""
-    rows = [
-        {"key": storage_key(key), "account": key.account, "subject": key.subject}
-        for key in sorted(keys, key=storage_key)
-    ]
+    rows = [{"key": storage_key(key), **key._asdict()} for key in sorted(keys, key=storage_key)]
     blank = {"base": BEFORE_ALL, "checkpoint": BEFORE_ALL, "now": 0, "denials_matter_until": 0}
     statement = (
         upsert(connection, timelines)

@@ -15,7 +15,7 @@ from tests.correlation.folding import (
     incidents,
     timelines_of,
 )
-from tests.support.records import ACCOUNT, START, delete, denied, put, refused
+from tests.support.records import START, delete, denied, put, refused
 
 NAMED = st.tuples(
     st.sampled_from([delete, put, refused]), st.sampled_from([("app",), ("APP",), ("logs",)])
@@ -51,7 +51,7 @@ def test_incidents_are_well_formed_and_a_rule_has_at_most_one_open(story):
 def test_a_state_that_is_settled_and_stored_after_every_second_folds_to_the_same(story):
     records, now = story
     now += START
-    for _, entries in timelines_of(map(call_of, records)):
+    for key, entries in timelines_of(map(call_of, records)):
         whole, stored = State(), State()
         for time, group in by_second(entries):
             step(whole, RULES, time, group)
@@ -60,7 +60,7 @@ def test_a_state_that_is_settled_and_stored_after_every_second_folds_to_the_same
             stored = msgspec.msgpack.decode(msgspec.msgpack.encode(stored), type=State)
         expected = [
             each
-            for each in conclude(whole, RULES, ACCOUNT, now).incidents
+            for each in conclude(whole, RULES, key, now).incidents
             if not is_settled(each, stored.settled_before)
         ]
-        assert conclude(stored, RULES, ACCOUNT, now).incidents == expected
+        assert conclude(stored, RULES, key, now).incidents == expected

@@ -2,49 +2,23 @@
 
 import json
 import os
-import subprocess
 import sys
 import uuid
 
-import botocore.session
 import pytest
 
 from tests.diagnosis.documents import bucket, identity, trust
 from tests.support.command import detector, scan
 from tests.support.records import MALFORMED, delete, lines, put, record, refused
-from tests.support.tools import AWS_CLI, ZSH
+from tests.support.shell import MOTO_ACCOUNT, run
+from tests.support.tools import ZSH
 
-MOTO_ACCOUNT = "123456789012"
 AWKWARD = identity(Resource='arn:aws:s3:::it\'s "$(touch ran)" `touch ran` $HOME !! \\ é\x1b\x7f/*')
-
-
-@pytest.fixture
-def aws(moto):
-    def client(service):
-        return botocore.session.get_session().create_client(service, endpoint_url=moto)
-
-    return client
 
 
 @pytest.fixture
 def name():
     return f"t{uuid.uuid4().hex}"
-
-
-@pytest.fixture
-def paste(moto, tmp_path):
-    path = f"{AWS_CLI.require().parent}{os.pathsep}{os.environ['PATH']}"
-    return lambda command: run("bash", command, tmp_path, PATH=path, AWS_ENDPOINT_URL=moto)
-
-
-def run(shell, command, folder, **env):
-    """The command's own exit status, from a shell that must outlive it."""
-    script = f'{command}\necho "alive $?"\n'
-    result = subprocess.run(
-        [shell], input=script, cwd=folder, env=os.environ | env, capture_output=True, text=True
-    )
-    assert not (folder / "ran").exists()
-    return int(result.stdout.rpartition("alive ")[2]), result.stderr
 
 
 def printed_command(records):

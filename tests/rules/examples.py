@@ -1,6 +1,10 @@
 """Rules as users write them."""
 
+from pathlib import Path
+
 import yaml
+
+ECR = Path(__file__).parents[2] / "docs/examples/ecr-repository-policy-lost.yaml"
 
 
 def repeat_rule(match="ec2:RunInstances", **keys):

@@ -4,7 +4,7 @@ import yaml
 from detector.rules.loading import builtin_folder, load_rules, parse_rule, rule_source
 from detector.util.errors import UserError
 from tests.correlation.folding import RULES, incidents
-from tests.rules.examples import repeat_rule, save
+from tests.rules.examples import ECR, repeat_rule, save
 from tests.support.records import loss, refused
 
 LOST = "iam-inline-policy-lost"
@@ -40,7 +40,10 @@ def without(key):
         (repeat_rule(quiet="soon"), "quiet", "Expected a duration such as 30s"),
         (repeat_rule(quiet="0s"), "quiet", "Expected at least 1s"),
         (repeat_rule(id="My Rule"), "id", "Expected `str` matching"),
-        (repeat_rule(id=LOST), "id", "use `overrides`"),
+        (repeat_rule(subject=[{"field": "target", "pattern": "("}]), "subject", "a regular expr"),
+        (repeat_rule(subject=[{"field": "target", "pattern": "x"}]), "subject", "Expected a group"),
+        (ECR.read_text().replace("{document}", "{doc}"), "restore", "got {doc}"),
+        (ECR.read_text().replace("call: ecr:", "call: "), "restore.call", "matching"),
         (repeat_rule(title="{role}"), "title", "Expected one of {subject}"),
         (repeat_rule(title="{subject.__class__}"), "title", "Expected one of {subject}"),
         (repeat_rule(title="{subject"), "title", "Expected braces in pairs"),
@@ -78,6 +81,14 @@ def test_a_mistake_names_the_file_the_key_and_what_was_expected(tmp_path, rule, 
     assert str(raised.value).startswith(str(path))
     assert key in str(raised.value).removeprefix(str(path))
     assert expected in str(raised.value)
+
+
+def test_a_users_rule_replaces_a_built_in_but_not_another_of_theirs(tmp_path):
+    save(tmp_path, repeat_rule(id=LOST))
+    assert load_rules([tmp_path])[LOST].shape == "repeat"
+    save(tmp_path, repeat_rule(id=LOST), "twin.yaml")
+    with pytest.raises(UserError, match=r"twin.yaml: id: .* is taken by .*mine.yaml"):
+        load_rules([tmp_path])
 
 
 def test_folders_are_read_to_any_depth_without_hidden_copies(tmp_path):

@@ -1,5 +1,6 @@
 import pytest
 
+from detector.config import load_config
 from tests.support.command import detector
 from tests.support.records import loss
 
@@ -48,3 +49,9 @@ def test_a_config_saved_on_windows_with_an_unquoted_account_reads_like_a_clean_o
 
 def test_a_store_that_does_not_exist_is_not_reported_as_empty(service):
     assert "no store" in service().command("incidents", "list", expect=2).stderr
+
+
+@pytest.mark.parametrize(("text", "is_on"), [("false", False), ("true", True), ("", True)])
+def test_live_iam_is_switched_by_a_boolean(tmp_path, text, is_on):
+    (tmp_path / "config.yaml").write_text(f"iam: {text}")
+    assert (load_config(tmp_path / "config.yaml").iam is not None) == is_on

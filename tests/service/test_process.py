@@ -134,3 +134,15 @@ def test_changing_rules_keeps_open_incidents_and_their_repair_is_still_seen(serv
     running.feed([put(now + 130), put(now + 130, role="noisy")])
     running.feed([put(now + 140), put(now + 140, role="noisy")])
     assert [each["resolution"] for each in running.incidents()] == ["restored", "restored"]
+
+
+def test_a_resolve_from_the_command_line_reaches_the_log_and_the_histogram_once(service):
+    running = service().start()
+    running.feed(loss())
+    running.command("incidents", "resolve", running.incidents()[0]["id"], "--by", "on-call")
+    running.until(lambda: running.logged("incident resolved"))
+    running.feed(loss(role="another"))
+    running.until(lambda: "role/another" in str(running.logged("alert")))
+    [entry] = running.logged("incident resolved")
+    assert (entry["resolution"], entry["by"]) == ("manual", "on-call")
+    assert running.metric("detector_incident_duration_seconds_count") == 1

@@ -6,11 +6,22 @@ import time
 from datetime import datetime
 from urllib.parse import unquote
 
+from tests.rules.examples import repeat_rule, save
 from tests.sources.watching import noise, scanned
 from tests.support.command import detector, scan
 from tests.support.proxy import answer, refusal, s3_refusal
-from tests.support.records import ACCOUNT, delete, lines, loss, refused, seconds_until_now, shifted
+from tests.support.records import (
+    ACCOUNT,
+    delete,
+    lines,
+    loss,
+    record,
+    refused,
+    seconds_until_now,
+    shifted,
+)
 from tests.support.service import without_ids
+from tests.support.store import RULES
 
 DAY = 86400
 OTHER = "444455556666"
@@ -122,3 +133,22 @@ def test_a_lookup_that_cannot_be_made_is_no_all_clear(proxy):
     assert len(api.calls) == 1
     assert "keeps 90 days" in detector("scan", "--lookup", "100d", env=env, expect=2).stderr
     assert "--lookup: Expected" in detector("scan", "--lookup", "soon", env=env, expect=2).stderr
+
+
+def test_lookup_knows_versioned_names_and_the_region_of_a_global_service(proxy, tmp_path):
+    at, request = seconds_until_now() - 600, {"name": "x"}
+    calls = {
+        "lambda:DeleteFunction20150331": "eu-west-1",
+        "lambda:RemovePermission20150331v2": "eu-west-1",
+        "route53:DeleteHostedZone": "us-east-1",
+    }
+    api = proxy()
+    api.faults["LookupEvents"] = EventHistory(
+        [record(at, action, request, region=region) for action, region in calls.items()]
+    )
+    match = ["lambda:DeleteFunction", "lambda:RemovePermission", "route53:DeleteHostedZone"]
+    rule = repeat_rule(match, count=1, per=["action"])
+    off = {rule_id: {"enabled": False} for rule_id in RULES}
+    config = save(tmp_path, {"rules": str(save(tmp_path, rule)), "overrides": off}, "config.yaml")
+    env = {"AWS_ENDPOINT_URL_CLOUDTRAIL": api.url, "AWS_REGION": "eu-west-1"}
+    assert len(scan("--lookup", "1h", "--config", config, env=env)["incidents"]) == 3

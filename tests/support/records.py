@@ -24,7 +24,15 @@ BAD = policy("s3:GetObject", "sqs:SendMessage", effect="allow")
 
 
 def record(
-    at, action, request=None, *, error=None, by="deployer", agent=TERRAFORM, account=ACCOUNT
+    at,
+    action,
+    request=None,
+    *,
+    error=None,
+    by="deployer",
+    agent=TERRAFORM,
+    account=ACCOUNT,
+    region="us-east-1",
 ):
     """A call `at` seconds after START. `error` is a code and a message."""
     service, name = action.split(":")
@@ -36,7 +44,7 @@ def record(
         "eventSource": f"{service}.amazonaws.com",
         "eventName": name,
         "eventType": "AwsApiCall",
-        "awsRegion": "us-east-1",
+        "awsRegion": region,
         "recipientAccountId": account,
         "userAgent": agent,
         "userIdentity": {

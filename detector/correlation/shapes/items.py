@@ -1,6 +1,6 @@
 """The base of the shapes that follow what a subject holds: which items, with which documents."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
@@ -33,6 +33,7 @@ class Item(Struct, omit_defaults=True):
     put_by: str | None = None
     gone_at: int | None = None
     removal: Removal | None = None
+    fields: dict[str, Any] = {}
 
 
 class ItemTracker(Tracker[R], kw_only=True):
@@ -108,6 +109,7 @@ class ItemTracker(Tracker[R], kw_only=True):
     def removed(self, rule: R, matched: MatchedEntry, name: str) -> None:
         item = self.items.setdefault(name.lower(), Item(name))
         item.name, item.gone_at = name, matched.event.time
+        item.fields = item.fields | (matched.match.fields or {})
         if not matched.excluded:
             item.removal = Removal(matched.entry.subject, matched.event, matched.event)
             self.last_removal_at = matched.event.time
@@ -115,7 +117,9 @@ class ItemTracker(Tracker[R], kw_only=True):
     def applied(self, rule: R, matched: MatchedEntry, name: str, document: str | None) -> None:
         event, from_snapshot = matched.event, matched.match.role is EventRole.SNAPSHOT
         put_at = None if from_snapshot else event.time
-        self.items[name.lower()] = Item(name, document, event.time, put_at, event.caller)
+        self.items[name.lower()] = Item(
+            name, document, event.time, put_at, event.caller, fields=matched.match.fields or {}
+        )
         self.subject_deleted = False
         if self.incident and self.is_missing(name):
             self.incident.losses[name.lower()].back = True
@@ -144,8 +148,12 @@ class ItemTracker(Tracker[R], kw_only=True):
             key = item.name.lower()
             name = incident.losses[key].name if key in incident.losses else item.name
             as_of = item.as_of if item.document else None
-            incident.losses[key] = Loss(name, removal.call, item.document, as_of)
-            incident.note("removed", removal.counts_from, name)
+            incident.losses[key] = Loss(
+                name, removal.call, item.document, as_of, fields=item.fields
+            )
+            incident.note(
+                "removed", removal.counts_from, name, removal.counts_from.id != removal.call.id
+            )
         return incident
 
     def close(self, resolution: Resolution, kind: EventKind, matched: MatchedEntry) -> None:

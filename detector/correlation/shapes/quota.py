@@ -20,7 +20,8 @@ class QuotaTracker(ItemTracker[QuotaRule], tag="quota", kw_only=True):
     @staticmethod
     def could_open(rule: QuotaRule, roles: list[EventRole], timeline: list[Entry]) -> bool:
         ever_written = sum(len(entry.event.document or "") for entry in timeline)
-        return EventRole.SNAPSHOT in roles or ever_written * 100 >= rule.limit * rule.percent
+        elsewhere = rule.document is not None or EventRole.SNAPSHOT in roles
+        return elsewhere or ever_written * 100 >= rule.limit * rule.percent
 
     def step(self, rule: QuotaRule, matched: MatchedEntry) -> None:
         role, event = matched.match.role, matched.event

@@ -3,6 +3,7 @@
 from typing import Generic, NamedTuple, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, Resolution
@@ -24,7 +25,8 @@ class MatchedEntry(NamedTuple):
 
     @property
     def event(self) -> Event:
-        return self.entry.event
+        event, document = self.entry.event, self.match.document
+        return replace(event, document=document) if document else event
 
 
 class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults=True):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from detector.correlation.incident import EVENTS_AT_EACH_END, Incident, IncidentEvent
+from detector.diagnosis.restore import noun_of
 
 
 class SentNotification(NamedTuple):
@@ -72,7 +73,8 @@ def draw(incident: Incident, notices: Sequence[SentNotification], now: float | N
         "denied": ("Denials", incident.impact.denied),
     }
     changes = [noted for noted in incident.events if noted.kind not in repeating]
-    name, kind = ("Policy gone", "gone") if incident.losses else ("Open", "lasting")
+    gone = f"{noun_of(incident).rpartition(' ')[2].capitalize()} gone"
+    name, kind = (gone, "gone") if incident.losses else ("Open", "lasting")
     lanes = [Lane(name, None, axis.marks(changes), axis.band(incident.started_at, ended, kind))]
     for kind, (name, count) in repeating.items():
         if marks := axis.marks([noted for noted in incident.events if noted.kind == kind]):

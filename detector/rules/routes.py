@@ -1,0 +1,139 @@
+"""Compiles a rule into routes: which calls play which role, on which subject and item."""
+
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import TypeVar
+
+from detector.cloudtrail.call import Call, document_text
+from detector.cloudtrail.subjects import subject_name
+from detector.policy.documents import document_digest
+from detector.rules.entry import EventRole, RuleMatch
+from detector.rules.fields import DERIVED_FIELDS, TRUE_OR_FALSE_FIELDS, getter, value_at
+from detector.rules.placeholders import record_paths_in
+from detector.rules.schema import Extract, ItemRule, PerField, RepeatRule, ReplaceRule, Rule, Value
+from detector.rules.selection import Clause, Condition, compile_selection
+
+_From = TypeVar("_From")
+_To = TypeVar("_To")
+_RESOURCE_FIELDS = ("target", "subject", "request", "response", "resources")
+_SUCCEEDED = Condition("failed", "", (False,), lambda call: not call.failed)
+_FAILED = Condition("failed", "", (True,), lambda call: call.failed)
+_TARGET_MISSING = Clause((Condition("target_missing", "", (True,), lambda c: c.target_missing),))
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    """Calls that match `clause` play `role` in `rule`."""
+
+    rule: Rule
+    role: EventRole
+    clause: Clause
+    subject_of: Callable[[Call], str | None]
+    match_of: Callable[[Call, str], RuleMatch]
+    is_regional: bool
+
+
+def routes_of(rule: Rule) -> Iterator[Route]:
+    """Raises ValueError, naming the key, for a mistake in a selection or a field name."""
+    subject_of = _compiled("subject", _subject_getter, rule)
+    # A caller or an address is the same in every region. Only what a call acts on is not.
+    fields = [rule.subject] if isinstance(rule.subject, str) else [e.field for e in rule.subject]
+    is_regional = any(each.startswith(_RESOURCE_FIELDS) for each in fields)
+
+    def routes(
+        key: str, role: EventRole, *also: Condition, unless: tuple[Clause, ...] = ()
+    ) -> Iterator[Route]:
+        for clause in _compiled(key, compile_selection, getattr(rule, key)):
+            whole = Clause((*clause.conditions, *also), (*clause.exclusions, *unless))
+            yield Route(rule, role, whole, subject_of, _match_maker(rule, role), is_regional)
+
+    yield from routes("create", EventRole.CREATE, _SUCCEEDED)
+    yield from routes("destroy", EventRole.DESTROY, _SUCCEEDED)
+    if isinstance(rule, RepeatRule):
+        yield from routes("match", EventRole.MATCH)
+        yield from routes("until", EventRole.UNTIL, _SUCCEEDED)
+        return
+    yield from routes("remove", EventRole.REMOVE, _SUCCEEDED)
+    yield from routes("apply", EventRole.APPLY, _SUCCEEDED)
+    yield from routes("revise", EventRole.REVISE, _SUCCEEDED)
+    if isinstance(rule, ReplaceRule):
+        ignored = _compiled("ignore", compile_selection, rule.ignore)
+        yield from routes("apply", EventRole.REFUSED, _FAILED, unless=(_TARGET_MISSING, *ignored))
+
+
+def _subject_getter(rule: Rule) -> Callable[[Call], str | None]:
+    name_of = _text_getter(rule.subject)
+    if rule.subject_type is None:
+        return name_of
+    return lambda call: (name := name_of(call)) and f"{rule.subject_type}/{name}"
+
+
+def _match_maker(rule: Rule, role: EventRole) -> Callable[[Call, str], RuleMatch]:
+    if role in (EventRole.CREATE, EventRole.DESTROY):
+        return lambda _call, _subject: RuleMatch(rule.id, role)
+    item_of = _item_getter(rule)
+    paths = record_paths_in(rule.restore) if isinstance(rule, ItemRule) else []
+    document = isinstance(rule, ItemRule) and rule.document
+    documents_of = _compiled("document", getter, document) if document else None
+
+    def match_of(call: Call, subject: str) -> RuleMatch:
+        found = documents_of(call) if documents_of else []
+        text = document_text(found[0] if len(found) == 1 else found) if found else None
+        fields = {path: v for path in paths if (v := value_at(call.record, path)) is not None}
+        return RuleMatch(rule.id, role, item_of(call, subject), (), text, fields or None)
+
+    return match_of
+
+
+def _item_getter(rule: Rule) -> Callable[[Call, str], str | None]:
+    if isinstance(rule, ItemRule):
+        if rule.item is None:
+            return lambda _, subject: (
+                subject.partition("/")[2] if rule.subject_type else subject_name(subject)
+            )
+        item_of = _compiled("item", _text_getter, rule.item)
+        return lambda call, _: item_of(call)
+    parts = [_compiled("per", _run_key_part, each) for each in rule.per]
+    return lambda call, _: " ".join([part(call) or "-" for part in parts])
+
+
+def _run_key_part(per: str | PerField) -> Callable[[Call], str | None]:
+    if isinstance(per, str):
+        value_of = _text_getter(per)
+        if per == "document":
+            return lambda call: (text := value_of(call)) and document_digest(text)
+        if per == "policy":
+            return lambda call: (text := value_of(call)) and text.lower()
+        return value_of
+    part, clauses = _run_key_part(per.field), compile_selection(per.when)
+    return lambda call: part(call) if any(each.matches(call) for each in clauses) else None
+
+
+def _text_getter(field: Value) -> Callable[[Call], str | None]:
+    if isinstance(field, list):
+        extractors = list(map(_extractor, field))
+        return lambda call: next(filter(None, (each(call) for each in extractors)), None)
+    if field in DERIVED_FIELDS and field not in TRUE_OR_FALSE_FIELDS:
+        return attrgetter(field)
+    get = getter(field)
+    return lambda call: ",".join(map(str, get(call))) or None
+
+
+def _extractor(extract: Extract) -> Callable[[Call], str | None]:
+    text_of = _text_getter(extract.field)
+    try:
+        pattern = re.compile(extract.pattern)
+    except re.error as error:
+        raise ValueError(f"pattern: Expected a regular expression; {error}") from None
+    if not pattern.groups:
+        raise ValueError("pattern: Expected a group, in parentheses, around the value")
+    return lambda call: found[1] if (found := pattern.search(text_of(call) or "")) else None
+
+
+def _compiled(key: str, build: Callable[[_From], _To], source: _From) -> _To:
+    try:
+        return build(source)
+    except ValueError as error:
+        raise ValueError(f"{key}: {error}") from None

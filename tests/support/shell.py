@@ -1,0 +1,35 @@
+"""Pastes a printed command into a real shell, with the AWS CLI aimed at moto."""
+
+import os
+import subprocess
+
+import botocore.session
+import pytest
+
+from tests.support.tools import AWS_CLI
+
+MOTO_ACCOUNT = "123456789012"
+
+
+@pytest.fixture
+def aws(moto):
+    def client(service, region=None):
+        return botocore.session.get_session().create_client(service, region, endpoint_url=moto)
+
+    return client
+
+
+@pytest.fixture
+def paste(moto, tmp_path):
+    path = f"{AWS_CLI.require().parent}{os.pathsep}{os.environ['PATH']}"
+    return lambda command: run("bash", command, tmp_path, PATH=path, AWS_ENDPOINT_URL=moto)
+
+
+def run(shell, command, folder, **env):
+    """The command's own exit status, from a shell that must outlive it."""
+    script = f'{command}\necho "alive $?"\n'
+    result = subprocess.run(
+        [shell], input=script, cwd=folder, env=os.environ | env, capture_output=True, text=True
+    )
+    assert not (folder / "ran").exists()
+    return int(result.stdout.rpartition("alive ")[2]), result.stderr
