@@ -12,6 +12,7 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from detector.correlation.fold import Rules
+from detector.policy.documents import as_list
 from detector.receivers.settings import LogSettings, ReceiverSettings
 from detector.rules.loading import load_rules
 from detector.sources.settings import SourceSettings
@@ -84,7 +85,7 @@ class Config(Settings, frozen=True):
         return Account(name=account) if isinstance(account, str) else account
 
     def load_rules(self, more_folders: Sequence[Path] = ()) -> Rules:
-        return load_rules([*map(Path, _listed(self.rules)), *more_folders], self.overrides)
+        return load_rules([*map(Path, as_list(self.rules)), *more_folders], self.overrides)
 
     def secrets(self) -> list[str]:
         parts = (*self.sources, *self.receivers)
@@ -129,7 +130,7 @@ def _build(source: dict[str, Any], path: Path) -> Config:
     return replace(
         config,
         store=store,
-        rules=[str(folder / each) for each in _listed(config.rules)],
+        rules=[str(folder / each) for each in as_list(config.rules)],
         receivers=config.receivers or [LogSettings()],
         sources=[each.relative_to(folder) for each in config.sources],
     )
@@ -159,10 +160,6 @@ def _expand(value: Any, path: Path, key: str) -> Any:
         return filled
 
     return _VARIABLE.sub(fill, value) if isinstance(value, str) else value
-
-
-def _listed(value: list[str] | str) -> list[str]:
-    return [value] if isinstance(value, str) else value
 
 
 def _require_unique_names(key: str, parts: Sequence[Named]) -> None:

@@ -25,6 +25,7 @@ from detector.receivers.base import (
     Notification,
     NotificationKind,
     Receiver,
+    send_in_time,
 )
 from detector.receivers.settings import ReceiverSettings
 from detector.store import deliveries
@@ -119,10 +120,7 @@ class Dispatcher:
         delivery, kind, alert = attempt
         context = {"alert": delivery.alert, "kind": kind}
         try:
-            async with asyncio.timeout(SEND_TIMEOUT):
-                memo = await self._receiver.send(self._notification(attempt))
-        except TimeoutError:
-            failure = DeliveryError(f"no answer within {SEND_TIMEOUT} s")
+            memo = await send_in_time(self._receiver, self._notification(attempt))
         except DeliveryError as error:
             failure = error
         except Exception as error:  # One alert that cannot be worded must not stop the others.

@@ -12,7 +12,7 @@ from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.store import alerts
 from detector.store.database import lock
-from detector.store.deliveries import DeliveryState, mark_stale
+from detector.store.deliveries import DeliveryState, mark_stale, retry_at_once
 from detector.store.incidents import StoredIncident
 from detector.store.silences import Silence, list_silences
 from detector.util.durations import MINUTE
@@ -132,3 +132,12 @@ class _Grouper:
             if at <= fires_until(alerts.lifespans_of(self._connection, alert), self._config.hold):
                 return alert
         return None
+
+
+def resume_alerting(connection: Connection, config: Config, clock: float, *, alone: bool) -> None:
+    """Takes over the alerts of an earlier run. `alone` says that no replica holds a lease."""
+    alerts.discount_downtime(connection, clock, config.hold)
+    retry_at_once(connection, end_leases=alone)
+    # A receiver that is new, or routed anew, is told of what is open.
+    receivers = [receiver.name for receiver in config.receivers]
+    mark_stale(connection, alerts.open_alerts(connection), receivers)

@@ -8,8 +8,8 @@ from detector.cli.options import ConfigOption, FormatOption
 from detector.cli.output import Format, print_json
 from detector.config import load_config
 from detector.doctor.checkup import run_checks
+from detector.doctor.receivers import send_tests
 from detector.doctor.result import Result
-from detector.doctor.test_alert import send_tests
 from detector.util.durations import parse_duration
 from detector.util.errors import UserError
 from detector.util.logs import configure_logs, redact

@@ -1,7 +1,7 @@
 """One CloudTrail record, and the facts derived from it."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import orjson
@@ -27,6 +27,15 @@ _ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/(.*)")
 _DENIED_ACTION = re.compile(r"not authorized to perform:? ([\w-]+:\w+)")
 _GUARDRAILS = ("explicit deny", "control polic", "permissions boundary", "permission boundary")
 _DOCUMENT_PARAMETERS = ("policyDocument", "assumeRolePolicyDocument", "bucketPolicy", "policy")
+
+
+class CallSignature(NamedTuple):
+    """The fields that say whether a record is worth parsing in full."""
+
+    event_source: str
+    event_name: str
+    error_code: str | None
+    read_only: bool | None
 
 
 class Call:

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from detector.cloudtrail.call import Call
-from detector.cloudtrail.signature import CallSignature
+from detector.cloudtrail.call import Call, CallSignature
 
 Wants = Callable[[CallSignature], bool]
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import msgspec
 
-from detector.cloudtrail.signature import CallSignature
+from detector.cloudtrail.call import CallSignature
 from detector.decoding.outcomes import ReadStats, Wants
 from detector.decoding.records import LONGEST_ERROR_CODE, LONGEST_NAME, account_id
 from detector.util.durations import DAY

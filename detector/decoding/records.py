@@ -7,7 +7,7 @@ from typing import Any
 
 import orjson
 
-from detector.cloudtrail.signature import CallSignature
+from detector.cloudtrail.call import CallSignature
 from detector.decoding.outcomes import Reason, UnreadableError
 from detector.decoding.times import Time, exact_time, parse_time
 from detector.decoding.values import parse_if_json

@@ -9,6 +9,7 @@ from urllib.parse import unquote, unquote_plus
 from detector.decoding.outcomes import Heartbeat, Reason, S3Notification, UnreadableError
 from detector.decoding.times import exact_time
 from detector.decoding.values import parse_if_json
+from detector.util.nested import text_at
 
 # Text, not JSON, that a trail's topic and a log subscription send to test the way.
 PROBE = re.compile(rb"CloudTrail validation message\.?\s*\Z|CWL CONTROL MESSAGE")
@@ -89,7 +90,7 @@ def _encoded(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
 def _query_results(rows: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
     if not (rows and isinstance(rows, list) and all(isinstance(row, list) for row in rows)):
         return None
-    return [{_at(cell, "field"): _at(cell, "value") for cell in row} for row in rows]
+    return [{text_at(cell, "field"): text_at(cell, "value") for cell in row} for row in rows]
 
 
 def _search_hits(hits: Any, wrapper: dict[str, Any]) -> list[Any] | None:
@@ -108,9 +109,11 @@ def _eventbridge(detail_type: Any, event: dict[str, Any]) -> list[Any]:
         return [Enveloped(detail, event.get("account"))]
     if detail_type == "Object Created" and event.get("source", "aws.s3") == "aws.s3":
         # AWS does not say whether this key is encoded. A plus is more often a plus than a space.
-        return [_s3_object(_at(detail, "bucket", "name"), _at(detail, "object", "key"), unquote)]
+        return [
+            _s3_object(text_at(detail, "bucket", "name"), text_at(detail, "object", "key"), unquote)
+        ]
     if detail_type == "Scheduled Event":
-        account, region, time = (_at(event, key) for key in ("account", "region", "time"))
+        account, region, time = (text_at(event, key) for key in ("account", "region", "time"))
         seconds = exact_time(time)
         if re.fullmatch(r"\d{12}", account) and re.fullmatch(r"[a-z0-9-]{1,32}", region):
             return [Skip() if seconds is None else Heartbeat(account, region, seconds)]
@@ -124,16 +127,16 @@ def _trimmed_envelope(detail: Any, event: dict[str, Any]) -> list[Any] | None:
 
 
 def _s3_notification(s3: Any, item: dict[str, Any]) -> list[Any] | None:
-    if not _at(s3, "bucket", "name"):
+    if not text_at(s3, "bucket", "name"):
         return None
-    if "ObjectCreated" not in _at(item, "eventName"):
+    if "ObjectCreated" not in text_at(item, "eventName"):
         return [Skip()]
-    return [_s3_object(_at(s3, "bucket", "name"), _at(s3, "object", "key"), unquote_plus)]
+    return [_s3_object(text_at(s3, "bucket", "name"), text_at(s3, "object", "key"), unquote_plus)]
 
 
 def _trail_notification(keys: Any, message: dict[str, Any]) -> list[Any]:
     keys = keys if isinstance(keys, list) else [keys]
-    return [_s3_object(_at(message, "s3Bucket"), _at(key), str) for key in keys] or [Skip()]
+    return [_s3_object(text_at(message, "s3Bucket"), text_at(key), str) for key in keys] or [Skip()]
 
 
 def _s3_object(bucket: str, key: str, decode: Callable[[str], str]) -> S3Notification | Skip:
@@ -141,12 +144,6 @@ def _s3_object(bucket: str, key: str, decode: Callable[[str], str]) -> S3Notific
         raise UnreadableError(Reason.BAD_FIELD, "the notice names no bucket and key")
     key = decode(key).replace("\0", "\ufffd")
     return Skip() if _NO_EVENTS_KEY.search(key) else S3Notification(bucket, key)
-
-
-def _at(value: Any, *path: str) -> str:
-    for key in path:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, str) else ""
 
 
 # By the key that gives each away. The first that applies wins.

@@ -7,6 +7,7 @@ operators for text, which is all that those events hold.
 import re
 from typing import Any
 
+from detector.policy.documents import as_list
 from detector.rules.pattern import Pattern
 
 _ABSENT = object()
@@ -24,7 +25,7 @@ def _field_matches(key: str, wanted: Any, event: Any) -> bool:
         value = value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT
     if isinstance(wanted, dict):
         return matches(wanted, value)
-    return any(_passes(each, value) for each in _as_list(wanted))
+    return any(_passes(each, value) for each in as_list(wanted))
 
 
 def _passes(test: Any, value: Any) -> bool:
@@ -32,12 +33,12 @@ def _passes(test: Any, value: Any) -> bool:
         case {"exists": expected}:
             return (value is not _ABSENT and not isinstance(value, dict)) is expected
         case {"anything-but": refused}:
-            return value is not _ABSENT and not any(_passes(t, value) for t in _as_list(refused))
+            return value is not _ABSENT and not any(_passes(t, value) for t in as_list(refused))
         case dict():
             return isinstance(value, str) and any(
                 _compares(operator, operand, value)
                 for operator, operands in test.items()
-                for operand in _as_list(operands)
+                for operand in as_list(operands)
             )
     return type(test) is type(value) and test == value
 
@@ -55,7 +56,3 @@ def _compares(operator: str, operand: Any, text: str) -> bool:
         case "wildcard":
             return re.fullmatch(".*".join(map(re.escape, operand.split("*"))), text) is not None
     return False
-
-
-def _as_list(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]

@@ -8,6 +8,7 @@ import orjson
 
 from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked
 from detector.doctor.routes import Arn, BusRule
+from detector.policy.documents import as_list
 from detector.sources.aws import aws_client
 from detector.sources.settings import KinesisSettings, SqsSettings
 from detector.sources.sqs.queue import region_of as queue_region
@@ -43,8 +44,7 @@ async def describe(settings: SqsSettings | KinesisSettings) -> Transport:
     policy, redrive = (
         orjson.loads(attributes.get(key) or "{}") for key in ("Policy", "RedrivePolicy")
     )
-    statements = policy.get("Statement", [])
-    statements = statements if isinstance(statements, list) else [statements]
+    statements = as_list(policy.get("Statement"))
     dead_letters = redrive.get("deadLetterTargetArn")
     return Transport(
         Arn.parse(attributes["QueueArn"]),
@@ -97,4 +97,4 @@ def _source_arns(statement: dict[str, Any]) -> Iterator[str]:
     for tests in statement.get("Condition", {}).values():
         for key, values in tests.items():
             if key.lower() == "aws:sourcearn":
-                yield from [values] if isinstance(values, str) else values
+                yield from as_list(values)

@@ -1,5 +1,6 @@
 """The protocol between the dispatcher, which decides what to send, and a receiver."""
 
+import asyncio
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal, Protocol
@@ -53,3 +54,11 @@ class DeliveryError(Exception):
 class Receiver(Protocol):
     async def send(self, notification: Notification) -> Memo:
         """One attempt. Raises DeliveryError if it fails; the dispatcher does the retrying."""
+
+
+async def send_in_time(receiver: Receiver, notification: Notification) -> Memo:
+    try:
+        async with asyncio.timeout(SEND_TIMEOUT):
+            return await receiver.send(notification)
+    except TimeoutError:
+        raise DeliveryError(f"no answer within {SEND_TIMEOUT} s") from None

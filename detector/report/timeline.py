@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from detector.cloudtrail.subjects import short_name, subject_name
-from detector.correlation.incident import EventKind, Incident, IncidentEvent
+from detector.correlation.incident import Incident, IncidentEvent
 from detector.util.durations import format_time
 from detector.util.text import printable
 
@@ -12,8 +12,8 @@ _REPEATING = ("failed", "written", "denied")
 
 @dataclass(frozen=True, slots=True)
 class TimelineRow:
-    time: int
-    kind: EventKind
+    time: float
+    kind: str
     text: str
 
 

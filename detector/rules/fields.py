@@ -100,11 +100,3 @@ def _walk(record: dict[str, Any], path: list[str]) -> list[Any]:
         found = [value.get(key) for value in values if isinstance(value, dict)]
         values = [each for value in found for each in (value if type(value) is list else [value])]
     return [value for value in values if value is not None]
-
-
-def value_at(record: dict[str, Any], path: str) -> Any:
-    """The value at a dotted path as it stands, or None."""
-    value: Any = record
-    for key in path.split("."):
-        value = value.get(key) if isinstance(value, dict) else None
-    return value

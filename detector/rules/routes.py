@@ -10,10 +10,11 @@ from detector.cloudtrail.call import Call, document_text
 from detector.cloudtrail.subjects import subject_name
 from detector.policy.documents import document_digest
 from detector.rules.entry import EventRole, RuleMatch
-from detector.rules.fields import DERIVED_FIELDS, TRUE_OR_FALSE_FIELDS, getter, value_at
+from detector.rules.fields import DERIVED_FIELDS, TRUE_OR_FALSE_FIELDS, getter
 from detector.rules.placeholders import record_paths_in
 from detector.rules.schema import Extract, ItemRule, PerField, RepeatRule, ReplaceRule, Rule, Value
 from detector.rules.selection import Clause, Condition, compile_selection
+from detector.util.nested import value_at
 
 _From = TypeVar("_From")
 _To = TypeVar("_To")
@@ -81,7 +82,9 @@ def _match_maker(rule: Rule, role: EventRole) -> Callable[[Call, str], RuleMatch
     def match_of(call: Call, subject: str) -> RuleMatch:
         found = documents_of(call) if documents_of else []
         text = document_text(found[0] if len(found) == 1 else found) if found else None
-        fields = {path: v for path in paths if (v := value_at(call.record, path)) is not None}
+        fields = {
+            path: v for path in paths if (v := value_at(call.record, *path.split("."))) is not None
+        }
         return RuleMatch(rule.id, role, item_of(call, subject), (), text, fields or None)
 
     return match_of

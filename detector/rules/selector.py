@@ -4,9 +4,8 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
-from detector.cloudtrail.call import Call
+from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.signature import CallSignature
 from detector.cloudtrail.subjects import is_global, subject_of_arn
 from detector.rules.entry import Denial, Entry, RuleMatch, TimelineEntry, TimelineKey
 from detector.rules.routes import Route, routes_of

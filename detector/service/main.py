@@ -13,7 +13,7 @@ from aiohttp import web
 from sqlalchemy import Connection
 
 from detector.alerting.dispatcher import Dispatcher
-from detector.alerting.startup import resume_alerting
+from detector.alerting.grouping import resume_alerting
 from detector.config import Config
 from detector.incidents.rulebook import Rulebook
 from detector.receivers.base import SEND_TIMEOUT

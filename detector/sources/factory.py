@@ -14,18 +14,18 @@ def build_source(settings: SourceSettings) -> Source:
     """Imports only the client library that this source needs."""
     match settings:
         case KinesisSettings():
-            from detector.sources.kinesis import KinesisSource
+            from detector.sources.kinesis.source import KinesisSource
 
             return KinesisSource(settings)
         case SqsSettings():
-            from detector.sources.sqs import SqsSource
+            from detector.sources.sqs.source import SqsSource
 
             return SqsSource(settings)
         case KafkaSettings():
-            from detector.sources.kafka import KafkaSource
+            from detector.sources.kafka.source import KafkaSource
 
             return KafkaSource(settings)
         case FileSettings():
-            from detector.sources.file import FileSource
+            from detector.sources.file.source import FileSource
 
             return FileSource(settings)

@@ -12,6 +12,7 @@ from detector.policy.arns import KEY_ARN_FIX
 from detector.policy.documents import as_list
 from detector.policy.finding import Cause, Diagnosis
 from detector.policy.syntax import MAX_DEPTH, child
+from detector.util.nested import text_at, value_at
 from detector.util.yamlfile import nests_deeper_than
 
 API_GROUP = re.compile(r"(?<![a-z0-9])([a-z0-9]+)\.aws\.(?:m\.)?(upbound|crossplane)\.io/")
@@ -62,12 +63,12 @@ def check_manifests(documents: list[Any]) -> Report:
         entries = {id(each["base"]): each for each in mappings if "base" in each}
         sets = [patches for each in mappings for patches in as_list(each.get("patchSets"))]
         for mapping in mappings:
-            if group := API_GROUP.match(_text(mapping, "apiVersion")):
+            if group := API_GROUP.match(text_at(mapping, "apiVersion")):
                 resource = _resource(mapping, group, entries.get(id(mapping), {}), sets)
                 resources.append(resource)
                 report.findings += _check_key_selectors(resource)
-            elif any(API_GROUP.search(_text(mapping, key)) for key in ("template", "source")):
-                name = _text(document, "metadata", "name")
+            elif any(API_GROUP.search(text_at(mapping, key)) for key in ("template", "source")):
+                name = text_at(document, "metadata", "name")
                 report.skipped.append(f"{name}: a function's template; check `crossplane render`")
     _resolve_references(resources)
     check_resources(resources, report)
@@ -85,22 +86,11 @@ def _mappings(document: Any) -> Iterator[dict[str, Any]]:
             pending += reversed(value.values() if isinstance(value, dict) else value)
 
 
-def _at(value: Any, *keys: str) -> Any:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _text(value: Any, *keys: str) -> str:
-    found = _at(value, *keys)
-    return found if isinstance(found, str) else ""
-
-
 def _resource(
     manifest: dict[str, Any], group: re.Match[str], entry: dict[str, Any], patch_sets: list[Any]
 ) -> Resource:
-    kind, is_upjet = _text(manifest, "kind"), group[2] == "upbound"
-    name = _text(entry, "name") or _text(manifest, "metadata", "name")
+    kind, is_upjet = text_at(manifest, "kind"), group[2] == "upbound"
+    name = text_at(entry, "name") or text_at(manifest, "metadata", "name")
     resource = Resource(
         address=f"{kind}/{name}" if name else kind,
         type=plain(group[1] + kind),
@@ -109,21 +99,21 @@ def _resource(
         validates_key_ids=is_upjet,
     )
     for section in _PARAMETERS:
-        if isinstance(parameters := _at(manifest, "spec", section), dict):
+        if isinstance(parameters := value_at(manifest, "spec", section), dict):
             resource.values |= parameters
             resource.lines |= _lines("", parameters)
             for index, block in enumerate(as_list(parameters.get("inlinePolicy"))):
                 resource.lines |= _lines(child("inlinePolicy", index), block)
 
-    external = _text(manifest, "metadata", "annotations", "crossplane.io/external-name") or name
-    scope = _text(manifest, "spec", "providerConfigRef", "name") or "default"
+    external = text_at(manifest, "metadata", "annotations", "crossplane.io/external-name") or name
+    scope = text_at(manifest, "spec", "providerConfigRef", "name") or "default"
     if resource.type == "iamrole":
         resource.holder = Holder("role", external, scope) if external else None
         resource.inline_loss = _INLINE_LOSS if is_upjet else None
     elif group[1] == "iam" and (inline := _INLINE_KIND.fullmatch(kind)):
         holder = inline[1].lower()
         names = (
-            _text(resource.values, key) or _text(resource.values, f"{key}Ref", "name")
+            text_at(resource.values, key) or text_at(resource.values, f"{key}Ref", "name")
             for key in (holder, f"{holder}Name")
         )
         if (named := next(filter(None, names), "")) and holder not in resource.unknown:
@@ -137,7 +127,7 @@ def _resolve_references(resources: list[Resource]) -> None:
     roles = {each.address: each.holder for each in resources if each.type == "iamrole"}
     for resource in resources:
         if resource.type == "iamrolepolicy":
-            address = f"Role/{_text(resource.values, 'roleRef', 'name')}"
+            address = f"Role/{text_at(resource.values, 'roleRef', 'name')}"
             resource.holder = roles.get(address, resource.holder)
 
 
@@ -152,14 +142,14 @@ def _lines(path: str, mapping: Any) -> dict[str, tuple[int, bool]]:
 def _patched(entry: dict[str, Any], patch_sets: list[Any]) -> Iterator[str]:
     """The parameters that a Composition's patches overwrite."""
     patches = list(as_list(entry.get("patches")))
-    used = {_text(patch, "patchSetName") for patch in patches}
+    used = {text_at(patch, "patchSetName") for patch in patches}
     for patch_set in patch_sets:
-        if _text(patch_set, "name") in used:
-            patches += as_list(_at(patch_set, "patches"))
+        if text_at(patch_set, "name") in used:
+            patches += as_list(value_at(patch_set, "patches"))
     for patch in patches:
-        target = _text(patch, "toFieldPath") or _text(patch, "fromFieldPath")
+        target = text_at(patch, "toFieldPath") or text_at(patch, "fromFieldPath")
         parameter = re.fullmatch(r"spec\.(?:for|init)Provider\.(.+)", target)
-        if parameter and not _text(patch, "type").startswith(("To", "CombineTo")):
+        if parameter and not text_at(patch, "type").startswith(("To", "CombineTo")):
             yield parameter[1].partition("[*]")[0]
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from importlib.resources import files
-from typing import Any, NamedTuple
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
@@ -17,6 +17,7 @@ from detector.diagnosis.recovery import recoveries
 from detector.report.page.chart import Chart, SentNotification, draw
 from detector.report.page.listing import Line, listing
 from detector.report.story import Story, build_story
+from detector.report.timeline import TimelineRow
 from detector.util.durations import format_duration, format_time
 from detector.util.text import printable
 
@@ -35,12 +36,6 @@ CONTENT_SECURITY_POLICY = (
     f"default-src 'none'; style-src {_hash_source(_STYLE)}; script-src {_hash_source(_SCRIPT)}; "
     "img-src data:; base-uri 'none'; form-action 'self'"
 )
-
-
-class PageRow(NamedTuple):
-    time: float
-    kind: str
-    text: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,10 +59,10 @@ class IncidentView:
         return draw(self.incident, self.notices, self.now)
 
     @property
-    def entries(self) -> list[PageRow]:
-        entries = [PageRow(row.time, row.kind, row.text) for row in self.story.timeline]
+    def entries(self) -> list[TimelineRow]:
+        entries = list(self.story.timeline)
         entries += [
-            PageRow(each.time, each.kind, f"{each.receiver} was {_NOTICE_VERBS[each.kind]}")
+            TimelineRow(each.time, each.kind, f"{each.receiver} was {_NOTICE_VERBS[each.kind]}")
             for each in self.notices
         ]
         return sorted(entries, key=lambda entry: entry.time)

@@ -9,8 +9,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from detector.config import is_loopback
-from detector.service.web.answers import OPEN_PATHS, html, is_for_scripts, refuse
-from detector.service.web.keys import RUNTIME
+from detector.service.web.answers import OPEN_PATHS, RUNTIME, html, is_for_scripts, refuse
 from detector.util.durations import DAY
 
 COOKIE = "detector_session"

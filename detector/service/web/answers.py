@@ -7,6 +7,7 @@ from typing import Any
 from aiohttp import web
 
 from detector.report.page.render import CONTENT_SECURITY_POLICY, render
+from detector.service.runtime import Runtime
 
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 
@@ -37,3 +38,6 @@ async def refuse(request: web.Request, status: int, message: str) -> web.Respons
     return await html(
         request, "error.html", status, reason=HTTPStatus(status).phrase, message=message
     )
+
+
+RUNTIME = web.AppKey("runtime", Runtime)

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from detector.correlation.incident import Incident
 from detector.report.view import describe
-from detector.service.web.keys import RUNTIME
+from detector.service.web.answers import RUNTIME
 from detector.store.deliveries import sent_for
 from detector.store.incidents import Cursor, Filter, Status, get_incident, list_incidents
 from detector.util.durations import format_time

@@ -3,8 +3,7 @@ from aiohttp.typedefs import Handler
 
 from detector.service.runtime import Runtime
 from detector.service.web import access, api, page, probes
-from detector.service.web.answers import SECURITY_HEADERS, refuse
-from detector.service.web.keys import RUNTIME
+from detector.service.web.answers import RUNTIME, SECURITY_HEADERS, refuse
 from detector.store.database import StoreError
 
 

@@ -16,9 +16,8 @@ from detector.report.page.chart import SentNotification
 from detector.report.page.render import IncidentView
 from detector.report.story import build_story
 from detector.service.web.access import COOKIE
-from detector.service.web.answers import html, refuse
+from detector.service.web.answers import RUNTIME, html, refuse
 from detector.service.web.api import read_page
-from detector.service.web.keys import RUNTIME
 from detector.store.deliveries import sent_for
 from detector.store.incidents import count_open, get_incident
 from detector.store.silences import Silence, list_silences

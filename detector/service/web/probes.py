@@ -1,7 +1,7 @@
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
-from detector.service.web.keys import RUNTIME
+from detector.service.web.answers import RUNTIME
 from detector.store.positions import current_watermark
 
 routes = web.RouteTableDef()

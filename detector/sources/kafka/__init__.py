@@ -1,5 +1,1 @@
 """Kafka topics, shared among replicas by a consumer group."""
-
-from detector.sources.kafka.source import KafkaSource
-
-__all__ = ["KafkaSource"]

@@ -12,13 +12,13 @@ from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.doctor.result import Result, Status
 from detector.receivers.base import (
-    SEND_TIMEOUT,
     AlertIncident,
     DeliveryError,
     Memo,
     Notification,
     NotificationKind,
     Receiver,
+    send_in_time,
 )
 from detector.receivers.factory import build_receiver
 from detector.receivers.settings import ReceiverSettings
@@ -44,11 +44,7 @@ async def _send_test(
 
     async def send(kind: NotificationKind, incident: Incident, memo: Memo) -> Memo:
         listed = [AlertIncident(incident, None, {}, None)]
-        try:
-            async with asyncio.timeout(SEND_TIMEOUT):
-                return await receiver.send(Notification(kind, alert_id, listed, time.time(), memo))
-        except TimeoutError:
-            raise DeliveryError(f"no answer within {SEND_TIMEOUT} s") from None
+        return await send_in_time(receiver, Notification(kind, alert_id, listed, time.time(), memo))
 
     try:
         memo = await send("trigger", incident, {})
