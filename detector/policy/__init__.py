@@ -1,1 +1,1 @@
-"""The IAM policy language: parsing, size, the action catalogue and lint."""
+"""The IAM policy language: parsing, size, the action catalogue, lint and evaluation."""

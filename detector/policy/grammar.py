@@ -9,7 +9,8 @@ from typing import Any
 from detector.policy.actions import LookupBudget, check_action, nearest
 from detector.policy.arns import check_resource
 from detector.policy.conditions import check_condition
-from detector.policy.documents import allows, as_list
+from detector.policy.documents import as_list
+from detector.policy.evaluation import may_allow
 from detector.policy.finding import Cause, Diagnosis, Level, quoted
 from detector.policy.principals import check_principal
 from detector.policy.syntax import Members, NotJsonError, child, items, read_json, statements
@@ -65,7 +66,7 @@ def check_policy(
         judged_as is PolicyType.KEY
         and document.get("Statement")
         and not _breaks_grammar(faults)
-        and not allows(text, "kms:PutKeyPolicy")
+        and not may_allow(text, "kms:PutKeyPolicy")
     ):
         detail = "No statement allows kms:PutKeyPolicy, so nobody could change the policy again."
         level: Level = "error" if kind else "warning"

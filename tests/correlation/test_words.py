@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from detector.policy.documents import allows
+from detector.policy.evaluation import may_allow
 from tests.correlation.folding import call_of, denied_put
 from tests.support.records import ACCOUNT, CROSSPLANE, TERRAFORM, policy, put, record
 
@@ -109,4 +109,4 @@ DENY_S3 = {"Effect": "Deny", "Action": "s3:*"}
     ],
 )
 def test_whether_a_document_allows_an_action(text, allowed):
-    assert allows(text, "s3:GetObject") is allowed
+    assert may_allow(text, "s3:GetObject") is allowed

@@ -12,7 +12,7 @@ OPEN --resolve--> manual
 from detector.correlation.incident import Incident
 from detector.correlation.shapes.items import Item, ItemTracker, Removal
 from detector.correlation.shapes.tracker import MatchedEntry
-from detector.policy.documents import allows
+from detector.policy.evaluation import may_allow
 from detector.rules.entry import Entry, EventRole
 from detector.rules.schema import RemovalRule
 
@@ -86,9 +86,9 @@ class RemovalTracker(ItemTracker[RemovalRule], tag="removal", kw_only=True):
             (item, removal)
             for item, removal in self.removals()
             if self.is_missing(item.name) or matched.event.time - removal.call.time <= rule.within
-            if item.document and allows(item.document, denial.action)
+            if item.document and may_allow(item.document, denial.action)
         ]
-        if blamed and any(allows(each, denial.action) for each in self.documents_in_place()):
+        if blamed and any(may_allow(each, denial.action) for each in self.documents_in_place()):
             return []
         return blamed
 

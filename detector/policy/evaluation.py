@@ -1,0 +1,109 @@
+"""Whether policies allow a request: allowed, denied, or unknown.
+
+Service control policies, session policies and, for a principal, the resource's own policy are
+outside the answer.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from detector.policy.documents import parse_document
+from detector.policy.operators import Context, all_of, any_of, holds, is_like, negate
+from detector.policy.patterns import Patterns, matches
+from detector.policy.statements import Statement, principal_pattern, statements_of
+from detector.util.nested import value_at
+
+Outcome = Literal["allowed", "denied", "unknown"]
+
+
+class NamedPolicy(NamedTuple):
+    name: str
+    document: str | None
+    """None if it was never seen. It may then allow or deny anything."""
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    """What is left as None, or out of `context`, is unknown."""
+
+    action: str
+    resource: str | None = None
+    context: Context = field(default_factory=dict)
+    principal: str | None = None
+
+
+class MatchedStatement(NamedTuple):
+    policy: NamedPolicy
+    position: int
+    allows: bool
+    is_certain: bool
+
+
+class Decision(NamedTuple):
+    outcome: Outcome
+    statements: list[MatchedStatement]
+    """Those that apply to the request, or may."""
+
+
+def evaluate(
+    request: Request, policies: Sequence[NamedPolicy], boundary: NamedPolicy | None = None
+) -> Decision:
+    """An explicit Deny wins. Otherwise a policy must allow the request, and the boundary too."""
+    groups = [policies, [boundary]] if boundary else [policies]
+    found: list[MatchedStatement] = []
+    conditions: list[bool | None] = []
+    for group in groups:
+        matched = [each for policy in group for each in _matching(policy, request)]
+        unseen = [None for each in group if statements_of(each.document or "") is None]
+        allows = any_of([*(each.is_certain or None for each in matched if each.allows), *unseen])
+        denies = any_of(
+            [*(each.is_certain or None for each in matched if not each.allows), *unseen]
+        )
+        conditions += [allows, negate(denies)]
+        found += matched
+    outcomes: dict[bool | None, Outcome] = {True: "allowed", False: "denied", None: "unknown"}
+    return Decision(outcomes[all_of(conditions)], found)
+
+
+def applies(statement: Statement, request: Request, *, variables: bool = True) -> bool | None:
+    """Whether the statement applies to the request, or None if that is unknown."""
+    actions = statement.actions
+    if (
+        any(matches(each, request.action, cased=False) for each in actions.values)
+        == actions.negated
+    ):
+        return False
+    context = request.context if variables else None
+    principal = request.principal and principal_pattern(request.principal)
+    return all_of(
+        [
+            _includes(statement.resources, request.resource, context),
+            _includes(statement.principals, principal, None),
+            *(holds(test, request.context, variables=variables) for test in statement.conditions),
+        ]
+    )
+
+
+def _matching(policy: NamedPolicy, request: Request) -> Iterator[MatchedStatement]:
+    document = policy.document or ""
+    variables = value_at(parse_document(document), "Version") == "2012-10-17"
+    for position, statement in enumerate(statements_of(document) or ()):
+        if (result := applies(statement, request, variables=variables)) is not False:
+            yield MatchedStatement(policy, position, statement.allows, bool(result))
+
+
+def _includes(patterns: Patterns, value: str | None, context: Context | None) -> bool | None:
+    if value is None:
+        found: bool | None = "*" in patterns.values or None
+    else:
+        found = any_of(is_like(each, value, context) for each in patterns.values)
+    return negate(found) if patterns.negated else found
+
+
+@lru_cache(maxsize=1024)
+def may_allow(document: str, action: str) -> bool:
+    """Whether a readable document allows the action on some resource, under some condition."""
+    decision = evaluate(Request(action), [NamedPolicy("", document)])
+    return decision.outcome != "denied" and any(each.allows for each in decision.statements)

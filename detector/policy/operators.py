@@ -1,0 +1,118 @@
+"""IAM's condition operators and policy variables, in logic with three values: None is unknown."""
+
+import ipaddress
+import operator
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from decimal import Decimal
+
+from detector.policy.patterns import as_regex
+from detector.policy.statements import ConditionTest
+
+Context = Mapping[str, Sequence[str]]
+"""Values by key, in lower case. A key with no values is absent; one not listed is unknown."""
+
+_VARIABLE = re.compile(r"\$\{\s*([^},]*?)\s*(?:,\s*'([^']*)'\s*)?\}")
+_OPERATOR = re.compile(r"(?:(ForAllValues|ForAnyValue):)?(\w+?)(IfExists)?")
+_ORDERINGS = {
+    "Equals": operator.eq,
+    "LessThan": operator.lt,
+    "LessThanEquals": operator.le,
+    "GreaterThan": operator.gt,
+    "GreaterThanEquals": operator.ge,
+}
+
+
+def all_of(results: Iterable[bool | None]) -> bool | None:
+    found = set(results)
+    return False if False in found else None if None in found else True
+
+
+def any_of(results: Iterable[bool | None]) -> bool | None:
+    return negate(all_of(map(negate, results)))
+
+
+def negate(result: bool | None) -> bool | None:
+    return None if result is None else not result
+
+
+def holds(test: ConditionTest, context: Context, *, variables: bool) -> bool | None:
+    """Whether a request with this context passes the test."""
+    parts, given = _OPERATOR.fullmatch(test.operator), context.get(test.key)
+    if parts is None or given is None:
+        return None
+    quantifier, name, if_exists = parts.groups()
+    if name == "Null":
+        return str(not given).lower() in map(str.lower, test.values)
+    is_negated = "Not" in name
+    if not given:
+        return bool(if_exists) or (quantifier == "ForAllValues" if quantifier else is_negated)
+
+    base, filling = name.replace("Not", ""), context if variables else None
+    found = [any_of(_compare(base, each, v, filling) for each in test.values) for v in given]
+    results = list(map(negate, found)) if is_negated else found
+    if quantifier:
+        return all_of(results) if quantifier == "ForAllValues" else any_of(results)
+    # AWS does not define a plain operator on several values, so they must agree.
+    return results[0] if len(set(results)) == 1 else None
+
+
+def is_like(pattern: str, text: str, context: Context | None, *, wild: bool = True) -> bool | None:
+    """Whether the text matches, with the pattern's variables filled from `context`, if given."""
+    literal: Callable[[str], str] = (lambda part: part) if wild else _hide_wildcards
+    pieces = _VARIABLE.split(pattern) if context is not None else [pattern]
+    filled, is_known = literal(pieces[0]), True
+    for key, default, following in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
+        values = [key] if key in ("*", "?", "$") else (context or {}).get(key.lower())
+        if values is None or len(values) > 1:
+            filled, is_known = f"{filled}*", False
+        elif values or default is not None:
+            filled += _hide_wildcards(values[0] if values else default)
+        else:
+            return False
+        filled += literal(following)
+    if not re.fullmatch(as_regex(filled), _hide_wildcards(text), re.DOTALL):
+        return False
+    return is_known or None
+
+
+def _hide_wildcards(text: str) -> str:
+    """Swaps `*` and `?` for private-use characters, which no policy can hold."""
+    return text.replace("*", "\ue000").replace("?", "\ue001")
+
+
+def _compare(name: str, wanted: str, value: str, context: Context | None) -> bool | None:
+    match name:
+        case "StringEquals" | "StringLike" | "BinaryEquals":
+            return is_like(wanted, value, context, wild=name == "StringLike")
+        case "StringEqualsIgnoreCase" | "Bool":
+            lowered = context and {key: [v.lower() for v in each] for key, each in context.items()}
+            return is_like(wanted.lower(), value.lower(), lowered, wild=False)
+        case "ArnEquals" | "ArnLike":
+            return _is_like_arn(wanted, value, context)
+    try:
+        if name == "IpAddress":
+            return ipaddress.ip_address(value) in ipaddress.ip_network(wanted, strict=False)
+        if name.startswith("Numeric"):
+            return bool(_ORDERINGS[name.removeprefix("Numeric")](Decimal(value), Decimal(wanted)))
+        if name.startswith("Date"):
+            return bool(_ORDERINGS[name.removeprefix("Date")](_seconds(value), _seconds(wanted)))
+    except (ValueError, ArithmeticError, KeyError):
+        pass
+    return None
+
+
+def _is_like_arn(pattern: str, arn: str, context: Context | None) -> bool | None:
+    """Each of an ARN's six parts is matched by itself, so a wildcard does not cross a colon."""
+    mine, theirs = re.split(r":(?![^{]*\})", pattern, maxsplit=5), arn.split(":", 5)
+    if len(mine) != len(theirs):
+        return is_like(pattern, arn, context) and (pattern == "*" or None)
+    return all_of(is_like(a, b, context) for a, b in zip(mine, theirs, strict=True))
+
+
+def _seconds(text: str) -> float:
+    if re.fullmatch(r"\d{5,}(\.\d+)?", text):
+        return float(text)
+    time = datetime.fromisoformat(text)
+    return time.replace(tzinfo=time.tzinfo or UTC).timestamp()
