@@ -9,11 +9,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
-from detector.policy.documents import parse_document
 from detector.policy.operators import Context, all_of, any_of, holds, is_like, negate
 from detector.policy.patterns import Patterns, matches
-from detector.policy.statements import Statement, principal_pattern, statements_of
-from detector.util.nested import value_at
+from detector.policy.statements import Statement, as_one_principal, principal_pattern, statements_of
 
 Outcome = Literal["allowed", "denied", "unknown"]
 
@@ -69,14 +67,14 @@ def evaluate(
 
 def applies(statement: Statement, request: Request, *, variables: bool = True) -> bool | None:
     """Whether the statement applies to the request, or None if that is unknown."""
-    actions = statement.actions
-    if (
-        any(matches(each, request.action, cased=False) for each in actions.values)
-        == actions.negated
-    ):
+    is_listed, is_excepted = (
+        any(matches(each, request.action, cased=False) for each in side)
+        for side in statement.actions.sides()
+    )
+    if is_excepted or not is_listed:
         return False
     context = request.context if variables else None
-    principal = request.principal and principal_pattern(request.principal)
+    principal = request.principal and as_one_principal(principal_pattern(request.principal))
     return all_of(
         [
             _includes(statement.resources, request.resource, context),
@@ -87,19 +85,19 @@ def applies(statement: Statement, request: Request, *, variables: bool = True) -
 
 
 def _matching(policy: NamedPolicy, request: Request) -> Iterator[MatchedStatement]:
-    document = policy.document or ""
-    variables = value_at(parse_document(document), "Version") == "2012-10-17"
-    for position, statement in enumerate(statements_of(document) or ()):
-        if (result := applies(statement, request, variables=variables)) is not False:
+    for position, statement in enumerate(statements_of(policy.document or "") or ()):
+        if (result := applies(statement, request)) is not False:
             yield MatchedStatement(policy, position, statement.allows, bool(result))
 
 
 def _includes(patterns: Patterns, value: str | None, context: Context | None) -> bool | None:
-    if value is None:
-        found: bool | None = "*" in patterns.values or None
-    else:
-        found = any_of(is_like(each, value, context) for each in patterns.values)
-    return negate(found) if patterns.negated else found
+    def is_among(side: Sequence[str]) -> bool | None:
+        if value is None:
+            return "*" in side or None
+        return any_of(is_like(each, value, context) for each in side)
+
+    listed, excepted = patterns.sides()
+    return all_of([is_among(listed), negate(is_among(excepted)) if excepted else True])
 
 
 @lru_cache(maxsize=1024)

@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
 
-from detector.policy.patterns import as_regex
+from detector.policy.patterns import VARIABLE, matches
 from detector.policy.statements import ConditionTest
 
 Context = Mapping[str, Sequence[str]]
 """Values by key, in lower case. A key with no values is absent; one not listed is unknown."""
 
-_VARIABLE = re.compile(r"\$\{\s*([^},]*?)\s*(?:,\s*'([^']*)'\s*)?\}")
-_OPERATOR = re.compile(r"(?:(ForAllValues|ForAnyValue):)?(\w+?)(IfExists)?")
+_OPERATOR = re.compile(
+    r"(?:(ForAllValues|ForAnyValue):)?"
+    r"((?:String|Numeric|Date|Bool|Binary|Arn|IpAddress|NotIpAddress|Null)\w*?)(IfExists)?"
+)
 _ORDERINGS = {
     "Equals": operator.eq,
     "LessThan": operator.lt,
@@ -48,6 +50,8 @@ def holds(test: ConditionTest, context: Context, *, variables: bool) -> bool | N
     is_negated = "Not" in name
     if not given:
         return bool(if_exists) or (quantifier == "ForAllValues" if quantifier else is_negated)
+    if quantifier and list(given) == [""]:  # AWS reads it as an empty set.
+        return quantifier == "ForAllValues"
 
     base, filling = name.replace("Not", ""), context if variables else None
     found = [any_of(_compare(base, each, v, filling) for each in test.values) for v in given]
@@ -60,21 +64,30 @@ def holds(test: ConditionTest, context: Context, *, variables: bool) -> bool | N
 
 def is_like(pattern: str, text: str, context: Context | None, *, wild: bool = True) -> bool | None:
     """Whether the text matches, with the pattern's variables filled from `context`, if given."""
+    filled, is_known = _filled(pattern, context, wild=wild)
+    if filled is None or not matches(filled, _hide_wildcards(text)):
+        return False
+    return is_known or None
+
+
+def _filled(pattern: str, context: Context | None, *, wild: bool) -> tuple[str | None, bool]:
+    """The pattern with values for its variables, and whether all of them are known.
+
+    An unknown variable becomes `*`. One with no value gives None, which matches nothing.
+    """
     literal: Callable[[str], str] = (lambda part: part) if wild else _hide_wildcards
-    pieces = _VARIABLE.split(pattern) if context is not None else [pattern]
+    pieces = VARIABLE.split(pattern) if context is not None else [pattern]
     filled, is_known = literal(pieces[0]), True
     for key, default, following in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        values = [key] if key in ("*", "?", "$") else (context or {}).get(key.lower())
+        values = [key] if key in ("*", "?", "$") else (context or {}).get(key.strip().lower())
         if values is None or len(values) > 1:
             filled, is_known = f"{filled}*", False
         elif values or default is not None:
             filled += _hide_wildcards(values[0] if values else default)
         else:
-            return False
+            return None, True
         filled += literal(following)
-    if not re.fullmatch(as_regex(filled), _hide_wildcards(text), re.DOTALL):
-        return False
-    return is_known or None
+    return filled, is_known
 
 
 def _hide_wildcards(text: str) -> str:
@@ -93,7 +106,8 @@ def _compare(name: str, wanted: str, value: str, context: Context | None) -> boo
             return _is_like_arn(wanted, value, context)
     try:
         if name == "IpAddress":
-            return ipaddress.ip_address(value) in ipaddress.ip_network(wanted, strict=False)
+            inner, outer = (ipaddress.ip_network(each, strict=False) for each in (value, wanted))
+            return inner[0] in outer and inner[-1] in outer
         if name.startswith("Numeric"):
             return bool(_ORDERINGS[name.removeprefix("Numeric")](Decimal(value), Decimal(wanted)))
         if name.startswith("Date"):
@@ -105,14 +119,19 @@ def _compare(name: str, wanted: str, value: str, context: Context | None) -> boo
 
 def _is_like_arn(pattern: str, arn: str, context: Context | None) -> bool | None:
     """Each of an ARN's six parts is matched by itself, so a wildcard does not cross a colon."""
-    mine, theirs = re.split(r":(?![^{]*\})", pattern, maxsplit=5), arn.split(":", 5)
-    if len(mine) != len(theirs):
-        return is_like(pattern, arn, context) and (pattern == "*" or None)
-    return all_of(is_like(a, b, context) for a, b in zip(mine, theirs, strict=True))
+    filled, is_known = _filled(pattern, context, wild=True)
+    arn = _hide_wildcards(arn)
+    if filled is None or not matches(filled, arn):
+        return False
+    mine, theirs = filled.split(":", 5), arn.split(":", 5)
+    if not is_known or len(mine) != len(theirs):
+        return pattern == "*" or None
+    return all(map(matches, mine, theirs))
 
 
 def _seconds(text: str) -> float:
-    if re.fullmatch(r"\d{5,}(\.\d+)?", text):
+    """Seconds since 1970. Four digits may be a year or seconds, so they raise ValueError."""
+    if re.fullmatch(r"(?!\d{4}$)\d+(\.\d+)?", text):
         return float(text)
-    time = datetime.fromisoformat(text)
+    time = datetime.fromisoformat(f"{text}-01" if re.fullmatch(r"\d{4}-\d\d", text) else text)
     return time.replace(tzinfo=time.tzinfo or UTC).timestamp()

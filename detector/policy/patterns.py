@@ -5,40 +5,72 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+VARIABLE = re.compile(r"\$\{([^{},]*+)(?:,\s*+'([^']*+)'\s*+)?\}")
+"""A policy variable. The groups are its key and its default."""
+
+_PRIVATE_USE = {code: 0xE100 + code for code in range(128)}
+
+Texts = tuple[str, ...]
+
 
 class Patterns(Struct, frozen=True, array_like=True, omit_defaults=True, cache_hash=True):
     """A statement's actions, resources or principals. `negated` is for NotAction and the like."""
 
-    values: tuple[str, ...] = ("*",)
+    values: Texts = ("*",)
     negated: bool = False
+    excepted: Texts = ()
+    """Taken out of `values`. No document says this: it is what a negated list leaves of another."""
+
+    def sides(self) -> tuple[Texts, Texts]:
+        """The patterns to match one of, and those to match none of."""
+        return (("*",), self.values) if self.negated else (self.values, self.excepted)
 
     def split(self) -> list["Patterns"]:
         """One for each value. A negated list means something only as a whole."""
-        return [self] if self.negated else [Patterns((value,)) for value in self.values]
+        if self.negated:
+            return [self]
+        return [Patterns((value,), excepted=self.excepted) for value in self.values]
 
     def covers(self, other: "Patterns", *, cased: bool = True) -> bool:
         """Whether this surely matches everything that `other` matches."""
-        if other.negated and self.negated:
-            return Patterns(other.values).covers(Patterns(self.values), cased=cased)
-        if other.negated:
-            return "*" in self.values
-        if self.negated:
-            return not Patterns(self.values).overlaps(other, cased=cased)
-        return all(map(_covering(self.values, cased).fullmatch, other.values))
+        (mine, my_gaps), (theirs, their_gaps) = self.sides(), other.sides()
+        return not _uncovered(theirs, mine, cased) and not (
+            my_gaps and _overlapping(_uncovered(my_gaps, their_gaps, cased), theirs, cased)
+        )
 
     def overlaps(self, other: "Patterns", *, cased: bool = True) -> bool:
         """Whether something may match both."""
-        if self.negated or other.negated:
-            negated, plain = (self, other) if self.negated else (other, self)
-            return plain.negated or not Patterns(negated.values).covers(plain, cased=cased)
-        fold = str if cased else str.lower
-        return any(_overlap(fold(a), fold(b)) for a in self.values for b in other.values)
+        (mine, my_gaps), (theirs, their_gaps) = self.sides(), other.sides()
+        mine, theirs = _uncovered(mine, their_gaps, cased), _uncovered(theirs, my_gaps, cased)
+        return bool(_overlapping(mine, theirs, cased))
+
+    def common(self, other: "Patterns", *, cased: bool = True) -> list["Patterns"]:
+        """What surely matches both. It is exact unless two patterns overlap only in part."""
+        if other.covers(self, cased=cased):
+            return self.split()
+        if not self.overlaps(other, cased=cased):
+            return []
+        (mine, my_gaps), (theirs, their_gaps) = self.sides(), other.sides()
+        gaps = tuple(sorted({*my_gaps, *their_gaps}))
+        merged = (_merged_arn(a, b) for a in mine if a.startswith("arn:") for b in theirs)
+        values = tuple(sorted({*mine, *_overlapping(theirs, mine, cased), *merged}))
+        found = []
+        for value in _uncovered(values, gaps, cased):
+            if not any(_uncovered((value,), each, cased) for each in (mine, theirs)):
+                excepted = _overlapping(gaps, (value,), cased)
+                if value == "*" and excepted:
+                    found.append(Patterns(excepted, negated=True))
+                else:
+                    found.append(Patterns((value,), excepted=excepted))
+        return found
 
 
 def matches(pattern: str, text: str, *, cased: bool = True) -> bool:
-    return bool(
-        re.fullmatch(as_regex(pattern), text, re.DOTALL if cased else re.DOTALL | re.IGNORECASE)
-    )
+    if not cased:
+        pattern, text = pattern.lower(), text.lower()
+    if "*" not in pattern and "?" not in pattern:
+        return pattern == text
+    return bool(_compiled(pattern).fullmatch(text))
 
 
 def as_regex(pattern: str, one: str = ".") -> str:
@@ -46,22 +78,73 @@ def as_regex(pattern: str, one: str = ".") -> str:
     first, *rest = (one.join(map(re.escape, part.split("?"))) for part in pattern.split("*"))
     if not rest:
         return first
-    return first + "".join(f"(?>.*?{part})" for part in rest[:-1]) + f".*{rest[-1]}"
+    return first + "".join(f"(?>.*?{part})" for part in rest[:-1] if part) + f".*{rest[-1]}"
+
+
+@lru_cache(maxsize=8192)
+def _compiled(pattern: str) -> re.Pattern[str]:
+    # One managed policy can have more patterns than `re` caches.
+    return re.compile(as_regex(pattern), re.DOTALL)
+
+
+@lru_cache(maxsize=16384)
+def _uncovered(patterns: Texts, by: Texts, cased: bool) -> Texts:
+    """The patterns that no single one of `by` covers."""
+    covering = _covering(by, cased)
+    return tuple(each for each in patterns if not covering.fullmatch(_sealed(each, cased)))
 
 
 @lru_cache(maxsize=4096)
-def _covering(patterns: tuple[str, ...], cased: bool) -> re.Pattern[str]:
-    """Matches the text of each pattern that one of `patterns` covers: `?` cannot cover `*`."""
-    alternatives = "|".join(as_regex(each, one="[^*]") for each in patterns)
-    return re.compile(alternatives or "(?!)", re.DOTALL if cased else re.DOTALL | re.IGNORECASE)
+def _covering(patterns: Texts, cased: bool) -> re.Pattern[str]:
+    """Matches each sealed pattern that one of these covers. `?` covers no `*` and no variable."""
+    each = (as_regex(_sealed(pattern, cased), one="[^*\ue100-\ue17f]") for pattern in patterns)
+    return re.compile("|".join(each) if patterns else "(?!)", re.DOTALL)
 
 
-def _overlap(one: str, other: str) -> bool:
+def _sealed(pattern: str, cased: bool) -> str:
+    """Respells each variable in private-use characters, so `*user*` misses `${aws:username}`."""
+    sealed = VARIABLE.sub(lambda match: match[0].translate(_PRIVATE_USE), pattern)
+    return sealed if cased else sealed.lower()
+
+
+@lru_cache(maxsize=4096)
+def _overlapping(patterns: Texts, others: Texts, cased: bool) -> Texts:
+    """The patterns that may match something that one of `others` matches."""
+    theirs = _outlines(others, cased)
+    pairs = zip(patterns, _outlines(patterns, cased), strict=True)
+    return tuple(pattern for pattern, mine in pairs if any(_overlap(mine, e) for e in theirs))
+
+
+@lru_cache(maxsize=4096)
+def _outlines(patterns: Texts, cased: bool) -> list[tuple[str, str, str]]:
+    """Each pattern with `*` for its variables, then its fixed start and its fixed end."""
+    texts = (VARIABLE.sub("*", each if cased else each.lower()) for each in patterns)
+    return [(text, (parts := re.split(r"[*?]", text))[0], parts[-1]) for text in texts]
+
+
+def _overlap(one: tuple[str, str, str], other: tuple[str, str, str]) -> bool:
     """Exact if either has no wildcard. Otherwise it compares their fixed starts and ends."""
-    mine, theirs = re.split(r"[*?]", one), re.split(r"[*?]", other)
-    if len(mine) == 1:
-        return one == other if len(theirs) == 1 else matches(other, one)
-    if len(theirs) == 1:
-        return matches(one, other)
-    starts_agree = mine[0].startswith(theirs[0]) or theirs[0].startswith(mine[0])
-    return starts_agree and (mine[-1].endswith(theirs[-1]) or theirs[-1].endswith(mine[-1]))
+    (mine, my_start, my_end), (theirs, their_start, their_end) = one, other
+    if not (my_start.startswith(their_start) or their_start.startswith(my_start)):
+        return False
+    if mine == my_start:
+        return matches(theirs, mine)
+    if theirs == their_start:
+        return matches(mine, theirs)
+    return my_end.endswith(their_end) or their_end.endswith(my_end)
+
+
+def _merged_arn(one: str, other: str) -> str:
+    """A guess, field by field, at an ARN pattern that both cover. The caller must check it."""
+    mine, theirs = ([*each.split(":", 5), *"*****"][:6] for each in (one, other))
+    return ":".join(map(_merged_field, mine, theirs))
+
+
+def _merged_field(one: str, other: str) -> str:
+    if "*" not in one or not _uncovered((one,), (other,), True):
+        return one
+    if "*" not in other or not _uncovered((other,), (one,), True):
+        return other
+    mine, theirs = one.split("*"), other.split("*")
+    start, end = (max(mine[index], theirs[index], key=len) for index in (0, -1))
+    return "*".join([start, *mine[1:-1], *theirs[1:-1], end])

@@ -1,17 +1,20 @@
 """Compares what two sets of policies allow, for all requests at once.
 
 A *permission* is an Allow statement with one action, one resource and one principal. It is held
-if one statement covers it, so what only several cover together reads as not held.
+if one statement covers it, so what only several cover together reads as not held. It stays
+held unless one Deny covers all of it. A wildcard that is partly held stands for the actions in the
+catalogue.
 """
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from itertools import product
+from itertools import chain, product
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from detector.policy.catalogue import actions_of
+from detector.policy.operators import holds
 from detector.policy.patterns import Patterns
 from detector.policy.statements import ConditionTest, Statement
 
@@ -25,11 +28,9 @@ class Permissions(Struct, frozen=True, cache_hash=True):
     boundary: Statements | None = None
 
     def has(self, permission: Statement) -> bool:
-        everything = (*self.statements, *(self.boundary or ()))
-        return not any(covers(each, permission) for each in everything if not each.allows) and all(
-            any(covers(each, permission) for each in group if each.allows)
-            for group in (self.statements, self.boundary)
-            if group is not None
+        denies, groups = _covering_actions(self, permission.actions)
+        return not any(covers(each, permission) for each in denies) and all(
+            any(covers(each, permission) for each in group) for group in groups
         )
 
 
@@ -41,12 +42,14 @@ def lost_between(before: Permissions, after: Permissions, among: Statements) -> 
     new_denies = [each for each in later if not each.allows and each not in earlier]
     if not new_denies and before.boundary == after.boundary:
         among = tuple(each for each in among if each not in after.statements)
-    candidates = list(_split(each for each in among if each.allows))
+    candidates = list(_split(among))
     if before.boundary is not None:
-        candidates = _common(candidates, (each for each in before.boundary if each.allows))
+        candidates = _common(candidates, [each for each in before.boundary if each.allows])
+    candidates = list(filter(before.has, candidates))
+    lacked = {each: _lacks(after, each) for each in candidates}
     # What only a new Deny takes away is the part that the two have in common.
-    candidates += _common(filter(after.has, candidates), new_denies) if new_denies else []
-    return _joined(part for each in candidates if before.has(each) for part in _lacks(after, each))
+    denied = _common((each for each in candidates if lacked[each] != [each]), new_denies)
+    return _joined(filter(before.has, chain(*lacked.values(), denied)))
 
 
 @lru_cache(maxsize=4096)
@@ -69,8 +72,8 @@ def overlap(ones: Iterable[Statement], others: Statements) -> bool:
 
 def action_names(statements: Iterable[Statement]) -> list[str]:
     names: set[str] = set()
-    for actions in (each.actions for each in statements if each.allows):
-        names |= {f"* but {', '.join(actions.values)}"} if actions.negated else {*actions.values}
+    for listed, excepted in (each.actions.sides() for each in statements if each.allows):
+        names |= {f"{name} but {', '.join(excepted)}" if excepted else name for name in listed}
     return sorted(names)
 
 
@@ -87,54 +90,103 @@ def covers(statement: Statement, permission: Statement) -> bool:
     )
 
 
+@lru_cache(maxsize=16384)
+def _covering_actions(
+    permissions: Permissions, actions: Patterns
+) -> tuple[list[Statement], list[list[Statement]]]:
+    """The Denies that cover these actions, and the Allows: of the policies, then any boundary."""
+    groups = [
+        [each for each in group if each.actions.covers(actions, cased=False)]
+        for group in (permissions.statements, permissions.boundary)
+        if group is not None
+    ]
+    denies = [each for each in chain(*groups) if not each.allows]
+    return denies, [[each for each in group if each.allows] for group in groups]
+
+
 def _implies(given: ConditionTest, test: ConditionTest) -> bool:
-    if (given.operator, given.key) != (test.operator, test.key):
+    """Whether every request that passes `given` surely passes `test`."""
+    if given.key != test.key:
+        return False
+    if _results(given, test) == {True}:
+        return True
+    if test.operator not in (given.operator, f"{given.operator}IfExists"):
         return False
     fewer, more = (test, given) if "Not" in test.operator else (given, test)
     if "Like" in test.operator:
         return Patterns(more.values).covers(Patterns(fewer.values))
-    return set(fewer.values) <= set(more.values)
+    rest = set(fewer.values) - set(more.values)
+    if "Than" in test.operator or "IpAddress" in test.operator:
+        within = replace(more, operator=more.operator.replace("Not", ""))
+        return all(holds(within, {test.key: [each]}, variables=False) for each in rest)
+    return not rest
+
+
+def _results(given: ConditionTest, test: ConditionTest) -> set[bool | None]:
+    """The results of `test` on each value that passes `given`, or {None} if they have no list."""
+    if (given.operator, given.key) != ("StringEquals", test.key) or "${" in "".join(given.values):
+        return {None}
+    return {holds(test, {test.key: [each]}, variables=True) for each in given.values}
 
 
 def _lacks(permissions: Permissions, wanted: Statement) -> list[Statement]:
     """Nothing if it is held. A wildcard that is partly held gives the actions that are not."""
     if permissions.has(wanted):
         return []
-    service, _, name = "".join(wanted.actions.values).lower().partition(":")
-    if wanted.actions.negated or not ("*" in name or "?" in name):
+    if not _is_wildcard(wanted.actions) or not overlap(permissions.statements, (wanted,)):
         return [wanted]
-    if not overlap(permissions.statements, (wanted,)):
-        return [wanted]
-    known = (Patterns((f"{service}:{each}",)) for each in actions_of(service).values())
-    parts = [replace(wanted, actions=e) for e in known if wanted.actions.covers(e, cased=False)]
+    parts = [replace(wanted, actions=each) for each in _known_actions(wanted.actions)]
     lacked = [each for each in parts if not permissions.has(each)]
     return lacked if len(lacked) < len(parts) else [wanted]
 
 
+def _is_wildcard(action: Patterns) -> bool:
+    return not action.negated and any(each in action.values[0] for each in "*?")
+
+
+@lru_cache(maxsize=4096)
+def _known_actions(wildcard: Patterns) -> list[Patterns]:
+    """The catalogue's actions that a wildcard covers, if it names one service."""
+    service = wildcard.values[0].lower().partition(":")[0]
+    known = (Patterns((f"{service}:{each}",)) for each in actions_of(service).values())
+    return [each for each in known if wildcard.covers(each, cased=False)]
+
+
 def _split(statements: Iterable[Statement]) -> Iterator[Statement]:
-    for each in statements:
+    """The permissions that the Allow statements are made of."""
+    for each in (each for each in statements if each.allows):
         for parts in product(each.actions.split(), each.resources.split(), each.principals.split()):
             yield Statement(True, *parts, each.conditions)
 
 
-def _common(permissions: Iterable[Statement], statements: Iterable[Statement]) -> list[Statement]:
+def _common(permissions: Iterable[Statement], statements: list[Statement]) -> list[Statement]:
     """The permissions, cut down to what each statement also applies to."""
     found = []
     for one, other in product(permissions, statements):
-        actions = _narrower(one.actions, other.actions, cased=False)
-        resources = _narrower(one.resources, other.resources) if actions else []
-        principals = _narrower(one.principals, other.principals) if resources else []
+        if not (actions := _common_actions(one.actions, other.actions)):
+            continue
         conditions = tuple(sorted({*one.conditions, *other.conditions}))
+        if any(_results(*pair) == {False} for pair in product(conditions, repeat=2)):
+            continue
+        resources = _common_patterns(one.resources, other.resources)
+        principals = _common_patterns(one.principals, other.principals)
         found += [
             Statement(True, *each, conditions) for each in product(actions, resources, principals)
         ]
     return found
 
 
-def _narrower(one: Patterns, other: Patterns, *, cased: bool = True) -> list[Patterns]:
-    if other.covers(one, cased=cased):
-        return [one]
-    return [each for each in other.split() if one.covers(each, cased=cased)]
+@lru_cache(maxsize=4096)
+def _common_actions(one: Patterns, other: Patterns) -> list[Patterns]:
+    """What both match. The catalogue gives what `s3:Get*` and `s3:*Policy` share."""
+    found = one.common(other, cased=False)
+    if found == [one] or not _is_wildcard(one) or not one.overlaps(other, cased=False):
+        return found
+    shared = (each for each in _known_actions(one) if other.covers(each, cased=False))
+    return found + [e for e in shared if not any(part.covers(e, cased=False) for part in found)]
+
+
+_common_patterns = lru_cache(maxsize=4096)(Patterns.common)
 
 
 def _joined(permissions: Iterable[Statement]) -> Statements:
@@ -144,10 +196,14 @@ def _joined(permissions: Iterable[Statement]) -> Statements:
         groups: dict[Statement, list[str]] = {}
         for each in statements:
             patterns: Patterns = getattr(each, element)
-            rest = each if patterns.negated else replace(each, **{element: Patterns(())})
+            rest = each if patterns.negated else _with_values(each, element, ())
             groups.setdefault(rest, []).extend(() if patterns.negated else patterns.values)
         statements = [
-            replace(rest, **{element: Patterns(tuple(sorted(values)))}) if values else rest
+            _with_values(rest, element, tuple(sorted(values))) if values else rest
             for rest, values in groups.items()
         ]
     return tuple(statements)
+
+
+def _with_values(statement: Statement, element: str, values: tuple[str, ...]) -> Statement:
+    return replace(statement, **{element: replace(getattr(statement, element), values=values)})

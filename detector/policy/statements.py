@@ -1,6 +1,7 @@
 """A policy document as statements that can be evaluated and compared."""
 
 import re
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,9 +11,11 @@ from detector.policy.documents import as_list, parse_document
 from detector.policy.patterns import Patterns
 
 _PRINCIPAL = re.compile(
-    r"arn:[^:]*:(?:iam|sts)::(\d+):(?:(root)|(user|role)/(?:.*/)?([^/]+)|assumed-role/([^/]+)/.*)"
+    r"arn:[^:]*:(?:iam|sts)::(\d+):"
+    r"(?:(root)|(user|role|federated-user)/(?:.*/)?([^/]+)|assumed-role/([^/]+)/.*)"
 )
 _ACTION_IN_TEXT = re.compile(r"""["']([a-z0-9-]+:[A-Z*][\w*]*)["']""")
+_ANY_ACTION_IN_TEXT = re.compile(r"""NotAction|Action["':\s\[]+\*""")
 
 
 class ConditionTest(Struct, frozen=True, array_like=True, order=True):
@@ -31,12 +34,18 @@ class Statement(Struct, frozen=True, omit_defaults=True, cache_hash=True):
 
 @lru_cache(maxsize=4096)
 def statements_of(document: str) -> tuple[Statement, ...] | None:
-    """The statements of an accepted document, or None if it cannot be read as a policy."""
+    """The statements of an accepted document, or None if it cannot be read as a policy.
+
+    They are in the language of 2012, so an older document's literal `${` becomes `${$}{`.
+    """
     parsed = parse_document(document)
-    if not isinstance(parsed, dict):
+    if not isinstance(parsed, dict) or parsed.get("Statement") is None:
         return None
-    members = as_list(parsed.get("Statement"))
-    return tuple(map(_statement, members)) if all(isinstance(e, dict) for e in members) else None
+    members = as_list(parsed["Statement"])
+    if not all(map(_is_readable, members)):
+        return None
+    opening = "${" if parsed.get("Version") == "2012-10-17" else "${$}{"
+    return tuple(_statement(each, opening) for each in members)
 
 
 @lru_cache(maxsize=256)
@@ -45,14 +54,16 @@ def intended_statements(document: str) -> tuple[Statement, ...] | None:
     parsed = _lowered(parse_document(document))
     members = [_lowered(each) for each in as_list(parsed.get("statement"))]
     if not members:
+        if _ANY_ACTION_IN_TEXT.search(document):
+            return (Statement(),)
         actions = tuple(_ACTION_IN_TEXT.findall(document))
         return (Statement(actions=Patterns(actions)),) if actions else None
     return tuple(
         Statement(
-            allows=str(each.get("effect")).lower() != "deny",
+            allows="deny" not in map(str.lower, _strings(each.get("effect"))),
             actions=_well_formed(_strings(each.get("action")), r"[\w-]+:[\w*?]+"),
             resources=_well_formed(_strings(each.get("resource")), r"arn:aws[\w-]*(:[^:]*){3}:.+"),
-            principals=_well_formed(_principals(each.get("principal")), r"\d{12}/.+|\S+\.\S+"),
+            principals=_well_formed(_principals(each.get("principal")), r"\d{12}/.+|[^.]+\.\S+"),
         )
         for each in members
     )
@@ -68,30 +79,53 @@ def principal_pattern(principal: str) -> str:
     return f"{account}/*" if root else f"{account}/{kind or 'role'}/{name or assumed}"
 
 
-def _statement(members: dict[str, Any]) -> Statement:
-    def patterns(name: str, read: Any) -> Patterns:
-        if f"Not{name}" in members:
-            return Patterns(read(members[f"Not{name}"]), negated=True)
-        return Patterns(read(members[name])) if name in members else Patterns()
+def as_one_principal(pattern: str) -> str:
+    """The same principal pattern, but a whole account stands for its root user alone."""
+    return re.sub(r"/\*$", "/root", pattern)
 
-    condition = members.get("Condition")
+
+def _is_readable(members: Any) -> bool:
+    if not isinstance(members, dict) or members.get("Effect") not in ("Allow", "Deny"):
+        return False
+    condition = members.get("Condition") or {}
+    return isinstance(condition, dict) and all(isinstance(e, dict) for e in condition.values())
+
+
+def _statement(members: dict[str, Any], opening: str) -> Statement:
+    def texts(value: Any) -> tuple[str, ...]:
+        return tuple(each.replace("${", opening) for each in _strings(value))
+
+    def patterns(name: str, read: Callable[[Any], tuple[str, ...]], default: Any) -> Patterns:
+        negated = f"Not{name}" in members
+        return Patterns(read(members.get(f"Not{name}" if negated else name, default)), negated)
+
+    principals = patterns("Principal", _principals, "*")
+    if principals.negated:
+        # Excepting an account does not except its users and roles.
+        principals = Patterns(tuple(map(as_one_principal, principals.values)), negated=True)
     tests = (
-        ConditionTest(operator, key.lower(), _strings(values))
-        for operator, by_key in (condition.items() if isinstance(condition, dict) else ())
-        for key, values in (by_key.items() if isinstance(by_key, dict) else ())
+        ConditionTest(operator, key.lower(), texts(values))
+        for operator, by_key in (members.get("Condition") or {}).items()
+        for key, values in by_key.items()
     )
     return Statement(
-        members.get("Effect") != "Deny",
-        patterns("Action", _strings),
-        patterns("Resource", _strings),
-        patterns("Principal", _principals),
+        members["Effect"] == "Allow",
+        patterns("Action", _strings, []),
+        patterns("Resource", lambda value: tuple(map(_completed, texts(value))), "*"),
+        principals,
         tuple(sorted(tests)),
     )
 
 
+def _completed(resource: str) -> str:
+    """The resource with a wildcard for the fields that a short ARN leaves out, as IAM reads it."""
+    is_short = resource.startswith("arn:") and resource.count(":") < 5
+    return f"{resource}:*" if is_short and not resource.endswith("*") else resource
+
+
 def _strings(value: Any) -> tuple[str, ...]:
-    texts = (str(each).lower() if isinstance(each, bool) else str(each) for each in as_list(value))
-    return tuple(sorted(set(texts)))
+    scalars = (each for each in as_list(value) if isinstance(each, str | int | float))
+    return tuple(sorted({str(e).lower() if isinstance(e, bool) else str(e) for e in scalars}))
 
 
 def _principals(value: Any) -> tuple[str, ...]:
