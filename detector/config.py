@@ -16,7 +16,7 @@ from detector.policy.documents import as_list
 from detector.receivers.settings import LogSettings, ReceiverSettings
 from detector.rules.loading import load_rules
 from detector.sources.settings import SourceSettings
-from detector.util.durations import Duration
+from detector.util.durations import DAY, Duration
 from detector.util.errors import UserError
 from detector.util.settings import Named, Settings, Text, Url
 from detector.util.yamlfile import convert, read_yaml
@@ -48,6 +48,7 @@ class Config(Settings, frozen=True):
     listen: str = "127.0.0.1:9743"
     store: str = f"{_SQLITE}detector.db"
     hold: Duration = Duration(30)
+    history: Duration = Duration(400 * DAY)
     token: Text | None = None
     external_url: Url | None = None
     sources: list[SourceSettings] = []
@@ -67,6 +68,8 @@ class Config(Settings, frozen=True):
         )
         if not is_file and not re.match(r"postgres(ql)?(\+psycopg)?://", self.store):
             raise ValueError("store: Expected sqlite:///FILE or postgresql://...")
+        if self.history < 30 * DAY:
+            raise ValueError("history: Expected at least 30d, as incidents are judged by it")
         _require_unique_names("sources", self.sources)
         _require_unique_names("receivers", self.receivers)
 
@@ -83,6 +86,11 @@ class Config(Settings, frozen=True):
     def account(self, account_id: str | None) -> Account:
         account = self.accounts.get(account_id or "", Account())
         return Account(name=account) if isinstance(account, str) else account
+
+    @property
+    def account_ids(self) -> dict[str, str]:
+        """By the account's name."""
+        return {name: key for key in self.accounts if (name := self.account(key).name)}
 
     def load_rules(self, more_folders: Sequence[Path] = ()) -> Rules:
         return load_rules([*map(Path, as_list(self.rules)), *more_folders], self.overrides)

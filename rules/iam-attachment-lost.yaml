@@ -14,6 +14,7 @@ apply: [iam:AttachRolePolicy, iam:AttachUserPolicy, iam:AttachGroupPolicy]
 create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup]
 destroy: [iam:DeleteRole, iam:DeleteUser, iam:DeleteGroup]
 within: 15m
+grants: [attachment]
 
 item_name: managed policy
 headline: {open: "has lacked {items}", ended: "lacked {items}"}

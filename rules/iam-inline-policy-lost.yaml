@@ -15,6 +15,7 @@ apply: [iam:PutRolePolicy, iam:PutUserPolicy, iam:PutGroupPolicy]
 create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup]
 destroy: [iam:DeleteRole, iam:DeleteUser, iam:DeleteGroup]
 within: 15m
+grants: [inline]
 
 item_name: inline policy
 headline: {open: "has lacked {items}", ended: "lacked {items}"}

@@ -14,6 +14,7 @@ revise:
   - iam:SetDefaultPolicyVersion
   - {action: iam:CreatePolicyVersion, requestParameters.setAsDefault: true}
 within: 15m
+grants: [policy]
 
 item_name: managed policy
 headline: {open: has been gone, ended: was gone}

@@ -3,7 +3,7 @@ severity: warning
 title: "{subject} was given policy {missing} and lost it again at once"
 description: >
   A caller put or attached a policy and removed it within two minutes, and five minutes on it is not
-  back. A rename in the wrong order does this: the new resource writes what the old one deletes.
+  back. The grant was new; for one that had been standing, see iam-access-undone.
 runbook: >
   Unless the grant was meant to be brief, the tool believes in a policy that is not there. Run the
   apply again, or put the document back.
@@ -29,6 +29,7 @@ create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup]
 destroy: [iam:DeleteRole, iam:DeleteUser, iam:DeleteGroup]
 within: 2m
 wait: 5m
+standing_after: 2m
 quiet: 1d
 headline: {open: "has lacked {items}", ended: "lacked {items}"}
 yields_to:
@@ -37,6 +38,10 @@ yields_to:
   - iam-managed-policy-lost
   - s3-bucket-policy-lost
   - iam-removal-caused-denials
+  - iam-access-lost
+  - iam-access-undone
+  - iam-recreated-without-access
+  - iam-group-membership-lost
   - policy-rejected
   - write-retry-stuck
   - policy-write-loop

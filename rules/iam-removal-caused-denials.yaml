@@ -1,25 +1,21 @@
 id: iam-removal-caused-denials
 severity: critical
-title: "{subject} is being denied what its removed policy {missing} allowed"
+title: "{subject} is being denied what {missing} used to allow"
 description: >
-  An inline policy was removed from a role with no error, and within an hour the role was denied an
-  action that this policy allowed and that no other known inline policy allows.
+  Access was taken away with no error, by a removal, an edit or a boundary, and within a day the
+  holder was denied what it had lost.
 runbook: >
-  Ask whoever removed the policy whether the workload should still have this access. If it should,
-  put the last good document back.
+  Ask whoever made the change whether the workload should still have this access. If it should, put
+  the last good document back.
+
 shape: removal
 evidence: denied
-subject: principal
-item: requestParameters.policyName
-remove: [iam:DeleteRolePolicy]
-apply: [iam:PutRolePolicy]
-create: [iam:CreateRole]
-destroy: [iam:DeleteRole]
-within: 1h
+grants: all
+within: 1d
 quiet: 1h
-headline: {open: "has lacked {items}", ended: "lacked {items}"}
 yields_to:
   - {rule: iam-inline-policy-lost, same_item: true}
+
 tests:
   - name: the role is denied what the removed policy allowed
     fires: true

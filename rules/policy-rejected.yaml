@@ -36,6 +36,10 @@ yields_to:
   - iam-managed-policy-lost
   - s3-bucket-policy-lost
   - iam-removal-caused-denials
+  - iam-access-lost
+  - iam-access-undone
+  - iam-recreated-without-access
+  - iam-group-membership-lost
 tests:
   - name: a trust policy is refused for two minutes
     fires: true

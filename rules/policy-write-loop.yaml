@@ -37,6 +37,10 @@ yields_to:
   - iam-managed-policy-lost
   - s3-bucket-policy-lost
   - iam-removal-caused-denials
+  - iam-access-lost
+  - iam-access-undone
+  - iam-recreated-without-access
+  - iam-group-membership-lost
   - policy-rejected
   - write-retry-stuck
   # Two owners with a document each are two runs, and one problem.

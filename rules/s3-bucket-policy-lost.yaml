@@ -11,11 +11,12 @@ apply: [s3:PutBucketPolicy]
 create: [s3:CreateBucket]
 destroy: [s3:DeleteBucket]
 within: 15m
+grants: [bucket-policy]
 
 item_name: bucket policy
 headline: {open: has lacked its bucket policy, ended: lacked its bucket policy}
 restore:
-  after: s3:DeleteBucketPolicy
+  after: [s3:DeleteBucketPolicy, s3:PutBucketPolicy]
   call: s3:PutBucketPolicy
   parameters: {Bucket: "{name}", Policy: "{document}"}
   note: Put back the bucket policy.

@@ -29,6 +29,10 @@ yields_to:
   - iam-managed-policy-lost
   - s3-bucket-policy-lost
   - iam-removal-caused-denials
+  - iam-access-lost
+  - iam-access-undone
+  - iam-recreated-without-access
+  - iam-group-membership-lost
   - policy-rejected
 tests:
   - name: a database change is refused every minute

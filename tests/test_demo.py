@@ -25,6 +25,8 @@ def test_once_tells_the_story_beside_a_taken_port_and_leaves_nothing(tmp_path):
         "6 calls denied",
         "aws iam put-role-policy --role-name checkout-api",
         "RESOLVED  Restored: role/invoice-worker",
+        "ALERT  role/receipt-mailer is being denied what mail used to allow",
+        "Access is lost now: kms:Decrypt.",
     ):
         assert told in result.stdout
     assert re.search(r"Page +http://127\.0\.0\.1:\d+/\n", result.stdout)
@@ -58,6 +60,7 @@ def test_it_serves_what_it_points_at_and_tells_alertmanager_until_ctrl_c(endpoin
             assert {each["subject"]: each["status"] for each in incidents} == {
                 "role/checkout-api": "open",
                 "role/invoice-worker": "resolved",
+                "role/receipt-mailer": "open",
             }
             assert re.search(r"detector_incidents_open\{.*111122223333.* 1", get(links["Metrics"]))
             process.send_signal(signal.SIGINT)

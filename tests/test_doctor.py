@@ -3,6 +3,7 @@
 import json
 import sqlite3
 import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -200,6 +201,12 @@ def test_a_stale_pattern(wired):
     assert "detector rules pattern" in said
 
 
+def test_the_pattern_from_before_the_ledger(wired):
+    wired.rule(pattern=json.loads(Path(__file__).with_name("pattern_0001.json").read_text()))
+    said = only("fail rule pattern", wired.service)
+    assert "is stale: it drops iam:AddRoleToInstanceProfile, iam:AddUserToGroup" in said
+
+
 def test_a_pattern_that_predates_a_rule_of_ones_own(wired, tmp_path):
     (tmp_path / "own.yaml").write_text(OWN_RULE)
     wired.service.configure(rules=str(tmp_path / "own.yaml"))
@@ -209,7 +216,8 @@ def test_a_pattern_that_predates_a_rule_of_ones_own(wired, tmp_path):
 
 
 def test_rules_written_by_hand_may_share_the_work(wired):
-    wired.rule(pattern={"source": ["aws.iam", "aws.kms", "aws.s3"]}, State="ENABLED")
+    services = ["iam", "kms", "s3", "sns", "sqs", "lambda", "ec2"]
+    wired.rule(pattern={"source": [f"aws.{each}" for each in services]}, State="ENABLED")
     found = troubles(wired.service)
     assert list(found) == ["fail rule state", "fail rule pattern"]
     assert "denied reads" in found["fail rule pattern"]

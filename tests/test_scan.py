@@ -1,3 +1,4 @@
+import json
 import os
 import pty
 import subprocess
@@ -41,8 +42,20 @@ def test_the_corpus_reads_whole_and_raises_no_alarm(folder):
     report = scan(SHARED / "corpus" / folder)
     read, skipped = CORPUS[folder]
     assert report["events"] == {"read": read, "rejected": 0, "skipped": skipped}
-    assert [each for each in report["incidents"] if each["severity"] == "critical"] == []
-    assert "invictus" not in folder or report["incidents"] == []
+    # The extracts keep two roles' puts and deletes, and not the deletions of those roles.
+    brief_grants = ["iam-policy-undone"] * 2 * (folder == "extracts")
+    assert [each["rule"] for each in report["incidents"]] == brief_grants
+
+
+@needs_shared
+@pytest.mark.parametrize("kind", ["guardrail-*", "denial-*", "request-omitted*"])
+def test_denials_as_aws_writes_them(kind):
+    answers = json.loads((SHARED / "cases/scan/expected.json").read_text())
+    paths = list((SHARED / "cases/scan").glob(kind))
+    assert paths
+    for path in paths:
+        found = [{key: e[key] for key in ("rule", "subject")} for e in scan(path)["incidents"]]
+        assert found == answers[path.name]["incidents"], path.name
 
 
 @needs_shared

@@ -62,7 +62,7 @@ Resources:
       # Most denials are read-only calls, which a rule in any other state never sees.
       State: ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS
       # The next line is written by `make deploy-files`.
-      EventPattern: {"detail-type":[{"suffix":"via CloudTrail"}],"detail":{"$or":[{"errorCode":[{"exists":true}],"readOnly":[false,{"exists":false}]},{"errorCode":[{"prefix":"AccessDenied"},{"prefix":"AuthorizationError"},{"prefix":"Client.AccessDenied"},{"prefix":"Client.AuthorizationError"},{"prefix":"Client.UnauthorizedOperation"},{"prefix":"UnauthorizedOperation"}],"userIdentity":{"type":[{"anything-but":["IAMUser","Root"]},{"exists":false}]}},{"eventSource":[{"prefix":"iam."}],"eventName":["AttachGroupPolicy","AttachRolePolicy","AttachUserPolicy","CreateGroup","CreatePolicy","CreatePolicyVersion","CreateRole","CreateUser","DeleteGroup","DeleteGroupPolicy","DeletePolicy","DeleteRole","DeleteRolePolicy","DeleteUser","DeleteUserPolicy","DetachGroupPolicy","DetachRolePolicy","DetachUserPolicy","PutGroupPolicy","PutRolePolicy","PutUserPolicy","SetDefaultPolicyVersion","UpdateAssumeRolePolicy"]},{"eventSource":[{"prefix":"kms."}],"eventName":["CreateKey","PutKeyPolicy","ScheduleKeyDeletion"]},{"eventSource":[{"prefix":"s3."}],"eventName":["CreateBucket","DeleteBucket","DeleteBucketPolicy","PutBucketPolicy"]}]}}
+      EventPattern: {"detail-type":[{"suffix":"via CloudTrail"}],"detail":{"$or":[{"errorCode":[{"exists":true}],"readOnly":[false,{"exists":false}]},{"errorCode":[{"prefix":"AccessDenied"},{"prefix":"AuthorizationError"},{"prefix":"Client.AccessDenied"},{"prefix":"Client.AuthorizationError"},{"prefix":"Client.Forbidden"},{"prefix":"Client.Unauthorized"},{"prefix":"Forbidden"},{"prefix":"Unauthorized"}],"userIdentity":{"type":[{"anything-but":"Root"},{"exists":false}]}},{"eventSource":[{"prefix":"ec2."}],"eventName":["AuthorizeSecurityGroupIngress","DeleteSecurityGroup","RevokeSecurityGroupIngress"]},{"eventSource":[{"prefix":"iam."}],"eventName":["AddRoleToInstanceProfile","AddUserToGroup","AttachGroupPolicy","AttachRolePolicy","AttachUserPolicy","CreateGroup","CreatePolicy","CreatePolicyVersion","CreateRole","CreateUser","DeleteGroup","DeleteGroupPolicy","DeleteInstanceProfile","DeletePolicy","DeletePolicyVersion","DeleteRole","DeleteRolePermissionsBoundary","DeleteRolePolicy","DeleteUser","DeleteUserPermissionsBoundary","DeleteUserPolicy","DetachGroupPolicy","DetachRolePolicy","DetachUserPolicy","PutGroupPolicy","PutRolePermissionsBoundary","PutRolePolicy","PutUserPermissionsBoundary","PutUserPolicy","RemoveRoleFromInstanceProfile","RemoveUserFromGroup","SetDefaultPolicyVersion","UpdateAssumeRolePolicy"]},{"eventSource":[{"prefix":"kms."}],"eventName":["CreateKey","PutKeyPolicy","ScheduleKeyDeletion"]},{"eventSource":[{"prefix":"lambda."}],"eventName":[{"prefix":"AddPermission"},{"prefix":"CreateFunction"},{"prefix":"DeleteFunction"},{"prefix":"RemovePermission"}]},{"eventSource":[{"prefix":"s3."}],"eventName":["CreateBucket","DeleteBucket","DeleteBucketPolicy","PutBucketPolicy"]},{"eventSource":[{"prefix":"sns."}],"eventName":["CreateTopic","DeleteTopic","SetTopicAttributes"]},{"eventSource":[{"prefix":"sqs."}],"eventName":["CreateQueue","DeleteQueue","SetQueueAttributes"]}]}}
       Targets:
         - Id: detector
           Arn: !Ref CentralBusArn
@@ -133,12 +133,17 @@ Resources:
                 Action:
                   - iam:GetAccountAuthorizationDetails
                   - iam:GetGroupPolicy
+                  - iam:GetPolicy
+                  - iam:GetPolicyVersion
+                  - iam:GetRole
                   - iam:GetRolePolicy
+                  - iam:GetUser
                   - iam:GetUserPolicy
                   - iam:ListAttachedGroupPolicies
                   - iam:ListAttachedRolePolicies
                   - iam:ListAttachedUserPolicies
                   - iam:ListGroupPolicies
+                  - iam:ListGroupsForUser
                   - iam:ListRolePolicies
                   - iam:ListUserPolicies
                 Resource: "*"

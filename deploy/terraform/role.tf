@@ -31,12 +31,17 @@ locals {
       actions = [
         "iam:GetAccountAuthorizationDetails",
         "iam:GetGroupPolicy",
+        "iam:GetPolicy",
+        "iam:GetPolicyVersion",
+        "iam:GetRole",
         "iam:GetRolePolicy",
+        "iam:GetUser",
         "iam:GetUserPolicy",
         "iam:ListAttachedGroupPolicies",
         "iam:ListAttachedRolePolicies",
         "iam:ListAttachedUserPolicies",
         "iam:ListGroupPolicies",
+        "iam:ListGroupsForUser",
         "iam:ListRolePolicies",
         "iam:ListUserPolicies",
       ]

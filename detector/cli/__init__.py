@@ -14,7 +14,9 @@ from typer.core import TyperGroup
 from detector.util.errors import UserError
 from detector.util.terminal import complain
 
-_COMMANDS = "scan explain check run backfill demo doctor quarantine incidents silence rules"
+_COMMANDS = (
+    "scan explain check can history run backfill demo doctor quarantine incidents silence rules"
+)
 
 
 class _Commands(Mapping[str, Any]):

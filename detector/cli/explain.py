@@ -6,6 +6,7 @@ import typer
 
 from detector.cli.output import Format, print_json
 from detector.diagnosis.explain.findings import explain_output
+from detector.incidents.questions import changes_behind
 from detector.report.findings import print_explanations
 from detector.util.errors import UserError
 from detector.util.terminal import console
@@ -22,10 +23,22 @@ def explain(
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The policy that was sent, as JSON.")
     ] = None,
+    config_file: Annotated[
+        Path | None,
+        typer.Option("--config", "-c", help="Ask this store what took a denied access."),
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Or ask this service.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None, typer.Option("--from", metavar="INPUT", help="Or look in these events.")
+    ] = None,
     output: Annotated[Format, typer.Option("--format")] = Format.TEXT,
 ) -> None:
     """Say why Terraform, Crossplane, kops, CloudFormation or the AWS CLI failed, and the fix."""
 
+    if file == STANDARD_INPUT and "-" in (inputs or ()):
+        raise UserError("the output and the events cannot both come from standard input")
     if file == policy == STANDARD_INPUT:
         raise UserError("the output and the policy cannot both come from standard input")
     document = read_text(policy, MAX_POLICY_MEBIBYTES).strip() if policy else None
@@ -34,7 +47,13 @@ def explain(
     if file == STANDARD_INPUT and sys.stdin.isatty():
         print("Paste the error, then press Ctrl-D on an empty line.", file=sys.stderr)
     found = explain_output(read_text(file, MAX_OUTPUT_MEBIBYTES), document)
+    lost_by = {}
+    if config_file or url or inputs:
+        from detector.cli.asking import asker  # The store is slow to import.
+
+        lost_by = changes_behind(found, asker(config_file, url, inputs))
     if output is Format.JSON:
-        print_json({"findings": [each.to_json() | {"count": found[each]} for each in found]})
+        more = {each: {"count": found[each], "lost_by": lost_by.get(each)} for each in found}
+        print_json({"findings": [each.to_json() | more[each] for each in found]})
     else:
-        print_explanations(console(), found)
+        print_explanations(console(), found, lost_by)

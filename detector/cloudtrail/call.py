@@ -13,7 +13,7 @@ from detector.cloudtrail.subjects import (
     PRINCIPAL_KINDS,
     subject_name,
     subject_of_arn,
-    target_in_denial,
+    target_in_message,
     target_in_request,
 )
 from detector.cloudtrail.tools import tool_of
@@ -24,8 +24,6 @@ _READ_VERB = re.compile(
     r"(?![a-z])"
 )
 _ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/(.*)")
-_DENIED_ACTION = re.compile(r"not authorized to perform:? ([\w-]+:\w+)")
-_GUARDRAILS = ("explicit deny", "control polic", "permissions boundary", "permission boundary")
 _DOCUMENT_PARAMETERS = ("policyDocument", "assumeRolePolicyDocument", "bucketPolicy", "policy")
 
 
@@ -54,7 +52,9 @@ class Call:
         self.signature = (source, name, code, record.get("readOnly"))
         self.action = action_of(source, name)
         self.error_code = code and normalise_error_code(code)
-        self.error_message = code and _text(record, "errorMessage")
+        self.error_message = code and (
+            _text(record, "errorMessage") or _message_in_response(record)
+        )
         self.parameters = _mapping(record, "requestParameters")
         self._target: str | None = ""  # Not looked for yet.
         self.caller, self.session = _identify(_mapping(record, "userIdentity"))
@@ -149,21 +149,10 @@ class Call:
         values = map(self.parameters.get, _DOCUMENT_PARAMETERS)
         return document_text(next(filter(None, values), None))
 
-    @property
-    def denied_action(self) -> str:
-        """The permission that was lacking, which need not be named like the call."""
-        match = _DENIED_ACTION.search(self.error_message or "")
-        return match[1] if match else self.action
-
-    @property
-    def blames_guardrail(self) -> bool:
-        """Whether the denial blames something that no lost Allow would explain."""
-        return any(map((self.error_message or "").lower().__contains__, _GUARDRAILS))
-
     def _find_target(self) -> str | None:
         if self.action == "kms:CreateKey":  # Its parameters can name a key store, never the key.
             return None
-        return target_in_request(self.service, self.parameters) or target_in_denial(
+        return target_in_request(self.service, self.parameters) or target_in_message(
             self.service, self.error_message or ""
         )
 
@@ -173,6 +162,12 @@ def document_text(value: Any) -> str | None:
     if value and isinstance(value, str):
         return unquote(value) if value[:3].upper() == "%7B" else value
     return orjson.dumps(value).decode() if value and isinstance(value, dict | list) else None
+
+
+def _message_in_response(record: dict[str, Any]) -> str | None:
+    """The error message of services such as GuardDuty, which put it in the response."""
+    response = _mapping(record, "responseElements")
+    return _text(response, "message") or _text(response, "Message")
 
 
 def _identify(identity: dict[str, Any]) -> tuple[str | None, str | None]:

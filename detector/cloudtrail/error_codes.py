@@ -2,7 +2,13 @@
 
 import re
 
-DENIAL_CODES = ("AccessDenied", "UnauthorizedOperation", "AuthorizationError")
+DENIAL_CODES = (
+    "AccessDenied",
+    "UnauthorizedOperation",
+    "AuthorizationError",
+    "Forbidden",
+    "Unauthorized",
+)
 _THROTTLING = re.compile(
     r"Throttl|TooManyRequests|RequestLimitExceeded|ThroughputExceeded|SlowDown|RateExceeded"
 )

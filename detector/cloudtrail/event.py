@@ -1,6 +1,16 @@
+import re
+
 import msgspec
 
 from detector.cloudtrail.services import GLOBAL_SERVICES
+
+_PARTITION_OF_REGION = {
+    "us-gov-": "aws-us-gov",
+    "cn-": "aws-cn",
+    "eusc-": "aws-eusc",
+    "us-iso": "aws-iso",
+    "eu-iso": "aws-iso",
+}
 
 
 class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -27,3 +37,12 @@ class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     def brief(self) -> "Event":
         """The same without its bulky fields."""
         return msgspec.structs.replace(self, document=None, error_message=None)
+
+
+def partition_of(event: Event) -> str:
+    if arn := re.match(r"arn:([^:]+):", event.caller or ""):
+        return arn[1]
+    region = event.region or ""
+    return next(
+        (name for key, name in _PARTITION_OF_REGION.items() if region.startswith(key)), "aws"
+    )

@@ -6,6 +6,16 @@ from functools import lru_cache
 IAM_REGIONS = {"aws": "us-east-1", "aws-us-gov": "us-gov-west-1", "aws-cn": "cn-north-1"}
 ACTION_PREFIXES = {"monitoring": "cloudwatch", "email": "ses", "tagging": "tag"}
 """By endpoint, the services whose endpoint is not named like their IAM actions."""
+PERMISSION_PREFIXES = {
+    "amazonmq": "mq",
+    "application-insights": "applicationinsights",
+    "kinesisanalyticsv2": "kinesisanalytics",
+    "metering-marketplace": "aws-marketplace",
+    "pinpoint": "mobiletargeting",
+    "servicecatalog-appregistry": "servicecatalog",
+    "taxconsole": "tax",
+}
+"""More of those. Rules name these services by their endpoint, so only denials are translated."""
 VERSIONED_SERVICES = ("cloudfront", "lambda")
 """Their event names end in an API version, as in CreateFunction20150331."""
 GLOBAL_SERVICES = dict.fromkeys(

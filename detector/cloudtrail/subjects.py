@@ -2,10 +2,10 @@
 
 import re
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 PRINCIPAL_KINDS = ("role/", "user/", "group/")
-_IAM_KINDS = (*PRINCIPAL_KINDS, "policy/")
+_IAM_KINDS = (*PRINCIPAL_KINDS, "policy/", "aws-policy/", "instance-profile/")
 
 _TARGET_PARAMETERS = {
     "iam": (
@@ -24,6 +24,7 @@ _IDENTIFYING_NAMES = tuple(
 )
 _GLOBAL_ARN = re.compile(r"arn:[^:]*:[^:]*::")
 _DENIED_RESOURCE = re.compile(r'on resource: "?(?:(role|user|group|policy) )?([^\s"]+)')
+_OVERSIZED = re.compile(r"bytes exceeded for (role|user|group):? ([\w+=,.@-]*\w)")
 _ARN_SUBJECT = re.compile(
     r"arn:[^:]*:(?:"
     r"iam::[^:]*:(?P<kind>role|user|group|policy)/(?:.*/)?(?P<name>[^/]+)"
@@ -71,9 +72,9 @@ def _identifying(names: tuple[str, ...]) -> list[str]:
     return [name for pattern in _IDENTIFYING_NAMES for name in filter(pattern.search, in_order)]
 
 
-def target_in_denial(service: str, message: str) -> str | None:
-    """The target that a denial's message names. Most denied calls have no request."""
-    match = _DENIED_RESOURCE.search(message)
+def target_in_message(service: str, message: str) -> str | None:
+    """The target that an error names. Denied and oversized calls have no request."""
+    match = _DENIED_RESOURCE.search(message) or _OVERSIZED.search(message)
     if match is None or service not in _TARGET_PARAMETERS:
         return None
     kind, resource = match.groups()
@@ -94,3 +95,25 @@ def short_name(item: str) -> str:
 def is_global(subject: str) -> bool:
     """Whether the subject's name means the same thing in every region."""
     return subject.startswith((*_IAM_KINDS, "bucket/")) or bool(_GLOBAL_ARN.match(subject))
+
+
+class SubjectKey(NamedTuple):
+    """A subject in the form that compares. It keys timelines and the ledger."""
+
+    account: str | None
+    subject: str
+    region: str | None = None
+
+    @staticmethod
+    @lru_cache(maxsize=4096)
+    def of(account: str | None, subject: str, region: str | None = None) -> "SubjectKey":
+        return SubjectKey(account, subject_key(subject), None if is_global(subject) else region)
+
+    def __str__(self) -> str:
+        return f"{self.account or ''} {self.subject}" + (f" {self.region}" if self.region else "")
+
+
+def resource_in_message(message: str) -> str | None:
+    """The ARN that a denial names."""
+    match = _DENIED_RESOURCE.search(message)
+    return match[2].rstrip(",.") if match and match[2].startswith("arn:") else None

@@ -10,15 +10,23 @@ class Tool(NamedTuple):
     markers: tuple[str, ...]
     reconciles: bool = False
     """It retries for ever, and undoes what others change."""
+    keeps_state: bool = False
+    """It believes that what it has written is in place."""
 
 
 # The first match wins: Crossplane, Pulumi and OpenTofu also name the Terraform code they run.
 _TOOLS = (
-    Tool("crossplane", "Crossplane", ("crossplane", "upbound-provider"), reconciles=True),
-    Tool("ack", "ACK", ("aws-controllers-k8s",), reconciles=True),
-    Tool("pulumi", "Pulumi", ("pulumi",)),
-    Tool("opentofu", "OpenTofu", ("opentofu",)),
-    Tool("terraform", "Terraform", ("terraform",)),
+    Tool(
+        "crossplane",
+        "Crossplane",
+        ("crossplane", "upbound-provider"),
+        reconciles=True,
+        keeps_state=True,
+    ),
+    Tool("ack", "ACK", ("aws-controllers-k8s",), reconciles=True, keeps_state=True),
+    Tool("pulumi", "Pulumi", ("pulumi",), keeps_state=True),
+    Tool("opentofu", "OpenTofu", ("opentofu",), keeps_state=True),
+    Tool("terraform", "Terraform", ("terraform",), keeps_state=True),
     Tool("cloudformation", "CloudFormation", ("cloudformation.amazonaws.com",)),
     Tool("cdk", "CDK", ("aws-cdk",)),
     Tool("aws-cli", "the AWS CLI", ("aws-cli/",)),

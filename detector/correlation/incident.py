@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 from msgspec import Struct, field
 
+from detector.access.losses import AccessLoss
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.documents import as_list
-from detector.rules.entry import TimelineKey
 from detector.rules.schema import Headline, ItemRule, Restore, Rule, Severity
 
 Resolution = Literal["restored", "deleted", "manual", "quiet", "withdrawn"]
@@ -53,6 +54,14 @@ class Loss(Struct, omit_defaults=True):
     back: bool = False
     fields: dict[str, Any] = {}
     """What the rule's `restore` needs of the removal and the last put."""
+    access: AccessLoss | None = None
+    """What the ledger says went with it."""
+
+    @property
+    def needs_holders(self) -> bool:
+        """Whether it is a deleted managed policy, which is not back until it is attached."""
+        access = self.access
+        return bool(access and access.holders and access.kind == "policy" and not access.narrowed)
 
 
 class Wording(Struct, frozen=True, omit_defaults=True):
@@ -93,6 +102,8 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     latest: Event
     """The newest failure, whole; where nothing failed, the event that caused the incident."""
     latest_item: str | None = None
+    never_quiet: bool = False
+    """It has evidence that silence cannot end, whatever its rule says."""
     size_in_place: int = 0
     """Characters of the subject's documents that are known to be in place."""
     impact: Impact = field(default_factory=Impact)
@@ -104,13 +115,14 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     severity: Severity = "critical"
     title: str = ""
     runbook: str = ""
+    last_used_at: int | None = None
     wording: Wording = field(default_factory=Wording)
     account: str | None = None
     region: str | None = None
 
     @property
-    def timeline(self) -> TimelineKey:
-        return TimelineKey.of(self.account, self.subject, self.region)
+    def timeline(self) -> SubjectKey:
+        return SubjectKey.of(self.account, self.subject, self.region)
 
     @property
     def is_open(self) -> bool:
@@ -124,6 +136,16 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     def missing(self) -> list[str]:
         losses = sorted(self.losses.items()) if self.is_open else []
         return [loss.name for _, loss in losses if not loss.back]
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whether the ledger knows that no access went with what was removed."""
+        losses = [loss.access for loss in self.losses.values()]
+        return bool(losses) and all(access and access.is_harmless for access in losses)
+
+    def lacks(self, name: str | None) -> bool:
+        loss = self.losses.get(name.lower()) if name else None
+        return loss is not None and not loss.back
 
     def note(
         self, kind: EventKind, event: Event, item: str | None = None, carried_over: bool = False

@@ -1,61 +1,113 @@
-"""Timelines in memory, for input that is read once."""
+"""Timelines and the ledger in memory, for input that is read once."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 import msgspec
 
-from detector.correlation.fold import (
-    Rules,
-    State,
-    by_second,
-    rules_covering,
-    rules_that_could_open,
-    step,
-)
+from detector.access.denials import DeniedCall
+from detector.access.holdings import link_of
+from detector.access.ledger import FOREVER, AttemptedCall, History, Ledger, LedgerRow, in_period
+from detector.cloudtrail.subjects import SubjectKey
+from detector.correlation.fold import Rules, State, by_second, rules_covering, rules_that_could_open
 from detector.correlation.incident import Incident, assign_ids
+from detector.correlation.signs import SignFinder
 from detector.correlation.verdict import conclude, in_report_order
-from detector.rules.entry import Entry, TimelineEntry, TimelineKey
+from detector.correlation.witness import fold
+from detector.rules.entry import Entry, TimelineEntry
 
 encode_entry = msgspec.msgpack.Encoder().encode
 decode_entry = msgspec.msgpack.Decoder(Entry).decode
 
 
-class Timelines:
+class Timelines(Ledger):
     """Holds entries encoded, at a third of their size as objects."""
 
     def __init__(self) -> None:
-        self._encoded: dict[TimelineKey, list[bytes]] = {}
-        self._matched: set[TimelineKey] = set()
+        super().__init__()
+        self._encoded: defaultdict[SubjectKey, list[bytes]] = defaultdict(list)
+        self._changed: set[SubjectKey] = set()
+        self._linked: defaultdict[SubjectKey, set[SubjectKey]] = defaultdict(set)
+        self._attempted: defaultdict[str, list[bytes]] = defaultdict(list)
+        self._attempts = lru_cache(maxsize=64)(self._decode_attempts)
+        self._entries = lru_cache(maxsize=256)(self._decode_entries)
 
-    def add(self, filings: Iterable[TimelineEntry]) -> None:
-        for key, entry in filings:
-            self._encoded.setdefault(key, []).append(encode_entry(entry))
-            if entry.matches:
-                self._matched.add(key)
+    def add(self, entries: Iterable[TimelineEntry]) -> None:
+        for key, entry in entries:
+            self._encoded[key].append(body := encode_entry(entry))
+            if entry.matches or entry.grants:
+                self._changed.add(key)
+            if entry.attempt:
+                for topic in AttemptedCall(entry.event, entry.attempt).topics(key.account):
+                    self._attempted[topic].append(body)
+            for link in filter(None, (grant.link for grant in entry.grants)):
+                self._linked[SubjectKey.of(key.account, link)].add(key)
+        if self._histories:  # It has been read since the last entries came.
+            self.forget()
+            self._entries.cache_clear()
+            self._attempts.cache_clear()
 
-    def __iter__(self) -> Iterator[tuple[TimelineKey, list[Entry]]]:
+    def __iter__(self) -> Iterator[tuple[SubjectKey, list[Entry]]]:
         return ((key, self._entries(key)) for key in self._encoded)
 
     def incidents(self, rules: Rules, now: int) -> list[Incident]:
         """Every incident, oldest first."""
         found: list[Incident] = []
-        for key in self._matched:  # Denials alone open nothing.
-            timeline = self._entries(key)
+        for key in self._changed:  # Denials alone open nothing.
+            timeline, state = self._entries(key), State()
             covering = rules_covering(rules_that_could_open(rules, timeline), key)
-            if not covering:
-                continue
-            state = State()
-            for time, entries in by_second(timeline):
-                step(state, covering, time, entries)
+            finder = SignFinder(self, key, covering, rules)
+            for _ in (
+                fold(state, covering, finder, -1, list(by_second(timeline))) if covering else ()
+            ):
+                pass
             found += conclude(state, covering, key, now).incidents
+            self.forget()
         found.sort(key=in_report_order)
         assign_ids(found)
         return found
 
-    def _entries(self, key: TimelineKey) -> list[Entry]:
-        """The entries in time order. Of two copies of an event, the fuller is kept."""
-        shortest_first = sorted(set(self._encoded[key]), key=lambda body: (len(body), body))
-        unique = {
-            (entry.event.time, entry.event.id): entry for entry in map(decode_entry, shortest_first)
-        }
-        return [unique[identity] for identity in sorted(unique)]
+    def subjects(self, subject: str) -> list[SubjectKey]:
+        return [key for key in self._changed if key.subject == subject and self._rows(key)]
+
+    def load_history(self, key: SubjectKey, since: int) -> History:
+        return History(self._rows(key), -FOREVER)
+
+    def load_holders(self, key: SubjectKey, start: int, end: int) -> Iterator[LedgerRow]:
+        for holder in self._linked.get(key, ()):
+            rows = self._rows(holder)
+            for row in rows:
+                if row.grant.puts and row.time <= end and link_of(holder, row) == key:
+                    later = (
+                        e.time for e in rows if e.grant.slot == row.grant.slot and e.time > row.time
+                    )
+                    if min(later, default=FOREVER) > start:
+                        yield row
+
+    def load_attempts(self, topic: str, start: int, end: int) -> Iterator[AttemptedCall]:
+        return in_period(self._attempts(topic), start, end)
+
+    load_refusals = load_attempts
+
+    def load_denials(self, key: SubjectKey, start: int, end: int) -> Iterator[DeniedCall]:
+        for entry in self._entries(key):
+            if entry.denial and start <= entry.event.time <= end:
+                yield DeniedCall(key, entry.subject, entry.event, entry.denial)
+
+    def _rows(self, key: SubjectKey) -> list[LedgerRow]:
+        return [row for entry in self._entries(key) for row in entry.ledger_rows()]
+
+    def _decode_entries(self, key: SubjectKey) -> list[Entry]:
+        return _once_each(self._encoded.get(key, ()))
+
+    def _decode_attempts(self, topic: str) -> list[AttemptedCall]:
+        entries = _once_each(self._attempted.get(topic, ()))
+        return [AttemptedCall(each.event, each.attempt) for each in entries if each.attempt]
+
+
+def _once_each(bodies: Iterable[bytes]) -> list[Entry]:
+    """The entries in time order. Of two copies of an event, the fuller is kept."""
+    shortest_first = sorted(set(bodies), key=lambda body: (len(body), body))
+    unique = {(each.event.time, each.event.id): each for each in map(decode_entry, shortest_first)}
+    return [unique[identity] for identity in sorted(unique)]

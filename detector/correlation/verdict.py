@@ -10,14 +10,15 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from detector.cloudtrail.subjects import is_global, short_name, subject_name
-from detector.correlation.fold import Rules, State
+from detector.access.ledger import FOREVER
+from detector.cloudtrail.subjects import SubjectKey, is_global, short_name, subject_name
+from detector.correlation.fold import Rules, State, is_weak
 from detector.correlation.incident import Incident, Wording
-from detector.correlation.shapes.tracker import FOREVER
-from detector.rules.entry import TimelineKey
-from detector.rules.schema import Rule, YieldTo
+from detector.rules.schema import Rule, YieldTo, consults_ledger
+from detector.util.durations import DAY
 
 _NAMES_IN_TITLE = 3
+_LOSSES_MATTER_FOR = 30 * DAY
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,7 +30,7 @@ class Verdict:
     """A denial dated after this changes nothing."""
 
 
-def conclude(state: State, rules: Rules, key: TimelineKey, now: int) -> Verdict:
+def conclude(state: State, rules: Rules, key: SubjectKey, now: int) -> Verdict:
     """The incidents as of `now`. This uses up `state`, which cannot be folded further."""
     matter_until = max(
         (tracker.denials_matter_until(rule) for rule, tracker in state.tracked(rules)), default=0
@@ -39,7 +40,7 @@ def conclude(state: State, rules: Rules, key: TimelineKey, now: int) -> Verdict:
     for rule, tracker in state.tracked(rules):
         tracker.elapse(rule, FOREVER)
         for incident in (*tracker.ended, *tracker.ongoing()):
-            matter_until = max(matter_until, incident.resolved_at or 0)
+            matter_until = max(matter_until, _counts_until(incident, rule))
             if incident.visible_from > now:
                 deadlines.append(incident.visible_from)
                 continue
@@ -49,15 +50,23 @@ def conclude(state: State, rules: Rules, key: TimelineKey, now: int) -> Verdict:
             standing.setdefault(rule.id, []).append(incident)
     spans = {rule_id: _Spans(incidents) for rule_id, incidents in standing.items()}
     incidents = [
-        _finished(incident, rules[rule_id], key)
+        _finished(incident, rules[rule_id], key, state.last_used_at)
         for rule_id, found in standing.items()
         for incident in found
         if not is_settled(incident, state.settled_before)
         and not _yields(incident, rules[rule_id], spans)
+        and not (is_weak(rules[rule_id]) and _is_superseded(incident, rules, spans))
     ]
     return Verdict(
         sorted(incidents, key=in_report_order), min(deadlines, default=None), matter_until
     )
+
+
+def _counts_until(incident: Incident, rule: Rule) -> int:
+    """The last time at which a denial is part of an incident that has ended."""
+    if incident.resolution == "deleted" and consults_ledger(rule):
+        return (incident.resolved_at or 0) + rule.successor_within
+    return incident.resolved_at or 0
 
 
 def is_settled(incident: Incident, before: int) -> bool:
@@ -67,6 +76,10 @@ def is_settled(incident: Incident, before: int) -> bool:
 def settle(state: State, rules: Rules, through: int, now: int) -> None:
     """Drops the incidents that nothing after `through` can change, so a state stays small."""
     state.settled_before = cut = max(state.settled_before, min(through, now))
+    state.covered, state.meant = (
+        {item: time for item, time in each.items() if time > through - _LOSSES_MATTER_FOR}
+        for each in (state.covered, state.meant)
+    )
     tracked = list(state.tracked(rules))
     # An incident that others may yield to stays for as long as they do.
     newest_events = {
@@ -122,7 +135,17 @@ def _yields(incident: Incident, rule: Rule, spans: dict[str, _Spans]) -> bool:
     return False
 
 
-def _finished(incident: Incident, rule: Rule, key: TimelineKey) -> Incident:
+def _is_superseded(warning: Incident, rules: Rules, spans: dict[str, _Spans]) -> bool:
+    """Whether firmer signs have put all of its losses into other incidents."""
+    firm = (each for rule_id, each in spans.items() if not is_weak(rules[rule_id]))
+    others = (other for each in firm for other in each.covering(warning.last_seen_at))
+    about_losses = (each for each in others if any(e.access for e in each.losses.values()))
+    return warning.losses.keys() <= {item for each in about_losses for item in each.losses}
+
+
+def _finished(
+    incident: Incident, rule: Rule, key: SubjectKey, last_used_at: int | None
+) -> Incident:
     names = [short_name(name) for name in incident.missing or incident.removed]
     more = len(names) - _NAMES_IN_TITLE
     title = rule.title.format(
@@ -137,7 +160,10 @@ def _finished(incident: Incident, rule: Rule, key: TimelineKey) -> Incident:
     return replace(
         incident,
         rule=rule.id,
-        severity=rule.severity,
+        severity="warning"
+        if rule.severity == "critical" and incident.is_harmless
+        else rule.severity,
+        last_used_at=last_used_at if incident.is_open else None,
         title=title,
         runbook=rule.runbook.strip(),
         wording=Wording.of(rule),

@@ -58,10 +58,14 @@ _CROSSPLANE = _Caller(
     PRODUCTION, "crossplane-provider", f"{_TERRAFORM_AGENT} crossplane-provider-aws/v1.19.0"
 )
 _CHECKOUT = _Caller(PRODUCTION, "checkout-api", "aws-sdk-go-v2/1.32.6")
+_PLATFORM = _Caller(PRODUCTION, "platform-ci", _TERRAFORM_AGENT)
+_MAILER = _Caller(PRODUCTION, "receipt-mailer", "Boto3/1.40.0")
 _TERRAFORM = _Caller(STAGING, "terraform-ci", _TERRAFORM_AGENT)
 
 _STORAGE = {"roleName": "checkout-api", "policyName": "storage"}
 _QUEUE = {"roleName": "invoice-worker", "policyName": "queue"}
+_MAIL = {"roleName": "receipt-mailer", "policyName": "mail"}
+_MAIL_RECEIPTS = {"Effect": "Allow", "Action": ["ses:SendEmail", "kms:Decrypt"], "Resource": "*"}
 _USE_RECEIPTS = {
     "Effect": "Allow",
     "Action": ["s3:GetObject", "s3:PutObject"],
@@ -83,6 +87,7 @@ def good_policies(now: float) -> list[Record]:
     return [
         _put(_CROSSPLANE, now - 6 * DAY, _STORAGE, [_USE_RECEIPTS]),
         _put(_TERRAFORM, now - 2 * DAY, _QUEUE, [_READ_INVOICES]),
+        _put(_PLATFORM, now - 4 * DAY, _MAIL, [_MAIL_RECEIPTS]),
     ]
 
 
@@ -122,6 +127,18 @@ def terraform_loses_a_policy(now: float) -> list[Record]:
 
 def terraform_repairs_it(now: float) -> list[Record]:
     return [_put(_TERRAFORM, now, _QUEUE, [_READ_INVOICES])]
+
+
+def an_edit_takes_too_much(now: float) -> list[Record]:
+    message = (
+        f"User: {_MAILER.session} is not authorized to perform: kms:Decrypt on resource: "
+        f"arn:aws:kms:us-east-1:{PRODUCTION}:key/receipts because no identity-based policy allows "
+        "the kms:Decrypt action"
+    )
+    return [
+        _put(_PLATFORM, now - 20, _MAIL, [_MAIL_RECEIPTS | {"Action": "ses:SendEmail"}]),
+        _MAILER.calls(now - 1, "kms:Decrypt", {}, ("AccessDenied", message)),
+    ]
 
 
 def _put(

@@ -34,8 +34,8 @@ async def _tell(runtime: Runtime, url: str, trail: Path, once: bool) -> None:
     narrator = _Narrator(runtime, trail, pause=0 if once else _SECONDS_TO_READ)
     narrator.say("This is the real service, reading made-up CloudTrail events from a file.", "dim")
     await narrator.play(
-        "1. Some days ago, two roles were given inline policies. The detector keeps each document "
-        "that IAM accepts.",
+        "1. Some days ago, three roles were given inline policies. The detector keeps each "
+        "document that IAM accepts.",
         story.good_policies(time.time()),
     )
     await narrator.play(
@@ -44,18 +44,24 @@ async def _tell(runtime: Runtime, url: str, trail: Path, once: bool) -> None:
         "On call gets one alert:",
         story.crossplane_loses_a_policy(time.time()),
     )
-    alert = await narrator.alert("trigger", story.PRODUCTION)
+    alert = await narrator.alert("trigger", "checkout-api")
     narrator.show(alert, in_full=True)
     await narrator.play(
         "3. In staging, a Terraform apply does the same to invoice-worker:",
         story.terraform_loses_a_policy(time.time()),
     )
-    narrator.show(await narrator.alert("trigger", story.STAGING))
+    narrator.show(await narrator.alert("trigger", "invoice-worker"))
     await narrator.play(
         "4. The mended change is applied, and that alert resolves itself:",
         story.terraform_repairs_it(time.time()),
     )
-    narrator.show(await narrator.alert("resolve", story.STAGING))
+    narrator.show(await narrator.alert("resolve", "invoice-worker"))
+    await narrator.play(
+        "5. A clean-up trims receipt-mailer's policy. No write fails, but the detector knows what "
+        "the edit took away, and the role is denied just that:",
+        story.an_edit_takes_too_much(time.time()),
+    )
+    narrator.show(await narrator.alert("trigger", "receipt-mailer"), in_full=True)
 
     narrator.say("checkout-api is still without its policy. See it here:")
     for label, path in (
@@ -93,9 +99,9 @@ class _Narrator:
         with self._trail.open("a") as trail:
             trail.write("".join(f"{json.dumps(record)}\n" for record in records))
 
-    async def alert(self, kind: NotificationKind, account: str) -> AlertContent:
+    async def alert(self, kind: NotificationKind, role: str) -> AlertContent:
         """Waits until the service has sent it."""
-        while not (sent := await self._runtime.store.read(_sent, kind, account)):  # noqa: ASYNC110
+        while not (sent := await self._runtime.store.read(_sent, kind, role)):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         return AlertContent(sent, documents=True)
 
@@ -112,10 +118,10 @@ class _Narrator:
                     self.terminal.print(Text(f"{'':11}{step.command}", "cyan"))
 
 
-def _sent(connection: Connection, kind: NotificationKind, account: str) -> Notification | None:
-    for incident in list_incidents(connection, Filter(account=account)):
+def _sent(connection: Connection, kind: NotificationKind, role: str) -> Notification | None:
+    for incident in list_incidents(connection, Filter()):
         for _, sent in sent_for(connection, incident.id):
-            if sent.kind == kind:
-                listed = AlertIncident(incident, story.ACCOUNTS[account], {}, None)
+            if sent.kind == kind and incident.subject == f"role/{role}":
+                listed = AlertIncident(incident, story.ACCOUNTS[incident.account or ""], {}, None)
                 return Notification(kind, incident.id, [listed], sent.at, {})
     return None

@@ -5,9 +5,9 @@ import json
 import re
 from dataclasses import dataclass
 
-from detector.cloudtrail.subjects import resource_name, short_name, subject_name
+from detector.cloudtrail.subjects import short_name, subject_name
 from detector.correlation.incident import Incident, Loss
-from detector.diagnosis.restore import item_name_of, restore_call, restore_of
+from detector.diagnosis.restore import item_name_of, restore_call, restores_of, values_of
 from detector.diagnosis.shell import ACCOUNT_VARIABLE, aws, is_account_id, only_in
 from detector.policy.documents import parse_document
 from detector.rules.placeholders import MissingValueError, placeholders_in
@@ -47,7 +47,7 @@ def recoveries(incident: Incident) -> list[Recovery]:
         return []
     return [
         Recovery(loss.name, loss.document, loss.as_of, _restore(incident, loss), diff)
-        for key, loss in sorted(incident.losses.items())
+        for key, loss in sorted(incident.losses.items(), key=_holder_first)
         if not loss.back
         for diff in [_diff(loss.document, _refused_in_place_of(incident, key))]
     ]
@@ -73,27 +73,35 @@ def recovery_steps(incident: Incident) -> list[Step]:
 
 
 def _restore(incident: Incident, loss: Loss) -> Step:
-    restore = restore_of(incident, loss)
-    name = short_name(loss.name)
+    name, subject = short_name(loss.name), values_of(incident, loss)["name"]
     what = " ".join(filter(None, [item_name_of(incident, loss), name]))
-    if restore is None:
-        return Step(f"Put back {what}, which {loss.removal.action} removed.")
-    subject = resource_name(incident.subject, incident.wording.subject_type)
-    text = restore.note.replace("{name}", subject).replace("{item}", name) or f"Put back {what}."
-    try:
-        call = restore_call(incident, loss, restore)
-    except MissingValueError as missing:
-        if str(missing) == "document":
-            return Step(f"{text} Its last good document was never seen. {_WHERE_ELSE}")
-        return Step(f"{text} The events do not give its {_in_words(str(missing))}.")
-    has_document = "document" in placeholders_in(restore.parameters)
-    if has_document and loss.as_of is not None:
-        text += f" The document is as it stood at {format_time(loss.as_of)}."
-    return Step(text, only_in(incident.account, aws(*call)), has_document)
+    step = Step(f"Put back {what}, which {loss.removal.action} removed.")
+    for restore in restores_of(incident, loss):
+        text = restore.note.replace("{name}", subject).replace("{item}", name)
+        text = text or f"Put back {what}."
+        try:
+            call = restore_call(incident, loss, restore)
+        except MissingValueError as missing:
+            step = Step(f"{text} {_lacking(str(missing))}")
+            continue
+        has_document = "document" in placeholders_in(restore.parameters)
+        if has_document and loss.as_of is not None:
+            text += f" The document is as it stood at {format_time(loss.as_of)}."
+        return Step(text, only_in(incident.account, aws(*call)), has_document)
+    return step
 
 
-def _in_words(placeholder: str) -> str:
-    return "ARN" if placeholder == "policy_arn" else placeholder.rpartition(".")[2]
+def _holder_first(item: tuple[str, Loss]) -> tuple[bool, str]:
+    """A role that was deleted must be there before its policies can be."""
+    key, loss = item
+    return not (loss.access and loss.access.with_holder), key
+
+
+def _lacking(placeholder: str) -> str:
+    if placeholder == "document":
+        return f"Its last good document was never seen. {_WHERE_ELSE}"
+    name = "ARN" if placeholder == "policy_arn" else placeholder.rpartition(".")[2]
+    return f"The events do not give its {name}."
 
 
 def _with_crossplane_paused(subject: str, restores: list[Step]) -> list[Step]:

@@ -27,6 +27,9 @@ def aws(service: str, operation: str, parameters: dict[str, Any], region: str | 
         command += f" --region {region}"
     words = [command]
     for name, value in parameters.items():
+        if isinstance(value, bool):
+            words.append(f"--{'' if value else 'no-'}{_dashed(name)}")
+            continue
         if isinstance(value, str) and _PLAIN.fullmatch(value):
             word = value
         elif isinstance(value, str) and isinstance(parse_document(value), dict):

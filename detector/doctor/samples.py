@@ -9,7 +9,7 @@ from itertools import product
 from typing import Any, NamedTuple
 
 from detector.cloudtrail.error_codes import DENIAL_CODES
-from detector.rules.needs import Need, needs_of
+from detector.rules.needs import Need, ledger_needs, needs_of
 from detector.rules.schema import Rule
 
 _OTHER = "Other"
@@ -58,9 +58,10 @@ class SampleCall(NamedTuple):
 def calls_needed(rules: Iterable[Rule]) -> dict[SampleCall, list[str]]:
     """A sample of each kind of call that the rules need, with the ids of the rules that need it."""
     needed: dict[SampleCall, list[str]] = {}
-    for rule in rules:
-        for call in dict.fromkeys(call for need in sorted(needs_of(rule)) for call in _calls(need)):
-            needed.setdefault(call, []).append(rule.id)
+    by_reader = {rule.id: needs_of(rule) for rule in rules} | {"the ledger": ledger_needs()}
+    for reader, needs in by_reader.items():
+        for call in dict.fromkeys(call for need in sorted(needs) for call in _calls(need)):
+            needed.setdefault(call, []).append(reader)
     return needed
 
 

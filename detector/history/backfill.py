@@ -2,7 +2,10 @@
 
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from sqlalchemy import Connection
 
 from detector.alerting.grouping import REVIEW_BATCH, adopt
 from detector.config import Config
@@ -10,40 +13,61 @@ from detector.correlation.incident import Incident
 from detector.correlation.timelines import Timelines
 from detector.correlation.verdict import in_report_order
 from detector.incidents.append import append_entries
+from detector.incidents.recompute import lock_accounts, recompute_stale
 from detector.incidents.rulebook import Rulebook
 from detector.rules.entry import TimelineEntry
 from detector.store.database import Store
+from detector.store.ledger import record_attempts, record_grants
 
 ENTRIES_PER_COMMIT = 2000
 # SQLite has no queue for its lock. Without a pause, a running service would never get it.
 _PAUSE_SECONDS = 0.1
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Loaded:
-    incidents: list[Incident] = field(default_factory=list)
+    incidents: list[Incident]
     """Those that were added or changed, oldest first."""
-    too_late: int = 0
+    too_late: int
 
 
 def load_timelines(
     store: Store, config: Config, rulebook: Rulebook, timelines: Timelines, now: int
 ) -> Loaded:
-    loaded = Loaded()
-    for number, entries in enumerate(_whole_timelines(timelines)):
-        if number and store.file:
-            time.sleep(_PAUSE_SECONDS)
-        with store.transaction() as connection:
+    # The ledger goes first, since a loss on one timeline can have its repair on another.
+    for entries in _whole_timelines(timelines):
+        with _turn(store) as connection:
+            lock_accounts(connection, (key.account for key, _ in entries))
+            record_grants(connection, entries, time.time())
+            record_attempts(connection, entries, time.time())
+    changes, too_late, more = [], 0, True
+    for entries in _whole_timelines(timelines):
+        with _turn(store) as connection:
             appended = append_entries(connection, entries, rulebook, time.time(), now)
-        loaded.incidents += [change.after for change in appended.changes]
-        loaded.too_late += appended.too_late
+        changes += appended.changes
+        too_late += appended.too_late
+    while more:
+        with _turn(store) as connection:
+            changed, more = recompute_stale(connection, rulebook, time.time(), now)
+        changes += changed
     # Oldest first, as they were once alerted, so that each alert takes the id that it had.
-    loaded.incidents.sort(key=in_report_order)
-    still_open = [incident.id for incident in loaded.incidents if incident.is_open]
+    incidents = sorted(
+        {each.after.id: each.after for each in changes}.values(), key=in_report_order
+    )
+    still_open = [incident.id for incident in incidents if incident.is_open]
     for start in range(0, len(still_open), REVIEW_BATCH):
         with store.transaction() as connection:
             adopt(connection, config, still_open[start : start + REVIEW_BATCH], time.time())
-    return loaded
+    return Loaded(incidents, too_late)
+
+
+@contextmanager
+def _turn(store: Store) -> Iterator[Connection]:
+    """A transaction that lets a running service in after it."""
+    with store.transaction() as connection:
+        yield connection
+    if store.file:
+        time.sleep(_PAUSE_SECONDS)
 
 
 def _whole_timelines(timelines: Timelines) -> Iterator[list[TimelineEntry]]:

@@ -8,9 +8,9 @@ from itertools import chain
 from detector.cloudtrail.call import Call
 from detector.correlation.timelines import Timelines
 from detector.decoding.outcomes import ReadStats, ReadWarning, Reason, Rejection, S3Notification
+from detector.decoding.period import Period
 from detector.decoding.reader import Reader
 from detector.history.inputs import Input, find_inputs
-from detector.history.period import Period
 from detector.history.progress import Progress
 from detector.rules.schema import Rule
 from detector.rules.selector import Selector

@@ -5,10 +5,10 @@ from functools import partial
 from io import BytesIO
 from itertools import groupby
 
+from detector.decoding.period import Period
 from detector.history.bucket import Bucket
 from detector.history.inputs import Input, failing, is_incidental
 from detector.history.lookup import SECONDS_BETWEEN_CALLS, EventHistory, Query
-from detector.history.period import Period
 from detector.util.durations import format_time
 from detector.util.terminal import complain
 

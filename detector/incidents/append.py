@@ -1,22 +1,36 @@
-"""Appends entries to their timelines, once each, and recomputes the timelines that changed."""
+"""Appends entries to their timelines and the ledger, and recomputes the timelines they change."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from detector.incidents.recompute import recompute
+from detector.access.holdings import link_of
+from detector.access.ledger import (
+    AttemptedCall,
+    denials_topic,
+    grants_topic,
+    holders_topic,
+)
+from detector.access.losses import change_times
+from detector.cloudtrail.subjects import SubjectKey
+from detector.correlation.missed import denial_window
+from detector.incidents.recompute import READERS_AT_ONCE, lock_accounts, recompute
 from detector.incidents.reconcile import Change
 from detector.incidents.rulebook import Rulebook, for_open_incidents
 from detector.rules.entry import TimelineEntry
+from detector.store.ledger import StoredLedger, record_attempts, record_grants
 from detector.store.rule_versions import versions_by_timeline
 from detector.store.timelines import (
     Timeline,
     entry_row,
     insert_entries,
+    lock_existing,
     lock_timelines,
     storage_key,
 )
+from detector.store.watches import mark_stale, save_watches, watchers
 from detector.util.durations import DAY
 
 
@@ -34,24 +48,84 @@ def append_entries(
     now: int = 0,
 ) -> Appended:
     """`now` is for input that is known to be complete beyond the store's own watermark."""
-    appended = Appended()
     if not entries:
-        return appended
+        return Appended()
+    lock_accounts(connection, (key.account for key, _ in entries))
     locked = lock_timelines(connection, {key for key, _ in entries}, sweep_at=clock + DAY)
     if earlier := {key for key, entry in entries if any("@" in m.rule for m in entry.matches)}:
         pinned = versions_by_timeline(connection, [storage_key(key) for key in earlier])
         entries = [(key, for_open_incidents(e, pinned[storage_key(key)])) for key, e in entries]
-    rows = [entry_row(storage_key(key), entry) for key, entry in entries]
-    in_time = [row for row in rows if row.time > locked[row.timeline].base]
-    appended.too_late = len(rows) - len(in_time)
-    # Of two copies of one event, the fuller sorts last and is kept.
-    in_time.sort(key=lambda row: (len(row.body), row.body))
-    unique = {(row.timeline, row.time, row.event): row for row in in_time}
+    new, too_late = _insert(connection, entries, locked, clock)
+    # What is too late for its incidents is still history.
+    record_grants(connection, [*new, *too_late], clock)
+    record_attempts(connection, new, clock)
 
-    changed_from: dict[Timeline, int] = {}
-    for key, time, is_denial in insert_entries(connection, list(unique.values()), clock):
-        timeline = locked[key]
-        if not is_denial or time <= timeline.denials_matter_until:
-            changed_from[timeline] = min(time, changed_from.get(timeline, time))
-    appended.changes = recompute(connection, changed_from, rulebook, clock, now)
-    return appended
+    ledger = StoredLedger(connection)
+    changed_from = _own_changes(connection, ledger, new, locked, rulebook, clock)
+    readers = watchers(connection, _topics(new))
+    if len(others := readers.keys() - locked.keys()) > READERS_AT_ONCE:
+        mark_stale(connection, {key: readers.pop(key) for key in others})
+    locked |= {each.key: each for each in lock_existing(connection, readers.keys() - locked.keys())}
+    for key in readers.keys() & locked.keys():
+        time = max(readers[key], locked[key].base + 1)
+        changed_from[key] = min(time, changed_from.get(key, time))
+    changed = {locked[key]: time for key, time in changed_from.items()}
+    return Appended(recompute(connection, ledger, changed, rulebook, clock, now), len(too_late))
+
+
+def _insert(
+    connection: Connection,
+    entries: Sequence[TimelineEntry],
+    locked: dict[bytes, Timeline],
+    clock: float,
+) -> tuple[list[TimelineEntry], list[TimelineEntry]]:
+    """Returns the entries that were new or fuller than their copy, and those before the base."""
+    rows = [(entry_row(storage_key(each[0]), each[1]), each) for each in entries]
+    # Of two copies of one event, the fuller sorts last and is kept.
+    rows.sort(key=lambda pair: (len(pair[0].body), pair[0].body))
+    unique = {(row.timeline, row.time, row.event): (row, each) for row, each in rows}
+    in_time = [row for row, _ in unique.values() if row.time > locked[row.timeline].base]
+    too_late = [each for row, each in unique.values() if row.time <= locked[row.timeline].base]
+    return [unique[tuple(row)][1] for row in insert_entries(connection, in_time, clock)], too_late
+
+
+def _own_changes(
+    connection: Connection,
+    ledger: StoredLedger,
+    new: list[TimelineEntry],
+    locked: dict[bytes, Timeline],
+    rulebook: Rulebook,
+    clock: float,
+) -> dict[bytes, int]:
+    """The time of each timeline's oldest new entry, less denials that can change nothing."""
+    times: defaultdict[bytes, list[int]] = defaultdict(list)
+    idle: defaultdict[SubjectKey, list[int]] = defaultdict(list)
+    for key, entry in new:
+        timeline, time = locked[storage_key(key)], entry.event.time
+        is_idle = entry.denial and time > timeline.denials_matter_until
+        (idle[key] if is_idle else times[timeline.key]).append(time)
+    if idle and (window := denial_window(rulebook.rules.values())):
+        ledger.prefetch(idle, min(map(min, idle.values())) - window - 1)
+        read = {}
+        for key, denied in idle.items():
+            if change_times(ledger, key, min(denied) - window, max(denied)):
+                times[storage_key(key)] += denied
+            read[storage_key(key)] = ledger.take_watches(key)
+        save_watches(connection, read, clock)
+    return {key: min(each) for key, each in times.items()}
+
+
+def _topics(new: list[TimelineEntry]) -> dict[str, list[int]]:
+    """The times of the new events, by each topic under which a fold may have read them."""
+    times: defaultdict[str, list[int]] = defaultdict(list)
+    for key, entry in new:
+        event = entry.event
+        topics = [denials_topic(key)] if entry.denial else [grants_topic(key)] * bool(entry.grants)
+        topics += map(
+            holders_topic, filter(None, (link_of(key, row) for row in entry.ledger_rows()))
+        )
+        if entry.attempt:
+            topics += AttemptedCall(event, entry.attempt).topics(key.account)
+        for topic in topics:
+            times[topic].append(event.time)
+    return times

@@ -1,44 +1,73 @@
 """Folds timelines from their checkpoints, and stores the incidents that result."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
 
 from sqlalchemy import Connection
 
-from detector.correlation.fold import Rules, State, step
-from detector.correlation.shapes.tracker import FOREVER
+from detector.access.ledger import FOREVER
+from detector.correlation.fold import State
+from detector.correlation.signs import SignFinder
 from detector.correlation.timelines import decode_entry
 from detector.correlation.verdict import conclude, settled
+from detector.correlation.witness import Second, fold
 from detector.incidents.reconcile import Change, Reconciler
 from detector.incidents.rulebook import Rulebook
 from detector.store import snapshots
+from detector.store.database import lock
+from detector.store.ledger import StoredLedger
 from detector.store.positions import current_watermark
 from detector.store.schema import BEFORE_ALL
-from detector.store.timelines import Timeline, lock_due, save_timelines, tails
+from detector.store.timelines import Timeline, lock_due, lock_existing, save_timelines, tails
+from detector.store.watches import end_open_watches, first_stale_account, save_watches, take_stale
+from detector.util.durations import HOUR
 
 # The cost of one more event is a fold of at most this many, however long the timeline.
 ENTRIES_PER_SNAPSHOT = 16
-DUE_BATCH = 500
+BATCH = 500
+# A late version of a policy can concern thousands of holders, and no page may wait for them all.
+READERS_AT_ONCE = 200
+
+
+def lock_accounts(connection: Connection, accounts: Iterable[str | None]) -> None:
+    """A fold reads other subjects of its account, so it must not miss another replica's commit."""
+    for account in sorted({each or "" for each in accounts}):
+        lock(connection, f"account {account}")
 
 
 def recompute_due(
     connection: Connection, rulebook: Rulebook, clock: float
 ) -> tuple[list[Change], bool]:
     """Applies the timers that the watermark has passed. Also says whether more may be due."""
-    due = lock_due(connection, "due_at", current_watermark(connection), DUE_BATCH)
-    changes = recompute(connection, dict.fromkeys(due, FOREVER), rulebook, clock)
-    return changes, len(due) == DUE_BATCH
+    due = dict.fromkeys(
+        lock_due(connection, "due_at", current_watermark(connection), BATCH), FOREVER
+    )
+    return recompute(connection, StoredLedger(connection), due, rulebook, clock), len(due) == BATCH
+
+
+def recompute_stale(
+    connection: Connection, rulebook: Rulebook, clock: float, now: int = 0
+) -> tuple[list[Change], bool]:
+    """Folds one batch of stale timelines. Also says whether more may be waiting."""
+    if not (accounts := first_stale_account(connection)):
+        return [], False
+    lock_accounts(connection, accounts)
+    since = take_stale(connection, accounts[0], READERS_AT_ONCE)
+    changed = {e: max(since[e.key], e.base + 1) for e in lock_existing(connection, since)}
+    return recompute(connection, StoredLedger(connection), changed, rulebook, clock, now), True
 
 
 def recompute(
     connection: Connection,
+    ledger: StoredLedger,
     changed_from: Mapping[Timeline, int],
     rulebook: Rulebook,
     clock: float,
     now: int = 0,
 ) -> list[Change]:
-    """`changed_from` gives the time of each timeline's oldest new entry."""
+    """`changed_from` gives the time of the oldest new event that each timeline rests on."""
     if not changed_from:
         return []
     now = max(now, current_watermark(connection))
@@ -46,48 +75,64 @@ def recompute(
     late = {each.key: time for each, time in changed_from.items() if time <= each.checkpoint}
     snapshots.rewind(connection, late)
     checkpoints = snapshots.checkpoints(connection, by_key)
+    _prefetch(ledger, by_key.values(), checkpoints)
     reconciler = Reconciler(connection, by_key, rulebook, clock)
     saved: list[dict[str, Any]] = []
-    updated = []
-    for key, tail in tails(connection, by_key):
+    updated, read, folded_to = [], {}, {}
+    for key, tail in tails(connection, by_key).items():
         timeline = by_key[key]
-        own_now = max(now, timeline.now)
-        rules = reconciler.rules_for(timeline)
+        own_now, rules = max(now, timeline.now), reconciler.rules_for(timeline)
         checkpoint, state = checkpoints.get(key) or (BEFORE_ALL, State())
         # Settled incidents are gone from the state, but late denials still count in them.
         earlier = timeline.denials_matter_until
         floor = state.settled_before if earlier == FOREVER else earlier
-        for checkpoint in _fold(timeline, state, rules, tail, changed_from[timeline]):
-            to_save = settled(state, rules, checkpoint, own_now)
-            saved.append(snapshots.snapshot_row(key, checkpoint, to_save))
+        finder = SignFinder(ledger, timeline.name, rules, rulebook.rules)
+        seconds = list(_seconds(timeline, tail, changed_from[timeline]))
+        since_snapshot = len(tail) - sum(len(each) for _, each in seconds)  # The idle denials.
+        folded_to[key] = tail[-1][0] if tail else checkpoint
+        for time, events in fold(state, rules, finder, checkpoint, seconds):
+            if since_snapshot >= ENTRIES_PER_SNAPSHOT and time - 1 > checkpoint:
+                since_snapshot, checkpoint = 0, time - 1
+                to_save = settled(state, rules, checkpoint, own_now)
+                saved.append(snapshots.snapshot_row(key, checkpoint, to_save))
+            since_snapshot += events
+            folded_to[key] = max(time, folded_to[key])
+        read[key] = ledger.take_watches(timeline.name)
         verdict = conclude(state, rules, timeline.name, own_now)
         reconciler.compare(timeline, rules, verdict.incidents)
+        matter_until = max(verdict.denials_matter_until, floor)
         updated.append(
             timeline._replace(
                 checkpoint=checkpoint,
                 now=own_now,
                 due_at=verdict.due_at,
-                denials_matter_until=max(verdict.denials_matter_until, floor),
+                denials_matter_until=matter_until,
             )
         )
     snapshots.insert_snapshots(connection, saved)
     save_timelines(connection, updated)
+    end_open_watches(connection, folded_to)
+    save_watches(connection, read, clock)
     return reconciler.save()
 
 
-def _fold(
-    timeline: Timeline, state: State, rules: Rules, tail: Iterable[Any], changed_from: int
-) -> Iterator[int]:
-    """Steps `state` through the tail, and yields the time whenever a snapshot is due."""
-    since_snapshot = 0
-    for time, group in groupby(tail, key=lambda row: row[1]):
-        rows = list(group)
+def _prefetch(
+    ledger: StoredLedger, timelines: Iterable[Timeline], checkpoints: dict[bytes, tuple[int, State]]
+) -> None:
+    """Loads the holders in a few queries, each from the hour of its checkpoint."""
+    by_hour = defaultdict(list)
+    for timeline in timelines:
+        checkpoint = checkpoints[timeline.key][0] if timeline.key in checkpoints else BEFORE_ALL
+        by_hour[checkpoint - checkpoint % HOUR].append(timeline.name)
+    for since, keys in by_hour.items():
+        ledger.prefetch(keys, since)
+
+
+def _seconds(timeline: Timeline, tail: Iterable[Any], changed_from: int) -> Iterator[Second]:
+    for time, rows in groupby(tail, key=lambda row: row[0]):
         # These denials changed nothing in the last fold, and nothing before them is new.
         idle = timeline.denials_matter_until < time < changed_from
-        second = [decode_entry(body) for _, _, is_denial, body in rows if not (is_denial and idle)]
-        if second:
-            if since_snapshot >= ENTRIES_PER_SNAPSHOT:
-                since_snapshot = 0
-                yield time - 1
-            step(state, rules, time, second)
-        since_snapshot += len(rows)
+        if second := [
+            decode_entry(body) for _, is_denial, body in rows if not (is_denial and idle)
+        ]:
+            yield time, second

@@ -1,14 +1,15 @@
 """Makes the stored incidents agree with a fold, keeping their ids."""
 
 from collections.abc import Collection
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from detector.access.ledger import FOREVER
 from detector.correlation.fold import Rules, rules_covering
 from detector.correlation.incident import Incident, assign_ids
-from detector.correlation.shapes.tracker import FOREVER
 from detector.correlation.verdict import is_settled
 from detector.incidents.rulebook import Rulebook
 from detector.store.incidents import StoredIncident, existing_ids, save_incidents, unsettled
@@ -145,5 +146,5 @@ def _is_news(before: Incident | None, after: Incident) -> bool:
     """Whether alerting must look at the change. One more retry of a failing call is not news."""
     if before is None:
         return after.is_open
-    was, is_now = ((each.resolution, each.missing, each.may_relapse) for each in (before, after))
-    return was != is_now
+    news = attrgetter("resolution", "missing", "may_relapse", "severity")
+    return bool(news(before) != news(after))

@@ -7,7 +7,7 @@ from typing import Any
 import orjson
 
 
-def parse_document(text: str) -> Any:
+def parse_document(text: str | bytes) -> Any:
     """The document as JSON, or None if it is not JSON."""
     try:
         return orjson.loads(text)
@@ -39,3 +39,9 @@ def as_list(value: Any) -> list[Any]:
     if value is None:
         return []
     return value if isinstance(value, list) else [value]
+
+
+def same_document(one: str | None, other: str | None) -> bool:
+    if one is None or other is None:
+        return one is other
+    return document_digest(one) == document_digest(other)

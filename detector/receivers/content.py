@@ -6,10 +6,10 @@ Sizes are counted in UTF-8 bytes, which is never less than any receiver's own co
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from detector.cloudtrail.subjects import SubjectKey
 from detector.diagnosis.recovery import Step
 from detector.receivers.base import AlertIncident, Notification
 from detector.report.story import build_story, status_of
-from detector.rules.entry import TimelineKey
 from detector.util.text import counted, printable
 
 Measure = Callable[[str], int]
@@ -125,7 +125,7 @@ def account_of(listed: AlertIncident) -> str:
 
 def _without_superseded(incidents: Iterable[AlertIncident]) -> list[AlertIncident]:
     """The incidents, less those that a relapse on the same subject has replaced."""
-    latest: dict[tuple[TimelineKey, str], AlertIncident] = {}
+    latest: dict[tuple[SubjectKey, str], AlertIncident] = {}
     for each in incidents:
         key = (each.incident.timeline, each.incident.key)
         if key not in latest or not latest[key].incident.is_open:

@@ -6,10 +6,12 @@ from detector.correlation.incident import Incident
 from detector.diagnosis.causes import diagnose_incident
 from detector.diagnosis.recovery import Recovery, Step, recoveries, recovery_steps
 from detector.policy.finding import Diagnosis
+from detector.report.lost import Lost, lost_in
 
 
 @dataclass(frozen=True, slots=True)
 class Analysis:
+    lost: Lost
     error_message: str | None
     diagnosis: Diagnosis | None
     recoveries: list[Recovery]
@@ -21,7 +23,7 @@ def analyse(incident: Incident, *, documents: bool = True) -> Analysis:
     diagnosis, items = diagnose_incident(incident), recoveries(incident)
     steps = recovery_steps(incident)
     if documents:
-        return Analysis(incident.latest.error_message, diagnosis, items, steps)
+        return Analysis(lost_in(incident), incident.latest.error_message, diagnosis, items, steps)
     show = f"`detector incidents show {incident.id}`"
     if diagnosis:
         fix = f"{show} gives the details and the fix."
@@ -31,4 +33,4 @@ def analyse(incident: Incident, *, documents: bool = True) -> Analysis:
         Step(f"{step.text} {show} prints the command.") if step.has_policy_text else step
         for step in steps
     ]
-    return Analysis(None, diagnosis, items, steps)
+    return Analysis(lost_in(incident)._replace(actions=[]), None, diagnosis, items, steps)

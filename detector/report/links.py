@@ -1,8 +1,8 @@
 """Where the AWS console shows the subject of an incident."""
 
-import re
 from urllib.parse import quote
 
+from detector.cloudtrail.event import partition_of
 from detector.correlation.incident import Incident
 
 _CONSOLES = {
@@ -10,18 +10,11 @@ _CONSOLES = {
     "aws-us-gov": "https://console.amazonaws-us-gov.com",
     "aws-cn": "https://console.amazonaws.cn",
 }
-_PARTITION_OF_REGION = {
-    "us-gov-": "aws-us-gov",
-    "cn-": "aws-cn",
-    "eusc-": "aws-eusc",
-    "us-iso": "aws-iso",
-    "eu-iso": "aws-iso",
-}
 
 
 def console_url(incident: Incident) -> str | None:
     """None for a subject with no page of its own, or a partition with no known console."""
-    console = _CONSOLES.get(_partition(incident))
+    console = _CONSOLES.get(partition_of(incident.latest))
     kind, _, name = incident.subject.partition("/")
     if console is None or not name:
         return None
@@ -38,12 +31,3 @@ def console_url(incident: Incident) -> str | None:
         case "key" if region:
             return f"{console}/kms/home?region={region}#/kms/keys/{name}"
     return None
-
-
-def _partition(incident: Incident) -> str:
-    if arn := re.match(r"arn:([^:]+):", incident.latest.caller or ""):
-        return arn[1]
-    region = incident.latest.region or ""
-    return next(
-        (name for key, name in _PARTITION_OF_REGION.items() if region.startswith(key)), "aws"
-    )

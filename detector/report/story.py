@@ -10,12 +10,13 @@ from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import short_name
 from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident, Loss
-from detector.correlation.shapes.replace import RETRYING_WITHIN
+from detector.correlation.shapes.losses import RETRYING_WITHIN
 from detector.diagnosis.recovery import Step
 from detector.diagnosis.restore import item_name_of, noun_of
 from detector.policy.finding import Diagnosis
 from detector.report.analysis import analyse
 from detector.report.links import console_url
+from detector.report.lost import Lost, describe_loss
 from detector.report.timeline import TimelineRow, timeline_rows
 from detector.util.durations import format_duration, format_time
 from detector.util.text import counted, listed, plural, printable
@@ -95,7 +96,7 @@ def build_story(
         status=status_of(incident),
         headline=printable(_headline(incident, account_name, now)),
         title=printable(incident.title),
-        access=_line(_access(incident)),
+        access=_line(_access(incident, analysis.lost, now)),
         ending=_line(_ending(incident)),
         who=printable(_who(incident)),
         activity=_line(_activity(incident, now)),
@@ -145,7 +146,7 @@ def _headline(incident: Incident, account_name: str | None, now: float | None) -
     headline = incident.wording.headline
     losses = [loss for _, loss in sorted(incident.losses.items())]
     losses = [loss for loss in losses if not (incident.is_open and loss.back)]
-    if not (headline and losses):
+    if not (headline and losses) or any(each.access and each.access.narrowed for each in losses):
         return f"{incident.title}{where}, {period}"
     state = headline.open if incident.is_open else headline.ended
     return (
@@ -166,11 +167,9 @@ def _items(incident: Incident, losses: list[Loss]) -> str:
     )
 
 
-def _access(incident: Incident) -> str | None:
-    if incident.missing and not noun_of(incident).endswith("policy"):
-        return f"The {noun_of(incident)} that was removed has not been seen to come back."
+def _access(incident: Incident, lost: Lost, now: float | None) -> str | None:
     if incident.missing:
-        return "Access is lost now, unless another policy grants it. Any Deny in it is gone too."
+        return describe_loss(incident, lost, now)
     if incident.is_open and incident.failures:
         return "No loss of access was seen, but the change is not in force."
     return "No loss of access was seen." if incident.is_open else None
@@ -208,9 +207,11 @@ def _who(incident: Incident) -> str:
     removers = list(dict.fromkeys(_actor(loss.removal) for loss in incident.losses.values()))
     if not removers:
         return f"Called by {caller}."
-    removed = f"Removed by {listed(removers)}."
+    is_edit = all(loss.access and loss.access.narrowed for loss in incident.losses.values())
+    verb, noun = ("Changed", "change") if is_edit else ("Removed", "removal")
+    removed = f"{verb} by {listed(removers)}."
     if not incident.failures:
-        return f"{removed} No put failed, so the removal may be deliberate."
+        return f"{removed} No put failed, so the {noun} may be deliberate."
     return removed if removers == [caller] else f"{removed} The failed call came from {caller}."
 
 

@@ -31,6 +31,7 @@ def describe(incident: Incident, *, documents: bool = True) -> dict[str, Any]:
         "reason": incident.reason,
         "removed": incident.removed,
         "missing": incident.missing,
+        "lost": analysis.lost._asdict(),
         "failures": incident.failures,
         "event_ids": list(dict.fromkeys(_event_id(noted) for noted in incident.events)),
         "error": error if latest.error_code else None,

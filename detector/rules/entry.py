@@ -1,13 +1,16 @@
 """An entry on a timeline: one event, with the role that it plays in each rule."""
 
 from enum import StrEnum
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec import Struct
 
+from detector.access.attempts import Attempt
+from detector.access.denials import Denial
+from detector.access.grants import GrantChange, GrantKind
+from detector.access.ledger import LedgerRow
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import is_global, subject_key
+from detector.cloudtrail.subjects import SubjectKey
 
 
 class EventRole(StrEnum):
@@ -39,11 +42,6 @@ class RuleMatch(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     """The fields of the record that the rule's `restore` names."""
 
 
-class Denial(Struct, frozen=True, array_like=True, gc=False):
-    action: str
-    blames_guardrail: bool
-
-
 class ManualResolve(Struct, frozen=True, array_like=True, gc=False):
     """A resolve by hand. It ends only the incident that the person was looking at."""
 
@@ -62,20 +60,17 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
     resolve: ManualResolve | None = None
     documents: dict[str, str] | None = None
     """For an IAM snapshot: the document of each inline policy found."""
+    grants: tuple[GrantChange, ...] = ()
+    attempt: Attempt | None = None
+    last_used_at: int | None = None
+    """For an IAM snapshot of a role."""
+
+    @property
+    def deletes_subject(self) -> bool:
+        return any(each.kind is GrantKind.EXISTENCE and not each.puts for each in self.grants)
+
+    def ledger_rows(self) -> list[LedgerRow]:
+        return [LedgerRow(self.subject, self.event.brief(), grant) for grant in self.grants]
 
 
-class TimelineKey(NamedTuple):
-    account: str | None
-    subject: str
-    region: str | None = None
-
-    @staticmethod
-    @lru_cache(maxsize=4096)
-    def of(account: str | None, subject: str, region: str | None = None) -> "TimelineKey":
-        return TimelineKey(account, subject_key(subject), None if is_global(subject) else region)
-
-    def __str__(self) -> str:
-        return f"{self.account or ''} {self.subject}" + (f" {self.region}" if self.region else "")
-
-
-TimelineEntry = tuple[TimelineKey, Entry]
+TimelineEntry = tuple[SubjectKey, Entry]

@@ -12,6 +12,7 @@ from detector.rules.schema import Rule
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert, read_yaml
 
+_SELECTING_KEYS = {"remove", "apply", "revise", "ignore", "subject", "item"}
 Overrides = Mapping[str, Mapping[str, Any]]
 
 
@@ -100,6 +101,8 @@ def _overridden(rules: dict[str, Rule], overrides: Overrides) -> dict[str, Rule]
         source = rule_source(rules[rule_id])
         if "title" in changes:
             source.pop("headline", None)  # It would hide the new title.
+        if changes.keys() & _SELECTING_KEYS and source.get("remove"):
+            source.pop("grants", None)  # The ledger would see the calls that they now leave out.
         rules[rule_id] = parse_rule(source | changes, place)
         _check_yields_to(rules[rule_id], rules, place)
         if not enabled:

@@ -5,15 +5,16 @@ may be wider than its rule and is never narrower: a condition that it cannot exp
 """
 
 import re
-from collections.abc import Container
+from collections.abc import Collection, Container
 from typing import NamedTuple
 
+from detector.access.grants import GRANT_CALLS
 from detector.cloudtrail.error_codes import DENIAL_CODES, normalise_error_code
 from detector.cloudtrail.services import ACTION_PREFIXES, VERSIONED_SERVICES, action_of
 from detector.policy.catalogue import actions_of
 from detector.rules.entry import EventRole
 from detector.rules.routes import routes_of
-from detector.rules.schema import RemovalRule, ReplaceRule, Rule
+from detector.rules.schema import RemovalRule, ReplaceRule, Rule, consults_ledger
 from detector.rules.selection import Clause, Condition
 
 _CODE_FIELDS = ("error_code", "errorCode")
@@ -57,7 +58,7 @@ class Need(NamedTuple):
     code: Text = ANY
     failed: bool = False
     write: bool = False
-    by_role: bool = False
+    by_principal: bool = False
     versioned: bool = False
     """An API version may follow the name."""
 
@@ -73,7 +74,7 @@ class Need(NamedTuple):
             and self.code.covers(other.code)
             and self.failed <= other.failed
             and self.write <= other.write
-            and self.by_role <= other.by_role
+            and self.by_principal <= other.by_principal
         )
 
     def and_also(self, other: "Need") -> "Need":
@@ -88,7 +89,7 @@ class Need(NamedTuple):
             narrower(self.code, other.code),
             self.failed or other.failed,
             self.write or other.write,
-            self.by_role or other.by_role,
+            self.by_principal or other.by_principal,
             self.versioned or other.versioned,
         )
 
@@ -99,8 +100,16 @@ def needs_of(rule: Rule, roles: Container[EventRole] = frozenset(EventRole)) -> 
     needs = {need for clause in clauses for need in _needs_of_clause(clause)}
     # Denials are the impact of these shapes, or their evidence.
     if isinstance(rule, ReplaceRule | RemovalRule) and EventRole.DENIAL in roles:
-        needs |= {need._replace(by_role=True) for need in _denials()}
+        needs |= {need._replace(by_principal=True) for need in _denials()}
+    if consults_ledger(rule):
+        needs |= ledger_needs([] if rule.grants == "all" else rule.grants)
     return needs
+
+
+def ledger_needs(kinds: Collection[str] = ()) -> set[Need]:
+    """The calls that change these kinds of grant; by default, all that feed the ledger."""
+    rows = (e for e in GRANT_CALLS if not kinds or e.kind in kinds or "narrowed" in kinds)
+    return {need for row in rows for need in _actions(row.action)}
 
 
 def rests_on_denials(rule: Rule) -> bool:

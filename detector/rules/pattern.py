@@ -5,11 +5,13 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from detector.rules.needs import ANY, Need, needs_of
+from detector.rules.needs import ANY, Need, ledger_needs, needs_of
 from detector.rules.schema import Rule
 from detector.util.errors import UserError
 
-MAX_CHARACTERS = 2048
+QUOTA = 2048
+# The Terraform module adds a test of `source`, and EventBridge counts that too.
+MAX_CHARACTERS = QUOTA - len(',"source":[{"prefix":"aws."}]')
 
 _SHORTER_NAMES = (16, 12, 9, 6, 3, 1, 0)
 _ABSENT = {"exists": False}
@@ -28,6 +30,7 @@ def forwarding_for(rules: Iterable[Rule]) -> Forwarding:
     needs = {need for each in by_rule.values() for need in each}
     if not needs:
         raise UserError("no rule is enabled, so there is nothing to forward")
+    needs |= ledger_needs()
     warning = next(
         (
             f"{rule_id} can match any call, so the pattern forwards every event"
@@ -41,7 +44,7 @@ def forwarding_for(rules: Iterable[Rule]) -> Forwarding:
         if len(compact(pattern)) <= MAX_CHARACTERS:
             break
         pattern = _render(coarser)
-        warning = f"the pattern was widened to fit EventBridge's {MAX_CHARACTERS:,} characters"
+        warning = f"the pattern was widened to fit EventBridge's {QUOTA:,} characters"
     return Forwarding(pattern, warning)
 
 
@@ -93,8 +96,8 @@ def _branch(need: Need) -> Pattern:
         branch.setdefault("errorCode", [{"exists": True}])
     if need.write:
         branch["readOnly"] = [False, _ABSENT]
-    if need.by_role:
-        branch["userIdentity"] = {"type": [{"anything-but": ["IAMUser", "Root"]}, _ABSENT]}
+    if need.by_principal:
+        branch["userIdentity"] = {"type": [{"anything-but": "Root"}, _ABSENT]}
     return branch
 
 

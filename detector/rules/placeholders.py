@@ -4,7 +4,17 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-NAMED = ("name", "item", "document", "account", "region", "policy_arn", "policy_path")
+NAMED = (
+    "name",
+    "item",
+    "document",
+    "account",
+    "region",
+    "partition",
+    "policy_arn",
+    "policy_path",
+    "previous",
+)
 _RECORD_PATHS = ("requestParameters.", "responseElements.")
 _PLACEHOLDER = re.compile(r"\{([\w.]+)(\??)\}")
 

@@ -12,7 +12,16 @@ from detector.policy.documents import document_digest
 from detector.rules.entry import EventRole, RuleMatch
 from detector.rules.fields import DERIVED_FIELDS, TRUE_OR_FALSE_FIELDS, getter
 from detector.rules.placeholders import record_paths_in
-from detector.rules.schema import Extract, ItemRule, PerField, RepeatRule, ReplaceRule, Rule, Value
+from detector.rules.schema import (
+    Extract,
+    ItemRule,
+    PerField,
+    RemovalRule,
+    RepeatRule,
+    ReplaceRule,
+    Rule,
+    Value,
+)
 from detector.rules.selection import Clause, Condition, compile_selection
 from detector.util.nested import value_at
 
@@ -50,6 +59,8 @@ def routes_of(rule: Rule) -> Iterator[Route]:
             whole = Clause((*clause.conditions, *also), (*clause.exclusions, *unless))
             yield Route(rule, role, whole, subject_of, _match_maker(rule, role), is_regional)
 
+    if isinstance(rule, RemovalRule) and rule.grants:
+        return  # The ledger supplies all of its evidence.
     yield from routes("create", EventRole.CREATE, _SUCCEEDED)
     yield from routes("destroy", EventRole.DESTROY, _SUCCEEDED)
     if isinstance(rule, RepeatRule):

@@ -2,18 +2,22 @@
 
 from fnmatch import fnmatchcase
 from string import Formatter
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeGuard
 
 import msgspec
 from msgspec import Meta, Struct, field
 
-from detector.cloudtrail.subjects import subject_name
+from detector.cloudtrail.subjects import SubjectKey, subject_name
 from detector.policy.documents import as_list
 from detector.rules.placeholders import check_placeholders
 from detector.util.durations import DAY, HOUR, MINUTE, Seconds
 
 Severity = Literal["critical", "warning", "info"]
 Selection = str | dict[str, Any] | list[str | dict[str, Any]]
+LossKind = Literal[
+    "inline", "attachment", "membership", "boundary", "trust", "policy", "bucket-policy",
+    "queue-policy", "topic-policy", "key-policy", "instance-role", "narrowed",
+]  # fmt: skip
 FieldName = Annotated[str, Meta(min_length=1)]
 
 TITLE_FIELDS = ("subject", "account", "region", "missing", "action", "error_code", "caller")
@@ -45,6 +49,11 @@ class Exclusions(Strict, frozen=True):
     accounts: Annotated[list[str], _says("Account ids, in quotes.")] = []
     subjects: Annotated[list[str], _says("Such as role/ci-*, or just ci-*.")] = []
     callers: Annotated[list[str], _says("ARNs, or role or user names.")] = []
+
+    def cover(self, key: SubjectKey, caller: str | None = None) -> bool:
+        pairs = ((key.account, self.accounts), (key.subject, self.subjects))
+        by_caller = caller is not None and matches_any(caller, self.callers)
+        return by_caller or any(globs and matches_any(value, globs) for value, globs in pairs)
 
 
 class YieldTo(Strict, frozen=True):
@@ -167,10 +176,10 @@ class BaseRule(Strict, tag_field="shape", frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         _check_title(self.title)
-        for key in ("remove", "apply", "match"):
+        for key in () if getattr(self, "grants", None) else ("remove", "apply", "match"):
             if not getattr(self, key, True):
                 raise ValueError(f"{key}: Expected at least one action or condition")
-        if getattr(self, "quiet", 1) < 1:
+        if getattr(self, "quiet", None) == 0:
             raise ValueError("quiet: Expected at least 1s")
 
     @property
@@ -181,8 +190,8 @@ class BaseRule(Strict, tag_field="shape", frozen=True, kw_only=True):
 class ItemRule(BaseRule, frozen=True, kw_only=True):
     """A rule about things that are put on a subject and removed from it."""
 
-    remove: Annotated[Selection, _says("Calls that remove an item.")]
-    apply: Annotated[Selection, _says("Calls that put an item in place.")]
+    remove: Annotated[Selection, _says("Calls that remove an item.")] = []
+    apply: Annotated[Selection, _says("Calls that put an item in place.")] = []
     revise: Annotated[Selection, _says("Calls that change the document of an existing item.")] = []
     item: Annotated[
         Value | None, _says("The field that names the item, if a subject can hold several.")
@@ -193,7 +202,24 @@ class ItemRule(BaseRule, frozen=True, kw_only=True):
     restore: Annotated[Restore | list[Restore], _says("How to put an item back.")] = []
 
 
-class ReplaceRule(ItemRule, tag="replace", frozen=True, kw_only=True):
+class LossRule(ItemRule, frozen=True, kw_only=True):
+    """A rule about lost items, which can consult the ledger."""
+
+    grants: Annotated[
+        list[LossKind] | Literal["all"], _says("The losses in the ledger that the rule judges.")
+    ] = []
+    successor_within: Annotated[
+        Seconds, _says("How soon after a role is deleted a similar one is its successor.")
+    ] = _seconds(2 * MINUTE)
+    inherit_exclusions: Annotated[
+        bool, _says("Also honour `exclude` of the `replace` rule for the lost kind of grant.")
+    ] = False
+
+    def judges(self, kind: str) -> bool:
+        return self.grants == "all" or kind in self.grants
+
+
+class ReplaceRule(LossRule, tag="replace", frozen=True, kw_only=True):
     """Something was removed, and what should replace it was refused."""
 
     within: Annotated[
@@ -203,24 +229,41 @@ class ReplaceRule(ItemRule, tag="replace", frozen=True, kw_only=True):
         Seconds, _says("How long the remover's own failure counts under a new name, or none.")
     ] = _seconds(MINUTE)
     ignore: Annotated[Selection, _says("Failures of `apply` that do not count.")] = []
+    linked_within: Annotated[
+        Seconds, _says("With `grants`: how long before or after a loss a linked refusal counts.")
+    ] = _seconds(2 * MINUTE)
 
 
-class RemovalRule(ItemRule, tag="removal", frozen=True, kw_only=True):
+class RemovalRule(LossRule, tag="removal", frozen=True, kw_only=True):
     """Something was removed, and other evidence than a refusal says that this was a mistake."""
 
     evidence: Annotated[
-        Literal["denied", "undone"],
-        _says("The role is denied what the item allowed, or the item had only just been put."),
+        Literal["denied", "undone", "recreated", "suspected"],
+        _says("What shows the mistake. The last two need `grants`."),
     ]
-    within: Annotated[
-        Seconds, _says("The most from removal to denial, or from put to removal.")
-    ] = _seconds(HOUR)
-    wait: Annotated[Seconds, _says("For undone: how long the item may take to come back.")] = (
+    within: Annotated[Seconds, _says("The most between the removal and its evidence.")] = _seconds(
+        HOUR
+    )
+    wait: Annotated[Seconds, _says("How long the item may take to come back. Not for denied.")] = (
         _seconds(5 * MINUTE)
     )
-    quiet: Annotated[Seconds, _says("The incident ends this long after its last evidence.")] = (
-        _seconds(DAY)
-    )
+    quiet: Annotated[
+        Seconds | None, _says("The incident ends this long after its last evidence; null is never.")
+    ] = _seconds(DAY)
+    standing_after: Annotated[
+        Seconds | None, _says("How long a grant must have been held to count as standing.")
+    ] = None
+    person_within: Annotated[
+        Seconds, _says("For suspected: the most from a loss to a person's denial.")
+    ] = _seconds(DAY)
+    unknown_within: Annotated[
+        Seconds, _says("For suspected: the most from the loss of an unknown document to a denial.")
+    ] = _seconds(HOUR)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.evidence in ("recreated", "suspected") and not self.grants:
+            raise ValueError(f"evidence: `{self.evidence}` needs `grants`")
 
 
 class QuotaRule(ItemRule, tag="quota", frozen=True, kw_only=True):
@@ -250,6 +293,10 @@ class RepeatRule(BaseRule, tag="repeat", frozen=True, kw_only=True):
 
 
 Rule = ReplaceRule | RemovalRule | QuotaRule | RepeatRule
+
+
+def consults_ledger(rule: Rule) -> TypeGuard[ReplaceRule | RemovalRule]:
+    return isinstance(rule, LossRule) and bool(rule.grants)
 
 
 def json_schema() -> dict[str, Any]:

@@ -4,13 +4,19 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
+from detector.access.attempts import attempt_of, may_be_attempt
+from detector.access.denials import denied_calls
+from detector.access.grants import CALLS_BY_ACTION, grant_changes
 from detector.cloudtrail.call import Call, CallSignature
-from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import is_global, subject_of_arn
-from detector.rules.entry import Denial, Entry, RuleMatch, TimelineEntry, TimelineKey
+from detector.cloudtrail.services import GLOBAL_SERVICES
+from detector.cloudtrail.subjects import SubjectKey
+from detector.rules.entry import Entry, TimelineEntry
 from detector.rules.routes import Route, routes_of
 from detector.rules.schema import Rule
 from detector.rules.selection import Clause
+
+_Parts = dict[SubjectKey, dict[str, Any]]
+"""The fields of a call's entry on each timeline."""
 
 
 class Selector:
@@ -25,28 +31,32 @@ class Selector:
         self.wants = lru_cache(maxsize=16384)(self._wants)
 
     def select(self, call: Call) -> list[TimelineEntry]:
-        matches: dict[tuple[str, bool], list[RuleMatch]] = {}
-        for route, rest in self._candidates(call.signature):
-            if (rest is None or rest.matches(call)) and (subject := route.subject_of(call)):
-                match = route.match_of(call, subject)
-                found = matches.setdefault(
-                    (subject, route.is_regional and not is_global(subject)), []
-                )
-                if match not in found:
-                    found.append(match)
-        entries = []
-        if matches:
-            event = call.to_event()
-            for (subject, is_regional), found in matches.items():
-                region = event.service_region if is_regional else None
-                key = TimelineKey.of(call.account, subject, region)
-                entries.append((key, Entry(subject, event, tuple(found))))
-        if call.denied and (denial := _denial_entry(call)):
-            entries.append(denial)
+        """The call's entries: for the rules that it matches, and for the ledger."""
+        parts = self._rule_matches(call)
+        if call.failed or call.action in CALLS_BY_ACTION:
+            _add_for_ledger(call, parts)
+        event = call.to_event() if parts else None
+        entries = [(key, Entry(event=event, **fields)) for key, fields in parts.items() if event]
+        if call.denied:
+            entries += [
+                (e.key, Entry(e.subject, e.event, denial=e.denial)) for e in denied_calls(call)
+            ]
         return entries
 
+    def _rule_matches(self, call: Call) -> _Parts:
+        parts: _Parts = {}
+        for route, rest in self._candidates(call.signature):
+            if (rest is None or rest.matches(call)) and (subject := route.subject_of(call)):
+                fields = _part(parts, call, subject, route.is_regional)
+                match, found = route.match_of(call, subject), fields.get("matches", ())
+                if match not in found:
+                    fields["matches"] = (*found, match)
+        return parts
+
     def _wants(self, signature: CallSignature) -> bool:
-        return bool(self._candidates(signature)) or sample_of(signature).denied
+        sample = sample_of(signature)
+        for_ledger = sample.denied or sample.action in CALLS_BY_ACTION or may_be_attempt(sample)
+        return for_ledger or bool(self._candidates(signature))
 
     def _narrow(self, fields: tuple[Any, ...]) -> list[tuple[Route, Clause | None]]:
         """Each route that can apply, with what is left to test, if anything."""
@@ -62,14 +72,13 @@ def sample_of(signature: CallSignature) -> Call:
     return Call(dict(zip(fields, signature, strict=True)), "", 0, None)
 
 
-def _denial_entry(call: Call) -> TimelineEntry | None:
-    """The entry for the role that was denied, in that role's own account."""
-    arn = call.caller or ""
-    role = subject_of_arn(arn)
-    if role is None or not role.startswith("role/"):
-        return None
-    # Denials come in floods, so little of each is kept. The prefix keeps this entry apart from
-    # the call's own when a role is denied a change to itself.
-    event = Event(f"denial:{call.id}", call.time, call.action)
-    entry = Entry(role, event, denial=Denial(call.denied_action, call.blames_guardrail))
-    return TimelineKey.of(arn.split(":")[4], role), entry
+def _add_for_ledger(call: Call, parts: _Parts) -> None:
+    if changed := grant_changes(call):
+        _part(parts, call, changed[0])["grants"] = changed[1]
+    if attempt := attempt_of(call):
+        _part(parts, call, attempt.holder or call.subject)["attempt"] = attempt
+
+
+def _part(parts: _Parts, call: Call, subject: str, is_regional: bool = True) -> dict[str, Any]:
+    region = call.region if is_regional and call.service not in GLOBAL_SERVICES else None
+    return parts.setdefault(SubjectKey.of(call.account, subject, region), {"subject": subject})

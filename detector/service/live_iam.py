@@ -1,35 +1,41 @@
 """Takes IAM snapshots: daily of everything, and often of subjects with an open incident.
 
-They supply documents from before the service began, and repairs whose event never arrived.
+They supply grants from before the service began, and repairs whose event never arrived.
 """
 
 import asyncio
 import contextlib
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import NoReturn
 
 import structlog
+from sqlalchemy import Connection
 
-from detector.cloudtrail.call import Call
-from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import PRINCIPAL_KINDS, subject_key
+from detector.access.grants import GrantKind
+from detector.access.ledger import EXISTENCE, FOREVER
+from detector.access.observed import Observed
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.config import IamSettings
 from detector.correlation.incident import Incident
-from detector.incidents.append import append_entries
+from detector.correlation.timed_signs import DECIDED_WITHIN
+from detector.incidents.append import Appended, append_entries
+from detector.incidents.iam_snapshots import deletion_entry, snapshot_entries, with_items
 from detector.policy.documents import document_size
-from detector.rules.entry import Entry, EventRole, RuleMatch, TimelineEntry, TimelineKey
 from detector.service.runtime import Runtime
 from detector.sources import iam
 from detector.sources.aws import Client
 from detector.store.incidents import Filter, list_incidents
+from detector.store.ledger import StoredLedger, recent_ties
 from detector.util.durations import DAY, MINUTE
 from detector.util.errors import describe_error
 
-# IAM is eventually consistent. A snapshot is dated this much before it began, so a stale answer
-# sorts before the removal that it has missed, and cannot pass for the repair.
+# How long IAM's answers may trail a change.
 STALENESS = 10
 RETRY_SNAPSHOT_AFTER = 15 * MINUTE
+# Of a lost group or policy, so many holders are read at each check.
+_MOST_HOLDERS_READ = 20
 
 log = structlog.get_logger()
 
@@ -38,6 +44,7 @@ class LiveIam:
     def __init__(self, runtime: Runtime, settings: IamSettings) -> None:
         self._runtime, self._settings = runtime, settings
         self._own: iam.Identity | None = None
+        self._decided: set[tuple[SubjectKey, int]] = set()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
@@ -64,85 +71,107 @@ class LiveIam:
     async def _snapshot(self, account: str) -> None:
         async with self._client(account) as client:
             dated = int(time.time()) - STALENESS
-            async for page in iam.all_principals(client):
+            async for page in iam.everything(client):
                 await self._append(
-                    [self._snapshot_entry(account, each, dated) for each in page if each.inline]
+                    account,
+                    page,
+                    dated,
+                    lambda each: bool(each.named(GrantKind.INLINE) or each.last_used),
                 )
+                dated = int(time.time()) - STALENESS
 
     async def _keep_rechecking(self) -> NoReturn:
         while True:
-            by_account: dict[str, dict[str, list[Incident]]] = {}
+            due: dict[str, dict[str, list[Incident]]] = {}
             with self._counted(None):
-                found = await self._runtime.store.read(list_incidents, Filter("open"))
-                for incident in filter(self._can_be_rechecked, found):
-                    subjects = by_account.setdefault(incident.account or "", {})
-                    subjects.setdefault(subject_key(incident.subject), []).append(incident)
-            for account, subjects in by_account.items():
+                due = await self._due()
+            for account, subjects in due.items():
                 with self._counted(account):
                     async with self._client(account) as client:
-                        for incidents in subjects.values():
+                        for subject, incidents in subjects.items():
                             with self._counted(account):
-                                await self._recheck(client, account, incidents)
+                                await self._recheck(client, account, subject, incidents)
             await asyncio.sleep(max(self._settings.recheck_every, 1))
 
-    def _can_be_rechecked(self, incident: Incident) -> bool:
-        accounts = self._settings.accounts
-        in_scope = incident.account in accounts if accounts else incident.account is not None
-        is_principal = incident.subject.startswith(PRINCIPAL_KINDS)
-        return in_scope and is_principal and bool(incident.missing or incident.size_in_place)
+    async def _due(self) -> dict[str, dict[str, list[Incident]]]:
+        """By account, the subjects to read, with their open incidents."""
+        store, dated = self._runtime.store, int(time.time()) - STALENESS
+        due: dict[SubjectKey, list[Incident]] = {}
+        # Only IAM can say whether a put or a removal of the same second came last.
+        ties = {e for e in await store.read(recent_ties, dated - DECIDED_WITHIN) if e[1] < dated}
+        due |= {key: [] for key, _ in ties - self._decided}
+        self._decided = ties
+        for incident in await store.read(list_incidents, Filter("open")):
+            # Sorted before the evidence, a snapshot would disprove the incident, not end it.
+            if (incident.missing or incident.size_in_place) and dated > _opened_at(incident):
+                due.setdefault(incident.timeline, []).append(incident)
+                for holder in _holders_of(incident):
+                    due.setdefault(SubjectKey.of(incident.account, holder), [])
+        by_account: dict[str, dict[str, list[Incident]]] = defaultdict(dict)
+        for (account, subject, _), incidents in due.items():
+            in_scope = not self._settings.accounts or account in self._settings.accounts
+            is_readable = subject.startswith(PRINCIPAL_KINDS) or (
+                incidents and subject.startswith("policy/")
+            )
+            if account and in_scope and is_readable:
+                by_account[account][incidents[0].subject if incidents else subject] = incidents
+        return by_account
 
-    async def _recheck(self, client: Client, account: str, incidents: list[Incident]) -> None:
-        """Appends a snapshot only if it has news: one every 30 seconds would pile up."""
-        subject, dated = incidents[0].subject, int(time.time()) - STALENESS
-        if dated <= max(map(_opened_at, incidents)):
-            return  # Sorted before the evidence, it would disprove the incident, not end it.
-        policies = await iam.principal_policies(client, subject)
-        if policies is None:
-            await self._append([self._deletion_entry(account, subject, dated)])
-        elif any(_is_news(policies, incident) for incident in incidents):
-            await self._append([self._snapshot_entry(account, policies, dated)])
+    async def _recheck(
+        self, client: Client, account: str, subject: str, incidents: list[Incident]
+    ) -> None:
+        dated = int(time.time()) - STALENESS
+        losses = [loss for each in incidents for loss in each.losses.values() if not loss.back]
+        arns = {loss.removal.policy_arn for loss in losses if loss.removal.policy_arn}
+        if not subject.startswith("policy/"):
+            if (principal := await iam.read_principal(client, subject)) is None:
+                await self._append_deletion(account, subject, dated)
+                return
+            await self._append(
+                account, [principal], dated, lambda e: any(_is_news(e, i) for i in incidents)
+            )
+            linked = (
+                each
+                for each in principal.grants
+                if each.kind in (GrantKind.ATTACHMENT, GrantKind.BOUNDARY)
+            )
+            arns = {each.name for each in linked} if losses else set()
+        policies = [await iam.read_policy(client, arn) for arn in sorted(arns)]
+        await self._append(account, list(filter(None, policies)), dated, lambda _: False)
 
-    def _snapshot_entry(
-        self, account: str, policies: iam.PrincipalPolicies, dated: int
-    ) -> TimelineEntry:
-        """An entry that shows each rule the policies that it would have seen applied."""
-        kind = policies.subject.partition("/")[0].title()
-        held: dict[str, list[str]] = {}
-        for action, parameter, names in (
-            (f"Put{kind}Policy", "policyName", list(policies.inline)),
-            (f"Attach{kind}Policy", "policyArn", policies.attached),
-        ):
-            for match in self._matches(
-                action, policies.subject, {parameter: "any"}, EventRole.APPLY
-            ):
-                held.setdefault(match.rule, []).extend(names)
-        matches = tuple(
-            RuleMatch(rule, EventRole.SNAPSHOT, None, tuple(names)) for rule, names in held.items()
-        )
-        entry = Entry(policies.subject, _event(dated), matches, documents=policies.inline)
-        return TimelineKey.of(account, policies.subject), entry
+    async def _append(
+        self, account: str, found: list[Observed], dated: int, matters: Callable[[Observed], bool]
+    ) -> None:
+        """Appends what the ledger lacks, or `matters` to a rule. The rest would only pile up."""
+        rulebook, clock = self._runtime.rulebook, time.time()
 
-    def _deletion_entry(self, account: str, subject: str, dated: int) -> TimelineEntry:
-        action = f"Delete{subject.partition('/')[0].title()}"
-        matches = tuple(self._matches(action, subject, {}, EventRole.DESTROY))
-        return TimelineKey.of(account, subject), Entry(subject, _event(dated), matches)
+        def append(connection: Connection) -> Appended:
+            ledger, entries = StoredLedger(connection), []
+            ledger.prefetch([SubjectKey.of(account, each.subject) for each in found], dated)
+            for each in found:
+                (key, held), *gone = snapshot_entries(ledger, account, each, dated, int(clock))
+                if each.subject.startswith(PRINCIPAL_KINDS) and matters(each):
+                    entries.append((key, with_items(held, each, rulebook.selector)))
+                elif held.grants:
+                    entries.append((key, held))
+                entries += gone
+            return append_entries(connection, entries, rulebook, clock)
 
-    def _matches(
-        self, action: str, subject: str, request: dict[str, str], part: EventRole
-    ) -> list[RuleMatch]:
-        kind, _, name = subject.partition("/")
-        record = {
-            "eventSource": "iam.amazonaws.com",
-            "eventName": action,
-            "requestParameters": {f"{kind}Name": name, **request},
-        }
-        entries = self._runtime.rulebook.selector.select(Call(record, "", 0, None))
-        return [match for _, entry in entries for match in entry.matches if match.role is part]
+        self._runtime.committed((await self._runtime.store.write(append)).changes)
 
-    async def _append(self, entries: list[TimelineEntry]) -> None:
-        runtime = self._runtime
-        appended = await runtime.store.write(append_entries, entries, runtime.rulebook, time.time())
-        runtime.committed(appended.changes)
+    async def _append_deletion(self, account: str, subject: str, dated: int) -> None:
+        rulebook = self._runtime.rulebook
+        key, entry = deletion_entry(account, subject, dated, rulebook.selector)
+
+        def append(connection: Connection) -> Appended:
+            # A deletion that the ledger knows of may be waiting for its successor.
+            known = StoredLedger(connection).slots(key, FOREVER).get(EXISTENCE)
+            is_known = known is not None and (not known.grant.puts or known.time >= dated)
+            return append_entries(
+                connection, [] if is_known else [(key, entry)], rulebook, time.time()
+            )
+
+        self._runtime.committed((await self._runtime.store.write(append)).changes)
 
     async def _identity(self) -> iam.Identity:
         self._own = self._own or await iam.own_identity()
@@ -170,12 +199,21 @@ def _opened_at(incident: Incident) -> int:
     return max(incident.visible_from, min(evidence, default=incident.started_at))
 
 
-def _is_news(policies: iam.PrincipalPolicies, incident: Incident) -> bool:
+def _holders_of(incident: Incident) -> list[str]:
+    """The other principals whose grants can end the incident."""
+    losses = (each.access for each in incident.losses.values() if not each.back)
+    names = {name for loss in losses if loss for name in (loss.holder, *loss.holders)}
+    return sorted(names)[:_MOST_HOLDERS_READ]
+
+
+def _is_news(principal: Observed, incident: Incident) -> bool:
+    inline = principal.named(GrantKind.INLINE)
     if not incident.missing:  # It is about size.
-        return sum(map(document_size, policies.inline.values())) != incident.size_in_place
-    found = {name.lower() for name in (*policies.inline, *policies.attached)}
-    return any(name.lower() in found for name in (*incident.missing, *incident.awaited))
-
-
-def _event(dated: int) -> Event:
-    return Event(f"look:{dated}", dated, "detector:LookAtIam")
+        return sum(document_size(each or "") for each in inline.values()) != incident.size_in_place
+    if principal.last_used and int(principal.last_used.timestamp()) != incident.last_used_at:
+        return True
+    found = {name.lower() for name in (*inline, *principal.named(GrantKind.ATTACHMENT))}
+    gone = (
+        e.name for e in incident.losses.values() if not (e.back or (e.access and e.access.narrowed))
+    )
+    return any(name.lower() in found for name in (*gone, *incident.awaited))

@@ -21,7 +21,13 @@ from detector.receivers.factory import build_receiver
 from detector.service.ingest import Ingest
 from detector.service.metrics import Metrics
 from detector.service.runtime import Runtime
-from detector.service.scheduler import run_retention, run_rule_refresh, run_scheduler, tick
+from detector.service.scheduler import (
+    run_retention,
+    run_rule_refresh,
+    run_scheduler,
+    run_stale_folds,
+    tick,
+)
 from detector.service.web.app import build_app
 from detector.sources.factory import build_source
 from detector.store import positions
@@ -72,6 +78,7 @@ async def _run_tasks(
         work = [Ingest(runtime, name).keep_reading(source) for name, source in sources.items()]
         work += [
             run_scheduler(runtime, [dispatcher.wakeup for dispatcher in dispatchers]),
+            run_stale_folds(runtime),
             run_retention(runtime),
             run_rule_refresh(runtime),
         ]

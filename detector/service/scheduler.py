@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import structlog
 
 from detector.alerting.grouping import REVIEW_BATCH, plan_alerts
-from detector.incidents.recompute import recompute_due
-from detector.incidents.retention import sweep_history, sweep_timelines
+from detector.incidents.recompute import recompute_due, recompute_stale
+from detector.incidents.retention import sweep_history, sweep_ledger, sweep_timelines
 from detector.service.runtime import Runtime
 from detector.store.database import StoreError
 from detector.store.positions import advance_watermark
@@ -19,6 +19,7 @@ from detector.util.wakeup import Wakeup
 TICK_SECONDS = 0.25
 RULE_REFRESH_SECONDS = 5
 _PAUSE_AFTER_FAULT = 2
+_STALE_POLL_SECONDS = 1
 
 log = structlog.get_logger()
 
@@ -58,6 +59,18 @@ async def tick(runtime: Runtime) -> bool:
             return total > 0
 
 
+async def run_stale_folds(runtime: Runtime) -> None:
+    """Goes one batch at a time, so that ingestion and alerts take turns with it."""
+    while True:
+        more = False
+        with contextlib.suppress(StoreError):  # The scheduler logs the outage.
+            changes, more = await runtime.store.write(
+                recompute_stale, runtime.rulebook, time.time()
+            )
+            runtime.committed(changes)
+        await asyncio.sleep(0 if more else _STALE_POLL_SECONDS)
+
+
 async def run_retention(runtime: Runtime) -> None:
     while True:
         try:
@@ -65,6 +78,7 @@ async def run_retention(runtime: Runtime) -> None:
             while more:
                 more = await runtime.store.write(sweep_timelines, runtime.rulebook, time.time())
             await runtime.store.write(sweep_history, time.time())
+            await runtime.store.write(sweep_ledger, time.time(), runtime.config.history)
         except StoreError as error:
             log.error("cannot clean up; retrying later", error=str(error))
         await asyncio.sleep(HOUR)

@@ -4,20 +4,11 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
-import orjson
 from botocore.exceptions import ClientError
 
-from detector.sources.aws import Client, aws_client, error_code
-
-_KINDS = ("Role", "User", "Group")
-
-
-class PrincipalPolicies(NamedTuple):
-    """The policies of one role, user or group."""
-
-    subject: str
-    inline: dict[str, str]
-    attached: list[str]
+from detector.access.grants import GrantKind
+from detector.access.observed import Observed, in_authorization_details, policy_in, principal_in
+from detector.sources.aws import Client, aws_client, error_code, is_denial
 
 
 class Identity(NamedTuple):
@@ -56,28 +47,20 @@ async def iam_in(
         yield iam
 
 
-async def all_principals(iam: Client) -> AsyncIterator[list[PrincipalPolicies]]:
-    """The policies of every role, user and group, a page at a time."""
-    pages = iam.get_paginator("get_account_authorization_details").paginate(Filter=list(_KINDS))
-    async for page in pages:
-        yield [
-            PrincipalPolicies(
-                f"{kind.lower()}/{detail[f'{kind}Name']}",
-                {
-                    policy["PolicyName"]: _as_text(policy["PolicyDocument"])
-                    for policy in detail.get(f"{kind}PolicyList", ())
-                },
-                [policy["PolicyArn"] for policy in detail.get("AttachedManagedPolicies", ())],
-            )
-            for kind in _KINDS
-            for detail in page.get(f"{kind}DetailList", ())
-        ]
+async def everything(iam: Client) -> AsyncIterator[list[Observed]]:
+    """Every principal, then the account's policies and AWS's that are in use, by the page."""
+    details, linked = iam.get_paginator("get_account_authorization_details"), set()
+    for kinds in (["Role", "User", "Group"], ["LocalManagedPolicy", "AWSManagedPolicy"]):
+        async for page in details.paginate(Filter=kinds):
+            found = list(in_authorization_details(page))
+            linked |= {grant.name for each in found for grant in each.grants if grant.link}
+            yield [e for e in found if e.arn in linked or not e.subject.startswith("aws-policy/")]
 
 
-async def principal_policies(iam: Client, subject: str) -> PrincipalPolicies | None:
+async def read_principal(iam: Client, subject: str) -> Observed | None:
     """None if there is no such role, user or group."""
     kind, _, name = subject.partition("/")
-    named = {f"{kind.title()}Name": name}
+    of, named = kind.title(), {f"{kind.title()}Name": name}
 
     async def listed(operation: str, key: str) -> list[Any]:
         pages = iam.get_paginator(operation).paginate(**named)
@@ -89,12 +72,38 @@ async def principal_policies(iam: Client, subject: str) -> PrincipalPolicies | N
         if error_code(error) == "NoSuchEntity":
             return None
         raise
-    inline = {}
-    for policy in names:
-        answer = await getattr(iam, f"get_{kind}_policy")(PolicyName=policy, **named)
-        inline[policy] = _as_text(answer["PolicyDocument"])
-    attached = await listed(f"list_attached_{kind}_policies", "AttachedPolicies")
-    return PrincipalPolicies(subject, inline, [policy["PolicyArn"] for policy in attached])
+    get_policy = getattr(iam, f"get_{kind}_policy")
+    detail: dict[str, Any] = named | {
+        f"{of}PolicyList": [await get_policy(PolicyName=each, **named) for each in names],
+        "AttachedManagedPolicies": await listed(
+            f"list_attached_{kind}_policies", "AttachedPolicies"
+        ),
+    }
+    try:
+        if kind != "group":
+            detail |= (await getattr(iam, f"get_{kind}")(**named))[of]
+        if kind == "user":
+            groups = await listed("list_groups_for_user", "Groups")
+            detail["GroupList"] = [each["GroupName"] for each in groups]
+    except ClientError as error:
+        # A role from an earlier release may not make these calls, and the rest still shows repairs.
+        if not is_denial(error):
+            raise
+        unread = frozenset({GrantKind.BOUNDARY, GrantKind.TRUST, GrantKind.MEMBERSHIP})
+        return principal_in(of, detail)._replace(unread=unread)
+    return principal_in(of, detail)
+
+
+async def read_policy(iam: Client, arn: str) -> Observed | None:
+    """A managed policy's default version, or None if there is no such policy."""
+    try:
+        default = (await iam.get_policy(PolicyArn=arn))["Policy"]["DefaultVersionId"]
+    except ClientError as error:
+        if error_code(error) == "NoSuchEntity":
+            return None
+        raise
+    version = (await iam.get_policy_version(PolicyArn=arn, VersionId=default))["PolicyVersion"]
+    return policy_in({"Arn": arn, "PolicyVersionList": [version | {"IsDefaultVersion": True}]})
 
 
 async def _assume(arn: str, external_id: str | None) -> dict[str, str]:
@@ -109,8 +118,3 @@ async def _assume(arn: str, external_id: str | None) -> dict[str, str]:
         "aws_secret_access_key": granted["SecretAccessKey"],
         "aws_session_token": granted["SessionToken"],
     }
-
-
-def _as_text(document: Any) -> str:
-    """botocore has already decoded it."""
-    return document if isinstance(document, str) else orjson.dumps(document).decode()

@@ -18,7 +18,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "0002"
+REVISION = "0003"
 BEFORE_ALL = -1
 
 
@@ -70,6 +70,67 @@ snapshots = Table(
     Column("settled_before", BigInteger, nullable=False),
     Column("version", Integer, nullable=False),
     Column("state", LargeBinary, nullable=False),
+)
+
+ledger = Table(
+    "ledger",
+    metadata,
+    Column("holder", LargeBinary, primary_key=True),
+    Column("slot", LargeBinary, primary_key=True),
+    Column("time", BigInteger, primary_key=True, autoincrement=False),
+    Column("event", LargeBinary, primary_key=True),
+    # When the slot next changed. For a removal, its own time: it leaves nothing in place.
+    Column("until", BigInteger, nullable=False, index=True),
+    Column("account", EventText),
+    Column("subject", EventText, nullable=False, index=True),
+    Column("region", EventText),
+    # The policy or group of an attachment or a membership.
+    Column("link", LargeBinary),
+    Column("deletes_holder", Boolean, nullable=False),
+    Column("document", LargeBinary, index=True),
+    Column("stored_at", Double, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("ix_ledger_holder", "holder", "until"),
+    Index("ix_ledger_link", "link", "until"),
+)
+
+documents = Table(
+    "documents",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("stored_at", Double, nullable=False),
+    Column("text", LargeBinary, nullable=False),
+)
+
+# Callers' refused writes and creations of roles, once under each topic by which they are read.
+attempts = Table(
+    "attempts",
+    metadata,
+    Column("topic", LargeBinary, primary_key=True),
+    Column("time", BigInteger, primary_key=True, autoincrement=False),
+    Column("event", LargeBinary, primary_key=True),
+    Column("stored_at", Double, nullable=False, index=True),
+    Column("body", LargeBinary, nullable=False),
+)
+
+# What each timeline's fold read from the ledger, so that a new event finds the folds it changes.
+watches = Table(
+    "watches",
+    metadata,
+    Column("timeline", LargeBinary, primary_key=True),
+    Column("topic", LargeBinary, primary_key=True),
+    Column("since", BigInteger, nullable=False),
+    Column("until", BigInteger, nullable=False),
+    Column("stored_at", Double, nullable=False),
+    Index("ix_watches_topic", "topic", "until"),
+)
+
+# Timelines to be folded again from `since`, as too many read one late event to do so at once.
+stale = Table(
+    "stale",
+    metadata,
+    Column("timeline", LargeBinary, primary_key=True),
+    Column("since", BigInteger, nullable=False),
 )
 
 rule_versions = Table(

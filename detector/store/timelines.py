@@ -3,16 +3,24 @@
 import hashlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.timelines import decode_entry, encode_entry
-from detector.rules.entry import Entry, TimelineKey
+from detector.rules.entry import Entry
 from detector.store.database import upsert
-from detector.store.schema import BEFORE_ALL, entries, incidents, snapshots, timelines
+from detector.store.schema import (
+    BEFORE_ALL,
+    entries,
+    incidents,
+    snapshots,
+    stale,
+    timelines,
+    watches,
+)
 
 
 class Timeline(NamedTuple):
@@ -30,8 +38,8 @@ class Timeline(NamedTuple):
     region: str | None
 
     @property
-    def name(self) -> TimelineKey:
-        return TimelineKey(self.account, self.subject, self.region)
+    def name(self) -> SubjectKey:
+        return SubjectKey(self.account, self.subject, self.region)
 
 
 class EntryRow(NamedTuple):
@@ -42,18 +50,22 @@ class EntryRow(NamedTuple):
     body: bytes
 
 
+def digest_of(text: str, size: int = 16) -> bytes:
+    return hashlib.blake2b(text.encode(), digest_size=size).digest()
+
+
 @lru_cache(maxsize=4096)
-def storage_key(key: TimelineKey) -> bytes:
-    return hashlib.blake2b(str(key).encode(), digest_size=16).digest()
+def storage_key(key: SubjectKey) -> bytes:
+    return digest_of(str(key))
 
 
 def entry_row(timeline: bytes, entry: Entry) -> EntryRow:
-    event = hashlib.blake2b(entry.event.id.encode(), digest_size=12).digest()
+    event = digest_of(entry.event.id, 12)
     return EntryRow(timeline, entry.event.time, event, bool(entry.denial), encode_entry(entry))
 
 
 def lock_timelines(
-    connection: Connection, keys: Collection[TimelineKey], sweep_at: float
+    connection: Connection, keys: Collection[SubjectKey], sweep_at: float
 ) -> dict[bytes, Timeline]:
     """Creates or locks each timeline. Every writer goes in key order, so none can deadlock."""
     rows = [{"key": storage_key(key), **key._asdict()} for key in sorted(keys, key=storage_key)]
@@ -65,6 +77,11 @@ def lock_timelines(
         .returning(timelines)
     )
     return {row.key: Timeline._make(row) for row in connection.execute(statement, rows)}
+
+
+def lock_existing(connection: Connection, keys: Collection[bytes]) -> list[Timeline]:
+    query = sa.select(timelines).where(timelines.c.key.in_(keys)).order_by(timelines.c.key)
+    return [Timeline(*row) for row in connection.execute(query.with_for_update())] if keys else []
 
 
 def lock_due(connection: Connection, column: str, time: float, limit: int) -> list[Timeline]:
@@ -85,11 +102,13 @@ def has_incidents(connection: Connection, key: bytes) -> bool:
 
 def delete_timeline(connection: Connection, key: bytes) -> None:
     connection.execute(snapshots.delete().where(snapshots.c.timeline == key))
+    connection.execute(stale.delete().where(stale.c.timeline == key))
+    connection.execute(watches.delete().where(watches.c.timeline == key))
     connection.execute(timelines.delete().where(timelines.c.key == key))
 
 
 def insert_entries(connection: Connection, rows: Sequence[EntryRow], clock: float) -> Sequence[Any]:
-    """Returns the timeline, time and `is_denial` of each that is new, or fuller than its copy."""
+    """Returns the timeline, time and event of each that is new, or fuller than its copy."""
     if not rows:
         return ()
     insert = upsert(connection, entries).values(stored_at=clock)
@@ -97,12 +116,12 @@ def insert_entries(connection: Connection, rows: Sequence[EntryRow], clock: floa
     fuller = sa.tuple_(sa.func.length(new), new) > sa.tuple_(sa.func.length(old), old)
     statement = insert.on_conflict_do_update(
         index_elements=["timeline", "time", "event"], set_={"body": new}, where=fuller
-    ).returning(entries.c.timeline, entries.c.time, entries.c.is_denial)
+    ).returning(entries.c.timeline, entries.c.time, entries.c.event)
     return connection.execute(statement, [row._asdict() for row in rows]).all()
 
 
-def tails(connection: Connection, keys: Collection[bytes]) -> Iterator[tuple[bytes, Iterable[Any]]]:
-    """The entries after each timeline's checkpoint, streamed: a tail can be a day's denials."""
+def tails(connection: Connection, keys: Collection[bytes]) -> dict[bytes, list[Any]]:
+    """The time, `is_denial` and body of the entries after each timeline's checkpoint."""
     after_checkpoint = sa.and_(
         entries.c.timeline == timelines.c.key, entries.c.time > timelines.c.checkpoint
     )
@@ -112,29 +131,37 @@ def tails(connection: Connection, keys: Collection[bytes]) -> Iterator[tuple[byt
         .where(timelines.c.key.in_(keys))
         .order_by(timelines.c.key, entries.c.time)
     )
-    without_tail = set(keys)
-    with connection.execute(query.execution_options(yield_per=1000)) as rows:
-        for key, tail in groupby(rows, key=lambda row: row[0]):
-            without_tail.remove(key)
-            yield key, tail
-    yield from ((key, ()) for key in without_tail)
+    found: dict[bytes, list[Any]] = {key: [] for key in keys}
+    for key, *row in connection.execute(query):
+        found[key].append(row)
+    return found
 
 
-def entries_between(connection: Connection, key: bytes, after: int, until: int) -> Iterator[Entry]:
-    period = (entries.c.time > after, entries.c.time <= until)
-    query = sa.select(entries.c.body).where(entries.c.timeline == key, *period)
-    bodies = connection.scalars(query.order_by(entries.c.time).execution_options(yield_per=1000))
-    return map(decode_entry, bodies)
+_BETWEEN = (
+    sa.select(entries.c.body)
+    .where(entries.c.timeline == sa.bindparam("key"))
+    .where(entries.c.time > sa.bindparam("after"), entries.c.time <= sa.bindparam("until"))
+    .order_by(entries.c.time)
+)
+_DENIALS_BETWEEN = _BETWEEN.where(entries.c.is_denial)
+
+
+def entries_between(
+    connection: Connection, key: bytes, after: int, until: int, *, denials_only: bool = False
+) -> Iterator[Entry]:
+    query = _DENIALS_BETWEEN if denials_only else _BETWEEN
+    bodies = connection.scalars(query, {"key": key, "after": after, "until": until})
+    return map(decode_entry, bodies.all())
 
 
 def expired_entries(
-    connection: Connection, key: bytes, before: float, denials_before: float
+    connection: Connection, key: bytes, before: float, denials_before: float, margin: int
 ) -> tuple[int | None, bool]:
-    """The time of the last entry before any that is kept, and whether any is kept."""
+    """The time of the last entry that is `margin` before any that is kept, and whether any is."""
     own = entries.c.timeline == key
     expired = _older_than(sa.case((entries.c.is_denial, denials_before), else_=before))
     first_kept = connection.scalar(sa.select(sa.func.min(entries.c.time)).where(own, ~expired))
-    older = sa.true() if first_kept is None else entries.c.time < first_kept
+    older = sa.true() if first_kept is None else entries.c.time < first_kept - margin
     last = connection.scalar(sa.select(sa.func.max(entries.c.time)).where(own, older))
     return last, first_kept is not None
 

@@ -35,6 +35,8 @@ def _candidates(value: Any, union: inspect.UnionType, key: str) -> Iterable[insp
     """Where a key such as `type` chooses among the members, only the chosen one."""
     tagged = {each.tag: each for each in union.types if isinstance(each, inspect.StructType)}
     tag_field = next((each.tag_field for each in tagged.values()), None)
+    if isinstance(value, list):
+        return [each for each in union.types if isinstance(each, inspect.ListType)]
     if tag_field is None or not isinstance(value, dict):
         return union.types
     _check_choice(value.get(tag_field), tagged, f"{key}.{tag_field}".lstrip("."))

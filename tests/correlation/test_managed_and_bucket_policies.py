@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.correlation import plain
 from tests.correlation.folding import (
     NO_SUCH_ROLE,
     arn,
@@ -48,7 +49,7 @@ def test_only_the_old_or_the_refused_attachment_ends_it(name, end):
 
 
 def test_a_refused_attach_does_not_count_against_an_inline_policy():
-    assert incidents(delete(0), attach(1, "new", error=NO_SUCH_POLICY)) == []
+    assert plain.incidents(delete(0), attach(1, "new", error=NO_SUCH_POLICY)) == []
 
 
 def create_policy(at, name="shared", **options):

@@ -1,16 +1,7 @@
 import pytest
 
-from tests.correlation.folding import (
-    arn,
-    attach,
-    create_role,
-    delete_role,
-    detach,
-    incidents,
-    only,
-    span,
-    spans,
-)
+from tests.correlation.folding import arn, attach, create_role, delete_role, detach, span
+from tests.correlation.plain import incidents, only, spans
 from tests.support.records import delete, denied, policy, put
 
 REMOVED = [put(-9000), delete(0)]

@@ -4,8 +4,9 @@ from functools import partial
 import pytest
 
 from detector.cloudtrail.event import Event
-from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch, TimelineKey
-from tests.correlation import folding
+from detector.cloudtrail.subjects import SubjectKey
+from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch
+from tests.correlation import folding, plain
 from tests.correlation.folding import create_role, delete_role, denied_put, span
 from tests.support.records import (
     ACCOUNT,
@@ -35,7 +36,7 @@ def resolved_by_hand(at, last_seen):
     entry = Entry(
         "role/orders-api", event, (RuleMatch(RULE, EventRole.RESOLVE, ""),), resolve=dismissal
     )
-    return [(TimelineKey.of(ACCOUNT, entry.subject), entry)]
+    return [(SubjectKey.of(ACCOUNT, entry.subject), entry)]
 
 
 def test_silence_never_ends_it():
@@ -125,7 +126,7 @@ def test_a_loss_after_a_repair_is_a_new_incident():
 
 
 def test_a_manual_resolve_forgets_the_removals():
-    incident = only(*loss(), refused(20), also=resolved_by_hand(10, last_seen=1))
+    incident = plain.only(*loss(), refused(20), also=resolved_by_hand(10, last_seen=1))
     assert (span(incident), incident.reason) == ((0, "manual", 10), "moved")
 
 

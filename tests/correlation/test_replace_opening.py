@@ -2,13 +2,13 @@ from functools import partial
 
 import pytest
 
-from tests.correlation import folding
+from tests.correlation import plain
 from tests.correlation.folding import NO_SUCH_ROLE, create_role, delete_role, denied_put, span
 from tests.support.records import GOOD, MALFORMED, START, delete, loss, put, record, refused
 
-incidents = partial(folding.incidents, rule="iam-inline-policy-lost")
-only = partial(folding.only, rule="iam-inline-policy-lost")
-spans = partial(folding.spans, rule="iam-inline-policy-lost")
+incidents = partial(plain.incidents, rule="iam-inline-policy-lost")
+only = partial(plain.only, rule="iam-inline-policy-lost")
+spans = partial(plain.spans, rule="iam-inline-policy-lost")
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,9 @@ import pytest
 from msgspec.structs import replace
 
 from detector.correlation.verdict import in_report_order
+from detector.incidents.recompute import READERS_AT_ONCE
 from detector.util.durations import DAY
+from tests.support import iam
 from tests.support.records import (
     BAD,
     CROSSPLANE,
@@ -26,9 +28,9 @@ LARGE = policy(*(f"ec2:Describe{number:04}" for number in range(500)))
 GAPS = (0, 0, 0, 1, 1, 2, 10, 30, 61, 61, 301, 901, 3601)
 
 
-def story(chance, length):
+def story(chance, length, at=0):
     """Calls on one role, dense enough to collide in every way and to pass several snapshots."""
-    at, records = 0, []
+    records = []
     role = {"roleName": "orders-api"}
     while len(records) < length:
         name, by = (
@@ -60,6 +62,48 @@ def story(chance, length):
     return records, at
 
 
+def story_across_subjects(chance, length):
+    """Roles, a successor, a user, a group and two policies, each change able to affect the rest."""
+    documents = [GOOD, GOOD, policy("sqs:*"), policy("s3:GetObject", "sqs:SendMessage")]
+    roles, policies = ["role/api", "role/api", "role/api-v2", "role/web"], ["shared", "api"]
+    at, records = 0, []
+    while len(records) < length:
+        at += chance.choice([0, 0, 1, 1, 2, 5, 10, 30, 61, 121, 301, 3601])
+        role, managed = chance.choice(roles), chance.choice(policies)
+        holder = chance.choice([role, role, role, "user/ops", "group/readers"])
+        name, document = chance.choice(["app", "logs"]), chance.choice(documents)
+        who = {"by": chance.choice(["ci", "ci", "ci", "human"])}
+        maybe = who | ({"error": iam.LIMIT} if chance.random() < 0.25 else {})
+        denied_to = chance.choice([role, role, "user/ops"])
+        calls = [
+            [iam.put(at, name, document, holder, **maybe)],
+            [iam.put(at, name, document, holder, **maybe)],
+            [iam.delete(at, name, holder, **who)],
+            [iam.attach(at, managed, holder, **maybe)],
+            [iam.attach(at, managed, holder, **maybe)],
+            [iam.detach(at, managed, holder, **who)],
+            [iam.new_version(at, document, managed, **maybe)],
+            [
+                iam.detach(at, managed, role, **who),
+                iam.delete_policy(at + 1, managed, **who),
+                iam.create_policy(at + 2, managed, document, **maybe),
+            ],
+            [iam.create_policy(at, managed, document, **maybe)],
+            [iam.destroy(at, role, **who), iam.create(at + 3, chance.choice(roles), **maybe)],
+            [chance.choice([iam.join, iam.join, iam.leave])(at, **maybe)],
+            [
+                iam.denied(at + n, chance.choice(["s3:GetObject", "sqs:SendMessage"]), denied_to)
+                for n in range(3)
+            ],
+            [iam.denied(at, "s3:GetObject", denied_to)],
+            [chance.choice([iam.unrelated_failure, iam.unrelated_failure, iam.bound])(at, **who)],
+        ]
+        records += [
+            each | {"eventID": f"{chance.getrandbits(64):x}"} for each in chance.choice(calls)
+        ]
+    return records, at + 3
+
+
 def batches(chance, records):
     rest = [*records, *chance.sample(records, len(records) // 4)]
     lateness = chance.choice([0, 5, 30, 1000])
@@ -73,13 +117,14 @@ def batches(chance, records):
 def listed(incidents):
     """Without ids, which depend on the start that an incident had when first stored."""
     bare = (replace(each, id="") for each in incidents.values())
-    return sorted(bare, key=lambda each: (in_report_order(each), each.last_seen_at))
+    return sorted(bare, key=lambda each: (in_report_order(each), repr(each)))
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_order_repeats_batches_and_restarts_change_nothing(store_url, seed):
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("tell", [story, story_across_subjects])
+def test_order_repeats_batches_and_restarts_change_nothing(store_url, tell, seed):
     chance = random.Random(seed)
-    records, end = story(chance, 150)
+    records, end = tell(chance, 150)
     now = 0
     for batch in batches(chance, records):
         with driven(store_url) as store:
@@ -99,13 +144,23 @@ def test_order_repeats_batches_and_restarts_change_nothing(store_url, seed):
 @pytest.mark.parametrize("seed", range(3))
 def test_dropping_entries_behind_the_horizon_changes_nothing(store_url, seed):
     chance = random.Random(seed)
-    records, end = story(chance, 120)
-    cut = next(n for n in range(60, 120) if records[n]["eventTime"] != records[n - 1]["eventTime"])
+    (old, _), (new, end) = story(chance, 60), story(chance, 60, at=16 * DAY)
     with driven(store_url) as store:
-        store.file(records[:cut])
+        store.file(old)
         store.clock = 16 * DAY
         store.sweep()
         assert store.rows("entries") == 0
-        store.file(records[cut:])
+        store.file(new)
         store.catch_up(end)
-        assert listed(store.incidents()) == listed(folded_in_memory(records, end))
+        assert listed(store.incidents()) == listed(folded_in_memory(old + new, end))
+
+
+def test_a_late_version_judges_every_holder_again_however_many(store_url):
+    roles = [f"role/role-{number}" for number in range(READERS_AT_ONCE + 10)]
+    with driven(store_url) as store:
+        store.file([iam.create_policy(-900), *(iam.attach(-800, holder=each) for each in roles)])
+        store.file([iam.denied(60, holder=each) for each in roles])
+        store.file([iam.new_version(0, policy("sqs:*"))])
+        assert store.incidents() == {}, "no other page should wait for them"
+        store.catch_up(100)
+        assert {each.subject for each in store.incidents().values()} == set(roles)

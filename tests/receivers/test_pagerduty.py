@@ -29,7 +29,7 @@ async def test_the_largest_alert_stays_within_the_limits_with_no_command_cut(rec
     incidents = alert(
         *(put(-90, name, role=role, document=policy('"' * 15_000)) for name in names),
         *(delete(-9, name, role=role) for name in names),
-        refused(-8, names[0], role=role, error=("Malformed", "\\" * 50_000)),
+        refused(-8, names[0], role=role, document="{", error=("Malformed", "\\" * 50_000)),
         *rollout([f"{number}" + '"' * 190 for number in range(400)]),
     )
     await receiver(**pagerduty.config)(incidents)

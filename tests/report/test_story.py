@@ -60,7 +60,7 @@ def test_the_headline_says_who_lacks_what_where_and_since_when():
         "role/orders-api in account prod (111122223333) has lacked inline policy app "
         "since 2025-03-04T09:00:00Z (3m 20s)"
     )
-    assert told.access.startswith("Access is lost now")
+    assert told.access.startswith("The document of app was never seen")
     assert told.who == "Removed by arn:aws:iam::111122223333:role/deployer with Terraform."
     assert "detector incidents resolve abc" in told.resolve_note
 

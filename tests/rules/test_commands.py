@@ -14,7 +14,7 @@ from tests.support.records import lines, record
 from tests.support.shared import REPOSITORY
 
 PAGE = (REPOSITORY / "docs/rules.md").read_text()
-EXAMPLE, SELECTION, CONFIG = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
+EXAMPLE, _, SELECTION, CONFIG = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 SCHEMA = json.loads((REPOSITORY / "docs/rule.schema.json").read_text())
 
 

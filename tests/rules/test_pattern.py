@@ -21,7 +21,8 @@ from tests.support.shared import SHARED, needs_shared
 
 
 def matcher(pattern):
-    assert len(pattern) <= 2048
+    as_deployed = json.loads(pattern) | {"source": [{"prefix": "aws."}]}
+    assert len(json.dumps(as_deployed, separators=(",", ":"))) <= 2048
     loaded = EventPattern.load(pattern)
     return lambda raw: loaded.matches_event(
         {"detail-type": "AWS API Call via CloudTrail", "detail": raw}
@@ -85,7 +86,8 @@ DENIED_READ = denied(0, "sqs:ListQueues")
         pytest.param(DENIED_READ | {"errorCode": "Client.UnauthorizedOperation"}, True, id="EC2's"),
         pytest.param(DENIED_READ | {"errorCode": "AccessDeniedException"}, True, id="KMS's"),
         pytest.param(DENIED_READ | {"userIdentity": {"arn": "x"}}, True, id="no identity type"),
-        pytest.param(DENIED_READ | {"userIdentity": {"type": "IAMUser"}}, False, id="a user's"),
+        pytest.param(DENIED_READ | {"userIdentity": {"type": "IAMUser"}}, True, id="a user's"),
+        pytest.param(DENIED_READ | {"userIdentity": {"type": "Root"}}, False, id="the root's"),
         pytest.param(DENIED_READ | {"errorCode": "NoSuchEntity"}, False, id="a failed read"),
         pytest.param(record(0, "iam:GetRolePolicy"), False, id="a read"),
         pytest.param(record(0, "rds:ModifyDBInstance"), False, id="another write"),

@@ -4,7 +4,9 @@ import uuid
 import boto3
 import pytest
 
-from tests.support.records import GOOD, loss, seconds_until_now
+from tests.support import iam
+from tests.support.iam import LONG_AGO
+from tests.support.records import GOOD, loss, policy, seconds_until_now
 
 MOTO_ACCOUNT = "123456789012"
 OTHER_ACCOUNT = "210987654321"
@@ -80,3 +82,64 @@ def test_a_role_that_is_gone_ends_its_incident_but_a_namesake_elsewhere_proves_n
     running.until(lambda: running.incidents("resolved"))
     ends = {each["account"]: each["resolution"] for each in running.incidents()}
     assert ends == {MOTO_ACCOUNT: "deleted", OTHER_ACCOUNT: None}
+
+
+def test_a_managed_policy_is_known_from_the_snapshot_and_its_repair_needs_no_event(
+    service, account
+):
+    role = Role(account.url, account.id)
+    role.delete()
+    arn = role.iam.create_policy(PolicyName="shared", PolicyDocument=GOOD)["Policy"]["Arn"]
+    role.iam.attach_role_policy(RoleName=role.name, PolicyArn=arn)
+    running = watching(service, account.url)
+
+    narrow = policy("sqs:*")
+    role.iam.create_policy_version(PolicyArn=arn, PolicyDocument=narrow, SetAsDefault=True)
+    at, holder = seconds_until_now() - 1, f"role/{role.name}"
+    story = [iam.new_version(at, narrow), iam.denied(at + 1, holder=holder)]
+    running.feed(json.loads(json.dumps(story).replace(iam.ACCOUNT, account.id)))
+    [incident] = running.incidents("open")
+    assert (incident["subject"], incident["lost"]["actions"]) == (holder, ["s3:GetObject"])
+
+    role.iam.create_policy_version(PolicyArn=arn, PolicyDocument=GOOD, SetAsDefault=True)
+    [resolved] = running.until(lambda: running.incidents("resolved"))
+    assert (resolved["id"], resolved["resolution"]) == (incident["id"], "restored")
+
+
+def test_a_put_and_a_removal_in_one_second_are_decided_by_iam(service, account):
+    kept, gone = Role(account.url, account.id), Role(account.url, account.id)
+    running = service(
+        iam={"recheck_every": "1s"}, overrides={"iam-access-undone": {"wait": 1}}, env=account.env
+    ).start()
+    running.until(lambda: running.metric("detector_iam_looks_total", outcome="ok"))
+    gone.delete()
+    at = seconds_until_now() - 1
+    calls = [(iam.put, LONG_AGO), (iam.put, at), (iam.delete, at)]
+    running.feed(
+        [
+            call(time, holder=f"role/{role.name}", account=account.id)
+            for role in (kept, gone)
+            for call, time in calls
+        ]
+    )
+    [incident] = running.until(lambda: running.incidents("open"))
+    assert (incident["rule"], incident["subject"]) == ("iam-access-undone", f"role/{gone.name}")
+
+
+def test_an_alert_says_when_the_role_was_last_used(service, account, pagerduty):
+    role = Role(account.url, account.id)
+    used = account.client("sts").assume_role(
+        RoleArn=f"arn:aws:iam::{account.id}:role/{role.name}", RoleSessionName="workload"
+    )["Credentials"]
+    boto3.client(
+        "iam",
+        endpoint_url=account.url,
+        aws_access_key_id=used["AccessKeyId"],
+        aws_secret_access_key=used["SecretAccessKey"],
+        aws_session_token=used["SessionToken"],
+    ).list_roles()
+    running = service(iam={}, receivers=[pagerduty.config], env=account.env).start()
+    running.until(lambda: running.metric("detector_iam_looks_total", outcome="ok"))
+    running.feed(loss(seconds_until_now() - 1, role=role.name, account=account.id))
+    [page] = running.until(lambda: pagerduty.endpoint.accepted)
+    assert "IAM says the role was last used at" in json.dumps(page)

@@ -16,7 +16,7 @@ from alembic import command, config
 import detector.store
 from detector.store.database import Store
 from tests.rules.examples import save
-from tests.support.records import GOOD, loss, put, record, refused
+from tests.support.records import GOOD, denied, loss, policy, put, record, refused
 
 GROUP_RULE = {
     "id": "my-group-rules-lost",
@@ -94,3 +94,15 @@ def test_nothing_is_repeated_or_lost(service, pagerduty, store_url, tmp_path):
     assert [e["region"] for e in running.incidents("open") if e["subject"] == "sg-1"] == [
         "us-west-2"
     ]
+
+
+def test_the_ledger_begins_with_the_documents_that_the_store_knew(service, store_url):
+    load_dump(store_url, Path(__file__).with_name("in_mid_incident.sql"))
+    running = service(store=store_url).start()
+    logs = policy("logs:PutLogEvents")
+    told = json.loads(running.get("/api/v1/history?subject=role/quiet")[1])
+    assert [(e["name"], e["document"]) for e in told["holds"]] == [("logs", json.loads(logs))]
+
+    running.feed([put(300, "logs", role="quiet"), denied(310, "logs:PutLogEvents", by="quiet")])
+    [incident] = (each for each in running.incidents() if each["subject"] == "role/quiet")
+    assert incident["lost"]["actions"] == ["logs:PutLogEvents"]

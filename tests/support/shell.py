@@ -22,7 +22,9 @@ def aws(moto):
 @pytest.fixture
 def paste(moto, tmp_path):
     path = f"{AWS_CLI.require().parent}{os.pathsep}{os.environ['PATH']}"
-    return lambda command: run("bash", command, tmp_path, PATH=path, AWS_ENDPOINT_URL=moto)
+    # For SQS, version 1 of the CLI picks a legacy public host over AWS_ENDPOINT_URL.
+    pinned = f'aws() {{ command aws --endpoint-url {moto} "$@"; }}\n'
+    return lambda command: run("bash", pinned + command, tmp_path, PATH=path, AWS_ENDPOINT_URL=moto)
 
 
 def run(shell, command, folder, **env):

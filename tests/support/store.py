@@ -9,7 +9,7 @@ from detector.correlation.timelines import Timelines
 from detector.decoding.reader import Reader
 from detector.incidents import retention
 from detector.incidents.append import append_entries
-from detector.incidents.recompute import recompute_due
+from detector.incidents.recompute import recompute_due, recompute_stale
 from detector.incidents.rulebook import Rulebook
 from detector.rules.loading import load_rules
 from detector.rules.selector import Selector
@@ -18,6 +18,7 @@ from detector.store import positions
 from detector.store.database import Store
 from detector.store.incidents import Filter, list_incidents
 from detector.store.schema import metadata
+from detector.util.durations import DAY
 from tests.support.records import START, lines
 
 RULES = load_rules()
@@ -60,12 +61,15 @@ class DrivenStore:
             )
             positions.advance_watermark(connection, {"test": 0})
             recompute_due(connection, _RULEBOOK, clock)
+            while recompute_stale(connection, _RULEBOOK, clock)[1]:
+                pass
 
     def sweep(self):
         with self.store.transaction() as connection:
             while retention.sweep_timelines(connection, _RULEBOOK, START + self.clock):
                 pass
             retention.sweep_history(connection, START + self.clock)
+            retention.sweep_ledger(connection, START + self.clock, 30 * DAY)
 
     def incidents(self, *, withdrawn=False):
         with self.store.transaction(writes=False) as connection:

@@ -4,15 +4,18 @@ from typing import Any, TypeVar
 
 from msgspec import Struct, field
 
+from detector.access.ledger import FOREVER
+from detector.access.losses import AccessLoss
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import EventKind, Impact, Incident, Loss, Resolution
-from detector.correlation.shapes.tracker import FOREVER, MatchedEntry, Tracker
-from detector.policy.documents import document_digest, document_size
+from detector.correlation.shapes.tracker import MatchedEntry, Tracker
+from detector.policy.documents import document_size, same_document
 from detector.rules.entry import EventRole
 from detector.rules.schema import ItemRule
 from detector.util.durations import DAY
 
 R = TypeVar("R", bound=ItemRule)
+_MOST_STALE_ITEMS = 20
 
 
 class Removal(Struct, omit_defaults=True):
@@ -31,6 +34,8 @@ class Item(Struct, omit_defaults=True):
     as_of: int | None = None
     put_at: int | None = None
     put_by: str | None = None
+    since: int | None = None
+    """When it was first put, if it has been in place ever since."""
     gone_at: int | None = None
     removal: Removal | None = None
     fields: dict[str, Any] = {}
@@ -65,20 +70,21 @@ class ItemTracker(Tracker[R], kw_only=True):
             case EventRole.CREATE:
                 self.subject_deleted = False
             case EventRole.DESTROY:
-                self._destroyed(matched)
+                self.destroyed(matched)
             case EventRole.RESOLVE:
                 self._resolved_by_hand(matched)
 
     def elapse(self, rule: R, time: int) -> None:
-        if not self.items:
-            return
-        lost = self.incident.losses if self.incident else {}
-        kept_since = time - DAY - self.window(rule)
-        self.items = {
-            key: item
+        """Forgets removed items: those past the window stay for a day, but only the newest few."""
+        past = time - self.window(rule)
+        stale = [
+            (item.gone_at, key)
             for key, item in self.items.items()
-            if item.gone_at is None or item.gone_at > kept_since or key in lost
-        }
+            if item.gone_at is not None and item.gone_at < past and not self.is_missing(key)
+        ]
+        for rank, (gone_at, key) in enumerate(sorted(stale, reverse=True)):
+            if rank >= _MOST_STALE_ITEMS or gone_at <= past - DAY:
+                del self.items[key]
 
     def ongoing(self) -> list[Incident]:
         return [self.incident] if self.incident else []
@@ -103,8 +109,7 @@ class ItemTracker(Tracker[R], kw_only=True):
         return [(item, item.removal) for item in self.items.values() if item.removal]
 
     def is_missing(self, name: str | None) -> bool:
-        loss = self.incident.losses.get(name.lower()) if self.incident and name else None
-        return loss is not None and not loss.back
+        return self.incident is not None and self.incident.lacks(name)
 
     def removed(self, rule: R, matched: MatchedEntry, name: str) -> None:
         item = self.items.setdefault(name.lower(), Item(name))
@@ -117,17 +122,34 @@ class ItemTracker(Tracker[R], kw_only=True):
     def applied(self, rule: R, matched: MatchedEntry, name: str, document: str | None) -> None:
         event, from_snapshot = matched.event, matched.match.role is EventRole.SNAPSHOT
         put_at = None if from_snapshot else event.time
+        old = self.items[name.lower()] if self.is_in_place(name) else None
+        since = old.since or old.as_of if old else put_at or 0
         self.items[name.lower()] = Item(
-            name, document, event.time, put_at, event.caller, fields=matched.match.fields or {}
+            name,
+            document,
+            event.time,
+            put_at,
+            event.caller,
+            since,
+            fields=matched.match.fields or {},
         )
         self.subject_deleted = False
         if self.incident and self.is_missing(name):
-            self.incident.losses[name.lower()].back = True
+            loss = self.incident.losses[name.lower()]
+            if loss.needs_holders or (loss.access and loss.access.narrowed):
+                return
+            loss.back = True
             self.incident.note("seen" if from_snapshot else "put", event, name)
 
     def denied(self, rule: R, matched: MatchedEntry) -> None:
         assert matched.entry.denial is not None
         action = matched.entry.denial.action
+        # A principal that was not admitted is the impact of a lost trust or resource policy only.
+        losses = self.incident.losses.values() if self.incident else ()
+        if matched.entry.denial.principal and not any(
+            e.access and e.access.admitting for e in losses
+        ):
+            return
         for _, removal in self.removals():
             if matched.event.time <= removal.counts_from.time + self.window(rule):
                 removal.impact.add(action)
@@ -135,7 +157,7 @@ class ItemTracker(Tracker[R], kw_only=True):
             self.incident.impact.add(action)
             self.incident.note("denied", matched.event, action)
 
-    def lose(self, item: Item, removal: Removal) -> Incident:
+    def lose(self, item: Item, removal: Removal, access: AccessLoss | None = None) -> Incident:
         """Counts a removal into the open incident, opening one if need be."""
         time = removal.counts_from.time
         incident = self.incident = self.incident or Incident(
@@ -147,23 +169,26 @@ class ItemTracker(Tracker[R], kw_only=True):
         if not self.is_missing(item.name):
             key = item.name.lower()
             name = incident.losses[key].name if key in incident.losses else item.name
-            as_of = item.as_of if item.document else None
+            known = access if access and not item.document else item
+            as_of = known.as_of if known.document else None
             incident.losses[key] = Loss(
-                name, removal.call, item.document, as_of, fields=item.fields
+                name, removal.call, known.document, as_of, False, item.fields, access
             )
             incident.note(
                 "removed", removal.counts_from, name, removal.counts_from.id != removal.call.id
             )
         return incident
 
-    def close(self, resolution: Resolution, kind: EventKind, matched: MatchedEntry) -> None:
+    def close(
+        self, resolution: Resolution, kind: EventKind, event: Event, item: str | None = None
+    ) -> None:
         incident = self.incident
         assert incident is not None
-        if not any(noted.event.id == matched.event.id for noted in incident.events):
-            incident.note(kind, matched.event, None if kind == "deleted" else matched.match.item)
-        incident.resolved_by = matched.event.caller
+        if not any(noted.event.id == event.id for noted in incident.events):
+            incident.note(kind, event, item)
+        incident.resolved_by = event.caller
         self.incident = None
-        self.end(incident, resolution, matched.event.time)
+        self.end(incident, resolution, max(event.time, incident.last_seen_at))
 
     def _apply_snapshot(self, rule: R, matched: MatchedEntry) -> None:
         found = {name.lower() for name in matched.match.held}
@@ -176,12 +201,12 @@ class ItemTracker(Tracker[R], kw_only=True):
             if known is None or not same_document(known.document, document):
                 self.applied(rule, matched, name, document)
 
-    def _destroyed(self, matched: MatchedEntry) -> None:
+    def destroyed(self, matched: MatchedEntry) -> None:
         self.subject_deleted = True
         for item in self.items.values():
             item.gone_at = item.gone_at or matched.event.time
         if self.incident:
-            self.close("deleted", "deleted", matched)
+            self.close("deleted", "deleted", matched.event)
 
     def _resolved_by_hand(self, matched: MatchedEntry) -> None:
         incident = self.resolve_by_hand(matched)
@@ -192,9 +217,3 @@ class ItemTracker(Tracker[R], kw_only=True):
         for key, loss in incident.losses.items():
             if not loss.back and key in self.items:
                 self.items[key].removal = None
-
-
-def same_document(one: str | None, other: str | None) -> bool:
-    if one is None or other is None:
-        return one is other
-    return document_digest(one) == document_digest(other)

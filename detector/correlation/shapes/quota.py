@@ -32,7 +32,12 @@ class QuotaTracker(ItemTracker[QuotaRule], tag="quota", kw_only=True):
         if size * 100 < rule.limit * rule.percent:
             self.reported = False
             if self.incident:
-                self.close("restored", "removed" if role is EventRole.REMOVE else "put", matched)
+                self.close(
+                    "restored",
+                    "removed" if role is EventRole.REMOVE else "put",
+                    matched.event,
+                    matched.match.item,
+                )
             return
         if not self.reported and not matched.excluded:
             self.reported = True

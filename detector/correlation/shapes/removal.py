@@ -7,17 +7,20 @@ OPEN --every item is back--> restored
 OPEN --`quiet` passes with no more evidence--> quiet
 OPEN --destroy--> deleted
 OPEN --resolve--> manual
+
+With `grants`, the ledger finds the evidence, and the transitions of `losses` open the incident.
 """
 
 from detector.correlation.incident import Incident
-from detector.correlation.shapes.items import Item, ItemTracker, Removal
+from detector.correlation.shapes.items import Item, Removal
+from detector.correlation.shapes.losses import LossTracker
 from detector.correlation.shapes.tracker import MatchedEntry
 from detector.policy.evaluation import may_allow
 from detector.rules.entry import Entry, EventRole
 from detector.rules.schema import RemovalRule
 
 
-class RemovalTracker(ItemTracker[RemovalRule], tag="removal", kw_only=True):
+class RemovalTracker(LossTracker[RemovalRule], tag="removal", kw_only=True):
     undone: list[str] = []
     """Items that were put and removed, oldest first, while they may still come back."""
 
@@ -60,7 +63,9 @@ class RemovalTracker(ItemTracker[RemovalRule], tag="removal", kw_only=True):
         super().removed(rule, matched, name)
         if rule.evidence == "undone" and put and put.put_at is not None:
             age = matched.event.time - put.put_at
-            if put.put_by == matched.event.caller and 1 <= age <= rule.within:
+            held_for = matched.event.time - (put.put_at if put.since is None else put.since)
+            is_standing = rule.standing_after is not None and held_for > rule.standing_after
+            if put.put_by == matched.event.caller and 1 <= age <= rule.within and not is_standing:
                 self.undone.append(name.lower())
 
     def applied(
@@ -68,7 +73,7 @@ class RemovalTracker(ItemTracker[RemovalRule], tag="removal", kw_only=True):
     ) -> None:
         super().applied(rule, matched, name, document)
         if self.incident and not self.incident.missing:
-            self.close("restored", "put", matched)
+            self.close("restored", "put", matched.event, name)
 
     def denied(self, rule: RemovalRule, matched: MatchedEntry) -> None:
         blamed = self._blamed_for(rule, matched) if rule.evidence == "denied" else []
@@ -80,7 +85,7 @@ class RemovalTracker(ItemTracker[RemovalRule], tag="removal", kw_only=True):
 
     def _blamed_for(self, rule: RemovalRule, matched: MatchedEntry) -> list[tuple[Item, Removal]]:
         denial = matched.entry.denial
-        if denial is None or denial.blames_guardrail:
+        if denial is None or denial.blames_guardrail or denial.principal:
             return []
         blamed = [
             (item, removal)
@@ -94,7 +99,9 @@ class RemovalTracker(ItemTracker[RemovalRule], tag="removal", kw_only=True):
 
     def _expire(self, rule: RemovalRule, time: int) -> None:
         incident = self.incident
-        if incident and incident.last_seen_at + rule.quiet <= time:
+        if incident is None or incident.never_quiet or rule.quiet is None:
+            return
+        if incident.last_seen_at + rule.quiet <= time:
             self.incident = None
             self.end(incident, "quiet", incident.last_seen_at + rule.quiet)
 

@@ -7,35 +7,22 @@
     OPEN --resolve--> manual
 
 After `restored` or `deleted`, an item that is still gone counts as removed at that moment.
+With `grants`, the transitions of `losses` apply too.
 """
 
-from msgspec import Struct
-
-from detector.cloudtrail.tools import TOOLS
+from detector.cloudtrail.event import Event
+from detector.correlation.evidence import Evidence
 from detector.correlation.incident import EventKind, Incident, Resolution
-from detector.correlation.shapes.items import ItemTracker, Removal, same_document
+from detector.correlation.shapes.items import Removal
+from detector.correlation.shapes.losses import Failure, LossTracker
 from detector.correlation.shapes.tracker import MatchedEntry
-from detector.policy.documents import document_digest
+from detector.policy.documents import document_digest, same_document
 from detector.rules.entry import Entry, EventRole
 from detector.rules.schema import ReplaceRule
-from detector.util.durations import MINUTE
-
-# A controller that has been silent for longer than this has been paused or mended.
-RETRYING_WITHIN = 15 * MINUTE
+from detector.util.durations import DAY
 
 
-class Failure(Struct, frozen=True):
-    """A caller's newest refused put under one name, which has not gone through since."""
-
-    name: str | None
-    caller: str | None
-    time: int
-    document_digest: str | None
-
-
-class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
-    failures: list[Failure] = []
-
+class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
     @staticmethod
     def could_open(rule: ReplaceRule, roles: list[EventRole], timeline: list[Entry]) -> bool:
         return EventRole.REFUSED in roles
@@ -53,6 +40,13 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
         else:
             names = {failure.name for failure in self.failures if failure.name}
             self.incident.awaited = sorted(name for name in names if not self.is_in_place(name))
+
+    def elapse(self, rule: ReplaceRule, time: int) -> None:
+        incident = self.incident
+        if incident and incident.is_harmless and incident.last_seen_at + DAY <= time:
+            self.incident, self.failures = None, []
+            self.end(incident, "quiet", incident.last_seen_at + DAY)
+        super().elapse(rule, time)
 
     def applied(
         self, rule: ReplaceRule, matched: MatchedEntry, name: str, document: str | None
@@ -72,6 +66,8 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
 
         def went_through(failure: Failure) -> bool:
             own = failure.caller == event.caller and not from_snapshot
+            if failure.linked_action:
+                return False  # The ledger says when that one has.
             if failure.name is None:
                 return own
             if failure.name in incident.losses:
@@ -80,18 +76,19 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
             later = event.time - failure.time > rule.same_caller_within
             return failure.name == key or (own and corrected and later)
 
-        self.failures = [failure for failure in self.failures if not went_through(failure)]
-        if not self.failures or not incident.missing:
+        if self.drop_failures(went_through) or not incident.missing:
             incident.may_relapse = self._is_restored_by_hand(incident, matched, key, document)
-            self.close("restored", "seen" if from_snapshot else "put", matched)
+            self.close("restored", "seen" if from_snapshot else "put", event, name)
 
-    def close(self, resolution: Resolution, kind: EventKind, matched: MatchedEntry) -> None:
+    def close(
+        self, resolution: Resolution, kind: EventKind, event: Event, item: str | None = None
+    ) -> None:
         """Ends the incident. What is still gone counts as removed now, by whoever ended it."""
-        for item, removal in self.removals():
-            if self.is_missing(item.name):
-                item.removal = Removal(removal.subject, removal.call, matched.event.brief())
-                item.gone_at = self.last_removal_at = matched.event.time
-        super().close(resolution, kind, matched)
+        for gone, removal in self.removals():
+            if self.is_missing(gone.name):
+                gone.removal = Removal(removal.subject, removal.call, event.brief())
+                gone.gone_at = self.last_removal_at = event.time
+        super().close(resolution, kind, event, item)
 
     def _refused(self, rule: ReplaceRule, matched: MatchedEntry) -> None:
         event, name = matched.event, matched.match.item
@@ -99,7 +96,7 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
         unexplained = event.error_code == "NoSuchEntity" and not event.error_message
         if matched.excluded or (unexplained and self.subject_deleted):
             return
-        key = name and name.lower()
+        key, evidence = name and name.lower(), matched.evidence or Evidence()
         already_failing = any(
             failure.name == key and (key is not None or failure.caller == event.caller)
             for failure in self.failures
@@ -109,29 +106,20 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
             age = event.time - removal.counts_from.time
             same_name = item.name.lower() == key and (age <= rule.within or already_failing)
             same_run = removal.counts_from.caller == event.caller and age <= rule.same_caller_within
-            if same_name or (same_run and not self.is_in_place(name)):
-                self.lose(item, removal)
+            is_vetoed = (event.id, item.name.lower()) in evidence.vetoes
+            if (same_name or (same_run and not self.is_in_place(name))) and not is_vetoed:
+                self.lose(item, removal, evidence.losses.get(item.name.lower()))
                 counts = True
         if counts and self.incident:
-            self.incident.record(event, name)
             self.incident.size_in_place = self.size_in_place()
             digest = event.document and document_digest(event.document)
-            self.failures = [
-                *(
-                    each
-                    for each in self.failures
-                    if (each.name, each.caller) != (key, event.caller)
-                ),
-                Failure(key, event.caller, event.time, digest),
-            ]
+            self.count(event, name, Failure(key, event.caller, event.time, digest))
 
     def _is_restored_by_hand(
         self, incident: Incident, matched: MatchedEntry, key: str, document: str | None
     ) -> bool:
         """Whether a controller that still wants the refused document will undo this repair."""
-        tool = TOOLS.get(incident.latest.tool or "")
-        retrying = matched.event.time - incident.last_seen_at <= RETRYING_WITHIN
-        if not (self.failures and tool and tool.reconciles and retrying):
+        if not self.is_retrying(matched.event.time):
             return False
         if matched.match.role is not EventRole.SNAPSHOT:
             return True

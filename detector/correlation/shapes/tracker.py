@@ -6,11 +6,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from detector.cloudtrail.event import Event
+from detector.correlation.evidence import Evidence
 from detector.correlation.incident import Incident, Resolution
 from detector.rules.entry import Entry, EventRole, RuleMatch
 from detector.rules.schema import BaseRule
-
-FOREVER = 2**53
 
 R = TypeVar("R", bound=BaseRule)
 
@@ -22,6 +21,9 @@ class MatchedEntry(NamedTuple):
     match: RuleMatch
     excluded: bool
     """The rule excludes this caller, whose calls open no incident but can repair one."""
+
+    evidence: Evidence | None = None
+    """For a rule that consults the ledger."""
 
     @property
     def event(self) -> Event:

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass
 
 from detector.cloudtrail.error_codes import normalise_error_code
+from detector.cloudtrail.subjects import resource_in_message
 from detector.policy.types import POLICY_TYPE_OF_ACTION, PolicyType
 
 _OPERATIONS = {action.partition(":")[2]: action for action in POLICY_TYPE_OF_ACTION} | {
@@ -61,6 +62,7 @@ _INLINE = re.compile(r"inline ?polic(?:y|ies)(?: ?\(([^() ]+)\))?", re.IGNORECAS
 _UPDATING_ROLE = re.compile(r"updating (?:IAM Role \(|urn:\S+:Role::)|unable to add", re.IGNORECASE)
 _ATTACHING = re.compile(r"(attaching|adding|add) managed polic|AttachRolePolicy")
 _DESTROYED = re.compile(r"(?<!\S)(\S+): Destruction complete")
+_DENIED = re.compile(r"(arn:\S{1,300}) is not authorized to perform:? ([\w-]+:\w+)")
 _BUCKET = re.compile(r"S3 Bucket \(([^() ]+)\)")
 
 
@@ -112,6 +114,12 @@ class Context:
         if policy := self._inline_policy:
             parts.insert(1, f"inline policy {policy}")
         return ", ".join(filter(None, parts)) or None
+
+    @property
+    def denied(self) -> tuple[str, str, str | None] | None:
+        """The principal, action and resource that a denial names."""
+        found = list(_DENIED.finditer(self.before))
+        return (found[-1][1], found[-1][2], resource_in_message(self.after)) if found else None
 
     def loss(self, destroyed: set[str]) -> str | None:
         """A warning if the tool has probably removed a working policy before this failure."""

@@ -10,7 +10,7 @@ from detector.diagnosis.causes import diagnose, known_messages
 from detector.diagnosis.explain.context import ERROR_CODE, Context, destroyed_in
 from detector.diagnosis.explain.paste import errors_in
 from detector.diagnosis.refusal import Message, Refusal
-from detector.policy.finding import Diagnosis
+from detector.policy.finding import Cause, Diagnosis
 from detector.policy.syntax import Span
 
 # What stands further from a message than this is taken to be about something else.
@@ -25,6 +25,8 @@ class Explanation:
     action: str | None
     loss: str | None
     """A warning that the failed change has probably removed a working policy."""
+    denied: tuple[str, str, str | None] | None = None
+    """For a denial: the principal's ARN, the action and the resource."""
 
     def to_json(self) -> dict[str, Any]:
         return self.diagnosis.to_json() | {
@@ -43,7 +45,9 @@ def explain_output(output: str, policy: str | None) -> Counter[Explanation]:
     for error in errors:
         for diagnosis, context in _diagnoses(error, policy):
             loss = context.loss(destroyed)
-            found[Explanation(diagnosis, context.resource, context.action, loss)] += 1
+            is_denial = diagnosis.cause is Cause.ACCESS_DENIED
+            denied = context.denied if is_denial else None
+            found[Explanation(diagnosis, context.resource, context.action, loss, denied)] += 1
 
     # Tools end with a summary that repeats the message without its resource.
     placed = {each.diagnosis for each in found if each.resource}

@@ -1,19 +1,26 @@
-"""`/api/v1/incidents`."""
+"""`/api/v1`: incidents, and questions to the ledger."""
 
 import asyncio
 import json
 import re
+import time
 from typing import Any, NamedTuple, cast
 
 import orjson
 from aiohttp import web
 
+from detector.access.questions import UnknownHolderError
 from detector.correlation.incident import Incident
+from detector.incidents.questions import Question, answer
 from detector.report.view import describe
 from detector.service.web.answers import RUNTIME
+from detector.store.database import StoreError
 from detector.store.deliveries import sent_for
 from detector.store.incidents import Cursor, Filter, Status, get_incident, list_incidents
+from detector.store.ledger import StoredLedger
 from detector.util.durations import format_time
+from detector.util.errors import UserError
+from detector.util.yamlfile import convert
 
 PAGE_SIZE = 100
 LARGEST_PAGE = 1000
@@ -47,6 +54,25 @@ async def incident(request: web.Request) -> web.Response:
         for receiver, sent in await store.read(sent_for, incident_id)
     ]
     return _json(describe(found) | {"notifications": notifications})
+
+
+@routes.get("/api/v1/history")
+@routes.get("/api/v1/can")
+async def ask_ledger(request: web.Request) -> web.Response:
+    runtime = request.app[RUNTIME]
+    query = {**request.query, "context": request.query.getall("context", [])}
+    try:
+        question: Question = convert(query, Question, "the query")
+        if request.path.endswith("/can") != bool(question.action):
+            raise UserError("action: expected for `can`, and not for `history`")
+        described = await runtime.store.read(
+            lambda c: answer(StoredLedger(c), question, time.time(), runtime.config.account_ids)
+        )
+    except StoreError:
+        raise
+    except UserError as error:
+        return _json({"error": str(error)}, 404 if isinstance(error, UnknownHolderError) else 400)
+    return _json(described)
 
 
 async def read_page(request: web.Request) -> Page:

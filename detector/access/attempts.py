@@ -1,0 +1,106 @@
+"""The writes by which a caller's intent is judged: those refused, and creations of roles."""
+
+import re
+
+from msgspec import Struct
+
+from detector.access.grants import (
+    CALLS_BY_ACTION,
+    GrantCall,
+    GrantKind,
+    document_of,
+    holder_of,
+    name_of,
+)
+from detector.cloudtrail.call import Call
+from detector.cloudtrail.subjects import (
+    resource_in_message,
+    subject_key,
+    subject_name,
+    target_in_message,
+)
+
+_ALREADY_THERE = re.compile(r"AlreadyExist|AlreadyOwned|Duplicate|QueueNameExists|already exists?")
+_NOT_THERE = re.compile(r"NoSuch|NotFound|NonExistent|DoesNotExist")
+_HOLDER_MISSING = re.compile(r"The user with name|Instance Profile")
+_REMOVAL = re.compile(r"[\w-]+:(Delete|Detach|Remove|Revoke|Deregister|Disassociate|Untag)")
+_NAMED_IN_ARN = {"sqs": "queue", "sns": "topic"}
+
+
+class Attempt(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """What a call tried to do. Stored by position."""
+
+    kind: GrantKind | None = None
+    """The grant that it would put. EXISTENCE is a new role or policy, and None anything else."""
+    holder: str | None = None
+    name: str | None = None
+    document: str | None = None
+
+    @property
+    def target(self) -> str | None:
+        """The existing holder at which a grant is aimed, empty if it names none, else None."""
+        if self.kind is None:
+            return None
+        return "" if self.kind is GrantKind.EXISTENCE else subject_key(self.holder or "")
+
+
+def may_be_attempt(call: Call) -> bool:
+    """Decided by the call's signature alone."""
+    if not call.failed:
+        return call.action == "iam:CreateRole"
+    is_grant = any(row.puts for row in CALLS_BY_ACTION.get(call.action, ()))
+    return call.write and call.service != "signin" and (is_grant or not call.throttled)
+
+
+def attempt_of(call: Call) -> Attempt | None:
+    if not (may_be_attempt(call) and call.caller) or (call.failed and not _is_refusal(call)):
+        return None
+    for row in CALLS_BY_ACTION.get(call.action, ()):
+        applies = row.when is None or not call.parameters or row.when(call)
+        applies = applies and not _lacks_holder(call, row)
+        if row.puts and applies and row.kind not in (GrantKind.BOUNDARY, GrantKind.VERSION):
+            return _grant_attempt(call, row)
+    return None if call.throttled else Attempt()
+
+
+def _is_refusal(call: Call) -> bool:
+    """A failed write, but not a dry run, nor one that found things as it wanted them."""
+    code, message = call.error_code or "", call.error_message or ""
+    return call.management and not (
+        code == "DryRunOperation"
+        or call.parameters.get("dryRun") is True
+        or _ALREADY_THERE.search(f"{code} {message}")
+        or (_REMOVAL.match(call.action) and _NOT_THERE.search(code))
+        or (message.startswith("Rate exceeded") and call.action not in CALLS_BY_ACTION)
+    )
+
+
+def _lacks_holder(call: Call, row: GrantCall) -> bool:
+    """Whether the grant failed because its holder is not there, and so replaced nothing."""
+    if row.kind in (GrantKind.MEMBERSHIP, GrantKind.INSTANCE_ROLE):
+        return call.target_missing and bool(_HOLDER_MISSING.search(call.error_message or ""))
+    return call.target_missing
+
+
+def _grant_attempt(call: Call, row: GrantCall) -> Attempt:
+    holder, name = holder_of(call, row.holder), name_of(call, row)
+    if holder is None and (named := _named_in_message(call)):
+        # A denied AddUserToGroup names the group, and a denied PassRole the role.
+        if named.startswith(f"{row.holder}/"):
+            holder = named
+        else:
+            name = subject_name(named)
+    if row.kind is GrantKind.EXISTENCE:
+        is_policy = row.holder == "policy"
+        name = holder and subject_name(holder)
+        return Attempt(row.kind, holder, name, call.document if is_policy else None)
+    return Attempt(
+        row.kind, holder, name if row.kind is not GrantKind.POLICY else None, document_of(call, row)
+    )
+
+
+def _named_in_message(call: Call) -> str | None:
+    message = call.error_message or ""
+    if call.service in _NAMED_IN_ARN and (arn := resource_in_message(message)):
+        return f"{_NAMED_IN_ARN[call.service]}/{arn.rpartition(':')[2]}"
+    return target_in_message(call.service, message)

@@ -1,0 +1,230 @@
+"""The kinds of grant, and the table of the calls that change them."""
+
+import re
+from collections.abc import Callable, Iterator
+from enum import StrEnum
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from detector.cloudtrail.call import Call, document_text
+from detector.cloudtrail.subjects import subject_name
+from detector.util.nested import value_at
+
+
+class GrantKind(StrEnum):
+    INLINE = "inline"
+    ATTACHMENT = "attachment"
+    MEMBERSHIP = "membership"
+    BOUNDARY = "boundary"
+    TRUST = "trust"
+    POLICY = "policy"
+    """A managed policy's default version."""
+    BUCKET_POLICY = "bucket-policy"
+    QUEUE_POLICY = "queue-policy"
+    TOPIC_POLICY = "topic-policy"
+    KEY_POLICY = "key-policy"
+    INSTANCE_ROLE = "instance-role"
+    # These three grant nothing, but are kept in the same way.
+    VERSION = "version"
+    EXISTENCE = "existence"
+    SNAPSHOT = "snapshot"
+
+
+_K = GrantKind
+BOOKKEEPING = frozenset({_K.VERSION, _K.EXISTENCE, _K.SNAPSHOT})
+ADMITTING = frozenset({_K.TRUST, _K.BUCKET_POLICY, _K.QUEUE_POLICY, _K.TOPIC_POLICY, _K.KEY_POLICY})
+"""The kinds that say whom the holder admits, and not what it may do."""
+ALWAYS_IN_PLACE = frozenset({_K.TRUST, _K.POLICY, _K.KEY_POLICY})
+_MANY_A_HOLDER = frozenset({_K.INLINE, _K.ATTACHMENT, _K.MEMBERSHIP, _K.VERSION})
+
+Slot = tuple[GrantKind, str]
+"""A place in which a holder has at most one grant."""
+
+
+def slot_of(kind: GrantKind, name: str) -> Slot:
+    return kind, name.lower() if kind in _MANY_A_HOLDER else ""
+
+
+class GrantChange(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """What one event did to one slot of its subject. Stored by position."""
+
+    kind: GrantKind
+    puts: bool
+    name: str = ""
+    document: str | None = None
+
+    @property
+    def slot(self) -> Slot:
+        return slot_of(self.kind, self.name)
+
+    @property
+    def link(self) -> str | None:
+        """The policy or group whose access this grant passes on."""
+        if self.kind in (_K.ATTACHMENT, _K.BOUNDARY):
+            return policy_subject(self.name)
+        return f"group/{self.name}" if self.kind is _K.MEMBERSHIP else None
+
+
+class GrantCall(NamedTuple):
+    """A row of the table. `name` and `document` are paths in the request."""
+
+    action: str
+    holder: str
+    kind: GrantKind
+    puts: bool
+    name: str | None = None
+    document: str | None = None
+    when: Callable[[Call], bool] | None = None
+
+
+def _given(path: str) -> Callable[[Call], bool]:
+    return lambda call: value_of(call, path) is not None
+
+
+def _sets_default(call: Call) -> bool:
+    return str(call.parameters.get("setAsDefault")).lower() == "true"
+
+
+def _sets_queue_policy(call: Call) -> bool:
+    return bool(value_of(call, "attributes.Policy"))
+
+
+def _clears_queue_policy(call: Call) -> bool:
+    return value_of(call, "attributes.Policy") == ""
+
+
+def _sets_topic_policy(call: Call) -> bool:
+    return call.parameters.get("attributeName") == "Policy" and not _resets_topic_policy(call)
+
+
+def _resets_topic_policy(call: Call) -> bool:
+    """A topic always has a policy. Tools remove theirs by writing SNS's default one."""
+    text = str(call.parameters.get("attributeValue"))
+    is_default = "__default_statement_ID" in text and text.count('"Effect"') == 1
+    return is_default and "sourceowner" in text.lower()
+
+
+def _principal_calls(holder: str) -> Iterator[GrantCall]:
+    of = holder.title()
+    yield GrantCall(f"iam:Put{of}Policy", holder, _K.INLINE, True, "policyName", "policyDocument")
+    yield GrantCall(f"iam:Delete{of}Policy", holder, _K.INLINE, False, "policyName")
+    yield GrantCall(f"iam:Attach{of}Policy", holder, _K.ATTACHMENT, True, "policyArn")
+    yield GrantCall(f"iam:Detach{of}Policy", holder, _K.ATTACHMENT, False, "policyArn")
+    yield GrantCall(f"iam:Create{of}", holder, _K.EXISTENCE, True)
+    yield GrantCall(f"iam:Delete{of}", holder, _K.EXISTENCE, False)
+    if holder != "group":
+        arn = "permissionsBoundary"
+        yield GrantCall(f"iam:Put{of}PermissionsBoundary", holder, _K.BOUNDARY, True, arn)
+        yield GrantCall(f"iam:Delete{of}PermissionsBoundary", holder, _K.BOUNDARY, False)
+        yield GrantCall(f"iam:Create{of}", holder, _K.BOUNDARY, True, arn, when=_given(arn))
+
+
+_DOCUMENT = "policyDocument"
+_NEW_VERSION = "/responseElements.policyVersion.versionId"
+_FIRST_VERSION = "/responseElements.policy.defaultVersionId"
+_PROFILE = "instance-profile"
+# fmt: off
+GRANT_CALLS = (
+    *(row for holder in ("role", "user", "group") for row in _principal_calls(holder)),
+    GrantCall("iam:UpdateAssumeRolePolicy", "role", _K.TRUST, True, None, _DOCUMENT),
+    GrantCall("iam:CreateRole", "role", _K.TRUST, True, None, "assumeRolePolicyDocument"),
+    GrantCall("iam:AddUserToGroup", "user", _K.MEMBERSHIP, True, "groupName"),
+    GrantCall("iam:RemoveUserFromGroup", "user", _K.MEMBERSHIP, False, "groupName"),
+    GrantCall("iam:AddRoleToInstanceProfile", _PROFILE, _K.INSTANCE_ROLE, True, "roleName"),
+    GrantCall("iam:RemoveRoleFromInstanceProfile", _PROFILE, _K.INSTANCE_ROLE, False, "roleName"),
+    GrantCall("iam:DeleteInstanceProfile", _PROFILE, _K.EXISTENCE, False),
+
+    GrantCall("iam:CreatePolicyVersion", "policy", _K.POLICY, True, None, _DOCUMENT, _sets_default),
+    GrantCall("iam:CreatePolicyVersion", "policy", _K.VERSION, True, _NEW_VERSION, _DOCUMENT),
+    GrantCall("iam:SetDefaultPolicyVersion", "policy", _K.POLICY, True, "versionId"),
+    GrantCall("iam:DeletePolicyVersion", "policy", _K.VERSION, False, "versionId"),
+    GrantCall("iam:CreatePolicy", "policy", _K.EXISTENCE, True),
+    GrantCall("iam:CreatePolicy", "policy", _K.POLICY, True, None, _DOCUMENT),
+    GrantCall("iam:CreatePolicy", "policy", _K.VERSION, True, _FIRST_VERSION, _DOCUMENT),
+    GrantCall("iam:DeletePolicy", "policy", _K.POLICY, False),
+    GrantCall("iam:DeletePolicy", "policy", _K.EXISTENCE, False),
+
+    # Creating a bucket, queue or topic succeeds if it exists, so that says nothing of its grants.
+    GrantCall("s3:PutBucketPolicy", "bucket", _K.BUCKET_POLICY, True, None, "bucketPolicy"),
+    GrantCall("s3:DeleteBucketPolicy", "bucket", _K.BUCKET_POLICY, False),
+    GrantCall("s3:DeleteBucket", "bucket", _K.EXISTENCE, False),
+    GrantCall("sqs:SetQueueAttributes", "queue", _K.QUEUE_POLICY, True, None, "attributes.Policy",
+              _sets_queue_policy),
+    GrantCall("sqs:CreateQueue", "queue", _K.QUEUE_POLICY, True, None, "attributes.Policy",
+              _sets_queue_policy),
+    GrantCall("sqs:SetQueueAttributes", "queue", _K.QUEUE_POLICY, False, when=_clears_queue_policy),
+    GrantCall("sqs:DeleteQueue", "queue", _K.EXISTENCE, False),
+    GrantCall("sns:SetTopicAttributes", "topic", _K.TOPIC_POLICY, True, None, "attributeValue",
+              _sets_topic_policy),
+    GrantCall("sns:CreateTopic", "topic", _K.TOPIC_POLICY, True, None, "attributes.Policy",
+              _given("attributes.Policy")),
+    GrantCall("sns:SetTopicAttributes", "topic", _K.TOPIC_POLICY, False, when=_resets_topic_policy),
+    GrantCall("sns:DeleteTopic", "topic", _K.EXISTENCE, False),
+    GrantCall("kms:PutKeyPolicy", "key", _K.KEY_POLICY, True, None, "policy"),
+    GrantCall("kms:CreateKey", "key", _K.KEY_POLICY, True, None, "policy", _given("policy")),
+    GrantCall("kms:ScheduleKeyDeletion", "key", _K.EXISTENCE, False),
+)
+# fmt: on
+CALLS_BY_ACTION = {
+    action: [row for row in GRANT_CALLS if row.action == action] for action, *_ in GRANT_CALLS
+}
+_HOLDER_PATHS = {
+    "role": ("roleName",),
+    "user": ("userName",),
+    "group": ("groupName",),
+    _PROFILE: ("instanceProfileName",),
+    "policy": ("policyArn", "policyName"),
+    "bucket": ("bucketName",),
+    "queue": ("queueUrl", "queueName"),
+    "topic": ("topicArn", "name"),
+    "key": ("keyId", "/responseElements.keyMetadata.keyId"),
+}
+
+
+def grant_changes(call: Call) -> tuple[str, tuple[GrantChange, ...]] | None:
+    """The holder that a successful call changed, and how. None if it changed no grant."""
+    rows = [] if call.failed else CALLS_BY_ACTION.get(call.action, [])
+    holder = holder_of(call, rows[0].holder) if rows else None
+    if holder is None:
+        return None
+    changes = tuple(
+        GrantChange(row.kind, row.puts, name or "", document_of(call, row))
+        for row in rows
+        if row.when is None or row.when(call)
+        if (name := name_of(call, row)) or row.kind not in _MANY_A_HOLDER
+    )
+    return (holder, changes) if changes else None
+
+
+def holder_of(call: Call, holder_type: str) -> str | None:
+    for path in _HOLDER_PATHS[holder_type]:
+        if (name := value_of(call, path)) and isinstance(name, str):
+            return f"{holder_type}/{re.split('[/:]', name.rstrip('/'))[-1]}"
+    return None
+
+
+def name_of(call: Call, row: GrantCall) -> str | None:
+    name = row.name and value_of(call, row.name)
+    return name if isinstance(name, str) else None
+
+
+def document_of(call: Call, row: GrantCall) -> str | None:
+    return document_text(value_of(call, row.document)) if row.document else None
+
+
+def value_of(call: Call, path: str) -> object:
+    """The value at a path in the request, or in the whole record if the path starts with `/`."""
+    root = call.record if path.startswith("/") else call.parameters
+    return value_at(root, *path.removeprefix("/").split("."))
+
+
+def policy_subject(arn: str) -> str:
+    """`policy/NAME`. AWS's own policies are apart, since an account can reuse their names."""
+    return f"{'aws-policy' if ':iam::aws:' in arn else 'policy'}/{subject_name(arn)}"
+
+
+def action_for(holder: str, kind: GrantKind, *, puts: bool) -> str | None:
+    """The call that puts or removes a grant of this kind on this holder."""
+    wanted = (holder.partition("/")[0], kind, puts)
+    return next((row.action for row in GRANT_CALLS if row[1:4] == wanted), None)

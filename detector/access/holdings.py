@@ -1,0 +1,131 @@
+"""What a holder has at one second, through its attachments and groups too."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+from detector.access.grants import ADMITTING, BOOKKEEPING, GrantChange, GrantKind, Slot, slot_of
+from detector.access.ledger import EXISTENCE, Ledger, LedgerRow
+from detector.cloudtrail.subjects import SubjectKey, subject_name
+from detector.policy.evaluation import Decision, NamedPolicy, Request, evaluate
+from detector.policy.permissions import Permissions, Statements
+from detector.policy.statements import statements_of
+
+BOUNDARY: Slot = (GrantKind.BOUNDARY, "")
+SNAPSHOT: Slot = (GrantKind.SNAPSHOT, "")
+_DEFAULT_VERSION: Slot = (GrantKind.POLICY, "")
+
+
+class Grant(NamedTuple):
+    row: LedgerRow
+    policies: tuple[NamedPolicy, ...]
+    """One, or for a membership all of the group's."""
+
+    @property
+    def statements(self) -> Statements:
+        return tuple(s for each in self.policies for s in statements_of(each.document or "") or ())
+
+    @property
+    def is_opaque(self) -> bool:
+        return any(statements_of(each.document or "") is None for each in self.policies)
+
+    @property
+    def document(self) -> str | None:
+        return None if self.row.grant.kind is GrantKind.MEMBERSHIP else self.policies[0].document
+
+
+@dataclass(frozen=True)
+class Holdings:
+    grants: dict[Slot, Grant]
+    is_complete: bool
+    """The holder was seen created or in an IAM snapshot, so it has no other grants."""
+
+    def permissions(self, *, admitting: bool = False) -> Permissions:
+        """What is known of whom it admits, or else of what it may do."""
+        return self._admitted if admitting else self._allowed
+
+    def decide(self, request: Request, *, admitting: bool) -> Decision:
+        grants = self._of_side(admitting)
+        policies = [policy for grant in grants for policy in grant.policies]
+        if not (self.is_complete or (admitting and grants)):
+            policies.append(NamedPolicy("grants that were never seen", None))
+        boundary = None if admitting else self.grants.get(BOUNDARY)
+        return evaluate(request, policies, boundary.policies[0] if boundary else None)
+
+    @cached_property
+    def _admitted(self) -> Permissions:
+        return Permissions(tuple(s for grant in self._of_side(True) for s in grant.statements))
+
+    @cached_property
+    def _allowed(self) -> Permissions:
+        statements = tuple(s for grant in self._of_side(False) for s in grant.statements)
+        boundary = self.grants.get(BOUNDARY)
+        return Permissions(
+            statements, boundary.statements if boundary and not boundary.is_opaque else None
+        )
+
+    def _of_side(self, admitting: bool) -> list[Grant]:
+        return [
+            grant
+            for slot, grant in sorted(self.grants.items())
+            if slot != BOUNDARY and (slot[0] in ADMITTING) == admitting
+        ]
+
+
+def holdings_at(ledger: Ledger, key: SubjectKey, time: int) -> Holdings:
+    slots = ledger.slots(key, time)
+    grants = {
+        slot: Grant(row, _policies(ledger, key, row, slots, time))
+        for slot, row in slots.items()
+        if slot[0] not in BOOKKEEPING
+    }
+    was_created = EXISTENCE in slots and slots[EXISTENCE].grant.puts
+    return Holdings(grants, was_created or SNAPSHOT in slots)
+
+
+def link_of(key: SubjectKey, row: LedgerRow) -> SubjectKey | None:
+    """The policy or group that the row links its holder to."""
+    link = row.grant.link
+    return SubjectKey.of(key.account, link) if link else None
+
+
+def policy_document(ledger: Ledger, key: SubjectKey, time: int) -> str | None:
+    """The default version of a managed policy."""
+    return _default_version(ledger.slots(key, time))
+
+
+def _policies(
+    ledger: Ledger, key: SubjectKey, row: LedgerRow, slots: dict[Slot, LedgerRow], time: int
+) -> tuple[NamedPolicy, ...]:
+    grant, link = row.grant, link_of(key, row)
+    if link is None:
+        document = _default_version(slots) if grant.kind is GrantKind.POLICY else grant.document
+        return (NamedPolicy(grant_name(row.subject, grant), document),)
+    if grant.kind is not GrantKind.MEMBERSHIP:
+        return (NamedPolicy(grant.name, policy_document(ledger, link, time)),)
+    group = holdings_at(ledger, link, time)
+    policies = [policy for _, each in sorted(group.grants.items()) for policy in each.policies]
+    unseen = [] if group.is_complete else [NamedPolicy("other policies", None)]
+    return tuple(
+        NamedPolicy(f"{each.name} of group {grant.name}", each.document)
+        for each in (*policies, *unseen)
+    )
+
+
+def grant_name(subject: str, grant: GrantChange) -> str:
+    """The name under which incidents list a grant."""
+    match grant.kind:
+        case GrantKind.TRUST:
+            return "trust policy"
+        case GrantKind.BOUNDARY:
+            return "permissions boundary"
+        case GrantKind.POLICY:
+            return subject_name(subject)
+    return grant.name or subject_name(subject)
+
+
+def _default_version(slots: dict[Slot, LedgerRow]) -> str | None:
+    if (default := slots.get(_DEFAULT_VERSION)) is None:
+        return None
+    version = slots.get(slot_of(GrantKind.VERSION, default.grant.name))
+    return default.grant.document or (version.grant.document if version else None)

@@ -1,0 +1,181 @@
+"""What a holder could do at one second, and could not at the next."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from detector.access.grants import ADMITTING, BOOKKEEPING, GrantKind, Slot, action_for, slot_of
+from detector.access.holdings import BOUNDARY, Grant, Holdings, grant_name, holdings_at, link_of
+from detector.access.ledger import FOREVER, Ledger, LedgerRow
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import SubjectKey, subject_key
+from detector.policy.permissions import Statements, lost_between
+
+SNAPSHOT_ACTION = "detector:LookAtIam"
+
+
+class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
+    """What went with one grant. Every removal has one, even if nothing went."""
+
+    holder: str
+    event: Event
+    kind: GrantKind
+    name: str
+    statements: Statements = ()
+    """The access that no other known grant covers."""
+    unknown: bool = False
+    """A document that was never seen is part of it."""
+    denies: Statements = ()
+    narrowed: bool = False
+    """The grant is in place, and gives less."""
+    added: bool = False
+    """The grant is new, and takes access away: a boundary, or a policy with a Deny."""
+    with_holder: bool = False
+    """The role itself was deleted. This stands for its trust policy."""
+    seen: bool = True
+    """The ledger saw the grant in place."""
+    via: str | None = None
+    """The policy or group that changed, if it was not the holder."""
+    document: str | None = None
+    as_of: int | None = None
+    previous: str | None = None
+    """The boundary that this one replaced."""
+    holders: tuple[str, ...] = ()
+    """For a loss of a group or a managed policy, who had access through it."""
+
+    @property
+    def time(self) -> int:
+        return self.event.time
+
+    @property
+    def slot(self) -> Slot:
+        return slot_of(self.kind, self.name)
+
+    @property
+    def admitting(self) -> bool:
+        return self.kind in ADMITTING
+
+    @property
+    def takes_access(self) -> bool:
+        return bool(self.statements or self.unknown or self.with_holder)
+
+    @property
+    def is_harmless(self) -> bool:
+        return not (self.takes_access or self.denies)
+
+    @property
+    def undoes(self) -> str:
+        """The call that it amounts to, by which a rule's `restore` is chosen."""
+        if self.with_holder:
+            return "iam:DeleteRole"
+        if self.narrowed and self.via and self.via.startswith("policy/"):
+            return "iam:CreatePolicyVersion"
+        return action_for(self.holder, self.kind, puts=self.narrowed) or self.event.action
+
+
+def change_times(
+    ledger: Ledger, key: SubjectKey, start: int, end: int
+) -> dict[int, list[LedgerRow]]:
+    """The rows of each second in which the holder, or a policy or group that it had, changed."""
+    found = {time: list(rows) for time, rows in ledger.changes(key, start, end)}
+    rows = [*ledger.slots(key, start - 1).values(), *(r for each in found.values() for r in each)]
+    for link in sorted(filter(None, {link_of(key, row) for row in rows}), key=str):
+        for time, linked in change_times(ledger, link, start, end).items():
+            found.setdefault(time, []).extend(linked)
+    return dict(sorted(found.items()))
+
+
+def next_change(ledger: Ledger, key: SubjectKey, after: int) -> int:
+    """The next second in which the holder's access may change, or FOREVER."""
+    own = next((time for time, _ in ledger.changes(key, after + 1, FOREVER)), FOREVER)
+    links = filter(None, (link_of(key, row) for row in ledger.slots(key, after).values()))
+    return min([own, *(next_change(ledger, link, after) for link in links)])
+
+
+def losses_at(ledger: Ledger, key: SubjectKey, time: int) -> list[AccessLoss]:
+    rows = list(ledger.rows(key, time, time))
+    before, after = (holdings_at(ledger, key, each) for each in (time - 1, time))
+    removed = {row.grant.slot for row in rows if row.grant.kind not in BOOKKEEPING}
+    losses: list[AccessLoss] = []
+    for slot in sorted({*before.grants, *after.grants, *removed}):
+        old, new = before.grants.get(slot), after.grants.get(slot)
+        if old and new and (old.policies == new.policies or _became_known(old, new)):
+            continue
+        if cause := cause_of(ledger, key, slot, rows, old or new, time):
+            losses += _loss(cause, old, new, before, after)
+    return losses
+
+
+def cause_of(
+    ledger: Ledger,
+    key: SubjectKey,
+    slot: Slot,
+    rows: list[LedgerRow],
+    grant: Grant | None,
+    time: int,
+) -> LedgerRow | None:
+    """The row that changed what a slot gives: its own, its holder's, or that of what it links."""
+    own = [row for row in rows if row.grant.slot == slot]
+    own = own or [row for row in reversed(rows) if row.grant.kind is GrantKind.EXISTENCE]
+    if not own and grant and (link := link_of(key, grant.row)):
+        own = change_times(ledger, link, time, time).get(time, [])
+    return own[-1] if own else None
+
+
+def _became_known(old: Grant, new: Grant) -> bool:
+    return old.is_opaque and not old.statements and old.row.grant.name == new.row.grant.name
+
+
+def _loss(
+    cause: LedgerRow, old: Grant | None, new: Grant | None, before: Holdings, after: Holdings
+) -> Iterator[AccessLoss]:
+    known = old or new
+    row = known.row if known else cause
+    kind, from_snapshot = row.grant.kind, cause.event.action == SNAPSHOT_ACTION
+    is_own = subject_key(cause.subject) == subject_key(row.subject)
+    loss = AccessLoss(
+        holder=cause.subject if is_own else row.subject,
+        event=cause.event,
+        kind=kind,
+        name=grant_name(row.subject, row.grant),
+        narrowed=new is not None,
+        added=old is None and new is not None,
+        via=None if is_own else cause.subject,
+        document=old.document if old else None,
+        as_of=old.row.time if old else None,
+    )
+    if known is None:
+        # A removal proves that a grant was there, but for those that succeed when none is.
+        proves_it = not (from_snapshot or cause.grant.puts or kind is GrantKind.BOUNDARY)
+        if proves_it and not (before.is_complete and loss.admitting):
+            yield replace(loss, unknown=True, seen=False)
+    elif kind is GrantKind.TRUST and cause.grant.kind is GrantKind.EXISTENCE:
+        yield replace(loss, with_holder=True)
+    elif not (loss.added and from_snapshot and not before.is_complete):
+        yield from _measured(loss, old, new, before, after)
+
+
+def _measured(
+    loss: AccessLoss, old: Grant | None, new: Grant | None, before: Holdings, after: Holdings
+) -> Iterator[AccessLoss]:
+    had, has = (each.permissions(admitting=loss.admitting) for each in (before, after))
+    went = old.statements if old else ()
+    if loss.slot == BOUNDARY:
+        if new:
+            unseen = not after.is_complete or any(each.is_opaque for each in after.grants.values())
+            previous = old.row.grant.name if old else None
+            statements = lost_between(had, has, had.statements)
+            yield replace(loss, statements=statements, unknown=unseen, previous=previous)
+        return
+    adds_deny = new is not None and any(not s.allows and s not in went for s in new.statements)
+    if old is None and not adds_deny:
+        return
+    loss = replace(
+        loss,
+        statements=lost_between(had, has, had.statements if adds_deny else went),
+        unknown=new is None and old is not None and old.is_opaque,
+        denies=tuple(each for each in went if not each.allows and each not in has.statements),
+    )
+    if new is None or loss.statements:
+        yield loss

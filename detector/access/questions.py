@@ -1,0 +1,152 @@
+"""What people ask the ledger: who changed a holder, and whether it may do something."""
+
+import re
+from typing import NamedTuple
+
+from detector.access.grants import ADMITTING, BOOKKEEPING, policy_subject
+from detector.access.holdings import BOUNDARY, Holdings, grant_name, holdings_at
+from detector.access.ledger import Ledger, LedgerRow
+from detector.access.losses import cause_of, change_times, losses_at
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key, subject_name
+from detector.policy.evaluation import Decision, Request, applies
+from detector.policy.permissions import action_names, lacking, lost_between
+from detector.util.errors import UserError
+from detector.util.text import listed
+
+_TYPES = (
+    "role",
+    "user",
+    "group",
+    "policy",
+    "aws-policy",
+    "instance-profile",
+    "bucket",
+    "queue",
+    "topic",
+    "key",
+)
+_ARN = re.compile(r"arn:[^:]*:(?P<service>[^:]*):(?P<region>[^:]*):(?P<account>[^:]*):(?P<name>.+)")
+
+
+class UnknownHolderError(UserError):
+    """The ledger has no change and no snapshot of this holder."""
+
+
+class AccessChange(NamedTuple):
+    """One call, with what the second in which it came gained and lost through its grants."""
+
+    event: Event
+    subject: str
+    """What the call was made on: the holder, or one of its policies or groups."""
+    names: list[str]
+    gained: list[str]
+    lost: list[str]
+    unknown: list[str]
+    """The grants that came or went, and whose documents were never seen."""
+
+
+class Answer(NamedTuple):
+    decision: Decision
+    holdings: Holdings
+    lost_by: AccessChange | None
+
+
+def find_holder(ledger: Ledger, text: str, account: str | None, region: str | None) -> SubjectKey:
+    """The holder that a subject, an ARN or a bare name means."""
+    subjects = [f"{each}/{text.strip()}" for each in _TYPES]
+    if arn := _ARN.fullmatch(text.strip()):
+        account = arn["account"] if arn["account"].isdigit() else account
+        region, subjects = arn["region"] or region, [_subject_of(arn)]
+    elif (kind := text.strip().partition("/")[0].lower()) in _TYPES and "/" in text:
+        subjects = [f"{kind}/{subject_name(text.strip())}"]
+    found = [
+        key
+        for subject in subjects
+        for key in ledger.subjects(subject_key(subject))
+        if account in (None, key.account) and (region is None or key.region in (None, region))
+    ]
+    if len(found) == 1:
+        return found[0]
+    if not found:
+        where = f" in account {account}" if account else ""
+        raise UnknownHolderError(
+            f"the ledger knows nothing of {text}{where}; expected role/NAME or an ARN"
+        )
+    choices = listed(sorted(str(key).strip() for key in found))
+    raise UserError(f"{text} could be {choices}; give its type, --account or --region")
+
+
+def changes_of(ledger: Ledger, key: SubjectKey, start: int, end: int) -> list[AccessChange]:
+    """Oldest first."""
+    seconds = change_times(ledger, key, start, end).items()
+    return [change for time, rows in seconds for change in _changes_at(ledger, key, time, rows)]
+
+
+def ask(ledger: Ledger, key: SubjectKey, request: Request, time: int) -> Answer:
+    """A request with a principal, or about a resource, asks whom the holder admits."""
+    is_identity = key.subject.startswith((*PRINCIPAL_KINDS, "policy/", "aws-policy/"))
+    admitting = request.principal is not None or not is_identity
+    holdings = holdings_at(ledger, key, time)
+    decision = holdings.decide(request, admitting=admitting)
+    has = holdings.permissions(admitting=admitting)
+    seconds = {} if decision.outcome == "allowed" else change_times(ledger, key, 0, time)
+    for at, rows in reversed(seconds.items()):
+        for loss in losses_at(ledger, key, at):
+            gone = lacking(has, loss.statements) if loss.admitting == admitting else ()
+            if any(applies(each, request) is not False for each in gone):
+                changes = _changes_at(ledger, key, at, rows)
+                return Answer(decision, holdings, next(e for e in changes if e.event == loss.event))
+    return Answer(decision, holdings, None)
+
+
+def _subject_of(arn: re.Match[str]) -> str:
+    kind, _, name = arn["name"].partition("/")
+    match arn["service"]:
+        case "sqs" | "sns":
+            return f"{'queue' if arn['service'] == 'sqs' else 'topic'}/{kind}"
+        case "s3":
+            return f"bucket/{kind}"
+        case "sts":
+            return f"role/{name.partition('/')[0]}"
+    return policy_subject(arn[0]) if kind == "policy" else f"{kind}/{subject_name(name)}"
+
+
+def _changes_at(
+    ledger: Ledger, key: SubjectKey, time: int, rows: list[LedgerRow]
+) -> list[AccessChange]:
+    before, after = (holdings_at(ledger, key, each) for each in (time - 1, time))
+    own = [row for row in rows if subject_key(row.subject) == key.subject]
+    changes: dict[str, AccessChange] = {}
+    for row in own:
+        change = changes.setdefault(
+            row.event.id, AccessChange(row.event, row.subject, [], [], [], [])
+        )
+        if row.grant.kind not in BOOKKEEPING:
+            change.names.append(grant_name(row.subject, row.grant))
+
+    def change_by(event: Event, subject: str) -> AccessChange:
+        return changes.setdefault(event.id, AccessChange(event, subject, [], [], [], []))
+
+    for loss in losses_at(ledger, key, time):
+        change = change_by(loss.event, loss.via or loss.holder)
+        change.lost.extend(action_names(loss.statements))
+        change.unknown.extend([loss.name] * (loss.unknown and not loss.narrowed))
+    for slot in sorted({*before.grants, *after.grants}):
+        old, new = before.grants.get(slot), after.grants.get(slot)
+        is_same = old and new and old.policies == new.policies
+        if not is_same and (cause := cause_of(ledger, key, slot, own, new or old, time)):
+            had, has = (
+                each.permissions(admitting=slot[0] in ADMITTING) for each in (before, after)
+            )
+            lifts = slot == BOUNDARY or (old and not all(each.allows for each in old.statements))
+            among = has.statements if lifts else new.statements if new else ()
+            change = change_by(cause.event, cause.subject)
+            change.gained.extend(action_names(lost_between(has, had, among)))
+            change.unknown.extend(
+                [grant_name(new.row.subject, new.row.grant)] if new and new.is_opaque else []
+            )
+    return [
+        each._replace(gained=sorted({*each.gained}), lost=sorted({*each.lost}))
+        for each in changes.values()
+    ]

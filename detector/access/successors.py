@@ -1,0 +1,85 @@
+"""What became of a holder after a loss: it lives on, has a successor, or was torn down."""
+
+from typing import NamedTuple
+
+from detector.access.grants import GrantKind
+from detector.access.ledger import EXISTENCE, Ledger
+from detector.access.names import are_similar
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import SubjectKey
+
+
+class Fate(NamedTuple):
+    heir: SubjectKey | None = None
+    """Who stands for the holder. None if torn down, or if its successor is not there."""
+    deletion: Event | None = None
+    is_torn_down: bool = False
+
+
+def fate_of(ledger: Ledger, key: SubjectKey, since: int, time: int, within: int) -> Fate:
+    """The fate, as of `time`, of a holder that existed at `since`.
+
+    A successor is a role with a similar name that the deleting caller creates, or tries to,
+    `within` seconds of the deletion.
+    """
+    latest = ledger.slots(key, time).get(EXISTENCE)
+    deletion = (
+        _first_deletion(ledger, key, since, time) if latest and latest.time >= since else None
+    )
+    if deletion is None:
+        return Fate(key)
+    tried = likely_successors(ledger, key, deletion, min(time, deletion.time + within))
+    if not tried:
+        return Fate(None, deletion, is_torn_down=True)
+    fate = _among(ledger, tried, deletion, time, within)
+    # A successor that never came to stay may be given another name when the change is mended.
+    return (
+        fate
+        or _among(ledger, likely_successors(ledger, key, deletion, time), deletion, time, within)
+        or Fate(None, deletion)
+    )
+
+
+def is_rollback(ledger: Ledger, key: SubjectKey, deletion: Event, within: int) -> bool:
+    """Whether the deletion takes back a successor that its caller has only just created."""
+    created = ledger.slots(key, deletion.time - 1).get(EXISTENCE)
+    if not (created and created.grant.puts and created.event.caller == deletion.caller):
+        return False
+    return deletion.time - created.time <= within
+
+
+def _first_deletion(ledger: Ledger, key: SubjectKey, start: int, end: int) -> Event | None:
+    return next((row.event for row in ledger.rows(key, start, end) if row.is_deletion), None)
+
+
+def likely_successors(
+    ledger: Ledger, key: SubjectKey, deletion: Event, end: int
+) -> list[SubjectKey]:
+    """The likely successors, the holder's own name first."""
+    if not (deletion.caller and key.subject.startswith("role/")):
+        return []
+    attempts = (
+        each.attempt
+        for each in ledger.attempts(key.account, deletion.caller, deletion.time, end, "")
+    )
+    names = [each.holder or "" for each in attempts if each.kind is GrantKind.EXISTENCE]
+    similar = (
+        name for name in names if name.startswith("role/") and are_similar(name, key.subject)
+    )
+    keys = dict.fromkeys(SubjectKey.of(key.account, name) for name in similar)
+    return sorted(keys, key=lambda each: each != key)
+
+
+def _among(
+    ledger: Ledger, tried: list[SubjectKey], deletion: Event, time: int, within: int
+) -> Fate | None:
+    """The fate of the first that was created to stay."""
+    for key in tried:
+        latest = ledger.slots(key, time).get(EXISTENCE)
+        if latest is None or latest.time < deletion.time or latest.event.id == deletion.id:
+            continue
+        if latest.grant.puts:
+            return Fate(key, deletion)
+        if latest.time > deletion.time and not is_rollback(ledger, key, latest.event, within):
+            return fate_of(ledger, key, latest.time, time, within)
+    return None

@@ -1,0 +1,70 @@
+"""Turns what IAM says into entries, for the ledger and for the rules that follow items."""
+
+from msgspec.structs import replace
+
+from detector.access.grants import GrantChange, GrantKind
+from detector.access.ledger import Ledger
+from detector.access.losses import SNAPSHOT_ACTION
+from detector.access.observed import Observed, differences
+from detector.cloudtrail.call import Call
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import SubjectKey
+from detector.rules.entry import Entry, EventRole, RuleMatch, TimelineEntry
+from detector.rules.selector import Selector
+
+
+def snapshot_entries(
+    ledger: Ledger, account: str | None, observed: Observed, dated: int, read_at: int
+) -> list[TimelineEntry]:
+    """What is in place counts from `dated`, and what is gone from `read_at`.
+
+    IAM is eventually consistent. So a stale answer sorts before the removal that it has missed,
+    and a removal that it shows sorts after the call that made it.
+    """
+    key = SubjectKey.of(account, observed.subject)
+    puts, removals = differences(ledger, key, observed, dated)
+    entries = [Entry(observed.subject, _event(dated), grants=puts)]
+    if removals:
+        entries.append(Entry(observed.subject, _event(read_at, ":gone"), grants=removals))
+    return [(key, entry) for entry in entries]
+
+
+def with_items(entry: Entry, observed: Observed, selector: Selector) -> Entry:
+    """The entry, showing each rule the policies that it would have seen applied."""
+    kind = observed.subject.partition("/")[0].title()
+    inline = {name: text or "" for name, text in observed.named(GrantKind.INLINE).items()}
+    held: dict[str, list[str]] = {}
+    for action, parameter, names in (
+        (f"Put{kind}Policy", "policyName", inline),
+        (f"Attach{kind}Policy", "policyArn", observed.named(GrantKind.ATTACHMENT)),
+    ):
+        for match in _matches(selector, action, observed.subject, {parameter: "any"}):
+            if match.role is EventRole.APPLY:
+                held.setdefault(match.rule, []).extend(names)
+    matches = tuple(RuleMatch(rule, EventRole.SNAPSHOT, None, tuple(e)) for rule, e in held.items())
+    used = observed.last_used and int(observed.last_used.timestamp())
+    return replace(entry, matches=matches, documents=inline, last_used_at=used)
+
+
+def deletion_entry(account: str, subject: str, dated: int, selector: Selector) -> TimelineEntry:
+    """For a principal that IAM no longer has."""
+    found = _matches(selector, f"Delete{subject.partition('/')[0].title()}", subject, {})
+    matches = tuple(each for each in found if each.role is EventRole.DESTROY)
+    grants = (GrantChange(GrantKind.EXISTENCE, False),)
+    return SubjectKey.of(account, subject), Entry(subject, _event(dated), matches, grants=grants)
+
+
+def _matches(
+    selector: Selector, action: str, subject: str, request: dict[str, str]
+) -> list[RuleMatch]:
+    kind, _, name = subject.partition("/")
+    record = {
+        "eventSource": "iam.amazonaws.com",
+        "eventName": action,
+        "requestParameters": {f"{kind}Name": name, **request},
+    }
+    return [match for _, e in selector.select(Call(record, "", 0, None)) for match in e.matches]
+
+
+def _event(dated: int, suffix: str = "") -> Event:
+    return Event(f"look:{dated}{suffix}", dated, SNAPSHOT_ACTION)

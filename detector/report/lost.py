@@ -1,0 +1,98 @@
+"""What an incident says was lost: actions, unknown documents, and who held them."""
+
+from typing import NamedTuple
+
+from detector.cloudtrail.subjects import short_name
+from detector.correlation.incident import Incident, Loss
+from detector.diagnosis.restore import item_name_of, noun_of
+from detector.policy.permissions import Statements, action_names
+from detector.policy.statements import statements_of
+from detector.util.durations import format_duration, format_time
+from detector.util.text import listed
+
+_ACTIONS_NAMED = 8
+
+
+class Lost(NamedTuple):
+    actions: list[str]
+    unknown: list[str]
+    """The grants whose documents were never seen."""
+    holders: list[str]
+
+
+def lost_in(incident: Incident) -> Lost:
+    losses = _concerned(incident)
+    statements = [each for loss in losses for each in _statements(loss)]
+    holders = {name for loss in losses for name in _holders(incident, loss)}
+    unknown = [e.name for e in losses if (e.access.unknown if e.access else not e.document)]
+    return Lost(action_names(statements), unknown, sorted(holders))
+
+
+def describe_loss(incident: Incident, lost: Lost, now: float | None) -> str:
+    """What is gone, in a few sentences."""
+    losses = _concerned(incident)
+    if incident.is_harmless:
+        return "No access is known to be lost: other grants cover it, or nobody held it."
+    sentences = []
+    if any(loss.access and loss.access.with_holder for loss in losses):
+        sentences.append("The role was deleted, and no successor exists.")
+    if lost.actions:
+        actions = listed(lost.actions, _ACTIONS_NAMED)
+        is_judged = all(loss.access for loss in losses)
+        sentences.append(
+            f"Access is lost now: {actions}{_admitted(losses)}."
+            if is_judged
+            else f"It allowed {actions}."
+        )
+    elif any(each.allows for loss in losses for each in _statements(loss)):
+        sentences.append("Access is lost now.")
+    if lost.unknown:
+        sentences.append(_unknown(incident, [loss for loss in losses if loss.name in lost.unknown]))
+    if any(not each.allows for loss in losses for each in _denies(loss)):
+        sentences.append("A Deny is gone too.")
+    if lost.holders != [incident.subject]:
+        sentences.append(f"It affects {listed(lost.holders)}.")
+    if used := incident.last_used_at:
+        ago = f" ({format_duration(now - used)} ago)" if now else ""
+        sentences.append(f"IAM says the role was last used at {format_time(used)}{ago}.")
+    return " ".join(sentences) or f"The {noun_of(incident)} has not been seen to come back."
+
+
+def _concerned(incident: Incident) -> list[Loss]:
+    """Those that are still gone, or once it has ended, all."""
+    losses = (loss for _, loss in sorted(incident.losses.items()))
+    return [loss for loss in losses if not (incident.is_open and loss.back)]
+
+
+def _statements(loss: Loss) -> Statements:
+    return loss.access.statements if loss.access else statements_of(loss.document or "") or ()
+
+
+def _denies(loss: Loss) -> Statements:
+    return loss.access.denies if loss.access else _statements(loss)
+
+
+def _holders(incident: Incident, loss: Loss) -> tuple[str, ...]:
+    return (loss.access and loss.access.holders) or (incident.subject,)
+
+
+def _admitted(losses: list[Loss]) -> str:
+    """For a trust or resource policy, who is no longer admitted."""
+    admitting = (
+        each
+        for loss in losses
+        if loss.access and loss.access.admitting
+        for each in _statements(loss)
+    )
+    names = {name for each in admitting for name in each.principals.values}
+    accounts = (f"account {name[:-2]}" if name.endswith("/*") else name for name in sorted(names))
+    return f", for {listed(list(accounts))}" if names else ""
+
+
+def _unknown(incident: Incident, losses: list[Loss]) -> str:
+    names = listed([short_name(loss.name) for loss in losses])
+    if all(loss.access and loss.access.narrowed for loss in losses):
+        return f"Not all documents are known, so the {names} may have taken more."
+    if all((item_name_of(incident, loss) or "").endswith(("policy", "group")) for loss in losses):
+        return f"The document of {names} was never seen, so what it allowed or denied is unknown."
+    return f"Not seen to come back: {names}."

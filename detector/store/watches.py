@@ -1,0 +1,95 @@
+"""Queries on what each timeline's fold has read from the ledger."""
+
+from bisect import bisect_left
+from collections.abc import Mapping
+
+import sqlalchemy as sa
+from sqlalchemy import Connection
+
+from detector.access.ledger import FOREVER
+from detector.store.database import upsert
+from detector.store.schema import stale, timelines, watches
+from detector.store.timelines import digest_of
+
+Read = Mapping[str, tuple[int, int]]
+"""The period that was read of each topic."""
+_STALE = sa.select(stale).join(timelines, timelines.c.key == stale.c.timeline)
+
+
+def save_watches(connection: Connection, by_timeline: Mapping[bytes, Read], clock: float) -> None:
+    """A period only widens, as a fold from a checkpoint does not read again what came before."""
+    rows = [
+        {"timeline": timeline, "topic": digest_of(topic), "since": since, "until": until}
+        for timeline, read in by_timeline.items()
+        for topic, (since, until) in read.items()
+    ]
+    if not rows:
+        return
+    insert = upsert(connection, watches).values(stored_at=clock)
+    new, old = insert.excluded, watches.c
+    wider = {
+        "since": sa.case((new.since < old.since, new.since), else_=old.since),
+        "until": sa.case((new.until > old.until, new.until), else_=old.until),
+        "stored_at": clock,
+    }
+    connection.execute(
+        insert.on_conflict_do_update(index_elements=["timeline", "topic"], set_=wider), rows
+    )
+
+
+def end_open_watches(connection: Connection, folded_to: Mapping[bytes, int]) -> None:
+    """Ends the watches that had no end. A fold that still needs one saves it again."""
+    own = (watches.c.timeline == sa.bindparam("folded"), watches.c.until == FOREVER)
+    rows = [{"folded": timeline, "until": time} for timeline, time in folded_to.items()]
+    connection.execute(watches.update().where(*own), rows)
+
+
+def watchers(connection: Connection, times: Mapping[str, list[int]]) -> dict[bytes, int]:
+    """The timelines that have read past new events, each with the earliest such event's time."""
+    by_digest = {digest_of(topic): sorted(each) for topic, each in times.items()}
+    if not by_digest:
+        return {}
+    earliest = min(each[0] for each in by_digest.values())
+    query = sa.select(watches).where(watches.c.topic.in_(by_digest), watches.c.until >= earliest)
+    found: dict[bytes, int] = {}
+    for watch in connection.execute(query):
+        new = by_digest[watch.topic]
+        index = bisect_left(new, watch.since)
+        if index < len(new) and new[index] <= watch.until:
+            found[watch.timeline] = min(new[index], found.get(watch.timeline, FOREVER))
+    return found
+
+
+def mark_stale(connection: Connection, since: Mapping[bytes, int]) -> None:
+    insert = upsert(connection, stale)
+    earlier = insert.on_conflict_do_update(
+        index_elements=["timeline"],
+        set_={"since": insert.excluded.since},
+        where=insert.excluded.since < stale.c.since,
+    )
+    connection.execute(earlier, [{"timeline": key, "since": time} for key, time in since.items()])
+
+
+def first_stale_account(connection: Connection) -> list[str | None]:
+    """An account with stale timelines, as a list that is empty if there is none."""
+    return list(connection.scalars(_STALE.with_only_columns(timelines.c.account).limit(1)))
+
+
+def take_stale(connection: Connection, account: str | None, limit: int) -> dict[bytes, int]:
+    """Unmarks some of an account's stale timelines, and returns them with their times."""
+    rows = connection.execute(_STALE.where(timelines.c.account == account).limit(limit))
+    taken = {row.timeline: row.since for row in rows}
+    connection.execute(stale.delete().where(stale.c.timeline.in_(taken)))
+    return taken
+
+
+def is_watched(connection: Connection, topic: str) -> bool:
+    return bool(
+        connection.scalar(sa.select(sa.exists().where(watches.c.topic == digest_of(topic))))
+    )
+
+
+def delete_old_watches(connection: Connection, before: float) -> None:
+    connection.execute(
+        watches.delete().where(watches.c.until < before, watches.c.stored_at < before)
+    )
