@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.support.environment import isolate
 from tests.support.shared import SHARED
 
-PARTS = ("scanning", "streaming", "scaling")
+PARTS = ("scanning", "streaming", "scaling", "sharing")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--only", choices=PARTS, action="append", help="one part; can be repeated")

@@ -42,28 +42,28 @@ SHAPES = {
 def benchmark(options, folder):
     print("\ncost of one more event on SQLite, at one and at ten times the")
     for name, shape in SHAPES.items():
-        with ExitStack() as stores:
-            sides = [
-                _filled(
-                    stores.enter_context(driven(f"sqlite:///{folder}/{name}-{size}.db")),
-                    *shape(size),
-                )
-                for size in (SMALL, LARGE)
-            ]
-            interleaved = [[next(side) for side in sides] for _ in range(BATCHES)]
-        small, large = (statistics.median(costs) for costs in zip(*interleaved, strict=True))
-        print(
-            f"  {name:24} {small * 1e6:5.0f} µs  {large * 1e6:5.0f} µs  {large / small:.2f} times",
-            flush=True,
-        )
+        with ExitStack() as stack:
+            sides = []
+            for size in (SMALL, LARGE):
+                store = stack.enter_context(driven(f"sqlite:///{folder}/{name}-{size}.db"))
+                held, one_more = shape(size)
+                for start in range(0, len(held), 2000):
+                    store.file(held[start : start + 2000])
+                sides.append((store, one_more))
+            compare_costs(name, sides)
 
 
-def _filled(store, held, one_more):
-    """Yields the CPU-seconds an event of one batch after another."""
-    for start in range(0, len(held), 2000):
-        store.file(held[start : start + 2000])
-    for start in range(0, BATCH * BATCHES, BATCH):
-        batch = [one_more(start + n) for n in range(BATCH)]
-        began = time.process_time()
-        store.file(batch)
-        yield (time.process_time() - began) / BATCH
+def compare_costs(name, sides, batches=BATCHES):
+    """Prints what an event costs in each of two stores. A side is a store, and its nth event."""
+    interleaved = [[_cost(*side, turn * BATCH) for side in sides] for turn in range(batches)]
+    small, large = (statistics.median(costs) for costs in zip(*interleaved, strict=True))
+    costs = f"{small * 1e6:5.0f} µs  {large * 1e6:5.0f} µs  {large / small:.2f} times"
+    print(f"  {name:24} {costs}", flush=True)
+
+
+def _cost(store, one_more, start):
+    """The CPU-seconds an event of one batch."""
+    batch = [one_more(start + n) for n in range(BATCH)]
+    began = time.process_time()
+    store.file(batch)
+    return (time.process_time() - began) / BATCH
