@@ -30,7 +30,7 @@ class Timelines(Ledger):
         self._changed: set[SubjectKey] = set()
         self._linked: defaultdict[SubjectKey, set[SubjectKey]] = defaultdict(set)
         self._attempted: defaultdict[str, list[bytes]] = defaultdict(list)
-        self._attempts = lru_cache(maxsize=64)(self._decode_attempts)
+        self._attempts = lru_cache(maxsize=1024)(self._decode_attempts)
         self._entries = lru_cache(maxsize=256)(self._decode_entries)
 
     def add(self, entries: Iterable[TimelineEntry]) -> None:
@@ -86,7 +86,7 @@ class Timelines(Ledger):
                         yield row
 
     def load_attempts(self, topic: str, start: int, end: int) -> Iterator[AttemptedCall]:
-        return in_period(self._attempts(topic), start, end)
+        return in_period(self._attempts(topic) if topic in self._attempted else [], start, end)
 
     load_refusals = load_attempts
 

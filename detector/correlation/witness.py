@@ -100,7 +100,8 @@ class _Witness:
             return entries, None
         evidence = Evidence()
         self._check_open_losses(time, evidence)
-        self._weigh_refusals(time, entries, evidence)
+        if failed := [entry for entry in entries if entry.event.error_code]:
+            self._weigh_refusals(time, entries, failed, evidence)
         relatives = [e for _, e in sorted(self._denials.pop(time, {}).items()) if self._concerns(e)]
         own = [DeniedCall(self._key, e.subject, e.event, e.denial) for e in entries if e.denial]
         signs = sorted(self._signs.pop(time, []), key=_likeliest_first)
@@ -233,10 +234,12 @@ class _Witness:
                 may_replace = is_new and not gives_none_back(self._ledger, self._key, loss, row)
                 yield Granted(row.event, row.grant.name, may_replace)
 
-    def _weigh_refusals(self, time: int, entries: list[Entry], evidence: Evidence) -> None:
+    def _weigh_refusals(
+        self, time: int, entries: list[Entry], failed: list[Entry], evidence: Evidence
+    ) -> None:
         """For each refusal that a rule counts by itself: what is gone, and what vetoes it."""
         for rule in self._finder.rules:
-            refused = [e for e in entries if _role_in(e, rule, EventRole.REFUSED)]
+            refused = [e for e in failed if _role_in(e, rule, EventRole.REFUSED)]
             for loss in self._removals(rule, time, entries) if refused else ():
                 item = loss.name.lower()
                 evidence.losses[item] = left = self._finder.remaining(loss, time, rule)
