@@ -11,6 +11,7 @@ from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.services import PERMISSION_PREFIXES
 from detector.cloudtrail.subjects import SubjectKey, resource_in_message, subject_of_arn
+from detector.policy.documents import as_list
 from detector.policy.evaluation import Request
 from detector.util.nested import text_at
 
@@ -21,6 +22,20 @@ _GUARDRAIL = re.compile(r"explicit deny|control polic|endpoint policy|session po
 _RESOURCE = re.compile(
     r"arn:[^:]*:(?P<service>s3|sqs|sns|kms|iam):(?P<region>[^:]*):(?P<account>\d*):(?P<name>.+)"
 )
+
+# S3's denials often say only "Access Denied", and these calls need a permission of another name.
+_S3_PERMISSIONS = {
+    f"s3:{call}": f"s3:{permission}"
+    for permission, calls in {
+        "GetObject": ["HeadObject", "SelectObjectContent"],
+        "PutObject": ["CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload"],
+        "DeleteObject": ["DeleteObjects"],
+        "ListBucket": ["HeadBucket", "ListObjects", "ListObjectsV2"],
+        "ListBucketVersions": ["ListObjectVersions"],
+        "ListAllMyBuckets": ["ListBuckets"],
+    }.items()
+    for call in calls
+}
 
 
 class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -75,7 +90,7 @@ def _denied_action(call: Call, message: str) -> str:
     """The permission that was lacking, which need not be named like the call."""
     if named := _ACTION.search(message):
         return named[1]
-    service, _, name = call.action.partition(":")
+    service, _, name = _S3_PERMISSIONS.get(call.action, call.action).partition(":")
     return f"{PERMISSION_PREFIXES.get(service, service)}:{name}"
 
 
@@ -83,7 +98,17 @@ def _resource_in_record(call: Call) -> str | None:
     listed = call.record.get("resources")
     arns = [text_at(each, "ARN") for each in listed] if isinstance(listed, list) else []
     # An object's ARN is longer than its bucket's, which is listed too.
-    return max(arns, key=len, default=None) or text_at(call.parameters, "roleArn") or None
+    if found := max(arns, key=len, default=None) or text_at(call.parameters, "roleArn"):
+        return found
+    path = "/".join(filter(None, (text_at(call.parameters, e) for e in ("bucketName", "key"))))
+    partition = (call.caller or "").partition(":")[2].partition(":")[0] or "aws"
+    return f"arn:{partition}:s3:::{path}" if path and call.service == "s3" else None
+
+
+def _resource_owner(call: Call) -> str | None:
+    """A bucket's ARN has no account, and the caller may be in another."""
+    listed = as_list(call.record.get("resources"))
+    return next(filter(str.isdigit, (text_at(each, "accountId") for each in listed)), None)
 
 
 def _holder_denied_on(call: Call, denial: Denial) -> tuple[SubjectKey, str] | None:
@@ -92,7 +117,7 @@ def _holder_denied_on(call: Call, denial: Denial) -> tuple[SubjectKey, str] | No
         return None
     prefix = {"sqs": "queue", "sns": "topic"}.get(arn["service"])
     subject = f"{prefix}/{arn['name']}" if prefix else subject_of_arn(arn[0])
-    account = arn["account"] or call.account
+    account = arn["account"] or _resource_owner(call) or call.account
     return (SubjectKey.of(account, subject, arn["region"] or None), subject) if subject else None
 
 

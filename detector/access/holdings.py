@@ -1,29 +1,37 @@
 """What a holder has at one second, through its attachments and groups too."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from detector.access.grants import ADMITTING, BOOKKEEPING, GrantChange, GrantKind, Slot, slot_of
 from detector.access.ledger import EXISTENCE, Ledger, LedgerRow
 from detector.cloudtrail.subjects import SubjectKey, subject_name
 from detector.policy.evaluation import Decision, NamedPolicy, Request, evaluate
 from detector.policy.permissions import Permissions, Statements
-from detector.policy.statements import statements_of
+from detector.policy.statements import ConditionTest, Statement, statements_of
 
 BOUNDARY: Slot = (GrantKind.BOUNDARY, "")
 SNAPSHOT: Slot = (GrantKind.SNAPSHOT, "")
 _DEFAULT_VERSION: Slot = (GrantKind.POLICY, "")
+_IF_OWN_POLICY_ALLOWS = ConditionTest(operator="Bool", key="detector:delegated", values=("true",))
 
 
 class Grant(NamedTuple):
     row: LedgerRow
     policies: tuple[NamedPolicy, ...]
     """One, or for a membership all of the group's."""
+    account: str | None
 
     @property
     def statements(self) -> Statements:
-        return tuple(s for each in self.policies for s in statements_of(each.document or "") or ())
+        found = tuple(s for each in self.policies for s in statements_of(each.document or "") or ())
+        if self.row.grant.kind in ADMITTING:
+            return tuple(part for each in found for part in _with_delegation(each, self.account))
+        return found
 
     @property
     def is_opaque(self) -> bool:
@@ -75,7 +83,7 @@ class Holdings:
 def holdings_at(ledger: Ledger, key: SubjectKey, time: int) -> Holdings:
     slots = ledger.slots(key, time)
     grants = {
-        slot: Grant(row, _policies(ledger, key, row, slots, time))
+        slot: Grant(row, _policies(ledger, key, row, slots, time), key.account)
         for slot, row in slots.items()
         if slot[0] not in BOOKKEEPING
     }
@@ -129,3 +137,19 @@ def _default_version(slots: dict[Slot, LedgerRow]) -> str | None:
         return None
     version = slots.get(slot_of(GrantKind.VERSION, default.grant.name))
     return default.grant.document or (version.grant.document if version else None)
+
+
+def _with_delegation(statement: Statement, account: str | None) -> Iterator[Statement]:
+    """The statement, with a condition on the part that names the resource's own account.
+
+    That part admits only principals whose own policies allow the call, so it does not make up
+    for a statement that named one of them.
+    """
+    own, named = f"{account}/*", statement.principals
+    if not statement.allows or named.negated or own not in named.values:
+        yield statement
+        return
+    conditions = (*statement.conditions, _IF_OWN_POLICY_ALLOWS)
+    yield replace(statement, principals=replace(named, values=(own,)), conditions=conditions)
+    if others := tuple(each for each in named.values if each != own):
+        yield replace(statement, principals=replace(named, values=others))

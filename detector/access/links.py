@@ -22,10 +22,10 @@ from detector.cloudtrail.error_codes import DENIAL_CODES
 from detector.cloudtrail.subjects import SubjectKey, short_name, subject_key
 from detector.policy.permissions import Statements, overlap
 from detector.policy.statements import intended_statements, statements_of
-from detector.util.durations import MINUTE
+from detector.util.durations import DAY
 
 # A write that was refused in this time before the window is no part of the change.
-_FAILING_BEFORE = 15 * MINUTE
+_FAILING_BEFORE = DAY
 
 
 def linked_refusals(
@@ -36,6 +36,8 @@ def linked_refusals(
     def is_linked(call: AttemptedCall) -> bool:
         if not call.attempt.target:
             return _is_linked_by_name(ledger, key, loss, call, within)
+        if key.region not in (None, call.event.service_region):
+            return False
         # Only what had happened by then may count, or a later event would change the past.
         return call.attempt.target in _targets(ledger, key, loss, call.event.time, within)
 
@@ -60,7 +62,8 @@ def was_failing_before(
     end = loss.time - within - 1
     caller, target = call.event.caller or "", call.attempt.target
     earlier = ledger.attempts(key.account, caller, end - _FAILING_BEFORE, end, target)
-    return any(each.event.error_code and _identity(each) == _identity(call) for each in earlier)
+    same = [e for e in earlier if e.event.error_code and _identity(e) == _identity(call)]
+    return bool(same) and not got_through(ledger, key.account, same[-1], end)
 
 
 def is_vetoed(ledger: Ledger, key: SubjectKey, loss: AccessLoss, call: AttemptedCall) -> bool:

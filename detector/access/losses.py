@@ -11,8 +11,11 @@ from detector.access.ledger import FOREVER, Ledger, LedgerRow
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.policy.permissions import Statements, lost_between
+from detector.util.durations import MINUTE
 
 SNAPSHOT_ACTION = "detector:LookAtIam"
+# A member who leaves this soon after the group's loss takes that loss along.
+DISMANTLED_WITHIN = 2 * MINUTE
 
 
 class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
@@ -103,7 +106,10 @@ def losses_at(ledger: Ledger, key: SubjectKey, time: int) -> list[AccessLoss]:
         if old and new and (old.policies == new.policies or _became_known(old, new)):
             continue
         if cause := cause_of(ledger, key, slot, rows, old or new, time):
-            losses += _loss(cause, old, new, before, after)
+            had = before
+            if old and not new and slot[0] is GrantKind.MEMBERSHIP:
+                had = _before_dismantling(ledger, key, slot, before, time)
+            losses += _loss(cause, had.grants.get(slot), new, had, after)
     return losses
 
 
@@ -121,6 +127,18 @@ def cause_of(
     if not own and grant and (link := link_of(key, grant.row)):
         own = change_times(ledger, link, time, time).get(time, [])
     return own[-1] if own else None
+
+
+def _before_dismantling(
+    ledger: Ledger, key: SubjectKey, slot: Slot, before: Holdings, time: int
+) -> Holdings:
+    """`before`, but with the group as it was, if it was emptied just before the user left it."""
+    earlier = holdings_at(ledger, key, time - 1 - DISMANTLED_WITHIN).grants.get(slot)
+    if earlier is None:
+        return before
+    now = before.grants[slot]
+    policies = tuple(dict.fromkeys((*earlier.policies, *now.policies)))
+    return Holdings(before.grants | {slot: now._replace(policies=policies)}, before.is_complete)
 
 
 def _became_known(old: Grant, new: Grant) -> bool:

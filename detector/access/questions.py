@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from detector.access.grants import ADMITTING, BOOKKEEPING, policy_subject
 from detector.access.holdings import BOUNDARY, Holdings, grant_name, holdings_at
-from detector.access.ledger import Ledger, LedgerRow
+from detector.access.ledger import EXISTENCE, Ledger, LedgerRow
 from detector.access.losses import cause_of, change_times, losses_at
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key, subject_name
@@ -77,6 +77,12 @@ def find_holder(ledger: Ledger, text: str, account: str | None, region: str | No
     raise UserError(f"{text} could be {choices}; give its type, --account or --region")
 
 
+def held_at(ledger: Ledger, key: SubjectKey, time: int) -> Holdings:
+    """What the holder has. Of one that was deleted, that is known to be nothing."""
+    holdings, latest = holdings_at(ledger, key, time), ledger.slots(key, time).get(EXISTENCE)
+    return Holdings({}, True) if latest and latest.is_deletion and not holdings.grants else holdings
+
+
 def changes_of(ledger: Ledger, key: SubjectKey, start: int, end: int) -> list[AccessChange]:
     """Oldest first."""
     seconds = change_times(ledger, key, start, end).items()
@@ -87,7 +93,7 @@ def ask(ledger: Ledger, key: SubjectKey, request: Request, time: int) -> Answer:
     """A request with a principal, or about a resource, asks whom the holder admits."""
     is_identity = key.subject.startswith((*PRINCIPAL_KINDS, "policy/", "aws-policy/"))
     admitting = request.principal is not None or not is_identity
-    holdings = holdings_at(ledger, key, time)
+    holdings = held_at(ledger, key, time)
     decision = holdings.decide(request, admitting=admitting)
     has = holdings.permissions(admitting=admitting)
     seconds = {} if decision.outcome == "allowed" else change_times(ledger, key, 0, time)

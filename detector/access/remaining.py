@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from detector.access.grants import GrantKind
 from detector.access.holdings import BOUNDARY, Grant, Holdings, holdings_at, link_of
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
-from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, next_change
+from detector.access.losses import DISMANTLED_WITHIN, SNAPSHOT_ACTION, AccessLoss, next_change
 from detector.access.successors import fate_of, likely_successors
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
@@ -134,6 +134,10 @@ def _lacks(
     if fate.heir is None:
         return not fate.is_torn_down
     holdings = holdings_at(ledger, fate.heir, time)
+    if key.subject.startswith("group/"):
+        soon = ledger.slots(fate.heir, min(time, loss.time + DISMANTLED_WITHIN))
+        if all(link_of(key, row) != key for row in soon.values()):
+            return False  # It has left, so the loss is judged on the member.
     if loss.unknown and loss.kind is GrantKind.POLICY:
         return all(link_of(key, each.row) != key for each in holdings.grants.values())
     return loss.unknown or bool(lacking(holdings.permissions(), loss.statements))

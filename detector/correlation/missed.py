@@ -6,18 +6,20 @@ from msgspec.structs import replace
 
 from detector.access.denials import Denial, DeniedCall
 from detector.access.grants import GrantKind
-from detector.access.holdings import holdings_at
+from detector.access.holdings import BOUNDARY, holdings_at
 from detector.access.losses import AccessLoss, change_times
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.evidence import Sign
 from detector.correlation.signs import SignFinder
-from detector.policy.evaluation import Request, applies
+from detector.policy.evaluation import applies
+from detector.policy.patterns import Patterns
 from detector.policy.permissions import lacking
 from detector.policy.statements import principal_pattern
 from detector.rules.schema import RemovalRule, Rule
-from detector.util.durations import DAY
+from detector.util.durations import DAY, MINUTE
 
 _USUAL_WITHIN = DAY
+_PROPAGATION = MINUTE
 # A role with grants that come and go all day has any number of losses that fit.
 _MOST_BLAMED = 10
 
@@ -70,15 +72,18 @@ class MissedAccess:
             is_due &= age <= (rule.person_within if denial.by_person else rule.within)
         else:
             is_due = left.unknown and rule.evidence == "suspected" and age <= rule.unknown_within
-        if not is_due or self._is_allowed(denied.key, denial.request, time):
+        if not is_due or self._is_allowed(denied.key, denial, time):
             return False
         return not self._is_usual(denied, loss, if_allowed=is_lost and not left.unknown)
 
-    def _is_allowed(self, key: SubjectKey, request: Request, time: int) -> bool:
+    def _is_allowed(self, key: SubjectKey, denial: Denial, time: int) -> bool:
         """Whether a known grant allows it, on any resource if the denial names none."""
-        has = holdings_at(self._ledger, key, time).permissions(
-            admitting=request.principal is not None
-        )
+        request, holdings = denial.request, holdings_at(self._ledger, key, time)
+        has = holdings.permissions(admitting=denial.principal is not None)
+        if denial.blames_boundary and BOUNDARY in holdings.grants:
+            denies = (each for each in has.boundary or () if not each.allows)
+            if has.boundary is None or any(applies(e, request) is not False for e in denies):
+                return False
         groups = [has.statements] if has.boundary is None else [has.statements, has.boundary]
         return all(
             any(e.allows and not e.conditions and applies(e, request) is not False for e in group)
@@ -92,9 +97,11 @@ class MissedAccess:
         if identity not in self._usual:
             earlier = self._ledger.denials(key, loss.time - _USUAL_WITHIN, loss.time - 1)
             times = [each.event.time for each in earlier if _is_same(each.denial, denial)]
-            # If it lacked the access at the last of them, it was given it since.
+            # If it lacked the access at the last of them, it was given it since. Nor does
+            # one count that came before IAM had applied the grant.
             self._usual[identity] = bool(times) and (
-                not if_allowed or self._had(key, loss, denial, times[-1])
+                not if_allowed
+                or all(self._had(key, loss, denial, times[-1] - ago) for ago in (0, _PROPAGATION))
             )
         return self._usual[identity]
 
@@ -123,7 +130,12 @@ def _may_explain(loss: AccessLoss, denial: Denial) -> bool:
 
 
 def _matches(loss: AccessLoss, denial: Denial) -> bool:
-    return any(applies(each, denial.request) is not False for each in loss.statements)
+    request, statements = denial.request, loss.statements
+    if (denial.principal or "").isdigit():  # The owner's copy of a record names only the account.
+        anyone = Patterns((principal_pattern(denial.principal or ""),))
+        of_account = (each for each in statements if each.principals.overlaps(anyone))
+        statements = tuple(replace(each, principals=Patterns()) for each in of_account)
+    return any(applies(each, request) is not False for each in statements)
 
 
 def _is_same(one: Denial, other: Denial) -> bool:

@@ -71,7 +71,7 @@ class SignFinder:
             left.takes_access
             and not self._is_excluded(rule, left)
             and self._is_shown(rule, sign, left, time)
-            and not self._belongs_to_policy(left, time, ever=is_weak(rule))
+            and not self.belongs_to_policy(left, time, ever=is_weak(rule))
             and (sign.is_open or not self._has_been_back(sign.loss, time, rule))
         )
         return sign._replace(loss=left) if holds else None
@@ -135,7 +135,9 @@ class SignFinder:
     def _is_excluded(self, rule: LossRule, loss: AccessLoss) -> bool:
         rules: list[LossRule] = [rule]
         if rule.inherit_exclusions:
-            rules += [each for each in self._every_replacing if loss.kind in each.grants]
+            # A role that is deleted loses every kind of policy.
+            kinds = [GrantKind.INLINE, GrantKind.ATTACHMENT] if loss.with_holder else [loss.kind]
+            rules += [e for e in self._every_replacing if any(kind in e.grants for kind in kinds)]
         return any(each.exclude.cover(self.key, loss.event.caller) for each in rules)
 
     def _has_been_back(self, loss: AccessLoss, time: int, rule: LossRule) -> bool:
@@ -150,7 +152,7 @@ class SignFinder:
         self._back[identity] = max(checked, time - 1), was_back
         return was_back
 
-    def _belongs_to_policy(self, loss: AccessLoss, time: int, *, ever: bool) -> bool:
+    def belongs_to_policy(self, loss: AccessLoss, time: int, *, ever: bool) -> bool:
         """Whether the loss is one of a managed policy that was refused under its own name.
 
         That is one incident on the policy, until it is attached again.

@@ -243,7 +243,7 @@ class _Witness:
             for loss in self._removals(rule, time, entries) if refused else ():
                 item = loss.name.lower()
                 evidence.losses[item] = left = self._finder.remaining(loss, time, rule)
-                is_owned = any(
+                is_owned = self._finder.belongs_to_policy(loss, time, ever=False) or any(
                     r is not rule and not is_weak(r) and e.name == loss.name
                     for r, _, e in self._open_losses()
                 )

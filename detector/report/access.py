@@ -6,10 +6,10 @@ from typing import Any
 import orjson
 
 from detector.access.grants import GrantKind
-from detector.access.holdings import grant_name, holdings_at
+from detector.access.holdings import grant_name
 from detector.access.ledger import Ledger
 from detector.access.losses import SNAPSHOT_ACTION
-from detector.access.questions import AccessChange, ask, changes_of
+from detector.access.questions import AccessChange, ask, changes_of, held_at
 from detector.cloudtrail.subjects import SubjectKey, short_name
 from detector.cloudtrail.tools import TOOLS
 from detector.policy.documents import as_list, parse_document
@@ -28,7 +28,7 @@ OUTSIDE = (
 
 
 def describe_history(ledger: Ledger, key: SubjectKey, since: int, at: int) -> Json:
-    holdings = holdings_at(ledger, key, at)
+    holdings = held_at(ledger, key, at)
     holds = [
         {
             "kind": slot[0].value,

@@ -54,6 +54,7 @@ def test_a_teardown_ends_it():
 def test_creating_a_policy_restores_nothing_until_it_is_attached():
     created = [*POLICY_LOST, iam.create_policy(600)]
     assert pages(*created) == ["iam-managed-policy-lost"]
+    assert pages(*created, iam.attach(601, **FAILS)) == ["iam-managed-policy-lost"]
     assert found(*created, iam.attach(601), iam.attach(602, holder="role/web")) == [
         "critical iam-managed-policy-lost policy/shared restored"
     ]

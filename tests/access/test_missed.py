@@ -136,3 +136,90 @@ def test_the_earliest_critical_sign_keeps_the_incident():
     story = [*holders_of(READ, "role/api"), iam.detach(0), iam.denied(5), iam.attach(30, **FAILS)]
     assert pages(*story) == MISSED
     assert pages(*story, now=7 * DAY) == MISSED, "with a refusal in it, silence cannot end it"
+
+
+def test_a_denial_from_before_iam_had_applied_the_grant_excuses_nothing():
+    story = [iam.create(LONG_AGO), iam.put(-900), iam.denied(-897), iam.delete(0), iam.denied(60)]
+    assert pages(*story) == MISSED
+
+
+def test_a_boundary_that_denies_or_is_unknown():
+    statements = [
+        json.loads(e)["Statement"][0] for e in (policy("*"), policy("s3:*", effect="Deny"))
+    ]
+    limits = iam.create_policy(LONG_AGO, "limits", json.dumps({"Statement": statements}))
+    denial = iam.denied(60, because="with an explicit deny in a permissions boundary")
+    assert pages(*role(), limits, iam.bound(0), denial) == MISSED
+    assert pages(*role(), iam.bound(0), denial) == MISSED
+
+
+@pytest.mark.parametrize(("emptied", "left"), [(0, 1), (1, 0), (0, 0)])
+def test_a_group_that_is_dismantled_in_any_order(emptied, left):
+    group = "group/readers"
+    story = [*role(holder=group), iam.join(LONG_AGO + 2), iam.delete(emptied, holder=group)]
+    story += [iam.leave(left), iam.destroy(2, group)]
+    assert found(*story) == []
+    assert pages(*story, iam.denied(60, holder="user/ops")) == MISSED
+    assert pages(*story, iam.join(3, "writers", **FAILS)) == ["iam-group-membership-lost"]
+
+
+def test_the_root_of_its_own_account_does_not_make_up_for_a_named_role():
+    def trusting(*names):
+        return allowing(
+            "sts:AssumeRole", Principal={"AWS": [f"arn:aws:iam::{ACCOUNT}:{e}" for e in names]}
+        )
+
+    denial = iam.denied(60, "sts:AssumeRole", "role/web", f"arn:aws:iam::{ACCOUNT}:role/api")
+    for before, after, expected in (
+        (["root", "role/web"], ["root"], MISSED),
+        (["root", "role/ci"], ["role/ci"], MISSED),
+        (["root", "role/ci"], ["root"], []),
+    ):
+        story = [iam.create(LONG_AGO, trust=trusting(*before)), iam.set_trust(0, trusting(*after))]
+        assert pages(*story, denial) == expected
+
+
+OTHER = "444455556666"
+BARE = record(
+    60,
+    "s3:HeadObject",
+    {"bucketName": "b", "key": "k"},
+    error=("AccessDenied", "Access Denied"),
+    by="web",
+    account=OTHER,
+)
+
+
+@pytest.mark.parametrize(
+    "denial",
+    [
+        BARE
+        | {
+            "resources": [
+                {"accountId": ACCOUNT, "ARN": "arn:aws:s3:::b"},
+                {"ARN": "arn:aws:s3:::b/k"},
+            ]
+        },
+        BARE
+        | {
+            "recipientAccountId": ACCOUNT,
+            "userIdentity": {"type": "AWSAccount", "accountId": OTHER},
+        },
+    ],
+    ids=["the caller's copy", "the owner's copy"],
+)
+def test_a_bare_denial_from_another_account(denial):
+    reader = {"AWS": f"arn:aws:iam::{OTHER}:role/web"}
+    document = json.loads(allowing("s3:GetObject", Principal=reader, Resource="arn:aws:s3:::b/*"))
+    story = [
+        record(LONG_AGO, "s3:PutBucketPolicy", {"bucketName": "b", "bucketPolicy": document}),
+        record(0, "s3:DeleteBucketPolicy", {"bucketName": "b"}),
+    ]
+    assert pages(*story, denial) == MISSED
+
+
+def test_a_second_edit_of_the_same_policy_must_be_undone_too():
+    first = [iam.put(0, "app", READ), iam.denied(50, "sqs:SendMessage")]
+    story = [*role(BOTH), *first, iam.put(100, "app", policy("sns:*")), iam.denied(200)]
+    assert pages(*story, iam.put(300, "app", SEND)) == MISSED
+    assert pages(*story, iam.put(300, "app", BOTH)) == []

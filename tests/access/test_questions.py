@@ -156,3 +156,9 @@ def test_explain_names_the_change_behind_a_denial(trail):
     [finding] = detector_json("explain", "--from", trail, stdin=error)["findings"]
     assert finding["lost_by"]["action"] == "iam:CreatePolicyVersion"
     assert "role/platform" in detector("explain", "--from", trail, stdin=error).stdout
+
+
+def test_a_deleted_role_can_do_nothing(trail):
+    trail.write_text(lines([iam.put(LONG_AGO), iam.delete(0), iam.destroy(1)]))
+    answer = detector_json("can", "role/api", "s3:GetObject", "--from", trail)
+    assert (answer["decision"], answer["lost_by"]["action"]) == ("denied", "iam:DeleteRolePolicy")

@@ -2,6 +2,7 @@
 
 import pytest
 
+from detector.rules.loading import load_rules
 from tests.access.stories import BOTH, FAILS, READ, SEND, found, holders_of, lost, pages, role
 from tests.support import iam
 from tests.support.iam import LONG_AGO
@@ -129,3 +130,24 @@ def test_what_the_successor_has_counts_as_the_holders():
     renamed = [*role(), iam.delete(0), iam.destroy(1), iam.create(2, "role/api-v2")]
     assert found(*renamed, iam.put(3, holder="role/api-v2"), iam.unrelated_failure(4)) == []
     assert pages(*renamed, iam.put(3, holder="role/api-v2", **FAILS)) == INLINE
+
+
+def test_a_write_that_failed_in_an_earlier_run_links_only_if_it_has_gone_through_since():
+    change = [*role(), iam.attach(-3600, **FAILS), iam.delete(0), iam.attach(1, **FAILS)]
+    assert pages(*change) == []
+    assert pages(*change, iam.attach(-3000), iam.detach(-2000)) == INLINE
+
+
+def test_a_refusal_in_another_region_is_about_another_queue():
+    def set_policy(at, text, **options):
+        request = {"queueUrl": "https://sqs/111122223333/q", "attributes": {"Policy": text}}
+        return record(at, "sqs:SetQueueAttributes", request, **options)
+
+    assert pages(set_policy(0, ""), set_policy(1, READ, **FAILS)) == ["sqs-queue-policy-lost"]
+    assert pages(set_policy(0, ""), set_policy(1, READ, region="eu-west-1", **FAILS)) == []
+
+
+def test_a_deleted_role_honours_the_exclusions_for_its_policies():
+    rules = load_rules(overrides={"iam-inline-policy-lost": {"exclude": {"subjects": ["api"]}}})
+    story = [*role(), iam.delete(0), iam.destroy(1), iam.create(2, "role/api2", **FAILS)]
+    assert pages(*story, rules=rules) == []

@@ -23,6 +23,7 @@ from detector.correlation.evidence import Granted, Sign
 from detector.correlation.incident import Incident, Loss
 from detector.correlation.shapes.items import ItemTracker
 from detector.correlation.shapes.tracker import MatchedEntry
+from detector.policy.permissions import Permissions, lacking
 from detector.rules.schema import LossRule
 from detector.util.durations import MINUTE
 
@@ -67,6 +68,8 @@ class LossTracker(ItemTracker[R], kw_only=True):
             loss = Loss(access.name, access.event, access.document, access.as_of, access=access)
             incident.losses[access.name.lower()] = loss
             incident.note("removed", access.event, access.name)
+        else:
+            _add_further_loss(incident, access)
         if sign.refusal and sign.is_open and not self._is_retry(sign.refusal, access):
             return
         if sign.refusal:
@@ -155,3 +158,13 @@ class LossTracker(ItemTracker[R], kw_only=True):
             name = attempt.name and attempt.name.lower()
             event = replace(event, document=attempt.document or event.document)
             self.count(event, attempt.name, Failure(name, event.caller, time, None, event.action))
+
+
+def _add_further_loss(incident: Incident, access: AccessLoss) -> None:
+    """Counts another edit of an item that the incident already has."""
+    loss = incident.losses[access.name.lower()]
+    if loss.access and access.time != loss.access.time:
+        known = Permissions(loss.access.statements)
+        if more := lacking(known, access.statements):
+            loss.access = replace(loss.access, statements=known.statements + more)
+            incident.note("removed", access.event, access.name)
