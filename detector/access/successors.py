@@ -76,10 +76,12 @@ def _among(
     """The fate of the first that was created to stay."""
     for key in tried:
         latest = ledger.slots(key, time).get(EXISTENCE)
-        if latest is None or latest.time < deletion.time or latest.event.id == deletion.id:
-            continue
-        if latest.grant.puts:
-            return Fate(key, deletion)
-        if latest.time > deletion.time and not is_rollback(ledger, key, latest.event, within):
-            return fate_of(ledger, key, latest.time, time, within)
+        for created in (row for row in ledger.rows(key, deletion.time, time) if row.is_creation):
+            gone = (
+                None if created == latest else _first_deletion(ledger, key, created.time + 1, time)
+            )
+            if gone is None:
+                return Fate(key, deletion)
+            if not is_rollback(ledger, key, gone, within):
+                return fate_of(ledger, key, gone.time, time, within)
     return None

@@ -82,3 +82,10 @@ def test_a_manual_resolve_marks_the_loss_as_meant(service):
     running.command("incidents", "resolve", incident["id"])
     running.feed([iam.denied(600), iam.attach(30, "api-2", **FAILS), iam.unrelated_failure(9)])
     assert [each["resolution"] for each in running.incidents()] == ["manual"]
+
+
+def test_a_namesake_that_comes_and_goes_later_does_not_end_a_renamed_roles_incident():
+    replaced = [iam.destroy(300), iam.create(301), iam.destroy(600), iam.create(601, "role/api-v2")]
+    namesake = [iam.create(900, by="other"), iam.destroy(1200, by="other")]
+    touched = iam.put(1500, "logs", policy("logs:*"), "role/api-v2")
+    assert pages(*BROKEN, *replaced, *namesake, touched) == ["iam-inline-policy-lost"]
