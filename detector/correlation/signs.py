@@ -15,7 +15,7 @@ from detector.access.links import (
     was_failing_before,
 )
 from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, change_times, losses_at
-from detector.access.remaining import is_attached_again, remaining
+from detector.access.remaining import is_attached_again, next_relevant_change, remaining
 from detector.access.successors import fate_of
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.correlation.evidence import Sign
@@ -142,14 +142,14 @@ class SignFinder:
 
     def _has_been_back(self, loss: AccessLoss, time: int, rule: LossRule) -> bool:
         """Whether it came back in between. What is gone now is then a later loss."""
-        identity = (loss.time, loss.slot)
-        checked, was_back = self._back.get(identity, (loss.time, False))
-        was_back = was_back or any(
-            fate_of(self.ledger, self.key, loss.time, at, rule.successor_within).heir
-            and not self.remaining(loss, at, rule).takes_access
-            for at in change_times(self.ledger, self.key, checked + 1, time - 1)
-        )
-        self._back[identity] = max(checked, time - 1), was_back
+        ledger, key, within = self.ledger, self.key, rule.successor_within
+        checked, was_back = self._back.get((loss.time, loss.slot), (loss.time, False))
+        while (
+            not was_back and (at := next_relevant_change(ledger, key, loss, checked, within)) < time
+        ):
+            exists = fate_of(ledger, key, loss.time, at, within).heir is not None
+            checked, was_back = at, exists and not self.remaining(loss, at, rule).takes_access
+        self._back[loss.time, loss.slot] = checked, was_back
         return was_back
 
     def belongs_to_policy(self, loss: AccessLoss, time: int, *, ever: bool) -> bool:
