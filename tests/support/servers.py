@@ -1,6 +1,7 @@
 """Fixtures that start real servers and emulators on loopback."""
 
 import contextlib
+import fcntl
 import os
 import shutil
 import socket
@@ -27,8 +28,23 @@ def eventually(probe, timeout=60, what=None):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
+    """A port that stays this process's until it exits, also while its server is stopped.
+
+    It lies below the range that the kernel gives to outgoing connections, and a locked file keeps
+    other workers off it.
+    """
+    folder = Path(tempfile.gettempdir(), f"detector-test-ports-{os.getuid()}")
+    folder.mkdir(exist_ok=True)
+    for port in range(21_000, 32_000):
+        lock = os.open(folder / str(port), os.O_CREAT | os.O_RDWR)
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            socket.create_server(("127.0.0.1", port)).close()
+        except OSError:
+            os.close(lock)
+        else:
+            return port
+    raise AssertionError("no port is free")
 
 
 def is_listening(port):
