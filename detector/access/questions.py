@@ -11,7 +11,7 @@ from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key, subject_name
 from detector.policy.evaluation import Decision, Request, applies
 from detector.policy.permissions import action_names, lacking, lost_between
-from detector.util.errors import UserError
+from detector.util.errors import NotFoundError, UserError
 from detector.util.text import listed
 
 _TYPES = (
@@ -29,7 +29,7 @@ _TYPES = (
 _ARN = re.compile(r"arn:[^:]*:(?P<service>[^:]*):(?P<region>[^:]*):(?P<account>[^:]*):(?P<name>.+)")
 
 
-class UnknownHolderError(UserError):
+class UnknownHolderError(NotFoundError):
     """The ledger has no change and no snapshot of this holder."""
 
 

@@ -3,14 +3,13 @@ from detector.cli.asking import (
     AtOption,
     FromOption,
     RegionOption,
-    StoreOption,
     SubjectArgument,
-    UrlOption,
     asker,
     print_answer,
 )
 from detector.cli.options import FormatOption, SinceOption
 from detector.cli.output import Format
+from detector.cli.stored import StoreOption, UrlOption
 from detector.incidents.questions import Question
 from detector.report.access import history_lines
 

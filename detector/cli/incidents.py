@@ -7,12 +7,11 @@ import typer
 from detector.cli.options import ConfigOption, FormatOption
 from detector.cli.output import Format, print_json, print_table
 from detector.cli.stored import current_user, opened
+from detector.incidents.lookup import describe_stored, load_incident
 from detector.incidents.resolve import resolve_incident
 from detector.incidents.rulebook import Rulebook
 from detector.report.text import print_incident
-from detector.report.view import describe
-from detector.store.deliveries import sent_for
-from detector.store.incidents import Filter, list_incidents, require_incident
+from detector.store.incidents import Filter, list_stored
 from detector.util.durations import format_time
 from detector.util.terminal import console
 from detector.util.text import printable
@@ -40,9 +39,9 @@ def list_command(
         status, Filter()
     )
     with opened(config_file) as (config, store), store.transaction(writes=False) as connection:
-        incidents = list_incidents(connection, wanted)
+        found = list_stored(connection, wanted)
     if output is Format.JSON:
-        print_json({"incidents": [describe(each) for each in incidents]})
+        print_json({"incidents": list(map(describe_stored, found))})
         return
     rows = [
         (
@@ -53,7 +52,7 @@ def list_command(
             config.account(incident.account).name or incident.account or "unknown",
             incident.title + (f" in {incident.region}" if incident.region else ""),
         )
-        for incident in incidents
+        for incident, *_ in found
     ]
     print_table(("ID", "STATUS", "SEVERITY", "SINCE", "ACCOUNT", "WHAT"), rows, "No incidents.")
 
@@ -65,10 +64,10 @@ def show(
     """Show one incident: what happened, why, and the way back."""
 
     with opened(config_file) as (config, store), store.transaction(writes=False) as connection:
-        incident = require_incident(connection, incident_id)
-        told = sent_for(connection, incident_id)
+        stored, told = load_incident(connection, incident_id)
+    incident = stored.incident
     if output is Format.JSON:
-        print_json(describe(incident))
+        print_json(describe_stored(stored))
         return
     account_name = config.account(incident.account).name
     print_incident(console(), incident, account_name, time.time())

@@ -5,10 +5,24 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Annotated
 
+import typer
+
+from detector.client.base import Client
+from detector.client.service import ServiceClient
+from detector.client.store import StoreClient
 from detector.config import Config, load_config
 from detector.store.database import Store
 from detector.util.errors import UserError
+
+StoreOption = Annotated[
+    Path | None, typer.Option("--config", "-c", help="Ask this config's store. Or DETECTOR_CONFIG.")
+]
+UrlOption = Annotated[
+    str | None,
+    typer.Option("--url", metavar="URL", help="Ask a running service, with DETECTOR_TOKEN."),
+]
 
 
 @contextmanager
@@ -22,6 +36,22 @@ def opened(path: Path, *, create: bool = False) -> Iterator[tuple[Config, Store]
             raise UserError(f"there is no store at {store.file}; `detector run` creates it")
         store.migrate()
         yield config, store
+
+
+@contextmanager
+def connected(
+    config_file: Path | None, url: str | None, *, create: bool = False
+) -> Iterator[Client]:
+    """The service at `url`, or else the store of the config or of DETECTOR_CONFIG."""
+    if config_file and url:
+        raise UserError("give only one of --config and --url")
+    if url:
+        yield ServiceClient(url, os.environ.get("DETECTOR_TOKEN", "").strip())
+    elif path := config_file or os.environ.get("DETECTOR_CONFIG"):
+        with opened(Path(path), create=create) as (config, store):
+            yield StoreClient(config, store)
+    else:
+        raise UserError("say where the store is: --config FILE or --url URL")
 
 
 def current_user() -> str:

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from msgspec import Struct
 
 from detector.access.ledger import FOREVER, Ledger
-from detector.access.questions import UnknownHolderError, find_holder
+from detector.access.questions import find_holder
 from detector.decoding.period import parse_when
 from detector.diagnosis.explain.findings import Explanation
 from detector.policy.evaluation import Request
 from detector.report.access import Json, describe_answer, describe_history
 from detector.util.durations import DAY
-from detector.util.errors import UserError
+from detector.util.errors import NotFoundError, UserError
 
 
 class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -70,7 +70,7 @@ def changes_behind(
     changes = {}
     for each in found:
         for question in _questions(*each.denied) if each.denied else ():
-            with contextlib.suppress(UnknownHolderError):
+            with contextlib.suppress(NotFoundError):
                 if change := ask(question)["lost_by"]:
                     changes[each] = change
                     break

@@ -14,7 +14,7 @@ from detector.util.text import printable
 def resolve_incident(
     connection: Connection, incident_id: str, by: str, reason: str, rulebook: Rulebook, clock: float
 ) -> None:
-    incident = require_incident(connection, incident_id)
+    incident = require_incident(connection, incident_id).incident
     if not incident.is_open:
         raise UserError(f"incident {incident_id} is already resolved ({incident.resolution})")
     # CloudTrail's clock may be ahead of ours, and this must sort after what it ends.

@@ -37,6 +37,7 @@ class WebhookReceiver:
 
     def _body(self, notification: Notification) -> bytes:
         members = notification.incidents
+        described = (self._describe(each, notification.alert_id) for each in members)
         return orjson.dumps(
             {
                 "version": 1,
@@ -47,12 +48,12 @@ class WebhookReceiver:
                 "summary": AlertContent(notification, self._settings.documents).headline(1024),
                 "total": len(members),
                 "subjects": _as_many_as_fit(map(_mention, members), _ROOM_FOR_SUBJECTS),
-                "incidents": _as_many_as_fit(map(self._describe, members), _ROOM_FOR_INCIDENTS),
+                "incidents": _as_many_as_fit(described, _ROOM_FOR_INCIDENTS),
             }
         )
 
-    def _describe(self, listed: AlertIncident) -> dict[str, Any]:
-        return describe(listed.incident, documents=self._settings.documents) | {
+    def _describe(self, listed: AlertIncident, alert_id: str) -> dict[str, Any]:
+        return describe(listed.incident, documents=self._settings.documents, alert_id=alert_id) | {
             "account_name": listed.account_name,
             "account_labels": dict(listed.account_labels),
             "url": listed.url,

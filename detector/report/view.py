@@ -9,12 +9,15 @@ from detector.report.analysis import analyse
 from detector.util.durations import format_time
 
 
-def describe(incident: Incident, *, documents: bool = True) -> dict[str, Any]:
+def describe(
+    incident: Incident, *, documents: bool = True, alert_id: str | None = None
+) -> dict[str, Any]:
     latest = incident.latest
     caller, analysis = latest.caller, analyse(incident, documents=documents)
     error = {"code": latest.error_code, "message": analysis.error_message}
     return {
         "id": incident.id,
+        "alert_id": alert_id,
         "rule": incident.rule,
         "severity": incident.severity,
         "title": incident.title,

@@ -12,7 +12,7 @@ from detector.correlation.incident import Incident
 from detector.store.database import upsert
 from detector.store.schema import incidents, snapshots, timelines
 from detector.store.snapshots import AT_CHECKPOINT
-from detector.util.errors import UserError
+from detector.util.errors import NotFoundError
 
 Status = Literal["open", "resolved"]
 
@@ -74,24 +74,30 @@ def select_stored(connection: Connection, query: sa.Executable) -> list[StoredIn
     ]
 
 
-def get_incident(connection: Connection, incident_id: str) -> Incident | None:
-    if not (incident_id.isascii() and incident_id.isalnum()):
-        return None
-    row = connection.execute(sa.select(incidents).where(incidents.c.id == incident_id)).first()
-    return _incident(row) if row else None
+def is_id(text: str) -> bool:
+    """Whether the text could be an id. Any other is not sent to the database."""
+    return text.isascii() and text.isalnum()
 
 
-def require_incident(connection: Connection, incident_id: str) -> Incident:
-    if incident := get_incident(connection, incident_id):
-        return incident
-    raise UserError(f"no incident has the id {incident_id}; `detector incidents list` shows them")
+def require_incident(connection: Connection, incident_id: str) -> StoredIncident:
+    query = sa.select(incidents).where(incidents.c.id == incident_id)
+    if is_id(incident_id) and (found := select_stored(connection, query)):
+        return found[0]
+    raise NotFoundError(
+        f"no incident has the id {incident_id}; `detector incidents list` shows them"
+    )
 
 
-def list_incidents(
-    connection: Connection, wanted: Filter, limit: int | None = None, after: Cursor | None = None
-) -> list[Incident]:
+def list_incidents(connection: Connection, wanted: Filter) -> list[Incident]:
     """Newest first."""
-    query = sa.select(incidents.c.id, incidents.c.body).limit(limit)
+    return [each.incident for each in list_stored(connection, wanted)]
+
+
+def list_stored(
+    connection: Connection, wanted: Filter, limit: int | None = None, after: Cursor | None = None
+) -> list[StoredIncident]:
+    """Newest first."""
+    query = sa.select(incidents).limit(limit)
     if wanted.status:
         query = query.where(IS_OPEN if wanted.status == "open" else ~IS_OPEN)
     for column in ("rule", "severity", "account"):
@@ -102,7 +108,7 @@ def list_incidents(
     if after:
         query = query.where(sa.tuple_(incidents.c.started_at, incidents.c.id) < tuple(after))
     query = query.order_by(incidents.c.started_at.desc(), incidents.c.id.desc())
-    return list(map(_incident, connection.execute(query)))
+    return select_stored(connection, query)
 
 
 def count_open(connection: Connection) -> list[OpenCount]:

@@ -2,6 +2,10 @@ class UserError(Exception):
     """A mistake that the user can mend. Shown as its message alone, with exit status 2."""
 
 
+class NotFoundError(UserError):
+    """What was asked for is not known: an id, or a subject."""
+
+
 def describe_error(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]

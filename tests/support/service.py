@@ -137,7 +137,8 @@ def comparable_order(incidents):
 def without_ids(incidents):
     """For comparing a service's incidents with those of `scan`."""
     return [
-        json.loads(json.dumps(each).replace(each["id"], "")) for each in comparable_order(incidents)
+        json.loads(json.dumps(each | {"alert_id": None}).replace(each["id"], ""))
+        for each in comparable_order(incidents)
     ]
 
 

@@ -16,7 +16,7 @@ COOKIE = "detector_session"
 SESSION_SECONDS = 7 * DAY
 
 # All that signing in can lead to: one of our own pages, relative to the root.
-_DESTINATION = re.compile(r"(incidents/[0-9a-z]+)?(\?[!-~]*)?")
+_DESTINATION = re.compile(r"((incidents|alerts)/[0-9a-z]+)?(\?[!-~]*)?")
 _NEEDS_TOKEN = "send the config's `token` as `Authorization: Bearer`"
 _NO_TOKEN_SET = "the service listens beyond loopback, so set `token` in its config to see incidents"
 _STRANGE_HOST = "this host name is not the service's own; put it in `external_url`, or set `token`"

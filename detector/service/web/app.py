@@ -5,10 +5,11 @@ from detector.service.runtime import Runtime
 from detector.service.web import access, api, page, probes
 from detector.service.web.answers import RUNTIME, SECURITY_HEADERS, refuse
 from detector.store.database import StoreError
+from detector.util.errors import NotFoundError, UserError
 
 
 def build_app(runtime: Runtime) -> web.Application:
-    app = web.Application(middlewares=[access.guard, _store_outage])
+    app = web.Application(middlewares=[access.guard, _errors])
     app[RUNTIME] = runtime
     for part in (probes, api, page, access):
         app.add_routes(part.routes)
@@ -17,11 +18,13 @@ def build_app(runtime: Runtime) -> web.Application:
 
 
 @web.middleware
-async def _store_outage(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except StoreError:
         return await refuse(request, 503, "the store cannot be read; see the log")
+    except UserError as error:
+        return await refuse(request, 404 if isinstance(error, NotFoundError) else 400, str(error))
 
 
 async def _add_security_headers(request: web.Request, response: web.StreamResponse) -> None:

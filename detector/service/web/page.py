@@ -1,7 +1,7 @@
 """`/` and `/incidents/{id}`."""
 
 import asyncio
-import json
+import shlex
 import time
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -12,14 +12,14 @@ from aiohttp import web
 from detector.alerting.silences import silence_of
 from detector.config import Config
 from detector.correlation.incident import Incident
+from detector.incidents.lookup import load_alert, load_incident
 from detector.report.page.chart import SentNotification
 from detector.report.page.render import IncidentView
 from detector.report.story import build_story
 from detector.service.web.access import COOKIE
-from detector.service.web.answers import RUNTIME, html, refuse
+from detector.service.web.answers import RUNTIME, html
 from detector.service.web.api import read_page
-from detector.store.deliveries import sent_for
-from detector.store.incidents import count_open, get_incident
+from detector.store.incidents import count_open
 from detector.store.silences import Silence, list_silences
 from detector.util.durations import format_time
 
@@ -29,15 +29,12 @@ routes = web.RouteTableDef()
 @routes.get("/")
 async def incidents(request: web.Request) -> web.Response:
     runtime, now = request.app[RUNTIME], time.time()
-    try:
-        page = await read_page(request)
-    except web.HTTPBadRequest as error:
-        return await refuse(request, 400, json.loads(error.text or "")["error"])
+    page = await read_page(request)
     silences = await runtime.store.read(list_silences, now)
     counts = await runtime.store.read(count_open)
     # Diagnosing a page of documents would hold up ingestion.
     shown = await asyncio.to_thread(
-        lambda: [_show(each, runtime.config, silences, now) for each in page.incidents]
+        lambda: [_show(each.incident, runtime.config, silences, now) for each in page.incidents]
     )
     accounts = sorted({each.account for each in counts if each.account})
     url, cursor = request.rel_url, page.next_cursor
@@ -61,14 +58,32 @@ async def incidents(request: web.Request) -> web.Response:
 @routes.get("/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
     runtime, now, incident_id = request.app[RUNTIME], time.time(), request.match_info["id"]
-    found = await runtime.store.read(get_incident, incident_id)
-    if found is None:
-        return await refuse(request, 404, "No incident has this id. Ended ones are kept 90 days.")
+    found, sent = await runtime.store.read(load_incident, incident_id)
     silences = await runtime.store.read(list_silences, now)
-    sent = await runtime.store.read(sent_for, incident_id)
     notices = [SentNotification(each.at, receiver, each.kind) for receiver, each in sent]
-    shown = _show(found, runtime.config, silences, now, notices)
+    shown = _show(found.incident, runtime.config, silences, now, notices)
     return await html(request, "incident.html", shown=shown, **_frame(request, now))
+
+
+@routes.get("/alerts/{id}")
+async def alert(request: web.Request) -> web.Response:
+    runtime, now = request.app[RUNTIME], time.time()
+    found = await runtime.store.read(load_alert, request.match_info["id"])
+    silences = await runtime.store.read(list_silences, now)
+    shown = await asyncio.to_thread(
+        lambda: [_show(each.incident, runtime.config, silences, now) for each in found.members]
+    )
+    url = runtime.config.external_url
+    restore = f"detector restore --alert {found.id}" + (f" --url {shlex.quote(url)}" if url else "")
+    return await html(
+        request,
+        "alert.html",
+        id=found.id,
+        incidents=sorted(shown, key=lambda each: not each.incident.is_open),
+        open=sum(each.incident.is_open for each in shown),
+        restore=restore if any(each.incident.missing for each in shown) else None,
+        **_frame(request, now),
+    )
 
 
 def _show(
