@@ -21,6 +21,8 @@ class Reason(StrEnum):
     ACCOUNT_MISMATCH = "account_mismatch"
     TOO_LARGE = "too_large"
     TOO_DEEP = "too_deep"
+    INTERNAL_ERROR = "internal_error"
+    """The service failed on it, or the store would not take it."""
 
 
 REASONS = tuple(reason.value for reason in Reason)
@@ -73,7 +75,14 @@ class Heartbeat:
     time: int
 
 
-Outcome = Call | Rejection | ReadWarning | S3Notification | Heartbeat
+@dataclass(frozen=True, slots=True)
+class FutureCall:
+    """A wanted call that is set aside for its date. The service keeps it: its clock may be slow."""
+
+    call: Call
+
+
+Outcome = Call | FutureCall | Rejection | ReadWarning | S3Notification | Heartbeat
 
 
 @dataclass(slots=True)

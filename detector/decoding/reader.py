@@ -17,6 +17,7 @@ from detector.decoding.limits import (
     PIECES_AN_EVENT,
 )
 from detector.decoding.outcomes import (
+    FutureCall,
     Heartbeat,
     Outcome,
     ReadWarning,
@@ -232,6 +233,8 @@ class _Reading:
             self._stats.read += 1
             self._stats.future += 1
             yield from self._warning(place, "events dated over a day from now are set aside")
+            if prefilter.wants(signature):
+                yield FutureCall(Call(record, id_of(record, self._repeats), time.seconds, account))
             return
         prefilter.count(time.seconds, time.seconds)
         prefilter.note(signature, account, record.get("awsRegion"))
