@@ -5,7 +5,7 @@ import re
 from msgspec import Struct
 
 from detector.access.grants import (
-    CALLS_BY_ACTION,
+    GRANTING_CALLS,
     GrantCall,
     GrantKind,
     document_of,
@@ -48,14 +48,14 @@ def may_be_attempt(call: Call) -> bool:
     """Decided by the call's signature alone."""
     if not call.failed:
         return call.action == "iam:CreateRole"
-    is_grant = any(row.puts for row in CALLS_BY_ACTION.get(call.action, ()))
+    is_grant = any(row.puts for row in GRANTING_CALLS.get(call.action, ()))
     return call.write and call.service != "signin" and (is_grant or not call.throttled)
 
 
 def attempt_of(call: Call) -> Attempt | None:
     if not (may_be_attempt(call) and call.caller) or (call.failed and not _is_refusal(call)):
         return None
-    for row in CALLS_BY_ACTION.get(call.action, ()):
+    for row in GRANTING_CALLS.get(call.action, ()):
         applies = row.when is None or not call.parameters or row.when(call)
         applies = applies and not _lacks_holder(call, row)
         if row.puts and applies and row.kind not in (GrantKind.BOUNDARY, GrantKind.VERSION):
@@ -71,7 +71,7 @@ def _is_refusal(call: Call) -> bool:
         or call.parameters.get("dryRun") is True
         or _ALREADY_THERE.search(f"{code} {message}")
         or (_REMOVAL.match(call.action) and _NOT_THERE.search(code))
-        or (message.startswith("Rate exceeded") and call.action not in CALLS_BY_ACTION)
+        or (message.startswith("Rate exceeded") and call.action not in GRANTING_CALLS)
     )
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from detector.cloudtrail.call import Call, document_text
 from detector.cloudtrail.subjects import subject_name
-from detector.util.nested import value_at
+from detector.util.nested import text_at, value_at
 
 
 class GrantKind(StrEnum):
@@ -25,18 +25,21 @@ class GrantKind(StrEnum):
     TOPIC_POLICY = "topic-policy"
     KEY_POLICY = "key-policy"
     INSTANCE_ROLE = "instance-role"
-    # These three grant nothing, but are kept in the same way.
+    # These four grant nothing, but are kept in the same way.
     VERSION = "version"
     EXISTENCE = "existence"
     SNAPSHOT = "snapshot"
+    TAG = "tag"
+    """Its name is the tag's key, and its document the value."""
 
 
 _K = GrantKind
-BOOKKEEPING = frozenset({_K.VERSION, _K.EXISTENCE, _K.SNAPSHOT})
+BOOKKEEPING = frozenset({_K.VERSION, _K.EXISTENCE, _K.SNAPSHOT, _K.TAG})
 ADMITTING = frozenset({_K.TRUST, _K.BUCKET_POLICY, _K.QUEUE_POLICY, _K.TOPIC_POLICY, _K.KEY_POLICY})
 """The kinds that say whom the holder admits, and not what it may do."""
 ALWAYS_IN_PLACE = frozenset({_K.TRUST, _K.POLICY, _K.KEY_POLICY})
-_MANY_A_HOLDER = frozenset({_K.INLINE, _K.ATTACHMENT, _K.MEMBERSHIP, _K.VERSION})
+_MANY_A_HOLDER = frozenset({_K.INLINE, _K.ATTACHMENT, _K.MEMBERSHIP, _K.VERSION, _K.TAG})
+_MOST_TAGS = 50  # IAM's quota.
 
 Slot = tuple[GrantKind, str]
 """A place in which a holder has at most one grant."""
@@ -120,6 +123,13 @@ def _principal_calls(holder: str) -> Iterator[GrantCall]:
         yield GrantCall(f"iam:Create{of}", holder, _K.BOUNDARY, True, arn, when=_given(arn))
 
 
+def _tag_calls(holder: str) -> Iterator[GrantCall]:
+    of = holder.title()
+    yield GrantCall(f"iam:Create{of}", holder, _K.TAG, True, "tags")
+    yield GrantCall(f"iam:Tag{of}", holder, _K.TAG, True, "tags")
+    yield GrantCall(f"iam:Untag{of}", holder, _K.TAG, False, "tagKeys")
+
+
 _DOCUMENT = "policyDocument"
 _NEW_VERSION = "/responseElements.policyVersion.versionId"
 _FIRST_VERSION = "/responseElements.policy.defaultVersionId"
@@ -145,6 +155,8 @@ GRANT_CALLS = (
     GrantCall("iam:DeletePolicy", "policy", _K.POLICY, False),
     GrantCall("iam:DeletePolicy", "policy", _K.EXISTENCE, False),
 
+    *(row for holder in ("role", "user", "policy") for row in _tag_calls(holder)),
+
     # Creating a bucket, queue or topic succeeds if it exists, so that says nothing of its grants.
     GrantCall("s3:PutBucketPolicy", "bucket", _K.BUCKET_POLICY, True, None, "bucketPolicy"),
     GrantCall("s3:DeleteBucketPolicy", "bucket", _K.BUCKET_POLICY, False),
@@ -169,6 +181,12 @@ GRANT_CALLS = (
 CALLS_BY_ACTION = {
     action: [row for row in GRANT_CALLS if row.action == action] for action, *_ in GRANT_CALLS
 }
+GRANTING_CALLS = {
+    action: granting
+    for action, rows in CALLS_BY_ACTION.items()
+    if (granting := [row for row in rows if row.kind is not _K.TAG])
+}
+"""The same without tags, whose calls neither give nor take access."""
 _HOLDER_PATHS = {
     "role": ("roleName",),
     "user": ("userName",),
@@ -188,13 +206,30 @@ def grant_changes(call: Call) -> tuple[str, tuple[GrantChange, ...]] | None:
     holder = holder_of(call, rows[0].holder) if rows else None
     if holder is None:
         return None
-    changes = tuple(
-        GrantChange(row.kind, row.puts, name or "", document_of(call, row))
-        for row in rows
-        if row.when is None or row.when(call)
-        if (name := name_of(call, row)) or row.kind not in _MANY_A_HOLDER
-    )
+    changes = tuple(change for row in rows for change in _changes_by(call, row))
     return (holder, changes) if changes else None
+
+
+def _changes_by(call: Call, row: GrantCall) -> list[GrantChange]:
+    if row.kind is _K.TAG:
+        return tag_changes(value_of(call, row.name or ""), puts=row.puts)
+    if row.when and not row.when(call):
+        return []
+    name = name_of(call, row)
+    if not name and row.kind in _MANY_A_HOLDER:
+        return []
+    return [GrantChange(row.kind, row.puts, name or "", document_of(call, row))]
+
+
+def tag_changes(tags: object, *, puts: bool) -> list[GrantChange]:
+    """From a list of keys, or of pairs as CloudTrail or the API spells them."""
+    changes = {}
+    for tag in tags[:_MOST_TAGS] if isinstance(tags, list) else ():
+        key = tag if isinstance(tag, str) else text_at(tag, "key") or text_at(tag, "Key")
+        value = text_at(tag, "value") or text_at(tag, "Value")
+        if key:
+            changes[key.lower()] = GrantChange(_K.TAG, puts, key, value or None)
+    return list(changes.values())
 
 
 def holder_of(call: Call, holder_type: str) -> str | None:

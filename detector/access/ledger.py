@@ -70,9 +70,10 @@ class History:
         return self._slots[index]
 
     def between(self, start: int, end: int) -> Iterator[tuple[int, list[LedgerRow]]]:
-        """Each second with changes, both ends included."""
+        """Each second with changes, both ends included. A tag changes no access, so it is none."""
         for index in range(bisect_left(self._times, start), bisect_right(self._times, end)):
-            yield self._times[index], self._rows[index]
+            if rows := [row for row in self._rows[index] if row.grant.kind is not GrantKind.TAG]:
+                yield self._times[index], rows
 
 
 def _applied(slots: dict[Slot, LedgerRow], rows: list[LedgerRow]) -> dict[Slot, LedgerRow]:
@@ -97,6 +98,12 @@ class Ledger(ABC):
     def slots(self, key: SubjectKey, time: int) -> dict[Slot, LedgerRow]:
         self.watch(grants_topic(key), -1, time)
         return self._history(key, time).at(time)
+
+    def slots_once(self, key: SubjectKey, time: int) -> dict[Slot, LedgerRow]:
+        """As `slots`, for a second that may be long ago: the changes since are not loaded."""
+        loaded = self._histories.get(key)
+        self.watch(grants_topic(key), -1, time)
+        return (loaded if loaded and loaded.since <= time else self.load_second(key, time)).at(time)
 
     def changes(
         self, key: SubjectKey, start: int, end: int
@@ -146,6 +153,10 @@ class Ledger(ABC):
 
     def watch(self, topic: str, start: int, end: int) -> None:  # noqa: B027
         """Notes that the reader depends on the events of a topic in this period."""
+
+    def load_second(self, key: SubjectKey, time: int) -> History:
+        """A history that is right at `time`."""
+        return self._history(key, time)
 
     @abstractmethod
     def subjects(self, subject: str) -> list[SubjectKey]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from detector.access.grants import GrantChange, GrantKind, policy_subject
+from detector.access.grants import GrantChange, GrantKind, policy_subject, tag_changes
 from detector.access.holdings import SNAPSHOT
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
 from detector.cloudtrail.call import document_text
@@ -11,10 +11,11 @@ from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.documents import as_list, same_document
 from detector.util.nested import text_at, value_at
 
+_POLICIES = {GrantKind.INLINE, GrantKind.ATTACHMENT}
 _KINDS = {
-    "role": {GrantKind.INLINE, GrantKind.ATTACHMENT, GrantKind.BOUNDARY, GrantKind.TRUST},
-    "user": {GrantKind.INLINE, GrantKind.ATTACHMENT, GrantKind.BOUNDARY, GrantKind.MEMBERSHIP},
-    "group": {GrantKind.INLINE, GrantKind.ATTACHMENT},
+    "role": {*_POLICIES, GrantKind.BOUNDARY, GrantKind.TRUST, GrantKind.TAG},
+    "user": {*_POLICIES, GrantKind.BOUNDARY, GrantKind.MEMBERSHIP, GrantKind.TAG},
+    "group": _POLICIES,
 }
 
 
@@ -60,6 +61,7 @@ def principal_in(kind: str, detail: Any) -> Observed:
         grants.append(put(GrantKind.BOUNDARY, boundary))
     if trust := value_at(detail, "AssumeRolePolicyDocument"):
         grants.append(put(GrantKind.TRUST, "", trust))
+    grants += tag_changes(listed("Tags"), puts=True)
     subject = f"{kind.lower()}/{text_at(detail, f'{kind}Name')}"
     last_used = value_at(detail, "RoleLastUsed", "LastUsedDate")
     return Observed(subject, text_at(detail, "Arn"), tuple(grants), last_used=last_used)
@@ -82,6 +84,7 @@ def differences(
     slots = ledger.slots(key, since)
     # IAM's answer may be from before or after an event that came meanwhile.
     recent = [row.grant for _, rows in ledger.changes(key, since + 1, FOREVER) for row in rows]
+    recent += [row.grant for row in ledger.slots(key, FOREVER).values() if row.time > since]
     meanwhile, rewritten = {e.slot for e in recent}, {e.slot for e in recent if e.puts}
     if EXISTENCE in meanwhile:
         return (), ()
@@ -101,4 +104,6 @@ def differences(
 def _is_same(row: LedgerRow | None, grant: GrantChange) -> bool:
     if row is None or (grant.link and grant.name.lower() != row.grant.name.lower()):
         return False
+    if grant.kind is GrantKind.TAG:
+        return row.grant == grant
     return same_document(row.grant.document, grant.document)

@@ -60,6 +60,7 @@ class Call:
         self.caller, self.session = _identify(_mapping(record, "userIdentity"))
 
     def to_event(self) -> Event:
+        identity = _mapping(self.record, "userIdentity")
         return Event(
             id=self.id,
             time=self.time,
@@ -73,6 +74,8 @@ class Call:
             error_message=self.error_message,
             document=self.document,
             policy_arn=_text(self.parameters, "policyArn"),
+            source_identity=_text(_mapping(identity, "sessionContext"), "sourceIdentity"),
+            on_behalf_of=_text(_mapping(identity, "onBehalfOf"), "userId"),
         )
 
     @property

@@ -28,6 +28,9 @@ class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     error_message: str | None = None
     document: str | None = None
     policy_arn: str | None = None
+    source_identity: str | None = None
+    on_behalf_of: str | None = None
+    """The id of the Identity Center user, in its identity store."""
 
     @property
     def service_region(self) -> str | None:

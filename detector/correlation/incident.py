@@ -10,13 +10,14 @@ from detector.access.losses import AccessLoss
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.documents import as_list
-from detector.rules.schema import Headline, ItemRule, Restore, Rule, Severity
+from detector.rules.schema import Headline, ItemRule, RepeatRule, Restore, Rule, Severity
 
 Resolution = Literal["restored", "deleted", "manual", "quiet", "withdrawn"]
 EventKind = Literal["removed", "failed", "written", "denied", "put", "deleted", "resolved", "seen"]
 
 EVENTS_AT_EACH_END = 5
 MAX_DENIED_ACTIONS = 50
+_MOST_EARLIER_REFUSALS = 10
 
 
 class IncidentEvent(Struct, frozen=True, omit_defaults=True):
@@ -71,11 +72,13 @@ class Wording(Struct, frozen=True, omit_defaults=True):
     item_name: str | None = None
     headline: Headline | None = None
     restore: list[Restore] = []
+    sees_success: bool = False
+    """For a rule about repeated calls: it also watches for the call that ends them."""
 
     @classmethod
     def of(cls, rule: Rule) -> "Wording":
         if not isinstance(rule, ItemRule):
-            return cls()
+            return cls(sees_success=isinstance(rule, RepeatRule) and bool(rule.until))
         return cls(rule.subject_type, rule.item_name, rule.headline, as_list(rule.restore))
 
 
@@ -102,6 +105,8 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     latest: Event
     """The newest failure, whole; where nothing failed, the event that caused the incident."""
     latest_item: str | None = None
+    earlier_refusals: list[IncidentEvent] = []
+    """The newest refusal under each name other than `latest_item`, whole. Oldest first."""
     never_quiet: bool = False
     """It has evidence that silence cannot end, whatever its rule says."""
     size_in_place: int = 0
@@ -119,6 +124,10 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     wording: Wording = field(default_factory=Wording)
     account: str | None = None
     region: str | None = None
+    tags: dict[str, str] = {}
+    """Those of the role, user or managed policy, just before the loss."""
+    trust: str | None = None
+    """The role's trust policy at that time."""
 
     @property
     def timeline(self) -> SubjectKey:
@@ -136,6 +145,12 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     def missing(self) -> list[str]:
         losses = sorted(self.losses.items()) if self.is_open else []
         return [loss.name for _, loss in losses if not loss.back]
+
+    @property
+    def refusals(self) -> list[IncidentEvent]:
+        """The newest refusal under each name, whole. Oldest first."""
+        latest = IncidentEvent("failed", self.latest, self.latest_item)
+        return [*self.earlier_refusals, latest] if self.latest.error_code else []
 
     @property
     def is_harmless(self) -> bool:
@@ -161,11 +176,23 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         failed = event.error_code is not None
         self.count += 1
         self.failures += failed
+        if self.losses and self.latest.error_code:
+            self._keep_latest_refusal(_refusal_key(event, item))
         self.last_seen_at, self.latest, self.latest_item = event.time, event, item
         self.note("failed" if failed else "written", event, item)
 
+    def _keep_latest_refusal(self, replaced: tuple[str, str | None]) -> None:
+        """Keeps `latest` before it is overwritten, so that each lost item has its own cause."""
+        kept = [each for each in self.refusals if _refusal_key(each.event, each.item) != replaced]
+        self.earlier_refusals = kept[-_MOST_EARLIER_REFUSALS:]
+
     def covers(self, time: int) -> bool:
         return self.started_at <= time and (self.resolved_at is None or time <= self.resolved_at)
+
+
+def _refusal_key(event: Event, item: str | None) -> tuple[str, str | None]:
+    """A denied call names no item, and is told apart by its caller."""
+    return (item.lower(), None) if item else (event.action, event.caller)
 
 
 def incident_id(incident: Incident, taken: Container[str]) -> str:

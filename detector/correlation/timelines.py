@@ -62,7 +62,7 @@ class Timelines(Ledger):
                 fold(state, covering, finder, -1, list(by_second(timeline))) if covering else ()
             ):
                 pass
-            found += conclude(state, covering, key, now).incidents
+            found += conclude(state, covering, self, key, now).incidents
             self.forget()
         found.sort(key=in_report_order)
         assign_ids(found)

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from detector.access.ledger import FOREVER
+from detector.access.ledger import FOREVER, Ledger
+from detector.access.profile import Profile, profile_before
 from detector.cloudtrail.subjects import SubjectKey, is_global, short_name, subject_name
 from detector.correlation.fold import Rules, State, is_weak
 from detector.correlation.incident import Incident, Wording
@@ -30,7 +31,7 @@ class Verdict:
     """A denial dated after this changes nothing."""
 
 
-def conclude(state: State, rules: Rules, key: SubjectKey, now: int) -> Verdict:
+def conclude(state: State, rules: Rules, ledger: Ledger, key: SubjectKey, now: int) -> Verdict:
     """The incidents as of `now`. This uses up `state`, which cannot be folded further."""
     matter_until = max(
         (tracker.denials_matter_until(rule) for rule, tracker in state.tracked(rules)), default=0
@@ -50,7 +51,9 @@ def conclude(state: State, rules: Rules, key: SubjectKey, now: int) -> Verdict:
             standing.setdefault(rule.id, []).append(incident)
     spans = {rule_id: _Spans(incidents) for rule_id, incidents in standing.items()}
     incidents = [
-        _finished(incident, rules[rule_id], key, state.last_used_at)
+        _finished(
+            incident, rules[rule_id], key, state.last_used_at, _profile(ledger, key, incident)
+        )
         for rule_id, found in standing.items()
         for incident in found
         if not is_settled(incident, state.settled_before)
@@ -143,8 +146,16 @@ def _is_superseded(warning: Incident, rules: Rules, spans: dict[str, _Spans]) ->
     return warning.losses.keys() <= {item for each in about_losses for item in each.losses}
 
 
+def _profile(ledger: Ledger, key: SubjectKey, incident: Incident) -> Profile:
+    """As of the start, or for a role that was deleted, as of that."""
+    losses = (each.access for each in incident.losses.values())
+    time = next((each.time for each in losses if each and each.with_holder), incident.started_at)
+    until = FOREVER if incident.resolved_at is None else incident.resolved_at - 1
+    return profile_before(ledger, key, time, until)
+
+
 def _finished(
-    incident: Incident, rule: Rule, key: SubjectKey, last_used_at: int | None
+    incident: Incident, rule: Rule, key: SubjectKey, last_used_at: int | None, profile: Profile
 ) -> Incident:
     names = [short_name(name) for name in incident.missing or incident.removed]
     more = len(names) - _NAMES_IN_TITLE
@@ -169,6 +180,8 @@ def _finished(
         wording=Wording.of(rule),
         account=key.account,
         region=incident.latest.service_region if is_global(key.subject) else key.region,
+        tags=profile.tags,
+        trust=profile.trust,
         events=sorted(incident.events, key=lambda noted: noted.event.time),
     )
 

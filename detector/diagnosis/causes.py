@@ -3,8 +3,11 @@
 import re
 from collections.abc import Iterator
 
+from detector.access.names import are_similar
 from detector.cloudtrail.error_codes import DENIAL_CODES, is_throttling
-from detector.correlation.incident import Incident
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import short_name
+from detector.correlation.incident import Incident, IncidentEvent, Loss
 from detector.diagnosis import calls, limits, malformed
 from detector.diagnosis.refusal import Message, Refusal
 from detector.policy.finding import Cause, Diagnosis
@@ -12,17 +15,37 @@ from detector.policy.finding import Cause, Diagnosis
 _MESSAGES = (*malformed.MESSAGES, *limits.MESSAGES, *calls.MESSAGES)
 
 
-def diagnose_incident(incident: Incident) -> Diagnosis | None:
-    latest = incident.latest
-    if latest.error_code is None:
+def refusal_of(incident: Incident, loss: Loss) -> IncidentEvent | None:
+    """The newest refused call that would have replaced this item, and no other lost item."""
+    refusals = incident.refusals[::-1]
+    if len(incident.losses) == 1:
+        return next(iter(refusals), None)
+    return next((each for each in refusals if loss in _replaced_by(incident, each)), None)
+
+
+def _replaced_by(incident: Incident, refusal: IncidentEvent) -> list[Loss]:
+    """The lost items that a call was for: by name, by a similar name, or else by its caller."""
+    losses, name = list(incident.losses.values()), short_name(refusal.item or "").lower()
+    if named := [each for each in losses if short_name(each.name).lower() == name]:
+        return named
+    if similar := [each for each in losses if name and are_similar(each.name, name)]:
+        return similar
+    taken = {short_name(each.item or "").lower() for each in incident.refusals}
+    rest = [each for each in losses if short_name(each.name).lower() not in taken]
+    return [each for each in rest if each.removal.caller == refusal.event.caller] or rest
+
+
+def diagnose_call(incident: Incident, call: Event) -> Diagnosis | None:
+    """The cause of one of the incident's calls, if it failed."""
+    if call.error_code is None:
         return None
     refusal = Refusal(
-        message=latest.error_message or "",
-        code=latest.error_code,
-        action=latest.action,
+        message=call.error_message or "",
+        code=call.error_code,
+        action=call.action,
         subject=incident.subject,
-        caller=latest.caller,
-        document=latest.document,
+        caller=call.caller,
+        document=call.document,
         size_in_place=incident.size_in_place,
     )
     return diagnose(refusal)

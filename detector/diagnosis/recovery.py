@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from detector.cloudtrail.subjects import short_name, subject_name
 from detector.correlation.incident import Incident, Loss
+from detector.diagnosis.causes import refusal_of
 from detector.diagnosis.restore import item_name_of, restore_call, restores_of, values_of
 from detector.diagnosis.shell import ACCOUNT_VARIABLE, aws, is_account_id, only_in
 from detector.policy.documents import parse_document
@@ -131,11 +132,8 @@ def _with_crossplane_paused(subject: str, restores: list[Step]) -> list[Step]:
 
 
 def _refused_in_place_of(incident: Incident, key: str) -> str | None:
-    refused_name = (incident.latest_item or "").lower()
-    renamed = refused_name not in incident.losses and len(incident.losses) == 1
-    if incident.latest.error_code and (refused_name == key or renamed):
-        return incident.latest.document
-    return None
+    refusal = refusal_of(incident, incident.losses[key])
+    return refusal.event.document if refusal else None
 
 
 def _diff(good: str | None, refused: str | None) -> tuple[str, ...]:

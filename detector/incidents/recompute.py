@@ -98,7 +98,7 @@ def recompute(
             since_snapshot += events
             folded_to[key] = max(time, folded_to[key])
         read[key] = ledger.take_watches(timeline.name)
-        verdict = conclude(state, rules, timeline.name, own_now)
+        verdict = conclude(state, rules, ledger, timeline.name, own_now)
         reconciler.compare(timeline, rules, verdict.incidents)
         matter_until = max(verdict.denials_matter_until, floor)
         updated.append(

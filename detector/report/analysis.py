@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from detector.correlation.incident import Incident
-from detector.diagnosis.causes import diagnose_incident
+from detector.diagnosis.causes import diagnose_call
 from detector.diagnosis.recovery import Recovery, Step, recoveries, recovery_steps
 from detector.policy.finding import Diagnosis
 from detector.report.lost import Lost, lost_in
@@ -20,7 +20,7 @@ class Analysis:
 
 def analyse(incident: Incident, *, documents: bool = True) -> Analysis:
     """Without `documents`, all that may quote a policy is left out, AWS's message included."""
-    diagnosis, items = diagnose_incident(incident), recoveries(incident)
+    diagnosis, items = diagnose_call(incident, incident.latest), recoveries(incident)
     steps = recovery_steps(incident)
     if documents:
         return Analysis(lost_in(incident), incident.latest.error_message, diagnosis, items, steps)

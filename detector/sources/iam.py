@@ -89,7 +89,9 @@ async def read_principal(iam: Client, subject: str) -> Observed | None:
         # A role from an earlier release may not make these calls, and the rest still shows repairs.
         if not is_denial(error):
             raise
-        unread = frozenset({GrantKind.BOUNDARY, GrantKind.TRUST, GrantKind.MEMBERSHIP})
+        unread = frozenset(
+            {GrantKind.BOUNDARY, GrantKind.TRUST, GrantKind.MEMBERSHIP, GrantKind.TAG}
+        )
         return principal_in(of, detail)._replace(unread=unread)
     return principal_in(of, detail)
 

@@ -76,10 +76,7 @@ class StoredLedger(Ledger):
         rows: dict[bytes, list[LedgerRow]] = {key: [] for key in wanted}
         query = _WITH_TEXT.where(ledger.c.holder.in_(wanted), ledger.c.until >= since)
         for holder, body, text in self._connection.execute(query) if wanted else ():
-            row = _decode_row(body)
-            rows[holder].append(
-                row._replace(grant=replace(row.grant, document=text and text.decode()))
-            )
+            rows[holder].append(_with_document(body, text))
         self._histories |= {key: History(rows[stored], since) for stored, key in wanted.items()}
 
     def subjects(self, subject: str) -> list[SubjectKey]:
@@ -90,6 +87,12 @@ class StoredLedger(Ledger):
     def load_history(self, key: SubjectKey, since: int) -> History:
         self.prefetch([key], since)
         return self._histories[key]
+
+    def load_second(self, key: SubjectKey, time: int) -> History:
+        in_place = (ledger.c.time <= time, ledger.c.until >= time)
+        query = _WITH_TEXT.where(ledger.c.holder == storage_key(key), *in_place)
+        found = self._connection.execute(query)
+        return History((_with_document(body, text) for _, body, text in found), time)
 
     def load_holders(self, key: SubjectKey, start: int, end: int) -> Iterable[LedgerRow]:
         period = (ledger.c.until > start, ledger.c.time <= end)
@@ -122,6 +125,11 @@ class StoredLedger(Ledger):
             self._connection, storage_key(key), start - 1, end, denials_only=True
         )
         return (DeniedCall(key, e.subject, e.event, e.denial) for e in found if e.denial)
+
+
+def _with_document(body: bytes, text: bytes | None) -> LedgerRow:
+    row = _decode_row(body)
+    return row._replace(grant=replace(row.grant, document=text.decode() if text else None))
 
 
 def record_grants(connection: Connection, entries: Sequence[TimelineEntry], clock: float) -> None:

@@ -51,7 +51,8 @@ def test_incidents_are_well_formed_and_a_rule_has_at_most_one_open(story):
 def test_a_state_that_is_settled_and_stored_after_every_second_folds_to_the_same(story):
     records, now = story
     now += START
-    for key, entries in timelines_of(map(call_of, records)):
+    ledger = timelines_of(map(call_of, records))
+    for key, entries in ledger:
         whole, stored = State(), State()
         for time, group in by_second(entries):
             step(whole, RULES, time, group)
@@ -60,7 +61,7 @@ def test_a_state_that_is_settled_and_stored_after_every_second_folds_to_the_same
             stored = msgspec.msgpack.decode(msgspec.msgpack.encode(stored), type=State)
         expected = [
             each
-            for each in conclude(whole, RULES, key, now).incidents
+            for each in conclude(whole, RULES, ledger, key, now).incidents
             if not is_settled(each, stored.settled_before)
         ]
-        assert conclude(stored, RULES, key, now).incidents == expected
+        assert conclude(stored, RULES, ledger, key, now).incidents == expected

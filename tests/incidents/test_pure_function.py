@@ -96,6 +96,7 @@ def story_across_subjects(chance, length):
                 for n in range(3)
             ],
             [iam.denied(at, "s3:GetObject", denied_to)],
+            [iam.tag(at, {"team": name, name: ""}, role), iam.untag(at + 2, name, holder=role)],
             [chance.choice([iam.unrelated_failure, iam.unrelated_failure, iam.bound])(at, **who)],
         ]
         records += [

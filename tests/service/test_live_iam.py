@@ -33,7 +33,8 @@ class Role:
         )
         self.name = f"live-{uuid.uuid4().hex[:8]}"
         trust = json.dumps({"Version": "2012-10-17", "Statement": [TRUST]})
-        self.iam.create_role(RoleName=self.name, AssumeRolePolicyDocument=trust)
+        tags = [{"Key": "team", "Value": "payments"}]
+        self.iam.create_role(RoleName=self.name, AssumeRolePolicyDocument=trust, Tags=tags)
         self.put()
 
     def put(self):
@@ -65,6 +66,7 @@ def test_a_snapshot_gives_the_document_and_a_repair_with_no_event_resolves(
     running.feed(loss(seconds_until_now() - 1, role=role.name, account=account))
     [incident] = running.incidents("open")
     assert incident["recovery"][0]["document"] == json.loads(GOOD)
+    assert incident["tags"] == {"team": "payments"}
 
     role.put()
     [resolved] = running.until(lambda: running.incidents("resolved"))

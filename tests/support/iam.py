@@ -30,9 +30,21 @@ def on(at, verb, holder, request=None, **options):
     return record(at, f"iam:{verb.format(kind.title())}", request, **options)
 
 
-def create(at, holder="role/api", trust=TRUST, **options):
+def create(at, holder="role/api", trust=TRUST, tags=None, **options):
     request = {"assumeRolePolicyDocument": trust} if holder.startswith("role/") else {}
-    return on(at, "Create{}", holder, request, **options)
+    return on(at, "Create{}", holder, request | (_tags(tags) if tags else {}), **options)
+
+
+def tag(at, tags, holder="role/api", **options):
+    return on(at, "Tag{}", holder, _tags(tags), **options)
+
+
+def untag(at, *keys, holder="role/api", **options):
+    return on(at, "Untag{}", holder, {"tagKeys": list(keys)}, **options)
+
+
+def _tags(tags):
+    return {"tags": [{"key": key, "value": value} for key, value in tags.items()]}
 
 
 def destroy(at, holder="role/api", **options):
