@@ -48,9 +48,9 @@ def recoveries(incident: Incident) -> list[Recovery]:
         return []
     return [
         Recovery(loss.name, loss.document, loss.as_of, _restore(incident, loss), diff)
-        for key, loss in sorted(incident.losses.items(), key=_holder_first)
+        for _, loss in sorted(incident.losses.items(), key=_holder_first)
         if not loss.back
-        for diff in [_diff(loss.document, _refused_in_place_of(incident, key))]
+        for diff in [diff_of(incident, loss)]
     ]
 
 
@@ -131,9 +131,10 @@ def _with_crossplane_paused(subject: str, restores: list[Step]) -> list[Step]:
     ]
 
 
-def _refused_in_place_of(incident: Incident, key: str) -> str | None:
-    refusal = refusal_of(incident, incident.losses[key])
-    return refusal.event.document if refusal else None
+def diff_of(incident: Incident, loss: Loss) -> tuple[str, ...]:
+    """The lines of a unified diff, from the item's last good document to the refused one."""
+    refusal = refusal_of(incident, loss)
+    return _diff(loss.document, refusal.event.document if refusal else None)
 
 
 def _diff(good: str | None, refused: str | None) -> tuple[str, ...]:
