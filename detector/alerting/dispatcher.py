@@ -17,6 +17,7 @@ from detector.alerting.decision import (
     after_sending,
     next_notification,
 )
+from detector.alerting.silences import silences_in_force
 from detector.config import Config
 from detector.receivers.base import (
     SEND_TIMEOUT,
@@ -33,7 +34,6 @@ from detector.store.alerts import members_of, note_first_send
 from detector.store.database import Store, StoreError
 from detector.store.deliveries import Delivery, DeliveryState
 from detector.store.incidents import StoredIncident
-from detector.store.silences import list_silences
 from detector.util.backoff import backoff
 from detector.util.durations import HOUR, MINUTE
 from detector.util.errors import describe_error
@@ -90,7 +90,7 @@ class Dispatcher:
 
     def _claim(self, connection: Connection) -> Attempt | None:
         config, clock = self._config, time.time()
-        silences = list_silences(connection, clock)
+        silences = silences_in_force(connection, config, clock)
         for _ in range(_CHECKS_PER_TRANSACTION):
             if (delivery := deliveries.next_due(connection, self._name, clock)) is None:
                 break

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection
 
 from detector.alerting.firing import RELAPSE_WAIT, fires_until
-from detector.alerting.silences import RECHECK_SECONDS, silence_of
+from detector.alerting.silences import RECHECK_SECONDS, silence_of, silences_in_force
 from detector.cloudtrail.subjects import subject_name
 from detector.config import Config
 from detector.correlation.incident import Incident
@@ -14,7 +14,7 @@ from detector.store import alerts
 from detector.store.database import lock
 from detector.store.deliveries import DeliveryState, mark_stale, retry_at_once
 from detector.store.incidents import StoredIncident
-from detector.store.silences import Silence, list_silences
+from detector.store.silences import Silence
 from detector.util.durations import MINUTE
 
 REVIEW_BATCH = 500
@@ -34,7 +34,7 @@ def plan_alerts(
     if not due:
         return []
     grouper = _Grouper(connection, config, clock)
-    silences = list_silences(connection, clock)
+    silences = silences_in_force(connection, config, clock)
     alerted_before = alerts.timelines_with_alerts(connection, {each.timeline for each in due})
     changed, waiting = set(), {}
     for stored in due:

@@ -1,24 +1,29 @@
 """Silences: for a while, incidents that match are recorded and shown, but notify no one."""
 
+import re
 import secrets
 from collections.abc import Iterable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 from sqlalchemy import Connection
 
+from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
-from detector.store.silences import Silence, end_silence, insert_silence
+from detector.store.silences import Silence, end_silence, insert_silence, list_silences
 from detector.util.durations import format_time
 from detector.util.errors import UserError
+from detector.util.text import listed
 
 RECHECK_SECONDS = 2
 """How often a silenced incident is looked at, since its silence may be ended early."""
+_ID_OR_GLOB = re.compile(r"\d{12}|(?=.*[*?\[])[\d*?\[\]!-]+")
 
 
 def add_silence(
     connection: Connection,
+    config: Config,
     *,
     account: str | None,
     subject: str | None,
@@ -29,6 +34,14 @@ def add_silence(
     by: str,
     clock: float,
 ) -> Silence:
+    """`account` is an id, a name from the config, or a glob on either."""
+    account = account and account.strip()
+    if account and not (_ID_OR_GLOB.fullmatch(account) or _accounts_named(config, account)):
+        names = listed(sorted(config.account_ids), 10) or "none"
+        raise UserError(
+            f"no account is named {account}; give its 12-digit id, or a name from the config "
+            f"(it has {names})"
+        )
     silence = Silence(
         secrets.token_hex(4), account, subject, caller, rule, reason, by, clock, clock + seconds
     )
@@ -41,6 +54,22 @@ def add_silence(
 def expire_silence(connection: Connection, silence_id: str, clock: float) -> None:
     if not end_silence(connection, silence_id, clock):
         raise UserError(f"no silence in force has the id {silence_id}")
+
+
+def silences_in_force(connection: Connection, config: Config, clock: float) -> list[Silence]:
+    """For `silence_of`. One that names accounts comes again with the id of each."""
+    silences = list_silences(connection, clock)
+    return silences + [
+        replace(silence, account=account_id)
+        for silence in silences
+        if silence.account and not _ID_OR_GLOB.fullmatch(silence.account)
+        for account_id in _accounts_named(config, silence.account)
+    ]
+
+
+def _accounts_named(config: Config, glob: str) -> list[str]:
+    names = {key: config.account(key).name for key in config.accounts}
+    return [key for key, name in names.items() if name and matches_any(name, [glob])]
 
 
 def silence_of(incident: Incident, silences: Iterable[Silence]) -> Silence | None:

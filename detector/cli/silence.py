@@ -22,7 +22,9 @@ def add(
     config_file: ConfigOption,
     duration: Annotated[str, typer.Option("--for", "--duration", help="How long, such as 2h.")],
     reason: Annotated[str, typer.Option(help="Why.")],
-    account: Glob = None,
+    account: Annotated[
+        str | None, typer.Option(metavar="GLOB", help="Only accounts with this id or name.")
+    ] = None,
     subject: Glob = None,
     caller: Glob = None,
     rule: Glob = None,
@@ -33,9 +35,10 @@ def add(
         seconds = parse_duration(duration)
     except ValueError as error:
         raise UserError(f"--for: {error}") from None
-    with opened(config_file, create=True) as (_, store), store.transaction() as connection:
+    with opened(config_file, create=True) as (config, store), store.transaction() as connection:
         silence = add_silence(
             connection,
+            config,
             account=account,
             subject=subject,
             caller=caller,

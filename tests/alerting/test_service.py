@@ -126,6 +126,19 @@ def test_a_silenced_incident_is_shown_and_alerts_at_expiry(service, pagerduty, h
     assert running.command("silence", "list").stdout == "No silences.\n"
 
 
+def test_a_silence_takes_an_account_s_name_and_refuses_an_unknown_one(service, pagerduty):
+    running = service(accounts={SANDBOX: "playground"}, receivers=[pagerduty.config]).start()
+    add = ("silence", "add", "--for", "1h", "--reason", "test", "--account")
+    unknown = running.command(*add, "plaground", expect=2)
+    assert "no account is named plaground" in unknown.stderr
+    assert "(it has playground)" in unknown.stderr
+    running.command(*add, "Play*")
+    running.feed(loss(account=SANDBOX))
+    running.incidents("open")
+    marker = wait_for_marker(running, pagerduty)
+    assert pagerduty.actions == [marker]
+
+
 def test_routes_keep_a_sandbox_and_warnings_from_paging(service, pagerduty, endpoint):
     slack = endpoint()
     running = service(

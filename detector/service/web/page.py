@@ -9,7 +9,7 @@ from typing import Any
 
 from aiohttp import web
 
-from detector.alerting.silences import silence_of
+from detector.alerting.silences import silence_of, silences_in_force
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.incidents.lookup import load_alert, load_incident
@@ -20,7 +20,7 @@ from detector.service.web.access import COOKIE
 from detector.service.web.answers import RUNTIME, html
 from detector.service.web.api import read_page
 from detector.store.incidents import count_open
-from detector.store.silences import Silence, list_silences
+from detector.store.silences import Silence
 from detector.util.durations import format_time
 
 routes = web.RouteTableDef()
@@ -30,7 +30,7 @@ routes = web.RouteTableDef()
 async def incidents(request: web.Request) -> web.Response:
     runtime, now = request.app[RUNTIME], time.time()
     page = await read_page(request)
-    silences = await runtime.store.read(list_silences, now)
+    silences = await runtime.store.read(silences_in_force, runtime.config, now)
     counts = await runtime.store.read(count_open)
     # Diagnosing a page of documents would hold up ingestion.
     shown = await asyncio.to_thread(
@@ -59,7 +59,7 @@ async def incidents(request: web.Request) -> web.Response:
 async def incident(request: web.Request) -> web.Response:
     runtime, now, incident_id = request.app[RUNTIME], time.time(), request.match_info["id"]
     found, sent = await runtime.store.read(load_incident, incident_id)
-    silences = await runtime.store.read(list_silences, now)
+    silences = await runtime.store.read(silences_in_force, runtime.config, now)
     notices = [SentNotification(each.at, receiver, each.kind) for receiver, each in sent]
     shown = _show(found.incident, runtime.config, silences, now, notices)
     return await html(request, "incident.html", shown=shown, **_frame(request, now))
@@ -69,7 +69,7 @@ async def incident(request: web.Request) -> web.Response:
 async def alert(request: web.Request) -> web.Response:
     runtime, now = request.app[RUNTIME], time.time()
     found = await runtime.store.read(load_alert, request.match_info["id"])
-    silences = await runtime.store.read(list_silences, now)
+    silences = await runtime.store.read(silences_in_force, runtime.config, now)
     shown = await asyncio.to_thread(
         lambda: [_show(each.incident, runtime.config, silences, now) for each in found.members]
     )
