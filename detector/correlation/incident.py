@@ -5,6 +5,7 @@ from collections.abc import Container, Iterable
 from typing import Any, Literal
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from detector.access.losses import AccessLoss
 from detector.cloudtrail.event import Event
@@ -28,6 +29,13 @@ class IncidentEvent(Struct, frozen=True, omit_defaults=True):
     item: str | None = None
     carried_over: bool = False
     """A removal that dates from the end of an earlier incident, whose event this is."""
+    repeats: int = 0
+    """How many later calls were like this one, and are not kept."""
+
+    @property
+    def signature(self) -> tuple[str | None, ...]:
+        """What repeats of a call have in common."""
+        return self.kind, self.event.action, self.item, self.event.error_code
 
 
 class Impact(Struct, omit_defaults=True):
@@ -168,7 +176,10 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         """Adds an event to the timeline. Of each kind, the first and the last few are kept."""
         alike = [index for index, noted in enumerate(self.events) if noted.kind == kind]
         if len(alike) >= 2 * EVENTS_AT_EACH_END:
-            del self.events[alike[EVENTS_AT_EACH_END]]
+            dropped = self.events.pop(alike[EVENTS_AT_EACH_END])
+            before = self.events[at := alike[EVENTS_AT_EACH_END - 1]]
+            if before.signature == dropped.signature:
+                self.events[at] = replace(before, repeats=before.repeats + 1)
         self.events.append(IncidentEvent(kind, event.brief(), item, carried_over))
 
     def record(self, event: Event, item: str | None) -> None:

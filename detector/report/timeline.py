@@ -7,7 +7,7 @@ from detector.correlation.incident import Incident, IncidentEvent
 from detector.util.durations import format_time
 from detector.util.text import printable
 
-_REPEATING = ("failed", "written", "denied")
+_REPEATING = {"failed": "failed calls", "written": "writes", "denied": "denials"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,25 +19,32 @@ class TimelineRow:
 
 def timeline_rows(incident: Incident) -> tuple[TimelineRow, ...]:
     runs = _runs(sorted(incident.events, key=lambda noted: noted.event.time))
-    totals = {
+    totals = totals_of(incident)
+    rows = []
+    for run in runs:
+        first, last = run[0], run[-1]
+        alike = [each for each in runs if each[0].kind == first.kind]
+        # Calls that are not kept count toward a run only if no other run could have had them.
+        count = len(run) + (sum(noted.repeats for noted in run) if len(alike) == 1 else 0)
+        total = totals.get(first.kind, 0)
+        is_exact = total <= (count if len(alike) == 1 else sum(map(len, alike)))
+        text = _wording(first)
+        if count > 1:
+            at_least = "" if is_exact else "at least "
+            text += f", {at_least}{count:,} times until {format_time(last.event.time)}"
+        if not is_exact and run is alike[-1]:
+            text += f" ({total:,} {_REPEATING[first.kind]} in all)"
+        rows.append(TimelineRow(first.event.time, first.kind, printable(text)))
+    return tuple(rows)
+
+
+def totals_of(incident: Incident) -> dict[str, int]:
+    """How many calls there were of each kind that repeats, kept or not."""
+    return {
         "failed": incident.failures,
         "written": incident.count - incident.failures,
         "denied": incident.impact.denied,
     }
-    rows = []
-    for run in runs:
-        first, last = run[0], run[-1]
-        text = _wording(first)
-        if first.kind in _REPEATING:
-            # Only the first and last few events are kept, so the rest may belong to any run.
-            alike = [each for each in runs if each[0].kind == first.kind]
-            total = totals[first.kind]
-            count = max(total, len(run)) if len(alike) == 1 else len(run)
-            at_least = "at least " if len(alike) > 1 and total > sum(map(len, alike)) else ""
-            if count > 1:
-                text += f", {at_least}{count:,} times until {format_time(last.event.time)}"
-        rows.append(TimelineRow(first.event.time, first.kind, printable(text)))
-    return tuple(rows)
 
 
 def _runs(events: list[IncidentEvent]) -> list[list[IncidentEvent]]:
@@ -46,7 +53,7 @@ def _runs(events: list[IncidentEvent]) -> list[list[IncidentEvent]]:
     for noted in events:
         if noted.kind not in _REPEATING:
             ongoing.clear()
-        key = (noted.kind, noted.event.action, noted.item, noted.event.error_code)
+        key = noted.signature
         if key not in ongoing:
             runs.append(ongoing.setdefault(key, []))
         ongoing[key].append(noted)
