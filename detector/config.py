@@ -23,6 +23,7 @@ from detector.util.yamlfile import convert, read_yaml
 
 AccountId = Annotated[str, Meta(pattern=r"^\d{12}$")]
 LabelName = Annotated[str, Meta(pattern=r"^[a-zA-Z][a-zA-Z0-9_]*$")]
+HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _LISTEN = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:]*)):(?P<port>\d{1,5})")
@@ -43,13 +44,15 @@ class IamSettings(Settings, frozen=True):
 
 
 class Config(Settings, frozen=True):
-    SECRETS = ("token",)
+    SECRETS = ("token", "write_token")
 
     listen: str = "127.0.0.1:9743"
     store: str = f"{_SQLITE}detector.db"
     hold: Duration = Duration(30)
     history: Duration = Duration(400 * DAY)
     token: Text | None = None
+    write_token: Text | None = None
+    user_header: HeaderName | None = None
     external_url: Url | None = None
     sources: list[SourceSettings] = []
     receivers: list[ReceiverSettings] = []
@@ -70,6 +73,8 @@ class Config(Settings, frozen=True):
             raise ValueError("store: Expected sqlite:///FILE or postgresql://...")
         if self.history < 30 * DAY:
             raise ValueError("history: Expected at least 30d, as incidents are judged by it")
+        if self.write_token and self.write_token == self.token:
+            raise ValueError("write_token: Expected another than `token`, which is read-only")
         _require_unique_names("sources", self.sources)
         _require_unique_names("receivers", self.receivers)
 

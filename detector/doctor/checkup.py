@@ -57,7 +57,7 @@ def _check_config(config: Config, rules: Rules) -> Iterator[Result]:
         detail = "no receiver but the log hears of critical incidents"
         fix = "Add one, or load deploy/prometheus/incidents.rules.yaml into Prometheus."
         yield Result("config", Status.WARN, detail, fix)
-    if not config.is_on_loopback and config.token is None:
+    if not config.is_on_loopback and not (config.token or config.write_token):
         detail = f"on {config.listen}, the API and the page are locked"
         yield Result("config", Status.WARN, detail, "Set `token`.")
 

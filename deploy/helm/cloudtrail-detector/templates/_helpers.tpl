@@ -58,7 +58,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- range . -}}{{- include "detector.refuseSecrets" . -}}{{- end -}}
 {{- else if kindIs "map" . -}}
 {{- range $key, $value := . -}}
-{{- if and $value (has $key (list "token" "routing_key" "webhook_url" "secret" "password" "key_password")) (not (contains "${" (toString $value))) -}}
+{{- if and $value (has $key (list "token" "write_token" "routing_key" "webhook_url" "secret" "password" "key_password")) (not (contains "${" (toString $value))) -}}
 {{- fail (printf "config has a literal `%s`, which would be kept in a ConfigMap. Write \"${NAME}\", and name its Secret under secretEnv." $key) -}}
 {{- else if not (has $key (list "accounts" "labels" "overrides")) -}}
 {{- include "detector.refuseSecrets" $value -}}
