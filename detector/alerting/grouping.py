@@ -47,7 +47,7 @@ def plan_alerts(
                 waiting[stored.incident.id] = until
                 continue
             alert = alert or grouper.first_alert(stored.incident)
-        alerts.save_review(connection, stored.incident.id, alert, None)
+        alerts.save_review(connection, stored.incident.id, alert, clock, None)
         if alert:
             changed.add(alert)
     alerts.put_off_reviews(connection, waiting)
@@ -68,7 +68,7 @@ def adopt(
     keyed = [receiver.name for receiver in config.receivers if receiver.capabilities.keyed]
     for stored in alerts.without_alert(connection, incident_ids):
         alert = grouper.join_or_create(stored.incident)
-        alerts.save_review(connection, stored.incident.id, alert, clock)
+        alerts.save_review(connection, stored.incident.id, alert, clock, next_at=clock)
         mark_stale(connection, [alert], keyed, state=DeliveryState(owed_resolve=True))
 
 

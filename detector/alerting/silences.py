@@ -33,6 +33,7 @@ def add_silence(
     reason: str,
     by: str,
     clock: float,
+    alert: str | None = None,
 ) -> Silence:
     """`account` is an id, a name from the config, or a glob on either."""
     account = account and account.strip()
@@ -42,9 +43,8 @@ def add_silence(
             f"no account is named {account}; give its 12-digit id, or a name from the config "
             f"(it has {names})"
         )
-    silence = Silence(
-        secrets.token_hex(4), account, subject, caller, rule, reason, by, clock, clock + seconds
-    )
+    globs = (account, subject, caller, rule)
+    silence = Silence(secrets.token_hex(4), *globs, reason, by, clock, clock + seconds, alert)
     if not silence.globs:
         raise UserError("give --account, --subject, --caller or --rule; `--rule '*'` mutes all")
     insert_silence(connection, silence)
@@ -83,7 +83,8 @@ def silence_of(incident: Incident, silences: Iterable[Silence]) -> Silence | Non
     matching = (
         silence
         for silence in silences
-        if all(matches_any(values[name], [glob]) for name, glob in silence.globs.items())
+        if (silence.alert is None or incident.id in silence.members)
+        and all(matches_any(values[name], [glob]) for name, glob in silence.globs.items())
     )
     return max(matching, key=lambda silence: silence.expires_at, default=None)
 
@@ -91,4 +92,4 @@ def silence_of(incident: Incident, silences: Iterable[Silence]) -> Silence | Non
 def describe_silence(silence: Silence) -> dict[str, Any]:
     """The JSON form of a silence."""
     times = {key: format_time(getattr(silence, key)) for key in ("created_at", "expires_at")}
-    return asdict(silence) | times
+    return {key: value for key, value in asdict(silence).items() if key != "members"} | times

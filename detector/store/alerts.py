@@ -41,10 +41,11 @@ def without_alert(connection: Connection, incident_ids: Collection[str]) -> list
 
 
 def save_review(
-    connection: Connection, incident_id: str, alert: str | None, next_at: float | None
+    connection: Connection, incident_id: str, alert: str | None, clock: float, next_at: float | None
 ) -> None:
+    joined_at = sa.case((incidents.c.alert.is_(None), clock), else_=incidents.c.joined_at)
     update = incidents.update().where(incidents.c.id == incident_id)
-    connection.execute(update.values(alert=alert, review_at=next_at))
+    connection.execute(update.values(alert=alert, joined_at=joined_at, review_at=next_at))
 
 
 def put_off_reviews(connection: Connection, until: Mapping[str, float]) -> None:

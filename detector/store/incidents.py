@@ -65,6 +65,7 @@ class StoredIncident(NamedTuple):
     opened_at: float
     ended_at: float | None
     alert: str | None = None
+    joined_at: float | None = None
 
 
 def select_stored(connection: Connection, query: sa.Executable) -> list[StoredIncident]:

@@ -18,7 +18,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "0003"
+REVISION = "0004"
 BEFORE_ALL = -1
 
 
@@ -160,6 +160,8 @@ incidents = Table(
     Column("review_at", Double, index=True),
     Column("alert", Text, index=True),
     Column("body", LargeBinary, nullable=False),
+    # When it was put into its alert. Null if a release that did not record this put it there.
+    Column("joined_at", Double),
     Index("ix_incidents_timeline", "timeline", "resolved_at"),
     Index("ix_incidents_started_at", "started_at", "id"),
 )
@@ -197,6 +199,14 @@ silences = Table(
     Column("reason", EventText, nullable=False),
     Column("created_by", EventText, nullable=False),
     Column("created_at", Double, nullable=False),
+    Column("expires_at", Double, nullable=False),
+    Column("alert", Text),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
     Column("expires_at", Double, nullable=False),
 )
 

@@ -1,11 +1,11 @@
 """Queries on silences."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.store.schema import silences
+from detector.store.schema import incidents, silences
 
 
 @dataclass(frozen=True, slots=True)
@@ -19,6 +19,10 @@ class Silence:
     created_by: str
     created_at: float
     expires_at: float
+    alert: str | None = None
+    """If given, only this alert's incidents match."""
+    members: frozenset[str] = frozenset()
+    """The ids of those incidents, as they were when the silence was read."""
 
     @property
     def globs(self) -> dict[str, str]:
@@ -27,12 +31,14 @@ class Silence:
 
 
 def insert_silence(connection: Connection, silence: Silence) -> None:
-    connection.execute(silences.insert().values(asdict(silence)))
+    row = {column.name: getattr(silence, column.name) for column in silences.c}
+    connection.execute(silences.insert().values(row))
 
 
 def list_silences(connection: Connection, in_force_at: float) -> list[Silence]:
     query = sa.select(silences).where(silences.c.expires_at > in_force_at)
-    return [Silence(*row) for row in connection.execute(query.order_by(silences.c.created_at))]
+    rows = connection.execute(query.order_by(silences.c.created_at)).all()
+    return [Silence(**row._asdict(), members=_members(connection, row.alert)) for row in rows]
 
 
 def end_silence(connection: Connection, silence_id: str, clock: float) -> bool:
@@ -43,3 +49,8 @@ def end_silence(connection: Connection, silence_id: str, clock: float) -> bool:
 
 def delete_silences(connection: Connection, expired_before: float) -> None:
     connection.execute(silences.delete().where(silences.c.expires_at < expired_before))
+
+
+def _members(connection: Connection, alert: str | None) -> frozenset[str]:
+    query = sa.select(incidents.c.id).where(incidents.c.alert == alert)
+    return frozenset(connection.scalars(query) if alert else ())
