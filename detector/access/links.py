@@ -53,6 +53,21 @@ def linked_refusals(
     return sorted(found, key=lambda call: (call.event.time, call.event.id))
 
 
+def may_have_linked_refusal(
+    ledger: Ledger, key: SubjectKey, caller: str | None, start: int, end: int
+) -> bool:
+    """False if `linked_refusals` has none in a period in which the holder exists. Far cheaper."""
+    if caller is None:
+        return False
+    if key.subject.startswith(("user/", "group/")):
+        return any(ledger.refusals(key.account, caller, start, end))
+    return any(
+        call.event.error_code
+        for target in (key.subject, "")
+        for call in ledger.attempts(key.account, caller, start, end, target)
+    )
+
+
 def was_failing_before(
     ledger: Ledger, key: SubjectKey, loss: AccessLoss, call: AttemptedCall, within: int
 ) -> bool:

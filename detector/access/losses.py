@@ -96,6 +96,23 @@ def next_change(ledger: Ledger, key: SubjectKey, after: int) -> int:
     return min([own, *(next_change(ledger, link, after) for link in links)])
 
 
+def only_adds(ledger: Ledger, key: SubjectKey, time: int, rows: list[LedgerRow]) -> bool:
+    """Whether a second of `change_times` leaves all that the holder had, and sets no boundary."""
+    had = [row for row in ledger.slots(key, time - 1).values() if not row.is_deletion]
+    slots = {row.grant.slot for row in had}
+    for row in rows:
+        grant = row.grant
+        if subject_key(row.subject) != key.subject:
+            touches = any(each.grant.link for each in had)
+        elif grant.kind is GrantKind.EXISTENCE:
+            touches = bool(had) or not grant.puts
+        else:
+            touches = grant.slot in slots or grant.kind is GrantKind.BOUNDARY or not grant.puts
+        if touches:
+            return False
+    return True
+
+
 def losses_at(ledger: Ledger, key: SubjectKey, time: int) -> list[AccessLoss]:
     rows = list(ledger.rows(key, time, time))
     before, after = (holdings_at(ledger, key, each) for each in (time - 1, time))

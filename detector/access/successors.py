@@ -40,6 +40,14 @@ def fate_of(ledger: Ledger, key: SubjectKey, since: int, time: int, within: int)
     )
 
 
+def teardown_of(ledger: Ledger, key: SubjectKey, start: int, end: int, within: int) -> Event | None:
+    """The holder's first deletion in the period, unless it gets a successor."""
+    deletion = _first_deletion(ledger, key, start, end)
+    if deletion is None or ledger.slots(key, deletion.time)[EXISTENCE].grant.puts:
+        return None
+    return None if likely_successors(ledger, key, deletion, deletion.time + within) else deletion
+
+
 def is_rollback(ledger: Ledger, key: SubjectKey, deletion: Event, within: int) -> bool:
     """Whether the deletion takes back a successor that its caller has only just created."""
     created = ledger.slots(key, deletion.time - 1).get(EXISTENCE)

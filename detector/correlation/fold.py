@@ -1,5 +1,6 @@
 """The fold: steps the state of each rule through a timeline, one whole second at a time."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
 from typing import Any
@@ -16,7 +17,7 @@ from detector.correlation.shapes.quota import QuotaTracker
 from detector.correlation.shapes.removal import RemovalTracker
 from detector.correlation.shapes.repeat import RepeatTracker
 from detector.correlation.shapes.replace import ReplaceTracker
-from detector.correlation.shapes.tracker import MatchedEntry, Tracker
+from detector.correlation.shapes.tracker import ByRole, MatchedEntry, Tracker
 from detector.rules.entry import Entry, EventRole, RuleMatch
 from detector.rules.schema import (
     BaseRule,
@@ -105,18 +106,16 @@ def step(
 
 
 def rules_that_could_open(rules: Rules, timeline: list[Entry]) -> Rules:
-    """The rules worth folding on a timeline that will get no more entries."""
-    roles: dict[str, list[EventRole]] = {}
+    """The rules whose own matches may open an incident on a timeline that gets no more entries."""
+    matched: defaultdict[str, ByRole] = defaultdict(lambda: defaultdict(list))
     for entry in timeline:
         for match in entry.matches:
-            roles.setdefault(match.rule, []).append(match.role)
-    has_grants = any(entry.grants for entry in timeline)
-    any_rules: Iterable[Any] = rules.values()
+            matched[match.rule][match.role].append((entry.event.time, match.item))
+    found: Iterable[Any] = filter(None, map(rules.get, matched))
     return {
         rule.id: rule
-        for rule in any_rules
-        if (has_grants and consults_ledger(rule))
-        or (rule.id in roles and _TRACKERS[type(rule)].could_open(rule, roles[rule.id], timeline))
+        for rule in found
+        if _TRACKERS[type(rule)].could_open(rule, matched[rule.id], timeline)
     }
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from detector.access.denials import Denial, DeniedCall
 from detector.access.grants import GrantKind
 from detector.access.holdings import BOUNDARY, holdings_at
-from detector.access.losses import AccessLoss, change_times
+from detector.access.losses import AccessLoss, change_times, only_adds
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.evidence import Sign
 from detector.correlation.signs import SignFinder
@@ -50,10 +50,17 @@ class MissedAccess:
                 if self._counts(rule, denied, loss, age):
                     yield Sign(rule.id, loss, denial=event, is_open=identity in ongoing)
 
+    def loss_times(self, start: int, end: int) -> list[int]:
+        """The seconds in the period that may have a loss which a denial can be blamed on."""
+        changes = change_times(self._ledger, self._key, max(start, 0), end)
+        return [
+            at for at, rows in changes.items() if not only_adds(self._ledger, self._key, at, rows)
+        ]
+
     def _recent(self, denial: Denial, time: int) -> list[AccessLoss]:
         """The newest losses in the window that may explain the denial."""
         start = time - self.window if self._scanned_to is None else self._scanned_to + 1
-        for at in change_times(self._ledger, self._key, max(start, time - self.window, 0), time):
+        for at in self.loss_times(max(start, time - self.window), time) if start <= time else ():
             # What a member loses through a group is judged on the group.
             losses = self._finder.losses_at(at)
             self._losses += [e for e in losses if not (e.via and e.kind is GrantKind.MEMBERSHIP)]

@@ -12,11 +12,12 @@ from detector.access.links import (
     got_through,
     is_vetoed,
     linked_refusals,
+    may_have_linked_refusal,
     was_failing_before,
 )
 from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, change_times, losses_at
 from detector.access.remaining import is_attached_again, next_relevant_change, remaining
-from detector.access.successors import fate_of
+from detector.access.successors import fate_of, teardown_of
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.correlation.evidence import Sign
 from detector.correlation.fold import Rules, is_weak
@@ -37,6 +38,8 @@ class SignFinder:
         self._every_replacing = [e for e in every_rule.values() if isinstance(e, ReplaceRule)]
         windows = [*(e.linked_within for e in self._replacing), *(e.within for e in self._timed)]
         self._near = max(windows, default=0)
+        self._shortest_wait = min((rule.wait for rule in self._timed), default=0)
+        self.successor_within = max((rule.successor_within for rule in self.rules), default=0)
         self._timers = TimedSigns(ledger, key, self.losses_at)
         self._losses: dict[int, list[AccessLoss]] = {}
         self._back: dict[tuple[int, Slot], tuple[int, bool]] = {}
@@ -82,7 +85,8 @@ class SignFinder:
     def _suspects(self, start: int, refused_at: int) -> Iterator[AccessLoss]:
         """The losses with anything odd near them. Most have nothing, and are never measured."""
         for time, rows in self.ledger.changes(self.key, start, FOREVER):
-            if any(self._is_suspect(row) for row in rows if self._may_take_away(row)):
+            takers = [row for row in rows if self._may_take_away(row)]
+            if takers and not self._is_teardown(time, rows) and any(map(self._is_suspect, takers)):
                 yield from (loss for loss in self.losses_at(time) if loss.via is None)
         # A change to a policy is judged on the policy, but for a refusal aimed at this holder.
         if refused_at >= start:
@@ -98,6 +102,17 @@ class SignFinder:
             return grant.kind is not GrantKind.VERSION
         old = self.ledger.slots(self.key, row.time - 1).get(grant.slot)
         return old is not None and old.grant != grant and grant.kind not in BOOKKEEPING
+
+    def _is_teardown(self, time: int, rows: list[LedgerRow]) -> bool:
+        """Whether the holder is gone for good before a sign of this second can fall due."""
+        ledger, key = self.ledger, self.key
+        gone = teardown_of(ledger, key, time, time + self._shortest_wait, self.successor_within)
+        if gone is None:
+            return False
+        return gone.time == time or not any(
+            may_have_linked_refusal(ledger, key, caller, time - self._near, gone.time)
+            for caller in {row.event.caller for row in rows}
+        )
 
     def _is_suspect(self, row: LedgerRow) -> bool:
         start, end = row.time - self._near, row.time + self._near

@@ -10,8 +10,9 @@ from detector.access.denials import DeniedCall
 from detector.access.holdings import link_of
 from detector.access.ledger import FOREVER, AttemptedCall, History, Ledger, LedgerRow, in_period
 from detector.cloudtrail.subjects import SubjectKey
-from detector.correlation.fold import Rules, State, by_second, rules_covering, rules_that_could_open
+from detector.correlation.fold import Rules, State, by_second
 from detector.correlation.incident import Incident, assign_ids
+from detector.correlation.screening import rules_to_fold
 from detector.correlation.signs import SignFinder
 from detector.correlation.verdict import conclude, in_report_order
 from detector.correlation.witness import fold
@@ -54,15 +55,13 @@ class Timelines(Ledger):
     def incidents(self, rules: Rules, now: int) -> list[Incident]:
         """Every incident, oldest first."""
         found: list[Incident] = []
-        for key in self._changed:  # Denials alone open nothing.
-            timeline, state = self._entries(key), State()
-            covering = rules_covering(rules_that_could_open(rules, timeline), key)
-            finder = SignFinder(self, key, covering, rules)
-            for _ in (
-                fold(state, covering, finder, -1, list(by_second(timeline))) if covering else ()
-            ):
-                pass
-            found += conclude(state, covering, self, key, now).incidents
+        for key in sorted(self._changed, key=str):  # Denials alone open nothing.
+            timeline = self._entries(key)
+            if chosen := rules_to_fold(self, key, timeline, rules):
+                state, finder = State(), SignFinder(self, key, chosen, rules)
+                for _ in fold(state, chosen, finder, -1, list(by_second(timeline))):
+                    pass
+                found += conclude(state, chosen, self, key, now).incidents
             self.forget()
         found.sort(key=in_report_order)
         assign_ids(found)

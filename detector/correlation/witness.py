@@ -193,8 +193,7 @@ class _Witness:
         return denied.key in self._successors(deletion, time)
 
     def _successors(self, deletion: Event, until: int = FOREVER) -> list[SubjectKey]:
-        within = max(rule.successor_within for rule in self._finder.rules)
-        end = min(until, deletion.time + within)
+        end = min(until, deletion.time + self._finder.successor_within)
         return likely_successors(self._ledger, self._key, deletion, end)
 
     def _check_open_losses(self, time: int, evidence: Evidence) -> None:

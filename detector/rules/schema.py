@@ -51,6 +51,8 @@ class Exclusions(Strict, frozen=True):
     callers: Annotated[list[str], _says("ARNs, or role or user names.")] = []
 
     def cover(self, key: SubjectKey, caller: str | None = None) -> bool:
+        if not (self.accounts or self.subjects or self.callers):
+            return False
         pairs = ((key.account, self.accounts), (key.subject, self.subjects))
         by_caller = caller is not None and matches_any(caller, self.callers)
         return by_caller or any(globs and matches_any(value, globs) for value, globs in pairs)

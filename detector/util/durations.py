@@ -1,6 +1,7 @@
 """Lengths of time as people write them: `30s`, `15m`, `1h30m`."""
 
 import re
+from bisect import bisect_left, bisect_right
 from datetime import UTC, datetime
 
 MINUTE = 60
@@ -46,3 +47,8 @@ def format_duration(seconds: float) -> str:
 
 def format_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def any_between(times: list[int], start: int, end: int) -> bool:
+    """Whether any of the sorted times is in the period, both ends included."""
+    return bisect_left(times, start) < bisect_right(times, end)

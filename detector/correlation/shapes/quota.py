@@ -8,7 +8,7 @@ OPEN --resolve--> manual, and nothing opens until it has been under the mark aga
 
 from detector.correlation.incident import Incident
 from detector.correlation.shapes.items import ItemTracker
-from detector.correlation.shapes.tracker import MatchedEntry
+from detector.correlation.shapes.tracker import ByRole, MatchedEntry
 from detector.rules.entry import Entry, EventRole
 from detector.rules.schema import QuotaRule
 
@@ -18,9 +18,9 @@ class QuotaTracker(ItemTracker[QuotaRule], tag="quota", kw_only=True):
     """It has been over the mark since the last incident, even if that was resolved by hand."""
 
     @staticmethod
-    def could_open(rule: QuotaRule, roles: list[EventRole], timeline: list[Entry]) -> bool:
+    def could_open(rule: QuotaRule, matched: ByRole, timeline: list[Entry]) -> bool:
         ever_written = sum(len(entry.event.document or "") for entry in timeline)
-        elsewhere = rule.document is not None or EventRole.SNAPSHOT in roles
+        elsewhere = rule.document is not None or EventRole.SNAPSHOT in matched
         return elsewhere or ever_written * 100 >= rule.limit * rule.percent
 
     def step(self, rule: QuotaRule, matched: MatchedEntry) -> None:

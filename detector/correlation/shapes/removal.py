@@ -14,10 +14,11 @@ With `grants`, the ledger finds the evidence, and the transitions of `losses` op
 from detector.correlation.incident import Incident
 from detector.correlation.shapes.items import Item, Removal
 from detector.correlation.shapes.losses import LossTracker
-from detector.correlation.shapes.tracker import MatchedEntry
+from detector.correlation.shapes.tracker import ByRole, MatchedEntry
 from detector.policy.evaluation import may_allow
 from detector.rules.entry import Entry, EventRole
 from detector.rules.schema import RemovalRule
+from detector.util.durations import any_between
 
 
 class RemovalTracker(LossTracker[RemovalRule], tag="removal", kw_only=True):
@@ -25,9 +26,16 @@ class RemovalTracker(LossTracker[RemovalRule], tag="removal", kw_only=True):
     """Items that were put and removed, oldest first, while they may still come back."""
 
     @staticmethod
-    def could_open(rule: RemovalRule, roles: list[EventRole], timeline: list[Entry]) -> bool:
-        has_evidence = rule.evidence == "undone" or any(entry.denial for entry in timeline)
-        return has_evidence and EventRole.REMOVE in roles
+    def could_open(rule: RemovalRule, matched: ByRole, timeline: list[Entry]) -> bool:
+        if rule.evidence != "undone":
+            return EventRole.REMOVE in matched and any(entry.denial for entry in timeline)
+        puts = sorted(_times(matched, EventRole.APPLY) + _times(matched, EventRole.REVISE))
+        deletions = _times(matched, EventRole.DESTROY)
+        return any(
+            any_between(puts, time - rule.within, time)
+            and not any_between(deletions, time, time + rule.wait)
+            for time in _times(matched, EventRole.REMOVE)
+        )
 
     def window(self, rule: RemovalRule) -> int:
         return rule.within if rule.evidence == "denied" else rule.wait
@@ -108,3 +116,7 @@ class RemovalTracker(LossTracker[RemovalRule], tag="removal", kw_only=True):
     @staticmethod
     def _point_at(incident: Incident, item: Item, removal: Removal, time: int) -> None:
         incident.last_seen_at, incident.latest, incident.latest_item = time, removal.call, item.name
+
+
+def _times(matched: ByRole, role: EventRole) -> list[int]:
+    return [time for time, _ in matched.get(role, ())]

@@ -10,7 +10,7 @@ OPEN --resolve--> manual, and the rest of the run is ignored
 from msgspec import Struct
 
 from detector.correlation.incident import Incident, Resolution
-from detector.correlation.shapes.tracker import MatchedEntry, Tracker
+from detector.correlation.shapes.tracker import ByRole, MatchedEntry, Tracker
 from detector.rules.entry import Entry, EventRole
 from detector.rules.schema import RepeatRule
 
@@ -26,8 +26,15 @@ class RepeatTracker(Tracker[RepeatRule], tag="repeat", kw_only=True):
     runs: dict[str, Run] = {}
 
     @staticmethod
-    def could_open(rule: RepeatRule, roles: list[EventRole], timeline: list[Entry]) -> bool:
-        return roles.count(EventRole.MATCH) >= rule.count
+    def could_open(rule: RepeatRule, matched: ByRole, timeline: list[Entry]) -> bool:
+        runs: dict[str, tuple[int, int]] = {}
+        for time, key in matched.get(EventRole.MATCH, ()):
+            last_at, count = runs.get(key or "", (time, 0))
+            count = count + 1 if time <= last_at + rule.quiet else 1
+            if count >= rule.count:
+                return True
+            runs[key or ""] = time, count
+        return False
 
     def step(self, rule: RepeatRule, matched: MatchedEntry) -> None:
         key = matched.match.item or ""

@@ -15,7 +15,7 @@ from detector.correlation.evidence import Evidence
 from detector.correlation.incident import EventKind, Incident, Resolution
 from detector.correlation.shapes.items import Removal
 from detector.correlation.shapes.losses import Failure, LossTracker
-from detector.correlation.shapes.tracker import MatchedEntry
+from detector.correlation.shapes.tracker import ByRole, MatchedEntry
 from detector.policy.documents import document_digest, same_document
 from detector.rules.entry import Entry, EventRole
 from detector.rules.schema import ReplaceRule
@@ -24,8 +24,8 @@ from detector.util.durations import DAY
 
 class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
     @staticmethod
-    def could_open(rule: ReplaceRule, roles: list[EventRole], timeline: list[Entry]) -> bool:
-        return EventRole.REFUSED in roles
+    def could_open(rule: ReplaceRule, matched: ByRole, timeline: list[Entry]) -> bool:
+        return EventRole.REFUSED in matched
 
     def window(self, rule: ReplaceRule) -> int:
         return max(rule.within, rule.same_caller_within)

@@ -12,6 +12,8 @@ from detector.rules.entry import Entry, EventRole, RuleMatch
 from detector.rules.schema import BaseRule
 
 R = TypeVar("R", bound=BaseRule)
+ByRole = dict[EventRole, list[tuple[int, str | None]]]
+"""The time and item of each of a rule's matches, oldest first."""
 
 
 class MatchedEntry(NamedTuple):
@@ -37,8 +39,8 @@ class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults
     ended: list[Incident] = []
 
     @staticmethod
-    def could_open(rule: R, roles: list[EventRole], timeline: list[Entry]) -> bool:
-        """False if these entries cannot open an incident. `roles` are theirs in `rule`."""
+    def could_open(rule: R, matched: ByRole, timeline: list[Entry]) -> bool:
+        """False if the timeline, of which `rule` has `matched` these, cannot open an incident."""
         raise NotImplementedError
 
     def step(self, rule: R, matched: MatchedEntry) -> None:
