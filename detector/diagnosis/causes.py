@@ -1,18 +1,14 @@
 """From a failed call to its cause: by its message if that is a known one, else by its code."""
 
-import re
-from collections.abc import Iterator
-
 from detector.access.names import are_similar
 from detector.cloudtrail.error_codes import DENIAL_CODES, is_throttling
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import short_name
 from detector.correlation.incident import Incident, IncidentEvent, Loss
-from detector.diagnosis import calls, limits, malformed
-from detector.diagnosis.refusal import Message, Refusal
+from detector.diagnosis import calls, denials, limits, malformed
+from detector.diagnosis.catalogue import known_messages
+from detector.diagnosis.refusal import Refusal
 from detector.policy.finding import Cause, Diagnosis
-
-_MESSAGES = (*malformed.MESSAGES, *limits.MESSAGES, *calls.MESSAGES)
 
 
 def refusal_of(incident: Incident, loss: Loss) -> IncidentEvent | None:
@@ -53,33 +49,23 @@ def diagnose_call(incident: Incident, call: Event) -> Diagnosis | None:
 
 def diagnose(refusal: Refusal) -> Diagnosis | None:
     """The cause of a failure, or None if neither its message nor its code is known."""
-    for match, known in known_messages(refusal.message):
-        return known.read(refusal, match)
+    for match, known in known_messages(refusal.message, f"{refusal.action} {refusal.code}"):
+        return known.diagnose(refusal, match)
     return _by_code(refusal)
-
-
-def known_messages(text: str) -> Iterator[tuple[re.Match[str], Message]]:
-    """The known messages in the order of the text. Of two that overlap, the first wins."""
-    found = [(match, known) for known in _MESSAGES for match in known.pattern.finditer(text)]
-    end = 0
-    for match, known in sorted(found, key=lambda each: each[0].start()):
-        if match.start() >= end:
-            end = match.end()
-            yield match, known
 
 
 def _by_code(refusal: Refusal) -> Diagnosis | None:
     code = refusal.code or ""
     if code.startswith("MalformedPolicy"):
-        return malformed.malformed(refusal)
+        return malformed.malformed(refusal, {})
     if is_throttling(code) or refusal.message.startswith("Rate exceeded"):
         return calls.throttled(refusal)
     if code in DENIAL_CODES:
-        return calls.access_denied(refusal)
+        return denials.access_denied(refusal, {})
     if code == "LimitExceeded":
         return limits.limit_exceeded(refusal)
     if code in ("NoSuchEntity", "NoSuchBucket"):
-        return calls.not_found(refusal)
+        return calls.not_found(refusal, {})
     if code == "EntityAlreadyExists":
         return calls.already_exists(refusal)
     if code == "ConcurrentModification":

@@ -55,7 +55,7 @@ def check_action(
     elif only and service.lower() != only:
         fix = "Move it to a permissions policy."
         yield invalid(f"is in a {kind} policy, which takes only {only}: actions.", fix)
-    elif budget.is_unknown(action):
+    elif kind is not PolicyType.TOPIC and budget.is_unknown(action):  # SNS has its own list.
         nearest = budget.suggest(service.lower(), name.strip().lower())
         fix = f"Did you mean {nearest}?" if nearest else "Check its spelling."
         if kind is PolicyType.BUCKET:

@@ -27,12 +27,14 @@ def check_resource(
     elif KEY_ID.fullmatch(resource) and kind is PolicyType.IDENTITY:
         detail = f"{quoted(resource)} looks like a KMS key id, and Resource needs an ARN."
         yield Diagnosis(Cause.INVALID_RESOURCE, detail, KEY_ARN_FIX, path)
+    elif re.match(r"arn:[^:]*:s3:::arn:", resource):
+        detail = f"Resource {quoted(resource)} has a whole ARN where the bucket's name belongs."
+        yield Diagnosis(Cause.INVALID_RESOURCE, detail, "Write the ARN's prefix only once.", path)
     elif fault := _arn_fault(resource) or (
         kind is PolicyType.BUCKET and _bucket_fault(resource, bucket)
     ):
         problem, fix, level = fault
-        # Some services take short forms of their own, such as API Gateway's `execute-api:/*`.
-        level = "warning" if kind in (PolicyType.RESOURCE, PolicyType.KEY) else level
+        level = kind.rules.invalid_arn if level == "error" else level
         detail = f"Resource {quoted(resource)} {problem}"
         yield Diagnosis(Cause.INVALID_RESOURCE, detail, fix, path, level=level)
 

@@ -60,6 +60,10 @@ def _check_test(
         detail = f"The condition key {quoted(key)} has no prefix."
         level: Level = "error" if kind is PolicyType.IDENTITY else "warning"
         yield Diagnosis(Cause.SYNTAX, detail, "Write it like aws:SourceArn.", path, level=level)
+    elif scheme := re.match(r"https?://", key):
+        detail = f"The condition key {quoted(key)} has a second colon, in {scheme[0]}."
+        fix = f"Drop {scheme[0]} from the issuer: the key is like ISSUER_HOST/PATH:sub."
+        yield Diagnosis(Cause.SYNTAX, detail, fix, path)
     for place, value in items(path, values):
         if not isinstance(value, str | int | float):
             detail = f"A condition value is {quoted(value)}."

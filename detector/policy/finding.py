@@ -34,7 +34,7 @@ class Cause(StrEnum):
     INVALID_PRINCIPAL = "invalid-principal", "A principal is badly formed or does not exist."
     MISSING_LINKED_ROLE = "missing-service-linked-role", "A service-linked role does not exist."
     KMS_LOCKOUT = "kms-lockout", "The key policy would lock its author out."
-    PUBLIC_POLICY = "public-policy-blocked", "Block Public Access refuses a public bucket policy."
+    PUBLIC_POLICY = "public-policy-blocked", "A setting refuses a policy that is public."
     KEY_ID_NOT_ARN = "key-id-not-arn", "A KMS key id stands where its ARN is needed."
     INVALID_ARN = "invalid-arn", "A value that must be an ARN is not one."
     INVALID_NAME = "invalid-name", "A name is too long, or has a character that IAM refuses."
@@ -49,10 +49,13 @@ class Cause(StrEnum):
     ALREADY_EXISTS = "entity-already-exists", "The name is already taken."
     IN_USE = "entity-in-use", "It cannot be deleted while something depends on it."
     UNMODIFIABLE = "entity-unmodifiable", "Only AWS may change a service-linked role."
+    NOT_ATTACHABLE = "policy-not-attachable", "The policy cannot be attached there."
+    NOT_ASSUMABLE = "role-not-assumable", "A service cannot assume the role that it was given."
     CONCURRENT = "concurrent-modification", "Another change to the same thing was under way."
     ACCESS_DENIED = "access-denied", "The caller may not make this call."
     CREDENTIALS = "invalid-credentials", "The credentials have expired or are not valid."
     THROTTLED = "throttled", "AWS is limiting the rate of calls."
+    UNKNOWN = "unknown", "AWS refused the call, with a message that is not a known one."
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,12 +9,12 @@ from typing import Any
 from detector.policy.actions import LookupBudget, check_action, nearest
 from detector.policy.arns import check_resource
 from detector.policy.conditions import check_condition
-from detector.policy.documents import as_list
 from detector.policy.evaluation import may_allow
 from detector.policy.finding import Cause, Diagnosis, Level, quoted
 from detector.policy.principals import check_principal
+from detector.policy.services import check_for_service
 from detector.policy.syntax import Members, NotJsonError, child, items, read_json, statements
-from detector.policy.types import PolicyType, guess_type
+from detector.policy.types import PolicyType, possible_types
 
 MAX_FAULTS = 200
 
@@ -22,25 +22,10 @@ _VERSIONS = ("2012-10-17", "2008-10-17")
 _TOP_LEVEL = ("Version", "Id", "Statement")
 _PAIRED = ("Principal", "Action", "Resource")
 _ELEMENTS = ("Sid", "Effect", "Condition", *_PAIRED, *(f"Not{name}" for name in _PAIRED))
-_REQUIRED: dict[PolicyType, dict[str, Level]] = {
-    PolicyType.IDENTITY: {"Action": "error", "Resource": "error"},
-    PolicyType.TRUST: {"Principal": "error", "Action": "error"},
-    PolicyType.BUCKET: {"Principal": "error", "Action": "error", "Resource": "error"},
-    # KMS accepts a statement without these two, and ignores it.
-    PolicyType.KEY: {"Principal": "error", "Action": "warning", "Resource": "warning"},
-    PolicyType.RESOURCE: {"Principal": "error", "Action": "error"},
-}
-_PROHIBITED = {
-    PolicyType.IDENTITY: ("Principal", "NotPrincipal"),
-    PolicyType.TRUST: ("Resource", "NotResource", "NotPrincipal"),
-}
 _BEYOND_LATIN_1 = re.compile(r"[^\t\n\r\x20-\xff]")
 _POLICY_VARIABLE = re.compile(r"\$\{\w[\w.-]*:\w")
 _PLACEHOLDER = re.compile(r"\$\{(?!\w[\w.-]*:\w|[*?$]\})|\{\{")
 
-TRUST_POLICY_FIX = (
-    "A trust policy has only Principal and sts: actions. Put permissions in a policy of their own."
-)
 LOCKOUT_FIX = (
     "Add a statement that allows kms:PutKeyPolicy, or kms:*, to the account's root or to the role "
     "that applies the policy."
@@ -51,7 +36,10 @@ LOCKOUT_FIX = (
 def check_policy(
     text: str, kind: PolicyType | None = None, bucket: str | None = None
 ) -> tuple[Diagnosis, ...]:
-    """Every fault but size, errors first. Without `kind`, the document says what it is."""
+    """Every fault but size, errors first.
+
+    Without `kind` it is guessed, and an error is only what every possible kind refuses.
+    """
     try:
         document = read_json(text)
     except NotJsonError as error:
@@ -60,18 +48,38 @@ def check_policy(
         detail = f"The document is {quoted(document)}, and must be an object."
         fix = 'Write it as {"Version": "2012-10-17", "Statement": [...]}, encoded only once.'
         return (Diagnosis(Cause.SYNTAX, detail, fix),)
-    judged_as = kind or guess_type(document)
-    faults = _first_of_each_level(_check_document(text, document, judged_as, bucket))
+    likeliest, *others = [kind] if kind else possible_types(document)
+    faults = _check_as(text, document, likeliest, bucket)
+    for other in others if any(fault.level == "error" for fault in faults) else ():
+        also = _check_as(text, document, other, bucket)
+        refused = {(fault.cause, fault.path) for fault in also if fault.level == "error"}
+        faults = [
+            fault if (fault.cause, fault.path) in refused else _if_it_is(likeliest, fault)
+            for fault in faults
+        ]
+    return tuple(sorted(faults, key=lambda fault: fault.level != "error")[:MAX_FAULTS])
+
+
+def _if_it_is(kind: PolicyType, fault: Diagnosis) -> Diagnosis:
+    if fault.level == "warning":
+        return fault
+    detail = f"{fault.detail} That is refused if this is {kind.rules.name}, as it seems."
+    return replace(fault, detail=detail, level="warning")
+
+
+def _check_as(
+    text: str, document: dict[str, Any], kind: PolicyType, bucket: str | None
+) -> list[Diagnosis]:
+    faults = _first_of_each_level(_check_document(text, document, kind, bucket))
     if (
-        judged_as is PolicyType.KEY
+        kind is PolicyType.KEY
         and document.get("Statement")
         and not _breaks_grammar(faults)
         and not may_allow(text, "kms:PutKeyPolicy")
     ):
         detail = "No statement allows kms:PutKeyPolicy, so nobody could change the policy again."
-        level: Level = "error" if kind else "warning"
-        faults.append(Diagnosis(Cause.KMS_LOCKOUT, detail, LOCKOUT_FIX, "Statement", level=level))
-    return tuple(sorted(faults, key=lambda fault: fault.level != "error")[:MAX_FAULTS])
+        faults.append(Diagnosis(Cause.KMS_LOCKOUT, detail, LOCKOUT_FIX, "Statement"))
+    return faults
 
 
 def _check_document(
@@ -97,7 +105,11 @@ def _first_of_each_level(faults: Iterator[Diagnosis]) -> list[Diagnosis]:
 
 
 def _breaks_grammar(faults: list[Diagnosis]) -> bool:
-    return any(fault.cause is Cause.SYNTAX and fault.level == "error" for fault in faults)
+    return any(
+        fault.cause is Cause.SYNTAX
+        and (fault.level == "error" or (fault.path or "").endswith(".Effect"))
+        for fault in faults
+    )
 
 
 def _check_top_level(text: str, document: dict[str, Any], kind: PolicyType) -> Iterator[Diagnosis]:
@@ -153,7 +165,7 @@ def _check_sids(document: dict[str, Any], kind: PolicyType) -> Iterator[Diagnosi
             yield Diagnosis(Cause.INVALID_SID, detail, "Remove the other characters.", where)
         elif sid and seen.setdefault(sid, path) != path:
             detail = f"The Sid {quoted(sid)} is also that of {seen[sid]}, and must be unique."
-            level: Level = "error" if kind.is_iam else "warning"
+            level = kind.rules.repeated_sid
             yield Diagnosis(Cause.INVALID_SID, detail, "Rename or drop one.", where, level=level)
 
 
@@ -164,31 +176,23 @@ def _check_statement(
     yield from _check_presence(path, statement, kind, meant)
     for name, value in statement.items():
         where = child(path, name)
-        if name in _PROHIBITED.get(kind, ()):
-            yield _prohibited(where, name, kind)
+        if name in kind.rules.prohibited:
+            yield _prohibited(where, name, value, kind)
         elif name == "Effect" and value not in ("Allow", "Deny"):
-            close = nearest(str(value), ("Allow", "Deny"))
-            detail = f'Effect is {quoted(value)}, and must be exactly "Allow" or "Deny".'
-            yield Diagnosis(
-                Cause.SYNTAX,
-                detail,
-                f'Write "{close}".' if close else 'Write "Allow" or "Deny".',
-                where,
-            )
+            yield _invalid_effect(where, value, kind)
         elif name == "Condition":
             yield from check_condition(where, value, kind)
         elif name in ("Principal", "NotPrincipal"):
             yield from _sparing_templates(value, check_principal(where, value, kind))
         elif name.removeprefix("Not") in _PAIRED:
             yield from _check_strings(where, name, value, kind, bucket, budget)
-    if kind is PolicyType.BUCKET:
-        yield from _check_object_actions(path, statement)
+    yield from check_for_service(path, statement, kind)
 
 
 def _check_presence(
     path: str, statement: dict[str, Any], kind: PolicyType, meant: set[str]
 ) -> Iterator[Diagnosis]:
-    required: dict[str, Level] = {"Effect": "error", **_REQUIRED[kind]}
+    required: dict[str, Level] = {"Effect": "error", **kind.rules.required}
     for name, level in required.items():
         spellings = {name, f"Not{name}"}
         given = [statement[each] for each in spellings if each in statement]
@@ -226,31 +230,20 @@ def _sparing_templates(value: Any, faults: Iterator[Diagnosis]) -> Iterator[Diag
             yield fault
 
 
-def _prohibited(path: str, name: str, kind: PolicyType) -> Diagnosis:
-    if kind is PolicyType.TRUST:
-        detail, fix = f"A trust policy cannot have {name}.", TRUST_POLICY_FIX
-    else:
-        detail = f"An identity policy cannot have {name}: it applies to whoever holds it."
-        fix = f"Remove {name}. If this is a trust or resource policy, pass it as that."
-    return Diagnosis(Cause.PROHIBITED_ELEMENT, detail, fix, path)
+def _prohibited(path: str, name: str, value: Any, kind: PolicyType) -> Diagnosis:
+    detail = f"{kind.rules.name.capitalize()} cannot have {name}."
+    # ECR is reported to refuse "*" too, but some of AWS's own examples have it.
+    in_doubt = kind is PolicyType.REPOSITORY and value in ("*", ["*"])
+    level: Level = "warning" if in_doubt else "error"
+    return Diagnosis(Cause.PROHIBITED_ELEMENT, detail, kind.rules.prohibited[name], path, (), level)
 
 
-def _check_object_actions(path: str, statement: dict[str, Any]) -> Iterator[Diagnosis]:
-    actions, resources = (
-        [each for each in as_list(statement.get(name)) if isinstance(each, str)]
-        for name in ("Action", "Resource")
-    )
-    if not actions or not resources:
-        return
-    on_objects = any(re.fullmatch(r"s3:(Get|Put|Delete)Object\w*", each) for each in actions)
-    on_bucket = any(re.fullmatch(r"s3:(List|Get|Put)Bucket\w*", each) for each in actions)
-    if on_objects and not any(re.search(r"[/*]", each) for each in resources):
-        detail, fix = "An action applies to objects, but Resource is the bucket.", "Add /* to it."
-    elif on_bucket and all("/" in each for each in resources):
-        detail, fix = "An action applies to the bucket, but Resource is objects.", "Add the bucket."
-    else:
-        return
-    yield Diagnosis(Cause.INVALID_RESOURCE, detail, fix, child(path, "Resource"), level="warning")
+def _invalid_effect(path: str, value: Any, kind: PolicyType) -> Diagnosis:
+    close = nearest(str(value), ("Allow", "Deny"))
+    detail = f'Effect is {quoted(value)}, and must be exactly "Allow" or "Deny".'
+    fix = f'Write "{close}".' if close else 'Write "Allow" or "Deny".'
+    level = kind.rules.miscased_effect if str(value).capitalize() == close else "error"
+    return Diagnosis(Cause.SYNTAX, detail, fix, path, level=level)
 
 
 def _check_every_value(path: str, value: Any, latin_1_text: str) -> Iterator[Diagnosis]:

@@ -10,10 +10,6 @@ from detector.util.text import listed
 
 INLINE_LIMITS = {"role": 10_240, "group": 5_120, "user": 2_048}
 MANAGED_LIMIT = 6_144
-TRUST_DEFAULT_LIMIT = 2_048
-TRUST_HIGHEST_LIMIT = 8_192
-BUCKET_LIMIT = 20_480
-KEY_LIMIT = 32_768
 
 INLINE_FIX = (
     "The limit cannot be raised, and more inline policies do not help: split statements off into "

@@ -1,8 +1,12 @@
 import json
+import re
 import textwrap
 
 import pytest
+from moto.iam.aws_managed_policies import aws_managed_policies_data
 
+from detector.diagnosis.calls import managed_policies
+from detector.diagnosis.catalogue import known_messages, messages
 from detector.diagnosis.explain.findings import explain_output
 from tests.diagnosis.documents import (
     GONE,
@@ -318,14 +322,17 @@ def test_the_command_names_what_it_cannot_read(tmp_path):
 
 
 @needs_shared
-def test_the_model_labelled_cases():
-    for line in (SHARED / "cases/diagnosis.jsonl").read_text().splitlines():
+@pytest.mark.parametrize("name", ["diagnosis", "explain"])
+def test_the_model_labelled_cases(name):
+    for line in (SHARED / f"cases/{name}.jsonl").read_text().splitlines():
         case = json.loads(line)
         [finding] = findings(
             case["input"], json.dumps(case["policy"]) if "policy" in case else None
         )
         assert finding["cause"] == case["cause"], case["id"]
-        said = f"{finding['detail']} {finding['fix']}"
+        said = " ".join(
+            [finding["path"] or "", finding["detail"], finding["fix"], *finding["suspects"]]
+        )
         assert [word for word in case["must_mention"] if word not in said] == [], case["id"]
 
 
@@ -378,3 +385,147 @@ def test_the_public_reports(name, policy, cause, words):
 )
 def test_a_message_is_known_without_any_frame(output, cause):
     assert [each["cause"] for each in findings(output)] == [cause]
+
+
+def test_each_row_of_the_catalogue_is_whole_and_explains_its_example():
+    for row in messages():
+        assert [known for _, known in known_messages(row.example)] == [row], row.example
+        assert bool(row.read) != bool(row.cause != "unknown" and row.detail and row.fix), row.says
+        for policy in (None, "{", bucket(), trust()):
+            [finding] = findings(boxed(f"applying: {row.example}", "aws_x.y", 50), policy)
+            assert finding["cause"] != "unknown", row.example
+
+
+def test_no_pattern_of_the_catalogue_repeats_without_bound():
+    for row in messages():
+        bare = re.sub(r"\[(?:\\.|[^\]])*\]|\\.", "", f"{row.says} {row.near}")
+        assert not re.search(r"[*+]|,\}", bare), row.says
+
+
+def test_the_managed_policies_agree_with_aws():
+    paths = {name: each["Path"] for name, each in json.loads(aws_managed_policies_data).items()}
+    known = managed_policies()
+    for old, new in known.successors.items():
+        assert old not in paths
+        assert known.with_path(new) == paths[new][1:] + new
+    for path, names in known.paths.items():
+        assert {paths[name] for name in names if name in paths} == {f"/{path}"}
+
+
+NOT_ATTACHABLE = "Policy arn:aws:iam::aws:policy/{} does not exist or is not attachable."
+DENIED = f"User: {IAM}:user/ci is not authorized to perform: {{}} on resource: x {{}}"
+PUT_DENIED = cli("AccessDenied", "PutBucketPolicy", "Access Denied")
+ORGANIZATIONS = cli(
+    "MalformedPolicyDocumentException",
+    "CreatePolicy",
+    "The provided policy document does not meet the requirements of the specified policy type.",
+)
+IN_ORGANIZATION = {"StringEquals": {"aws:PrincipalOrgID": "o-1"}}
+ADVICE = [
+    (NOT_ATTACHABLE.format("AWSGlueServiceRole"), None, "entity-not-found", "service-role/AWSGlue"),
+    (NOT_ATTACHABLE.format("AWSConfigRole"), None, "entity-not-found", "service-role/AWS_Config"),
+    (NOT_ATTACHABLE.format("a/ReadOnlyAccess"), None, "entity-not-found", "policy/ReadOnlyAccess"),
+    (PUT_DENIED, bucket(Principal={"AWS": ["*"]}), "public-policy-blocked", "[0].Principal"),
+    (PUT_DENIED, bucket(Principal="*", Condition=IN_ORGANIZATION), "access-denied", "own policies"),
+    (PUT_DENIED, bucket(Principal="*", Effect="Deny"), "access-denied", "own policies"),
+    (PUT_DENIED, None, "access-denied", "Block Public Access"),
+    (DENIED.format("iam:CreateUser", "with an explicit deny"), None, "access-denied", "new user"),
+    (DENIED.format("sts:AssumeRole", ""), None, "access-denied", "trust policy"),
+    (ORGANIZATIONS, bucket(Effect="Deny"), "policy-prohibited-element", "aws:PrincipalArn"),
+    (ORGANIZATIONS, bucket(Principal="*"), "policy-syntax", "can only deny"),
+    (ORGANIZATIONS, '{"tags": {"a": {"@@assign": 1}}}', "policy-syntax", "tag policy"),
+    ("Invalid repository policy provided", key(), "policy-prohibited-element", "[0].Resource"),
+    ("Invalid value for the parameter Policy.", bucket(), "policy-invalid-action", "sqs:"),
+    ("Invalid value for the parameter Policy.", None, "policy-syntax", "retry"),
+    (
+        "Policy statement action out of service scope!",
+        key(Action="SNS:*"),
+        "policy-invalid-action",
+        "[0]",
+    ),
+    ("quota for ACLSizePerRole: 2048", identity(), "policy-too-large", "No higher quota"),
+    ("quota for ACLSizePerRole: 2048", trust(), "policy-too-large", "Service Quotas"),
+    (
+        'Invalid policy document: The following action names are invalid: "dynamodb:ListStreams"',
+        key(Action=["dynamodb:Scan", "dynamodb:ListStreams"]),
+        "policy-invalid-action",
+        "Action[1]",
+    ),
+    (
+        "$ aws iam put-role-policy --policy-document=p/app.json\n"
+        + cli("MalformedPolicyDocument", "PutRolePolicy", "This policy contains invalid Json"),
+        None,
+        "policy-syntax",
+        "file://p/app.json",
+    ),
+    (cli("BadRequest", "PutPolicy", "Odd policy"), identity(Efect=1), "policy-syntax", "Efect"),
+    (cli("LimitExceededException", "CreateKey", "Odd words"), None, "quota-exceeded", "Odd words"),
+]
+
+
+@pytest.mark.parametrize(("output", "policy", "cause", "words"), ADVICE, ids=range(len(ADVICE)))
+def test_the_advice_follows_the_call_and_the_document(output, policy, cause, words):
+    [finding] = findings(output, policy)
+    assert finding["cause"] == cause
+    assert words in json.dumps(finding)
+
+
+ODD = "The widget w-1 is not ready: wait."
+GO = f"operation error EC2: RunInstances, {HTTP}, api error WidgetBusy: {ODD}"
+HANDLER = (
+    f'Resource handler returned message: "{ODD} (Service: Ec2, Status Code: 400, Request ID: 0f)" '
+    "(RequestToken: 1e, HandlerErrorCode: WidgetBusy)"
+)
+
+
+@pytest.mark.parametrize(
+    ("output", "action"),
+    [
+        (cli("WidgetBusy", "RunInstances", f"{ODD}\n$ echo done"), "RunInstances"),
+        (f"botocore.errorfactory.WidgetBusy: {cli('WidgetBusy', 'Run', ODD)}", "Run"),
+        (boxed(f"creating EC2 Instance (a): {GO}", "aws_instance.a", 40), "ec2:RunInstances"),
+        (boxed(f"WidgetBusy: {ODD} status code: 400, request id: 0f", "aws_instance.a"), None),
+        (f"create failed: [{{0 {GO}  []}}]", "ec2:RunInstances"),
+        (json.dumps({"level": "error", "error": GO, "stack": "x"}), "ec2:RunInstances"),
+        (f"CREATE_FAILED | AWS::EC2::Instance | Web\n{HANDLER}\nError: failed: {HANDLER}", None),
+        (f"{ODD} (Service: AmazonEC2; Status Code: 400; Error Code: WidgetBusy; Request", None),
+        (f"WidgetBusy: {ODD}\n    at throwDefaultError (a.js:1) {{\n  '$fault': 'client'", None),
+        (f"Aws::EC2::Errors::WidgetBusy: {ODD}\nfrom a.rb", None),
+    ],
+    ids=range(10),
+)
+def test_an_unknown_error_is_reported_with_its_call_and_message(output, action):
+    [finding] = findings(output)
+    assert (finding["cause"], finding["action"], finding["count"]) == ("unknown", action, 1)
+    assert finding["detail"].endswith(f'failed with WidgetBusy. AWS said: "{ODD}"')
+
+
+def test_an_unknown_error_is_not_hidden_by_a_known_one_beside_it():
+    found = findings(f"{GO}\n{INLINE_UPDATE}\n{GO.replace('0f0f', '1e1e')}")
+    assert [(each["cause"], each["count"]) for each in found] == [
+        ("unknown", 2),
+        ("policy-syntax", 1),
+    ]
+
+
+def test_a_stack_event_is_an_error_unless_it_only_follows_from_one():
+    [finding] = findings(
+        "CREATE_FAILED AWS::SQS::Queue Jobs Resource creation cancelled\n"
+        "CREATE_FAILED AWS::S3::Bucket Site site already exists in stack other\n"
+        "CREATE_FAILED AWS::CloudFormation::Stack App The following resource(s) failed"
+    )
+    assert (finding["cause"], finding["resource"]) == ("unknown", "AWS::S3::Bucket Site")
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "botocore.errorfactory.MalformedPolicyDocumentException: "
+        + cli("MalformedPolicyDocument", "PutRolePolicy", "Syntax errors in policy."),
+        f"  aws:iam:Role (r):\n    error: sdk.helper_schema: {INLINE_UPDATE}: provider=aws@6\n"
+        f"    error: 1 error occurred:\n\t* {INLINE_UPDATE}",
+        "ValidationException: Invalid policy document: Syntax errors in policy.",
+    ],
+)
+def test_one_error_is_counted_once(output):
+    assert [(each["cause"], each["count"]) for each in findings(output)] == [("policy-syntax", 1)]

@@ -7,11 +7,9 @@ from typing import Any
 from detector.diagnosis.check.crossplane import API_GROUP, check_manifests, read_manifests
 from detector.diagnosis.check.report import Finding, Report, UnreadableError, UnrelatedError
 from detector.diagnosis.check.terraform import check_plan, is_plan
-from detector.diagnosis.check.uses import Use, check_size
+from detector.diagnosis.check.uses import Use, check_as
 from detector.policy.documents import as_list, parse_document
-from detector.policy.grammar import check_policy
-from detector.policy.syntax import line_of, plain_document
-from detector.policy.types import PolicyType, guess_type
+from detector.policy.syntax import line_of
 
 MAX_POLICY_CHARACTERS = 1 << 20
 
@@ -74,9 +72,7 @@ def _check_yaml(text: str) -> Report:
 def _check_policy(text: str, use: Use | None, lines: bool) -> Report:
     if len(text) > MAX_POLICY_CHARACTERS:
         raise UnreadableError(f"a policy over the limit of {MAX_POLICY_CHARACTERS:,} characters")
-    faults = list(check_policy(text, use.kind if use else None))
-    kind = guess_type(plain_document(text))
-    faults += check_size(text, use or (None if kind is PolicyType.IDENTITY else Use(kind.value)))
+    faults = check_as(text, use)
     return Report(
         1, [Finding(each, line=line_of(text, each) if lines else None) for each in faults]
     )

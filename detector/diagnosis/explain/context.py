@@ -10,9 +10,10 @@ from detector.policy.types import POLICY_TYPE_OF_ACTION, PolicyType
 _OPERATIONS = {action.partition(":")[2]: action for action in POLICY_TYPE_OF_ACTION} | {
     f"Attach{holder}Policy": f"iam:Attach{holder}Policy" for holder in ("Role", "User", "Group")
 }
+_IAM_PREFIXES = {"cloudwatchlogs": "logs", "ssoadmin": "sso", "eventbridge": "events"}
 _OPERATION = re.compile(
-    r"operation error (?P<service>\w[\w ]{0,30}): ?(?P<name>[A-Z]\w+)"
-    r"|calling the (?P<called>[A-Z]\w+) operation"
+    r"operation error (?P<service>\w[\w ]{0,30}): ?(?P<name>[A-Z]\w{1,80})"
+    r"|(?P<other>Exception\) when )?calling the (?P<called>[A-Z]\w{1,80}) operation"
     rf"|\b(?P<bare>{'|'.join(_OPERATIONS)})\b"
 )
 ERROR_CODE = re.compile(
@@ -28,13 +29,17 @@ _FROM_AWS = re.compile(
 _KINDS = (
     (
         re.compile(
-            r"inline polic|IAM\W*(Role|User|Group|Managed)? ?(\(\S+ )?Policy\b", re.IGNORECASE
+            r"inline polic|IAM\W*(Role|User|Group|Managed)? ?(\(\S{1,300} )?Policy\b", re.IGNORECASE
         ),
         PolicyType.IDENTITY,
     ),
     (re.compile(r"assume.?role.?policy|creating IAM Role", re.IGNORECASE), PolicyType.TRUST),
     (re.compile(r"KMS(::| )Key", re.IGNORECASE), PolicyType.KEY),
-    (re.compile(r"S3(::| )(Bucket|policy)", re.IGNORECASE), PolicyType.BUCKET),
+    (re.compile(r"S3(::| )(Bucket ?(\(\S{1,300} )?)?policy", re.IGNORECASE), PolicyType.BUCKET),
+    (re.compile(r"SNS(::| )Topic", re.IGNORECASE), PolicyType.TOPIC),
+    (re.compile(r"SQS(::| )Queue", re.IGNORECASE), PolicyType.QUEUE),
+    (re.compile(r"ECR(::| )Repository", re.IGNORECASE), PolicyType.REPOSITORY),
+    (re.compile(r"Secrets ?Manager|DynamoDB|VPC ?Endpoint", re.IGNORECASE), PolicyType.RESOURCE),
 )
 _NAMES = tuple(
     map(
@@ -56,12 +61,16 @@ _NAME_IN_MESSAGE = re.compile(
     r'(?:exceeded for|on resource:) "?((?:role|user|group|policy) [^\s"]*\w|arn:[^\s"]*[\w*])'
 )
 _ADDRESS = re.compile(
-    r'\bwith ((?:module\.\S+\.)?(?:data\.)?aws\w+\.[^\s,]+),|in resource "(\w+)" "([\w-]+)"'
+    r'\bwith ((?:module\.\S{1,400}\.)?(?:data\.)?aws\w+\.[^\s,]+),|in resource "(\w+)" "([\w-]+)"'
 )
 _INLINE = re.compile(r"inline ?polic(?:y|ies)(?: ?\(([^() ]+)\))?", re.IGNORECASE)
-_UPDATING_ROLE = re.compile(r"updating (?:IAM Role \(|urn:\S+:Role::)|unable to add", re.IGNORECASE)
+_UPDATING_ROLE = re.compile(
+    r"updating (?:IAM Role \(|urn:\S{1,300}:Role::)|unable to add", re.IGNORECASE
+)
 _ATTACHING = re.compile(r"(attaching|adding|add) managed polic|AttachRolePolicy")
 _DESTROYED = re.compile(r"(?<!\S)(\S+): Destruction complete")
+_REQUEST_ID = re.compile(r"request ?id: ([\w-]{1,64})", re.IGNORECASE)
+_COMMAND = re.compile(r"\baws (?:iam|s3api|kms|organizations) .{0,1000}", re.DOTALL)
 _DENIED = re.compile(r"(arn:\S{1,300}) is not authorized to perform:? ([\w-]+:\w+)")
 _BUCKET = re.compile(r"S3 Bucket \(([^() ]+)\)")
 
@@ -79,9 +88,17 @@ class Context:
             return None
         match = matches[-1]
         if match["service"]:
-            return f"{match['service'].lower().replace(' ', '')}:{match['name']}"
+            service = match["service"].lower().replace(" ", "")
+            return f"{_IAM_PREFIXES.get(service, service)}:{match['name']}"
         name = match["called"] or match["bare"]
-        return _OPERATIONS.get(name, name)
+        # Organizations and IoT have a CreatePolicy too, but IAM's codes do not end in Exception.
+        is_ambiguous = match["other"] and name.startswith("CreatePolicy")
+        return name if is_ambiguous else _OPERATIONS.get(name, name)
+
+    @property
+    def request_id(self) -> str | None:
+        match = _REQUEST_ID.search(self.before[-400:]) or _REQUEST_ID.search(self.after)
+        return match[1] if match else None
 
     @property
     def code(self) -> str | None:
@@ -144,6 +161,12 @@ class Context:
     @property
     def _inline_policy(self) -> str | None:
         return next(filter(None, _INLINE.findall(self.before)), None)
+
+
+def last_command(text: str) -> str:
+    """The AWS CLI's command line, if the text ends with one."""
+    match = _COMMAND.search(text[-1000:])
+    return match[0] if match else ""
 
 
 def destroyed_in(errors: list[str]) -> set[str]:

@@ -1,15 +1,19 @@
 """Finds the services' messages in a tool's output, and folds repeats into one."""
 
 import re
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from detector.diagnosis.causes import diagnose, known_messages
-from detector.diagnosis.explain.context import ERROR_CODE, Context, destroyed_in
+from detector.cloudtrail.error_codes import normalise_error_code
+from detector.diagnosis.catalogue import Message, known_messages
+from detector.diagnosis.causes import diagnose
+from detector.diagnosis.explain.context import ERROR_CODE, Context, destroyed_in, last_command
+from detector.diagnosis.explain.frames import FramedError, framed_errors
 from detector.diagnosis.explain.paste import errors_in
-from detector.diagnosis.refusal import Message, Refusal
+from detector.diagnosis.refusal import Refusal
 from detector.policy.finding import Cause, Diagnosis
 from detector.policy.syntax import Span
 
@@ -27,6 +31,8 @@ class Explanation:
     """A warning that the failed change has probably removed a working policy."""
     denied: tuple[str, str, str | None] | None = None
     """For a denial: the principal's ARN, the action and the resource."""
+    words: str = field(default="", compare=False)
+    """AWS's message, by which a tool's summary of the same error is known."""
 
     def to_json(self) -> dict[str, Any]:
         return self.diagnosis.to_json() | {
@@ -37,60 +43,116 @@ class Explanation:
         }
 
 
+class _Known(NamedTuple):
+    span: Span
+    match: re.Match[str]
+    message: Message
+
+
 def explain_output(output: str, policy: str | None) -> Counter[Explanation]:
     """Each distinct error, in the order of the output, with how often it came."""
     errors = errors_in(output)
     destroyed = destroyed_in(errors)
     found: Counter[Explanation] = Counter()
-    for error in errors:
-        for diagnosis, context in _diagnoses(error, policy):
+    for previous, error in zip(["", *errors], errors, strict=False):
+        # Some tools print one response twice within an error, and its request id shows that.
+        requests = set()
+        base = Refusal(document=policy, command=last_command(previous))
+        for index, (diagnosis, context, words) in enumerate(_diagnoses(error, base)):
+            denied = context.denied if diagnosis.cause is Cause.ACCESS_DENIED else None
             loss = context.loss(destroyed)
-            is_denial = diagnosis.cause is Cause.ACCESS_DENIED
-            denied = context.denied if is_denial else None
-            found[Explanation(diagnosis, context.resource, context.action, loss, denied)] += 1
+            each = Explanation(diagnosis, context.resource, context.action, loss, denied, words)
+            if (request := (each, context.request_id or index)) not in requests:
+                requests.add(request)
+                found[each] += 1
+    return _without_summaries(found)
 
-    # Tools end with a summary that repeats the message without its resource.
+
+def _without_summaries(found: Counter[Explanation]) -> Counter[Explanation]:
+    """Drops the repeats of a message that lack its resource, as tools print at the end of a run."""
     placed = {each.diagnosis for each in found if each.resource}
-    return Counter(
-        {
-            each: count
-            for each, count in found.items()
-            if each.resource or each.diagnosis not in placed
-        }
-    )
+    in_context = {each.words for each in found if each.words and (each.resource or each.action)}
+
+    def is_summary(each: Explanation) -> bool:
+        is_bare_repeat = not each.action and each.words in in_context
+        return not each.resource and (each.diagnosis in placed or is_bare_repeat)
+
+    return Counter({each: count for each, count in found.items() if not is_summary(each)})
 
 
-def _diagnoses(error: str, policy: str | None) -> Iterator[tuple[Diagnosis, Context]]:
-    messages = list(_messages(error))
-    edges = [0, *(edge for span, _, _ in messages for edge in span), len(error)]
-    for index, (span, match, known) in enumerate(messages):
-        start = max(edges[2 * index], span.start - _REACH)
-        end = min(edges[2 * index + 3], span.end + _REACH)
-        context = Context(error[start : span.end], error[span.end : end])
-        yield known.read(_refusal(context, error[span.start : end], policy), match), context
-    if not messages and (code := ERROR_CODE.search(error)):
-        start, end = max(0, code.start() - _REACH), code.end() + _REACH
-        context = Context(error[start : code.end()], error[code.end() : end])
-        if diagnosis := diagnose(_refusal(context, context.after, policy)):
-            yield diagnosis, context
+def _diagnoses(error: str, base: Refusal) -> Iterator[tuple[Diagnosis, Context, str]]:
+    """Each diagnosis with its context and with AWS's words."""
+    text = error.replace("\n", " ")
+    known = _known(text)
+    found: list[_Known | FramedError] = [*known, *_unknown(error, known)]
+    found.sort(key=lambda each: each.span)
+    spans = [each.span for each in found]
+    for each, (start, end) in zip(found, _surroundings(error, spans), strict=True):
+        context = Context(text[start : each.span.end], text[each.span.end : end])
+        refusal = replace(
+            base,
+            message=text[each.span.start : end],
+            code=context.code,
+            action=context.action,
+            subject=context.subject,
+            likely_type=context.kind,
+        )
+        if isinstance(each, _Known):
+            yield each.message.diagnose(refusal, each.match), context, each.match[0]
+        elif diagnosis := _by_frame(each, refusal, context):
+            yield diagnosis, context, each.message
 
 
-def _messages(error: str) -> Iterator[tuple[Span, re.Match[str], Message]]:
-    found = list(known_messages(error))
-    yield from ((Span(*match.span()), match, known) for match, known in found)
-    if not found and len(error) <= _LONGEST_SQUEEZED:
-        # A table's cell or a narrow pane may have cut a word of the message in two.
-        places = [index for index, char in enumerate(error) if char != " "]
-        for match, known in known_messages(error.replace(" ", "")):
-            yield Span(places[match.start()], places[match.end() - 1] + 1), match, known
+def _surroundings(error: str, spans: list[Span]) -> Iterator[Span]:
+    """The text that belongs to each message. Between two, a line break is the border."""
+    start = 0
+    for span, following in zip(spans, [*spans[1:], None], strict=False):
+        border = error.find("\n", span.end, following.start) if following else len(error)
+        end = following.start if following and border < 0 else border
+        yield Span(max(start, span.start - _REACH), min(end, span.end + _REACH))
+        start = span.end if border < 0 else border
 
 
-def _refusal(context: Context, message: str, policy: str | None) -> Refusal:
-    return Refusal(
-        message=message,
-        code=context.code,
-        action=context.action,
-        subject=context.subject,
-        document=policy,
-        likely_type=context.kind,
-    )
+def _known(text: str) -> list[_Known]:
+    found = [_Known(Span(*match.span()), match, known) for match, known in known_messages(text)]
+    if found or len(text) > _LONGEST_SQUEEZED:
+        return found
+    # A table's cell or a narrow pane may have cut a word of the message in two.
+    places = [index for index, char in enumerate(text) if char != " "]
+    return [
+        _Known(Span(places[match.start()], places[match.end() - 1] + 1), match, known)
+        for match, known in known_messages(text.replace(" ", ""), text)
+    ]
+
+
+def _unknown(error: str, known: list[_Known]) -> Iterator[FramedError]:
+    """The errors that have no known message. Failing all else, a bare error code is one."""
+    framed = framed_errors(error)
+    ends = [each.span.end for each in known]
+    limits = [*(each.span.start for each in framed[1:]), len(error)]
+    for each, limit in zip(framed, limits, strict=False):
+        nearest = bisect_left(ends, each.span.start)
+        reach = min(limit, each.span.end + _REACH)
+        if nearest == len(known) or known[nearest].span.start >= reach:
+            yield each
+    if not framed and not known and (code := ERROR_CODE.search(error)):
+        yield FramedError(Span(*code.span()), None, "")
+
+
+def _by_frame(error: FramedError, refusal: Refusal, context: Context) -> Diagnosis | None:
+    code = refusal.code or (error.code and normalise_error_code(error.code))
+    if error.message.startswith("Access Denied"):
+        code = "AccessDenied"
+    refusal = replace(refusal, code=code, message=error.message + context.after)
+    said = f'AWS said: "{error.message}"' if error.message else ""
+    if found := diagnose(refusal):
+        says_more = found.cause in (Cause.SYNTAX, Cause.QUOTA, Cause.NOT_FOUND) and not found.path
+        return replace(found, detail=f"{found.detail} {said}".strip()) if says_more else found
+    if not (error.code or error.message):
+        return None
+    faults = [each for each in refusal.faults() if each.level == "error"]
+    if faults and "policy" in error.message.lower():
+        return replace(faults[0], detail=f"{faults[0].detail} {said}")
+    failed = " with ".join(filter(None, [f"{refusal.action or 'The call'} failed", error.code]))
+    fix = "This message is not a known one. Look it up in the service's API reference."
+    return Diagnosis(Cause.UNKNOWN, f"{failed}. {said}".strip(), fix)

@@ -22,20 +22,23 @@ _NARROWEST_TERMINAL = 40
 
 # Where the tools begin a new error. It only keeps one error's context from another's.
 _FRAME = re.compile(
-    r"(?<![\w\"])(?<!error )(?<!: )(?:Error:|ERROR\b)|An error occurred \(|error running task"
+    r"(?<![\w\"])(?<!error )(?<!Policy )(?<!: )(?:Error:|ERROR\b)|error running task"
+    # boto3 puts the class of the exception first.
+    r"|(?:(?<![\w.])botocore\.[\w.]{1,100}: )?An error occurred \("
     r"|\bWarning (?=[A-Z])|\{0 "
     # CloudFormation's console puts the resource before the status, and the CLIs after it.
     r"|\b[A-Z]\w+ (?:\| )?(?:AWS::\S+ (?:\| )?)?[A-Z]+_FAILED (?!\| AWS::|AWS::)"
     r"|\b(?:CREATE|UPDATE|DELETE|ROLLBACK)_FAILED(?!\")"
-    r"|\baws[\w-]*:[\w/]+:\w+ \([^()]+\):|\{ ?\"(?:level|StackId)\""
+    r"|\baws(?:-native)?:[\w/]{1,80}:\w{1,80} \([^()]{1,300}\):|\{ ?\"(?:level|StackId)\""
 )
 
 
 def errors_in(text: str) -> list[str]:
-    """The text cut where an error begins, each part as one plain line."""
-    flat = " ".join(re.sub(_BOX, " ", _unwrapped(_plain_lines(text))).split())
-    starts = [0, *(frame.start() for frame in _FRAME.finditer(flat))]
-    return [flat[start:end] for start, end in zip(starts, [*starts[1:], len(flat)], strict=True)]
+    """The text cut where an error begins. All white space is one space or one line break."""
+    lines = re.sub(_BOX, " ", _unwrapped(_plain_lines(text))).split("\n")
+    plain = "\n".join(filter(None, (" ".join(line.split()) for line in lines)))
+    starts = [0, *(frame.start() for frame in _FRAME.finditer(plain.replace("\n", " ")))]
+    return [plain[start:end] for start, end in zip(starts, [*starts[1:], len(plain)], strict=True)]
 
 
 def _plain_lines(text: str) -> list[str]:
@@ -47,12 +50,15 @@ def _plain_lines(text: str) -> list[str]:
 def _unwrapped(lines: list[str]) -> str:
     """Joins the lines that a terminal broke, which it does mid-word and at its full width."""
     width = max(map(len, lines))
+    is_lone = sum(len(line) == width for line in lines) == 1
     pieces = []
     for line, following in zip(lines, [*lines[1:], ""], strict=True):
         starts_anew = (
             following[:8] == line[:8] or _MARGIN.match(following) or _FRAME.match(following)
         )
-        is_cut = len(line) == width >= _NARROWEST_TERMINAL and not starts_anew
+        # Some line is always the longest, so one alone is weak evidence of the terminal's width.
+        seems_whole = is_lone and (line.endswith(".") or following.startswith((" ", "$", "[")))
+        is_cut = len(line) == width >= _NARROWEST_TERMINAL and not (starts_anew or seems_whole)
         pieces += [line, "" if is_cut else "\n"]
     text = re.sub(r"\\\n[ \t]*\\?", "", "".join(pieces))  # A folded string in YAML.
     return _MARGIN.sub("", _ESCAPE.sub(_unescaped, text))

@@ -1,0 +1,92 @@
+"""Finds AWS's errors by the frame that an SDK or a tool puts around any message."""
+
+import re
+from typing import NamedTuple
+
+from detector.policy.syntax import Span
+
+_LONGEST_MESSAGE = 600
+
+
+def _pattern(*alternatives: str) -> re.Pattern[str]:
+    return re.compile("|".join(alternatives).replace(" ", r"\s"))
+
+
+# What comes before a message. Each has at most one group, the error code.
+_HEAD = _pattern(
+    r"An error occurred \(([\w.]{1,80})\) when calling the \w{1,80} operation(?: \(.{1,40}?\))?:",
+    r"RequestID: [^\s,]{0,100},(?: HostID: \S{1,200},)? (?:api error )?([\w.]{1,80}):",
+    r"\bapi error ([A-Z][\w.]{1,80}):",
+    r"\b(?:Aws::\w{1,40}::Errors::|(?:Amazon|com\.amazonaws|software\.amazon|botocore\.errorfactory)"
+    r"\.(?:\w{1,40}\.){0,6})([A-Z]\w{1,80}):",
+    r'Resource handler returned message: "?',
+    # The older SDK for Go and the one for JavaScript put only the code, and more after the message.
+    r"(?<![\w.:/])(?!Request(?:ID|Id|Token):|HostID|\w{1,20}Code:|RespMetadata|Message_)"
+    r"([A-Z]\w{1,30}?[a-z][A-Z][\w.]{1,60}|Throttling|Forbidden):"
+    r"(?= (?s:.{0,600}?)(?:status code: \d{3}, request id|\$fault|RespMetadata"
+    r"|with (?:module\.\S{1,200}\.)?aws_\w{1,80}\.))",
+)
+_JAVA_TAIL = r"\(Service: \w{1,60}[,;] Status Code"
+_TAIL = _pattern(
+    _JAVA_TAIL,
+    r'"? \(RequestToken',
+    r"status code: \d{3}",
+    r" with (?:module\.|data\.)?(?:\S{1,200}\.)?aws_\w{1,80}\.",
+    r" on \S{1,200} line \d",
+    r"\{ RespMetadata",
+    r" \[\]\}",
+    r": provider=aws",
+    r'"(?:\}|, ?"\w{1,40}":)',
+    r"\nat ",
+)
+_HEADLESS = _pattern(_JAVA_TAIL)
+_STACK_EVENT = _pattern(
+    r"[A-Z]_FAILED (?:\| )?(?!AWS::CloudFormation::Stack)(?:AWS|Custom)::\S{1,100} (?:\| )?"
+    r"\S{1,300}(?: \(\w{1,300}\))?+ (?:\| )?+(?!Resource \w{1,10} cancelled)"
+)
+_CODE_IN_TAIL = re.compile(r"Error\s?Code:\s([\w.]{1,80})")
+
+
+class FramedError(NamedTuple):
+    span: Span
+    """Of the frame's head and the message."""
+    code: str | None
+    message: str
+
+
+def framed_errors(text: str) -> list[FramedError]:
+    """The errors in one part of the output, in order. Of two nested ones, the inner counts."""
+    found = [_after(head, text) for head in _HEAD.finditer(text)]
+    found = found or [_before(tail, text) for tail in _HEADLESS.finditer(text)]
+    found = found or [_after(head, text) for head in _STACK_EVENT.finditer(text)]
+    return [
+        each
+        for each, following in zip(found, [*found[1:], None], strict=False)
+        if following is None or following.span.start >= each.span.end
+    ]
+
+
+def _after(head: re.Match[str], text: str) -> FramedError:
+    rest = text[head.end() : head.end() + _LONGEST_MESSAGE]
+    if tail := _TAIL.search(rest):
+        message = rest[: tail.start()]
+    else:
+        message = rest[:1] + rest[1:].partition("\n")[0]
+    code = next(filter(None, head.groups()), None) or _code_in(rest)
+    return FramedError(Span(head.start(), head.end() + len(message)), code, _plain(message))
+
+
+def _before(tail: re.Match[str], text: str) -> FramedError:
+    lines = text[max(0, tail.start() - _LONGEST_MESSAGE) : tail.start()]
+    message = lines[lines.rstrip().rfind("\n") + 1 :]
+    code = _code_in(text[tail.end() : tail.end() + _LONGEST_MESSAGE])
+    return FramedError(Span(tail.start() - len(message), tail.start()), code, _plain(message))
+
+
+def _code_in(tail: str) -> str | None:
+    code = _CODE_IN_TAIL.search(tail)
+    return code[1] if code else None
+
+
+def _plain(message: str) -> str:
+    return " ".join(message.split())
