@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from detector.correlation.fold import Rules
 from detector.policy.documents import as_list
 from detector.receivers.settings import LogSettings, ReceiverSettings
+from detector.report.run_links import RunLink
 from detector.rules.loading import load_rules
 from detector.sources.settings import SourceSettings
 from detector.util.durations import DAY, Duration
@@ -54,6 +55,7 @@ class Config(Settings, frozen=True):
     write_token: Text | None = None
     user_header: HeaderName | None = None
     external_url: Url | None = None
+    run_links: list[RunLink] = []
     sources: list[SourceSettings] = []
     receivers: list[ReceiverSettings] = []
     accounts: dict[AccountId, Account | Text] = {}

@@ -17,7 +17,7 @@ within: 15m
 grants: [attachment]
 
 item_name: managed policy
-headline: {open: "has lacked {items}", ended: "lacked {items}"}
+headline: {open: "lost {items}", ended: "was without {items}"}
 restore:
   - after: iam:DetachRolePolicy
     call: iam:AttachRolePolicy

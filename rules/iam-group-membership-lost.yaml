@@ -10,7 +10,7 @@ shape: replace
 grants: [membership]
 
 item_name: group
-headline: {open: "has lacked {items}", ended: "lacked {items}"}
+headline: {open: "lost {items}", ended: "was without {items}"}
 restore:
   after: iam:RemoveUserFromGroup
   call: iam:AddUserToGroup

@@ -18,7 +18,7 @@ within: 15m
 grants: [inline]
 
 item_name: inline policy
-headline: {open: "has lacked {items}", ended: "lacked {items}"}
+headline: {open: "lost {items}", ended: "was without {items}"}
 restore:
   - after: iam:DeleteRolePolicy
     call: iam:PutRolePolicy

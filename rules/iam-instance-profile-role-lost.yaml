@@ -10,7 +10,7 @@ shape: replace
 grants: [instance-role]
 
 item_name: role
-headline: {open: "has lacked {items}", ended: "lacked {items}"}
+headline: {open: "lost {items}", ended: "was without {items}"}
 restore:
   after: iam:RemoveRoleFromInstanceProfile
   call: iam:AddRoleToInstanceProfile

@@ -17,7 +17,7 @@ within: 15m
 grants: [policy]
 
 item_name: managed policy
-headline: {open: has been gone, ended: was gone}
+headline: {open: was deleted, ended: was gone}
 restore:
   after: iam:DeletePolicy
   call: iam:CreatePolicy

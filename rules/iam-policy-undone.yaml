@@ -31,7 +31,7 @@ within: 2m
 wait: 5m
 standing_after: 2m
 quiet: 1d
-headline: {open: "has lacked {items}", ended: "lacked {items}"}
+headline: {open: "lost {items}", ended: "was without {items}"}
 yields_to:
   - iam-inline-policy-lost
   - iam-attachment-lost

@@ -22,7 +22,7 @@ ignore:
 same_caller_within: 2m
 
 item_name: permission
-headline: {open: "has lacked {items}", ended: "lacked {items}"}
+headline: {open: "lost {items}", ended: "was without {items}"}
 restore:
   after: lambda:RemovePermission
   call: lambda:AddPermission

@@ -14,7 +14,7 @@ within: 15m
 grants: [bucket-policy]
 
 item_name: bucket policy
-headline: {open: has lacked its bucket policy, ended: lacked its bucket policy}
+headline: {open: lost its bucket policy, ended: was without its bucket policy}
 restore:
   after: [s3:DeleteBucketPolicy, s3:PutBucketPolicy]
   call: s3:PutBucketPolicy

@@ -24,7 +24,7 @@ within: 5m
 same_caller_within: 2m
 
 item_name: ingress rule
-headline: {open: "has lacked {items} (by port)", ended: "lacked {items} (by port)"}
+headline: {open: "lost {items} (by port)", ended: "was without {items} (by port)"}
 restore:
   after: ec2:RevokeSecurityGroupIngress
   call: ec2:AuthorizeSecurityGroupIngress

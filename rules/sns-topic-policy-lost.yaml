@@ -11,7 +11,7 @@ shape: replace
 grants: [topic-policy]
 
 item_name: topic policy
-headline: {open: has lacked its topic policy, ended: lacked its topic policy}
+headline: {open: lost its topic policy, ended: was without its topic policy}
 restore:
   after: sns:SetTopicAttributes
   call: sns:SetTopicAttributes

@@ -11,7 +11,7 @@ shape: replace
 grants: [queue-policy]
 
 item_name: queue policy
-headline: {open: has lacked its queue policy, ended: lacked its queue policy}
+headline: {open: lost its queue policy, ended: was without its queue policy}
 restore:
   after: sqs:SetQueueAttributes
   call: sqs:SetQueueAttributes

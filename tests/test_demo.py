@@ -19,7 +19,7 @@ def test_once_tells_the_story_beside_a_taken_port_and_leaves_nothing(tmp_path):
             stack.enter_context(socket.create_server(("127.0.0.1", 9743)))
         result = detector("demo", "--once", cwd=tmp_path, env={"TMPDIR": str(tmp_path)})
     for told in (
-        "ALERT  role/checkout-api in account production (111122223333) has lacked",
+        "ALERT  role/checkout-api in account production (111122223333) lost",
         "Crossplane is still retrying",
         "Statement[1].Actions",
         "6 calls denied",

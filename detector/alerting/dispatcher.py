@@ -53,6 +53,7 @@ class Attempt(NamedTuple):
     delivery: Delivery
     kind: NotificationKind
     alert: AlertState
+    unrouted: int
 
 
 class Dispatcher:
@@ -107,7 +108,9 @@ class Dispatcher:
                 case Send(kind):
                     state = about_to_send(delivery.state, kind)
                     deliveries.begin_attempt(connection, delivery, state, clock + LEASE_SECONDS)
-                    return Attempt(delivery, kind, alert)
+                    return Attempt(
+                        delivery, kind, alert, _count_open(members) - _count_open(routed)
+                    )
                 case Wait(until):
                     deliveries.put_off(connection, delivery, until)
         return None
@@ -117,7 +120,7 @@ class Dispatcher:
         return self._settings.wants(member.incident, account.name, account.labels)
 
     async def _attempt(self, attempt: Attempt) -> None:
-        delivery, kind, alert = attempt
+        delivery, kind, alert, _ = attempt
         context = {"alert": delivery.alert, "kind": kind}
         try:
             memo = await send_in_time(self._receiver, self._notification(attempt))
@@ -166,12 +169,23 @@ class Dispatcher:
     def _notification(self, attempt: Attempt) -> Notification:
         config = self._config
         listed = []
-        for member in sorted(attempt.alert.members, key=lambda each: not each.incident.is_open):
+        for member in attempt.alert.members:
             account = config.account(member.incident.account)
             base = config.external_url
             url = base and f"{base.rstrip('/')}/incidents/{member.incident.id}"
             listed.append(AlertIncident(member.incident, account.name, account.labels, url))
         delivery = attempt.delivery
         return Notification(
-            attempt.kind, delivery.alert, listed, attempt.alert.clock, delivery.state.memo
+            attempt.kind,
+            delivery.alert,
+            listed,
+            attempt.alert.clock,
+            delivery.state.memo,
+            attempt.unrouted,
+            config.external_url,
+            config.run_links,
         )
+
+
+def _count_open(members: list[StoredIncident]) -> int:
+    return sum(each.incident.is_open for each in members)

@@ -10,6 +10,7 @@ from detector.cli.stored import current_user, opened
 from detector.incidents.lookup import describe_stored, load_incident
 from detector.incidents.resolve import resolve_incident
 from detector.incidents.rulebook import Rulebook
+from detector.report.links import restore_command
 from detector.report.text import print_incident
 from detector.store.incidents import Filter, list_stored
 from detector.util.durations import format_time
@@ -70,7 +71,10 @@ def show(
         print_json(describe_stored(stored))
         return
     account_name = config.account(incident.account).name
-    print_incident(console(), incident, account_name, time.time())
+    restore = restore_command([incident], ["--config", str(config_file)])
+    print_incident(
+        console(), incident, account_name, time.time(), run_links=config.run_links, restore=restore
+    )
     for receiver, sent in told:
         print(f"  {format_time(sent.at)}  {sent.kind} sent to {receiver}")
 

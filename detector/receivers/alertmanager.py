@@ -41,7 +41,7 @@ class AlertmanagerReceiver:
             "annotations": _annotations(content),
             "startsAt": memo["starts_at"],
             "endsAt": max(memo["starts_at"], format_time(notification.clock + left)),
-            **({"generatorURL": content.lead.url} if content.lead.url else {}),
+            **({"generatorURL": content.url} if content.url else {}),
         }
         await self._post_to_peers(orjson.dumps([alert]))
         return memo
@@ -119,6 +119,8 @@ def _annotations(content: AlertContent) -> dict[str, str]:
         "way_back": content.recovery_steps(30_000),
         "subjects": "\n".join(content.subjects(2000, 30_000)),
         "incident": content.lead.incident.id,
+        "restore_command": content.restore_command,
+        "run_url": content.links().get("Pipeline run"),
         "console_url": content.links().get("AWS console"),
     }
     return {name: text for name, text in annotations.items() if text}

@@ -1,11 +1,12 @@
 """The protocol between the dispatcher, which decides what to send, and a receiver."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from detector.correlation.incident import Incident
+from detector.report.run_links import RunLink
 
 NotificationKind = Literal["trigger", "update", "resolve"]
 Memo = dict[str, str]
@@ -30,10 +31,14 @@ class Notification:
     kind: NotificationKind
     alert_id: str
     incidents: list[AlertIncident]
-    """Never empty. Those that are open come first, then by start; all are of one rule."""
+    """Those that are routed to this receiver. Never empty, and all of one rule."""
     clock: float
     memo: Memo
     """What this receiver returned from its last send for this alert."""
+    unrouted: int = 0
+    """How many more open incidents the alert has, which this receiver's routes leave out."""
+    external_url: str | None = None
+    run_links: Sequence[RunLink] = ()
 
 
 class DeliveryError(Exception):

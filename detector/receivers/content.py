@@ -1,16 +1,18 @@
-"""What every receiver says of an alert: the story of one incident, and a list of the rest.
+"""What every receiver says of an alert: the story of its worst incident, and a list of the rest.
 
 Sizes are counted in UTF-8 bytes, which is never less than any receiver's own count.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from detector.cloudtrail.subjects import SubjectKey
 from detector.diagnosis.recovery import Step
+from detector.policy.finding import Diagnosis
 from detector.receivers.base import AlertIncident, Notification
-from detector.report.story import build_story, status_of
-from detector.util.text import counted, printable
+from detector.report.alert import summarize_alert
+from detector.report.links import restore_command
+from detector.report.story import ITEM_FACTS, build_story, status_of
+from detector.util.text import counted, listed, printable
 
 Measure = Callable[[str], int]
 
@@ -19,6 +21,7 @@ _LONGEST_NAME = 200
 _LONGEST_LINK = 1400
 _LONGEST_STEP = 800
 _MOST_STEPS = 10
+_MOST_ITEMS = 4
 
 
 def size(text: str) -> int:
@@ -36,13 +39,29 @@ def clip(text: str, limit: int, measure: Measure = size) -> str:
 
 class AlertContent:
     def __init__(self, notification: Notification, documents: bool) -> None:
-        self.members = _without_superseded(notification.incidents)
+        by_id = {each.incident.id: each for each in notification.incidents}
+        self.summary = summarize_alert(each.incident for each in notification.incidents)
+        self.members = [by_id[each.id] for each in self.summary.members]
         self.open = [each for each in self.members if each.incident.is_open]
+        self.is_group = len(self.members) > 1
         self.lead = lead = self.members[0]
         self.story = build_story(
-            lead.incident, lead.account_name, notification.clock, documents=documents
+            lead.incident,
+            lead.account_name,
+            notification.clock,
+            documents=documents,
+            run_links=notification.run_links,
         )
         self.show_command = f"`detector incidents show {lead.incident.id}`"
+        base, alert_id = (notification.external_url or "").rstrip("/"), notification.alert_id
+        self.url = f"{base}/alerts/{alert_id}" if base and self.is_group else lead.url
+        """The page of the alert, or of its only incident."""
+        self.restore_command = restore_command(
+            self.summary.members,
+            ["--url", base] if base else [],
+            alert_id if self.is_group else None,
+        )
+        self._unrouted = notification.unrouted
 
     @property
     def status(self) -> str:
@@ -58,51 +77,88 @@ class AlertContent:
             accounts = len({each.incident.account for each in concerned})
             where = f", in {accounts:,} accounts" if accounts > 1 else ""
             others = f", and {len(concerned) - 1:,} more like it{where}"
+        if self.is_group and self.open and self.summary.denied:
+            others += f"; {counted(self.summary.denied, 'call')} denied"
         first = self.story.headline if self.open else f"{self.status}: {self.story.headline}"
         return clip(first, limit - measure(others), measure) + others
 
-    def facts(self) -> dict[str, str]:
-        facts = {label: clip(text, _LONGEST_FACT) for label, text in self.story.facts().items()}
-        if diagnosis := self.story.diagnosis:
-            facts["Cause"] = f"{clip(facts['Cause'], _LONGEST_FACT - 50)} [{diagnosis.cause}]"
+    def facts(self, each: int = _LONGEST_FACT, measure: Measure = size) -> dict[str, str]:
+        """The lead's facts, with the impact of all. Where its items differ, each is named."""
+        story = self.story
+        facts = _clipped(story.facts(), story.diagnosis, each, measure)
+        if self.summary.denied and self.summary.impact:
+            facts["Impact"] = clip(self.summary.impact, each, measure)
+        if story.items_differ:
+            share = each // min(len(story.items), _MOST_ITEMS)
+            own = [(e.name, _clipped(e.facts(), e.diagnosis, share, measure)) for e in story.items]
+            for label in ITEM_FACTS:
+                if texts := [(name, told[label]) for name, told in own if label in told]:
+                    facts[label] = _by_item(texts)
         return facts
 
-    def steps(self, each: int, total: int, measure: Measure = size) -> list[Step]:
-        """The recovery steps, numbered. A command is given whole or not at all."""
+    def fields(self) -> dict[str, str]:
+        """The facts under keys such as `used_by`."""
+        return {label.lower().replace(" ", "_"): text for label, text in self.facts().items()}
+
+    def restore_step(self) -> Step | None:
+        """The one command that undoes the alert."""
+        if self.restore_command is None:
+            return None
+        if not self.is_group:
+            return Step("One command shows the plan, and asks:", self.restore_command)
+        more = self._unrouted and f", and for {self._unrouted:,} more that were not sent here"
+        text = f"One command shows the plan for all {len(self.open):,}{more or ''}, and asks:"
+        return Step(text, self.restore_command)
+
+    def steps(
+        self, each: int, total: int, measure: Measure = size, most: int = _MOST_STEPS
+    ) -> list[Step]:
+        """The lead's recovery steps, numbered. A command is given whole or not at all."""
         steps = []
-        for number, step in enumerate(self.story.steps[:_MOST_STEPS], 1):
+        if self.story.steps and (self.restore_command or self.is_group):
+            only = f", for {name_of(self.lead.incident.subject)} alone" if self.is_group else ""
+            steps.append(Step(f"{'Or by' if self.restore_command else 'By'} hand{only}:"))
+        for number, step in enumerate(self.story.steps[:most], 1):
             text, command = f"{number}. {clip(step.text, _LONGEST_STEP)}", step.command
             if command and measure(command) > min(each, total):
                 text += f" The command is too long to show here: {self.show_command} prints it."
                 command = None
             total -= measure(command or "")
             steps.append(Step(text, command))
-        if (more := len(self.story.steps) - _MOST_STEPS) > 0:
-            steps.append(Step(f"{self.show_command} prints {counted(more, 'more step')}."))
+        if (more := len(self.story.steps) - most) > 0:
+            noun = "more step" if most else "step"
+            steps.append(Step(f"{self.show_command} prints {counted(more, noun)}."))
         return steps
 
     def recovery_steps(self, limit: int) -> str:
-        lines = (line for step in self.steps(limit, limit) for line in (step.text, step.command))
+        steps = filter(None, [self.restore_step(), *self.steps(limit, limit)])
+        lines = (line for step in steps for line in (step.text, step.command))
         return "\n".join(filter(None, [*lines, self.story.resolve_note]))
 
     def subjects(self, each: int, total: int, measure: Measure = size) -> list[str]:
         """Lines that name the subjects by state and account, as far as there is room."""
-        if len(self.members) == 1:
+        if not self.is_group:
             return []
         lines: list[str] = []
+        where = "the alert's page" if self.url else "`detector incidents list`"
         unnamed = len(self.members)
         for heading, names in self._by_state_and_account().items():
             for index, name in enumerate(names):
                 continues = index > 0 and measure(f"{lines[-1]}, {name}") <= each
                 addition = f", {name}" if continues else f"{heading}: {name}"
                 if (total := total - measure(addition)) < 0:
-                    return [*lines, f"And {unnamed:,} more: `detector incidents list` has them."]
+                    return [*lines, f"And {unnamed:,} more: {where} has them."]
                 lines.append(lines.pop() + addition if continues else addition)
                 unnamed -= 1
         return lines
 
     def links(self) -> dict[str, str]:
-        links = {"Incident page": self.lead.url, "AWS console": self.story.console_url}
+        links = {
+            "Alert page": self.url if self.url != self.lead.url else None,
+            "Incident page": self.lead.url,
+            "Pipeline run": self.story.run_url,
+            "AWS console": self.story.console_url,
+        }
         return {text: url for text, url in links.items() if url and size(url) <= _LONGEST_LINK}
 
     def _by_state_and_account(self) -> dict[str, list[str]]:
@@ -123,11 +179,19 @@ def account_of(listed: AlertIncident) -> str:
     return name_of(f"{listed.account_name} ({account})" if listed.account_name else account)
 
 
-def _without_superseded(incidents: Iterable[AlertIncident]) -> list[AlertIncident]:
-    """The incidents, less those that a relapse on the same subject has replaced."""
-    latest: dict[tuple[SubjectKey, str], AlertIncident] = {}
-    for each in incidents:
-        key = (each.incident.timeline, each.incident.key)
-        if key not in latest or not latest[key].incident.is_open:
-            latest[key] = each
-    return list(latest.values())
+def _clipped(
+    facts: dict[str, str], diagnosis: Diagnosis | None, each: int, measure: Measure
+) -> dict[str, str]:
+    clipped = {label: clip(text, each, measure) for label, text in facts.items()}
+    return clipped | {"Cause": f"{clipped['Cause']} [{diagnosis.cause}]"} if diagnosis else clipped
+
+
+def _by_item(texts: list[tuple[str, str]]) -> str:
+    """A line for each text, after the names of the items that it is about."""
+    names = defaultdict(list)
+    for name, text in texts:
+        names[text].append(f"`{name_of(name)}`")
+    lines = [f"{listed(each, 3)}: {text}" for text, each in names.items()]
+    if more := sum(map(len, list(names.values())[_MOST_ITEMS:])):
+        lines[_MOST_ITEMS:] = [f"And {more:,} more."]
+    return "\n".join(lines)

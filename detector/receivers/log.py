@@ -8,6 +8,7 @@ import structlog
 from detector.receivers.base import Memo, Notification
 from detector.receivers.content import AlertContent
 from detector.receivers.settings import LogSettings
+from detector.report.alert import worst_first
 
 _ROOM_FOR_COMMANDS = 30_000
 
@@ -24,7 +25,15 @@ class LogReceiver:
         return {}
 
     def _write(self, notification: Notification) -> None:
-        for listed in notification.incidents:
+        whole = AlertContent(notification, self._settings.documents)
+        # A reader who takes any one line should learn of the others.
+        group = {
+            "alert_summary": whole.headline(1024),
+            "alert_impact": whole.facts().get("Impact"),
+            "alert_restore_command": whole.restore_command,
+            "alert_url": whole.url,
+        }
+        for listed in sorted(notification.incidents, key=lambda each: worst_first(each.incident)):
             incident = listed.incident
             content = AlertContent(
                 replace(notification, incidents=[listed]), self._settings.documents
@@ -43,7 +52,9 @@ class LogReceiver:
                 subject=incident.subject,
                 status="open" if incident.is_open else "resolved",
                 resolution=incident.resolution,
-                **{label.lower(): text for label, text in content.facts().items()},
+                **content.fields(),
                 way_back=content.recovery_steps(_ROOM_FOR_COMMANDS) or None,
                 url=listed.url,
+                run_url=content.story.run_url,
+                **(group if whole.is_group else {}),
             )

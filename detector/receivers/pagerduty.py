@@ -34,7 +34,7 @@ class PagerDutyReceiver:
 def _trigger(content: AlertContent) -> dict[str, Any]:
     lead, incident = content.lead, content.lead.incident
     details = {
-        **{label.lower(): text for label, text in content.facts().items()},
+        **content.fields(),
         "title": name_of(incident.title),
         "region": incident.region,
         "way_back": content.recovery_steps(_ROOM_FOR_COMMANDS),
@@ -55,5 +55,5 @@ def _trigger(content: AlertContent) -> dict[str, Any]:
         },
         "links": [{"text": text, "href": url} for text, url in content.links().items()],
         "client": "cloudtrail-detector",
-        **({"client_url": lead.url} if lead.url else {}),
+        **({"client_url": content.url} if content.url else {}),
     }

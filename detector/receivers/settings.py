@@ -7,6 +7,7 @@ from typing import Annotated
 from msgspec import Meta, field
 
 from detector.correlation.incident import Incident
+from detector.policy.documents import as_list
 from detector.rules.schema import Severity, matches_any
 from detector.util.durations import MINUTE
 from detector.util.settings import Named, Text, Url
@@ -29,6 +30,8 @@ class BaseReceiverSettings(Named, frozen=True, kw_only=True):
     rules: list[Text] = []
     accounts: list[Text] = []
     labels: dict[str, str | list[str]] = {}
+    subjects: list[Text] = []
+    tags: dict[str, str | list[str]] = {}
     documents: bool = True
 
     @property
@@ -39,15 +42,24 @@ class BaseReceiverSettings(Named, frozen=True, kw_only=True):
         self, incident: Incident, account_name: str | None, labels: Mapping[str, str]
     ) -> bool:
         accounts = (incident.account, account_name)
+        # IAM ignores case in the keys of a role's or a user's tags.
+        tags = {key.lower(): value for key, value in incident.tags.items()}
         return (
             incident.severity in self.severities
             and _passes(self.rules, incident.rule)
             and _passes(self.accounts, *accounts)
-            and all(
-                _passes([globs] if isinstance(globs, str) else globs, labels.get(label))
-                for label, globs in self.labels.items()
-            )
+            and all(_passes(as_list(e), labels.get(key)) for key, e in self.labels.items())
+            and all(_passes(as_list(e), tags.get(key.lower())) for key, e in self.tags.items())
+            and self._wants_subject(incident)
         )
+
+    def _wants_subject(self, incident: Incident) -> bool:
+        """A lost group or managed policy also concerns those who look after its holders."""
+        if _passes(self.subjects, incident.subject):
+            return True
+        losses = (loss.access for loss in incident.losses.values())
+        holders = (name for loss in losses if loss for name in loss.holders)
+        return any(_passes(self.subjects, incident.subject, name) for name in holders)
 
 
 class PagerDutySettings(BaseReceiverSettings, tag="pagerduty", frozen=True, kw_only=True):

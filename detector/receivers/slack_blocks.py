@@ -1,43 +1,80 @@
 """An alert in Slack's Block Kit. Text from events goes in escaped, and never as markup."""
 
 import html
+import json
 import re
+from collections.abc import Iterable
 from typing import Any
 
+from detector.diagnosis.recovery import Step
 from detector.receivers.content import AlertContent, clip, name_of, size
 
 Block = dict[str, Any]
 Message = dict[str, Any]
 
 _LONGEST_HEADER = 150
+_LONGEST_HEADLINE = 1000
 _LONGEST_SECTION = 3000
 _LONGEST_CODE = _LONGEST_SECTION - len("```\n\n```")
-# With the few steps, these keep a message under the limit of 50 blocks.
-_ROOM_FOR_COMMANDS = 6000
-_ROOM_FOR_SUBJECTS = 18_000
+_MOST_BLOCKS = 50
+# Slack refuses about 12,000 characters, and does not say how it counts. So all of the JSON counts.
+_ROOM = 11_500
+_ROOM_FOR_FACTS = 4500
+_ROOM_FOR_FACTS_IN_GROUP = 2800
+_KEPT_FOR_STEPS = 400
 _SEVERITY_MARKS = {"critical": "🔴", "warning": "🟠", "info": "🔵"}
 
 
+class _Budget:
+    """The room that is left in one message."""
+
+    def __init__(self, taken: list[Block]) -> None:
+        self.room, self._blocks = _ROOM - _cost(taken), _MOST_BLOCKS - len(taken)
+
+    def take(self, choices: Iterable[list[Block]], at_most: int = _ROOM) -> list[Block]:
+        """The first of the choices that fits, or nothing."""
+        for blocks in choices:
+            if _cost(blocks) <= min(self.room, at_most) and len(blocks) <= self._blocks:
+                self.room -= _cost(blocks)
+                self._blocks -= len(blocks)
+                return blocks
+        return []
+
+
 def full_message(content: AlertContent) -> Message:
-    blocks = [_title(content), *_subjects(content)]
-    if len(content.members) > 1:
-        first = name_of(content.lead.incident.subject)
-        blocks.append(_plain(f"What follows is about {first}. Each has an incident of its own."))
-    blocks += _packed([f"{label}: {text}" for label, text in content.facts().items()], "\n\n")
-    return _message(content, [*blocks, *_diff(content), *_recovery_steps(content)])
+    """The room goes first to the restore command, then to facts, subjects, steps and diffs."""
+    title, restore = _title(content), _restore(content)
+    way_back = [_markup("*The way back*"), *restore] if restore or content.story.steps else []
+    budget = _Budget([title, *way_back, _footer(content)])
+    facts = budget.take(
+        (_facts(content, each) for each in (2500, 1000, 500, 250, 100)),
+        _ROOM_FOR_FACTS_IN_GROUP if content.is_group else _ROOM_FOR_FACTS,
+    )
+    subjects = _subjects(content, budget, budget.room - _KEPT_FOR_STEPS)
+    limits = ((10, 6000), (10, 3000), (10, 1000), (10, 0), (4, 0), (0, 0))
+    steps = budget.take(_steps(content, most, commands) for most, commands in limits)
+    diffs = [block for each in _diffs(content) for block in budget.take([each])]
+    if content.is_group:
+        return _message(content, [title, *subjects, *facts, *way_back, *steps, *diffs])
+    return _message(content, [title, *facts, *diffs, *way_back, *steps])
 
 
 def short_message(content: AlertContent) -> Message:
     """An update or a resolve, for a channel that has already seen the alert."""
-    ending = content.story.ending if len(content.members) == 1 else None
-    blocks = [_plain(_marked_headline(content)), *_subjects(content)]
-    return _message(content, [*blocks, _plain(ending)] if ending else blocks)
+    facts = content.facts(1000, _json_size)
+    labels = ["Impact"] * bool(content.summary.denied) if content.is_group else ["Access", "Ended"]
+    headline = _plain(_marked_headline(content))
+    rest = [*(_plain(facts[each]) for each in labels if each in facts), *_restore(content)]
+    budget = _Budget([headline, *rest, _footer(content)])
+    return _message(content, [headline, *_subjects(content, budget, budget.room), *rest])
 
 
 def bare_message(content: AlertContent) -> Message:
-    """The headline alone, for when Slack refuses a fuller message."""
+    """The headline and the restore command, for when Slack refuses a fuller message."""
     pointer = f"Slack refused the full message. {content.show_command} prints it."
-    return _message(content, [_plain(_marked_headline(content)), _plain(pointer)])
+    return _message(
+        content, [_plain(_marked_headline(content)), _plain(pointer), *_restore(content)]
+    )
 
 
 def _message(content: AlertContent, blocks: list[Block]) -> Message:
@@ -57,7 +94,7 @@ def _marked_headline(content: AlertContent) -> str:
         mark = _SEVERITY_MARKS[content.lead.incident.severity]
     else:
         mark = "✅" if content.status == "Restored" else "⚪"
-    return f"{mark} {content.headline(_LONGEST_SECTION - 10, _escaped_size)}"
+    return f"{mark} {content.headline(_LONGEST_HEADLINE, _json_size)}"
 
 
 def _title(content: AlertContent) -> Block:
@@ -66,25 +103,52 @@ def _title(content: AlertContent) -> Block:
     return _plain(headline) | {"type": "header" if fits else "section"}
 
 
-def _subjects(content: AlertContent) -> list[Block]:
-    return _packed(content.subjects(_LONGEST_SECTION, _ROOM_FOR_SUBJECTS, _escaped_size), "\n")
+def _subjects(content: AlertContent, budget: _Budget, room: int) -> list[Block]:
+    """As many names as fit. Each try leaves more for the blocks around them."""
+    totals = range(room, 0, -200)
+    lines = (content.subjects(_LONGEST_SECTION, total, _json_size) for total in totals)
+    return budget.take((_packed(each, "\n") for each in lines), room)
 
 
-def _diff(content: AlertContent) -> list[Block]:
-    diff = "\n".join(content.story.diff)
-    if not diff or _escaped_size(diff) > _LONGEST_CODE // 2:
-        return []
-    return [_markup("*What changed*"), _code(diff)]
+def _facts(content: AlertContent, each: int) -> list[Block]:
+    facts = content.facts(each, _json_size)
+    lines = []
+    if content.is_group:
+        lines += [f"Impact: {facts.pop('Impact')}"] if "Impact" in facts else []
+        worst = "the worst" if content.open else "one of them"
+        lines.append(f"What follows is about {worst}, {name_of(content.lead.incident.subject)}.")
+    return _packed([*lines, *(f"{label}: {text}" for label, text in facts.items())], "\n\n")
 
 
-def _recovery_steps(content: AlertContent) -> list[Block]:
-    blocks = [_markup("*The way back*")] if content.story.steps else []
-    for step in content.steps(_LONGEST_CODE, _ROOM_FOR_COMMANDS, _escaped_size):
-        blocks.append(_plain(step.text))
-        if step.command:
-            blocks.append(_code(step.command))
+def _diffs(content: AlertContent) -> list[list[Block]]:
+    diffs = {heading: "\n".join(lines) for heading, lines in content.story.diffs().items()}
+    return [
+        [_plain(f"{heading}:"), _code(diff)]
+        for heading, diff in diffs.items()
+        if _escaped_size(diff) <= _LONGEST_CODE // 2
+    ]
+
+
+def _restore(content: AlertContent) -> list[Block]:
+    step = content.restore_step()
+    return _step_blocks([step]) if step else []
+
+
+def _steps(content: AlertContent, most: int, commands: int) -> list[Block]:
+    steps = content.steps(_LONGEST_CODE, commands, _escaped_size, most)
     note = content.story.resolve_note
-    return [*blocks, _plain(note)] if note else blocks
+    return _step_blocks([*steps, Step(note)] if note and most else steps)
+
+
+def _step_blocks(steps: list[Step]) -> list[Block]:
+    blocks: list[Block] = []
+    texts: list[str] = []
+    for step in steps:
+        texts.append(step.text)
+        if step.command:
+            blocks += [*_packed(texts, "\n"), _code(step.command)]
+            texts = []
+    return [*blocks, *_packed(texts, "\n")]
 
 
 def _footer(content: AlertContent) -> Block:
@@ -129,3 +193,12 @@ def _escape(text: str) -> str:
 
 def _escaped_size(text: str) -> int:
     return size(_escape(text))
+
+
+def _json_size(text: str) -> int:
+    """The most that the text can add to a message. It is never less than `_escaped_size`."""
+    return len(json.dumps(_escape(text))) - len('""')
+
+
+def _cost(blocks: list[Block]) -> int:
+    return len(json.dumps(blocks))

@@ -12,11 +12,13 @@ from detector.receivers.base import AlertIncident, Memo, Notification
 from detector.receivers.content import AlertContent, name_of
 from detector.receivers.http import post
 from detector.receivers.settings import WebhookSettings
+from detector.report.alert import worst_first
+from detector.report.run_links import run_url_of
 from detector.report.view import describe
 from detector.util.durations import format_time
 
-# Together under 1 MB, which is where nginx, for one, draws the line by default.
-_ROOM_FOR_INCIDENTS = 750_000
+# With the few other fields, under 1 MB, which is where nginx, for one, draws the line by default.
+_ROOM = 950_000
 _ROOM_FOR_SUBJECTS = 200_000
 
 
@@ -36,8 +38,10 @@ class WebhookReceiver:
         return {}
 
     def _body(self, notification: Notification) -> bytes:
-        members = notification.incidents
-        described = (self._describe(each, notification.alert_id) for each in members)
+        content = AlertContent(notification, self._settings.documents)
+        members = sorted(notification.incidents, key=lambda each: worst_first(each.incident))
+        described = (self._describe(each, notification) for each in members)
+        subjects = _as_many_as_fit(map(_mention, members), _ROOM_FOR_SUBJECTS)
         return orjson.dumps(
             {
                 "version": 1,
@@ -45,18 +49,26 @@ class WebhookReceiver:
                 "alert_id": notification.alert_id,
                 "status": "resolved" if notification.kind == "resolve" else "open",
                 "sent_at": format_time(notification.clock),
-                "summary": AlertContent(notification, self._settings.documents).headline(1024),
+                "summary": content.headline(1024),
+                "url": content.url,
+                "restore_command": content.restore_command,
+                "impact": {
+                    "denied": content.summary.denied,
+                    "actions": sorted(content.summary.actions),
+                },
                 "total": len(members),
-                "subjects": _as_many_as_fit(map(_mention, members), _ROOM_FOR_SUBJECTS),
-                "incidents": _as_many_as_fit(described, _ROOM_FOR_INCIDENTS),
+                "subjects": subjects,
+                "incidents": _as_many_as_fit(described, _ROOM - len(orjson.dumps(subjects))),
             }
         )
 
-    def _describe(self, listed: AlertIncident, alert_id: str) -> dict[str, Any]:
-        return describe(listed.incident, documents=self._settings.documents, alert_id=alert_id) | {
+    def _describe(self, listed: AlertIncident, notification: Notification) -> dict[str, Any]:
+        incident, documents = listed.incident, self._settings.documents
+        return describe(incident, documents=documents, alert_id=notification.alert_id) | {
             "account_name": listed.account_name,
             "account_labels": dict(listed.account_labels),
             "url": listed.url,
+            "run_url": run_url_of(incident, notification.run_links),
         }
 
 

@@ -1,9 +1,12 @@
-"""Where the AWS console shows the subject of an incident."""
+"""Where to go from an incident: the AWS console, and the command that undoes it."""
 
+import shlex
+from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 from detector.cloudtrail.event import partition_of
 from detector.correlation.incident import Incident
+from detector.diagnosis.recovery import recoveries
 
 _CONSOLES = {
     "aws": "https://console.aws.amazon.com",
@@ -31,3 +34,17 @@ def console_url(incident: Incident) -> str | None:
         case "key" if region:
             return f"{console}/kms/home?region={region}#/kms/keys/{name}"
     return None
+
+
+def restore_command(
+    incidents: Iterable[Incident], store: Sequence[str], alert_id: str | None = None
+) -> str | None:
+    """`detector restore` for an alert, or else for these incidents. None if it has nothing to do.
+
+    `store` is the option that says where they are kept, if that is known.
+    """
+    still_open = [each for each in incidents if each.missing]
+    if not any(recovery.step.command for each in still_open for recovery in recoveries(each)):
+        return None
+    what = ["--alert", alert_id] if alert_id else [each.id for each in still_open]
+    return shlex.join(["detector", "restore", *what, *store])

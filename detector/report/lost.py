@@ -7,7 +7,7 @@ from detector.correlation.incident import Incident, Loss
 from detector.diagnosis.restore import item_name_of, noun_of
 from detector.policy.permissions import Statements, action_names
 from detector.policy.statements import statements_of
-from detector.util.durations import format_duration, format_time
+from detector.report.when import when
 from detector.util.text import listed
 
 _ACTIONS_NAMED = 8
@@ -21,7 +21,7 @@ class Lost(NamedTuple):
 
 
 def lost_in(incident: Incident) -> Lost:
-    losses = _concerned(incident)
+    losses = concerned_losses(incident)
     statements = [each for loss in losses for each in _statements(loss)]
     holders = {name for loss in losses for name in _holders(incident, loss)}
     unknown = [e.name for e in losses if (e.access.unknown if e.access else not e.document)]
@@ -30,12 +30,12 @@ def lost_in(incident: Incident) -> Lost:
 
 def describe_loss(incident: Incident, lost: Lost, now: float | None) -> str:
     """What is gone, in a few sentences."""
-    losses = _concerned(incident)
+    losses = concerned_losses(incident)
     if incident.is_harmless:
         return "No access is known to be lost: other grants cover it, or nobody held it."
     sentences = []
     if any(loss.access and loss.access.with_holder for loss in losses):
-        sentences.append("The role was deleted, and no successor exists.")
+        sentences.append("The role was deleted, and no successor has been seen.")
     if lost.actions:
         actions = listed(lost.actions, _ACTIONS_NAMED)
         is_judged = all(loss.access for loss in losses)
@@ -53,15 +53,19 @@ def describe_loss(incident: Incident, lost: Lost, now: float | None) -> str:
     if lost.holders != [incident.subject]:
         sentences.append(f"It affects {listed(lost.holders)}.")
     if used := incident.last_used_at:
-        ago = f" ({format_duration(now - used)} ago)" if now else ""
-        sentences.append(f"IAM says the role was last used at {format_time(used)}{ago}.")
+        sentences.append(f"IAM says the role was last used {when(used, now)}.")
     return " ".join(sentences) or f"The {noun_of(incident)} has not been seen to come back."
 
 
-def _concerned(incident: Incident) -> list[Loss]:
+def concerned_losses(incident: Incident) -> list[Loss]:
     """Those that are still gone, or once it has ended, all."""
     losses = (loss for _, loss in sorted(incident.losses.items()))
     return [loss for loss in losses if not (incident.is_open and loss.back)]
+
+
+def lost_at(incident: Incident, loss: Loss) -> int:
+    """When the item went. One that an earlier incident left behind counts from this one's start."""
+    return max(loss.removal.time, incident.started_at)
 
 
 def _statements(loss: Loss) -> Statements:

@@ -1,13 +1,18 @@
 """An incident as a short report for the terminal."""
 
 import textwrap
+import time
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.text import Text
 
 from detector.correlation.incident import Incident
+from detector.policy.finding import Diagnosis
+from detector.report.headline import headline_of
+from detector.report.run_links import RunLink
 from detector.report.story import Story, build_story
-from detector.util.durations import format_time
+from detector.util.durations import DAY, format_time
 from detector.util.text import printable
 
 _SEVERITY_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
@@ -23,24 +28,34 @@ def print_incident(
     incident: Incident,
     account_name: str | None = None,
     now: float | None = None,
+    *,
+    run_links: Sequence[RunLink] = (),
+    restore: str | None = None,
 ) -> None:
-    story = build_story(incident, account_name, now)
+    """`restore` is the command that undoes it, which a stored incident has."""
+    story = build_story(incident, account_name, now, run_links=run_links)
     style = _SEVERITY_STYLES[incident.severity] if incident.is_open else "bold green"
     badge = f"{story.status} {incident.severity}" if incident.is_open else story.status
-    _print(console, Text.assemble((badge.upper(), style), "  ", (story.headline, "bold")))
+    headline = story.headline
+    if now is None and time.time() - incident.started_at < DAY:
+        # A scan cannot say what has happened since its input ends, but can say how long ago it was.
+        headline = headline_of(incident, account_name, time.time())
+    _print(console, Text.assemble((badge.upper(), style), "  ", (headline, "bold")))
     _print(
         console,
         Text(printable(f"  {incident.rule}, incident {incident.id}: {incident.title}"), "dim"),
     )
     console.print()
-    for label, text in story.facts().items():
-        cause_id = f" [{story.diagnosis.cause}]" if label == "Cause" and story.diagnosis else ""
-        print_field(console, label, text + cause_id)
+    run_url = None if story.items_differ else story.run_url
+    _print_facts(console, story.shared_facts(), story.diagnosis, run_url)
     if story.console_url:
         print_field(console, "Console", story.console_url)
+    for item in story.items if story.items_differ else ():
+        _print_heading(console, item.heading)
+        _print_facts(console, item.facts(), item.diagnosis, item.run_url)
     _print_timeline(console, story)
-    _print_diff(console, story)
-    _print_steps(console, story)
+    _print_diffs(console, story)
+    _print_steps(console, story, restore)
     console.print()
 
 
@@ -48,25 +63,39 @@ def print_field(console: Console, label: str, text: str) -> None:
     _print_wrapped(console, f"  {label}".ljust(_LABEL_WIDTH), printable(text))
 
 
+def _print_facts(
+    console: Console, facts: dict[str, str], diagnosis: Diagnosis | None, run_url: str | None
+) -> None:
+    for label, text in facts.items():
+        cause_id = f" [{diagnosis.cause}]" if label == "Cause" and diagnosis else ""
+        print_field(console, label, text + cause_id)
+        if label == "Who" and run_url:
+            print_field(console, "Run", run_url)
+
+
 def _print_timeline(console: Console, story: Story) -> None:
     _print_heading(console, "Timeline")
     for row in story.timeline:
-        time = (f"    {format_time(row.time)}  ", "dim")
-        _print(console, Text.assemble(time, (row.text, _ROW_STYLES.get(row.kind, ""))))
+        at = (f"    {format_time(row.time)}  ", "dim")
+        _print(console, Text.assemble(at, (row.text, _ROW_STYLES.get(row.kind, ""))))
 
 
-def _print_diff(console: Console, story: Story) -> None:
-    if story.diff:
-        _print_heading(console, "What changed")
-    for line in story.diff[:_MOST_DIFF_LINES]:
-        _print(console, Text(f"    {line}", _DIFF_STYLES.get(line[:1], "")))
-    if (more := len(story.diff) - _MOST_DIFF_LINES) > 0:
-        _print(console, Text(f"    ... and {more} more lines in --format json", "dim"))
+def _print_diffs(console: Console, story: Story) -> None:
+    for heading, diff in story.diffs().items():
+        _print_heading(console, heading)
+        for line in diff[:_MOST_DIFF_LINES]:
+            _print(console, Text(f"    {line}", _DIFF_STYLES.get(line[:1], "")))
+        if (more := len(diff) - _MOST_DIFF_LINES) > 0:
+            _print(console, Text(f"    ... and {more} more lines in --format json", "dim"))
 
 
-def _print_steps(console: Console, story: Story) -> None:
+def _print_steps(console: Console, story: Story, restore: str | None) -> None:
     if story.steps:
         _print_heading(console, "The way back")
+    if restore:
+        _print_wrapped(console, "    ", "One command shows the plan, and asks:")
+        _print(console, Text(f"       {printable(restore)}", "cyan"))
+        _print_wrapped(console, "    ", "Or by hand:")
     for number, step in enumerate(story.steps, 1):
         _print_wrapped(console, f"    {number}. ", step.text)
         if step.command:

@@ -2,19 +2,22 @@
 
 from typing import Any
 
+from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, IncidentEvent
 from detector.diagnosis.recovery import Recovery
 from detector.policy.syntax import plain_document
-from detector.report.analysis import analyse
+from detector.report.analysis import Failure, ItemAnalysis, analyse
+from detector.report.lost import lost_at
+from detector.report.trust import trusted_by
+from detector.report.who import identity_center_user
 from detector.util.durations import format_time
 
 
 def describe(
     incident: Incident, *, documents: bool = True, alert_id: str | None = None
 ) -> dict[str, Any]:
-    latest = incident.latest
-    caller, analysis = latest.caller, analyse(incident, documents=documents)
-    error = {"code": latest.error_code, "message": analysis.error_message}
+    analysis = analyse(incident, documents=documents)
+    failure = analysis.failure
     return {
         "id": incident.id,
         "alert_id": alert_id,
@@ -28,6 +31,7 @@ def describe(
         "region": incident.region,
         "subject": incident.subject,
         "tags": incident.tags,
+        "used_by": trusted_by(incident.trust) if documents else [],
         "started_at": format_time(incident.started_at),
         "last_seen_at": format_time(incident.last_seen_at),
         "resolved_at": None if incident.resolved_at is None else format_time(incident.resolved_at),
@@ -38,19 +42,41 @@ def describe(
         "lost": analysis.lost._asdict(),
         "failures": incident.failures,
         "event_ids": list(dict.fromkeys(_event_id(noted) for noted in incident.events)),
-        "error": error if latest.error_code else None,
-        "caller": {
-            "arn": caller if caller and caller.startswith("arn:") else None,
-            "name": caller,
-            "tool": latest.tool,
-            "session": latest.session,
-            "source_identity": latest.source_identity,
-        },
-        "diagnosis": analysis.diagnosis and analysis.diagnosis.to_json(),
+        "caller": _describe_caller(failure.call if failure else incident.latest),
+        **_describe_failure(failure),
+        "items": [_describe_item(incident, each) for each in analysis.items],
         "recovery": [_describe_recovery(recovery) for recovery in analysis.recoveries],
         "steps": [{"text": step.text, "command": step.command} for step in analysis.steps],
         "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
         "timeline": [_describe_event(noted) for noted in incident.events],
+    }
+
+
+def _describe_caller(call: Event) -> dict[str, Any]:
+    return {
+        "arn": call.caller if call.caller and call.caller.startswith("arn:") else None,
+        "name": call.caller,
+        "tool": call.tool,
+        "session": call.session,
+        "source_identity": call.source_identity,
+        "identity_center_user": identity_center_user(call),
+    }
+
+
+def _describe_failure(failure: Failure | None) -> dict[str, Any]:
+    return {
+        "error": failure
+        and {"code": failure.call.error_code, "message": failure.call.error_message},
+        "diagnosis": failure and failure.diagnosis and failure.diagnosis.to_json(),
+    }
+
+
+def _describe_item(incident: Incident, item: ItemAnalysis) -> dict[str, Any]:
+    return {
+        "name": item.loss.name,
+        "started_at": format_time(lost_at(incident, item.loss)),
+        "caller": _describe_caller(item.loss.removal),
+        **_describe_failure(item.failure),
     }
 
 

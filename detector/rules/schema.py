@@ -78,8 +78,8 @@ Value = FieldName | list[Extract]
 class Headline(Strict, frozen=True):
     """What a headline says between the subject and the time. `{items}` names what is lost."""
 
-    open: Annotated[str, _says("Such as `has lacked {items}`.")]
-    ended: Annotated[str, _says("Such as `lacked {items}`.")]
+    open: Annotated[str, _says("Such as `lost {items}`.")]
+    ended: Annotated[str, _says("Such as `was without {items}`.")]
 
 
 class Restore(Strict, frozen=True):

@@ -74,7 +74,7 @@ def incident_of(site, name):
 def test_an_incident_shows_its_picture_its_cause_and_its_diff(site, open_page):
     page = open_page(site.url)
     page.get_by_role("link", name="role/orders-api in account production").click()
-    expect(page.get_by_role("heading", level=1)).to_contain_text("has lacked inline policy app")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("lost inline policy")
     expect(page.locator(".lane")).to_have_text(
         ["Policy gone", "Failed calls 14", "Denials 1", "Alerts"]
     )

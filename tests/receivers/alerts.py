@@ -13,7 +13,7 @@ HOSTILE = "<!channel> @here <https://evil.example|console> ``` *x* & \u202e\x1b[
 
 
 def alert(*records, **options):
-    """The incidents in the records, in the dispatcher's order."""
+    """The incidents in the records, the open ones first."""
     found = sorted(incidents(*records, **options), key=lambda each: not each.is_open)
     return [
         AlertIncident(
@@ -58,6 +58,7 @@ def is_within_limits(message):
     return (
         0 < len(message["text"]) <= 4000
         and len(message["blocks"]) <= 50
+        and len(json.dumps(message["blocks"])) <= 12_000
         and all(0 < len(each["text"]) <= 3000 for each in text_objects(message))
         and all(len(each["text"]) <= 150 and each["type"] == "plain_text" for each in headers)
     )

@@ -18,8 +18,10 @@ async def receiver():
         def make(**config):
             built = build_receiver(msgspec.convert(config, ReceiverSettings), session)
 
-            def send(incidents, kind="trigger", memo=None):
-                return built.send(Notification(kind, "a1", incidents, time.time(), memo or {}))
+            def send(incidents, kind="trigger", memo=None, **more):
+                return built.send(
+                    Notification(kind, "a1", incidents, time.time(), memo or {}, **more)
+                )
 
             return send
 

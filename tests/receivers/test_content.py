@@ -73,7 +73,7 @@ def test_documents_false_keeps_policy_text_from_that_receiver_alone(service, end
     assert all(word in everything for word in ("HushGood", "HushRefused", "HushQuoted"))
     for name, text in (told | {"log": running.log}).items():
         assert "Hush" not in text, name
-        assert "has lacked inline policy app" in text
+        assert "lost inline policy `app`" in text
         assert "policy-invalid-action" in text
         assert "detector incidents show" in text
 
@@ -84,7 +84,7 @@ def test_with_no_receiver_the_log_line_is_enough_to_act_on(service):
     running.feed([put(now - 60), *loss(now - 30)])
     (line,) = running.until(lambda: running.logged("alert"))
     assert line["summary"].startswith(
-        "role/orders-api in account production (111122223333) has lacked inline policy app since"
+        "role/orders-api in account production (111122223333) lost inline policy `app`"
     )
     assert line["cause"].startswith("Statement[0].Effect")
     assert running.incidents()[0]["recovery"][0]["command"] in line["way_back"]

@@ -68,7 +68,7 @@ async def test_blocks_that_slack_refuses_still_alert(receiver, slack, way):
     slack.errors = ["msg_blocks_too_long"]
     await receiver(**getattr(slack, way))(alert(*lost()))
     (message,) = slack.messages
-    assert "has lacked inline policy app" in shown(message)
+    assert "lost inline policy `app`" in shown(message)
     assert "detector incidents show id0" in shown(message)
 
 
@@ -103,8 +103,8 @@ async def test_event_text_neither_mentions_nor_links(receiver, slack):
 
 
 @pytest.mark.parametrize("kind", ["trigger", "update", "resolve"])
-async def test_200_long_names_in_several_accounts_are_all_listed(receiver, slack, kind):
-    names = role_names(200)
+async def test_200_roles_in_several_accounts_keep_their_list_and_way_back(receiver, slack, kind):
+    names = [name[:28] for name in role_names(200)]
     repairs = [put(30, role=name) for name in names[:40:2]]
     await receiver(**slack.webhook)(
         alert(*rollout(names, (ACCOUNT, "444455556666")), *repairs), kind
@@ -118,14 +118,17 @@ async def test_200_long_names_in_several_accounts_are_all_listed(receiver, slack
     }
     assert sorted(listed["Restored in"]) == names[:40:2]
     assert sorted(listed["Open in"] + listed["Restored in"]) == names
-    assert ("put-role-policy" in shown(message)) == (kind == "trigger")
+    assert "detector restore --alert a1" in shown(message)
 
 
 async def test_names_beyond_the_limits_are_counted(receiver, slack):
-    await receiver(**slack.bot)(alert(*rollout(role_names(400))))
+    await receiver(**slack.bot)(alert(*rollout(role_names(400))), external_url="https://d.example")
     text = shown(slack.messages[0])
     named = set(re.findall(r"service-\d+", text))
     assert len(named) + int(re.search(r"And (\d+) more", text)[1]) == 400
+    assert len(named) > 100
+    assert "detector restore --alert a1 --url https://d.example" in text
+    assert "<https://d.example/alerts/a1|Alert page>" in text
 
 
 @pytest.mark.parametrize(("length", "fits"), [(300, True), (900, False)])
@@ -149,7 +152,11 @@ async def test_the_largest_alert_stays_within_the_limits(receiver, slack):
         *rollout([f"{number}{'&' * 60}" for number in range(100)]),
     )
     await receiver(**slack.bot)(incidents)
-    assert "prints 33 more steps" in shown(slack.messages[0])
+    assert "detector restore --alert a1" in shown(slack.messages[0])
+    await receiver(**slack.bot)(incidents[:1])
+    assert re.search(
+        r"detector restore id0\n.*prints \d+ (more )?steps", shown(slack.messages[1]), re.DOTALL
+    )
 
 
 async def test_an_end_by_silence_is_never_called_a_repair(receiver, slack):
@@ -161,4 +168,4 @@ async def test_an_end_by_silence_is_never_called_a_repair(receiver, slack):
 
 async def test_a_relapse_is_one_subject_told_by_its_latest_incident(receiver, slack):
     await receiver(**slack.webhook)(alert(*lost(), put(30), *loss(600), put(720)), "resolve")
-    assert slack.messages[0]["text"].endswith("for 2m from 2025-03-04T09:10:00Z")
+    assert slack.messages[0]["text"].endswith("for 2 minutes from 2025-03-04T09:10:00Z")

@@ -51,17 +51,20 @@ def story(records, now=None, **options):
 
 
 def everything(told):
-    return json.dumps(dataclasses.asdict(told))
+    return json.dumps(dataclasses.asdict(told), default=repr)
 
 
 def test_the_headline_says_who_lacks_what_where_and_since_when():
     told = story(loss(), now=200, account_name="prod")
     assert told.headline == (
-        "role/orders-api in account prod (111122223333) has lacked inline policy app "
-        "since 2025-03-04T09:00:00Z (3m 20s)"
+        "role/orders-api in account prod (111122223333) lost inline policy `app` "
+        "3 minutes ago (09:00 UTC)"
     )
     assert told.access.startswith("The document of app was never seen")
-    assert told.who == "Removed by arn:aws:iam::111122223333:role/deployer with Terraform."
+    assert told.who == (
+        "Removed by arn:aws:iam::111122223333:role/deployer (session session-0) with Terraform "
+        "at 2025-03-04T09:00:00Z. The last failed call came from its session session-1."
+    )
     assert "detector incidents resolve abc" in told.resolve_note
 
 
@@ -80,7 +83,7 @@ def test_crossplane_is_paused_before_the_restore_and_unpaused_after():
     ("records", "now", "words"),
     [
         (RETRIES, 60, "Crossplane is still retrying"),
-        (RETRIES, 3630, "No retry by Crossplane has been seen for 1h"),
+        (RETRIES, 3630, "No retry by Crossplane has been seen for 60 minutes"),
         (loss(), 60, "does not keep retrying"),
     ],
 )
@@ -213,8 +216,8 @@ def test_every_scenario_prints_its_diagnosis_recovery_and_impact(scenario):
 def test_the_crossplane_report_reads_as_an_incident_report():
     printed = detector("scan", SHARED / "reports/crossplane-inline-policy.tsv").stdout
     for words in (
-        "role/role-with-inline-policy has lacked inline policy my_inline_policy",
-        "since 2025-01-15T07:16:44Z",
+        "role/role-with-inline-policy lost inline policy `my_inline_policy`",
+        "at 2025-01-15T07:16:44Z",
         "Removed by Crossplane",
         "17 times until 2025-01-15T07:20:28Z",
         "crossplane.io/paused=true",

@@ -93,7 +93,9 @@ def _show(
     now: float,
     notices: Sequence[SentNotification] = (),
 ) -> IncidentView:
-    story = build_story(incident, config.account(incident.account).name, now)
+    story = build_story(
+        incident, config.account(incident.account).name, now, run_links=config.run_links
+    )
     note = None
     if incident.is_open and (last := silence_of(incident, silences)):
         note = f"Silenced by {last.created_by} until {format_time(last.expires_at)}: {last.reason}"

@@ -1,0 +1,83 @@
+"""An alert as a whole: its incidents, worst first, and their impact together."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from detector.correlation.incident import Incident
+from detector.rules.schema import Severity
+from detector.util.text import counted, listed, printable
+
+_NO_DENIAL = (
+    "No denial has been seen, which does not rule one out: data events such as s3:GetObject "
+    "arrive only if the trail records them."
+)
+
+
+@dataclass(frozen=True, slots=True)
+class AlertSummary:
+    members: list[Incident]
+    """Worst first, and one for each subject: a relapse stands for the incident before it."""
+    denied: int
+    """The calls that were denied in all of its incidents, as are `actions` by action."""
+    actions: dict[str, int]
+    impact: str | None
+    """The same as a sentence, with the subjects that were denied most."""
+
+
+def summarize_alert(incidents: Iterable[Incident]) -> AlertSummary:
+    incidents = sorted(incidents, key=lambda each: (each.is_open, each.started_at, each.id))
+    newest = {(each.timeline, each.key): each for each in incidents}
+    members = sorted(newest.values(), key=worst_first)
+    actions: Counter[str] = Counter()
+    subjects: Counter[tuple[str, str | None]] = Counter()
+    for each in incidents:
+        actions.update(each.impact.actions)
+        subjects[each.subject, each.account] += each.impact.denied
+    impact = _impact(members, +subjects, actions)
+    return AlertSummary(members, subjects.total(), dict(actions), impact and printable(impact))
+
+
+def worst_first(incident: Incident) -> tuple[bool, int, int, bool, int, int, str]:
+    """A sort key: open, grave, being denied, known to have lost access, lacking most, oldest."""
+    return (
+        not incident.is_open,
+        get_args(Severity).index(incident.severity),
+        -incident.impact.denied,
+        incident.is_harmless,
+        -len(incident.missing),
+        incident.started_at,
+        incident.id,
+    )
+
+
+def impact_of(incident: Incident) -> str | None:
+    if denied := incident.impact.denied:
+        return f"{counted(denied, 'call')} denied since the loss: {_most(incident.impact.actions)}."
+    if not incident.losses:
+        return None
+    if not incident.subject.startswith(("role/", "user/")):
+        return "Unknown: denials are recorded against the callers that relied on it."
+    return _NO_DENIAL
+
+
+def _impact(
+    members: list[Incident], subjects: Counter[tuple[str, str | None]], actions: Counter[str]
+) -> str | None:
+    if not subjects:
+        return impact_of(members[0])
+    total = f"{counted(subjects.total(), 'call')} denied since the loss"
+    if len(members) == 1:
+        return f"{total}: {_most(actions)}."
+    in_several = len({each.account for each in members}) > 1
+    named = {f"{name} in {at}" if in_several else name: n for (name, at), n in subjects.items()}
+    return (
+        f"{total}, to {len(subjects):,} of the {len(members):,}: {_most(named)}. "
+        f"By action: {_most(actions)}."
+    )
+
+
+def _most(counts: Mapping[str, int]) -> str:
+    by_count = sorted(counts.items(), key=lambda each: (-each[1], each[0]))
+    return listed([f"{name} ({count:,})" for name, count in by_count])

@@ -1,0 +1,83 @@
+"""What uses a role, going by whom its trust policy admits."""
+
+import re
+from collections.abc import Iterator
+from itertools import product
+
+from detector.policy.statements import Statement, statements_of
+from detector.util.text import listed
+
+_SERVICE_ACCOUNT = re.compile(r"system:serviceaccount:([^:]+):(.+)")
+_GITHUB = "token.actions.githubusercontent.com"
+_POD_IDENTITY = "pods.eks.amazonaws.com"
+_MOST_NAMED = 6
+
+
+def trusted_by(trust: str | None) -> list[str]:
+    """Each workload, service or principal that may assume the role, in words."""
+    allowing = (each for each in statements_of(trust or "") or () if _lets_assume(each))
+    names = (
+        name
+        for statement in allowing
+        for principal in statement.principals.values
+        for name in _named(principal, statement)
+    )
+    return list(dict.fromkeys(names))
+
+
+def used_by(trust: str | None) -> str | None:
+    names = trusted_by(trust)
+    return f"Its trust policy admits {listed(names, _MOST_NAMED)}." if names else None
+
+
+def _lets_assume(statement: Statement) -> bool:
+    only_tags = all(
+        each.lower() in ("sts:tagsession", "sts:setsourceidentity", "sts:setcontext")
+        for each in statement.actions.values
+    )
+    return statement.allows and not (statement.principals.negated or only_tags)
+
+
+def _named(principal: str, statement: Statement) -> Iterator[str]:
+    if provider := principal.partition(":oidc-provider/")[2]:
+        subjects = _required(statement, f"{provider}:sub")
+        yield from (_federated(provider, each) for each in subjects)
+        yield from [f"identities from {provider}"] * (not subjects)
+    elif provider := principal.partition(":saml-provider/")[2]:
+        yield f"users of SAML provider {provider}"
+    elif principal == _POD_IDENTITY:
+        yield from _pods(statement)
+    elif principal == "*" or principal.endswith("/*"):
+        anyone = "any AWS principal" if principal == "*" else f"account {principal[:-2]}"
+        limited = " under conditions" if statement.conditions else ""
+        yield from _required(statement, "aws:PrincipalArn") or [anyone + limited]
+    elif re.match(r"\d{12}/", principal):
+        yield f"{principal[13:]} of account {principal[:12]}"
+    else:
+        sources = _required(statement, "aws:SourceArn")
+        yield f"{principal} (for {listed(sources, 2)})" if sources else principal
+
+
+def _federated(provider: str, subject: str) -> str:
+    if account := _SERVICE_ACCOUNT.fullmatch(subject):
+        return f"service account {account[1]}/{account[2]}"
+    return f"GitHub Actions for {subject}" if provider == _GITHUB else f"{subject} from {provider}"
+
+
+def _pods(statement: Statement) -> list[str]:
+    """EKS keeps the association itself, so only a condition can name the service account."""
+    namespaces, accounts = (
+        _required(statement, f"aws:RequestTag/kubernetes-{key}")[:_MOST_NAMED]
+        for key in ("namespace", "service-account")
+    )
+    if not (namespaces or accounts):
+        return [f"EKS Pod Identity ({_POD_IDENTITY})"]
+    pairs = product(namespaces or ["*"], accounts or ["*"])
+    return [f"service account {namespace}/{account}" for namespace, account in pairs]
+
+
+def _required(statement: Statement, key: str) -> list[str]:
+    """The values of which a condition wants the key to have one."""
+    tests = (each for each in statement.conditions if each.key == key.lower())
+    matching = (each for each in tests if re.search("(String|Arn)(Equals|Like)", each.operator))
+    return [value for each in matching for value in each.values]
