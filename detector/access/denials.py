@@ -18,7 +18,7 @@ from detector.util.nested import text_at
 _ACTION = re.compile(r"ot authorized to perform:? ([\w-]+:\w+)")
 _USER = re.compile(r"User: (arn:\S+)")
 _BOUNDARY = re.compile(r"permissions? boundary")
-_GUARDRAIL = re.compile(r"explicit deny|control polic|endpoint policy|session policy| boundary")
+_GUARDRAILS = ("explicit deny", "control polic", "endpoint policy", "session policy", " boundary")
 _RESOURCE = re.compile(
     r"arn:[^:]*:(?P<service>s3|sqs|sns|kms|iam):(?P<region>[^:]*):(?P<account>\d*):(?P<name>.+)"
 )
@@ -67,14 +67,15 @@ def denied_calls(call: Call) -> Iterator[DeniedCall]:
     message = call.error_message or ""
     lowered = message.lower()
     caller = subject_of_arn(call.caller or "") or ""
+    blames_guardrail = any(map(lowered.__contains__, _GUARDRAILS))
     denial = Denial(
         _denied_action(call, message),
-        bool(_GUARDRAIL.search(lowered)),
+        blames_guardrail,
         resource_in_message(message) or _resource_in_record(call),
         call.tool == "console"
         or caller.startswith("role/AWSReservedSSO_")
         or str(call.record.get("sessionCredentialFromConsole")).lower() == "true",
-        bool(_BOUNDARY.search(lowered)),
+        blames_guardrail and bool(_BOUNDARY.search(lowered)),
     )
     # Denials come in floods, so little of each is kept. The prefix keeps the event apart from the
     # call's own when a role is denied a change to itself.

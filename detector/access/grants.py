@@ -1,6 +1,5 @@
 """The kinds of grant, and the table of the calls that change them."""
 
-import re
 from collections.abc import Callable, Iterator
 from enum import StrEnum
 from typing import NamedTuple
@@ -235,7 +234,7 @@ def tag_changes(tags: object, *, puts: bool) -> list[GrantChange]:
 def holder_of(call: Call, holder_type: str) -> str | None:
     for path in _HOLDER_PATHS[holder_type]:
         if (name := value_of(call, path)) and isinstance(name, str):
-            return f"{holder_type}/{re.split('[/:]', name.rstrip('/'))[-1]}"
+            return f"{holder_type}/{subject_name(name.rstrip('/')).rpartition(':')[2]}"
     return None
 
 
@@ -250,6 +249,8 @@ def document_of(call: Call, row: GrantCall) -> str | None:
 
 def value_of(call: Call, path: str) -> object:
     """The value at a path in the request, or in the whole record if the path starts with `/`."""
+    if path.isalnum():
+        return call.parameters.get(path)
     root = call.record if path.startswith("/") else call.parameters
     return value_at(root, *path.removeprefix("/").split("."))
 

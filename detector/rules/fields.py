@@ -94,9 +94,9 @@ def _refuse_unknown(first: str, name: str) -> None:
     )
 
 
-def _walk(record: dict[str, Any], path: list[str]) -> list[Any]:
-    values: list[Any] = [record]
-    for key in path:
-        found = [value.get(key) for value in values if isinstance(value, dict)]
-        values = [each for value in found for each in (value if type(value) is list else [value])]
-    return [value for value in values if value is not None]
+def _walk(value: Any, path: list[str]) -> list[Any]:
+    for index, key in enumerate(path, 1):
+        value = value.get(key) if isinstance(value, dict) else None
+        if type(value) is list:
+            return [found for each in value for found in _walk(each, path[index:])]
+    return [] if value is None else [value]

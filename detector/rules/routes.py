@@ -84,11 +84,14 @@ def _subject_getter(rule: Rule) -> Callable[[Call], str | None]:
 
 def _match_maker(rule: Rule, role: EventRole) -> Callable[[Call, str], RuleMatch]:
     if role in (EventRole.CREATE, EventRole.DESTROY):
-        return lambda _call, _subject: RuleMatch(rule.id, role)
+        match = RuleMatch(rule.id, role)
+        return lambda _call, _subject: match
     item_of = _item_getter(rule)
     paths = record_paths_in(rule.restore) if isinstance(rule, ItemRule) else []
     document = isinstance(rule, ItemRule) and rule.document
     documents_of = _compiled("document", getter, document) if document else None
+    if not (paths or documents_of):
+        return lambda call, subject: RuleMatch(rule.id, role, item_of(call, subject))
 
     def match_of(call: Call, subject: str) -> RuleMatch:
         found = documents_of(call) if documents_of else []

@@ -38,7 +38,10 @@ class Clause:
         for condition in self.conditions:
             if not condition.holds(call):
                 return False
-        return not (self.exclusions and any(each.matches(call) for each in self.exclusions))
+        for exclusion in self.exclusions:  # noqa: SIM110  # A generator costs more than the test.
+            if exclusion.matches(call):
+                return False
+        return True
 
     def actions(self) -> set[str] | None:
         """In lower case, the only actions that can match, if they are listed without wildcards."""
@@ -104,11 +107,14 @@ def _condition(key: str, value: Any) -> Condition:
     if not values or any(isinstance(each, dict | list) for each in values):
         raise ValueError("Expected a value or a list of values; write nested fields with dots")
     tests = [_test(field, operator, each, cased="cased" in modifiers) for each in values]
-    combine = all if "all" in modifiers else any
+    needs_all = "all" in modifiers
 
     def holds(call: Call) -> bool:
-        found = [_as_text(each) for each in get(call)]
-        return combine(test(found) for test in tests)
+        found = list(map(_as_text, get(call)))
+        for test in tests:
+            if test(found) != needs_all:
+                return not needs_all
+        return needs_all
 
     return Condition(field, operator, values, holds)
 
