@@ -106,7 +106,7 @@ class ReadStats:
     newest: int | None = None
     accounts: set[str] = field(default_factory=set)
     regions: set[str] = field(default_factory=set)
-    signatures: set[CallSignature] = field(default_factory=set)
+    sources: set[str] = field(default_factory=set)
 
     def totals(self) -> dict[str, int]:
         return {"read": self.read, "rejected": self.rejected, "skipped": self.skipped}

@@ -1,9 +1,8 @@
 """Counts every record from a few of its fields, and picks those worth parsing in full."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from itertools import compress
 from typing import Annotated, Any
 
 import msgspec
@@ -51,20 +50,37 @@ class Prechecked(msgspec.Struct, gc=False):
 Remaining = list[tuple[int, Prechecked | None]]
 
 
+@dataclass(slots=True)
+class Known:
+    """What a prefilter has checked and decided, and need not again."""
+
+    wanted: dict[tuple[Any, ...], bool] = field(default_factory=dict)
+    """By signature."""
+    unwanted_names: dict[str, set[str]] = field(default_factory=dict)
+    """By event source, the calls of which no successful one is wanted."""
+    accounts: set[str] = field(default_factory=set)
+    regions: set[str] = field(default_factory=set)
+
+    def forget_if_full(self) -> None:
+        if len(self.wanted) + len(self.accounts) + len(self.regions) > _MOST_REMEMBERED:
+            self.wanted, self.unwanted_names, self.accounts, self.regions = {}, {}, set(), set()
+
+
 class Prefilter:
     """Counts unwanted records without parsing them, and hands back the rest."""
 
-    def __init__(self, wants: Wants, clock: float, since: int | None, until: int | None) -> None:
+    def __init__(
+        self, wants: Wants, known: Known, clock: float, since: int | None, until: int | None
+    ) -> None:
         self.stats = ReadStats()
         self.wants = wants
         self.horizon = int(clock) + DAY
+        self._known = known
         self._since = since
         self._until = until
         last = self.horizon if until is None else min(until, self.horizon)
         self._start = datetime.fromtimestamp(max(since or 0, 0), UTC)
         self._end = datetime.fromtimestamp(max(last + 1, 0), UTC)
-        self._wanted: dict[tuple[Any, ...], bool] = {}
-        self._origins: dict[tuple[str, str], str | None] = {}
 
     def filter(self, values: Iterable[Buffer]) -> tuple[int, Remaining]:
         """Counts the unwanted values, up to the first that cannot be skimmed, such as broken JSON.
@@ -73,22 +89,31 @@ class Prefilter:
         A scan spends most of its time here.
         """
         skims: list[_Skim] = []
-        with suppress(ValueError, RecursionError):
+        try:  # noqa: SIM105  # `suppress` costs as much as a record.
             skims.extend(map(_skim, values))
+        except (ValueError, RecursionError):
+            pass
         if not skims:
             return 0, []
-        records = [_enclosed(skim) if skim.detail else skim for skim in skims]
+        known = self._known
+        records = [skim if skim.detail is None else _enclosed(skim) for skim in skims]
         times = [record.event_time for record in records]
-        signatures = [(r.event_source, r.event_name, r.error_code, r.read_only) for r in records]
-        origins = [(record.recipient_account_id, record.aws_region) for record in records]
         oldest, newest = min(times), max(times)
-        in_period = self._start <= oldest and newest < self._end
-        if not (in_period and (wanted := self._wanted_among(records, signatures, origins))):
+        if not (
+            self._start <= oldest
+            and newest < self._end
+            and known.accounts >= {record.recipient_account_id for record in records}
+            and known.regions >= {record.aws_region for record in records}
+        ):
             return len(skims), list(self._one_by_one(skims, records))
-        chosen = compress(range(len(records)), wanted)
-        remaining: Remaining = [
-            (index, self._precheck(skims[index], records[index])) for index in chosen
-        ]
+        unwanted = known.unwanted_names
+        remaining: Remaining = []
+        for index, record in enumerate(records):
+            if record.error_code or record.event_name not in unwanted.get(record.event_source, ()):
+                if (wanted := self._is_wanted(record)) is None:
+                    return len(skims), list(self._one_by_one(skims, records))
+                if wanted:
+                    remaining.append((index, _precheck(skims[index], record)))
         self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - len(remaining))
         return len(skims), remaining
 
@@ -120,28 +145,13 @@ class Prefilter:
         if stats.newest is None or newest > stats.newest:
             stats.newest = newest
 
-    def note(self, signature: CallSignature, account: str | None, region: Any) -> None:
+    def note(self, source: str, account: str | None, region: Any) -> None:
         stats = self.stats
-        stats.signatures.add(signature)
+        stats.sources.add(source)
         if account:
             stats.accounts.add(account)
         if region and isinstance(region, str):
             stats.regions.add(region)
-
-    def _wanted_among(
-        self, records: list[_Skim], signatures: list[Any], origins: list[tuple[str, str]]
-    ) -> list[bool | None] | None:
-        """Whether each is wanted, or None if there is one that its skim does not settle."""
-        if len(self._wanted) + len(self._origins) > _MOST_REMEMBERED:
-            self._wanted.clear()
-            self._origins.clear()
-        wanted = list(map(self._wanted.get, signatures))
-        if None not in wanted and self._origins.keys() >= set(origins):
-            return wanted
-        one_of_each = dict(zip(signatures + origins, records * 2, strict=True)).values()
-        if None in map(self._is_wanted, one_of_each):
-            return None
-        return list(map(self._wanted.get, signatures))
 
     def _one_by_one(
         self, skims: list[_Skim], records: list[_Skim]
@@ -157,28 +167,39 @@ class Prefilter:
             elif (wanted := self._is_wanted(record)) is False:
                 times.append(time)
             else:
-                yield index, self._precheck(skims[index], record) if wanted else None
+                yield index, _precheck(skims[index], record) if wanted else None
         if times:
             self.count(int(min(times).timestamp()), int(max(times).timestamp()), len(times))
 
     def _is_wanted(self, skim: _Skim) -> bool | None:
         """Whether the record is wanted, or None if it must be parsed in full to tell."""
-        fields = (skim.event_source, skim.event_name, skim.error_code, skim.read_only)
-        origin = (skim.recipient_account_id, skim.aws_region)
-        if fields not in self._wanted or origin not in self._origins:
-            if not _is_plain(skim) or "\0" in "".join(map(str, fields + origin)):
-                return None
-            signature = CallSignature(
-                skim.event_source, skim.event_name, skim.error_code or None, skim.read_only
-            )
-            self._wanted[fields] = self.wants(signature)
-            self._origins[origin] = account = account_id(skim.recipient_account_id)
-            self.note(signature, account, skim.aws_region)
-        return self._wanted[fields]
+        known = self._known
+        if skim.recipient_account_id in known.accounts and skim.aws_region in known.regions:
+            fields = (skim.event_source, skim.event_name, skim.error_code, skim.read_only)
+            if (wanted := known.wanted.get(fields)) is not None:
+                return wanted
+        return self._learn(skim)
 
-    def _precheck(self, skim: _Skim, record: _Skim) -> Prechecked:
-        account = self._origins[record.recipient_account_id, record.aws_region]
-        return Prechecked(int(record.event_time.timestamp()), account, record is not skim)
+    def _learn(self, skim: _Skim) -> bool | None:
+        source, name, code = skim.event_source, skim.event_name, skim.error_code
+        account, region, known = skim.recipient_account_id, skim.aws_region, self._known
+        if not _is_plain(skim) or "\0" in f"{source}{name}{code}{region}":
+            return None
+        known.forget_if_full()
+        wanted = self.wants(CallSignature(source, name, code or None, skim.read_only))
+        known.wanted[source, name, code, skim.read_only] = wanted
+        successes = (CallSignature(source, name, None, each) for each in (True, False, None))
+        if not (code or any(map(self.wants, successes))):
+            known.unwanted_names.setdefault(source, set()).add(name)
+        known.accounts.add(account)
+        known.regions.add(region)
+        self.note(source, account_id(account), region)
+        return wanted
+
+
+def _precheck(skim: _Skim, record: _Skim) -> Prechecked:
+    account = account_id(record.recipient_account_id)
+    return Prechecked(int(record.event_time.timestamp()), account, record is not skim)
 
 
 def _enclosed(skim: _Skim) -> _Skim:

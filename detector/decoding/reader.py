@@ -1,6 +1,7 @@
 """The one reader: bytes from any file or transport, to calls."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 import orjson
@@ -27,7 +28,7 @@ from detector.decoding.outcomes import (
     UnreadableError,
     Wants,
 )
-from detector.decoding.prefilter import Prefilter
+from detector.decoding.prefilter import Buffer, Known, Prechecked, Prefilter
 from detector.decoding.records import account_id, account_of, check_signature, id_of, time_of
 from detector.decoding.scrubbing import excerpt_of
 from detector.decoding.tables.rows import (
@@ -38,6 +39,7 @@ from detector.decoding.tables.rows import (
     record_of,
     row_of_object,
 )
+from detector.decoding.trail import inflated, place_in_trail, split_trail
 from detector.decoding.values import parse_json
 from detector.decoding.window import CHUNK_BYTES, DecodeBudget, Window
 from detector.decoding.wrappers import Encoded, Enveloped, Skip, contents_of, from_base64, is_record
@@ -57,13 +59,20 @@ class Reader:
     """Yields the calls that `wants` asks for, and counts everything in `stats`.
 
     Bad bytes never raise: they are yielded as a Rejection, and reading goes on after them.
-    `since` and `until` are both inclusive.
+    `since` and `until` are both inclusive. Readers with the same `wants` can share what is
+    `known`, but `stats` then lists only the sources, accounts and regions that were new.
     """
 
     def __init__(
-        self, wants: Wants, *, clock: float, since: int | None = None, until: int | None = None
+        self,
+        wants: Wants,
+        *,
+        clock: float,
+        since: int | None = None,
+        until: int | None = None,
+        known: Known | None = None,
     ) -> None:
-        self._prefilter = Prefilter(wants, clock, since, until)
+        self._prefilter = Prefilter(wants, known or Known(), clock, since, until)
         self.stats = self._prefilter.stats
 
     def read_messages(
@@ -71,7 +80,7 @@ class Reader:
     ) -> Iterator[tuple[int, Outcome]]:
         """Messages from a stream or a queue. Each outcome comes with its message's index."""
         for index, prechecked in self._prefilter.filter_all(messages):
-            if call := _prechecked_call(Json(messages[index], prechecked), self._prefilter, {}):
+            if call := _prechecked_call(messages[index], prechecked, self._prefilter, {}):
                 yield index, call
             else:
                 reading, place = _Reading(self._prefilter, DecodeBudget()), place_of(index)
@@ -84,12 +93,21 @@ class Reader:
         budget = DecodeBudget(lambda: (stats.recognised - before) * PIECES_AN_EVENT)
         reading = _Reading(self._prefilter, budget)
 
-        def chunks() -> Iterator[bytes]:
-            while chunk := stream.read(CHUNK_BYTES):
-                budget.left += len(chunk) * MAX_INFLATION
-                yield chunk
+        chunks = _chunks(stream, budget)
+        head = next(chunks, b"")
+        # Most trail files fit in one chunk, and a window would cost a tenth as much as they do.
+        if (records := split_trail(inflated(head))) and not (more := next(chunks, b"")):
+            outcomes = reading.records(records, name)
+        else:
+            read = [head, more] if records else [head]
+            outcomes = reading.fragments(Window(chain(read, chunks), budget), name, 0)
+        yield from reading.counted(outcomes, name)
 
-        yield from reading.counted(reading.fragments(Window(chunks(), budget), name, 0), name)
+
+def _chunks(stream: Readable, budget: DecodeBudget) -> Iterator[bytes]:
+    while chunk := stream.read(CHUNK_BYTES):
+        budget.left += len(chunk) * MAX_INFLATION
+        yield chunk
 
 
 class _Reading:
@@ -119,12 +137,23 @@ class _Reading:
             if self.budget.is_spent:
                 return
 
+    def records(self, records: Sequence[Buffer], place: str) -> Iterator[Outcome]:
+        """The records of a whole trail file."""
+        for index, prechecked in self._prefilter.filter_all(records):
+            text = bytes(records[index])
+            if call := _prechecked_call(text, prechecked, self._prefilter, self._repeats):
+                yield call
+            else:
+                yield from self.fragment(Json(text), f"{place}, {place_in_trail(index)}", 0)
+
     def fragments(self, window: Window, place: str, depth: int) -> Iterator[Outcome]:
         for within, fragment in fragments_of(window, self._prefilter):
             if depth > 1:  # A payload is mostly one line, and "line 1" would only puzzle.
                 within = within.removeprefix("line 1, ") if within != "line 1" else ""
             if isinstance(fragment, Json) and (
-                call := _prechecked_call(fragment, self._prefilter, self._repeats)
+                call := _prechecked_call(
+                    fragment.text, fragment.prechecked, self._prefilter, self._repeats
+                )
             ):
                 yield call
             else:
@@ -237,7 +266,7 @@ class _Reading:
                 yield FutureCall(Call(record, id_of(record, self._repeats), time.seconds, account))
             return
         prefilter.count(time.seconds, time.seconds)
-        prefilter.note(signature, account, record.get("awsRegion"))
+        prefilter.note(signature.event_source, account, record.get("awsRegion"))
         if prefilter.wants(signature):
             if not isinstance(record.get("requestParameters") or {}, dict):
                 yield from self._warning(place, "requestParameters is no object, and is ignored")
@@ -250,16 +279,18 @@ class _Reading:
             yield ReadWarning(place, detail)
 
 
-def _prechecked_call(value: Json, prefilter: Prefilter, repeats: dict[str, int]) -> Call | None:
+def _prechecked_call(
+    text: bytes, prechecked: Prechecked | None, prefilter: Prefilter, repeats: dict[str, int]
+) -> Call | None:
     """The call in a prechecked record, or None if it needs the full checks."""
-    if value.prechecked is None:
+    if prechecked is None:
         return None
-    time, account = value.prechecked.time, value.prechecked.account
+    time, account = prechecked.time, prechecked.account
     try:
-        record = parse_json(value.text)
+        record = parse_json(text)
     except UnreadableError:
         return None
-    record = record["detail"] if value.prechecked.enveloped else record
+    record = record["detail"] if prechecked.enveloped else record
     request, identity = record.get("requestParameters", ""), record.get("userIdentity")
     if not (isinstance(identity, dict) and (request is None or isinstance(request, dict))):
         return None

@@ -12,13 +12,15 @@ from detector.decoding.outcomes import Reason, UnreadableError
 _BAD_ESCAPE = re.compile(
     r"(\\\\|\\ud[89ab][\da-f]{2}\\ud[c-f][\da-f]{2})|\\u(?:d[89a-f][\da-f]{2}|0000)", re.IGNORECASE
 )
+_BACKSLASH = ord("\\")
 
 
 def parse_json(data: bytes) -> Any:
     """The parsed value. Bad UTF-8, lone surrogates and NULs all read as U+FFFD."""
     containers = check_size(data)
     try:
-        value = orjson.loads(_mended(data) if b"\\u0000" in data else data)
+        has_nul = _BACKSLASH in data and b"\\u0000" in data  # One byte is far quicker to find.
+        value = orjson.loads(_mended(data) if has_nul else data)
     except orjson.JSONDecodeError:
         try:
             value = orjson.loads(_mended(data))
@@ -45,7 +47,7 @@ def check_size(data: bytes) -> int:
     """Returns the most objects and lists that `data` can hold."""
     if len(data) > MAX_VALUE_BYTES:
         raise too_large()
-    containers = data.count(b"{") + data.count(b"[")
+    containers = len(data) - len(data.replace(b"{", b"").replace(b"[", b""))  # Beats `count`.
     if containers > MAX_CONTAINERS:
         raise UnreadableError(Reason.TOO_LARGE, f"has over {MAX_CONTAINERS:,} objects and lists")
     return containers

@@ -21,7 +21,7 @@ def describe_coverage(
     stats: ReadStats, rules: Iterable[Rule], unserved: Mapping[str, str]
 ) -> dict[str, Any]:
     """`unserved` has the reasons that the events themselves do not show."""
-    sources = {Text(each.event_source.lower(), whole=True) for each in stats.signatures}
+    sources = {Text(each.lower(), whole=True) for each in stats.sources}
     return {
         "accounts": sorted(stats.accounts),
         "regions": sorted(stats.regions),
