@@ -1,13 +1,20 @@
 """Reads past events into timelines, and says what could not be read."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
 
 from detector.cloudtrail.call import Call
 from detector.correlation.timelines import Timelines
-from detector.decoding.outcomes import ReadStats, ReadWarning, Reason, Rejection, S3Notification
+from detector.decoding.outcomes import (
+    ReadStats,
+    ReadWarning,
+    Reason,
+    Rejection,
+    S3Notification,
+    Wants,
+)
 from detector.decoding.period import Period
 from detector.decoding.reader import Reader
 from detector.history.inputs import Input, find_inputs
@@ -43,10 +50,30 @@ def read_inputs(
     clock = time.time() if clock is None else clock
     reader = Reader(selector.wants, clock=clock, since=period.since, until=period.until)
     history = History(reader.stats)
+    _read_all(inputs, reader, lambda call: history.timelines.add(selector.select(call)), history)
+    end = reader.stats.newest if period.until is None else period.until
+    history.now = min(end or 0, int(clock))
+    return history
+
+
+def read_calls(
+    names: list[str], since: str | None, wants: Wants, add: Callable[[Call], None]
+) -> History:
+    """Hands each wanted call to `add`, and keeps none."""
+    period = Period.parse(since, None, clock := time.time())
+    reader = Reader(wants, clock=clock, since=period.since)
+    history = History(reader.stats)
+    _read_all(_find(names, period), reader, add, history)
+    return history
+
+
+def _read_all(
+    inputs: Iterable[Input], reader: Reader, add: Callable[[Call], None], history: History
+) -> None:
     sizes = [each.size for each in inputs] if isinstance(inputs, Sequence) else [None]
     with Progress(None if None in sizes else sum(filter(None, sizes))) as progress:
         for each in inputs:
-            _read(each, reader, selector, history, progress)
+            _read(each, reader, add, history, progress)
         if history.notices:
             progress.say(
                 f"warning: {history.notices:,} notices of files in S3 were not followed; "
@@ -54,13 +81,10 @@ def read_inputs(
             )
         if not history.recognised:
             progress.say("error: no CloudTrail events were recognised in the input")
-    end = reader.stats.newest if period.until is None else period.until
-    history.now = min(end or 0, int(clock))
-    return history
 
 
 def _read(
-    source: Input, reader: Reader, selector: Selector, history: History, progress: Progress
+    source: Input, reader: Reader, add: Callable[[Call], None], history: History, progress: Progress
 ) -> None:
     stats = history.stats
     known_before, rejected_before = stats.recognised, stats.rejected
@@ -69,7 +93,7 @@ def _read(
         with source.open() as stream:
             for outcome in reader.read_file(progress.watch(stream), source.name):
                 if isinstance(outcome, Call):
-                    history.timelines.add(selector.select(outcome))
+                    add(outcome)
                 elif isinstance(outcome, Rejection) and len(shown) < _SHOWN_FOR_EACH_INPUT:
                     shown.append(outcome)
                 elif isinstance(outcome, ReadWarning):
