@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from detector.access.grants import GrantKind
-from detector.access.holdings import grant_name
+from detector.access.holdings import grant_name, link_of
 from detector.access.ledger import Ledger
 from detector.access.losses import SNAPSHOT_ACTION
 from detector.access.questions import AccessChange, ask, changes_of, held_at
@@ -41,7 +41,19 @@ def describe_history(ledger: Ledger, key: SubjectKey, since: int, at: int) -> Js
         for slot, grant in sorted(holdings.grants.items())
     ]
     changes = list(map(_describe_change, changes_of(ledger, key, since, at)))
-    return key._asdict() | {"changes": changes, "holds": holds, "complete": holdings.is_complete}
+    return key._asdict() | {
+        "changes": changes,
+        "holds": holds,
+        "held_by": _held_by(ledger, key, at),
+        "complete": holdings.is_complete,
+    }
+
+
+def _held_by(ledger: Ledger, key: SubjectKey, at: int) -> list[str]:
+    """Who has this policy or is in this group."""
+    linked = {row.subject for row in ledger.holders(key, at - 1, at)}
+    slots = {each: ledger.slots(SubjectKey.of(key.account, each), at) for each in linked}
+    return sorted(e for e in linked if any(link_of(key, row) == key for row in slots[e].values()))
 
 
 def describe_answer(ledger: Ledger, key: SubjectKey, request: Request, at: int) -> Json:
