@@ -1,21 +1,27 @@
-from collections.abc import Iterator
+import sys
+from datetime import UTC, datetime
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from detector.cli.output import Format, print_json
-from detector.diagnosis.check.files import check_file
-from detector.diagnosis.check.report import Report, UnreadableError, UnrelatedError
+from detector.diagnosis.change.outcome import Lookup
+from detector.diagnosis.change.review import Review
+from detector.diagnosis.check.paths import check_paths
+from detector.diagnosis.check.sources import add_sources
+from detector.diagnosis.check.suppressions import read_suppressions, suppress
 from detector.diagnosis.check.uses import Use
-from detector.report.findings import describe_reports, print_reports
+from detector.history.reading import read_calls
+from detector.report.check.formats import Format, render
+from detector.report.check.text import print_results
 from detector.util.errors import UserError
 from detector.util.terminal import complain, console
-from detector.util.textfile import name_of, read_text
 
-MAX_MEBIBYTES = 128
 
-_SUFFIXES = (".json", ".yaml", ".yml")
+class FailOn(StrEnum):
+    ERROR = "error"
+    WARNING = "warning"
 
 
 def check(
@@ -30,40 +36,95 @@ def check(
     skip_unrelated: Annotated[
         bool, typer.Option("--skip-unrelated", help="Pass over files of other kinds.")
     ] = False,
+    against: Annotated[
+        list[str] | None,
+        typer.Option(metavar="INPUT", help="Replay the calls in these events. Can be repeated."),
+    ] = None,
+    since: Annotated[
+        str | None, typer.Option(metavar="WHEN", help="Replay only from this time on, such as 30d.")
+    ] = None,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--from",
+            metavar="INPUT",
+            help="What is in place: events, or what get-account-authorization-details prints.",
+        ),
+    ] = None,
+    config_file: Annotated[
+        Path | None, typer.Option("--config", "-c", help="Or ask this config's store.")
+    ] = None,
+    url: Annotated[
+        str | None, typer.Option("--url", metavar="URL", help="Or ask this service.")
+    ] = None,
+    account: Annotated[
+        str | None, typer.Option(metavar="ID", help="The account, where the change names none.")
+    ] = None,
+    suppressions: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Accepted findings, each with a reason.")
+    ] = None,
+    fail_on: Annotated[FailOn, typer.Option(help="The least level that exits 1.")] = FailOn.ERROR,
+    source: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="A plan's .tf files, if they are not beside it."),
+    ] = None,
     output: Annotated[Format, typer.Option("--format")] = Format.TEXT,
+    saved: Annotated[
+        list[str] | None,
+        typer.Option("--save", metavar="FORMAT=FILE", help="Also write this. Can be repeated."),
+    ] = None,
 ) -> None:
-    """Find what AWS would refuse in a policy, a Terraform plan or a Crossplane manifest."""
+    """Find what AWS would refuse in a change, and which access in use it would take away."""
 
-    reports: dict[str, Report] = {}
-    problems = []
-    for path, is_named in _files(files):
+    if sum("-" in map(str, each or ()) for each in (files, against, inputs)) > 1:
+        raise UserError("only one of the files, --against and --from can be standard input")
+    if since and not against:
+        raise UserError("--since limits the events of --against, which is not given")
+    if account and not (account.isdigit() and len(account) == 12):
+        raise UserError(f"--account: Expected an id of 12 digits, got {account!r}")
+    copies = list(map(_parse_save, saved or ()))
+    accepted = read_suppressions(suppressions, datetime.now(UTC).date()) if suppressions else []
+
+    results = check_paths(files, kind, skip_unrelated=skip_unrelated)
+    review = Review(results.reports, _lookup(config_file, url, inputs, account), account)
+    if against:
+        history = read_calls(against, since, review.replay.wants, review.replay.add)
+        results.coverage = review.add_replayed(history.stats)
+        if not history.complete:
+            results.problems.append("not all of --against could be read, so calls may be missed")
+    for name, report in results.reports.items():
+        add_sources(report, source or Path(name).parent)
+        suppress(name, report, accepted)
+
+    if output is not Format.TEXT:
+        sys.stdout.buffer.write(render(results, output))
+    elif results.reports or not results.problems:
+        print_results(console(), results)
+    for form, path in copies:
         try:
-            reports[name_of(path)] = check_file(read_text(path, MAX_MEBIBYTES), kind)
-        except UserError as error:
-            problems.append(str(error))
-        except (UnreadableError, UnrelatedError) as error:
-            if isinstance(error, UnreadableError) or (is_named and not skip_unrelated):
-                problems.append(f"{name_of(path)}: {error}")
-            else:
-                reports[name_of(path)] = Report(skipped=[str(error)])
-
-    if output is Format.JSON:
-        print_json(describe_reports(reports))
-    elif reports or not problems:
-        print_reports(console(), reports)
-    for problem in problems:
+            path.write_bytes(render(results, form))
+        except OSError as error:
+            results.problems.append(f"{path}: {error.strerror}")
+    for problem in results.problems:
         complain(f"error: {problem}")
-    levels = {each.diagnosis.level for report in reports.values() for each in report.findings}
-    raise typer.Exit(2 if problems else int("error" in levels))
+    levels = results.levels()
+    raise typer.Exit(2 if results.problems else int(bool(levels["error"] or levels[fail_on])))
 
 
-def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
-    """Each file, and whether it was named itself."""
-    for path in paths:
-        if not path.is_dir():
-            yield path, True
-            continue
-        for found in sorted(path.rglob("*")):
-            is_hidden = any(part.startswith(".") for part in found.relative_to(path).parts)
-            if found.suffix.lower() in _SUFFIXES and found.is_file() and not is_hidden:
-                yield found, False
+def _parse_save(text: str) -> tuple[Format, Path]:
+    form, _, path = text.partition("=")
+    if form not in list(Format) or not path:
+        raise UserError(f"--save: Expected FORMAT=FILE, such as sarif=check.sarif, got {text!r}")
+    return Format(form), Path(path)
+
+
+def _lookup(
+    config_file: Path | None, url: str | None, inputs: list[str] | None, account: str | None
+) -> Lookup | None:
+    if not (config_file or url or inputs):
+        return None
+    # The store is slow to import.
+    from detector.cli.asking import asker
+    from detector.incidents.held import HeldLookup
+
+    return HeldLookup(asker(config_file, url, inputs), account)

@@ -5,8 +5,9 @@ import re
 from typing import Any
 
 from detector.diagnosis.check.crossplane import API_GROUP, check_manifests, read_manifests
+from detector.diagnosis.check.plan import is_plan
 from detector.diagnosis.check.report import Finding, Report, UnreadableError, UnrelatedError
-from detector.diagnosis.check.terraform import check_plan, is_plan
+from detector.diagnosis.check.terraform import check_plan
 from detector.diagnosis.check.uses import Use, check_as
 from detector.policy.documents import as_list, parse_document
 from detector.policy.syntax import line_of

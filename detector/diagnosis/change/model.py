@@ -1,0 +1,128 @@
+"""The grants that a plan, a manifest or a template changes, in terms that all of them share."""
+
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import NamedTuple
+
+from detector.access.grants import GrantChange, GrantKind, policy_subject
+from detector.cloudtrail.subjects import SubjectKey, subject_key, subject_name
+
+_WORDS = {
+    GrantKind.INLINE: "the inline policy {name} of {holder}",
+    GrantKind.ATTACHMENT: "the attachment of {name} to {holder}",
+    GrantKind.MEMBERSHIP: "the membership of {holder} in group {name}",
+    GrantKind.BOUNDARY: "the permissions boundary of {holder}",
+}
+
+
+class Place(NamedTuple):
+    """One slot of one holder, in the form that compares."""
+
+    holder: SubjectKey
+    kind: GrantKind
+    name: str = ""
+
+
+class PlannedGrant(NamedTuple):
+    account: str | None
+    """An id; or where that is unknown, a label that tells one provider from another."""
+    subject: str
+    kind: GrantKind
+    name: str = ""
+    document: str | None = None
+
+    @property
+    def holder(self) -> SubjectKey:
+        return SubjectKey.of(self.account, self.subject)
+
+    @property
+    def place(self) -> Place:
+        # An ARN that is not known yet has no path or partition, so policies compare by name.
+        if self.kind is GrantKind.ATTACHMENT:
+            return Place(self.holder, self.kind, subject_key(policy_subject(self.name)))
+        is_named = self.kind in (GrantKind.INLINE, GrantKind.MEMBERSHIP)
+        return Place(self.holder, self.kind, self.name.lower() if is_named else "")
+
+    @property
+    def change(self) -> GrantChange:
+        return GrantChange(self.kind, True, self.name, self.document)
+
+    def __str__(self) -> str:
+        words = _WORDS.get(self.kind, "the policy of {holder}")
+        return words.format(name=subject_name(self.name), holder=self.subject)
+
+
+Grants = dict[Place, PlannedGrant]
+
+
+class Action(Enum):
+    KEEP = auto()
+    CREATE = auto()
+    UPDATE = auto()
+    DELETE = auto()
+    REPLACE = auto()
+    CREATE_BEFORE_DESTROY = auto()
+
+
+class Exclusive(NamedTuple):
+    """A list that a resource owns whole: it removes every grant of this kind that it omits."""
+
+    kind: GrantKind
+    subject: SubjectKey
+    """The holder; or the policy or group, if the list is of its holders."""
+    keeps: frozenset[Place]
+    is_certain: bool = True
+
+
+@dataclass(slots=True, kw_only=True)
+class PlannedResource:
+    """What one resource does to grants. A role, user, group or policy has an EXISTENCE grant."""
+
+    address: str
+    action: Action
+    type: str = ""
+    file: str = ""
+    line: int | None = None
+    before: Grants = field(default_factory=dict)
+    after: Grants = field(default_factory=dict)
+    observed: Grants = field(default_factory=dict)
+    """What it found in place, without managing it. With a SNAPSHOT, that is all a holder has."""
+    drifted: set[Place] = field(default_factory=set)
+    """What someone else has added to its lists since it was last applied."""
+    exclusive: list[Exclusive] = field(default_factory=list)
+    sensitive: set[str] = field(default_factory=set)
+    """The documents that must not be quoted."""
+    unplaced: str | None = None
+    """`role`, `user` or `group`, if it grants something to one whose name is not known."""
+
+    @property
+    def puts(self) -> Grants:
+        """The grants that applying it writes."""
+        if self.action in (Action.KEEP, Action.UPDATE):
+            return {place: e for place, e in self.after.items() if self.before.get(place) != e}
+        return self.after
+
+    @property
+    def removals(self) -> Grants:
+        """The grants that applying it removes, though it may put them back."""
+        if self.action in (Action.KEEP, Action.UPDATE):
+            return {place: e for place, e in self.before.items() if place not in self.after}
+        return self.before
+
+
+def by_place(*grants: PlannedGrant) -> Grants:
+    return {each.place: each for each in grants}
+
+
+def unknown_document(address: str) -> str:
+    """Stands for a document that is not known yet. It is no policy, so it evaluates as unknown."""
+    return f"unknown in {address}"
+
+
+def unknown_grant(account: str | None, subject: str, address: str) -> PlannedGrant:
+    """Stands for whatever the resource may give the holder."""
+    return PlannedGrant(account, subject, GrantKind.INLINE, address, unknown_document(address))
+
+
+def account_id(account: str | None) -> str | None:
+    return account if account and account.isdigit() else None

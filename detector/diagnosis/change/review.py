@@ -1,0 +1,157 @@
+"""Adds to each file's report what its change takes away."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
+from detector.decoding.outcomes import ReadStats
+from detector.diagnosis.change.differences import difference_of, may_lose
+from detector.diagnosis.change.model import PlannedResource
+from detector.diagnosis.change.outcome import HolderChange, Lookup, Outcome, admitting_grants
+from detector.diagnosis.change.replay import BrokenCall, Replay, Replayed, Tally
+from detector.diagnosis.change.risks import find_risks
+from detector.diagnosis.change.verdicts import Verdict
+from detector.diagnosis.check.report import BrokenCalls, Coverage, Finding, Report
+from detector.policy.finding import Cause, Diagnosis, Level
+from detector.policy.permissions import action_names
+from detector.util.text import counted, listed
+
+_WHICH_ACCOUNT = Verdict("warning", "which account is meant: give --account")
+_NO_RESULTS = Verdict("warning", "whether they succeeded: the export has no error codes")
+_FIX = (
+    "Keep these permissions, or stop the calls first. If they are meant to end, suppress this "
+    "with a reason."
+)
+
+
+class Review:
+    """Each plan is one change. All manifests and templates together are another."""
+
+    def __init__(self, reports: dict[str, Report], lookup: Lookup | None, account: str | None):
+        self.replay = Replay()
+        self._reports = reports
+        self._followed: list[Replayed] = []
+        declared = []
+        for name, report in reports.items():
+            resources = [replace(each, file=name) for each in report.planned]
+            if report.modules is None:
+                declared += resources
+            else:
+                self._review(Outcome(resources, lookup), account)
+        if lookup:
+            self._review(Outcome(declared, lookup), account)
+        self._uncompared = set() if lookup else {each.file for each in declared}
+
+    def add_replayed(self, stats: ReadStats) -> Coverage:
+        """Reports what `replay` has found in the events that it was given."""
+        for name in self._uncompared:
+            note = "not replayed: it does not say what is in place; give --from, --config or --url"
+            self._reports[name].skipped.append(note)
+        for each in self._followed:
+            report = self._reports[each.holder.resource.file]
+            report.findings += _findings(each, stats)
+            report.skipped += _gaps(each, stats)
+        if self.replay.anonymous and self._followed:
+            note = f"{counted(self.replay.anonymous, 'call')} did not name the caller's role"
+            self._reports[self._followed[0].holder.resource.file].skipped.append(note)
+        calls = sum(each.seen.total() for each in self._followed)
+        return Coverage(stats.read, calls, stats.oldest, stats.newest, sorted(stats.accounts))
+
+    def _review(self, outcome: Outcome, account: str | None) -> None:
+        sensitive = {document for each in outcome.resources for document in each.sensitive}
+        for risk in find_risks(outcome):
+            finding = _finding(risk.resource, risk.diagnosis, risk.subject)
+            self._reports[risk.resource.file].findings.append(
+                replace(finding, snippet=risk.snippet)
+            )
+        losing, links = [], outcome.links()
+        for holder in outcome.holders():
+            holder = replace(holder, account=holder.account or account)
+            report, difference = (
+                self._reports[holder.resource.file],
+                difference_of(holder, sensitive),
+            )
+            if difference and _is_listed(holder, links):
+                report.differences.append(difference)
+            if not may_lose(holder, difference):
+                continue
+            losing.append(holder)
+            is_shared = holder.key.subject.startswith(("policy/", "group/"))
+            if is_shared and holder.key not in links and not holder.is_deleted:
+                report.skipped.append(
+                    f"{holder.subject}: nobody is seen to have it; --from, --config or --url may "
+                    "show who does"
+                )
+        self._followed += self.replay.follow(losing, list(admitting_grants(outcome.after)))
+
+
+def _finding(resource: PlannedResource, diagnosis: Diagnosis, principal: str) -> Finding:
+    return Finding(diagnosis, resource.address, line=resource.line, principal=principal)
+
+
+def _is_listed(holder: HolderChange, links: set[SubjectKey]) -> bool:
+    """A managed policy or a resource is listed only if it changes, and nobody stands for it."""
+    is_principal = holder.key.subject.startswith(PRINCIPAL_KINDS)
+    return is_principal or (bool(holder.before.grants) and holder.key not in links)
+
+
+def _findings(replayed: Replayed, stats: ReadStats) -> Iterator[Finding]:
+    """One for each account, level and side."""
+    holder = replayed.holder
+    accounts = {*replayed.seen, *(each.account for each in replayed.broken)}
+    doubt = _NO_RESULTS if stats.without_result else None
+    doubt = _WHICH_ACCOUNT if holder.account is None and len(accounts - {None}) > 1 else doubt
+    groups: defaultdict[tuple[str, Level, bool], list[tuple[BrokenCall, Tally]]] = defaultdict(list)
+    for call, tally in replayed.broken.items():
+        if doubt and call.verdict.level == "error":
+            call = call._replace(verdict=doubt)
+        groups[call.account or "", call.verdict.level, call.admitting].append((call, tally))
+    for (account, level, admitting), found in sorted(groups.items(), key=lambda each: each[0]):
+        calls = _by_action(found)
+        doubts = sorted({call.verdict.doubt for call, _ in found} - {""})
+        detail = _detail(holder, doubts, admitting=admitting)
+        diagnosis = Diagnosis(Cause.BREAKS_CALLS, detail, _FIX, level=level)
+        finding = _finding(holder.resource, diagnosis, holder.subject)
+        yield replace(finding, account=account or holder.account, calls=calls)
+
+
+def _by_action(found: list[tuple[BrokenCall, Tally]]) -> tuple[BrokenCalls, ...]:
+    tallies: defaultdict[str, list[Tally]] = defaultdict(list)
+    for call, tally in found:
+        tallies[call.action].append(tally)
+    return tuple(
+        BrokenCalls(
+            action,
+            sum(each.count for each in own),
+            max(each.last_at for each in own),
+            tuple(sorted({name for each in own for name in each.resources})),
+        )
+        for action, own in sorted(tallies.items())
+    )
+
+
+def _detail(holder: HolderChange, doubts: list[str], *, admitting: bool) -> str:
+    calls = f"Calls that assumed {holder.subject}" if admitting else f"Calls of {holder.subject}"
+    if doubts:
+        return (
+            f"{calls} succeeded, and may now be denied. It depends on {'; and on '.join(doubts)}."
+        )
+    if holder.is_deleted:
+        return f"{calls} succeeded, and the change deletes it."
+    return f"{calls} succeeded, and would now be denied."
+
+
+def _gaps(replayed: Replayed, stats: ReadStats) -> Iterator[str]:
+    """What the replay could not tell of a principal that loses something."""
+    holder = replayed.holder
+    if holder.account and stats.accounts and holder.account not in stats.accounts:
+        yield f"{holder.subject}: the events are not of its account, {holder.account}"
+    elif not (replayed.seen or replayed.broken):
+        yield f"{holder.subject}: no call of it is among the events"
+    had, has = (each.permissions() for each in (holder.before, holder.after))
+    lost = action_names(set(had.statements) - set(has.statements))
+    services = {name.partition(":")[0].lower() for name in lost}
+    unjudged = replayed.unmapped - {each.action for each in replayed.broken}
+    if names := sorted(each for each in unjudged if each.partition(":")[0] in services):
+        yield f"{holder.subject}: it is not known which permissions these need: {listed(names)}"

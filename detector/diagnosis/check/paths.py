@@ -1,0 +1,42 @@
+"""Checks the files and folders that the command was pointed at."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from detector.diagnosis.check.files import check_file
+from detector.diagnosis.check.report import Report, Results, UnreadableError, UnrelatedError
+from detector.diagnosis.check.uses import Use
+from detector.util.errors import UserError
+from detector.util.textfile import name_of, read_text
+
+MAX_MEBIBYTES = 128
+
+_SUFFIXES = (".json", ".yaml", ".yml")
+
+
+def check_paths(paths: list[Path], use: Use | None, *, skip_unrelated: bool) -> Results:
+    results = Results()
+    for path, is_named in _files(paths):
+        name = name_of(path)
+        try:
+            results.reports[name] = check_file(read_text(path, MAX_MEBIBYTES), use)
+        except UserError as error:
+            results.problems.append(str(error))
+        except (UnreadableError, UnrelatedError) as error:
+            if isinstance(error, UnreadableError) or (is_named and not skip_unrelated):
+                results.problems.append(f"{name}: {error}")
+            else:
+                results.reports[name] = Report(skipped=[str(error)])
+    return results
+
+
+def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
+    """Each file, and whether it was named itself."""
+    for path in paths:
+        if not path.is_dir():
+            yield path, True
+            continue
+        for found in sorted(path.rglob("*")):
+            is_hidden = any(part.startswith(".") for part in found.relative_to(path).parts)
+            if found.suffix.lower() in _SUFFIXES and found.is_file() and not is_hidden:
+                yield found, False

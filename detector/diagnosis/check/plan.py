@@ -1,0 +1,216 @@
+"""The output of `terraform show -json`, and which resources its unknown values will come from."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from detector.policy.documents import as_list
+from detector.policy.syntax import child
+from detector.util.nested import value_at
+
+_KEY = r'\[(?:\d+|"(?:[^"\\]|\\.)*")\]'
+_INDEX = re.compile(_KEY)
+_LAST_INDEX = re.compile(f"{_KEY}$")
+_LAST_MODULE = re.compile(rf"(?:^|\.)module\.[\w-]+(?:{_KEY})?$")
+_REFERENCE = re.compile(rf"(?P<name>[\w-]+\.[\w-]+(?:{_KEY})?)(?:\.(?P<attribute>[\w-]+))?")
+
+
+class Change(Struct):
+    actions: list[str] = []
+    before: dict[str, Any] | None = None
+    after: dict[str, Any] | None = None
+    after_unknown: Any = None
+    before_sensitive: Any = None
+    after_sensitive: Any = None
+
+
+class ResourceChange(Struct):
+    address: str
+    type: str
+    change: Change
+    mode: str = "managed"
+    module_address: str = ""
+    deposed: str | None = None
+
+
+class _Configured(Struct):
+    address: str
+    provider_config_key: str = ""
+    expressions: dict[str, Any] = {}
+    for_each_expression: Any = None
+
+
+class _ModuleCall(Struct):
+    source: str = ""
+    expressions: dict[str, Any] = {}
+    for_each_expression: Any = None
+    module: "_Module | None" = None
+
+
+class _Module(Struct):
+    resources: list[_Configured] = []
+    module_calls: dict[str, _ModuleCall] = {}
+    outputs: dict[str, Any] = {}
+
+
+class _Configuration(Struct):
+    root_module: _Module | None = None
+
+
+class _StateResource(Struct):
+    address: str
+    type: str
+    mode: str = "managed"
+    values: dict[str, Any] = {}
+    sensitive_values: Any = None
+
+
+class _StateModule(Struct):
+    address: str = ""
+    resources: list[_StateResource] = []
+    child_modules: "list[_StateModule]" = []
+
+
+class _Values(Struct):
+    root_module: _StateModule = msgspec.field(default_factory=_StateModule)
+
+
+class _State(Struct):
+    values: _Values = msgspec.field(default_factory=_Values)
+
+
+class _Plan(Struct):
+    planned_values: _Values = msgspec.field(default_factory=_Values)
+    prior_state: _State | None = None
+    resource_changes: list[ResourceChange] | None = None
+    resource_drift: list[ResourceChange] | None = None
+    configuration: _Configuration | None = None
+    errored: bool = False
+
+
+class Plan:
+    """Raises msgspec.ValidationError if the value is not laid out as a plan."""
+
+    def __init__(self, value: dict[str, Any]) -> None:
+        plan = msgspec.convert(value, _Plan)
+        self.errored = plan.errored
+        self.has_changes = bool(plan.resource_changes)
+        every = plan.resource_changes or _in_state(plan.planned_values.root_module, "create")
+        self.changes = [each for each in every if each.mode == "managed"]
+        self.drift = {each.address: each.change for each in plan.resource_drift or ()}
+        planned = {each.address for each in self.changes}
+        state = _in_state((plan.prior_state or _State()).values.root_module, "no-op")
+        self.others = [each for each in state if each.address not in planned]
+        """Data sources, and the resources that `-target` left out."""
+
+        root = plan.configuration.root_module if plan.configuration else None
+        self._calls = dict(_module_calls("", _ModuleCall(source=".", module=root)))
+        self._configured = {
+            _within(path, each.address): each
+            for path, call in self._calls.items()
+            for each in (call.module.resources if call.module else ())
+        }
+        self._named: dict[str, list[ResourceChange]] = {}
+        for each in (each for each in self.changes if each.change.after is not None):
+            for name in {each.address, _LAST_INDEX.sub("", each.address)}:
+                self._named.setdefault(name, []).append(each)
+
+    def module_sources(self) -> dict[str, str]:
+        """The `source` of each module, by its address without indexes."""
+        return {path: call.source for path, call in self._calls.items() if path}
+
+    def provider(self, resource: ResourceChange) -> str | None:
+        """The provider's name and alias. None for a resource that has left the configuration."""
+        configured = self._configured.get(without_indexes(resource.address))
+        return (configured.provider_config_key.rpartition(":")[2] or "aws") if configured else None
+
+    def is_set(self, resource: ResourceChange, attribute: str) -> bool | None:
+        """Whether the configuration sets the attribute. None if the plan does not say."""
+        configured = self._configured.get(without_indexes(resource.address))
+        return attribute in configured.expressions if configured else None
+
+    def referred_to(
+        self, resource: ResourceChange, attribute: str, resource_type: str
+    ) -> list[ResourceChange]:
+        """The resources of this type that an attribute refers to.
+
+        It follows variables, outputs and `each.value`. A plan does not say what a local refers to.
+        """
+        if not (configured := self._configured.get(without_indexes(resource.address))):
+            return []
+        module, expression = resource.module_address, configured.expressions.get(attribute)
+        found = self._follow(module, expression, configured.for_each_expression, set())
+        return list({each.address: each for each in found if each.type == resource_type}.values())
+
+    def one_referred_to(
+        self, resource: ResourceChange, attribute: str, resource_type: str
+    ) -> ResourceChange | None:
+        """The only such resource; or of several, the one with the same index."""
+        found = self.referred_to(resource, attribute, resource_type)
+        if len(found) > 1 and (keys := _INDEX.findall(resource.address)):
+            found = [each for each in found if each.address.endswith(keys[-1])]
+        return found[0] if len(found) == 1 else None
+
+    def _follow(
+        self, module: str, expression: Any, for_each: Any, seen: set[tuple[str, str]]
+    ) -> Iterator[ResourceChange]:
+        references = list(map(str, as_list(value_at(expression, "references"))))
+        # Terraform lists `a.b` after `a.b["key"]`, though only that instance is meant.
+        indexed = {each.partition("[")[0] for each in references if "[" in each}
+        for match in filter(None, (_REFERENCE.match(e) for e in references if e not in indexed)):
+            if (module, match[0]) in seen:
+                continue
+            seen.add((module, match[0]))
+            kind, _, name = match["name"].partition(".")
+            address = _within(module, match["name"])
+            if match["name"] == "each.value":
+                yield from self._follow(module, for_each, None, seen)
+            elif kind == "var" and (call := self._calls.get(without_indexes(module))):
+                given = call.expressions.get(without_indexes(name))
+                parent = _LAST_MODULE.sub("", module)
+                yield from self._follow(parent, given, call.for_each_expression, seen)
+            elif kind == "module" and (call := self._calls.get(without_indexes(address))):
+                outputs = call.module.outputs if call.module else {}
+                output = value_at(outputs, match["attribute"], "expression")
+                yield from self._follow(address, output, None, seen)
+            else:
+                yield from self._named.get(address, ())
+
+
+def is_plan(value: dict[str, Any]) -> bool:
+    return "resource_changes" in value or "planned_values" in value
+
+
+def without_indexes(address: str) -> str:
+    return _INDEX.sub("", address)
+
+
+def marked_paths(marks: Any, path: str = "") -> Iterator[str]:
+    """The paths that `after_unknown` or `after_sensitive` marks."""
+    if marks is True and path:
+        yield path
+    elif isinstance(marks, dict | list):
+        for key, mark in marks.items() if isinstance(marks, dict) else enumerate(marks):
+            yield from marked_paths(mark, child(path, key))
+
+
+def _within(module: str, address: str) -> str:
+    return f"{module}.{address}" if module else address
+
+
+def _in_state(module: _StateModule, action: str) -> Iterator[ResourceChange]:
+    for each in module.resources:
+        before, marks = None if action == "create" else each.values, each.sensitive_values
+        change = Change([action], before, each.values, None, marks, marks)
+        yield ResourceChange(each.address, each.type, change, each.mode, module.address)
+    for nested in module.child_modules:
+        yield from _in_state(nested, action)
+
+
+def _module_calls(path: str, call: _ModuleCall) -> Iterator[tuple[str, _ModuleCall]]:
+    yield path, call
+    for name, nested in call.module.module_calls.items() if call.module else ():
+        yield from _module_calls(_within(path, f"module.{name}"), nested)

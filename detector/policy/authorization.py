@@ -1,0 +1,90 @@
+"""Which permission a call needs. CloudTrail's event names are not always IAM's action names."""
+
+from functools import lru_cache
+
+from detector.cloudtrail.services import PERMISSION_PREFIXES
+from detector.policy.catalogue import actions_of
+
+_NEED_NONE = ("sts:GetCallerIdentity", "sts:GetSessionToken")
+_NO_PERMISSION_SERVICES = ("signin",)
+_S3_SETTINGS = (
+    *("Accelerate", "Analytics", "Encryption", "IntelligentTiering"),
+    *("Inventory", "Lifecycle", "Metrics", "Replication"),
+)
+
+# By service, each permission with the calls of other names that need it.
+_CALLS_NEEDING = {
+    "s3": {
+        "GetObject": "HeadObject SelectObjectContent",
+        "PutObject": "CopyObject PostObject CreateMultipartUpload UploadPart UploadPartCopy "
+        "CompleteMultipartUpload",
+        "DeleteObject": "DeleteObjects",
+        "ListBucket": "HeadBucket ListObjects ListObjectsV2",
+        "ListBucketVersions": "ListObjectVersions",
+        "ListBucketMultipartUploads": "ListMultipartUploads",
+        "ListMultipartUploadParts": "ListParts",
+        "ListAllMyBuckets": "ListBuckets",
+        "GetBucketObjectLockConfiguration": "GetObjectLockConfiguration",
+        "PutBucketObjectLockConfiguration": "PutObjectLockConfiguration",
+        "PutBucketCORS": "DeleteBucketCors",
+        "PutBucketTagging": "DeleteBucketTagging",
+        "PutBucketOwnershipControls": "DeleteBucketOwnershipControls",
+        "PutBucketPublicAccessBlock": "DeleteBucketPublicAccessBlock",
+        "PutAccountPublicAccessBlock": "DeleteAccountPublicAccessBlock",
+        **{
+            f"Get{each}Configuration": f"GetBucket{each} GetBucket{each}Configuration "
+            f"ListBucket{each}Configurations"
+            for each in _S3_SETTINGS
+        },
+        **{
+            f"Put{each}Configuration": f"PutBucket{each} PutBucket{each}Configuration "
+            f"DeleteBucket{each} DeleteBucket{each}Configuration"
+            for each in _S3_SETTINGS
+        },
+    },
+    "sqs": {
+        each: f"{each}Batch" for each in ("SendMessage", "DeleteMessage", "ChangeMessageVisibility")
+    },
+    "sns": {"Publish": "PublishBatch"},
+    "kms": {"ReEncryptFrom": "ReEncrypt"},
+    "lambda": {
+        "InvokeFunction": "Invoke InvokeWithResponseStream",
+        "GetLayerVersion": "GetLayerVersionByArn",
+    },
+    "bedrock": {"InvokeModel": "Converse", "InvokeModelWithResponseStream": "ConverseStream"},
+    "cloudfront": {"CreateDistribution": "CreateDistributionWithTags"},
+}
+_PERMISSIONS = {
+    f"{service}:{call}": f"{service}:{permission}"
+    for service, permissions in _CALLS_NEEDING.items()
+    for permission, calls in permissions.items()
+    for call in calls.split()
+}
+VERSIONED_PERMISSIONS = {
+    f"s3:{verb}Object{part}": f"s3:{verb}ObjectVersion{part}"
+    for verb, parts in {
+        "Get": ("", "Acl", "Tagging", "Attributes"),
+        "Put": ("Acl", "Tagging"),
+        "Delete": ("", "Tagging"),
+    }.items()
+    for part in parts
+}
+"""What a call needs instead if it names a version of the object."""
+
+
+def permission_name(action: str) -> str:
+    """The permission that a call needs, by the table alone. Most are named like the call."""
+    service, _, name = _PERMISSIONS.get(action, action).partition(":")
+    return f"{PERMISSION_PREFIXES.get(service, service)}:{name}"
+
+
+@lru_cache(maxsize=8192)
+def needed_permission(action: str) -> str | None:
+    """The same as the catalogue spells it, or None if any caller may make this call."""
+    service, _, name = permission_name(action).partition(":")
+    if action in _NEED_NONE or service in _NO_PERMISSION_SERVICES:
+        return None
+    # API Gateway's permissions are HTTP methods, and only its reads all share one.
+    if service == "apigateway" and name.startswith("Get"):
+        name = "GET"
+    return f"{service}:{actions_of(service).get(name.lower(), name)}"
