@@ -1,16 +1,19 @@
 import json
 import os
 import pty
+import signal
 import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from tests.decoding.shapes import LAYOUTS, STORY, WRAPPERS, console_rows, dumps, table, zipped
 from tests.support.command import DETECTOR, detector, scan
 from tests.support.records import ACCOUNT, lines, loss, put, record, seconds_until_now
+from tests.support.servers import eventually
 from tests.support.shared import SHARED, needs_shared
 
 CORPUS = {
@@ -230,6 +233,48 @@ def test_memory_does_not_grow_with_the_input(start, gap, end):
         output = process.communicate(zipped(dumps(STORY[0]) + end))[0]
     assert b"Read 80,001 events." in output
     assert peak_kib < 150 * 1024
+
+
+def many_files(folder):
+    """Enough to be shared among processes, with each story across the shares, and some damage."""
+    noise = lines([record(5, "ec2:DescribeInstances", {"filter": "x" * 5000})] * 250)
+    for number in range(10):
+        account = f"{number:012}"
+        stories = [loss(number, role=f"role-{n}")[(n + number) // 5 % 2] for n in range(10)]
+        own = [record(number, f"service{number}:Get", {}, account=account), *stories]
+        (folder / f"{number}.jsonl").write_text(lines(own) + noise + "{broken\n" * (number % 3))
+    (folder / "5.txt").write_text("notes")
+    (folder / "6.json").symlink_to("missing")
+
+
+def test_several_processes_give_the_output_of_one(tmp_path):
+    many_files(tmp_path)
+    one, three = (
+        detector("scan", tmp_path, "--format", "json", "--jobs", jobs, expect=2) for jobs in (1, 3)
+    )
+    assert (three.stdout, three.stderr) == (one.stdout, one.stderr)
+    report = json.loads(one.stdout)
+    assert len(report["incidents"]) == 10
+    assert len(report["coverage"]["accounts"]) == 11
+    assert "5.txt: passed over" in one.stderr
+    assert "6.json: No such file" in one.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it finds the processes in /proc")
+@pytest.mark.parametrize("victim", ["scan", "worker"])
+def test_a_killed_process_leaves_none_behind_and_no_partial_report(tmp_path, victim):
+    slow = zipped(lines([record(5, "ec2:DescribeInstances", {})] * 5000).encode())
+    for number in range(4):
+        (tmp_path / f"{number}.gz").write_bytes(slow * (3_000_000 // len(slow)))
+    command = [DETECTOR, "scan", tmp_path, "--jobs", "2"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        children = Path(f"/proc/{process.pid}/task/{process.pid}/children")
+        eventually(lambda: len(children.read_text().split()) == 2)
+        worker = int(children.read_text().split()[0])
+        os.kill(process.pid if victim == "scan" else worker, signal.SIGKILL)
+        output, errors = process.communicate(timeout=60)  # A worker would hold the pipes open.
+    assert not output
+    assert victim == "scan" or (process.returncode, b"was killed" in errors) == (2, True)
 
 
 def test_a_config_lends_its_overrides_without_needing_its_secrets(tmp_path):

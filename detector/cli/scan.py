@@ -16,6 +16,7 @@ from detector.cli.output import print_json
 from detector.config import chosen_rules
 from detector.correlation.incident import Incident
 from detector.history.reading import read_history
+from detector.history.workers import default_jobs
 from detector.report.coverage import coverage_lines, describe_coverage
 from detector.report.text import print_incident
 from detector.report.view import describe
@@ -39,11 +40,21 @@ def scan(
     fail_on_open: Annotated[
         bool, typer.Option("--fail-on-open", help="Exit 1 if an incident is still open.")
     ] = False,
+    jobs: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="How many processes read files. By default, one a core, up to 8.",
+        ),
+    ] = None,
 ) -> None:
     """Find incidents in CloudTrail events. Sends nothing."""
 
     rules = chosen_rules(rule_folders, config_file)
-    history = read_history(inputs, rules.values(), since=since, until=until, lookup=lookup)
+    history = read_history(
+        inputs, rules.values(), since=since, until=until, lookup=lookup, jobs=jobs or default_jobs()
+    )
     stats = history.stats
     incidents = history.timelines.incidents(rules, history.now)
     coverage = describe_coverage(stats, rules.values(), history.unserved)

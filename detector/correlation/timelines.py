@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 
@@ -45,9 +46,24 @@ class Timelines(Ledger):
             for link in filter(None, (grant.link for grant in entry.grants)):
                 self._linked[SubjectKey.of(key.account, link)].add(key)
         if self._histories:  # It has been read since the last entries came.
-            self.forget()
-            self._entries.cache_clear()
-            self._attempts.cache_clear()
+            self._start_afresh()
+
+    def merge(self, other: "Timelines") -> None:
+        for key, bodies in other._encoded.items():
+            self._encoded[key] += bodies
+        for topic, bodies in other._attempted.items():
+            self._attempted[topic] += bodies
+        for key, holders in other._linked.items():
+            self._linked[key] |= holders
+        self._changed |= other._changed
+        self._start_afresh()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._encoded, self._changed, self._linked, self._attempted
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        Timelines.__init__(self)
+        self._encoded, self._changed, self._linked, self._attempted = state
 
     def __iter__(self) -> Iterator[tuple[SubjectKey, list[Entry]]]:
         return ((key, self._entries(key)) for key in self._encoded)
@@ -93,6 +109,11 @@ class Timelines(Ledger):
         for entry in self._entries(key):
             if entry.denial and start <= entry.event.time <= end:
                 yield DeniedCall(key, entry.subject, entry.event, entry.denial)
+
+    def _start_afresh(self) -> None:
+        self.forget()
+        self._entries.cache_clear()
+        self._attempts.cache_clear()
 
     def _rows(self, key: SubjectKey) -> list[LedgerRow]:
         return [row for entry in self._entries(key) for row in entry.ledger_rows()]

@@ -1,7 +1,7 @@
 """What reading yields besides calls, and the running totals."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum
 
 from detector.cloudtrail.call import Call, CallSignature
@@ -107,6 +107,22 @@ class ReadStats:
     accounts: set[str] = field(default_factory=set)
     regions: set[str] = field(default_factory=set)
     sources: set[str] = field(default_factory=set)
+
+    def merge(self, other: "ReadStats") -> None:
+        for name in (each.name for each in fields(self)):
+            ours, theirs = getattr(self, name), getattr(other, name)
+            if isinstance(ours, set):
+                ours |= theirs
+            elif name not in ("oldest", "newest"):
+                setattr(self, name, ours + theirs)
+        if other.oldest is not None and other.newest is not None:
+            self.cover(other.oldest, other.newest)
+
+    def cover(self, oldest: int, newest: int) -> None:
+        if self.oldest is None or oldest < self.oldest:
+            self.oldest = oldest
+        if self.newest is None or newest > self.newest:
+            self.newest = newest
 
     def totals(self) -> dict[str, int]:
         return {"read": self.read, "rejected": self.rejected, "skipped": self.skipped}

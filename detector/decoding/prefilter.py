@@ -138,12 +138,8 @@ class Prefilter:
         return outside
 
     def count(self, oldest: int, newest: int, records: int = 1) -> None:
-        stats = self.stats
-        stats.read += records
-        if stats.oldest is None or oldest < stats.oldest:
-            stats.oldest = oldest
-        if stats.newest is None or newest > stats.newest:
-            stats.newest = newest
+        self.stats.read += records
+        self.stats.cover(oldest, newest)
 
     def note(self, source: str, account: str | None, region: Any) -> None:
         stats = self.stats

@@ -1,23 +1,24 @@
 """Finds the files, folders and standard input that a command was pointed at."""
 
 # Paths are strings here: pathlib costs more than reading a small trail file does.
-# ruff: noqa: PTH110, PTH112, PTH116, PTH122
+# ruff: noqa: PTH110, PTH112, PTH116
 
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from functools import partial
 from io import BytesIO, FileIO
+from stat import S_ISREG
+from typing import NamedTuple
 
 from detector.decoding.reader import Readable
 from detector.util.terminal import complain
 
-_DATA_SUFFIXES = frozenset({".json", ".jsonl", ".ndjson", ".gz", ".csv", ".tsv"})
+_DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".csv", ".tsv")
 
 
-@dataclass(frozen=True, slots=True)
-class Input:
+class Input(NamedTuple):
     """An OSError from `open` or from its stream is reported, and the other inputs are read."""
 
     name: str
@@ -25,6 +26,8 @@ class Input:
     size: int | None = None
     incidental: bool = False
     """It lay in a folder, under a name that does not promise data, and may be something else."""
+    is_local: bool = False
+    """Another process can open it as well."""
 
 
 def find_inputs(names: Iterable[str]) -> list[Input]:
@@ -51,10 +54,12 @@ def _standard_input() -> AbstractContextManager[Readable]:
 
 def _file(path: str, *, incidental: bool = False) -> Input:
     try:
-        size = os.stat(path).st_size
+        status = os.stat(path)
     except OSError as error:
         return failing(path, error)
-    return Input(path, lambda: FileIO(path), size or None, incidental)
+    return Input(
+        path, partial(FileIO, path), status.st_size or None, incidental, S_ISREG(status.st_mode)
+    )
 
 
 def _folder(root: str) -> list[Input]:
@@ -83,11 +88,12 @@ def _folder(root: str) -> list[Input]:
 
 
 def is_incidental(name: str) -> bool:
-    return os.path.splitext(name)[1].lower() not in _DATA_SUFFIXES
+    return not name.lower().endswith(_DATA_SUFFIXES)
 
 
 def failing(name: str, error: OSError) -> Input:
-    def fail() -> AbstractContextManager[Readable]:
-        raise error
+    return Input(name, partial(_fail, error), 0, is_local=True)
 
-    return Input(name, fail, 0)
+
+def _fail(error: OSError) -> AbstractContextManager[Readable]:
+    raise error

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Self
 
 from detector.decoding.reader import Readable
@@ -40,10 +41,32 @@ class Progress:
 
     def advance(self, size: int) -> None:
         self._done += size
-        if self._bar is None and size and time.monotonic() >= self._due:
+        if self._wanted and self._bar is None and size and time.monotonic() >= self._due:
             self._bar = _start_bar(self._total)
         if self._bar:
             self._bar.update(self._bar.task_ids[0], completed=self._done)
+
+
+@dataclass(slots=True)
+class Transcript:
+    """The progress of another process, to be shown when its turn comes."""
+
+    size: int
+    messages: list[str] = field(default_factory=list)
+
+    def watch(self, stream: Readable) -> Readable:
+        return stream
+
+    def say(self, message: str) -> None:
+        self.messages.append(message)
+
+    def replay(self, progress: Progress) -> None:
+        for message in self.messages:
+            progress.say(message)
+        progress.advance(self.size)
+
+
+Reporter = Progress | Transcript
 
 
 class _Watched:

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import chain
 
 from detector.cloudtrail.call import Call
@@ -16,9 +17,11 @@ from detector.decoding.outcomes import (
     Wants,
 )
 from detector.decoding.period import Period
+from detector.decoding.prefilter import Known
 from detector.decoding.reader import Reader
 from detector.history.inputs import Input, find_inputs
-from detector.history.progress import Progress
+from detector.history.progress import Progress, Reporter, Transcript
+from detector.history.workers import in_processes, shares_of
 from detector.rules.schema import Rule
 from detector.rules.selector import Selector
 from detector.util.errors import UserError
@@ -42,16 +45,31 @@ class History:
     def complete(self) -> bool:
         return self.recognised > 0 and not self.stats.rejected
 
+    def merge(self, other: "History") -> None:
+        self.stats.merge(other.stats)
+        self.timelines.merge(other.timelines)
+        self.notices += other.notices
+        self.recognised += other.recognised
+
 
 def read_inputs(
-    inputs: Iterable[Input], selector: Selector, period: Period, clock: float | None = None
+    inputs: Iterable[Input], rules: Collection[Rule], period: Period, clock: float, jobs: int = 1
 ) -> History:
-    """Problems go to standard error as they are found. `inputs` may be produced lazily."""
-    clock = time.time() if clock is None else clock
-    reader = Reader(selector.wants, clock=clock, since=period.since, until=period.until)
-    history = History(reader.stats)
-    _read_all(inputs, reader, lambda call: history.timelines.add(selector.select(call)), history)
-    end = reader.stats.newest if period.until is None else period.until
+    """Problems go to standard error as they are found. `inputs` may be produced lazily.
+
+    Up to `jobs` processes share the files. That changes neither the result nor the messages.
+    """
+    loader = _Loader(list(rules), period, clock)
+    with _progress_of(inputs) as progress:
+        if jobs > 1 and len(shares := shares_of(inputs)) > 1:
+            history = History(ReadStats())
+            for part, transcript in in_processes(loader.load_quietly, shares, jobs):
+                history.merge(part)
+                transcript.replay(progress)
+        else:
+            history = loader.load(inputs, progress)
+        _sum_up(history, progress)
+    end = history.stats.newest if period.until is None else period.until
     history.now = min(end or 0, int(clock))
     return history
 
@@ -62,29 +80,58 @@ def read_calls(
     """Hands each wanted call to `add`, and keeps none."""
     period = Period.parse(since, None, clock := time.time())
     reader = Reader(wants, clock=clock, since=period.since)
-    history = History(reader.stats)
-    _read_all(_find(names, period), reader, add, history)
+    history, inputs = History(reader.stats), _find(names, period)
+    with _progress_of(inputs) as progress:
+        for each in inputs:
+            _read(each, reader, add, history, progress)
+        _sum_up(history, progress)
     return history
 
 
-def _read_all(
-    inputs: Iterable[Input], reader: Reader, add: Callable[[Call], None], history: History
-) -> None:
-    sizes = [each.size for each in inputs] if isinstance(inputs, Sequence) else [None]
-    with Progress(None if None in sizes else sum(filter(None, sizes))) as progress:
+@dataclass
+class _Loader:
+    """Reads inputs into timelines. It can be sent to another process until it is first used."""
+
+    rules: list[Rule]
+    period: Period
+    clock: float
+    known: Known = field(default_factory=Known)
+
+    @cached_property
+    def selector(self) -> Selector:
+        return Selector(self.rules)
+
+    def load(self, inputs: Iterable[Input], progress: Reporter) -> History:
+        wants, select = self.selector.wants, self.selector.select
+        since, until = self.period.since, self.period.until
+        reader = Reader(wants, clock=self.clock, since=since, until=until, known=self.known)
+        history = History(reader.stats)
         for each in inputs:
-            _read(each, reader, add, history, progress)
-        if history.notices:
-            progress.say(
-                f"warning: {history.notices:,} notices of files in S3 were not followed; "
-                "scan the files themselves"
-            )
-        if not history.recognised:
-            progress.say("error: no CloudTrail events were recognised in the input")
+            _read(each, reader, lambda call: history.timelines.add(select(call)), history, progress)
+        return history
+
+    def load_quietly(self, inputs: list[Input]) -> tuple[History, Transcript]:
+        transcript = Transcript(sum(each.size or 0 for each in inputs))
+        return self.load(inputs, transcript), transcript
+
+
+def _progress_of(inputs: Iterable[Input]) -> Progress:
+    sizes = [each.size for each in inputs] if isinstance(inputs, Sequence) else [None]
+    return Progress(None if None in sizes else sum(filter(None, sizes)))
+
+
+def _sum_up(history: History, progress: Progress) -> None:
+    if history.notices:
+        progress.say(
+            f"warning: {history.notices:,} notices of files in S3 were not followed; "
+            "scan the files themselves"
+        )
+    if not history.recognised:
+        progress.say("error: no CloudTrail events were recognised in the input")
 
 
 def _read(
-    source: Input, reader: Reader, add: Callable[[Call], None], history: History, progress: Progress
+    source: Input, reader: Reader, add: Callable[[Call], None], history: History, progress: Reporter
 ) -> None:
     stats = history.stats
     known_before, rejected_before = stats.recognised, stats.rejected
@@ -126,14 +173,14 @@ def read_history(
     since: str | None,
     until: str | None,
     lookup: str | None,
+    jobs: int = 1,
 ) -> History:
-
-    clock, selector = time.time(), Selector(rules)
+    clock = time.time()
     if lookup is None:
         if not names:
             raise UserError("name an INPUT, such as a file, a folder or -, or use --lookup 24h")
         period = Period.parse(since, until, clock)
-        return read_inputs(_find(names, period), selector, period, clock)
+        return read_inputs(_find(names, period), rules, period, clock, jobs)
 
     # botocore is slow to import.
     from detector.history.lookup import KEPT_SECONDS, plan_for
@@ -149,13 +196,12 @@ def read_history(
     # The period bounds the lookup alone: older files beside it may hold the last good documents.
     period = Period(None, end)
     inputs = chain(_find(names or [], period), lookup_inputs(plan.queries, start, end))
-    history = read_inputs(inputs, selector, period, clock)
+    history = read_inputs(inputs, rules, period, clock)
     history.unserved = {} if names else plan.unserved
     return history
 
 
 def _find(names: list[str], period: Period) -> list[Input]:
-
     urls = [name for name in dict.fromkeys(names) if name.startswith("s3://")]
     inputs = find_inputs(name for name in names if name not in urls)
     for url in urls:
