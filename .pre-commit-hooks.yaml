@@ -1,6 +1,6 @@
 - id: detector-check
   name: detector check
-  description: Finds what AWS would refuse in IAM policies and Crossplane manifests.
+  description: Finds what AWS would refuse in policies, manifests and CloudFormation templates.
   entry: detector check --skip-unrelated
   language: python
   types_or: [json, yaml]

@@ -1,6 +1,6 @@
 """The catalogue of causes, and the shape in which incidents, `explain` and `check` name one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any, Literal
 
@@ -69,6 +69,12 @@ class Diagnosis:
     """Where the evidence does not decide: what to look at, likeliest first."""
     level: Level = "error"
     """An error is something that AWS refuses."""
+
+    def in_doubt(self, why: str) -> "Diagnosis":
+        """An error as a warning that says why it may not be one."""
+        if self.level == "warning":
+            return self
+        return replace(self, detail=f"{self.detail} {why}", level="warning")
 
     def to_json(self) -> dict[str, Any]:
         return {

@@ -52,19 +52,13 @@ def check_policy(
     faults = _check_as(text, document, likeliest, bucket)
     for other in others if any(fault.level == "error" for fault in faults) else ():
         also = _check_as(text, document, other, bucket)
+        doubt = f"That is refused if this is {likeliest.rules.name}, as it seems."
         refused = {(fault.cause, fault.path) for fault in also if fault.level == "error"}
         faults = [
-            fault if (fault.cause, fault.path) in refused else _if_it_is(likeliest, fault)
+            fault if (fault.cause, fault.path) in refused else fault.in_doubt(doubt)
             for fault in faults
         ]
     return tuple(sorted(faults, key=lambda fault: fault.level != "error")[:MAX_FAULTS])
-
-
-def _if_it_is(kind: PolicyType, fault: Diagnosis) -> Diagnosis:
-    if fault.level == "warning":
-        return fault
-    detail = f"{fault.detail} That is refused if this is {kind.rules.name}, as it seems."
-    return replace(fault, detail=detail, level="warning")
 
 
 def _check_as(

@@ -5,8 +5,9 @@ import pytest
 import yaml
 
 from detector.diagnosis.check.files import check_file
+from detector.diagnosis.check.report import UnreadableError
 from detector.diagnosis.check.uses import Use
-from tests.diagnosis.documents import bucket, identity, key, of_size, trust
+from tests.diagnosis.documents import GONE, bucket, identity, key, of_size, statement, trust
 from tests.support.command import detector, detector_json
 from tests.support.shared import REPOSITORY, SHARED, needs_shared
 
@@ -250,6 +251,129 @@ def test_a_composition_is_checked_but_for_what_it_patches():
 def test_a_key_id_where_the_provider_needs_an_arn(group, parameters, levels):
     text = yaml.dump(managed("Cluster", "db", group, **parameters))
     assert verdicts(text) == [(level, "key-id-not-arn") for level in levels]
+
+
+MISSPELT = bucket(Resource=GONE, Resourse="*")
+
+
+@pytest.mark.parametrize(
+    ("address", "values", "cause"),
+    [
+        ("aws_organizations_policy.a", {"content": bucket()}, "policy-prohibited-element"),
+        (
+            "aws_organizations_policy.a",
+            {"content": bucket(Principal="*"), "type": "RESOURCE_CONTROL_POLICY"},
+            "policy-syntax",
+        ),
+        (
+            "aws_organizations_policy.a",
+            {"content": json.dumps(json.loads(GOOD), indent=900)},
+            "policy-too-large",
+        ),
+        (
+            "aws_ssoadmin_permission_set_inline_policy.a",
+            {"inline_policy": of_size(10241)},
+            "policy-too-large",
+        ),
+        ("aws_iam_policy.a", {"policy": json.dumps({"Statement": statement()})}, "policy-syntax"),
+        ("aws_sns_topic.a", {"policy": key(Action="sns:*")}, "policy-invalid-action"),
+        ("aws_ecr_repository_policy.a", {"policy": bucket()}, "policy-prohibited-element"),
+        ("aws_dynamodb_resource_policy.a", {"policy": GOOD}, "policy-missing-element"),
+        ("aws_cloudwatch_log_resource_policy.a", {"policy_document": MISSPELT}, "policy-syntax"),
+        ("aws_opensearch_domain.a", {"access_policies": MISSPELT}, "policy-syntax"),
+        ("aws_new_thing.a", {"access": [{"policy": GOOD[:-1]}]}, "policy-syntax"),
+        ("awscc_iam_role.a", {"policies": [{"policy_document": BAD}]}, "policy-syntax"),
+    ],
+)
+def test_each_kind_of_policy_is_found_and_held_to_its_own_rules(address, values, cause):
+    assert verdicts(plan(change(address, values))) == [("error", cause)]
+    assert verdicts(plan(change(address, values, values))) == []
+
+
+@pytest.mark.parametrize(
+    ("address", "values", "levels"),
+    [
+        ("aws_iot_policy.a", {"policy": identity(Sid="a b")}, []),
+        ("aws_new_thing.a", {"policy": bucket(Principal={"AWS": "odd"})}, ["warning"]),
+        ("aws_s3_object.a", {"content": MISSPELT}, ["warning"]),
+        ("vault_aws_secret_backend_role.a", {"policy_document": MISSPELT}, ["warning"]),
+        ("aws_iam_role.a", {"assume_role_policy": trust(Effect="allow")}, ["warning"]),
+        ("aws_organizations_policy.a", {"content": of_size(6000)}, ["warning"]),
+        ("aws_ecr_repository_policy.a", {"policy": key(Action="ecr:*")}, ["warning"]),
+        ("aws_sqs_queue.a", {"policy": key(Action="sqs:*").replace("Version", "Id")}, ["warning"]),
+    ],
+)
+def test_what_is_in_doubt_is_checked_and_gives_no_error(address, values, levels):
+    report = check_file(plan(change(address, values)), None)
+    assert (report.policies, [each.diagnosis.level for each in report.findings]) == (1, levels)
+
+
+def test_what_looks_like_a_policy_and_is_not_checked_is_listed():
+    protection = json.dumps({"Version": "2021-06-01", "Statement": [{"DataIdentifier": []}]})
+    listed = [
+        change("aws_organizations_policy.tags", {"type": "TAG_POLICY", "content": '{"tags": {}}'}),
+        change("aws_sns_topic_data_protection_policy.a", {"policy": protection}),
+        change("aws_cloudformation_stack.a", {"template_body": yaml.dump(json.loads(GOOD))}),
+        change("aws_glue_resource_policy.a", {}, after_unknown={"policy": True}),
+    ]
+    others = [
+        change("aws_sqs_queue.a", {}, after_unknown={"redrive_policy": True}),
+        change("aws_wafv2_web_acl.a", {"rule": [{"action": [{}], "statement": [{"geo": "x"}]}]}),
+    ]
+    report = check_file(plan(*listed, *others), None)
+    assert (report.policies, report.findings) == (0, [])
+    assert [note.partition(":")[0] for note in report.skipped] == [e["address"] for e in listed]
+
+
+def ack(kind, group="iam", **spec):
+    head = {"apiVersion": f"{group}.services.k8s.aws/v1alpha1", "kind": kind}
+    return head | {"metadata": {"name": "x"}, "spec": spec}
+
+
+def test_ack_manifests_are_checked():
+    text = yaml.dump_all(
+        [
+            ack("Role", name="api", assumeRolePolicyDocument=trust(Action="s3:*")),
+            ack("User", name="ci", inlinePolicies={"a.b": of_size(1500), "c": of_size(1500, "b")}),
+            ack("Policy", policyDocument=BAD),
+            ack("Queue", "sqs", policy=MISSPELT.replace("s3:GetObject", "sqs:*")),
+        ]
+    )
+    found = findings(text)
+    assert [(each["resource"], each["cause"]) for each in found] == [
+        ("Role/x", "policy-invalid-action"),
+        ("Policy/x", "policy-syntax"),
+        ("Queue/x", "policy-syntax"),
+        ("User/x", "policy-too-large"),
+    ]
+    assert "policyDocument" in text.splitlines()[found[1]["line"] - 1]
+
+
+def test_a_manifest_gives_no_error_for_what_may_not_reach_aws_as_it_is():
+    structured = {"version": "2012-10-17", "statements": [{"effect": "Allow", "action": ["s3:*"]}]}
+    text = yaml.dump_all(
+        [
+            {"apiVersion": "v1", "kind": "ConfigMap", "data": {"policy.json": MISSPELT}},
+            ack("Policy", policyDocument="${schema.spec.document}"),
+            managed("BucketPolicy", "b", "s3.aws.crossplane.io", policy=structured),
+        ]
+    )
+    assert verdicts(text) == [("warning", "policy-syntax")]
+    assert len(check_file(text, None).skipped) == 2
+
+
+def test_aliases_that_blow_a_manifest_up_are_refused():
+    levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 30)]
+    with pytest.raises(UnreadableError, match="aliases"):
+        check_file("\n".join([yaml.dump(ack("Role")), "a0: &a0 [x]", *levels]), None)
+
+
+@needs_shared
+def test_the_model_labelled_cases():
+    for name, want in json.loads((SHARED / "cases/check/expected.json").read_text()).items():
+        found = verdicts((SHARED / "cases/check" / name).read_text())
+        assert {cause for level, cause in found if level == "error"} == set(want["errors"]), name
+        assert {("warning", cause) for cause in want.get("warnings", ())} <= set(found), name
 
 
 def test_exit_status_and_what_could_be_read_is_still_reported(tmp_path):

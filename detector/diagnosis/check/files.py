@@ -1,22 +1,25 @@
-"""Tells by its content whether a file is a policy, a plan or manifests, and checks it as that."""
+"""Tells by its content whether a file is a policy, a plan, manifests or a template."""
 
 import json
 import re
 from typing import Any
 
-from detector.diagnosis.check.crossplane import API_GROUP, check_manifests, read_manifests
+from detector.diagnosis.check.cloudformation import check_template, is_template
+from detector.diagnosis.check.located import read_documents
+from detector.diagnosis.check.manifests import API_GROUP, check_manifests
 from detector.diagnosis.check.plan import is_plan
 from detector.diagnosis.check.report import Finding, Report, UnreadableError, UnrelatedError
 from detector.diagnosis.check.terraform import check_plan
-from detector.diagnosis.check.uses import Use, check_as
+from detector.diagnosis.check.uses import MAX_POLICY_CHARACTERS, Use, check_as
 from detector.policy.documents import as_list, parse_document
 from detector.policy.syntax import line_of
-
-MAX_POLICY_CHARACTERS = 1 << 20
 
 _POLICY_WORDS = re.compile(r"\bStatement\b|\bEffect\b|2012-10-17")
 _STARTS_LIKE_JSON = re.compile(r"(?s)\s*(?:(?://|#)[^\n]*\s*|/\*.*?\*/\s*)*+(?:\[|\{(?!\{))")
 _PLAN_WORDS = re.compile(r'"(format_version|resource_changes)"')
+_MANIFEST_KEY = re.compile(r"^[ -]*[\"']?apiVersion[\"']?:", re.MULTILINE)
+_TEMPLATE_TYPE = re.compile(r"\bType[\"']? *: *[\"']?(AWS|Custom)::")
+_TEMPLATE_KEY = re.compile(r"^[\"']?Resources[\"']? *:|\"Resources\" *: *\{", re.MULTILINE)
 # Where the AWS CLI puts the document when it prints a policy.
 _WRAPPERS = (
     "PolicyDocument",
@@ -26,7 +29,9 @@ _WRAPPERS = (
     "Role",
     "AssumeRolePolicyDocument",
 )
-_EXPECTED = "not a policy in JSON, the output of `terraform show -json PLAN`, or a manifest"
+_EXPECTED = (
+    "not a policy in JSON, the output of `terraform show -json PLAN`, a manifest or a template"
+)
 
 
 def check_file(text: str, use: Use | None) -> Report:
@@ -43,14 +48,18 @@ def _check_by_content(text: str, use: Use | None) -> Report:
         return check_plan(value)
     if isinstance(value, dict) and "apiVersion" in value:
         return check_manifests([value])
+    if is_template(value):
+        return check_template(_with_lines(text, value))
     if wrapped := _unwrapped(value):
         return _check_policy(wrapped, use, lines=False)
     if value is None and _PLAN_WORDS.search(text):
         raise UnreadableError(
             "the plan is not valid JSON: it may be cut short, or mixed with a log"
         )
-    if value is None and re.search(r"^[ -]*[\"']?apiVersion[\"']?:", text, re.MULTILINE):
-        return _check_yaml(text)
+    if value is None and _TEMPLATE_KEY.search(text) and _TEMPLATE_TYPE.search(text):
+        return _check_yaml(text, is_for_aws=True)
+    if value is None and _MANIFEST_KEY.search(text):
+        return _check_yaml(text, is_for_aws=bool(API_GROUP.search(text)))
     is_broken_policy = (
         value is None and _STARTS_LIKE_JSON.match(text) and _POLICY_WORDS.search(text)
     )
@@ -59,15 +68,24 @@ def _check_by_content(text: str, use: Use | None) -> Report:
     raise UnrelatedError(_EXPECTED if text.strip() else "empty")
 
 
-def _check_yaml(text: str) -> Report:
+def _with_lines(text: str, value: Any) -> Any:
+    """The JSON read again as YAML, which keeps its lines but cannot read every escape."""
     try:
-        return check_manifests(read_manifests(text))
+        return read_documents(text)[0]
+    except UnreadableError:
+        return value
+
+
+def _check_yaml(text: str, *, is_for_aws: bool) -> Report:
+    try:
+        documents = read_documents(text)
     except UnreadableError as error:
-        if "{{" in text:
+        if re.search(r"\{\{(?!resolve:)|\{%", text):
             raise UnrelatedError("a template: render it, and check the result") from None
-        if not API_GROUP.search(text):
-            raise UnrelatedError(str(error)) from None
-        raise
+        raise error if is_for_aws else UnrelatedError(str(error)) from None
+    if len(documents) == 1 and is_template(documents[0]):
+        return check_template(documents[0])
+    return check_manifests(documents)
 
 
 def _check_policy(text: str, use: Use | None, lines: bool) -> Report:

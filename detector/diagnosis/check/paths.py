@@ -1,5 +1,6 @@
 """Checks the files and folders that the command was pointed at."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from detector.util.textfile import name_of, read_text
 
 MAX_MEBIBYTES = 128
 
-_SUFFIXES = (".json", ".yaml", ".yml")
+_SUFFIXES = (".json", ".yaml", ".yml", ".template")
+# Hidden things, and the folders in which CDK keeps the code of functions.
+_PASSED_OVER = re.compile(r"(^|/)(\.|asset\.[0-9a-f]+/)")
 
 
 def check_paths(paths: list[Path], use: Use | None, *, skip_unrelated: bool) -> Results:
@@ -37,6 +40,6 @@ def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
             yield path, True
             continue
         for found in sorted(path.rglob("*")):
-            is_hidden = any(part.startswith(".") for part in found.relative_to(path).parts)
-            if found.suffix.lower() in _SUFFIXES and found.is_file() and not is_hidden:
+            is_passed_over = _PASSED_OVER.search(found.relative_to(path).as_posix())
+            if found.suffix.lower() in _SUFFIXES and found.is_file() and not is_passed_over:
                 yield found, False

@@ -6,12 +6,14 @@ from typing import Any
 import msgspec
 
 from detector.diagnosis.change.terraform import read_grants
+from detector.diagnosis.check.model import Holder, Resource, plain
 from detector.diagnosis.check.plan import Plan, ResourceChange, marked_paths
 from detector.diagnosis.check.report import Report, UnreadableError
-from detector.diagnosis.check.resources import Holder, Resource, check_resources, plain
+from detector.diagnosis.check.resources import check_resources
 from detector.policy.documents import as_list, document_digest
 from detector.util.text import listed
 
+_AWS_TYPE = re.compile(r"(aws|awscc)_(\w+)")
 _INLINE_TYPE = re.compile(r"aws_iam_(role|user|group)_policy")
 _HOLDER_TYPE = re.compile(r"aws_iam_(role|user|group)")
 _CARRIES_POLICY = re.compile(r"aws_iam_role|aws_\w+_policy(_attachment)?")
@@ -29,9 +31,7 @@ def check_plan(value: dict[str, Any]) -> Report:
     if not plan.has_changes:
         report.skipped.append("the plan has no resource_changes, so no deletion can be seen")
     kept = [each for each in plan.changes if each.change.after is not None]
-    check_resources(
-        [reader.resource(each) for each in kept if each.type.startswith("aws_")], report
-    )
+    check_resources([reader.resource(each) for each in kept], report)
     return report
 
 
@@ -55,11 +55,13 @@ class _Reader:
             path for path in marked_paths(change.after_unknown) if self._is_set(planned, path)
         ]
 
+        of_aws = _AWS_TYPE.fullmatch(planned.type)
         resource = Resource(
             address=planned.address,
-            type=plain(planned.type.removeprefix("aws_")),
+            type=plain(of_aws[2]) if of_aws else "",
             values=values,
             holder=holder,
+            by_terraform=bool(of_aws and of_aws[1] == "aws"),
             policy_name=values.get("name") if isinstance(values.get("name"), str) else None,
             unknown=unknown,
             sensitive=list(marked_paths(change.after_sensitive)),

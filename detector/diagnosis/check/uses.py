@@ -11,6 +11,8 @@ from detector.policy.grammar import check_policy
 from detector.policy.syntax import plain_document
 from detector.policy.types import PolicyType, possible_types
 
+MAX_POLICY_CHARACTERS = 1 << 20
+
 
 class Use(StrEnum):
     kind: PolicyType

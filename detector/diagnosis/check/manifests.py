@@ -1,21 +1,21 @@
-"""The AWS resources in Crossplane manifests, wherever they are nested: lists, Compositions."""
+"""The AWS resources in Crossplane and ACK manifests, wherever they are nested."""
 
 import re
 from collections.abc import Iterator
 from typing import Any
 
-import yaml
-
-from detector.diagnosis.check.report import Finding, Report, UnreadableError
-from detector.diagnosis.check.resources import Holder, Resource, check_resources, plain
+from detector.diagnosis.check.located import Mapping, position_of
+from detector.diagnosis.check.model import Holder, Resource, plain
+from detector.diagnosis.check.report import Finding, Report
+from detector.diagnosis.check.resources import check_resources
 from detector.policy.arns import KEY_ARN_FIX
 from detector.policy.documents import as_list
 from detector.policy.finding import Cause, Diagnosis
-from detector.policy.syntax import MAX_DEPTH, child
 from detector.util.nested import text_at, value_at
-from detector.util.yamlfile import nests_deeper_than
 
-API_GROUP = re.compile(r"(?<![a-z0-9])([a-z0-9]+)\.aws\.(?:m\.)?(upbound|crossplane)\.io/")
+API_GROUP = re.compile(
+    r"(?<![a-z0-9])([a-z0-9]+)\.(?:aws\.(?:m\.)?(upbound|crossplane)\.io|services\.k8s\.aws)/"
+)
 
 _PARAMETERS = ("initProvider", "forProvider")
 _INLINE_KIND = re.compile(r"(Role|User|Group)Policy")
@@ -25,54 +25,60 @@ _INLINE_LOSS = (
 )
 
 
-class _Mapping(dict[str, Any]):
-    nodes: dict[str, yaml.Node]
-
-
-class _Loader(getattr(yaml, "CBaseLoader", yaml.BaseLoader)):  # type: ignore[misc]
-    """Reads every scalar as text, takes any tag, and remembers where each value stood."""
-
-    def construct_scalar(self, node: yaml.ScalarNode) -> str | None:
-        return None if not node.style and node.value in ("", "~", "null") else str(node.value)
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> _Mapping:
-        own = {str(key): value for key, value in super().construct_mapping(node, deep).items()}
-        mapping = _Mapping()
-        for merged in [*reversed(as_list(own.pop("<<", None))), own]:
-            mapping.update(merged if isinstance(merged, dict) else {})
-        mapping.nodes = {key.value: value for key, value in node.value}
-        return mapping
-
-
-def read_manifests(text: str) -> list[Any]:
-    try:
-        if nests_deeper_than(MAX_DEPTH, text):
-            raise UnreadableError(f"nested deeper than the limit of {MAX_DEPTH} levels")
-        return list(yaml.load_all(text, _Loader))
-    except yaml.MarkedYAMLError as error:
-        line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise UnreadableError(f"{line}not valid YAML: {error.problem}") from None
-    except yaml.YAMLError:
-        raise UnreadableError("not valid YAML: it holds control characters") from None
-
-
-def check_manifests(documents: list[Any]) -> Report:
-    report, resources = Report(), []
+def manifest_resources(documents: list[Any]) -> list[Resource]:
+    resources = []
     for document in documents:
         mappings = list(_mappings(document))
         entries = {id(each["base"]): each for each in mappings if "base" in each}
         sets = [patches for each in mappings for patches in as_list(each.get("patchSets"))]
         for mapping in mappings:
             if group := API_GROUP.match(text_at(mapping, "apiVersion")):
-                resource = _resource(mapping, group, entries.get(id(mapping), {}), sets)
+                entry = entries.get(id(mapping), {})
+                resource = (
+                    _crossplane(mapping, group, entry, sets) if group[2] else _ack(mapping, group)
+                )
+                position = position_of(mapping, "kind")
+                resource.line, resource.may_be_templated = position and position.line, True
                 resources.append(resource)
-                report.findings += _check_key_selectors(resource)
-            elif any(API_GROUP.search(text_at(mapping, key)) for key in ("template", "source")):
-                name = text_at(document, "metadata", "name")
-                report.skipped.append(f"{name}: a function's template; check `crossplane render`")
     _resolve_references(resources)
+    return resources
+
+
+def check_manifests(documents: list[Any]) -> Report:
+    report, resources = Report(), manifest_resources(documents)
+    for resource in resources:
+        report.findings += _check_key_selectors(resource)
+    for document in documents:
+        address = _address(text_at(document, "kind"), text_at(document, "metadata", "name"))
+        rest = _without_resources(document, address, report)
+        if isinstance(rest, dict):
+            resources.append(Resource(address=address or "a manifest", type="", values=rest))
     check_resources(resources, report)
     return report
+
+
+def _address(kind: str, name: str) -> str:
+    return f"{kind}/{name}" if name else kind
+
+
+def _without_resources(value: Any, address: str, report: Report) -> Any:
+    """What is left of a document without its AWS resources, such as a claim or a ConfigMap."""
+    if isinstance(value, list):
+        return [_without_resources(each, address, report) for each in value]
+    if not isinstance(value, dict):
+        return value
+    if API_GROUP.match(text_at(value, "apiVersion")):
+        return None
+    if any(API_GROUP.search(text_at(value, key)) for key in ("template", "source")):
+        name = address.rpartition("/")[2]
+        report.skipped.append(f"{name}: a function's template; check `crossplane render`")
+        return None
+    rest = Mapping()
+    rest.positions = getattr(value, "positions", {})
+    for key, member in value.items():
+        if key != "kubectl.kubernetes.io/last-applied-configuration":
+            rest[key] = _without_resources(member, address, report)
+    return rest
 
 
 def _mappings(document: Any) -> Iterator[dict[str, Any]]:
@@ -86,24 +92,37 @@ def _mappings(document: Any) -> Iterator[dict[str, Any]]:
             pending += reversed(value.values() if isinstance(value, dict) else value)
 
 
-def _resource(
+def _ack(manifest: dict[str, Any], group: re.Match[str]) -> Resource:
+    kind, spec = text_at(manifest, "kind"), manifest.get("spec")
+    resource = Resource(
+        address=_address(kind, text_at(manifest, "metadata", "name")),
+        type=plain(group[1] + kind),
+        values=spec if isinstance(spec, dict) else {},
+        by_terraform=False,
+    )
+    if resource.type in ("iamrole", "iamuser", "iamgroup") and (name := text_at(spec, "name")):
+        # ACK chooses the account by namespace.
+        resource.holder = Holder(kind.lower(), name, text_at(manifest, "metadata", "namespace"))
+    return resource
+
+
+def _crossplane(
     manifest: dict[str, Any], group: re.Match[str], entry: dict[str, Any], patch_sets: list[Any]
 ) -> Resource:
     kind, is_upjet = text_at(manifest, "kind"), group[2] == "upbound"
     name = text_at(entry, "name") or text_at(manifest, "metadata", "name")
-    resource = Resource(
-        address=f"{kind}/{name}" if name else kind,
-        type=plain(group[1] + kind),
-        values={},
-        unknown=list(dict.fromkeys(_patched(entry, patch_sets))),
-        validates_key_ids=is_upjet,
-    )
+    values = Mapping()
     for section in _PARAMETERS:
         if isinstance(parameters := value_at(manifest, "spec", section), dict):
-            resource.values |= parameters
-            resource.lines |= _lines("", parameters)
-            for index, block in enumerate(as_list(parameters.get("inlinePolicy"))):
-                resource.lines |= _lines(child("inlinePolicy", index), block)
+            values |= parameters
+            values.positions |= getattr(parameters, "positions", {})
+    resource = Resource(
+        address=_address(kind, name),
+        type=plain(group[1] + kind),
+        values=values,
+        unknown=list(dict.fromkeys(_patched(entry, patch_sets))),
+        by_terraform=is_upjet,
+    )
 
     external = text_at(manifest, "metadata", "annotations", "crossplane.io/external-name") or name
     scope = text_at(manifest, "spec", "providerConfigRef", "name") or "default"
@@ -131,14 +150,6 @@ def _resolve_references(resources: list[Resource]) -> None:
             resource.holder = roles.get(address, resource.holder)
 
 
-def _lines(path: str, mapping: Any) -> dict[str, tuple[int, bool]]:
-    nodes = mapping.nodes if isinstance(mapping, _Mapping) else {}
-    return {
-        child(path, key): (node.start_mark.line + 1, getattr(node, "style", None) == "|")
-        for key, node in nodes.items()
-    }
-
-
 def _patched(entry: dict[str, Any], patch_sets: list[Any]) -> Iterator[str]:
     """The parameters that a Composition's patches overwrite."""
     patches = list(as_list(entry.get("patches")))
@@ -154,11 +165,12 @@ def _patched(entry: dict[str, Any], patch_sets: list[Any]) -> Iterator[str]:
 
 
 def _check_key_selectors(resource: Resource) -> Iterator[Finding]:
-    if not (resource.type.startswith("rds") and resource.validates_key_ids):
+    if not (resource.type.startswith("rds") and resource.by_terraform):
         return
     for key in ("kmsKeyIdSelector", "kmsKeyIdRef"):
         if key in resource.values and not resource.get("kmskeyid"):
             detail = f"Older providers fill kmsKeyId from {key} with the key's id, not its ARN."
             fix = f"Upgrade the provider, or avoid the lookup. {KEY_ARN_FIX}"
             warning = Diagnosis(Cause.KEY_ID_NOT_ARN, detail, fix, level="warning")
-            yield Finding(warning, resource.address, key, resource.lines.get(key, (None,))[0])
+            position = position_of(resource.values, key)
+            yield Finding(warning, resource.address, key, position and position.line)

@@ -1,0 +1,52 @@
+"""An AWS resource as a plan, a manifest or a template declares it."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+def plain(name: str) -> str:
+    """A type or field without case and underscores, so that every tool's spelling matches."""
+    return name.replace("_", "").lower()
+
+
+class Holder(NamedTuple):
+    """A role, user or group. `scope` tells apart the accounts of one file."""
+
+    kind: str
+    name: str
+    scope: str = ""
+
+
+@dataclass(slots=True, kw_only=True)
+class Resource:
+    address: str
+    type: str
+    """As `iamrole`. Empty for anything that is not an AWS resource."""
+    values: dict[str, Any]
+    line: int | None = None
+    holder: Holder | None = None
+    """Whose inline policies these are."""
+    other_holders: list[Holder] = field(default_factory=list)
+    """CloudFormation can put one inline policy on several."""
+    policy_name: str | None = None
+    unknown: list[str] = field(default_factory=list)
+    """Paths in `values` that get their value only when applied."""
+    sensitive: list[str] = field(default_factory=list)
+    accepted: list[str] = field(default_factory=list)
+    """Documents that are in force already, and that will not be sent again."""
+    inline_loss: str | None = None
+    """What is lost if an inline policy is refused."""
+    loss: str | None = None
+    """What is lost if anything is."""
+    is_conditional: bool = False
+    by_terraform: bool = True
+    """Whether Terraform's provider applies it, as it does within Crossplane's newer one."""
+    may_be_templated: bool = False
+    """Whether a tool such as Flux or kro may still fill in placeholders."""
+
+    def get(self, name: str) -> Any:
+        return next((value for key, value in self.values.items() if plain(key) == name), None)
+
+
+def is_within(path: str, outer_paths: list[str]) -> bool:
+    return any(path == each or path.startswith((f"{each}.", f"{each}[")) for each in outer_paths)
