@@ -1,12 +1,13 @@
 import argparse
 import importlib
 import tempfile
+import time
 from pathlib import Path
 
 from tests.support.environment import isolate
 from tests.support.shared import SHARED
 
-PARTS = ("scanning", "streaming", "scaling", "sharing")
+PARTS = ("scanning", "streaming", "queueing", "scaling", "sharing", "sizing")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--only", choices=PARTS, action="append", help="one part; can be repeated")
@@ -17,5 +18,7 @@ options = parser.parse_args()
 
 isolate()
 for part in options.only or PARTS:
+    began = time.monotonic()
     with tempfile.TemporaryDirectory() as folder:
         importlib.import_module(f"benchmarks.{part}").benchmark(options, Path(folder))
+    print(f"({part} took {time.monotonic() - began:.0f} s)", flush=True)

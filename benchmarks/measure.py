@@ -64,9 +64,12 @@ def compare(title, events, contenders, rounds):
     print(f"\n{title}, {events:,} events")
     for name, own in costs.items():
         rate = events / statistics.median(cost.cpu_seconds for cost in own)
-        ratios = sorted(
-            base.cpu_seconds / cost.cpu_seconds for base, cost in zip(baseline, own, strict=True)
-        )
-        ratio = f"{statistics.median(ratios):5.2f} times ({ratios[0]:.2f} to {ratios[-1]:.2f})"
+        times = ratio(*([cost.cpu_seconds for cost in each] for each in (baseline, own)))
         peak = max(cost.peak_megabytes for cost in own)
-        print(f"  {name:10} {rate:9,.0f} events/CPU-s  {ratio}  {peak:4.0f} MB", flush=True)
+        print(f"  {name:10} {rate:9,.0f} events/CPU-s  {times}  {peak:4.0f} MB", flush=True)
+
+
+def ratio(baseline, own):
+    """How many times as fast as the baseline, round by round: the median and the range."""
+    ratios = sorted(base / each for base, each in zip(baseline, own, strict=True))
+    return f"{statistics.median(ratios):5.2f} times ({ratios[0]:.2f} to {ratios[-1]:.2f})"

@@ -1,23 +1,40 @@
 """`scan` with all rules on, against the floor and DuckDB."""
 
 import json
+import statistics
+import time
 from functools import partial
 
 from benchmarks.dataset import Dataset
-from benchmarks.measure import compare, contender, detector, run
+from benchmarks.measure import compare, contender, detector, ratio, run
 
 
 def benchmark(options, folder):
     dataset = Dataset(options.corpus, options.events)
-    for title, path in zip(("gzip trail files", "JSON lines"), dataset.write(folder), strict=True):
+    trail, jsonl = dataset.write(folder)
+    for title, path in (("gzip trail files", trail), ("JSON lines", jsonl)):
         contenders = {"floor": _floor, "DuckDB": _duckdb, "detector": _scan}
         checked = {name: partial(each, path, dataset) for name, each in contenders.items()}
         compare(f"scan, {title}", dataset.size, checked, options.rounds)
+    _on_two_cores(trail, options.rounds)
 
 
 def check_incidents(incidents, dataset):
     assert {each["subject"].removeprefix("role/") for each in incidents} == dataset.planted
     assert sum(each["status"] == "resolved" for each in incidents) == len(dataset.planted) // 2
+
+
+def _on_two_cores(trail, rounds):
+    seconds, outputs = {1: [], 2: []}, set()
+    for _ in range(rounds):
+        for jobs, own in seconds.items():
+            began = time.monotonic()
+            outputs.add(run(detector("scan", trail, "--format", "json", "--jobs", jobs))[1])
+            own.append(time.monotonic() - began)
+    assert len(outputs) == 1
+    one, two = map(statistics.median, seconds.values())
+    print("\nscan, gzip trail files, by the clock, with identical output")
+    print(f"  one process {one:.1f} s, two {two:.1f} s  {ratio(*seconds.values())}", flush=True)
 
 
 def _floor(path, dataset):
@@ -33,7 +50,7 @@ def _duckdb(path, dataset):
 
 
 def _scan(path, dataset):
-    cost, output = run(detector("scan", path, "--format", "json"))
+    cost, output = run(detector("scan", path, "--format", "json", "--jobs", 1))
     result = json.loads(output)
     assert result["events"] == {"read": dataset.size, "rejected": 0, "skipped": 0}
     check_incidents(result["incidents"], dataset)

@@ -48,10 +48,10 @@ def _throughput(dataset, remark, options, folder):
         def detector():
             service = _service(topic, folder).start()
             try:
-                started = _wait_for(service, 1)
-                _wait_for(service, dataset.size // 4)
+                started = wait_for(service, 1)
+                wait_for(service, dataset.size // 4)
                 early = peak_megabytes(service.process.pid)
-                rates.append(dataset.size / (_wait_for(service, dataset.size) - started))
+                rates.append(dataset.size / (wait_for(service, dataset.size) - started))
                 growth.append((early, peak_megabytes(service.process.pid)))
                 eventually(lambda: len(service.incidents()) == len(dataset.planted))
                 check_incidents(service.incidents(), dataset)
@@ -76,7 +76,7 @@ def _latency(dataset, rate, folder):
         try:
             producer.send([next(noise)])
             producer.flush()
-            _wait_for(service, 1)
+            wait_for(service, 1)
             sent_at, sent, began = {}, 0, time.time()
             while (elapsed := time.time() - began) < LATENCY_SECONDS:
                 due = int(elapsed * rate) - sent
@@ -123,7 +123,7 @@ def _service(topic, folder, **config):
     return Service(folder / name, sources=[source], **config)
 
 
-def _wait_for(service, events):
+def wait_for(service, events):
     """Returns when that many had been read. A scrape costs the service, so it asks seldom."""
     while service.metric("detector_events_total") < events:
         time.sleep(0.3)
