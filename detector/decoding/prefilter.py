@@ -1,9 +1,9 @@
 """Counts every record from a few of its fields, and picks those worth parsing in full."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import msgspec
 
@@ -33,7 +33,27 @@ class _Skim(msgspec.Struct, gc=False, rename="camel"):
     records: None = msgspec.field(default=None, name="Records")
 
 
+class Identity(msgspec.Struct, gc=False, rename="camel"):
+    arn: str | None = None
+    invoked_by: str | None = None
+
+
+class CallSkim(_Skim, gc=False, rename="camel"):
+    """A skim that also says who called, and on what."""
+
+    event_id: str = msgspec.field(default="", name="eventID")
+    event_type: str | None = None
+    user_identity: Identity | None = None
+    request_parameters: msgspec.Raw = msgspec.Raw(b"null")
+    resources: msgspec.Raw = msgspec.Raw(b"null")
+    detail: "CallSkim | None" = None
+
+
+Shortcut = Callable[[CallSkim], bool]
+"""Is offered wanted records before they are parsed in full. True if it has dealt with one."""
+
 _skim = msgspec.json.Decoder(_Skim).decode
+_skim_call = msgspec.json.Decoder(CallSkim).decode
 
 
 Buffer = bytes | msgspec.Raw
@@ -70,12 +90,19 @@ class Prefilter:
     """Counts unwanted records without parsing them, and hands back the rest."""
 
     def __init__(
-        self, wants: Wants, known: Known, clock: float, since: int | None, until: int | None
+        self,
+        wants: Wants,
+        known: Known,
+        clock: float,
+        since: int | None,
+        until: int | None,
+        shortcut: Shortcut | None = None,
     ) -> None:
         self.stats = ReadStats()
         self.wants = wants
         self.horizon = int(clock) + DAY
         self._known = known
+        self._shortcut = shortcut
         self._since = since
         self._until = until
         last = self.horizon if until is None else min(until, self.horizon)
@@ -90,7 +117,7 @@ class Prefilter:
         """
         skims: list[_Skim] = []
         try:  # noqa: SIM105  # `suppress` costs as much as a record.
-            skims.extend(map(_skim, values))
+            skims.extend(map(_skim_call if self._shortcut else _skim, values))
         except (ValueError, RecursionError):
             pass
         if not skims:
@@ -107,13 +134,16 @@ class Prefilter:
         ):
             return len(skims), list(self._one_by_one(skims, records))
         unwanted = known.unwanted_names
-        remaining: Remaining = []
+        chosen = []
         for index, record in enumerate(records):
             if record.error_code or record.event_name not in unwanted.get(record.event_source, ()):
                 if (wanted := self._is_wanted(record)) is None:
                     return len(skims), list(self._one_by_one(skims, records))
                 if wanted:
-                    remaining.append((index, _precheck(skims[index], record)))
+                    chosen.append(index)
+        if shortcut := self._shortcut:
+            chosen = [index for index in chosen if not shortcut(cast("CallSkim", records[index]))]
+        remaining: Remaining = [(each, _precheck(skims[each], records[each])) for each in chosen]
         self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - len(remaining))
         return len(skims), remaining
 

@@ -28,7 +28,7 @@ from detector.decoding.outcomes import (
     UnreadableError,
     Wants,
 )
-from detector.decoding.prefilter import Buffer, Known, Prechecked, Prefilter
+from detector.decoding.prefilter import Buffer, Known, Prechecked, Prefilter, Shortcut
 from detector.decoding.records import account_id, account_of, check_signature, id_of, time_of
 from detector.decoding.scrubbing import excerpt_of
 from detector.decoding.tables.rows import (
@@ -71,8 +71,9 @@ class Reader:
         since: int | None = None,
         until: int | None = None,
         known: Known | None = None,
+        shortcut: Shortcut | None = None,
     ) -> None:
-        self._prefilter = Prefilter(wants, known or Known(), clock, since, until)
+        self._prefilter = Prefilter(wants, known or Known(), clock, since, until, shortcut)
         self.stats = self._prefilter.stats
 
     def read_messages(
