@@ -88,7 +88,8 @@ def check(
     results = check_paths(files, kind, skip_unrelated=skip_unrelated)
     review = Review(results.reports, _lookup(config_file, url, inputs, account), account)
     if against:
-        history = read_calls(against, since, review.replay.wants, review.replay.add)
+        replay = review.replay
+        history = read_calls(against, since, replay.wants, replay.add, replay.add_skimmed)
         results.coverage = review.add_replayed(history.stats)
         if not history.complete:
             results.problems.append("not all of --against could be read, so calls may be missed")

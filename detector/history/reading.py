@@ -17,7 +17,7 @@ from detector.decoding.outcomes import (
     Wants,
 )
 from detector.decoding.period import Period
-from detector.decoding.prefilter import Known
+from detector.decoding.prefilter import Known, Shortcut
 from detector.decoding.reader import Reader
 from detector.history.inputs import Input, find_inputs
 from detector.history.progress import Progress, Reporter, Transcript
@@ -75,11 +75,15 @@ def read_inputs(
 
 
 def read_calls(
-    names: list[str], since: str | None, wants: Wants, add: Callable[[Call], None]
+    names: list[str],
+    since: str | None,
+    wants: Wants,
+    add: Callable[[Call], None],
+    shortcut: Shortcut,
 ) -> History:
-    """Hands each wanted call to `add`, and keeps none."""
+    """Hands each wanted call to `shortcut` or else to `add`, and keeps none."""
     period = Period.parse(since, None, clock := time.time())
-    reader = Reader(wants, clock=clock, since=period.since)
+    reader = Reader(wants, clock=clock, since=period.since, shortcut=shortcut)
     history, inputs = History(reader.stats), _find(names, period)
     with _progress_of(inputs) as progress:
         for each in inputs:

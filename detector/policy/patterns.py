@@ -73,6 +73,12 @@ def matches(pattern: str, text: str, *, cased: bool = True) -> bool:
     return bool(_compiled(pattern).fullmatch(text))
 
 
+@lru_cache(maxsize=4096)
+def any_pattern(patterns: Texts) -> re.Pattern[str]:
+    """Matches what one of the patterns does, of which there must be some."""
+    return re.compile("|".join(map(as_regex, patterns)), re.DOTALL)
+
+
 def as_regex(pattern: str, one: str = ".") -> str:
     """A regular expression that cannot backtrack without bound, however many stars there are."""
     first, *rest = (one.join(map(re.escape, part.split("?"))) for part in pattern.split("*"))

@@ -1,12 +1,11 @@
 """The resources that a call was authorized against, as far as its record tells."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from detector.policy.catalogue import is_known_action, resource_patterns
-from detector.policy.documents import as_list
-from detector.policy.patterns import matches
+from detector.policy.patterns import any_pattern
 from detector.util.nested import text_at
 
 SECRET_SUFFIX = "-??????"
@@ -20,64 +19,67 @@ _NAMED_BY = {
     "lambda": ("functionName", "function:"),
     "sqs": ("queueName", ""),
 }
-_QUEUE_URL = re.compile(r"https?://[^/]+/(\d{12})/([^/]+)")
+# These name another account's resource, or a version, and so change the ARN.
+_QUALIFYING = ("registryId", "queueOwnerAWSAccountId", "qualifier")
+_QUEUE = re.compile(r"https?://[^/]+/(\d{12})/([^/]+)")
 _RANDOM_SUFFIX = re.compile(r".*-(?![a-z]{6})[A-Za-z\d]{6}")
 
-_Arn = Callable[..., str]
 
+class ResourceFinder:
+    """For one permission, caller and region. A guess would turn a doubt into a false error."""
 
-def resources_of(permission: str, record: dict[str, Any], caller: str) -> list[str]:
-    """Empty if the record does not say. A guess would turn a doubt into a false error."""
-    if not is_known_action(permission):
-        return []
-    service, parameters = permission.partition(":")[0], record.get("requestParameters")
-    parameters = parameters if isinstance(parameters, dict) else {}
-    listed = [text_at(each, "ARN") for each in as_list(record.get("resources"))]
-    _, partition, _, _, account, *_ = caller.split(":")
-    patterns = resource_patterns(permission)
-    if service == "s3":
-        return _in_s3(f"arn:{partition}:s3:::", patterns, parameters, listed)
-    if not patterns:
-        return ["*"] if service == "ec2" else []
+    def __init__(self, permission: str, caller: str, region: str | None) -> None:
+        self._service, self._region = permission.partition(":")[0], region
+        _, self._partition, _, _, self._account, *_ = caller.split(":")
+        self._types = resource_patterns(permission) if is_known_action(permission) else None
 
-    def arn(name: str, owner: str = account) -> str:
-        return f"arn:{partition}:{service}:{record.get('awsRegion')}:{owner}:{name}"
+    def find(self, parameters: dict[str, Any], listed: Any) -> list[str]:
+        """From a record's `requestParameters` and `resources`. Empty if they do not say."""
+        if self._types is None:
+            return []
+        arns = [text_at(each, "ARN") for each in listed] if isinstance(listed, list) else []
+        if self._service == "s3":
+            return self._in_s3(self._types, parameters, arns)
+        if not self._types:
+            return ["*"] if self._service == "ec2" else []
+        if self._service == "dynamodb" and "indexName" in parameters:
+            return []
+        # A record also lists what the call only touched, so each must be of a type that it acts on.
+        is_of_type = any_pattern(self._types).fullmatch
+        return list(filter(is_of_type, arns)) or list(filter(is_of_type, self._named(parameters)))
 
-    named = list(_in_request(service, parameters, arn)) if record.get("awsRegion") else []
-    # A record also lists what the call only touched, so each must be of a type that it acts on.
-    for candidates in (listed, named):
-        if found := [e for e in candidates if any(matches(each, e) for each in patterns)]:
-            return [] if service == "dynamodb" and "indexName" in parameters else found
-    return []
+    def _in_s3(
+        self, types: tuple[str, ...], parameters: dict[str, Any], arns: list[str]
+    ) -> list[str]:
+        prefix = f"arn:{self._partition}:s3:::"
+        if not types:
+            return [f"{prefix}*"]
+        bucket, key = text_at(parameters, "bucketName"), text_at(parameters, "key")
+        if not bucket or ":accesspoint/" in "".join(arns):
+            return []
+        if "arn:*:s3:::*/*" in types:
+            return [f"{prefix}{bucket}/{key}"] if key else []
+        return [prefix + bucket] if "arn:*:s3:::*" in types else []
 
+    def _named(self, parameters: dict[str, Any]) -> Iterator[str]:
+        if secret := self._service == "secretsmanager" and text_at(parameters, "secretId"):
+            if not secret.startswith("arn:"):
+                yield self._arn(f"secret:{secret}{SECRET_SUFFIX}")
+            elif _RANDOM_SUFFIX.fullmatch(secret):
+                yield secret
+            return
+        yield from (e for e in parameters.values() if isinstance(e, str) and e.startswith("arn:"))
+        if queue := self._service == "sqs" and _QUEUE.fullmatch(text_at(parameters, "queueUrl")):
+            yield self._arn(queue[2], queue[1])
+        elif stream := self._service == "logs" and text_at(parameters, "logStreamName"):
+            yield self._arn(f"log-group:{text_at(parameters, 'logGroupName')}:log-stream:{stream}")
+        elif self._service in _NAMED_BY and parameters.keys().isdisjoint(_QUALIFYING):
+            parameter, before = _NAMED_BY[self._service]
+            if (name := text_at(parameters, parameter)) and ":" not in name:
+                yield self._arn(before + name)
 
-def _in_s3(
-    prefix: str, patterns: tuple[str, ...], parameters: dict[str, Any], listed: list[str]
-) -> list[str]:
-    if not patterns:
-        return [f"{prefix}*"]
-    bucket, key = text_at(parameters, "bucketName"), text_at(parameters, "key")
-    if not bucket or any(":accesspoint/" in each for each in listed):
-        return []
-    if "arn:*:s3:::*/*" in patterns:
-        return [f"{prefix}{bucket}/{key}"] if key else []
-    return [prefix + bucket] if "arn:*:s3:::*" in patterns else []
-
-
-def _in_request(service: str, parameters: dict[str, Any], arn: _Arn) -> Iterator[str]:
-    if secret := service == "secretsmanager" and text_at(parameters, "secretId"):
-        if not secret.startswith("arn:"):
-            yield arn(f"secret:{secret}{SECRET_SUFFIX}")
-        elif _RANDOM_SUFFIX.fullmatch(secret):
-            yield secret
-        return
-    yield from (e for e in parameters.values() if isinstance(e, str) and e.startswith("arn:"))
-    if queue := _QUEUE_URL.fullmatch(text_at(parameters, "queueUrl")):
-        yield arn(queue[2], queue[1])
-    if service == "logs" and (stream := text_at(parameters, "logStreamName")):
-        yield arn(f"log-group:{text_at(parameters, 'logGroupName')}:log-stream:{stream}")
-    parameter, before = _NAMED_BY.get(service, ("", ""))
-    # These name another account's resource, or a version, and so change the ARN.
-    is_plain = not parameters.keys() & {"registryId", "queueOwnerAWSAccountId", "qualifier"}
-    if is_plain and (name := text_at(parameters, parameter)) and ":" not in name:
-        yield arn(before + name)
+    def _arn(self, name: str, owner: str | None = None) -> str:
+        """Empty if the record lacks a part."""
+        account = owner or self._account
+        arn = f"arn:{self._partition}:{self._service}:{self._region}:{account}:{name}"
+        return arn if self._region and account else ""

@@ -9,8 +9,9 @@ from detector.decoding.outcomes import ReadStats
 from detector.diagnosis.change.differences import difference_of, may_lose
 from detector.diagnosis.change.model import PlannedResource
 from detector.diagnosis.change.outcome import HolderChange, Lookup, Outcome, admitting_grants
-from detector.diagnosis.change.replay import BrokenCall, Replay, Replayed, Tally
+from detector.diagnosis.change.replay import Replay
 from detector.diagnosis.change.risks import find_risks
+from detector.diagnosis.change.tallies import BrokenCall, Replayed, Tally
 from detector.diagnosis.change.verdicts import Verdict
 from detector.diagnosis.check.report import BrokenCalls, Coverage, Finding, Report
 from detector.policy.finding import Cause, Diagnosis, Level
@@ -55,7 +56,7 @@ class Review:
         if self.replay.anonymous and self._followed:
             note = f"{counted(self.replay.anonymous, 'call')} did not name the caller's role"
             self._reports[self._followed[0].holder.resource.file].skipped.append(note)
-        calls = sum(each.seen.total() for each in self._followed)
+        calls = sum(seen.count for each in self._followed for seen in each.seen.values())
         return Coverage(stats.read, calls, stats.oldest, stats.newest, sorted(stats.accounts))
 
     def _review(self, outcome: Outcome, account: str | None) -> None:
@@ -125,7 +126,7 @@ def _by_action(found: list[tuple[BrokenCall, Tally]]) -> tuple[BrokenCalls, ...]
             action,
             sum(each.count for each in own),
             max(each.last_at for each in own),
-            tuple(sorted({name for each in own for name in each.resources})),
+            tuple(sorted({name for each in own for name in each.examples})),
         )
         for action, own in sorted(tallies.items())
     )

@@ -1,7 +1,7 @@
 """Whether a change breaks a request that succeeded: surely, perhaps, or not at all."""
 
 from collections.abc import Iterable
-from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -11,10 +11,12 @@ from detector.diagnosis.change.differences import is_unknown, policies_of
 from detector.policy.evaluation import Decision, NamedPolicy, Request, applies, evaluate
 from detector.policy.finding import Level
 from detector.policy.operators import is_like
-from detector.policy.patterns import Patterns, matches
+from detector.policy.patterns import Patterns, any_pattern, matches
 from detector.policy.permissions import Permissions, Statements, lost_between
 from detector.policy.resources import SECRET_SUFFIX
 from detector.util.text import listed
+
+FrozenContext = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 class Verdict(NamedTuple):
@@ -58,7 +60,7 @@ class ActionJudge:
     """Judges one holder's requests for one action: what it does, or else whom it admits."""
 
     def __init__(self, before: Holdings, after: Holdings, action: str, *, admitting: bool) -> None:
-        self._admitting = admitting
+        self._action, self._admitting = action, admitting
         self._before, self._after = (_Grants.of(e, admitting=admitting) for e in (before, after))
         had, has = (_for_action(e.permissions, action) for e in (self._before, self._after))
         earlier = {*had.statements, *(had.boundary or ())}
@@ -72,37 +74,33 @@ class ActionJudge:
             self._lost or self._new_denies or self._went or self._new_boundary
         )
 
-        statements = earlier | later
-        resources = {value for each in statements for value in each.resources.values}
-        self._patterns = sorted(resources - {"*"})
-        self.needs_details = (
-            admitting or bool(self._patterns) or any(e.conditions for e in statements)
-        )
-        """Whether two requests for the action can have different verdicts."""
+        resources = {value for each in earlier | later for value in each.resources.values}
+        self.patterns = sorted(resources - {"*"})
+        """The resources that its statements name. Without any, the resource does not matter."""
+        tests = (test for each in earlier | later for test in each.conditions)
+        texts = chain(self.patterns, *((test.key, *test.values) for test in tests))
+        self.text = " ".join(texts).lower()
+        """All that can name a condition key, as itself or as a variable."""
+        self._plain = [any_pattern((e,)).fullmatch for e in self.patterns if "${" not in e]
+        self._variable = [each for each in self.patterns if "${" in each]
         self._by_class: dict[object, Verdict | None] = {}
-        self._matching = lru_cache(maxsize=1024)(self._matching_patterns)
 
-    def verdict(self, request: Request) -> Verdict | None:
-        """None if the request still succeeds. Requests that match alike are evaluated once."""
-        context = tuple(request.context.items())
-        resource, matching = self._matching(request.resource, context)
-        key = (matching, context, request.principal)
+    def verdict(
+        self, resource: str | None, context: FrozenContext = (), principal: str | None = None
+    ) -> Verdict | None:
+        """None if the request still succeeds. Resources that match alike are evaluated once."""
+        matching: list[bool | None] = []
+        if resource and resource.endswith(SECRET_SUFFIX):  # A policy may have the rest of it.
+            resource = next((e for e in self.patterns if matches(resource, e)), resource)
+        if resource:
+            matching = [not fullmatch(resource) for fullmatch in self._plain]
+            if self._variable:
+                matching += [is_like(each, resource, dict(context)) for each in self._variable]
+        key = (context, principal, *matching)
         if key not in self._by_class:
-            request = Request(request.action, resource, request.context, request.principal)
+            request = Request(self._action, resource, dict(context), principal)
             self._by_class[key] = self._judge(request)
         return self._by_class[key]
-
-    def _matching_patterns(
-        self, resource: str | None, context: tuple[tuple[str, tuple[str, ...]], ...]
-    ) -> tuple[str | None, tuple[bool | None, ...] | None]:
-        if resource is None:
-            return None, None
-        if resource.endswith(SECRET_SUFFIX):  # A policy that names this secret gives the rest.
-            resource = next((e for e in self._patterns if matches(resource, e)), resource)
-        return resource, tuple(
-            is_like(each, resource, dict(context)) if "${" in each else matches(each, resource)
-            for each in self._patterns
-        )
 
     def _judge(self, request: Request) -> Verdict | None:
         after, before = self._after.decide(request), self._before.decide(request)

@@ -1,0 +1,58 @@
+"""`check --against` against `scan`, on the same events.
+
+The change names no account, so it is replayed for the corpus's busiest user in every account,
+whose calls are four fifths of all events.
+"""
+
+import json
+from collections import Counter
+from functools import partial
+
+import orjson
+
+from benchmarks.dataset import Dataset
+from benchmarks.measure import compare, detector, run
+from tests.change.plans import allow, inline, plan
+
+ALL = [allow("*")]
+# Each takes away what CHECKED names, and more or less besides.
+CHANGES = {
+    "one action": [{"Effect": "Allow", "NotAction": "kms:Decrypt", "Resource": "*"}],
+    "all": [allow("iam:ChangePassword")],
+    "resources": [allow("*", on="arn:aws:s3:::orders/*")],
+}
+CHECKED = "Decrypt"
+
+
+def benchmark(options, folder):
+    dataset = Dataset(options.corpus, options.events)
+    paths = dataset.write(folder)
+    user, calls = _busiest_user(paths[1])
+    for title, path in zip(("gzip trail files", "JSON lines"), paths, strict=True):
+        contenders = {"scan": lambda path=path: run(detector("scan", path, "--format", "json"))[0]}
+        for name, left in CHANGES.items():
+            file = folder / f"{name}.json"
+            file.write_text(plan(inline(ALL, left, f"user/{user}")))
+            contenders[name] = partial(_replay, file, path, dataset, calls)
+        compare(f"replay, {title}", dataset.size, contenders, options.rounds)
+
+
+def _busiest_user(jsonl):
+    """Its name, and how many of its calls of the checked name succeeded."""
+    every, checked = Counter(), Counter()
+    with jsonl.open("rb") as lines:
+        for record in map(orjson.loads, lines):
+            user = record["userIdentity"].get("arn", "").partition(":user/")[2]
+            every[user] += bool(user)
+            checked[user] += record["eventName"] == CHECKED and "errorCode" not in record
+    [(user, _)] = every.most_common(1)
+    return user, checked[user]
+
+
+def _replay(file, path, dataset, expected):
+    cost, output = run(detector("check", file, "--against", path, "--format", "json"))
+    result = json.loads(output)
+    calls = (each for finding in result["findings"] for each in finding["calls"])
+    assert result["replay"]["events"] == dataset.size
+    assert sum(each["count"] for each in calls if each["action"] == f"kms:{CHECKED}") == expected
+    return cost

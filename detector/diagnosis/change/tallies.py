@@ -1,0 +1,169 @@
+"""The calls of one principal that a change breaks, counted by action and verdict."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from detector.cloudtrail.subjects import subject_key, subject_of_arn
+from detector.diagnosis.change.model import PlannedGrant
+from detector.diagnosis.change.outcome import HolderChange
+from detector.diagnosis.change.verdicts import ActionJudge, FrozenContext, Verdict
+from detector.policy.catalogue import is_known_action
+from detector.policy.evaluation import Request, applies
+from detector.policy.resources import ResourceFinder
+from detector.policy.statements import Statement, statements_of
+
+_MOST_EXAMPLES = 3
+_UNKNOWN_NAME = Verdict("warning", "which permission the call needs")
+_UNKNOWN_CALLER = Verdict("warning", "who called: the export has only a name, as a session has too")
+
+
+class Caller(NamedTuple):
+    arn: str
+    """Of the role or user, not of the session."""
+    is_certain: bool = True
+
+    @property
+    def account(self) -> str | None:
+        return self.arn.split(":")[4] or None
+
+
+@dataclass(slots=True)
+class Tally:
+    count: int = 0
+    last_at: int = 0
+    examples: list[str] = field(default_factory=list)
+    """The first few in sorted order, so that the order of the events does not matter."""
+
+    def add(self, time: int, example: str | None = None) -> None:
+        self.count += 1
+        if time > self.last_at:
+            self.last_at = time
+        if example and (len(self.examples) < _MOST_EXAMPLES or example < self.examples[-1]):
+            self.examples = sorted({*self.examples, example})[:_MOST_EXAMPLES]
+
+
+class BrokenCall(NamedTuple):
+    account: str | None
+    action: str
+    verdict: Verdict
+    admitting: bool = False
+    """It is a call to assume the role, and not one that the role made."""
+
+
+class Replayed:
+    """One role or user that may lose access, with the calls seen so far."""
+
+    def __init__(self, holder: HolderChange, resource_policies: list[PlannedGrant]) -> None:
+        self.holder = holder
+        self.resource_policies = resource_policies
+        self.seen: defaultdict[str | None, Tally] = defaultdict(Tally)
+        """By account, all its calls that succeeded."""
+        self.broken: defaultdict[BrokenCall, Tally] = defaultdict(Tally)
+        self.unmapped: set[str] = set()
+        """The calls that it made whose permissions are not known."""
+        self._judges: dict[tuple[str, bool], ActionJudge] = {}
+
+    def judge(self, action: str, *, admitting: bool = False) -> ActionJudge:
+        if (action, admitting) not in self._judges:
+            judge = ActionJudge(self.holder.before, self.holder.after, action, admitting=admitting)
+            self._judges[action, admitting] = judge
+        return self._judges[action, admitting]
+
+    def is_in(self, account: str | None) -> bool:
+        return None in (account, self.holder.account) or account == self.holder.account
+
+    def add_assumption(self, action: str, role: Caller, principal: str | None, time: int) -> None:
+        """A call that assumed it."""
+        judge = self.judge(action, admitting=True)
+        if not judge.is_unaffected and (verdict := judge.verdict(role.arn, (), principal)):
+            self.broken[BrokenCall(role.account, action, verdict, True)].add(time, principal)
+
+
+class CallCounter:
+    """Counts the calls that share a caller, a permission and a region. It is on the hot path."""
+
+    def __init__(self, of: Replayed, caller: Caller, permission: str, region: str | None) -> None:
+        self._of, self._caller, self._permission, self._region = of, caller, permission, region
+        self._judge = of.judge(permission)
+        self.needs_request = not self._judge.is_unaffected and bool(
+            self._judge.patterns or self._admitting
+        )
+        self._tallies: dict[Verdict, Tally] = {}
+        self._seen = of.seen[caller.account]
+        if not is_known_action(permission):
+            of.unmapped.add(permission)
+
+    def add(self, time: int, parameters: dict[str, Any], listed: Any) -> None:
+        """The last two are the record's, and are read only if `needs_request`."""
+        self._seen.count += 1
+        if not self.needs_request:
+            if tally := self._only_tally:
+                tally.add(time)
+            return
+        worst = None
+        for resource in self._resources.find(parameters, listed) or (None,):
+            verdict = self._verdict(resource)
+            if verdict and (worst is None or verdict < worst[0]):
+                worst = verdict, resource
+        if worst:
+            self._tally(worst[0]).add(time, worst[1])
+
+    @cached_property
+    def _only_tally(self) -> Tally | None:
+        verdict = None if self._judge.is_unaffected else self._verdict(None)
+        return self._tally(verdict) if verdict else None
+
+    def _tally(self, verdict: Verdict) -> Tally:
+        if verdict not in self._tallies:
+            key = BrokenCall(self._caller.account, self._permission, verdict)
+            self._tallies[verdict] = self._of.broken[key]
+        return self._tallies[verdict]
+
+    def _verdict(self, resource: str | None) -> Verdict | None:
+        verdict = self._judge.verdict(resource, self._context)
+        if verdict is None or verdict.level == "warning":
+            return verdict
+        for grant, statement in self._admitting:
+            if _admits(grant, statement, Request(self._permission, resource, {}, self._caller.arn)):
+                return Verdict("warning", f"whether {grant} is enough by itself")
+        return self._doubt or verdict
+
+    @cached_property
+    def _doubt(self) -> Verdict | None:
+        if not self._caller.is_certain:
+            return _UNKNOWN_CALLER
+        return None if is_known_action(self._permission) else _UNKNOWN_NAME
+
+    @cached_property
+    def _resources(self) -> ResourceFinder:
+        return ResourceFinder(self._permission, self._caller.arn, self._region)
+
+    @cached_property
+    def _context(self) -> FrozenContext:
+        """The condition keys that a record settles, if a statement may ask for them."""
+        arn, asked = self._caller.arn, self._judge.text
+        known = {"aws:requestedregion": self._region, "aws:principalaccount": self._caller.account}
+        context: dict[str, tuple[str, ...]] = {key: (e,) for key, e in known.items() if e}
+        context["aws:username"] = (arn.rpartition("/")[2],) if ":user/" in arn else ()
+        return tuple((key, values) for key, values in context.items() if key in asked)
+
+    @cached_property
+    def _admitting(self) -> list[tuple[PlannedGrant, Statement]]:
+        """The statements of resources' policies that may admit the caller by name."""
+        request = Request(self._permission, principal=self._caller.arn)
+        return [
+            (grant, each)
+            for grant in self._of.resource_policies
+            for each in statements_of(grant.document or "") or ()
+            if each.allows and not all(name.endswith("/*") for name in each.principals.values)
+            if applies(each, request) is not False
+        ]
+
+
+def _admits(grant: PlannedGrant, statement: Statement, request: Request) -> bool:
+    # A trust policy or a key policy says `*` for its own resource.
+    target = subject_of_arn(request.resource or "")
+    is_own = target is None or subject_key(target) == grant.holder.subject
+    return is_own and applies(statement, request) is not False
