@@ -136,6 +136,8 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     """Those of the role, user or managed policy, just before the loss."""
     trust: str | None = None
     """The role's trust policy at that time."""
+    holder_tags: dict[str, dict[str, str]] = {}
+    """For a lost group or managed policy, the tags of its first holders that have any."""
 
     @property
     def timeline(self) -> SubjectKey:
@@ -153,6 +155,12 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     def missing(self) -> list[str]:
         losses = sorted(self.losses.items()) if self.is_open else []
         return [loss.name for _, loss in losses if not loss.back]
+
+    @property
+    def holders(self) -> list[str]:
+        """For a lost group or managed policy, who had access through it."""
+        losses = (loss.access for loss in self.losses.values())
+        return sorted({name for loss in losses if loss for name in loss.holders})
 
     @property
     def refusals(self) -> list[IncidentEvent]:

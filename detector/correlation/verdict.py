@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from detector.access.ledger import FOREVER, Ledger
-from detector.access.profile import Profile, profile_before
+from detector.access.profile import profile_before
 from detector.cloudtrail.subjects import SubjectKey, is_global, short_name, subject_name
 from detector.correlation.fold import Rules, State, is_weak
 from detector.correlation.incident import Incident, Wording
@@ -19,6 +19,7 @@ from detector.rules.schema import Rule, YieldTo, consults_ledger
 from detector.util.durations import DAY
 
 _NAMES_IN_TITLE = 3
+_MOST_HOLDERS_READ = 200
 _LOSSES_MATTER_FOR = 30 * DAY
 
 
@@ -51,9 +52,7 @@ def conclude(state: State, rules: Rules, ledger: Ledger, key: SubjectKey, now: i
             standing.setdefault(rule.id, []).append(incident)
     spans = {rule_id: _Spans(incidents) for rule_id, incidents in standing.items()}
     incidents = [
-        _finished(
-            incident, rules[rule_id], key, state.last_used_at, _profile(ledger, key, incident)
-        )
+        _with_profiles(_finished(incident, rules[rule_id], key, state.last_used_at), ledger, key)
         for rule_id, found in standing.items()
         for incident in found
         if not is_settled(incident, state.settled_before)
@@ -146,16 +145,22 @@ def _is_superseded(warning: Incident, rules: Rules, spans: dict[str, _Spans]) ->
     return warning.losses.keys() <= {item for each in about_losses for item in each.losses}
 
 
-def _profile(ledger: Ledger, key: SubjectKey, incident: Incident) -> Profile:
-    """As of the start, or for a role that was deleted, as of that."""
+def _with_profiles(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incident:
+    """Adds tags and trust as of the start, or for a role that was deleted, as of that."""
     losses = (each.access for each in incident.losses.values())
     time = next((each.time for each in losses if each and each.with_holder), incident.started_at)
     until = FOREVER if incident.resolved_at is None else incident.resolved_at - 1
-    return profile_before(ledger, key, time, until)
+    tags, trust = profile_before(ledger, key, time, until)
+    holder_tags = {
+        name: found
+        for name in incident.holders[:_MOST_HOLDERS_READ]
+        if (found := profile_before(ledger, SubjectKey.of(key.account, name), time, until).tags)
+    }
+    return replace(incident, tags=tags, trust=trust, holder_tags=holder_tags)
 
 
 def _finished(
-    incident: Incident, rule: Rule, key: SubjectKey, last_used_at: int | None, profile: Profile
+    incident: Incident, rule: Rule, key: SubjectKey, last_used_at: int | None
 ) -> Incident:
     names = [short_name(name) for name in incident.missing or incident.removed]
     more = len(names) - _NAMES_IN_TITLE
@@ -180,8 +185,6 @@ def _finished(
         wording=Wording.of(rule),
         account=key.account,
         region=incident.latest.service_region if is_global(key.subject) else key.region,
-        tags=profile.tags,
-        trust=profile.trust,
         events=sorted(incident.events, key=lambda noted: noted.event.time),
     )
 

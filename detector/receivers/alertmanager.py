@@ -1,4 +1,4 @@
-"""Alertmanager's API v2. Every peer is told, again and again, under labels that never change."""
+"""Alertmanager's API v2. Every peer is told, again and again, under the same labels."""
 
 import asyncio
 
@@ -10,6 +10,7 @@ from detector.receivers.base import DeliveryError, Memo, Notification
 from detector.receivers.content import AlertContent, name_of
 from detector.receivers.http import post
 from detector.receivers.settings import AlertmanagerSettings
+from detector.report.alert import gravity
 from detector.util.durations import HOUR, format_time
 
 # Far longer than the gap between sends, so that our own outage does not read as a repair.
@@ -33,17 +34,17 @@ class AlertmanagerReceiver:
         self._lagging: set[int] = set()
 
     async def send(self, notification: Notification) -> Memo:
-        memo = notification.memo or _identity(notification)
         content = AlertContent(notification, self._settings.documents)
+        memo, identity = notification.memo, _identity(notification)
+        alerts = []
+        if memo and notification.kind != "resolve" and _gravity(identity) > _gravity(memo):
+            # Routes go by the severity label, and other labels make another alert.
+            alerts.append(_alert(memo, content, notification.clock - _CLOCK_SKEW))
+            memo = identity
+        memo = memo or identity
         left = -_CLOCK_SKEW if notification.kind == "resolve" else _FIRES_FOR
-        alert = {
-            "labels": orjson.loads(memo["labels"]),
-            "annotations": _annotations(content),
-            "startsAt": memo["starts_at"],
-            "endsAt": max(memo["starts_at"], format_time(notification.clock + left)),
-            **({"generatorURL": content.url} if content.url else {}),
-        }
-        await self._post_to_peers(orjson.dumps([alert]))
+        alerts.append(_alert(memo, content, notification.clock + left))
+        await self._post_to_peers(orjson.dumps(alerts))
         return memo
 
     async def _post_to_peers(self, body: bytes) -> None:
@@ -81,8 +82,22 @@ class AlertmanagerReceiver:
                 log.warning("a peer was not reached", error=str(problem), **where)
 
 
+def _alert(memo: Memo, content: AlertContent, ends_at: float) -> dict[str, object]:
+    return {
+        "labels": orjson.loads(memo["labels"]),
+        "annotations": _annotations(content),
+        "startsAt": memo["starts_at"],
+        "endsAt": max(memo["starts_at"], format_time(ends_at)),
+        **({"generatorURL": content.url} if content.url else {}),
+    }
+
+
+def _gravity(memo: Memo) -> int:
+    return gravity(orjson.loads(memo["labels"])["severity"])
+
+
 def _identity(notification: Notification) -> Memo:
-    """The labels and start, from the alert's first incident, so they can be rebuilt."""
+    """The labels and start of the first incident, so they can be rebuilt; the worst severity."""
     first = min(
         notification.incidents,
         key=lambda each: (
@@ -99,7 +114,7 @@ def _identity(notification: Notification) -> Memo:
         "alertname": incident.rule,
         "alert_id": notification.alert_id,
         "rule": incident.rule,
-        "severity": incident.severity,
+        "severity": max((each.incident.severity for each in notification.incidents), key=gravity),
         "account": name_of(incident.account or ""),
         "account_name": first.account_name,
         "subject": name_of(incident.subject),

@@ -42,24 +42,26 @@ class BaseReceiverSettings(Named, frozen=True, kw_only=True):
         self, incident: Incident, account_name: str | None, labels: Mapping[str, str]
     ) -> bool:
         accounts = (incident.account, account_name)
-        # IAM ignores case in the keys of a role's or a user's tags.
-        tags = {key.lower(): value for key, value in incident.tags.items()}
         return (
             incident.severity in self.severities
             and _passes(self.rules, incident.rule)
             and _passes(self.accounts, *accounts)
             and all(_passes(as_list(e), labels.get(key)) for key, e in self.labels.items())
-            and all(_passes(as_list(e), tags.get(key.lower())) for key, e in self.tags.items())
-            and self._wants_subject(incident)
+            and (
+                self._looks_after([incident.subject], incident.tags)
+                # A lost group or managed policy also concerns whoever looks after a holder.
+                or any(
+                    self._looks_after([incident.subject, name], incident.holder_tags.get(name, {}))
+                    for name in incident.holders
+                )
+            )
         )
 
-    def _wants_subject(self, incident: Incident) -> bool:
-        """A lost group or managed policy also concerns those who look after its holders."""
-        if _passes(self.subjects, incident.subject):
-            return True
-        losses = (loss.access for loss in incident.losses.values())
-        holders = (name for loss in losses if loss for name in loss.holders)
-        return any(_passes(self.subjects, incident.subject, name) for name in holders)
+    def _looks_after(self, subjects: list[str], tags: Mapping[str, str]) -> bool:
+        values = {key.lower(): value for key, value in tags.items()}  # As in IAM, keys ignore case.
+        return _passes(self.subjects, *subjects) and all(
+            _passes(as_list(globs), values.get(key.lower())) for key, globs in self.tags.items()
+        )
 
 
 class PagerDutySettings(BaseReceiverSettings, tag="pagerduty", frozen=True, kw_only=True):

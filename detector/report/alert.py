@@ -43,13 +43,18 @@ def worst_first(incident: Incident) -> tuple[bool, int, int, bool, int, int, str
     """A sort key: open, grave, being denied, known to have lost access, lacking most, oldest."""
     return (
         not incident.is_open,
-        get_args(Severity).index(incident.severity),
+        -gravity(incident.severity),
         -incident.impact.denied,
         incident.is_harmless,
         -len(incident.missing),
         incident.started_at,
         incident.id,
     )
+
+
+def gravity(severity: Severity) -> int:
+    """Higher for a graver one."""
+    return -get_args(Severity).index(severity)
 
 
 def impact_of(incident: Incident) -> str | None:

@@ -86,6 +86,16 @@ def test_a_tag_is_not_taken_for_the_change_that_it_shares_a_second_with():
     assert incident.latest.action == "iam:CreatePolicyVersion"
 
 
+def test_a_lost_policy_has_its_holders_tags_however_late_they_come(store_url):
+    with driven(store_url) as store:
+        store.file(holders_of(GOOD, "role/api", "role/web"))
+        store.file([iam.detach(0), iam.detach(0, holder="role/web"), iam.delete_policy(1)])
+        store.file([iam.create_policy(2, **FAILS)])
+        store.file([iam.tag(-60, {"team": "payments"})])
+        [incident] = store.incidents().values()
+        assert incident.holder_tags == {"role/api": {"team": "payments"}}
+
+
 def test_snapshots_add_change_and_remove_tags():
     timelines = timelines_of(map(call_of, LOSS))
     snapshot(timelines, -900, team="web", old="x")
