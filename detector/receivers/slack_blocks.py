@@ -55,7 +55,7 @@ def full_message(content: AlertContent) -> Message:
     steps = budget.take(_steps(content, most, commands) for most, commands in limits)
     diffs = [block for each in _diffs(content) for block in budget.take([each])]
     if content.is_group:
-        return _message(content, [title, *subjects, *facts, *way_back, *steps, *diffs])
+        return _message(content, [title, *restore, *subjects, *facts, *diffs, *steps])
     return _message(content, [title, *facts, *diffs, *way_back, *steps])
 
 

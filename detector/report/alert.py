@@ -39,7 +39,7 @@ def summarize_alert(incidents: Iterable[Incident]) -> AlertSummary:
     return AlertSummary(members, subjects.total(), dict(actions), impact and printable(impact))
 
 
-def worst_first(incident: Incident) -> tuple[bool, int, int, bool, int, int, str]:
+def worst_first(incident: Incident) -> tuple[bool, int, int, bool, int, int, str, str]:
     """A sort key: open, grave, being denied, known to have lost access, lacking most, oldest."""
     return (
         not incident.is_open,
@@ -48,6 +48,7 @@ def worst_first(incident: Incident) -> tuple[bool, int, int, bool, int, int, str
         incident.is_harmless,
         -len(incident.missing),
         incident.started_at,
+        incident.subject,
         incident.id,
     )
 
