@@ -53,7 +53,7 @@ class Message(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     near: str = ""
     """For words that others use too: a pattern that the rest of the error must hold."""
     vague: bool = False
-    """Whether it yields to any other message in the same error."""
+    """Whether it yields to any other message in the same error, but for a later vague one."""
     kind: PolicyType | None = None
     """The kind of policy that the message shows the document to be."""
     read: str = ""
@@ -103,7 +103,9 @@ def known_messages(text: str, context: str = "") -> Iterator[tuple[re.Match[str]
             # A row may know both an error's code and its words, which are one error.
             wording = None if known.pattern.groups else matches[0][0]
             found += [(match, known) for match in matches if wording in (None, match[0])]
-    found = [(match, known) for match, known in found if not known.vague] or found
+    found = [(match, known) for match, known in found if not known.vague] or [
+        (match, known) for match, known in found if known is found[0][1]
+    ]
     end = 0
     for match, known in sorted(found, key=lambda each: each[0].start()):
         if match.start() >= end:

@@ -362,6 +362,14 @@
     - a role created seconds earlier, which a retry mends
     - a role ARN that is misspelt, or lacks its path
   fix: Check that the role's trust policy allows sts:AssumeRole to the service, then retry.
+- says: Invalid IAM Instance Profile (?:name|ARN)
+  example: Value (web) for parameter iamInstanceProfile.name is invalid. Invalid IAM Instance Profile name
+  cause: entity-not-found
+  detail: EC2 does not know the instance profile.
+  suspects:
+    - a profile created seconds earlier, which a retry mends
+    - the name of a role in place of its profile's, or an ARN in place of a name
+  fix: Check it with `aws iam get-instance-profile`, then retry.
 - says: >-
     execution role does not have permissions to call (?P<call>\w{1,60}?) on (?P<service>\w{1,30})
   example: The provided execution role does not have permissions to call SendMessage on SQS
@@ -410,7 +418,7 @@
   example: "Invalid parameter: Policy Error: PrincipalNotFound"
   kind: topic
   read: invalid_principal
-- says: "Invalid parameter: Policy Error"
+- says: "(?:Invalid parameter|Reason): Policy Error"
   example: "Invalid parameter: Policy Error: null"
   kind: topic
   vague: true
@@ -579,10 +587,15 @@
   cause: policy-not-attachable
   detail: This type of policy is not enabled in the organization's root.
   fix: Enable it with `aws organizations enable-policy-type`, then attach again.
+- says: PolicyInUseException|policy is attached to one or more entities
+  example: "PolicyInUseException: The policy is attached to one or more entities."
+  cause: entity-in-use
+  detail: The policy is still attached.
+  fix: Find where with `aws organizations list-targets-for-policy`, and detach it first.
 - says: A policy with the specified name and type already exists
   example: A policy with the specified name and type already exists.
   cause: entity-already-exists
-  detail: The organization already has a policy of this name and type.
+  detail: The organization has a policy of this name and type, or the target has it attached.
   fix: Import it, or use another name. If many were created at once, create them in smaller batches.
 - says: Invalid PermissionsPolicy Document
   example: Invalid PermissionsPolicy Document
@@ -603,6 +616,17 @@
   cause: entity-not-found
   detail: The permission set refers to {arn}, which that account does not have.
   fix: Create a policy of that name and path in every account that the permission set is assigned to.
+- says: >-
+    SSO Permission Set \(\S{1,200}\) (?:to )?provision: unexpected state 'FAILED'
+  example: "waiting for SSO Permission Set (arn:aws:sso:::ps) provision: unexpected state 'FAILED'"
+  vague: true
+  cause: unknown
+  detail: Identity Center took the change, but could not write the role in an account.
+  suspects:
+    - a customer managed policy that the account does not have
+    - an inline policy that IAM refuses
+    - more attached policies than the account's quota for a role
+  fix: Read the reason with `aws sso-admin describe-permission-set-provisioning-status`.
 - says: PermissionSet with name (?P<name>[\w+=,.@-]{1,32}?) already exists
   example: PermissionSet with name Developers already exists.
   cause: entity-already-exists
@@ -643,9 +667,37 @@
   example: "InvalidTypeException: Error setting policy: [...]"
   kind: resource
   read: malformed_or_principal
+- says: >-
+    Unable to validate the following destination configurations|Insufficient(?:S3Bucket|SnsTopic|
+    Delivery)Policy|Access Denied for bucket
+  example: Unable to validate the following destination configurations
+  cause: access-denied
+  detail: The service, not the caller, may not write to the bucket, topic, queue or function named.
+  suspects:
+    - a policy of the destination that does not admit the service
+    - a policy that is set after this resource, and not before
+    - a key of the destination that the service may not use
+  fix: Admit the service in the destination's own policy, and make this resource depend on that.
+
+# Words that many services share
+
+- says: >-
+    PolicyLengthExceeded|policy (?:size |length |document |text )?(?:would be larger|exceeds|is too
+    (?:long|large))
+  near: &from_aws (?i)status ?code|request ?id|An error occurred \(|[a-z]:(Put|Set|Create)[a-z]
+  example: "PolicyLengthExceededException: Policy size would be larger than allowed. status code: 400"
+  vague: true
+  cause: policy-too-large
+  detail: The policy is over this service's size limit.
+  fix: Merge statements, with wildcards or a condition on aws:PrincipalOrgID in place of long lists.
+- says: (?:invalid|unsupported|unknown) principal
+  near: *from_aws
+  example: "Policy contains an unknown principal. (Service: Efs, Status Code: 400)"
+  vague: true
+  read: invalid_principal
 - says: Invalid policy document|InvalidPolicyDocument|InvalidPolicyException
-  near: (?i)Exception|status ?code|An error occurred
-  example: "BadRequestException: Invalid policy document. Please check the policy syntax."
+  near: *from_aws
+  example: "BadRequestException: Invalid policy document. Check the syntax. status code: 400"
   vague: true
   read: malformed_or_principal
 

@@ -27,6 +27,8 @@ def check_resource(
     elif KEY_ID.fullmatch(resource) and kind is PolicyType.IDENTITY:
         detail = f"{quoted(resource)} looks like a KMS key id, and Resource needs an ARN."
         yield Diagnosis(Cause.INVALID_RESOURCE, detail, KEY_ARN_FIX, path)
+    elif resource.startswith("execute-api:/") and kind.rules.invalid_arn == "warning":
+        return  # API Gateway's short form.
     elif re.match(r"arn:[^:]*:s3:::arn:", resource):
         detail = f"Resource {quoted(resource)} has a whole ARN where the bucket's name belongs."
         yield Diagnosis(Cause.INVALID_RESOURCE, detail, "Write the ARN's prefix only once.", path)

@@ -20,7 +20,7 @@ _ON_A_TOPIC = re.compile(
     r"|(Get|Put)DataProtectionPolicy|ListSubscriptionsByTopic|ListTagsForResource)",
     re.IGNORECASE,
 )
-_PERHAPS_ON_A_TOPIC = ("tagresource", "untagresource", "confirmsubscription")
+_PERHAPS_ON_A_TOPIC = ("sns:tagresource", "sns:untagresource", "sns:confirmsubscription")
 _MOST_QUEUE_ACTIONS = 7
 
 
@@ -54,10 +54,8 @@ def _check_topic(path: str, statement: dict[str, Any]) -> Iterator[Diagnosis]:
     for place, action in items(child(path, "Action"), statement.get("Action")):
         if isinstance(action, str) and action.count(":") == 1 and not _ON_A_TOPIC.fullmatch(action):
             service, _, name = action.lower().partition(":")
-            is_refused = name == "*" or (
-                name in actions_of(service)
-                and not (service == "sns" and name in _PERHAPS_ON_A_TOPIC)
-            )
+            # Reports differ on wildcards, and the catalogue lags behind new actions.
+            is_refused = name in actions_of(service) and action.lower() not in _PERHAPS_ON_A_TOPIC
             level: Level = "error" if is_refused else "warning"
             detail = f"{quoted(action)} is not one of the actions that a topic policy takes."
             yield Diagnosis(Cause.INVALID_ACTION, detail, TOPIC_ACTION_FIX, place, level=level)

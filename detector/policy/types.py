@@ -44,7 +44,7 @@ class Rules:
     """Each element that is refused, and what to do about it."""
     repeated_sid: Level = "warning"
     invalid_arn: Level = "warning"
-    """Some services take short forms of their own, such as API Gateway's `execute-api:/*`."""
+    """Some services take short forms of their own."""
     miscased_effect: Level = "warning"
 
 

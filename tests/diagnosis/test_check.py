@@ -276,7 +276,7 @@ MISSPELT = bucket(Resource=GONE, Resourse="*")
             "policy-too-large",
         ),
         ("aws_iam_policy.a", {"policy": json.dumps({"Statement": statement()})}, "policy-syntax"),
-        ("aws_sns_topic.a", {"policy": key(Action="sns:*")}, "policy-invalid-action"),
+        ("aws_sns_topic.a", {"policy": key(Action="sns:ListTopics")}, "policy-invalid-action"),
         ("aws_ecr_repository_policy.a", {"policy": bucket()}, "policy-prohibited-element"),
         ("aws_dynamodb_resource_policy.a", {"policy": GOOD}, "policy-missing-element"),
         ("aws_cloudwatch_log_resource_policy.a", {"policy_document": MISSPELT}, "policy-syntax"),

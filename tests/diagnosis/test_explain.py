@@ -390,10 +390,10 @@ def test_a_message_is_known_without_any_frame(output, cause):
 def test_each_row_of_the_catalogue_is_whole_and_explains_its_example():
     for row in messages():
         assert [known for _, known in known_messages(row.example)] == [row], row.example
-        assert bool(row.read) != bool(row.cause != "unknown" and row.detail and row.fix), row.says
+        assert bool(row.read) != bool(row.detail and row.fix), row.says
         for policy in (None, "{", bucket(), trust()):
             [finding] = findings(boxed(f"applying: {row.example}", "aws_x.y", 50), policy)
-            assert finding["cause"] != "unknown", row.example
+            assert row.read or finding["cause"] == row.cause, row.example
 
 
 def test_no_pattern_of_the_catalogue_repeats_without_bound():
@@ -490,14 +490,20 @@ HANDLER = (
         (f"CREATE_FAILED | AWS::EC2::Instance | Web\n{HANDLER}\nError: failed: {HANDLER}", None),
         (f"{ODD} (Service: AmazonEC2; Status Code: 400; Error Code: WidgetBusy; Request", None),
         (f"WidgetBusy: {ODD}\n    at throwDefaultError (a.js:1) {{\n  '$fault': 'client'", None),
+        (json.dumps({"errorCode": "WidgetBusy", "errorMessage": ODD, "x": 1}, indent=1), None),
+        (f"Error: creating ECR Repository (a): WidgetBusyException: {ODD}", None),
         (f"Aws::EC2::Errors::WidgetBusy: {ODD}\nfrom a.rb", None),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_an_unknown_error_is_reported_with_its_call_and_message(output, action):
     [finding] = findings(output)
     assert (finding["cause"], finding["action"], finding["count"]) == ("unknown", action, 1)
-    assert finding["detail"].endswith(f'failed with WidgetBusy. AWS said: "{ODD}"')
+    assert (
+        finding["detail"]
+        .replace("Exception", "")
+        .endswith(f'failed with WidgetBusy. AWS said: "{ODD}"')
+    )
 
 
 def test_an_unknown_error_is_not_hidden_by_a_known_one_beside_it():
@@ -524,7 +530,13 @@ def test_a_stack_event_is_an_error_unless_it_only_follows_from_one():
         + cli("MalformedPolicyDocument", "PutRolePolicy", "Syntax errors in policy."),
         f"  aws:iam:Role (r):\n    error: sdk.helper_schema: {INLINE_UPDATE}: provider=aws@6\n"
         f"    error: 1 error occurred:\n\t* {INLINE_UPDATE}",
-        "ValidationException: Invalid policy document: Syntax errors in policy.",
+        "    except iam.exceptions.MalformedPolicyDocumentException:\nClientError: "
+        + cli("MalformedPolicyDocument", "PutRolePolicy", "Syntax errors in policy."),
+        f'CREATE_FAILED | AWS::IAM::Role | R (R1) "{SYNTAX}" (RequestToken: 0f)\n' * 2
+        + "CREATE_FAILED | AWS::IAM::Role | S (S1) Resource creation cancelled",
+        "ValidationException: Invalid policy document: Syntax errors in policy. status code: 400",
+        f"Error: putting IAM Role (r): {SYNTAX}\n{{\n  RespMetadata: {{\n  }},\n"
+        '  Message_: "Syntax errors in policy."\n}',
     ],
 )
 def test_one_error_is_counted_once(output):

@@ -90,7 +90,7 @@ def test_one_fault_is_one_error_at_its_element(text, cause, path, words):
         (bucket(Effect="Deny"), PolicyType.SCP, PROHIBITED),
         (bucket(Principal="*"), PolicyType.RCP, SYNTAX),
         (bucket(Effect="Deny"), PolicyType.RCP, PRINCIPAL),
-        (key(Action="SNS:*"), PolicyType.TOPIC, ACTION),
+        (key(Action="SNS:CreateTopic"), PolicyType.TOPIC, ACTION),
         (key(Action=["SNS:Receive", "sqs:SendMessage"]), PolicyType.TOPIC, ACTION),
         (bucket(Action="ecr:BatchGetImage"), PolicyType.REPOSITORY, PROHIBITED),
         (identity(Effect="Permit"), PolicyType.ANY, SYNTAX),
@@ -131,6 +131,7 @@ def test_errors_of_a_kind_of_policy_or_of_the_whole_document(text, kind, cause):
         ),
         bucket(Action="ecr:BatchGetImage", Resource=GONE, Principal={"AWS": "111122223333"}),
         key(Sid="Enable IAM policies"),
+        key(Action="execute-api:Invoke", Resource="execute-api:/*"),
     ],
 )
 def test_what_aws_accepts_gives_no_finding(text):
@@ -151,6 +152,7 @@ def test_what_aws_accepts_gives_no_finding(text):
         (key(Action="kms:Decrypt"), "kms:PutKeyPolicy"),
         (trust(Resource="*"), "if this is a trust policy"),
         (trust(Principal="*"), "if this is a trust policy"),
+        (key(Action="sns:*"), "without wildcards"),
         (trust(Effect="allow"), '"Allow"'),
         (key(Action="sns:ListTopics"), "if this is a topic policy"),
         (identity(Effect="Deny", Sid="no-reads"), "if this is an identity policy"),

@@ -70,6 +70,7 @@ _UPDATING_ROLE = re.compile(
 _ATTACHING = re.compile(r"(attaching|adding|add) managed polic|AttachRolePolicy")
 _DESTROYED = re.compile(r"(?<!\S)(\S+): Destruction complete")
 _REQUEST_ID = re.compile(r"request ?id: ([\w-]{1,64})", re.IGNORECASE)
+_REQUEST_TOKEN = re.compile(r"RequestToken: ([\w-]{1,64})")
 _COMMAND = re.compile(r"\baws (?:iam|s3api|kms|organizations) .{0,1000}", re.DOTALL)
 _DENIED = re.compile(r"(arn:\S{1,300}) is not authorized to perform:? ([\w-]+:\w+)")
 _BUCKET = re.compile(r"S3 Bucket \(([^() ]+)\)")
@@ -98,6 +99,12 @@ class Context:
     @property
     def request_id(self) -> str | None:
         match = _REQUEST_ID.search(self.before[-400:]) or _REQUEST_ID.search(self.after)
+        return match[1] if match else None
+
+    @property
+    def request_token(self) -> str | None:
+        """CloudFormation's id of one attempt on one resource."""
+        match = _REQUEST_TOKEN.search(self.after)
         return match[1] if match else None
 
     @property

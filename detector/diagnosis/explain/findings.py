@@ -32,7 +32,8 @@ class Explanation:
     denied: tuple[str, str, str | None] | None = None
     """For a denial: the principal's ARN, the action and the resource."""
     words: str = field(default="", compare=False)
-    """AWS's message, by which a tool's summary of the same error is known."""
+    """AWS's message. By this and the code, a tool's summary of the same error is known."""
+    code: str | None = field(default=None, compare=False)
 
     def to_json(self) -> dict[str, Any]:
         return self.diagnosis.to_json() | {
@@ -54,16 +55,17 @@ def explain_output(output: str, policy: str | None) -> Counter[Explanation]:
     errors = errors_in(output)
     destroyed = destroyed_in(errors)
     found: Counter[Explanation] = Counter()
-    for previous, error in zip(["", *errors], errors, strict=False):
-        # Some tools print one response twice within an error, and its request id shows that.
-        requests = set()
-        base = Refusal(document=policy, command=last_command(previous))
+    responses = set()
+    for number, error in enumerate(errors):
+        base = Refusal(document=policy, command=last_command(errors[number - 1] if number else ""))
         for index, (diagnosis, context, words) in enumerate(_diagnoses(error, base)):
             denied = context.denied if diagnosis.cause is Cause.ACCESS_DENIED else None
-            loss = context.loss(destroyed)
-            each = Explanation(diagnosis, context.resource, context.action, loss, denied, words)
-            if (request := (each, context.request_id or index)) not in requests:
-                requests.add(request)
+            resource, action, loss = context.resource, context.action, context.loss(destroyed)
+            each = Explanation(diagnosis, resource, action, loss, denied, words, context.code)
+            # Pulumi prints one response twice within an error, and CDK again after the run.
+            response = (each, context.request_token or (number, context.request_id or index))
+            if response not in responses:
+                responses.add(response)
                 found[each] += 1
     return _without_summaries(found)
 
@@ -72,9 +74,12 @@ def _without_summaries(found: Counter[Explanation]) -> Counter[Explanation]:
     """Drops the repeats of a message that lack its resource, as tools print at the end of a run."""
     placed = {each.diagnosis for each in found if each.resource}
     in_context = {each.words for each in found if each.words and (each.resource or each.action)}
+    codes = {each.code for each in found if each.words}
 
     def is_summary(each: Explanation) -> bool:
-        is_bare_repeat = not each.action and each.words in in_context
+        is_bare_repeat = not each.action and (
+            each.words in in_context if each.words else each.code in codes
+        )
         return not each.resource and (each.diagnosis in placed or is_bare_repeat)
 
     return Counter({each: count for each, count in found.items() if not is_summary(each)})
@@ -116,7 +121,9 @@ def _surroundings(error: str, spans: list[Span]) -> Iterator[Span]:
 def _known(text: str) -> list[_Known]:
     found = [_Known(Span(*match.span()), match, known) for match, known in known_messages(text)]
     if found or len(text) > _LONGEST_SQUEEZED:
-        return found
+        # The older SDK for Go follows a message with the whole response, which has it again.
+        dump = text.find("{ RespMetadata")
+        return [each for each in found if dump < 0 or each.span.start < dump] or found
     # A table's cell or a narrow pane may have cut a word of the message in two.
     places = [index for index, char in enumerate(text) if char != " "]
     return [

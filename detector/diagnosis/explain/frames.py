@@ -19,7 +19,9 @@ _HEAD = _pattern(
     r"\bapi error ([A-Z][\w.]{1,80}):",
     r"\b(?:Aws::\w{1,40}::Errors::|(?:Amazon|com\.amazonaws|software\.amazon|botocore\.errorfactory)"
     r"\.(?:\w{1,40}\.){0,6})([A-Z]\w{1,80}):",
+    r'"errorCode": ?"([\w.]{1,80})", ?"errorMessage": ?"',
     r'Resource handler returned message: "?',
+    r"\bError: (?:[Ee]rror )?[a-z]{3,12}ing [A-Z][\w\s]{1,60}\([^()]{1,300}\): (\w{1,80}Exception):",
     # The older SDK for Go and the one for JavaScript put only the code, and more after the message.
     r"(?<![\w.:/])(?!Request(?:ID|Id|Token):|HostID|\w{1,20}Code:|RespMetadata|Message_)"
     r"([A-Z]\w{1,30}?[a-z][A-Z][\w.]{1,60}|Throttling|Forbidden):"
@@ -41,8 +43,8 @@ _TAIL = _pattern(
 )
 _HEADLESS = _pattern(_JAVA_TAIL)
 _STACK_EVENT = _pattern(
-    r"[A-Z]_FAILED (?:\| )?(?!AWS::CloudFormation::Stack)(?:AWS|Custom)::\S{1,100} (?:\| )?"
-    r"\S{1,300}(?: \(\w{1,300}\))?+ (?:\| )?+(?!Resource \w{1,10} cancelled)"
+    r"[A-Z]_FAILED (?:\| )?(?!AWS::CloudFormation::Stack)(?:AWS|Custom)::\S{1,100}+ (?:\| )?+"
+    r"\S{1,300}+(?: \(\w{1,300}\))?+ (?:\| )?+(?!Resource \w{1,10} cancelled)"
 )
 _CODE_IN_TAIL = re.compile(r"Error\s?Code:\s([\w.]{1,80})")
 
