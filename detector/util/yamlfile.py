@@ -53,7 +53,7 @@ def read_yaml(path: Path) -> Any:
     except yaml.MarkedYAMLError as error:
         # The library's own message quotes the line, and that may hold a secret.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UserError(f"{path}{line}: {error.problem}{_hint(data)}") from None
+        raise UserError(f"{path}{line}: {error.problem}{paste_hint(data)}") from None
     except yaml.YAMLError:
         raise UserError(f"{path}: not text: it holds control characters") from None
     except ValueError as error:
@@ -83,7 +83,7 @@ def nests_deeper_than(limit: int, source: str) -> bool:
     return False
 
 
-def _hint(data: str) -> str:
+def paste_hint(data: str) -> str:
     """What pasting leaves in a file, which YAML complains of in other words."""
     hints = (
         (r"(?m)^ *\t", "indent with spaces, not tabs"),

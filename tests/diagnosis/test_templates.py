@@ -85,6 +85,7 @@ def test_short_forms_are_read_and_a_fault_is_given_its_line():
         managed(statement(Resource={"Fn::Sub": "arn:aws:s3:${Rest}"})),
         managed(statement(Resource={"Fn::Sub": ["${a}/${!aws:userid}", {"a": PARAMETER}]})),
         managed(statement(Resource="{{resolve:ssm:/arn}}", NotAction=NO_VALUE)),
+        managed(statement(Resource="${self:custom.${opt:stage}.arn}")),
         managed(statement(Sid=PARAMETER), statement(Sid=PARAMETER)),
         managed(statement(Condition={"Bool": PARAMETER})),
         managed(statement(), {"Fn::Transform": {"Name": "AWS::Include"}}, Version=PARAMETER),

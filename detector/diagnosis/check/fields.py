@@ -138,19 +138,23 @@ def _at(resource: Resource, value: Any, path: str, field: str) -> Policy | Unrea
             return Unread(path, "is not known until apply")
         if resource.may_be_templated and _PLACEHOLDER.search(value):
             return Unread(path, "has a placeholder, and is not JSON until that is filled in")
+    if use and isinstance(value, dict) and any(key.startswith("Fn::") for key in value):
+        return Unread(path, "has a YAML tag, for another tool to fill in")
     if isinstance(value, dict) and "statements" in value and (use or _has_statements(value)):
         return Unread(path, "is a policy in the provider's own notation")
     if use is Use.TABLE and isinstance(value, dict) and "policydocument" in map(plain, value):
         return None
-    if use is Use.SCP:
-        kind = (
-            "" if "type" in resource.unknown else resource.get("type") or "SERVICE_CONTROL_POLICY"
-        )
-        if (use := _OF_ORGANIZATIONS.get(str(kind))) is None:
-            return Unread(path, "is not known to be a service or resource control policy")
+    if use is Use.SCP and (use := _use_in_organization(resource)) is None:
+        return Unread(path, "is not known to be a service or resource control policy")
     if use:
         return _policy(resource, path, use, value)
     return _by_shape(resource, value, document, path, field)
+
+
+def _use_in_organization(resource: Resource) -> Use | None:
+    if "type" in resource.unknown:
+        return None
+    return _OF_ORGANIZATIONS.get(str(resource.get("type") or "SERVICE_CONTROL_POLICY"))
 
 
 def _by_shape(

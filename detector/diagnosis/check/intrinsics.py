@@ -23,7 +23,12 @@ _NAMED_BY = {
     "AWS::KMS::Key": "",
 }
 _SUBSTITUTION = re.compile(r"\$\{([^{}]{1,300})\}")
-_DYNAMIC_REFERENCE = re.compile(r"\{\{resolve:(?:\$\{[^{}]{1,310}\}|[^{}]){1,2100}+\}\}")
+# CloudFormation's dynamic references, and the variables of the Serverless Framework.
+_INNER = r"(?:\$\{[^{}]{1,310}\}|[^{}]){1,2100}+"
+_FILLED_IN_LATER = re.compile(
+    rf"\{{\{{resolve:{_INNER}\}}\}}"
+    rf"|\$\{{(?:(?:self|opt|env|sls|param|cf):|ssm:/|file\(|aws:(?=accountId|region)){_INNER}\}}"
+)
 # A longer part that could be repeated is left unknown, so that nesting cannot blow a string up.
 _LONGEST_PART = 512
 _NO_VALUE = object()
@@ -39,7 +44,7 @@ class Resolver:
     def resolve(self, value: Any) -> Any:
         """The value without functions. AWS::NoValue drops the member or item that it is."""
         if isinstance(value, str):
-            return _DYNAMIC_REFERENCE.sub(unknown("dynamic reference"), value)
+            return _FILLED_IN_LATER.sub(unknown("reference"), value)
         if isinstance(value, list):
             return self._sequence(value)
         if not isinstance(value, dict):

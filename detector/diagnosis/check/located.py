@@ -7,7 +7,7 @@ import yaml
 from detector.diagnosis.check.report import UnreadableError
 from detector.policy.documents import as_list
 from detector.policy.syntax import MAX_DEPTH, child
-from detector.util.yamlfile import nests_deeper_than
+from detector.util.yamlfile import nests_deeper_than, paste_hint
 
 # Aliases may repeat what a file holds, but only so much.
 _MOST_GROWTH = 20
@@ -70,7 +70,9 @@ def read_documents(text: str) -> list[Any]:
         documents = list(yaml.load_all(text, _Loader))
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        raise UnreadableError(f"{line}not valid YAML: {error.problem}") from None
+        language = "JSON" if text.lstrip().startswith(("{", "//")) else "YAML"
+        problem = f"{line}not valid {language}: {error.problem}{paste_hint(text)}"
+        raise UnreadableError(problem) from None
     except yaml.YAMLError:
         raise UnreadableError("not valid YAML: it holds control characters") from None
     if _expanded_size(documents, {}) > _ALWAYS_ALLOWED + _MOST_GROWTH * len(text):

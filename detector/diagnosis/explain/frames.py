@@ -21,7 +21,8 @@ _HEAD = _pattern(
     r"\.(?:\w{1,40}\.){0,6})([A-Z]\w{1,80}):",
     r'"errorCode": ?"([\w.]{1,80})", ?"errorMessage": ?"',
     r'Resource handler returned message: "?',
-    r"\bError: (?:[Ee]rror )?[a-z]{3,12}ing [A-Z][\w\s]{1,60}\([^()]{1,300}\): (\w{1,80}Exception):",
+    r"\bError: (?:[Ee]rror )?[a-z]{3,12}ing [A-Z][\w\s]{1,60}\([^()]{1,300}\): "
+    r"(\w{1,80}Exception):",
     # The older SDK for Go and the one for JavaScript put only the code, and more after the message.
     r"(?<![\w.:/])(?!Request(?:ID|Id|Token):|HostID|\w{1,20}Code:|RespMetadata|Message_)"
     r"([A-Z]\w{1,30}?[a-z][A-Z][\w.]{1,60}|Throttling|Forbidden):"
