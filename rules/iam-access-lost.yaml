@@ -15,11 +15,26 @@ inherit_exclusions: true
 restore:
   - after: iam:DeleteRole
     call: iam:CreateRole
-    parameters: {RoleName: "{name}", AssumeRolePolicyDocument: "{document}"}
-    note: Create the role again, under its old path if it had one.
+    parameters:
+      RoleName: "{name}"
+      AssumeRolePolicyDocument: "{document}"
+      Path: "{path?}"
+      PermissionsBoundary: "{previous?}"
+      Tags: "{tags?}"
+    note: >-
+      Create the role {name} again. It gets a new id, so a trust, key or bucket policy that names
+      it must be saved again.
+  - after: iam:DeleteGroup
+    call: iam:CreateGroup
+    parameters: {GroupName: "{name}", Path: "{path?}"}
+    note: Create the group {name} again.
   - after: iam:UpdateAssumeRolePolicy
     call: iam:UpdateAssumeRolePolicy
     parameters: {RoleName: "{name}", PolicyDocument: "{document}"}
+  - after: iam:CreatePolicyVersion
+    call: iam:SetDefaultPolicyVersion
+    parameters: {PolicyArn: "{policy_arn}", VersionId: "{version}"}
+    note: Make the earlier version of {item} the default again.
   - after: iam:CreatePolicyVersion
     call: iam:CreatePolicyVersion
     parameters: {PolicyArn: "{policy_arn}", PolicyDocument: "{document}", SetAsDefault: true}

@@ -15,7 +15,11 @@ restore:
   after: iam:RemoveRoleFromInstanceProfile
   call: iam:AddRoleToInstanceProfile
   parameters: {InstanceProfileName: "{name}", RoleName: "{item}"}
-  note: Add {item} to the profile again.
+  note: Add {item} to the profile {name} again.
+  read:
+    call: iam:GetInstanceProfile
+    parameters: {InstanceProfileName: "{name}"}
+    path: InstanceProfile.Roles
 
 tests:
   - name: the caller may not pass the new role

@@ -22,7 +22,7 @@ restore:
   after: iam:DeletePolicy
   call: iam:CreatePolicy
   parameters: {PolicyName: "{name}", Path: "{policy_path?}", PolicyDocument: "{document}"}
-  note: Put back {name}, then attach it wherever it was attached.
+  note: Create the policy {name} again.
 tests:
   - name: a replacement that is too large
     fires: true

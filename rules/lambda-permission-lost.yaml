@@ -38,6 +38,12 @@ restore:
     EventSourceToken: "{requestParameters.eventSourceToken?}"
     FunctionUrlAuthType: "{requestParameters.functionUrlAuthType?}"
     InvokedViaFunctionUrl: "{requestParameters.invokedViaFunctionUrl?}"
+  read:
+    call: lambda:GetPolicy
+    parameters:
+      FunctionName: "{requestParameters.functionName}"
+      Qualifier: "{requestParameters.qualifier?}"
+    path: Policy
 
 tests:
   - name: removed by ARN, and refused by name

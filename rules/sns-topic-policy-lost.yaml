@@ -20,6 +20,10 @@ restore:
     AttributeName: Policy
     AttributeValue: "{document}"
   note: Put back the topic policy.
+  read:
+    call: sns:GetTopicAttributes
+    parameters: {TopicArn: "arn:{partition}:sns:{region}:{account}:{name}"}
+    path: Attributes.Policy
 
 tests:
   - name: reset, and the new one is refused

@@ -19,6 +19,12 @@ restore:
     QueueUrl: https://sqs.{region}.amazonaws.com/{account}/{name}
     Attributes: {Policy: "{document}"}
   note: Put back the queue policy.
+  read:
+    call: sqs:GetQueueAttributes
+    parameters:
+      QueueUrl: https://sqs.{region}.amazonaws.com/{account}/{name}
+      AttributeNames: [Policy]
+    path: Attributes.Policy
 
 tests:
   - name: cleared, and the new one is refused

@@ -24,7 +24,7 @@ class GrantKind(StrEnum):
     TOPIC_POLICY = "topic-policy"
     KEY_POLICY = "key-policy"
     INSTANCE_ROLE = "instance-role"
-    # These four grant nothing, but are kept in the same way.
+    # These four grant nothing, but are kept in the same way. The middle two name the holder's path.
     VERSION = "version"
     EXISTENCE = "existence"
     SNAPSHOT = "snapshot"
@@ -113,7 +113,7 @@ def _principal_calls(holder: str) -> Iterator[GrantCall]:
     yield GrantCall(f"iam:Delete{of}Policy", holder, _K.INLINE, False, "policyName")
     yield GrantCall(f"iam:Attach{of}Policy", holder, _K.ATTACHMENT, True, "policyArn")
     yield GrantCall(f"iam:Detach{of}Policy", holder, _K.ATTACHMENT, False, "policyArn")
-    yield GrantCall(f"iam:Create{of}", holder, _K.EXISTENCE, True)
+    yield GrantCall(f"iam:Create{of}", holder, _K.EXISTENCE, True, "path")
     yield GrantCall(f"iam:Delete{of}", holder, _K.EXISTENCE, False)
     if holder != "group":
         arn = "permissionsBoundary"
@@ -170,7 +170,8 @@ GRANT_CALLS = (
               _sets_topic_policy),
     GrantCall("sns:CreateTopic", "topic", _K.TOPIC_POLICY, True, None, "attributes.Policy",
               _given("attributes.Policy")),
-    GrantCall("sns:SetTopicAttributes", "topic", _K.TOPIC_POLICY, False, when=_resets_topic_policy),
+    GrantCall("sns:SetTopicAttributes", "topic", _K.TOPIC_POLICY, False, None, "attributeValue",
+              _resets_topic_policy),
     GrantCall("sns:DeleteTopic", "topic", _K.EXISTENCE, False),
     GrantCall("kms:PutKeyPolicy", "key", _K.KEY_POLICY, True, None, "policy"),
     GrantCall("kms:CreateKey", "key", _K.KEY_POLICY, True, None, "policy", _given("policy")),

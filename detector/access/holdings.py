@@ -26,6 +26,11 @@ class Grant(NamedTuple):
     """One, or for a membership all of the group's."""
     account: str | None
 
+    @classmethod
+    def unseen(cls, removal: LedgerRow, account: str | None) -> "Grant":
+        """A grant that is known only from its removal."""
+        return cls(removal, (NamedPolicy(removal.grant.name, None),), account)
+
     @property
     def statements(self) -> Statements:
         found = tuple(s for each in self.policies for s in statements_of(each.document or "") or ())

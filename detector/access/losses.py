@@ -5,7 +5,15 @@ from collections.abc import Iterator
 from msgspec import Struct
 from msgspec.structs import replace
 
-from detector.access.grants import ADMITTING, BOOKKEEPING, GrantKind, Slot, action_for, slot_of
+from detector.access.grants import (
+    ADMITTING,
+    BOOKKEEPING,
+    GrantChange,
+    GrantKind,
+    Slot,
+    action_for,
+    slot_of,
+)
 from detector.access.holdings import BOUNDARY, Grant, Holdings, grant_name, holdings_at, link_of
 from detector.access.ledger import FOREVER, Ledger, LedgerRow
 from detector.cloudtrail.event import Event
@@ -46,6 +54,10 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The boundary that this one replaced."""
     holders: tuple[str, ...] = ()
     """For a loss of a group or a managed policy, who had access through it."""
+    left: str | None = None
+    """What the change left in the grant's place: a document, or the ARN of a boundary."""
+    path: str | None = None
+    """That of a deleted role or group."""
 
     @property
     def time(self) -> int:
@@ -54,6 +66,12 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def slot(self) -> Slot:
         return slot_of(self.kind, self.name)
+
+    @property
+    def link(self) -> str | None:
+        """The policy or group whose access the grant passed on."""
+        name = self.previous if self.kind is GrantKind.BOUNDARY else self.name
+        return GrantChange(self.kind, True, name).link if name else None
 
     @property
     def admitting(self) -> bool:
@@ -179,6 +197,7 @@ def _loss(
         via=None if is_own else cause.subject,
         document=old.document if old else None,
         as_of=old.row.time if old else None,
+        left=_left_by(cause, new, is_own=is_own),
     )
     if known is None:
         # A removal proves that a grant was there, but for those that succeed when none is.
@@ -189,6 +208,13 @@ def _loss(
         yield replace(loss, with_holder=True)
     elif not (loss.added and from_snapshot and not before.is_complete):
         yield from _measured(loss, old, new, before, after)
+
+
+def _left_by(cause: LedgerRow, new: Grant | None, *, is_own: bool) -> str | None:
+    if new is None:
+        return cause.grant.document  # Removing a topic's policy leaves SNS's default one.
+    is_other_boundary = is_own and new.row.grant.kind is GrantKind.BOUNDARY
+    return new.row.grant.name if is_other_boundary else new.document
 
 
 def _measured(

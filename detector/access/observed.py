@@ -92,10 +92,11 @@ def differences(
     puts = [
         e for slot, e in found.items() if slot not in rewritten and not _is_same(slots.get(slot), e)
     ]
+    path = observed.arn[observed.arn.find("/") : observed.arn.rfind("/") + 1]
     if EXISTENCE in slots and not slots[EXISTENCE].grant.puts:
-        puts.append(GrantChange(GrantKind.EXISTENCE, True))
+        puts.append(GrantChange(GrantKind.EXISTENCE, True, path))
     elif not (observed.unread or SNAPSHOT in slots):
-        puts.append(GrantChange(GrantKind.SNAPSHOT, True))
+        puts.append(GrantChange(GrantKind.SNAPSHOT, True, path))
     kinds = _KINDS.get(key.subject.partition("/")[0], set()) - observed.unread
     gone = (row.grant for slot, row in slots.items() if slot not in found and slot not in meanwhile)
     return tuple(puts), tuple(GrantChange(e.kind, False, e.name) for e in gone if e.kind in kinds)

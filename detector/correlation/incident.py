@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from detector.access.losses import AccessLoss
+from detector.access.undo import Undo
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.documents import as_list
@@ -65,6 +66,8 @@ class Loss(Struct, omit_defaults=True):
     """What the rule's `restore` needs of the removal and the last put."""
     access: AccessLoss | None = None
     """What the ledger says went with it."""
+    undo: Undo | None = None
+    """Filled in when the fold concludes, for an item that is still gone."""
 
     @property
     def needs_holders(self) -> bool:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from detector.access.ledger import FOREVER, Ledger
 from detector.access.profile import profile_before
+from detector.access.undo import undo_of
 from detector.cloudtrail.subjects import SubjectKey, is_global, short_name, subject_name
 from detector.correlation.fold import Rules, State, is_weak
 from detector.correlation.incident import Incident, Wording
@@ -52,13 +53,14 @@ def conclude(state: State, rules: Rules, ledger: Ledger, key: SubjectKey, now: i
             standing.setdefault(rule.id, []).append(incident)
     spans = {rule_id: _Spans(incidents) for rule_id, incidents in standing.items()}
     incidents = [
-        _with_profiles(_finished(incident, rules[rule_id], key, state.last_used_at), ledger, key)
+        _finished(incident, rules[rule_id], key, state.last_used_at)
         for rule_id, found in standing.items()
         for incident in found
         if not is_settled(incident, state.settled_before)
         and not _yields(incident, rules[rule_id], spans)
         and not (is_weak(rules[rule_id]) and _is_superseded(incident, rules, spans))
     ]
+    incidents = [_with_undo(_with_profiles(each, ledger, key), ledger, key) for each in incidents]
     return Verdict(
         sorted(incidents, key=in_report_order), min(deadlines, default=None), matter_until
     )
@@ -157,6 +159,18 @@ def _with_profiles(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incid
         if (found := profile_before(ledger, SubjectKey.of(key.account, name), time, until).tags)
     }
     return replace(incident, tags=tags, trust=trust, holder_tags=holder_tags)
+
+
+def _with_undo(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incident:
+    if incident.resolution not in (None, "quiet"):
+        return incident
+    until = incident.resolved_at or FOREVER
+    gone = {
+        item: replace(loss, undo=undo_of(ledger, key, loss.access, until))
+        for item, loss in incident.losses.items()
+        if loss.access and not loss.back
+    }
+    return replace(incident, losses=incident.losses | gone)
 
 
 def _finished(

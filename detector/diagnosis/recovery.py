@@ -2,34 +2,22 @@
 
 import difflib
 import json
-import re
 from dataclasses import dataclass
 
-from detector.cloudtrail.subjects import short_name, subject_name
+from msgspec import Struct
+
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, short_name
 from detector.correlation.incident import Incident, Loss
 from detector.diagnosis.causes import refusal_of
-from detector.diagnosis.restore import item_name_of, restore_call, restores_of, values_of
-from detector.diagnosis.shell import ACCOUNT_VARIABLE, aws, is_account_id, only_in
+from detector.diagnosis.controllers import pause_for
+from detector.diagnosis.restore import RestoreCall, calls_by_item
+from detector.diagnosis.room import expected_removals
+from detector.diagnosis.shell import ACCOUNT_VARIABLE, Step, aws, is_account_id, only_in
 from detector.policy.documents import parse_document
-from detector.rules.placeholders import MissingValueError, placeholders_in
-from detector.util.durations import format_time
+from detector.util.text import listed
 
-_KUBERNETES_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
-_IAM_NAME = re.compile(r"[A-Za-z0-9_+=,.@-]+")
 _MOST_LINES_COMPARED = 2000
-_WHERE_ELSE = (
-    "Look in the Git history of its source, an earlier Terraform state, AWS Config's history of "
-    "the resource, or CloudTrail's event history (90 days)."
-)
-
-
-@dataclass(frozen=True, slots=True)
-class Step:
-    text: str
-    command: str | None = None
-    """One line for a shell. Show it whole or not at all."""
-    has_policy_text: bool = False
-    """The command holds a policy document. The text never does."""
+_MOST_CALLS_IN_A_COMMAND = 25
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,16 +30,26 @@ class Recovery:
     """The lines of a unified diff, from the last good document to the refused one."""
 
 
+class RestorePlan(Struct, frozen=True):
+    """What `detector restore` works from. It travels in the incident's JSON."""
+
+    pause: list[Step]
+    calls: list[RestoreCall]
+    afterwards: list[Step]
+
+
 def recoveries(incident: Incident) -> list[Recovery]:
     """One for each item that is still gone, also after an incident has merely gone quiet."""
-    if incident.resolution not in (None, "quiet"):
-        return []
-    return [
-        Recovery(loss.name, loss.document, loss.as_of, _restore(incident, loss), diff)
-        for _, loss in sorted(incident.losses.items(), key=_holder_first)
-        if not loss.back
-        for diff in [diff_of(incident, loss)]
-    ]
+    by_item = calls_by_item(incident)
+    removals = expected_removals(incident, [call for each in by_item.values() for call in each])
+    found = []
+    for key, calls in by_item.items():
+        loss = incident.losses[key]
+        step = _as_one_step(incident, [*removals, *calls], loss.name)
+        diff = diff_of(incident, loss)
+        found.append(Recovery(loss.name, loss.document, loss.as_of, step, diff))
+        removals = []
+    return found
 
 
 def recovery_steps(incident: Incident) -> list[Step]:
@@ -61,74 +59,57 @@ def recovery_steps(incident: Incident) -> list[Step]:
     if any(step.command for step in steps) and not is_account_id(incident.account):
         ask = "The events do not name the account. The restore command does nothing until you set"
         steps.insert(0, Step(f"{ask} {ACCOUNT_VARIABLE} to its id in your shell."))
-    tools = {incident.latest.tool, *(loss.removal.tool for loss in incident.losses.values())}
-    if "crossplane" in tools:
-        return _with_crossplane_paused(incident.subject, steps)
-    if "ack" in tools:
-        lasting = "Mend the ACK resource in Git: the controller removes what it does not list."
-    elif incident.failures:
-        lasting = "Mend the change at its source before it is applied again."
-    else:
-        lasting = "If it should stay, put it back at its source too."
-    return [*steps, Step(lasting)]
+    before, after = _around(incident)
+    return [*before, *steps, after]
 
 
-def _restore(incident: Incident, loss: Loss) -> Step:
-    name, subject = short_name(loss.name), values_of(incident, loss)["name"]
-    what = " ".join(filter(None, [item_name_of(incident, loss), name]))
-    step = Step(f"Put back {what}, which {loss.removal.action} removed.")
-    for restore in restores_of(incident, loss):
-        text = restore.note.replace("{name}", subject).replace("{item}", name)
-        text = text or f"Put back {what}."
-        try:
-            call = restore_call(incident, loss, restore)
-        except MissingValueError as missing:
-            step = Step(f"{text} {_lacking(str(missing))}")
-            continue
-        has_document = "document" in placeholders_in(restore.parameters)
-        if has_document and loss.as_of is not None:
-            text += f" The document is as it stood at {format_time(loss.as_of)}."
-        return Step(text, only_in(incident.account, aws(*call)), has_document)
-    return step
+def restore_plan(incident: Incident) -> RestorePlan:
+    calls = [call for each in calls_by_item(incident).values() for call in each]
+    if not any(each.call for each in calls):
+        return RestorePlan([], calls, [])
+    before, after = _around(incident)
+    return RestorePlan(before, calls, [after])
 
 
-def _holder_first(item: tuple[str, Loss]) -> tuple[bool, str]:
-    """A role that was deleted must be there before its policies can be."""
-    key, loss = item
-    return not (loss.access and loss.access.with_holder), key
+def command_of(call: RestoreCall) -> str:
+    service, _, operation = (call.call or "").partition(":")
+    return aws(service, operation, call.parameters, call.region)
 
 
-def _lacking(placeholder: str) -> str:
-    if placeholder == "document":
-        return f"Its last good document was never seen. {_WHERE_ELSE}"
-    name = "ARN" if placeholder == "policy_arn" else placeholder.rpartition(".")[2]
-    return f"The events do not give its {name}."
+def _around(incident: Incident) -> tuple[list[Step], Step]:
+    """What to do before the access is put back, and after."""
+    if pause := pause_for(incident):
+        return pause
+    if incident.failures:
+        return [], Step("Mend the change at its source before it is applied again.")
+    return [], Step("If it should stay, put it back at its source too.")
 
 
-def _with_crossplane_paused(subject: str, restores: list[Step]) -> list[Step]:
-    name = subject_name(subject)
-    find = "kubectl get managed --all-namespaces"
-    if _IAM_NAME.fullmatch(name):
-        find += f" | grep -iF -e '{name}'"
-    if subject.startswith("role/"):
-        # Unless an annotation says otherwise, a managed Role is named like its role.
-        kind = "Role"
-        resource = f"role.iam.aws.upbound.io/{name if _KUBERNETES_NAME.fullmatch(name) else 'NAME'}"
-    else:
-        kind, resource = "resource", "KIND/NAME"
-    annotate = f"kubectl annotate --overwrite {resource} crossplane.io/paused"
-    pause = (
-        f"Pause that {kind} itself, or Crossplane will remove it again. Pausing its claim "
-        "does not stop it. Use the kind, name and namespace that you found."
+def _as_one_step(incident: Incident, calls: list[RestoreCall], item: str) -> Step:
+    """One command for all the calls of an item. A call that fails does not stop the next."""
+    if not calls:
+        return Step(f"The step above also brings back {short_name(item)}.")
+    shown, more = calls[:_MOST_CALLS_IN_A_COMMAND], len(calls) - _MOST_CALLS_IN_A_COMMAND
+    notes = _notes(incident, calls)
+    if more > 0:
+        notes.append(f"The command leaves out {more:,} calls; `detector restore` makes them all.")
+    commands = "; ".join(command_of(each) for each in shown if each.call)
+    return Step(
+        " ".join(notes),
+        only_in(incident.account, commands) if commands else None,
+        any(each.writes_document for each in shown),
     )
-    return [
-        Step(f"Find the managed {kind} in the cluster that runs Crossplane.", find),
-        Step(pause, f"{annotate}=true"),
-        *restores,
-        Step(
-            "Mend the change in Git, where the lasting fix belongs. Then unpause.", f"{annotate}-"
-        ),
-    ]
+
+
+def _notes(incident: Incident, calls: list[RestoreCall]) -> list[str]:
+    """Each note once. If other principals are concerned too, it says which."""
+    subjects: dict[str, list[str]] = {}
+    for call in calls:
+        is_on_principal = call.subject.startswith(PRINCIPAL_KINDS) and not call.creates
+        subjects.setdefault(call.note, []).extend([call.subject] if is_on_principal else [])
+    if {name for names in subjects.values() for name in names} <= {incident.subject}:
+        return list(subjects)
+    return [f"On {listed(names)}: {note}" if names else note for note, names in subjects.items()]
 
 
 def diff_of(incident: Incident, loss: Loss) -> tuple[str, ...]:

@@ -1,27 +1,78 @@
-"""The API call that puts a lost item back, from the `restore` of its rule."""
+"""The API calls that bring back what an incident lost, from the `restore` of the rules."""
 
 import re
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
+from msgspec import Struct
+from msgspec.structs import replace
+
+from detector.access.grants import GrantKind
+from detector.access.losses import AccessLoss
+from detector.access.undo import Undo
 from detector.cloudtrail.event import partition_of
 from detector.cloudtrail.parameters import as_api_value
-from detector.cloudtrail.subjects import resource_name
+from detector.cloudtrail.subjects import resource_name, short_name
 from detector.correlation.incident import Incident, Loss, Wording
 from detector.rules.loading import builtin_rules
-from detector.rules.placeholders import fill
-from detector.rules.schema import Restore
+from detector.rules.placeholders import MissingValueError, fill, placeholders_in
+from detector.rules.schema import Read, Restore
+from detector.util.durations import format_time
+
+_PERMISSION_SET_ROLE = re.compile(r"role/AWSReservedSSO_(.+?)(?:_[0-9a-f]{16})?", re.IGNORECASE)
+_SERVICE_LINKED_ROLE = re.compile(r"role/AWSServiceRoleFor", re.IGNORECASE)
+_WHERE_ELSE = (
+    "Look in the Git history of its source, an earlier Terraform state, AWS Config's history of "
+    "the resource, or CloudTrail's event history (90 days)."
+)
 
 
-class ApiCall(NamedTuple):
-    service: str
-    operation: str
-    parameters: dict[str, Any]
-    region: str | None
+class RestoreCall(Struct, frozen=True, kw_only=True):
+    """One call, with what `detector restore` needs to tell whether it is still wanted."""
+
+    subject: str
+    item: str
+    note: str
+    """What the call does, or why there is none."""
+    call: str | None = None
+    parameters: dict[str, Any] = {}
+    region: str | None = None
+    kind: GrantKind | None = None
+    """The kind of grant, if the ledger follows it."""
+    document: str | None = None
+    """The document that the item had; for a permissions boundary, its ARN."""
+    left: str | None = None
+    """The same for what the change left. Anything else in its place is newer, and stays."""
+    is_edit: bool = False
+    """The item is in place, and gives less."""
+    writes_document: bool = False
+    added: list[str] = []
+    """What the same run gave the subject, newest first. It may go if the quota is taken."""
+    read: Read | None = None
+
+    @property
+    def creates(self) -> bool:
+        """Whether it brings back a role, a group or a managed policy."""
+        return self.kind in (GrantKind.EXISTENCE, GrantKind.POLICY) and not self.is_edit
 
 
-def restores_of(incident: Incident, loss: Loss) -> list[Restore]:
-    """The calls that can undo the loss, best first."""
-    return [each for each in _wording_for(incident, loss).restore if each.undoes(_removal(loss))]
+def calls_by_item(incident: Incident) -> dict[str, list[RestoreCall]]:
+    """In order, the calls for each item that is still gone, also after an incident went quiet.
+
+    A call that two items need is given for the first.
+    """
+    if incident.resolution not in (None, "quiet"):
+        return {}
+    found: dict[str, list[RestoreCall]] = {}
+    seen = set()
+    for key, loss in sorted(incident.losses.items(), key=_holder_first):
+        if not loss.back:
+            found[key] = []
+            for call in (_call_for(incident, each) for each in _to_undo(loss)):
+                if (identity := (call.subject.lower(), call.item.lower())) not in seen:
+                    seen.add(identity)
+                    found[key].append(call)
+    return found
 
 
 def item_name_of(incident: Incident, loss: Loss) -> str | None:
@@ -36,21 +87,107 @@ def noun_of(incident: Incident) -> str:
     return (nouns.pop() if len(nouns) == 1 else None) or "item"
 
 
-def restore_call(incident: Incident, loss: Loss, restore: Restore) -> ApiCall:
-    """Raises MissingValueError if the events do not give all that the call needs."""
-    service, _, operation = restore.call.partition(":")
-    capitalise = all(name[0].isupper() for name in restore.parameters)
-    fields = {path: as_api_value(each, capitalise=capitalise) for path, each in loss.fields.items()}
-    parameters = fill(restore.parameters, fields | values_of(incident, loss))
-    return ApiCall(service, operation, parameters, incident.region)
+def _holder_first(item: tuple[str, Loss]) -> tuple[bool, str]:
+    """A role that was deleted must be there before its policies can be."""
+    key, loss = item
+    return not (loss.access and loss.access.with_holder), key
 
 
-def values_of(incident: Incident, loss: Loss) -> dict[str, Any]:
+def _to_undo(loss: Loss) -> Iterator[Loss]:
+    """The loss, between those that must be undone with it."""
+
+    def as_loss(access: AccessLoss) -> Loss:
+        return Loss(access.name, access.event, access.document, access=access)
+
+    undo = loss.undo or Undo()
+    yield from map(as_loss, undo.before)
+    if not undo.is_replaced:
+        yield loss
+    yield from map(as_loss, undo.after)
+    if loss.access and loss.needs_holders and (arn := loss.removal.policy_arn):
+        attachment = replace(loss.access, kind=GrantKind.ATTACHMENT, name=arn, holders=())
+        yield from (as_loss(replace(attachment, holder=each)) for each in loss.access.holders)
+
+
+def _call_for(incident: Incident, loss: Loss) -> RestoreCall:
+    """The first call of the rule for which the events give every value."""
+    values, item = _values_of(incident, loss), short_name(loss.name)
+    what = " ".join(filter(None, [item_name_of(incident, loss), item]))
+    found = _target(incident, loss, f"Put back {what}, which {loss.removal.action} removed.")
+    if reason := _why_iam_cannot_change(found.subject):
+        return replace(found, note=reason)
+    for restore in _restores_of(incident, loss):
+        note = restore.note.replace("{name}", values["name"]).replace("{item}", item)
+        note = note or f"Put back {what}."
+        capitalise = all(name[0].isupper() for name in restore.parameters)
+        known = {path: as_api_value(e, capitalise=capitalise) for path, e in loss.fields.items()}
+        try:
+            parameters = fill(restore.parameters, known | values)
+            read = restore.read and replace(
+                restore.read, parameters=fill(restore.read.parameters, known | values)
+            )
+        except MissingValueError as missing:
+            found = replace(found, note=f"{note} {_lacking(str(missing))}")
+            continue
+        writes = "document" in placeholders_in(restore.parameters)
+        if writes and loss.as_of is not None:
+            note += f" The document is as it stood at {format_time(loss.as_of)}."
+        found = replace(found, call=restore.call, parameters=parameters, read=read)
+        return replace(found, note=note, writes_document=writes)
+    return found
+
+
+def _target(incident: Incident, loss: Loss, note: str) -> RestoreCall:
+    """What a call for this loss acts on."""
+    found = RestoreCall(
+        subject=incident.subject,
+        item=loss.name,
+        note=note,
+        region=incident.region,
+        document=loss.document,
+    )
+    if (access := loss.access) is None:
+        return found
+    added = list(loss.undo.added) if loss.undo else []
+    found = replace(found, subject=access.holder, kind=access.kind, added=added)
+    found = replace(found, left=access.left, is_edit=access.narrowed)
+    if access.with_holder:
+        return replace(found, kind=GrantKind.EXISTENCE, item=resource_name(access.holder))
+    if access.kind is GrantKind.POLICY or (access.narrowed and "policy/" in (access.via or "")):
+        arn = loss.removal.policy_arn or loss.name
+        return replace(found, subject=access.via or access.holder, kind=GrantKind.POLICY, item=arn)
+    return replace(found, document=access.previous) if access.kind is GrantKind.BOUNDARY else found
+
+
+def _why_iam_cannot_change(subject: str) -> str | None:
+    if match := _PERMISSION_SET_ROLE.fullmatch(subject):
+        return (
+            f"{subject} cannot be changed through IAM. Put the access back in the permission set "
+            f"{match[1]} in IAM Identity Center, and provision it to this account again."
+        )
+    if _SERVICE_LINKED_ROLE.match(subject):
+        return (
+            f"{subject} is a service-linked role, which cannot be changed through IAM. "
+            "Its service sets what it may do, and can create it again."
+        )
+    return None
+
+
+def _lacking(placeholder: str) -> str:
+    if placeholder == "document":
+        return f"Its last good document was never seen. {_WHERE_ELSE}"
+    name = "ARN" if placeholder == "policy_arn" else placeholder.rpartition(".")[2]
+    return f"The events do not give its {name}."
+
+
+def _values_of(incident: Incident, loss: Loss) -> dict[str, Any]:
     """The value of each named placeholder."""
-    arn = loss.removal.policy_arn or loss.name
-    path = re.search(r":policy(/.+/)", arn)
-    subject = loss.access.holder if loss.access else incident.subject
-    subject_type = subject.partition("/")[0] if loss.access else incident.wording.subject_type
+    access = loss.access
+    arn = loss.name if loss.name.startswith("arn:") else loss.removal.policy_arn or ""
+    policy_path = re.search(r":policy(/.+/)", arn)
+    subject = access.holder if access else incident.subject
+    subject_type = subject.partition("/")[0] if access else incident.wording.subject_type
+    tags = [{"Key": key, "Value": value} for key, value in incident.tags.items()]
     return {
         "name": resource_name(subject, subject_type),
         "item": loss.name,
@@ -59,9 +196,18 @@ def values_of(incident: Incident, loss: Loss) -> dict[str, Any]:
         "region": incident.region,
         "partition": partition_of(loss.removal),
         "policy_arn": arn if arn.startswith("arn:") else None,
-        "policy_path": path and path[1],
-        "previous": loss.access and loss.access.previous,
+        "policy_path": policy_path and policy_path[1],
+        "previous": access and access.previous,
+        "version": loss.undo and loss.undo.version,
+        "path": access and access.path,
+        # Only AWS may set the keys that start with `aws:`.
+        "tags": [each for each in tags if not each["Key"].lower().startswith("aws:")] or None,
     }
+
+
+def _restores_of(incident: Incident, loss: Loss) -> list[Restore]:
+    """The calls that can undo the loss, best first."""
+    return [each for each in _wording_for(incident, loss).restore if each.undoes(_removal(loss))]
 
 
 def _removal(loss: Loss) -> str:

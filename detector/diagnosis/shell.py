@@ -6,6 +6,7 @@ Each is one line of printable characters, so no medium has a reason to alter it.
 import json
 import re
 import shlex
+from dataclasses import dataclass
 from typing import Any
 
 from detector.policy.documents import parse_document
@@ -18,6 +19,15 @@ _STRING_OR_WHITESPACE = re.compile(r'("(?:[^"\\]|\\.)*+")|[ \t\r\n]+')
 _WORD_START = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|(?<=.)(?=[A-Z][a-z]{2})")
 _CLI_NAMES = {"s3": "s3api", "config": "configservice", "codedeploy": "deploy"}
 _CURRENT_ACCOUNT = '"$(aws sts get-caller-identity --query Account --output text)"'
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    text: str
+    command: str | None = None
+    """One line for a shell. Show it whole or not at all."""
+    has_policy_text: bool = False
+    """The command holds a policy document. The text never does."""
 
 
 def aws(service: str, operation: str, parameters: dict[str, Any], region: str | None) -> str:

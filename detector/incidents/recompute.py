@@ -97,8 +97,8 @@ def recompute(
                 saved.append(snapshots.snapshot_row(key, checkpoint, to_save))
             since_snapshot += events
             folded_to[key] = max(time, folded_to[key])
-        read[key] = ledger.take_watches(timeline.name)
         verdict = conclude(state, rules, ledger, timeline.name, own_now)
+        read[key] = ledger.take_watches(timeline.name)
         reconciler.compare(timeline, rules, verdict.incidents)
         matter_until = max(verdict.denials_matter_until, floor)
         updated.append(

@@ -6,7 +6,8 @@ Sizes are counted in UTF-8 bytes, which is never less than any receiver's own co
 from collections import defaultdict
 from collections.abc import Callable
 
-from detector.diagnosis.recovery import Step
+from detector.diagnosis.shell import Step
+
 from detector.policy.finding import Diagnosis
 from detector.receivers.base import AlertIncident, Notification
 from detector.report.alert import summarize_alert

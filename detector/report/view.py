@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import msgspec
+
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, IncidentEvent
-from detector.diagnosis.recovery import Recovery
+from detector.diagnosis.recovery import Recovery, restore_plan
 from detector.policy.syntax import plain_document
 from detector.report.analysis import Failure, ItemAnalysis, analyse
 from detector.report.lost import lost_at
@@ -47,6 +49,7 @@ def describe(
         "items": [_describe_item(incident, each) for each in analysis.items],
         "recovery": [_describe_recovery(recovery) for recovery in analysis.recoveries],
         "steps": [{"text": step.text, "command": step.command} for step in analysis.steps],
+        "restore": msgspec.to_builtins(restore_plan(incident)) if documents else None,
         "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
         "timeline": [_describe_event(noted) for noted in incident.events],
     }

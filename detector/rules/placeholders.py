@@ -14,6 +14,9 @@ NAMED = (
     "policy_arn",
     "policy_path",
     "previous",
+    "version",
+    "path",
+    "tags",
 )
 _RECORD_PATHS = ("requestParameters.", "responseElements.")
 _PLACEHOLDER = re.compile(r"\{([\w.]+)(\??)\}")

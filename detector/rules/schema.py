@@ -82,6 +82,22 @@ class Headline(Strict, frozen=True):
     ended: Annotated[str, _says("Such as `was without {items}`.")]
 
 
+class Read(Strict, frozen=True):
+    """The API call that shows what is in an item's place now."""
+
+    # `detector restore` makes it before it asks, so it must not be able to change anything.
+    call: Annotated[
+        str,
+        Meta(pattern=r"^[a-z0-9-]+:(Get|Describe|List)\w+$"),
+        _says("Such as sns:GetTopicAttributes."),
+    ]
+    parameters: Annotated[dict[str, Any], _says("As the API spells them. May hold {fields}.")]
+    path: Annotated[str, _says("Where its answer has the document, or else names the item.")]
+
+    def __post_init__(self) -> None:
+        check_placeholders(self.parameters)
+
+
 class Restore(Strict, frozen=True):
     """The API call that puts an item back."""
 
@@ -91,6 +107,7 @@ class Restore(Strict, frozen=True):
     parameters: Annotated[dict[str, Any], _says("As the API spells them. May hold {fields}.")]
     after: Annotated[list[str] | str, _says("The removals that it undoes; by default, all.")] = []
     note: Annotated[str, _says("The step in words. May hold {name} and {item}.")] = ""
+    read: Annotated[Read | None, _says("By default, the `Get` call of the same name.")] = None
 
     def __post_init__(self) -> None:
         check_placeholders(self.parameters)

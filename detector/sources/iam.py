@@ -34,15 +34,12 @@ async def iam_in(
     credentials = {}
     reached = own.account
     if role:
-        arn = (
-            role if role.startswith("arn:") else f"arn:{own.partition}:iam::{{account}}:role/{role}"
-        )
-        arn = arn.replace("{account}", account)
+        arn = role_arn(role, own.partition, account)
         reached = arn.split(":")[4]
     if reached != account:
         raise NoAccessError(f"the credentials are for account {reached}; set `iam.role`")
     if role:
-        credentials = await _assume(arn, external_id)
+        credentials = await assume(arn, "cloudtrail-detector", external_id)
     async with aws_client("iam", connections=1, **credentials) as iam:
         yield iam
 
@@ -108,12 +105,17 @@ async def read_policy(iam: Client, arn: str) -> Observed | None:
     return policy_in({"Arn": arn, "PolicyVersionList": [version | {"IsDefaultVersion": True}]})
 
 
-async def _assume(arn: str, external_id: str | None) -> dict[str, str]:
+def role_arn(role: str, partition: str, account: str) -> str:
+    """`role` is a name, or an ARN with `{account}` in it."""
+    arn = role if role.startswith("arn:") else f"arn:{partition}:iam::{{account}}:role/{role}"
+    return arn.replace("{account}", account)
+
+
+async def assume(arn: str, session: str, external_id: str | None = None) -> dict[str, str]:
+    """The role's credentials, as `aws_client` takes them."""
     request = {"ExternalId": external_id} if external_id else {}
     async with aws_client("sts") as sts:
-        answer = await sts.assume_role(
-            RoleArn=arn, RoleSessionName="cloudtrail-detector", **request
-        )
+        answer = await sts.assume_role(RoleArn=arn, RoleSessionName=session, **request)
     granted = answer["Credentials"]
     return {
         "aws_access_key_id": granted["AccessKeyId"],

@@ -132,7 +132,8 @@ def test_a_security_groups_rules(aws, undo):
 
 def test_a_managed_policys_earlier_version(aws, undo):
     client, wide, narrow = aws("iam"), policy("s3:*"), policy("sqs:*")
-    arn = client.create_policy(PolicyName="narrowed", PolicyDocument=narrow)["Policy"]["Arn"]
+    arn = client.create_policy(PolicyName="narrowed", PolicyDocument=wide)["Policy"]["Arn"]
+    client.create_policy_version(PolicyArn=arn, PolicyDocument=narrow, SetAsDefault=True)
     rule = undo(
         iam.create_policy(LONG_AGO, "narrowed", wide),
         iam.attach(LONG_AGO + 1, "narrowed"),
@@ -140,5 +141,5 @@ def test_a_managed_policys_earlier_version(aws, undo):
         iam.denied(60),
     )
     assert rule == "iam-removal-caused-denials"
-    version = client.get_policy_version(PolicyArn=arn, VersionId="v2")["PolicyVersion"]
+    version = client.get_policy_version(PolicyArn=arn, VersionId="v1")["PolicyVersion"]
     assert (version["IsDefaultVersion"], version["Document"]) == (True, json.loads(wide))

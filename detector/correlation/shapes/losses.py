@@ -166,5 +166,5 @@ def _add_further_loss(incident: Incident, access: AccessLoss) -> None:
     if loss.access and access.time != loss.access.time:
         known = Permissions(loss.access.statements)
         if more := lacking(known, access.statements):
-            loss.access = replace(loss.access, statements=known.statements + more)
+            loss.access = replace(loss.access, statements=known.statements + more, left=access.left)
             incident.note("removed", access.event, access.name)

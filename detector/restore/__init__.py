@@ -1,0 +1,1 @@
+"""`detector restore`: the only code that undoes a loss in AWS, with its user's credentials."""
