@@ -32,12 +32,11 @@ def fate_of(ledger: Ledger, key: SubjectKey, since: int, time: int, within: int)
     if not tried:
         return Fate(None, deletion, is_torn_down=True)
     fate = _among(ledger, tried, deletion, time, within)
-    # A successor that never came to stay may be given another name when the change is mended.
-    return (
-        fate
-        or _among(ledger, likely_successors(ledger, key, deletion, time), deletion, time, within)
-        or Fate(None, deletion)
-    )
+    if fate is None:
+        # The mended change may give it another name, and anyone may bring the role itself back.
+        later = [*likely_successors(ledger, key, deletion, time), key]
+        fate = _among(ledger, later, deletion, time, within)
+    return fate or Fate(None, deletion)
 
 
 def teardown_of(ledger: Ledger, key: SubjectKey, start: int, end: int, within: int) -> Event | None:
