@@ -69,14 +69,14 @@ def test_one_command_restores_a_rollout_in_four_accounts_and_leaves_a_repair_alo
     ]
     trail += happen(clouds[2], iam.denied(5, holder="role/app-7"))
     names = {clouds[2].account: "payments"}
-    running = service(token="s3cret-token", accounts=names, hold=2).start()
+    env = {"AWS_ENDPOINT_URL": moto, "DETECTOR_TOKEN": "s3cret-token"}
+    running = service(env=env, token="s3cret-token", accounts=names, hold=2).start()
     running.feed(shifted(trail, seconds_until_now() - 10))
     running.until(lambda: all(each["alert_id"] for each in running.incidents()))
     [alert] = {each["alert_id"] for each in running.incidents()}
     clouds[1].iam.put_role_policy(RoleName="app-3", PolicyName="app", PolicyDocument=NEWER)
 
     restore = ["restore", "--alert", alert, "--url", running.url, "--role", "on-call"]
-    env = {"AWS_ENDPOINT_URL": moto, "DETECTOR_TOKEN": "s3cret-token"}
     said = detector(*restore, "--yes", env=env).stdout
     assert said.startswith(f"role/app-7 in account {clouds[2].account}, 1 call denied")
     assert "40 steps: 39 done, 1 skipped." in said
@@ -87,7 +87,7 @@ def test_one_command_restores_a_rollout_in_four_accounts_and_leaves_a_repair_alo
             assert cloud.inline(role) == {"app": json.loads(wanted)}
 
     one = running.incidents()[0]["id"]
-    again = running.command("restore", one, "--role", "on-call", "--yes", env=env).stdout
+    again = running.command("restore", one, "--role", "on-call", "--yes").stdout
     assert "It is already in place." in again
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from datetime import datetime
 from pathlib import Path
@@ -78,6 +79,11 @@ def as_record(step, number):
     request = {key[0].lower() + key[1:]: value for key, value in step["parameters"].items()}
     if "bucket" in request:
         request = {"bucketName": request["bucket"], "bucketPolicy": json.loads(request["policy"])}
+    if "ipPermissions" in request:
+        request = json.loads(re.sub(r'"[A-Z]', lambda first: first[0].lower(), json.dumps(request)))
+        for rule in request["ipPermissions"]:
+            rule["ipRanges"] = {"items": rule["ipRanges"]}
+        request["ipPermissions"] = {"items": request["ipPermissions"]}
     at = int(datetime.fromisoformat(BROKEN).timestamp()) - START + number
     return record(at, step["call"], request, by="on-call", agent="Botocore", account=MOTO_ACCOUNT)
 
