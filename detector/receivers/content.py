@@ -7,7 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from detector.diagnosis.shell import Step
-
 from detector.policy.finding import Diagnosis
 from detector.receivers.base import AlertIncident, Notification
 from detector.report.alert import summarize_alert

@@ -7,7 +7,6 @@ from collections.abc import Iterable
 from typing import Any
 
 from detector.diagnosis.shell import Step
-
 from detector.receivers.content import AlertContent, clip, name_of, size
 
 Block = dict[str, Any]

@@ -10,9 +10,8 @@ from dataclasses import dataclass, replace
 from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident
 from detector.correlation.shapes.losses import RETRYING_WITHIN
-from detector.diagnosis.shell import Step
-
 from detector.diagnosis.restore import noun_of
+from detector.diagnosis.shell import Step
 from detector.policy.finding import Diagnosis
 from detector.report.alert import impact_of
 from detector.report.analysis import Analysis, analyse
