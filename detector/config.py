@@ -99,6 +99,11 @@ class Config(Settings, frozen=True):
         """By the account's name."""
         return {name: key for key in self.accounts if (name := self.account(key).name)}
 
+    @property
+    def account_names(self) -> dict[str, str]:
+        """By the account's id."""
+        return {key: name for key in self.accounts if (name := self.account(key).name)}
+
     def load_rules(self, more_folders: Sequence[Path] = ()) -> Rules:
         return load_rules([*map(Path, as_list(self.rules)), *more_folders], self.overrides)
 
@@ -122,6 +127,11 @@ def load_rule_settings(path: Path) -> Config:
     """Only `rules` and `overrides`, so that the secrets need not be at hand."""
     source = _read(path)
     return _build({key: source[key] for key in source.keys() & {"rules", "overrides"}}, path)
+
+
+def load_account_names(path: Path) -> dict[str, str]:
+    """Reads only `accounts`, for the same reason."""
+    return _build({"accounts": _read(path).get("accounts")}, path).account_names
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
 from detector.store.silences import Silence, end_silence, insert_silence, list_silences
 from detector.util.durations import format_time
-from detector.util.errors import UserError
+from detector.util.errors import NotFoundError, UserError
 from detector.util.text import listed
 
 RECHECK_SECONDS = 2
@@ -53,7 +53,7 @@ def add_silence(
 
 def expire_silence(connection: Connection, silence_id: str, clock: float) -> None:
     if not end_silence(connection, silence_id, clock):
-        raise UserError(f"no silence in force has the id {silence_id}")
+        raise NotFoundError(f"no silence in force has the id {silence_id}")
 
 
 def silences_in_force(connection: Connection, config: Config, clock: float) -> list[Silence]:

@@ -41,7 +41,9 @@ def backfill(
         print_json(
             {
                 "events": stats.totals() | {"too_late": loaded.too_late},
-                "incidents": [describe(each) for each in loaded.incidents],
+                "incidents": [
+                    describe(each, alert_id=loaded.alerts.get(each.id)) for each in loaded.incidents
+                ],
                 "coverage": coverage,
             }
         )

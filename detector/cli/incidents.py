@@ -1,25 +1,22 @@
-import time
 from enum import StrEnum
 from typing import Annotated
 
 import typer
 
-from detector.cli.options import ConfigOption, FormatOption
+from detector.cli.options import FormatOption
 from detector.cli.output import Format, print_json, print_table
-from detector.cli.stored import current_user, opened
-from detector.incidents.lookup import describe_stored, load_incident
-from detector.incidents.resolve import resolve_incident
-from detector.incidents.rulebook import Rulebook
-from detector.report.links import restore_command
-from detector.report.text import print_incident
-from detector.store.incidents import Filter, list_stored
-from detector.util.durations import format_time
-from detector.util.terminal import console
-from detector.util.text import printable
+from detector.cli.stored import StoreOption, UrlOption, connected, current_user
+from detector.incidents.search import Search
+from detector.report.access import Json
+from detector.util.errors import UserError
+from detector.util.terminal import complain
+from detector.util.text import counted, printable
 
 app = typer.Typer(no_args_is_help=True, help="Read and resolve the incidents in the store.")
 
-IncidentId = Annotated[str, typer.Argument(metavar="ID", help="From `detector incidents list`.")]
+_ID_HELP = "From `detector incidents list`."
+_WHEN = "a time, a date, or a duration ago such as 24h"
+Name = Annotated[str, typer.Option(metavar="NAME", help="Part of a name, or a whole ARN.")]
 
 
 class Status(StrEnum):
@@ -28,69 +25,101 @@ class Status(StrEnum):
     ALL = "all"
 
 
+class Severity(StrEnum):
+    CRITICAL = "critical"
+    WARNING = "warning"
+    INFO = "info"
+
+
 @app.command("list")
 def list_command(
-    config_file: ConfigOption,
+    config_file: StoreOption = None,
+    url: UrlOption = None,
     status: Annotated[Status, typer.Option(help="Which incidents to list.")] = Status.ALL,
+    severity: Annotated[Severity | None, typer.Option(help="Only of this severity.")] = None,
+    rule: Annotated[str, typer.Option(metavar="ID", help="Only of this rule.")] = "",
+    alert: Annotated[str, typer.Option(metavar="ID", help="Only in this alert.")] = "",
+    account: Annotated[str, typer.Option(help="An id, or a name from the config.")] = "",
+    subject: Name = "",
+    caller: Name = "",
+    since: Annotated[str, typer.Option(metavar="WHEN", help=f"Begun since {_WHEN}.")] = "",
+    until: Annotated[str, typer.Option(metavar="WHEN", help=f"Begun by {_WHEN}.")] = "",
     output: FormatOption = Format.TEXT,
 ) -> None:
     """List incidents, newest first."""
 
-    wanted = {Status.OPEN: Filter("open"), Status.RESOLVED: Filter("resolved")}.get(
-        status, Filter()
+    search = Search(
+        status=status.value,
+        severity=severity.value if severity else "",
+        rule=rule,
+        alert=alert,
+        account=account,
+        subject=subject,
+        caller=caller,
+        since=since,
+        until=until,
     )
-    with opened(config_file) as (config, store), store.transaction(writes=False) as connection:
-        found = list_stored(connection, wanted)
+    with connected(config_file, url) as client:
+        found = client.incidents(search, brief=output is Format.TEXT)
+    incidents = found["incidents"]
     if output is Format.JSON:
-        print_json({"incidents": list(map(describe_stored, found))})
+        print_json({"incidents": incidents})
         return
-    rows = [
-        (
-            incident.id,
-            incident.resolution or "OPEN",
-            incident.severity,
-            format_time(incident.started_at),
-            config.account(incident.account).name or incident.account or "unknown",
-            incident.title + (f" in {incident.region}" if incident.region else ""),
-        )
-        for incident, *_ in found
-    ]
-    print_table(("ID", "STATUS", "SEVERITY", "SINCE", "ACCOUNT", "WHAT"), rows, "No incidents.")
+    rows = [_row(each, found["account_names"]) for each in incidents]
+    header = ("ID", "STATUS", "SEVERITY", "SINCE", "ACCOUNT", "ALERT", "WHAT")
+    print_table(header, rows, "No incidents." if search == Search() else "No incidents match.")
+    if incidents:
+        still_open = sum(not each["resolution"] for each in incidents)
+        complain(f"{counted(len(incidents), 'incident')}, {still_open:,} open.")
 
 
 @app.command()
 def show(
-    incident_id: IncidentId, config_file: ConfigOption, output: FormatOption = Format.TEXT
+    incident_id: Annotated[str, typer.Argument(metavar="ID", help=_ID_HELP)],
+    config_file: StoreOption = None,
+    url: UrlOption = None,
+    output: FormatOption = Format.TEXT,
 ) -> None:
     """Show one incident: what happened, why, and the way back."""
 
-    with opened(config_file) as (config, store), store.transaction(writes=False) as connection:
-        stored, told = load_incident(connection, incident_id)
-    incident = stored.incident
-    if output is Format.JSON:
-        print_json(describe_stored(stored))
-        return
-    account_name = config.account(incident.account).name
-    restore = restore_command([incident], ["--config", str(config_file)])
-    print_incident(
-        console(), incident, account_name, time.time(), run_links=config.run_links, restore=restore
-    )
-    for receiver, sent in told:
-        print(f"  {format_time(sent.at)}  {sent.kind} sent to {receiver}")
+    with connected(config_file, url) as client:
+        if output is Format.JSON:
+            print_json(client.incident(incident_id))
+        else:
+            client.print_incident(incident_id)
 
 
 @app.command()
 def resolve(
-    incident_id: IncidentId,
-    config_file: ConfigOption,
+    incident_id: Annotated[str | None, typer.Argument(metavar="[ID]", help=_ID_HELP)] = None,
+    alert: Annotated[str | None, typer.Option(metavar="ID", help="All of this alert.")] = None,
+    config_file: StoreOption = None,
+    url: UrlOption = None,
     reason: Annotated[str, typer.Option(help="Why; it is kept with the incident.")] = "",
     by: Annotated[str | None, typer.Option(help="Who; by default, the user's login.")] = None,
 ) -> None:
-    """End an incident whose policy was given up or moved elsewhere."""
+    """End an incident, or a whole alert, whose access was given up or moved elsewhere."""
 
     who = printable(by or current_user())
-    with opened(config_file) as (config, store), store.transaction() as connection:
-        rulebook = Rulebook(config.load_rules())
-        rulebook.register(connection)
-        resolve_incident(connection, incident_id, who, reason, rulebook, time.time())
-    print(f"Resolved {incident_id} as {who}.")
+    with connected(config_file, url) as client:
+        if incident_id and not alert:
+            resolved = client.resolve_incident(incident_id, who, reason)
+            print(printable(f"Resolved {incident_id} as {resolved['resolved_by']}."))
+        elif alert and not incident_id:
+            client.resolve_alert(alert, who, reason)
+            print(f"Resolved the open incidents of alert {alert}.")
+        else:
+            raise UserError("give either an incident's ID or --alert ID")
+
+
+def _row(incident: Json, account_names: dict[str, str]) -> tuple[str, ...]:
+    account, region = incident["account"], incident["region"]
+    return (
+        incident["id"],
+        incident["resolution"] or "OPEN",
+        incident["severity"],
+        incident["started_at"],
+        account_names.get(account) or account or "unknown",
+        incident["alert_id"] or "-",
+        incident["title"] + (f" in {region}" if region else ""),
+    )

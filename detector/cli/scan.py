@@ -13,7 +13,7 @@ from detector.cli.options import (
     UntilOption,
 )
 from detector.cli.output import print_json
-from detector.config import chosen_rules
+from detector.config import chosen_rules, load_account_names
 from detector.correlation.incident import Incident
 from detector.history.reading import read_history
 from detector.history.workers import default_jobs
@@ -64,7 +64,13 @@ def scan(
     elif output is Format.HTML:
         from detector.report.page.render import render_report  # Jinja is slow to import.
 
-        report = render_report(incidents, coverage_lines(stats, coverage), history.complete)
+        report = render_report(
+            incidents,
+            coverage_lines(stats, coverage),
+            whole=history.complete,
+            as_of=coverage["to"],
+            account_names=load_account_names(config_file) if config_file else {},
+        )
         sys.stdout.buffer.write(report.encode())
     elif history.recognised:
         _print_incidents(incidents, complete=history.complete)

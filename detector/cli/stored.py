@@ -17,11 +17,11 @@ from detector.store.database import Store
 from detector.util.errors import UserError
 
 StoreOption = Annotated[
-    Path | None, typer.Option("--config", "-c", help="Ask this config's store. Or DETECTOR_CONFIG.")
+    Path | None, typer.Option("--config", "-c", help="Use this config's store. Or DETECTOR_CONFIG.")
 ]
 UrlOption = Annotated[
     str | None,
-    typer.Option("--url", metavar="URL", help="Ask a running service, with DETECTOR_TOKEN."),
+    typer.Option("--url", metavar="URL", help="Use a running service, with DETECTOR_TOKEN."),
 ]
 
 

@@ -1,17 +1,35 @@
 from typing import Protocol
 
+from detector.alerting.silence_request import SilenceRequest
 from detector.incidents.questions import Question
+from detector.incidents.search import Search
 from detector.report.access import Json
 
 
 class Client(Protocol):
-    """Each method raises UserError if it fails, and NotFoundError for an unknown id or subject."""
+    """The operations of the API, with its JSON. Each raises UserError if it fails."""
 
-    def incident(self, incident_id: str) -> Json:
-        """As `GET /api/v1/incidents/{id}`."""
+    def incident(self, incident_id: str) -> Json: ...
 
-    def alert(self, alert_id: str) -> Json:
-        """As `GET /api/v1/alerts/{id}`."""
+    def print_incident(self, incident_id: str) -> None:
+        """Prints its report for a terminal."""
+
+    def incidents(self, search: Search, *, brief: bool = False) -> Json:
+        """`incidents`, all that match, and `account_names`. A table needs only the `brief` keys."""
+
+    def alert(self, alert_id: str) -> Json: ...
 
     def ask(self, question: Question) -> Json:
-        """As `GET /api/v1/history` or `GET /api/v1/can`."""
+        """The answer of `history` or `can`."""
+
+    def resolve_incident(self, incident_id: str, by: str, reason: str) -> Json:
+        """The incident as it then is."""
+
+    def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:
+        """The alert as it then is."""
+
+    def silences(self) -> list[Json]: ...
+
+    def add_silence(self, request: SilenceRequest) -> Json: ...
+
+    def expire_silence(self, silence_id: str) -> None: ...

@@ -4,17 +4,21 @@ import re
 import urllib.error
 import urllib.request
 from http.client import HTTPException
-from urllib.parse import quote, urlencode
+from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
+from detector.alerting.silence_request import SilenceRequest
 from detector.incidents.questions import Question
+from detector.incidents.search import Search
 from detector.policy.documents import parse_document
 from detector.report.access import Json
 from detector.util.errors import NotFoundError, UserError
 from detector.util.nested import text_at
+from detector.util.text import printable
 
 _TIMEOUT = 60
+_PAGE_SIZE = 1000
 
 
 class ServiceClient:
@@ -24,19 +28,52 @@ class ServiceClient:
         self._url, self._token = url, token
 
     def incident(self, incident_id: str) -> Json:
-        return self._call(f"incidents/{quote(incident_id, safe='')}", "rule")
+        return self._call("GET", f"incidents/{_segment(incident_id)}", "rule")
+
+    def print_incident(self, incident_id: str) -> None:
+        report = self._call("GET", f"incidents/{_segment(incident_id)}/report", "lines")
+        print(*map(printable, report["lines"]), sep="\n")
+
+    def incidents(self, search: Search, *, brief: bool = False) -> Json:
+        found, query = [], f"{_query(search)}&limit={_PAGE_SIZE}"
+        while query:
+            page = self._call("GET", f"incidents?{query}", "account_names")
+            found += page["incidents"]
+            # The path of `next` lacks a proxy's prefix.
+            query = urlsplit(page["next"] or "").query
+        return page | {"incidents": found}
 
     def alert(self, alert_id: str) -> Json:
-        return self._call(f"alerts/{quote(alert_id, safe='')}", "incidents")
+        return self._call("GET", f"alerts/{_segment(alert_id)}", "incidents")
 
     def ask(self, question: Question) -> Json:
-        return self._call(
-            f"{'can' if question.action else 'history'}?{_query(question)}", "complete"
-        )
+        route = "can" if question.action else "history"
+        return self._call("GET", f"{route}?{_query(question)}", "complete")
 
-    def _call(self, route: str, expected_key: str) -> Json:
+    def resolve_incident(self, incident_id: str, by: str, reason: str) -> Json:
+        body = {"by": by, "reason": reason}
+        return self._call("POST", f"incidents/{_segment(incident_id)}/resolve", "rule", body)
+
+    def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:
+        body = {"by": by, "reason": reason}
+        return self._call("POST", f"alerts/{_segment(alert_id)}/resolve", "incidents", body)
+
+    def silences(self) -> list[Json]:
+        return list(self._call("GET", "silences", "silences")["silences"])
+
+    def add_silence(self, request: SilenceRequest) -> Json:
+        return self._call("POST", "silences", "expires_at", request)
+
+    def expire_silence(self, silence_id: str) -> None:
+        self._call("DELETE", f"silences/{_segment(silence_id)}", "id")
+
+    def _call(self, method: str, route: str, expected_key: str, body: object = None) -> Json:
         """The answer. `expected_key` tells it from another server's, such as a sign-on page."""
-        request = urllib.request.Request(f"{self._url.rstrip('/')}/api/v1/{route}")
+        url = f"{self._url.rstrip('/')}/api/v1/{route}"
+        request = urllib.request.Request(url, method=method)
+        if body is not None:
+            request.data = msgspec.json.encode(body)
+            request.add_header("Content-Type", "application/json")
         if self._token:
             request.add_unredirected_header("Authorization", f"Bearer {self._token}")
         try:
@@ -62,6 +99,10 @@ class ServiceClient:
         return UserError(f"{self._url}: HTTP {error.code}: {reason or error.reason}{hint}")
 
 
+def _segment(text: str) -> str:
+    return quote(text, safe="", errors="replace")
+
+
 def _query(values: msgspec.Struct) -> str:
     given = {key: value for key, value in msgspec.to_builtins(values).items() if value}
-    return urlencode(given, doseq=True)
+    return urlencode(given, doseq=True, errors="replace")

@@ -1,13 +1,28 @@
 """The client that opens the store itself."""
 
 import time
+from collections.abc import Callable
+from typing import Concatenate, ParamSpec, TypeVar
 
+from sqlalchemy import Connection
+
+from detector.alerting.silence_request import SilenceRequest, place_silence
+from detector.alerting.silences import describe_silence, expire_silence
 from detector.config import Config
 from detector.incidents import lookup
 from detector.incidents.questions import Question, answer
+from detector.incidents.resolve import resolve_alert, resolve_incident
+from detector.incidents.rulebook import Rulebook
+from detector.incidents.search import Search
 from detector.report.access import Json
 from detector.store.database import Store
+from detector.store.incidents import list_stored
 from detector.store.ledger import StoredLedger
+from detector.store.silences import list_silences
+from detector.util.terminal import console
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class StoreClient:
@@ -15,15 +30,57 @@ class StoreClient:
         self._config, self._store = config, store
 
     def incident(self, incident_id: str) -> Json:
-        with self._store.transaction(writes=False) as connection:
-            found = lookup.load_incident(connection, incident_id)
-        return lookup.describe_incident(*found)
+        return lookup.describe_incident(*self._read(lookup.load_incident, incident_id))
+
+    def print_incident(self, incident_id: str) -> None:
+        stored, notifications = self._read(lookup.load_incident, incident_id)
+        account_name = self._config.account(stored.incident.account).name
+        lookup.print_stored(console(), stored, notifications, account_name, time.time())
+
+    def incidents(self, search: Search, *, brief: bool = False) -> Json:
+        found = self._read(list_stored, search.to_filter(time.time(), self._config.account_ids))
+        describe = lookup.describe_briefly if brief else lookup.describe_stored
+        return {
+            "incidents": list(map(describe, found)),
+            "account_names": self._config.account_names,
+        }
 
     def alert(self, alert_id: str) -> Json:
-        with self._store.transaction(writes=False) as connection:
-            found = lookup.load_alert(connection, alert_id)
-        return lookup.describe_alert(found)
+        return lookup.describe_alert(self._read(lookup.load_alert, alert_id))
 
     def ask(self, question: Question) -> Json:
+        account_ids = self._config.account_ids
+        return self._read(lambda c: answer(StoredLedger(c), question, time.time(), account_ids))
+
+    def resolve_incident(self, incident_id: str, by: str, reason: str) -> Json:
+        with self._store.transaction() as connection:
+            rulebook = self._rulebook(connection)
+            resolve_incident(connection, incident_id, by, reason, rulebook, time.time())
+        return self.incident(incident_id)
+
+    def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:
+        with self._store.transaction() as connection:
+            resolve_alert(connection, alert_id, by, reason, self._rulebook(connection), time.time())
+        return self.alert(alert_id)
+
+    def silences(self) -> list[Json]:
+        return list(map(describe_silence, self._read(list_silences, time.time())))
+
+    def add_silence(self, request: SilenceRequest) -> Json:
+        with self._store.transaction() as connection:
+            return describe_silence(place_silence(connection, self._config, request, time.time()))
+
+    def expire_silence(self, silence_id: str) -> None:
+        with self._store.transaction() as connection:
+            expire_silence(connection, silence_id, time.time())
+
+    def _read(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
         with self._store.transaction(writes=False) as connection:
-            return answer(StoredLedger(connection), question, time.time(), self._config.account_ids)
+            return query(connection, *args, **kwargs)
+
+    def _rulebook(self, connection: Connection) -> Rulebook:
+        rulebook = Rulebook(self._config.load_rules())
+        rulebook.register(connection)
+        return rulebook

@@ -16,6 +16,7 @@ from detector.incidents.append import append_entries
 from detector.incidents.recompute import lock_accounts, recompute_stale
 from detector.incidents.rulebook import Rulebook
 from detector.rules.entry import TimelineEntry
+from detector.store.alerts import alerts_of
 from detector.store.database import Store
 from detector.store.ledger import record_attempts, record_grants
 
@@ -29,6 +30,8 @@ class Loaded:
     incidents: list[Incident]
     """Those that were added or changed, oldest first."""
     too_late: int
+    alerts: dict[str, str | None]
+    """By the incident's id."""
 
 
 def load_timelines(
@@ -58,7 +61,11 @@ def load_timelines(
     for start in range(0, len(still_open), REVIEW_BATCH):
         with store.transaction() as connection:
             adopt(connection, config, still_open[start : start + REVIEW_BATCH], time.time())
-    return Loaded(incidents, too_late)
+    alerts: dict[str, str | None] = {}
+    with store.transaction(writes=False) as connection:
+        for start in range(0, len(incidents), REVIEW_BATCH):
+            alerts |= alerts_of(connection, [e.id for e in incidents[start : start + REVIEW_BATCH]])
+    return Loaded(incidents, too_late, alerts)
 
 
 @contextmanager

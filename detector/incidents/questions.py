@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from detector.access.ledger import FOREVER, Ledger
 from detector.access.questions import find_holder
+from detector.cloudtrail.subjects import SubjectKey
 from detector.decoding.period import parse_when
 from detector.diagnosis.explain.findings import Explanation
 from detector.policy.evaluation import Request
@@ -34,15 +35,7 @@ class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 def answer(
     ledger: Ledger, question: Question, clock: float, account_ids: Mapping[str, str] = {}
 ) -> Json:
-    """`account_ids` lets the question give an account by its name."""
-    at = parse_when("--at", question.at, clock, DAY - 1) if question.at else FOREVER
-    since = parse_when("--since", question.since, clock, 0) if question.since else 0
-    key = find_holder(
-        ledger,
-        question.subject,
-        account_ids.get(question.account or "", question.account),
-        question.region,
-    )
+    key, since, at = scope_of(ledger, question, clock, account_ids)
     if question.action is None:
         return describe_history(ledger, key, since, at)
     if not re.fullmatch(r"[\w-]+:\w+", question.action):
@@ -51,6 +44,16 @@ def answer(
         question.action, question.resource, _context(question.context), question.principal
     )
     return describe_answer(ledger, key, request, at)
+
+
+def scope_of(
+    ledger: Ledger, question: Question, clock: float, account_ids: Mapping[str, str]
+) -> tuple[SubjectKey, int, int]:
+    """The holder that is asked about, since when and as of when. Accounts can be given by name."""
+    at = parse_when("--at", question.at, clock, DAY - 1) if question.at else FOREVER
+    since = parse_when("--since", question.since, clock, 0) if question.since else 0
+    account = account_ids.get(question.account or "", question.account)
+    return find_holder(ledger, question.subject, account, question.region), since, at
 
 
 def _context(pairs: list[str]) -> dict[str, list[str]]:

@@ -86,7 +86,7 @@ def describe_answer(ledger: Ledger, key: SubjectKey, request: Request, at: int) 
 def history_lines(history: Json) -> Iterator[str]:
     yield f"Changes to {_holder(history)}:"
     for change in history["changes"]:
-        yield f"  {change['time']}  {_call(change)}"
+        yield f"  {change['time']}  {change_sentence(change)}"
         for key, label in _EFFECTS.items():
             if change[key]:
                 yield f"{'':24}{label}: {listed(change[key], 12)}"
@@ -125,7 +125,7 @@ def answer_lines(answer: Json) -> Iterator[str]:
 
 
 def lost_by_sentence(change: Json) -> str:
-    return f"It was taken away at {change['time']}: {_call(change)}."
+    return f"It was taken away at {change['time']}: {change_sentence(change)}."
 
 
 def _describe_change(change: AccessChange) -> Json:
@@ -149,7 +149,7 @@ def _holder(described: Json) -> str:
     return " in ".join(filter(None, [described["subject"], ", ".join(filter(None, places))]))
 
 
-def _call(change: Json) -> str:
+def change_sentence(change: Json) -> str:
     if change["action"].startswith("detector:"):
         return (
             "found by an IAM snapshot"

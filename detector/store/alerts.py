@@ -121,6 +121,11 @@ def any_waiting(connection: Connection, rule: str, caller_name: str, since: floa
     return connection.scalar(query.limit(1)) is not None
 
 
+def alerts_of(connection: Connection, incident_ids: Collection[str]) -> dict[str, str | None]:
+    query = sa.select(incidents.c.id, incidents.c.alert).where(incidents.c.id.in_(incident_ids))
+    return dict(connection.execute(query).all())
+
+
 def members_of(connection: Connection, alert: str) -> list[StoredIncident]:
     return select_stored(connection, _members(alert, incidents))
 

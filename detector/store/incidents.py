@@ -1,6 +1,6 @@
 """Queries on incidents."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from detector.correlation.incident import Incident
 from detector.store.database import upsert
-from detector.store.schema import incidents, snapshots, timelines
+from detector.store.schema import EventText, incidents, snapshots, timelines
 from detector.store.snapshots import AT_CHECKPOINT
 from detector.util.errors import NotFoundError
 
@@ -39,6 +39,19 @@ class Filter:
     account: str | None = None
     subject: str | None = None
     """Part of the subject, in any case."""
+    name: str | None = None
+    """The whole subject or its last part, in any case."""
+    caller: str | None = None
+    """Part of the newest call's caller, in any case."""
+    alert: str | None = None
+    since: int | None = None
+    until: int | None = None
+    """The first and last second at which the incident may have begun."""
+
+
+class Matches(NamedTuple):
+    total: int
+    open: int
 
 
 class Cursor(NamedTuple):
@@ -98,18 +111,17 @@ def list_stored(
     connection: Connection, wanted: Filter, limit: int | None = None, after: Cursor | None = None
 ) -> list[StoredIncident]:
     """Newest first."""
-    query = sa.select(incidents).limit(limit)
-    if wanted.status:
-        query = query.where(IS_OPEN if wanted.status == "open" else ~IS_OPEN)
-    for column in ("rule", "severity", "account"):
-        if value := getattr(wanted, column):
-            query = query.where(incidents.c[column] == value.replace("\0", ""))
-    if wanted.subject:
-        query = query.where(incidents.c.subject.icontains(wanted.subject, autoescape=True))
+    query = sa.select(incidents).where(*_conditions(wanted)).limit(limit)
     if after:
         query = query.where(sa.tuple_(incidents.c.started_at, incidents.c.id) < tuple(after))
     query = query.order_by(incidents.c.started_at.desc(), incidents.c.id.desc())
     return select_stored(connection, query)
+
+
+def count_matches(connection: Connection, wanted: Filter) -> Matches:
+    counts = sa.select(sa.func.count(), sa.func.count(sa.case((IS_OPEN, 1))))
+    query = counts.select_from(incidents).where(*_conditions(wanted))
+    return Matches(*connection.execute(query).one())
 
 
 def count_open(connection: Connection) -> list[OpenCount]:
@@ -161,6 +173,26 @@ def delete_ended(connection: Connection, before: float) -> None:
     connection.execute(
         incidents.delete().where(incidents.c.id.in_(old.with_for_update(skip_locked=True)))
     )
+
+
+def _conditions(wanted: Filter) -> Iterator[sa.ColumnElement[bool]]:
+    if wanted.status:
+        yield IS_OPEN if wanted.status == "open" else ~IS_OPEN
+    for column in ("rule", "severity", "account", "alert"):
+        if value := getattr(wanted, column):
+            yield incidents.c[column] == sa.literal(value, EventText)
+    for column in ("subject", "caller"):
+        if value := getattr(wanted, column):
+            yield incidents.c[column].icontains(value, autoescape=True)
+    if wanted.name:
+        subject = incidents.c.subject
+        last_part = (subject.iendswith(each + wanted.name, autoescape=True) for each in "/:")
+        is_whole = sa.func.lower(subject) == sa.literal(wanted.name.lower(), EventText)
+        yield sa.or_(is_whole, *last_part)
+    if wanted.since is not None:
+        yield incidents.c.started_at >= wanted.since
+    if wanted.until is not None:
+        yield incidents.c.started_at <= wanted.until
 
 
 def _incident(row: Any) -> Incident:

@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.store.schema import incidents, silences
+from detector.store.schema import EventText, incidents, silences
+
+MATCHERS = ("account", "subject", "caller", "rule", "alert")
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,7 +45,9 @@ def list_silences(connection: Connection, in_force_at: float) -> list[Silence]:
 
 def end_silence(connection: Connection, silence_id: str, clock: float) -> bool:
     """False if no such silence is in force."""
-    in_force = silences.update().where(silences.c.id == silence_id, silences.c.expires_at > clock)
+    in_force = silences.update().where(
+        silences.c.id == sa.literal(silence_id, EventText), silences.c.expires_at > clock
+    )
     return connection.execute(in_force.values(expires_at=clock)).rowcount > 0
 
 

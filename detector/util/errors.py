@@ -6,6 +6,10 @@ class NotFoundError(UserError):
     """What was asked for is not known: an id, or a subject."""
 
 
+class ConflictError(UserError):
+    """What was asked for has been done already."""
+
+
 def describe_error(error: BaseException) -> str:
     while isinstance(error, BaseExceptionGroup):
         error = error.exceptions[0]

@@ -16,6 +16,10 @@ QUIET = [
 expect.set_options(timeout=30_000)
 
 
+def is_a_page(request):
+    return request.is_navigation_request() or request.url == request.frame.url
+
+
 # Not for the session: Playwright keeps an event loop running, and async tests need their own.
 @pytest.fixture(scope="module")
 def browser():
@@ -33,7 +37,7 @@ def open_page(browser):
         page = browser.new_page(**options)
         page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
         page.on("pageerror", lambda error: faults.append(error))
-        page.on("request", lambda each: each.is_navigation_request() or faults.append(each.url))
+        page.on("request", lambda each: is_a_page(each) or faults.append(each.url))
         page.on("console", lambda each: "Security Policy" in each.text and faults.append(each.text))
         pages.append(page)
         page.goto(url)

@@ -1,32 +1,109 @@
-import http.client
+"""Who may see, and who may act."""
+
+import re
 from urllib.parse import urlencode
 
 import pytest
 
+from tests.page.client import bearer, send, session, sign_in
 from tests.support.records import loss, seconds_until_now
 from tests.support.service import Service
 
-TOKEN = "open-sésame"
-GUARDED = ("/", "/incidents/abc", "/api/v1/incidents", "/api/v1/incidents/abc")
+TOKEN, WRITE_TOKEN = "open-sésame", "and-close-it"
+GUARDED = ("/", "/incidents/abc", "/api/v1/incidents", "/api/v1/alerts/abc")
 OPEN = ("/healthz", "/readyz", "/metrics")
+FIELDS = {"reason": "why", "by": "someone"}
 
 
 @pytest.fixture(scope="module")
 def guarded(tmp_path_factory):
-    running = Service(tmp_path_factory.mktemp("guarded"), token=TOKEN)
+    running = Service(tmp_path_factory.mktemp("guarded"), token=TOKEN, write_token=WRITE_TOKEN)
     try:
-        yield running.start()
+        running.start().feed(loss(seconds_until_now() - 60))
+        body = {"rule": "none", "for": "1h", **FIELDS}
+        send(running, "POST", "/api/v1/silences", bearer(WRITE_TOKEN), json=body)
+        running.until(lambda: state(running)[0][0]["alert_id"])
+        yield running
     finally:
         running.kill()
 
 
-def sign_in(running, headers=None, **form):
-    connection = http.client.HTTPConnection(running.url.removeprefix("http://"), timeout=30)
-    headers = {"Content-Type": "application/x-www-form-urlencoded", **(headers or {})}
-    connection.request("POST", "/login", urlencode(form), headers)
-    with connection.getresponse() as response:
-        connection.close()
-        return response
+def state(running):
+    routes = ("incidents", "silences")
+    return [send(running, "GET", f"/api/v1/{each}", bearer(TOKEN)).json[each] for each in routes]
+
+
+def try_every_change(running, headers, incident="abc", silence="abc", **form):
+    """The statuses of the API's routes that change something, and those of the forms."""
+    posts = {
+        f"/incidents/{incident}/resolve": FIELDS,
+        f"/alerts/{incident}/resolve": FIELDS,
+        "/silences": {"rule": "*", "for": "1h", **FIELDS},
+    }
+    api = [send(running, "POST", f"/api/v1{p}", headers, json=body) for p, body in posts.items()]
+    api.append(send(running, "DELETE", f"/api/v1/silences/{silence}", headers))
+    posts[f"/silences/{silence}"] = {}
+    forms = [send(running, "POST", path, headers, form=body | form) for path, body in posts.items()]
+    return {each.status for each in api}, {each.status for each in forms}
+
+
+def form_token(running, headers):
+    return re.search(r'"form_token" value="(\w+)"', running.get("/silences", headers)[1])[1]
+
+
+def test_nothing_but_the_write_token_changes_anything(guarded):
+    (incident,), (silence,) = before = state(guarded)
+    writer = session(guarded, WRITE_TOKEN)
+    own = form_token(guarded, writer)
+    of_another_session = form_token(guarded, session(guarded, WRITE_TOKEN))
+    for headers, token, statuses in [
+        ({}, own, ({401}, {401})),
+        (bearer(TOKEN), own, ({403}, {403})),
+        (session(guarded, TOKEN), own, ({401}, {403})),
+        # What a browser would send for a page of another site.
+        (writer, "", ({401}, {403})),
+        (writer, of_another_session, ({401}, {403})),
+        (writer | {"Sec-Fetch-Site": "same-site"}, own, ({401}, {403})),
+        (writer | {"Origin": "null"}, own, ({401}, {403})),
+        # The same behind a proxy that adds the token.
+        (bearer(WRITE_TOKEN) | {"Origin": "http://other.example"}, "", ({403}, {403})),
+    ]:
+        found = try_every_change(guarded, headers, incident["id"], silence["id"], form_token=token)
+        assert found == statuses, headers
+    assert state(guarded) == before
+    from_our_page = writer | {"Origin": guarded.url}
+    answer = send(guarded, "POST", "/silences/abc", from_our_page, form={"form_token": own})
+    assert answer.status == 404
+
+
+def test_with_only_a_write_token_loopback_reads_freely_and_beyond_it_signs_in(service):
+    local = service(write_token=WRITE_TOKEN).start()
+    assert local.get("/")[0] == 200
+    assert try_every_change(local, {}) == ({403}, {403})
+    assert "write_token" in local.get("/login")[1]
+    remote = service(write_token=WRITE_TOKEN, listen="0.0.0.0:0").start()
+    assert [remote.get("/", each)[0] for each in ({}, session(remote, WRITE_TOKEN))] == [401, 200]
+
+
+def test_the_two_tokens_must_differ(service):
+    refused = service(token="same", write_token="same").command("incidents", "list", expect=2)
+    assert "write_token: Expected another" in refused.stderr
+
+
+@pytest.mark.parametrize("store_url", ["postgresql"], indirect=True)
+def test_signing_out_ends_the_session_on_every_replica(service, store_url):
+    one, other = (service(token=TOKEN, store=store_url).start() for _ in range(2))
+    leaving, staying = session(one, TOKEN), session(one, TOKEN)
+    assert other.get("/", leaving)[0] == 200
+    assert send(one, "POST", "/logout", leaving).status == 303
+    assert [each.get("/", leaving)[0] for each in (one, other)] == [401, 401]
+    assert other.get("/", staying)[0] == 200
+    odd = "&".join(f"{key}=%00" for key in ("rule", "alert", "caller", "account"))
+    assert other.get(f"/?{odd}&subject=arn:aws:sqs:r:1:%00&since=1h", staying)[0] == 200
+
+    other.stop()
+    other.configure(token="a-new-one")
+    assert other.start().get("/", staying)[0] == 401
 
 
 def test_a_token_is_required_on_loopback_too(guarded):
@@ -34,24 +111,23 @@ def test_a_token_is_required_on_loopback_too(guarded):
     assert {guarded.get(path, each)[0] for path in GUARDED for each in wrong} == {401}
     assert guarded.get(f"/?{urlencode({'token': TOKEN})}")[0] == 401
     assert {guarded.get(path)[0] for path in OPEN} == {200}
-    bearer = {"Authorization": f"Bearer {TOKEN}".encode()}
-    assert [guarded.get(path, bearer)[0] for path in GUARDED] == [200, 404, 200, 404]
+    for token in (TOKEN, WRITE_TOKEN):
+        assert [guarded.get(path, bearer(token))[0] for path in GUARDED] == [200, 404, 200, 404]
 
 
-def test_the_cookie_is_not_the_token_and_cannot_be_prolonged(guarded, service):
-    assert sign_in(guarded, token="nope").getheader("Set-Cookie") is None
+def test_the_cookie_is_not_the_token(guarded):
+    assert sign_in(guarded, token="nope").headers.get("Set-Cookie") is None
     answer = sign_in(guarded, token=TOKEN)
-    cookie, *attributes = answer.getheader("Set-Cookie").split("; ")
+    cookie, *attributes = answer.headers.get("Set-Cookie").split("; ")
     assert "open-s" not in cookie
     assert {"HttpOnly", "SameSite=Lax"} <= set(attributes)
     assert "Secure" not in attributes
-    assert "Secure" in sign_in(guarded, {"X-Forwarded-Proto": "https"}, token=TOKEN).getheader(
+    assert "Secure" in sign_in(guarded, {"X-Forwarded-Proto": "https"}, token=TOKEN).headers.get(
         "Set-Cookie"
     )
     assert guarded.get("/", {"Cookie": cookie})[0] == 200
     assert guarded.get("/", {"Cookie": cookie.replace("=", "=9")})[0] == 401
-    assert service(token="another").start().get("/", {"Cookie": cookie})[0] == 401
-    policy = answer.getheader("Content-Security-Policy")
+    policy = answer.headers.get("Content-Security-Policy")
     assert "default-src 'none'" in policy
     assert "frame-ancestors 'none'" in policy
     assert "unsafe" not in policy
@@ -62,6 +138,9 @@ def test_the_cookie_is_not_the_token_and_cannot_be_prolonged(guarded, service):
     [
         ("incidents/0a1b", "./incidents/0a1b"),
         ("?status=open", "./?status=open"),
+        ("alerts/0a1b", "./alerts/0a1b"),
+        ("history/role/a%2Bb?account=1", "./history/role/a%2Bb?account=1"),
+        ("history/../../other", "./"),
         ("//other.example", "./"),
         ("/\\other.example", "./"),
         ("https://other.example", "./"),
@@ -70,7 +149,7 @@ def test_the_cookie_is_not_the_token_and_cannot_be_prolonged(guarded, service):
 )
 def test_signing_in_leads_only_to_our_own_pages(guarded, asked, given):
     answer = sign_in(guarded, token=TOKEN, next=asked)
-    assert (answer.status, answer.getheader("Location")) == (303, given)
+    assert (answer.status, answer.headers.get("Location")) == (303, given)
 
 
 def test_with_no_token_the_host_header_must_be_ours(service):
@@ -81,6 +160,7 @@ def test_with_no_token_the_host_header_must_be_ours(service):
         answers = [running.get(path, {"Host": host}) for path in GUARDED]
         assert all(code == 403 and "external_url" in text for code, text in answers), host
     assert {running.get(path, {"Host": "other.example"})[0] for path in OPEN} == {200}
+    assert try_every_change(running, {}) == ({403}, {403})
 
 
 def test_beyond_loopback_with_no_token_it_refuses_and_says_why(service):
@@ -90,17 +170,3 @@ def test_beyond_loopback_with_no_token_it_refuses_and_says_why(service):
         assert "listens beyond loopback" in text
     assert sign_in(running, token="").status == 401
     assert {running.get(path)[0] for path in OPEN} == {200}
-
-
-def test_the_page_tells_of_a_silence_and_of_a_bad_query(service):
-    running = service().start()
-    running.command(
-        "silence", "add", "--subject", "orders-*", "--for", "1h", "--reason", "a <move>"
-    )
-    running.feed(loss(seconds_until_now() - 60))
-    (incident,) = running.incidents()
-    assert "Silenced" in running.get("/")[1]
-    assert "a &lt;move&gt;" in running.get(f"/incidents/{incident['id']}")[1]
-    code, text = running.get("/?status=broken")
-    assert (code, text[:15]) == (400, "<!doctype html>")
-    assert "expected open, resolved or all" in text

@@ -1,39 +1,199 @@
 """Alerts, filters, resolves and silences: through the API, and through the command line."""
 
 import json
+from urllib.parse import urlencode
 
 import pytest
 
-from tests.support.command import scan
-from tests.support.records import lines, loss, put, seconds_until_now
+from detector.util.durations import format_time
+from tests.page.client import bearer, send
+from tests.support.command import detector, scan
+from tests.support.records import ACCOUNT, START, lines, loss, put, seconds_until_now
 from tests.support.service import Service
 
 ROLES = [f"worker-{number}" for number in range(120)]
+STAGING = "444455556666"
+NOW = seconds_until_now()
+WRITER = bearer("write")
 
 
 @pytest.fixture(scope="module")
 def rollout(tmp_path_factory):
-    running, now = Service(tmp_path_factory.mktemp("rollout")), seconds_until_now()
+    """One caller broke 120 roles, of which one is mended. Another broke one, hours before."""
+    running = Service(tmp_path_factory.mktemp("rollout"), accounts={STAGING: "staging"})
+    earlier = loss(NOW - 3 * 3600, role="worker-1", account=STAGING, by="release-bot")
     try:
-        running.start().feed([each for role in ROLES for each in loss(now - 60, role=role)])
+        running.start().feed([each for role in ROLES for each in loss(NOW - 60, role=role)])
+        running.feed(earlier)
         running.until(lambda: all(each["alert_id"] for each in running.incidents()))
-        running.feed([put(now - 10, role=ROLES[0])])
+        running.feed([put(NOW - 10, role=ROLES[0])])
         yield running
     finally:
         running.kill()
 
 
+def get(running, route):
+    answer = send(running, "GET", f"/api/v1/{route}")
+    assert answer.status == 200, answer.text
+    return answer.json
+
+
+def remotely(running, *args, token="write", **options):
+    return detector(*args, "--url", running.url, env={"DETECTOR_TOKEN": token}, **options)
+
+
 def test_an_alert_gives_every_member_whole(rollout):
-    (alert_id,) = {each["alert_id"] for each in rollout.incidents()}
-    alert = json.loads(rollout.get(f"/api/v1/alerts/{alert_id}")[1])
+    alert_id = rollout.incidents()[-1]["alert_id"]
+    alert = get(rollout, f"alerts/{alert_id}")
     assert (alert["id"], alert["status"]) == (alert_id, "open")
     assert {each["subject"] for each in alert["incidents"]} == {f"role/{each}" for each in ROLES}
-    member = alert["incidents"][-1]
-    alone = json.loads(rollout.get(f"/api/v1/incidents/{member['id']}")[1])
-    assert member | {"notifications": []} == alone | {"notifications": []}  # More may be sent.
-    assert f"detector restore --alert {alert_id}" in rollout.get(f"/alerts/{alert_id}")[1]
+    member, unsent = alert["incidents"][-1], {"notifications": []}  # More may be sent meanwhile.
+    assert member | unsent == get(rollout, f"incidents/{member['id']}") | unsent
+    assert rollout.get(f"/alerts/{alert_id}")[1].count('<li id="row-') == len(ROLES)
     assert {rollout.get(f"/api/v1/alerts/{each}")[0] for each in ("0a", "%00")} == {404}
 
 
-def test_a_scan_knows_no_alert():
+def test_a_scan_knows_no_alert_and_a_backfill_does(service):
     assert [each["alert_id"] for each in scan("-", stdin=lines(loss()))["incidents"]] == [None]
+    loaded = service().command("backfill", "-", "--format", "json", stdin=lines(loss(NOW - 60)))
+    (incident,) = json.loads(loaded.stdout)["incidents"]
+    assert incident["alert_id"] == incident["id"]
+
+
+@pytest.mark.parametrize(
+    ("query", "total", "still_open"),
+    [
+        ({}, 121, 120),
+        ({"status": "resolved"}, 1, 0),
+        ({"subject": " Worker-11\u00a0"}, 11, 11),
+        ({"subject": f"arn:aws:iam::{ACCOUNT}:role/teams/worker-1 "}, 1, 1),
+        ({"subject": f"`arn:aws:sts::{ACCOUNT}:assumed-role/worker-0/i-123`"}, 1, 0),
+        ({"subject": "arn:aws:iam::999999999999:role/worker-1"}, 0, 0),
+        ({"subject": "%"}, 0, 0),
+        ({"account": "staging"}, 1, 1),
+        ({"caller": "RELEASE"}, 1, 1),
+        ({"caller": f"arn:aws:sts::{ACCOUNT}:assumed-role/deployer/run-7"}, 120, 119),
+        ({"since": "2h"}, 120, 119),
+        ({"until": format_time(START + NOW - 61)}, 1, 1),
+    ],
+)
+def test_the_list_counts_what_its_filter_matches(rollout, query, total, still_open):
+    found = get(rollout, f"incidents?limit=5&{urlencode(query)}")
+    assert (found["total"], found["open"]) == (total, still_open)
+    assert len(found["incidents"]) == min(total, 5)
+
+
+def test_the_command_line_reads_the_same_from_the_store_and_the_service(rollout):
+    earlier = rollout.incidents()[0]
+    wanted = (
+        "incidents",
+        "list",
+        "--alert",
+        earlier["alert_id"],
+        "--caller",
+        "bot",
+        "--since",
+        "1d",
+    )
+    local, remote = rollout.command(*wanted), remotely(rollout, *wanted)
+    assert (local.stdout, local.stderr) == (remote.stdout, "1 incident, 1 open.\n")
+    assert local.stdout.splitlines()[1].split()[4:6] == ["staging", earlier["alert_id"]]
+    shown = remotely(rollout, "incidents", "show", earlier["id"]).stdout
+    assert "staging" in shown
+    assert f"In alert {earlier['alert_id']}" in shown
+
+
+@pytest.mark.parametrize(
+    ("path", "status", "text"),
+    [
+        ("/no/such/page", 404, "There is nothing at this address."),
+        ("/alerts/0a", 404, "No alert has the id 0a"),
+        ("/?status=broken", 400, "expected open, resolved or all"),
+        ("/?since=lately", 400, "since: Expected a time"),
+        ("/history/role/worker-1", 400, "could be"),
+        ("/history/role/nobody", 404, "The ledger knows nothing of role/nobody"),
+    ],
+)
+def test_a_mistake_gets_a_page_that_names_it(rollout, path, status, text):
+    answer = send(rollout, "GET", path)
+    assert (answer.status, answer.headers.get_content_type()) == (status, "text/html")
+    assert text in answer.text
+
+
+def test_a_script_s_mistake_gets_json(rollout):
+    assert "nothing" in send(rollout, "GET", "/api/v1/nothing").json["error"]
+    answer = send(rollout, "PUT", "/api/v1/silences")
+    assert (answer.status, answer.headers["Allow"]) == (405, "GET,HEAD,POST")
+
+
+def test_a_long_history_comes_in_pages(service):
+    running = service().start()
+    running.feed([put(NOW - 1000 + each, f"part-{each % 3}") for each in range(60)])
+    newest = running.get("/history/role/orders-api")[1]
+    older = newest.partition('rel="next" href="../..')[2].partition('"')[0].replace("&amp;", "&")
+    pages = (newest, running.get(older)[1])
+    assert [each.count("iam:PutRolePolicy") for each in pages] == [50, 10]
+
+
+def test_resolving_and_silencing_through_the_service(service, pagerduty):
+    running = service(write_token="write", user_header="X-User", receivers=[pagerduty.config])
+    running.start().feed([each for role in ("a", "b[1]") for each in loss(NOW - 60, role=role)])
+    running.until(lambda: all(each["alert_id"] for each in running.incidents()))
+    first, second = running.incidents()
+    alert_id = first["alert_id"]
+    running.until(lambda: pagerduty.firing)
+
+    def post(route, headers=WRITER, **body):
+        return send(running, "POST", f"/api/v1/{route}", headers, json=body)
+
+    resolve = f"incidents/{first['id']}/resolve"
+    for answer, status, text in [
+        (post(resolve), 400, "reason"),
+        (post(resolve, reason=" "), 400, "reason"),
+        (post(resolve, reason="x" * 1001), 400, "reason"),
+        (post(resolve, raeson="x"), 400, "raeson"),
+        (send(running, "POST", f"/api/v1/{resolve}", WRITER, body="[1"), 400, "JSON object"),
+        (post("incidents/0a/resolve", reason="x"), 404, "no incident"),
+        (post("silences", reason="x", duration="1h"), 400, "--subject"),
+        (post("silences", reason="x", duration="soon", rule="*"), 400, "soon"),
+        (post("silences", reason="x", duration="1h", alert="0a"), 404, "no alert"),
+    ]:
+        assert (answer.status, text in answer.json["error"]) == (status, True), answer.text
+
+    # A silence of one incident mutes no other, and one of an alert mutes no other alert.
+    add = ("silence", "add", "--for", "1h", "--reason", "a <move>")
+    silence_id = remotely(running, *add, "--incident", second["id"]).stdout.strip()
+    pages = [running.get(f"/incidents/{each['id']}")[1] for each in (first, second)]
+    assert ["a &lt;move&gt;" in each for each in pages] == [False, True]
+    assert silence_id in remotely(running, "silence", "list").stdout
+    remotely(running, "silence", "expire", silence_id)
+    assert post("silences", reason="known", alert=alert_id, **{"for": 3600}).status == 201
+    assert [each["alert"] for each in get(running, "silences")["silences"]] == [alert_id]
+    running.feed([*loss(NOW - 50, role="joins"), *loss(NOW - 40, role="apart", by="other")])
+    running.until(lambda: len(pagerduty.firing) == 2)
+    assert running.get("/")[1].count(">Silenced<") == 3
+
+    resolved = post(
+        resolve, WRITER | {"X-User": "on-call@example.com"}, reason="meant", by="x"
+    ).json
+    assert (resolved["resolved_by"], resolved["reason"]) == ("on-call@example.com", "meant")
+    assert post(resolve, reason="again").status == 409
+    whole = ("incidents", "resolve", "--alert", alert_id, "--reason", "retired", "--by", "ops")
+    assert "write_token" in remotely(running, *whole, token="", expect=2).stderr
+    remotely(running, *whole)
+    alert = get(running, f"alerts/{alert_id}")
+    assert {each["resolved_by"] for each in alert["incidents"]} == {"on-call@example.com", "ops"}
+    running.until(lambda: alert_id not in pagerduty.firing)
+
+
+def test_an_incident_was_not_alerted_before_it_joined_its_alert(service):
+    running = service().start()
+    running.feed(loss(NOW - 60, role="first"))
+    (first,) = running.incidents()
+    running.until(lambda: get(running, f"incidents/{first['id']}")["notifications"])
+    running.feed(loss(NOW - 90, role="late"))
+    running.until(lambda: all(each["alert_id"] == first["id"] for each in running.incidents()))
+    late, first = get(running, f"alerts/{first['id']}")["incidents"]
+    assert first["notifications"][0]["kind"] == "trigger"
+    assert "trigger" not in [each["kind"] for each in late["notifications"]]
+    assert "was alerted" not in running.get(f"/incidents/{late['id']}")[1]

@@ -102,7 +102,7 @@ def test_the_keyboard_alone_copies_the_exact_command(site, open_page, clipboard_
     if not clipboard_api:
         page.evaluate("navigator.clipboard.writeText = undefined")
     button = page.get_by_role("button", name="Copy the command of step 3")
-    for _ in range(20):
+    for _ in range(30):
         page.keyboard.press("Tab")
         if button.evaluate("button => button === document.activeElement"):
             break

@@ -25,6 +25,17 @@ def test_every_story_s_incidents_and_commands_are_in_the_report():
     assert set(map(html.unescape, re.findall("<pre>(.*)</pre>", report.stdout))) == commands
 
 
+def test_a_report_names_accounts_and_says_first_as_of_when_it_speaks(tmp_path):
+    config = tmp_path / "config.yaml"
+    config.write_text(json.dumps({"token": "${NOT_SET}", "accounts": {ACCOUNT: "production"}}))
+    trail = lines([*loss(), *loss(60, role="billing")])
+    report = detector("scan", "-", "--format", "html", "--config", config, stdin=trail).stdout
+    top, _, rest = report.partition('<ol class="rows">')
+    assert "As of <time>2025-03-04T09:01:01Z</time>" in top
+    assert f"production ({ACCOUNT})</option>" in top
+    assert all("production" in each for each in re.findall('"headline">(.*)', rest))
+
+
 def test_an_empty_report_says_what_was_read():
     report = detector("scan", "-", "--format", "html", stdin=lines([put(0)])).stdout
     assert "No incidents." in report

@@ -6,6 +6,9 @@ from typing import NamedTuple
 
 from detector.correlation.incident import EVENTS_AT_EACH_END, Incident, IncidentEvent
 from detector.diagnosis.restore import noun_of
+from detector.report.timeline import totals_of
+
+_LANE_NAMES = {"failed": "Failed calls", "written": "Writes", "denied": "Denials"}
 
 
 class SentNotification(NamedTuple):
@@ -67,18 +70,14 @@ def draw(incident: Incident, notices: Sequence[SentNotification], now: float | N
     start = min(incident.started_at, *times, *(notice.time for notice in notices))
     axis = Axis(start, max(start + 1, ended, *times, *(notice.time for notice in notices)))
 
-    repeating = {
-        "failed": ("Failed calls", incident.failures),
-        "written": ("Writes", incident.count - incident.failures),
-        "denied": ("Denials", incident.impact.denied),
-    }
-    changes = [noted for noted in incident.events if noted.kind not in repeating]
+    totals = totals_of(incident)
+    changes = [noted for noted in incident.events if noted.kind not in totals]
     gone = f"{noun_of(incident).rpartition(' ')[2].capitalize()} gone"
     name, kind = (gone, "gone") if incident.losses else ("Open", "lasting")
     lanes = [Lane(name, None, axis.marks(changes), axis.band(incident.started_at, ended, kind))]
-    for kind, (name, count) in repeating.items():
+    for kind, count in totals.items():
         if marks := axis.marks([noted for noted in incident.events if noted.kind == kind]):
-            lanes.append(Lane(name, count, marks, _unkept(axis, marks, count)))
+            lanes.append(Lane(_LANE_NAMES[kind], count, marks, _unkept(axis, marks, count)))
     if notices:
         marks = [Point(axis.x(each.time), each.kind, each.time, each.receiver) for each in notices]
         lanes.append(Lane("Alerts", None, marks))

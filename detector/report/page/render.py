@@ -2,30 +2,29 @@
 
 import base64
 import hashlib
+import json
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
+from urllib.parse import quote, urlencode
 
 import jinja2
 from markupsafe import Markup
-from msgspec.structs import replace
 
 from detector.correlation.incident import Incident
-from detector.diagnosis.recovery import recoveries
-from detector.report.page.chart import Chart, SentNotification, draw
-from detector.report.page.listing import Line, listing
-from detector.report.story import Story, build_story
-from detector.report.timeline import TimelineRow
+from detector.report.access import change_sentence
+from detector.report.page.listing import listing
+from detector.report.page.views import IncidentView
+from detector.report.story import build_story
 from detector.util.durations import format_duration, format_time
-from detector.util.text import printable
+from detector.util.text import counted, listed, printable
 
 _TEMPLATES = files(__package__) / "templates"
 _STYLE = (_TEMPLATES / "page.css").read_text(encoding="utf-8")
 _SCRIPT = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
 _TIME = re.compile(r"((?:\d{4}-\d\d-\d\dT)?\d\d:\d\d:\d\dZ)")
-_NOTICE_VERBS = {"trigger": "alerted", "update": "told of more", "resolve": "told of the end"}
 
 
 def _hash_source(text: str) -> str:
@@ -34,72 +33,44 @@ def _hash_source(text: str) -> str:
 
 CONTENT_SECURITY_POLICY = (
     f"default-src 'none'; style-src {_hash_source(_STYLE)}; script-src {_hash_source(_SCRIPT)}; "
-    "img-src data:; base-uri 'none'; form-action 'self'"
+    "connect-src 'self'; img-src data:; base-uri 'none'; form-action 'self'"
 )
-
-
-@dataclass(frozen=True, slots=True)
-class IncidentView:
-    """An incident, with all that a page says of it."""
-
-    incident: Incident
-    story: Story
-    now: float | None = None
-    notices: Sequence[SentNotification] = ()
-    silence: str | None = None
-
-    @property
-    def tone(self) -> str:
-        if self.incident.is_open:
-            return self.incident.severity
-        return "restored" if self.incident.resolution == "restored" else "ended"
-
-    @property
-    def chart(self) -> Chart:
-        return draw(self.incident, self.notices, self.now)
-
-    @property
-    def entries(self) -> list[TimelineRow]:
-        entries = list(self.story.timeline)
-        entries += [
-            TimelineRow(each.time, each.kind, f"{each.receiver} was {_NOTICE_VERBS[each.kind]}")
-            for each in self.notices
-        ]
-        return sorted(entries, key=lambda entry: entry.time)
-
-    @property
-    def diff(self) -> Sequence[str]:
-        """The diff of the loss, kept after the repair for a post-mortem."""
-        incident = self.incident
-        if incident.is_open:
-            return self.story.diff
-        gone = {key: replace(loss, back=False) for key, loss in incident.losses.items()}
-        unrepaired = replace(incident, resolution=None, losses=gone)
-        return [line for recovery in recoveries(unrepaired) for line in recovery.diff]
-
-    @property
-    def document(self) -> list[Line]:
-        """The document that the newest call sent."""
-        document = self.incident.latest.document
-        return listing(document, self.story.diagnosis) if document else []
 
 
 def render(template: str, **values: Any) -> str:
     return _ENVIRONMENT.get_template(template).render(values)
 
 
-def render_report(incidents: Sequence[Incident], coverage: Iterable[str], whole: bool) -> str:
+def render_report(
+    incidents: Sequence[Incident],
+    coverage: Iterable[str],
+    *,
+    whole: bool,
+    as_of: str | None,
+    account_names: Mapping[str, str],
+) -> str:
     """One file that holds every incident: the open ones, then the rest, newest first."""
-    shown = [IncidentView(incident, build_story(incident)) for incident in incidents]
+    shown = [
+        IncidentView(each, build_story(each, account_names.get(each.account or "")))
+        for each in incidents
+    ]
     shown.sort(key=lambda each: (not each.incident.is_open, -each.incident.started_at))
     return render(
         "report.html",
         incidents=shown,
-        rules={rule: rule for rule in sorted({each.rule for each in incidents})},
-        accounts={key: key for key in sorted({e.account for e in incidents if e.account})},
+        rules=sorted({each.rule for each in incidents}),
+        accounts=sorted({each.account for each in incidents if each.account}),
+        account_names=account_names,
+        as_of=as_of,
         coverage=list(coverage),
         whole=whole,
     )
+
+
+def _history_path(subject: str, account: str | None, region: str | None, **more: str) -> str:
+    query = {"account": account, "region": region, **more}
+    given = urlencode({key: value for key, value in query.items() if value}, errors="replace")
+    return f"history/{quote(subject, errors='replace')}?{given}".removesuffix("?")
 
 
 def _as_text(value: object) -> object:
@@ -113,6 +84,12 @@ def _with_code(text: str) -> Markup:
     if len(parts) % 2 == 0:
         parts = ["`".join(parts)]
     return _alternating(parts, Markup("<code>{}</code>"))
+
+
+def _sentence(message: str) -> Markup:
+    """An error message, which is worded to follow `error:`, as a sentence."""
+    is_key = message.partition(" ")[0].endswith(":") or "/" in message.partition(" ")[0]
+    return _with_code(f"{message if is_key else message[:1].upper() + message[1:]}.")
 
 
 def _with_times(text: str) -> Markup:
@@ -139,7 +116,19 @@ _ENVIRONMENT.filters.update(
     with_code=_with_code,
     with_times=_with_times,
     listing=listing,
+    sentence=_sentence,
+    change_sentence=change_sentence,
+    counted=counted,
+    listed=listed,
+    number="{:,}".format,
+    quoted=shlex.quote,
+    as_written=lambda value: (
+        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    ),
 )
 _ENVIRONMENT.globals.update(
-    style=Markup(_STYLE), script=Markup(_SCRIPT), security_policy=CONTENT_SECURITY_POLICY
+    style=Markup(_STYLE),
+    script=Markup(_SCRIPT),
+    security_policy=CONTENT_SECURITY_POLICY,
+    history_path=_history_path,
 )

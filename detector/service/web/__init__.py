@@ -1,1 +1,1 @@
-"""The HTTP side: probes, metrics, the API and the page. All of it is read-only."""
+"""The HTTP side: probes, metrics, the API and the page."""

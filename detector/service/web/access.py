@@ -1,136 +1,144 @@
-"""Who may see incidents. Probes and metrics hold no names, and are open."""
+"""Who may see incidents, and who may act on them. Probes and metrics hold no names, and are open.
+
+| The request has      | May see                          | May resolve and silence |
+|----------------------|----------------------------------|-------------------------|
+| nothing              | on loopback, if `token` is unset | no                      |
+| `token`              | yes                              | no                      |
+| `write_token`        | yes                              | yes                     |
+
+A script sends its token as a bearer. A browser exchanges it for a session.
+"""
 
 import hmac
-import re
 import time
 from urllib.parse import urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from detector.config import is_loopback
+from detector.config import Config, is_loopback
 from detector.service.web.answers import OPEN_PATHS, RUNTIME, html, is_for_scripts, refuse
-from detector.util.durations import DAY
+from detector.service.web.visitor import VISITOR, Visitor
+from detector.store.sessions import find_session
+from detector.util.text import printable
 
 COOKIE = "detector_session"
-SESSION_SECONDS = 7 * DAY
 
-# All that signing in can lead to: one of our own pages, relative to the root.
-_DESTINATION = re.compile(r"((incidents|alerts)/[0-9a-z]+)?(\?[!-~]*)?")
-_NEEDS_TOKEN = "send the config's `token` as `Authorization: Bearer`"
+_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_NEEDS_TOKEN = "send the config's `token` or `write_token` as `Authorization: Bearer`"
+_NEEDS_WRITE_TOKEN = "this needs the config's `write_token`; `token` can only read"
+_NEEDS_BEARER = "send the config's `write_token` as `Authorization: Bearer`"
 _NO_TOKEN_SET = "the service listens beyond loopback, so set `token` in its config to see incidents"
+_NO_WRITE_TOKEN_SET = "the service is read-only until `write_token` is set in its config"
 _STRANGE_HOST = "this host name is not the service's own; put it in `external_url`, or set `token`"
-
-routes = web.RouteTableDef()
+_STRANGE_ORIGIN = "the request came from another site; if that is this one, set `external_url`"
 
 
 @web.middleware
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    config = request.app[RUNTIME].config
     if request.path in OPEN_PATHS:
         return await handler(request)
-    if config.token is None:
-        if not config.is_on_loopback:
-            return _challenging(await refuse(request, 401, _NO_TOKEN_SET))
-        if not _is_own_host(request.host, config.external_url):
-            return await refuse(request, 403, _STRANGE_HOST)
-    elif request.path not in ("/login", "/logout") and not _is_admitted(request, config.token):
-        if is_for_scripts(request):
-            return _challenging(await refuse(request, 401, _NEEDS_TOKEN))
-        return await _sign_in_form(request, request.raw_path[1:])
-    return await handler(request)
-
-
-@routes.get("/login")
-async def back_to_start(request: web.Request) -> web.Response:
-    return _see_other("")
-
-
-@routes.post("/login")
-async def sign_in(request: web.Request) -> web.Response:
     config = request.app[RUNTIME].config
-    try:
-        form = await request.post()
-    except (ValueError, LookupError):
-        return await refuse(request, 400, "the form cannot be read")
-    destination = str(form.get("next", ""))
-    if config.token and not _same(str(form.get("token", "")).strip(), config.token):
-        return await _sign_in_form(request, destination, mistaken=True)
-    response = _see_other(destination)
-    if config.token:
-        response.set_cookie(
-            COOKIE,
-            _session(config.token, str(int(time.time()) + SESSION_SECONDS)),
-            max_age=SESSION_SECONDS,
-            httponly=True,
-            samesite="Lax",  # Strict would withhold it from a link in Slack.
-            secure=_is_over_tls(request, config.external_url),
-        )
-    return response
+    request[VISITOR] = visitor = await _identify(request, config)
+    return await _refusal(request, config, visitor) or await handler(request)
 
 
-@routes.post("/logout")
-async def sign_out(request: web.Request) -> web.Response:
-    response = _see_other("")
-    response.del_cookie(COOKIE)
-    return response
+def tokens_of(config: Config) -> list[str]:
+    return [token for token in (config.write_token, config.token) if token]
 
 
-def _is_admitted(request: web.Request, token: str) -> bool:
-    scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() == "bearer" and _same(offered, token):
-        return True
-    cookie = request.cookies.get(COOKIE, "")
-    expiry = cookie.partition(".")[0]
-    return _same(cookie, _session(token, expiry)) and time.time() < int(expiry)
+def matching_token(offered: str, config: Config) -> str | None:
+    return next((token for token in tokens_of(config) if is_same(offered, token)), None)
 
 
-def _session(token: str, expiry: str) -> str:
-    """A signed cookie value. Any replica can check it, and a new token ends every session."""
-    signed = f"session until {expiry}".encode(errors="replace")
-    return f"{expiry}.{hmac.new(token.encode(), signed, 'sha256').hexdigest()}"
+def session_digest(token: str, cookie: str) -> bytes:
+    """What the store keeps of a session. It is no use as a cookie, and a new token voids it."""
+    return hmac.digest(token.encode(), f"session {cookie}".encode(errors="replace"), "sha256")
 
 
-def _same(offered: str, secret: str) -> bool:
+def is_same(offered: str, secret: str) -> bool:
     return hmac.compare_digest(offered.encode(errors="replace"), secret.encode(errors="replace"))
 
 
-def _is_own_host(header: str, external_url: str | None) -> bool:
-    """Whether the Host header is ours, which guards against DNS rebinding."""
-    name = _host_name(f"//{header}")
-    return bool(name) and (is_loopback(name) or name == _host_name(external_url or ""))
-
-
-def _is_over_tls(request: web.Request, external_url: str | None) -> bool:
-    """Whether the request came over TLS, which ends at a proxy if anywhere."""
-    return request.headers.get("X-Forwarded-Proto") == "https" or (
-        (external_url or "").startswith("https:")
-        and _host_name(f"//{request.host}") == _host_name(external_url or "")
-    )
-
-
-def _host_name(url: str) -> str:
+def host_name(url: str) -> str:
     try:
         return urlsplit(url).hostname or ""
     except ValueError:
         return ""
 
 
-async def _sign_in_form(
-    request: web.Request, destination: str, mistaken: bool = False
+async def sign_in_form(
+    request: web.Request, destination: str, *, mistaken: bool = False
 ) -> web.Response:
-    form = await html(request, "sign_in.html", 401, next=_own(destination), mistaken=mistaken)
+    config = request.app[RUNTIME].config
+    keys = [key for key in ("token", "write_token") if getattr(config, key)]
+    form = await html(request, "sign_in.html", 401, next=destination, mistaken=mistaken, keys=keys)
     return _challenging(form)
+
+
+async def _identify(request: web.Request, config: Config) -> Visitor:
+    scheme, _, offered = request.headers.get("Authorization", "").partition(" ")
+    token = matching_token(offered, config) if scheme.lower() == "bearer" else None
+    session = ""
+    # A browser sends its cookie unasked, so that never authorises a change through the API.
+    may_use_cookie = request.method in _SAFE_METHODS or not is_for_scripts(request)
+    if may_use_cookie and not token and (cookie := request.cookies.get(COOKIE)):
+        by_digest = {session_digest(each, cookie): each for each in tokens_of(config)}
+        store = request.app[RUNTIME].store
+        if found := await store.read(find_session, by_digest.keys(), time.time()):
+            token, session = by_digest[found], cookie
+    user = request.headers.get(config.user_header, "") if config.user_header else ""
+    form_token = None
+    if token and token == config.write_token:
+        form_token = session_digest(token, f"form {session} {user}").hex()
+    return Visitor(token is not None, bool(session), form_token, printable(user.strip()))
+
+
+async def _refusal(request: web.Request, config: Config, visitor: Visitor) -> web.Response | None:
+    is_signing = request.path in ("/login", "/logout")
+    if not visitor.has_token:
+        if config.token is None and config.is_on_loopback:
+            if not _is_own_host(request.host, config.external_url):
+                return await refuse(request, 403, _STRANGE_HOST)
+        elif not tokens_of(config):
+            return _challenging(await refuse(request, 401, _NO_TOKEN_SET))
+        elif is_for_scripts(request):
+            message = _NEEDS_TOKEN if request.method in _SAFE_METHODS else _NEEDS_BEARER
+            return _challenging(await refuse(request, 401, message))
+        elif not is_signing:
+            # A form whose session has ended leads back to the page that it was on.
+            path = request.raw_path[1:]
+            is_form = request.method not in _SAFE_METHODS
+            return await sign_in_form(request, path.rpartition("/")[0] if is_form else path)
+    if request.method in _SAFE_METHODS or request.path == "/login":
+        return None
+    if _is_cross_origin(request, config.external_url):
+        return await refuse(request, 403, _STRANGE_ORIGIN)
+    if visitor.may_act or is_signing or request.match_info.http_exception:
+        return None
+    return await refuse(
+        request, 403, _NEEDS_WRITE_TOKEN if config.write_token else _NO_WRITE_TOKEN_SET
+    )
+
+
+def _is_own_host(header: str, external_url: str | None) -> bool:
+    """Whether the Host header is ours, which guards against DNS rebinding."""
+    name = host_name(f"//{header}")
+    return bool(name) and (is_loopback(name) or name == host_name(external_url or ""))
+
+
+def _is_cross_origin(request: web.Request, external_url: str | None) -> bool:
+    """Whether a browser says that a page of another origin made the request."""
+    if site := request.headers.get("Sec-Fetch-Site"):
+        return site not in ("same-origin", "none")
+    # Over plain HTTP, browsers send only the origin.
+    if (origin := request.headers.get("Origin")) is None:
+        return False
+    external = (external_url or "").partition("//")[2].partition("/")[0]
+    own = filter(None, [request.host, request.headers.get("X-Forwarded-Host"), external])
+    return origin.partition("//")[2].lower() not in {each.lower() for each in own}
 
 
 def _challenging(response: web.Response) -> web.Response:
     response.headers["WWW-Authenticate"] = "Bearer"
     return response
-
-
-def _see_other(destination: str) -> web.Response:
-    return web.Response(status=303, headers={"Location": f"./{_own(destination)}"})
-
-
-def _own(destination: str) -> str:
-    return destination if _DESTINATION.fullmatch(destination) else ""

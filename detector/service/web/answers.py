@@ -1,35 +1,63 @@
-"""Answers in the form that the client reads: HTML for the page, and JSON for everything else."""
+"""Reading requests, and answering as the client reads: HTML for the page, and JSON otherwise."""
 
 import asyncio
+import re
 from http import HTTPStatus
 from typing import Any
 
+import orjson
 from aiohttp import web
 
 from detector.report.page.render import CONTENT_SECURITY_POLICY, render
 from detector.service.runtime import Runtime
+from detector.service.web.visitor import VISITOR, Visitor
+from detector.util.errors import UserError
 
+RUNTIME = web.AppKey("runtime", Runtime)
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 
 SECURITY_HEADERS = {
     "Content-Security-Policy": f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'",
     "X-Content-Type-Options": "nosniff",
-    "Referrer-Policy": "no-referrer",
+    # With no-referrer, a browser would not name the origin of our own forms.
+    "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
+
+# All that a redirect can lead to: one of our own pages, relative to the root.
+_DESTINATION = re.compile(
+    r"((incidents|alerts)/[0-9a-z]+|silences|history(/(?!\.|%2[eE])[\w%+=,.@:~-]+)*)?(\?[!-~]*)?",
+    re.ASCII,
+)
 
 
 def is_for_scripts(request: web.Request) -> bool:
     return request.path.startswith("/api/") or request.path in OPEN_PATHS
 
 
+async def read_form(request: web.Request) -> dict[str, str]:
+    try:
+        form = await request.post()
+    except (ValueError, LookupError):
+        raise UserError("the form cannot be read") from None
+    return {name: value.strip() for name, value in form.items() if isinstance(value, str)}
+
+
 async def html(
     request: web.Request, template: str, status: int = 200, **values: Any
 ) -> web.Response:
-    # Links are relative, so that the page also works under a proxy's path prefix.
-    root = "../" * (request.rel_url.raw_path.count("/") - 1) or "./"
-    text = await asyncio.to_thread(render, template, root=root, **values)
+    values |= {"root": _root(request), "visitor": request.get(VISITOR, Visitor())}
+    text = await asyncio.to_thread(render, template, **values)
     return web.Response(text=text, status=status, content_type="text/html")
+
+
+def json(value: Any, status: int = 200) -> web.Response:
+    return web.Response(body=orjson.dumps(value), status=status, content_type="application/json")
+
+
+def see_other(request: web.Request, destination: str) -> web.Response:
+    own = destination if _DESTINATION.fullmatch(destination) else ""
+    return web.Response(status=303, headers={"Location": _root(request) + own})
 
 
 async def refuse(request: web.Request, status: int, message: str) -> web.Response:
@@ -40,4 +68,6 @@ async def refuse(request: web.Request, status: int, message: str) -> web.Respons
     )
 
 
-RUNTIME = web.AppKey("runtime", Runtime)
+def _root(request: web.Request) -> str:
+    """The way up to `/`. Links are relative, so the page works under a proxy's path prefix."""
+    return "../" * (request.rel_url.raw_path.count("/") - 1) or "./"

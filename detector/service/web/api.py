@@ -1,18 +1,22 @@
-"""`/api/v1`: incidents, and questions to the ledger."""
+"""The routes of `/api/v1` that only read."""
 
 import asyncio
+import io
 import re
 import time
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple
 
-import orjson
 from aiohttp import web
+from rich.console import Console
 
+from detector.alerting.silences import describe_silence
 from detector.incidents import lookup
 from detector.incidents.questions import Question, answer
-from detector.service.web.answers import RUNTIME
-from detector.store.incidents import Cursor, Filter, Status, StoredIncident, list_stored
+from detector.incidents.search import Search
+from detector.service.web.answers import RUNTIME, json
+from detector.store.incidents import Cursor, Matches, StoredIncident, count_matches, list_stored
 from detector.store.ledger import StoredLedger
+from detector.store.silences import list_silences
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert
 
@@ -23,8 +27,9 @@ routes = web.RouteTableDef()
 
 
 class Page(NamedTuple):
-    wanted: Filter
     incidents: list[StoredIncident]
+    matches: Matches
+    """On all pages."""
     next_cursor: str | None
 
 
@@ -34,19 +39,39 @@ async def incidents(request: web.Request) -> web.Response:
     # Diagnosing a thousand documents would hold up ingestion.
     found = await asyncio.to_thread(lambda: list(map(lookup.describe_stored, page.incidents)))
     following = page.next_cursor and str(request.rel_url.update_query(cursor=page.next_cursor))
-    return _json({"incidents": found, "next": following})
+    names = request.app[RUNTIME].config.account_names
+    return json(
+        {"incidents": found, "next": following, **page.matches._asdict(), "account_names": names}
+    )
 
 
 @routes.get("/api/v1/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
     found = await request.app[RUNTIME].store.read(lookup.load_incident, request.match_info["id"])
-    return _json(lookup.describe_incident(*found))
+    return json(await asyncio.to_thread(lookup.describe_incident, *found))
+
+
+@routes.get("/api/v1/incidents/{id}/report")
+async def report(request: web.Request) -> web.Response:
+    """What `detector incidents show` prints."""
+    runtime, text = request.app[RUNTIME], io.StringIO()
+    stored, notifications = await runtime.store.read(lookup.load_incident, request.match_info["id"])
+    name = runtime.config.account(stored.incident.account).name
+    console = Console(file=text, force_terminal=False)
+    await asyncio.to_thread(lookup.print_stored, console, stored, notifications, name, time.time())
+    return json({"lines": text.getvalue().splitlines()})
 
 
 @routes.get("/api/v1/alerts/{id}")
 async def alert(request: web.Request) -> web.Response:
     found = await request.app[RUNTIME].store.read(lookup.load_alert, request.match_info["id"])
-    return _json(await asyncio.to_thread(lookup.describe_alert, found))
+    return json(await asyncio.to_thread(lookup.describe_alert, found))
+
+
+@routes.get("/api/v1/silences")
+async def silences(request: web.Request) -> web.Response:
+    found = await request.app[RUNTIME].store.read(list_silences, time.time())
+    return json({"silences": list(map(describe_silence, found))})
 
 
 @routes.get("/api/v1/history")
@@ -60,35 +85,34 @@ async def ask_ledger(request: web.Request) -> web.Response:
     described = await runtime.store.read(
         lambda c: answer(StoredLedger(c), question, time.time(), runtime.config.account_ids)
     )
-    return _json(described)
+    return json(described)
+
+
+def read_search(request: web.Request) -> Search:
+    given = {key: value for key in Search.__struct_fields__ if (value := request.query.get(key))}
+    if given.get("status", "all") not in ("open", "resolved", "all"):
+        raise UserError("status: expected open, resolved or all")
+    search: Search = convert(given, Search, "the query")
+    return search
 
 
 async def read_page(request: web.Request) -> Page:
     """The incidents that the query string asks for."""
-    query = {key: value for key, value in request.query.items() if value}
-    status = query.get("status", "all")
-    if status not in ("open", "resolved", "all"):
-        raise UserError("status: expected open, resolved or all")
-    limit = query.get("limit", str(PAGE_SIZE))
+    runtime = request.app[RUNTIME]
+    limit = request.query.get("limit") or str(PAGE_SIZE)
     if not re.fullmatch(r"[1-9][0-9]{0,8}", limit):
         raise UserError("limit: expected a whole number above zero")
     size = min(int(limit), LARGEST_PAGE)
     after = None
-    if "cursor" in query:
-        if not (match := re.fullmatch(r"([0-9]{1,15})-([0-9a-f]+)", query["cursor"])):
+    if cursor := request.query.get("cursor"):
+        if not (match := re.fullmatch(r"([0-9]{1,15})-([0-9a-f]+)", cursor)):
             raise UserError("cursor: expected the value from a `next` link")
         after = Cursor(int(match[1]), match[2])
-    wanted = Filter(
-        None if status == "all" else cast(Status, status),
-        *(query.get(key) for key in ("rule", "severity", "account", "subject")),
+    wanted = read_search(request).to_filter(time.time(), runtime.config.account_ids)
+    found, matches = await runtime.store.read(
+        lambda c: (list_stored(c, wanted, size + 1, after), count_matches(c, wanted))
     )
-    found = await request.app[RUNTIME].store.read(list_stored, wanted, size + 1, after)
     if len(found) <= size:
-        return Page(wanted, found, None)
-    found.pop()
-    last = found[-1].incident
-    return Page(wanted, found, f"{last.started_at}-{last.id}")
-
-
-def _json(value: Any, status: int = 200) -> web.Response:
-    return web.Response(body=orjson.dumps(value), status=status, content_type="application/json")
+        return Page(found, matches, None)
+    last = found[size - 1].incident
+    return Page(found[:size], matches, f"{last.started_at}-{last.id}")

@@ -2,16 +2,16 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from detector.service.runtime import Runtime
-from detector.service.web import access, api, page, probes
+from detector.service.web import access, actions, api, page, probes, sign_in
 from detector.service.web.answers import RUNTIME, SECURITY_HEADERS, refuse
 from detector.store.database import StoreError
-from detector.util.errors import NotFoundError, UserError
+from detector.util.errors import ConflictError, NotFoundError, UserError
 
 
 def build_app(runtime: Runtime) -> web.Application:
-    app = web.Application(middlewares=[access.guard, _errors])
+    app = web.Application(middlewares=[_errors, access.guard])
     app[RUNTIME] = runtime
-    for part in (probes, api, page, access):
+    for part in (probes, api, page, actions, sign_in):
         app.add_routes(part.routes)
     app.on_response_prepare.append(_add_security_headers)
     return app
@@ -23,8 +23,20 @@ async def _errors(request: web.Request, handler: Handler) -> web.StreamResponse:
         return await handler(request)
     except StoreError:
         return await refuse(request, 503, "the store cannot be read; see the log")
+    except NotFoundError as error:
+        return await refuse(request, 404, str(error))
+    except ConflictError as error:
+        return await refuse(request, 409, str(error))
     except UserError as error:
-        return await refuse(request, 404 if isinstance(error, NotFoundError) else 400, str(error))
+        return await refuse(request, 400, str(error))
+    except web.HTTPNotFound:
+        return await refuse(request, 404, "there is nothing at this address")
+    except web.HTTPMethodNotAllowed as error:
+        response = await refuse(request, 405, f"this address takes no {error.method}")
+        response.headers["Allow"] = error.headers["Allow"]
+        return response
+    except web.HTTPClientError as error:
+        return await refuse(request, error.status, error.text or error.reason)
 
 
 async def _add_security_headers(request: web.Request, response: web.StreamResponse) -> None:

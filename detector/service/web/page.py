@@ -1,112 +1,171 @@
-"""`/` and `/incidents/{id}`."""
+"""The pages: the list, an incident, an alert, the silences, and a subject's history."""
 
 import asyncio
-import shlex
 import time
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Sequence
 from typing import Any
+from urllib.parse import urlencode
 
 from aiohttp import web
+from msgspec.structs import asdict
 
 from detector.alerting.silences import silence_of, silences_in_force
 from detector.config import Config
-from detector.correlation.incident import Incident
-from detector.incidents.lookup import load_alert, load_incident
+from detector.incidents.lookup import Notifications, load_alert, load_incident
+from detector.incidents.questions import Question
+from detector.incidents.search import Search
+from detector.incidents.subject_history import is_in_ledger, load_history
 from detector.report.page.chart import SentNotification
-from detector.report.page.render import IncidentView
+from detector.report.page.views import AlertView, IncidentView, SilenceNote
 from detector.report.story import build_story
-from detector.service.web.access import COOKIE
 from detector.service.web.answers import RUNTIME, html
-from detector.service.web.api import read_page
-from detector.store.incidents import count_open
-from detector.store.silences import Silence
-from detector.util.durations import format_time
+from detector.service.web.api import read_page, read_search
+from detector.store.database import StoreError
+from detector.store.incidents import Filter, StoredIncident, count_matches, count_open
+from detector.store.positions import source_lags
+from detector.store.silences import MATCHERS, Silence, list_silences
+from detector.util.durations import MINUTE, format_duration
+from detector.util.errors import NotFoundError, UserError
+
+_WORRYING_LAG = 5 * MINUTE
+_LIST_PARAMETERS = (*Search.__struct_fields__, "cursor", "limit")
 
 routes = web.RouteTableDef()
 
 
 @routes.get("/")
 async def incidents(request: web.Request) -> web.Response:
-    runtime, now = request.app[RUNTIME], time.time()
-    page = await read_page(request)
-    silences = await runtime.store.read(silences_in_force, runtime.config, now)
+    runtime = request.app[RUNTIME]
+    page, search = await read_page(request), read_search(request)
     counts = await runtime.store.read(count_open)
-    # Diagnosing a page of documents would hold up ingestion.
-    shown = await asyncio.to_thread(
-        lambda: [_show(each.incident, runtime.config, silences, now) for each in page.incidents]
-    )
-    accounts = sorted({each.account for each in counts if each.account})
     url, cursor = request.rel_url, page.next_cursor
-    return await html(
+    return await _live_page(
         request,
         "incidents.html",
-        incidents=shown,
-        open=sum(each.open for each in counts),
-        sources_down=[name for name, up in runtime.sources_up.items() if not up],
-        chosen=asdict(page.wanted),
-        rules={rule: rule for rule in sorted({each.rule for each in counts})},
-        accounts={account: _account_label(runtime.config, account) for account in accounts},
+        incidents=await _views(request, page.incidents),
+        matches=page.matches,
+        is_filtered=search != Search(),
+        chosen=asdict(search),
+        rules=sorted({each.rule for each in counts}),
+        accounts=sorted({each.account for each in counts if each.account}),
+        only_open=url.without_query_params("cursor").update_query(status="open").raw_query_string,
         newest=url.without_query_params("cursor").raw_query_string
         if "cursor" in url.query
         else None,
         older=cursor and url.update_query(cursor=cursor).raw_query_string,
-        **_frame(request, now),
     )
 
 
 @routes.get("/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
-    runtime, now, incident_id = request.app[RUNTIME], time.time(), request.match_info["id"]
-    found, sent = await runtime.store.read(load_incident, incident_id)
-    silences = await runtime.store.read(silences_in_force, runtime.config, now)
-    notices = [SentNotification(each.at, receiver, each.kind) for receiver, each in sent]
-    shown = _show(found.incident, runtime.config, silences, now, notices)
-    return await html(request, "incident.html", shown=shown, **_frame(request, now))
+    store = request.app[RUNTIME].store
+    stored, notifications = await store.read(load_incident, request.match_info["id"])
+    (shown,) = await _views(request, [stored], notifications)
+    return await _live_page(
+        request,
+        "incident.html",
+        shown=shown,
+        alert=stored.alert and await store.read(count_matches, Filter(alert=stored.alert)),
+        has_history=await store.read(is_in_ledger, stored.incident.timeline),
+    )
 
 
 @routes.get("/alerts/{id}")
 async def alert(request: web.Request) -> web.Response:
+    found = await request.app[RUNTIME].store.read(load_alert, request.match_info["id"])
+    members = await _views(request, found.members)
+    shown = AlertView(found.id, members, _notices(found.notifications))
+    return await _live_page(request, "alert.html", alert=shown)
+
+
+@routes.get("/silences")
+async def silences(request: web.Request) -> web.Response:
+    found = await request.app[RUNTIME].store.read(list_silences, time.time())
+    return await _live_page(request, "silences.html", silences=list(map(_note, found)))
+
+
+@routes.get("/history")
+@routes.get("/history/{subject:.*}")
+async def history(request: web.Request) -> web.Response:
+    runtime = request.app[RUNTIME]
+    asked = {key: request.query.get(key, "").strip() for key in Question.__struct_fields__}
+    asked["subject"] = request.match_info.get("subject") or asked["subject"]
+    values: dict[str, Any] = {"asked": asked, "history": None, "mistake": None}
+    if not asked["subject"]:
+        return await _live_page(request, "history.html", **values)
+    given = {key: asked[key] or None for key in ("account", "region", "since", "at")}
+    question = Question(subject=asked["subject"], **given, context=[])
+    try:
+        found = await runtime.store.read(
+            load_history, question, time.time(), runtime.config.account_ids
+        )
+    except StoreError:
+        raise
+    except UserError as error:  # It is shown beside the form, where it can be mended.
+        status = 404 if isinstance(error, NotFoundError) else 400
+        return await _live_page(request, "history.html", status, **values | {"mistake": str(error)})
+    values |= {"history": found, "incidents": await _views(request, found.incidents)}
+    return await _live_page(request, "history.html", **values)
+
+
+async def _views(
+    request: web.Request, found: Iterable[StoredIncident], notifications: Notifications = ()
+) -> list[IncidentView]:
     runtime, now = request.app[RUNTIME], time.time()
-    found = await runtime.store.read(load_alert, request.match_info["id"])
-    silences = await runtime.store.read(silences_in_force, runtime.config, now)
-    shown = await asyncio.to_thread(
-        lambda: [_show(each.incident, runtime.config, silences, now) for each in found.members]
+    in_force = await runtime.store.read(silences_in_force, runtime.config, now)
+    notices = _notices(notifications)
+    # Diagnosing a page of documents would hold up ingestion.
+    return await asyncio.to_thread(
+        lambda: [_view(each, runtime.config, in_force, now, notices) for each in found]
     )
-    url = runtime.config.external_url
-    restore = f"detector restore --alert {found.id}" + (f" --url {shlex.quote(url)}" if url else "")
+
+
+def _view(
+    stored: StoredIncident,
+    config: Config,
+    in_force: Sequence[Silence],
+    now: float,
+    notices: Sequence[SentNotification],
+) -> IncidentView:
+    incident = stored.incident
+    story = build_story(incident, config.account(incident.account).name, now)
+    silence = silence_of(incident, in_force) if incident.is_open else None
+    note = _note(silence) if silence else None
+    return IncidentView(incident, story, now, notices, note, stored.alert)
+
+
+def _notices(notifications: Notifications) -> list[SentNotification]:
+    return [SentNotification(sent.at, receiver, sent.kind) for receiver, sent in notifications]
+
+
+def _note(silence: Silence) -> SilenceNote:
+    matchers = {name: value for name in MATCHERS if (value := getattr(silence, name))}
+    return SilenceNote(silence.id, matchers, silence.created_by, silence.reason, silence.expires_at)
+
+
+async def _live_page(
+    request: web.Request, template: str, status: int = 200, **values: Any
+) -> web.Response:
+    """A page that keeps itself current, and warns of sources that are not being read."""
+    runtime, now = request.app[RUNTIME], time.time()
+    config, lags = runtime.config, await runtime.store.read(source_lags, now)
+    troubles = {
+        name: f"is {format_duration(lag)} behind"
+        for name in (source.name for source in config.sources)
+        if (lag := lags.get(name, 0)) > _WORRYING_LAG
+    } | {name: "is down" for name, up in runtime.sources_up.items() if not up}
+    is_history = template == "history.html"  # Its parameters have the names of the list's.
+    kept = {key: value for key in _LIST_PARAMETERS if (value := request.query.get(key))}
     return await html(
         request,
-        "alert.html",
-        id=found.id,
-        incidents=sorted(shown, key=lambda each: not each.incident.is_open),
-        open=sum(each.incident.is_open for each in shown),
-        restore=restore if any(each.incident.missing for each in shown) else None,
-        **_frame(request, now),
+        template,
+        status,
+        now=now,
+        source_troubles=troubles,
+        here=request.raw_path[1:],
+        list_query=f"?{urlencode(kept)}" if kept and not is_history else "",
+        account_names=config.account_names,
+        external_url=config.external_url,
+        has_write_token=config.write_token is not None,
+        **values,
     )
-
-
-def _show(
-    incident: Incident,
-    config: Config,
-    silences: Sequence[Silence],
-    now: float,
-    notices: Sequence[SentNotification] = (),
-) -> IncidentView:
-    story = build_story(
-        incident, config.account(incident.account).name, now, run_links=config.run_links
-    )
-    note = None
-    if incident.is_open and (last := silence_of(incident, silences)):
-        note = f"Silenced by {last.created_by} until {format_time(last.expires_at)}: {last.reason}"
-    return IncidentView(incident, story, now, notices, note)
-
-
-def _account_label(config: Config, account: str) -> str:
-    name = config.account(account).name
-    return f"{name} ({account})" if name else account
-
-
-def _frame(request: web.Request, now: float) -> dict[str, Any]:
-    has_token = request.app[RUNTIME].config.token is not None
-    return {"now": now, "signed_in": has_token and COOKIE in request.cookies}

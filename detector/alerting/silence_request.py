@@ -1,0 +1,63 @@
+"""A silence as it is asked for: on the command line, through the API or on the page."""
+
+import glob
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from detector.alerting.silences import add_silence
+from detector.config import Config
+from detector.correlation.incident import Incident
+from detector.incidents.lookup import load_alert
+from detector.store.incidents import require_incident
+from detector.store.silences import Silence
+from detector.util.durations import parse_duration
+from detector.util.errors import UserError
+
+
+class SilenceRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    duration: str | float = field(name="for")
+    reason: str
+    by: str = ""
+    account: str | None = None
+    subject: str | None = None
+    caller: str | None = None
+    rule: str | None = None
+    incident: str | None = None
+    """Stands for that incident's account, subject and rule, so a relapse is muted too."""
+    alert: str | None = None
+
+
+def place_silence(
+    connection: Connection, config: Config, request: SilenceRequest, clock: float
+) -> Silence:
+    try:
+        seconds = parse_duration(request.duration)
+    except ValueError as error:
+        raise UserError(f"--for: {error}") from None
+    if request.incident:
+        request = _narrowed_to(require_incident(connection, request.incident).incident, request)
+    if request.alert:
+        rule = load_alert(connection, request.alert).members[0].incident.rule
+        request = replace(request, rule=request.rule or rule)
+    return add_silence(
+        connection,
+        config,
+        account=request.account,
+        subject=request.subject,
+        caller=request.caller,
+        rule=request.rule,
+        alert=request.alert or None,
+        seconds=seconds,
+        reason=request.reason,
+        by=request.by,
+        clock=clock,
+    )
+
+
+def _narrowed_to(incident: Incident, request: SilenceRequest) -> SilenceRequest:
+    if request.account or request.subject or request.rule:
+        raise UserError("--incident already gives the account, the subject and the rule")
+    subject = glob.escape(incident.subject)
+    return replace(request, account=incident.account, subject=subject, rule=incident.rule)

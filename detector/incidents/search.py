@@ -1,0 +1,61 @@
+"""Which incidents to list, as a user types it."""
+
+import re
+from collections.abc import Mapping
+from typing import Literal
+
+from msgspec import Struct
+
+from detector.cloudtrail.subjects import subject_of_arn
+from detector.decoding.period import parse_when
+from detector.store.incidents import Filter
+from detector.util.durations import DAY
+
+_ARN = re.compile(r"arn:[^:]*:[^:]*:[^:]*:(?P<account>[0-9]*)[^:]*:(?P<resource>.+)")
+_SESSION = re.compile(r"assumed-role/([^/]+)")
+# What a name picks up when it is copied out of a chat or a log.
+_STRAY = " \t\r\n\u00a0\u200b`'\""
+
+
+class Search(Struct, frozen=True, kw_only=True):
+    status: Literal["open", "resolved", "all"] = "all"
+    rule: str = ""
+    severity: str = ""
+    account: str = ""
+    """An id, or a name from the config."""
+    subject: str = ""
+    """Part of a name, or a whole ARN. So is `caller`."""
+    caller: str = ""
+    alert: str = ""
+    since: str = ""
+    until: str = ""
+
+    def to_filter(self, clock: float, account_ids: Mapping[str, str]) -> Filter:
+        account, subject, caller, since, until = (
+            each.strip(_STRAY)
+            for each in (self.account, self.subject, self.caller, self.since, self.until)
+        )
+        account = account_ids.get(account, account)
+        if arn := _ARN.fullmatch(subject):
+            account = account or arn["account"]
+        if session := _SESSION.search(caller):
+            caller = f"/{session[1]}"  # Calls are recorded under the role, whose ARN has a path.
+        return Filter(
+            status=None if self.status == "all" else self.status,
+            rule=self.rule.strip(_STRAY),
+            severity=self.severity,
+            account=account,
+            subject=None if arn else subject,
+            name=_name_in(arn) if arn else None,
+            caller=caller,
+            alert=self.alert.strip(_STRAY),
+            since=parse_when("since", since, clock, 0) if since else None,
+            until=parse_when("until", until, clock, DAY - 1) if until else None,
+        )
+
+
+def _name_in(arn: re.Match[str]) -> str:
+    """The subject that the ARN means, or where its type is not known, its last part."""
+    if session := _SESSION.match(arn["resource"]):
+        return f"role/{session[1]}"
+    return subject_of_arn(arn[0]) or re.split("[/:]", arn["resource"])[-1] or arn[0]

@@ -1,0 +1,107 @@
+"""The routes that change something: resolving and silencing, from a script or from a form.
+
+The guard lets only `write_token` reach them.
+"""
+
+import time
+from typing import Annotated, Any
+
+import structlog
+from aiohttp import web
+from msgspec import Meta, Struct
+
+from detector.alerting.silence_request import SilenceRequest, place_silence
+from detector.alerting.silences import describe_silence, expire_silence
+from detector.incidents.resolve import resolve_alert, resolve_incident
+from detector.policy.documents import parse_document
+from detector.service.web import api
+from detector.service.web.access import is_same
+from detector.service.web.answers import RUNTIME, is_for_scripts, json, read_form, see_other
+from detector.service.web.visitor import VISITOR
+from detector.util.errors import UserError
+from detector.util.yamlfile import convert
+
+_UNNAMED = "a holder of the write token"
+
+log = structlog.get_logger()
+routes = web.RouteTableDef()
+
+
+class Action(Struct, frozen=True, forbid_unknown_fields=True):
+    """What every change states."""
+
+    reason: Annotated[str, Meta(max_length=1000)]
+    by: Annotated[str, Meta(max_length=200)]
+
+    def __post_init__(self) -> None:
+        if not self.reason.strip():
+            raise ValueError("reason: Expected a few words on why")
+
+
+@routes.post("/api/v1/incidents/{id}/resolve")
+@routes.post("/incidents/{id}/resolve")
+async def resolve_one(request: web.Request) -> web.StreamResponse:
+    runtime, incident_id = request.app[RUNTIME], request.match_info["id"]
+    action: Action = convert(await _fields(request), Action, "the request")
+    changes = await runtime.store.write(
+        resolve_incident, incident_id, action.by, action.reason, runtime.rulebook, time.time()
+    )
+    runtime.committed(changes)
+    return await (api.incident(request) if is_for_scripts(request) else _back(request))
+
+
+@routes.post("/api/v1/alerts/{id}/resolve")
+@routes.post("/alerts/{id}/resolve")
+async def resolve_all(request: web.Request) -> web.StreamResponse:
+    runtime, alert_id = request.app[RUNTIME], request.match_info["id"]
+    fields = await _fields(request)
+    # A form ends only what its page showed, and not a loss that has joined the alert since.
+    only = None if is_for_scripts(request) else set(fields.pop("shown", "").split())
+    action: Action = convert(fields, Action, "the request")
+    changes = await runtime.store.write(
+        resolve_alert, alert_id, action.by, action.reason, runtime.rulebook, time.time(), only
+    )
+    runtime.committed(changes)
+    return await (api.alert(request) if is_for_scripts(request) else _back(request))
+
+
+@routes.post("/api/v1/silences")
+@routes.post("/silences")
+async def silence(request: web.Request) -> web.Response:
+    runtime, fields = request.app[RUNTIME], await _fields(request)
+    if "duration" in fields:  # As on the command line, it has two names.
+        fields.setdefault("for", fields.pop("duration"))
+    asked: SilenceRequest = convert(fields, SilenceRequest, "the request")
+    convert({"reason": asked.reason, "by": asked.by}, Action, "the request")
+    placed = await runtime.store.write(place_silence, runtime.config, asked, time.time())
+    log.info("silence added", silence=placed.id, by=placed.created_by)
+    return json(describe_silence(placed), 201) if is_for_scripts(request) else await _back(request)
+
+
+@routes.delete("/api/v1/silences/{id}")
+@routes.post("/silences/{id}")
+async def end_silence(request: web.Request) -> web.Response:
+    silence_id, fields = request.match_info["id"], await _fields(request)
+    await request.app[RUNTIME].store.write(expire_silence, silence_id, time.time())
+    log.info("silence ended", silence=silence_id, by=fields["by"])
+    return json({"id": silence_id}) if is_for_scripts(request) else await _back(request)
+
+
+async def _fields(request: web.Request) -> dict[str, Any]:
+    """What the JSON or the form says. The name that a sign-on proxy gives overrules `by`."""
+    visitor = request[VISITOR]
+    if is_for_scripts(request):
+        fields = parse_document(await request.read() or b"{}")
+        if not isinstance(fields, dict):
+            raise UserError('the request: Expected a JSON object, such as {"reason": "why"}')
+    else:
+        fields = await read_form(request)
+        if not is_same(fields.pop("form_token", ""), visitor.form_token or ""):
+            raise web.HTTPForbidden(text="this form is not from your session; reload its page")
+        fields.pop("next", None)
+    return {**fields, "by": visitor.user or fields.get("by") or _UNNAMED}
+
+
+async def _back(request: web.Request) -> web.Response:
+    """Leads to the page that the form was on."""
+    return see_other(request, (await read_form(request)).get("next", ""))

@@ -1,0 +1,199 @@
+"""An alert's page, pages that keep themselves current, and acting from them, in Chromium."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.page.client import bearer, send
+from tests.support.records import ACCOUNT, denied, loss, policy, put, seconds_until_now
+from tests.support.servers import free_port
+from tests.support.service import Service
+
+NOW = seconds_until_now()
+PHONE = {"width": 360, "height": 740}
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    """Each test has a caller of its own, and so an alert of its own."""
+    running = Service(
+        tmp_path_factory.mktemp("acting"),
+        token="read",
+        write_token="write",
+        user_header="X-User",
+        external_url="https://detector.example/on&call",
+        accounts={ACCOUNT: "production"},
+    )
+    try:
+        yield running.start()
+    finally:
+        running.kill()
+
+
+def rollout(site, caller, count):
+    """Breaks the roles `CALLER-0` and so on, and returns their alert's id."""
+    roles = [f"{caller}-{number}" for number in range(count)]
+    site.feed([put(NOW - 900, role=role, by=caller) for role in roles])
+    site.feed([each for role in roles for each in loss(NOW - 300, role=role, by=caller)])
+    return site.until(lambda: all(ids := [e["alert_id"] for e in own(site, caller)]) and ids[0])
+
+
+def own(site, caller):
+    return [each for each in site.incidents() if each["subject"].startswith(f"role/{caller}-")]
+
+
+def signed_in(open_page, url, token, **options):
+    page = open_page(url, **options)
+    page.get_by_label("Token").fill(token)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Sign out")).to_be_visible()
+    page.wait_for_load_state()
+    return page
+
+
+def come_back_to(page):
+    """A page refreshes at once when its tab is shown again, which spares a test the wait."""
+    page.evaluate("document.dispatchEvent(new Event('visibilitychange'))")
+
+
+def test_an_alert_s_page_shows_all_and_each_incident_leads_back(site, open_page):
+    alert_id = rollout(site, "whole", 4)
+    site.feed([denied(NOW - 100, by="whole-2"), put(NOW - 50, role="whole-0", by="whole")])
+    page = signed_in(open_page, f"{site.url}/alerts/{alert_id}", "read", viewport=PHONE)
+    expect(page.locator(".row")).to_have_count(4)
+    command = f"detector restore --alert {alert_id} --url 'https://detector.example/on&call'"
+    expect(page.locator("#way-back pre")).to_have_text(command)
+    button, text = (page.locator(f"#way-back {each}").bounding_box() for each in (".copy", "pre"))
+    assert button["y"] < text["y"]
+    assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
+
+    page.locator(".row", has_text="role/whole-0").click()
+    expect(page.locator("article .badge")).to_have_text("Restored")
+    expect(page.locator("#part-of")).to_contain_text("3 others are still open")
+    page.get_by_role("link", name="4 incidents in its alert").click()
+    expect(page).to_have_url(f"{site.url}/alerts/{alert_id}")
+
+
+def test_the_filter_is_kept_on_the_way_back_and_a_role_has_a_history(site, open_page):
+    site.feed([put(NOW - 950, "logs", role="past-1", document=policy("logs:PutLogEvents"))])
+    rollout(site, "past", 2)
+    page = signed_in(open_page, site.url, "read")
+    page.get_by_label("Subject").fill(f" arn:aws:iam::{ACCOUNT}:role/past-1")
+    page.get_by_label("Begun since").fill("1d")
+    page.keyboard.press("Enter")
+    expect(page.locator(".counts")).to_have_text("1 matches, 1 open")
+    filtered = page.url
+    page.locator(".row").click()
+    page.get_by_role("link", name="Its alert", exact=True).click()
+    expect(page.locator(".row")).to_have_count(2)
+    page.get_by_role("link", name="Back to the list").click()
+    expect(page.locator(".row")).to_have_text([re.compile("role/past-1")])
+    expect(page.get_by_label("Begun since")).to_have_value("1d")
+
+    page.goto(filtered)
+    page.locator(".row").click()
+    page.get_by_role("link", name="Its history").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("History of role/past-1")
+    expect(page.locator(".effect")).to_have_text(
+        ["Lost s3:GetObject", "Gained s3:GetObject", "Gained logs:PutLogEvents"]
+    )
+    page.locator(".holds summary").click()
+    expect(page.locator(".holds .code")).to_contain_text("logs:PutLogEvents")
+
+
+def test_an_open_page_follows_the_repair_and_keeps_what_is_typed(site, open_page):
+    alert_id = rollout(site, "live", 2)
+    url = f"{site.url}/incidents/{own(site, 'live')[0]['id']}"
+    page = signed_in(open_page, url, "write")
+    page.get_by_text("The events, with").click()
+    page.get_by_text("Silence…").click()
+    reason = page.get_by_role("form", name="Silence").get_by_label("Reason")
+    reason.fill("half typ")
+
+    body = {"alert": alert_id, "for": "1h", "reason": "by a colleague"}
+    send(site, "POST", "/api/v1/silences", bearer("write"), json=body)
+    site.feed([denied(NOW - 100, by="live-0")])
+    come_back_to(page)
+    expect(page.locator(".notice")).to_contain_text("by a colleague")
+    expect(page.locator(".lane", has_text="Denials")).to_be_visible()
+    expect(reason).to_have_value("half typ")
+    expect(reason).to_be_focused()
+    expect(page.get_by_role("cell", name="s3:GetObject")).to_be_visible()
+    expect(page.locator(".command").first).to_be_visible()
+
+    site.feed([put(NOW - 50, role="live-0", by="live")])  # Here the page's own timer does it.
+    expect(page.locator("article .badge")).to_have_text("Restored")
+    expect(page.locator(".command, #actions")).to_have_count(0)
+    expect(page).to_have_title(re.compile("^Restored"))
+    updated = page.inner_text("article")
+    page.reload()
+    page.get_by_text("The events, with").click()
+    assert page.inner_text("article") == updated
+
+    cookie = "{name}={value}".format(**page.context.cookies()[0])
+    send(site, "POST", "/logout", {"Cookie": cookie})
+    come_back_to(page)
+    expect(page.get_by_role("alert")).to_contain_text("not being updated: you are signed out")
+
+
+def test_a_page_warns_of_a_source_that_is_down_and_says_when_it_is_cut_off(service, open_page):
+    closed = f"http://127.0.0.1:{free_port()}"
+    source = {"type": "sqs", "queue_url": f"{closed}/{ACCOUNT}/events"}
+    running = service(sources=[source], env={"AWS_ENDPOINT_URL": closed})
+    running.start().until(lambda: "is down" in running.get("/silences")[1])
+    page = open_page(running.url)
+    expect(page.locator(".notice")).to_contain_text("The source sqs is down")
+    page.context.set_offline(True)
+    come_back_to(page)
+    as_of = page.inner_text("#as-of")
+    expect(page.get_by_role("alert")).to_have_text(re.compile(f"does not answer.* as of {as_of}"))
+    page.context.set_offline(False)
+    come_back_to(page)
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_silencing_and_resolving_need_no_script(site, open_page):
+    alert_id = rollout(site, "act", 3)
+    url = f"{site.url}/incidents/{own(site, 'act')[0]['id']}"
+    page = signed_in(open_page, url, "write", java_script_enabled=False)
+
+    def submit(name, reason):
+        page.locator("#actions summary", has_text=name).click()
+        form = page.get_by_role("form", name=name)
+        form.get_by_label("Reason").fill(reason)
+        form.get_by_label("Your name").fill("the on-call")
+        form.get_by_role("button").click()
+
+    submit("Silence", "looking <into> it")
+    expect(page.locator(".notice")).to_contain_text(re.compile("by the on-call.*looking <into> it"))
+    page.get_by_role("button", name="End the silence").click()
+    expect(page.locator(".notice")).to_have_count(0)
+    submit("Resolve", "retired")
+    expect(page.locator("article .verdict")).to_contain_text(re.compile("the on-call.*retired"))
+    assert page.url == url
+
+    page.goto(f"{site.url}/alerts/{alert_id}")
+    submit("Silence", "the whole rollout")
+    expect(page.locator(".row", has_text="Silenced")).to_have_count(2)
+    # A loss that joins the alert after the page was made is not resolved unseen.
+    site.feed(loss(NOW - 200, role="act-late", by="act"))
+    site.until(lambda: own(site, "act")[-1]["alert_id"] == alert_id)
+    submit("Resolve", "all retired")
+    expect(page.locator(".row[data-status=open]")).to_have_text([re.compile("role/act-late")])
+    assert [each["reason"] for each in own(site, "act")] == ["retired", *["all retired"] * 2, None]
+
+
+def test_the_read_token_offers_no_form_and_a_proxy_names_the_user(site, open_page):
+    url = f"{site.url}/alerts/{rollout(site, 'named', 1)}"
+    page = signed_in(open_page, url, "read", extra_http_headers={"X-User": "sre@example.com"})
+    expect(page.locator("main form")).to_have_count(0)
+    page.get_by_role("link", name="Sign in with the write token").click()
+    page.get_by_label("Token").fill("write")
+    page.keyboard.press("Enter")
+    page.get_by_text("Resolve…").click()
+    expect(page.get_by_label("Your name")).to_have_count(0)
+    page.get_by_role("form", name="Resolve").get_by_label("Reason").fill("meant")
+    page.get_by_role("button", name="Resolve as sre@example.com").click()
+    expect(page.locator(".row .badge")).to_have_text("Resolved by hand")
+    assert own(site, "named")[0]["resolved_by"] == "sre@example.com"
