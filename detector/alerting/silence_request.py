@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 from detector.alerting.silences import add_silence
 from detector.config import Config
 from detector.correlation.incident import Incident
-from detector.incidents.lookup import load_alert
+from detector.store.alerts import require_members
 from detector.store.incidents import require_incident
 from detector.store.silences import Silence
 from detector.util.durations import parse_duration
@@ -39,7 +39,7 @@ def place_silence(
     if request.incident:
         request = _narrowed_to(require_incident(connection, request.incident).incident, request)
     if request.alert:
-        rule = load_alert(connection, request.alert).members[0].incident.rule
+        rule = require_members(connection, request.alert)[0].incident.rule
         request = replace(request, rule=request.rule or rule)
     return add_silence(
         connection,

@@ -49,7 +49,7 @@ def connected(
         yield ServiceClient(url, os.environ.get("DETECTOR_TOKEN", "").strip())
     elif path := config_file or os.environ.get("DETECTOR_CONFIG"):
         with opened(Path(path), create=create) as (config, store):
-            yield StoreClient(config, store)
+            yield StoreClient(config, store, Path(path))
     else:
         raise UserError("say where the store is: --config FILE or --url URL")
 

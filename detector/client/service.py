@@ -31,7 +31,8 @@ class ServiceClient:
         return self._call("GET", f"incidents/{_segment(incident_id)}", "rule")
 
     def print_incident(self, incident_id: str) -> None:
-        report = self._call("GET", f"incidents/{_segment(incident_id)}/report", "lines")
+        route = f"incidents/{_segment(incident_id)}/report?url={_segment(self._url)}"
+        report = self._call("GET", route, "lines")
         print(*map(printable, report["lines"]), sep="\n")
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:

@@ -2,14 +2,15 @@
 
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
 from sqlalchemy import Connection
 
+from detector.alerting import lookup
 from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.alerting.silences import describe_silence, expire_silence
 from detector.config import Config
-from detector.incidents import lookup
 from detector.incidents.questions import Question, answer
 from detector.incidents.resolve import resolve_alert, resolve_incident
 from detector.incidents.rulebook import Rulebook
@@ -26,16 +27,16 @@ T = TypeVar("T")
 
 
 class StoreClient:
-    def __init__(self, config: Config, store: Store) -> None:
-        self._config, self._store = config, store
+    def __init__(self, config: Config, store: Store, config_file: Path) -> None:
+        self._config, self._store, self._config_file = config, store, config_file
 
     def incident(self, incident_id: str) -> Json:
-        return lookup.describe_incident(*self._read(lookup.load_incident, incident_id))
+        return lookup.describe_incident(self._read(lookup.load_incident, self._config, incident_id))
 
     def print_incident(self, incident_id: str) -> None:
-        stored, notifications = self._read(lookup.load_incident, incident_id)
-        account_name = self._config.account(stored.incident.account).name
-        lookup.print_stored(console(), stored, notifications, account_name, time.time())
+        found = self._read(lookup.load_incident, self._config, incident_id)
+        option = ["--config", str(self._config_file)]
+        lookup.print_stored(console(), self._config, found, option, time.time())
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:
         found = self._read(list_stored, search.to_filter(time.time(), self._config.account_ids))
@@ -46,7 +47,7 @@ class StoreClient:
         }
 
     def alert(self, alert_id: str) -> Json:
-        return lookup.describe_alert(self._read(lookup.load_alert, alert_id))
+        return lookup.describe_alert(self._read(lookup.load_alert, self._config, alert_id))
 
     def ask(self, question: Question) -> Json:
         account_ids = self._config.account_ids

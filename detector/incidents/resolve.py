@@ -7,10 +7,10 @@ from sqlalchemy import Connection
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident
 from detector.incidents.append import append_entries
-from detector.incidents.lookup import load_alert
 from detector.incidents.reconcile import Change
 from detector.incidents.rulebook import Rulebook
 from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch, TimelineEntry
+from detector.store.alerts import require_members
 from detector.store.incidents import require_incident
 from detector.util.errors import ConflictError
 from detector.util.text import printable
@@ -38,7 +38,7 @@ def resolve_alert(
     """Resolves the alert's open incidents, or those of them whose ids are in `only`."""
     entries = [
         _entry(incident, by, reason, clock)
-        for incident, *_ in load_alert(connection, alert_id).members
+        for incident, *_ in require_members(connection, alert_id)
         if incident.is_open and (only is None or incident.id in only)
     ]
     if not entries:

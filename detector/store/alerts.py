@@ -7,8 +7,9 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.store.database import upsert
-from detector.store.incidents import IS_OPEN, StoredIncident, select_stored
+from detector.store.incidents import IS_OPEN, StoredIncident, is_id, select_stored
 from detector.store.schema import alerts, deliveries, incidents
+from detector.util.errors import NotFoundError
 
 
 class Lifespan(NamedTuple):
@@ -128,6 +129,12 @@ def alerts_of(connection: Connection, incident_ids: Collection[str]) -> dict[str
 
 def members_of(connection: Connection, alert: str) -> list[StoredIncident]:
     return select_stored(connection, _members(alert, incidents))
+
+
+def require_members(connection: Connection, alert: str) -> list[StoredIncident]:
+    if is_id(alert) and (members := members_of(connection, alert)):
+        return members
+    raise NotFoundError(f"no alert has the id {alert}; ended ones are kept 90 days")
 
 
 def lifespans_of(connection: Connection, alert: str) -> list[Lifespan]:

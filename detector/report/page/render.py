@@ -4,7 +4,6 @@ import base64
 import hashlib
 import json
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
@@ -78,26 +77,24 @@ def _as_text(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
-def _with_code(text: str) -> Markup:
-    """Sets what stands between backticks as code."""
+def _prose(text: str) -> Markup:
+    """Sets what stands between backticks as code, and keeps a time whole at its hyphens."""
     parts = printable(text).split("`")
     if len(parts) % 2 == 0:
         parts = ["`".join(parts)]
-    return _alternating(parts, Markup("<code>{}</code>"))
+    return _alternating(
+        [_alternating(_TIME.split(part), Markup("<time>{}</time>")) for part in parts],
+        Markup("<code>{}</code>"),
+    )
 
 
 def _sentence(message: str) -> Markup:
     """An error message, which is worded to follow `error:`, as a sentence."""
     is_key = message.partition(" ")[0].endswith(":") or "/" in message.partition(" ")[0]
-    return _with_code(f"{message if is_key else message[:1].upper() + message[1:]}.")
+    return _prose(f"{message if is_key else message[:1].upper() + message[1:]}.")
 
 
-def _with_times(text: str) -> Markup:
-    """Keeps a time from being broken at its hyphens."""
-    return _alternating(_TIME.split(printable(text)), Markup("<time>{}</time>"))
-
-
-def _alternating(parts: list[str], form: Markup) -> Markup:
+def _alternating(parts: Sequence[str], form: Markup) -> Markup:
     return Markup().join(form.format(part) if n % 2 else part for n, part in enumerate(parts))
 
 
@@ -113,15 +110,13 @@ _ENVIRONMENT = jinja2.Environment(
 _ENVIRONMENT.filters.update(
     time=format_time,
     duration=format_duration,
-    with_code=_with_code,
-    with_times=_with_times,
+    prose=_prose,
     listing=listing,
     sentence=_sentence,
     change_sentence=change_sentence,
     counted=counted,
     listed=listed,
     number="{:,}".format,
-    quoted=shlex.quote,
     as_written=lambda value: (
         value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     ),

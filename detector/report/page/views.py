@@ -4,14 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
+from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident
-from detector.diagnosis.recovery import recoveries
+from detector.policy.finding import Diagnosis
+from detector.report.alert import summarize_alert
+from detector.report.links import restore_command
 from detector.report.page.chart import Chart, SentNotification, draw
 from detector.report.page.listing import Line, listing
-from detector.report.story import Story
+from detector.report.story import Story, status_of
 from detector.report.timeline import TimelineRow
+from detector.util.text import counted
 
 _NOTICE_VERBS = {"trigger": "alerted", "update": "sent an update", "resolve": "told of the end"}
 
@@ -22,6 +24,17 @@ class SilenceNote(NamedTuple):
     by: str
     reason: str
     expires_at: float
+
+
+class Comparison(NamedTuple):
+    """The document that a call sent, and how it differs from the last good one."""
+
+    item: str | None
+    """Given only where the incident has several."""
+    lines: list[Line]
+    was_refused: bool
+    note: str | None
+    diff: Sequence[str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,37 +61,66 @@ class IncidentView:
         return sorted([*self.story.timeline, *_rows(self.notices)], key=lambda entry: entry.time)
 
     @property
-    def diff(self) -> Sequence[str]:
-        """The diff of the loss, kept after the repair for a post-mortem."""
-        incident = self.incident
-        if incident.is_open:
-            return self.story.diff
-        gone = {key: replace(loss, back=False) for key, loss in incident.losses.items()}
-        unrepaired = replace(incident, resolution=None, losses=gone)
-        return [line for recovery in recoveries(unrepaired) for line in recovery.diff]
-
-    @property
-    def document(self) -> list[Line]:
-        """The document that the newest call sent."""
-        document = self.incident.latest.document
-        return listing(document, self.story.diagnosis) if document else []
+    def comparisons(self) -> list[Comparison]:
+        """One for each lost item. Where there is nothing to show of them, the newest call's."""
+        items, latest = self.story.items, self.incident.latest
+        found = [
+            _comparison(each.name if items[1:] else None, each.refused, each.diagnosis, each.diff)
+            for each in items
+            if each.diff or (each.refused and each.refused.document)
+        ]
+        is_explained = self.story.diagnosis and not items
+        return found or [_comparison(None, latest, self.story.diagnosis if is_explained else None)]
 
 
 class AlertView:
     def __init__(
-        self, alert_id: str, members: Sequence[IncidentView], notices: Sequence[SentNotification]
+        self,
+        alert_id: str,
+        members: Sequence[IncidentView],
+        notices: Sequence[SentNotification],
+        store_option: Sequence[str],
     ) -> None:
-        self.id = alert_id
-        self.members = sorted(members, key=lambda each: not each.incident.is_open)
-        self.lead = self.members[0]
-        self.open = [each for each in self.members if each.incident.is_open]
-        self.entries = _rows(notices)
+        """`members` go worst first."""
+        self.id, self.members, self.entries = alert_id, members, _rows(notices)
+        self.open = [each for each in members if each.incident.is_open]
+        self._summary = summarize_alert(each.incident for each in members)
+        self.impact = self._summary.impact if self.open or self._summary.denied else None
+        self.restore = restore_command(self._summary.members, store_option, alert_id)
+
+    @property
+    def status(self) -> str:
+        """`Ended`, if its incidents ended in different ways."""
+        statuses = set(map(status_of, self._summary.members))
+        return "Open" if self.open else "Ended" if len(statuses) > 1 else statuses.pop()
+
+    @property
+    def tone(self) -> str:
+        return "ended" if self.status == "Ended" else self.members[0].tone
+
+    @property
+    def standing(self) -> str:
+        """Such as `39 of 40 incidents are open, in 4 accounts`."""
+        total, concerned = len(self.members), self.open or self.members
+        accounts = len({each.incident.account for each in concerned})
+        where = f", in {accounts:,} accounts" if accounts > 1 else ""
+        of_all = f"{len(concerned):,} of " if len(concerned) < total else ""
+        verbs = ("is open", "are open") if self.open else ("has ended", "have ended")
+        return f"{of_all}{counted(total, 'incident')} {verbs[len(concerned) > 1]}{where}"
 
     @property
     def silences(self) -> list[SilenceNote]:
-        """Those that mute every open incident."""
-        notes = {each.silence and each.silence.id: each.silence for each in self.open}
-        return [] if None in notes else list(filter(None, notes.values()))
+        """The silences in force, if they mute every open incident."""
+        notes = [each.silence for each in self.open]
+        return list({each.id: each for each in notes if each}.values()) if all(notes) else []
+
+
+def _comparison(
+    item: str | None, call: Event | None, diagnosis: Diagnosis | None, diff: Sequence[str] = ()
+) -> Comparison:
+    lines = listing(call.document, diagnosis) if call and call.document else []
+    note = diagnosis.detail if diagnosis else None
+    return Comparison(item, lines, bool(call and call.error_code), note, diff)
 
 
 def _rows(notices: Sequence[SentNotification]) -> list[TimelineRow]:

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from aiohttp import web
 from rich.console import Console
 
+from detector.alerting import lookup
 from detector.alerting.silences import describe_silence
-from detector.incidents import lookup
 from detector.incidents.questions import Question, answer
 from detector.incidents.search import Search
 from detector.service.web.answers import RUNTIME, json
@@ -47,25 +47,22 @@ async def incidents(request: web.Request) -> web.Response:
 
 @routes.get("/api/v1/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
-    found = await request.app[RUNTIME].store.read(lookup.load_incident, request.match_info["id"])
-    return json(await asyncio.to_thread(lookup.describe_incident, *found))
+    return json(await asyncio.to_thread(lookup.describe_incident, await read_incident(request)))
 
 
 @routes.get("/api/v1/incidents/{id}/report")
 async def report(request: web.Request) -> web.Response:
-    """What `detector incidents show` prints."""
-    runtime, text = request.app[RUNTIME], io.StringIO()
-    stored, notifications = await runtime.store.read(lookup.load_incident, request.match_info["id"])
-    name = runtime.config.account(stored.incident.account).name
-    console = Console(file=text, force_terminal=False)
-    await asyncio.to_thread(lookup.print_stored, console, stored, notifications, name, time.time())
+    """What `detector incidents show` prints. `url` is where the client has reached the service."""
+    config, found = request.app[RUNTIME].config, await read_incident(request)
+    url, text = request.query.get("url") or config.external_url, io.StringIO()
+    console, option = Console(file=text, force_terminal=False), ["--url", url] if url else []
+    await asyncio.to_thread(lookup.print_stored, console, config, found, option, time.time())
     return json({"lines": text.getvalue().splitlines()})
 
 
 @routes.get("/api/v1/alerts/{id}")
 async def alert(request: web.Request) -> web.Response:
-    found = await request.app[RUNTIME].store.read(lookup.load_alert, request.match_info["id"])
-    return json(await asyncio.to_thread(lookup.describe_alert, found))
+    return json(await asyncio.to_thread(lookup.describe_alert, await read_alert(request)))
 
 
 @routes.get("/api/v1/silences")
@@ -86,6 +83,16 @@ async def ask_ledger(request: web.Request) -> web.Response:
         lambda c: answer(StoredLedger(c), question, time.time(), runtime.config.account_ids)
     )
     return json(described)
+
+
+async def read_incident(request: web.Request) -> lookup.Notified:
+    runtime = request.app[RUNTIME]
+    return await runtime.store.read(lookup.load_incident, runtime.config, request.match_info["id"])
+
+
+async def read_alert(request: web.Request) -> lookup.Alert:
+    runtime = request.app[RUNTIME]
+    return await runtime.store.read(lookup.load_alert, runtime.config, request.match_info["id"])
 
 
 def read_search(request: web.Request) -> Search:

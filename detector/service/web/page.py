@@ -9,17 +9,18 @@ from urllib.parse import urlencode
 from aiohttp import web
 from msgspec.structs import asdict
 
+from detector.alerting.lookup import Notifications
 from detector.alerting.silences import silence_of, silences_in_force
 from detector.config import Config
-from detector.incidents.lookup import Notifications, load_alert, load_incident
 from detector.incidents.questions import Question
 from detector.incidents.search import Search
 from detector.incidents.subject_history import is_in_ledger, load_history
+from detector.report.links import restore_command
 from detector.report.page.chart import SentNotification
 from detector.report.page.views import AlertView, IncidentView, SilenceNote
 from detector.report.story import build_story
 from detector.service.web.answers import RUNTIME, html
-from detector.service.web.api import read_page, read_search
+from detector.service.web.api import read_alert, read_incident, read_page, read_search
 from detector.store.database import StoreError
 from detector.store.incidents import Filter, StoredIncident, count_matches, count_open
 from detector.store.positions import source_lags
@@ -44,6 +45,7 @@ async def incidents(request: web.Request) -> web.Response:
         "incidents.html",
         incidents=await _views(request, page.incidents),
         matches=page.matches,
+        list_query=_list_query(request),
         is_filtered=search != Search(),
         chosen=asdict(search),
         rules=sorted({each.rule for each in counts}),
@@ -59,12 +61,14 @@ async def incidents(request: web.Request) -> web.Response:
 @routes.get("/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
     store = request.app[RUNTIME].store
-    stored, notifications = await store.read(load_incident, request.match_info["id"])
+    stored, notifications = await read_incident(request)
     (shown,) = await _views(request, [stored], notifications)
     return await _live_page(
         request,
         "incident.html",
         shown=shown,
+        list_query=_list_query(request),
+        restore=restore_command([stored.incident], _store_option(request)),
         alert=stored.alert and await store.read(count_matches, Filter(alert=stored.alert)),
         has_history=await store.read(is_in_ledger, stored.incident.timeline),
     )
@@ -72,10 +76,10 @@ async def incident(request: web.Request) -> web.Response:
 
 @routes.get("/alerts/{id}")
 async def alert(request: web.Request) -> web.Response:
-    found = await request.app[RUNTIME].store.read(load_alert, request.match_info["id"])
-    members = await _views(request, found.members)
-    shown = AlertView(found.id, members, _notices(found.notifications))
-    return await _live_page(request, "alert.html", alert=shown)
+    found = await read_alert(request)
+    members = await _views(request, [each.stored for each in found.members])
+    shown = AlertView(found.id, members, _notices(found.notifications), _store_option(request))
+    return await _live_page(request, "alert.html", alert=shown, list_query=_list_query(request))
 
 
 @routes.get("/silences")
@@ -128,10 +132,23 @@ def _view(
     notices: Sequence[SentNotification],
 ) -> IncidentView:
     incident = stored.incident
-    story = build_story(incident, config.account(incident.account).name, now)
+    name = config.account(incident.account).name
+    story = build_story(incident, name, now, run_links=config.run_links)
     silence = silence_of(incident, in_force) if incident.is_open else None
     note = _note(silence) if silence else None
     return IncidentView(incident, story, now, notices, note, stored.alert)
+
+
+def _list_query(request: web.Request) -> str:
+    """The list's filter, which links carry along so that the way back keeps it."""
+    kept = {key: value for key in _LIST_PARAMETERS if (value := request.query.get(key))}
+    return f"?{urlencode(kept)}" if kept else ""
+
+
+def _store_option(request: web.Request) -> list[str]:
+    """How a command finds this service, if that is known."""
+    url = request.app[RUNTIME].config.external_url
+    return ["--url", url.rstrip("/")] if url else []
 
 
 def _notices(notifications: Notifications) -> list[SentNotification]:
@@ -154,8 +171,6 @@ async def _live_page(
         for name in (source.name for source in config.sources)
         if (lag := lags.get(name, 0)) > _WORRYING_LAG
     } | {name: "is down" for name, up in runtime.sources_up.items() if not up}
-    is_history = template == "history.html"  # Its parameters have the names of the list's.
-    kept = {key: value for key in _LIST_PARAMETERS if (value := request.query.get(key))}
     return await html(
         request,
         template,
@@ -163,9 +178,7 @@ async def _live_page(
         now=now,
         source_troubles=troubles,
         here=request.raw_path[1:],
-        list_query=f"?{urlencode(kept)}" if kept and not is_history else "",
         account_names=config.account_names,
-        external_url=config.external_url,
         has_write_token=config.write_token is not None,
         **values,
     )

@@ -1,0 +1,110 @@
+"""Stored incidents and alerts, with who was told of them, for the command line, API and page."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from rich.console import Console
+from sqlalchemy import Connection
+
+from detector.config import Config
+from detector.report.alert import worst_first
+from detector.report.links import restore_command
+from detector.report.text import print_incident
+from detector.report.view import describe
+from detector.store.alerts import require_members
+from detector.store.deliveries import Sent, sent_for
+from detector.store.incidents import StoredIncident, require_incident
+from detector.util.durations import format_time
+
+Notifications = Sequence[tuple[str, Sent]]
+"""What was sent to which receiver, oldest first."""
+
+
+class Notified(NamedTuple):
+    """An incident, and those of its alert's notifications that were about it."""
+
+    stored: StoredIncident
+    notifications: Notifications
+
+
+class Alert(NamedTuple):
+    id: str
+    members: list[Notified]
+    """Worst first, and never empty."""
+    notifications: Notifications
+
+
+def load_incident(connection: Connection, config: Config, incident_id: str) -> Notified:
+    stored = require_incident(connection, incident_id)
+    return _notified(config, stored, sent_for(connection, incident_id))
+
+
+def load_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
+    members = sorted(require_members(connection, alert_id), key=lambda e: worst_first(e.incident))
+    sent = sent_for(connection, members[0].incident.id)
+    return Alert(alert_id, [_notified(config, each, sent) for each in members], sent)
+
+
+def describe_briefly(stored: StoredIncident) -> dict[str, Any]:
+    """The keys that a table needs, which take no diagnosis."""
+    incident = stored.incident
+    keys = ("id", "resolution", "severity", "account", "region", "title")
+    return {key: getattr(incident, key) for key in keys} | {
+        "started_at": format_time(incident.started_at),
+        "alert_id": stored.alert,
+    }
+
+
+def describe_stored(stored: StoredIncident) -> dict[str, Any]:
+    return describe(stored.incident, alert_id=stored.alert)
+
+
+def describe_incident(found: Notified) -> dict[str, Any]:
+    return describe_stored(found.stored) | {"notifications": _describe_sent(found.notifications)}
+
+
+def describe_alert(alert: Alert) -> dict[str, Any]:
+    return {
+        "id": alert.id,
+        "status": "open" if any(e.stored.incident.is_open for e in alert.members) else "resolved",
+        "incidents": list(map(describe_incident, alert.members)),
+        "notifications": _describe_sent(alert.notifications),
+    }
+
+
+def print_stored(
+    console: Console, config: Config, found: Notified, store_option: Sequence[str], clock: float
+) -> None:
+    """Prints the incident's report. `store_option` goes into the command that undoes it."""
+    incident = found.stored.incident
+    name, restore = config.account(incident.account).name, restore_command([incident], store_option)
+    print_incident(console, incident, name, clock, run_links=config.run_links, restore=restore)
+    if alert := found.stored.alert:
+        console.out(f"  In alert {alert}", highlight=False)
+    for receiver, sent in found.notifications:
+        console.out(f"  {format_time(sent.at)}  {sent.kind} sent to {receiver}", highlight=False)
+
+
+def _notified(config: Config, stored: StoredIncident, of_alert: Notifications) -> Notified:
+    account = config.account(stored.incident.account)
+    routed_elsewhere = {
+        each.name
+        for each in config.receivers
+        if not each.wants(stored.incident, account.name, account.labels)
+    }
+    joined_at, ended_at = stored.joined_at or stored.opened_at, stored.ended_at or math.inf
+    own = [
+        (receiver, sent)
+        for receiver, sent in of_alert
+        if receiver not in routed_elsewhere
+        and joined_at <= sent.at <= (ended_at if sent.kind == "update" else math.inf)
+    ]
+    return Notified(stored, own)
+
+
+def _describe_sent(notifications: Notifications) -> list[dict[str, str]]:
+    return [
+        {"receiver": receiver, "kind": sent.kind, "at": format_time(sent.at)}
+        for receiver, sent in notifications
+    ]
