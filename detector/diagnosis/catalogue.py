@@ -69,6 +69,12 @@ class Message(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     def pattern(self) -> re.Pattern[str]:
         return re.compile(self.says.replace(" ", " ?"), re.IGNORECASE)
 
+    @cached_property
+    def lower_case_pattern(self) -> re.Pattern[str]:
+        """The same for text in lower case, which `re` searches several times as fast."""
+        lowered = re.sub(r"(?<!\\)(?<!\(\?)[A-Z]", lambda letter: letter[0].lower(), self.says)
+        return re.compile(lowered.replace(" ", " ?"))
+
     def diagnose(self, refusal: Refusal, match: re.Match[str]) -> Diagnosis:
         refusal = replace(refusal, named_type=self.kind)
         captured = {name: value.strip() for name, value in match.groupdict("").items()}
@@ -96,8 +102,10 @@ def known_messages(text: str, context: str = "") -> Iterator[tuple[re.Match[str]
 
     `context` is what else is known of the call, for the rows with `near`.
     """
-    found = []
+    found, lowered = [], text.lower()
     for known in messages():
+        if not known.lower_case_pattern.search(lowered):
+            continue
         matches = list(known.pattern.finditer(text))
         if matches and re.search(known.near, f"{context} {text}"):
             # A row may know both an error's code and its words, which are one error.

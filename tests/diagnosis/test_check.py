@@ -187,6 +187,11 @@ def test_a_sensitive_value_is_not_quoted():
     [finding] = findings(plan(change("aws_iam_policy.p", secret, after_sensitive={"policy": True})))
     assert "hunter2" not in json.dumps(finding)
 
+    values = {"manifest": json.loads(identity(Effect="hunter2"))}
+    marks = {"manifest": {"Statement": [{"Effect": True}]}}
+    [finding] = findings(plan(change("kubernetes_manifest.m", values, after_sensitive=marks)))
+    assert "hunter2" not in json.dumps(finding)
+
 
 def test_manifests_give_the_line_and_warn_of_the_delete():
     text = """\

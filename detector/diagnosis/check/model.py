@@ -1,6 +1,8 @@
 """An AWS resource as a plan, a manifest or a template declares it."""
 
+import re
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 
@@ -17,7 +19,7 @@ class Holder(NamedTuple):
     scope: str = ""
 
 
-@dataclass(slots=True, kw_only=True)
+@dataclass(kw_only=True)
 class Resource:
     address: str
     type: str
@@ -45,8 +47,27 @@ class Resource:
     """Whether a tool such as Flux or kro may still fill in placeholders."""
 
     def get(self, name: str) -> Any:
-        return next((value for key, value in self.values.items() if plain(key) == name), None)
+        """The value of a field, by its plain name."""
+        return self.values.get(self._keys.get(name, name))
+
+    def is_unknown(self, path: str) -> bool:
+        return not self._unknown.isdisjoint(_with_enclosing(path))
+
+    def is_sensitive(self, path: str) -> bool:
+        return not self._sensitive.isdisjoint(_with_enclosing(path))
+
+    @cached_property
+    def _keys(self) -> dict[str, str]:
+        return {plain(key): key for key in self.values}
+
+    @cached_property
+    def _unknown(self) -> frozenset[str]:
+        return frozenset(self.unknown)
+
+    @cached_property
+    def _sensitive(self) -> frozenset[str]:
+        return frozenset(self.sensitive)
 
 
-def is_within(path: str, outer_paths: list[str]) -> bool:
-    return any(path == each or path.startswith((f"{each}.", f"{each}[")) for each in outer_paths)
+def _with_enclosing(path: str) -> list[str]:
+    return [path[: end.start()] for end in re.finditer(r"[.\[]|$", path)]

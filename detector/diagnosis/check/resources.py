@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from detector.diagnosis.check.fields import Policy, Unread, policies_in
 from detector.diagnosis.check.located import position_of
-from detector.diagnosis.check.model import Holder, Resource, is_within, plain
+from detector.diagnosis.check.model import Holder, Resource, plain
 from detector.diagnosis.check.report import Finding, Report
 from detector.diagnosis.check.unknowns import UNKNOWN, check_despite_unknowns, without_unknowns
 from detector.diagnosis.check.uses import MAX_POLICY_CHARACTERS, Use, check_as
@@ -125,7 +125,7 @@ def _unknown_arns(resource: Resource) -> Iterator[Unread]:
 def _check_arns(resource: Resource) -> Iterator[Finding]:
     for key, values in resource.values.items():
         for path, value in items(key, values) if _needs_arn(resource, key) else ():
-            is_known = isinstance(value, str) and not is_within(path, resource.unknown)
+            is_known = isinstance(value, str) and not resource.is_unknown(path)
             if (
                 is_known
                 and value
@@ -156,12 +156,13 @@ def _finding(
     resource: Resource, path: str, fault: Diagnosis, policy: Policy | None = None
 ) -> Finding:
     is_inside = policy and policy.is_structured and fault.path
-    position = position_of(resource.values, child(path, fault.path or "") if is_inside else path)
+    element = child(path, fault.path or "") if is_inside else path
+    position = position_of(resource.values, element)
     line = position.line if position else resource.line
     if line and position and position.is_literal and policy and not policy.is_structured:
         line += line_of(policy.text, fault) or 0
     loss = resource.loss or (resource.inline_loss if policy and policy.use is Use.INLINE else None)
-    if is_within(path, resource.sensitive):
+    if resource.is_sensitive(element):
         fix = "The plan marks the value sensitive, so it is not quoted. Check it by itself."
         fault = replace(fault, detail=fault.cause.summary, fix=fix)
     return Finding(fault, resource.address, path, line, loss if fault.level == "error" else None)
