@@ -1,12 +1,13 @@
 import sys
 from datetime import UTC, datetime
 from enum import StrEnum
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from detector.diagnosis.change.outcome import Lookup
+from detector.diagnosis.change.model import Lookup
 from detector.diagnosis.change.review import Review
 from detector.diagnosis.check.paths import check_paths
 from detector.diagnosis.check.sources import add_sources
@@ -128,4 +129,4 @@ def _lookup(
     from detector.cli.asking import asker
     from detector.incidents.held import HeldLookup
 
-    return HeldLookup(asker(config_file, url, inputs), account)
+    return cache(HeldLookup(asker(config_file, url, inputs), account))

@@ -5,8 +5,7 @@ from collections.abc import Callable, Iterator
 from detector.access.grants import GrantKind
 from detector.access.questions import UnknownHolderError
 from detector.cloudtrail.call import document_text
-from detector.diagnosis.change.model import PlannedGrant, account_id
-from detector.diagnosis.change.outcome import Held
+from detector.diagnosis.change.model import Held, PlannedGrant, account_id
 from detector.incidents.questions import Question
 from detector.report.access import Json
 
@@ -29,7 +28,7 @@ class HeldLookup:
             return None
         self._found[account] = answer["account"]
         grants = list(_grants(account, subject, answer["holds"]))
-        return Held(answer["account"], grants, answer.get("held_by", []))
+        return Held(answer["account"], grants, answer.get("held_by", []), answer["complete"])
 
 
 def _grants(account: str | None, subject: str, holds: list[Json]) -> Iterator[PlannedGrant]:

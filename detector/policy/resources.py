@@ -32,6 +32,8 @@ class ResourceFinder:
         self._service, self._region = permission.partition(":")[0], region
         _, self._partition, _, _, self._account, *_ = caller.split(":")
         self._types = resource_patterns(permission) if is_known_action(permission) else None
+        self.reads_record = bool(self._types)
+        """If not, `find` gives the same for every call."""
 
     def find(self, parameters: dict[str, Any], listed: Any) -> list[str]:
         """From a record's `requestParameters` and `resources`. Empty if they do not say."""

@@ -20,7 +20,7 @@ class Difference(NamedTuple):
     unknown: list[str]
     """The policies that come, go or change, and whose documents are unknown or sensitive."""
     is_certain: bool
-    """No unknown policy comes, which might give back what is lost."""
+    """Nothing unknown comes or may stay, which might keep what is lost."""
 
 
 def difference_of(holder: HolderChange, sensitive: Set[str]) -> Difference | None:
@@ -39,7 +39,10 @@ def difference_of(holder: HolderChange, sensitive: Set[str]) -> Difference | Non
     unknown = sorted({each.name for each in old ^ new if is_unknown(each)})
     if not (gained or lost or unknown):
         return None
-    return Difference(holder, gained, lost, narrowed, unknown, not any(map(is_unknown, new - old)))
+    may_give_back = any(is_unknown(each) or "${?" in (each.document or "") for each in new - old)
+    return Difference(
+        holder, gained, lost, narrowed, unknown, not (may_give_back or holder.at_best)
+    )
 
 
 def may_lose(holder: HolderChange, difference: Difference | None) -> bool:

@@ -1,5 +1,6 @@
 """The grants that a plan, a manifest or a template changes, in terms that all of them share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -72,6 +73,7 @@ class Exclusive(NamedTuple):
     """The holder; or the policy or group, if the list is of its holders."""
     keeps: frozenset[Place]
     is_certain: bool = True
+    """If not, what it omits may stay."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -108,6 +110,20 @@ class PlannedResource:
         if self.action in (Action.KEEP, Action.UPDATE):
             return {place: e for place, e in self.before.items() if place not in self.after}
         return self.before
+
+
+class Held(NamedTuple):
+    """What the ledger knows of one holder."""
+
+    account: str | None
+    grants: list[PlannedGrant]
+    holders: list[str]
+    """For a policy or a group, who has it."""
+    is_complete: bool
+
+
+Lookup = Callable[[str | None, str], Held | None]
+"""Asks the ledger about a subject in an account."""
 
 
 def by_place(*grants: PlannedGrant) -> Grants:

@@ -1,9 +1,9 @@
 """What every holder has before and after a change, as two states of the ledger."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import cached_property
 
 from detector.access.grants import ADMITTING, BOOKKEEPING, GrantKind
 from detector.access.holdings import Holdings, holdings_at
@@ -14,6 +14,8 @@ from detector.correlation.timelines import Timelines
 from detector.diagnosis.change.model import (
     Action,
     Grants,
+    Held,
+    Lookup,
     Place,
     PlannedGrant,
     PlannedResource,
@@ -30,20 +32,6 @@ _ADMINISTRATOR = "aws-policy/administratoraccess"
 _ALLOWS_ALL = '{"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}'
 
 
-class Held(NamedTuple):
-    """What the ledger knows of one holder."""
-
-    account: str | None
-    grants: list[PlannedGrant]
-    """Its own, and the documents of the policies that they link."""
-    holders: list[str]
-    """For a policy or a group, who has it."""
-
-
-Lookup = Callable[[str | None, str], Held | None]
-"""Asks the ledger about a subject in an account."""
-
-
 @dataclass(frozen=True)
 class HolderChange:
     """A holder whose grants change, or those of its policies or groups."""
@@ -53,6 +41,8 @@ class HolderChange:
     account: str | None
     before: Holdings
     after: Holdings
+    at_best: Holdings | None
+    """`after`, with the grants that may or may not be removed. None if there are none."""
     resource: PlannedResource
     """The resource that most directly changes it."""
     successor: str | None
@@ -64,8 +54,8 @@ class HolderChange:
 class Outcome:
     def __init__(self, resources: list[PlannedResource], lookup: Lookup | None) -> None:
         self.resources = resources
-        self.accounts: dict[SubjectKey, str | None] = {}
-        """The account of each holder that the ledger knows."""
+        self.held: dict[SubjectKey, Held] = {}
+        """What the ledger has said of each holder that it knows."""
         self.before = self._current(lookup)
         self._places = _by_holder(self.before)
         self.removed: dict[Place, PlannedResource] = {}
@@ -83,17 +73,21 @@ class Outcome:
     def holders(self) -> Iterator[HolderChange]:
         causes, successors = self._causes(), self._successors()
         before, after = _ledger(self.before), _ledger(self.after)
+        unsure = self._unsure()
+        at_best = _ledger(unsure | self.after) if unsure else None
         names = {e.holder: e.subject for e in (*self.after.values(), *self.before.values())}
         remaining = {place.holder for place in self.after}
         for key in sorted(causes.keys() - set(successors.values()), key=str):
             had, has = holdings_at(before, key, 0), holdings_at(after, successors.get(key, key), 0)
+            best = at_best and holdings_at(at_best, successors.get(key, key), 0)
             is_gone = key not in remaining and Place(key, _K.EXISTENCE) in self.removed
             yield HolderChange(
                 key,
                 names.get(key, key.subject),
-                account_id(key.account) or self.accounts.get(key),
+                account_id(key.account) or (self.held[key].account if key in self.held else None),
                 had,
                 has,
+                best if best and best != has else None,
                 causes[key],
                 names[successors[key]] if key in successors else None,
                 is_new=Place(key, _K.EXISTENCE) in self.after and not self.places(key),
@@ -121,16 +115,17 @@ class Outcome:
                 links[grant.holder].add(link)
                 members[link].add(grant.holder)
         changed = {key for each in self.resources for key in _touched(each)}
-        pending, asked = [(key, True) for key in changed], set()
+        # Roles and users are taken first: the names of policies are less likely to be unique.
+        pending, asked = [(key, True) for key in sorted(changed, key=lambda e: e.subject)], set()
         known: Grants = {}
         while pending:
             if (item := pending.pop()) in asked:
                 continue
             asked.add(item)
             key, changes = item
-            held = lookup(key.account, key.subject) or Held(None, [], [])
-            if held.account:
-                self.accounts[key] = held.account
+            if found := lookup(key.account, key.subject):
+                self.held[key] = found
+            held = found or Held(None, [], [], False)
             known |= by_place(*held.grants)
             linked = {*links[key], *filter(None, map(_link, held.grants))}
             pending += [(each, False) for each in linked - changed]
@@ -154,28 +149,38 @@ class Outcome:
         for each in self.resources:
             for place in undone_by_destroy(each):
                 grants.pop(place, None)
-            grants |= by_place(*self._doubts(each))
+            grants |= by_place(*self._unplaced(each))
         return grants
 
-    def _stripped(self, resource: PlannedResource) -> Iterator[Place]:
+    def _stripped(self, resource: PlannedResource, *, unsure: bool = False) -> Iterator[Place]:
+        """What its exclusive lists omit; with `unsure`, only those that are not certain."""
         for each in resource.exclusive if resource.action is not Action.KEEP else ():
-            for place in self.places(each.subject):
+            for place in () if unsure and each.is_certain else self.places(each.subject):
                 if place.kind is each.kind and place not in each.keeps:
                     yield place
 
-    def _doubts(self, resource: PlannedResource) -> Iterator[PlannedGrant]:
-        """An unknown grant for each principal that the resource may or may not give something."""
-        unsure = {
-            place.holder
-            for place in self._stripped(resource)
-            if not all(each.is_certain for each in resource.exclusive)
+    def _unsure(self) -> Grants:
+        """The grants that count as removed, though they may stay."""
+        return {
+            place: self.before[place]
+            for each in self.resources
+            for place in self._stripped(each, unsure=True)
+            if place not in self.after and self.removed[place] is each
         }
+
+    def _unplaced(self, resource: PlannedResource) -> Iterator[PlannedGrant]:
+        """An unknown grant for each principal that a grant with no known holder may go to.
+
+        At plan time, only the name of what is being created is unknown.
+        """
         if resource.unplaced:
-            # Only the name of what is being created is unknown at plan time.
-            created = (p for each in self.resources for p in each.puts if p.kind is _K.EXISTENCE)
-            keys = {place.holder for place in (*created, *resource.before)}
-            unsure |= {key for key in keys if key.subject.startswith(f"{resource.unplaced}/")}
-        return (unknown_grant(key.account, key.subject, resource.address) for key in unsure)
+            for key in {*self._created, *(place.holder for place in resource.before)}:
+                if key.subject.startswith(f"{resource.unplaced}/"):
+                    yield unknown_grant(key.account, key.subject, resource.address)
+
+    @cached_property
+    def _created(self) -> list[SubjectKey]:
+        return [p.holder for each in self.resources for p in each.puts if _is_principal(p)]
 
     def _causes(self) -> dict[SubjectKey, PlannedResource]:
         """Each holder that changes, directly or through a link, and a resource that does it."""
@@ -190,7 +195,7 @@ class Outcome:
         for place in sorted(
             changed, key=lambda each: (each in self.before, each not in self.after)
         ):
-            if cause := self.removed.get(place) or putters.get(place):
+            if cause := (putters if place in self.after else self.removed).get(place):
                 causes[place.holder] = cause
         for kinds in ((_K.ATTACHMENT, _K.BOUNDARY), (_K.MEMBERSHIP,)):
             for grant in (*self.before.values(), *self.after.values()):

@@ -4,15 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from detector.access.grants import GrantKind
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.decoding.outcomes import ReadStats
+from detector.diagnosis.change.declared import read_declared
 from detector.diagnosis.change.differences import difference_of, may_lose
-from detector.diagnosis.change.model import PlannedResource
-from detector.diagnosis.change.outcome import HolderChange, Lookup, Outcome, admitting_grants
+from detector.diagnosis.change.model import Lookup, PlannedResource
+from detector.diagnosis.change.outcome import HolderChange, Outcome, admitting_grants
 from detector.diagnosis.change.replay import Replay
 from detector.diagnosis.change.risks import find_risks
 from detector.diagnosis.change.tallies import BrokenCall, Replayed, Tally
 from detector.diagnosis.change.verdicts import Verdict
+from detector.diagnosis.check.model import Resource
 from detector.diagnosis.check.report import BrokenCalls, Coverage, Finding, Report
 from detector.policy.finding import Cause, Diagnosis, Level
 from detector.policy.permissions import action_names
@@ -33,16 +36,17 @@ class Review:
         self.replay = Replay()
         self._reports = reports
         self._followed: list[Replayed] = []
-        declared = []
         for name, report in reports.items():
             resources = [replace(each, file=name) for each in report.planned]
-            if report.modules is None:
-                declared += resources
-            else:
-                self._review(Outcome(resources, lookup), account)
+            self._review(Outcome(resources, lookup), account)
+        declared = {
+            name: report.declared
+            for name, report in reports.items()
+            if any(each.type.startswith(("iam", "serverlessfunction")) for each in report.declared)
+        }
+        self._uncompared = [] if lookup else list(declared)
         if lookup:
-            self._review(Outcome(declared, lookup), account)
-        self._uncompared = set() if lookup else {each.file for each in declared}
+            self._compare(declared, lookup, account)
 
     def add_replayed(self, stats: ReadStats) -> Coverage:
         """Reports what `replay` has found in the events that it was given."""
@@ -58,6 +62,24 @@ class Review:
             self._reports[self._followed[0].holder.resource.file].skipped.append(note)
         calls = sum(seen.count for each in self._followed for seen in each.seen.values())
         return Coverage(stats.read, calls, stats.oldest, stats.newest, sorted(stats.accounts))
+
+    def _compare(
+        self, files: dict[str, list[Resource]], lookup: Lookup, account: str | None
+    ) -> None:
+        resources, notes = read_declared(files, lookup)
+        self._review(outcome := Outcome(resources, lookup), account)
+        first = {
+            p.holder: (each.file, e) for each in resources[::-1] for p, e in each.after.items()
+        }
+        for key, (file, grant) in first.items():
+            if key not in outcome.held:
+                notes.append(
+                    (file, f"{grant.subject}: it is not in the ledger, so it counts as new")
+                )
+            elif grant.kind is not GrantKind.POLICY and not outcome.held[key].is_complete:
+                notes.append((file, f"{grant.subject}: the ledger may not know all that it has"))
+        for file, note in notes:
+            self._reports[file].skipped.append(note)
 
     def _review(self, outcome: Outcome, account: str | None) -> None:
         sensitive = {document for each in outcome.resources for document in each.sensitive}

@@ -15,6 +15,7 @@ from detector.policy.resources import ResourceFinder
 from detector.policy.statements import Statement, statements_of
 
 _MOST_EXAMPLES = 3
+_MAY_STAY = Verdict("warning", "whether the change removes the grants that it does not list")
 _UNKNOWN_NAME = Verdict("warning", "which permission the call needs")
 _UNKNOWN_CALLER = Verdict("warning", "who called: the export has only a name, as a session has too")
 
@@ -87,9 +88,7 @@ class CallCounter:
     def __init__(self, of: Replayed, caller: Caller, permission: str, region: str | None) -> None:
         self._of, self._caller, self._permission, self._region = of, caller, permission, region
         self._judge = of.judge(permission)
-        self.needs_request = not self._judge.is_unaffected and bool(
-            self._judge.patterns or self._admitting
-        )
+        self.needs_request = not self._judge.is_unaffected and self._resource_matters()
         self._tallies: dict[Verdict, Tally] = {}
         self._seen = of.seen[caller.account]
         if not is_known_action(permission):
@@ -110,9 +109,14 @@ class CallCounter:
         if worst:
             self._tally(worst[0]).add(time, worst[1])
 
+    def _resource_matters(self) -> bool:
+        return bool(self._judge.patterns or self._admitting) and self._resources.reads_record
+
     @cached_property
     def _only_tally(self) -> Tally | None:
-        verdict = None if self._judge.is_unaffected else self._verdict(None)
+        if self._judge.is_unaffected:
+            return None
+        verdict = self._verdict(next(iter(self._resources.find({}, None)), None))
         return self._tally(verdict) if verdict else None
 
     def _tally(self, verdict: Verdict) -> Tally:
@@ -125,10 +129,17 @@ class CallCounter:
         verdict = self._judge.verdict(resource, self._context)
         if verdict is None or verdict.level == "warning":
             return verdict
+        if self._at_best and self._at_best.verdict(resource, self._context) != verdict:
+            return _MAY_STAY
         for grant, statement in self._admitting:
             if _admits(grant, statement, Request(self._permission, resource, {}, self._caller.arn)):
                 return Verdict("warning", f"whether {grant} is enough by itself")
         return self._doubt or verdict
+
+    @cached_property
+    def _at_best(self) -> ActionJudge | None:
+        before, best = self._of.holder.before, self._of.holder.at_best
+        return ActionJudge(before, best, self._permission, admitting=False) if best else None
 
     @cached_property
     def _doubt(self) -> Verdict | None:

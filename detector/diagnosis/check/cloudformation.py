@@ -37,6 +37,7 @@ def check_template(template: dict[str, Any]) -> Report:
     report = _check(template, resolver)
     if resolver.has_chosen:
         report = _either(report, _check(template, replace(resolver, branch=False)))
+    report.declared = template_resources(template)
     report.skipped += _unread(template)
     transforms = as_list(template.get("Transform"))
     if not all(str(each).startswith(("AWS::Serverless", "AWS::Lang")) for each in transforms):

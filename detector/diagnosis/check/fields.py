@@ -56,7 +56,7 @@ _IN_ANOTHER_LANGUAGE = re.compile(
 )
 _EFFECT = re.compile(r"\bEffect\\*\"?\s*[:=]")
 _OTHER_ELEMENT = re.compile(r"\b(Statement|Action)\\*\"?\s*[:=]")
-_PLACEHOLDER = re.compile(r"\$\{(?![\w.-]{1,100}:\w)|\$\(|\{\{")
+PLACEHOLDER = re.compile(r"\$\{(?![\w.-]{1,100}:\w)|\$\(|\{\{")
 
 
 class Policy(NamedTuple):
@@ -136,7 +136,7 @@ def _at(resource: Resource, value: Any, path: str, field: str) -> Policy | Unrea
     if is_other_text and (use or _is_named_like_policy(resource, field)):
         if UNKNOWN.search(value):
             return Unread(path, "is not known until apply")
-        if resource.may_be_templated and _PLACEHOLDER.search(value):
+        if resource.may_be_templated and PLACEHOLDER.search(value):
             return Unread(path, "has a placeholder, and is not JSON until that is filled in")
     if use and isinstance(value, dict) and any(key.startswith("Fn::") for key in value):
         return Unread(path, "has a YAML tag, for another tool to fill in")

@@ -46,6 +46,7 @@ def manifest_resources(documents: list[Any]) -> list[Resource]:
 
 def check_manifests(documents: list[Any]) -> Report:
     report, resources = Report(), manifest_resources(documents)
+    report.declared = list(resources)
     for resource in resources:
         report.findings += _check_key_selectors(resource)
     for document in documents:
@@ -99,6 +100,9 @@ def _ack(manifest: dict[str, Any], group: re.Match[str]) -> Resource:
         type=plain(group[1] + kind),
         values=spec if isinstance(spec, dict) else {},
         by_terraform=False,
+        name=text_at(spec, "name"),
+        scope=text_at(manifest, "metadata", "namespace"),
+        is_whole_spec=True,
     )
     if resource.type in ("iamrole", "iamuser", "iamgroup") and (name := text_at(spec, "name")):
         # ACK chooses the account by namespace.
@@ -126,6 +130,7 @@ def _crossplane(
 
     external = text_at(manifest, "metadata", "annotations", "crossplane.io/external-name") or name
     scope = text_at(manifest, "spec", "providerConfigRef", "name") or "default"
+    resource.name, resource.scope = "" if entry else text_at(values, "name") or external, scope
     if resource.type == "iamrole":
         resource.holder = Holder("role", external, scope) if external else None
         resource.inline_loss = _INLINE_LOSS if is_upjet else None

@@ -26,6 +26,12 @@ class Resource:
     """As `iamrole`. Empty for anything that is not an AWS resource."""
     values: dict[str, Any]
     line: int | None = None
+    name: str = ""
+    """What a manifest makes it in AWS. Empty within a Composition, which names it later."""
+    scope: str = ""
+    """What chooses a manifest's account."""
+    is_whole_spec: bool = False
+    """Whether its controller removes what it leaves out, as ACK's do."""
     holder: Holder | None = None
     """Whose inline policies these are."""
     other_holders: list[Holder] = field(default_factory=list)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from detector.diagnosis.change.differences import Difference
 from detector.diagnosis.change.model import PlannedResource
+from detector.diagnosis.check.model import Resource
 from detector.policy.finding import Diagnosis
 from detector.util.durations import format_time
 
@@ -80,7 +81,9 @@ class Report:
     findings: list[Finding] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
     planned: list[PlannedResource] = field(default_factory=list)
-    """What the file does to grants."""
+    """What a Terraform plan does to grants."""
+    declared: list[Resource] = field(default_factory=list)
+    """The resources of a manifest or a template, to compare with what is in place."""
     modules: dict[str, str] | None = None
     """For a Terraform plan, the `source` of each module."""
     differences: list[Difference] = field(default_factory=list)
