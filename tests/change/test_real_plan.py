@@ -15,6 +15,7 @@ OBJECT = {"bucketName": "orders", "key": "2025/a.json"}
 LOSE_READING = (
     *("role/drops-used", "role/narrowed-policy", "user/member", "role/attached-twice"),
     *("role/deleted", "role/replaced-bare", "role/same-name", "role/swept"),
+    "role/deferred",
 )
 KEEP_READING = (
     *("role/drops-unused", "role/to-managed", "role/relabelled", "role/moved", "role/new-name"),
@@ -37,6 +38,7 @@ def check_all(plan):
         *(reads(each) for each in (*LOSE_READING, *KEEP_READING, "role/unknown-policy")),
         reads("role/drops-used", at=60),
         call("s3:PutObject", OBJECT, by="role/drops-used", account=Account.id),
+        call("s3:PutObject", OBJECT, by="role/deferred", account=Account.id),
         *map(assumed_by, ("ec2.amazonaws.com", "lambda.amazonaws.com")),
     ]
     return detector_json("check", plan, "--against", "-", stdin=lines(events), expect=1)
@@ -71,6 +73,7 @@ def _gains_and_losses(result):
         **dict.fromkeys((*LOSE_READING, "group/team"), ([], ["s3:GetObject"])),
         "role/deleted": ([], ["s3:GetObject", "sts:AssumeRole"]),
         "role/unknown-policy": ([], ["s3:GetObject"]),
+        "role/deferred": (["iam:GetPolicy", "s3:PutObject"], ["s3:GetObject"]),
         "role/drops-unused": ([], ["s3:PutObject"]),
         "role/to-managed": (["s3:PutObject"], []),
         "role/exclusive": ([], ["sqs:SendMessage"]),

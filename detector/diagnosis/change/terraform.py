@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from detector.access.grants import GrantKind, policy_subject
 from detector.cloudtrail.subjects import SubjectKey
+from detector.diagnosis.change.deferred import deferred_document
 from detector.diagnosis.change.model import (
     Action,
     Exclusive,
@@ -166,7 +167,11 @@ class _Reader:
         listed = names.known
         if not names.is_whole:
             listed = [*listed, self._stand_in(planned, _LINKS.get(field.kind))]
-        found.after |= self._grants(planned, field, planned.change.after, holders.known, listed)
+        values = planned.change.after or {}
+        if field.document and not values.get(field.document):
+            source = self._plan.only_source(planned, field.document, "aws_iam_policy_document")
+            values = values | {field.document: source and deferred_document(source.change)}
+        found.after |= self._grants(planned, field, values, holders.known, listed)
         if not holders.is_whole and field.holder_type in _PRINCIPALS:
             found.unplaced = field.holder_type
 

@@ -15,7 +15,9 @@ _KEY = r'\[(?:\d+|"(?:[^"\\]|\\.)*")\]'
 _INDEX = re.compile(_KEY)
 _LAST_INDEX = re.compile(f"{_KEY}$")
 _LAST_MODULE = re.compile(rf"(?:^|\.)module\.[\w-]+(?:{_KEY})?$")
-_REFERENCE = re.compile(rf"(?P<name>[\w-]+\.[\w-]+(?:{_KEY})?)(?:\.(?P<attribute>[\w-]+))?")
+_REFERENCE = re.compile(
+    rf"(?P<name>(?:data\.)?[\w-]+\.[\w-]+(?:{_KEY})?)(?:\.(?P<attribute>[\w-]+))?"
+)
 
 
 class Change(Struct):
@@ -98,7 +100,7 @@ class Plan:
         plan = msgspec.convert(value, _Plan)
         self.errored = plan.errored
         self.has_changes = bool(plan.resource_changes)
-        every = plan.resource_changes or _in_state(plan.planned_values.root_module, "create")
+        every = plan.resource_changes or list(_in_state(plan.planned_values.root_module, "create"))
         self.changes = [each for each in every if each.mode == "managed"]
         self.drift = {each.address: each.change for each in plan.resource_drift or ()}
         planned = {each.address for each in self.changes}
@@ -114,7 +116,7 @@ class Plan:
             for each in (call.module.resources if call.module else ())
         }
         self._named: dict[str, list[ResourceChange]] = {}
-        for each in (each for each in self.changes if each.change.after is not None):
+        for each in (each for each in every if each.change.after is not None):
             for name in {each.address, _LAST_INDEX.sub("", each.address)}:
                 self._named.setdefault(name, []).append(each)
 
@@ -153,6 +155,16 @@ class Plan:
         if len(found) > 1 and (keys := _INDEX.findall(resource.address)):
             found = [each for each in found if each.address.endswith(keys[-1])]
         return found[0] if len(found) == 1 else None
+
+    def only_source(
+        self, resource: ResourceChange, attribute: str, resource_type: str
+    ) -> ResourceChange | None:
+        """The same, if the attribute refers to nothing else, and so is taken whole from it."""
+        configured = self._configured.get(without_indexes(resource.address))
+        references = value_at(configured and configured.expressions, attribute, "references")
+        names = {without_indexes(str(each)).removeprefix("data.") for each in as_list(references)}
+        roots = {".".join(each.split(".")[:2]) for each in names} - {"count.index", "each.key"}
+        return self.one_referred_to(resource, attribute, resource_type) if len(roots) == 1 else None
 
     def _follow(
         self, module: str, expression: Any, for_each: Any, seen: set[tuple[str, str]]

@@ -126,3 +126,25 @@ resource "aws_s3_bucket_policy" "new_label" {
   bucket = "orders"
   policy = data.aws_iam_policy_document.orders.json
 }
+
+data "aws_iam_policy_document" "deferred" {
+  statement {
+    actions   = ["s3:PutObject"]
+    resources = ["arn:aws:s3:::orders/*", "arn:aws:s3:::${terraform_data.later.id}/*"]
+  }
+  statement {
+    actions   = ["iam:GetPolicy"]
+    resources = ["*"]
+    condition {
+      test     = "StringEquals"
+      variable = "aws:ResourceTag/id"
+      values   = [terraform_data.later.id]
+    }
+  }
+}
+
+resource "aws_iam_role_policy" "deferred" {
+  role   = aws_iam_role.plain["deferred"].name
+  name   = "app"
+  policy = data.aws_iam_policy_document.deferred.json
+}

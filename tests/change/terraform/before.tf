@@ -123,3 +123,9 @@ resource "aws_s3_bucket_policy" "old_label" {
   bucket = "orders"
   policy = data.aws_iam_policy_document.orders.json
 }
+
+resource "aws_iam_role_policy" "deferred" {
+  role   = aws_iam_role.plain["deferred"].name
+  name   = "app"
+  policy = local.allow.both
+}
