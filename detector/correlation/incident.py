@@ -172,6 +172,12 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         return [*self.earlier_refusals, latest] if self.latest.error_code else []
 
     @property
+    def callers(self) -> list[str]:
+        """Those who removed something, and last the caller of the newest call."""
+        removers = {loss.removal.caller for loss in self.losses.values()} - {self.latest.caller}
+        return [*sorted(filter(None, removers)), *filter(None, [self.latest.caller])]
+
+    @property
     def is_harmless(self) -> bool:
         """Whether the ledger knows that no access went with what was removed."""
         losses = [loss.access for loss in self.losses.values()]

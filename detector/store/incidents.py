@@ -42,7 +42,7 @@ class Filter:
     name: str | None = None
     """The whole subject or its last part, in any case."""
     caller: str | None = None
-    """Part of the newest call's caller, in any case."""
+    """Part of one of its callers, in any case."""
     alert: str | None = None
     since: int | None = None
     until: int | None = None
@@ -157,7 +157,7 @@ def save_incidents(
     rows = [
         {c: getattr(each.incident, c) for c in _COPIED_COLUMNS}
         | {c: getattr(each, c) for c in ("timeline", "rule_version", "opened_at", "ended_at")}
-        | {"caller": each.incident.latest.caller, "review_at": review_at}
+        | {"caller": " ".join(each.incident.callers), "review_at": review_at}
         | {"body": msgspec.msgpack.encode(each.incident)}
         for each, review_at in changed
     ]

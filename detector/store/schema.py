@@ -150,6 +150,7 @@ incidents = Table(
     Column("severity", Text, nullable=False),
     Column("account", EventText),
     Column("subject", EventText, nullable=False),
+    # Those who removed something, and last the caller of the newest call, with spaces between.
     Column("caller", EventText),
     Column("started_at", BigInteger, nullable=False),
     Column("resolved_at", BigInteger),
