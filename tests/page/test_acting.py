@@ -5,8 +5,19 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from detector.util.durations import format_time
 from tests.page.client import bearer, send
-from tests.support.records import ACCOUNT, denied, loss, policy, put, seconds_until_now
+from tests.support.records import (
+    ACCOUNT,
+    START,
+    delete,
+    denied,
+    loss,
+    policy,
+    put,
+    refused,
+    seconds_until_now,
+)
 from tests.support.servers import free_port
 from tests.support.service import Service
 
@@ -61,14 +72,17 @@ def test_an_alert_s_page_shows_all_and_each_incident_leads_back(site, open_page)
     alert_id = rollout(site, "whole", 4)
     site.feed([denied(NOW - 100, by="whole-2"), put(NOW - 50, role="whole-0", by="whole")])
     page = signed_in(open_page, f"{site.url}/alerts/{alert_id}", "read", viewport=PHONE)
-    expect(page.locator(".row")).to_have_count(4)
+    expect(page.get_by_role("heading", level=1)).to_have_text(re.compile("^role/whole-2.*2 more"))
+    expect(page.locator(".verdict")).to_contain_text("3 of 4 incidents are open. 1 call denied")
+    order = [re.compile(f"role/whole-{each}") for each in ("2", "[13]", "[13]", "0")]
+    expect(page.locator(".row")).to_have_text(order)
     command = f"detector restore --alert {alert_id} --url 'https://detector.example/on&call'"
     expect(page.locator("#way-back pre")).to_have_text(command)
     button, text = (page.locator(f"#way-back {each}").bounding_box() for each in (".copy", "pre"))
     assert button["y"] < text["y"]
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
-    page.locator(".row", has_text="role/whole-0").click()
+    page.get_by_role("link", name="role/whole-0").click()
     expect(page.locator("article .badge")).to_have_text("Restored")
     expect(page.locator("#part-of")).to_contain_text("3 others are still open")
     page.get_by_role("link", name="4 incidents in its alert").click()
@@ -82,9 +96,9 @@ def test_the_filter_is_kept_on_the_way_back_and_a_role_has_a_history(site, open_
     page.get_by_label("Subject").fill(f" arn:aws:iam::{ACCOUNT}:role/past-1")
     page.get_by_label("Begun since").fill("1d")
     page.keyboard.press("Enter")
-    expect(page.locator(".counts")).to_have_text("1 matches, 1 open")
+    expect(page.locator(".counts")).to_have_text("1 found, 1 open")
     filtered = page.url
-    page.locator(".row").click()
+    page.locator(".to-incident").click()
     page.get_by_role("link", name="Its alert", exact=True).click()
     expect(page.locator(".row")).to_have_count(2)
     page.get_by_role("link", name="Back to the list").click()
@@ -92,7 +106,7 @@ def test_the_filter_is_kept_on_the_way_back_and_a_role_has_a_history(site, open_
     expect(page.get_by_label("Begun since")).to_have_value("1d")
 
     page.goto(filtered)
-    page.locator(".row").click()
+    page.locator(".to-incident").click()
     page.get_by_role("link", name="Its history").click()
     expect(page.get_by_role("heading", level=1)).to_have_text("History of role/past-1")
     expect(page.locator(".effect")).to_have_text(
@@ -100,6 +114,26 @@ def test_the_filter_is_kept_on_the_way_back_and_a_role_has_a_history(site, open_
     )
     page.locator(".holds summary").click()
     expect(page.locator(".holds .code")).to_contain_text("logs:PutLogEvents")
+
+
+def test_each_of_two_lost_policies_has_its_own_cause_diff_start_and_caller(site, open_page):
+    rollout(site, "two", 1)
+    logs, other = policy("logs:PutLogEvents"), {"role": "two-0", "by": "other-team"}
+    broken = logs.replace('"*"', '"a-log-group"')
+    site.feed([put(NOW - 900, "logs", document=logs, **other), delete(NOW - 120, "logs", **other)])
+    site.feed([refused(NOW - 119, "logs", document=broken, **other)])
+    page = signed_in(open_page, f"{site.url}/?caller=role/two", "read", viewport=PHONE)
+    expect(page.get_by_label("Caller")).to_be_hidden()
+    page.locator(".to-incident").click()
+    starts = [format_time(START + NOW - ago)[11:16] for ago in (300, 120)]
+    expect(page.locator(".item")).to_have_text(
+        [
+            re.compile(f"policy app, lost .*{starts[0]} UTC.*role/two .*Effect is", re.DOTALL),
+            re.compile(f"policy logs, lost .*{starts[1]} UTC.*other-team .*a-log-group", re.DOTALL),
+        ]
+    )
+    expect(page.locator("mark")).to_have_text(['"Effect": "allow"', '"Resource": "a-log-group"'])
+    expect(page.locator(".diff")).to_contain_text(["sqs:SendMessage", "a-log-group"])
 
 
 def test_an_open_page_follows_the_repair_and_keeps_what_is_typed(site, open_page):
@@ -126,10 +160,15 @@ def test_an_open_page_follows_the_repair_and_keeps_what_is_typed(site, open_page
     expect(page.locator("article .badge")).to_have_text("Restored")
     expect(page.locator(".command, #actions")).to_have_count(0)
     expect(page).to_have_title(re.compile("^Restored"))
-    updated = page.inner_text("article")
-    page.reload()
-    page.get_by_text("The events, with").click()
-    assert page.inner_text("article") == updated
+    updated, fresh = page.locator("#main"), open_page("about:blank")
+    fresh.context.add_cookies(page.context.cookies())
+
+    def is_like_a_fresh_page():
+        fresh.goto(url)
+        come_back_to(page)
+        return updated.text_content().split() == fresh.text_content("#main").split()
+
+    site.until(is_like_a_fresh_page)
 
     cookie = "{name}={value}".format(**page.context.cookies()[0])
     send(site, "POST", "/logout", {"Cookie": cookie})
@@ -146,8 +185,8 @@ def test_a_page_warns_of_a_source_that_is_down_and_says_when_it_is_cut_off(servi
     expect(page.locator(".notice")).to_contain_text("The source sqs is down")
     page.context.set_offline(True)
     come_back_to(page)
-    as_of = page.inner_text("#as-of")
-    expect(page.get_by_role("alert")).to_have_text(re.compile(f"does not answer.* as of {as_of}"))
+    expect(page.get_by_role("alert")).to_contain_text("the service does not answer")
+    expect(page.get_by_role("alert")).to_contain_text(f"as of {page.inner_text('#as-of')}")
     page.context.set_offline(False)
     come_back_to(page)
     expect(page.get_by_role("alert")).to_have_count(0)

@@ -186,14 +186,18 @@ def test_resolving_and_silencing_through_the_service(service, pagerduty):
     running.until(lambda: alert_id not in pagerduty.firing)
 
 
-def test_an_incident_was_not_alerted_before_it_joined_its_alert(service):
-    running = service().start()
-    running.feed(loss(NOW - 60, role="first"))
-    (first,) = running.incidents()
-    running.until(lambda: get(running, f"incidents/{first['id']}")["notifications"])
+def test_an_incident_shows_no_alert_from_before_it_joined_or_that_went_elsewhere(service):
+    receivers = [{"type": "log"}, {"type": "log", "name": "team", "subjects": ["first"]}]
+    running = service(receivers=receivers).start()
+    running.feed([*loss(NOW - 60, role="first"), *loss(NOW - 59, role="second")])
+    first, _ = running.incidents()
+    running.until(lambda: len(get(running, f"incidents/{first['id']}")["notifications"]) == 2)
     running.feed(loss(NOW - 90, role="late"))
     running.until(lambda: all(each["alert_id"] == first["id"] for each in running.incidents()))
-    late, first = get(running, f"alerts/{first['id']}")["incidents"]
-    assert first["notifications"][0]["kind"] == "trigger"
-    assert "trigger" not in [each["kind"] for each in late["notifications"]]
-    assert "was alerted" not in running.get(f"/incidents/{late['id']}")[1]
+    members = get(running, f"alerts/{first['id']}")["incidents"]
+    alerted = {
+        each["subject"]: {e["receiver"] for e in each["notifications"] if e["kind"] == "trigger"}
+        for each in members
+    }
+    assert alerted == {"role/first": {"log", "team"}, "role/second": {"log"}, "role/late": set()}
+    assert "was alerted" not in running.get(f"/incidents/{running.incidents()[0]['id']}")[1]

@@ -23,7 +23,7 @@ from detector.util.text import counted, listed, printable
 _TEMPLATES = files(__package__) / "templates"
 _STYLE = (_TEMPLATES / "page.css").read_text(encoding="utf-8")
 _SCRIPT = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
-_TIME = re.compile(r"((?:\d{4}-\d\d-\d\dT)?\d\d:\d\d:\d\dZ)")
+_TIME = re.compile(r"((?:\d{4}-\d\d-\d\dT)?\d\d:\d\d:\d\dZ|\d\d:\d\d UTC)")
 
 
 def _hash_source(text: str) -> str:

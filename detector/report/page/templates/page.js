@@ -3,6 +3,9 @@
 // What needs a script stays hidden without one.
 document.documentElement.classList.add("scripted");
 
+// On a phone, the filters would fill the first screen.
+if (matchMedia("(max-width: 40rem)").matches) document.querySelector(".folding")?.removeAttribute("open");
+
 document.addEventListener("click", async ({ target }) => {
   if (!target.matches("button.copy")) return;
   const outcome = (await copy(target.nextElementSibling)) ? "Copied" : "Selected";
@@ -41,7 +44,7 @@ function matches(incident, name, value) {
   const arn = wanted.match(/^arn:[^:]*:[^:]*:[^:]*:(\d*):(?:assumed-role\/([^/]+)|.*?([^/:]+)$)/);
   if (!arn) return text.includes(wanted);
   const inAccount = name === "caller" || !arn[1] || arn[1] === incident.account;
-  return inAccount && text.split(/[/:]/).pop() === (arn[2] ?? arn[3]);
+  return inAccount && text.split(" ").some((each) => each.split(/[/:]/).pop() === (arn[2] ?? arn[3]));
 }
 
 // A served page fetches itself again, and takes over what has changed.
@@ -100,7 +103,7 @@ function morph(node, fresh) {
     if (name !== "open" && !fresh.hasAttribute(name)) node.removeAttribute(name);
   }
   for (const { name, value } of fresh.attributes) {
-    if (node.getAttribute(name) !== value) node.setAttribute(name, value);
+    if (name !== "open" && node.getAttribute(name) !== value) node.setAttribute(name, value);
   }
   const ids = new Set([...fresh.children].map((child) => child.id));
   for (const child of [...node.children]) if (child.id && !ids.has(child.id)) child.remove();
