@@ -6,6 +6,7 @@ pytest_plugins = [
     "tests.support.servers",
     "tests.support.aws",
     "tests.support.account",
+    "tests.support.faults",
     "tests.support.kafka",
     "tests.support.proxy",
     "tests.support.service",

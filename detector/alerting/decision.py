@@ -34,6 +34,7 @@ FIRST_FOLLOW_UP_GAP = 5
 LONGEST_FOLLOW_UP_GAP = 5 * MINUTE
 RESOLVE_REPEATED_FOR = 5 * MINUTE
 ONE_CHANGE_TAKES = 5 * MINUTE
+_CLOCKS_DIFFER_BY = 1
 
 
 class Send(NamedTuple):
@@ -92,6 +93,8 @@ class AlertState:
 def next_notification(
     alert: AlertState, state: DeliveryState, capabilities: Capabilities
 ) -> Send | Wait:
+    if state.sent_at > alert.clock + _CLOCKS_DIFFER_BY:  # The clock has stepped back since.
+        state = replace(state, sent_at=0, history=())
     if alert.clock >= alert.fires_until():
         return (
             Send("resolve") if state.owed_resolve else _repeat_resolve(alert, state, capabilities)
@@ -111,6 +114,18 @@ def about_to_send(state: DeliveryState, kind: NotificationKind) -> DeliveryState
     if kind == "resolve":
         return replace(state, firing=False)
     return replace(state, owed_resolve=True)
+
+
+def after_overrun(state: DeliveryState, kind: NotificationKind, memo: Memo | None) -> DeliveryState:
+    """The state after a send that outlived its lease, and so may have arrived after later ones.
+
+    `state` is what those have left, and `memo` is from the late send if it succeeded.
+    """
+    if kind == "resolve":
+        return replace(state, firing=False)
+    if state.firing:
+        return replace(state, digest="")
+    return replace(state, owed_resolve=True, memo=memo or state.memo)
 
 
 def after_sending(

@@ -1,12 +1,12 @@
 """Sends one receiver its notifications. Each has a dispatcher, so none waits for another."""
 
 import asyncio
+import math
 import time
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import structlog
-from prometheus_client import Counter
 from sqlalchemy import Connection
 
 from detector.alerting.decision import (
@@ -14,6 +14,7 @@ from detector.alerting.decision import (
     Send,
     Wait,
     about_to_send,
+    after_overrun,
     after_sending,
     next_notification,
 )
@@ -39,12 +40,13 @@ from detector.util.durations import HOUR, MINUTE
 from detector.util.errors import describe_error
 from detector.util.wakeup import Wakeup
 
-POLL_SECONDS = 0.5
+LONGEST_SLEEP = 30
 LEASE_SECONDS = SEND_TIMEOUT + 5
 LONGEST_BACKOFF = MINUTE
 REFUSED_RETRY = 5 * MINUTE
 LONGEST_RETRY_AFTER = HOUR
 _CHECKS_PER_TRANSACTION = 50
+_RECHECK_SECONDS = 0.2
 
 log = structlog.get_logger()
 
@@ -56,19 +58,27 @@ class Attempt(NamedTuple):
     unrouted: int
 
 
+class Host(Protocol):
+    """What a dispatcher needs of the service."""
+
+    config: Config
+    store: Store
+
+    def now(self) -> float: ...
+
+    def holds_pages(self) -> bool:
+        """Whether the store may be out of date, so that nothing new should be triggered."""
+
+    def made_progress(self, loop: str) -> None: ...
+
+    def count_notification(self, receiver: str, outcome: str) -> None: ...
+
+
 class Dispatcher:
-    def __init__(
-        self,
-        config: Config,
-        store: Store,
-        settings: ReceiverSettings,
-        receiver: Receiver,
-        outcomes: Counter,
-    ) -> None:
+    def __init__(self, host: Host, settings: ReceiverSettings, receiver: Receiver) -> None:
         self.wakeup = Wakeup()
-        self._config, self._settings, self._receiver = config, settings, receiver
-        self._store, self._name = store, settings.name
-        self._outcomes = outcomes
+        self._host, self._settings, self._receiver = host, settings, receiver
+        self._config, self._store, self._name = host.config, host.store, settings.name
         self._log = log.bind(receiver=self._name)
         self._paused_until = 0.0
 
@@ -76,21 +86,27 @@ class Dispatcher:
         """Once `stopping` is set, it returns as soon as nothing is due."""
         while True:
             try:
-                while time.time() >= self._paused_until and await self._has_work():
+                while (wait := await self._seconds_until_due()) <= 0:
                     if attempt := await self._store.write(self._claim):
                         await self._attempt(attempt)
+                    else:  # Another replica may have it in hand.
+                        await asyncio.sleep(_RECHECK_SECONDS / 10)
             except StoreError as error:
                 self._log.error("cannot dispatch; retrying", error=str(error))
-                await self.wakeup.pause(2)
+                wait = 2
             if stopping.is_set():
                 return
-            await self.wakeup.pause(POLL_SECONDS)
+            await self.wakeup.pause(min(wait, LONGEST_SLEEP))
 
-    async def _has_work(self) -> bool:
-        return await self._store.read(deliveries.any_due, self._name, time.time())
+    async def _seconds_until_due(self) -> float:
+        self._made_progress()
+        if (paused_for := self._paused_until - time.monotonic()) > 0:
+            return paused_for
+        due_at = await self._store.read(deliveries.next_due_at, self._name)
+        return math.inf if due_at is None else due_at - self._host.now()
 
     def _claim(self, connection: Connection) -> Attempt | None:
-        config, clock = self._config, time.time()
+        config, clock = self._config, self._host.now()
         silences = silences_in_force(connection, config, clock)
         for _ in range(_CHECKS_PER_TRANSACTION):
             if (delivery := deliveries.next_due(connection, self._name, clock)) is None:
@@ -105,12 +121,14 @@ class Dispatcher:
                 if routed
                 else Wait(None)
             ):
+                case Send("trigger") if self._host.holds_pages():
+                    deliveries.hold_back(connection, delivery, clock + _RECHECK_SECONDS)
                 case Send(kind):
+                    delivery = delivery._replace(leased_until=clock + LEASE_SECONDS)
                     state = about_to_send(delivery.state, kind)
-                    deliveries.begin_attempt(connection, delivery, state, clock + LEASE_SECONDS)
-                    return Attempt(
-                        delivery, kind, alert, _count_open(members) - _count_open(routed)
-                    )
+                    deliveries.begin_attempt(connection, delivery, state)
+                    unrouted = _count_open(members) - _count_open(routed)
+                    return Attempt(delivery, kind, alert, unrouted)
                 case Wait(until):
                     deliveries.put_off(connection, delivery, until)
         return None
@@ -122,6 +140,9 @@ class Dispatcher:
     async def _attempt(self, attempt: Attempt) -> None:
         delivery, kind, alert, _ = attempt
         context = {"alert": delivery.alert, "kind": kind}
+        if self._host.now() >= delivery.leased_until:
+            self._log.warning("the lease ran out before the send; leaving it", **context)
+            return
         try:
             memo = await send_in_time(self._receiver, self._notification(attempt))
         except DeliveryError as error:
@@ -130,8 +151,8 @@ class Dispatcher:
             self._log.exception("cannot build the notification", **context)
             failure = DeliveryError(describe_error(error), permanent=True)
         else:
-            await self._record(delivery, after_sending(delivery.state, kind, alert, memo), None)
-            self._outcomes.labels(self._name, "sent").inc()
+            await self._record(attempt, after_sending(delivery.state, kind, alert, memo), None)
+            self._host.count_notification(self._name, "sent")
             self._log.info("notified", **context)
             return
 
@@ -140,31 +161,50 @@ class Dispatcher:
         )
         if failure.retry_after is not None:
             wait = min(max(failure.retry_after, 1), LONGEST_RETRY_AFTER)
-            self._paused_until = time.time() + wait  # The limit is the receiver's, not the alert's.
+            # The limit is the receiver's, not the alert's.
+            self._paused_until = time.monotonic() + wait
         state = about_to_send(delivery.state, kind) if failure.maybe_delivered else delivery.state
-        await self._record(delivery, state, time.time() + wait)
+        await self._record(attempt, state, wait)
         outcome = "refused" if failure.permanent else "failed"
-        self._outcomes.labels(self._name, outcome).inc()
+        self._host.count_notification(self._name, outcome)
         self._log.error(
             f"notification {outcome}", error=str(failure), retry_in=round(wait), **context
         )
 
-    async def _record(
-        self, delivery: Delivery, state: DeliveryState, retry_at: float | None
-    ) -> None:
-        def save(connection: Connection) -> None:
-            deliveries.end_attempt(connection, delivery, state, retry_at)
-            if retry_at is None:
-                note_first_send(connection, delivery.alert, state.sent_at)
-
+    async def _record(self, attempt: Attempt, state: DeliveryState, retry_in: float | None) -> None:
         # To give up here would mean sending the message again.
         for failures in count(1):
+            self._made_progress()
             try:
-                await self._store.write(save)
-                return
+                if await self._store.write(self._save, attempt, state, retry_in):
+                    return
             except StoreError as error:
                 self._log.error("cannot record a notification; retrying", error=str(error))
-                await asyncio.sleep(backoff(failures, 2))
+            await asyncio.sleep(backoff(failures, 2))
+
+    def _save(
+        self, connection: Connection, attempt: Attempt, state: DeliveryState, retry_in: float | None
+    ) -> bool:
+        """False while a replica that took over is in mid-send: its record would replace this."""
+        delivery, clock = attempt.delivery, self._host.now()
+        if (stored := deliveries.lock_delivery(connection, delivery)) is None:
+            return True
+        if stored.leased_until == delivery.leased_until:
+            retry_at = None if retry_in is None else clock + retry_in
+            deliveries.end_attempt(connection, delivery, state, retry_at)
+        elif stored.leased_until > clock:
+            return False
+        else:
+            self._log.warning("a send outlived its lease; checking again", alert=delivery.alert)
+            memo = state.memo if retry_in is None else None
+            corrected = after_overrun(stored.state, attempt.kind, memo)
+            deliveries.reconsider(connection, delivery, corrected)
+        if retry_in is None:
+            note_first_send(connection, delivery.alert, min(state.sent_at, clock))
+        return True
+
+    def _made_progress(self) -> None:
+        self._host.made_progress(f"receiver {self._name}")
 
     def _notification(self, attempt: Attempt) -> Notification:
         config = self._config

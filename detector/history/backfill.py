@@ -19,6 +19,7 @@ from detector.rules.entry import TimelineEntry
 from detector.store.alerts import alerts_of
 from detector.store.database import Store
 from detector.store.ledger import record_attempts, record_grants
+from detector.util.errors import UserError
 
 ENTRIES_PER_COMMIT = 2000
 # SQLite has no queue for its lock. Without a pause, a running service would never get it.
@@ -51,7 +52,9 @@ def load_timelines(
         too_late += appended.too_late
     while more:
         with _turn(store) as connection:
-            changed, more = recompute_stale(connection, rulebook, time.time(), now)
+            changed, failures, more = recompute_stale(connection, rulebook, time.time(), now)
+        if failures:
+            raise UserError(f"cannot work out {failures[0].item.subject}: {failures[0].error}")
         changes += changed
     # Oldest first, as they were once alerted, so that each alert takes the id that it had.
     incidents = sorted(

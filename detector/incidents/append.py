@@ -16,28 +16,41 @@ from detector.access.ledger import (
 from detector.access.losses import change_times
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.missed import denial_window
-from detector.incidents.recompute import READERS_AT_ONCE, lock_accounts, recompute
+from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
+from detector.incidents.recompute import (
+    BATCH,
+    READERS_AT_ONCE,
+    Recomputed,
+    lock_accounts,
+    recompute,
+)
 from detector.incidents.reconcile import Change
 from detector.incidents.rulebook import Rulebook, for_open_incidents
 from detector.rules.entry import TimelineEntry
 from detector.store.ledger import StoredLedger, record_attempts, record_grants
 from detector.store.rule_versions import versions_by_timeline
+from detector.store.set_aside import end_retry, lock_due_entries
 from detector.store.timelines import (
     Timeline,
     entry_row,
+    has_more_entries,
     insert_entries,
     lock_existing,
     lock_timelines,
     storage_key,
 )
 from detector.store.watches import mark_stale, save_watches, watchers
-from detector.util.durations import DAY
+from detector.util.durations import DAY, MINUTE
+
+# An entry with more after it is folded in the background, together with the others that are late.
+REFOLDED_AT_ONCE = 1000
 
 
 @dataclass(slots=True)
 class Appended:
     changes: list[Change] = field(default_factory=list)
     too_late: int = 0
+    left_stale: bool = False
 
 
 def append_entries(
@@ -63,14 +76,47 @@ def append_entries(
     ledger = StoredLedger(connection)
     changed_from = _own_changes(connection, ledger, new, locked, rulebook, clock)
     readers = watchers(connection, _topics(new))
-    if len(others := readers.keys() - locked.keys()) > READERS_AT_ONCE:
-        mark_stale(connection, {key: readers.pop(key) for key in others})
+    others = readers.keys() - locked.keys()
+    stale = {key: readers.pop(key) for key in others} if len(others) > READERS_AT_ONCE else {}
     locked |= {each.key: each for each in lock_existing(connection, readers.keys() - locked.keys())}
     for key in readers.keys() & locked.keys():
         time = max(readers[key], locked[key].base + 1)
         changed_from[key] = min(time, changed_from.get(key, time))
-    changed = {locked[key]: time for key, time in changed_from.items()}
-    return Appended(recompute(connection, ledger, changed, rulebook, clock, now), len(too_late))
+    stale |= {
+        key: time
+        for key, time in changed_from.items()
+        if time < locked[key].checkpoint - MINUTE
+        and has_more_entries(connection, key, time, REFOLDED_AT_ONCE)
+    }
+    if stale:
+        mark_stale(connection, stale)
+    changed = {locked[key]: time for key, time in changed_from.items() if key not in stale}
+    changes = recompute(connection, ledger, changed, rulebook, clock, now)
+    return Appended(changes, len(too_late), bool(stale))
+
+
+def append_isolating(
+    connection: Connection, entries: Sequence[TimelineEntry], rulebook: Rulebook, clock: float
+) -> tuple[Appended, list[Failure[TimelineEntry]]]:
+    """Appends the entries that can be saved, and returns the others too."""
+    lock_accounts(connection, (key.account for key, _ in entries))
+    parts, failures = isolating(
+        connection, entries, lambda some: append_entries(connection, some, rulebook, clock)
+    )
+    changes = [change for part in parts for change in part.changes]
+    too_late, left_stale = sum(e.too_late for e in parts), any(e.left_stale for e in parts)
+    return Appended(changes, too_late, left_stale), failures
+
+
+def retry_set_aside(connection: Connection, rulebook: Rulebook, clock: float) -> Recomputed:
+    """Appends one batch of the entries that were set aside and are due."""
+    due = lock_due_entries(connection, clock, BATCH)
+    appended, failures = append_isolating(connection, list(due.values()), rulebook, clock)
+    unsaved = [failure.item for failure in failures]
+    failed = {digest for digest, entry in due.items() if entry in unsaved}
+    end_retry(connection, due.keys() - failed, failed, clock + RETRY_AFTER)
+    named = [Failure(key, error) for (key, _), error in failures]
+    return Recomputed(appended.changes, named, has_worked=bool(due))
 
 
 def _insert(

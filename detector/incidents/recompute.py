@@ -2,17 +2,20 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
+from copy import deepcopy
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER
-from detector.correlation.fold import State
+from detector.cloudtrail.subjects import SubjectKey
+from detector.correlation.fold import Rules, State
 from detector.correlation.signs import SignFinder
 from detector.correlation.timelines import decode_entry
 from detector.correlation.verdict import conclude, settled
 from detector.correlation.witness import Second, fold
+from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.incidents.reconcile import Change, Reconciler
 from detector.incidents.rulebook import Rulebook
 from detector.store import snapshots
@@ -31,32 +34,68 @@ BATCH = 500
 READERS_AT_ONCE = 200
 
 
+class Recomputed(NamedTuple):
+    changes: list[Change]
+    failures: list[Failure[SubjectKey]]
+    has_worked: bool
+    """There was something to do, so there may be more."""
+
+
 def lock_accounts(connection: Connection, accounts: Iterable[str | None]) -> None:
     """A fold reads other subjects of its account, so it must not miss another replica's commit."""
     for account in sorted({each or "" for each in accounts}):
         lock(connection, f"account {account}")
 
 
-def recompute_due(
-    connection: Connection, rulebook: Rulebook, clock: float
-) -> tuple[list[Change], bool]:
-    """Applies the timers that the watermark has passed. Also says whether more may be due."""
-    due = dict.fromkeys(
-        lock_due(connection, "due_at", current_watermark(connection), BATCH), FOREVER
-    )
-    return recompute(connection, StoredLedger(connection), due, rulebook, clock), len(due) == BATCH
+def recompute_due(connection: Connection, rulebook: Rulebook, clock: float) -> Recomputed:
+    """Applies one batch of the timers that the watermark has passed."""
+    due = lock_due(connection, "due_at", current_watermark(connection), BATCH)
+    return _recompute_each(connection, dict.fromkeys(due, FOREVER), rulebook, clock, 0)
 
 
 def recompute_stale(
-    connection: Connection, rulebook: Rulebook, clock: float, now: int = 0
-) -> tuple[list[Change], bool]:
-    """Folds one batch of stale timelines. Also says whether more may be waiting."""
-    if not (accounts := first_stale_account(connection)):
-        return [], False
+    connection: Connection,
+    rulebook: Rulebook,
+    clock: float,
+    now: int = 0,
+    *,
+    paging_since: float | None = None,
+) -> Recomputed:
+    """Folds one batch of stale timelines.
+
+    With `paging_since`, only those with an incident that has awaited its alert since then.
+    """
+    if not (accounts := first_stale_account(connection, paging_since)):
+        return Recomputed([], [], has_worked=False)
     lock_accounts(connection, accounts)
-    since = take_stale(connection, accounts[0], READERS_AT_ONCE)
+    since = take_stale(connection, accounts[0], READERS_AT_ONCE, paging_since)
     changed = {e: max(since[e.key], e.base + 1) for e in lock_existing(connection, since)}
-    return recompute(connection, StoredLedger(connection), changed, rulebook, clock, now), True
+    return _recompute_each(connection, changed, rulebook, clock, now)
+
+
+def _recompute_each(
+    connection: Connection,
+    changed_from: Mapping[Timeline, int],
+    rulebook: Rulebook,
+    clock: float,
+    now: int,
+) -> Recomputed:
+    """A timeline whose fold fails is left as it is, and falls due again later."""
+
+    def work(some: Iterable[Timeline]) -> list[Change]:
+        changed = {timeline: changed_from[timeline] for timeline in some}
+        return recompute(connection, StoredLedger(connection), changed, rulebook, clock, now)
+
+    results, failures = isolating(connection, list(changed_from), work)
+    for timeline, _ in failures:
+        due_at = current_watermark(connection) + RETRY_AFTER
+        save_timelines(connection, [timeline._replace(due_at=due_at)])
+        snapshots.rewind(connection, {timeline.key: changed_from[timeline]})
+    return Recomputed(
+        [change for changes in results for change in changes],
+        [Failure(timeline.name, error) for timeline, error in failures],
+        has_worked=bool(changed_from),
+    )
 
 
 def recompute(
@@ -90,10 +129,13 @@ def recompute(
         seconds = list(_seconds(timeline, tail, changed_from[timeline]))
         since_snapshot = len(tail) - sum(len(each) for _, each in seconds)  # The idle denials.
         folded_to[key] = tail[-1][0] if tail else checkpoint
+        spacing = _spacing(state)
         for time, events in fold(state, rules, finder, checkpoint, seconds):
-            if since_snapshot >= ENTRIES_PER_SNAPSHOT and time - 1 > checkpoint:
+            if since_snapshot >= spacing and time - 1 > checkpoint:
                 since_snapshot, checkpoint = 0, time - 1
-                to_save = settled(state, rules, checkpoint, own_now)
+                final_up_to = _final_up_to(state, rules, ledger, timeline.name, checkpoint, own_now)
+                to_save = settled(state, rules, checkpoint, final_up_to)
+                spacing = _spacing(to_save)
                 saved.append(snapshots.snapshot_row(key, checkpoint, to_save))
             since_snapshot += events
             folded_to[key] = max(time, folded_to[key])
@@ -114,6 +156,28 @@ def recompute(
     end_open_watches(connection, folded_to)
     save_watches(connection, read, clock)
     return reconciler.save()
+
+
+def _final_up_to(
+    state: State, rules: Rules, ledger: StoredLedger, key: SubjectKey, through: int, now: int
+) -> int:
+    """The time up to which the incidents that have ended are final.
+
+    That is past the watermark if no timer stands in between, so a source that is dead does not
+    make every ended incident stay in the state.
+    """
+    if now >= through or not _ended(state):
+        return now
+    return (conclude(deepcopy(state), rules, ledger, key, now).due_at or FOREVER) - 1
+
+
+def _spacing(state: State) -> int:
+    """Entries until the next snapshot. Large ones come seldom, which keeps their sum linear."""
+    return ENTRIES_PER_SNAPSHOT * max(1, _ended(state) // 4)
+
+
+def _ended(state: State) -> int:
+    return sum(len(tracker.ended) for tracker in state.trackers.values())
 
 
 def _prefetch(

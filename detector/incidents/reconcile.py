@@ -80,7 +80,7 @@ class Reconciler:
         pairs = [*self._changed, *((None, each) for each in self._new)]
         save_incidents(
             self._connection,
-            ((row, self._clock if _is_news(old, row.incident) else None) for old, row in pairs),
+            ((row, self._clock if is_news(old, row.incident) else None) for old, row in pairs),
         )
         return [Change(old, row.incident) for old, row in pairs]
 
@@ -142,7 +142,7 @@ def _end(incident: Incident) -> int:
     return FOREVER if incident.resolved_at is None else incident.resolved_at
 
 
-def _is_news(before: Incident | None, after: Incident) -> bool:
+def is_news(before: Incident | None, after: Incident) -> bool:
     """Whether alerting must look at the change. One more retry of a failing call is not news."""
     if before is None:
         return after.is_open

@@ -1,5 +1,7 @@
 """Keeps the store bounded: old entries are folded into a timeline's base, and dropped."""
 
+from collections.abc import Sequence
+
 from sqlalchemy import Connection
 
 from detector.access.ledger import denials_topic
@@ -7,14 +9,17 @@ from detector.correlation.fold import Rules, by_second
 from detector.correlation.signs import SignFinder
 from detector.correlation.verdict import settled
 from detector.correlation.witness import fold
+from detector.incidents.isolation import Failure, isolating
+from detector.incidents.recompute import Recomputed
 from detector.incidents.reconcile import INCIDENTS_KEPT, Reconciler
 from detector.incidents.rulebook import Rulebook
 from detector.store import snapshots, timelines
 from detector.store.alerts import delete_empty_alerts
-from detector.store.database import lock
+from detector.store.database import allow_statements, lock
 from detector.store.heartbeats import delete_heartbeats
 from detector.store.incidents import delete_ended
 from detector.store.ledger import StoredLedger, delete_old_attempts, delete_old_grants
+from detector.store.set_aside import delete_set_aside
 from detector.store.silences import delete_silences
 from detector.store.timelines import Timeline
 from detector.store.watches import delete_old_watches, is_watched
@@ -25,28 +30,39 @@ DENIAL_HORIZON = DAY
 # Longer than any entry whose fold may read them.
 _LEDGER_HORIZON = HORIZON + 3 * DAY
 SWEEP_BATCH = 50
+_LONGEST_DELETE = 45
 
 
-def sweep_timelines(connection: Connection, rulebook: Rulebook, clock: float) -> bool:
-    """Sweeps one batch of timelines, and says whether more may be waiting."""
+def sweep_timelines(connection: Connection, rulebook: Rulebook, clock: float) -> Recomputed:
+    """Sweeps one batch of timelines."""
+
+    def sweep(some: Sequence[Timeline]) -> None:
+        reconciler = Reconciler(connection, [each.key for each in some], rulebook, clock)
+        for timeline in some:
+            _sweep(connection, timeline, reconciler.rules_for(timeline), rulebook, clock)
+
     due = timelines.lock_due(connection, "sweep_at", clock, SWEEP_BATCH)
-    reconciler = Reconciler(connection, [each.key for each in due], rulebook, clock)
-    for timeline in due:
-        _sweep(connection, timeline, reconciler.rules_for(timeline), rulebook, clock)
-    return len(due) == SWEEP_BATCH
+    _, failures = isolating(connection, due, sweep)
+    for timeline, _error in failures:
+        timelines.save_timelines(connection, [timeline._replace(sweep_at=clock + DAY)])
+    named = [Failure(timeline.name, error) for timeline, error in failures]
+    return Recomputed([], named, has_worked=bool(due))
 
 
 def sweep_history(connection: Connection, clock: float) -> None:
     """Deletes old incidents, alerts, silences and heartbeats."""
+    allow_statements(connection, _LONGEST_DELETE)
     lock(connection, "alerts")
     delete_ended(connection, clock - INCIDENTS_KEPT)
     delete_empty_alerts(connection)
     delete_silences(connection, clock - INCIDENTS_KEPT)
     delete_heartbeats(connection, clock - HORIZON)
+    delete_set_aside(connection, clock - HORIZON, clock)
 
 
 def sweep_ledger(connection: Connection, clock: float, history: float) -> None:
     """`history` is how long changes are kept."""
+    allow_statements(connection, _LONGEST_DELETE)
     delete_old_grants(connection, clock - history)
     delete_old_attempts(connection, clock - _LEDGER_HORIZON)
     delete_old_watches(connection, clock - _LEDGER_HORIZON)

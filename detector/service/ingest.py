@@ -2,38 +2,48 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 import structlog
 from sqlalchemy import Connection
 
 from detector.cloudtrail.call import Call
 from detector.decoding.outcomes import (
+    FutureCall,
     Heartbeat,
     Outcome,
     ReadStats,
     ReadWarning,
+    Reason,
     Rejection,
     S3Notification,
 )
 from detector.decoding.reader import Readable, Reader
-from detector.incidents.append import Appended, append_entries
+from detector.decoding.scrubbing import excerpt_of
+from detector.incidents.append import Appended, append_entries, append_isolating
+from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.rules.entry import TimelineEntry
 from detector.service.runtime import Runtime
 from detector.sources.base import Message, Source
 from detector.sources.position import Position
 from detector.store import positions as stored_positions
-from detector.store.database import StoreError
+from detector.store.database import StoreError, is_data_fault
 from detector.store.heartbeats import save_heartbeats
 from detector.store.quarantine import keep_rejected
+from detector.store.set_aside import put_aside
 from detector.util.backoff import backoff
+from detector.util.durations import DAY
 from detector.util.errors import describe_error
 
 OUTCOMES_PER_COMMIT = 2000
 COMMIT_ATTEMPTS = 4
 LOGGED_PER_COMMIT = 20
 LONGEST_PAUSE = 15
+LONGEST_SILENCE = 30
+# A report that says only "still caught up" is saved this often, unless something waits for it.
+IDLE_SAVE_SECONDS = 4.9
 
 log = structlog.get_logger()
 
@@ -41,10 +51,17 @@ log = structlog.get_logger()
 @dataclass(slots=True)
 class _Batch:
     entries: list[TimelineEntry] = field(default_factory=list)
+    future: list[TimelineEntry] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
     warnings: list[ReadWarning] = field(default_factory=list)
     heartbeats: list[Heartbeat] = field(default_factory=list)
     is_last: bool = True
+
+
+@dataclass(slots=True)
+class _Saved:
+    appended: Appended = field(default_factory=Appended)
+    failures: list[Failure[TimelineEntry]] = field(default_factory=list)
 
 
 class Ingest:
@@ -57,57 +74,73 @@ class Ingest:
         self._troubled: set[str] = set()
         self._failures = 0
         self._newest = 0
+        self._saved: dict[str, tuple[Position, float]] = {}
+        """By shard, the last position that this process saved, and when."""
+        self._calls_in_flight = 0
+        self._heard_at = time.monotonic()
         self._set_up(False)
 
     async def keep_reading(self, source: Source) -> None:
         while True:
+            self._heard()
             try:
-                await source.run(self)
+                async with asyncio.TaskGroup() as group:
+                    watching = group.create_task(self._raise_if_silent())
+                    await source.run(self)
+                    watching.cancel()
             except Exception as error:
                 self._failures += 1
                 self._note_failure(error)
                 self._troubled.clear()
             await asyncio.sleep(backoff(self._failures, LONGEST_PAUSE))
 
+    def now(self) -> float:
+        return self._runtime.now()
+
     async def positions(self) -> dict[str, Position]:
-        return await self._store.read(stored_positions.load_positions, self._name)
+        with self._called():
+            return await self._store.read(stored_positions.load_positions, self._name)
 
     async def register(self, cursors: Mapping[str, str | None]) -> dict[str, Position]:
-        register = stored_positions.register_shards
-        known = await self._store.write(register, self._name, cursors, time.time())
+        with self._called():
+            register = stored_positions.register_shards
+            known = await self._store.write(register, self._name, cursors, self.now())
         self._troubled &= cursors.keys()
         # A replica with no shard of its own to read is standing by, not down.
         self._set_up(not self._troubled)
         return known
 
-    async def lease(self, shards: Collection[str]) -> set[str]:
-        lease, replica = stored_positions.lease_shards, self._runtime.replica
-        leased = await self._store.write(lease, self._name, replica, shards, time.time())
-        self._troubled &= leased
+    async def lease(self) -> dict[str, Position]:
+        with self._called():
+            lease, replica = stored_positions.lease_shards, self._runtime.replica
+            leased = await self._store.write(lease, self._name, replica, self.now())
+        self._troubled &= leased.keys()
         return leased
 
     async def deliver(
         self, messages: Sequence[Message], positions: Sequence[Position] = ()
     ) -> list[tuple[Message, S3Notification]]:
-        reader = self._reader()
         notices: list[tuple[Message, S3Notification]] = []
-
-        def outcomes() -> Iterator[Outcome]:
-            bodies = [message.data for message in messages]
-            for index, outcome in reader.read_messages(bodies, lambda at: messages[at].place):
-                if isinstance(outcome, S3Notification):
-                    notices.append((messages[index], outcome))
-                yield outcome
-
-        await self._take_in(outcomes(), reader.stats, positions)
+        with self._called():
+            if messages:
+                reader = self._reader()
+                await self._take_in(_outcomes(reader, messages, notices), reader.stats, positions)
+            elif not all(map(self._can_wait, positions)):
+                await self._commit(_Batch(), positions)
+        if positions:
+            self._failures = 0
+            self._troubled -= {position.shard for position in positions}
+            self._set_up(not self._troubled)
         return notices
 
     async def deliver_file(self, stream: Readable, name: str) -> None:
         reader = self._reader()
-        await self._take_in(reader.read_file(stream, name), reader.stats, ())
+        with self._called():
+            await self._take_in(reader.read_file(stream, name), reader.stats, ())
 
     async def reject(self, rejection: Rejection) -> None:
-        await self._commit(_Batch(rejections=[rejection]), ())
+        with self._called():
+            await self._commit(_Batch(rejections=[rejection]), ())
 
     def trouble(self, shard: str, error: Exception) -> None:
         self._troubled.add(shard)
@@ -117,29 +150,67 @@ class Ingest:
         self._metrics.gaps.labels(self._name).inc()
         self._log.error("gap: records expired unread; backfill them", shard=shard, detail=detail)
 
+    async def _raise_if_silent(self) -> None:
+        """The deadline behind those of the source's own calls."""
+        while True:
+            heard_at = self._heard_at
+            # In steps, so that a pause of the whole process counts as one step.
+            for _ in range(LONGEST_SILENCE // 5):
+                await asyncio.sleep(5)
+                if self._heard_at != heard_at or self._calls_in_flight:
+                    break
+            else:
+                raise TimeoutError(f"no sign of life for {LONGEST_SILENCE} s")
+
+    @contextmanager
+    def _called(self) -> Iterator[None]:
+        self._calls_in_flight += 1
+        try:
+            yield
+        finally:
+            self._calls_in_flight -= 1
+            self._heard()
+
+    def _heard(self) -> None:
+        self._heard_at = time.monotonic()
+        self._runtime.made_progress(f"source {self._name}")
+
+    def _can_wait(self, position: Position) -> bool:
+        if self._runtime.wants_every_report or position.shard not in self._saved:
+            return False
+        saved, saved_at = self._saved[position.shard]
+        # Only the time has moved. No cursor keeps the stored one.
+        later = replace(saved, caught_up_at=position.caught_up_at, lag=position.lag)
+        is_same = position in (later, replace(later, cursor=None))
+        return is_same and not position.behind and time.monotonic() < saved_at + IDLE_SAVE_SECONDS
+
     def _reader(self) -> Reader:
-        return Reader(self._runtime.rulebook.selector.wants, clock=time.time())
+        return Reader(self._runtime.rulebook.selector.wants, clock=self.now())
 
     async def _take_in(
         self, outcomes: Iterator[Outcome], stats: ReadStats, positions: Sequence[Position]
     ) -> None:
         """Commits the outcomes in bounded transactions. The positions go with the last."""
         midway = [Position(each.shard, behind=True, lag=each.lag) for each in positions]
-        while not (batch := await asyncio.to_thread(self._next_batch, outcomes)).is_last:
-            await self._commit(batch, midway)
-        await self._commit(batch, positions)
+        while True:
+            batch = await asyncio.to_thread(self._next_batch, outcomes)
+            times = [entry.event.time for _, entry in batch.future]
+            times += [heartbeat.time for heartbeat in batch.heartbeats]
+            if newest := max([stats.newest or 0, *times]):
+                self._runtime.clock.saw_event(newest)
+            await self._commit(batch, positions if batch.is_last else midway)
+            if batch.is_last:
+                break
         self._count(stats)
-        if positions:
-            self._failures = 0
-            self._troubled -= {position.shard for position in positions}
-            self._set_up(not self._troubled)
 
     def _next_batch(self, outcomes: Iterable[Outcome]) -> _Batch:
         batch = _Batch()
         for count, outcome in enumerate(outcomes, 1):
             match outcome:
                 case Call():
-                    batch.entries += self._runtime.rulebook.selector.select(outcome)
+                    batch.entries += self._select(outcome, batch)
+                case FutureCall():
+                    batch.future += self._select(outcome.call, batch)
                 case Rejection():
                     batch.rejections.append(outcome)
                 case ReadWarning():
@@ -151,34 +222,69 @@ class Ingest:
                 break
         return batch
 
-    async def _commit(self, batch: _Batch, positions: Sequence[Position]) -> None:
-        def save(connection: Connection) -> Appended:
-            # Every replica takes its locks in this order.
-            clock = time.time()
-            appended = append_entries(connection, batch.entries, self._runtime.rulebook, clock)
-            save_heartbeats(connection, batch.heartbeats, clock)
-            keep_rejected(connection, self._name, batch.rejections, clock)
-            stored_positions.save_positions(connection, self._name, positions, clock)
-            return appended
+    def _select(self, call: Call, batch: _Batch) -> Iterable[TimelineEntry]:
+        try:
+            return self._runtime.rulebook.selector.select(call)
+        except Exception as error:
+            record = repr(call.record).encode(errors="replace")
+            batch.rejections.append(_internal_error(f"event {call.id}", error, record))
+            return ()
 
-        appended = Appended()
-        has_content = batch.entries or batch.heartbeats or batch.rejections or positions
-        for attempt in range(1, COMMIT_ATTEMPTS + 1) if has_content else ():
+    async def _commit(self, batch: _Batch, positions: Sequence[Position]) -> None:
+        saved = _Saved()
+        if batch.entries or batch.future or batch.heartbeats or batch.rejections or positions:
             try:
-                appended = await self._store.write(save)
-                break
+                saved = await self._write(batch, positions, carefully=False)
+            except Exception as error:
+                if not is_data_fault(error):
+                    raise
+                saved = await self._write(batch, positions, carefully=True)
+        saved_at = time.monotonic()
+        self._saved |= {position.shard: (position, saved_at) for position in positions}
+        self._heard()
+        self._report(batch, saved)
+
+    async def _write(
+        self, batch: _Batch, positions: Sequence[Position], *, carefully: bool
+    ) -> _Saved:
+        for attempt in range(1, COMMIT_ATTEMPTS):
+            try:
+                return await self._store.write(self._save, batch, positions, carefully)
             except StoreError as error:
-                if attempt == COMMIT_ATTEMPTS:
+                if is_data_fault(error):
                     raise
                 self._note_failure(error)
                 await asyncio.sleep(backoff(attempt, LONGEST_PAUSE))
-        self._report(batch, appended)
+        return await self._store.write(self._save, batch, positions, carefully)
 
-    def _report(self, batch: _Batch, appended: Appended) -> None:
+    def _save(
+        self, connection: Connection, batch: _Batch, positions: Sequence[Position], carefully: bool
+    ) -> _Saved:
+        """Every replica takes its locks in this order."""
+        clock, rulebook = self.now(), self._runtime.rulebook
+        aside = [(each, float(each[1].event.time - DAY)) for each in batch.future]
+        if carefully:
+            saved = _Saved(*append_isolating(connection, batch.entries, rulebook, clock))
+            aside += [(failure.item, clock + RETRY_AFTER) for failure in saved.failures]
+            isolating(connection, aside, lambda some: put_aside(connection, some, clock))
+            isolating(connection, batch.heartbeats, lambda e: save_heartbeats(connection, e, clock))
+        else:
+            saved = _Saved(append_entries(connection, batch.entries, rulebook, clock))
+            put_aside(connection, aside, clock)
+            save_heartbeats(connection, batch.heartbeats, clock)
+        rejections = [*batch.rejections, *map(_unsaved, saved.failures)]
+        keep_rejected(connection, self._name, rejections, clock)
+        stored_positions.save_positions(connection, self._name, positions, clock)
+        return saved
+
+    def _report(self, batch: _Batch, saved: _Saved) -> None:
+        appended, rejections = saved.appended, [*batch.rejections, *map(_unsaved, saved.failures)]
         self._runtime.committed(appended.changes)
-        for rejection in batch.rejections:
+        if appended.left_stale:
+            self._runtime.scheduler_wakeup.wake()
+        for rejection in rejections:
             self._metrics.rejected.labels(self._name, rejection.reason).inc()
-        for each in batch.rejections[:LOGGED_PER_COMMIT]:
+        for each in rejections[:LOGGED_PER_COMMIT]:
             self._log.warning("rejected", place=each.place, reason=each.reason, detail=each.detail)
         for warning in batch.warnings[:LOGGED_PER_COMMIT]:
             self._log.warning(warning.detail, place=warning.place)
@@ -191,10 +297,11 @@ class Ingest:
         self._metrics.skipped.labels(self._name).inc(stats.skipped)
         self._metrics.ignored.labels(self._name, "future").inc(stats.future)
         if stats.newest and stats.newest > self._newest:
-            self._newest = min(stats.newest, int(time.time()))
+            self._newest = min(stats.newest, int(self.now()))
             self._metrics.last_event.labels(self._name).set(self._newest)
 
     def _note_failure(self, error: Exception, **context: str) -> None:
+        self._heard()
         self._set_up(False)
         self._metrics.source_failures.labels(self._name).inc()
         self._log.error("source failed; retrying", error=describe_error(error), **context)
@@ -202,3 +309,33 @@ class Ingest:
     def _set_up(self, up: bool) -> None:
         self._runtime.sources_up[self._name] = up
         self._metrics.source_up.labels(self._name).set(up)
+
+
+def _outcomes(
+    reader: Reader, messages: Sequence[Message], notices: list[tuple[Message, S3Notification]]
+) -> Iterator[Outcome]:
+    """Fills `notices` on the way. A message on which the reader itself fails is one rejection."""
+    try:
+        bodies = [message.data for message in messages]
+        for index, outcome in reader.read_messages(bodies, lambda at: messages[at].place):
+            if isinstance(outcome, S3Notification):
+                notices.append((messages[index], outcome))
+            yield outcome
+    except Exception as error:
+        if len(messages) == 1:
+            yield _internal_error(messages[0].place, error, messages[0].data)
+            return
+        for message in messages:  # What comes twice is known by its id.
+            yield from _outcomes(reader, [message], notices)
+
+
+def _internal_error(place: str, error: Exception, data: bytes) -> Rejection:
+    detail = f"reading it failed with {type(error).__name__}"
+    return Rejection(place, Reason.INTERNAL_ERROR.value, detail, excerpt_of(data))
+
+
+def _unsaved(failure: Failure[TimelineEntry]) -> Rejection:
+    (key, entry), error = failure
+    place = f"event {entry.event.id}, {entry.event.action} on {key.subject}"
+    detail = f"saving it failed, and is tried again each hour: {error}"
+    return Rejection(place[:500], Reason.INTERNAL_ERROR.value, detail)

@@ -62,15 +62,15 @@ class LiveIam:
                     *(self._runtime.config.accounts if self._settings.role else ()),
                 }
             for account in sorted(accounts):
-                if time.time() - taken_at.get(account, 0) >= DAY:
+                if time.monotonic() - taken_at.get(account, -DAY) >= DAY:
                     with self._counted(account):
                         await self._snapshot(account)
-                        taken_at[account] = time.time()
+                        taken_at[account] = time.monotonic()
             await asyncio.sleep(RETRY_SNAPSHOT_AFTER)
 
     async def _snapshot(self, account: str) -> None:
         async with self._client(account) as client:
-            dated = int(time.time()) - STALENESS
+            dated = int(self._runtime.now()) - STALENESS
             async for page in iam.everything(client):
                 await self._append(
                     account,
@@ -78,7 +78,7 @@ class LiveIam:
                     dated,
                     lambda each: bool(each.named(GrantKind.INLINE) or each.last_used),
                 )
-                dated = int(time.time()) - STALENESS
+                dated = int(self._runtime.now()) - STALENESS
 
     async def _keep_rechecking(self) -> NoReturn:
         while True:
@@ -95,7 +95,7 @@ class LiveIam:
 
     async def _due(self) -> dict[str, dict[str, list[Incident]]]:
         """By account, the subjects to read, with their open incidents."""
-        store, dated = self._runtime.store, int(time.time()) - STALENESS
+        store, dated = self._runtime.store, int(self._runtime.now()) - STALENESS
         due: dict[SubjectKey, list[Incident]] = {}
         # Only IAM can say whether a put or a removal of the same second came last.
         ties = {e for e in await store.read(recent_ties, dated - DECIDED_WITHIN) if e[1] < dated}
@@ -120,7 +120,7 @@ class LiveIam:
     async def _recheck(
         self, client: Client, account: str, subject: str, incidents: list[Incident]
     ) -> None:
-        dated = int(time.time()) - STALENESS
+        dated = int(self._runtime.now()) - STALENESS
         losses = [loss for each in incidents for loss in each.losses.values() if not loss.back]
         arns = {loss.removal.policy_arn for loss in losses if loss.removal.policy_arn}
         if not subject.startswith("policy/"):
@@ -143,7 +143,7 @@ class LiveIam:
         self, account: str, found: list[Observed], dated: int, matters: Callable[[Observed], bool]
     ) -> None:
         """Appends what the ledger lacks, or `matters` to a rule. The rest would only pile up."""
-        rulebook, clock = self._runtime.rulebook, time.time()
+        rulebook, clock = self._runtime.rulebook, self._runtime.now()
 
         def append(connection: Connection) -> Appended:
             ledger, entries = StoredLedger(connection), []
@@ -168,7 +168,7 @@ class LiveIam:
             known = StoredLedger(connection).slots(key, FOREVER).get(EXISTENCE)
             is_known = known is not None and (not known.grant.puts or known.time >= dated)
             return append_entries(
-                connection, [] if is_known else [(key, entry)], rulebook, time.time()
+                connection, [] if is_known else [(key, entry)], rulebook, self._runtime.now()
             )
 
         self._runtime.committed((await self._runtime.store.write(append)).changes)

@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import os
 import signal
+import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from typing import Any
@@ -10,7 +12,6 @@ from typing import Any
 import aiohttp
 import structlog
 from aiohttp import web
-from sqlalchemy import Connection
 
 from detector.alerting.dispatcher import Dispatcher
 from detector.alerting.grouping import resume_alerting
@@ -18,23 +19,24 @@ from detector.config import Config
 from detector.incidents.rulebook import Rulebook
 from detector.receivers.base import SEND_TIMEOUT
 from detector.receivers.factory import build_receiver
+from detector.service.catch_up import CatchUp
+from detector.service.clock import Clock
 from detector.service.ingest import Ingest
 from detector.service.metrics import Metrics
+from detector.service.progress import Progress
 from detector.service.runtime import Runtime
-from detector.service.scheduler import (
-    run_retention,
-    run_rule_refresh,
-    run_scheduler,
-    run_stale_folds,
-    tick,
-)
+from detector.service.scheduler import Scheduler, run_retention, run_upkeep
 from detector.service.web.app import build_app
 from detector.sources.factory import build_source
 from detector.store import positions
+from detector.store.agenda import read_agenda
+from detector.store.clock_steps import last_running_at
 from detector.store.database import Store, StoreError, lock
 from detector.util.errors import UserError
 
 DRAIN_SECONDS = SEND_TIMEOUT + 2
+# Within the 30 s that Kubernetes and ECS allow.
+STOP_SECONDS = 25
 
 Task = Coroutine[Any, Any, None]
 Companion = Callable[[Runtime, str], Task]
@@ -54,33 +56,35 @@ async def serve(config: Config, companion: Companion | None = None) -> None:
     with Store(config.store) as store:
         store.claim_for_service()
         await asyncio.to_thread(store.migrate)
-        await store.write(_prepare, config, rulebook, store.file is not None)
-        metrics = Metrics(config, rulebook.rules)
-        runtime = Runtime(config, store, rulebook, metrics)
+        runtime = await asyncio.to_thread(_prepare, config, store, rulebook)
         async with _listening(runtime) as url, aiohttp.ClientSession(trust_env=True) as session:
             log.info("started", url=url, store=store.name, rules=len(rulebook.rules))
-            await _run_tasks(runtime, session, stop, companion and companion(runtime, url))
+            try:
+                await _run_tasks(runtime, session, stop, companion and companion(runtime, url))
+            except Exception:
+                _exit_within(STOP_SECONDS)
+                raise
     log.info("stopped")
 
 
 async def _run_tasks(
     runtime: Runtime, session: aiohttp.ClientSession, stop: asyncio.Event, companion: Task | None
 ) -> None:
-    config, outcomes = runtime.config, runtime.metrics.notifications
+    config = runtime.config
     dispatchers = [
-        Dispatcher(config, runtime.store, each, build_receiver(each, session), outcomes)
-        for each in config.receivers
+        Dispatcher(runtime, each, build_receiver(each, session)) for each in config.receivers
     ]
     sources = {each.name: build_source(each) for each in config.sources}
+    scheduler = Scheduler(runtime, [dispatcher.wakeup for dispatcher in dispatchers])
     draining = asyncio.Event()
     async with asyncio.TaskGroup() as group:
+        pulse = group.create_task(runtime.catch_up.watch_for_pauses())
         sending = [group.create_task(dispatcher.run(draining)) for dispatcher in dispatchers]
         work = [Ingest(runtime, name).keep_reading(source) for name, source in sources.items()]
         work += [
-            run_scheduler(runtime, [dispatcher.wakeup for dispatcher in dispatchers]),
-            run_stale_folds(runtime),
+            scheduler.run(),
             run_retention(runtime),
-            run_rule_refresh(runtime),
+            run_upkeep(runtime),
         ]
         if config.iam:
             from detector.service.live_iam import LiveIam
@@ -92,25 +96,48 @@ async def _run_tasks(
         await stop.wait()
 
         log.info("draining")
+        _exit_within(STOP_SECONDS)
         await _cancel(working)
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(DRAIN_SECONDS):
                 with contextlib.suppress(StoreError):  # A send in flight must still finish.
                     await runtime.store.write(positions.end_leases, runtime.replica)
-                    await tick(runtime)
+                    await scheduler.tick()
                 draining.set()
+                for dispatcher in dispatchers:
+                    dispatcher.wakeup.wake()
                 await asyncio.wait(sending)
-        await _cancel(sending)
+        await _cancel([*sending, pulse])
 
 
-def _prepare(connection: Connection, config: Config, rulebook: Rulebook, alone: bool) -> None:
-    lock(connection, "alerts")
-    for source in sorted(each.name for each in config.sources):
-        positions.assume_behind(connection, source)
-    if alone:
-        positions.end_leases(connection)
-    resume_alerting(connection, config, time.time(), alone=alone)
-    rulebook.register(connection)
+def _prepare(config: Config, store: Store, rulebook: Rulebook) -> Runtime:
+    alone = store.file is not None
+    with store.transaction() as connection:
+        lock(connection, "alerts")
+        last_ran_at = last_running_at(connection)
+        # If the store is ahead of the wall clock, that is a step like any other.
+        clock = Clock(read_agenda(connection, ()).wall_offset, not_before=last_ran_at)
+        if alone:
+            positions.end_leases(connection)
+        resume_alerting(connection, config, clock.now(), alone=alone)
+        rulebook.register(connection)
+    catch_up, progress = CatchUp(), Progress()
+    catch_up.interrupted(since=time.monotonic() - (clock.now() - last_ran_at))
+    store.on_interruption = catch_up.interrupted
+    metrics = Metrics(config, rulebook.rules, clock, progress)
+    return Runtime(config, store, rulebook, metrics, clock, catch_up, progress)
+
+
+def _exit_within(seconds: float) -> None:
+    """A thread that hangs on a disk cannot be cancelled. What is not committed is read again."""
+
+    def give_up() -> None:
+        log.error("something does not stop; exiting regardless", waited=seconds)
+        os._exit(1)
+
+    timer = threading.Timer(seconds, give_up)
+    timer.daemon = True
+    timer.start()
 
 
 @contextlib.asynccontextmanager

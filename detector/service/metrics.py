@@ -1,7 +1,6 @@
 """Prometheus metrics. Counters belong to this process; what is read from the store is the same
 on every replica, so take its `max`, not its `sum`."""
 
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
 from typing import Any
@@ -23,20 +22,23 @@ from detector.config import Config
 from detector.correlation.fold import Rules
 from detector.correlation.incident import Incident
 from detector.decoding.outcomes import REASONS
+from detector.service.clock import Clock
+from detector.service.progress import Progress
 from detector.store.database import Store, StoreError
 from detector.store.deliveries import count_pending
 from detector.store.heartbeats import list_heartbeats
 from detector.store.incidents import count_open
 from detector.store.positions import current_watermark, source_lags
+from detector.store.set_aside import count_set_aside
 from detector.util.durations import DAY, HOUR, MINUTE
 
 _DURATION_BUCKETS = (30, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, 7 * DAY)
 
 
 class Metrics:
-    def __init__(self, config: Config, rules: Rules) -> None:
+    def __init__(self, config: Config, rules: Rules, clock: Clock, progress: Progress) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._config = config
+        self._config, self._clock, self._progress = config, clock, progress
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         source = {"source": [each.name for each in config.sources]}
@@ -63,6 +65,11 @@ class Metrics:
             "Attempts to tell a receiver.",
             **receiver,
             outcome=("sent", "failed", "refused"),
+        )
+        self.isolated = self._counter(
+            "isolated",
+            "Times that one subject or incident failed, and was left out.",
+            stage=("save", "fold", "render"),
         )
         self.iam_looks = self._counter("iam_looks", "Looks at live IAM.", outcome=("ok", "failed"))
         self.source_up = Gauge(
@@ -97,8 +104,22 @@ class Metrics:
             stored = await store.read(lambda connection: list(self._from_store(connection)))
         except StoreError:
             stored = []
-        up = _gauge("store_up", "1 if the store could be read.", [], [(bool(stored),)])
-        return generate_latest(self._registry) + generate_latest(_Fixed([up, *stored]))
+        own = [
+            _gauge("store_up", "1 if the store could be read.", [], [(bool(stored),)]),
+            _gauge(
+                "loop_stalled_seconds",
+                "How long since each loop last made progress.",
+                ["loop"],
+                self._progress.seconds_without().items(),
+            ),
+            _gauge(
+                "clock_step_seconds",
+                "A step of the wall clock that is not followed, as no event bears it out.",
+                [],
+                [(self._clock.disagreement,)],
+            ),
+        ]
+        return generate_latest(self._registry) + generate_latest(_Fixed([*own, *stored]))
 
     def _from_store(self, connection: Connection) -> Iterator[Metric]:
         counts = [
@@ -112,7 +133,7 @@ class Metrics:
             labels,
             ((*each[:3], each.oldest_started_at) for each in counts if each.open),
         )
-        lags = source_lags(connection, time.time())
+        lags = source_lags(connection, self._clock.now())
         yield _gauge(
             "source_lag_seconds",
             "How far behind the slowest shard, partition or queue is.",
@@ -131,6 +152,12 @@ class Metrics:
             "When the forwarder of an account and region was last heard from.",
             ["account", "region"],
             ((each.account, each.region, each.time) for each in list_heartbeats(connection)),
+        )
+        yield _gauge(
+            "events_set_aside",
+            "Events that are kept to be tried again.",
+            [],
+            [(count_set_aside(connection),)],
         )
         yield _gauge(
             "watermark_timestamp_seconds",

@@ -6,33 +6,61 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from detector.cloudtrail.subjects import SubjectKey
 from detector.config import Config
 from detector.correlation.incident import Incident
-from detector.incidents.reconcile import Change
+from detector.incidents.isolation import Failure
+from detector.incidents.reconcile import Change, is_news
 from detector.incidents.rulebook import Rulebook
+from detector.service.catch_up import CatchUp
+from detector.service.clock import Clock
 from detector.service.metrics import Metrics
+from detector.service.progress import Progress
 from detector.store.database import Store
 from detector.util.wakeup import Wakeup
 
 log = structlog.get_logger()
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Runtime:
     config: Config
     store: Store
     rulebook: Rulebook
     metrics: Metrics
+    clock: Clock
+    catch_up: CatchUp
+    progress: Progress
     replica: str = field(default_factory=lambda: uuid.uuid4().hex)
     scheduler_wakeup: Wakeup = field(default_factory=Wakeup)
     sources_up: dict[str, bool] = field(default_factory=dict)
+    wants_every_report: bool = True
+    """Whether a page or a timer depends on how far the sources have read just now."""
+
+    def now(self) -> float:
+        return self.clock.now()
+
+    def holds_pages(self) -> bool:
+        return self.catch_up.holds_pages()
+
+    def made_progress(self, loop: str) -> None:
+        self.progress.made(loop)
+
+    def count_notification(self, receiver: str, outcome: str) -> None:
+        self.metrics.notifications.labels(receiver, outcome).inc()
+
+    def isolated(self, stage: str, failures: Iterable[Failure[SubjectKey]]) -> None:
+        """Counts and logs the subjects that were left out of some work, so the rest could go on."""
+        for key, error in failures:
+            self.metrics.isolated.labels(stage).inc()
+            log.error(f"cannot {stage} one subject; going on", **key._asdict(), error=error)
 
     def committed(self, changes: Iterable[Change]) -> None:
         """Counts and logs the changes that this process has made to incidents."""
         for before, after in changes:
             self.metrics.count(before, after)
             is_new_state = before is None or before.resolution != after.resolution
-            if is_new_state:
+            if is_news(before, after):
                 self.scheduler_wakeup.wake()
             if is_new_state and after.resolution != "manual":
                 self._report(after, just_ended=before is None or before.is_open)

@@ -2,91 +2,249 @@
 
 import asyncio
 import contextlib
+import math
 import time
 from collections.abc import Sequence
 
 import structlog
+from sqlalchemy import Connection
 
+from detector.alerting.dispatcher import LEASE_SECONDS
 from detector.alerting.grouping import REVIEW_BATCH, plan_alerts
-from detector.incidents.recompute import recompute_due, recompute_stale
+from detector.incidents.append import retry_set_aside
+from detector.incidents.recompute import Recomputed, recompute_due, recompute_stale
 from detector.incidents.retention import sweep_history, sweep_ledger, sweep_timelines
+from detector.service.catch_up import read_up_to
 from detector.service.runtime import Runtime
-from detector.store.database import StoreError
-from detector.store.positions import advance_watermark
-from detector.util.durations import HOUR
+from detector.store import alerts, clock_steps, positions
+from detector.store.agenda import Agenda, read_agenda
+from detector.store.database import StoreError, end_stalled_sessions
+from detector.store.positions import Shard
+from detector.util.durations import HOUR, MINUTE
 from detector.util.wakeup import Wakeup
 
-TICK_SECONDS = 0.25
-RULE_REFRESH_SECONDS = 5
+# This process's own news wakes the scheduler. It polls for what other processes have done.
+IDLE_POLL_SECONDS = 3
+BUSY_POLL_SECONDS = 0.5
+UPKEEP_SECONDS = 5
 _PAUSE_AFTER_FAULT = 2
-_STALE_POLL_SECONDS = 1
+# A shard that was caught up this recently is taken to be so still. While an incident is on hold,
+# every report is saved; before that, only one in `IDLE_SAVE_SECONDS`.
+_CURRENT_WHEN_IDLE, _CURRENT_WHEN_BUSY = 10, 4
+# In a backlog, more late events are likely to come, and would have the same timelines folded again.
+_STALE_SHARE_OF_BACKLOG = 0.1
 
 log = structlog.get_logger()
 
 
-async def run_scheduler(runtime: Runtime, dispatcher_wakeups: Sequence[Wakeup]) -> None:
-    while True:
-        try:
-            if await tick(runtime):
-                for wakeup in dispatcher_wakeups:
-                    wakeup.wake()
-        except StoreError as error:
-            log.error("cannot plan alerts; retrying", error=str(error))
-            await asyncio.sleep(_PAUSE_AFTER_FAULT)
-        await runtime.scheduler_wakeup.pause(TICK_SECONDS)
+class Scheduler:
+    def __init__(self, runtime: Runtime, dispatcher_wakeups: Sequence[Wakeup]) -> None:
+        self._runtime, self._dispatcher_wakeups = runtime, dispatcher_wakeups
+        self._config, self._store, self._clock = runtime.config, runtime.store, runtime.clock
+        self._stored_offset = runtime.clock.offset
+        """The clock's offset when the stored times were last right."""
+        self._resumed_at = 0.0
+        self._fold_stale_at = 0.0
+        self._doubts_clock = False
 
+    async def run(self) -> None:
+        runtime = self._runtime
+        self._made_progress()
+        while True:
+            try:
+                pause = await self.tick()
+            except StoreError as error:
+                log.error("cannot plan alerts; retrying", error=str(error))
+                # A store that is away altogether fails /readyz, and a restart would not help.
+                if not await self._store_answers():
+                    self._made_progress()
+                await asyncio.sleep(_PAUSE_AFTER_FAULT)
+            else:
+                self._made_progress()
+                await runtime.scheduler_wakeup.pause(pause)
 
-async def tick(runtime: Runtime) -> bool:
-    """Runs timers, then groups alerts, so what ran out during a backlog pages no one.
+    async def tick(self) -> float:
+        """Runs timers, then groups alerts, so what ran out during a backlog pages no one.
 
-    Returns whether any incident was reviewed.
-    """
-    config, store = runtime.config, runtime.store
-    # An incident that opens after `read_up_to` is read waits for the next tick.
-    clock = time.time()
-    delays = {source.name: source.delay for source in config.sources}
-    read_up_to = await store.write(advance_watermark, delays)
-    more = True
-    while more:
-        changes, more = await store.write(recompute_due, runtime.rulebook, time.time())
-        runtime.committed(changes)
-    total = 0
-    while True:
-        reviewed = await store.write(plan_alerts, config, clock, read_up_to)
-        runtime.reviewed(reviewed)
-        total += len(reviewed)
-        if len(reviewed) < REVIEW_BATCH:
-            return total > 0
+        Returns the seconds until the next tick.
+        """
+        runtime = self._runtime
+        clock, agenda, shards = await self._survey()
+        await self._check_clock(agenda)
+        if await self._recover():
+            clock, agenda, shards = await self._survey()
+        readable = self._read_up_to(shards, clock)
 
+        has_worked = await self._fold_due(agenda, clock, is_backlog=readable < math.inf)
+        if agenda.review_at is not None and agenda.review_at <= clock:
+            has_worked |= await self._plan(agenda, clock, readable)
+        if agenda.delivery_at is not None and agenda.delivery_at <= clock:
+            self._wake_dispatchers()
 
-async def run_stale_folds(runtime: Runtime) -> None:
-    """Goes one batch at a time, so that ingestion and alerts take turns with it."""
-    while True:
-        more = False
-        with contextlib.suppress(StoreError):  # The scheduler logs the outage.
-            changes, more = await runtime.store.write(
-                recompute_stale, runtime.rulebook, time.time()
+        timer_is_near = agenda.timer_at is not None and 0 <= clock - agenda.timer_at < MINUTE
+        is_busy = agenda.review_at is not None or runtime.catch_up.holds_pages() or timer_is_near
+        runtime.wants_every_report = is_busy
+        if has_worked:
+            return 0
+        poll = BUSY_POLL_SECONDS if is_busy or agenda.has_stale else IDLE_POLL_SECONDS
+        return min(poll, (agenda.review_at or math.inf) - self._clock.now())
+
+    async def _survey(self) -> tuple[float, Agenda, list[Shard]]:
+        """An incident that opens after the shards are read waits for the next tick."""
+        delays = {source.name: source.delay for source in self._config.sources}
+        receivers = [receiver.name for receiver in self._config.receivers]
+
+        def survey(connection: Connection) -> tuple[float, Agenda, list[Shard]]:
+            clock, shards = self._clock.now(), positions.live_shards(connection, delays)
+            agenda = read_agenda(connection, receivers)
+            if (complete := positions.complete_up_to(shards, delays)) > agenda.watermark:
+                positions.advance_watermark(connection, complete)
+                agenda = agenda._replace(watermark=complete)
+            return clock, agenda, shards
+
+        return await self._store.write(survey)
+
+    async def _check_clock(self, agenda: Agenda) -> None:
+        clock = self._clock
+        if agenda.is_wall_offset_exact:
+            clock.saw_wall_clock(agenda.wall_offset)
+        if clock.disagreement and clock.last_event is None:
+            clock.saw_event(await self._store.read(clock_steps.newest_event_time))
+        if clock.disagreement and not self._doubts_clock:
+            log.warning(
+                "the wall clock has stepped, and no event bears it out; keeping to the old time",
+                seconds=round(clock.disagreement),
             )
-            runtime.committed(changes)
-        await asyncio.sleep(0 if more else _STALE_POLL_SECONDS)
+        self._doubts_clock = bool(clock.disagreement)
+
+    async def _recover(self) -> bool:
+        """Accounts for a step of the clock or an interruption, and says whether there was one."""
+        offset, catch_up = self._clock.offset, self._runtime.catch_up
+        if step := offset - self._stored_offset:
+            await self._store.write(self._after_step, step)
+            self._stored_offset = offset
+            log.warning("following a step of the wall clock", seconds=round(step, 1))
+            self._wake_dispatchers()
+        if (down_since := catch_up.take_downtime()) is not None:
+            try:
+                await self._store.write(self._after_downtime, down_since)
+            except StoreError:
+                catch_up.interrupted(down_since)
+                raise
+        return bool(step) or down_since is not None
+
+    def _after_step(self, connection: Connection, step: float) -> None:
+        clock = self._clock.now()
+        if step > 0:
+            clock_steps.resume_holds(connection, clock - step, step, self._config.hold)
+        else:
+            clock_steps.pull_back(connection, clock, LEASE_SECONDS)
+            self._resumed_at = min(self._resumed_at, clock)
+
+    def _after_downtime(self, connection: Connection, down_since: float) -> None:
+        """Time in which nothing could be read does not use up the wait for a backlog."""
+        self._resumed_at = clock = self._clock.now()
+        alerts.discount_downtime(connection, clock, self._config.hold)
+        for source in sorted(each.name for each in self._config.sources):
+            positions.discount_downtime(connection, source, time.monotonic() - down_since, clock)
+
+    def _read_up_to(self, shards: list[Shard], clock: float) -> float:
+        """0 while the sources have yet to be read up to the end of the last interruption."""
+        runtime = self._runtime
+        current_for = max(_CURRENT_WHEN_BUSY, _CURRENT_WHEN_IDLE - self._config.hold)
+        failing = [source for source, is_up in runtime.sources_up.items() if not is_up]
+        since = max(clock - current_for, self._resumed_at)
+        readable = read_up_to(shards, clock, since, failing)
+        if readable >= self._resumed_at:
+            runtime.catch_up.caught_up()
+        return 0 if runtime.catch_up.holds_pages() else readable
+
+    async def _fold_due(self, agenda: Agenda, clock: float, *, is_backlog: bool) -> bool:
+        """Says whether there was anything to fold."""
+        store, rulebook = self._store, self._runtime.rulebook
+        has_worked = False
+        if agenda.retry_at is not None and agenda.retry_at <= clock:
+            has_worked |= self._report(await store.write(retry_set_aside, rulebook, clock))
+        if agenda.timer_at is not None and agenda.timer_at <= agenda.watermark:
+            while self._report(await store.write(recompute_due, rulebook, self._clock.now())):
+                has_worked = True
+        if agenda.has_stale and (not is_backlog or time.monotonic() >= self._fold_stale_at):
+            # One batch a tick, so that ingestion and alerts take turns with it.
+            began = time.monotonic()
+            has_worked |= self._report(await store.write(recompute_stale, rulebook, clock))
+            self._fold_stale_at = began + (time.monotonic() - began) / _STALE_SHARE_OF_BACKLOG
+        return has_worked
+
+    async def _plan(self, agenda: Agenda, clock: float, readable: float) -> bool:
+        """Says whether any incident was reviewed."""
+        store, runtime = self._store, self._runtime
+        # A stale timeline may hold the repair of an incident that is about to page.
+        opened_by = min(clock, readable) - self._config.hold
+        while agenda.has_stale and self._report(
+            await store.write(recompute_stale, runtime.rulebook, clock, paging_since=opened_by)
+        ):
+            pass
+        total = 0
+        while True:
+            reviewed = await store.write(plan_alerts, self._config, clock, readable)
+            runtime.reviewed(reviewed)
+            total += len(reviewed)
+            if len(reviewed) < REVIEW_BATCH:
+                break
+        if total:
+            self._wake_dispatchers()
+        else:  # Another replica has them in hand.
+            await asyncio.sleep(BUSY_POLL_SECONDS / 10)
+        return total > 0
+
+    def _report(self, recomputed: Recomputed) -> bool:
+        """Says whether anything was folded."""
+        self._made_progress()
+        self._runtime.committed(recomputed.changes)
+        self._runtime.isolated("fold", recomputed.failures)
+        return recomputed.has_worked
+
+    def _wake_dispatchers(self) -> None:
+        for wakeup in self._dispatcher_wakeups:
+            wakeup.wake()
+
+    def _made_progress(self) -> None:
+        self._runtime.progress.made("scheduler")
+
+    async def _store_answers(self) -> bool:
+        try:
+            await self._store.read(positions.current_watermark)
+        except StoreError:
+            return False
+        return True
 
 
 async def run_retention(runtime: Runtime) -> None:
+    store, now = runtime.store, runtime.clock.now
     while True:
         try:
             more = True
             while more:
-                more = await runtime.store.write(sweep_timelines, runtime.rulebook, time.time())
-            await runtime.store.write(sweep_history, time.time())
-            await runtime.store.write(sweep_ledger, time.time(), runtime.config.history)
+                swept = await store.write(sweep_timelines, runtime.rulebook, now())
+                runtime.isolated("fold", swept.failures)
+                more = swept.has_worked
+            await store.write(sweep_history, now())
+            await store.write(sweep_ledger, now(), runtime.config.history)
         except StoreError as error:
             log.error("cannot clean up; retrying later", error=str(error))
         await asyncio.sleep(HOUR)
 
 
-async def run_rule_refresh(runtime: Runtime) -> None:
-    """Follows the open incidents that a replica with other rules has begun, as in a rollout."""
+async def run_upkeep(runtime: Runtime) -> None:
+    """Minds the other replicas. It avoids the writer's thread, which may be waiting for one."""
+
+    def upkeep(connection: Connection) -> int:
+        # One with other rules, as in a rollout, may have opened incidents that must be followed.
+        runtime.rulebook.refresh(connection)
+        return end_stalled_sessions(connection)
+
     while True:
-        await asyncio.sleep(RULE_REFRESH_SECONDS)
+        await asyncio.sleep(UPKEEP_SECONDS)
         with contextlib.suppress(StoreError):  # The scheduler logs the outage.
-            await runtime.store.read(runtime.rulebook.refresh)
+            if ended := await runtime.store.read(upkeep):
+                log.warning("ended the store sessions of a replica that has stopped", count=ended)

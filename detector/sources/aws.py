@@ -2,8 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import AbstractAsyncContextManager, contextmanager
+from collections.abc import AsyncIterator, Iterator
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import cache
 from typing import Any
 
@@ -13,12 +13,16 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 from botocore.session import Session
 
+from detector.util.deadline import deadline
 from detector.util.errors import UserError
 
 Client = Any
 
 # IAM's events are recorded here, so it is the likeliest home of whatever carries them.
 DEFAULT_REGION = "us-east-1"
+
+CALL_SECONDS = 10
+"""The deadline of a call that the service makes, with its retries."""
 
 _ATTEMPTS = 3
 
@@ -79,6 +83,17 @@ def explained(what: str, permission: str) -> Iterator[None]:
         yield
     except (BotoCoreError, ClientError) as error:
         raise UserError(f"{what}: {advice(error, permission)}") from None
+
+
+@asynccontextmanager
+async def calling(what: str, permission: str, seconds: float = CALL_SECONDS) -> AsyncIterator[None]:
+    """As `explained`, with a deadline."""
+    try:
+        with explained(what, permission):
+            async with deadline(seconds, what):
+                yield
+    except TimeoutError as error:
+        raise UserError(str(error)) from None
 
 
 @contextmanager

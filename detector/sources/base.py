@@ -1,6 +1,6 @@
 """The protocol between a transport and the rest of the service."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import structlog
@@ -20,14 +20,17 @@ class Message(Struct, frozen=True, gc=False):
 class Sink(Protocol):
     """Takes what one source reads. Whatever it raises is a passing fault: acknowledge nothing."""
 
+    def now(self) -> float:
+        """The time of day for positions. It can step, so measure a wait by `time.monotonic`."""
+
     async def positions(self) -> dict[str, Position]:
         """By shard, as stored. Empty before the first start."""
 
     async def register(self, cursors: Mapping[str, str | None]) -> dict[str, Position]:
         """Names every shard there is, with the cursor to start from if it is new."""
 
-    async def lease(self, shards: Collection[str]) -> set[str]:
-        """The ones that this replica should read. Renew well within `LEASE_SECONDS`."""
+    async def lease(self) -> dict[str, Position]:
+        """The shards that this replica should read. Renew well within `LEASE_SECONDS`."""
 
     async def deliver(
         self, messages: Sequence[Message], positions: Sequence[Position] = ()
@@ -52,7 +55,8 @@ class Source(Protocol):
     async def run(self, sink: Sink) -> None:
         """Reads until cancelled. If it raises, it is run again after a pause.
 
-        It delivers a position for each of its shards at least every 20 seconds, even when idle.
+        It delivers a position for each of its shards every 2 seconds or so, even when idle. One
+        that makes no call to the sink for 30 seconds is taken to hang, and is run again.
         """
 
     async def probe(self) -> str:

@@ -3,6 +3,9 @@
 import asyncio
 import fcntl
 import re
+import sqlite3
+import threading
+import time
 import zlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -15,26 +18,31 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 from sqlalchemy.dialects import postgresql, sqlite
 
-from detector.store.schema import REVISION
+from detector.store.schema import REVISION, metadata
+from detector.util.durations import HOUR, MINUTE
 from detector.util.errors import UserError
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 _SQLITE_BUSY_SECONDS = 5
-# Without these, a server that vanishes leaves a replica waiting, and a replica that vanishes
-# leaves its locks held.
-_POSTGRES_OPTIONS = {
-    "connect_timeout": "5",
-    "keepalives_idle": "10",
-    "keepalives_interval": "5",
-    "tcp_user_timeout": "30000",
-}
-_POSTGRES_IDLE_TRANSACTION = "SET idle_in_transaction_session_timeout = '120s'"
+# SQLite's writers do not queue, so one can miss many turns. The service's tasks retry by
+# themselves; a command has only this.
+_COMMAND_WAITS_SECONDS = 2 * MINUTE
+_SLOW_TO_BEGIN_SECONDS = 2
+_POSTGRES_LIMIT_EXCEEDED = "54"
 
 
 class StoreError(UserError):
     """The database is locked, full or out of reach. Nothing was committed; try again."""
+
+
+class UnsavableError(StoreError):
+    """The database refuses these values, and would again."""
+
+
+class _ConnectionLostError(StoreError):
+    """It was lost before the commit was sent."""
 
 
 class Store:
@@ -48,7 +56,12 @@ class Store:
         parsed = _parse(url)
         self.name = parsed.set(query={}).render_as_string(hide_password=True)
         self.file = Path(parsed.database or "") if parsed.drivername == "sqlite" else None
-        self._engine = _sqlite_engine(parsed) if self.file else _postgres_engine(parsed)
+        self.on_interruption: Callable[[float], None] = lambda since: None
+        """Told the monotonic start of each `write` that the store failed or kept waiting."""
+        self._closed = threading.Event()
+        self._engine = (
+            _sqlite_engine(parsed) if self.file else _postgres_engine(parsed, self._closed)
+        )
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._reader = ThreadPoolExecutor(1, "store-reader")
         self._held = ExitStack()
@@ -59,6 +72,7 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._writer.shutdown(cancel_futures=True)
         self._reader.shutdown(cancel_futures=True)
+        self._closed.set()
         self._engine.dispose()
         self._held.close()
 
@@ -82,20 +96,27 @@ class Store:
             if _revision(connection) == REVISION:
                 return
         with self.transaction() as connection:
+            allow_statements(connection, HOUR)
             lock(connection, "migrate")
             _upgrade(connection, self.name)
 
     @contextmanager
-    def transaction(self, *, writes: bool = True) -> Iterator[Connection]:
+    def transaction(
+        self, *, writes: bool = True, patience: float = _COMMAND_WAITS_SECONDS
+    ) -> Iterator[Connection]:
+        """`patience` is the seconds for which to go on asking for SQLite's write lock."""
+        is_committing = False
         try:
             with self._engine.connect() as connection, connection.begin():
                 if self.file:
-                    # A deferred transaction that starts to write fails at once, without waiting.
-                    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+                    _begin_on_sqlite(connection, writes, patience)
                 yield connection
+                is_committing = True
         except sa.exc.DBAPIError as error:
-            cause = " ".join(str(error.orig).split())
-            raise StoreError(f"store {self.name}: {cause}") from None
+            message = f"store {self.name}: {' '.join(str(error.orig).split())}"
+            if error.connection_invalidated and not is_committing:
+                raise _ConnectionLostError(message) from None
+            raise (UnsavableError if is_data_fault(error) else StoreError)(message) from None
 
     async def write(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -110,8 +131,33 @@ class Store:
         return await asyncio.get_running_loop().run_in_executor(self._reader, work)
 
     def _run(self, writes: bool, query: Callable[[Connection], T]) -> T:
-        with self.transaction(writes=writes) as connection:
-            return query(connection)
+        try:
+            return self._run_once(writes, query)
+        except _ConnectionLostError:  # The server may be well, and give a new one.
+            return self._run_once(writes, query)
+
+    def _run_once(self, writes: bool, query: Callable[[Connection], T]) -> T:
+        began = time.monotonic()
+        try:
+            with self.transaction(writes=writes, patience=0) as connection:
+                if writes and time.monotonic() > began + _SLOW_TO_BEGIN_SECONDS:
+                    self.on_interruption(began)
+                return query(connection)
+        except StoreError as error:
+            if writes and not is_data_fault(error):
+                self.on_interruption(began)
+            raise
+
+
+def is_data_fault(error: Exception) -> bool:
+    """Whether a transaction failed for what it worked on, and not for the state of the store."""
+    if isinstance(error, sa.exc.DBAPIError):
+        code = getattr(error.orig, "sqlstate", None) or ""
+        is_refused = isinstance(error, sa.exc.DataError | sa.exc.IntegrityError)
+        return is_refused or code.startswith(_POSTGRES_LIMIT_EXCEEDED)
+    if isinstance(error, UserError):
+        return isinstance(error, UnsavableError)
+    return not isinstance(error, MemoryError | OSError)
 
 
 def upsert(connection: Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
@@ -124,6 +170,36 @@ def lock(connection: Connection, name: str) -> None:
     if connection.dialect.name == "postgresql":
         key = sa.cast(zlib.crc32(f"detector {name}".encode()), sa.BigInteger)
         connection.execute(sa.select(sa.func.pg_advisory_xact_lock(key)))
+
+
+def allow_statements(connection: Connection, seconds: int) -> None:
+    """Lets the statements of this transaction run longer than usual."""
+    if connection.dialect.name == "postgresql":
+        from detector.store import postgres
+
+        postgres.allow_statements(connection, seconds)
+
+
+def end_stalled_sessions(connection: Connection) -> int:
+    """Frees the locks of replicas that have stopped in mid-statement. Returns how many had."""
+    if connection.dialect.name != "postgresql":
+        return 0
+    from detector.store import postgres
+
+    return postgres.end_stalled_sessions(connection, list(metadata.tables))
+
+
+def _begin_on_sqlite(connection: Connection, writes: bool, patience: float) -> None:
+    give_up_at = time.monotonic() + patience
+    while True:
+        try:
+            # A deferred transaction that starts to write fails at once, without waiting.
+            connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")
+            return
+        except sa.exc.OperationalError as error:
+            is_busy = getattr(error.orig, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY
+            if not is_busy or time.monotonic() >= give_up_at:
+                raise
 
 
 def _parse(url: str) -> sa.URL:
@@ -152,21 +228,14 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     return engine
 
 
-def _postgres_engine(url: sa.URL) -> sa.Engine:
-    url = url.set(drivername="postgresql+psycopg", query={**_POSTGRES_OPTIONS, **url.query})
+def _postgres_engine(url: sa.URL, closed: threading.Event) -> sa.Engine:
     try:
-        engine = sa.create_engine(url, pool_pre_ping=True)
+        from detector.store import postgres
     except ImportError:
         raise UserError(
             "store: PostgreSQL needs the extra: cloudtrail-detector[postgres]"
         ) from None
-
-    @sa.event.listens_for(engine, "connect")
-    def configure(driver: Any, _: object) -> None:
-        driver.execute(_POSTGRES_IDLE_TRANSACTION)
-        driver.commit()
-
-    return engine
+    return postgres.create_engine(url, closed)
 
 
 def _revision(connection: Connection) -> str | None:

@@ -1,7 +1,7 @@
 """Queries on what each receiver was last sent of each alert, and when to check again."""
 
 from collections.abc import Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import sqlalchemy as sa
@@ -11,6 +11,14 @@ from detector.store.database import upsert
 from detector.store.schema import deliveries, incidents
 
 HISTORY_AT_EACH_END = 10
+
+
+def _later(one: Any, other: Any) -> sa.ColumnElement[float]:
+    return sa.case((one > other, one), else_=other)
+
+
+DUE_AT = _later(deliveries.c.wake_at, _later(deliveries.c.not_before, deliveries.c.leased_until))
+"""When a delivery that has a `wake_at` can next be taken up."""
 
 
 class Sent(msgspec.Struct, frozen=True, array_like=True):
@@ -37,6 +45,8 @@ class Delivery(NamedTuple):
     receiver: str
     attempts: int
     state: DeliveryState
+    leased_until: float
+    """Also tells one attempt from another."""
 
 
 _decode = msgspec.msgpack.Decoder(DeliveryState).decode
@@ -74,27 +84,50 @@ def retry_at_once(connection: Connection, *, end_leases: bool) -> None:
     connection.execute(waiting.values(not_before=0, **({"leased_until": 0} if end_leases else {})))
 
 
-def any_due(connection: Connection, receiver: str, clock: float) -> bool:
-    return connection.execute(_due(receiver, clock)).first() is not None
+def next_due_at(connection: Connection, receiver: str) -> float | None:
+    awaited = (deliveries.c.receiver == receiver, deliveries.c.wake_at >= 0)
+    return connection.scalar(sa.select(sa.func.min(DUE_AT)).where(*awaited))
 
 
 def next_due(connection: Connection, receiver: str, clock: float) -> Delivery | None:
     """Locks the next delivery that is due, changed alerts before refreshes."""
-    query = _due(receiver, clock).order_by(deliveries.c.wake_at, deliveries.c.not_before)
+    query = (
+        sa.select(deliveries)
+        .where(deliveries.c.receiver == receiver, deliveries.c.wake_at <= clock)
+        .where(deliveries.c.not_before <= clock, deliveries.c.leased_until <= clock)
+        .order_by(deliveries.c.wake_at, deliveries.c.not_before)
+        .limit(1)
+    )
     row = connection.execute(query.with_for_update(skip_locked=True)).first()
-    return row and Delivery(row.alert, receiver, row.attempts, _decode(row.told))
+    return _delivery(row) if row else None
+
+
+def lock_delivery(connection: Connection, delivery: Delivery) -> Delivery | None:
+    """The delivery as it is stored now."""
+    query = sa.select(deliveries).where(*_own(delivery)).with_for_update()
+    row = connection.execute(query).first()
+    return _delivery(row) if row else None
+
+
+def hold_back(connection: Connection, delivery: Delivery, until: float) -> None:
+    """Unlike `put_off`, leaves it pending."""
+    connection.execute(_update(delivery).values(not_before=until))
+
+
+def reconsider(connection: Connection, delivery: Delivery, state: DeliveryState) -> None:
+    """Corrects what the receiver is known to hold, and has it compared with the alert again."""
+    encoded = msgspec.msgpack.encode(state)
+    connection.execute(_update(delivery).values(told=encoded, wake_at=0, leased_until=0))
 
 
 def put_off(connection: Connection, delivery: Delivery, wake_at: float | None) -> None:
     connection.execute(_update(delivery).values(wake_at=wake_at, attempts=0))
 
 
-def begin_attempt(
-    connection: Connection, delivery: Delivery, state: DeliveryState, until: float
-) -> None:
+def begin_attempt(connection: Connection, delivery: Delivery, state: DeliveryState) -> None:
     """Leases the delivery. It stays due, to be taken up again if this replica dies."""
     encoded = msgspec.msgpack.encode(state)
-    values = {"attempts": delivery.attempts + 1, "leased_until": until}
+    values = {"attempts": delivery.attempts + 1, "leased_until": delivery.leased_until}
     connection.execute(_update(delivery).values(**values, told=encoded))
 
 
@@ -128,15 +161,13 @@ def sent_for(connection: Connection, incident_id: str) -> list[tuple[str, Sent]]
     return sorted(sent, key=lambda pair: pair[1].at)
 
 
-def _due(receiver: str, clock: float) -> sa.Select[tuple[object, ...]]:
-    return (
-        sa.select(deliveries)
-        .where(deliveries.c.receiver == receiver, deliveries.c.wake_at <= clock)
-        .where(deliveries.c.not_before <= clock, deliveries.c.leased_until <= clock)
-        .limit(1)
-    )
+def _delivery(row: sa.Row[Any]) -> Delivery:
+    return Delivery(row.alert, row.receiver, row.attempts, _decode(row.told), row.leased_until)
+
+
+def _own(delivery: Delivery) -> tuple[sa.ColumnElement[bool], ...]:
+    return deliveries.c.alert == delivery.alert, deliveries.c.receiver == delivery.receiver
 
 
 def _update(delivery: Delivery) -> sa.Update:
-    own = (deliveries.c.alert == delivery.alert, deliveries.c.receiver == delivery.receiver)
-    return deliveries.update().where(*own)
+    return deliveries.update().where(*_own(delivery))

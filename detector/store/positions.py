@@ -1,7 +1,8 @@
 """Queries on how far each source has read, who reads which shard, and the watermark."""
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
@@ -12,18 +13,23 @@ from detector.store.schema import positions, replicas, watermark
 from detector.util.durations import MINUTE
 
 TRAIL_FILE_DELAY = 15 * MINUTE
+DEAD_AFTER = 5 * MINUTE
+"""No page waits for a shard that has stood still this long."""
 # A source reports at least once a long poll. After this much silence it is falling behind.
 _REPORTS_WITHIN = 30
 
 
+class Shard(NamedTuple):
+    source: str
+    caught_up_at: float
+    advanced_at: float
+    is_behind: bool
+    has_trail_files: bool
+
+
 def load_positions(connection: Connection, source: str) -> dict[str, Position]:
     rows = connection.execute(sa.select(positions).where(positions.c.source == source))
-    return {
-        row.shard: Position(
-            row.shard, row.cursor, row.caught_up_at or None, finished=row.is_finished
-        )
-        for row in rows
-    }
+    return {row.shard: _position(row) for row in rows}
 
 
 def register_shards(
@@ -41,6 +47,7 @@ def register_shards(
             "shard": shard,
             "cursor": cursor,
             "lag": 0,
+            "advanced_at": clock,
             "updated_at": clock,
             **unread,
         }
@@ -63,11 +70,16 @@ def save_positions(
     rows = []
     for old in connection.execute(sa.select(positions).where(_of(source, by_shard))):
         new = by_shard[old.shard]
+        cursor = _further(old.cursor, new.cursor)
+        caught_up_at = min(max(old.caught_up_at, new.caught_up_at or 0), clock)
+        has_advanced = cursor != old.cursor or caught_up_at > old.caught_up_at
         rows.append(
             {
-                "saved_shard": old.shard,
-                "cursor": _further(old.cursor, new.cursor),
-                "caught_up_at": max(old.caught_up_at, new.caught_up_at or 0),
+                "source": source,
+                "shard": old.shard,
+                "cursor": cursor,
+                "caught_up_at": caught_up_at,
+                "advanced_at": clock if has_advanced else old.advanced_at,
                 "is_behind": new.behind,
                 "is_finished": old.is_finished or new.finished,
                 "has_trail_files": old.has_trail_files or new.trail_files,
@@ -76,39 +88,40 @@ def save_positions(
             }
         )
     if rows:
-        own = (positions.c.source == source, positions.c.shard == sa.bindparam("saved_shard"))
-        connection.execute(positions.update().where(*own), rows)
+        connection.execute(_overwriting(connection, rows[0].keys()), rows)
 
 
-def assume_behind(connection: Connection, source: str) -> None:
-    """Marks a source as behind at a start, when nothing is known of what has arrived."""
+def discount_downtime(connection: Connection, source: str, seconds: float, clock: float) -> None:
+    """Keeps the last `seconds` from counting against the shards that were alive before them."""
     lock(connection, f"positions {source}")
-    connection.execute(
-        positions.update().where(positions.c.source == source).values(is_behind=True)
-    )
+    later = positions.c.advanced_at + seconds
+    were_alive = positions.update().where(positions.c.source == source, later > clock - DEAD_AFTER)
+    connection.execute(were_alive.values(advanced_at=sa.case((later < clock, later), else_=clock)))
 
 
 def lease_shards(
-    connection: Connection, source: str, replica: str, shards: Collection[str], clock: float
-) -> set[str]:
-    """Renews this replica's lease, and returns its fair share of `shards`."""
+    connection: Connection, source: str, replica: str, clock: float
+) -> dict[str, Position]:
+    """Renews this replica's lease, and returns its fair share of the unfinished shards."""
     lock(connection, f"positions {source}")
     peers = replicas.c.source == source
-    connection.execute(replicas.delete().where(peers, replicas.c.alive_until < clock))
     renewed = {"alive_until": clock + LEASE_SECONDS}
     insert = upsert(connection, replicas).values(source=source, id=replica, **renewed)
     connection.execute(insert.on_conflict_do_update(index_elements=["source", "id"], set_=renewed))
-    alive = set(connection.scalars(sa.select(replicas.c.id).where(peers)))
+    leases = connection.execute(sa.select(replicas).where(peers)).all()
+    alive = {each.id for each in leases if each.alive_until >= clock}
+    if len(alive) < len(leases):
+        connection.execute(replicas.delete().where(peers, replicas.c.alive_until < clock))
 
-    query = sa.select(positions.c.shard, positions.c.owner).where(_of(source, shards))
-    owners = connection.execute(query.order_by(positions.c.shard)).all()
-    held = [shard for shard, owner in owners if owner == replica]
-    free = [shard for shard, owner in owners if owner not in alive]
-    share = set([*held, *free][: math.ceil(len(owners) / len(alive))])
+    query = sa.select(positions).where(positions.c.source == source, ~positions.c.is_finished)
+    rows = connection.execute(query.order_by(positions.c.shard)).all()
+    held = [row.shard for row in rows if row.owner == replica]
+    free = [row.shard for row in rows if row.owner not in alive]
+    share = set([*held, *free][: math.ceil(len(rows) / len(alive))])
     for moving, owner in ((set(held) - share, None), (share - set(held), replica)):
         if moving:
             connection.execute(positions.update().where(_of(source, moving)).values(owner=owner))
-    return share
+    return {row.shard: _position(row) for row in rows if row.shard in share}
 
 
 def end_leases(connection: Connection, replica: str | None = None) -> None:
@@ -123,24 +136,25 @@ def current_watermark(connection: Connection) -> int:
     return now
 
 
-def advance_watermark(connection: Connection, delays: Mapping[str, float]) -> float:
-    """Moves the watermark to where every shard is complete, given each source's delay.
+def live_shards(connection: Connection, sources: Collection[str]) -> list[Shard]:
+    query = sa.select(*(positions.c[name] for name in Shard._fields))
+    query = query.where(positions.c.source.in_(list(sources)), ~positions.c.is_finished)
+    return list(map(Shard._make, connection.execute(query)))
 
-    Returns the moment up to which even the shards that are behind have been read.
-    """
-    rows = connection.execute(sa.select(positions).where(positions.c.source.in_(delays))).all()
-    live = [row for row in rows if not row.is_finished]
-    if live and {row.source for row in live} == delays.keys():
-        complete = int(
-            min(
-                row.caught_up_at - max(delays[row.source], TRAIL_FILE_DELAY * row.has_trail_files)
-                for row in live
-            )
-        )
-        connection.execute(
-            watermark.update().where(watermark.c.now < complete).values(now=complete)
-        )
-    return float(min((row.caught_up_at for row in live if row.is_behind), default=math.inf))
+
+def complete_up_to(shards: Sequence[Shard], delays: Mapping[str, float]) -> int:
+    """The time up to which every shard is complete, given each source's delay."""
+    if {shard.source for shard in shards} != delays.keys():
+        return 0
+    reached = (
+        shard.caught_up_at - max(delays[shard.source], TRAIL_FILE_DELAY * shard.has_trail_files)
+        for shard in shards
+    )
+    return int(min(reached, default=0))
+
+
+def advance_watermark(connection: Connection, complete: int) -> None:
+    connection.execute(watermark.update().where(watermark.c.now < complete).values(now=complete))
 
 
 def source_lags(connection: Connection, clock: float) -> dict[str, float]:
@@ -151,6 +165,18 @@ def source_lags(connection: Connection, clock: float) -> dict[str, float]:
         lag = row.lag + (silence if silence > _REPORTS_WITHIN else 0)
         lags[row.source] = max(lag, lags.get(row.source, 0))
     return lags
+
+
+def _overwriting(connection: Connection, columns: Iterable[str]) -> sa.Executable:
+    """An upsert with RETURNING goes to the server as one statement, and an update as one a row."""
+    insert = upsert(connection, positions)
+    values = {name: insert.excluded[name] for name in columns if name not in ("source", "shard")}
+    statement = insert.on_conflict_do_update(index_elements=["source", "shard"], set_=values)
+    return statement.returning(positions.c.shard)
+
+
+def _position(row: sa.Row[Any]) -> Position:
+    return Position(row.shard, row.cursor, row.caught_up_at or None, finished=row.is_finished)
 
 
 def _of(source: str, shards: Collection[str]) -> sa.ColumnElement[bool]:

@@ -18,7 +18,7 @@ from sqlalchemy import (
     TypeDecorator,
 )
 
-REVISION = "0004"
+REVISION = "0005"
 BEFORE_ALL = -1
 
 
@@ -224,6 +224,18 @@ positions = Table(
     Column("lag", Double, nullable=False),
     Column("updated_at", Double, nullable=False),
     Column("owner", Text),
+    # When the cursor or `caught_up_at` last moved, not counting time in which no service worked.
+    Column("advanced_at", Double, nullable=False, server_default="0"),
+)
+
+# Entries that are dated in the future, or whose save failed.
+set_aside = Table(
+    "set_aside",
+    metadata,
+    Column("digest", LargeBinary, primary_key=True),
+    Column("retry_at", Double, nullable=False, index=True),
+    Column("stored_at", Double, nullable=False),
+    Column("body", LargeBinary, nullable=False),
 )
 
 replicas = Table(

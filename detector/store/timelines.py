@@ -154,6 +154,12 @@ def entries_between(
     return map(decode_entry, bodies.all())
 
 
+def has_more_entries(connection: Connection, key: bytes, since: int, count: int) -> bool:
+    """Whether over `count` entries are dated at or after `since`."""
+    later = sa.select(entries.c.time).where(entries.c.timeline == key, entries.c.time >= since)
+    return connection.scalar(later.offset(count).limit(1)) is not None
+
+
 def expired_entries(
     connection: Connection, key: bytes, before: float, denials_before: float, margin: int
 ) -> tuple[int | None, bool]:

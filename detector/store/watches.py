@@ -2,13 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER
 from detector.store.database import upsert
-from detector.store.schema import stale, timelines, watches
+from detector.store.schema import incidents, stale, timelines, watches
 from detector.store.timelines import digest_of
 
 Read = Mapping[str, tuple[int, int]]
@@ -70,17 +71,30 @@ def mark_stale(connection: Connection, since: Mapping[bytes, int]) -> None:
     connection.execute(earlier, [{"timeline": key, "since": time} for key, time in since.items()])
 
 
-def first_stale_account(connection: Connection) -> list[str | None]:
+def first_stale_account(connection: Connection, paging_since: float | None) -> list[str | None]:
     """An account with stale timelines, as a list that is empty if there is none."""
-    return list(connection.scalars(_STALE.with_only_columns(timelines.c.account).limit(1)))
+    query = _stale(paging_since).with_only_columns(timelines.c.account)
+    return list(connection.scalars(query.limit(1)))
 
 
-def take_stale(connection: Connection, account: str | None, limit: int) -> dict[bytes, int]:
+def take_stale(
+    connection: Connection, account: str | None, limit: int, paging_since: float | None
+) -> dict[bytes, int]:
     """Unmarks some of an account's stale timelines, and returns them with their times."""
-    rows = connection.execute(_STALE.where(timelines.c.account == account).limit(limit))
+    rows = connection.execute(
+        _stale(paging_since).where(timelines.c.account == account).limit(limit)
+    )
     taken = {row.timeline: row.since for row in rows}
     connection.execute(stale.delete().where(stale.c.timeline.in_(taken)))
     return taken
+
+
+def _stale(paging_since: float | None) -> sa.Select[Any]:
+    if paging_since is None:
+        return _STALE
+    unalerted = (incidents.c.ended_at.is_(None), incidents.c.alert.is_(None))
+    own = (incidents.c.timeline == stale.c.timeline, incidents.c.opened_at <= paging_since)
+    return _STALE.where(sa.exists().where(*own, *unalerted))
 
 
 def is_watched(connection: Connection, topic: str) -> bool:

@@ -4,6 +4,7 @@ import gzip
 import json
 import os
 import uuid
+from contextlib import contextmanager
 
 import botocore.session
 import pytest
@@ -40,8 +41,14 @@ def as_bytes(message):
 @pytest.fixture(scope="session")
 def kinesis_local(tmp_path_factory):
     """The address of kinesis-local."""
+    with serving_kinesis(tmp_path_factory.mktemp("kinesis")) as url:
+        yield url
+
+
+@contextmanager
+def serving_kinesis(folder):
     main, port = KINESIS_LOCAL.require().resolve(), free_port()
-    preload = tmp_path_factory.mktemp("kinesis") / "loopback.cjs"
+    preload = folder / "loopback.cjs"
     preload.write_text(LOOPBACK_ONLY)
     env = os.environ | {
         "KINESIS_MOCK_PLAIN_PORT": str(port),

@@ -72,7 +72,7 @@ class Proxy:
                 for name, value in headers.items():
                     self.send_header(name, str(value))
                 self.end_headers()
-                self.wfile.write(data)
+                self.wfile.writelines([data] if isinstance(data, bytes) else data)
 
             do_GET = do_POST  # noqa: N815
 

@@ -69,6 +69,12 @@ def serving(command, port, **options):
 @pytest.fixture(scope="session")
 def moto():
     """The address of moto. Tests share it, so each uses names of its own."""
+    with serving_moto() as url:
+        yield url
+
+
+@contextlib.contextmanager
+def serving_moto():
     port = free_port()
     command = [Path(sys.executable).with_name("moto_server"), "-H", "127.0.0.1", "-p", port]
     with serving(command, port):
@@ -78,6 +84,7 @@ def moto():
 class Postgres:
     def __init__(self, programs, folder):
         self._programs, self._folder, self._port = programs, folder, free_port()
+        self.log = folder / "log"
 
     def run(self, program, *args):
         # PostgreSQL will not run as root.
@@ -89,7 +96,7 @@ class Postgres:
 
     def start(self):
         options = f"-h 127.0.0.1 -p {self._port} -k '' -c fsync=off"
-        self.run("pg_ctl", "-w", "-l", self._folder / "log", "-o", options, "start")
+        self.run("pg_ctl", "-w", "-l", self.log, "-o", options, "start")
 
     def stop(self):
         self.run("pg_ctl", "-w", "-m", "fast", "stop")
@@ -104,13 +111,21 @@ class Postgres:
 
 @pytest.fixture(scope="session")
 def postgres():
+    with serving_postgres() as server:
+        yield server
+
+
+@contextlib.contextmanager
+def serving_postgres():
     programs = POSTGRES.require().resolve().parent
     with tempfile.TemporaryDirectory() as folder:
         server = Postgres(programs, Path(folder))
         server.run("initdb", "--auth=trust", "--username=postgres", "--no-sync", "--encoding=UTF8")
         server.start()
-        yield server
-        server.stop()
+        try:
+            yield server
+        finally:
+            server.stop()
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])

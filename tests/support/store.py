@@ -13,7 +13,6 @@ from detector.incidents.recompute import recompute_due, recompute_stale
 from detector.incidents.rulebook import Rulebook
 from detector.rules.loading import load_rules
 from detector.rules.selector import Selector
-from detector.sources.position import Position
 from detector.store import positions
 from detector.store.database import Store
 from detector.store.incidents import Filter, list_incidents
@@ -39,6 +38,11 @@ def folded_in_memory(records, now):
     return {each.id: each for each in timelines.incidents(RULES, START + now)}
 
 
+def _until_done(step, connection, clock):
+    while (done := step(connection, _RULEBOOK, clock)).has_worked:
+        assert done.failures == []
+
+
 class DrivenStore:
     """Times are seconds after START."""
 
@@ -55,19 +59,13 @@ class DrivenStore:
         self.clock = max(self.clock, now)
         clock = START + self.clock
         with self.store.transaction() as connection:
-            positions.register_shards(connection, "test", {"only": None}, clock)
-            positions.save_positions(
-                connection, "test", [Position("only", None, START + now)], clock
-            )
-            positions.advance_watermark(connection, {"test": 0})
-            recompute_due(connection, _RULEBOOK, clock)
-            while recompute_stale(connection, _RULEBOOK, clock)[1]:
-                pass
+            positions.advance_watermark(connection, START + now)
+            for step in (recompute_due, recompute_stale):
+                _until_done(step, connection, clock)
 
     def sweep(self):
         with self.store.transaction() as connection:
-            while retention.sweep_timelines(connection, _RULEBOOK, START + self.clock):
-                pass
+            _until_done(retention.sweep_timelines, connection, START + self.clock)
             retention.sweep_history(connection, START + self.clock)
             retention.sweep_ledger(connection, START + self.clock, 30 * DAY)
 

@@ -9,7 +9,9 @@ routes = web.RouteTableDef()
 
 @routes.get("/healthz")
 async def healthz(request: web.Request) -> web.Response:
-    """Always healthy: a task that dies ends the process."""
+    """Healthy unless a loop has stopped making progress. A task that dies ends the process."""
+    if stalled := request.app[RUNTIME].progress.stalled():
+        return web.json_response({"status": "stalled", "loops": stalled}, status=503)
     return web.json_response({"status": "ok"})
 
 

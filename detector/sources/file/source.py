@@ -52,7 +52,7 @@ class _Reading:
         stored = FilePosition.parse((await self._sink.register({SHARD: None}))[SHARD].cursor)
         tail = await self._resume(stored)
         while True:
-            looked_at = time.time()
+            looked_at = self._sink.now()
             tail = await self._after_any_rotation(tail)
             await self._follow_renamed()
             if not await self._read_on(tail, looked_at):
@@ -77,6 +77,7 @@ class _Reading:
                 if not has_complained:
                     self._sink.trouble(SHARD, error)
                 has_complained = True
+            await self._sink.deliver([])  # Waiting is not hanging.
             await asyncio.sleep(POLL_SECONDS)
 
     async def _after_any_rotation(self, tail: Tail) -> Tail:
@@ -100,13 +101,13 @@ class _Reading:
 
     async def _read_on(self, tail: Tail, looked_at: float) -> bool:
         """Whether to go on at once."""
-        piece = await asyncio.to_thread(tail.next_piece)
+        piece = await asyncio.to_thread(tail.next_piece) if tail.has_grown else tail.no_piece()
         has_moved = piece.mark.offset != tail.mark.offset
-        if has_moved or looked_at >= self._report_at:
+        if has_moved or time.monotonic() >= self._report_at:
             caught_up_at = None if piece.has_more else looked_at
             position = Position(SHARD, str(piece.mark), caught_up_at, behind=piece.has_more)
             await self._deliver(tail, piece, position)
-            self._report_at = 0 if piece.has_more else looked_at + IDLE_REPORT_SECONDS
+            self._report_at = 0 if piece.has_more else time.monotonic() + IDLE_REPORT_SECONDS
         return has_moved and piece.has_more
 
     async def _follow_renamed(self) -> None:

@@ -87,6 +87,10 @@ class Tail:
         return os.fstat(self._descriptor).st_nlink == 0
 
     @property
+    def has_grown(self) -> bool:
+        return os.fstat(self._descriptor).st_size > self.mark.offset
+
+    @property
     def _descriptor(self) -> int:
         return self._file.fileno()
 
@@ -100,11 +104,14 @@ class Tail:
     def resume_at(self, offset: int) -> None:
         self.mark = self._mark_at(offset)
 
+    def no_piece(self) -> Piece:
+        return Piece([], None, self.mark, has_more=False)
+
     def next_piece(self, *, is_final: bool = False) -> Piece:
         """What follows the mark. With `is_final` nothing more will be written."""
         start, size = self.mark.offset, os.fstat(self._descriptor).st_size
         if size <= start:
-            return Piece([], None, self.mark, has_more=False)
+            return self.no_piece()
         if _is_document(os.pread(self._descriptor, _HEAD_BYTES, 0)):
             return self._span(0, size, is_whole=is_final or self._has_settled(size))
         data = os.pread(self._descriptor, CHUNK_BYTES, start)

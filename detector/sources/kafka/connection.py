@@ -48,8 +48,7 @@ async def open_consumer(settings: KafkaSettings, **options: Any) -> AsyncIterato
     try:
         yield consumer
     finally:
-        task = asyncio.current_task()
-        await (briefly(consumer.stop()) if task and task.cancelling() else consumer.stop())
+        await briefly(consumer.stop())
 
 
 def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:

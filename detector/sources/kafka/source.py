@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import structlog
@@ -17,6 +17,7 @@ from detector.sources.kafka.quiet import quieten_aiokafka
 from detector.sources.position import Position
 from detector.sources.settings import KafkaSettings
 from detector.sources.stopping import briefly
+from detector.util.deadline import deadline
 from detector.util.errors import UserError
 
 # No position is stored under this name. It stands for the cluster when that is in trouble.
@@ -27,8 +28,8 @@ BYTES_PER_BATCH = 16 * MIB
 GATHER_SECONDS = 0.5
 FETCH_BYTES = 4 * MIB
 # Other requests to a broker wait behind a fetch, so it is kept short.
-FETCH_WAIT_MS = 200
-WATCH_SECONDS = 0.5
+FETCH_WAIT_MS = 300
+WATCH_SECONDS = 1
 REPORT_SECONDS = 1
 COMMIT_SECONDS = 1
 PATIENCE_SECONDS = 5
@@ -54,8 +55,10 @@ class KafkaSource:
             fetch_max_bytes=FETCH_BYTES,
             fetch_max_wait_ms=FETCH_WAIT_MS,
             metadata_max_age_ms=30_000,
+            # A request to join is answered only when the group is complete.
+            request_timeout_ms=session_ms + 2 * PATIENCE_SECONDS * 1000,
         ) as consumer:
-            await _Reading(consumer, self._settings.topics, sink).run()
+            await _Reading(consumer, self._settings, sink).run()
 
     async def probe(self) -> str:
         """Describes the topics without joining the group, which would take partitions."""
@@ -93,8 +96,9 @@ async def _survey(consumer: Consumer, settings: KafkaSettings) -> str:
 
 
 class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has no type hints.
-    def __init__(self, consumer: Consumer, topics: Sequence[str], sink: Sink) -> None:
-        self._consumer, self._topics, self._sink = consumer, topics, sink
+    def __init__(self, consumer: Consumer, settings: KafkaSettings, sink: Sink) -> None:
+        self._consumer, self._topics, self._sink = consumer, settings.topics, sink
+        self._rebalance_seconds = 2 * (settings.session_timeout + 2 * PATIENCE_SECONDS)
         self._held: dict[TopicPartition, Partition] = {}
         self._is_reassigned = True
         self._stored: dict[TopicPartition, int] = {}
@@ -103,7 +107,8 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
 
     async def run(self) -> None:
         self._consumer.subscribe(self._topics, listener=self)
-        await self._consumer.start()
+        async with deadline(4 * PATIENCE_SECONDS, "the brokers"):
+            await self._consumer.start()
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._watch_ends())
@@ -122,14 +127,15 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
     async def _keep_reading(self) -> None:
         report_at = 0.0
         while True:
-            fetched = await self._gather()
+            async with deadline(self._rebalance_seconds, "the consumer group"):
+                fetched = await self._gather()
             if self._is_reassigned:
                 await self._register()
             changed = [each for each in self._held if await self._advance(each, fetched)]
-            clock = time.time()
-            if clock >= report_at and self._brokers_answer:
-                changed, report_at = [*self._held], clock + REPORT_SECONDS
+            if time.monotonic() >= report_at and self._brokers_answer:
+                changed, report_at = [*self._held], time.monotonic() + REPORT_SECONDS
             if changed or fetched:
+                clock = self._sink.now()
                 positions = [self._held[each].position(clock) for each in changed]
                 warn_unfollowed(await self._sink.deliver(_messages(fetched), positions))
             self._stored |= {each: records[-1].offset + 1 for each, records in fetched.items()}
@@ -185,13 +191,14 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
                 self._brokers_answer = False
                 self._sink.trouble(BROKERS, error if str(error) else TimeoutError("no answer"))
             else:
-                if not self._brokers_answer:
-                    self._brokers_answer = True
-                    await self._sink.deliver([], [Position(BROKERS)])
+                recovered = [] if self._brokers_answer else [Position(BROKERS)]
+                self._brokers_answer = True
+                # With no position too: standing by, or waiting for the group, is not hanging.
+                await self._sink.deliver([], recovered)
             await asyncio.sleep(WATCH_SECONDS)
 
     async def _ask_for_ends(self) -> None:
-        held, asked_at = self._held, time.time()
+        held, asked_at = self._held, self._sink.now()
         # A replica that stands by asks too, to know that it could take over.
         ends = await self._consumer.end_offsets(
             [*held] or _partitions(self._consumer, self._topics)
@@ -210,8 +217,9 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
         while True:
             await asyncio.sleep(COMMIT_SECONDS)
             try:
-                await self._commit()
-            except KafkaError as error:
+                async with deadline(2 * PATIENCE_SECONDS, "the group's coordinator"):
+                    await self._commit()
+            except (KafkaError, TimeoutError) as error:
                 # At worst the records come again, and their events are known by their ids.
                 log.warning("cannot commit offsets; retrying", error=str(error))
 

@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from typing import Any
 
-from detector.sources.aws import error_code, explained
+from detector.sources.aws import calling, error_code
 from detector.sources.base import Message, Sink
 from detector.sources.kinesis.pool import Pool
 from detector.sources.kinesis.stream import (
@@ -22,10 +22,10 @@ from detector.util.backoff import backoff
 from detector.util.durations import format_duration, format_time
 from detector.util.wakeup import Wakeup
 
-LEASE_EVERY = 2
+LEASE_EVERY = 5
 LIST_EVERY = 30
 # A shard allows five calls a second, to all of its consumers together.
-POLL_SECONDS = 0.4
+POLL_SECONDS = 0.65
 POLL_SECONDS_BEHIND = 0.25
 # A wide stream is polled less often, or the polls alone would fill a core.
 POLLS_PER_SECOND = 250
@@ -48,9 +48,9 @@ class KinesisSource:
         async with open_stream(self._settings) as stream:
             shards, retention = await stream.layout()
             for shard in shards[-1:]:
-                with explained(f"stream {stream.name}", "kinesis:GetShardIterator"):
+                async with calling(f"stream {stream.name}", "kinesis:GetShardIterator"):
                     iterator = await stream.iterator(shard, None)
-                with explained(f"stream {stream.name}", "kinesis:GetRecords and kms:Decrypt"):
+                async with calling(f"stream {stream.name}", "kinesis:GetRecords and kms:Decrypt"):
                     await stream.records(iterator, limit=1)
         count = f"{len(shards)} shard{'' if len(shards) == 1 else 's'}"
         return f"stream {stream.name} has {count}, and keeps {format_duration(retention)}"
@@ -93,12 +93,11 @@ class _Reading:
 
     async def _take_share(self, group: asyncio.TaskGroup) -> None:
         self._readers = {shard: task for shard, task in self._readers.items() if not task.done()}
-        known = await self._sink.positions()
-        leased = await self._sink.lease([key for key in known if not known[key].finished])
-        for shard in self._readers.keys() - leased:
+        leased = await self._sink.lease()
+        for shard in self._readers.keys() - leased.keys():
             self._readers.pop(shard).cancel()
-        for shard in leased - self._readers.keys():
-            self._readers[shard] = group.create_task(self._keep_reading(known[shard]))
+        for shard in leased.keys() - self._readers.keys():
+            self._readers[shard] = group.create_task(self._keep_reading(leased[shard]))
 
     async def _keep_reading(self, position: Position) -> None:
         shard, cursor = position.shard, position.cursor
@@ -124,7 +123,7 @@ class _Reading:
         self._shard_ended.wake()
 
     async def _read(self, last: Position, iterator: str | None) -> tuple[Position, str | None]:
-        asked_at = time.time()
+        asked_at = self._sink.now()
         reply = await self._stream.records(iterator)
         position = _position_after(reply, last.shard, asked_at)
         if position.finished:
@@ -148,7 +147,7 @@ class _Reading:
 
     def _past_any_gap(self, position: Position) -> Position:
         """Reports records that expired unread, which Kinesis passes over in silence."""
-        horizon = time.time() - self._retention
+        horizon = self._sink.now() - self._retention
         if not position.caught_up_at or position.caught_up_at >= horizon:
             return position
         since, until = format_time(position.caught_up_at), format_time(horizon)

@@ -4,8 +4,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
-from detector.sources.aws import Client, aws_client, explained
+from detector.sources.aws import CALL_SECONDS, Client, aws_client, calling
 from detector.sources.settings import KinesisSettings
+from detector.util.deadline import deadline
 from detector.util.durations import HOUR
 
 CALLS_AT_ONCE = 16
@@ -36,7 +37,7 @@ class Stream:
         self._named = self._by_arn or {"StreamName": name}
 
     async def layout(self) -> Layout:
-        with explained(f"stream {self.name}", "kinesis:DescribeStreamSummary"):
+        async with calling(f"stream {self.name}", "kinesis:DescribeStreamSummary"):
             described = await self._client.describe_stream_summary(**self._named)
         summary = described["StreamDescriptionSummary"]
         created = int(summary["StreamCreationTimestamp"].timestamp())
@@ -44,7 +45,7 @@ class Stream:
         # botocore's paginator sends the name along with the token, which Kinesis refuses.
         request = self._named
         while True:
-            with explained(f"stream {self.name}", "kinesis:ListShards"):
+            async with calling(f"stream {self.name}", "kinesis:ListShards"):
                 page = await self._client.list_shards(**request)
             shards += [f"{shard['ShardId']}@{created}" for shard in page["Shards"]]
             if not page.get("NextToken"):
@@ -60,18 +61,20 @@ class Stream:
             start = {"ShardIteratorType": "AT_TIMESTAMP", "Timestamp": moment}
         else:
             start = {"ShardIteratorType": "AFTER_SEQUENCE_NUMBER", "StartingSequenceNumber": cursor}
-        reply = await self._client.get_shard_iterator(
-            **self._named, ShardId=shard_id(shard), **start
-        )
+        async with deadline(CALL_SECONDS, f"stream {self.name}"):
+            reply = await self._client.get_shard_iterator(
+                **self._named, ShardId=shard_id(shard), **start
+            )
         iterator: str | None = reply.get("ShardIterator")
         return iterator
 
     async def records(self, iterator: str | None, limit: int = RECORDS_PER_CALL) -> dict[str, Any]:
         if iterator is None:  # The shard is closed, and nothing lies after the cursor.
             return {"Records": []}
-        reply: dict[str, Any] = await self._client.get_records(
-            **self._by_arn, ShardIterator=iterator, Limit=limit
-        )
+        async with deadline(2 * CALL_SECONDS, f"stream {self.name}"):  # A reply can be 10 MiB.
+            reply: dict[str, Any] = await self._client.get_records(
+                **self._by_arn, ShardIterator=iterator, Limit=limit
+            )
         return reply
 
 

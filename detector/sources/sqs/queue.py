@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 import structlog
 from botocore.exceptions import BotoCoreError, ClientError
 
-from detector.sources.aws import Client, aws_client, explained, is_denial
+from detector.sources.aws import CALL_SECONDS, Client, aws_client, calling, is_denial
 from detector.sources.base import Message
 from detector.sources.settings import SqsSettings
 from detector.util.backoff import backoff
+from detector.util.deadline import deadline
 
 BATCH = 10
 POLLS_AT_ONCE = 8
@@ -28,6 +29,7 @@ class Receipt(NamedTuple):
     id: str
     handle: str
     sent_at: float
+    """On the monotonic clock."""
     message: Message
 
 
@@ -50,14 +52,16 @@ class Queue:
             "ApproximateNumberOfMessagesNotVisible",
             "VisibilityTimeout",
         ]
-        with explained(f"queue {self.name}", "sqs:GetQueueAttributes"):
+        async with calling(f"queue {self.name}", "sqs:GetQueueAttributes"):
             reply = await self._client.get_queue_attributes(
                 QueueUrl=self._url, AttributeNames=names
             )
         return Counts(*(int(reply["Attributes"].get(name, 0)) for name in names))
 
     async def receive(self, wait: int, visibility: int) -> list[Receipt]:
-        with explained(f"queue {self.name}", "sqs:ReceiveMessage and kms:Decrypt"):
+        async with calling(
+            f"queue {self.name}", "sqs:ReceiveMessage and kms:Decrypt", wait + CALL_SECONDS
+        ):
             reply = await self._client.receive_message(
                 QueueUrl=self._url,
                 MaxNumberOfMessages=BATCH,
@@ -85,7 +89,7 @@ class Queue:
             ("DeleteMessage", client.delete_message, handle),
             ("ChangeMessageVisibility", client.change_message_visibility, handle | at_once),
         ):
-            with explained(f"queue {self.name}", f"sqs:{action}"):
+            async with calling(f"queue {self.name}", f"sqs:{action}"):
                 try:
                     await call(QueueUrl=self._url, **request)
                 except ClientError as error:
@@ -93,12 +97,12 @@ class Queue:
                         raise
 
     def _receipt(self, received: dict[str, Any]) -> Receipt:
-        clock, message_id = time.time(), received["MessageId"]
+        message_id = received["MessageId"]
         sent = received.get("Attributes", {}).get("SentTimestamp")
         body = received.get("Body", "").encode(errors="replace")
         message = Message(body, f"{self.name}, message {message_id}")
-        sent_at = min(clock, int(sent) / 1000) if sent else clock
-        return Receipt(message_id, received["ReceiptHandle"], sent_at, message)
+        age = max(0, time.time() - int(sent) / 1000) if sent else 0
+        return Receipt(message_id, received["ReceiptHandle"], time.monotonic() - age, message)
 
     async def _for_each(
         self, verb: str, call: Callable[..., Any], receipts: Sequence[Receipt], **fields: int
@@ -109,8 +113,9 @@ class Queue:
                 for number, each in enumerate(receipts[start : start + BATCH])
             ]
             try:
-                problems = await self._send_batch(call, entries)
-            except (BotoCoreError, ClientError) as error:
+                async with deadline(CALL_SECONDS, "SQS"):
+                    problems = await self._send_batch(call, entries)
+            except (BotoCoreError, ClientError, TimeoutError) as error:
                 problems = [str(error)]
             if problems:
                 log.warning(f"cannot {verb} some messages", queue=self.name, error=problems[0])

@@ -55,7 +55,7 @@ class _Reading:
         self._retry_after = max(visibility, SHORTEST_VISIBILITY)
         self._visibility = min(self._retry_after, LONGEST_VISIBILITY)
         # The polls of a process that is gone can still take messages until they run out.
-        self._backlog = Backlog(strays_until=time.time() + LONG_POLL + self._visibility + 1)
+        self._backlog = Backlog(strays_until=time.monotonic() + LONG_POLL + self._visibility + 1)
         self._got_messages = asyncio.Event()
         self._lag = 0.0
         self._has_trail_files = self._files_are_failing = False
@@ -107,7 +107,7 @@ class _Reading:
         if not errors:
             await self._acknowledge([receipt])
             return
-        forget_at = time.time() + self._retry_after + LONG_POLL
+        forget_at = time.monotonic() + self._retry_after + LONG_POLL
         passing = not all(map(_is_permanent, errors))
         self._backlog.put_back(receipt, forget_at, worth_waiting_for=passing)
         await self._queue.hide([receipt], self._retry_after)
@@ -116,17 +116,19 @@ class _Reading:
         try:
             await despite_stop(self._queue.delete(receipts))
         finally:
-            self._backlog.settled(receipts, time.time())
+            self._backlog.settled(receipts, time.monotonic())
 
     async def _report(self) -> None:
         while True:
             self._got_messages.clear()
-            asked_at = time.time()
+            asked_at = time.monotonic()
             read_up_to, behind = self._backlog.judge(await self._queue.counts(), asked_at)
+            caught_up_at = None
             if read_up_to is not None:
                 self._lag = asked_at - read_up_to
+                caught_up_at = self._sink.now() - (time.monotonic() - read_up_to)
             position = Position(
-                SHARD, None, read_up_to, behind, self._lag, trail_files=self._has_trail_files
+                SHARD, None, caught_up_at, behind, self._lag, trail_files=self._has_trail_files
             )
             failing = self._files_are_failing and self._backlog.has_put_back
             await self._sink.deliver([], [position] if failing else [position, Position(FILES)])

@@ -1,15 +1,18 @@
 """Fetches the trail files that notices announce."""
 
 import asyncio
+import time
 from typing import Any
 
 from botocore.exceptions import ParamValidationError
 
 from detector.decoding.outcomes import Reason, Rejection, S3Notification
-from detector.sources.aws import Client, error_code
+from detector.sources.aws import CALL_SECONDS, Client, error_code
 from detector.sources.base import Sink
+from detector.util.deadline import deadline
 
 FILES_AT_ONCE = 4
+SLOWEST_BYTES_A_SECOND = 10_000
 
 _NEVER_THERE = {"NoSuchKey", "NoSuchBucket", "InvalidBucketName", "KeyTooLongError"}
 
@@ -24,7 +27,8 @@ class TrailFiles:
         name = f"s3://{notice.bucket}/{notice.key}"
         async with self._turn:
             try:
-                reply = await self._s3.get_object(Bucket=notice.bucket, Key=notice.key)
+                async with deadline(CALL_SECONDS, "S3"):
+                    reply = await self._s3.get_object(Bucket=notice.bucket, Key=notice.key)
             except Exception as error:
                 if error_code(error) in _NEVER_THERE or isinstance(error, ParamValidationError):
                     detail = "a notice names this object, which does not exist"
@@ -40,7 +44,19 @@ class _Blocking:
 
     def __init__(self, body: Any) -> None:
         self._body, self._loop = body, asyncio.get_running_loop()
+        self._patience: float = CALL_SECONDS
 
     def read(self, size: int, /) -> bytes:
-        data: bytes = asyncio.run_coroutine_threadsafe(self._body.read(size), self._loop).result()
+        return asyncio.run_coroutine_threadsafe(self._read(size), self._loop).result()
+
+    async def _read(self, size: int) -> bytes:
+        """Waiting uses patience up and bytes restore it, so a trickle fails as silence does."""
+        began = time.monotonic()
+        try:
+            async with asyncio.timeout(self._patience):
+                data: bytes = await self._body.read(size)
+        except TimeoutError:
+            raise TimeoutError("the download has stalled") from None
+        earned = len(data) / SLOWEST_BYTES_A_SECOND - (time.monotonic() - began)
+        self._patience = min(self._patience + earned, CALL_SECONDS)
         return data

@@ -1,0 +1,46 @@
+"""Keeps one entry or timeline that makes a transaction fail from stopping all the others."""
+
+from collections.abc import Callable, Sequence
+from typing import Generic, NamedTuple, TypeVar
+
+from sqlalchemy import Connection
+
+from detector.store.database import is_data_fault
+from detector.util.durations import HOUR
+from detector.util.errors import describe_error
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+RETRY_AFTER = HOUR
+
+
+class Failure(NamedTuple, Generic[T]):
+    item: T
+    error: str
+
+
+def isolating(
+    connection: Connection, items: Sequence[T], work: Callable[[Sequence[T]], R]
+) -> tuple[list[R], list[Failure[T]]]:
+    """Does `work` on the items, halving a group that fails until the items at fault stand alone.
+
+    Returns the result of each group that succeeded, and the failures. Nothing of a group that
+    failed is left in the transaction. A fault of the store itself is raised.
+    """
+    if not items:
+        return [], []
+    try:
+        with connection.begin_nested():
+            return [work(items)], []
+    except Exception as error:
+        if not is_data_fault(error):
+            raise
+        if len(items) == 1:
+            # SQLAlchemy's own message quotes the statement's parameters.
+            cause = describe_error(getattr(error, "orig", None) or error)
+            return [], [Failure(items[0], cause.splitlines()[0][:300])]
+    middle = len(items) // 2
+    results, failures = isolating(connection, items[:middle], work)
+    more_results, more_failures = isolating(connection, items[middle:], work)
+    return results + more_results, failures + more_failures

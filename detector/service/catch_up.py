@@ -1,0 +1,74 @@
+"""Holds pages back after an interruption, until the sources have been read again.
+
+An interruption is a start, a pause of the process, or a store that failed or kept it waiting.
+What is stored then may be out of date: the repair of a loss can be among the unread events.
+"""
+
+import asyncio
+import math
+import time
+from collections.abc import Collection, Iterable
+
+from detector.alerting.grouping import LONGEST_BACKLOG_WAIT
+from detector.store.positions import DEAD_AFTER, Shard
+from detector.util.durations import MINUTE
+
+_PULSE_SECONDS = 0.5
+_SHORTEST_PAUSE = 2
+
+
+class CatchUp:
+    """Its times are monotonic. The store's threads call it too."""
+
+    def __init__(self) -> None:
+        self._ran_at = time.monotonic()
+        self._down_since: float | None = None
+        self._gives_up_at: float | None = None
+
+    async def watch_for_pauses(self) -> None:
+        while True:
+            self._notice_pause()
+            await asyncio.sleep(_PULSE_SECONDS)
+
+    def interrupted(self, since: float) -> None:
+        now = time.monotonic()
+        self._down_since = since = min(since, self._down_since or since)
+        # A run of short interruptions shares one limit, or it could hold every page for good.
+        if self._gives_up_at is None or now - since > MINUTE:
+            self._gives_up_at = now + LONGEST_BACKLOG_WAIT
+
+    def holds_pages(self) -> bool:
+        self._notice_pause()
+        return time.monotonic() < (self._gives_up_at or 0)
+
+    def take_downtime(self) -> float | None:
+        """When the service was first interrupted since this was last asked, if pages wait."""
+        is_waiting = self.holds_pages()
+        since, self._down_since = self._down_since, None
+        return since if is_waiting else None
+
+    def caught_up(self) -> None:
+        if self._down_since is None:
+            self._gives_up_at = None
+
+    def _notice_pause(self) -> None:
+        before, self._ran_at = self._ran_at, time.monotonic()
+        if self._ran_at - before > _SHORTEST_PAUSE:
+            self.interrupted(before)
+
+
+def read_up_to(
+    shards: Iterable[Shard], clock: float, current_since: float, failing: Collection[str]
+) -> float:
+    """The moment up to which the shards that are worth waiting for have been read.
+
+    There is no need to wait for one that was caught up at or after `current_since`, and no use in
+    waiting for one that has stood still for `DEAD_AFTER`.
+    """
+    awaited = (
+        shard.caught_up_at
+        for shard in shards
+        if (shard.is_behind or shard.caught_up_at < current_since or shard.source in failing)
+        and clock < shard.advanced_at + DEAD_AFTER
+    )
+    return min(awaited, default=math.inf)

@@ -1,0 +1,107 @@
+"""After an interruption the sources are read before anyone is paged, unless they are dead."""
+
+import math
+import sqlite3
+import time
+from contextlib import closing, contextmanager
+
+import pytest
+
+from detector.service.catch_up import read_up_to
+from detector.store.positions import Shard
+from detector.util.durations import HOUR
+from tests.faults.pages import loss_now, paged, until_paged
+from tests.support.faults import paused
+from tests.support.records import lines, put, record, seconds_until_now
+
+NOISE = [record(2, "s3:ListBuckets")] * 5000
+
+
+@pytest.mark.parametrize(
+    ("shard", "expected"),
+    [
+        (Shard("up", 998, 998, False, False), math.inf),
+        (Shard("up", 998, 998, True, False), 998),
+        (Shard("failing", 998, 998, False, False), 998),
+        (Shard("up", 900, 900, False, False), 900),
+        (Shard("up", 100, 998, True, False), 100),
+        (Shard("failing", 600, 600, True, False), math.inf),
+    ],
+)
+def test_a_shard_is_waited_for_unless_it_is_current_or_dead(shard, expected):
+    assert read_up_to([shard], 1000, current_since=996, failing=["failing"]) == expected
+
+
+@contextmanager
+def store_stopped(postgres):
+    postgres.stop()
+    try:
+        yield
+    finally:
+        postgres.start()
+
+
+@contextmanager
+def store_locked(running):
+    with closing(sqlite3.connect(running.folder / "detector.db", timeout=60)) as rival:
+        rival.execute("BEGIN IMMEDIATE")
+        yield
+
+
+def repair_behind_a_backlog(running, role):
+    with running.trail.open("a") as trail:
+        trail.write(lines([*NOISE, put(seconds_until_now(), role=role)]))
+
+
+@pytest.mark.parametrize("fault", ["stopped", "locked", "paused"])
+def test_a_loss_that_healed_during_an_interruption_pages_no_one(service, pagerduty, request, fault):
+    postgres = fault == "stopped" and request.getfixturevalue("postgres")
+    store = {"store": postgres.new_database()} if postgres else {}
+    running = service(receivers=[pagerduty.config], hold="4s", **store).start()
+    running.feed([*loss_now("healed"), *loss_now("broken")])
+    interruption = {
+        "stopped": lambda: store_stopped(postgres),
+        "locked": lambda: store_locked(running),
+        "paused": lambda: paused(running),
+    }[fault]
+    with interruption():
+        time.sleep(4.5)  # The repair comes after the hold, and is unread when the service resumes.
+        repair_behind_a_backlog(running, "healed")
+    until_paged(running, pagerduty, "broken")
+    running.stop()
+    assert paged(pagerduty) == {"broken"}
+
+
+def test_a_trigger_that_was_failing_is_not_sent_after_a_pause_in_which_it_healed(
+    service, pagerduty
+):
+    accept, pagerduty.endpoint.answer = pagerduty.endpoint.answer, lambda _: (429, {}, {})
+    running = service(receivers=[pagerduty.config]).start()
+    running.feed(loss_now("healed"))
+    running.until(lambda: len(running.logged("notification failed")) == 2)
+    with paused(running):
+        time.sleep(4.5)
+        pagerduty.endpoint.answer = accept
+        repair_behind_a_backlog(running, "healed")
+    running.until(lambda: not running.metric("detector_notifications_pending"))
+    assert paged(pagerduty) == set()
+
+
+def test_a_dead_source_holds_pages_back_once_and_not_again_after_a_restart(
+    service, pagerduty, clock
+):
+    clock.set(-HOUR)
+    running = service(receivers=[pagerduty.config], env=clock.env)
+    dead = {"type": "file", "name": "dead", "path": "absent.jsonl"}
+    running.configure(sources=[*running.config["sources"], dead])
+    running.start().until(lambda: running.logged("source failed; retrying"))
+    running.feed(loss_now("first"))
+    time.sleep(1.5)
+    assert not pagerduty.actions
+
+    clock.set(0)
+    until_paged(running, pagerduty, "first")
+    running.feed(NOISE[:1])
+    running.stop()
+    running.start().feed(loss_now("second"))
+    until_paged(running, pagerduty, "second")

@@ -1,0 +1,145 @@
+"""Nothing is waited for without a deadline, and a loop that has stopped is shown."""
+
+import json
+import sqlite3
+import threading
+import time
+from contextlib import closing
+
+import psycopg
+import pytest
+
+from detector.store import postgres as postgres_module
+from detector.store.database import Store, StoreError, end_stalled_sessions, lock
+from tests.faults.pages import loss_now, until_paged
+from tests.sources.watching import subjects
+from tests.support.aws import Queue
+from tests.support.records import lines, loss
+from tests.support.servers import eventually
+
+
+def test_after_its_connections_hang_the_page_goes_out_on_new_ones(
+    service, postgres, relay, pagerduty
+):
+    between = relay(postgres.new_database())
+    running = service(store=between.url, receivers=[pagerduty.config]).start()
+    running.feed(loss_now("control"))
+    until_paged(running, pagerduty, "control")
+    between.hang()
+    with running.trail.open("a") as trail:
+        trail.write(lines(loss_now("victim")))
+    until_paged(running, pagerduty, "victim")
+    running.stop()
+
+
+def test_a_queue_a_download_and_a_broker_that_hang_are_shown_and_then_read(
+    service, moto, queue, bucket, topic, proxy, relay
+):
+    kafka, s3, other = topic(1), proxy(moto), Queue(moto)
+    broker, sqs, release = relay(f"tcp://{kafka.address}"), proxy(moto), threading.Event()
+    kafka.advertise("127.0.0.1", broker.port)
+    sources = [
+        queue.source | {"name": "queue"},
+        other.source | {"name": "files"},
+        kafka.source | {"brokers": [f"127.0.0.1:{broker.port}"]},
+    ]
+    env = kafka.env | {"AWS_ENDPOINT_URL_SQS": sqs.url, "AWS_ENDPOINT_URL_S3": s3.url}
+    running = service(sources=sources, env=env).start()
+    running.until(lambda: running.metric("detector_source_up") == 3)
+
+    def hang_queue(call):
+        if call.json["QueueUrl"] == queue.url:
+            release.wait(60)
+
+    def trickle(call):
+        status, headers, body = call.forward()
+        return status, headers, _Trickle(body, release)
+
+    sqs.faults = dict.fromkeys(("ReceiveMessage", "GetQueueAttributes"), hang_queue)
+    s3.faults["GET"] = trickle
+    broker.hang()
+    other.send([bucket.notice(bucket.put_trail_file(loss(role="in-file")))])
+    for source in ("queue", "files", "kafka"):
+        running.until(lambda s=source: running.metric("detector_source_failures_total", source=s))
+    assert "the download has stalled" in running.log
+    assert running.get("/healthz")[0] == 200
+
+    release.set()
+    queue.send(loss(role="in-queue"))
+    kafka.send(loss(role="in-topic"))
+    running.until(lambda: subjects(running) == {"in-file", "in-queue", "in-topic"})
+
+
+class _Trickle:
+    """A body that comes a byte at a time, which no timeout on a single read would catch."""
+
+    def __init__(self, body, release):
+        self._body, self._release = body, release
+
+    def __len__(self):
+        return len(self._body)
+
+    def __iter__(self):
+        for byte in self._body:
+            self._release.wait(0.5)
+            yield bytes([byte])
+
+
+def test_healthz_fails_while_the_scheduler_gets_nowhere_though_the_store_answers(service, clock):
+    running = service(env=clock.env).start()
+    running.until(lambda: running.metric("detector_source_up"))
+    with closing(sqlite3.connect(running.folder / "detector.db", timeout=60)) as rival:
+        rival.execute("BEGIN IMMEDIATE")
+        running.until(lambda: "locked" in running.log)
+        assert running.get("/healthz")[0] == 200
+        clock.skip(61)
+        status, text = running.get("/healthz")
+        assert (status, "scheduler" in json.loads(text)["loops"]) == (503, True)
+        assert running.metric("detector_loop_stalled_seconds", loop="scheduler") > 60
+    running.until(lambda: running.get("/healthz")[0] == 200)
+
+
+def test_a_transaction_that_computes_keeps_its_locks_and_one_that_has_stopped_loses_them(postgres):
+    url = postgres.new_database()
+    with Store(url) as store, closing(psycopg.connect(url)) as stopped:
+        store.migrate()
+        # Within a pipeline, where the server's own timeout does not run.
+        stopped.pgconn.enter_pipeline_mode()
+        stopped.pgconn.send_query_params(b"UPDATE watermark SET now = 1", None)
+        stopped.pgconn.send_flush_request()
+        stopped.pgconn.flush()
+        with store.transaction() as computing:
+            lock(computing, "account")
+            assert end_stalled_sessions(computing) == 0
+            time.sleep(postgres_module.SILENT_SECONDS + 1)
+
+        def ended():
+            with store.transaction() as connection:
+                return end_stalled_sessions(connection)
+
+        assert eventually(ended) == 1
+
+
+def test_a_command_waits_its_turn_at_sqlite_for_longer_than_the_service_does(tmp_path):
+    with Store(f"sqlite:///{tmp_path}/store.db") as store:
+        store.migrate()
+        rival = sqlite3.connect(tmp_path / "store.db", check_same_thread=False)
+        rival.execute("BEGIN IMMEDIATE")
+        threading.Timer(6, rival.close).start()
+        with store.transaction() as connection:
+            assert connection.exec_driver_sql("UPDATE watermark SET now = 1").rowcount == 1
+
+
+def test_a_database_that_cannot_hold_every_event_is_refused(postgres):
+    server = postgres.new_database().rpartition("/")[0]
+    with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
+        for name in ("latin1", "sql_ascii"):
+            connection.execute(
+                f"CREATE DATABASE {name} ENCODING {name} LOCALE 'C' TEMPLATE template0"
+            )
+    with Store(f"{server}/latin1") as store, pytest.raises(StoreError, match="encoding is LATIN1"):
+        store.migrate()
+    with Store(f"{server}/sql_ascii") as store, store.transaction() as connection:
+        assert (
+            connection.exec_driver_sql("SELECT 'orders \u2013 5xx'").scalar() == "orders \u2013 5xx"
+        )

@@ -1,0 +1,64 @@
+"""One record that cannot be saved, folded or shown spoils nothing else."""
+
+import random
+
+from detector.incidents.recompute import recompute_due
+from detector.incidents.retention import sweep_timelines
+from detector.incidents.rulebook import Rulebook
+from detector.store.positions import advance_watermark
+from detector.util.durations import DAY, HOUR
+from tests.faults.pages import loss_now, paged, until_paged
+from tests.sources.watching import in_store
+from tests.support.records import START, delete, denied, put
+from tests.support.store import RULES, driven
+
+REFUSE_ODD = """
+    CREATE TRIGGER refuse BEFORE INSERT ON incidents WHEN new.subject = 'role/odd'
+    BEGIN SELECT RAISE(ABORT, 'injected'); END
+"""
+
+
+def test_a_record_that_fails_its_save_is_shown_and_tried_again(service, pagerduty):
+    running = service(receivers=[pagerduty.config]).start()
+    in_store(running, REFUSE_ODD)
+    running.feed([*loss_now("before"), *loss_now("odd"), *loss_now("after")])
+    running.until(lambda: paged(pagerduty) == {"before", "after"})
+    assert running.metric("detector_events_rejected_total", reason="internal_error") == 1
+    assert running.metric("detector_source_failures_total") == 0
+    assert "role/odd" in running.command("quarantine").stdout
+
+    in_store(running, "UPDATE set_aside SET retry_at = 0")
+    running.until(lambda: running.metric("detector_isolated_total", stage="fold") == 1)
+    in_store(running, "DROP TRIGGER refuse")
+    in_store(running, "UPDATE set_aside SET retry_at = 0")
+    until_paged(running, pagerduty, "odd")
+    assert running.metric("detector_events_set_aside") == 0
+
+
+def test_a_value_that_postgresql_refuses_blocks_no_other(service, postgres, pagerduty):
+    running = service(store=postgres.new_database(), receivers=[pagerduty.config]).start()
+    with driven(running.config["store"]) as store, store.store.transaction() as connection:
+        connection.exec_driver_sql("ALTER TABLE timelines ADD CHECK (subject <> 'role/odd')")
+    too_long_to_index = random.Random(0).randbytes(4000).hex()
+    running.feed([put(0, role=too_long_to_index), *loss_now("odd"), *loss_now("plain")])
+    until_paged(running, pagerduty, "plain")
+    assert running.metric("detector_events_rejected_total", reason="internal_error") >= 2
+
+
+def test_a_timeline_that_cannot_be_folded_holds_up_no_timer_and_no_sweep(store_url):
+    rulebook = Rulebook(RULES)
+    with driven(store_url) as store:
+        for role in ("odd", "plain"):
+            store.file([put(-900, role=role), delete(0, role=role), denied(9, by=role)])
+        with store.store.transaction() as connection:
+            connection.exec_driver_sql(
+                "UPDATE entries SET body = event "
+                "WHERE timeline IN (SELECT key FROM timelines WHERE subject = 'role/odd')"
+            )
+            advance_watermark(connection, START + 2 * HOUR)
+            timers = recompute_due(connection, rulebook, START + 2 * HOUR)
+            assert not recompute_due(connection, rulebook, START + 2 * HOUR).has_worked
+            sweep = sweep_timelines(connection, rulebook, START + 20 * DAY)
+        assert [each.after.subject for each in timers.changes] == ["role/plain"]
+        assert [each.item.subject for each in timers.failures + sweep.failures] == ["role/odd"] * 2
+        assert store.rows("entries") == 3
