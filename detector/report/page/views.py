@@ -69,8 +69,7 @@ class IncidentView:
             for each in items
             if each.diff or (each.refused and each.refused.document)
         ]
-        is_explained = self.story.diagnosis and not items
-        return found or [_comparison(None, latest, self.story.diagnosis if is_explained else None)]
+        return found or [_comparison(None, latest, None if items else self.story.diagnosis)]
 
 
 class AlertView:
@@ -84,6 +83,7 @@ class AlertView:
         """`members` go worst first."""
         self.id, self.members, self.entries = alert_id, members, _rows(notices)
         self.open = [each for each in members if each.incident.is_open]
+        self.accounts = len({each.incident.account for each in self.open or members})
         self._summary = summarize_alert(each.incident for each in members)
         self.impact = self._summary.impact if self.open or self._summary.denied else None
         self.restore = restore_command(self._summary.members, store_option, alert_id)
@@ -102,8 +102,7 @@ class AlertView:
     def standing(self) -> str:
         """Such as `39 of 40 incidents are open, in 4 accounts`."""
         total, concerned = len(self.members), self.open or self.members
-        accounts = len({each.incident.account for each in concerned})
-        where = f", in {accounts:,} accounts" if accounts > 1 else ""
+        where = f", in {self.accounts:,} accounts" if self.accounts > 1 else ""
         of_all = f"{len(concerned):,} of " if len(concerned) < total else ""
         verbs = ("is open", "are open") if self.open else ("has ended", "have ended")
         return f"{of_all}{counted(total, 'incident')} {verbs[len(concerned) > 1]}{where}"
