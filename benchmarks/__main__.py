@@ -7,7 +7,7 @@ from pathlib import Path
 from tests.support.environment import isolate
 from tests.support.shared import SHARED
 
-PARTS = ("scanning", "replay", "streaming", "queueing", "scaling", "sharing", "sizing")
+PARTS = ("scanning", "replay", "streaming", "queueing", "scaling", "sharing", "sizing", "idle")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--only", choices=PARTS, action="append", help="one part; can be repeated")

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any
 
 GRACE_SECONDS = 2
@@ -18,7 +18,7 @@ async def despite_stop(work: Coroutine[Any, Any, object]) -> None:
         raise
 
 
-async def briefly(work: Coroutine[Any, Any, object] | asyncio.Task[object]) -> None:
+async def briefly(work: Awaitable[object]) -> None:
     """Awaits `work` for a moment, and ignores its failure."""
     with contextlib.suppress(Exception):
         await asyncio.wait_for(work, GRACE_SECONDS)

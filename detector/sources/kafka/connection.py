@@ -48,7 +48,8 @@ async def open_consumer(settings: KafkaSettings, **options: Any) -> AsyncIterato
     try:
         yield consumer
     finally:
-        await briefly(consumer.stop())
+        # If a broker hangs, it finishes in the background: cut short, it would leave tasks running.
+        await briefly(asyncio.shield(consumer.stop()))
 
 
 def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
