@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from dataclasses import replace
 from itertools import count
 from typing import NamedTuple, Protocol
 
@@ -24,12 +25,14 @@ from detector.receivers.base import (
     SEND_TIMEOUT,
     AlertIncident,
     DeliveryError,
+    Memo,
     Notification,
     NotificationKind,
     Receiver,
     send_in_time,
 )
 from detector.receivers.settings import ReceiverSettings
+from detector.report.fallback import in_brief, note_failure
 from detector.store import deliveries
 from detector.store.alerts import members_of, note_first_send
 from detector.store.database import Store, StoreError
@@ -144,7 +147,7 @@ class Dispatcher:
             self._log.warning("the lease ran out before the send; leaving it", **context)
             return
         try:
-            memo = await send_in_time(self._receiver, self._notification(attempt))
+            memo = await self._send(self._notification(attempt))
         except DeliveryError as error:
             failure = error
         except Exception as error:  # One alert that cannot be worded must not stop the others.
@@ -170,6 +173,17 @@ class Dispatcher:
         self._log.error(
             f"notification {outcome}", error=str(failure), retry_in=round(wait), **context
         )
+
+    async def _send(self, notification: Notification) -> Memo:
+        """If it cannot be worded whole, it goes in brief: a page matters more than its details."""
+        try:
+            return await send_in_time(self._receiver, notification)
+        except DeliveryError:
+            raise
+        except Exception as error:
+            note_failure(f"alert {notification.alert_id}", error)
+        brief = [replace(e, incident=in_brief(e.incident)) for e in notification.incidents]
+        return await send_in_time(self._receiver, replace(notification, incidents=brief))
 
     async def _record(self, attempt: Attempt, state: DeliveryState, retry_in: float | None) -> None:
         # To give up here would mean sending the message again.

@@ -16,7 +16,7 @@ from detector.policy.documents import as_list, parse_document
 from detector.policy.evaluation import Request
 from detector.policy.permissions import action_names
 from detector.policy.statements import statements_of
-from detector.policy.syntax import plain_document
+from detector.report.fallback import json_document
 from detector.util.durations import format_time
 from detector.util.text import listed
 
@@ -35,7 +35,7 @@ def describe_history(ledger: Ledger, key: SubjectKey, since: int, at: int) -> Js
             "name": grant.row.grant.name
             if slot[0] is GrantKind.BOUNDARY
             else grant_name(grant.row.subject, grant.row.grant),
-            "document": grant.document and plain_document(grant.document),
+            "document": grant.document and json_document(grant.document),
             "since": format_time(grant.row.time),
         }
         for slot, grant in sorted(holdings.grants.items())

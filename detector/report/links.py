@@ -7,6 +7,7 @@ from urllib.parse import quote
 from detector.cloudtrail.event import partition_of
 from detector.correlation.incident import Incident
 from detector.diagnosis.recovery import recoveries
+from detector.report.fallback import or_in_brief
 
 _CONSOLES = {
     "aws": "https://console.aws.amazon.com",
@@ -44,7 +45,12 @@ def restore_command(
     `store` is the option that says where they are kept, if that is known.
     """
     still_open = [each for each in incidents if each.missing]
-    if not any(recovery.step.command for each in still_open for recovery in recoveries(each)):
+    if not any(map(_has_command, still_open)):
         return None
     what = ["--alert", alert_id] if alert_id else [each.id for each in still_open]
     return shlex.join(["detector", "restore", *what, *store])
+
+
+@or_in_brief
+def _has_command(incident: Incident) -> bool:
+    return any(recovery.step.command for recovery in recoveries(incident))

@@ -15,6 +15,7 @@ from detector.diagnosis.shell import Step
 from detector.policy.finding import Diagnosis
 from detector.report.alert import impact_of
 from detector.report.analysis import Analysis, analyse
+from detector.report.fallback import or_in_brief
 from detector.report.headline import headline_of
 from detector.report.items import ItemStory, cause_sentence, error_sentence, item_story
 from detector.report.links import console_url
@@ -113,6 +114,7 @@ class Story:
         return {label: text for label, text in self.facts().items() if label not in own}
 
 
+@or_in_brief
 def build_story(
     incident: Incident,
     account_name: str | None = None,

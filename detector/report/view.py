@@ -3,24 +3,26 @@
 from typing import Any
 
 import msgspec
+import orjson
 
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, IncidentEvent
 from detector.diagnosis.recovery import Recovery, restore_plan
-from detector.policy.syntax import plain_document
 from detector.report.analysis import Failure, ItemAnalysis, analyse
+from detector.report.fallback import json_document, or_in_brief
 from detector.report.lost import lost_at
 from detector.report.trust import trusted_by
 from detector.report.who import identity_center_user
 from detector.util.durations import format_time
 
 
+@or_in_brief
 def describe(
     incident: Incident, *, documents: bool = True, alert_id: str | None = None
 ) -> dict[str, Any]:
     analysis = analyse(incident, documents=documents)
     failure = analysis.failure
-    return {
+    described = {
         "id": incident.id,
         "alert_id": alert_id,
         "rule": incident.rule,
@@ -53,6 +55,8 @@ def describe(
         "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
         "timeline": [_describe_event(noted) for noted in incident.events],
     }
+    orjson.dumps(described)  # What cannot be written must fail here, and not in a whole list.
+    return described
 
 
 def _describe_caller(call: Event) -> dict[str, Any]:
@@ -86,7 +90,7 @@ def _describe_item(incident: Incident, item: ItemAnalysis) -> dict[str, Any]:
 def _describe_recovery(recovery: Recovery) -> dict[str, Any]:
     return {
         "item": recovery.item,
-        "document": recovery.document and plain_document(recovery.document),
+        "document": recovery.document and json_document(recovery.document),
         "as_of": None if recovery.as_of is None else format_time(recovery.as_of),
         "command": recovery.step.command,
         "note": recovery.step.text,

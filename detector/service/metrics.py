@@ -22,6 +22,7 @@ from detector.config import Config
 from detector.correlation.fold import Rules
 from detector.correlation.incident import Incident
 from detector.decoding.outcomes import REASONS
+from detector.report import fallback
 from detector.service.clock import Clock
 from detector.service.progress import Progress
 from detector.store.database import Store, StoreError
@@ -69,8 +70,9 @@ class Metrics:
         self.isolated = self._counter(
             "isolated",
             "Times that one subject or incident failed, and was left out.",
-            stage=("save", "fold", "render"),
+            stage=("fold", "render"),
         )
+        fallback.listeners.append(self.isolated.labels("render").inc)
         self.iam_looks = self._counter("iam_looks", "Looks at live IAM.", outcome=("ok", "failed"))
         self.source_up = Gauge(
             "detector_source_up", "1 while it is being read.", ["source"], registry=self._registry

@@ -49,11 +49,11 @@ class Runtime:
     def count_notification(self, receiver: str, outcome: str) -> None:
         self.metrics.notifications.labels(receiver, outcome).inc()
 
-    def isolated(self, stage: str, failures: Iterable[Failure[SubjectKey]]) -> None:
-        """Counts and logs the subjects that were left out of some work, so the rest could go on."""
+    def folds_failed(self, failures: Iterable[Failure[SubjectKey]]) -> None:
+        """Counts and logs the subjects that were left for later, so that the rest could go on."""
         for key, error in failures:
-            self.metrics.isolated.labels(stage).inc()
-            log.error(f"cannot {stage} one subject; going on", **key._asdict(), error=error)
+            self.metrics.isolated.labels("fold").inc()
+            log.error("cannot work out one subject; retrying later", **key._asdict(), error=error)
 
     def committed(self, changes: Iterable[Change]) -> None:
         """Counts and logs the changes that this process has made to incidents."""

@@ -201,7 +201,7 @@ class Scheduler:
         """Says whether anything was folded."""
         self._made_progress()
         self._runtime.committed(recomputed.changes)
-        self._runtime.isolated("fold", recomputed.failures)
+        self._runtime.folds_failed(recomputed.failures)
         return recomputed.has_worked
 
     def _wake_dispatchers(self) -> None:
@@ -226,7 +226,7 @@ async def run_retention(runtime: Runtime) -> None:
             more = True
             while more:
                 swept = await store.write(sweep_timelines, runtime.rulebook, now())
-                runtime.isolated("fold", swept.failures)
+                runtime.folds_failed(swept.failures)
                 more = swept.has_worked
             await store.write(sweep_history, now())
             await store.write(sweep_ledger, now(), runtime.config.history)

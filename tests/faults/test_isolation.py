@@ -1,15 +1,18 @@
 """One record that cannot be saved, folded or shown spoils nothing else."""
 
+import json
 import random
 
 from detector.incidents.recompute import recompute_due
 from detector.incidents.retention import sweep_timelines
 from detector.incidents.rulebook import Rulebook
+from detector.report.fallback import NOTE
 from detector.store.positions import advance_watermark
 from detector.util.durations import DAY, HOUR
 from tests.faults.pages import loss_now, paged, until_paged
 from tests.sources.watching import in_store
-from tests.support.records import START, delete, denied, put
+from tests.support.command import detector
+from tests.support.records import START, delete, denied, lines, loss, policy, put, refused
 from tests.support.store import RULES, driven
 
 REFUSE_ODD = """
@@ -62,3 +65,68 @@ def test_a_timeline_that_cannot_be_folded_holds_up_no_timer_and_no_sweep(store_u
         assert [each.after.subject for each in timers.changes] == ["role/plain"]
         assert [each.item.subject for each in timers.failures + sweep.failures] == ["role/odd"] * 2
         assert store.rows("entries") == 3
+
+
+def every_medium(endpoint):
+    endpoints = {name: endpoint() for name in ("webhook", "slack", "pagerduty", "alertmanager")}
+    return endpoints.values(), [
+        {"type": "webhook", "url": endpoints["webhook"].url},
+        {"type": "slack", "webhook_url": endpoints["slack"].url},
+        {"type": "pagerduty", "routing_key": "k" * 32, "url": endpoints["pagerduty"].url},
+        {"type": "alertmanager", "urls": [endpoints["alertmanager"].url]},
+    ]
+
+
+def shown_everywhere(running, endpoints, count):
+    """The incidents, once each has reached every receiver and its pages have been served."""
+    running.until(lambda: all(len(each.accepted) >= count for each in endpoints))
+    incidents = running.incidents()
+    paths = ["/"] + [
+        path
+        for each in incidents
+        for path in (
+            f"/incidents/{each['id']}",
+            f"/alerts/{each['alert_id']}",
+            f"/api/v1/alerts/{each['alert_id']}",
+            f"/api/v1/history?subject={each['subject']}",
+            f"/history/{each['subject']}",
+        )
+    ]
+    assert [path for path in paths if running.get(path)[0] != 200] == []
+    return incidents
+
+
+def test_a_document_that_is_no_valid_unicode_or_number_is_shown_whole(service, endpoint):
+    half, huge = policy("s3:Get\ud83d"), policy("s3:*").replace('"*"', "1" + "0" * 30)
+    in_key = json.dumps({"Statement": [{"Effect": "\udc00", "\ud83d": 1, "Sid": "\ud83d"}]})
+    story = []
+    for number, document in enumerate((half, huge, in_key)):
+        own = {"role": f"odd-{number}", "by": f"deployer-{number}"}
+        story += [put(-900, document=document, **own), delete(0, **own)]
+        story += [refused(1, document=document.replace("Allow", "allow"), **own)]
+    endpoints, receivers = every_medium(endpoint)
+    running = service(receivers=receivers).start()
+    running.feed(story)
+    incidents = shown_everywhere(running, endpoints, 3)
+    assert incidents[0]["recovery"][0]["document"] == half
+    assert running.metric("detector_isolated_total") == 0
+    for form in ("json", "html", "text"):
+        assert detector("scan", "-", "--format", form, stdin=lines(story)).stderr == ""
+
+
+def test_an_incident_whose_rendering_raises_is_shown_in_brief(service, endpoint, tmp_path):
+    """No known input does that, so a defect is planted."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "import shlex\n"
+        "quote = shlex.quote\n"
+        "shlex.quote = lambda text: 1 / 0 if 's3:odd' in text else quote(text)\n"
+    )
+    endpoints, receivers = every_medium(endpoint)
+    running = service(receivers=receivers, env={"PYTHONPATH": str(tmp_path)}).start()
+    good = [put(-900, role=role, document=policy(f"s3:{role}")) for role in ("odd", "plain")]
+    running.feed([*good, *loss(role="odd", by="one"), *loss(role="plain", by="two")])
+    odd, plain = shown_everywhere(running, endpoints, 2)
+    assert (odd["missing"], NOTE in odd["runbook"]) == (["app"], True)
+    assert plain["recovery"][0]["diff"]
+    assert running.metric("detector_isolated_total", stage="render") > 0
+    assert f"incident {odd['id']} is shown in brief: ZeroDivisionError" in running.log

@@ -3,7 +3,6 @@
 The guard lets only `write_token` reach them.
 """
 
-import time
 from typing import Annotated, Any
 
 import structlog
@@ -44,7 +43,7 @@ async def resolve_one(request: web.Request) -> web.StreamResponse:
     runtime, incident_id = request.app[RUNTIME], request.match_info["id"]
     action: Action = convert(await _fields(request), Action, "the request")
     changes = await runtime.store.write(
-        resolve_incident, incident_id, action.by, action.reason, runtime.rulebook, time.time()
+        resolve_incident, incident_id, action.by, action.reason, runtime.rulebook, runtime.now()
     )
     runtime.committed(changes)
     return await (api.incident(request) if is_for_scripts(request) else _back(request))
@@ -59,7 +58,7 @@ async def resolve_all(request: web.Request) -> web.StreamResponse:
     only = None if is_for_scripts(request) else set(fields.pop("shown", "").split())
     action: Action = convert(fields, Action, "the request")
     changes = await runtime.store.write(
-        resolve_alert, alert_id, action.by, action.reason, runtime.rulebook, time.time(), only
+        resolve_alert, alert_id, action.by, action.reason, runtime.rulebook, runtime.now(), only
     )
     runtime.committed(changes)
     return await (api.alert(request) if is_for_scripts(request) else _back(request))
@@ -73,7 +72,7 @@ async def silence(request: web.Request) -> web.Response:
         fields.setdefault("for", fields.pop("duration"))
     asked: SilenceRequest = convert(fields, SilenceRequest, "the request")
     convert({"reason": asked.reason, "by": asked.by}, Action, "the request")
-    placed = await runtime.store.write(place_silence, runtime.config, asked, time.time())
+    placed = await runtime.store.write(place_silence, runtime.config, asked, runtime.now())
     log.info("silence added", silence=placed.id, by=placed.created_by)
     return json(describe_silence(placed), 201) if is_for_scripts(request) else await _back(request)
 
@@ -82,7 +81,8 @@ async def silence(request: web.Request) -> web.Response:
 @routes.post("/silences/{id}")
 async def end_silence(request: web.Request) -> web.Response:
     silence_id, fields = request.match_info["id"], await _fields(request)
-    await request.app[RUNTIME].store.write(expire_silence, silence_id, time.time())
+    runtime = request.app[RUNTIME]
+    await runtime.store.write(expire_silence, silence_id, runtime.now())
     log.info("silence ended", silence=silence_id, by=fields["by"])
     return json({"id": silence_id}) if is_for_scripts(request) else await _back(request)
 

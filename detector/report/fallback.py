@@ -1,0 +1,75 @@
+"""Shows an incident in brief if it cannot be shown whole, so that it hides no other."""
+
+import functools
+import logging
+import traceback
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import orjson
+from msgspec.structs import replace
+
+from detector.correlation.incident import Incident, Loss, Wording
+from detector.policy.syntax import plain_document
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+NOTE = "Its documents and messages cannot be shown; the detector's log says why."
+
+listeners: list[Callable[[], None]] = []
+"""Each is called whenever an incident is shown in brief."""
+
+
+def or_in_brief(
+    render: Callable[Concatenate[Incident, P], T],
+) -> Callable[Concatenate[Incident, P], T]:
+    """Decorates a rendering of one incident."""
+
+    @functools.wraps(render)
+    def guarded(incident: Incident, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            return render(incident, *args, **kwargs)
+        except Exception as error:
+            note_failure(f"incident {incident.id}", error)
+            return render(in_brief(incident), *args, **kwargs)
+
+    return guarded
+
+
+def note_failure(what: str, error: Exception) -> None:
+    # Without its message, which can quote a document.
+    logging.getLogger("detector").error("%s is shown in brief: %s", what, _origin(error))
+    for listener in listeners:
+        listener()
+
+
+def in_brief(incident: Incident) -> Incident:
+    """Who lost what and when, without the text that callers and AWS have written."""
+    return replace(
+        incident,
+        runbook=f"{NOTE} {incident.runbook}".strip(),
+        losses={
+            key: Loss(loss.name, loss.removal.brief(), back=loss.back)
+            for key, loss in incident.losses.items()
+        },
+        latest=incident.latest.brief(),
+        earlier_refusals=[],
+        trust=None,
+        wording=Wording(incident.wording.subject_type, incident.wording.item_name),
+    )
+
+
+def json_document(text: str) -> Any:
+    """The document for JSON output: parsed, or as its text if that could not be written again."""
+    document = plain_document(text)
+    try:
+        orjson.dumps(document)
+    except orjson.JSONEncodeError:  # Such as for half of a surrogate pair.
+        return text
+    return document
+
+
+def _origin(error: Exception) -> str:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    return f"{type(error).__name__} at {frame.filename}, line {frame.lineno}"
