@@ -59,6 +59,15 @@ def test_offsets_that_expired_unread_are_a_gap(service, topic):
     assert subjects(running) == {"orders-api"}
 
 
+def test_a_mistyped_topic_is_not_created_and_the_source_is_down(service, topic, monkeypatch):
+    events = topic()  # Its broker creates any topic that is asked for.
+    running = reading(service, events, sources=[events.source | {"topics": ["typo"]}]).start()
+    running.until(lambda: "topic typo: it does not exist" in running.log)
+    assert running.metric("detector_source_up") == 0
+    with pytest.raises(UserError, match="topic typo: it does not exist"):
+        probe(running, monkeypatch)
+
+
 def test_tls_with_a_client_certificate_and_a_password(service, topic, monkeypatch):
     events = topic()
     events.send(loss())

@@ -46,6 +46,13 @@ class KafkaSource:
         quieten_aiokafka()
 
     async def run(self, sink: Sink) -> None:
+        # A broker may create a topic that is asked for by name, which would then look healthy.
+        async with (
+            open_consumer(self._settings) as consumer,
+            deadline(2 * PATIENCE_SECONDS, "the brokers"),
+        ):
+            await consumer.start()
+            await _require_topics(consumer, self._settings.topics)
         session_ms = int(self._settings.session_timeout * 1000)
         async with open_consumer(
             self._settings,
@@ -77,11 +84,15 @@ class KafkaSource:
             ) from None
 
 
-async def _survey(consumer: Consumer, settings: KafkaSettings) -> str:
-    if missing := set(settings.topics) - await consumer.topics():
+async def _require_topics(consumer: Consumer, topics: Collection[str]) -> None:
+    if missing := set(topics) - await consumer.topics():
         raise UserError(
             f"topic {min(missing)}: it does not exist, or may not be described; check the name"
         )
+
+
+async def _survey(consumer: Consumer, settings: KafkaSettings) -> str:
+    await _require_topics(consumer, settings.topics)
     first = [TopicPartition(topic, 0) for topic in settings.topics]
     await consumer.end_offsets(first)
     partitions = _partitions(consumer, settings.topics)
