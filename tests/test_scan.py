@@ -140,6 +140,8 @@ def test_a_folder_may_hold_other_files_but_not_only_those(tmp_path):
     (tmp_path / "loop").symlink_to(tmp_path)
     assert "no CloudTrail events" in detector("scan", tmp_path, expect=2).stderr
 
+    (aws_config := tmp_path / "o-a1b2c3d4e5/AWSLogs/111122223333/Config").mkdir(parents=True)
+    (aws_config / "snapshot.json").write_text("not read")
     (tmp_path / "deep").mkdir()
     (tmp_path / "deep/firehose-2025-03-04").write_text(lines(STORY))
     result = detector("scan", tmp_path)

@@ -16,7 +16,25 @@ PROBE = re.compile(rb"CloudTrail validation message\.?\s*\Z|CWL CONTROL MESSAGE"
 # How `{"`, `[{`, their pretty-printed forms, gzip and KPL begin in base64.
 BASE64_START = re.compile(rb"eyJ|ewo|ew0|W3s|Wwo|H4sI|84ma")
 
-_NO_EVENTS_KEY = re.compile(r"(^|/)CloudTrail-(Digest|Insight|Aggregated)/|/$|_\$folder\$$")
+OTHER_LOGS = re.compile(
+    r"(?:^|/)(?:CloudTrail-(?:Digest|Insight|Aggregated)"
+    r"|AWSLogs/(?:o-\w+/)?\d{12}/(?!CloudTrail)[^/]+)/"
+)
+"""The folders of a trail's bucket that hold no calls, such as AWS Config's."""
+
+_FOLDER_MARKERS = ("/", "_$folder$")
+# Under Control Tower, AWS Config publishes to the trail's topic.
+_CONFIG_MESSAGES = (
+    "ComplianceChangeNotification",
+    "ConfigRulesEvaluationStarted",
+    "ConfigurationHistoryDeliveryCompleted",
+    "ConfigurationItemChangeNotification",
+    "ConfigurationSnapshotDeliveryCompleted",
+    "ConfigurationSnapshotDeliveryFailed",
+    "ConfigurationSnapshotDeliveryStarted",
+    "OversizedConfigurationItemChangeDeliveryFailed",
+    "OversizedConfigurationItemChangeNotification",
+)
 
 
 class Skip:
@@ -143,7 +161,8 @@ def _s3_object(bucket: str, key: str, decode: Callable[[str], str]) -> S3Notific
     if not bucket or not key:
         raise UnreadableError(Reason.BAD_FIELD, "the notice names no bucket and key")
     key = decode(key).replace("\0", "\ufffd")
-    return Skip() if _NO_EVENTS_KEY.search(key) else S3Notification(bucket, key)
+    has_no_calls = OTHER_LOGS.search(key) or key.endswith(_FOLDER_MARKERS)
+    return Skip() if has_no_calls else S3Notification(bucket, key)
 
 
 # By the key that gives each away. The first that applies wins.
@@ -152,9 +171,10 @@ _OPENERS: dict[str, Callable[[Any, dict[str, Any]], list[Any] | None]] = {
     "detail": _trimmed_envelope,
     "insightDetails": _skip,
     "digestS3Object": _skip,
+    "configurationItems": _skip,  # AWS Config's files.
     "Event": _skip_if("s3:TestEvent"),
     "Type": _skip_if("SubscriptionConfirmation", "UnsubscribeConfirmation"),
-    "messageType": _skip_if("CONTROL_MESSAGE"),
+    "messageType": _skip_if("CONTROL_MESSAGE", *_CONFIG_MESSAGES),
     "s3": _s3_notification,
     "s3ObjectKey": _trail_notification,
     "Records": _items,  # Trail files, Lambda events and `kinesis get-records`.

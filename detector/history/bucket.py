@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from detector.decoding.limits import MIB
 from detector.decoding.reader import Readable
+from detector.decoding.wrappers import OTHER_LOGS
 from detector.sources.aws import as_os_error, blocking_client
 from detector.util.durations import HOUR, format_time
 
@@ -19,10 +20,7 @@ LARGEST_PREFETCH = 4 * MIB
 DELIVERY_ALLOWANCE = HOUR
 
 _DAY_FOLDER = re.compile(r"(?:^|/)CloudTrail/[^/]+/(\d{4}/(?:\d\d/){0,2})$")
-_OTHER_LOGS = re.compile(
-    r"(?:^|/)(?:CloudTrail-(?:Digest|Insight|Aggregated)"
-    r"|AWSLogs/(?:o-\w+/)?\d{12}/(?!CloudTrail)[^/]+)/$"
-)
+_OTHER_LOGS = re.compile(f"{OTHER_LOGS.pattern}$")
 
 
 class Object(NamedTuple):

@@ -4,6 +4,7 @@
 # ruff: noqa: PTH110, PTH112, PTH116
 
 import os
+import re
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
@@ -16,6 +17,8 @@ from detector.decoding.reader import Readable
 from detector.util.terminal import complain
 
 _DATA_SUFFIXES = (".json", ".jsonl", ".ndjson", ".gz", ".csv", ".tsv")
+# In a copy of Control Tower's bucket. Its snapshots can be too large to recognise by reading them.
+_AWS_CONFIG_FOLDER = re.compile(r"AWSLogs/\d{12}/Config$")
 
 
 class Input(NamedTuple):
@@ -75,7 +78,7 @@ def _folder(root: str) -> list[Input]:
                 entries = sorted(listing, key=lambda entry: entry.name)
             for entry in entries:
                 path = entry.path
-                if entry.name.startswith("."):
+                if entry.name.startswith(".") or _AWS_CONFIG_FOLDER.search(path):
                     continue
                 if entry.is_dir():
                     yield from walk(path)
