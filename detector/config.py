@@ -19,11 +19,10 @@ from detector.rules.loading import load_rules
 from detector.sources.settings import SourceSettings
 from detector.util.durations import DAY, Duration
 from detector.util.errors import UserError
-from detector.util.settings import Named, Settings, Text, Url
+from detector.util.settings import LabelName, Named, Settings, Text, Url
 from detector.util.yamlfile import convert, read_yaml
 
 AccountId = Annotated[str, Meta(pattern=r"^\d{12}$")]
-LabelName = Annotated[str, Meta(pattern=r"^[a-zA-Z][a-zA-Z0-9_]*$")]
 HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
 
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")

@@ -18,6 +18,20 @@ secretEnv:
   DETECTOR_TOKEN: {name: cloudtrail-detector, key: token}
   PAGERDUTY_KEY: {name: cloudtrail-detector, key: pagerduty}
 
+# EKS makes this class, but not as the default. It needs the EBS CSI driver's add-on.
+persistence:
+  storageClass: gp2
+
+ingress:
+  enabled: true
+  host: detector.internal.example.com
+  className: alb
+  annotations:
+    alb.ingress.kubernetes.io/scheme: internal
+    alb.ingress.kubernetes.io/target-type: ip
+    alb.ingress.kubernetes.io/listen-ports: '[{"HTTPS": 443}]'
+    alb.ingress.kubernetes.io/healthcheck-path: /readyz
+
 serviceMonitor:
   enabled: true
   labels: {release: kube-prometheus-stack}

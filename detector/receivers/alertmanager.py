@@ -35,7 +35,7 @@ class AlertmanagerReceiver:
 
     async def send(self, notification: Notification) -> Memo:
         content = AlertContent(notification, self._settings.documents)
-        memo, identity = notification.memo, _identity(notification)
+        memo, identity = notification.memo, _identity(notification, self._settings.extra_labels)
         alerts = []
         if memo and notification.kind != "resolve" and _gravity(identity) > _gravity(memo):
             # Routes go by the severity label, and other labels make another alert.
@@ -96,7 +96,7 @@ def _gravity(memo: Memo) -> int:
     return gravity(orjson.loads(memo["labels"])["severity"])
 
 
-def _identity(notification: Notification) -> Memo:
+def _identity(notification: Notification, extra_labels: dict[str, str]) -> Memo:
     """The labels and start of the first incident, so they can be rebuilt; the worst severity."""
     first = min(
         notification.incidents,
@@ -110,6 +110,7 @@ def _identity(notification: Notification) -> Memo:
     labels = {
         # An account's own label of this name was there first.
         "region": name_of(incident.region or ""),
+        **extra_labels,
         **first.account_labels,
         "alertname": incident.rule,
         "alert_id": notification.alert_id,

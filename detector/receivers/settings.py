@@ -10,7 +10,7 @@ from detector.correlation.incident import Incident
 from detector.policy.documents import as_list
 from detector.rules.schema import Severity, matches_any
 from detector.util.durations import MINUTE
-from detector.util.settings import Named, Text, Url
+from detector.util.settings import LabelName, Named, Text, Url
 
 
 @dataclass(frozen=True, slots=True)
@@ -95,6 +95,7 @@ class SlackSettings(BaseReceiverSettings, tag="slack", frozen=True, kw_only=True
 
 class AlertmanagerSettings(BaseReceiverSettings, tag="alertmanager", frozen=True, kw_only=True):
     urls: Annotated[list[Url], Meta(min_length=1)]
+    extra_labels: dict[LabelName, Text] = {}
 
     @property
     def capabilities(self) -> Capabilities:

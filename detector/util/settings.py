@@ -6,6 +6,7 @@ from msgspec import Meta, Struct, field
 
 Url = Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*$")]
 Text = Annotated[str, Meta(min_length=1)]
+LabelName = Annotated[str, Meta(pattern=r"^[a-zA-Z][a-zA-Z0-9_]*$")]
 
 
 class Settings(Struct, forbid_unknown_fields=True, kw_only=True, frozen=True):

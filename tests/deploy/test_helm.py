@@ -16,6 +16,7 @@ OWN_RULE = (ROOT / "rules/policy-rejected.yaml").read_text().replace("policy-rej
 EVERYTHING = {
     **POSTGRES,
     "replicas": 3,
+    "ingress": {"tlsSecret": "certificate"},
     "rules": {"our-own.yaml": OWN_RULE},
     "env": [{"name": "AWS_REGION", "value": "us-east-1"}],
     "envFrom": [{"secretRef": {"name": "more"}}],
@@ -64,7 +65,26 @@ def test_sqlite_gets_a_volume_and_one_pod_at_a_time():
     claim = {"claimName": manifests["PersistentVolumeClaim"]["metadata"]["name"]}
     volumes = deployment["template"]["spec"]["volumes"]
     assert {"name": "data", "persistentVolumeClaim": claim} in volumes
+    assert manifests["PersistentVolumeClaim"]["spec"]["storageClassName"] == "gp2"
     assert "eks.amazonaws.com/role-arn" in manifests["ServiceAccount"]["metadata"]["annotations"]
+
+
+def test_alerts_link_to_the_ingress_and_carry_the_namespace_for_the_operators_routes():
+    receivers = [
+        {"type": "alertmanager"},
+        {"type": "alertmanager", "extra_labels": {"namespace": "theirs"}},
+        {"type": "slack"},
+    ]
+    manifests = render({"config": {"receivers": receivers}})
+    config = yaml.safe_load(manifests["ConfigMap"]["data"]["config.yaml"])
+    (rule,) = manifests["Ingress"]["spec"]["rules"]
+    assert config["external_url"] == f"https://{rule['host']}"
+    assert rule["http"]["paths"][0]["backend"]["service"] == {
+        "name": manifests["Service"]["metadata"]["name"],
+        "port": {"name": manifests["Service"]["spec"]["ports"][0]["name"]},
+    }
+    labels = [each.get("extra_labels") for each in config["receivers"]]
+    assert labels == [{"namespace": "ops"}, {"namespace": "theirs"}, None]
 
 
 def test_postgres_gets_replicas_and_no_volume():
@@ -79,6 +99,8 @@ def test_postgres_gets_replicas_and_no_volume():
     ("values", "reason"),
     [
         ({"replicas": 2}, "use PostgreSQL"),
+        ({"ingress": {"host": ""}}, "ingress.host"),
+        ({"config": {"token": None}}, "locked page"),
         ({"replicaCount": 2}, "replicaCount"),
         ({"config": {"sources": []}}, "nothing would be watched"),
         ({"config": {"store": "sqlite:///x.db"}}, "postgres.urlSecret.name"),

@@ -43,8 +43,9 @@ def firing(url):
 
 def test_an_incident_fires_past_resolve_timeout_and_resolves(service, alertmanager):
     url, hook = alertmanager
+    peers = [f"http://127.0.0.1:{free_port()}", url]
     running = service(
-        receivers=[{"type": "alertmanager", "urls": [f"http://127.0.0.1:{free_port()}", url]}],
+        receivers=[{"type": "alertmanager", "urls": peers, "extra_labels": {"namespace": "ops"}}],
         accounts={ACCOUNT: {"name": "production", "labels": {"team": "shop", "severity": "x"}}},
         external_url="https://detector.example",
     ).start()
@@ -62,6 +63,7 @@ def test_an_incident_fires_past_resolve_timeout_and_resolves(service, alertmanag
         "account_name": "production",
         "subject": "role/orders-api",
         "team": "shop",
+        "namespace": "ops",
     }
     assert fired["startsAt"] == incident["started_at"]
     assert fired["generatorURL"].endswith(f"/incidents/{incident['id']}")

@@ -31,8 +31,19 @@ postgres:
 # SQLite's volume. It needs block storage, not NFS or EFS, and outlives `helm uninstall`.
 persistence:
   size: 5Gi
+  # Empty means the cluster's default. A new EKS cluster has none, and the pod would stay Pending.
   storageClass: ""
   existingClaim: ""
+
+# The way to the page, for the links in alerts: config.external_url defaults to https://HOST.
+# /metrics has no token and lists account ids, so keep the host on your own network.
+ingress:
+  enabled: false
+  host: ""
+  className: ""
+  annotations: {}
+  # The Secret with the certificate, unless the load balancer holds it.
+  tlsSecret: ""
 
 serviceAccount:
   create: true

@@ -26,6 +26,15 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- $folders := $config.rules | default list -}}
 {{- $_ = set $config "rules" (append (ternary (list $folders) $folders (kindIs "string" $folders)) "/etc/detector-rules") -}}
 {{- end -}}
+{{- if and (.Values.ingress).enabled (not $config.external_url) -}}
+{{- $_ = set $config "external_url" (printf "https://%s" .Values.ingress.host) -}}
+{{- end -}}
+{{- /* The operator's AlertmanagerConfig routes match only alerts with their namespace's label. */ -}}
+{{- range $config.receivers -}}
+{{- if eq (toString .type) "alertmanager" -}}
+{{- $_ = set . "extra_labels" (merge (.extra_labels | default dict) (dict "namespace" $.Release.Namespace)) -}}
+{{- end -}}
+{{- end -}}
 {{- toYaml $config -}}
 {{- end -}}
 
@@ -40,6 +49,12 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 {{- if and (gt (int .Values.replicas) 1) (not .Values.postgres.urlSecret.name) -}}
 {{- fail "SQLite serves one process. For more than one replica, use PostgreSQL: set postgres.urlSecret.name." -}}
+{{- end -}}
+{{- if and (.Values.ingress).enabled (not .Values.ingress.host) -}}
+{{- fail "ingress.host is empty, and the links in alerts need it." -}}
+{{- end -}}
+{{- if and (.Values.ingress).enabled (not (or $config.token $config.write_token)) -}}
+{{- fail "The Ingress would lead to a locked page. Set config.token." -}}
 {{- end -}}
 {{- include "detector.refuseSecrets" $config -}}
 {{- if not .Values.envFrom -}}
@@ -60,7 +75,7 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- range $key, $value := . -}}
 {{- if and $value (has $key (list "token" "write_token" "routing_key" "webhook_url" "secret" "password" "key_password")) (not (contains "${" (toString $value))) -}}
 {{- fail (printf "config has a literal `%s`, which would be kept in a ConfigMap. Write \"${NAME}\", and name its Secret under secretEnv." $key) -}}
-{{- else if not (has $key (list "accounts" "labels" "overrides")) -}}
+{{- else if not (has $key (list "accounts" "labels" "extra_labels" "overrides")) -}}
 {{- include "detector.refuseSecrets" $value -}}
 {{- end -}}
 {{- end -}}

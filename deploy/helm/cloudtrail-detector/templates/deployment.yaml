@@ -16,7 +16,7 @@ spec:
     metadata:
       labels: {{- merge (include "detector.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       annotations:
-        checksum/config: {{ toJson (list .Values.config .Values.rules) | sha256sum | quote }}
+        checksum/config: {{ toJson (list (include "detector.config" .) .Values.rules) | sha256sum | quote }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
       serviceAccountName: {{ include "detector.serviceAccount" . }}
