@@ -24,7 +24,7 @@ def fresh_copies(rule_folders: list[Path]) -> dict[Path, str]:
     return {
         DEPLOY / "terraform/pattern.json": json.dumps(pattern, indent=2) + "\n",
         template: re.sub(
-            r"(?<= EventPattern: ).*", lambda _: compact(pattern), template.read_text()
+            r'(?<= - )\{"detail-type".*', lambda _: compact(pattern), template.read_text()
         ),
         **{CHART_FILES / path.name: path.read_text() for path in IN_THE_CHART},
     }

@@ -13,9 +13,18 @@ Parameters:
     Type: String
     Description: >-
       IAM's events exist only in us-east-1 (us-gov-west-1, cn-north-1). Say true to confirm that
-      this account is watched there as well; without that, any other region is refused.
+      this account is watched there as well; without that, any other region is refused. In a
+      StackSet, say so on the set: an account that joins later gets no instance's overrides.
     AllowedValues: ["true", "false"]
     Default: "false"
+  EventPattern:
+    Type: String
+    Description: >-
+      The output of `detector rules pattern --rules DIR`, if you have rules of your own. Leave it
+      empty for the pattern of the built-in rules.
+    AllowedPattern: (\{.*\})?
+    ConstraintDescription: must be empty or a JSON object on one line
+    Default: ""
   DetectorRoleArn:
     Type: String
     Description: >-
@@ -52,6 +61,7 @@ Conditions:
       - !Equals [!Ref AWS::Region, us-east-1]
       - !Equals [!Ref AWS::Region, us-gov-west-1]
       - !Equals [!Ref AWS::Region, cn-north-1]
+  HasOwnPattern: !Not [!Equals [!Ref EventPattern, ""]]
   HasExternalId: !Not [!Equals [!Ref ExternalId, ""]]
 
 Resources:
@@ -61,8 +71,11 @@ Resources:
       Description: The CloudTrail events that cloudtrail-detector's rules need.
       # Most denials are read-only calls, which a rule in any other state never sees.
       State: ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS
-      # The next line is written by `make deploy-files`.
-      EventPattern: {"detail-type":[{"suffix":"via CloudTrail"}],"detail":{"$or":[{"errorCode":[{"exists":true}],"readOnly":[false,{"exists":false}]},{"errorCode":[{"prefix":"AccessDenied"},{"prefix":"AuthorizationError"},{"prefix":"Client.AccessDenied"},{"prefix":"Client.AuthorizationError"},{"prefix":"Client.Forbidden"},{"prefix":"Client.Unauthorized"},{"prefix":"Forbidden"},{"prefix":"Unauthorized"}],"userIdentity":{"type":[{"anything-but":"Root"},{"exists":false}]}},{"eventSource":[{"prefix":"ec2."}],"eventName":["AuthorizeSecurityGroupIngress","DeleteSecurityGroup","RevokeSecurityGroupIngress"]},{"eventSource":[{"prefix":"iam."}],"eventName":["AddRoleToInstanceProfile","AddUserToGroup","AttachGroupPolicy","AttachRolePolicy","AttachUserPolicy","CreateGroup","CreatePolicy","CreatePolicyVersion","CreateRole","CreateUser","DeleteGroup","DeleteGroupPolicy","DeleteInstanceProfile","DeletePolicy","DeletePolicyVersion","DeleteRole","DeleteRolePermissionsBoundary","DeleteRolePolicy","DeleteUser","DeleteUserPermissionsBoundary","DeleteUserPolicy","DetachGroupPolicy","DetachRolePolicy","DetachUserPolicy","PutGroupPolicy","PutRolePermissionsBoundary","PutRolePolicy","PutUserPermissionsBoundary","PutUserPolicy","RemoveRoleFromInstanceProfile","RemoveUserFromGroup","SetDefaultPolicyVersion","TagPolicy","TagRole","TagUser","UntagPolicy","UntagRole","UntagUser","UpdateAssumeRolePolicy"]},{"eventSource":[{"prefix":"kms."}],"eventName":["CreateKey","PutKeyPolicy","ScheduleKeyDeletion"]},{"eventSource":[{"prefix":"lambda."}],"eventName":[{"prefix":"AddPermission"},{"prefix":"CreateFunction"},{"prefix":"DeleteFunction"},{"prefix":"RemovePermission"}]},{"eventSource":[{"prefix":"s3."}],"eventName":["CreateBucket","DeleteBucket","DeleteBucketPolicy","PutBucketPolicy"]},{"eventSource":[{"prefix":"sns."}],"eventName":["CreateTopic","DeleteTopic","SetTopicAttributes"]},{"eventSource":[{"prefix":"sqs."}],"eventName":["CreateQueue","DeleteQueue","SetQueueAttributes"]}]}}
+      EventPattern: !If
+        - HasOwnPattern
+        - !Ref EventPattern
+        # The next line is written by `make deploy-files`.
+        - {"detail-type":[{"suffix":"via CloudTrail"}],"detail":{"$or":[{"errorCode":[{"exists":true}],"readOnly":[false,{"exists":false}]},{"errorCode":[{"prefix":"AccessDenied"},{"prefix":"AuthorizationError"},{"prefix":"Client.AccessDenied"},{"prefix":"Client.AuthorizationError"},{"prefix":"Client.Forbidden"},{"prefix":"Client.Unauthorized"},{"prefix":"Forbidden"},{"prefix":"Unauthorized"}],"userIdentity":{"type":[{"anything-but":"Root"},{"exists":false}]}},{"eventSource":[{"prefix":"ec2."}],"eventName":["AuthorizeSecurityGroupIngress","DeleteSecurityGroup","RevokeSecurityGroupIngress"]},{"eventSource":[{"prefix":"iam."}],"eventName":["AddRoleToInstanceProfile","AddUserToGroup","AttachGroupPolicy","AttachRolePolicy","AttachUserPolicy","CreateGroup","CreatePolicy","CreatePolicyVersion","CreateRole","CreateUser","DeleteGroup","DeleteGroupPolicy","DeleteInstanceProfile","DeletePolicy","DeletePolicyVersion","DeleteRole","DeleteRolePermissionsBoundary","DeleteRolePolicy","DeleteUser","DeleteUserPermissionsBoundary","DeleteUserPolicy","DetachGroupPolicy","DetachRolePolicy","DetachUserPolicy","PutGroupPolicy","PutRolePermissionsBoundary","PutRolePolicy","PutUserPermissionsBoundary","PutUserPolicy","RemoveRoleFromInstanceProfile","RemoveUserFromGroup","SetDefaultPolicyVersion","TagPolicy","TagRole","TagUser","UntagPolicy","UntagRole","UntagUser","UpdateAssumeRolePolicy"]},{"eventSource":[{"prefix":"kms."}],"eventName":["CreateKey","PutKeyPolicy","ScheduleKeyDeletion"]},{"eventSource":[{"prefix":"lambda."}],"eventName":[{"prefix":"AddPermission"},{"prefix":"CreateFunction"},{"prefix":"DeleteFunction"},{"prefix":"RemovePermission"}]},{"eventSource":[{"prefix":"s3."}],"eventName":["CreateBucket","DeleteBucket","DeleteBucketPolicy","PutBucketPolicy"]},{"eventSource":[{"prefix":"sns."}],"eventName":["CreateTopic","DeleteTopic","SetTopicAttributes"]},{"eventSource":[{"prefix":"sqs."}],"eventName":["CreateQueue","DeleteQueue","SetQueueAttributes"]}]}}
       Targets:
         - Id: detector
           Arn: !Ref CentralBusArn

@@ -1,10 +1,11 @@
 """The template on moto, which evaluates no `Rules` section and fires no schedule."""
 
 import json
+import re
 
 import yaml
 
-from tests.deploy.checkers import DEPLOY, run
+from tests.deploy.checkers import DEPLOY, ROOT, run
 from tests.support.account import WITH_READ_ONLY_CALLS
 from tests.support.aws import Queue
 from tests.support.records import GOOD, denied, loss, record, seconds_until_now
@@ -58,6 +59,29 @@ def test_events_of_two_regions_become_one_incident(account, service):
     account.start_trail()
     report = detector.command("doctor", "--region", "eu-west-1").stdout
     assert report.count("OK       heartbeat rule") == report.count("OK       rule pattern") == 2
+
+
+def test_a_pattern_of_ones_own_replaces_the_built_in_one():
+    """CloudFormation takes a pattern as text and moto does not, so this only reads the template."""
+    template = yaml.load(TEMPLATE.read_text(), yaml.BaseLoader)
+    assert template["Conditions"]["HasOwnPattern"] == [["EventPattern", ""]]
+    condition, own, built_in = template["Resources"]["Calls"]["Properties"]["EventPattern"]
+    assert (condition, own) == ("HasOwnPattern", "EventPattern")
+    allowed = template["Parameters"]["EventPattern"]["AllowedPattern"]
+    assert re.fullmatch(allowed, json.dumps(built_in))
+    assert not re.fullmatch(allowed, "pattern.json")
+
+
+def test_the_documented_stack_set_needs_no_override_which_a_later_account_would_not_get():
+    manual = (ROOT / "docs/deploy.md").read_text().replace("\\\n", "")
+    commands = dict(re.findall(r"(?m)^aws cloudformation (\S+)(.*)", manual))
+    steps = ["activate-organizations-access", "create-stack-set", "create-stack-instances"]
+    assert [each for each in commands if each in steps] == steps
+    given = dict(re.findall(r"ParameterKey=(\w+),ParameterValue=(\S+)", commands[steps[1]]))
+    assert given.keys() <= yaml.load(TEMPLATE.read_text(), yaml.BaseLoader)["Parameters"].keys()
+    assert given["DeployedInIamRegionToo"] == "true"
+    assert "--regions us-east-1 " in commands[steps[2]]
+    assert "overrides" not in commands[steps[2]]
 
 
 def test_the_reader_role_is_optional_and_trusts_only_the_detector(account):

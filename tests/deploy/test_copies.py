@@ -17,4 +17,4 @@ def test_no_copy_is_stale(path):
 def test_the_module_and_the_template_have_the_pattern_that_the_command_prints():
     printed = detector("rules", "pattern").stdout
     assert json.loads((DEPLOY / "terraform/pattern.json").read_text()) == json.loads(printed)
-    assert f"EventPattern: {printed}" in (DEPLOY / "cloudformation/forwarder.yaml").read_text()
+    assert f" - {printed}" in (DEPLOY / "cloudformation/forwarder.yaml").read_text()
