@@ -111,6 +111,12 @@ def test_a_new_role_with_a_similar_name_succeeds_a_deleted_one(tmp_path, name, e
     assert broken(check(tmp_path, text, [READ])) == expected
 
 
+def test_a_deleted_user_loses_even_what_was_granted_elsewhere(tmp_path):
+    text = plan(change("aws_iam_user.ann", {"name": "ann"}, None))
+    result = check(tmp_path, text, [call("s3:GetObject", by="user/ann")])
+    assert broken(result) == {("user/ann", "error"): ["s3:GetObject"]}
+
+
 def test_one_name_in_two_accounts_is_two_roles(tmp_path):
     other = role() | {"arn": "arn:aws:iam::444455556666:role/api"}
     changes = [

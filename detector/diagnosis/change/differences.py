@@ -51,7 +51,7 @@ def may_lose(holder: HolderChange, difference: Difference | None) -> bool:
     adds_deny = any(not each.allows and each not in old.statements for each in new.statements)
     narrows = adds_deny or new.boundary not in (None, old.boundary)
     loses = difference is not None and bool(difference.lost or difference.unknown)
-    return (narrows or loses) and not holder.is_new
+    return (narrows or loses or holder.is_deleted) and not holder.is_new
 
 
 def policies_of(holdings: Holdings, *, admitting: bool) -> list[NamedPolicy]:

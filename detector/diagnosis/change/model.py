@@ -135,9 +135,10 @@ def unknown_document(address: str) -> str:
     return f"unknown in {address}"
 
 
-def unknown_grant(account: str | None, subject: str, address: str) -> PlannedGrant:
+def unknown_grant(holder: SubjectKey, address: str) -> PlannedGrant:
     """Stands for whatever the resource may give the holder."""
-    return PlannedGrant(account, subject, GrantKind.INLINE, address, unknown_document(address))
+    document = unknown_document(address)
+    return PlannedGrant(holder.account, holder.subject, GrantKind.INLINE, address, document)
 
 
 def account_id(account: str | None) -> str | None:

@@ -3,9 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
-from detector.access.grants import ADMITTING, BOOKKEEPING, GrantKind
+from detector.access.grants import BOOKKEEPING, GrantKind
 from detector.access.holdings import Holdings, holdings_at
 from detector.access.names import are_similar
 from detector.cloudtrail.event import Event
@@ -27,6 +26,8 @@ from detector.policy.documents import same_document
 from detector.rules.entry import Entry
 
 _K = GrantKind
+# Names are compared in pairs, and among more new ones than this a likeness says little.
+_MOST_COMPARED = 500
 # The one managed policy that is known without being read: it has never had a second version.
 _ADMINISTRATOR = "aws-policy/administratoraccess"
 _ALLOWS_ALL = '{"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}'
@@ -149,8 +150,7 @@ class Outcome:
         for each in self.resources:
             for place in undone_by_destroy(each):
                 grants.pop(place, None)
-            grants |= by_place(*self._unplaced(each))
-        return grants
+        return grants | by_place(*self._unplaced())
 
     def _stripped(self, resource: PlannedResource, *, unsure: bool = False) -> Iterator[Place]:
         """What its exclusive lists omit; with `unsure`, only those that are not certain."""
@@ -168,19 +168,18 @@ class Outcome:
             if place not in self.after and self.removed[place] is each
         }
 
-    def _unplaced(self, resource: PlannedResource) -> Iterator[PlannedGrant]:
+    def _unplaced(self) -> Iterator[PlannedGrant]:
         """An unknown grant for each principal that a grant with no known holder may go to.
 
-        At plan time, only the name of what is being created is unknown.
+        That is its former holder, or one that is being created, as only its name can be unknown.
         """
-        if resource.unplaced:
-            for key in {*self._created, *(place.holder for place in resource.before)}:
-                if key.subject.startswith(f"{resource.unplaced}/"):
-                    yield unknown_grant(key.account, key.subject, resource.address)
-
-    @cached_property
-    def _created(self) -> list[SubjectKey]:
-        return [p.holder for each in self.resources for p in each.puts if _is_principal(p)]
+        unplaced = [each for each in self.resources if each.unplaced]
+        for each in unplaced:
+            yield from (unknown_grant(place.holder, each.address) for place in each.before)
+        by_type = {each.unplaced: each.address for each in unplaced}
+        for place in filter(_is_principal, (p for each in self.resources for p in each.puts)):
+            if address := by_type.get(place.holder.subject.partition("/")[0]):
+                yield unknown_grant(place.holder, address)
 
     def _causes(self) -> dict[SubjectKey, PlannedResource]:
         """Each holder that changes, directly or through a link, and a resource that does it."""
@@ -209,6 +208,7 @@ class Outcome:
         new = [(each, place.holder) for each, place in made if place not in self.before]
         by_address = {(each.file, each.address): key for each, key in new}
         fresh = [key for each, key in new if each.action is Action.CREATE]
+        fresh = fresh if len(fresh) <= _MOST_COMPARED else []
         found = {}
         for place, each in self.removed.items():
             if _is_principal(place) and place not in self.after:
@@ -226,10 +226,6 @@ def undone_by_destroy(resource: PlannedResource) -> list[Place]:
     same = [place for place in resource.after if place in resource.before]
     # A role or a policy cannot be created twice, so that apply stops with nothing lost.
     return [] if any(place.kind is _K.EXISTENCE for place in same) else same
-
-
-def admitting_grants(grants: Grants) -> Iterator[PlannedGrant]:
-    return (each for each in grants.values() if each.kind in ADMITTING)
 
 
 def _ledger(grants: Grants) -> Timelines:

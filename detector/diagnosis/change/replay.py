@@ -9,7 +9,7 @@ from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import action_of
 from detector.cloudtrail.subjects import subject_key, subject_of_arn
 from detector.decoding.prefilter import CallSkim
-from detector.diagnosis.change.model import PlannedGrant
+from detector.diagnosis.change.admitted import Admissions
 from detector.diagnosis.change.outcome import HolderChange
 from detector.diagnosis.change.tallies import CallCounter, Caller, Replayed
 from detector.policy.authorization import VERSIONED_PERMISSIONS, needed_permission
@@ -42,12 +42,10 @@ class Replay:
         self._counters = lru_cache(_MOST_REMEMBERED)(self._make_counters)
         self._followed_caller = lru_cache(_MOST_REMEMBERED)(self._find_followed_caller)
 
-    def follow(
-        self, holders: Iterable[HolderChange], resource_policies: list[PlannedGrant]
-    ) -> list[Replayed]:
+    def follow(self, holders: Iterable[HolderChange], admissions: Admissions) -> list[Replayed]:
         """Adds the roles and users among these to those whose calls are replayed."""
         callers = (e for e in holders if e.key.subject.startswith(("role/", "user/")))
-        followed = [Replayed(each, resource_policies) for each in callers]
+        followed = [Replayed(each, admissions) for each in callers]
         for each in followed:
             self._by_subject[each.holder.key.subject].append(each)
             judges = (each.judge(f"sts:{name}", admitting=True) for name in _ASSUME_ROLE)

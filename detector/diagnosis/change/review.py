@@ -7,10 +7,11 @@ from dataclasses import replace
 from detector.access.grants import GrantKind
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.decoding.outcomes import ReadStats
+from detector.diagnosis.change.admitted import Admissions
 from detector.diagnosis.change.declared import read_declared
 from detector.diagnosis.change.differences import difference_of, may_lose
 from detector.diagnosis.change.model import Lookup, PlannedResource
-from detector.diagnosis.change.outcome import HolderChange, Outcome, admitting_grants
+from detector.diagnosis.change.outcome import HolderChange, Outcome
 from detector.diagnosis.change.replay import Replay
 from detector.diagnosis.change.risks import find_risks
 from detector.diagnosis.change.tallies import BrokenCall, Replayed, Tally
@@ -106,7 +107,7 @@ class Review:
                     f"{holder.subject}: nobody is seen to have it; --from, --config or --url may "
                     "show who does"
                 )
-        self._followed += self.replay.follow(losing, list(admitting_grants(outcome.after)))
+        self._followed += self.replay.follow(losing, Admissions(outcome.after.values()))
 
 
 def _finding(resource: PlannedResource, diagnosis: Diagnosis, principal: str) -> Finding:

@@ -5,14 +5,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from detector.cloudtrail.subjects import subject_key, subject_of_arn
-from detector.diagnosis.change.model import PlannedGrant
+from detector.diagnosis.change.admitted import Admission, Admissions
 from detector.diagnosis.change.outcome import HolderChange
-from detector.diagnosis.change.verdicts import ActionJudge, FrozenContext, Verdict
+from detector.diagnosis.change.verdicts import BROKEN, ActionJudge, FrozenContext, Verdict
 from detector.policy.catalogue import is_known_action
-from detector.policy.evaluation import Request, applies
+from detector.policy.evaluation import Request
 from detector.policy.resources import ResourceFinder
-from detector.policy.statements import Statement, statements_of
 
 _MOST_EXAMPLES = 3
 _MAY_STAY = Verdict("warning", "whether the change removes the grants that it does not list")
@@ -56,9 +54,9 @@ class BrokenCall(NamedTuple):
 class Replayed:
     """One role or user that may lose access, with the calls seen so far."""
 
-    def __init__(self, holder: HolderChange, resource_policies: list[PlannedGrant]) -> None:
+    def __init__(self, holder: HolderChange, admissions: Admissions) -> None:
         self.holder = holder
-        self.resource_policies = resource_policies
+        self.admissions = admissions
         self.seen: defaultdict[str | None, Tally] = defaultdict(Tally)
         """By account, all its calls that succeeded."""
         self.broken: defaultdict[BrokenCall, Tally] = defaultdict(Tally)
@@ -88,7 +86,7 @@ class CallCounter:
     def __init__(self, of: Replayed, caller: Caller, permission: str, region: str | None) -> None:
         self._of, self._caller, self._permission, self._region = of, caller, permission, region
         self._judge = of.judge(permission)
-        self.needs_request = not self._judge.is_unaffected and self._resource_matters()
+        self.needs_request = self._resource_matters()
         self._tallies: dict[Verdict, Tally] = {}
         self._seen = of.seen[caller.account]
         if not is_known_action(permission):
@@ -110,10 +108,14 @@ class CallCounter:
             self._tally(worst[0]).add(time, worst[1])
 
     def _resource_matters(self) -> bool:
+        if self._judge.is_unaffected or self._of.holder.is_deleted:
+            return False
         return bool(self._judge.patterns or self._admitting) and self._resources.reads_record
 
     @cached_property
     def _only_tally(self) -> Tally | None:
+        if self._of.holder.is_deleted and self._caller.is_certain:
+            return self._tally(BROKEN)
         if self._judge.is_unaffected:
             return None
         verdict = self._verdict(next(iter(self._resources.find({}, None)), None))
@@ -131,9 +133,9 @@ class CallCounter:
             return verdict
         if self._at_best and self._at_best.verdict(resource, self._context) != verdict:
             return _MAY_STAY
-        for grant, statement in self._admitting:
-            if _admits(grant, statement, Request(self._permission, resource, {}, self._caller.arn)):
-                return Verdict("warning", f"whether {grant} is enough by itself")
+        for each in self._admitting:
+            if each.may_cover(Request(self._permission, resource, principal=self._caller.arn)):
+                return Verdict("warning", f"whether {each.grant} is enough by itself")
         return self._doubt or verdict
 
     @cached_property
@@ -161,20 +163,5 @@ class CallCounter:
         return tuple((key, values) for key, values in context.items() if key in asked)
 
     @cached_property
-    def _admitting(self) -> list[tuple[PlannedGrant, Statement]]:
-        """The statements of resources' policies that may admit the caller by name."""
-        request = Request(self._permission, principal=self._caller.arn)
-        return [
-            (grant, each)
-            for grant in self._of.resource_policies
-            for each in statements_of(grant.document or "") or ()
-            if each.allows and not all(name.endswith("/*") for name in each.principals.values)
-            if applies(each, request) is not False
-        ]
-
-
-def _admits(grant: PlannedGrant, statement: Statement, request: Request) -> bool:
-    # A trust policy or a key policy says `*` for its own resource.
-    target = subject_of_arn(request.resource or "")
-    is_own = target is None or subject_key(target) == grant.holder.subject
-    return is_own and applies(statement, request) is not False
+    def _admitting(self) -> list[Admission]:
+        return self._of.admissions.of(self._caller.arn, self._permission)

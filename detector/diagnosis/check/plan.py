@@ -115,6 +115,7 @@ class Plan:
             for path, call in self._calls.items()
             for each in (call.module.resources if call.module else ())
         }
+        self._referred: dict[tuple[str, ...], dict[str | None, list[ResourceChange]]] = {}
         self._named: dict[str, list[ResourceChange]] = {}
         for each in (each for each in every if each.change.after is not None):
             for name in {each.address, _LAST_INDEX.sub("", each.address)}:
@@ -141,19 +142,16 @@ class Plan:
 
         It follows variables, outputs and `each.value`. A plan does not say what a local refers to.
         """
-        if not (configured := self._configured.get(without_indexes(resource.address))):
-            return []
-        module, expression = resource.module_address, configured.expressions.get(attribute)
-        found = self._follow(module, expression, configured.for_each_expression, set())
-        return list({each.address: each for each in found if each.type == resource_type}.values())
+        return self._by_index(resource, attribute, resource_type)[None]
 
     def one_referred_to(
         self, resource: ResourceChange, attribute: str, resource_type: str
     ) -> ResourceChange | None:
         """The only such resource; or of several, the one with the same index."""
-        found = self.referred_to(resource, attribute, resource_type)
-        if len(found) > 1 and (keys := _INDEX.findall(resource.address)):
-            found = [each for each in found if each.address.endswith(keys[-1])]
+        by_index = self._by_index(resource, attribute, resource_type)
+        found = by_index[None]
+        if len(found) > 1:
+            found = by_index.get(_last_index(resource.address), [])
         return found[0] if len(found) == 1 else None
 
     def only_source(
@@ -165,6 +163,21 @@ class Plan:
         names = {without_indexes(str(each)).removeprefix("data.") for each in as_list(references)}
         roots = {".".join(each.split(".")[:2]) for each in names} - {"count.index", "each.key"}
         return self.one_referred_to(resource, attribute, resource_type) if len(roots) == 1 else None
+
+    def _by_index(
+        self, resource: ResourceChange, attribute: str, resource_type: str
+    ) -> dict[str | None, list[ResourceChange]]:
+        """Under None are all of them. Every instance of a resource refers to the same ones."""
+        module, address = resource.module_address, without_indexes(resource.address)
+        if (key := (module, address, attribute, resource_type)) not in self._referred:
+            configured = self._configured.get(address) or _Configured(address)
+            expression = configured.expressions.get(attribute)
+            followed = self._follow(module, expression, configured.for_each_expression, set())
+            found = {each.address: each for each in followed if each.type == resource_type}
+            by_index = self._referred[key] = {None: list(found.values())}
+            for each in found.values():
+                by_index.setdefault(_last_index(each.address), []).append(each)
+        return self._referred[key]
 
     def _follow(
         self, module: str, expression: Any, for_each: Any, seen: set[tuple[str, str]]
@@ -207,6 +220,10 @@ def marked_paths(marks: Any, path: str = "") -> Iterator[str]:
     elif isinstance(marks, dict | list):
         for key, mark in marks.items() if isinstance(marks, dict) else enumerate(marks):
             yield from marked_paths(mark, child(path, key))
+
+
+def _last_index(address: str) -> str:
+    return "".join(_INDEX.findall(address)[-1:])
 
 
 def _within(module: str, address: str) -> str:
