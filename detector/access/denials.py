@@ -9,8 +9,8 @@ from msgspec.structs import replace
 
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.services import PERMISSION_PREFIXES
 from detector.cloudtrail.subjects import SubjectKey, resource_in_message, subject_of_arn
+from detector.policy.authorization import permission_name
 from detector.policy.documents import as_list
 from detector.policy.evaluation import Request
 from detector.util.nested import text_at
@@ -22,20 +22,6 @@ _GUARDRAILS = ("explicit deny", "control polic", "endpoint policy", "session pol
 _RESOURCE = re.compile(
     r"arn:[^:]*:(?P<service>s3|sqs|sns|kms|iam):(?P<region>[^:]*):(?P<account>\d*):(?P<name>.+)"
 )
-
-# S3's denials often say only "Access Denied", and these calls need a permission of another name.
-_S3_PERMISSIONS = {
-    f"s3:{call}": f"s3:{permission}"
-    for permission, calls in {
-        "GetObject": ["HeadObject", "SelectObjectContent"],
-        "PutObject": ["CreateMultipartUpload", "UploadPart", "CompleteMultipartUpload"],
-        "DeleteObject": ["DeleteObjects"],
-        "ListBucket": ["HeadBucket", "ListObjects", "ListObjectsV2"],
-        "ListBucketVersions": ["ListObjectVersions"],
-        "ListAllMyBuckets": ["ListBuckets"],
-    }.items()
-    for call in calls
-}
 
 
 class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -91,8 +77,8 @@ def _denied_action(call: Call, message: str) -> str:
     """The permission that was lacking, which need not be named like the call."""
     if named := _ACTION.search(message):
         return named[1]
-    service, _, name = _S3_PERMISSIONS.get(call.action, call.action).partition(":")
-    return f"{PERMISSION_PREFIXES.get(service, service)}:{name}"
+    # S3's denials often say only "Access Denied".
+    return permission_name(call.action)
 
 
 def _resource_in_record(call: Call) -> str | None:
