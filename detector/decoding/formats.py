@@ -8,6 +8,7 @@ from detector.decoding.kpl import KPL_MAGIC, deaggregate
 from detector.decoding.limits import KIB, MAX_VALUE_BYTES, MIB
 from detector.decoding.outcomes import Reason, UnreadableError
 from detector.decoding.prefilter import Prefilter
+from detector.decoding.tables.drawn import DRAWN_TITLE, read_drawn_table
 from detector.decoding.tables.rows import Row
 from detector.decoding.tables.splitting import find_layout, read_table
 from detector.decoding.trail import TRAIL_START, whole_trail
@@ -27,7 +28,7 @@ _OTHER_FORMATS = {
     b"\x28\xb5\x2f\xfd": "compressed with Zstandard; pipe it in through `zstd -dc`",
     b"\xfd7zXZ": "compressed with xz; pipe it in through `xz -dc`",
     b"BZh": "compressed with bzip2; pipe it in through `bzip2 -dc`",
-    b"PAR1": "a Parquet file; export it as JSON lines or CSV",
+    b"PAR1": "a Parquet file; export it as JSON lines or CSV, as with Athena or DuckDB",
 }
 _LARGEST_AGGREGATE = 10 * MIB  # All that a Kinesis record can hold.
 _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
@@ -72,6 +73,8 @@ def _other_than_json(window: Window) -> Iterator[tuple[str, Fragment]] | None:
         whole = Encoded(window.peek(MAX_VALUE_BYTES))
         if window.fill(MAX_VALUE_BYTES + 1) > MAX_VALUE_BYTES:
             whole = UnreadableError(Reason.TOO_LARGE, "is too much base64; decode it first")
+    elif DRAWN_TITLE.search(head):
+        return read_drawn_table(window)
     elif layout := find_layout(head[: 256 * KIB], window.budget):
         return read_table(window, layout)
     elif _JSON_INSIDE.search(head.strip()) or (len(head) == MIB and head.isspace()):

@@ -31,10 +31,12 @@ from detector.decoding.outcomes import (
 from detector.decoding.prefilter import Buffer, Known, Prechecked, Prefilter, Shortcut
 from detector.decoding.records import account_id, account_of, check_signature, id_of, time_of
 from detector.decoding.scrubbing import excerpt_of
+from detector.decoding.tables.cells import is_blank
 from detector.decoding.tables.rows import (
     Row,
-    is_blank,
     is_unplaced_change,
+    lacks_request,
+    lacks_result,
     lacks_target,
     record_of,
     row_of_object,
@@ -238,9 +240,9 @@ class _Reading:
         record = record_of(row)
         outcomes = list(self._record(record, place))
         counted = stats.read - stats.future - counted_before
-        stats.without_request += counted * ("requestParameters" not in cells)
+        stats.without_request += counted * lacks_request(row, record)
         stats.without_target += counted * lacks_target(row)
-        stats.without_result += counted * ("errorCode" not in cells)
+        stats.without_result += counted * lacks_result(row)
         if counted and is_unplaced_change(record):
             yield from self._warning(place, _UNPLACED)
         account = cells.get("recipientAccountId")

@@ -1,4 +1,4 @@
-"""What the JSON objects that AWS puts around a record hold. One layer at a time."""
+"""What the JSON objects that AWS and log stores put around a record hold. One layer at a time."""
 
 import base64
 import re
@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote, unquote_plus
 
 from detector.decoding.outcomes import Heartbeat, Reason, S3Notification, UnreadableError
+from detector.decoding.tables.rows import row_of_object
+from detector.decoding.tables.schemas import ECS, OCSF, Schema
 from detector.decoding.times import exact_time
 from detector.decoding.values import parse_if_json
-from detector.util.nested import text_at
+from detector.util.nested import text_at, value_at
 
 # Text, not JSON, that a trail's topic and a log subscription send to test the way.
 PROBE = re.compile(rb"CloudTrail validation message\.?\s*\Z|CWL CONTROL MESSAGE")
@@ -115,6 +117,48 @@ def _search_hits(hits: Any, wrapper: dict[str, Any]) -> list[Any] | None:
     return [hits] if isinstance(hits, dict) else _items(hits or None, wrapper)
 
 
+def _columns_and_rows(columns: Any, table: dict[str, Any]) -> list[Any] | None:
+    rows = table.get("rows", table.get("values"))
+    if not (isinstance(columns, list) and rows and isinstance(rows, list)):
+        return None
+    return _named_rows([text_at(column, "name") for column in columns], rows)
+
+
+def _athena_results(results: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
+    rows = [
+        [text_at(cell, "VarCharValue") for cell in _list_at(row, "Data")]
+        for row in _list_at(results, "Rows")
+    ]
+    columns = _list_at(results, "ResultSetMetadata", "ColumnInfo")
+    names = [text_at(column, "Name") for column in columns] or next(iter(rows), [])
+    return _named_rows(names, [row for row in rows if row != names]) or None  # Page 1 is headed.
+
+
+def _named_rows(names: list[str], rows: list[Any]) -> list[Any]:
+    misfit = UnreadableError(Reason.MALFORMED, f"the row does not have {len(names)} columns")
+    return [
+        dict(zip(names, row, strict=True))
+        if isinstance(row, list) and len(row) == len(names)
+        else misfit
+        for row in rows
+    ]
+
+
+def _list_at(value: Any, *keys: str) -> list[Any]:
+    found = value_at(value, *keys)
+    return found if isinstance(found, list) else []
+
+
+def _document_in(schema: Schema) -> Callable[[Any, dict[str, Any]], list[Any] | None]:
+    return lambda _, document: [row] if (row := row_of_object(document, schema)) else None
+
+
+def _elastic_extra(aws: Any, _document: dict[str, Any]) -> list[Any] | None:
+    """Elastic indexes digests and Insights beside the calls."""
+    extras = (value_at(aws, "cloudtrail", key) for key in ("digest", "insight_details"))
+    return [Skip()] if any(extras) else None
+
+
 def _kafka_record(_partition: Any, record: dict[str, Any]) -> list[Any] | None:
     return _encoded(record.get("value"), record)
 
@@ -190,11 +234,23 @@ _OPENERS: dict[str, Callable[[Any, dict[str, Any]], list[Any] | None]] = {
     "Body": _payload,
     "kinesis": _payload,
     "awslogs": _payload,
+    # These may have a `message` or `data` of their own.
+    "api": _document_in(OCSF),
+    "api.operation": _document_in(OCSF),
+    "operation": _document_in(OCSF),
+    "aws": _elastic_extra,
+    "event": _document_in(ECS),
+    "event.action": _document_in(ECS),
     "message": _payload,
     "@message": _payload,  # Logs Insights' download.
     "results": _query_results,  # `logs get-query-results`
-    "hits": _search_hits,  # OpenSearch
+    "hits": _search_hits,  # Elasticsearch and OpenSearch
     "_source": _payload,
+    "fields": _object,
+    "tables": _items,  # Log Analytics' API
+    "columns": _columns_and_rows,  # The same, and Elasticsearch's SQL and ES|QL.
+    "Results": _items,  # Sentinel, from PowerShell or the hunting API.
+    "ResultSet": _athena_results,  # `athena get-query-results`
     "result": _object,  # Splunk
     "_raw": _payload,
     "data": _encoded,

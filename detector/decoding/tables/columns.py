@@ -4,7 +4,8 @@ import re
 from collections.abc import Callable
 from itertools import zip_longest
 
-from detector.decoding.tables.rows import Columns, is_blank
+from detector.decoding.tables.cells import is_blank
+from detector.decoding.tables.rows import Columns
 from detector.decoding.times import looks_like_time
 
 VERBS = (

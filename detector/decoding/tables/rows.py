@@ -6,7 +6,10 @@ from typing import Any, NamedTuple
 
 from detector.cloudtrail.subjects import subject_name
 from detector.decoding.outcomes import Reason, UnreadableError
-from detector.decoding.values import parse_if_json
+from detector.decoding.tables.cells import is_blank, plain_name
+from detector.decoding.tables.schemas import Schema, schema_of
+from detector.decoding.tables.structs import parse_nested
+from detector.util.nested import text_at
 
 Columns = list[str | None]
 """The field that each column holds."""
@@ -27,6 +30,7 @@ _COPIED = (
     "requestID",
     "readOnly",
     "recipientAccountId",
+    "sessionCredentialFromConsole",
 )
 _PARSED = ("requestParameters", "responseElements", "additionalEventData")
 # A query may give each of these a column of its own, with or without the prefix.
@@ -35,17 +39,36 @@ _FLATTENED = (
     *("policyName", "policyArn", "policyDocument"),
 )
 _REQUEST_PREFIX = "requestParameters."
+_IDENTITY = {
+    "userType": "type",
+    "principalId": "principalId",
+    "userArn": "arn",
+    "userAccount": "accountId",
+    "invokedBy": "invokedBy",
+    "userName": "userName",
+}
+# What the console, Athena, Sentinel and people call each field, as `plain_name` spells it.
 _ALIASES = {
     **{_REQUEST_PREFIX + name: (name.lower(),) for name in _FLATTENED},
     _REQUEST_PREFIX + "userName": (),
-    "issuerArn": ("useridentitysessioncontextsessionissuerarn",),
-    "eventTime": ("time", "timestamp", "datetime", "eventtimeutc", "timeutc", "eventdate"),
+    "issuerArn": ("useridentitysessioncontextsessionissuerarn", "sessionissuerarn"),
+    "eventTime": (
+        *("time", "timestamp", "datetime", "eventtimeutc", "timeutc", "eventdate"),
+        *("timegenerated", "timegeneratedutc"),
+    ),
     "eventSource": ("source", "service"),
+    "eventID": ("awseventid",),
+    "eventType": ("eventtypename",),
+    "requestID": ("awsrequestid",),
     "awsRegion": ("region",),
     "errorCode": ("error",),
     "recipientAccountId": ("account", "accountid"),
+    "userType": ("useridentitytype",),
+    "principalId": ("useridentityprincipalid",),
     "userName": ("user", "useridentityusername"),
     "userArn": ("arn", "useridentityarn"),
+    "userAccount": ("useridentityaccountid",),
+    "invokedBy": ("useridentityinvokedby",),
     "userIdentity": (),
     "resources": ("resourcename", "resourcenames"),
     "resourceType": ("resourcetypes",),
@@ -53,7 +76,6 @@ _ALIASES = {
 }
 _FIELDS = {field.lower().replace(".", ""): field for field in (*_COPIED, *_PARSED, *_ALIASES)}
 _FIELDS_BY_ALIAS = {alias: field for field, aliases in _ALIASES.items() for alias in aliases}
-_BLANKS = frozenset({"", "-", "–", "—", "null", "none", "n/a", "na", "nan", "#n/a", "\\n"})  # noqa: RUF001
 _SERVICE_BY_NAME = (
     (re.compile(r"(Role|User|Group)Policy$|PolicyVersion$|^(Create|Delete)Role$"), "iam"),
     (re.compile(r"BucketPolicy$"), "s3"),
@@ -68,8 +90,8 @@ _PARAMETERS = {
 }
 _RESOURCE_TYPE = re.compile(r"(?:AWS::)?(\w+)(?:::| )(\w+)")
 _POLICY_CHANGE = re.compile(r"(?P<verb>Put|Attach|Delete|Detach)(?P<holder>Role|User|Group)Policy")
-_MAP_KEY = re.compile(r"(?:^\{|, )([A-Za-z][\w-]*+)=")
 _UNIQUE_ID = re.compile(r"A(?:ROA|IDA|GPA|NPA)[A-Z0-9]{12,}")
+_NO_CODE = "UnknownError"
 
 
 class Row(NamedTuple):
@@ -77,6 +99,8 @@ class Row(NamedTuple):
 
     cells: dict[str, Any]
     text: bytes = b""
+    whole: bool = False
+    """The row is all of a record, and has no key for what the record did not have."""
 
 
 class _Resource(NamedTuple):
@@ -87,7 +111,8 @@ class _Resource(NamedTuple):
 
 def fields_named(headings: Iterable[str]) -> Columns:
     """The field of each heading. A field goes to one column: an exact name beats an alias."""
-    names = [re.sub(r"[^a-z]", "", heading[:64].lower()) for heading in headings]
+    # Sentinel has AwsRequestId, which it no longer fills, before AwsRequestId_.
+    names = ["requestid" if each == "AwsRequestId_" else plain_name(each) for each in headings]
     fields: Columns = [None] * len(names)
     for known in (_FIELDS, _FIELDS_BY_ALIAS):
         for index, name in enumerate(names):
@@ -96,30 +121,40 @@ def fields_named(headings: Iterable[str]) -> Columns:
     return fields
 
 
-def is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and cell.lower() in _BLANKS)
-
-
-def row_of_object(value: dict[str, Any]) -> Row | None:
-    """A row saved as JSON, under Athena's or the console's column names."""
-    cells = {
-        field: cell
-        for field, cell in zip(fields_named(value), value.values(), strict=True)
-        if field
-    }
-    if not cells.keys() >= {"eventName", "eventTime"}:
+def row_of_object(value: dict[str, Any], schema: Schema | None = None) -> Row | None:
+    """A row saved as JSON, under the paths of a schema or the names of an export's columns."""
+    if schema := schema or schema_of(list(value)):
+        cells = schema.cells_of(value) or {}
+    else:
+        named = zip(fields_named(value), value.values(), strict=True)
+        cells = {field: cell for field, cell in named if field}
+    if not (cells.keys() >= {"eventName", "eventTime"} or (schema and "payload" in cells)):
         return None
     # A whole record that has no error code did not fail. A summary may just not say.
-    return Row({"errorCode": None} | cells if "eventVersion" in cells else cells)
+    whole = "eventVersion" in cells
+    return Row({"errorCode": None} | cells if whole else cells, whole=whole)
+
+
+def lacks_result(row: Row) -> bool:
+    """Whether the export cannot say that the call succeeded, or else which error it had."""
+    cells = row.cells
+    return _failed_without_code(cells) or not ("errorCode" in cells or _outcome(cells) == "success")
+
+
+def lacks_request(row: Row, record: dict[str, Any]) -> bool:
+    """Whether the export has no request parameters, or has lost the document in them."""
+    if "requestParameters" not in row.cells:
+        return not _had_no_request(row)
+    return (record.get("requestParameters") or {}).get("bucketPolicy", "") is None
 
 
 def lacks_target(row: Row) -> bool:
     """Whether the export cannot say what the call acted on. A name with no type is of no use."""
     cells = row.cells
-    if any(field.startswith("requestParameters") for field in cells):
+    if any(field.startswith("requestParameters") for field in cells) or _had_no_request(row):
         return False
     listed = cells.get("resources")
-    if isinstance(listed, list) or str(listed).startswith("["):
+    if isinstance(listed, list | dict) or str(listed).startswith("["):
         return False
     return listed is None or not (is_blank(listed) or _resources(cells))
 
@@ -127,17 +162,23 @@ def lacks_target(row: Row) -> bool:
 def record_of(row: Row) -> dict[str, Any]:
     cells = {field: cell for field, cell in row.cells.items() if not is_blank(cell)}
     record = {field: cells[field] for field in _COPIED if field in cells}
-    record |= {field: parse_if_json(cells[field]) for field in _PARSED if field in cells}
+    record |= {field: parse_nested(cells[field]) for field in _PARSED if field in cells}
     name = record.setdefault("eventName", None)
     if isinstance(name, str) and not re.fullmatch(r"[A-Za-z][\w.:-]*", name):
         raise UnreadableError(Reason.BAD_FIELD, "the event name is not a name")
     record["userIdentity"] = _identity(cells)
+    if _failed_without_code(cells):
+        record["errorCode"] = _NO_CODE
+    if arns := _resource_arns(cells):
+        record["resources"] = arns
     if "requestParameters" in row.cells:
         record.setdefault("eventSource", _source(str(name), []))
-        if isinstance(text := record.get("requestParameters"), str):
-            record["requestParameters"] = _map_fields(text)
-        if not isinstance(record.get("requestParameters", {}), dict):
+        request = record.get("requestParameters", {})
+        if not isinstance(request, dict):
             raise UnreadableError(Reason.BAD_FIELD, "the request parameters are not JSON")
+        # A policy that is printed as a map has lost its quotes, and must not be restored from.
+        if isinstance(request.get("bucketPolicy"), dict) and _is_printed(cells):
+            request["bucketPolicy"] = None
         return record
     resources = _resources(cells)
     source = str(record.setdefault("eventSource", _source(str(name), resources)))
@@ -163,12 +204,26 @@ def is_unplaced_change(record: dict[str, Any]) -> bool:
     return "errorCode" not in record and not (names_holder and names_policy)
 
 
-def _map_fields(text: str) -> dict[str, str] | None:
-    """Parses a map as CloudTrail Lake and Athena print it: {roleName=api, policyName=app}."""
-    before, *pairs = _MAP_KEY.split(text[:-1])
-    if before or not text.endswith("}"):
-        return None
-    return dict(zip(pairs[::2], pairs[1::2], strict=True))
+def _had_no_request(row: Row) -> bool:
+    """Whether a whole record has left out its parameters because CloudTrail's had none."""
+    name = str(row.cells.get("eventName"))
+    changes_policy = any(pattern.search(name) for pattern, _ in _SERVICE_BY_NAME)
+    return row.whole and not (changes_policy and is_blank(row.cells.get("errorCode")))
+
+
+def _outcome(cells: dict[str, Any]) -> str:
+    return str(cells.get("outcome")).lower()
+
+
+def _failed_without_code(cells: dict[str, Any]) -> bool:
+    is_sign_in = str(cells.get("eventSource")).startswith("signin.")  # These never have one.
+    return _outcome(cells) == "failure" and is_blank(cells.get("errorCode")) and not is_sign_in
+
+
+def _is_printed(cells: dict[str, Any]) -> bool:
+    """Whether the request parameters are a printed map, and not JSON."""
+    request = cells["requestParameters"]
+    return isinstance(request, str) and request[1:2].isalpha()
 
 
 def _source(name: str, resources: list[_Resource]) -> str:
@@ -178,12 +233,34 @@ def _source(name: str, resources: list[_Resource]) -> str:
     return f"{services[0]}.amazonaws.com" if services else "unknown"
 
 
+def _listed_resources(cells: dict[str, Any]) -> Any:
+    listed = parse_nested(cells.get("resources") or [])
+    return [listed] if isinstance(listed, dict) else listed
+
+
+def _resource_arns(cells: dict[str, Any]) -> list[dict[str, str]]:
+    """The resources as CloudTrail lists them, where the export keeps their ARNs."""
+    listed = _listed_resources(cells)
+    return [
+        {
+            "ARN": arn,
+            "type": text_at(each, "type"),
+            "accountId": text_at(each, "accountid") or text_at(each, "owner", "account", "uid"),
+        }
+        for each in map(_lowered, listed if isinstance(listed, list) else [])
+        if (arn := text_at(each, "arn") or text_at(each, "uid"))
+    ]
+
+
 def _resources(cells: dict[str, Any]) -> list[_Resource]:
-    listed = parse_if_json(cells.get("resources") or [])
+    listed = _listed_resources(cells)
     if isinstance(listed, list):
         items = [_lowered(each) for each in listed if isinstance(each, dict)]
         pairs = [
-            (each.get("resourcetype", each.get("type")), each.get("resourcename", each.get("arn")))
+            (
+                each.get("resourcetype", each.get("type")),
+                each.get("resourcename", each.get("arn", each.get("uid"))),
+            )
             for each in items
         ]
     elif str(listed).startswith("["):
@@ -226,30 +303,24 @@ def _request(service: str, action: str, resources: list[_Resource]) -> dict[str,
 
 
 def _identity(cells: dict[str, Any]) -> dict[str, Any]:
-    given = parse_if_json(cells.get("userIdentity"))
-    if isinstance(given, dict):
-        own = _lowered(given)
-        issuer = _lowered(_lowered(own.get("sessioncontext")).get("sessionissuer"))
-    else:
-        # Athena prints a struct as {type=AssumedRole, arn=..., sessioncontext={...}}.
-        text = str(given or "")
-        own = _struct_fields(re.split("(?i)sessioncontext=", text)[0])
-        found = re.search(r"(?i)sessionissuer=\{([^}]*)", text)
-        issuer = _struct_fields(found[1]) if found else {}
-    keys = ("type", "principalId", "arn", "accountId", "invokedBy", "userName")
-    identity = {key: own[key.lower()] for key in keys if not is_blank(own.get(key.lower()))}
-    if not is_blank(role := issuer.get("arn", cells.get("issuerArn"))):
-        identity["sessionContext"] = {"sessionIssuer": {"arn": role}}
-    for field, key in (("userName", "userName"), ("userArn", "arn")):
-        if field in cells:
-            identity.setdefault(key, cells[field])
-    return identity
+    """The caller, from a column that holds all of it or from a column for each part."""
+    given = _lowered(parse_nested(cells.get("userIdentity")))
+    session = _lowered(given.get("sessioncontext"))
+    identity = {
+        key: _first_stated(given.get(key.lower()), cells.get(field))
+        for field, key in _IDENTITY.items()
+    }
+    role = _first_stated(_lowered(session.get("sessionissuer")).get("arn"), cells.get("issuerArn"))
+    person = _first_stated(session.get("sourceidentity"), cells.get("sourceIdentity"))
+    context = {"sessionIssuer": role and {"arn": role}, "sourceIdentity": person}
+    identity["sessionContext"] = {key: each for key, each in context.items() if each}
+    return {key: each for key, each in identity.items() if each}
 
 
-def _struct_fields(text: str) -> dict[str, Any]:
-    pairs = (part.partition("=") for part in text.strip("{}, ").split(", "))
-    return {key.lower(): value for key, _, value in pairs}
+def _first_stated(*values: Any) -> Any:
+    return next((each for each in values if not is_blank(each)), None)
 
 
 def _lowered(value: Any) -> dict[str, Any]:
-    return {key.lower(): each for key, each in value.items()} if isinstance(value, dict) else {}
+    fields = value.items() if isinstance(value, dict) else ()
+    return {plain_name(key): each for key, each in fields}

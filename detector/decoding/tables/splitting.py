@@ -9,8 +9,10 @@ from itertools import islice
 
 from detector.decoding.limits import KIB, MAX_VALUE_BYTES
 from detector.decoding.outcomes import Reason, UnreadableError
+from detector.decoding.tables.cells import is_blank
 from detector.decoding.tables.columns import VERBS, infer_columns
-from detector.decoding.tables.rows import Columns, Row, fields_named, is_blank
+from detector.decoding.tables.rows import Columns, Row, fields_named
+from detector.decoding.tables.schemas import Schema, schema_of
 from detector.decoding.values import too_large
 from detector.decoding.window import DecodeBudget, Window
 from detector.util.encoding import to_text
@@ -33,6 +35,9 @@ _CLI_EXTRAS = ("RESOURCES\t", "NEXTTOKEN\t")  # Of `lookup-events --output text`
 _TRACE_OF_EVENT = re.compile(rf"\.amazonaws\.com|\{{|\b(?:{VERBS})[A-Z]")
 _JSON_SYNTAX = re.compile(r'[{}]|: ?"')
 _LINK = re.compile(r"\[([\w.-]+)\]\(http[^)]*\)|<http[^|>]*\|([\w.-]+)>")
+# Where the day comes first, a browser pads it, or writes 24 hours or a small "am".
+_AMERICAN_TIME = re.compile(r"([1-9]\d?)/([1-9]\d?)/(\d{4}), ([\d:.]+\s[AP]M)")
+_NO_ZONE = re.compile(r"[\sT][\d:.,]{4,20}(\s?[AP]M)?\Z", re.IGNORECASE)
 
 csv.field_size_limit(MAX_VALUE_BYTES)
 
@@ -43,6 +48,13 @@ class Layout:
     columns: Columns
     pasted: bool = False
     """There is no header, so the columns are inferred."""
+    schema: Schema | None = None
+    """The columns are paths in this schema, and not fields."""
+    time_heading: str = ""
+
+    def fields_in(self, columns: Columns) -> set[str]:
+        named = filter(None, columns)
+        return self.schema.fields_under(named) if self.schema else set(named)
 
 
 def find_layout(head: bytes, budget: DecodeBudget) -> Layout | None:
@@ -52,8 +64,8 @@ def find_layout(head: bytes, budget: DecodeBudget) -> Layout | None:
     budget.take_pieces(len(lines) * len(_DELIMITERS) + len(head) // _BYTES_A_PIECE)
     for line in lines[:_TITLE_LINES]:
         for delimiter in _DELIMITERS:
-            if header := _header(_loose_cells(line, delimiter)):
-                return Layout(delimiter, header)
+            if headed := _headed(_loose_cells(line, delimiter), delimiter):
+                return headed
     layouts = []
     for delimiter in _DELIMITERS:
         split = (_loose_cells(line, delimiter) for line in lines)
@@ -64,14 +76,15 @@ def find_layout(head: bytes, budget: DecodeBudget) -> Layout | None:
 
 
 def read_table(window: Window, layout: Layout) -> Iterator[tuple[str, Row | UnreadableError]]:
+    fields = layout.fields_in(layout.columns)
     for field, words in (("eventTime", "event time"), ("eventName", "event name")):
-        if field not in layout.columns and "payload" not in layout.columns:
+        if field not in fields and "payload" not in fields:
             yield "", UnreadableError(Reason.BAD_FIELD, f"the header has no column for the {words}")
             return
     number, in_title, empty = 0, True, True
     for number, text, cells in _split_rows(window, layout.delimiter):
-        if cells is not None and (header := _header(cells)):
-            layout, in_title = Layout(layout.delimiter, header), False
+        if cells is not None and (headed := _headed(cells, layout.delimiter)):
+            layout, in_title = headed, False
         elif not (_is_decoration(text, cells) or (in_title and _is_title(text))):
             in_title = empty = False
             try:
@@ -84,12 +97,18 @@ def read_table(window: Window, layout: Layout) -> Iterator[tuple[str, Row | Unre
         yield "", UnreadableError(Reason.UNRECOGNISED, "has a header and no events")
 
 
-def _header(cells: list[str]) -> Columns | None:
+def _headed(cells: list[str], delimiter: str) -> Layout | None:
+    """The layout that these cells give, if they are a header."""
     if len(cells) > _MOST_COLUMNS or any(map(_JSON_SYNTAX.search, cells)):
         return None
+    if schema := schema_of(cells):
+        return Layout(delimiter, [cell or None for cell in cells], schema=schema)
     fields = fields_named(cells)
     named = set(fields) - {None}
-    return fields if len(named) > 1 and named & {"eventName", "eventID", "payload"} else None
+    if not (len(named) > 1 and named & {"eventName", "eventID", "payload"}):
+        return None
+    time_heading = cells[fields.index("eventTime")] if "eventTime" in named else ""
+    return Layout(delimiter, fields, time_heading=time_heading)
 
 
 def _is_title(text: str) -> bool:
@@ -120,26 +139,40 @@ def _row(text: str, cells: list[str] | None, layout: Layout) -> Row:
     columns, ended = layout.columns, text.endswith("\n")
     # Spaces hide a blank cell, and a paste's first error may come after the rows that were sampled.
     if layout.delimiter == _SPACES:
-        if layout.pasted or len(cells) != len(columns):
-            columns = infer_columns([cells]) or columns
+        if (layout.pasted or len(cells) != len(columns)) and (own := infer_columns([cells])):
+            layout, columns = Layout(_SPACES, own), own
     elif layout.pasted and "errorCode" not in columns:
         own = infer_columns([cells]) or []
         columns = own if "errorCode" in own else columns
-    lacking = set(columns[len(cells) :]) - {None}
+    lacking = layout.fields_in(columns[len(cells) :])
     # A row that has lost its error code must not pass for a success.
     if lacking & _NEVER_BLANK or (lacking and not ended) or any(cells[len(columns) :]):
         reason = Reason.MALFORMED if ended else Reason.TRUNCATED
         raise UnreadableError(reason, f"the row has {len(cells)} of {len(columns)} columns")
     named = dict.fromkeys(filter(None, columns), "")
     named |= {field: cell for field, cell in zip(columns, cells, strict=False) if field}
+    if layout.schema:
+        if (mapped := layout.schema.cells_of(named)) is None:
+            raise UnreadableError(Reason.UNRECOGNISED, "is not a CloudTrail record")
+        return Row(mapped, text.encode(), whole="eventVersion" in mapped)
+    if layout.time_heading.lower().startswith("timegenerated"):
+        named["eventTime"] = _portal_time(named.get("eventTime", ""), layout.time_heading)
     if layout.delimiter == _SPACES or (layout.pasted and any(map(is_blank, cells))):
         named.setdefault("errorCode", "")
     return Row(named, text.encode())
 
 
+def _portal_time(cell: str, heading: str) -> str:
+    """A time from the Azure portal, which has the zone in the heading and the browser's format."""
+    if american := _AMERICAN_TIME.fullmatch(cell):
+        cell = american.expand(r"\3-\1-\2 \4")
+    in_utc = heading.upper().endswith("[UTC]") and _NO_ZONE.search(cell)
+    return f"{cell} UTC" if in_utc else cell
+
+
 def _split_rows(window: Window, delimiter: str) -> Iterator[tuple[int, str, list[str] | None]]:
     """Each row with its line number. A quote that never closes spoils only its first line."""
-    lines, number = _lines(window), 1
+    lines, number = lines_of(window), 1
     ahead: deque[str] = deque()
 
     def from_here() -> Iterator[str]:
@@ -178,7 +211,7 @@ def _split_rows(window: Window, delimiter: str) -> Iterator[tuple[int, str, list
             window.position = blank.end()
 
 
-def _lines(window: Window) -> Iterator[str]:
+def lines_of(window: Window) -> Iterator[str]:
     """The lines of the input. One that is over the limit is cut short."""
     size, overlong = 64 * KIB, False
     while ahead := window.fill(size):
