@@ -46,14 +46,19 @@ def run(*command):
     subprocess.run([str(part) for part in command], check=True, stdout=subprocess.DEVNULL)
 
 
+def run_as_root(*command):
+    run(*(() if os.geteuid() == 0 else ("sudo", "--non-interactive")), *command)
+
+
 def apt(*packages):
     """System packages are installed only in CI: on a workstation that is the owner's call."""
 
     def install():
         if os.environ.get("CI"):
-            run("apt-get", "update", "-qq")
+            run_as_root("apt-get", "update", "-qq")
             options = ("-qq", "--yes", "--no-install-recommends")
-            run("env", "DEBIAN_FRONTEND=noninteractive", "apt-get", "install", *options, *packages)
+            quiet = ("env", "DEBIAN_FRONTEND=noninteractive")
+            run_as_root(*quiet, "apt-get", "install", *options, *packages)
 
     return install
 
@@ -67,7 +72,7 @@ def unpacked_deb(package):
 
     def install():
         if os.environ.get("CI"):
-            run("apt-get", "update", "-qq")
+            run_as_root("apt-get", "update", "-qq")
         TOOLS.mkdir(exist_ok=True)
         with tempfile.TemporaryDirectory() as folder:
             run("env", f"--chdir={folder}", "apt-get", "download", "-qq", package)
@@ -84,8 +89,9 @@ def debian_alertmanager():
     if os.environ.get("CI"):
         unpacked_deb("prometheus-alertmanager")()
         usr, templates = TOOLS / "prometheus-alertmanager/usr", "share/prometheus/alertmanager"
-        shutil.copytree(usr / templates, Path("/usr", templates), dirs_exist_ok=True)
-        shutil.copy(usr / "bin/prometheus-alertmanager", "/usr/local/bin")
+        run_as_root("mkdir", "--parents", Path("/usr", templates))
+        run_as_root("cp", "--recursive", usr / templates, Path("/usr", templates).parent)
+        run_as_root("cp", usr / "bin/prometheus-alertmanager", "/usr/local/bin")
 
 
 def conda(command, package, place=None):
