@@ -1,4 +1,4 @@
-# There is no published image: build the Dockerfile, and push it to a registry of yours.
+# A release's chart names its image here. From a clone, build the Dockerfile and push it yourself.
 image:
   repository: cloudtrail-detector
   tag: ""  # By default the chart's appVersion.
