@@ -339,6 +339,15 @@ def test_the_test_alert_reaches_every_receiver_and_is_resolved(service, pagerdut
         assert ["TEST" in json.dumps(body) for body in each.accepted] == [True, True]
 
 
+def test_the_test_alert_goes_only_to_a_receiver_that_is_named(service, pagerduty, endpoint):
+    chosen = endpoint()
+    configured = service(receivers=[pagerduty.config, {"type": "webhook", "url": chosen.url}])
+    test = ("--send-test", "--resolve-after", "0", "--receiver")
+    assert "pagerduty and webhook" in configured.command("doctor", *test, "hook", expect=2).stderr
+    assert troubles(configured, *test, "webhook") == {}
+    assert (len(chosen.accepted), pagerduty.actions) == (2, [])
+
+
 def test_a_receiver_that_refuses_the_test_alert(service, pagerduty):
     key = pagerduty.config["routing_key"]
     pagerduty.endpoint.answer = lambda request: (400, {"errors": [f"bad key {key}"]}, {})

@@ -8,7 +8,7 @@ from detector.cli.options import ConfigOption, FormatOption
 from detector.cli.output import Format, print_json
 from detector.config import load_config
 from detector.doctor.checkup import run_checks
-from detector.doctor.receivers import send_tests
+from detector.doctor.receivers import chosen_receivers, send_tests
 from detector.doctor.result import Result
 from detector.util.durations import parse_duration
 from detector.util.errors import UserError
@@ -28,6 +28,10 @@ def doctor(
     send_test: Annotated[
         bool, typer.Option("--send-test", help="Send every receiver a test alert, and resolve it.")
     ] = False,
+    names: Annotated[
+        list[str] | None,
+        typer.Option("--receiver", metavar="NAME", help="Test only this one. Can be repeated."),
+    ] = None,
     resolve_after: Annotated[
         str, typer.Option(metavar="DURATION", help="How long the test alert stays open.")
     ] = "5s",
@@ -39,7 +43,10 @@ def doctor(
         pause = parse_duration(resolve_after)
     except ValueError as error:
         raise UserError(f"--resolve-after: {error}") from None
+    if names and not send_test:
+        raise UserError("--receiver needs --send-test")
     config = load_config(config_file)
+    receivers = chosen_receivers(config, names or ())
     rules = config.load_rules()
     configure_logs(config.secrets())
     results: list[Result] = []
@@ -52,7 +59,7 @@ def doctor(
     async def examine() -> None:
         async for result in run_checks(config, rules, regions or ()):
             note(result)
-        for result in await send_tests(config, pause) if send_test else ():
+        for result in await send_tests(receivers, pause) if send_test else ():
             note(result)
 
     asyncio.run(examine())

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections.abc import Sequence
 
 import aiohttp
 from msgspec.structs import replace
@@ -23,15 +24,25 @@ from detector.receivers.base import (
 from detector.receivers.factory import build_receiver
 from detector.receivers.settings import ReceiverSettings
 from detector.rules.schema import Severity
+from detector.util.errors import UserError
+from detector.util.text import listed
 
 _GRAVEST_FIRST: tuple[Severity, ...] = ("critical", "warning", "info")
 
 
-async def send_tests(config: Config, resolve_after: float) -> list[Result]:
+def chosen_receivers(config: Config, names: Sequence[str]) -> list[ReceiverSettings]:
+    """Those with these names; with none, all."""
+    known = [each.name for each in config.receivers]
+    for name in names:
+        if name not in known:
+            raise UserError(f"--receiver: none is named {name}; the config has {listed(known, 20)}")
+    return [each for each in config.receivers if not names or each.name in names]
+
+
+async def send_tests(receivers: Sequence[ReceiverSettings], resolve_after: float) -> list[Result]:
     async with aiohttp.ClientSession(trust_env=True) as session:
         tests = (
-            _send_test(each, build_receiver(each, session), resolve_after)
-            for each in config.receivers
+            _send_test(each, build_receiver(each, session), resolve_after) for each in receivers
         )
         return await asyncio.gather(*tests)
 
@@ -43,8 +54,8 @@ async def _send_test(
     incident = _test_incident(settings, alert_id)
 
     async def send(kind: NotificationKind, incident: Incident, memo: Memo) -> Memo:
-        listed = [AlertIncident(incident, None, {}, None)]
-        return await send_in_time(receiver, Notification(kind, alert_id, listed, time.time(), memo))
+        shown = [AlertIncident(incident, None, {}, None)]
+        return await send_in_time(receiver, Notification(kind, alert_id, shown, time.time(), memo))
 
     try:
         memo = await send("trigger", incident, {})
