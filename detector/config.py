@@ -43,6 +43,13 @@ class IamSettings(Settings, frozen=True):
     recheck_every: Duration = Duration(30)
 
 
+class DrillSettings(Settings, frozen=True):
+    """Where drills are scheduled, and how often, so that one that is overdue is an alert."""
+
+    accounts: Annotated[list[AccountId], Meta(min_length=1)]
+    every: Duration = Duration(DAY)
+
+
 class Config(Settings, frozen=True):
     SECRETS = ("token", "write_token")
 
@@ -61,6 +68,7 @@ class Config(Settings, frozen=True):
     rules: list[Text] | Text = []
     overrides: dict[str, dict[str, Any]] = {}
     iam: IamSettings | None = None
+    drills: DrillSettings | None = None
 
     def __post_init__(self) -> None:
         match = _LISTEN.fullmatch(self.listen)

@@ -4,6 +4,7 @@ import re
 
 from msgspec import Struct
 
+from detector.access.drill import drill_run
 from detector.access.grants import (
     GRANTING_CALLS,
     GrantCall,
@@ -64,15 +65,21 @@ def attempt_of(call: Call) -> Attempt | None:
 
 
 def _is_refusal(call: Call) -> bool:
-    """A failed write, but not a dry run, nor one that found things as it wanted them."""
+    """A failed write, but not a dry run, a drill, or one that found things as it wanted them."""
     code, message = call.error_code or "", call.error_message or ""
     return call.management and not (
         code == "DryRunOperation"
+        or _is_drill(call)
         or call.parameters.get("dryRun") is True
         or _ALREADY_THERE.search(f"{code} {message}")
         or (_REMOVAL.match(call.action) and _NOT_THERE.search(code))
         or (message.startswith("Rate exceeded") and call.action not in GRANTING_CALLS)
     )
+
+
+def _is_drill(call: Call) -> bool:
+    """A drill's refusal is meant, and says nothing of what else its caller was doing."""
+    return bool(drill_run(call.parameters.get("policyName"), call.document, malformed=True))
 
 
 def _lacks_holder(call: Call, row: GrantCall) -> bool:

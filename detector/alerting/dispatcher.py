@@ -19,6 +19,7 @@ from detector.alerting.decision import (
     after_sending,
     next_notification,
 )
+from detector.alerting.drills import record_success
 from detector.alerting.silences import silences_in_force
 from detector.config import Config
 from detector.receivers.base import (
@@ -215,6 +216,8 @@ class Dispatcher:
             deliveries.reconsider(connection, delivery, corrected)
         if retry_in is None:
             note_first_send(connection, delivery.alert, min(state.sent_at, clock))
+            if attempt.kind == "resolve" and attempt.alert.members[0].incident.is_drill:
+                record_success(connection, self._config, delivery.alert)
         return True
 
     def _made_progress(self) -> None:

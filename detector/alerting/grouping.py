@@ -23,6 +23,7 @@ LONGEST_BACKLOG_WAIT = 5 * MINUTE
 # A rollout's first alert waits this long at most for the incidents right behind it.
 LONGEST_GATHERING = 10
 _BACKLOG_RECHECK = 0.2
+_DRILLS = "drills"
 
 
 def plan_alerts(
@@ -41,7 +42,7 @@ def plan_alerts(
         alert = stored.alert
         if alert is None and stored.ended_at is None:
             # A relapse waits for nothing: it must keep its alert from resolving.
-            if stored.timeline in alerted_before:
+            if stored.timeline in alerted_before and not stored.incident.is_drill:
                 alert = grouper.relapsed_alert(stored)
             if not alert and (until := _wait_until(stored, config, silences, clock, read_up_to)):
                 waiting[stored.incident.id] = until
@@ -116,6 +117,9 @@ class _Grouper:
         return alert
 
     def join_or_create(self, incident: Incident) -> str:
+        if incident.is_drill:  # It gets an alert of its own, in a group that nothing looks for.
+            alerts.create_alert(self._connection, incident.id, _DRILLS)
+            return incident.id
         labels = sorted(self._config.account(incident.account).labels.items())
         # The role's name, not its ARN: one rollout runs under the same name in many accounts.
         shared = (incident.rule, subject_name(incident.latest.caller or "").lower(), labels)

@@ -15,8 +15,8 @@ from detector.util.errors import UserError
 from detector.util.terminal import complain
 
 _COMMANDS = (
-    "scan explain check can history restore run backfill demo doctor quarantine incidents silence "
-    "rules"
+    "scan explain check can history restore run backfill demo doctor drill quarantine incidents "
+    "silence rules"
 )
 
 

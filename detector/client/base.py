@@ -1,5 +1,6 @@
 from typing import Protocol
 
+from detector.alerting.drills import DrillRun
 from detector.alerting.silence_request import SilenceRequest
 from detector.incidents.questions import Question
 from detector.incidents.search import Search
@@ -27,6 +28,8 @@ class Client(Protocol):
 
     def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:
         """The alert as it then is."""
+
+    def drill_progress(self, drill: DrillRun) -> Json: ...
 
     def silences(self) -> list[Json]: ...
 

@@ -8,6 +8,7 @@ from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
+from detector.alerting.drills import DrillRun
 from detector.alerting.silence_request import SilenceRequest
 from detector.incidents.questions import Question
 from detector.incidents.search import Search
@@ -58,6 +59,9 @@ class ServiceClient:
     def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:
         body = {"by": by, "reason": reason}
         return self._call("POST", f"alerts/{_segment(alert_id)}/resolve", "incidents", body)
+
+    def drill_progress(self, drill: DrillRun) -> Json:
+        return self._call("GET", f"drill?{_query(drill)}", "policy_in_place")
 
     def silences(self) -> list[Json]:
         return list(self._call("GET", "silences", "silences")["silences"])

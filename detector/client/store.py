@@ -5,9 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar
 
+import msgspec
 from sqlalchemy import Connection
 
 from detector.alerting import lookup
+from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.alerting.silences import describe_silence, expire_silence
 from detector.config import Config
@@ -63,6 +65,10 @@ class StoreClient:
         with self._store.transaction() as connection:
             resolve_alert(connection, alert_id, by, reason, self._rulebook(connection), time.time())
         return self.alert(alert_id)
+
+    def drill_progress(self, drill: DrillRun) -> Json:
+        progress = self._read(drill_progress, self._config, drill, time.time())
+        return dict(msgspec.to_builtins(progress))
 
     def silences(self) -> list[Json]:
         return list(map(describe_silence, self._read(list_silences, time.time())))

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from detector.access.drill import drill_run
 from detector.access.losses import AccessLoss
 from detector.access.undo import Undo
 from detector.cloudtrail.event import Event
@@ -182,6 +183,12 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         """Whether the ledger knows that no access went with what was removed."""
         losses = [loss.access for loss in self.losses.values()]
         return bool(losses) and all(access and access.is_harmless for access in losses)
+
+    @property
+    def is_drill(self) -> bool:
+        """Whether all that was lost is known to be a drill's policy."""
+        losses = self.losses.values()
+        return bool(losses) and all(drill_run(loss.name, loss.document) for loss in losses)
 
     def lacks(self, name: str | None) -> bool:
         loss = self.losses.get(name.lower()) if name else None

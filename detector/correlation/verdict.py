@@ -194,7 +194,7 @@ def _finished(
         if rule.severity == "critical" and incident.is_harmless
         else rule.severity,
         last_used_at=last_used_at if incident.is_open else None,
-        title=title,
+        title=f"Drill: {title}" if incident.is_drill else title,
         runbook=rule.runbook.strip(),
         wording=Wording.of(rule),
         account=key.account,

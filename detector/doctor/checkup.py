@@ -53,7 +53,7 @@ def _check_config(config: Config, rules: Rules) -> Iterator[Result]:
         detail = listed([counted(len(each), noun) for noun, each in parts.items()])
         yield Result("config", Status.OK, detail)
     told = (each for each in config.receivers if not isinstance(each, LogSettings))
-    if not any("critical" in each.severities for each in told):
+    if not any("critical" in each.severities and each.drills != "only" for each in told):
         detail = "no receiver but the log hears of critical incidents"
         fix = "Add one, or load deploy/prometheus/incidents.rules.yaml into Prometheus."
         yield Result("config", Status.WARN, detail, fix)

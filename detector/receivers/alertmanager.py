@@ -38,7 +38,7 @@ class AlertmanagerReceiver:
         memo, identity = notification.memo, _identity(notification, self._settings.extra_labels)
         alerts = []
         if memo and notification.kind != "resolve" and _gravity(identity) > _gravity(memo):
-            # Routes go by the severity label, and other labels make another alert.
+            # Routes go by `severity` and `drill`, and other labels make another alert.
             alerts.append(_alert(memo, content, notification.clock - _CLOCK_SKEW))
             memo = identity
         memo = memo or identity
@@ -92,8 +92,9 @@ def _alert(memo: Memo, content: AlertContent, ends_at: float) -> dict[str, objec
     }
 
 
-def _gravity(memo: Memo) -> int:
-    return gravity(orjson.loads(memo["labels"])["severity"])
+def _gravity(memo: Memo) -> tuple[bool, int]:
+    labels = orjson.loads(memo["labels"])
+    return labels.get("drill") != "true", gravity(labels["severity"])
 
 
 def _identity(notification: Notification, extra_labels: dict[str, str]) -> Memo:
@@ -119,6 +120,7 @@ def _identity(notification: Notification, extra_labels: dict[str, str]) -> Memo:
         "account": name_of(incident.account or ""),
         "account_name": first.account_name,
         "subject": name_of(incident.subject),
+        **({"drill": "true"} if incident.is_drill else {}),
     }
     return {
         "labels": orjson.dumps({name: value for name, value in labels.items() if value}).decode(),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from msgspec import Meta, field
 
@@ -33,6 +33,7 @@ class BaseReceiverSettings(Named, frozen=True, kw_only=True):
     subjects: list[Text] = []
     tags: dict[str, str | list[str]] = {}
     documents: bool = True
+    drills: bool | Literal["only"] = False
 
     @property
     def capabilities(self) -> Capabilities:
@@ -41,19 +42,27 @@ class BaseReceiverSettings(Named, frozen=True, kw_only=True):
     def wants(
         self, incident: Incident, account_name: str | None, labels: Mapping[str, str]
     ) -> bool:
-        accounts = (incident.account, account_name)
         return (
             incident.severity in self.severities
             and _passes(self.rules, incident.rule)
-            and _passes(self.accounts, *accounts)
-            and all(_passes(as_list(e), labels.get(key)) for key, e in self.labels.items())
-            and (
-                self._looks_after([incident.subject], incident.tags)
-                # A lost group or managed policy also concerns whoever looks after a holder.
-                or any(
-                    self._looks_after([incident.subject, name], incident.holder_tags.get(name, {}))
-                    for name in incident.holders
-                )
+            and self.covers(incident.account, account_name, labels)
+            and self._wants_subject(incident)
+        )
+
+    def covers(self, account: str | None, name: str | None, labels: Mapping[str, str]) -> bool:
+        return _passes(self.accounts, account, name) and all(
+            _passes(as_list(globs), labels.get(key)) for key, globs in self.labels.items()
+        )
+
+    def _wants_subject(self, incident: Incident) -> bool:
+        if incident.is_drill:  # Its role is no team's, so `subjects` and `tags` do not apply.
+            return bool(self.drills)
+        return self.drills != "only" and (
+            self._looks_after([incident.subject], incident.tags)
+            # A lost group or managed policy also concerns whoever looks after a holder.
+            or any(
+                self._looks_after([incident.subject, name], incident.holder_tags.get(name, {}))
+                for name in incident.holders
             )
         )
 

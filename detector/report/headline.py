@@ -24,7 +24,8 @@ def headline_of(incident: Incident, account_name: str | None, now: float | None)
     state = state.replace("{items}", items_named(incident, losses))
     if not lasted and max(starts) - min(starts) >= MINUTE:
         state += ", the first"
-    return printable(f"{incident.subject}{where} {state} {lasted or start}")
+    mark = "Drill: " if incident.is_drill else ""
+    return printable(f"{mark}{incident.subject}{where} {state} {lasted or start}")
 
 
 def items_named(incident: Incident, losses: list[Loss]) -> str:

@@ -27,6 +27,7 @@ def describe(
         "alert_id": alert_id,
         "rule": incident.rule,
         "severity": incident.severity,
+        "drill": incident.is_drill,
         "title": incident.title,
         "runbook": incident.runbook or None,
         "status": "open" if incident.is_open else "resolved",

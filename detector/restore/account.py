@@ -16,11 +16,13 @@ class Access(NamedTuple):
 
     role: str | None
     user: str
+    command: str = "restore"
 
     @property
     def session(self) -> str:
         """CloudTrail then shows who restored, and so does the incident."""
-        return re.sub(r"[^\w+=,.@-]", "-", f"detector-restore-{self.user}", flags=re.ASCII)[:64]
+        name = f"detector-{self.command}-{self.user}"
+        return re.sub(r"[^\w+=,.@-]", "-", name, flags=re.ASCII)[:64]
 
 
 class Account:

@@ -27,6 +27,7 @@ from detector.service.clock import Clock
 from detector.service.progress import Progress
 from detector.store.database import Store, StoreError
 from detector.store.deliveries import count_pending
+from detector.store.drills import last_successes
 from detector.store.heartbeats import list_heartbeats
 from detector.store.incidents import count_open
 from detector.store.positions import current_watermark, source_lags
@@ -96,6 +97,8 @@ class Metrics:
             self.duration.labels(rule_id)
 
     def count(self, before: Incident | None, after: Incident) -> None:
+        if after.is_drill:
+            return
         if before is None:
             self.opened.labels(after.rule).inc()
         if (more := after.failures - (before.failures if before else 0)) > 0:
@@ -154,6 +157,19 @@ class Metrics:
             "When the forwarder of an account and region was last heard from.",
             ["account", "region"],
             ((each.account, each.region, each.time) for each in list_heartbeats(connection)),
+        )
+        yield _gauge(
+            "drill_last_success_timestamp_seconds",
+            "When a drill last reached its receivers, and was resolved there.",
+            ["account"],
+            last_successes(connection).items(),
+        )
+        drills = self._config.drills
+        yield _gauge(
+            "drill_interval_seconds",
+            "How often a drill should succeed.",
+            ["account"],
+            dict.fromkeys(drills.accounts, drills.every).items() if drills else (),
         )
         yield _gauge(
             "events_set_aside",

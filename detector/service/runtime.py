@@ -72,7 +72,8 @@ class Runtime:
                 self._report(incident, just_ended=True)
 
     def _report(self, incident: Incident, *, just_ended: bool) -> None:
-        if just_ended and incident.resolved_at and incident.resolution != "withdrawn":
+        is_real = incident.resolution != "withdrawn" and not incident.is_drill
+        if just_ended and incident.resolved_at and is_real:
             lasted = incident.resolved_at - incident.started_at
             self.metrics.duration.labels(incident.rule).observe(lasted)
         log.info(

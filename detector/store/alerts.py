@@ -7,7 +7,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.store.database import upsert
-from detector.store.incidents import IS_OPEN, StoredIncident, is_id, select_stored
+from detector.store.incidents import IS_OPEN, IS_REAL, StoredIncident, is_id, select_stored
 from detector.store.schema import alerts, deliveries, incidents
 from detector.util.errors import NotFoundError
 
@@ -99,6 +99,7 @@ def recent_alerts(connection: Connection, timeline: bytes, rule: str, since: flo
         incidents.c.rule == rule,
         incidents.c.alert.is_not(None),
         IS_OPEN | (incidents.c.ended_at >= since),
+        IS_REAL,
     )
     return list(connection.scalars(query.distinct()))
 
@@ -118,6 +119,7 @@ def any_waiting(connection: Connection, rule: str, caller_name: str, since: floa
         incidents.c.opened_at > since,
         incidents.c.rule == rule,
         incidents.c.caller.endswith(caller_name, autoescape=True),
+        IS_REAL,
     )
     return connection.scalar(query.limit(1)) is not None
 

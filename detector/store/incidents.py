@@ -27,8 +27,10 @@ _COPIED_COLUMNS = (
     "started_at",
     "resolved_at",
     "may_relapse",
+    "is_drill",
 )
 IS_OPEN = incidents.c.ended_at.is_(None)
+IS_REAL = ~incidents.c.is_drill
 
 
 @dataclass(frozen=True, slots=True)
@@ -125,11 +127,11 @@ def count_matches(connection: Connection, wanted: Filter) -> Matches:
 
 
 def count_open(connection: Connection) -> list[OpenCount]:
-    """Open incidents by label, with a zero where all have ended, so no series vanishes."""
+    """Open incidents by label, less drills, with a zero where all have ended: no series goes."""
     labels = (incidents.c.rule, incidents.c.severity, incidents.c.account)
     open_since = sa.case((IS_OPEN, incidents.c.started_at))
     query = sa.select(*labels, sa.func.count(open_since), sa.func.min(open_since)).group_by(*labels)
-    return [OpenCount(*row) for row in connection.execute(query)]
+    return [OpenCount(*row) for row in connection.execute(query.where(IS_REAL))]
 
 
 def unsettled(connection: Connection, keys: Collection[bytes]) -> list[StoredIncident]:

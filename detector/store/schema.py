@@ -16,9 +16,10 @@ from sqlalchemy import (
     Table,
     Text,
     TypeDecorator,
+    false,
 )
 
-REVISION = "0005"
+REVISION = "0006"
 BEFORE_ALL = -1
 
 
@@ -163,6 +164,7 @@ incidents = Table(
     Column("body", LargeBinary, nullable=False),
     # When it was put into its alert. Null if a release that did not record this put it there.
     Column("joined_at", Double),
+    Column("is_drill", Boolean, nullable=False, server_default=false()),
     Index("ix_incidents_timeline", "timeline", "resolved_at"),
     Index("ix_incidents_started_at", "started_at", "id"),
 )
@@ -254,6 +256,13 @@ heartbeats = Table(
     Column("account", EventText, primary_key=True),
     Column("region", EventText, primary_key=True),
     Column("time", BigInteger, nullable=False),
+)
+
+drills = Table(
+    "drills",
+    metadata,
+    Column("account", EventText, primary_key=True),
+    Column("succeeded_at", Double, nullable=False),
 )
 
 quarantine = Table(

@@ -37,6 +37,11 @@ def _candidates(value: Any, union: inspect.UnionType, key: str) -> Iterable[insp
     tag_field = next((each.tag_field for each in tagged.values()), None)
     if isinstance(value, list):
         return [each for each in union.types if isinstance(each, inspect.ListType)]
+    match union.types:
+        case (inspect.BoolType(), inspect.LiteralType(values=words)):
+            return (
+                [] if isinstance(value, bool) else [inspect.LiteralType(("true", "false", *words))]
+            )
     if tag_field is None or not isinstance(value, dict):
         return union.types
     _check_choice(value.get(tag_field), tagged, f"{key}.{tag_field}".lstrip("."))

@@ -11,6 +11,7 @@ from tests.access.stories import FAILS, holders_of
 from tests.correlation.folding import only
 from tests.receivers.alerts import alert, lost, rollout, shown
 from tests.support import iam
+from tests.support.drills import DRILL_ROLE, drill_loss
 from tests.support.records import GOOD, delete, denied, loss, put, refused, seconds_until_now
 
 URL = "https://d.example"
@@ -145,3 +146,12 @@ async def test_alertmanager_s_alert_is_replaced_when_a_graver_incident_joins(rec
     assert (ended["labels"], again["labels"]) == (first["labels"], graver["labels"])
     assert (first["labels"]["severity"], graver["labels"]["severity"]) == ("warning", "critical")
     assert ended["endsAt"] < first["endsAt"] <= graver["endsAt"]
+
+
+async def test_alertmanager_s_alert_loses_the_drill_label_with_a_real_loss(receiver, endpoint):
+    server = endpoint()
+    send = receiver(type="alertmanager", urls=[server.url])
+    memo = await send(alert(*drill_loss()))
+    await send(alert(*drill_loss(), *loss(5, role=DRILL_ROLE)), "update", memo)
+    [drill], [ended, real] = server.accepted
+    assert [each["labels"].get("drill") for each in (drill, ended, real)] == ["true", "true", None]

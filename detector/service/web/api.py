@@ -6,10 +6,12 @@ import re
 import time
 from typing import NamedTuple
 
+import msgspec
 from aiohttp import web
 from rich.console import Console
 
 from detector.alerting import lookup
+from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silences import describe_silence
 from detector.incidents.questions import Question, answer
 from detector.incidents.search import Search
@@ -69,6 +71,14 @@ async def alert(request: web.Request) -> web.Response:
 async def silences(request: web.Request) -> web.Response:
     found = await request.app[RUNTIME].store.read(list_silences, time.time())
     return json({"silences": list(map(describe_silence, found))})
+
+
+@routes.get("/api/v1/drill")
+async def drill(request: web.Request) -> web.Response:
+    runtime = request.app[RUNTIME]
+    run: DrillRun = convert(dict(request.query), DrillRun, "the query")
+    progress = await runtime.store.read(drill_progress, runtime.config, run, runtime.now())
+    return json(msgspec.to_builtins(progress))
 
 
 @routes.get("/api/v1/history")

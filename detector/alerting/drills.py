@@ -1,0 +1,110 @@
+"""How far a drill has got in the service, and the record of one that went the whole way."""
+
+from msgspec import Struct
+from sqlalchemy import Connection
+
+from detector.access.drill import POLICY_NAME, drill_run
+from detector.access.grants import GrantKind, slot_of
+from detector.access.ledger import FOREVER
+from detector.alerting.silences import silence_of, silences_in_force
+from detector.cloudtrail.subjects import SubjectKey
+from detector.config import AccountId, Config
+from detector.correlation.incident import Incident
+from detector.store.alerts import members_of
+from detector.store.database import lock
+from detector.store.deliveries import DeliveryState
+from detector.store.drills import deliveries_of, save_success
+from detector.store.incidents import Filter, StoredIncident, list_stored
+from detector.store.ledger import StoredLedger
+
+_NEWEST_INCIDENTS = 10
+
+
+class DrillRun(Struct, frozen=True, forbid_unknown_fields=True):
+    account: AccountId
+    role: str
+    run: str
+
+
+class ReceiverProgress(Struct, frozen=True):
+    name: str
+    triggered_at: float | None = None
+    resolved_at: float | None = None
+    attempts: int = 0
+    """Since it last accepted something."""
+
+
+class DrillProgress(Struct, frozen=True):
+    policy_in_place: bool
+    """Whether the events that were read leave the role with this run's policy."""
+    receivers: list[ReceiverProgress]
+    """Those that should hear of it."""
+    incident: str | None = None
+    severity: str | None = None
+    resolution: str | None = None
+    silence: str | None = None
+
+
+def drill_progress(
+    connection: Connection, config: Config, drill: DrillRun, clock: float
+) -> DrillProgress:
+    key = SubjectKey.of(drill.account, f"role/{drill.role}")
+    row = StoredLedger(connection).slots(key, FOREVER).get(slot_of(GrantKind.INLINE, POLICY_NAME))
+    in_place = row is not None and drill_run(row.grant.name, row.grant.document) == drill.run
+    recent = list_stored(
+        connection, Filter(account=drill.account, name=key.subject), _NEWEST_INCIDENTS
+    )
+    if not (own := [each for each in recent if _is_of_run(each.incident, drill.run)]):
+        account = config.account(drill.account)
+        asking = [
+            ReceiverProgress(each.name)
+            for each in config.receivers
+            if each.drills and each.covers(drill.account, account.name, account.labels)
+        ]
+        return DrillProgress(in_place, asking)
+    stored = max(own, key=lambda each: each.incident.severity == "critical")
+    incident = stored.incident
+    silence = silence_of(incident, silences_in_force(connection, config, clock))
+    return DrillProgress(
+        in_place,
+        _receivers(connection, config, stored),
+        incident.id,
+        incident.severity,
+        incident.resolution,
+        silence.id if silence else None,
+    )
+
+
+def record_success(connection: Connection, config: Config, alert: str) -> None:
+    """Records the alert's drill if each receiver has now had both its trigger and its resolve."""
+    lock(connection, "drills")  # Or two receivers that finish at once each miss the other.
+    for stored in members_of(connection, alert):
+        incident = stored.incident
+        is_proof = incident.severity == "critical" and incident.resolution == "restored"
+        if not (incident.is_drill and incident.account and is_proof):
+            continue
+        receivers = _receivers(connection, config, stored)
+        if receivers and all(each.triggered_at and each.resolved_at for each in receivers):
+            at = max(each.resolved_at or 0 for each in receivers)
+            save_success(connection, incident.account, at)
+
+
+def _is_of_run(incident: Incident, run: str) -> bool:
+    runs = (drill_run(loss.name, loss.document) for loss in incident.losses.values())
+    return incident.is_drill and run in runs
+
+
+def _receivers(
+    connection: Connection, config: Config, stored: StoredIncident
+) -> list[ReceiverProgress]:
+    account = config.account(stored.incident.account)
+    deliveries = deliveries_of(connection, stored.alert) if stored.alert else {}
+    found = []
+    for receiver in config.receivers:
+        if receiver.wants(stored.incident, account.name, account.labels):
+            attempts, state = deliveries.get(receiver.name, (0, DeliveryState()))
+            sent = {each.kind: each.at for each in state.history}
+            found.append(
+                ReceiverProgress(receiver.name, sent.get("trigger"), sent.get("resolve"), attempts)
+            )
+    return found

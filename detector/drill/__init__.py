@@ -1,0 +1,1 @@
+"""`detector drill`: loses a policy on purpose, and follows it to the receivers and back."""
