@@ -126,6 +126,20 @@ groups:
           summary: The detector cannot deliver alerts to {{ $labels.receiver }}.
           description: Someone may be missing a page. Run `detector incidents list`, then `detector doctor --send-test`.
 
+      # The hour is the time that the drill itself may take.
+      - alert: DetectorDrillOverdue
+        expr: |
+          max by (job, account) (detector_drill_interval_seconds{job="cloudtrail-detector"})
+          unless
+          time() - max by (job, account) (detector_drill_last_success_timestamp_seconds{job="cloudtrail-detector"})
+          <= max by (job, account) (detector_drill_interval_seconds{job="cloudtrail-detector"})
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: No recent drill shows that a lost policy in account {{ $labels.account }} would page.
+          description: The last drill's log names the stage that failed, and so does `detector drill`.
+
       - alert: DetectorCannotReadIam
         expr: sum by (job) (increase(detector_iam_looks_total{job="cloudtrail-detector", outcome="failed"}[20m])) > 0
         for: 45m

@@ -178,6 +178,29 @@ tests:
               summary: The detector cannot deliver alerts to pagerduty.
               description: Someone may be missing a page. Run `detector incidents list`, then `detector doctor --send-test`.
 
+  - name: drills that stop or never succeed are overdue, and one that is not scheduled is not
+    interval: 1m
+    input_series:
+      - {series: 'detector_drill_interval_seconds{job="cloudtrail-detector", account="passing"}', values: 3600x150}
+      - {series: 'detector_drill_interval_seconds{job="cloudtrail-detector", account="stopped"}', values: 3600x150}
+      - {series: 'detector_drill_interval_seconds{job="cloudtrail-detector", account="never"}', values: 3600x150}
+      - {series: 'detector_drill_last_success_timestamp_seconds{job="cloudtrail-detector", account="passing"}', values: 0x69 4200x59 7800x20}
+      - {series: 'detector_drill_last_success_timestamp_seconds{job="cloudtrail-detector", account="stopped"}', values: 0x150}
+      - {series: 'detector_drill_last_success_timestamp_seconds{job="cloudtrail-detector", account="by-hand"}', values: 0x150}
+    alert_rule_test:
+      - {eval_time: 50m, alertname: DetectorDrillOverdue}
+      - eval_time: 140m
+        alertname: DetectorDrillOverdue
+        exp_alerts:
+          - exp_labels: {job: cloudtrail-detector, account: "never", severity: warning}
+            exp_annotations:
+              summary: No recent drill shows that a lost policy in account never would page.
+              description: The last drill's log names the stage that failed, and so does `detector drill`.
+          - exp_labels: {job: cloudtrail-detector, account: "stopped", severity: warning}
+            exp_annotations:
+              summary: No recent drill shows that a lost policy in account stopped would page.
+              description: The last drill's log names the stage that failed, and so does `detector drill`.
+
   - name: one failed look at IAM passes, and one every quarter of an hour does not
     interval: 1m
     input_series:

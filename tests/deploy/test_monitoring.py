@@ -16,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from detector.service.web.app import build_app
 from detector.util.durations import format_time
 from tests.deploy.checkers import DEPLOY, ROOT, run
+from tests.support.drills import drill_loss, drill_put
 from tests.support.records import ACCOUNT, loss, put, seconds_until_now
 from tests.support.servers import eventually, free_port, serving
 from tests.support.tools import PROMETHEUS, PROMTOOL
@@ -46,7 +47,11 @@ def heartbeat():
 def start_with_an_open_incident(service):
     with service.trail.open("a") as trail:
         trail.write(json.dumps(heartbeat()) + "\n")
-    service.start().feed(loss(seconds_until_now() - 120))
+    service.configure(receivers=[{"type": "log", "drills": True}], drills={"accounts": [ACCOUNT]})
+    service.start().feed(drill_loss(seconds_until_now() - 60))
+    service.until(lambda: service.logged("notified"))
+    service.feed([drill_put(seconds_until_now()), *loss(seconds_until_now() - 120)])
+    service.until(lambda: service.metric("detector_drill_last_success_timestamp_seconds"))
     return service
 
 

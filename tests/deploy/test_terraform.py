@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import pytest
@@ -36,6 +37,17 @@ module "sqs" {
   irsa = {
     oidc_provider_arn = "arn:aws:iam::123456789012:oidc-provider/oidc.example/id/1"
     namespace         = "monitoring"
+  }
+  drill = {
+    schedule = {
+      image              = "registry.example/cloudtrail-detector:0.2.0"
+      url                = "https://detector.example.com"
+      token_secret_arn   = "arn:aws:ssm:us-east-1:123456789012:parameter/token"
+      cluster_arn        = "arn:aws:ecs:us-east-1:123456789012:cluster/ops"
+      subnet_ids         = ["subnet-1"]
+      security_group_ids = ["sg-1"]
+      accounts           = ["111122223333"]
+    }
   }
 }
 module "kinesis" {
@@ -94,6 +106,7 @@ def test_it_deploys_and_an_event_on_the_bus_becomes_an_incident(account, service
     assert_doctor_is_content(account, detector)
     assert_every_way_in_works(account, detector.start(), outputs["sqs"])
     assert_access_is_narrow(account)
+    assert_the_drill_is_scheduled_and_confined(account, outputs["sqs"])
     assert_the_stream_is_wired(account, outputs["kinesis"])
 
 
@@ -153,6 +166,26 @@ def assert_access_is_narrow(account):
     organisation, members = json.loads(bus["Policy"])["Statement"]
     assert organisation["Condition"] == {"StringEquals": {"aws:PrincipalOrgID": "o-a1b2c3d4e5"}}
     assert members["Principal"] == {"AWS": "arn:aws:iam::111122223333:root"}
+
+
+def assert_the_drill_is_scheduled_and_confined(account, outputs):
+    iam, name = account.client("iam"), "cloudtrail-detector-drill"
+    role = iam.get_role(RoleName=name)["Role"]
+    assert [each["Effect"] for each in role["AssumeRolePolicyDocument"]["Statement"]] == ["Deny"]
+    policy = iam.get_role_policy(RoleName=f"{name}-runner", PolicyName="drill")["PolicyDocument"]
+    here, in_members = policy["Statement"]
+    assert here["Resource"] == role["Arn"]
+    assert in_members["Resource"] == f"arn:aws:iam::*:role/{name}-runner"
+    # The template's runner is the one that a drill is run with.
+    template = (DEPLOY / "cloudformation/drill.yaml").read_text()
+    assert sorted(here["Action"]) == re.findall(r"- (iam:\w+)", template)
+
+    task = account.client("ecs").describe_task_definition(taskDefinition=name)["taskDefinition"]
+    assert task["taskRoleArn"] == outputs["drill_runner_arn"]
+    command = task["containerDefinitions"][0]["command"]
+    for key, more in (("here", []), ("111122223333", ["--account=111122223333"])):
+        target = account.client("scheduler").get_schedule(Name=f"{name}-{key}")["Target"]
+        assert json.loads(target["Input"])["containerOverrides"][0]["command"] == command + more
 
 
 def assert_the_stream_is_wired(account, outputs):

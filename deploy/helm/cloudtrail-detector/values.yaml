@@ -71,6 +71,17 @@ dashboard:
     grafana_dashboard: "1"
   annotations: {}
 
+# Runs `detector drill` in each of config.drills.accounts; see docs/drill.md.
+drill:
+  enabled: false
+  # Keep config.drills.every, by default 1d, in step with it.
+  schedule: "17 9 * * *"
+  timeout: 10m
+  # For IRSA: the Terraform module's drill_runner_arn.
+  roleArn: ""
+  # The role kept for drills: the module's name, and -drill.
+  role: cloudtrail-detector-drill
+
 resources:
   requests: {cpu: 100m, memory: 256Mi}
   limits: {memory: 512Mi}

@@ -3,7 +3,7 @@
 {{- if eq (toString $incidents) "auto" -}}
 {{- $incidents = true -}}
 {{- range .Values.config.receivers -}}
-{{- if has .type (list "pagerduty" "alertmanager") }}{{ $incidents = false }}{{ end -}}
+{{- if and (has .type (list "pagerduty" "alertmanager")) (ne (toString .drills) "only") }}{{ $incidents = false }}{{ end -}}
 {{- end -}}
 {{- end -}}
 
