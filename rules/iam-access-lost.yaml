@@ -55,7 +55,7 @@ restore:
   - after: iam:PutRolePermissionsBoundary
     call: iam:DeleteRolePermissionsBoundary
     parameters: {RoleName: "{name}"}
-    note: No earlier boundary was seen. Widen this one, or if it need not stay, take it off.
+    note: Take the boundary off, unless it is a guardrail that must stay. It had none before.
   - after: iam:PutUserPermissionsBoundary
     call: iam:PutUserPermissionsBoundary
     parameters: {UserName: "{name}", PermissionsBoundary: "{previous}"}
@@ -63,7 +63,7 @@ restore:
   - after: iam:PutUserPermissionsBoundary
     call: iam:DeleteUserPermissionsBoundary
     parameters: {UserName: "{name}"}
-    note: No earlier boundary was seen. Widen this one, or if it need not stay, take it off.
+    note: Take the boundary off, unless it is a guardrail that must stay. It had none before.
   - after: kms:PutKeyPolicy
     call: kms:PutKeyPolicy
     parameters: {KeyId: "{name}", PolicyName: default, Policy: "{document}"}

@@ -11,11 +11,13 @@ def quota_taken(kind: GrantKind, document: str | None) -> int:
     return document_size(document or "") if kind is GrantKind.INLINE else 1
 
 
-def to_remove(excess: int, candidates: Mapping[str, int]) -> list[str] | None:
-    """The first of `candidates` that together free `excess`. None if all of them do not."""
+def to_remove(
+    kind: GrantKind, excess: int, documents: Mapping[str, str | None]
+) -> list[str] | None:
+    """The names of the first grants that together free `excess`. None if all of them do not."""
     chosen = []
-    for name, taken in candidates.items():
+    for name, document in documents.items():
         if excess > 0:
             chosen.append(name)
-            excess -= taken
+            excess -= quota_taken(kind, document)
     return None if excess > 0 else chosen

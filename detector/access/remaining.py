@@ -44,7 +44,18 @@ def remaining(
         narrowed=loss.narrowed or grant is not None,
         with_holder=loss.with_holder and fate.heir is None,
     )
+    if fate.heir not in (None, key):
+        left = _less_own_return(ledger, key, left, time)
     return _with_holders(ledger, key, left, time, within) if _is_shared(key) else left
+
+
+def _less_own_return(ledger: Ledger, key: SubjectKey, loss: AccessLoss, time: int) -> AccessLoss:
+    """A role that is brought back beside its successor has its access, whatever that one has."""
+    own = holdings_at(ledger, key, time)
+    statements = lacking(own.permissions(admitting=loss.admitting), loss.statements)
+    return replace(
+        loss, statements=statements, unknown=loss.unknown and loss.slot not in own.grants
+    )
 
 
 def _spelled(ledger: Ledger, successor: SubjectKey, time: int) -> str:
@@ -95,10 +106,20 @@ def _of_deleted_policy(
     former = _names(ledger.holders(key, loss.time - _DETACHED_WITHIN, loss.time))
     if not former and not holdings_at(ledger, key, loss.time - 1).is_complete:
         return _nothing(loss) if holdings_at(ledger, key, time).grants else loss
+    # One from which someone else had detached it lost it to another change.
+    former = tuple(e for e in former if _was_detached_by_deleter(ledger, key, e, loss)) or former
     lacking_it = tuple(name for name in former if _lacks(ledger, key, name, loss, time, within))
     if lacking_it:
         return replace(loss, holders=lacking_it)
     return replace(_nothing(loss), denies=loss.denies if former else ())
+
+
+def _was_detached_by_deleter(ledger: Ledger, key: SubjectKey, name: str, loss: AccessLoss) -> bool:
+    holder = SubjectKey.of(key.account, name)
+    return any(
+        not row.grant.puts and link_of(holder, row) == key and row.event.caller == loss.event.caller
+        for row in ledger.rows(holder, loss.time - _DETACHED_WITHIN, loss.time)
+    )
 
 
 def is_attached_again(
@@ -107,6 +128,8 @@ def is_attached_again(
     """Whether the policy exists, and its creator has attached it to any of `holders` again."""
     created = ledger.slots(key, time).get(EXISTENCE)
     if not (created and created.grant.puts and created.time >= since):
+        return False
+    if created.event.tool == "detector":  # `restore` never means to leave a holder out.
         return False
     names = set(map(subject_key, holders))
     return any(
@@ -153,13 +176,13 @@ def next_relevant_change(
 ) -> int:
     """The next second at which `remaining` may give another answer, or FOREVER."""
     watched, times = [(key, loss.time)], []
-    if holder := first_lacking(ledger, key, loss, time, within):
-        watched.append((SubjectKey.of(key.account, holder), loss.time - within))
+    if name := first_lacking(ledger, key, loss, time, within):
+        watched.append((SubjectKey.of(key.account, name), loss.time - within))
     if loss.kind is GrantKind.POLICY and not loss.narrowed:
         times += [row.time for row in ledger.holders(key, time, FOREVER) if row.time > time]
     for each, since in watched:
         fate = fate_of(ledger, each, since, time, within)
-        times.append(next_change(ledger, fate.heir or each, time))
+        times += (next_change(ledger, holder, time) for holder in {each, fate.heir or each})
         if fate.heir is None and fate.deletion:
             times += _times_of_succession(ledger, each, fate.deletion, time, within)
     return min(times)

@@ -26,6 +26,7 @@ class Notified(NamedTuple):
 
     stored: StoredIncident
     notifications: Notifications
+    account_name: str | None
 
 
 class Alert(NamedTuple):
@@ -61,7 +62,10 @@ def describe_stored(stored: StoredIncident) -> dict[str, Any]:
 
 
 def describe_incident(found: Notified) -> dict[str, Any]:
-    return describe_stored(found.stored) | {"notifications": _describe_sent(found.notifications)}
+    return describe_stored(found.stored) | {
+        "account_name": found.account_name,
+        "notifications": _describe_sent(found.notifications),
+    }
 
 
 def describe_alert(alert: Alert) -> dict[str, Any]:
@@ -78,7 +82,7 @@ def print_stored(
 ) -> None:
     """Prints the incident's report. `store_option` goes into the command that undoes it."""
     incident = found.stored.incident
-    name, restore = config.account(incident.account).name, restore_command([incident], store_option)
+    name, restore = found.account_name, restore_command([incident], store_option)
     print_incident(console, incident, name, clock, run_links=config.run_links, restore=restore)
     if alert := found.stored.alert:
         console.out(f"  In alert {alert}", highlight=False)
@@ -100,7 +104,7 @@ def _notified(config: Config, stored: StoredIncident, of_alert: Notifications) -
         if receiver not in routed_elsewhere
         and joined_at <= sent.at <= (ended_at if sent.kind == "update" else math.inf)
     ]
-    return Notified(stored, own)
+    return Notified(stored, own, account.name)
 
 
 def _describe_sent(notifications: Notifications) -> list[dict[str, str]]:

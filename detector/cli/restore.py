@@ -15,6 +15,7 @@ from detector.restore.steps import RestoreStep, carry_out, plan
 from detector.util.errors import UserError
 from detector.util.terminal import complain
 from detector.util.text import counted, printable
+from detector.util.textfile import STANDARD_INPUT
 
 
 def restore(
@@ -54,7 +55,7 @@ def restore(
         for line in text.plan_lines(incidents, steps):
             show(line)
         planned = [step for step in steps if step.status == "planned"]
-        if agreed := planned if yes else _confirmed(planned):
+        if agreed := planned if yes else _confirmed(planned, report):
             steps = carry_out(incidents, access, agreed, lambda e: show(text.progress_line(e)))
         for line in text.closing_lines(steps):
             show(line)
@@ -78,17 +79,25 @@ def _chosen(
             *map(client.incident, ids),
             *(client.alert(alert)["incidents"] if alert else ()),
         ]
-        return from_json(described, url or "the store")
+        chosen = from_json(described, url or "the store")
+        for other in sorted({each.alert_id for each in chosen if each.alert_id} - {alert}):
+            members = client.alert(other)["incidents"]
+            if rest := {e["id"] for e in members if e["status"] == "open"} - {e.id for e in chosen}:
+                complain(f"Its alert has {len(rest):,} more open: --alert {other} takes them all.")
+        return chosen
 
 
-def _confirmed(planned: Sequence[RestoreStep]) -> Sequence[RestoreStep]:
+def _confirmed(planned: Sequence[RestoreStep], report: Path | None) -> Sequence[RestoreStep]:
     """Removals are agreed to apart from the rest."""
-    removals = sum(step.removes for step in planned)
+    if report == STANDARD_INPUT:
+        complain("It cannot ask, since standard input held the incidents. Give --from a file.")
+        return []
+    removals = sum(step.call.removes for step in planned)
     accounts = counted(len({step.incident.account for step in planned}), "account")
     if not (planned and _ask(f"Make {counted(len(planned), 'call')} in {accounts}?")):
         return []
     if removals and not _ask(f"Also the {counted(removals, 'removal')} marked REMOVES?"):
-        return [step for step in planned if not step.removes]
+        return [step for step in planned if not step.call.removes]
     return planned
 
 

@@ -29,6 +29,7 @@ _TOOLS = (
     Tool("terraform", "Terraform", ("terraform",), keeps_state=True),
     Tool("cloudformation", "CloudFormation", ("cloudformation.amazonaws.com",)),
     Tool("cdk", "CDK", ("aws-cdk",)),
+    Tool("detector", "the detector's command line", ("cloudtrail-detector",)),
     Tool("aws-cli", "the AWS CLI", ("aws-cli/",)),
     Tool("console", "the AWS console", ("console.", "signin.amazonaws.com", "mozilla/")),
 )

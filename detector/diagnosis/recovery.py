@@ -2,6 +2,7 @@
 
 import difflib
 import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from msgspec import Struct
@@ -11,7 +12,7 @@ from detector.correlation.incident import Incident, Loss
 from detector.diagnosis.causes import refusal_of
 from detector.diagnosis.controllers import pause_for
 from detector.diagnosis.restore import RestoreCall, calls_by_item
-from detector.diagnosis.room import expected_removals
+from detector.diagnosis.room import expected_removals, reversal_of
 from detector.diagnosis.shell import ACCOUNT_VARIABLE, Step, aws, is_account_id, only_in
 from detector.policy.documents import parse_document
 from detector.util.text import listed
@@ -45,10 +46,14 @@ def recoveries(incident: Incident) -> list[Recovery]:
     found = []
     for key, calls in by_item.items():
         loss = incident.losses[key]
-        step = _as_one_step(incident, [*removals, *calls], loss.name)
+        with_room = [
+            each
+            for call in calls
+            for each in (*(removals.pop((call.subject, call.kind), ()) if call.call else ()), call)
+        ]
+        step = _as_one_step(incident, with_room, loss.name)
         diff = diff_of(incident, loss)
         found.append(Recovery(loss.name, loss.document, loss.as_of, step, diff))
-        removals = []
     return found
 
 
@@ -76,6 +81,19 @@ def command_of(call: RestoreCall) -> str:
     return aws(service, operation, call.parameters, call.region)
 
 
+def commands_of(calls: Sequence[RestoreCall]) -> Iterator[str]:
+    """One for each call. A call that fails puts back what was removed to make room for it."""
+    reversals: list[RestoreCall] = []
+    for call in calls:
+        if call.removes:
+            reversals += filter(None, [reversal_of(call)])
+            yield command_of(call)
+        else:
+            back = "".join(f"{command_of(each)}; " for each in reversals)
+            yield command_of(call) + (f" || {{ {back}false; }}" if back else "")
+            reversals = []
+
+
 def _around(incident: Incident) -> tuple[list[Step], Step]:
     """What to do before the access is put back, and after."""
     if pause := pause_for(incident):
@@ -93,11 +111,11 @@ def _as_one_step(incident: Incident, calls: list[RestoreCall], item: str) -> Ste
     notes = _notes(incident, calls)
     if more > 0:
         notes.append(f"The command leaves out {more:,} calls; `detector restore` makes them all.")
-    commands = "; ".join(command_of(each) for each in shown if each.call)
+    commands = "; ".join(commands_of([each for each in shown if each.call]))
     return Step(
         " ".join(notes),
         only_in(incident.account, commands) if commands else None,
-        any(each.writes_document for each in shown),
+        any(each.writes_document or (each.removes and each.document) for each in shown),
     )
 
 

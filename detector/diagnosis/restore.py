@@ -40,15 +40,18 @@ class RestoreCall(Struct, frozen=True, kw_only=True):
     kind: GrantKind | None = None
     """The kind of grant, if the ledger follows it."""
     document: str | None = None
-    """The document that the item had; for a permissions boundary, its ARN."""
+    boundary: str | None = None
+    """The document that the item had, and the permissions boundary that its holder had."""
     left: str | None = None
-    """The same for what the change left. Anything else in its place is newer, and stays."""
+    """The document or boundary that the change left. Anything else there is newer, and stays."""
     is_edit: bool = False
     """The item is in place, and gives less."""
     writes_document: bool = False
-    added: list[str] = []
+    added: dict[str, str | None] = {}
     """What the same run gave the subject, newest first. It may go if the quota is taken."""
     read: Read | None = None
+    removes: bool = False
+    """It takes away something that is in place."""
 
     @property
     def creates(self) -> bool:
@@ -68,7 +71,7 @@ def calls_by_item(incident: Incident) -> dict[str, list[RestoreCall]]:
     for key, loss in sorted(incident.losses.items(), key=_holder_first):
         if not loss.back:
             found[key] = []
-            for call in (_call_for(incident, each) for each in _to_undo(loss)):
+            for call in _calls_for(incident, loss):
                 if (identity := (call.subject.lower(), call.item.lower())) not in seen:
                     seen.add(identity)
                     found[key].append(call)
@@ -93,6 +96,21 @@ def _holder_first(item: tuple[str, Loss]) -> tuple[bool, str]:
     return not (loss.access and loss.access.with_holder), key
 
 
+def _calls_for(incident: Incident, loss: Loss) -> Iterator[RestoreCall]:
+    obstacles = {key.lower(): why for key, why in (loss.undo or Undo()).obstacles.items()}
+    for each in _to_undo(loss):
+        call = _call_for(incident, each)
+        if obstacle := obstacles.get(call.subject.lower()):
+            call = RestoreCall(subject=call.subject, item=call.item, note=obstacle)
+        yield call
+    is_known = loss.access and (
+        loss.access.holders or loss.access.narrowed or loss.access.is_harmless
+    )
+    if incident.subject.startswith("policy/") and not is_known:
+        note = "Who held it is not known: attach it again wherever it was attached."
+        yield RestoreCall(subject=incident.subject, item="its holders", note=note)
+
+
 def _to_undo(loss: Loss) -> Iterator[Loss]:
     """The loss, between those that must be undone with it."""
 
@@ -113,12 +131,15 @@ def _call_for(incident: Incident, loss: Loss) -> RestoreCall:
     """The first call of the rule for which the events give every value."""
     values, item = _values_of(incident, loss), short_name(loss.name)
     what = " ".join(filter(None, [item_name_of(incident, loss), item]))
+    what = f"the earlier document of {what}" if loss.access and loss.access.narrowed else what
     found = _target(incident, loss, f"Put back {what}, which {loss.removal.action} removed.")
     if reason := _why_iam_cannot_change(found.subject):
         return replace(found, note=reason)
     for restore in _restores_of(incident, loss):
         note = restore.note.replace("{name}", values["name"]).replace("{item}", item)
         note = note or f"Put back {what}."
+        if loss.access and loss.access.holder.lower() != incident.subject.lower() and loss.undo:
+            note = f"Give its successor {what}."
         capitalise = all(name[0].isupper() for name in restore.parameters)
         known = {path: as_api_value(e, capitalise=capitalise) for path, e in loss.fields.items()}
         try:
@@ -139,24 +160,37 @@ def _call_for(incident: Incident, loss: Loss) -> RestoreCall:
 
 def _target(incident: Incident, loss: Loss, note: str) -> RestoreCall:
     """What a call for this loss acts on."""
-    found = RestoreCall(
-        subject=incident.subject,
-        item=loss.name,
-        note=note,
-        region=incident.region,
-        document=loss.document,
-    )
-    if (access := loss.access) is None:
-        return found
-    added = list(loss.undo.added) if loss.undo else []
-    found = replace(found, subject=access.holder, kind=access.kind, added=added)
-    found = replace(found, left=access.left, is_edit=access.narrowed)
+    access, region = loss.access, incident.region
+    if access is None:
+        return RestoreCall(
+            subject=incident.subject,
+            item=loss.name,
+            note=note,
+            region=region,
+            document=loss.document,
+        )
+    subject, kind, item = access.holder, access.kind, loss.name
     if access.with_holder:
-        return replace(found, kind=GrantKind.EXISTENCE, item=resource_name(access.holder))
-    if access.kind is GrantKind.POLICY or (access.narrowed and "policy/" in (access.via or "")):
-        arn = loss.removal.policy_arn or loss.name
-        return replace(found, subject=access.via or access.holder, kind=GrantKind.POLICY, item=arn)
-    return replace(found, document=access.previous) if access.kind is GrantKind.BOUNDARY else found
+        kind, item = GrantKind.EXISTENCE, resource_name(subject)
+    elif kind is GrantKind.POLICY or (access.narrowed and "policy/" in (access.via or "")):
+        subject, kind, item = (
+            access.via or subject,
+            GrantKind.POLICY,
+            loss.removal.policy_arn or item,
+        )
+    return RestoreCall(
+        subject=subject,
+        item=item,
+        note=note,
+        region=region,
+        kind=kind,
+        document=loss.document,
+        boundary=access.previous,
+        left=access.left,
+        is_edit=access.narrowed,
+        added=loss.undo.added if loss.undo else {},
+        removes=kind is GrantKind.BOUNDARY and access.previous is None,
+    )
 
 
 def _why_iam_cannot_change(subject: str) -> str | None:

@@ -12,9 +12,7 @@ from detector.policy.size import INLINE_LIMITS
 _ATTACHMENT_QUOTA = re.compile(r"quota for PoliciesPer\w+: (\d{1,6})")
 
 
-def removal_of(
-    subject: str, kind: GrantKind, name: str, document: str | None = None
-) -> RestoreCall:
+def removal_of(subject: str, kind: GrantKind, name: str, document: str | None) -> RestoreCall:
     note = f"Remove {short_name(name)}, which the same change added, to make room under the quota."
     return _grant_call(subject, kind, name, document, note, puts=False)
 
@@ -36,18 +34,19 @@ def version_removal(policy: RestoreCall, version: str) -> RestoreCall:
         note=f"Delete its oldest version, {version}, since a policy can have only five.",
         call="iam:DeletePolicyVersion",
         parameters={"PolicyArn": policy.item, "VersionId": version},
+        removes=True,
     )
 
 
-def expected_removals(incident: Incident, calls: list[RestoreCall]) -> list[RestoreCall]:
-    """What must go before `calls`, as far as the events show. `detector restore` asks IAM."""
-    removals = []
-    undos = {
-        (access.holder, access.kind): loss.undo
-        for loss in incident.losses.values()
-        if (access := loss.access) and loss.undo and loss.undo.added and not loss.back
-    }
-    for (holder, kind), undo in undos.items():
+def expected_removals(
+    incident: Incident, calls: list[RestoreCall]
+) -> dict[tuple[str, GrantKind | None], list[RestoreCall]]:
+    """By subject and kind, what must go first as far as the events show. `restore` asks IAM."""
+    removals: dict[tuple[str, GrantKind | None], list[RestoreCall]] = {}
+    for loss in incident.losses.values():
+        if not (loss.access and loss.undo and loss.undo.added):
+            continue
+        holder, kind, undo = loss.access.holder, loss.access.kind, loss.undo
         if kind is GrantKind.INLINE:
             limit = INLINE_LIMITS[holder.partition("/")[0]]
         elif stated := _ATTACHMENT_QUOTA.search(incident.latest.error_message or ""):
@@ -57,8 +56,8 @@ def expected_removals(incident: Incident, calls: list[RestoreCall]) -> list[Rest
         own = (each for each in calls if each.call and (each.subject, each.kind) == (holder, kind))
         needed = sum(quota_taken(kind, each.document) for each in own)
         used = limit if undo.used is None else undo.used
-        names = to_remove(used + needed - limit, undo.added) if needed else None
-        removals += [removal_of(holder, kind, name) for name in names or ()]
+        names = to_remove(kind, used + needed - limit, undo.added) or ()
+        removals[holder, kind] = [removal_of(holder, kind, e, undo.added[e]) for e in names]
     return removals
 
 
@@ -78,4 +77,6 @@ def _grant_call(
         parameters=parameters,
         kind=kind,
         document=document,
+        writes_document=puts and document is not None,
+        removes=not puts,
     )

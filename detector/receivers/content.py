@@ -104,11 +104,12 @@ class AlertContent:
         """The one command that undoes the alert."""
         if self.restore_command is None:
             return None
-        if not self.is_group:
-            return Step("One command shows the plan, and asks:", self.restore_command)
-        more = self._unrouted and f", and for {self._unrouted:,} more that were not sent here"
-        text = f"One command shows the plan for all {len(self.open):,}{more or ''}, and asks:"
-        return Step(text, self.restore_command)
+        elsewhere = self._unrouted and f", and {self._unrouted:,} routed elsewhere"
+        scope = f" for all {len(self.open):,}{elsewhere or ''}" if self.is_group else ""
+        hints = "" if self.url else " Add --config FILE."
+        if len({each.incident.account for each in self.open}) > 1:
+            hints += " Add --role NAME, a role that you can assume in each account."
+        return Step(f"One command shows the plan{scope}, and asks.{hints}", self.restore_command)
 
     def steps(
         self, each: int, total: int, measure: Measure = size, most: int = _MOST_STEPS

@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from detector.access.grants import GrantKind, slot_of
-from detector.access.quota import quota_taken, to_remove
+from detector.access.quota import to_remove
+from detector.access.undo import Confinement
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, short_name
 from detector.diagnosis.restore import RestoreCall
 from detector.diagnosis.room import removal_of, version_removal
+from detector.policy.documents import same_document
+from detector.policy.permissions import allows_more
 from detector.restore.account import Account
 from detector.restore.live_iam import Grants, LiveIam
 from detector.restore.live_resource import Found, compared, look_at
@@ -31,6 +34,9 @@ class Skip(NamedTuple):
 Decision = Proceed | Skip
 
 _COVERED = Skip("Its other policies now give all that this one gave.")
+_NEWER_BUT_LESS = Skip(
+    "Something newer is in its place, and is left alone. It does not give all that the old one did."
+)
 _BY_FINDING: dict[Found, Decision] = {
     Found.STILL_LOST: Proceed(),
     Found.BACK: Skip("It is already in place."),
@@ -58,10 +64,32 @@ async def decide(
     if grants is None:
         return Skip(f"{call.subject} does not exist.", is_unrestored=True)
     if (found := _in_principal(call, call.kind, grants)) is not Found.STILL_LOST:
-        return _BY_FINDING[found]
-    return (
-        await _for_its_policy(iam, call, call.kind, grants) if call.kind in _POLICIES else Proceed()
-    )
+        is_short = call.kind is GrantKind.INLINE and found is Found.NEWER
+        is_short = is_short and not await iam.gives_all_of(call.subject, call.document)
+        return _NEWER_BUT_LESS if is_short else _BY_FINDING[found]
+    if obstacle := await _obstacle(iam, call, grants, of_incident):
+        return Skip(obstacle, is_unrestored=True)
+    if call.kind in _POLICIES:
+        return await _for_its_policy(iam, call, call.kind, grants)
+    return Proceed()
+
+
+async def _obstacle(
+    iam: LiveIam, call: RestoreCall, grants: Grants, of_incident: Sequence[RestoreCall]
+) -> str | None:
+    """Why the call would grant more than was lost: another has taken a deleted one's name."""
+    for deleted in (each for each in of_incident if each.creates):
+        if deleted.subject.lower() == call.subject.lower():
+            old = Confinement(deleted.document, deleted.boundary)
+            if obstacle := old.obstacle(call.subject, Confinement.of(grants)):
+                return obstacle
+        elif deleted.item == call.item and deleted.document and call.kind is GrantKind.ATTACHMENT:
+            current = await iam.policy(call.item)
+            if current and allows_more(current, deleted.document):
+                return (
+                    f"The new {deleted.subject} allows more than the deleted one. Look at it first."
+                )
+    return None
 
 
 def _in_principal(call: RestoreCall, kind: GrantKind, grants: Grants) -> Found:
@@ -69,7 +97,7 @@ def _in_principal(call: RestoreCall, kind: GrantKind, grants: Grants) -> Found:
     if kind is GrantKind.BOUNDARY:
         # Taking the boundary off is a repair too.
         current = grant.name if grant else None
-        by_arn = {call.left: Found.STILL_LOST, call.document: Found.BACK}
+        by_arn = {call.left: Found.STILL_LOST, call.boundary: Found.BACK}
         return by_arn.get(current, Found.NEWER)
     if kind in (GrantKind.INLINE, GrantKind.TRUST):
         return compared(grant.document if grant else None, call)
@@ -84,13 +112,16 @@ async def _for_its_policy(
         return _COVERED
     if kind is GrantKind.ATTACHMENT and await iam.policy(call.item) is None:
         return Skip(f"The policy {short_name(call.item)} does not exist.", is_unrestored=True)
-    added = {name: grants[slot] for name in call.added if (slot := slot_of(kind, name)) in grants}
+    # One that has been rewritten since is somebody's repair.
+    added = {
+        name: grant.document
+        for name, document in call.added.items()
+        if (grant := grants.get(slot_of(kind, name))) and same_document(grant.document, document)
+    }
     excess = await iam.excess(call, kind)
-    names = to_remove(excess, {name: quota_taken(kind, e.document) for name, e in added.items()})
+    names = to_remove(kind, excess, added)
     if names is not None:
-        return Proceed(
-            [removal_of(call.subject, kind, name, added[name].document) for name in names]
-        )
+        return Proceed([removal_of(call.subject, kind, name, added[name]) for name in names])
     held = listed([short_name(each.name) for each in grants.values() if each.kind is kind])
     over = counted(excess, "character" if kind is GrantKind.INLINE else "attachment")
     return Skip(

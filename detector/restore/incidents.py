@@ -31,6 +31,11 @@ class ReportedIncident(Struct, frozen=True):
     impact: Impact
     restore: RestorePlan
     account_name: str | None = None
+    alert_id: str | None = None
+
+    @property
+    def place(self) -> str:
+        return self.account_name or self.account or "an unknown account"
 
 
 def from_json(described: Iterable[Any], origin: str) -> list[ReportedIncident]:

@@ -20,6 +20,7 @@ class LiveIam:
         self._account = account
         self._principals: dict[str, Grants | None] = {}
         self._policies: dict[str, str | None] = {}
+        self._given: set[tuple[str, Slot]] = set()
         self._quotas: dict[str, int] | None = None
 
     async def grants(self, subject: str) -> Grants | None:
@@ -46,7 +47,10 @@ class LiveIam:
         return [each["VersionId"] for each in versions if not each["IsDefaultVersion"]]
 
     async def gives_all_of(self, subject: str, document: str | None) -> bool:
-        """Whether the principal's policies allow, and deny, everything that the document did."""
+        """Whether the principal's policies allow, and deny, all that the document did.
+
+        Those that this run has put back do not count, so that each lost policy comes back.
+        """
         wanted, grants = statements_of(document or ""), await self.grants(subject)
         if not (wanted and grants):
             return False
@@ -54,6 +58,7 @@ class LiveIam:
             await self.policy(each.name) if each.kind is GrantKind.ATTACHMENT else each.document
             for each in grants.values()
             if each.kind in (GrantKind.INLINE, GrantKind.ATTACHMENT)
+            and (subject.lower(), each.slot) not in self._given
         ]
         held = tuple(each for text in documents for each in statements_of(text or "") or ())
         has_denies = all(each in held for each in wanted if not each.allows)
@@ -72,20 +77,21 @@ class LiveIam:
         quotas = await self._account_quotas()
         return needed - quotas.get(f"AttachedPoliciesPer{principal.title()}Quota", needed)
 
-    def note(self, call: RestoreCall, *, puts: bool = True) -> None:
+    def note(self, call: RestoreCall) -> None:
         """Counts a call as made."""
-        grants = self._principals.get(call.subject.lower())
+        subject = call.subject.lower()
         if call.kind is GrantKind.POLICY:
             self._policies[call.item.lower()] = call.document
         elif call.kind is GrantKind.EXISTENCE:
-            self._principals[call.subject.lower()] = {}
-        elif call.kind and grants is not None:
-            name = call.document or "" if call.kind is GrantKind.BOUNDARY else call.item
-            grant = GrantChange(call.kind, True, name, call.document)
-            if puts:
-                grants[grant.slot] = grant
-            else:
+            boundary = GrantChange(GrantKind.BOUNDARY, True, call.boundary or "")
+            self._principals[subject] = {boundary.slot: boundary} if call.boundary else {}
+        elif call.kind and (grants := self._principals.get(subject)) is not None:
+            grant = GrantChange(call.kind, True, call.boundary or call.item, call.document)
+            if call.removes:
                 grants.pop(grant.slot, None)
+            else:
+                grants[grant.slot] = grant
+                self._given.add((subject, grant.slot))
 
     async def _account_quotas(self) -> dict[str, int]:
         if self._quotas is None:

@@ -1,13 +1,14 @@
 """Goes through the calls of some incidents twice: to plan them, and to make those agreed to."""
 
 import asyncio
+import signal
+from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal
 
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 from msgspec import Struct, json
-from msgspec.structs import replace
 
 from detector.diagnosis.restore import RestoreCall
 from detector.diagnosis.room import reversal_of
@@ -28,19 +29,15 @@ _ALREADY_THERE = ("AlreadyExists", "Duplicate")
 _WAITS_FOR_IAM = (1, 2, 4, 8)
 
 
+_Work = list[tuple[ReportedIncident, RestoreCall]]
+
+
 class RestoreStep(Struct, frozen=True):
     incident: ReportedIncident
     call: RestoreCall
     status: Status
     reason: str
-    removes: bool = False
-    """It takes away something that is in place, to make room."""
     is_unrestored: bool = False
-
-    @property
-    def identity(self) -> bytes:
-        call = self.call
-        return json.encode([self.incident.account, call.region, call.call, call.parameters])
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -51,142 +48,200 @@ class RestoreStep(Struct, frozen=True):
             "item": self.call.item,
             "call": self.call.call,
             "parameters": self.call.parameters,
-            "removes": self.removes,
+            "removes": self.call.removes,
             "status": self.status,
             "reason": self.reason,
         }
 
 
-Progress = Callable[[RestoreStep], None]
-
-
 def plan(incidents: Sequence[ReportedIncident], access: Access) -> list[RestoreStep]:
     """Reads the live state, and changes nothing."""
-    return asyncio.run(_in_every_account(incidents, access, None, lambda _: None))
+    return asyncio.run(_Planning(incidents).run(access))
 
 
 def carry_out(
     incidents: Sequence[ReportedIncident],
     access: Access,
     agreed: Iterable[RestoreStep],
-    progress: Progress,
+    progress: Callable[[RestoreStep], None],
 ) -> list[RestoreStep]:
     """Reads the live state again, since the plan may have waited, and makes no call outside it."""
-    identities = {each.identity for each in agreed}
-    return asyncio.run(_in_every_account(incidents, access, identities, progress))
+    return asyncio.run(_Execution(incidents, agreed, progress).run(access))
 
 
-async def _in_every_account(
-    incidents: Sequence[ReportedIncident],
-    access: Access,
-    agreed: set[bytes] | None,
-    progress: Progress,
-) -> list[RestoreStep]:
-    """The steps in the order of `incidents`. One account's calls are made one after another."""
-    steps: dict[str, list[RestoreStep]] = {each.id: [] for each in incidents}
-    by_account = defaultdict(list)
-    for incident in incidents:
-        if incident.restore.calls:
-            by_account[incident.account].append(incident)
-    at_once = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
+class _Pass(ABC):
+    """One pass over the incidents. The calls of one account are taken one after another."""
 
-    def report(step: RestoreStep) -> None:
-        steps[step.incident.id].append(step)
-        progress(step)
+    def __init__(self, incidents: Sequence[ReportedIncident]) -> None:
+        self._incidents = incidents
+        self._steps: dict[str, list[RestoreStep]] = {each.id: [] for each in incidents}
+        self._at_once = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
 
-    async def in_account(account_id: str | None, own: list[ReportedIncident]) -> None:
+    async def run(self, access: Access) -> list[RestoreStep]:
+        """The steps, in the order of the incidents."""
+        by_account: defaultdict[str | None, _Work] = defaultdict(list)
+        for incident in self._incidents:
+            by_account[incident.account] += [(incident, call) for call in incident.restore.calls]
+        await asyncio.gather(*(self._in_account(*each, access) for each in by_account.items()))
+        return [step for each in self._steps.values() for step in each]
+
+    @abstractmethod
+    async def proceed(
+        self, account: Account, iam: LiveIam, incident: ReportedIncident, calls: list[RestoreCall]
+    ) -> None:
+        """Takes a call that is still wanted. It is the last of `calls`, after its removals."""
+
+    def passes_over(self, incident: ReportedIncident, call: RestoreCall) -> Skip | None:
+        return None
+
+    def report(self, step: RestoreStep) -> None:
+        self._steps[step.incident.id].append(step)
+
+    async def _in_account(
+        self,
+        account_id: str | None,
+        work: _Work,
+        access: Access,
+    ) -> None:
+        if not work:
+            return
         try:
             if account_id is None or not is_account_id(account_id):
                 raise NoAccessError("the events do not name the account; use the printed command")
-            async with at_once, entered(account_id, access) as account:
-                worker = _Worker(account, agreed, report)
-                for incident in own:
-                    await worker.restore(incident)
+            async with self._at_once, entered(account_id, access) as account:
+                iam = LiveIam(account)
+                for incident, call in work:
+                    await self._take(account, iam, incident, call)
         except _FAILURES as error:
-            for incident in own:
-                for call in incident.restore.calls:
-                    report(_failed(incident, call, error, "sts:AssumeRole"))
+            for incident, call in work:
+                self.report(_failed(incident, call, error, "sts:AssumeRole"))
 
-    await asyncio.gather(*(in_account(*each) for each in by_account.items()))
-    return [step for each in steps.values() for step in each]
-
-
-class _Worker:
-    """Plans the calls of one account if `agreed` is None, and else makes them."""
-
-    def __init__(self, account: Account, agreed: set[bytes] | None, report: Progress) -> None:
-        self._account, self._agreed, self._report = account, agreed, report
-        self._iam = LiveIam(account)
-        self._has_created = False
-
-    async def restore(self, incident: ReportedIncident) -> None:
-        for call in incident.restore.calls:
-            try:
-                decision = await decide(self._account, self._iam, call, incident.restore.calls)
-            except _FAILURES as error:
-                self._report(_failed(incident, call, error, "reading it first"))
-                continue
-            if isinstance(decision, Skip):
-                self._skip(incident, call, *decision)
-                continue
-            removals = [
-                RestoreStep(incident, e, "planned", e.note, True) for e in decision.removals
-            ]
-            steps = [*removals, RestoreStep(incident, call, "planned", call.note)]
-            if self._agreed is None:
-                for step in steps:
-                    self._iam.note(step.call, puts=not step.removes)
-                    self._report(step)
-            elif all(each.identity in self._agreed for each in steps):
-                await self._make_all(steps)
-            else:
-                why = "It needs a removal" if removals else "It is a call"
-                self._skip(incident, call, f"{why} that was not agreed to.", is_unrestored=True)
-
-    def _skip(
-        self, incident: ReportedIncident, call: RestoreCall, reason: str, is_unrestored: bool
+    async def _take(
+        self, account: Account, iam: LiveIam, incident: ReportedIncident, call: RestoreCall
     ) -> None:
-        self._report(RestoreStep(incident, call, "skipped", reason, is_unrestored=is_unrestored))
-
-    async def _make_all(self, steps: list[RestoreStep]) -> None:
-        """The removals, then the call. If one fails, what was removed for it is put back."""
-        removed = []
-        for step in steps:
-            made = await self._make(step)
-            if made.status == "done":
-                removed.append(step)
-                continue
-            if step.removes:
-                self._skip(step.incident, steps[-1].call, "No room was made.", is_unrestored=True)
-            for reversal in filter(None, (reversal_of(each.call) for each in removed)):
-                await self._make(RestoreStep(step.incident, reversal, "planned", reversal.note))
-            return
-
-    async def _make(self, step: RestoreStep) -> RestoreStep:
         try:
-            await self._call(step.call)
+            decision = self.passes_over(incident, call) or await decide(
+                account, iam, call, incident.restore.calls
+            )
         except _FAILURES as error:
-            if any(each in error_code(error) for each in _ALREADY_THERE):
-                made = replace(step, status="skipped", reason=f"AWS has it already: {error}")
-            else:
-                failed = _failed(step.incident, step.call, error, step.call.call or "")
-                made = replace(failed, removes=step.removes)
+            self.report(_failed(incident, call, error, "reading it first"))
+            return
+        if isinstance(decision, Skip):
+            self.report(RestoreStep(incident, call, "skipped", *decision))
         else:
-            self._iam.note(step.call, puts=not step.removes)
-            self._has_created |= step.call.creates
-            made = replace(step, status="done")
-        self._report(made)
-        return made
+            await self.proceed(account, iam, incident, [*decision.removals, call])
 
-    async def _call(self, call: RestoreCall) -> None:
-        for wait in (*(_WAITS_FOR_IAM if self._has_created else ()), None):
-            try:
-                await self._account.call(call.call or "", call.parameters, call.region)
+
+class _Planning(_Pass):
+    def __init__(self, incidents: Sequence[ReportedIncident]) -> None:
+        super().__init__(incidents)
+        self._planned_for: dict[bytes, str] = {}
+
+    def passes_over(self, incident: ReportedIncident, call: RestoreCall) -> Skip | None:
+        subject = self._planned_for.get(_identity(incident, call))
+        return Skip(f"The step for {subject} does this.") if subject else None
+
+    async def proceed(
+        self, account: Account, iam: LiveIam, incident: ReportedIncident, calls: list[RestoreCall]
+    ) -> None:
+        for call in calls:
+            iam.note(call)
+            self._planned_for[_identity(incident, call)] = incident.subject
+            self.report(RestoreStep(incident, call, "planned", call.note))
+
+
+class _Execution(_Pass):
+    def __init__(
+        self,
+        incidents: Sequence[ReportedIncident],
+        agreed: Iterable[RestoreStep],
+        progress: Callable[[RestoreStep], None],
+    ) -> None:
+        super().__init__(incidents)
+        self._agreed = {_identity(each.incident, each.call) for each in agreed}
+        self._progress = progress
+        self._created_in: set[str | None] = set()
+        self._interrupted = asyncio.Event()
+
+    async def run(self, access: Access) -> list[RestoreStep]:
+        # Stopping between a removal and its put would leave a role worse off than before.
+        for number in (signal.SIGINT, signal.SIGTERM):
+            asyncio.get_running_loop().add_signal_handler(number, self._interrupted.set)
+        return await super().run(access)
+
+    def passes_over(self, incident: ReportedIncident, call: RestoreCall) -> Skip | None:
+        return Skip("Interrupted.", is_unrestored=True) if self._interrupted.is_set() else None
+
+    def report(self, step: RestoreStep) -> None:
+        super().report(step)
+        self._progress(step)
+
+    async def proceed(
+        self, account: Account, iam: LiveIam, incident: ReportedIncident, calls: list[RestoreCall]
+    ) -> None:
+        """If one call fails, what was removed for it is put back."""
+
+        def give_up(reason: str) -> None:
+            self.report(RestoreStep(incident, calls[-1], "skipped", reason, is_unrestored=True))
+
+        if not all(_identity(incident, each) in self._agreed for each in calls):
+            give_up(f"It {'needs a removal' if calls[1:] else 'is a call'} that was not agreed to.")
+            return
+        for index, call in enumerate(calls):
+            if not await self._make(account, iam, incident, call):
+                if call is not calls[-1]:
+                    give_up("No room was made.")
+                for reversal in filter(None, map(reversal_of, calls[:index])):
+                    await self._make(account, iam, incident, reversal)
                 return
-            except ClientError as error:
-                if wait is None or error_code(error) != "NoSuchEntity":
-                    raise
-                await asyncio.sleep(wait)
+
+    async def _make(
+        self, account: Account, iam: LiveIam, incident: ReportedIncident, call: RestoreCall
+    ) -> bool:
+        """Returns whether the call succeeded."""
+        try:
+            await _call(
+                account, call, _WAITS_FOR_IAM if incident.account in self._created_in else ()
+            )
+        except _FAILURES as error:
+            self.report(_refused(incident, call, error))
+            return False
+        iam.note(call)
+        if call.creates:
+            self._created_in.add(incident.account)
+        self.report(RestoreStep(incident, call, "done", call.note))
+        return True
+
+
+async def _call(account: Account, call: RestoreCall, waits: Sequence[int]) -> None:
+    for wait in (*waits, None):
+        try:
+            await account.call(call.call or "", call.parameters, call.region)
+            return
+        except ClientError as error:
+            if wait is None or error_code(error) != "NoSuchEntity":
+                raise
+            await asyncio.sleep(wait)
+
+
+def _identity(incident: ReportedIncident, call: RestoreCall) -> bytes:
+    return json.encode([incident.account, call.region, call.call, call.parameters])
+
+
+def _refused(incident: ReportedIncident, call: RestoreCall, error: Exception) -> RestoreStep:
+    if not any(each in error_code(error) for each in _ALREADY_THERE):
+        return _failed(incident, call, error, call.call or "")
+    if _has_several(call.parameters):
+        reason = f"AWS has some of it already, and so took none. Add the rest by hand: {error}"
+        return RestoreStep(incident, call, "skipped", reason, is_unrestored=True)
+    return RestoreStep(incident, call, "skipped", f"AWS has it already: {error}")
+
+
+def _has_several(value: Any) -> bool:
+    """Whether the parameters list several things, such as the rules of a security group."""
+    if isinstance(value, list):
+        return len(value) > 1 or any(map(_has_several, value))
+    return isinstance(value, dict) and any(map(_has_several, value.values()))
 
 
 def _failed(
@@ -194,4 +249,6 @@ def _failed(
 ) -> RestoreStep:
     is_own_text = isinstance(error, ParamValidationError)
     reason = " ".join(str(error).split()) if is_own_text else advice(error, permission)
-    return RestoreStep(incident, call, "failed", f"{reason[:1].upper()}{reason[1:]}", False, True)
+    return RestoreStep(
+        incident, call, "failed", reason[:1].upper() + reason[1:], is_unrestored=True
+    )

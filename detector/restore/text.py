@@ -5,14 +5,16 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
+from detector.access.grants import GrantKind
 from detector.cloudtrail.subjects import short_name
-from detector.diagnosis.recovery import command_of
+from detector.diagnosis.recovery import command_of, commands_of
 from detector.diagnosis.shell import Step, is_account_id
 from detector.restore.account import Access
 from detector.restore.incidents import ReportedIncident
 from detector.restore.steps import RestoreStep
 from detector.util.text import counted, listed, printable
 
+_ONE_A_HOLDER = (GrantKind.BOUNDARY, GrantKind.TRUST)
 _SCRIPT_OPENING = """\
 #!/bin/sh
 # Written by `detector restore --script` from what AWS held at that time. It does not look again,
@@ -48,13 +50,11 @@ def plan_lines(
             yield f"  {_label(step):8} {_what(step, incident.subject)}"
             yield f"           {step.reason}"
         if incident.id not in by_incident:
-            ended = f"it has ended as {incident.resolution}" if incident.resolution else ""
-            yield f"  Nothing to restore: {ended or 'it is not about a removal'}."
+            yield f"  Nothing to restore: {_why_nothing(incident)}."
 
 
 def progress_line(step: RestoreStep) -> str:
-    account = step.incident.account_name or step.incident.account
-    line = f"{step.status:8} {account}: {_what(step)}"
+    line = f"{step.status:8} {step.incident.place}: {_what(step)}"
     return line if step.status == "done" else f"{line}: {step.reason}"
 
 
@@ -65,8 +65,8 @@ def closing_lines(steps: Sequence[RestoreStep]) -> Iterator[str]:
     yield f"{counted(len(steps), 'step')}: {parts}." if steps else "Nothing to restore."
     if counts["planned"]:
         yield "Nothing was changed. --yes carries out the plan without asking."
-    if left := list(dict.fromkeys(e.incident.subject for e in steps if e.is_unrestored)):
-        yield f"Not fully restored: {listed(left, 20)}."
+    if left := {f"{e.call.subject} in {e.incident.place}": None for e in steps if e.is_unrestored}:
+        yield f"Not fully restored: {listed(list(left), 20)}."
     if changed := {step.incident.id: step.incident for step in steps if step.status == "done"}:
         yield "Each incident ends when CloudTrail shows its repair. Still to do:"
         yield from _instructions(
@@ -94,6 +94,8 @@ def script_lines(
             lines = ["(", f"  {_entering(account, access)} || exit 1", *(f"  {e}" for e in lines)]
             lines += ['  exit "$failed"', ") || failed=1"]
         yield from ("", *lines)
+    if afterwards := [step for each in incidents for step in each.restore.afterwards]:
+        yield from ("", "# Afterwards:", *map(printable, _instructions(afterwards, "#   ")))
     yield from ("", 'exit "$failed"')
 
 
@@ -105,15 +107,22 @@ def _entering(account: str, access: Access) -> str:
 
 
 def _commands(steps: Sequence[RestoreStep]) -> Iterator[str]:
+    commands = commands_of([step.call for step in steps if step.status == "planned"])
     for _, own in groupby(steps, lambda step: step.incident.id):
         for number, step in enumerate(own):
             if number == 0:
                 yield printable(f"# {_heading(step.incident)}")
             yield printable(f"# {_label(step)}: {_what(step)}. {step.reason}")
             if step.status == "planned":
-                yield f"{command_of(step.call)} >/dev/null || failed=1"
+                yield f"{{ {next(commands)}; }} >/dev/null || failed=1"
             elif step.status == "failed" and step.call.call:
                 yield f"# {command_of(step.call)}"
+
+
+def _why_nothing(incident: ReportedIncident) -> str:
+    if incident.resolution == "manual":
+        return "resolving it by hand marked the loss as meant. `detector history` has the documents"
+    return f"it has ended as {incident.resolution}" if incident.resolution else "it removed nothing"
 
 
 def _heading(incident: ReportedIncident) -> str:
@@ -125,13 +134,14 @@ def _heading(incident: ReportedIncident) -> str:
 
 
 def _label(step: RestoreStep) -> str:
-    return "REMOVES" if step.removes and step.status == "planned" else step.status
+    return "REMOVES" if step.call.removes and step.status == "planned" else step.status
 
 
 def _what(step: RestoreStep, known_subject: str | None = None) -> str:
     call = step.call
     item = short_name(call.item)
-    words = [call.call, item if not call.subject.endswith(f"/{item}") else None]
+    is_implied = call.subject.endswith(f"/{item}") or (call.call and call.kind in _ONE_A_HOLDER)
+    words = [call.call, None if is_implied else item]
     if call.subject != known_subject or words[1] is None:
         words += ["on" if words[1] else None, call.subject]
     return " ".join(filter(None, [*words, call.region and f"in {call.region}"]))

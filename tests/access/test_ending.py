@@ -3,7 +3,7 @@
 import pytest
 
 from tests.access.stories import BOTH, FAILS, READ, SEND, found, holders_of, pages, role
-from tests.correlation.folding import only, span
+from tests.correlation.folding import incidents, only, span
 from tests.support import iam
 from tests.support.records import policy
 
@@ -89,3 +89,27 @@ def test_a_namesake_that_comes_and_goes_later_does_not_end_a_renamed_roles_incid
     namesake = [iam.create(900, by="other"), iam.destroy(1200, by="other")]
     touched = iam.put(1500, "logs", policy("logs:*"), "role/api-v2")
     assert pages(*BROKEN, *replaced, *namesake, touched) == ["iam-inline-policy-lost"]
+
+
+def test_a_policy_that_restore_brings_back_is_open_until_every_holder_has_it():
+    holders = ("role/a", "role/b")
+    lost = [
+        iam.create_policy(iam.LONG_AGO),
+        *(iam.attach(iam.LONG_AGO + 1, holder=each) for each in holders),
+        *(iam.detach(0, holder=each) for each in holders),
+        iam.delete_policy(1),
+        iam.create_policy(2, error=iam.LIMIT),
+    ]
+    restoring = {"by": "on-call", "agent": "Botocore/1.43 cloudtrail-detector"}
+    first = [iam.create_policy(600, **restoring), iam.attach(601, holder="role/a", **restoring)]
+    second = iam.attach(602, holder="role/b", **restoring)
+    assert [each.is_open for each in incidents(*lost, *first)] == [True]
+    assert [each.resolution for each in incidents(*lost, *first, second)] == ["restored"]
+
+
+def test_a_role_that_is_brought_back_beside_its_bare_successor_is_restored():
+    lost = [iam.create(iam.LONG_AGO), iam.put(iam.LONG_AGO + 1), iam.delete(0), iam.destroy(1)]
+    lost += [iam.create(2, "role/api-v2"), iam.put(3, holder="role/api-v2", error=iam.LIMIT)]
+    assert [each.is_open for each in incidents(*lost)] == [True]
+    back = [iam.create(600, by="on-call"), iam.put(601, by="on-call")]
+    assert [each.resolution for each in incidents(*lost, *back)] == ["restored"]

@@ -113,7 +113,7 @@ def test_a_lost_managed_policy_reaches_the_teams_of_its_holders():
 
 async def test_a_team_is_told_that_the_command_covers_more_than_its_own(receiver, slack):
     await receiver(**slack.webhook)(alert(*rollout(["a", "b"])), unrouted=38)
-    assert "for all 2, and for 38 more that were not sent here" in shown(slack.messages[0])
+    assert "for all 2, and 38 routed elsewhere" in shown(slack.messages[0])
 
 
 async def test_no_restore_is_offered_when_no_document_is_known(receiver, slack):

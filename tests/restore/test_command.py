@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import signal
 import subprocess
 
 import pytest
@@ -78,7 +79,7 @@ def test_one_command_restores_a_rollout_in_four_accounts_and_leaves_a_repair_alo
 
     restore = ["restore", "--alert", alert, "--url", running.url, "--role", "on-call"]
     said = detector(*restore, "--yes", env=env).stdout
-    assert said.startswith(f"role/app-7 in account {clouds[2].account}, 1 call denied")
+    assert said.startswith(f"role/app-7 in account payments ({clouds[2].account}), 1 call denied")
     assert "40 steps: 39 done, 1 skipped." in said
     assert "on role/app-3: Something newer is in its place" in said
     for cloud in clouds:
@@ -87,8 +88,9 @@ def test_one_command_restores_a_rollout_in_four_accounts_and_leaves_a_repair_alo
             assert cloud.inline(role) == {"app": json.loads(wanted)}
 
     one = running.incidents()[0]["id"]
-    again = running.command("restore", one, "--role", "on-call", "--yes").stdout
-    assert "It is already in place." in again
+    again = running.command("restore", one, "--role", "on-call", "--yes")
+    assert "It is already in place." in again.stdout
+    assert f"Its alert has 39 more open: --alert {alert}" in again.stderr
 
 
 def test_it_asks_first_and_acts_only_in_the_incidents_account(moto, cloud, tmp_path):
@@ -142,6 +144,85 @@ def test_what_cannot_or_need_not_be_restored_says_why_and_stops_nothing_else(clo
     assert "in the permission set Data_Team in IAM Identity Center" in found[sso]
     assert "service-linked role" in found[linked]
     assert cloud.inline(sso) == cloud.inline(linked) == {}
+
+
+def test_it_grants_nothing_that_was_not_lost(cloud, tmp_path):
+    everything, outside = policy("*"), iam.TRUST.replace("ec2.", "lambda.")
+    bounded = iam.create(EARLY, "role/bounded")
+    bounded["requestParameters"]["permissionsBoundary"] = iam.arn("limits")
+
+    def torn_down(role, at=0):
+        return [iam.delete(at, holder=f"role/{role}"), iam.destroy(at + 1, f"role/{role}")]
+
+    roles = ("orders", "taken", "revoked", "holder", "former")
+    trail = happen(
+        cloud,
+        *(iam.create_policy(EARLY - 1, name) for name in ("limits", "squatted", "shared")),
+        bounded,
+        *(iam.create(EARLY, f"role/{each}") for each in roles),
+        *(
+            iam.put(EARLY + 1, holder=f"role/{e}")
+            for e in ("bounded", "orders", "taken", "revoked")
+        ),
+        # A role with a similar name and other users is no successor.
+        *torn_down("orders"),
+        iam.create(2, "role/orders-vendor", outside),
+        iam.create(3, "role/orders-v2", error=iam.LIMIT),
+        # A role comes back without its boundary.
+        *torn_down("bounded"),
+        iam.create(2, "role/bounded"),
+        iam.put(3, document=BAD, holder="role/bounded", error=MALFORMED),
+        *torn_down("taken"),
+        iam.create(2, "role/taken", error=iam.LIMIT),
+        # An earlier change took a policy away on purpose.
+        iam.put(EARLY + 1, "admin", everything, "role/revoked"),
+        iam.delete(-780, "admin", "role/revoked"),
+        *torn_down("revoked"),
+        iam.create(2, "role/revoked", error=iam.LIMIT),
+        *(iam.attach(EARLY + 1, holder=f"role/{each}") for each in ("holder", "former")),
+        iam.detach(-780, holder="role/former", by="security"),
+        iam.detach(0, holder="role/holder"),
+        iam.delete_policy(1),
+        iam.create_policy(2, document=BAD, error=MALFORMED),
+        iam.create(EARLY, "role/victim"),
+        iam.attach(EARLY + 1, "squatted", "role/victim", by="other"),
+        iam.detach(0, "squatted", "role/victim", by="other"),
+        iam.delete_policy(1, "squatted", by="other"),
+        iam.create_policy(2, "squatted", BAD, error=MALFORMED, by="other"),
+    )
+    # The trail began after this role was created, so it may have had a boundary.
+    older = iam.create(EARLY, "role/old"), iam.put(EARLY + 1, document=OTHER, holder="role/old")
+    change = iam.bound(0, holder="role/old"), iam.denied(30, "sqs:SendMessage", "role/old")
+    trail += happen(cloud, *older, *change)[1:]
+    report = save_scan(trail, tmp_path)
+    cloud.iam.create_role(RoleName="taken", AssumeRolePolicyDocument=outside)
+    cloud.iam.create_policy(PolicyName="squatted", PolicyDocument=everything)
+
+    said = detector("restore", "--from", report, "--yes", env=cloud.env, expect=1).stdout
+    assert list(cloud.inline("orders")) == list(cloud.inline("revoked")) == ["app"]
+    assert cloud.inline("orders-vendor") == cloud.inline("bounded") == cloud.inline("taken") == {}
+    assert [cloud.attached(e) for e in ("holder", "former", "victim")] == [["shared"], [], []]
+    assert "PermissionsBoundary" in cloud.iam.get_role(RoleName="old")["Role"]
+    for words in (
+        "role/bounded lacks the deleted role's boundary, limits",
+        "role/taken trusts someone that the deleted role did not",
+        "policy/squatted allows more than the deleted one",
+        "It may have had another boundary",
+    ):
+        assert words in said
+
+
+def test_an_interrupt_lets_the_call_in_hand_finish_and_says_what_is_left(cloud, tmp_path):
+    trail = happen(cloud, *(each for n in range(12) for each in lost_inline(f"r{n}")))
+    command = [DETECTOR, "restore", "--from", save_scan(trail, tmp_path), "--yes"]
+    env = os.environ | cloud.env
+    with subprocess.Popen(command, env=env, text=True, stdout=subprocess.PIPE) as process:
+        said = next(line for line in process.stdout if line.startswith("done"))
+        process.send_signal(signal.SIGINT)
+        said += process.stdout.read()
+    assert "12 steps" in said
+    for role in (f"r{n}" for n in range(12)):
+        assert bool(cloud.inline(role)) != (f"role/{role}: Interrupted." in said)
 
 
 def deleted_policy():
@@ -262,6 +343,15 @@ def test_only_what_the_change_added_may_go_and_it_comes_back_if_the_call_fails(c
         True,
     )
 
+    save_scan(trail, tmp_path)
+    added = {"RoleName": "api", "PolicyName": "app-1"}
+    document = trail[-2]["requestParameters"]["policyDocument"]
+    cloud.iam.put_role_policy(**added, PolicyDocument=document.replace("New", "Own"))
+    assert outcomes(detector_json(*restore, env=cloud.env, expect=1)["steps"]) == [
+        ("iam:PutRolePolicy", "app", "skipped")
+    ]
+
+    cloud.iam.put_role_policy(**added, PolicyDocument=document)
     request = trail[1]["requestParameters"]
     request["policyDocument"] = request["policyDocument"].replace("2012-10-17", "2013-01-01")
     save_scan(trail, tmp_path)
@@ -270,6 +360,9 @@ def test_only_what_the_change_added_may_go_and_it_comes_back_if_the_call_fails(c
         ("iam:PutRolePolicy", "app", "failed"),
         ("iam:PutRolePolicy", "app-1", "done"),
     ]
+    assert list(cloud.inline("api")) == ["app-1"]
+    [incident] = json.loads(restore[2].read_text())["incidents"]
+    assert in_shell(cloud, incident["recovery"][0]["command"]).returncode == 1
     assert list(cloud.inline("api")) == ["app-1"]
 
 

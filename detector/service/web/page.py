@@ -61,7 +61,7 @@ async def incidents(request: web.Request) -> web.Response:
 @routes.get("/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
     store = request.app[RUNTIME].store
-    stored, notifications = await read_incident(request)
+    stored, notifications, _ = await read_incident(request)
     (shown,) = await _views(request, [stored], notifications)
     return await _live_page(
         request,
