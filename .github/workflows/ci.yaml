@@ -21,9 +21,9 @@ jobs:
       - uses: actions/setup-python@v6
         with:
           python-version: "3.11"
-      - name: Install micromamba
+      - name: Install micromamba, and the Helm that `make tools` would
         run: |
           "$CONDA/bin/conda" create --quiet --yes --override-channels --channel conda-forge \
-            --prefix "$RUNNER_TEMP/micromamba" micromamba
-          sudo ln --symbolic "$RUNNER_TEMP/micromamba/bin/micromamba" /usr/local/bin/
+            --prefix "$RUNNER_TEMP/tools" micromamba kubernetes-helm
+          sudo ln --symbolic --force "$RUNNER_TEMP"/tools/bin/{micromamba,helm} /usr/local/bin/
       - run: .ci/run
