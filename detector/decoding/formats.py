@@ -21,6 +21,7 @@ Fragment = bytes | Json | Row | Encoded | Skip | UnreadableError
 _JSON_CELL = re.compile(rb"\s*+[{\[][^\t\n]*[}\]]\t++\w")
 _JSON_START = re.compile(rb'\s*+(?:\{|\[\s*+(?:\{(?!"resource)|["\[]|\]\s*+\Z))')
 _JSON_INSIDE = re.compile(rb'eventName\\*+"|^[ \t]*+\{"', re.MULTILINE)
+_JSON_AFTER_REMARK = re.compile(rb'(?:\s*+(?:```|#|//).*+)++\s*+[{\[][\s{]*+"')
 _BASE64 = re.compile(rb"[A-Za-z0-9+/=\r\n]++")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or an Excel workbook; unpack it, or save it as CSV",
@@ -77,7 +78,7 @@ def _other_than_json(window: Window) -> Iterator[tuple[str, Fragment]] | None:
         return read_drawn_table(window)
     elif layout := find_layout(head[: 256 * KIB], window.budget):
         return read_table(window, layout)
-    elif _JSON_INSIDE.search(head.strip()) or (len(head) == MIB and head.isspace()):
+    elif _has_json_further_on(head):
         return None
     elif window.damage:
         whole = window.damage
@@ -85,6 +86,11 @@ def _other_than_json(window: Window) -> Iterator[tuple[str, Fragment]] | None:
         detail = "is not CloudTrail in any known format" if head.strip() else "is empty"
         whole = UnreadableError(Reason.UNRECOGNISED, detail, head)
     return iter([("", whole)])
+
+
+def _has_json_further_on(head: bytes) -> bool:
+    is_padding = len(head) == MIB and head.isspace()
+    return bool(_JSON_INSIDE.search(head.strip()) or _JSON_AFTER_REMARK.match(head)) or is_padding
 
 
 def _aggregated(window: Window) -> Iterator[tuple[str, Fragment]]:

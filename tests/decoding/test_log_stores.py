@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from detector.decoding.tables.structs import parse_nested
 from detector.decoding.times import NO_ZONE
-from tests.decoding.log_stores import EXPORTS, ecs, ocsf, portal_row, printed, rows_of
-from tests.decoding.shapes import STORY, WRAPPERS, dumps, joined, read, table
+from tests.decoding.log_stores import EXPORTS, ecs, ocsf, ocsf_1_0, portal_row, printed, rows_of
+from tests.decoding.shapes import IDS, STORY, WRAPPERS, dumps, joined, read, table
 from tests.support.records import GOOD, START, record, refused
 
 AWKWARD = [
@@ -41,6 +41,17 @@ def test_an_export_reads_like_the_records_from_a_file_and_from_a_message(name):
     assert gaps(result) == (0, 0, 0)
     assert result.warnings == ([NO_ZONE] if name == "elastic-kibana" else [])
     assert facts(read(WRAPPERS["sns"](export))) == expected
+
+
+def test_a_search_response_is_read_in_a_code_fence():
+    assert read(b"```json\n%b\n```\n" % EXPORTS["elastic-hits"](STORY)).ids == IDS
+
+
+def test_a_data_event_stays_one():
+    old, row = ocsf_1_0(STORY[0]), portal_row(STORY[0])
+    old["unmapped"]["managementEvent"] = "false"
+    for data in (dumps(old), table(rows_of([row | {"ManagementEvent": False}]))):
+        assert [call.management for call in read(data).calls] == [False]
 
 
 def test_columns_selected_by_path_in_athena_are_read():
@@ -104,7 +115,7 @@ def test_a_digest_in_elastic_is_skipped():
     ("heading", "cell", "doubts"),
     [
         ("TimeGenerated [UTC]", "3/4/2025, 9:00:00.000\u202fAM", []),
-        ("TimeGenerated [UTC]", "4.3.2025, 09:00:00.000", []),
+        ("Time Generated [UTC]", "4.3.2025, 09:00:00.000", []),
         ("TimeGenerated [Local Time]", "3/4/2025, 9:00:00.000 AM", [NO_ZONE]),
         ("TimeGenerated [UTC]", "04/03/2025, 09:00:00.000", None),
         ("TimeGenerated [UTC]", "4/3/2025, 9:00:00.000 am", None),

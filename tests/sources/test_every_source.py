@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.decoding.log_stores import EXPORTS
 from tests.sources.watching import (
     reading,
     rollout,
@@ -68,6 +69,14 @@ def test_a_backlog_pages_only_for_what_is_still_open(kind, request, service, pag
     running.until(lambda: pagerduty.firing and len(running.incidents()) == 2)
     running.stop()
     assert "healed" not in str(pagerduty.endpoint.accepted)
+
+
+@pytest.mark.parametrize("transport", ["kafka"], indirect=True)
+def test_what_a_log_store_forwards_opens_incidents(transport, service):
+    names = {"ocsf", "elastic", "sentinel-event-hub"}
+    transport.send([EXPORTS[name]([each]) for name in names for each in loss(role=name, by=name)])
+    running = reading(service, transport).start()
+    running.until(lambda: subjects(running) == names)
 
 
 def test_sigkill_at_random_moments_loses_nothing(transport, service, pagerduty):

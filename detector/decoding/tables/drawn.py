@@ -21,7 +21,6 @@ DRAWN_TITLE = re.compile(
     rb"---\s++\| *+(?:\x1b\[[\d;]*m)*+LookupEvents(?:\x1b\[[\d;]*m)*+ *+\|\s++\+-"
 )
 
-_RULE = re.compile(r"[|+-]*-[|+-]*")
 # A bar inside a JSON string divides nothing.
 _CELL = re.compile(r'\|((?:(?<!\\)"(?:[^"\\]++|\\.)*+"|[^|])*+)')
 _MOST_CELLS = 100
@@ -117,7 +116,7 @@ def _drawn_lines(window: Window) -> Iterator[_Line | _Fault]:
     under_rule = False
     for number, text in enumerate(map(str.strip, lines_of(window)), 1):
         window.budget.take_pieces()
-        if _RULE.fullmatch(text):
+        if "-" in text and not text.strip("|+-"):
             under_rule = True
         elif text.startswith("|") and text.endswith("|"):
             cells = islice(_CELL.finditer("|" + text.strip("|")), _MOST_CELLS)

@@ -70,6 +70,7 @@ _ALIASES = {
     "userAccount": ("useridentityaccountid",),
     "invokedBy": ("useridentityinvokedby",),
     "userIdentity": (),
+    "managementEvent": (),
     "resources": ("resourcename", "resourcenames"),
     "resourceType": ("resourcetypes",),
     "payload": ("cloudtrailevent", "message", "raw"),
@@ -167,6 +168,8 @@ def record_of(row: Row) -> dict[str, Any]:
     if isinstance(name, str) and not re.fullmatch(r"[A-Za-z][\w.:-]*", name):
         raise UnreadableError(Reason.BAD_FIELD, "the event name is not a name")
     record["userIdentity"] = _identity(cells)
+    if str(cells.get("managementEvent")).lower() == "false":
+        record["managementEvent"] = False
     if _failed_without_code(cells):
         record["errorCode"] = _NO_CODE
     if arns := _resource_arns(cells):

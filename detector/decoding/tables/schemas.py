@@ -45,10 +45,8 @@ class Schema:
         for field, names in self._names.items():
             if stated := [found[name] for name in names if name in found]:
                 cells[field] = next((each for each in stated if not is_blank(each)), None)
-        # OCSF 1.0 names every category at once.
-        if "," in str(cells.get("eventCategory")):
-            is_data = str(cells.get("managementEvent")).lower() == "false"
-            cells["eventCategory"] = "Data" if is_data else None
+        if "," in str(cells.get("eventCategory")):  # OCSF 1.0 names every category at once.
+            del cells["eventCategory"]
         return cells if _is_cloudtrail(cells) else None
 
     def _collect(

@@ -9,7 +9,7 @@ from itertools import islice
 
 from detector.decoding.limits import KIB, MAX_VALUE_BYTES
 from detector.decoding.outcomes import Reason, UnreadableError
-from detector.decoding.tables.cells import is_blank
+from detector.decoding.tables.cells import is_blank, plain_name
 from detector.decoding.tables.columns import VERBS, infer_columns
 from detector.decoding.tables.rows import Columns, Row, fields_named
 from detector.decoding.tables.schemas import Schema, schema_of
@@ -155,7 +155,7 @@ def _row(text: str, cells: list[str] | None, layout: Layout) -> Row:
         if (mapped := layout.schema.cells_of(named)) is None:
             raise UnreadableError(Reason.UNRECOGNISED, "is not a CloudTrail record")
         return Row(mapped, text.encode(), whole="eventVersion" in mapped)
-    if layout.time_heading.lower().startswith("timegenerated"):
+    if plain_name(layout.time_heading).startswith("timegenerated"):
         named["eventTime"] = _portal_time(named.get("eventTime", ""), layout.time_heading)
     if layout.delimiter == _SPACES or (layout.pasted and any(map(is_blank, cells))):
         named.setdefault("errorCode", "")
@@ -166,7 +166,7 @@ def _portal_time(cell: str, heading: str) -> str:
     """A time from the Azure portal, which has the zone in the heading and the browser's format."""
     if american := _AMERICAN_TIME.fullmatch(cell):
         cell = american.expand(r"\3-\1-\2 \4")
-    in_utc = heading.upper().endswith("[UTC]") and _NO_ZONE.search(cell)
+    in_utc = "UTC" in heading.upper()[-5:] and _NO_ZONE.search(cell)
     return f"{cell} UTC" if in_utc else cell
 
 

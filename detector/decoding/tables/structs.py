@@ -18,12 +18,13 @@ _OPENING = re.compile(rf"({_KEY})=(\[?)\{{(?={_KEY}=)")
 _WORDS = re.compile(r'\[[^\s\[\]{}",]++(?:, [^\s\[\]{}",]++)*+\]')
 _LITERALS = {"null": None, "true": True, "false": False}
 _DEEPEST = 32
+_MOST_FIELDS = 50_000  # More than fit in the 100 KB of a request that CloudTrail keeps.
 
 
 def parse_nested(cell: Any) -> Any:
     """The object or list that a cell holds as JSON or as a printed map. Otherwise the cell."""
     value = parse_if_json(cell)
-    if not isinstance(value, str):
+    if not isinstance(value, str) or value.count("=") > _MOST_FIELDS:
         return value
     if value.startswith("[") and _START.match(value, 1) and value.endswith("}]"):
         return _fields(f"items={value}").get("items", value)
