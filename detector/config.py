@@ -4,6 +4,7 @@ import ipaddress
 import os
 import re
 from collections.abc import Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any
 from urllib.parse import unquote
@@ -11,6 +12,7 @@ from urllib.parse import unquote
 from msgspec import Meta
 from msgspec.structs import replace
 
+from detector.accounts import Account, AccountDirectory, OrganizationSettings
 from detector.correlation.fold import Rules
 from detector.policy.documents import as_list
 from detector.receivers.settings import LogSettings, ReceiverSettings
@@ -19,7 +21,7 @@ from detector.rules.loading import load_rules
 from detector.sources.settings import SourceSettings
 from detector.util.durations import DAY, Duration
 from detector.util.errors import UserError
-from detector.util.settings import LabelName, Named, Settings, Text, Url
+from detector.util.settings import Named, Settings, Text, Url
 from detector.util.yamlfile import convert, read_yaml
 
 AccountId = Annotated[str, Meta(pattern=r"^\d{12}$")]
@@ -28,11 +30,6 @@ HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _LISTEN = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:]*)):(?P<port>\d{1,5})")
 _SQLITE = "sqlite:///"
-
-
-class Account(Settings, frozen=True):
-    name: Text | None = None
-    labels: dict[LabelName, str] = {}
 
 
 class IamSettings(Settings, frozen=True):
@@ -50,7 +47,7 @@ class DrillSettings(Settings, frozen=True):
     every: Duration = Duration(DAY)
 
 
-class Config(Settings, frozen=True):
+class Config(Settings, frozen=True, dict=True):
     SECRETS = ("token", "write_token")
 
     listen: str = "127.0.0.1:9743"
@@ -65,6 +62,8 @@ class Config(Settings, frozen=True):
     sources: list[SourceSettings] = []
     receivers: list[ReceiverSettings] = []
     accounts: dict[AccountId, Account | Text] = {}
+    organization: OrganizationSettings | None = None
+    without_heartbeats: list[Text] = []
     rules: list[Text] | Text = []
     overrides: dict[str, dict[str, Any]] = {}
     iam: IamSettings | None = None
@@ -97,19 +96,23 @@ class Config(Settings, frozen=True):
     def is_on_loopback(self) -> bool:
         return is_loopback(self.address[0])
 
+    @cached_property
+    def directory(self) -> AccountDirectory:
+        """The one part that changes: whoever opens the store teaches it the organisation."""
+        return AccountDirectory(self.accounts, self.organization, self.without_heartbeats)
+
     def account(self, account_id: str | None) -> Account:
-        account = self.accounts.get(account_id or "", Account())
-        return Account(name=account) if isinstance(account, str) else account
+        return self.directory.get(account_id)
 
     @property
     def account_ids(self) -> dict[str, str]:
         """By the account's name."""
-        return {name: key for key in self.accounts if (name := self.account(key).name)}
+        return self.directory.ids
 
     @property
     def account_names(self) -> dict[str, str]:
         """By the account's id."""
-        return {key: name for key in self.accounts if (name := self.account(key).name)}
+        return self.directory.names
 
     def load_rules(self, more_folders: Sequence[Path] = ()) -> Rules:
         return load_rules([*map(Path, as_list(self.rules)), *more_folders], self.overrides)
@@ -150,10 +153,13 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _build(source: dict[str, Any], path: Path) -> Config:
     """Relative paths in the file count from its folder, so every command finds the same store."""
-    # A key with nothing under it is what is left when its lines are commented out.
-    source = {key: value for key, value in source.items() if value is not None or key == "iam"}
-    if (iam := source.get("iam", False)) is None or isinstance(iam, bool):
-        source["iam"] = None if iam is False else {}
+    switched: dict[str, Any] = {
+        key: None if source[key] is False else {}
+        for key in source.keys() & {"iam", "organization"}
+        if source[key] is None or isinstance(source[key], bool)
+    }
+    # Another key with nothing under it is what is left when its lines are commented out.
+    source = {key: value for key, value in source.items() if value is not None} | switched
     config: Config = convert(_expand(source, path, ""), Config, path)
     folder = path.absolute().parent
     store = config.store

@@ -21,6 +21,7 @@ from tests.support.records import loss
 from tests.support.servers import free_port
 
 PATTERN = forwarding_for(load_rules().values()).pattern
+ORG = "o-a1b2c3d4e5"
 NOBODY = {"type": "webhook", "url": "http://127.0.0.1:9"}
 OWN_RULE = """
 id: table-deleted
@@ -152,6 +153,66 @@ def test_a_trail_that_leaves_out_management_events(wired, selectors, expected):
     assert "both read and write" in only(expected, wired.service)
 
 
+KMS = ["kms.amazonaws.com"]
+MANAGEMENT = {"Field": "eventCategory", "Equals": ["Management"]}
+
+
+@pytest.mark.parametrize(
+    "selectors",
+    [
+        {"EventSelectors": [{"ExcludeManagementEventSources": KMS}]},
+        {
+            "AdvancedEventSelectors": [
+                {"FieldSelectors": [MANAGEMENT, {"Field": "eventSource", "NotEquals": KMS}]}
+            ]
+        },
+    ],
+)
+def test_a_trail_that_leaves_out_kms(wired, selectors):
+    wired.account.client("cloudtrail").put_event_selectors(TrailName="main", **selectors)
+    assert "leaves out KMS" in only("warn trail", wired.service)
+
+
+def as_control_tower(wired, **options):
+    """Leaves the queue to trail files, which lie under the organisation's id."""
+    wired.unplug("calls", "heartbeat")
+    wired.account.client("cloudtrail").update_trail(Name="main", S3KeyPrefix=ORG, **options)
+    key = wired.account.trail_key(f"{ORG}/AWSLogs/{ORG}")
+    wired.account.client("s3").put_object(Bucket="trail-files", Key=key, Body=b"{}")
+
+
+def test_a_trail_queue_whose_notification_and_role_miss_the_trails_prefix(wired):
+    as_control_tower(wired)
+    wired.admit({"Service": "s3.amazonaws.com"}, "arn:aws:s3:::trail-files")
+    notification = {
+        "QueueArn": wired.queue.arn,
+        "Events": ["s3:ObjectCreated:*"],
+        "Filter": {"Key": {"FilterRules": [{"Name": "prefix", "Value": "AWSLogs/"}]}},
+    }
+    wired.account.client("s3").put_bucket_notification_configuration(
+        Bucket="trail-files", NotificationConfiguration={"QueueConfigurations": [notification]}
+    )
+    statements = [
+        {"Effect": "Allow", "Action": "*", "Resource": "*"},
+        {"Effect": "Deny", "Action": "s3:GetObject", "Resource": "*"},
+    ]
+    with wired.account.limited_to({"Version": "2012-10-17", "Statement": statements}) as env:
+        wired.service.env = env
+        found = troubles(wired.service)
+    assert list(found) == ["fail trail files", "fail trail notices"]
+    assert f"under {ORG}/AWSLogs/" in found["fail trail notices"]
+
+
+def test_a_trail_queue_that_is_not_subscribed_to_the_trails_topic(wired):
+    sns = wired.account.client("sns")
+    topic = sns.create_topic(Name="trail")["TopicArn"]
+    as_control_tower(wired, SnsTopicName="trail")
+    wired.admit({"Service": "sns.amazonaws.com"}, topic)
+    assert "no confirmed subscription" in only("fail trail notices", wired.service)
+    sns.subscribe(TopicArn=topic, Protocol="sqs", Endpoint=wired.queue.arn)
+    assert troubles(wired.service) == {}
+
+
 def test_a_rule_and_its_queue_in_the_wrong_region(wired):
     sqs = wired.account.client("sqs", "eu-west-1")
     url = sqs.create_queue(QueueName="irish")["QueueUrl"]
@@ -237,6 +298,8 @@ def test_a_queue_that_admits_another_rule_and_has_dead_letters(wired):
     dead.send(loss())
     wired.set_attribute("RedrivePolicy", {"deadLetterTargetArn": dead.arn, "maxReceiveCount": 5})
     wired.admit({"Service": "events.amazonaws.com"}, "arn:aws:events:*:*:rule/heartbeat")
+    # As doctor advises. No rule sends to that queue, which is no fault.
+    wired.service.configure(sources=[wired.queue.source, dead.source | {"name": "dead"}])
     found = troubles(wired.service)
     assert list(found) == ["warn dead letters", "warn queue policy"]
     assert "2 messages" in found["warn dead letters"]

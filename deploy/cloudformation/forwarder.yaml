@@ -38,9 +38,16 @@ Parameters:
     Description: The name of that role, which is `iam.role` in the detector's config.
     AllowedPattern: '[\w+=,.@-]{1,64}'
     Default: cloudtrail-detector-reader
+  ReadsOrganization:
+    Type: String
+    Description: >-
+      Say true in the management account, so that this role can also list the organisation's
+      accounts, units and tags.
+    AllowedValues: ["true", "false"]
+    Default: "false"
   ExternalId:
     Type: String
-    Description: If set, the role also demands this, which is `iam.external_id` in the config.
+    Description: If set, the role also demands this, which is `external_id` in the config.
     Default: ""
 
 Rules:
@@ -61,6 +68,9 @@ Conditions:
       - !Equals [!Ref AWS::Region, us-east-1]
       - !Equals [!Ref AWS::Region, us-gov-west-1]
       - !Equals [!Ref AWS::Region, cn-north-1]
+  MakesOrganizationPolicy: !And
+    - !Condition MakesReaderRole
+    - !Equals [!Ref ReadsOrganization, "true"]
   HasOwnPattern: !Not [!Equals [!Ref EventPattern, ""]]
   HasExternalId: !Not [!Equals [!Ref ExternalId, ""]]
 
@@ -160,3 +170,20 @@ Resources:
                   - iam:ListRolePolicies
                   - iam:ListUserPolicies
                 Resource: "*"
+
+  OrganizationPolicy:
+    Type: AWS::IAM::Policy
+    Condition: MakesOrganizationPolicy
+    Properties:
+      PolicyName: read-organization
+      Roles: [!Ref ReaderRole]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Action:
+              - organizations:ListAccountsForParent
+              - organizations:ListOrganizationalUnitsForParent
+              - organizations:ListRoots
+              - organizations:ListTagsForResource
+            Resource: "*"

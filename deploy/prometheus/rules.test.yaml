@@ -95,6 +95,38 @@ tests:
               summary: No heartbeat has reached the detector for 30m 0s.
               description: The central rules or the queue's policy are broken. Run `detector doctor`.
 
+  - name: of two new accounts, one never sends a heartbeat
+    interval: 1m
+    input_series:
+      - {series: 'detector_heartbeat_expected{job="cloudtrail-detector", instance="a", account="1"}', values: 1x40}
+      - {series: 'detector_heartbeat_expected{job="cloudtrail-detector", instance="a", account="2"}', values: 1x40}
+      - {series: 'detector_heartbeat_expected{job="cloudtrail-detector", instance="b", account="2"}', values: 1x40}
+      - {series: 'detector_heartbeat_timestamp_seconds{job="cloudtrail-detector", account="1", region="us-east-1"}', values: _x10 600+60x30}
+    alert_rule_test:
+      - {eval_time: 20m, alertname: DetectorAccountNeverHeard}
+      - eval_time: 35m
+        alertname: DetectorAccountNeverHeard
+        exp_alerts:
+          - exp_labels: {job: cloudtrail-detector, account: "2", severity: warning}
+            exp_annotations:
+              summary: Account 2 should send heartbeats, and none is on record.
+              description: Deploy the forwarder there, or list the account under `without_heartbeats`.
+
+  - name: the organisation is read between failures, and later not at all
+    interval: 1m
+    input_series:
+      - {series: 'detector_organization_reads_total{job="cloudtrail-detector", outcome="failed"}', values: 0+1x130}
+      - {series: 'detector_organization_reads_total{job="cloudtrail-detector", outcome="ok"}', values: 0+1x60 60x70}
+    alert_rule_test:
+      - {eval_time: 70m, alertname: DetectorCannotReadOrganization}
+      - eval_time: 130m
+        alertname: DetectorCannotReadOrganization
+        exp_alerts:
+          - exp_labels: {job: cloudtrail-detector, severity: warning}
+            exp_annotations:
+              summary: The detector keeps failing to read AWS Organizations.
+              description: It goes on with the accounts that it knows, and misses new ones. Run `detector doctor`.
+
   - name: an account forwards, but not from the region of IAM
     interval: 1m
     input_series:

@@ -17,5 +17,9 @@ locals {
   has_members = var.organization_id != null || length(var.member_account_ids) > 0
   has_trail   = var.trail != null
 
+  organization_reader_arns = [
+    for id in var.management_account_id[*] : "arn:${local.partition}:iam::${id}:role/${var.reader_role_name}" if var.read_organization
+  ]
+
   longest_retention_seconds = 14 * 24 * 3600
 }

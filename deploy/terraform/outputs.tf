@@ -9,6 +9,7 @@ output "config" {
       )
     },
     var.read_iam ? { iam = local.has_members ? { role = var.reader_role_name } : {} } : {},
+    var.read_organization ? { organization = { for arn in local.organization_reader_arns : "role" => arn } } : {},
   ))
 }
 

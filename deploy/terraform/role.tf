@@ -6,9 +6,10 @@ locals {
 
   # One without resources is left out.
   grants = {
+    # The dead-letter queue is read by listing it as a source.
     ReadQueues = {
       actions   = ["sqs:ChangeMessageVisibility", "sqs:DeleteMessage", "sqs:GetQueueAttributes", "sqs:ReceiveMessage"]
-      resources = concat(aws_sqs_queue.events[*].arn, aws_sqs_queue.trail[*].arn)
+      resources = concat(aws_sqs_queue.events[*].arn, aws_sqs_queue.trail[*].arn, [aws_sqs_queue.dead_letters.arn])
     }
     ReadStream = {
       actions   = ["kinesis:DescribeStreamSummary", "kinesis:GetRecords", "kinesis:GetShardIterator", "kinesis:ListShards"]
@@ -16,7 +17,7 @@ locals {
     }
     ReadTrailFiles = {
       actions   = ["s3:GetObject"]
-      resources = local.has_trail ? ["${local.trail_bucket_arn}/${local.trail_key_prefix}*"] : []
+      resources = local.has_trail ? [for keys in local.trail_key_patterns : "${local.trail_bucket_arn}/${keys}"] : []
     }
     # For `detector backfill`, and so that S3 calls a missing file missing, not forbidden.
     ListTrailFiles = {
@@ -51,9 +52,26 @@ locals {
       actions   = ["sts:AssumeRole"]
       resources = var.read_iam && local.has_members ? ["arn:${local.partition}:iam::*:role/${var.reader_role_name}"] : []
     }
-    DoctorCountsDeadLetters = {
-      actions   = ["sqs:GetQueueAttributes"]
-      resources = [aws_sqs_queue.dead_letters.arn]
+    ReadOrganization = {
+      actions = [
+        "organizations:ListAccountsForParent",
+        "organizations:ListOrganizationalUnitsForParent",
+        "organizations:ListRoots",
+        "organizations:ListTagsForResource",
+      ]
+      resources = var.read_organization && var.management_account_id == null ? ["*"] : []
+    }
+    AssumeOrganizationReader = {
+      actions   = ["sts:AssumeRole"]
+      resources = local.organization_reader_arns
+    }
+    BackfillFromEventHistory = {
+      actions   = ["cloudtrail:LookupEvents"]
+      resources = ["*"]
+    }
+    DoctorChecksTrailNotices = {
+      actions   = ["s3:GetBucketNotification", "sns:ListSubscriptionsByTopic"]
+      resources = concat(local.trail_bucket_arn[*], local.trail_topic_arn[*])
     }
     DoctorChecksWiring = {
       actions = [

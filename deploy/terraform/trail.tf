@@ -4,7 +4,12 @@
 locals {
   trail_topic_arn  = local.has_trail ? var.trail.sns_topic_arn : null
   trail_bucket_arn = local.has_trail ? "arn:${local.partition}:s3:::${var.trail.bucket}" : null
-  trail_key_prefix = local.has_trail ? trimprefix("${trim(var.trail.prefix, "/")}/AWSLogs/", "/") : null
+  trail_prefix     = local.has_trail ? trim(var.trail.prefix, "/") : ""
+
+  # Control Tower's prefix is the organisation's id, which its users never chose. A notification's
+  # filter takes no wildcard.
+  trail_notified_prefixes = local.trail_prefix == "" ? ["AWSLogs/", "o-"] : ["${local.trail_prefix}/AWSLogs/"]
+  trail_key_patterns      = local.trail_prefix == "" ? ["AWSLogs/*", "o-*/AWSLogs/*"] : ["${local.trail_prefix}/AWSLogs/*"]
 }
 
 resource "aws_sqs_queue" "trail" {
@@ -57,11 +62,15 @@ resource "aws_s3_bucket_notification" "trail" {
 
   bucket = var.trail.bucket
 
-  queue {
-    queue_arn     = aws_sqs_queue.trail[0].arn
-    events        = ["s3:ObjectCreated:*"]
-    filter_prefix = local.trail_key_prefix
-    filter_suffix = ".json.gz"
+  dynamic "queue" {
+    for_each = local.trail_notified_prefixes
+
+    content {
+      queue_arn     = aws_sqs_queue.trail[0].arn
+      events        = ["s3:ObjectCreated:*"]
+      filter_prefix = queue.value
+      filter_suffix = ".json.gz"
+    }
   }
 
   # S3 tries the queue before it accepts the notification.

@@ -21,9 +21,14 @@ variable "transport" {
 }
 
 variable "event_pattern" {
-  description = "The output of `detector rules pattern --rules DIR`, if you have rules of your own."
+  description = "The output of `detector rules pattern --rules DIR`, if you have rules of your own. Give the forwarder template's EventPattern the same."
   type        = string
   default     = null
+
+  validation {
+    condition     = var.event_pattern == null || var.event_pattern == "" || can(keys(jsondecode(var.event_pattern)))
+    error_message = "Expected the JSON that `detector rules pattern` prints."
+  }
 }
 
 variable "deployed_in_iam_region_too" {
@@ -60,6 +65,23 @@ variable "read_iam" {
   default     = false
 }
 
+variable "read_organization" {
+  description = "Lets the service read accounts, units and tags from AWS Organizations."
+  type        = bool
+  default     = false
+}
+
+variable "management_account_id" {
+  description = "Where it reads them, through the forwarder template's reader role. Leave it out if this is the management account or a delegated administrator."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.management_account_id == null || can(regex("^[0-9]{12}$", var.management_account_id))
+    error_message = "An account id has 12 digits. Quote it, or a leading zero is lost."
+  }
+}
+
 variable "reader_role_name" {
   description = "The forwarder template's ReaderRoleName."
   type        = string
@@ -70,7 +92,7 @@ variable "trail" {
   description = <<-EOT
     An existing trail, whose files are read too. New files are announced by sns_topic_arn, or else
     by the bucket. manage_bucket_notification sets the latter up, and REPLACES every notification
-    that the bucket has.
+    that the bucket has. prefix is what comes before AWSLogs/; Control Tower's need not be given.
   EOT
   type = object({
     bucket                     = string

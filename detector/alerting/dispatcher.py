@@ -20,6 +20,7 @@ from detector.alerting.decision import (
     next_notification,
 )
 from detector.alerting.drills import record_success
+from detector.alerting.routing import is_routed
 from detector.alerting.silences import silences_in_force
 from detector.config import Config
 from detector.receivers.base import (
@@ -138,8 +139,7 @@ class Dispatcher:
         return None
 
     def _is_routed(self, member: StoredIncident) -> bool:
-        account = self._config.account(member.incident.account)
-        return self._settings.wants(member.incident, account.name, account.labels)
+        return is_routed(self._config, self._settings, member.incident)
 
     async def _attempt(self, attempt: Attempt) -> None:
         delivery, kind, alert, _ = attempt

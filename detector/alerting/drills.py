@@ -6,6 +6,7 @@ from sqlalchemy import Connection
 from detector.access.drill import POLICY_NAME, drill_run
 from detector.access.grants import GrantKind, slot_of
 from detector.access.ledger import FOREVER
+from detector.alerting.routing import is_routed
 from detector.alerting.silences import silence_of, silences_in_force
 from detector.cloudtrail.subjects import SubjectKey
 from detector.config import AccountId, Config
@@ -97,11 +98,10 @@ def _is_of_run(incident: Incident, run: str) -> bool:
 def _receivers(
     connection: Connection, config: Config, stored: StoredIncident
 ) -> list[ReceiverProgress]:
-    account = config.account(stored.incident.account)
     deliveries = deliveries_of(connection, stored.alert) if stored.alert else {}
     found = []
     for receiver in config.receivers:
-        if receiver.wants(stored.incident, account.name, account.labels):
+        if is_routed(config, receiver, stored.incident):
             attempts, state = deliveries.get(receiver.name, (0, DeliveryState()))
             sent = {each.kind: each.at for each in state.history}
             found.append(

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from sqlalchemy import Connection
 
 from detector.alerting.firing import RELAPSE_WAIT, fires_until
+from detector.alerting.routing import grouping_labels
 from detector.alerting.silences import RECHECK_SECONDS, silence_of, silences_in_force
 from detector.cloudtrail.subjects import subject_name
 from detector.config import Config
@@ -120,7 +121,7 @@ class _Grouper:
         if incident.is_drill:  # It gets an alert of its own, in a group that nothing looks for.
             alerts.create_alert(self._connection, incident.id, _DRILLS)
             return incident.id
-        labels = sorted(self._config.account(incident.account).labels.items())
+        labels = grouping_labels(self._config, incident.account)
         # The role's name, not its ARN: one rollout runs under the same name in many accounts.
         shared = (incident.rule, subject_name(incident.latest.caller or "").lower(), labels)
         group = hashlib.sha256(repr(shared).encode()).hexdigest()[:32]
@@ -142,6 +143,11 @@ def resume_alerting(connection: Connection, config: Config, clock: float, *, alo
     """Takes over the alerts of an earlier run. `alone` says that no replica holds a lease."""
     alerts.discount_downtime(connection, clock, config.hold)
     retry_at_once(connection, end_leases=alone)
-    # A receiver that is new, or routed anew, is told of what is open.
+    route_again(connection, config)
+
+
+def route_again(connection: Connection, config: Config) -> None:
+    """Has each receiver that is new, or routed anew, told of what is open."""
+    lock(connection, "alerts")
     receivers = [receiver.name for receiver in config.receivers]
     mark_stale(connection, alerts.open_alerts(connection), receivers)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from rich.console import Console
 from sqlalchemy import Connection
 
+from detector.alerting.routing import is_routed
 from detector.config import Config
 from detector.report.alert import worst_first
 from detector.report.links import restore_command
@@ -91,11 +92,8 @@ def print_stored(
 
 
 def _notified(config: Config, stored: StoredIncident, of_alert: Notifications) -> Notified:
-    account = config.account(stored.incident.account)
     routed_elsewhere = {
-        each.name
-        for each in config.receivers
-        if not each.wants(stored.incident, account.name, account.labels)
+        each.name for each in config.receivers if not is_routed(config, each, stored.incident)
     }
     joined_at, ended_at = stored.joined_at or stored.opened_at, stored.ended_at or math.inf
     own = [
@@ -104,7 +102,7 @@ def _notified(config: Config, stored: StoredIncident, of_alert: Notifications) -
         if receiver not in routed_elsewhere
         and joined_at <= sent.at <= (ended_at if sent.kind == "update" else math.inf)
     ]
-    return Notified(stored, own, account.name)
+    return Notified(stored, own, config.account(stored.incident.account).name)
 
 
 def _describe_sent(notifications: Notifications) -> list[dict[str, str]]:

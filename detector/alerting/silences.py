@@ -1,6 +1,5 @@
 """Silences: for a while, incidents that match are recorded and shown, but notify no one."""
 
-import re
 import secrets
 from collections.abc import Iterable
 from dataclasses import asdict, replace
@@ -8,6 +7,7 @@ from typing import Any
 
 from sqlalchemy import Connection
 
+from detector.alerting.routing import ID_OR_GLOB
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
@@ -18,7 +18,6 @@ from detector.util.text import listed
 
 RECHECK_SECONDS = 2
 """How often a silenced incident is looked at, since its silence may be ended early."""
-_ID_OR_GLOB = re.compile(r"\d{12}|(?=.*[*?\[])[\d*?\[\]!-]+")
 
 
 def add_silence(
@@ -35,13 +34,12 @@ def add_silence(
     clock: float,
     alert: str | None = None,
 ) -> Silence:
-    """`account` is an id, a name from the config, or a glob on either."""
+    """`account` is an id, a name, or a glob on either."""
     account = account and account.strip()
-    if account and not (_ID_OR_GLOB.fullmatch(account) or _accounts_named(config, account)):
+    if account and not (ID_OR_GLOB.fullmatch(account) or _accounts_named(config, account)):
         names = listed(sorted(config.account_ids), 10) or "none"
         raise UserError(
-            f"no account is named {account}; give its 12-digit id, or a name from the config "
-            f"(it has {names})"
+            f"no account is named {account}; give its 12-digit id, or a known name ({names})"
         )
     globs = (account, subject, caller, rule)
     silence = Silence(secrets.token_hex(4), *globs, reason, by, clock, clock + seconds, alert)
@@ -62,14 +60,13 @@ def silences_in_force(connection: Connection, config: Config, clock: float) -> l
     return silences + [
         replace(silence, account=account_id)
         for silence in silences
-        if silence.account and not _ID_OR_GLOB.fullmatch(silence.account)
+        if silence.account and not ID_OR_GLOB.fullmatch(silence.account)
         for account_id in _accounts_named(config, silence.account)
     ]
 
 
 def _accounts_named(config: Config, glob: str) -> list[str]:
-    names = {key: config.account(key).name for key in config.accounts}
-    return [key for key, name in names.items() if name and matches_any(name, [glob])]
+    return [key for key, name in config.account_names.items() if matches_any(name, [glob])]
 
 
 def silence_of(incident: Incident, silences: Iterable[Silence]) -> Silence | None:

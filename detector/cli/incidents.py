@@ -39,7 +39,7 @@ def list_command(
     severity: Annotated[Severity | None, typer.Option(help="Only of this severity.")] = None,
     rule: Annotated[str, typer.Option(metavar="ID", help="Only of this rule.")] = "",
     alert: Annotated[str, typer.Option(metavar="ID", help="Only in this alert.")] = "",
-    account: Annotated[str, typer.Option(help="An id, or a name from the config.")] = "",
+    account: Annotated[str, typer.Option(help="An id or a name.")] = "",
     subject: Name = "",
     caller: Name = "",
     since: Annotated[str, typer.Option(metavar="WHEN", help=f"Begun since {_WHEN}.")] = "",

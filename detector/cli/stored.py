@@ -13,6 +13,7 @@ from detector.client.base import Client
 from detector.client.service import ServiceClient
 from detector.client.store import StoreClient
 from detector.config import Config, load_config
+from detector.store.accounts import list_members
 from detector.store.database import Store
 from detector.util.errors import UserError
 
@@ -35,6 +36,8 @@ def opened(path: Path, *, create: bool = False) -> Iterator[tuple[Config, Store]
         if store.file and not store.file.exists() and not create:
             raise UserError(f"there is no store at {store.file}; `detector run` creates it")
         store.migrate()
+        with store.transaction(writes=False) as connection:
+            config.directory.learn(list_members(connection))
         yield config, store
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 
-from detector.config import Account, Config
+from detector.accounts import Account
+from detector.config import Config
 from detector.demo.story import ACCOUNTS
 from detector.demo.tour import tour
 from detector.receivers.settings import AlertmanagerSettings, LogSettings, ReceiverSettings

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 from detector.config import Config, IamSettings
 from detector.correlation.fold import Rules
+from detector.doctor.accounts import check_heartbeats, check_organization
 from detector.doctor.result import AWS_ERRORS, Result, Status
 from detector.doctor.storage import check_store
 from detector.doctor.transport import describe
@@ -22,11 +23,15 @@ _ACCOUNTS_AT_ONCE = 8
 
 
 async def run_checks(config: Config, rules: Rules, regions: Sequence[str]) -> AsyncIterator[Result]:
-    for result in (
-        *_check_config(config, rules),
-        *await asyncio.to_thread(check_store, config.store),
-    ):
+    for result in _check_config(config, rules):
         yield result
+    store = await asyncio.to_thread(check_store, config.store)
+    yield store.result
+    if config.organization:
+        yield await check_organization(config.organization, config.directory, store.members)
+    if store.heartbeats is not None:
+        for result in check_heartbeats(store.heartbeats, config.directory):
+            yield result
     transports = []
     for source in config.sources:
         yield await _check_source(source)
@@ -37,8 +42,11 @@ async def run_checks(config: Config, rules: Rules, regions: Sequence[str]) -> As
                 detail = f"what feeds source {source.name} is checked once it can be reached"
                 yield Result("wiring", Status.UNKNOWN, detail)
     if transports:
+        seen = set()  # One trail can be behind both a rule and a queue of its files.
         async for result in check_wiring(transports, rules, regions):
-            yield result
+            if result not in seen:
+                yield result
+            seen.add(result)
     if config.iam:
         yield await _check_iam(config, config.iam)
 
@@ -80,7 +88,7 @@ async def _check_iam(config: Config, settings: IamSettings) -> Result:
     except AWS_ERRORS as error:
         return Result("iam", Status.FAIL, advice(error, "sts:GetCallerIdentity"))
     accounts = settings.accounts or sorted(
-        {own.account, *(config.accounts if settings.role else ())}
+        {own.account, *(config.directory.active if settings.role else ())}
     )
     turn = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
     problems = {}

@@ -1,78 +1,67 @@
 """Looks at the store without creating, migrating or claiming it: the service may be running."""
 
 import os
-import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from alembic.runtime.migration import MigrationContext
 
+from detector.accounts import Member
 from detector.decoding.outcomes import Heartbeat
 from detector.doctor.result import Result, Status
+from detector.store.accounts import list_members
 from detector.store.database import Store
 from detector.store.heartbeats import list_heartbeats
 from detector.store.schema import REVISION, watermark
-from detector.util.durations import MINUTE, format_duration
 from detector.util.errors import UserError
-from detector.util.text import counted, listed
-
-_SILENT_AFTER = 15 * MINUTE
 
 
-def check_store(url: str) -> list[Result]:
+class StoreReport(NamedTuple):
+    result: Result
+    heartbeats: list[Heartbeat] | None = None
+    """None unless a service of this release has used the store."""
+    members: Sequence[Member] = ()
+
+
+def check_store(url: str) -> StoreReport:
     try:
         with Store(url) as store:
-            return list(_check(store))
+            return _check(store)
     except UserError as error:
         fix = "Check `store` in the config, and that the database is up and lets this user write."
-        return [Result("store", Status.FAIL, str(error), fix)]
+        return StoreReport(Result("store", Status.FAIL, str(error), fix))
 
 
-def _check(store: Store) -> Iterator[Result]:
+def _check(store: Store) -> StoreReport:
+    if result := _without_contents(store):
+        return StoreReport(result)
+    with store.transaction() as connection:
+        connection.execute(watermark.delete().where(sa.false()))
+        heartbeats, members = list_heartbeats(connection), list_members(connection)
+    result = Result("store", Status.OK, f"{store.name} can be read and written")
+    return StoreReport(result, heartbeats, members)
+
+
+def _without_contents(store: Store) -> Result | None:
+    """The result for a store whose tables this release cannot read as they are."""
     if store.file and (blocked := _unwritable(store.file)):
         fix = "Create it, give it to the service's user, or point `store` somewhere else."
-        yield Result("store", Status.FAIL, f"{blocked} is missing or cannot be written", fix)
-        return
+        return Result("store", Status.FAIL, f"{blocked} is missing or cannot be written", fix)
     if store.file and not store.file.exists():
-        yield Result("store", Status.OK, f"`detector run` will create {store.file}")
-        return
+        return Result("store", Status.OK, f"`detector run` will create {store.file}")
     with store.transaction(writes=False) as connection:
         revision = MigrationContext.configure(connection).get_current_revision()
     if revision is None or revision < REVISION:
-        yield Result("store", Status.OK, f"{store.name} answers; `detector run` will migrate it")
-    elif revision > REVISION:
+        return Result("store", Status.OK, f"{store.name} answers; `detector run` will migrate it")
+    if revision > REVISION:
         detail = f"{store.name} has format {revision}, and this release reads up to {REVISION}"
-        yield Result("store", Status.FAIL, detail, "Upgrade the detector.")
-    else:
-        with store.transaction() as connection:
-            connection.execute(watermark.delete().where(sa.false()))
-            heartbeats = list_heartbeats(connection)
-        yield Result("store", Status.OK, f"{store.name} can be read and written")
-        if heartbeats:
-            yield _judge_heartbeats(heartbeats)
+        return Result("store", Status.FAIL, detail, "Upgrade the detector.")
+    return None
 
 
 def _unwritable(file: Path) -> Path | None:
     """SQLite keeps its log beside the file, so the folder counts too."""
     paths = [file.parent, file] if file.exists() else [file.parent]
     return next((path for path in paths if not os.access(path, os.W_OK)), None)
-
-
-def _judge_heartbeats(heartbeats: list[Heartbeat]) -> Result:
-    clock = time.time()
-    silent = [
-        f"{each.account} in {each.region} ({format_duration(clock - each.time)})"
-        for each in sorted(heartbeats, key=lambda each: each.time)
-        if clock - each.time > _SILENT_AFTER
-    ]
-    if not silent:
-        return Result(
-            "heartbeats", Status.OK, f"{counted(len(heartbeats), 'forwarder')} heard from"
-        )
-    return Result(
-        "heartbeats",
-        Status.WARN,
-        f"nothing lately from {listed(silent)}",
-        "If the service is running, check the forwarder's stack there, and the bus's policy.",
-    )

@@ -5,8 +5,9 @@ from typing import Any
 from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked
 from detector.sources.aws import aws_client
 
-_PERMISSIONS = "cloudtrail:DescribeTrails, GetTrailStatus and GetEventSelectors"
+PERMISSIONS = "cloudtrail:DescribeTrails, GetTrailStatus and GetEventSelectors"
 _BEST_FIRST = (Status.OK, Status.UNKNOWN, Status.WARN, Status.FAIL)
+_KMS = "kms.amazonaws.com"
 
 Trail = dict[str, Any]
 
@@ -25,7 +26,7 @@ async def check_trail(region: str, *, for_iam: bool) -> Result:
     try:
         trails = await trails_in(region)
     except AWS_ERRORS as error:
-        return not_checked("trail", region, error, _PERMISSIONS)
+        return not_checked("trail", region, error, PERMISSIONS)
     if not trails:
         return Result(
             "trail",
@@ -34,18 +35,18 @@ async def check_trail(region: str, *, for_iam: bool) -> Result:
             "Create one with `aws cloudtrail create-trail --name NAME --s3-bucket-name BUCKET "
             "--is-multi-region-trail`, then `aws cloudtrail start-logging --name NAME`.",
         )
-    results = [await _judge(trail, region, for_iam) for trail in trails]
+    results = [await judge_trail(trail, region, for_iam=for_iam) for trail in trails]
     return min(results, key=lambda result: _BEST_FIRST.index(result.status))
 
 
-async def _judge(trail: Trail, region: str, for_iam: bool) -> Result:
+async def judge_trail(trail: Trail, region: str, *, for_iam: bool) -> Result:
     name, arn, home = trail["Name"], trail["TrailARN"], trail.get("HomeRegion", region)
     try:
         async with aws_client("cloudtrail", home) as cloudtrail:
             status = await cloudtrail.get_trail_status(Name=arn)
             selectors = await cloudtrail.get_event_selectors(TrailName=arn)
     except AWS_ERRORS as error:
-        return not_checked("trail", f"trail {name}", error, _PERMISSIONS)
+        return not_checked("trail", f"trail {name}", error, PERMISSIONS)
 
     def mend(verdict: Status, problem: str, command: str) -> Result:
         fix = f"Run `aws cloudtrail {command} {arn} --region {home}`."
@@ -66,7 +67,24 @@ async def _judge(trail: Trail, region: str, for_iam: bool) -> Result:
     if failure := status.get("LatestDeliveryError"):
         detail = f"trail {name} cannot deliver its files: {failure}"
         return Result("trail", Status.WARN, detail, "Mend its bucket's policy, or its key's.")
+    if not _logs_kms(selectors):
+        detail = f"trail {name} leaves out KMS, so a lost key policy or a denied key goes unseen"
+        return Result("trail", Status.WARN, detail, f"Stop its event selectors excluding {_KMS}.")
     return Result("trail", Status.OK, f"trail {name} is logging {region}")
+
+
+def _logs_kms(selectors: dict[str, Any]) -> bool:
+    """Whether some selector of management events does not exclude it."""
+    excluded = [
+        each.get("ExcludeManagementEventSources", ())
+        for each in selectors.get("EventSelectors") or ()
+        if each.get("IncludeManagementEvents", True)
+    ]
+    for each in selectors.get("AdvancedEventSelectors") or ():
+        fields = {field["Field"]: field for field in each["FieldSelectors"]}
+        if "Management" in fields.get("eventCategory", {}).get("Equals", ()):
+            excluded.append(fields.get("eventSource", {}).get("NotEquals", ()))
+    return not excluded or any(_KMS not in each for each in excluded)
 
 
 def _management_calls(selectors: dict[str, Any]) -> set[str]:

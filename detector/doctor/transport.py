@@ -26,6 +26,14 @@ class Transport(NamedTuple):
         """Whether S3 or SNS may send to it, as they do to announce trail files."""
         return any(mark in str(self.allowed) for mark in ("s3.", ":s3:", "sns.", ":sns:"))
 
+    @property
+    def senders(self) -> list[str]:
+        """The ARNs, or globs of them, that its policy names as the source."""
+        return [arn for statement in self.allowed for arn in _source_arns(statement)]
+
+    def names(self, sender: str) -> bool:
+        return bool(sender) and any(fnmatchcase(sender, each) for each in self.senders)
+
     def __str__(self) -> str:
         is_queue = self.arn.service == "sqs"
         return f"queue {self.arn.resource}" if is_queue else self.arn.resource.replace("/", " ")

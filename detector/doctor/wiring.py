@@ -21,6 +21,7 @@ from detector.doctor.routes import (
 )
 from detector.doctor.samples import calls_needed
 from detector.doctor.trail import check_trail, trails_in
+from detector.doctor.trail_queue import check_trail_queue
 from detector.doctor.transport import Transport, check_dead_letters, check_queue_policy
 from detector.sources.iam import own_identity
 from detector.util.text import listed
@@ -33,7 +34,8 @@ T = TypeVar("T")
 async def check_wiring(
     transports: Sequence[Transport], rules: Rules, more_regions: Sequence[str]
 ) -> AsyncIterator[Result]:
-    for arn in sorted({each.dead_letters for each in transports if each.dead_letters}):
+    dead_letters = {each.dead_letters for each in transports if each.dead_letters}
+    for arn in sorted(dead_letters):
         yield await check_dead_letters(arn)
     first = transports[0].arn
     iam_region = IAM_REGIONS.get(first.partition, first.region)
@@ -46,7 +48,10 @@ async def check_wiring(
     for transport, its_rules in feeding:
         if its_rules and transport.arn.service == "sqs":
             yield check_queue_policy(transport, its_rules)
-        elif not its_rules:
+        elif not its_rules and transport.takes_notices:
+            async for result in check_trail_queue(transport, iam_region):
+                yield result
+        elif not its_rules and transport.arn not in dead_letters:
             yield await _without_rules(transport, iam_region)
 
     last_rules = [rule for _, its_rules in feeding for rule in its_rules]
@@ -89,13 +94,6 @@ async def _in_any_region(partition: str, search: Callable[[str], Awaitable[list[
 
 
 async def _without_rules(transport: Transport, iam_region: str) -> Result:
-    if transport.takes_notices:
-        return Result(
-            "rule",
-            Status.UNKNOWN,
-            f"{transport} is open to S3 or SNS, but what they announce is not checked",
-            "See that detector_events_total grows for this source.",
-        )
     arn = transport.arn
     detail = f"no EventBridge rule in {arn.region} of this account sends to {transport}"
     with contextlib.suppress(*AWS_ERRORS):

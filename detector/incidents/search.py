@@ -22,7 +22,7 @@ class Search(Struct, frozen=True, kw_only=True):
     rule: str = ""
     severity: str = ""
     account: str = ""
-    """An id, or a name from the config."""
+    """An id or a name."""
     subject: str = ""
     """Part of a name, or a whole ARN. So is `caller`."""
     caller: str = ""

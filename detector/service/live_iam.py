@@ -59,14 +59,14 @@ class LiveIam:
                 own = (await self._identity()).account
                 accounts = accounts or {
                     own,
-                    *(self._runtime.config.accounts if self._settings.role else ()),
+                    *(self._runtime.config.directory.active if self._settings.role else ()),
                 }
             for account in sorted(accounts):
                 if time.monotonic() - taken_at.get(account, -DAY) >= DAY:
                     with self._counted(account):
                         await self._snapshot(account)
                         taken_at[account] = time.monotonic()
-            await asyncio.sleep(RETRY_SNAPSHOT_AFTER)
+            await self._runtime.accounts_changed.pause(RETRY_SNAPSHOT_AFTER)
 
     async def _snapshot(self, account: str) -> None:
         async with self._client(account) as client:

@@ -29,6 +29,7 @@ from detector.service.scheduler import Scheduler, run_retention, run_upkeep
 from detector.service.web.app import build_app
 from detector.sources.factory import build_source
 from detector.store import positions
+from detector.store.accounts import list_members
 from detector.store.agenda import read_agenda
 from detector.store.clock_steps import last_running_at
 from detector.store.database import Store, StoreError, lock
@@ -86,6 +87,10 @@ async def _run_tasks(
             run_retention(runtime),
             run_upkeep(runtime),
         ]
+        if config.organization:
+            from detector.service.organization import OrganizationSync
+
+            work.append(OrganizationSync(runtime, config.organization).run())
         if config.iam:
             from detector.service.live_iam import LiveIam
 
@@ -119,6 +124,7 @@ def _prepare(config: Config, store: Store, rulebook: Rulebook) -> Runtime:
         clock = Clock(read_agenda(connection, ()).wall_offset, not_before=last_ran_at)
         if alone:
             positions.end_leases(connection)
+        config.directory.learn(list_members(connection))
         resume_alerting(connection, config, clock.now(), alone=alone)
         rulebook.register(connection)
     catch_up, progress = CatchUp(), Progress()

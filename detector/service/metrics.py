@@ -75,6 +75,9 @@ class Metrics:
         )
         fallback.listeners.append(self.isolated.labels("render").inc)
         self.iam_looks = self._counter("iam_looks", "Looks at live IAM.", outcome=("ok", "failed"))
+        self.organization_reads = self._counter(
+            "organization_reads", "Reads of AWS Organizations.", outcome=("ok", "failed")
+        )
         self.source_up = Gauge(
             "detector_source_up", "1 while it is being read.", ["source"], registry=self._registry
         )
@@ -152,11 +155,18 @@ class Metrics:
             ["receiver"],
             ((each.name, pending.get(each.name, 0)) for each in self._config.receivers),
         )
+        directory, heard = self._config.directory, list_heartbeats(connection)
+        yield _gauge(
+            "heartbeat_expected",
+            "1 for each account that should send heartbeats.",
+            ["account"],
+            ((each, 1) for each in directory.owing_heartbeats(any_heard=bool(heard))),
+        )
         yield _gauge(
             "heartbeat_timestamp_seconds",
             "When the forwarder of an account and region was last heard from.",
             ["account", "region"],
-            ((each.account, each.region, each.time) for each in list_heartbeats(connection)),
+            ((e.account, e.region, e.time) for e in heard if not directory.has_left(e.account)),
         )
         yield _gauge(
             "drill_last_success_timestamp_seconds",

@@ -33,6 +33,7 @@ class Runtime:
     progress: Progress
     replica: str = field(default_factory=lambda: uuid.uuid4().hex)
     scheduler_wakeup: Wakeup = field(default_factory=Wakeup)
+    accounts_changed: Wakeup = field(default_factory=Wakeup)
     sources_up: dict[str, bool] = field(default_factory=dict)
     wants_every_report: bool = True
     """Whether a page or a timer depends on how far the sources have read just now."""

@@ -19,7 +19,7 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = "0006"
+REVISION = "0007"
 BEFORE_ALL = -1
 
 
@@ -263,6 +263,14 @@ drills = Table(
     metadata,
     Column("account", EventText, primary_key=True),
     Column("succeeded_at", Double, nullable=False),
+)
+
+accounts = Table(
+    "accounts",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("read_at", Double, nullable=False),
+    Column("body", LargeBinary, nullable=False),
 )
 
 quarantine = Table(

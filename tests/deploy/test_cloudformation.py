@@ -97,15 +97,19 @@ def test_the_reader_role_is_optional_and_trusts_only_the_detector(account):
     assert "'sts:ExternalId': 'x1'" in str(role["AssumeRolePolicyDocument"])
 
 
-def test_the_reader_roles_policy_is_enough_to_see_a_repair(account, service):
+def test_the_reader_roles_policy_is_enough_to_see_a_repair_and_the_organization(account, service):
     resources = yaml.load(TEMPLATE.read_text(), yaml.BaseLoader)["Resources"]
     (reader,) = resources["ReaderRole"]["Properties"]["Policies"]
+    of_organization = resources["OrganizationPolicy"]["Properties"]["PolicyDocument"]
+    reader["PolicyDocument"]["Statement"] += of_organization["Statement"]
+    account.client("organizations").create_organization()
     iam = account.client("iam")
     iam.create_role(RoleName="orders-api", AssumeRolePolicyDocument="{}")
     iam.put_role_policy(RoleName="orders-api", PolicyName="app", PolicyDocument=GOOD)
 
     with account.limited_to(reader["PolicyDocument"]) as env:
-        detector = service(env=env, iam={"recheck_every": 1}).start()
+        detector = service(env=env, iam={"recheck_every": 1}, organization={}).start()
+        detector.until(lambda: detector.metric("detector_organization_reads_total", outcome="ok"))
         detector.until(lambda: detector.metric("detector_iam_looks_total", outcome="ok"))
         detector.feed(loss(seconds_until_now() - 8, account=account.id))
         detector.until(lambda: detector.incidents("resolved"))

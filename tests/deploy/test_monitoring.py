@@ -45,6 +45,7 @@ def heartbeat():
 
 
 def start_with_an_open_incident(service):
+    service.configure(accounts={ACCOUNT: "production"})
     with service.trail.open("a") as trail:
         trail.write(json.dumps(heartbeat()) + "\n")
     service.configure(receivers=[{"type": "log", "drills": True}], drills={"accounts": [ACCOUNT]})

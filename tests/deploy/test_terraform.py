@@ -4,16 +4,19 @@ import json
 import os
 import re
 import shutil
+from fnmatch import fnmatchcase
 
 import pytest
 import yaml
 
+from detector.policy.documents import as_list
 from tests.deploy.checkers import DEPLOY, run
 from tests.support.account import WITH_READ_ONLY_CALLS
-from tests.support.command import detector_json
 from tests.support.records import loss, record
 from tests.support.tools import AWS_PROVIDER, TERRAFORM
 
+ORG = "o-a1b2c3d4e5"
+CONTROL_TOWER = f"{ORG}/AWSLogs/{ORG}"
 PROVIDER = """
 provider "aws" {
   region                  = "%s"
@@ -33,6 +36,7 @@ module "sqs" {
   source             = "./module"
   organization_id    = "o-a1b2c3d4e5"
   member_account_ids = ["111122223333"]
+  read_organization  = true
   trail              = { bucket = "trail-files", manage_bucket_notification = true }
   irsa = {
     oidc_provider_arn = "arn:aws:iam::123456789012:oidc-provider/oidc.example/id/1"
@@ -57,6 +61,9 @@ module "kinesis" {
   transport                  = "kinesis"
   deployed_in_iam_region_too = true
   read_iam                   = true
+  read_organization          = true
+  management_account_id      = "999988887777"
+  event_pattern              = "{\\"detail\\":{\\"eventName\\":[\\"DeleteTable\\"]}}"
 }
 output "sqs" { value = module.sqs }
 output "kinesis" { value = module.kinesis }
@@ -97,30 +104,27 @@ def test_it_refuses_a_region_without_iam_events(account, tmp_path):
 # One test, because each worker that got a share of several would apply the module again.
 @pytest.mark.timeout(600)
 def test_it_deploys_and_an_event_on_the_bus_becomes_an_incident(account, service, tmp_path):
-    account.start_trail()
+    account.start_trail(S3KeyPrefix=ORG)
+    account.client("organizations").create_organization()
     terraform = initialised(tmp_path, account, PROVIDER % "us-east-1" + BOTH_TRANSPORTS)
     assert "Warning" not in terraform("apply", "-auto-approve", "-parallelism=30")
     outputs = {key: each["value"] for key, each in json.loads(terraform("output", "-json")).items()}
     detector = service(env=account.env, **yaml.safe_load(outputs["sqs"]["config"]))
 
-    assert_doctor_is_content(account, detector)
-    assert_every_way_in_works(account, detector.start(), outputs["sqs"])
+    send_by_every_way(account, outputs["sqs"])
+    policy = policy_of(account, "cloudtrail-detector")
+    with account.limited_to(policy) as detector.env:
+        assert_doctor_is_content(detector)
+        dead = {"name": "dead", "type": "sqs", "queue_url": outputs["sqs"]["dead_letter_queue_url"]}
+        detector.configure(sources=[*detector.config["sources"], dead])
+        assert_every_way_in_works(detector.start())
+    assert_the_role_reaches_its_resources(account, policy)
     assert_access_is_narrow(account)
     assert_the_drill_is_scheduled_and_confined(account, outputs["sqs"])
     assert_the_stream_is_wired(account, outputs["kinesis"])
 
 
-def assert_doctor_is_content(account, detector):
-    with account.limited_to(policy_of(account, "cloudtrail-detector")) as env:
-        checks = detector_json("doctor", "-c", detector.config_file, env=env)["checks"]
-    assert [(each["check"], each["status"]) for each in checks if each["status"] != "ok"] == [
-        ("config", "warn"),  # It has no receiver.
-        ("rule", "unknown"),  # Whether the bucket announces its files.
-    ]
-    assert {"rule pattern", "queue policy", "heartbeat rule"} < {each["check"] for each in checks}
-
-
-def assert_every_way_in_works(account, detector, outputs):
+def send_by_every_way(account, outputs):
     bus = outputs["bus_arn"]
     with account.without_schedules():
         account.put_calls([record(0, "ec2:DescribeInstances")])
@@ -130,26 +134,65 @@ def assert_every_way_in_works(account, detector, outputs):
         account.put_calls(loss(role="forwarded"), bus=bus)
     beat = {"Source": "aws.events", "DetailType": "Scheduled Event", "Detail": "{}"}
     account.client("events").put_events(Entries=[{**beat, "EventBusName": bus}])
-    account.client("s3").put_object(
-        Bucket="trail-files",
-        Key="AWSLogs/111122223333/CloudTrail/us-east-1/2025/03/04/file.json.gz",
-        Body=json.dumps({"Records": loss(role="filed")}),
+    for key, body in {
+        account.trail_key(): {"Records": loss(role="filed")},
+        account.trail_key(CONTROL_TOWER): {"Records": loss(role="towered")},
+        f"{ORG}/AWSLogs/{account.id}/Config/us-east-1/snapshot.json.gz": {"not": "a trail"},
+    }.items():
+        account.client("s3").put_object(Bucket="trail-files", Key=key, Body=json.dumps(body))
+    account.client("sqs").send_message(
+        QueueUrl=outputs["dead_letter_queue_url"],
+        MessageBody=json.dumps({"Records": loss(role="dead")}),
     )
 
-    detector.until(lambda: len(detector.incidents()) >= 3)
+
+def assert_doctor_is_content(detector):
+    checks = json.loads(detector.command("doctor", "--format", "json").stdout)["checks"]
+    assert [(each["check"], each["status"]) for each in checks if each["status"] != "ok"] == [
+        ("config", "warn"),  # It has no receiver.
+        ("dead letters", "warn"),
+    ]
+    assert {each["check"] for each in checks} > {
+        *("rule pattern", "queue policy", "heartbeat rule"),
+        *("trail files", "trail notices", "organization"),
+    }
+
+
+def assert_every_way_in_works(detector):
+    detector.until(lambda: len(detector.incidents()) >= 5)
     # moto's envelope names no account, so the heartbeat arrives but is skipped.
     detector.until(lambda: detector.metric("detector_events_skipped_total", source="events"))
-    detector.until(lambda: detector.metric("detector_events_total") >= 6)
-    subjects = {each["subject"] for each in detector.incidents()}
-    assert subjects == {"role/here", "role/forwarded", "role/filed"}
-    assert detector.metric("detector_events_total") == 6
+    # S3's test message, and AWS Config's file.
+    detector.until(lambda: detector.metric("detector_events_skipped_total", source="trail") >= 2)
+    detector.until(lambda: detector.metric("detector_events_total") >= 10)
+    subjects = {each["subject"].removeprefix("role/") for each in detector.incidents()}
+    assert subjects == {"here", "forwarded", "filed", "towered", "dead"}
+    assert detector.metric("detector_events_total") == 10
+    assert not detector.metric("detector_events_rejected_total")
+
+
+def assert_the_role_reaches_its_resources(account, policy):
+    """moto is lax about resources, and has no LookupEvents."""
+
+    def allows(action, resource):
+        return any(
+            action in as_list(each["Action"])
+            and any(fnmatchcase(resource, glob) for glob in as_list(each["Resource"]))
+            for each in policy["Statement"]
+        )
+
+    assert allows("s3:GetObject", f"arn:aws:s3:::trail-files/{account.trail_key(CONTROL_TOWER)}")
+    assert not allows("s3:GetObject", "arn:aws:s3:::trail-files/other/file.json.gz")
+    dead_letters = f"arn:aws:sqs:us-east-1:{account.id}:cloudtrail-detector-dead-letters"
+    assert allows("sqs:ReceiveMessage", dead_letters)
+    assert allows("cloudtrail:LookupEvents", "*")
 
 
 def assert_access_is_narrow(account):
-    reads = ("Describe", "Get", "List", "Receive")
+    reads = ("Describe", "Get", "List", "Lookup", "Receive")
     for role, beyond_reading in (
         ("cloudtrail-detector", {"sqs:DeleteMessage", "sqs:ChangeMessageVisibility"}),
-        ("streamed", set()),
+        ("streamed", {"sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sts:AssumeRole"}),
     ):
         actions = actions_in(policy_of(account, role))
         assert {
@@ -190,9 +233,13 @@ def assert_the_drill_is_scheduled_and_confined(account, outputs):
 
 def assert_the_stream_is_wired(account, outputs):
     source = {"name": "events", "type": "kinesis", "stream": "streamed", "region": "eu-west-1"}
-    assert yaml.safe_load(outputs["config"]) == {"sources": [source], "iam": {}}
+    reader = {"role": "arn:aws:iam::999988887777:role/cloudtrail-detector-reader"}
+    config = {"sources": [source], "iam": {}, "organization": reader}
+    assert yaml.safe_load(outputs["config"]) == config
     events = account.client("events", "eu-west-1")
-    assert events.describe_rule(Name="streamed-calls")["State"] == WITH_READ_ONLY_CALLS
+    rule = events.describe_rule(Name="streamed-calls")
+    assert rule["State"] == WITH_READ_ONLY_CALLS
+    assert json.loads(rule["EventPattern"])["detail"] == {"eventName": ["DeleteTable"]}
     (target,) = events.list_targets_by_rule(Rule="streamed-calls")["Targets"]
     assert target["Arn"].endswith(":stream/streamed")
     assert target["RoleArn"].endswith(":role/streamed-stream-writer")

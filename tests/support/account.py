@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sys
+import time
 import urllib.request
 from pathlib import Path
 
@@ -33,6 +34,11 @@ class Account:
         options = {"IsMultiRegionTrail": True, "IncludeGlobalServiceEvents": True} | options
         cloudtrail.create_trail(Name="main", S3BucketName="trail-files", **options)
         cloudtrail.start_logging(Name="main")
+
+    def trail_key(self, root="AWSLogs"):
+        """Of a file that the trail delivers today."""
+        today = time.strftime("%Y/%m/%d", time.gmtime())
+        return f"{root}/{self.id}/CloudTrail/us-east-1/{today}/file.json.gz"
 
     def put_calls(self, records, region="us-east-1", bus="default", source=None):
         """Puts each on a bus, as CloudTrail would. Unlike AWS, moto takes an `aws.` source."""

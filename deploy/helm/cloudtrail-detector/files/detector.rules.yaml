@@ -66,6 +66,18 @@ groups:
           summary: Account {{ $labels.account }} has gone silent in {{ $labels.region }}.
           description: Check its forwarder stack and the central bus's policy, then backfill the gap.
 
+      - alert: DetectorAccountNeverHeard
+        expr: |
+          group by (job, account) (detector_heartbeat_expected{job="cloudtrail-detector"})
+          unless on (job, account) detector_heartbeat_timestamp_seconds{job="cloudtrail-detector"}
+          unless on (job) detector_source_lag_seconds{job="cloudtrail-detector"} > 300
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Account {{ $labels.account }} should send heartbeats, and none is on record.
+          description: Deploy the forwarder there, or list the account under `without_heartbeats`.
+
       - alert: DetectorIamRegionMissing
         expr: |
           group by (job, account) (detector_heartbeat_timestamp_seconds{job="cloudtrail-detector"})
@@ -139,6 +151,18 @@ groups:
         annotations:
           summary: No recent drill shows that a lost policy in account {{ $labels.account }} would page.
           description: The last drill's log names the stage that failed, and so does `detector drill`.
+
+      - alert: DetectorCannotReadOrganization
+        expr: |
+          sum by (job) (increase(detector_organization_reads_total{job="cloudtrail-detector", outcome="failed"}[20m])) > 0
+          unless
+          sum by (job) (increase(detector_organization_reads_total{job="cloudtrail-detector", outcome="ok"}[20m])) > 0
+        for: 45m
+        labels:
+          severity: warning
+        annotations:
+          summary: The detector keeps failing to read AWS Organizations.
+          description: It goes on with the accounts that it knows, and misses new ones. Run `detector doctor`.
 
       - alert: DetectorCannotReadIam
         expr: sum by (job) (increase(detector_iam_looks_total{job="cloudtrail-detector", outcome="failed"}[20m])) > 0

@@ -1,0 +1,150 @@
+"""What is known of each account: from the config, and from AWS Organizations."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+from msgspec.structs import replace
+
+from detector.rules.schema import matches_any
+from detector.util.durations import MINUTE, Duration
+from detector.util.settings import LabelName, Settings, Text
+
+RoleArn = Annotated[str, Meta(pattern=r"^arn:[a-z-]+:iam::\d{12}:role/.+$")]
+
+# Labels that alerts already have. Whoever tags an account must not be able to replace them.
+_RESERVED = re.compile(
+    "account|account_name|alert_id|alertname|namespace|ou|ou_path|region|rule|severity|subject"
+)
+
+
+class Account(Settings, frozen=True):
+    name: Text | None = None
+    labels: dict[LabelName, str] = {}
+
+
+class OrganizationSettings(Settings, frozen=True):
+    role: RoleArn | None = None
+    """To assume in the management account, or in a delegated administrator."""
+    external_id: Text | None = None
+    tags: list[Text] = field(default_factory=lambda: ["*"])
+    """Globs on the keys of the tags that become labels."""
+    refresh_every: Duration = Duration(15 * MINUTE)
+
+
+class Member(Struct, frozen=True):
+    """An account as AWS Organizations describes it."""
+
+    id: str
+    name: str
+    units: tuple[str, ...]
+    """Their names, from the root down."""
+    tags: dict[str, str]
+    is_active: bool
+    """False once it is closed or has left. Its incidents still need its name."""
+
+    @property
+    def unit_path(self) -> str:
+        return "/".join(self.units)
+
+
+class AccountDirectory:
+    """The members of the organisation, overridden by the config's `accounts`.
+
+    It answers from memory, so that nothing waits for AWS Organizations or for the store.
+    """
+
+    def __init__(
+        self,
+        configured: Mapping[str, Account | str],
+        organization: OrganizationSettings | None,
+        without_heartbeats: Sequence[str],
+    ) -> None:
+        self._configured = {
+            key: Account(name=each) if isinstance(each, str) else each
+            for key, each in configured.items()
+        }
+        self._organization, self._without_heartbeats = organization, list(without_heartbeats)
+        self._accounts = self._configured
+        self._members: dict[str, Member] = {}
+
+    def learn(self, members: Iterable[Member]) -> None:
+        """Replaces the members. Those from a store are ignored once `organization` is off."""
+        if self._organization is None:
+            return
+        by_id, accounts = {each.id: each for each in members}, dict(self._configured)
+        for key, member in by_id.items():
+            own = self.configured(key)
+            labels = _labels_of(member, self._organization.tags) | own.labels
+            accounts[key] = Account(name=own.name or member.name, labels=labels)
+        # Other threads read these, so each is replaced whole, the names and labels first.
+        self._accounts = accounts
+        self._members = by_id
+
+    def get(self, account_id: str | None) -> Account:
+        return self._accounts.get(account_id or "", Account())
+
+    def configured(self, account_id: str | None) -> Account:
+        return self._configured.get(account_id or "", Account())
+
+    @property
+    def names(self) -> dict[str, str]:
+        """By the account's id."""
+        return {key: each.name for key, each in self._accounts.items() if each.name}
+
+    @property
+    def ids(self) -> dict[str, str]:
+        """By the account's name. One that several active accounts share stands for none."""
+        names = self.names
+        ids = {name: key for key, name in names.items() if self.has_left(key)}
+        active = {key: name for key, name in names.items() if not self.has_left(key)}
+        uses = Counter(active.values())
+        ids |= {name: key for key, name in active.items()}
+        return {name: key for name, key in ids.items() if uses[name] <= 1}
+
+    @property
+    def active(self) -> list[str]:
+        return sorted(key for key in self._accounts if not self.has_left(key))
+
+    def has_left(self, account_id: str) -> bool:
+        member = self._members.get(account_id)
+        return bool(member and not member.is_active and account_id not in self._configured)
+
+    def is_unknown(self, account_id: str | None) -> bool:
+        """Whether AWS Organizations may have a name or labels for it that are not read yet."""
+        if self._organization is None or not account_id or account_id in self._members:
+            return False
+        return not (self._members and account_id in self._configured)
+
+    def owing_heartbeats(self, *, any_heard: bool) -> list[str]:
+        """The accounts that should send heartbeats.
+
+        `accounts` alone does not say that there are forwarders: it takes one heartbeat for that.
+        """
+        if self._organization is None and not any_heard:
+            return []
+        return [key for key in self.active if not self._is_excused(key)]
+
+    def _is_excused(self, account_id: str) -> bool:
+        member = self._members.get(account_id)
+        spellings = (account_id, self.get(account_id).name, member and member.unit_path)
+        return any(each and matches_any(each, self._without_heartbeats) for each in spellings)
+
+
+def with_leavers(members: Iterable[Member], known: Iterable[Member]) -> list[Member]:
+    """The members, and as inactive those that were known and are no longer among them."""
+    leavers = {each.id: replace(each, is_active=False) for each in known}
+    return list((leavers | {each.id: each for each in members}).values())
+
+
+def _labels_of(member: Member, tag_globs: list[str]) -> dict[str, str]:
+    tags = sorted(member.tags.items())
+    labels = {_label_name(key): value for key, value in tags if matches_any(key, tag_globs)}
+    return labels | {"ou": member.units[-1], "ou_path": member.unit_path}
+
+
+def _label_name(tag_key: str) -> str:
+    name = re.sub(r"[^a-zA-Z0-9]", "_", tag_key)
+    return name if name[0].isalpha() and not _RESERVED.fullmatch(name) else f"tag_{name}"

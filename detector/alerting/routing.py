@@ -1,0 +1,41 @@
+"""What an incident's account means for who is told of it, and with which others."""
+
+import re
+
+from msgspec.structs import replace
+
+from detector.config import Config
+from detector.correlation.incident import Incident
+from detector.receivers.settings import AlertmanagerSettings, ReceiverSettings
+
+ID_OR_GLOB = re.compile(r"\d{12}|(?=.*[*?\[])[\d*?\[\]!-]+")
+
+
+def is_routed(config: Config, receiver: ReceiverSettings, incident: Incident) -> bool:
+    """Whether the receiver hears of it.
+
+    A name or a label that has not been read from AWS Organizations yet keeps no one from hearing.
+    """
+    account = config.account(incident.account)
+    if config.directory.is_unknown(incident.account):
+        labels = {key: globs for key, globs in receiver.labels.items() if key in account.labels}
+        receiver = replace(receiver, labels=labels)
+        unwanted = [glob for glob in receiver.accounts if glob.startswith("!")]
+        wanted = set(receiver.accounts).difference(unwanted)
+        if account.name is None and not all(map(ID_OR_GLOB.fullmatch, wanted)):
+            receiver = replace(receiver, accounts=unwanted)
+    return receiver.wants(incident, account.name, account.labels)
+
+
+def grouping_labels(config: Config, account_id: str | None) -> list[tuple[str, str]]:
+    """The labels in which the incidents of one alert must agree.
+
+    A tag can differ in every account, which would split a rollout into as many pages. So the
+    organisation's labels count only if something routes by them, as Alertmanager may by any.
+    """
+    labels = config.account(account_id).labels
+    if not any(isinstance(each, AlertmanagerSettings) for each in config.receivers):
+        counted = set(config.directory.configured(account_id).labels)
+        counted.update(*(each.labels for each in config.receivers))
+        labels = {key: value for key, value in labels.items() if key in counted}
+    return sorted(labels.items())

@@ -1,0 +1,65 @@
+"""Checks that the organisation can be read, and that every account is heard from."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from detector.accounts import AccountDirectory, Member, OrganizationSettings, with_leavers
+from detector.decoding.outcomes import Heartbeat
+from detector.doctor.result import Result, Status
+from detector.sources.organization import read_members
+from detector.util.durations import MINUTE, format_duration
+from detector.util.errors import UserError
+from detector.util.text import counted, listed
+
+_SILENT_AFTER = 15 * MINUTE
+_MOST_NAMED = 20
+
+
+async def check_organization(
+    settings: OrganizationSettings, directory: AccountDirectory, known: Sequence[Member]
+) -> Result:
+    """Also teaches `directory` the members: those of now, or else those `known` from the store."""
+    try:
+        members = await read_members(settings)
+    except (UserError, TimeoutError) as error:
+        directory.learn(known)
+        return Result(
+            "organization",
+            Status.FAIL,
+            str(error),
+            "Set the module's `read_organization` and `management_account_id`, and "
+            "ReadsOrganization on the forwarder's stack in that account.",
+        )
+    directory.learn(with_leavers(members, known))
+    active = sum(each.is_active for each in members)
+    return Result("organization", Status.OK, f"it has {counted(active, 'active account')}")
+
+
+def check_heartbeats(heartbeats: list[Heartbeat], directory: AccountDirectory) -> Iterator[Result]:
+    def named(account: str) -> str:
+        return f"{name} ({account})" if (name := directory.get(account).name) else account
+
+    clock, heard_from = time.time(), {each.account for each in heartbeats}
+    current = [each for each in heartbeats if not directory.has_left(each.account)]
+    silent = [
+        f"{named(each.account)} in {each.region} for {format_duration(clock - each.time)}"
+        for each in sorted(current, key=lambda each: each.time)
+        if clock - each.time > _SILENT_AFTER
+    ]
+    expected = directory.owing_heartbeats(any_heard=bool(heartbeats))
+    unheard = [each for each in expected if each not in heard_from]
+    problems = []
+    if silent:
+        problems.append(f"nothing from {listed(silent, _MOST_NAMED)}")
+    if unheard:
+        problems.append(f"none on record from {listed([*map(named, unheard)], _MOST_NAMED)}")
+    if problems:
+        yield Result(
+            "heartbeats",
+            Status.WARN,
+            "; ".join(problems),
+            "If the service is running, check the forwarder's stack there, and the bus's policy. "
+            "List an account that should have no forwarder under `without_heartbeats`.",
+        )
+    elif current:
+        yield Result("heartbeats", Status.OK, f"{counted(len(current), 'forwarder')} heard from")
