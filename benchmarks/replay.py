@@ -15,7 +15,7 @@ from benchmarks.measure import compare, detector, run
 from tests.change.plans import allow, inline, plan
 
 ALL = [allow("*")]
-# Each takes away what CHECKED names, and more or less besides.
+# What is left of ALL. Each takes away the KMS action that CHECKED names.
 CHANGES = {
     "one action": [{"Effect": "Allow", "NotAction": "kms:Decrypt", "Resource": "*"}],
     "all": [allow("iam:ChangePassword")],
@@ -29,7 +29,7 @@ def benchmark(options, folder):
     paths = dataset.write(folder)
     user, calls = _busiest_user(paths[1])
     for title, path in zip(("gzip trail files", "JSON lines"), paths, strict=True):
-        contenders = {"scan": lambda path=path: run(detector("scan", path, "--format", "json"))[0]}
+        contenders = {"scan": partial(_scan, path)}
         for name, left in CHANGES.items():
             file = folder / f"{name}.json"
             file.write_text(plan(inline(ALL, left, f"user/{user}")))
@@ -47,6 +47,10 @@ def _busiest_user(jsonl):
             checked[user] += record["eventName"] == CHECKED and "errorCode" not in record
     [(user, _)] = every.most_common(1)
     return user, checked[user]
+
+
+def _scan(path):
+    return run(detector("scan", path, "--jobs", "1", "--format", "json"))[0]
 
 
 def _replay(file, path, dataset, expected):
