@@ -244,6 +244,21 @@ def test_what_the_replay_could_not_tell_is_said(tmp_path, event, note):
     assert note in skipped["detail"]
 
 
+def test_what_is_outside_the_replay_is_said(tmp_path):
+    admits = document(get(on=ORDERS, Principal={"AWS": OTHER}))
+    text = plan(
+        change("aws_organizations_policy_attachment.a", None, {"target_id": ACCOUNT}),
+        change("aws_s3_bucket_policy.b", {"bucket": "orders", "policy": admits}, None),
+    )
+    assert [each["detail"] for each in check(tmp_path, text, [READ])["skipped"]] == [
+        "not replayed: the policy of bucket/orders",
+        "not replayed: aws_organizations_policy_attachment.a",
+    ]
+    assert check(tmp_path, text)["skipped"] == []
+    [skipped] = check(tmp_path, document(get()), [READ])["skipped"]
+    assert skipped["detail"].startswith("not replayed")
+
+
 def test_counts_do_not_depend_on_order_copies_or_the_form_of_the_input(tmp_path):
     events = [call("s3:GetObject", READ["requestParameters"], at=at) for at in range(3000)]
     events += [call("ec2:DescribeInstances", at=at) for at in range(500)]

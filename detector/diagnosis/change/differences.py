@@ -18,7 +18,7 @@ class Difference(NamedTuple):
     narrowed: Statements
     """Those of `lost` of which some part is kept."""
     unknown: list[str]
-    """The policies that come, go or change, and whose documents are unknown or sensitive."""
+    """The policies that come, go or change, and are unknown. All of them if any is sensitive."""
     is_certain: bool
     """Nothing unknown comes or may stay, which might keep what is lost."""
 
@@ -26,8 +26,8 @@ class Difference(NamedTuple):
 def difference_of(holder: HolderChange, sensitive: Set[str]) -> Difference | None:
     """None if it has the same access afterwards, by whichever grants."""
     old, new = set(_policies(holder.before)), set(_policies(holder.after))
-    if hidden := sorted({each.name for each in old ^ new if each.document in sensitive}):
-        return Difference(holder, (), (), (), hidden, False)
+    if old != new and any(each.document in sensitive for each in old | new):
+        return Difference(holder, (), (), (), sorted({each.name for each in old ^ new}), False)
     gained: Statements = ()
     lost: Statements = ()
     narrowed: Statements = ()

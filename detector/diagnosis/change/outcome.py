@@ -115,7 +115,8 @@ class Outcome:
             if link := _link(grant):
                 links[grant.holder].add(link)
                 members[link].add(grant.holder)
-        changed = {key for each in self.resources for key in _touched(each)}
+        touched = (key for each in self.resources for key in _touched(each))
+        changed = {key for key in touched if key.subject.startswith((*PRINCIPAL_KINDS, "policy/"))}
         # Roles and users are taken first: the names of policies are less likely to be unique.
         pending, asked = [(key, True) for key in sorted(changed, key=lambda e: e.subject)], set()
         known: Grants = {}

@@ -43,9 +43,8 @@ class Replay:
         self._followed_caller = lru_cache(_MOST_REMEMBERED)(self._find_followed_caller)
 
     def follow(self, holders: Iterable[HolderChange], admissions: Admissions) -> list[Replayed]:
-        """Adds the roles and users among these to those whose calls are replayed."""
-        callers = (e for e in holders if e.key.subject.startswith(("role/", "user/")))
-        followed = [Replayed(each, admissions) for each in callers]
+        """Adds these roles and users to those whose calls are replayed."""
+        followed = [Replayed(each, admissions) for each in holders]
         for each in followed:
             self._by_subject[each.holder.key.subject].append(each)
             judges = (each.judge(f"sts:{name}", admitting=True) for name in _ASSUME_ROLE)

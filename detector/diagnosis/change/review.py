@@ -24,6 +24,8 @@ from detector.util.text import counted, listed
 
 _WHICH_ACCOUNT = Verdict("warning", "which account is meant: give --account")
 _NO_RESULTS = Verdict("warning", "whether they succeeded: the export has no error codes")
+_NO_LEDGER = "it does not say what is in place; give --from, --config or --url"
+_NO_HOLDERS = "nobody is seen to have it; --from, --config or --url may show who does"
 _FIX = (
     "Keep these permissions, or stop the calls first. If they are meant to end, suppress this "
     "with a reason."
@@ -37,23 +39,25 @@ class Review:
         self.replay = Replay()
         self._reports = reports
         self._followed: list[Replayed] = []
+        self._unreplayed: list[tuple[str, str]] = []
+        """By file, what may take access away but is outside the replay."""
+        declared = {}
         for name, report in reports.items():
-            resources = [replace(each, file=name) for each in report.planned]
-            self._review(Outcome(resources, lookup), account)
-        declared = {
-            name: report.declared
-            for name, report in reports.items()
-            if any(each.type.startswith(("iam", "serverlessfunction")) for each in report.declared)
-        }
-        self._uncompared = [] if lookup else list(declared)
+            self._review(Outcome([replace(e, file=name) for e in report.planned], lookup), account)
+            self._unreplayed += [(name, each) for each in report.unevaluated]
+            if any(each.type.startswith(("iam", "serverlessfunction")) for each in report.declared):
+                declared[name] = report.declared
+            elif report.policies and report.modules is None:
+                self._unreplayed.append((name, "its policies are not those of a role or user"))
         if lookup:
             self._compare(declared, lookup, account)
+        else:
+            self._unreplayed += [(name, _NO_LEDGER) for name in declared]
 
     def add_replayed(self, stats: ReadStats) -> Coverage:
         """Reports what `replay` has found in the events that it was given."""
-        for name in self._uncompared:
-            note = "not replayed: it does not say what is in place; give --from, --config or --url"
-            self._reports[name].skipped.append(note)
+        for name, note in self._unreplayed:
+            self._reports[name].skipped.append(f"not replayed: {note}")
         for each in self._followed:
             report = self._reports[each.holder.resource.file]
             report.findings += _findings(each, stats)
@@ -69,45 +73,35 @@ class Review:
     ) -> None:
         resources, notes = read_declared(files, lookup)
         self._review(outcome := Outcome(resources, lookup), account)
-        first = {
-            p.holder: (each.file, e) for each in resources[::-1] for p, e in each.after.items()
-        }
-        for key, (file, grant) in first.items():
-            if key not in outcome.held:
-                notes.append(
-                    (file, f"{grant.subject}: it is not in the ledger, so it counts as new")
-                )
-            elif grant.kind is not GrantKind.POLICY and not outcome.held[key].is_complete:
+        grants = ((each.file, grant) for each in resources for grant in each.after.values())
+        for file, grant in {grant.holder: (file, grant) for file, grant in grants}.values():
+            if (held := outcome.held.get(grant.holder)) is None:
+                notes.append((file, f"{grant.subject}: not in the ledger, so it counts as new"))
+            elif grant.kind is not GrantKind.POLICY and not held.is_complete:
                 notes.append((file, f"{grant.subject}: the ledger may not know all that it has"))
         for file, note in notes:
             self._reports[file].skipped.append(note)
 
     def _review(self, outcome: Outcome, account: str | None) -> None:
+        for resource, subject, diagnosis, snippet in find_risks(outcome):
+            finding = replace(_finding(resource, diagnosis, subject), snippet=snippet)
+            self._reports[resource.file].findings.append(finding)
         sensitive = {document for each in outcome.resources for document in each.sensitive}
-        for risk in find_risks(outcome):
-            finding = _finding(risk.resource, risk.diagnosis, risk.subject)
-            self._reports[risk.resource.file].findings.append(
-                replace(finding, snippet=risk.snippet)
-            )
-        losing, links = [], outcome.links()
+        callers, links = [], outcome.links()
         for holder in outcome.holders():
             holder = replace(holder, account=holder.account or account)
-            report, difference = (
-                self._reports[holder.resource.file],
-                difference_of(holder, sensitive),
-            )
+            difference, file = difference_of(holder, sensitive), holder.resource.file
             if difference and _is_listed(holder, links):
-                report.differences.append(difference)
+                self._reports[file].differences.append(difference)
             if not may_lose(holder, difference):
                 continue
-            losing.append(holder)
-            is_shared = holder.key.subject.startswith(("policy/", "group/"))
-            if is_shared and holder.key not in links and not holder.is_deleted:
-                report.skipped.append(
-                    f"{holder.subject}: nobody is seen to have it; --from, --config or --url may "
-                    "show who does"
-                )
-        self._followed += self.replay.follow(losing, Admissions(outcome.after.values()))
+            if holder.key.subject.startswith(("role/", "user/")):
+                callers.append(holder)
+            elif not holder.key.subject.startswith(("policy/", "group/")):
+                self._unreplayed.append((file, f"the policy of {holder.subject}"))
+            elif holder.key not in links and not holder.is_deleted:
+                self._reports[file].skipped.append(f"{holder.subject}: {_NO_HOLDERS}")
+        self._followed += self.replay.follow(callers, Admissions(outcome.after.values()))
 
 
 def _finding(resource: PlannedResource, diagnosis: Diagnosis, principal: str) -> Finding:

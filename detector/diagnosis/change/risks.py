@@ -140,12 +140,13 @@ def _replaced_bare(
             f"{resource.address} is replaced, which removes all that {old.subject} has. The plan "
             f"does not put back {listed(names, 10)}."
         )
-        trigger = f"replace_triggered_by = [{_local(resource.address)}.unique_id]"
         fix = (
-            f"Give each `lifecycle {{ {trigger} }}`, or apply twice. Grant again what is managed "
-            "elsewhere."
+            "Have each of these resources replaced with it, or apply twice. Grant again what is "
+            "managed elsewhere."
         )
-        yield Risk(resource, old.subject, _warning(Cause.REPLACED_BARE, detail, fix))
+        trigger = f"replace_triggered_by = [{_local(resource.address)}.unique_id]"
+        warning = _warning(Cause.REPLACED_BARE, detail, fix)
+        yield Risk(resource, old.subject, warning, f"lifecycle {{\n  {trigger}\n}}")
 
 
 def _principal(grants: Grants) -> PlannedGrant | None:

@@ -113,6 +113,7 @@ class ActionJudge:
         if after.outcome == "denied" and before.outcome == "allowed" and not unknown:
             return BROKEN
         may_go = any(applies(e, request) is not False for e in (*self._lost, *self._new_denies))
+        may_go |= before.outcome == "allowed"
         if self._new_boundary and not may_go and self._is_outside_boundary(request):
             return _unknown(unknown) if unknown else _UNSEEN
         if may_go:

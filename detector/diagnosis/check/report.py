@@ -82,6 +82,8 @@ class Report:
     skipped: list[str] = field(default_factory=list)
     planned: list[PlannedResource] = field(default_factory=list)
     """What a Terraform plan does to grants."""
+    unevaluated: list[str] = field(default_factory=list)
+    """The addresses in a plan that change access in other ways than those."""
     declared: list[Resource] = field(default_factory=list)
     """The resources of a manifest or a template, to compare with what is in place."""
     modules: dict[str, str] | None = None

@@ -15,6 +15,10 @@ from detector.util.text import listed
 
 _AWS_TYPE = re.compile(r"(aws|awscc)_(\w+)")
 _INLINE_TYPE = re.compile(r"aws_iam_(role|user|group)_policy")
+_OTHER_ACCESS = re.compile(
+    r"aws_organizations_policy|aws_ssoadmin_\w*(policy|assignment|boundary)"
+    r"|awscc_(iam_|sso_|organizations_policy)"
+)
 _HOLDER_TYPE = re.compile(r"aws_iam_(role|user|group)")
 _CARRIES_POLICY = re.compile(r"aws_iam_role|aws_\w+_policy(_attachment)?")
 
@@ -26,6 +30,8 @@ def check_plan(value: dict[str, Any]) -> Report:
         raise UnreadableError(f"not a plan as `terraform show -json` writes it: {error}") from None
     reader = _Reader(plan)
     report = Report(planned=read_grants(plan), modules=plan.module_sources())
+    changing = (each for each in plan.changes if each.change.actions != ["no-op"])
+    report.unevaluated = [each.address for each in changing if _OTHER_ACCESS.match(each.type)]
     if plan.errored:
         report.skipped.append("planning failed, so the plan is not complete")
     if not plan.has_changes:

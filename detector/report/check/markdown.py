@@ -68,7 +68,8 @@ def _finding(name: str, finding: Finding) -> str:
     code = (f"    {printable(each)}" for each in (finding.snippet or "").split("\n") if each)
     parts = [
         f"### {diagnosis.level.capitalize()}: `{diagnosis.cause}`",
-        f"In {_escaped(', '.join(filter(None, where)))}. {_escaped(diagnosis.detail)}",
+        f"In {_escaped(', '.join(filter(None, where)))}",
+        f"**Cause:** {_escaped(diagnosis.detail)}",
         finding.loss and f"**Danger:** {_escaped(finding.loss)}",
         _table(["Action", "Calls", "Last", "For example"], calls) if calls else None,
         *(f"**Suspect:** {_escaped(each)}" for each in diagnosis.suspects),

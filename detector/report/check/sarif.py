@@ -50,8 +50,8 @@ def _result(name: str, finding: Finding, reason: str | None) -> dict[str, Any]:
         "artifactLocation": {"uri": quote(file, errors="surrogateescape")},
         "region": {"startLine": line or 1},
     }
-    identity = (diagnosis.cause.value, finding.resource, finding.field, diagnosis.path)
-    digest = hashlib.sha256(ascii((*identity, finding.principal, finding.account)).encode())
+    where = (finding.resource, finding.field, diagnosis.path, finding.principal, finding.account)
+    digest = hashlib.sha256(ascii((diagnosis.cause.value, diagnosis.level, *where)).encode())
     return {
         "ruleId": diagnosis.cause.value,
         "level": diagnosis.level,
