@@ -22,6 +22,7 @@ from detector.util.durations import DAY
 _NAMES_IN_TITLE = 3
 _MOST_HOLDERS_READ = 200
 _LOSSES_MATTER_FOR = 30 * DAY
+_DRILL_RUNBOOK = "Do nothing. `detector drill` removed an unused policy, and will end this."
 
 
 @dataclass(frozen=True, slots=True)
@@ -195,7 +196,7 @@ def _finished(
         else rule.severity,
         last_used_at=last_used_at if incident.is_open else None,
         title=f"Drill: {title}" if incident.is_drill else title,
-        runbook=rule.runbook.strip(),
+        runbook=_DRILL_RUNBOOK if incident.is_drill else rule.runbook.strip(),
         wording=Wording.of(rule),
         account=key.account,
         region=incident.latest.service_region if is_global(key.subject) else key.region,

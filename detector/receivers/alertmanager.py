@@ -21,6 +21,8 @@ _CLOCK_SKEW = 5
 _GRACE = 2
 _SHORT_GRACE = 0.1
 _PATH = "/api/v2/alerts"
+# Most routes group by `alertname`, and a real alert that joined a drill's group would be late.
+_DRILL_LABELS = {"alertname": "detector-drill", "drill": "true"}
 
 log = structlog.get_logger()
 
@@ -120,7 +122,7 @@ def _identity(notification: Notification, extra_labels: dict[str, str]) -> Memo:
         "account": name_of(incident.account or ""),
         "account_name": first.account_name,
         "subject": name_of(incident.subject),
-        **({"drill": "true"} if incident.is_drill else {}),
+        **(_DRILL_LABELS if incident.is_drill else {}),
     }
     return {
         "labels": orjson.dumps({name: value for name, value in labels.items() if value}).decode(),

@@ -74,6 +74,7 @@ def test_it_passes_twice_tells_only_who_asked_and_leaves_nothing(
     assert incidents[0]["id"] == first["incident"]
     assert pagerduty.actions == [(a, e["id"]) for e in incidents for a in ("trigger", "resolve")]
     assert pagerduty.endpoint.accepted[0]["payload"]["summary"].startswith("Drill: role/")
+    assert incidents[0]["runbook"].startswith("Do nothing")
     assert unasked.requests == []
     assert watched.metric("detector_incidents_opened_total") == 0
     assert watched.metric("detector_incident_duration_seconds_count") == 0

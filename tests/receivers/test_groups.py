@@ -155,3 +155,4 @@ async def test_alertmanager_s_alert_loses_the_drill_label_with_a_real_loss(recei
     await send(alert(*drill_loss(), *loss(5, role=DRILL_ROLE)), "update", memo)
     [drill], [ended, real] = server.accepted
     assert [each["labels"].get("drill") for each in (drill, ended, real)] == ["true", "true", None]
+    assert drill["labels"]["alertname"] != real["labels"]["alertname"]
