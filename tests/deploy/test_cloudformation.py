@@ -33,8 +33,9 @@ def deploy(account, region, **parameters):
     )
 
 
-def test_it_passes_cfn_lint():
-    run(CFN_LINT, "--include-checks", "I", "--regions", "us-east-1", "eu-west-1", "-t", TEMPLATE)
+def test_every_template_passes_cfn_lint():
+    templates = TEMPLATE.parent.glob("*.yaml")
+    run(CFN_LINT, "--include-checks", "I", "--regions", "us-east-1", "eu-west-1", "-t", *templates)
 
 
 def test_events_of_two_regions_become_one_incident(account, service):

@@ -16,6 +16,11 @@ OWN_RULE = (ROOT / "rules/policy-rejected.yaml").read_text().replace("policy-rej
 EVERYTHING = {
     **POSTGRES,
     "replicas": 3,
+    "drill": {"enabled": True, "roleArn": "arn:aws:iam::111122223333:role/runner"},
+    "config": {
+        "drills": {"accounts": ["111122223333", "444455556666"]},
+        "receivers": [{"type": "log", "drills": True}],
+    },
     "ingress": {"tlsSecret": "certificate"},
     "rules": {"our-own.yaml": OWN_RULE},
     "env": [{"name": "AWS_REGION", "value": "us-east-1"}],
@@ -55,7 +60,9 @@ def test_it_passes_lint():
 
 def test_its_manifests_fit_the_schemas_of_kubernetes(tmp_path):
     (tmp_path / "all.yaml").write_text(template({}) + template(EVERYTHING))
-    assert "deployment" in run(KUBERNETES_VALIDATE, "--strict", tmp_path / "all.yaml").lower()
+    checked = run(KUBERNETES_VALIDATE, "--strict", tmp_path / "all.yaml").lower()
+    assert "deployment" in checked
+    assert "cronjob" in checked
 
 
 def test_sqlite_gets_a_volume_and_one_pod_at_a_time():

@@ -6,15 +6,13 @@ from types import SimpleNamespace
 
 import botocore.session
 import pytest
-import yaml
 
 from detector.access.drill import POLICY_NAME
-from tests.deploy.checkers import DEPLOY, run
+from tests.deploy.checkers import DEPLOY
 from tests.deploy.test_helm import alerts_in, render, template
 from tests.support.command import detector_json
 from tests.support.drills import DRILL_ROLE
 from tests.support.records import ACCOUNT
-from tests.support.tools import CFN_LINT, KUBERNETES_VALIDATE
 from tests.support.trail import recording
 
 TEMPLATE = DEPLOY / "cloudformation/drill.yaml"
@@ -35,7 +33,7 @@ def pod_in(manifests):
     return job["spec"]["jobTemplate"]["spec"]["template"]
 
 
-def test_the_charts_job_has_its_own_identity_and_only_the_read_only_token(tmp_path):
+def test_the_charts_job_has_its_own_identity_and_only_the_read_only_token():
     manifests = render(values_for(ACCOUNT))
     pod = pod_in(manifests)
     own = manifests["ServiceAccount-drill"]["metadata"]
@@ -46,10 +44,6 @@ def test_the_charts_job_has_its_own_identity_and_only_the_read_only_token(tmp_pa
     assert not manifests["Service"]["spec"]["selector"].items() <= pod["metadata"]["labels"].items()
     # A receiver that takes only drills pages for nothing real.
     assert "CloudTrailIncident" in alerts_in(manifests)
-    (tmp_path / "drill.yaml").write_text(
-        yaml.dump_all(each for key, each in manifests.items() if "-drill" in key)
-    )
-    assert "cronjob" in run(KUBERNETES_VALIDATE, "--strict", tmp_path / "drill.yaml").lower()
 
 
 @pytest.mark.parametrize(
@@ -63,10 +57,6 @@ def test_the_charts_job_has_its_own_identity_and_only_the_read_only_token(tmp_pa
 )
 def test_the_chart_refuses_a_drill_that_cannot_pass(config, reason):
     assert reason in template(values_for(ACCOUNT, **config), expect=1)
-
-
-def test_the_template_passes_cfn_lint():
-    run(CFN_LINT, TEMPLATE)
 
 
 def test_the_charts_command_passes_in_a_member_account_within_the_runners_policy(account, service):
