@@ -1,5 +1,6 @@
 """Follows trail files to a queue: from the trail to its bucket, and on through a notice."""
 
+import contextlib
 import time
 from collections.abc import AsyncIterator
 from fnmatch import fnmatchcase
@@ -25,11 +26,11 @@ async def check_trail_queue(queue: Transport, iam_region: str) -> AsyncIterator[
     try:
         trail = await _trail_behind(queue, iam_region)
     except AWS_ERRORS as error:
-        yield not_checked(_NOTICES, iam_region, error, f"{PERMISSIONS}, s3:GetBucketNotification")
+        yield not_checked(_NOTICES, iam_region, error, PERMISSIONS)
         return
     if trail is None:
         senders = listed(queue.senders) or "any bucket or topic"
-        detail = f"{queue} is open to {senders}, to which no trail of this account is seen to lead"
+        detail = f"{queue} admits {senders}, but no trail that can be seen from here sends there"
         yield Result(_NOTICES, Status.UNKNOWN, detail, _WATCH_THE_COUNT)
         return
     # Another trail may be the one that passes the general check.
@@ -52,9 +53,10 @@ async def _trail_behind(queue: Transport, region: str) -> Trail | None:
             return trail
     async with aws_client("s3") as s3:
         for trail in trails:
-            found = await s3.get_bucket_notification_configuration(Bucket=trail["S3BucketName"])
-            if _notifications_for(queue, found):
-                return trail
+            with contextlib.suppress(*AWS_ERRORS):  # The role may look at only one trail's bucket.
+                found = await s3.get_bucket_notification_configuration(Bucket=trail["S3BucketName"])
+                if _notifications_for(queue, found):
+                    return trail
     return None
 
 
