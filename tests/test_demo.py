@@ -34,9 +34,9 @@ def test_once_tells_the_story_beside_a_taken_port_and_leaves_nothing(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def get(url, token=None):
+def get(url, token=None, data=None):
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-    request = urllib.request.Request(url, headers={"Authorization": f"Bearer {token}"})
+    request = urllib.request.Request(url, data, headers={"Authorization": f"Bearer {token}"})
     with direct.open(request, timeout=30) as response:
         return response.read().decode()
 
@@ -63,6 +63,13 @@ def test_it_serves_what_it_points_at_and_tells_alertmanager_until_ctrl_c(endpoin
                 "role/receipt-mailer": "open",
             }
             assert re.search(r"detector_incidents_open\{.*111122223333.* 1", get(links["Metrics"]))
+            resolve = f"{links['API']}/{incidents[0]['id']}/resolve"
+            with pytest.raises(urllib.error.HTTPError, match="403"):
+                get(resolve, token, b'{"reason": "meant"}')
+            write_token = re.search(r"Token +(\w+)", told)[1]
+            assert (
+                json.loads(get(resolve, write_token, b'{"reason": "meant"}'))["reason"] == "meant"
+            )
             process.send_signal(signal.SIGINT)
             assert process.wait(60) == 0
         finally:

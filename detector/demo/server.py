@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import tempfile
 from functools import partial
 from pathlib import Path
@@ -33,7 +34,6 @@ def run_demo(listen: str | None, token: str | None, alertmanager: str | None, on
 
 
 def _run(listen: str, token: str | None, alertmanager: str | None, once: bool) -> None:
-
     with tempfile.TemporaryDirectory(prefix="detector-demo-") as folder:
         trail = Path(folder, "trail.jsonl")
         trail.touch()
@@ -43,7 +43,6 @@ def _run(listen: str, token: str | None, alertmanager: str | None, once: bool) -
 
 
 def _config(trail: Path, listen: str, token: str | None, alertmanager: str | None) -> Config:
-
     receivers: list[ReceiverSettings] = [LogSettings(given_name="on-call")]
     if alertmanager:
         try:
@@ -56,6 +55,7 @@ def _config(trail: Path, listen: str, token: str | None, alertmanager: str | Non
             store=f"sqlite:///{trail.with_name('demo.db')}",
             hold=Duration(0),
             token=(token or "").strip() or None,
+            write_token=secrets.token_hex(16),
             sources=[FileSettings(path=str(trail), delay=Duration(0))],
             receivers=receivers,
             accounts={key: Account(name=name) for key, name in ACCOUNTS.items()},

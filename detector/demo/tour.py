@@ -74,8 +74,14 @@ async def _tell(runtime: Runtime, url: str, trail: Path, once: bool) -> None:
     if once:
         narrator.say("These stop now. Run it without --once to keep them up.", "dim")
         return
-    sign_in = "The page asks for the token that you gave. " if runtime.config.token else ""
-    narrator.say(f"{sign_in}Crossplane goes on retrying, which alerts nobody. Ctrl-C stops.", "dim")
+    narrator.say(
+        "Try it on their pages: silence checkout-api, or resolve receipt-mailer as meant. "
+        "That takes the write token of this run:"
+    )
+    print_field(narrator.terminal, "Sign in", f"{url}/login")
+    print_field(narrator.terminal, "Token", runtime.config.write_token or "")
+    given = "The token that you gave only reads. " if runtime.config.token else ""
+    narrator.say(f"{given}Crossplane goes on retrying, with no second page. Ctrl-C stops.", "dim")
     while True:
         await asyncio.sleep(_SECONDS_BETWEEN_RETRIES)
         narrator.append([story.crossplane_retries(time.time())])
