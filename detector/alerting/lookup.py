@@ -9,7 +9,7 @@ from sqlalchemy import Connection
 
 from detector.alerting.routing import is_routed
 from detector.config import Config
-from detector.report.alert import worst_first
+from detector.report.alert import summarize_alert, worst_first
 from detector.report.links import restore_command
 from detector.report.text import print_incident
 from detector.report.view import describe
@@ -69,10 +69,14 @@ def describe_incident(found: Notified) -> dict[str, Any]:
     }
 
 
-def describe_alert(alert: Alert) -> dict[str, Any]:
+def describe_alert(alert: Alert, store_option: Sequence[str]) -> dict[str, Any]:
+    """The JSON form of an alert. `store_option` goes into the command that undoes it."""
+    summary = summarize_alert(each.stored.incident for each in alert.members)
     return {
         "id": alert.id,
-        "status": "open" if any(e.stored.incident.is_open for e in alert.members) else "resolved",
+        "status": "open" if any(each.is_open for each in summary.members) else "resolved",
+        "impact": {"denied": summary.denied, "actions": sorted(summary.actions)},
+        "restore": restore_command(summary.members, store_option, alert.id),
         "incidents": list(map(describe_incident, alert.members)),
         "notifications": _describe_sent(alert.notifications),
     }

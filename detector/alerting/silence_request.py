@@ -38,7 +38,7 @@ def place_silence(
         raise UserError(f"--for: {error}") from None
     if request.incident:
         request = _narrowed_to(require_incident(connection, request.incident).incident, request)
-    if request.alert:
+    if request.alert:  # Every silence has a glob, and an alert's incidents share their rule.
         rule = require_members(connection, request.alert)[0].incident.rule
         request = replace(request, rule=request.rule or rule)
     return add_silence(

@@ -44,7 +44,10 @@ def add_silence(
     globs = (account, subject, caller, rule)
     silence = Silence(secrets.token_hex(4), *globs, reason, by, clock, clock + seconds, alert)
     if not silence.globs:
-        raise UserError("give --account, --subject, --caller or --rule; `--rule '*'` mutes all")
+        raise UserError(
+            "give --account, --subject, --caller or --rule, or else --incident or --alert; "
+            "`--rule '*'` mutes all"
+        )
     insert_silence(connection, silence)
     return silence
 

@@ -30,15 +30,15 @@ T = TypeVar("T")
 
 class StoreClient:
     def __init__(self, config: Config, store: Store, config_file: Path) -> None:
-        self._config, self._store, self._config_file = config, store, config_file
+        self._config, self._store = config, store
+        self._store_option = ["--config", str(config_file)]
 
     def incident(self, incident_id: str) -> Json:
         return lookup.describe_incident(self._read(lookup.load_incident, self._config, incident_id))
 
     def print_incident(self, incident_id: str) -> None:
         found = self._read(lookup.load_incident, self._config, incident_id)
-        option = ["--config", str(self._config_file)]
-        lookup.print_stored(console(), self._config, found, option, time.time())
+        lookup.print_stored(console(), self._config, found, self._store_option, time.time())
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:
         found = self._read(list_stored, search.to_filter(time.time(), self._config.account_ids))
@@ -49,7 +49,8 @@ class StoreClient:
         }
 
     def alert(self, alert_id: str) -> Json:
-        return lookup.describe_alert(self._read(lookup.load_alert, self._config, alert_id))
+        found = self._read(lookup.load_alert, self._config, alert_id)
+        return lookup.describe_alert(found, self._store_option)
 
     def ask(self, question: Question) -> Json:
         account_ids = self._config.account_ids

@@ -42,7 +42,8 @@ def resolve_alert(
         if incident.is_open and (only is None or incident.id in only)
     ]
     if not entries:
-        raise ConflictError(f"the incidents of alert {alert_id} are already resolved")
+        which = f"of alert {alert_id}" if only is None else "that the page showed"
+        raise ConflictError(f"the incidents {which} are already resolved")
     return append_entries(connection, entries, rulebook, clock).changes
 
 

@@ -76,6 +76,23 @@ def test_nothing_but_the_write_token_changes_anything(guarded):
     assert answer.status == 404
 
 
+def test_a_form_sent_after_signing_out_changes_nothing_and_says_so(guarded):
+    before, writer = state(guarded), session(guarded, WRITE_TOKEN)
+    form = {"form_token": form_token(guarded, writer), "next": "alerts/0a?status=open", **FIELDS}
+    send(guarded, "POST", "/logout", writer)
+    answer = send(guarded, "POST", "/silences", writer, form=form | {"rule": "*", "for": "1h"})
+    assert (answer.status, "nothing was changed" in answer.text) == (401, True)
+    assert 'name="next" value="alerts/0a?status=open"' in answer.text
+    assert state(guarded) == before
+
+
+def test_another_site_cannot_replace_a_session_and_a_proxy_locks_nobody_out(guarded):
+    writer = session(guarded, WRITE_TOKEN)
+    assert sign_in(guarded, writer | {"Sec-Fetch-Site": "same-site"}, token=TOKEN).status == 403
+    assert guarded.get("/", writer)[0] == 200
+    assert sign_in(guarded, {"Origin": "http://proxy.example"}, token=TOKEN).status == 303
+
+
 def test_with_only_a_write_token_loopback_reads_freely_and_beyond_it_signs_in(service):
     local = service(write_token=WRITE_TOKEN).start()
     assert local.get("/")[0] == 200

@@ -78,6 +78,9 @@ def test_an_alert_s_page_shows_all_and_each_incident_leads_back(site, open_page)
     expect(page.locator(".row")).to_have_text(order)
     command = f"detector restore --alert {alert_id} --url 'https://detector.example/on&call'"
     expect(page.locator("#way-back pre")).to_have_text(command)
+    described = send(site, "GET", f"/api/v1/alerts/{alert_id}", bearer("read")).json
+    assert described["restore"] == command
+    assert described["impact"] == {"denied": 1, "actions": ["s3:GetObject"]}
     button, text = (page.locator(f"#way-back {each}").bounding_box() for each in (".copy", "pre"))
     assert button["y"] < text["y"]
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
@@ -221,6 +224,18 @@ def test_silencing_and_resolving_need_no_script(site, open_page):
     submit("Resolve", "all retired")
     expect(page.locator(".row[data-status=open]")).to_have_text([re.compile("role/act-late")])
     assert [each["reason"] for each in own(site, "act")] == ["retired", *["all retired"] * 2, None]
+
+
+def test_an_alert_is_not_green_for_a_repair_that_did_not_last(site):
+    alert_id = rollout(site, "again", 1)
+    site.feed(
+        [put(NOW - 200, role="again-0", by="again"), *loss(NOW - 100, role="again-0", by="again")]
+    )
+    site.until(lambda: [each["alert_id"] for each in own(site, "again")] == [alert_id] * 2)
+    send(site, "POST", f"/api/v1/alerts/{alert_id}/resolve", bearer("write"), json={"reason": "x"})
+    assert (
+        '<article id="alert" class="ended">' in site.get(f"/alerts/{alert_id}", bearer("read"))[1]
+    )
 
 
 def test_the_read_token_offers_no_form_and_a_proxy_names_the_user(site, open_page):

@@ -1,11 +1,15 @@
 """Alerts, filters, resolves and silences: through the API, and through the command line."""
 
 import json
+import time
 from urllib.parse import urlencode
 
 import pytest
 
-from detector.util.durations import format_time
+from detector.sources.position import Position
+from detector.store.database import Store
+from detector.store.positions import load_positions, register_shards, save_positions
+from detector.util.durations import HOUR, MINUTE, format_time
 from tests.page.client import bearer, send
 from tests.support.command import detector, scan
 from tests.support.records import ACCOUNT, START, lines, loss, put, seconds_until_now
@@ -47,9 +51,12 @@ def test_an_alert_gives_every_member_whole(rollout):
     alert = get(rollout, f"alerts/{alert_id}")
     assert (alert["id"], alert["status"]) == (alert_id, "open")
     assert {each["subject"] for each in alert["incidents"]} == {f"role/{each}" for each in ROLES}
+    assert alert["restore"] is None  # No good document was seen.
     member, unsent = alert["incidents"][-1], {"notifications": []}  # More may be sent meanwhile.
     assert member | unsent == get(rollout, f"incidents/{member['id']}") | unsent
-    assert rollout.get(f"/alerts/{alert_id}")[1].count('<li id="row-') == len(ROLES)
+    page = rollout.get(f"/alerts/{alert_id}")[1]
+    assert page.count('<li id="row-') == len(ROLES)
+    assert "No command is known to undo this" in page
     assert {rollout.get(f"/api/v1/alerts/{each}")[0] for each in ("0a", "%00")} == {404}
 
 
@@ -184,6 +191,51 @@ def test_resolving_and_silencing_through_the_service(service, pagerduty):
     alert = get(running, f"alerts/{alert_id}")
     assert {each["resolved_by"] for each in alert["incidents"]} == {"on-call@example.com", "ops"}
     running.until(lambda: alert_id not in pagerduty.firing)
+
+
+@pytest.fixture
+def with_a_loss(service, clock):
+    running = service(write_token="write", accounts={ACCOUNT: "prod-eu"}, env=clock.env).start()
+    running.feed(loss(seconds_until_now() - 60))
+    return running
+
+
+def test_a_silence_shows_its_whole_reach_and_a_wrong_wall_clock_misleads_no_page(
+    with_a_loss, clock
+):
+    running = with_a_loss
+    body = {"account": "prod-*", "for": "1h", "reason": "a migration"}
+    silence = send(running, "POST", "/api/v1/silences", WRITER, json=body).json
+    clock.set(3 * HOUR)
+    (incident,) = get(running, "incidents?since=1h")["incidents"]
+    assert get(running, "silences")["silences"] == [silence]
+    for path in ("/silences", f"/incidents/{incident['id']}"):
+        page = running.get(path)[1]
+        assert "account <code>prod-*</code>" in page
+        assert "The source" not in page
+
+
+def test_a_page_warns_while_any_shard_of_a_source_is_behind(with_a_loss):
+    """The test stands in for a second replica, which reads a shard of its own."""
+    running = with_a_loss
+    with Store(f"sqlite:///{running.folder}/detector.db") as store:
+
+        def page_after(change, *args):
+            with store.transaction() as connection:
+                change(connection, "file", *args)
+            return running.get("/")[1]
+
+        with store.transaction(writes=False) as connection:
+            shards = dict.fromkeys([*load_positions(connection, "file"), "other"])
+        silent = page_after(register_shards, shards, time.time() - 2 * HOUR)
+        slow, caught_up = (
+            page_after(save_positions, [Position("other", lag=lag)], time.time())
+            for lag in (20 * MINUTE, MINUTE)
+        )
+    assert "The source file is 2h" in silent
+    assert "The source file is 20m" in slow
+    assert "behind, so this page may lack new incidents and repairs" in slow
+    assert "The source" not in caught_up
 
 
 def test_an_incident_shows_no_alert_from_before_it_joined_or_that_went_elsewhere(service):

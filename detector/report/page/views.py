@@ -96,7 +96,10 @@ class AlertView:
 
     @property
     def tone(self) -> str:
-        return "ended" if self.status == "Ended" else self.members[0].tone
+        if self.open:
+            return self.open[0].tone
+        is_restored = all(each.resolution == "restored" for each in self._summary.members)
+        return "restored" if is_restored else "ended"
 
     @property
     def standing(self) -> str:

@@ -10,14 +10,20 @@ A script sends its token as a bearer. A browser exchanges it for a session.
 """
 
 import hmac
-import time
 from urllib.parse import urlsplit
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from detector.config import Config, is_loopback
-from detector.service.web.answers import OPEN_PATHS, RUNTIME, html, is_for_scripts, refuse
+from detector.service.web.answers import (
+    OPEN_PATHS,
+    RUNTIME,
+    html,
+    is_for_scripts,
+    read_form,
+    refuse,
+)
 from detector.service.web.visitor import VISITOR, Visitor
 from detector.store.sessions import find_session
 from detector.util.text import printable
@@ -31,6 +37,7 @@ _NEEDS_BEARER = "send the config's `write_token` as `Authorization: Bearer`"
 _NO_TOKEN_SET = "the service listens beyond loopback, so set `token` in its config to see incidents"
 _NO_WRITE_TOKEN_SET = "the service is read-only until `write_token` is set in its config"
 _STRANGE_HOST = "this host name is not the service's own; put it in `external_url`, or set `token`"
+_SIGNED_OUT = "You are signed out, so nothing was changed. Sign in, and do it again."
 _STRANGE_ORIGIN = "the request came from another site; if that is this one, set `external_url`"
 
 
@@ -67,12 +74,10 @@ def host_name(url: str) -> str:
         return ""
 
 
-async def sign_in_form(
-    request: web.Request, destination: str, *, mistaken: bool = False
-) -> web.Response:
+async def sign_in_form(request: web.Request, destination: str, notice: str = "") -> web.Response:
     config = request.app[RUNTIME].config
     keys = [key for key in ("token", "write_token") if getattr(config, key)]
-    form = await html(request, "sign_in.html", 401, next=destination, mistaken=mistaken, keys=keys)
+    form = await html(request, "sign_in.html", 401, next=destination, notice=notice, keys=keys)
     return _challenging(form)
 
 
@@ -84,8 +89,8 @@ async def _identify(request: web.Request, config: Config) -> Visitor:
     may_use_cookie = request.method in _SAFE_METHODS or not is_for_scripts(request)
     if may_use_cookie and not token and (cookie := request.cookies.get(COOKIE)):
         by_digest = {session_digest(each, cookie): each for each in tokens_of(config)}
-        store = request.app[RUNTIME].store
-        if found := await store.read(find_session, by_digest.keys(), time.time()):
+        runtime = request.app[RUNTIME]
+        if found := await runtime.store.read(find_session, by_digest.keys(), runtime.now()):
             token, session = by_digest[found], cookie
     user = request.headers.get(config.user_header, "") if config.user_header else ""
     form_token = None
@@ -96,6 +101,7 @@ async def _identify(request: web.Request, config: Config) -> Visitor:
 
 async def _refusal(request: web.Request, config: Config, visitor: Visitor) -> web.Response | None:
     is_signing = request.path in ("/login", "/logout")
+    only_reads = request.method in _SAFE_METHODS
     if not visitor.has_token:
         if config.token is None and config.is_on_loopback:
             if not _is_own_host(request.host, config.external_url):
@@ -103,18 +109,19 @@ async def _refusal(request: web.Request, config: Config, visitor: Visitor) -> we
         elif not tokens_of(config):
             return _challenging(await refuse(request, 401, _NO_TOKEN_SET))
         elif is_for_scripts(request):
-            message = _NEEDS_TOKEN if request.method in _SAFE_METHODS else _NEEDS_BEARER
+            message = _NEEDS_TOKEN if only_reads else _NEEDS_BEARER
             return _challenging(await refuse(request, 401, message))
         elif not is_signing:
-            # A form whose session has ended leads back to the page that it was on.
-            path = request.raw_path[1:]
-            is_form = request.method not in _SAFE_METHODS
-            return await sign_in_form(request, path.rpartition("/")[0] if is_form else path)
-    if request.method in _SAFE_METHODS or request.path == "/login":
+            if only_reads:
+                return await sign_in_form(request, request.raw_path[1:])
+            page_of_form = (await read_form(request)).get("next", "")
+            return await sign_in_form(request, page_of_form, _SIGNED_OUT)
+    if only_reads:
         return None
     if _is_cross_origin(request, config.external_url):
         return await refuse(request, 403, _STRANGE_ORIGIN)
-    if visitor.may_act or is_signing or request.match_info.http_exception:
+    is_unknown_route = request.match_info.http_exception is not None
+    if visitor.may_act or is_signing or is_unknown_route:
         return None
     return await refuse(
         request, 403, _NEEDS_WRITE_TOKEN if config.write_token else _NO_WRITE_TOKEN_SET
@@ -131,8 +138,9 @@ def _is_cross_origin(request: web.Request, external_url: str | None) -> bool:
     """Whether a browser says that a page of another origin made the request."""
     if site := request.headers.get("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
-    # Over plain HTTP, browsers send only the origin.
-    if (origin := request.headers.get("Origin")) is None:
+    # Over plain HTTP, browsers send only the origin. Behind a proxy that rewrites `Host`, even our
+    # own looks foreign, and that must not keep anyone from signing in.
+    if (origin := request.headers.get("Origin")) is None or request.path == "/login":
         return False
     external = (external_url or "").partition("//")[2].partition("/")[0]
     own = filter(None, [request.host, request.headers.get("X-Forwarded-Host"), external])

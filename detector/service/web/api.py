@@ -3,7 +3,6 @@
 import asyncio
 import io
 import re
-import time
 from typing import NamedTuple
 
 import msgspec
@@ -55,21 +54,26 @@ async def incident(request: web.Request) -> web.Response:
 @routes.get("/api/v1/incidents/{id}/report")
 async def report(request: web.Request) -> web.Response:
     """What `detector incidents show` prints. `url` is where the client has reached the service."""
-    config, found = request.app[RUNTIME].config, await read_incident(request)
-    url, text = request.query.get("url") or config.external_url, io.StringIO()
-    console, option = Console(file=text, force_terminal=False), ["--url", url] if url else []
-    await asyncio.to_thread(lookup.print_stored, console, config, found, option, time.time())
+    runtime, found = request.app[RUNTIME], await read_incident(request)
+    option = ["--url", url] if (url := request.query.get("url")) else store_option(request)
+    text = io.StringIO()
+    console = Console(file=text, force_terminal=False)
+    await asyncio.to_thread(
+        lookup.print_stored, console, runtime.config, found, option, runtime.now()
+    )
     return json({"lines": text.getvalue().splitlines()})
 
 
 @routes.get("/api/v1/alerts/{id}")
 async def alert(request: web.Request) -> web.Response:
-    return json(await asyncio.to_thread(lookup.describe_alert, await read_alert(request)))
+    found = await read_alert(request)
+    return json(await asyncio.to_thread(lookup.describe_alert, found, store_option(request)))
 
 
 @routes.get("/api/v1/silences")
 async def silences(request: web.Request) -> web.Response:
-    found = await request.app[RUNTIME].store.read(list_silences, time.time())
+    runtime = request.app[RUNTIME]
+    found = await runtime.store.read(list_silences, runtime.now())
     return json({"silences": list(map(describe_silence, found))})
 
 
@@ -90,7 +94,7 @@ async def ask_ledger(request: web.Request) -> web.Response:
     if request.path.endswith("/can") != bool(question.action):
         raise UserError("action: expected for `can`, and not for `history`")
     described = await runtime.store.read(
-        lambda c: answer(StoredLedger(c), question, time.time(), runtime.config.account_ids)
+        lambda c: answer(StoredLedger(c), question, runtime.now(), runtime.config.account_ids)
     )
     return json(described)
 
@@ -103,6 +107,12 @@ async def read_incident(request: web.Request) -> lookup.Notified:
 async def read_alert(request: web.Request) -> lookup.Alert:
     runtime = request.app[RUNTIME]
     return await runtime.store.read(lookup.load_alert, runtime.config, request.match_info["id"])
+
+
+def store_option(request: web.Request) -> list[str]:
+    """How a command finds this service, if that is known."""
+    url = request.app[RUNTIME].config.external_url
+    return ["--url", url.rstrip("/")] if url else []
 
 
 def read_search(request: web.Request) -> Search:
@@ -125,7 +135,7 @@ async def read_page(request: web.Request) -> Page:
         if not (match := re.fullmatch(r"([0-9]{1,15})-([0-9a-f]+)", cursor)):
             raise UserError("cursor: expected the value from a `next` link")
         after = Cursor(int(match[1]), match[2])
-    wanted = read_search(request).to_filter(time.time(), runtime.config.account_ids)
+    wanted = read_search(request).to_filter(runtime.now(), runtime.config.account_ids)
     found, matches = await runtime.store.read(
         lambda c: (list_stored(c, wanted, size + 1, after), count_matches(c, wanted))
     )

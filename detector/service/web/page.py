@@ -1,7 +1,6 @@
 """The pages: the list, an incident, an alert, the silences, and a subject's history."""
 
 import asyncio
-import time
 from collections.abc import Iterable, Sequence
 from typing import Any
 from urllib.parse import urlencode
@@ -20,7 +19,7 @@ from detector.report.page.chart import SentNotification
 from detector.report.page.views import AlertView, IncidentView, SilenceNote
 from detector.report.story import build_story
 from detector.service.web.answers import RUNTIME, html
-from detector.service.web.api import read_alert, read_incident, read_page, read_search
+from detector.service.web.api import read_alert, read_incident, read_page, read_search, store_option
 from detector.store.database import StoreError
 from detector.store.incidents import Filter, StoredIncident, count_matches, count_open
 from detector.store.positions import source_lags
@@ -68,7 +67,7 @@ async def incident(request: web.Request) -> web.Response:
         "incident.html",
         shown=shown,
         list_query=_list_query(request),
-        restore=restore_command([stored.incident], _store_option(request)),
+        restore=restore_command([stored.incident], store_option(request)),
         alert=stored.alert and await store.read(count_matches, Filter(alert=stored.alert)),
         has_history=await store.read(is_in_ledger, stored.incident.timeline),
     )
@@ -78,13 +77,14 @@ async def incident(request: web.Request) -> web.Response:
 async def alert(request: web.Request) -> web.Response:
     found = await read_alert(request)
     members = await _views(request, [each.stored for each in found.members])
-    shown = AlertView(found.id, members, _notices(found.notifications), _store_option(request))
+    shown = AlertView(found.id, members, _notices(found.notifications), store_option(request))
     return await _live_page(request, "alert.html", alert=shown, list_query=_list_query(request))
 
 
 @routes.get("/silences")
 async def silences(request: web.Request) -> web.Response:
-    found = await request.app[RUNTIME].store.read(list_silences, time.time())
+    runtime = request.app[RUNTIME]
+    found = await runtime.store.read(list_silences, runtime.now())
     return await _live_page(request, "silences.html", silences=list(map(_note, found)))
 
 
@@ -101,7 +101,7 @@ async def history(request: web.Request) -> web.Response:
     question = Question(subject=asked["subject"], **given, context=[])
     try:
         found = await runtime.store.read(
-            load_history, question, time.time(), runtime.config.account_ids
+            load_history, question, runtime.now(), runtime.config.account_ids
         )
     except StoreError:
         raise
@@ -115,7 +115,8 @@ async def history(request: web.Request) -> web.Response:
 async def _views(
     request: web.Request, found: Iterable[StoredIncident], notifications: Notifications = ()
 ) -> list[IncidentView]:
-    runtime, now = request.app[RUNTIME], time.time()
+    runtime = request.app[RUNTIME]
+    now = runtime.now()
     in_force = await runtime.store.read(silences_in_force, runtime.config, now)
     notices = _notices(notifications)
     # Diagnosing a page of documents would hold up ingestion.
@@ -134,8 +135,10 @@ def _view(
     incident = stored.incident
     name = config.account(incident.account).name
     story = build_story(incident, name, now, run_links=config.run_links)
-    silence = silence_of(incident, in_force) if incident.is_open else None
-    note = _note(silence) if silence else None
+    note = None
+    if incident.is_open and (silence := silence_of(incident, in_force)):
+        # The one that matched may be a copy for one account. The first is as it was given.
+        note = _note(next(each for each in in_force if each.id == silence.id))
     return IncidentView(incident, story, now, notices, note, stored.alert)
 
 
@@ -143,12 +146,6 @@ def _list_query(request: web.Request) -> str:
     """The list's filter, which links carry along so that the way back keeps it."""
     kept = {key: value for key in _LIST_PARAMETERS if (value := request.query.get(key))}
     return f"?{urlencode(kept)}" if kept else ""
-
-
-def _store_option(request: web.Request) -> list[str]:
-    """How a command finds this service, if that is known."""
-    url = request.app[RUNTIME].config.external_url
-    return ["--url", url.rstrip("/")] if url else []
 
 
 def _notices(notifications: Notifications) -> list[SentNotification]:
@@ -164,7 +161,8 @@ async def _live_page(
     request: web.Request, template: str, status: int = 200, **values: Any
 ) -> web.Response:
     """A page that keeps itself current, and warns of sources that are not being read."""
-    runtime, now = request.app[RUNTIME], time.time()
+    runtime = request.app[RUNTIME]
+    now = runtime.now()
     config, lags = runtime.config, await runtime.store.read(source_lags, now)
     troubles = {
         name: f"is {format_duration(lag)} behind"

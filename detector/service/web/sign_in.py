@@ -1,7 +1,6 @@
 """`/login` and `/logout`: a browser exchanges a token for a session, and ends it."""
 
 import secrets
-import time
 
 from aiohttp import web
 
@@ -26,17 +25,17 @@ async def form(request: web.Request) -> web.Response:
 
 @routes.post("/login")
 async def sign_in(request: web.Request) -> web.Response:
-    config, store = request.app[RUNTIME].config, request.app[RUNTIME].store
-    fields = await read_form(request)
+    runtime, fields = request.app[RUNTIME], await read_form(request)
+    config = runtime.config
     response = see_other(request, fields.get("next", ""))
     if not access.tokens_of(config):
         return response
     if (token := access.matching_token(fields.get("token", ""), config)) is None:
-        return await access.sign_in_form(request, fields.get("next", ""), mistaken=True)
+        return await access.sign_in_form(request, fields.get("next", ""), "That is not the token.")
     await _end_session(request)
     cookie = secrets.token_urlsafe(32)
     digest = access.session_digest(token, cookie)
-    await store.write(begin_session, digest, time.time(), SESSION_SECONDS)
+    await runtime.store.write(begin_session, digest, runtime.now(), SESSION_SECONDS)
     response.set_cookie(
         access.COOKIE,
         cookie,
