@@ -34,6 +34,52 @@ tests:
               summary: The detector cannot read its store.
               description: Nothing is read or sent until it can. Run `detector doctor`.
 
+  - name: a loop that stalls on any replica
+    interval: 1m
+    input_series:
+      - {series: 'detector_loop_stalled_seconds{job="cloudtrail-detector", instance="a", loop="scheduler"}', values: 2x20}
+      - {series: 'detector_loop_stalled_seconds{job="cloudtrail-detector", instance="b", loop="scheduler"}', values: 2x10 62+60x10}
+    alert_rule_test:
+      - {eval_time: 12m, alertname: DetectorStalled}
+      - eval_time: 14m
+        alertname: DetectorStalled
+        exp_alerts:
+          - exp_labels: {job: cloudtrail-detector, loop: scheduler, severity: critical}
+            exp_annotations:
+              summary: The detector's scheduler is making no progress, so pages may be held up.
+              description: Restart it. If that does not help, look for a session that holds locks in its store.
+
+  - name: a step of the clock that lasts, or events from the future
+    interval: 1m
+    input_series:
+      - {series: 'detector_clock_step_seconds{job="cloudtrail-detector"}', values: 0 10800x3 0x5 -600x15 0x40}
+      - {series: 'detector_events_ignored_total{job="cloudtrail-detector", reason="future"}', values: 0x40 1+1x20}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: DetectorClockWrong}
+      - eval_time: 25m
+        alertname: DetectorClockWrong
+        exp_alerts: &clock_wrong
+          - exp_labels: {job: cloudtrail-detector, severity: warning}
+            exp_annotations:
+              summary: The detector's clock disagrees with CloudTrail's.
+              description: Check the time on its host, or on PostgreSQL's. It follows a step after an hour.
+      - {eval_time: 35m, alertname: DetectorClockWrong}
+      - {eval_time: 55m, alertname: DetectorClockWrong, exp_alerts: *clock_wrong}
+
+  - name: something left out
+    interval: 1m
+    input_series:
+      - {series: 'detector_isolated_total{job="cloudtrail-detector", stage="fold"}', values: 0x10 1x10}
+    alert_rule_test:
+      - {eval_time: 9m, alertname: DetectorLeftSomethingOut}
+      - eval_time: 15m
+        alertname: DetectorLeftSomethingOut
+        exp_alerts:
+          - exp_labels: {job: cloudtrail-detector, stage: fold, severity: warning}
+            exp_annotations:
+              summary: The detector failed to fold something, and went on without it.
+              description: Its log names the subject or the incident. Look at that by hand, and report the error.
+
   - name: a source is down when any replica cannot read its share
     interval: 1m
     input_series:

@@ -139,9 +139,8 @@ class _Grouper:
         return None
 
 
-def resume_alerting(connection: Connection, config: Config, clock: float, *, alone: bool) -> None:
+def resume_alerting(connection: Connection, config: Config, *, alone: bool) -> None:
     """Takes over the alerts of an earlier run. `alone` says that no replica holds a lease."""
-    alerts.discount_downtime(connection, clock, config.hold)
     retry_at_once(connection, end_leases=alone)
     route_again(connection, config)
 

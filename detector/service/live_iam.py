@@ -7,8 +7,8 @@ import asyncio
 import contextlib
 import time
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator
-from typing import NoReturn
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from typing import NoReturn, TypeVar
 
 import structlog
 from sqlalchemy import Connection
@@ -28,14 +28,19 @@ from detector.sources import iam
 from detector.sources.aws import Client
 from detector.store.incidents import Filter, list_incidents
 from detector.store.ledger import StoredLedger, recent_ties
+from detector.util.deadline import deadline
 from detector.util.durations import DAY, MINUTE
 from detector.util.errors import describe_error
 
 # How long IAM's answers may trail a change.
 STALENESS = 10
 RETRY_SNAPSHOT_AFTER = 15 * MINUTE
+# For one page of a snapshot, or all the calls about one subject.
+LONGEST_READ = 2 * MINUTE
 # Of a lost group or policy, so many holders are read at each check.
 _MOST_HOLDERS_READ = 20
+
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -71,7 +76,8 @@ class LiveIam:
     async def _snapshot(self, account: str) -> None:
         async with self._client(account) as client:
             dated = int(self._runtime.now()) - STALENESS
-            async for page in iam.everything(client):
+            pages = iam.everything(client)
+            while (page := await _in_time(anext(pages, None))) is not None:
                 await self._append(
                     account,
                     page,
@@ -90,7 +96,7 @@ class LiveIam:
                     async with self._client(account) as client:
                         for subject, incidents in subjects.items():
                             with self._counted(account):
-                                await self._recheck(client, account, subject, incidents)
+                                await _in_time(self._recheck(client, account, subject, incidents))
             await asyncio.sleep(max(self._settings.recheck_every, 1))
 
     async def _due(self) -> dict[str, dict[str, list[Incident]]]:
@@ -174,14 +180,15 @@ class LiveIam:
         self._runtime.committed((await self._runtime.store.write(append)).changes)
 
     async def _identity(self) -> iam.Identity:
-        self._own = self._own or await iam.own_identity()
+        self._own = self._own or await _in_time(iam.own_identity())
         return self._own
 
     @contextlib.asynccontextmanager
     async def _client(self, account: str) -> AsyncIterator[Client]:
         own, settings = await self._identity(), self._settings
-        async with iam.iam_in(account, own, settings.role, settings.external_id) as client:
-            yield client
+        opening = iam.iam_in(account, own, settings.role, settings.external_id)
+        async with contextlib.AsyncExitStack() as stack:
+            yield await _in_time(stack.enter_async_context(opening))
         self._runtime.metrics.iam_looks.labels("ok").inc()
 
     @contextlib.contextmanager
@@ -192,6 +199,11 @@ class LiveIam:
         except Exception as error:
             self._runtime.metrics.iam_looks.labels("failed").inc()
             log.warning("cannot look at IAM", account=account, error=describe_error(error))
+
+
+async def _in_time(work: Awaitable[T]) -> T:
+    async with deadline(LONGEST_READ, "IAM"):
+        return await work
 
 
 def _opened_at(incident: Incident) -> int:

@@ -125,7 +125,7 @@ def _prepare(config: Config, store: Store, rulebook: Rulebook) -> Runtime:
         if alone:
             positions.end_leases(connection)
         config.directory.learn(list_members(connection))
-        resume_alerting(connection, config, clock.now(), alone=alone)
+        resume_alerting(connection, config, alone=alone)
         rulebook.register(connection)
     catch_up, progress = CatchUp(), Progress()
     catch_up.interrupted(since=time.monotonic() - (clock.now() - last_ran_at))

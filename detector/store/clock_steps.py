@@ -17,6 +17,7 @@ from detector.store.schema import (
     incidents,
     positions,
     replicas,
+    silences,
     timelines,
     watermark,
 )
@@ -64,6 +65,9 @@ def pull_back(connection: Connection, clock: float, lease: float) -> None:
         positions.c.updated_at,
     ):
         cap(column)
+    length = silences.c.expires_at - silences.c.created_at
+    early = silences.update().where(silences.c.created_at > clock)
+    connection.execute(early.values(created_at=clock, expires_at=clock + length))
     cap(deliveries.c.leased_until, clock + lease)
     cap(replicas.c.alive_until, clock + lease)
     cap(watermark.c.now, int(clock))

@@ -58,6 +58,8 @@ class Store:
         self.file = Path(parsed.database or "") if parsed.drivername == "sqlite" else None
         self.on_interruption: Callable[[float], None] = lambda since: None
         """Told the monotonic start of each `write` that the store failed or kept waiting."""
+        self._unreachable = (0.0, "")
+        """When connecting last failed, and why."""
         self._closed = threading.Event()
         self._engine = (
             _sqlite_engine(parsed) if self.file else _postgres_engine(parsed, self._closed)
@@ -105,7 +107,7 @@ class Store:
         self, *, writes: bool = True, patience: float = _COMMAND_WAITS_SECONDS
     ) -> Iterator[Connection]:
         """`patience` is the seconds for which to go on asking for SQLite's write lock."""
-        is_committing = False
+        connection, is_committing = None, False
         try:
             with self._engine.connect() as connection, connection.begin():
                 if self.file:
@@ -114,6 +116,8 @@ class Store:
                 is_committing = True
         except sa.exc.DBAPIError as error:
             message = f"store {self.name}: {' '.join(str(error.orig).split())}"
+            if connection is None:
+                self._unreachable = (time.monotonic(), message)
             if error.connection_invalidated and not is_committing:
                 raise _ConnectionLostError(message) from None
             raise (UnsavableError if is_data_fault(error) else StoreError)(message) from None
@@ -121,16 +125,21 @@ class Store:
     async def write(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        work = partial(self._run, True, lambda connection: query(connection, *args, **kwargs))
+        work = partial(self._run, True, time.monotonic(), lambda c: query(c, *args, **kwargs))
         return await asyncio.get_running_loop().run_in_executor(self._writer, work)
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        work = partial(self._run, False, lambda connection: query(connection, *args, **kwargs))
+        work = partial(self._run, False, time.monotonic(), lambda c: query(c, *args, **kwargs))
         return await asyncio.get_running_loop().run_in_executor(self._reader, work)
 
-    def _run(self, writes: bool, query: Callable[[Connection], T]) -> T:
+    def _run(self, writes: bool, asked_at: float, query: Callable[[Connection], T]) -> T:
+        # Or each call in the queue would wait for the deadlines of all that are before it.
+        failed_at, why = self._unreachable
+        if failed_at > asked_at:
+            self.on_interruption(asked_at)
+            raise StoreError(why)
         try:
             return self._run_once(writes, query)
         except _ConnectionLostError:  # The server may be well, and give a new one.

@@ -1,6 +1,8 @@
 """Nothing is waited for without a deadline, and a loop that has stopped is shown."""
 
+import asyncio
 import json
+import socket
 import sqlite3
 import threading
 import time
@@ -118,6 +120,21 @@ def test_a_transaction_that_computes_keeps_its_locks_and_one_that_has_stopped_lo
                 return end_stalled_sessions(connection)
 
         assert eventually(ended) == 1
+
+
+def test_calls_that_queue_for_an_unreachable_store_share_one_deadline():
+    async def ask_all(store):
+        calls = [store.read(lambda connection: None) for _ in range(10)]
+        return await asyncio.gather(*calls, return_exceptions=True)
+
+    with socket.create_server(("127.0.0.1", 0)) as mute:
+        port = mute.getsockname()[1]
+        with Store(f"postgresql://detector@127.0.0.1:{port}/none?connect_timeout=2") as store:
+            assert {type(each) for each in asyncio.run(ask_all(store))} == {StoreError}
+        mute.setblocking(False)
+        mute.accept()[0].close()
+        with pytest.raises(BlockingIOError):
+            mute.accept()
 
 
 def test_a_command_waits_its_turn_at_sqlite_for_longer_than_the_service_does(tmp_path):

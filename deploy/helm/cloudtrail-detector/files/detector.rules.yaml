@@ -24,6 +24,36 @@ groups:
           summary: The detector cannot read its store.
           description: Nothing is read or sent until it can. Run `detector doctor`.
 
+      - alert: DetectorStalled
+        expr: max by (job, loop) (detector_loop_stalled_seconds{job="cloudtrail-detector"}) > 60
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: The detector's {{ $labels.loop }} is making no progress, so pages may be held up.
+          description: Restart it. If that does not help, look for a session that holds locks in its store.
+
+      - alert: DetectorClockWrong
+        expr: |
+          group by (job) (
+            abs(detector_clock_step_seconds{job="cloudtrail-detector"}) > 60
+            or increase(detector_events_ignored_total{job="cloudtrail-detector", reason="future"}[30m]) > 0
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The detector's clock disagrees with CloudTrail's.
+          description: Check the time on its host, or on PostgreSQL's. It follows a step after an hour.
+
+      - alert: DetectorLeftSomethingOut
+        expr: sum by (job, stage) (increase(detector_isolated_total{job="cloudtrail-detector"}[2h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: The detector failed to {{ $labels.stage }} something, and went on without it.
+          description: Its log names the subject or the incident. Look at that by hand, and report the error.
+
       - alert: DetectorSourceDown
         expr: min by (job, source) (detector_source_up{job="cloudtrail-detector"}) == 0
         for: 5m
