@@ -6,6 +6,7 @@ from copy import deepcopy
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER
@@ -133,7 +134,7 @@ def recompute(
         for time, events in fold(state, rules, finder, checkpoint, seconds):
             if since_snapshot >= spacing and time - 1 > checkpoint:
                 since_snapshot, checkpoint = 0, time - 1
-                final_up_to = _final_up_to(state, rules, ledger, timeline.name, checkpoint, own_now)
+                final_up_to = _final_up_to(state, rules, checkpoint, own_now)
                 to_save = settled(state, rules, checkpoint, final_up_to)
                 spacing = _spacing(to_save)
                 saved.append(snapshots.snapshot_row(key, checkpoint, to_save))
@@ -158,9 +159,7 @@ def recompute(
     return reconciler.save()
 
 
-def _final_up_to(
-    state: State, rules: Rules, ledger: StoredLedger, key: SubjectKey, through: int, now: int
-) -> int:
+def _final_up_to(state: State, rules: Rules, through: int, now: int) -> int:
     """The time up to which the incidents that have ended are final.
 
     That is past the watermark if no timer stands in between, so a source that is dead does not
@@ -168,7 +167,15 @@ def _final_up_to(
     """
     if now >= through or not _ended(state):
         return now
-    return (conclude(deepcopy(state), rules, ledger, key, now).due_at or FOREVER) - 1
+    timers = [FOREVER]
+    for rule, tracker in state.tracked(rules):
+        elapsed = deepcopy(replace(tracker, ended=[]))
+        elapsed.elapse(rule, FOREVER)
+        for incident in (*tracker.ended, *elapsed.ended, *elapsed.ongoing()):
+            timers.append(incident.visible_from)
+            if incident.resolution == "quiet":
+                timers.append(incident.resolved_at or 0)
+    return min(time for time in timers if time > now) - 1
 
 
 def _spacing(state: State) -> int:

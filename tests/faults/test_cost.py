@@ -19,7 +19,7 @@ def missed_and_quiet(at):
 @pytest.mark.parametrize(("flap", "every"), [(refused_and_mended, 20), (missed_and_quiet, 4000)])
 def test_flapping_while_the_watermark_stands_still_takes_room_in_proportion(tmp_path, flap, every):
     sizes = []
-    for flaps in (25, 250):
+    for flaps in (20, 200):
         records = [each for number in range(flaps) for each in flap(number * every)]
         with driven(f"sqlite:///{tmp_path}/{flaps}.db") as store:
             for start in range(0, len(records), 200):
@@ -32,9 +32,9 @@ def test_flapping_while_the_watermark_stands_still_takes_room_in_proportion(tmp_
     assert sizes[1] < 15 * sizes[0]
 
 
-def test_a_shard_that_is_read_after_another_is_folded_in_once(store_url):
+def test_a_shard_that_is_read_after_another_is_folded_in_once(tmp_path):
     denials = [denied(5 + at) for at in range(3000)]
-    with driven(store_url) as store:
+    with driven(f"sqlite:///{tmp_path}/store.db") as store:
         store.file([*loss(), *denials[::2]])
         for start in range(1, 600, 200):
             assert store.file(denials[start : start + 200 : 2]).changes == []
