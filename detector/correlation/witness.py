@@ -290,7 +290,11 @@ class _Witness:
             for rule, each, _ in self._open_losses()
             if is_weak(rule) == is_weak(self._rules[sign.rule])
         )
-        if any(each.lacks(loss.name) for each in incidents):
+        # The fold drops these signs, and reading for each denial all before it would be quadratic.
+        item, state = loss.name.lower(), self._state
+        covered = state.covered.get(item, -1) if is_weak(self._rules[sign.rule]) else -1
+        is_dropped = loss.time <= max(covered, state.meant.get(item, -1))
+        if is_dropped or any(each.lacks(loss.name) for each in incidents):
             return sign
         impact = Impact()
         for name in _counted_holders(loss):
