@@ -20,7 +20,9 @@ def headline_of(incident: Incident, account_name: str | None, now: float | None)
     )
     if not (wording and losses) or any(each.access and each.access.narrowed for each in losses):
         return printable(f"{incident.title}{where}, {lasted or f'starting {start}'}")
-    state = wording.open if incident.is_open else wording.ended
+    if incident.resolution == "manual":  # That ends the incident, and not the loss.
+        lasted = False
+    state = wording.ended if lasted else wording.open
     state = state.replace("{items}", items_named(incident, losses))
     if not lasted and max(starts) - min(starts) >= MINUTE:
         state += ", the first"

@@ -213,6 +213,7 @@ def test_silencing_and_resolving_need_no_script(site, open_page):
     expect(page.locator(".notice")).to_have_count(0)
     submit("Resolve", "retired")
     expect(page.locator("article .verdict")).to_contain_text(re.compile("the on-call.*retired"))
+    expect(page.get_by_role("heading", level=1)).to_contain_text("lost inline policy")
     assert page.url == url
 
     page.goto(f"{site.url}/alerts/{alert_id}")
