@@ -131,7 +131,7 @@ def test_a_silence_takes_an_account_s_name_and_refuses_an_unknown_one(service, p
     add = ("silence", "add", "--for", "1h", "--reason", "test", "--account")
     unknown = running.command(*add, "plaground", expect=2)
     assert "no account is named plaground" in unknown.stderr
-    assert "(it has playground)" in unknown.stderr
+    assert "a known name (playground)" in unknown.stderr
     running.command(*add, "Play*")
     running.feed(loss(account=SANDBOX))
     running.incidents("open")
