@@ -4,7 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+import orjson
+
 from detector.policy.catalogue import is_known_action, resource_patterns
+from detector.policy.documents import as_list
 from detector.policy.patterns import any_pattern
 from detector.util.nested import text_at
 
@@ -31,6 +34,7 @@ class ResourceFinder:
     def __init__(self, permission: str, caller: str, region: str | None) -> None:
         self._service, self._region = permission.partition(":")[0], region
         _, self._partition, _, _, self._account, *_ = caller.split(":")
+        self._s3_prefix = f"arn:{self._partition}:s3:::"
         self._types = resource_patterns(permission) if is_known_action(permission) else None
         self.reads_record = bool(self._types)
         """If not, `find` gives the same for every call."""
@@ -39,29 +43,28 @@ class ResourceFinder:
         """From a record's `requestParameters` and `resources`. Empty if they do not say."""
         if self._types is None:
             return []
-        arns = [text_at(each, "ARN") for each in listed] if isinstance(listed, list) else []
         if self._service == "s3":
-            return self._in_s3(self._types, parameters, arns)
+            return self._in_s3(self._types, parameters, listed)
         if not self._types:
             return ["*"] if self._service == "ec2" else []
         if self._service == "dynamodb" and "indexName" in parameters:
             return []
         # A record also lists what the call only touched, so each must be of a type that it acts on.
+        arns = (text_at(each, "ARN") for each in as_list(listed))
         is_of_type = any_pattern(self._types).fullmatch
         return list(filter(is_of_type, arns)) or list(filter(is_of_type, self._named(parameters)))
 
-    def _in_s3(
-        self, types: tuple[str, ...], parameters: dict[str, Any], arns: list[str]
-    ) -> list[str]:
-        prefix = f"arn:{self._partition}:s3:::"
+    def _in_s3(self, types: tuple[str, ...], parameters: dict[str, Any], listed: Any) -> list[str]:
+        prefix = self._s3_prefix
         if not types:
             return [f"{prefix}*"]
-        bucket, key = text_at(parameters, "bucketName"), text_at(parameters, "key")
-        if not bucket or ":accesspoint/" in "".join(arns):
+        bucket, key = parameters.get("bucketName"), parameters.get("key")
+        # A call through an access point is authorized against that, and the record lists it.
+        if not bucket or b":accesspoint/" in orjson.dumps(listed):
             return []
         if "arn:*:s3:::*/*" in types:
             return [f"{prefix}{bucket}/{key}"] if key else []
-        return [prefix + bucket] if "arn:*:s3:::*" in types else []
+        return [f"{prefix}{bucket}"] if "arn:*:s3:::*" in types else []
 
     def _named(self, parameters: dict[str, Any]) -> Iterator[str]:
         if secret := self._service == "secretsmanager" and text_at(parameters, "secretId"):
