@@ -1,7 +1,8 @@
 """`check --against` against `scan`, on the same events.
 
 The change names no account, so it is replayed for the corpus's busiest user in every account,
-whose calls are four fifths of all events.
+whose calls are four fifths of all events. The worst case is apart: data events, of which `scan`
+parses none, each for another object, against a change that turns on the object.
 """
 
 import json
@@ -12,7 +13,7 @@ import orjson
 
 from benchmarks.dataset import Dataset
 from benchmarks.measure import compare, detector, run
-from tests.change.plans import allow, inline, plan
+from tests.change.plans import allow, call, inline, plan
 
 ALL = [allow("*")]
 # What is left of ALL. Each takes away the KMS action that CHECKED names.
@@ -33,8 +34,27 @@ def benchmark(options, folder):
         for name, left in CHANGES.items():
             file = folder / f"{name}.json"
             file.write_text(plan(inline(ALL, left, f"user/{user}")))
-            contenders[name] = partial(_replay, file, path, dataset, calls)
+            contenders[name] = partial(_replay, file, path, dataset.size, f"kms:{CHECKED}", calls)
         compare(f"replay, {title}", dataset.size, contenders, options.rounds)
+    _data_events(options, folder)
+
+
+def _data_events(options, folder):
+    path, file = folder / "objects.jsonl", folder / "objects.json"
+    record = call("s3:GetObject")
+    with path.open("wb") as lines:
+        for number in range(options.events):
+            request = {"bucketName": "orders", "key": f"{number % 2}/{number}"}
+            own = {"eventID": str(number), "requestParameters": request}
+            lines.write(orjson.dumps(record | own) + b"\n")
+    # The condition makes the finding a warning, so that the command succeeds.
+    unsure = {"Condition": {"Bool": {"aws:SecureTransport": "true"}}}
+    file.write_text(
+        plan(inline([allow("*", **unsure)], [allow("*", on="arn:aws:s3:::orders/0/*")]))
+    )
+    replay = partial(_replay, file, path, options.events, "s3:GetObject", options.events // 2)
+    contenders = {"scan": partial(_scan, path), "objects": replay}
+    compare("replay, S3 data events", options.events, contenders, options.rounds)
 
 
 def _busiest_user(jsonl):
@@ -53,10 +73,10 @@ def _scan(path):
     return run(detector("scan", path, "--jobs", "1", "--format", "json"))[0]
 
 
-def _replay(file, path, dataset, expected):
+def _replay(file, path, events, action, expected):
     cost, output = run(detector("check", file, "--against", path, "--format", "json"))
     result = json.loads(output)
     calls = (each for finding in result["findings"] for each in finding["calls"])
-    assert result["replay"]["events"] == dataset.size
-    assert sum(each["count"] for each in calls if each["action"] == f"kms:{CHECKED}") == expected
+    assert result["replay"]["events"] == events
+    assert sum(each["count"] for each in calls if each["action"] == action) == expected
     return cost

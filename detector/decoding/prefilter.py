@@ -49,8 +49,8 @@ class CallSkim(_Skim, gc=False, rename="camel"):
     detail: "CallSkim | None" = None
 
 
-Shortcut = Callable[[CallSkim], bool]
-"""Is offered wanted records before they are parsed in full. True if it has dealt with one."""
+Shortcut = Callable[[list[CallSkim]], list[int]]
+"""Is offered wanted records before they are parsed in full. Returns where it has left some."""
 
 _skim = msgspec.json.Decoder(_Skim).decode
 _skim_call = msgspec.json.Decoder(CallSkim).decode
@@ -141,8 +141,9 @@ class Prefilter:
                     return len(skims), list(self._one_by_one(skims, records))
                 if wanted:
                     chosen.append(index)
-        if shortcut := self._shortcut:
-            chosen = [index for index in chosen if not shortcut(cast("CallSkim", records[index]))]
+        if self._shortcut:
+            offered = cast("list[CallSkim]", [records[index] for index in chosen])
+            chosen = [chosen[position] for position in self._shortcut(offered)]
         remaining: Remaining = [(each, _precheck(skims[each], records[each])) for each in chosen]
         self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - len(remaining))
         return len(skims), remaining

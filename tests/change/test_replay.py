@@ -155,6 +155,21 @@ def test_a_resource_that_the_record_does_not_name_is_a_doubt(tmp_path):
     assert level(tmp_path, [inline([one], [one, *NOTHING])], event) is None
 
 
+def test_a_call_through_an_access_point_is_not_judged_by_its_bucket(tmp_path):
+    point = regional("s3", "accesspoint/orders")
+    edit = inline([get()], [get(on=f"{point}/object/*")])
+    assert level(tmp_path, [edit], READ | {"resources": [{"ARN": point}]}) == "warning"
+    assert level(tmp_path, [edit]) == "error"
+
+
+def test_a_federated_session_has_the_access_of_its_user(tmp_path):
+    issuer = {"sessionIssuer": {"arn": f"arn:aws:iam::{ACCOUNT}:user/ann"}}
+    identity = {"arn": f"arn:aws:sts::{ACCOUNT}:federated-user/guest", "sessionContext": issuer}
+    events = [call("s3:GetObject", at=at) | {"userIdentity": identity} for at in range(200)]
+    [finding] = check(tmp_path, plan(inline([get()], None, "user/ann")), events)["findings"]
+    assert finding["calls"][0]["count"] == 200
+
+
 def attachment(arn):
     return {"role": "api", "policy_arn": arn}
 
@@ -262,9 +277,11 @@ def test_what_is_outside_the_replay_is_said(tmp_path):
 def test_counts_do_not_depend_on_order_copies_or_the_form_of_the_input(tmp_path):
     events = [call("s3:GetObject", READ["requestParameters"], at=at) for at in range(3000)]
     events += [call("ec2:DescribeInstances", at=at) for at in range(500)]
-    text = plan(inline([get(on=ORDERS), allow("ec2:*")], NOTHING))
+    events += [call("s3:DeleteObject", {"versionId": "1"} if n % 4 else {}) for n in range(400)]
+    text = plan(inline([get(on=ORDERS), allow("ec2:*", "s3:DeleteObjectVersion")], NOTHING))
     expected = [
         {"action": "ec2:DescribeInstances", "count": 500, "last_at": "2025-03-04T09:08:19Z"},
+        {"action": "s3:DeleteObjectVersion", "count": 300, "last_at": "2025-03-04T09:00:00Z"},
         {"action": "s3:GetObject", "count": 3000, "last_at": "2025-03-04T09:49:59Z"},
     ]
     shuffled = random.Random(1).sample(events * 2, len(events) * 2)

@@ -20,6 +20,9 @@ _MOST_REMEMBERED = 50_000
 _ASSUME_ROLE = ("AssumeRole", "AssumeRoleWithSAML", "AssumeRoleWithWebIdentity")
 _NOT_CALLS = ("AwsServiceEvent", "AwsConsoleSignIn")
 
+_Kind = tuple[str | None, str, str, str, str | None]
+"""A record's caller, source, name, region and type."""
+
 
 class _Counters(NamedTuple):
     """Those for one kind of call: one for each change that concerns its caller."""
@@ -64,7 +67,7 @@ class Replay:
         # Across accounts each side has a record, and the role's own is the one that counts.
         assumed = self._followed(role) if name in _ASSUME_ROLE else []
         assumed = assumed if assumed and call.account in (None, role.account) else []
-        if not (caller or assumed) or self._is_repeat(call.id):
+        if not (caller or assumed) or not self._new_among([call.id]):
             return
         for each in assumed:
             each.add_assumption(call.action, role, _principal(call), call.time)
@@ -72,26 +75,39 @@ class Replay:
             counters = self._counters(caller, source, name, call.region)
             _count(counters, call.time, call.parameters, record.get("resources"))
 
-    def add_skimmed(self, skim: CallSkim) -> bool:
-        """As `add`, at a fraction of its cost. False if the record must go there instead."""
-        identity, name = skim.user_identity, skim.event_name
-        if identity is None or not skim.event_id or (self._trust_changes and name in _ASSUME_ROLE):
-            return False
-        if not identity.arn:
-            return bool(identity.invoked_by)
-        caller = self._followed_caller(identity.arn)
-        if caller is None:
-            return ":federated-user/" not in identity.arn
-        if skim.event_type in _NOT_CALLS or self._is_repeat(skim.event_id):
-            return True
-        counters = self._counters(caller, skim.event_source, name, skim.aws_region or None)
-        parameters = listed = None
-        if counters.needs_request:
-            parameters = parse_document(bytes(skim.request_parameters))
-            listed = parse_document(bytes(skim.resources))
-        time = int(skim.event_time.timestamp())
-        _count(counters, time, parameters if isinstance(parameters, dict) else {}, listed)
-        return True
+    def add_skimmed(self, skims: list[CallSkim]) -> list[int]:
+        """As `add`, at a fraction of its cost. Returns the positions of those it leaves to that."""
+        alike: defaultdict[_Kind, list[int]] = defaultdict(list)
+        for position, each in enumerate(skims):
+            identity = each.user_identity if each.event_id else None
+            arn = (identity.arn or identity.invoked_by) if identity else None
+            kind = (arn, each.event_source, each.event_name, each.aws_region, each.event_type)
+            alike[kind].append(position)
+        left = []
+        for (arn, source, name, region, event_type), positions in alike.items():
+            is_assumption = self._trust_changes and name in _ASSUME_ROLE
+            if not arn or is_assumption or ":federated-user/" in arn:
+                left += positions
+            elif event_type not in _NOT_CALLS and (caller := self._followed_caller(arn)):
+                counters = self._counters(caller, source, name, region or None)
+                self._add_alike(counters, {(e := skims[at]).event_id: e for at in positions})
+        return sorted(left)
+
+    def _add_alike(self, counters: _Counters, by_id: dict[str, CallSkim]) -> None:
+        new = [by_id[each] for each in self._new_among(by_id)]
+        requests = (each.request_parameters for each in new)
+        if counters.needs_request or (counters.versioned and b'"versionId"' in b"".join(requests)):
+            for each in new:
+                request = parse_document(bytes(each.request_parameters))
+                time, listed = (
+                    int(each.event_time.timestamp()),
+                    parse_document(bytes(each.resources)),
+                )
+                _count(counters, time, request if isinstance(request, dict) else {}, listed)
+        elif new:
+            last_at = int(max([each.event_time for each in new]).timestamp())
+            for counter in counters.plain:
+                counter.add_any(len(new), last_at)
 
     def _find_followed_caller(self, arn: str) -> Caller | None:
         """The role or user behind this `userIdentity.arn`, if its calls are replayed."""
@@ -126,16 +142,15 @@ class Replay:
             counters(permission),
             counters(VERSIONED_PERMISSIONS.get(permission or "")),
         )
-        return _Counters(plain, versioned, bool(versioned) or any(e.needs_request for e in plain))
+        return _Counters(plain, versioned, any(each.needs_request for each in plain))
 
-    def _is_repeat(self, event_id: str) -> bool:
+    def _new_among(self, ids: Iterable[str]) -> set[str]:
         """Only the latest ids are kept, so a copy that comes far behind is counted again."""
-        if event_id in self._recent_ids:
-            return True
         if len(self._recent_ids) >= _MOST_REMEMBERED:
             self._recent_ids.clear()
-        self._recent_ids.add(event_id)
-        return False
+        new = set(ids) - self._recent_ids
+        self._recent_ids |= new
+        return new
 
 
 def _count(counters: _Counters, time: int, parameters: dict[str, Any], listed: Any) -> None:

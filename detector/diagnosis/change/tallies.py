@@ -35,8 +35,8 @@ class Tally:
     examples: list[str] = field(default_factory=list)
     """The first few in sorted order, so that the order of the events does not matter."""
 
-    def add(self, time: int, example: str | None = None) -> None:
-        self.count += 1
+    def add(self, time: int, example: str | None = None, count: int = 1) -> None:
+        self.count += count
         if time > self.last_at:
             self.last_at = time
         if example and (len(self.examples) < _MOST_EXAMPLES or example < self.examples[-1]):
@@ -92,13 +92,18 @@ class CallCounter:
         if not is_known_action(permission):
             of.unmapped.add(permission)
 
+    def add_any(self, count: int, last_at: int) -> None:
+        """Calls whose requests do not matter, as `needs_request` says."""
+        self._seen.count += count
+        if tally := self._only_tally:
+            tally.add(last_at, count=count)
+
     def add(self, time: int, parameters: dict[str, Any], listed: Any) -> None:
-        """The last two are the record's, and are read only if `needs_request`."""
-        self._seen.count += 1
+        """A call with its record's `requestParameters` and `resources`."""
         if not self.needs_request:
-            if tally := self._only_tally:
-                tally.add(time)
+            self.add_any(1, time)
             return
+        self._seen.count += 1
         worst = None
         for resource in self._resources.find(parameters, listed) or (None,):
             verdict = self._verdict(resource)
