@@ -64,7 +64,11 @@ class WebhookReceiver:
 
     def _describe(self, listed: AlertIncident, notification: Notification) -> dict[str, Any]:
         incident, documents = listed.incident, self._settings.documents
-        return describe(incident, documents=documents, alert_id=notification.alert_id) | {
+        # `restore` repeats the documents in `recovery`, and would crowd out other incidents.
+        described = describe(
+            incident, documents=documents, restore=False, alert_id=notification.alert_id
+        )
+        return described | {
             "account_name": listed.account_name,
             "account_labels": dict(listed.account_labels),
             "url": listed.url,

@@ -18,7 +18,7 @@ from detector.util.durations import format_time
 
 @or_in_brief
 def describe(
-    incident: Incident, *, documents: bool = True, alert_id: str | None = None
+    incident: Incident, *, documents: bool = True, restore: bool = True, alert_id: str | None = None
 ) -> dict[str, Any]:
     analysis = analyse(incident, documents=documents)
     failure = analysis.failure
@@ -52,7 +52,7 @@ def describe(
         "items": [_describe_item(incident, each) for each in analysis.items],
         "recovery": [_describe_recovery(recovery) for recovery in analysis.recoveries],
         "steps": [{"text": step.text, "command": step.command} for step in analysis.steps],
-        "restore": msgspec.to_builtins(restore_plan(incident)) if documents else None,
+        "restore": msgspec.to_builtins(restore_plan(incident)) if documents and restore else None,
         "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
         "timeline": [_describe_event(noted) for noted in incident.events],
     }

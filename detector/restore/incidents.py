@@ -45,7 +45,7 @@ def from_json(described: Iterable[Any], origin: str) -> list[ReportedIncident]:
         if isinstance(each, dict) and "recovery" in each and not each.get("restore"):
             raise UserError(
                 f"{origin}: its incidents have no `restore`. They come from an earlier release, "
-                "or from a receiver with `documents: false`"
+                "or from a webhook: run its `restore_command` instead"
             )
         try:
             incident = msgspec.convert(each, ReportedIncident)

@@ -31,6 +31,7 @@ async def test_the_body_holds_the_alert_and_its_incidents(receiver, endpoint):
     assert incident["missing"] == ["app"]
     assert incident["account_labels"] == {"env": "prod"}
     assert incident["recovery"][0]["document"]["Statement"][0]["Action"] == ["s3:GetObject"]
+    assert incident["restore"] is None
     assert ended["incidents"][0]["resolution"] == "restored"
 
 
