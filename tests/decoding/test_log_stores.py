@@ -83,6 +83,30 @@ def test_a_bucket_policy_that_is_no_longer_json_is_unknown(name):
     assert gaps(result) == (0, 1, 0)
 
 
+@pytest.mark.parametrize("name", EXPORTS)
+def test_an_emptied_queue_policy_is_read_or_tallied(name):
+    queue = {"queueUrl": "https://sqs.us-east-1.amazonaws.com/111122223333/orders"}
+    records = [
+        record(at, "sqs:SetQueueAttributes", queue | {"attributes": attributes})
+        for at, attributes in enumerate([{"Policy": GOOD}, {"Policy": "", "DelaySeconds": "5"}])
+    ]
+    result = read(EXPORTS[name]([*records, *STORY]))
+    policies = [call.parameters["attributes"].get("Policy") for call in result.calls[:2]]
+    is_ambiguous = name == "ocsf-dotted"
+    assert policies == [GOOD, None if is_ambiguous else ""]
+    assert gaps(result) == (0, is_ambiguous, 0)
+
+
+@pytest.mark.parametrize("name", EXPORTS)
+def test_tags_stay_lists(name):
+    records = [
+        record(1, "iam:TagRole", {"roleName": "api", "tags": [{"key": "team", "value": "a"}]}),
+        record(2, "iam:UntagRole", {"roleName": "api", "tagKeys": ["team"]}),
+    ]
+    calls = read(EXPORTS[name](records)).calls
+    assert [call.parameters for call in calls] == [each["requestParameters"] for each in records]
+
+
 @pytest.mark.parametrize("name", ["ocsf", "ocsf-athena", "sentinel-portal"])
 def test_a_resource_keeps_its_arn_and_its_owner(name):
     resource = {"ARN": "arn:aws:s3:::logs", "accountId": "444455556666"}

@@ -144,6 +144,8 @@ def lacks_result(row: Row) -> bool:
 
 def lacks_request(row: Row, record: dict[str, Any]) -> bool:
     """Whether the export has no request parameters, or has lost the document in them."""
+    if row.cells.get("isAmbiguous"):
+        return True
     if "requestParameters" not in row.cells:
         return not _had_no_request(row)
     return (record.get("requestParameters") or {}).get("bucketPolicy", "") is None

@@ -13,6 +13,7 @@ from detector.decoding.tables.cells import is_blank, plain_name
 from detector.decoding.tables.structs import parse_nested
 
 _OBJECTS = ("requestParameters", "responseElements", "additionalEventData")
+_LISTS = ("tags", "tagKeys")
 _DEEPEST_PATH = 12
 _AWS_SOURCE = re.compile(r".+\.(amazonaws\.com(\.cn)?|aws)")
 _API_NAME = re.compile(r"[A-Z][A-Za-z\d_]+")
@@ -47,6 +48,8 @@ class Schema:
                 cells[field] = next((each for each in stated if not is_blank(each)), None)
         if "," in str(cells.get("eventCategory")):  # OCSF 1.0 names every category at once.
             del cells["eventCategory"]
+        if cells.get("eventName") == "SetQueueAttributes":
+            cells["isAmbiguous"] = _has_blank_queue_policy(document)
         return cells if _is_cloudtrail(cells) else None
 
     def _collect(
@@ -75,8 +78,14 @@ class Schema:
                 for inner in path[index:-1]:
                     if not isinstance(parent := parent.setdefault(inner, {}), dict):
                         return
-                parent[path[-1]] = _unboxed(cell)
+                parent[path[-1]] = parse_nested(cell) if path[-1] in _LISTS else _unboxed(cell)
                 return
+
+
+def _has_blank_queue_policy(document: dict[str, Any]) -> bool:
+    """In a column of its own, a policy that was emptied looks like one that was left alone."""
+    cells = (cell for key, cell in document.items() if key.endswith(".attributes.Policy"))
+    return any(cell is not None and is_blank(cell) for cell in cells)
 
 
 def _unboxed(cell: Any) -> Any:
