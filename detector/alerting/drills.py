@@ -60,7 +60,9 @@ def drill_progress(
         asking = [
             ReceiverProgress(each.name)
             for each in config.receivers
-            if each.drills and each.covers(drill.account, account.name, account.labels)
+            if each.drills
+            and "critical" in each.severities
+            and each.covers(drill.account, account.name, account.labels)
         ]
         return DrillProgress(in_place, asking)
     stored = max(own, key=lambda each: each.incident.severity == "critical")

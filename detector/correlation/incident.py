@@ -76,6 +76,12 @@ class Loss(Struct, omit_defaults=True):
         access = self.access
         return bool(access and access.holders and access.kind == "policy" and not access.narrowed)
 
+    @property
+    def is_drill(self) -> bool:
+        """Whether it is a drill's policy, and no later edit under that name lost more."""
+        lost_more = self.access is not None and len(self.access.statements) > 1
+        return bool(drill_run(self.name, self.document)) and not lost_more
+
 
 class Wording(Struct, frozen=True, omit_defaults=True):
     """What a rule says of its items: their name, and how to put them back."""
@@ -187,8 +193,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     @property
     def is_drill(self) -> bool:
         """Whether all that was lost is known to be a drill's policy."""
-        losses = self.losses.values()
-        return bool(losses) and all(drill_run(loss.name, loss.document) for loss in losses)
+        return bool(self.losses) and all(loss.is_drill for loss in self.losses.values())
 
     def lacks(self, name: str | None) -> bool:
         loss = self.losses.get(name.lower()) if name else None

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
+from detector.access.drill import POLICY_NAME, drill_run
 from detector.access.ledger import FOREVER, Ledger
 from detector.access.profile import profile_before
 from detector.access.undo import undo_of
@@ -135,9 +136,18 @@ def _yields(incident: Incident, rule: Rule, spans: dict[str, _Spans]) -> bool:
         for other in spans[to.rule].covering(incident.last_seen_at) if to.rule in spans else ():
             if other is incident:
                 break  # Within its own rule, an incident yields only to older ones.
+            if other.is_drill and not _is_caused_by_drill(incident):
+                continue  # Most receivers do not hear of a drill, so it speaks for nothing real.
             if not to.same_item or incident.losses.keys() <= other.losses.keys():
                 return True
     return False
+
+
+def _is_caused_by_drill(incident: Incident) -> bool:
+    """Whether it is a drill, or about the refusals of drills that follow each other closely."""
+    return incident.is_drill or bool(
+        drill_run(POLICY_NAME, incident.latest.document, malformed=True)
+    )
 
 
 def _is_superseded(warning: Incident, rules: Rules, spans: dict[str, _Spans]) -> bool:

@@ -146,5 +146,7 @@ def is_news(before: Incident | None, after: Incident) -> bool:
     """Whether alerting must look at the change. One more retry of a failing call is not news."""
     if before is None:
         return after.is_open
-    news = attrgetter("resolution", "missing", "may_relapse", "severity", "tags", "holder_tags")
+    news = attrgetter(
+        "resolution", "missing", "may_relapse", "severity", "tags", "holder_tags", "is_drill"
+    )
     return bool(news(before) != news(after))

@@ -50,7 +50,13 @@ def in_brief(incident: Incident) -> Incident:
         incident,
         runbook=f"{NOTE} {incident.runbook}".strip(),
         losses={
-            key: Loss(loss.name, loss.removal.brief(), back=loss.back)
+            key: Loss(
+                loss.name,
+                loss.removal.brief(),
+                # Without its document, a drill would be sent as a real loss.
+                loss.document if loss.is_drill else None,
+                back=loss.back,
+            )
             for key, loss in incident.losses.items()
         },
         latest=incident.latest.brief(),

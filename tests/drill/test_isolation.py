@@ -4,21 +4,23 @@ import json
 
 import pytest
 
-from detector.access.drill import drill_document
+from detector.access.drill import POLICY_NAME, drill_document
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.grouping import plan_alerts
 from detector.alerting.silences import add_silence
 from detector.config import Config
 from detector.drill import waits
 from detector.drill.role import DrillError
+from detector.incidents.reconcile import is_news
 from detector.receivers.settings import ReceiverSettings
+from detector.report.fallback import in_brief
 from detector.store.alerts import open_alerts
 from detector.store.incidents import count_open
 from detector.util.durations import DAY, HOUR
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert
 from tests.support.drills import DRILL_ROLE, drill_loss, drill_put
-from tests.support.records import ACCOUNT, GOOD, START, delete, loss, put
+from tests.support.records import ACCOUNT, GOOD, START, delete, loss, policy, put, refused
 from tests.support.store import driven, folded_in_memory
 
 WIDENED = json.loads(drill_document("aws", "Drill1"))
@@ -49,6 +51,15 @@ def alerts_at(store, clock):
         pytest.param(
             [drill_put(-9, document=json.dumps(WIDENED)), *drill_loss()[1:]], id="a real resource"
         ),
+        pytest.param(
+            [
+                drill_put(-DAY),
+                drill_put(0, document=policy("sqs:SendMessage")),
+                refused(1, POLICY_NAME, role=DRILL_ROLE),
+                *loss(20, name=POLICY_NAME, role=DRILL_ROLE),
+            ],
+            id="a real document that took its place",
+        ),
         pytest.param([*drill_loss(), *loss(5, role=DRILL_ROLE)], id="a real loss as well"),
     ],
 )
@@ -77,6 +88,29 @@ def test_a_drills_refusal_casts_no_doubt_on_its_callers_other_changes():
     assert only_incident([put(-DAY), *drill_loss(), delete(30)]).is_drill
 
 
+def test_an_open_drill_hides_no_real_incident_of_its_role():
+    rejected = [refused(at, "new", role=DRILL_ROLE, by="other") for at in range(2900, 3000, 20)]
+    incidents = folded_in_memory([*drill_loss(), *rejected], HOUR).values()
+    assert [each.rule for each in incidents if not each.is_drill] == ["policy-rejected"]
+
+
+def test_frequent_drills_are_no_stuck_retry():
+    records = [e for at in range(0, 1500, 100) for e in (*drill_loss(at), drill_put(at + 40))]
+    incidents = folded_in_memory(records, HOUR).values()
+    assert [each.is_drill for each in incidents] == [True] * 15
+
+
+def test_a_late_event_that_makes_a_drill_real_is_news():
+    records = drill_loss(10)
+    real = only_incident([*records, drill_put(9, document=GOOD)])
+    assert not real.is_drill
+    assert is_news(only_incident(records), real)
+
+
+def test_a_drill_that_is_shown_in_brief_is_still_one():
+    assert in_brief(only_incident(drill_loss())).is_drill
+
+
 def test_a_drill_shares_no_alert_and_is_not_counted(store_url):
     with driven(store_url) as store:
         store.file([*loss(role="before"), *drill_loss(), *loss(5, role="behind")])
@@ -99,7 +133,8 @@ def test_a_drill_that_no_one_would_hear_of_fails_at_once(store_url):
     run, config = DrillRun(ACCOUNT, DRILL_ROLE, "Drill1"), Config(receivers=[receiver(drills=True)])
     with driven(store_url) as store:
         with store.store.transaction() as connection, pytest.raises(DrillError, match="drills: "):
-            unasked = Config(receivers=[receiver()])
+            warned = receiver(name="warned", drills=True, severities=["warning"])
+            unasked = Config(receivers=[receiver(), warned])
             waits.receivers_ask(drill_progress(connection, unasked, run, START))
 
         store.file(drill_loss())
