@@ -15,7 +15,7 @@ import orjson
 from benchmarks.dataset import Dataset
 from benchmarks.measure import compare, contender, finish, run
 from benchmarks.scanning import check_incidents
-from tests.support.servers import eventually
+from benchmarks.streaming import wait_for_folds
 from tests.support.service import Service
 
 # With ten messages a call, even the bare loop would take minutes over a million.
@@ -41,7 +41,7 @@ def benchmark(options, folder):
             try:
                 service.until(queue.is_empty, timeout=600)
                 assert service.metric("detector_events_total") == dataset.size
-                eventually(lambda: len(service.incidents()) == len(dataset.planted))
+                wait_for_folds(service)
                 check_incidents(service.incidents(), dataset)
             finally:
                 service.process.terminate()

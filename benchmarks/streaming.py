@@ -1,9 +1,11 @@
 """`run` from the Kafka mock on SQLite: throughput against a bare consumer, memory, and latency."""
 
 import itertools
+import sqlite3
 import statistics
 import time
 import uuid
+from collections import Counter
 from contextlib import closing
 
 import confluent_kafka
@@ -17,7 +19,7 @@ from tests.support.records import loss, seconds_until_now
 from tests.support.servers import eventually
 from tests.support.service import Endpoint, PagerDuty, Service
 
-# The mock keeps 5 MB a partition.
+PARTITION_BYTES = 5_000_000  # All that the mock keeps.
 EVENTS_PER_PARTITION = 2500
 LATENCY_SECONDS = 30
 LOSSES_A_SECOND = 10
@@ -38,6 +40,7 @@ def _throughput(dataset, remark, options, folder):
         for records in dataset.files():
             producer.send(records)
         producer.flush()
+        assert max(producer.sizes.values()) < PARTITION_BYTES, "try another number of --events"
 
         def bare():
             command = [*contender("bare_kafka"), topic.address, topic.name, dataset.size]
@@ -51,9 +54,10 @@ def _throughput(dataset, remark, options, folder):
                 started = wait_for(service, 1)
                 wait_for(service, dataset.size // 4)
                 early = peak_megabytes(service.process.pid)
-                rates.append(dataset.size / (wait_for(service, dataset.size) - started))
+                wait_for(service, dataset.size)
+                wait_for_folds(service)
+                rates.append(dataset.size / (time.time() - started))
                 growth.append((early, peak_megabytes(service.process.pid)))
-                eventually(lambda: len(service.incidents()) == len(dataset.planted))
                 check_incidents(service.incidents(), dataset)
             finally:
                 service.process.terminate()
@@ -107,11 +111,13 @@ class _Producer:
         unbounded = {"queue.buffering.max.messages": 0, "queue.buffering.max.kbytes": 2**31 - 1}
         self._producer = confluent_kafka.Producer(options | unbounded)
         self._producer.list_topics(topic.name, 60)
+        self.sizes = Counter()
 
     def send(self, records):
         partition = next(self._partitions)
         for record in records:
             self._producer.produce(self._topic.name, record, partition=partition)
+            self.sizes[partition] += len(record)
 
     def flush(self):
         assert self._producer.flush(120) == 0
@@ -126,5 +132,12 @@ def _service(topic, folder, **config):
 def wait_for(service, events):
     """Returns when that many had been read. A scrape costs the service, so it asks seldom."""
     while service.metric("detector_events_total") < events:
-        time.sleep(0.3)
+        assert service.process.poll() is None, service.log
+        time.sleep(1)
     return time.time()
+
+
+def wait_for_folds(service):
+    """What a backlog has put off is part of its cost."""
+    with closing(sqlite3.connect(service.folder / "detector.db")) as store:
+        service.until(lambda: not store.execute("SELECT 1 FROM stale").fetchall(), timeout=600)

@@ -21,6 +21,7 @@ from detector.correlation.shapes.tracker import ByRole, MatchedEntry, Tracker
 from detector.rules.entry import Entry, EventRole, RuleMatch
 from detector.rules.schema import (
     BaseRule,
+    ItemRule,
     QuotaRule,
     RemovalRule,
     RepeatRule,
@@ -72,9 +73,11 @@ class State(Struct, omit_defaults=True):
 
     def open_incidents(self, rules: Rules) -> Iterator[tuple[Rule, LossTracker[Any], Incident]]:
         """Those that are about losses."""
-        for rule, tracker in self.tracked(rules):
+        for rule_id, tracker in self.trackers.items():
             if isinstance(tracker, LossTracker) and tracker.incident:
-                yield rule, tracker, tracker.incident
+                rule = rules.get(rule_id)
+                if rule is not None and isinstance(tracker, _TRACKERS[type(rule)]):
+                    yield rule, tracker, tracker.incident
 
     def elapse(self, rules: Rules, time: int) -> None:
         """Ends the incidents about losses whose time has run out."""
@@ -106,7 +109,7 @@ def step(
 
 
 def rules_that_could_open(rules: Rules, timeline: list[Entry]) -> Rules:
-    """The rules whose own matches may open an incident on a timeline that gets no more entries."""
+    """The rules whose own matches may open an incident on this whole timeline."""
     matched: defaultdict[str, ByRole] = defaultdict(lambda: defaultdict(list))
     for entry in timeline:
         for match in entry.matches:
@@ -117,6 +120,19 @@ def rules_that_could_open(rules: Rules, timeline: list[Entry]) -> Rules:
         for rule in found
         if _TRACKERS[type(rule)].could_open(rule, matched[rule.id], timeline)
     }
+
+
+def end_of_removal_windows(rules: Rules, timeline: list[Entry]) -> int:
+    """The last time at which a denial can change the state of a timeline with no incident."""
+    ends = [0]
+    for entry in timeline:
+        for match in entry.matches:
+            if match.role is EventRole.REMOVE and isinstance(
+                rule := rules.get(match.rule), ItemRule
+            ):
+                tracker: Any = _TRACKERS[type(rule)]()
+                ends.append(entry.event.time + tracker.window(rule))
+    return max(ends)
 
 
 def rules_covering(rules: Rules, key: SubjectKey) -> Rules:

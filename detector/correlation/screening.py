@@ -1,4 +1,4 @@
-"""Picks the rules worth folding on a timeline that will get no more entries.
+"""Picks the rules worth folding on a whole timeline, as it is now.
 
 Nearly every timeline is of something that was set up, used and torn down as meant, and is not
 folded at all. Each test here may keep a rule in vain, but never drops one that has an incident.
@@ -18,7 +18,7 @@ from detector.util.durations import any_between
 def rules_to_fold(ledger: Ledger, key: SubjectKey, timeline: list[Entry], rules: Rules) -> Rules:
     """In the order of `rules`."""
     chosen = rules_covering(rules_that_could_open(rules, timeline), key)
-    if any(entry.grants for entry in timeline):
+    if any(ledger.changes(key, 0, FOREVER)):
         consulting = rules_covering({e.id: e for e in rules.values() if consults_ledger(e)}, key)
         # They share out the signs among themselves, so it is all of them or none.
         if chosen.keys() & consulting.keys() or _may_have_sign(
@@ -46,7 +46,7 @@ def _has_relatives(finder: SignFinder, timeline: list[Entry]) -> bool:
             finder.ledger, finder.key, e.event, e.event.time + finder.successor_within
         )
         for e in timeline
-        if e.grants and e.deletes_subject
+        if e.deletes_subject
     )
 
 

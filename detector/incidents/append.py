@@ -59,8 +59,13 @@ def append_entries(
     rulebook: Rulebook,
     clock: float,
     now: int = 0,
+    *,
+    fold_later: bool = False,
 ) -> Appended:
-    """`now` is for input that is known to be complete beyond the store's own watermark."""
+    """`now` is for input that is known to be complete beyond the store's own watermark.
+
+    With `fold_later`, every timeline that they change is only marked stale.
+    """
     if not entries:
         return Appended()
     lock_accounts(connection, (key.account for key, _ in entries))
@@ -85,8 +90,11 @@ def append_entries(
     stale |= {
         key: time
         for key, time in changed_from.items()
-        if time < locked[key].checkpoint - MINUTE
-        and has_more_entries(connection, key, time, REFOLDED_AT_ONCE)
+        if fold_later
+        or (
+            time < locked[key].checkpoint - MINUTE
+            and has_more_entries(connection, key, time, REFOLDED_AT_ONCE)
+        )
     }
     if stale:
         mark_stale(connection, stale)

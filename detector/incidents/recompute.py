@@ -11,7 +11,8 @@ from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER
 from detector.cloudtrail.subjects import SubjectKey
-from detector.correlation.fold import Rules, State
+from detector.correlation.fold import Rules, State, end_of_removal_windows
+from detector.correlation.screening import rules_to_fold
 from detector.correlation.signs import SignFinder
 from detector.correlation.timelines import decode_entry
 from detector.correlation.verdict import conclude, settled
@@ -19,6 +20,7 @@ from detector.correlation.witness import Second, fold
 from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.incidents.reconcile import Change, Reconciler
 from detector.incidents.rulebook import Rulebook
+from detector.rules.entry import Entry
 from detector.store import snapshots
 from detector.store.database import lock
 from detector.store.ledger import StoredLedger
@@ -33,6 +35,7 @@ ENTRIES_PER_SNAPSHOT = 16
 BATCH = 500
 # A late version of a policy can concern thousands of holders, and no page may wait for them all.
 READERS_AT_ONCE = 200
+_MOST_SCREENED = 1000
 
 
 class Recomputed(NamedTuple):
@@ -123,13 +126,24 @@ def recompute(
         timeline = by_key[key]
         own_now, rules = max(now, timeline.now), reconciler.rules_for(timeline)
         checkpoint, state = checkpoints.get(key) or (BEFORE_ALL, State())
+        folded_to[key] = tail[-1][0] if tail else checkpoint
         # Settled incidents are gone from the state, but late denials still count in them.
         earlier = timeline.denials_matter_until
         floor = state.settled_before if earlier == FOREVER else earlier
+        whole = None if key in checkpoints else _to_screen(tail, changed_from[timeline])
+        if whole is not None and not rules_to_fold(ledger, timeline.name, whole, rules):
+            read[key] = ledger.take_watches(timeline.name)
+            reconciler.compare(timeline, rules, [])
+            until = max(end_of_removal_windows(rules, whole), floor)
+            updated.append(
+                timeline._replace(
+                    checkpoint=checkpoint, now=own_now, due_at=None, denials_matter_until=until
+                )
+            )
+            continue
         finder = SignFinder(ledger, timeline.name, rules, rulebook.rules)
         seconds = list(_seconds(timeline, tail, changed_from[timeline]))
         since_snapshot = len(tail) - sum(len(each) for _, each in seconds)  # The idle denials.
-        folded_to[key] = tail[-1][0] if tail else checkpoint
         spacing = _spacing(state)
         for time, events in fold(state, rules, finder, checkpoint, seconds):
             if since_snapshot >= spacing and time - 1 > checkpoint:
@@ -157,6 +171,17 @@ def recompute(
     end_open_watches(connection, folded_to)
     save_watches(connection, read, clock)
     return reconciler.save()
+
+
+def _to_screen(tail: list[Any], changed_from: int) -> list[Entry] | None:
+    """The entries of a timeline with no snapshot, if it is worth seeing whether it needs a fold.
+
+    With no fold it gets no snapshot, so its old entries are read again each time.
+    """
+    old = sum(time < changed_from for time, *_ in tail)
+    if old > ENTRIES_PER_SNAPSHOT or len(tail) > _MOST_SCREENED:
+        return None
+    return [decode_entry(body) for *_, body in tail]
 
 
 def _final_up_to(state: State, rules: Rules, through: int, now: int) -> int:

@@ -67,7 +67,9 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
 
     @property
     def deletes_subject(self) -> bool:
-        return any(each.kind is GrantKind.EXISTENCE and not each.puts for each in self.grants)
+        return bool(self.grants) and any(
+            each.kind is GrantKind.EXISTENCE and not each.puts for each in self.grants
+        )
 
     def ledger_rows(self) -> list[LedgerRow]:
         return [LedgerRow(self.subject, self.event.brief(), grant) for grant in self.grants]

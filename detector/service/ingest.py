@@ -1,30 +1,28 @@
 """From a source's bytes to a commit. A source acknowledges only after `deliver` has returned."""
 
 import asyncio
+import math
 import time
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
 import structlog
 from sqlalchemy import Connection
 
-from detector.cloudtrail.call import Call
 from detector.decoding.outcomes import (
-    FutureCall,
-    Heartbeat,
-    Outcome,
     ReadStats,
-    ReadWarning,
     Reason,
     Rejection,
     S3Notification,
 )
-from detector.decoding.reader import Readable, Reader
-from detector.decoding.scrubbing import excerpt_of
+from detector.decoding.prefilter import Known
+from detector.decoding.reader import Readable
 from detector.incidents.append import Appended, append_entries, append_isolating
 from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
+from detector.incidents.recompute import recompute_stale
 from detector.rules.entry import TimelineEntry
+from detector.service.intake import Batch, Intake
 from detector.service.runtime import Runtime
 from detector.sources.base import Message, Source
 from detector.sources.position import Position
@@ -37,7 +35,10 @@ from detector.util.backoff import backoff
 from detector.util.durations import DAY
 from detector.util.errors import describe_error
 
-OUTCOMES_PER_COMMIT = 2000
+# A backlog brings a timeline's entries piecemeal and out of order. So a batch of this size from a
+# source that is behind is only stored, and its timelines are folded once, when more has been read.
+BACKLOG_ENTRIES = 250
+LONGEST_FOLD_WAIT = 30
 COMMIT_ATTEMPTS = 4
 LOGGED_PER_COMMIT = 20
 LONGEST_PAUSE = 15
@@ -46,16 +47,6 @@ LONGEST_SILENCE = 30
 IDLE_SAVE_SECONDS = 4.9
 
 log = structlog.get_logger()
-
-
-@dataclass(slots=True)
-class _Batch:
-    entries: list[TimelineEntry] = field(default_factory=list)
-    future: list[TimelineEntry] = field(default_factory=list)
-    rejections: list[Rejection] = field(default_factory=list)
-    warnings: list[ReadWarning] = field(default_factory=list)
-    heartbeats: list[Heartbeat] = field(default_factory=list)
-    is_last: bool = True
 
 
 @dataclass(slots=True)
@@ -76,6 +67,8 @@ class Ingest:
         self._newest = 0
         self._saved: dict[str, tuple[Position, float]] = {}
         """By shard, the last position that this process saved, and when."""
+        self._selector, self._known = runtime.rulebook.selector, Known()
+        self._folds_put_off_at = self._fold_at = -math.inf
         self._calls_in_flight = 0
         self._heard_at = time.monotonic()
         self._set_up(False)
@@ -120,27 +113,25 @@ class Ingest:
     async def deliver(
         self, messages: Sequence[Message], positions: Sequence[Position] = ()
     ) -> list[tuple[Message, S3Notification]]:
-        notices: list[tuple[Message, S3Notification]] = []
-        with self._called():
-            if messages:
-                reader = self._reader()
-                await self._take_in(_outcomes(reader, messages, notices), reader.stats, positions)
-            elif not all(map(self._can_wait, positions)):
-                await self._commit(_Batch(), positions)
-        if positions:
-            self._failures = 0
-            self._troubled -= {position.shard for position in positions}
-            self._set_up(not self._troubled)
-        return notices
+        delivery = self.begin()
+        await delivery.add(messages)
+        return await delivery.commit(positions)
+
+    def begin(self) -> "_Delivery":
+        selector = self._runtime.rulebook.selector
+        if selector is not self._selector:
+            self._selector, self._known = selector, Known()
+        return _Delivery(self, Intake(selector, self._known, self.now()))
 
     async def deliver_file(self, stream: Readable, name: str) -> None:
-        reader = self._reader()
+        intake = self.begin().intake
         with self._called():
-            await self._take_in(reader.read_file(stream, name), reader.stats, ())
+            await asyncio.to_thread(intake.read_file, stream, name)
+            await self._take_in(intake, ())
 
     async def reject(self, rejection: Rejection) -> None:
         with self._called():
-            await self._commit(_Batch(rejections=[rejection]), ())
+            await self._commit(Batch(rejections=[rejection]), ())
 
     def trouble(self, shard: str, error: Exception) -> None:
         self._troubled.add(shard)
@@ -184,53 +175,60 @@ class Ingest:
         is_same = position in (later, replace(later, cursor=None))
         return is_same and not position.behind and time.monotonic() < saved_at + IDLE_SAVE_SECONDS
 
-    def _reader(self) -> Reader:
-        return Reader(self._runtime.rulebook.selector.wants, clock=self.now())
+    async def _read(self, intake: Intake, messages: Sequence[Message]) -> None:
+        with self._called():
+            await asyncio.to_thread(intake.read_messages, messages)
 
-    async def _take_in(
-        self, outcomes: Iterator[Outcome], stats: ReadStats, positions: Sequence[Position]
-    ) -> None:
-        """Commits the outcomes in bounded transactions. The positions go with the last."""
+    async def _finish(self, intake: Intake, positions: Sequence[Position]) -> None:
+        with self._called():
+            if intake.has_read:
+                await self._take_in(intake, positions)
+            elif not all(map(self._can_wait, positions)):
+                await self._commit(Batch(), positions)
+        if positions:
+            self._failures = 0
+            self._troubled -= {position.shard for position in positions}
+            self._set_up(not self._troubled)
+
+    async def _take_in(self, intake: Intake, positions: Sequence[Position]) -> None:
+        """Commits all of it in bounded transactions. The positions go with the last."""
         midway = [Position(each.shard, behind=True, lag=each.lag) for each in positions]
         while True:
-            batch = await asyncio.to_thread(self._next_batch, outcomes)
+            batch = intake.batch
             times = [entry.event.time for _, entry in batch.future]
             times += [heartbeat.time for heartbeat in batch.heartbeats]
-            if newest := max([stats.newest or 0, *times]):
+            if newest := max([intake.stats.newest or 0, *times]):
                 self._runtime.clock.saw_event(newest)
-            await self._commit(batch, positions if batch.is_last else midway)
+            reached = positions if batch.is_last else midway
+            batch.fold_later = len(batch.entries) >= BACKLOG_ENTRIES and any(
+                position.behind for position in reached
+            )
+            await self._commit(batch, reached)
+            await self._limit_wait_for_folds(batch)
             if batch.is_last:
                 break
-        self._count(stats)
+            await asyncio.to_thread(intake.read_on)
+        self._count(intake.stats)
 
-    def _next_batch(self, outcomes: Iterable[Outcome]) -> _Batch:
-        batch = _Batch()
-        for count, outcome in enumerate(outcomes, 1):
-            match outcome:
-                case Call():
-                    batch.entries += self._select(outcome, batch)
-                case FutureCall():
-                    batch.future += self._select(outcome.call, batch)
-                case Rejection():
-                    batch.rejections.append(outcome)
-                case ReadWarning():
-                    batch.warnings.append(outcome)
-                case Heartbeat():
-                    batch.heartbeats.append(outcome)
-            if count == OUTCOMES_PER_COMMIT:
-                batch.is_last = False
-                break
-        return batch
+    async def _limit_wait_for_folds(self, batch: Batch) -> None:
+        """The scheduler folds little during a backlog, and that may never end."""
+        runtime, now = self._runtime, time.monotonic()
+        if not batch.fold_later:
+            return
+        if now > self._folds_put_off_at + LONGEST_FOLD_WAIT:  # An earlier backlog's are done.
+            self._fold_at = now + LONGEST_FOLD_WAIT
+        if now >= self._fold_at:
+            while True:
+                folded = await self._store.write(recompute_stale, runtime.rulebook, self.now())
+                runtime.committed(folded.changes)
+                runtime.folds_failed(folded.failures)
+                self._heard()
+                if not folded.has_worked:
+                    break
+            self._fold_at = time.monotonic() + LONGEST_FOLD_WAIT
+        self._folds_put_off_at = time.monotonic()
 
-    def _select(self, call: Call, batch: _Batch) -> Iterable[TimelineEntry]:
-        try:
-            return self._runtime.rulebook.selector.select(call)
-        except Exception as error:
-            record = repr(call.record).encode(errors="replace")
-            batch.rejections.append(_internal_error(f"event {call.id}", error, record))
-            return ()
-
-    async def _commit(self, batch: _Batch, positions: Sequence[Position]) -> None:
+    async def _commit(self, batch: Batch, positions: Sequence[Position]) -> None:
         saved = _Saved()
         if batch.entries or batch.future or batch.heartbeats or batch.rejections or positions:
             try:
@@ -245,7 +243,7 @@ class Ingest:
         self._report(batch, saved)
 
     async def _write(
-        self, batch: _Batch, positions: Sequence[Position], *, carefully: bool
+        self, batch: Batch, positions: Sequence[Position], *, carefully: bool
     ) -> _Saved:
         for attempt in range(1, COMMIT_ATTEMPTS):
             try:
@@ -258,7 +256,7 @@ class Ingest:
         return await self._store.write(self._save, batch, positions, carefully)
 
     def _save(
-        self, connection: Connection, batch: _Batch, positions: Sequence[Position], carefully: bool
+        self, connection: Connection, batch: Batch, positions: Sequence[Position], carefully: bool
     ) -> _Saved:
         """Every replica takes its locks in this order."""
         clock, rulebook = self.now(), self._runtime.rulebook
@@ -269,7 +267,11 @@ class Ingest:
             isolating(connection, aside, lambda some: put_aside(connection, some, clock))
             isolating(connection, batch.heartbeats, lambda e: save_heartbeats(connection, e, clock))
         else:
-            saved = _Saved(append_entries(connection, batch.entries, rulebook, clock))
+            saved = _Saved(
+                append_entries(
+                    connection, batch.entries, rulebook, clock, fold_later=batch.fold_later
+                )
+            )
             put_aside(connection, aside, clock)
             save_heartbeats(connection, batch.heartbeats, clock)
         rejections = [*batch.rejections, *map(_unsaved, saved.failures)]
@@ -277,7 +279,7 @@ class Ingest:
         stored_positions.save_positions(connection, self._name, positions, clock)
         return saved
 
-    def _report(self, batch: _Batch, saved: _Saved) -> None:
+    def _report(self, batch: Batch, saved: _Saved) -> None:
         appended, rejections = saved.appended, [*batch.rejections, *map(_unsaved, saved.failures)]
         self._runtime.committed(appended.changes)
         if appended.left_stale:
@@ -311,27 +313,19 @@ class Ingest:
         self._metrics.source_up.labels(self._name).set(up)
 
 
-def _outcomes(
-    reader: Reader, messages: Sequence[Message], notices: list[tuple[Message, S3Notification]]
-) -> Iterator[Outcome]:
-    """Fills `notices` on the way. A message on which the reader itself fails is one rejection."""
-    try:
-        bodies = [message.data for message in messages]
-        for index, outcome in reader.read_messages(bodies, lambda at: messages[at].place):
-            if isinstance(outcome, S3Notification):
-                notices.append((messages[index], outcome))
-            yield outcome
-    except Exception as error:
-        if len(messages) == 1:
-            yield _internal_error(messages[0].place, error, messages[0].data)
-            return
-        for message in messages:  # What comes twice is known by its id.
-            yield from _outcomes(reader, [message], notices)
+@dataclass(slots=True)
+class _Delivery:
+    ingest: Ingest
+    intake: Intake
 
+    async def add(self, messages: Sequence[Message]) -> bool:
+        if messages:
+            await self.ingest._read(self.intake, messages)
+        return self.intake.has_room
 
-def _internal_error(place: str, error: Exception, data: bytes) -> Rejection:
-    detail = f"reading it failed with {type(error).__name__}"
-    return Rejection(place, Reason.INTERNAL_ERROR.value, detail, excerpt_of(data))
+    async def commit(self, positions: Sequence[Position]) -> list[tuple[Message, S3Notification]]:
+        await self.ingest._finish(self.intake, positions)
+        return self.intake.notices
 
 
 def _unsaved(failure: Failure[TimelineEntry]) -> Rejection:

@@ -17,6 +17,16 @@ class Message(Struct, frozen=True, gc=False):
     """Where it came from, for the log and the quarantine."""
 
 
+class Delivery(Protocol):
+    """Messages that are read as they come, and committed together."""
+
+    async def add(self, messages: Sequence[Message]) -> bool:
+        """Returns whether more may be added."""
+
+    async def commit(self, positions: Sequence[Position]) -> list[tuple[Message, S3Notification]]:
+        """As `Sink.deliver`."""
+
+
 class Sink(Protocol):
     """Takes what one source reads. Whatever it raises is a passing fault: acknowledge nothing."""
 
@@ -37,6 +47,9 @@ class Sink(Protocol):
     ) -> list[tuple[Message, S3Notification]]:
         """Returns once all is committed, so the messages may be acknowledged, except those that
         announce a trail file: they are returned, for the source to fetch."""
+
+    def begin(self) -> Delivery:
+        """The same in steps, so that a large commit need not keep its messages in memory."""
 
     async def deliver_file(self, stream: Readable, name: str) -> None:
         """The same for a file of any size, which is read in a thread."""

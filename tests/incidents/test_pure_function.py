@@ -3,6 +3,7 @@
 import json
 import random
 import uuid
+from itertools import chain, zip_longest
 
 import pytest
 from msgspec.structs import replace
@@ -12,6 +13,7 @@ from detector.incidents.recompute import READERS_AT_ONCE
 from detector.util.durations import DAY
 from tests.support import iam
 from tests.support.records import (
+    ACCOUNT,
     BAD,
     CROSSPLANE,
     GOOD,
@@ -105,6 +107,32 @@ def story_across_subjects(chance, length):
     return records, at + 3
 
 
+def lifetimes(chance, length):
+    """Holders that are set up and torn down, with now and then something odd in between."""
+    records, at = [], 0
+    while len(records) < length:
+        holder = chance.choice(["role/api", "role/api", "role/api-v2", "user/ops", "group/readers"])
+        odd = [
+            lambda at, holder: iam.denied(at, "s3:GetObject", holder),
+            lambda at, holder: iam.denied(at, "s3:GetObject", "user/ops"),
+            lambda at, holder: iam.put(at, "app-2", holder=holder, error=iam.LIMIT),
+            lambda at, holder: iam.put(at, document=policy("sqs:*"), holder=holder),
+            lambda at, holder: iam.create_policy(at, "api", error=iam.LIMIT),
+            lambda at, holder: iam.create_policy(at),
+            lambda at, holder: iam.new_version(at, policy("sqs:*")),
+            lambda at, holder: iam.delete_policy(at),
+            lambda at, holder: iam.unrelated_failure(at),
+            lambda at, holder: iam.join(at),
+            lambda at, holder: iam.bound(at),
+        ]
+        for usual in (iam.create, iam.put, iam.attach, iam.detach, iam.delete, iam.destroy):
+            for call in (usual, chance.choice(odd)):
+                if chance.random() < (0.85 if call is usual else 0.25):
+                    at += chance.choice([0, 0, 1, 1, 1, 30, 119, 120, 121, 300, 301, DAY])
+                    records.append(call(at, holder=holder) | {"eventID": str(len(records))})
+    return records, at
+
+
 def batches(chance, records):
     rest = [*records, *chance.sample(records, len(records) // 4)]
     lateness = chance.choice([0, 5, 30, 1000])
@@ -129,7 +157,7 @@ def test_order_repeats_batches_and_restarts_change_nothing(store_url, tell, seed
     now = 0
     for batch in batches(chance, records):
         with driven(store_url) as store:
-            store.file(json.loads(json.dumps(batch)))
+            store.file(json.loads(json.dumps(batch)), fold_later=seed % 2 and chance.random() < 0.5)
             if chance.random() < 0.3:
                 now = min(end, now + chance.randrange(end // 3))
                 store.catch_up(now)
@@ -140,6 +168,22 @@ def test_order_repeats_batches_and_restarts_change_nothing(store_url, tell, seed
             expected = listed(folded_in_memory(records, later))
             assert expected, "the story should not be a dull one"
             assert listed(store.incidents()) == expected
+
+
+def test_timelines_too_short_for_a_snapshot_end_as_in_memory(tmp_path):
+    """Most of these are never folded, so only what was read to rule them out is watched."""
+    chance, records = random.Random(0), []
+    for number in range(45):
+        tell = (story, story_across_subjects, lifetimes)[number % 3]
+        told = json.dumps(tell(chance, chance.choice([4, 8, 16]))[0])
+        records.append(json.loads(told.replace(ACCOUNT, f"{number:012}")))
+    with driven(f"sqlite:///{tmp_path}/store.db") as store:
+        for together in zip_longest(*(chance.sample(each, len(each)) for each in records)):
+            store.file(list(filter(None, together)), fold_later=chance.random() < 0.2)
+        store.catch_up(30 * DAY)
+        expected = listed(folded_in_memory(list(chain(*records)), 30 * DAY))
+        assert len(expected) > 20
+        assert listed(store.incidents()) == expected
 
 
 @pytest.mark.parametrize("seed", range(3))

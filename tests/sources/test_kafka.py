@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from detector.service.intake import OUTCOMES_PER_COMMIT
 from detector.util.errors import UserError
 from tests.sources.kafka_gate import Gate, write_certificate
 from tests.sources.watching import (
@@ -15,7 +16,9 @@ from tests.sources.watching import (
     until_read,
     until_up,
 )
-from tests.support.records import loss
+from tests.support.command import scan
+from tests.support.records import denied, lines, loss, put
+from tests.support.service import comparable_order, without_ids
 
 ILLEGAL_GENERATION = 22
 CODECS = ("gzip", "snappy", "lz4", "zstd")
@@ -43,6 +46,19 @@ def test_an_outage_and_a_failed_commit_lose_nothing(service, topic):
     assert running.metric("detector_events_rejected_total") == 0
     running.stop()
     assert events.uncommitted == 0
+
+
+def test_a_backlog_whose_folds_are_put_off_gives_the_incidents_of_scan(service, topic):
+    flood = [denied(at, by=f"role-{at % 50}") for at in range(2 * OUTCOMES_PER_COMMIT)]
+    records = [*loss(role="role-1"), *loss(role="healed"), *flood, put(9, role="healed")]
+    events = topic()
+    events.send(records)
+    running = reading(service, events).start()
+    until_read(running, len(records))
+    expected = without_ids(scan("-", stdin=lines(records))["incidents"])
+    assert [each["status"] for each in comparable_order(expected)] == ["resolved", "open"]
+    running.until(lambda: without_ids(running.incidents()) == comparable_order(expected))
+    running.until(lambda: events.uncommitted == 0)
 
 
 def test_offsets_that_expired_unread_are_a_gap(service, topic):

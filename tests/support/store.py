@@ -49,11 +49,12 @@ class DrivenStore:
     def __init__(self, store):
         self.store, self.clock = store, 0
 
-    def file(self, records):
+    def file(self, records, **options):
+        return self.append(timeline_entries(records), **options)
+
+    def append(self, entries, **options):
         with self.store.transaction() as connection:
-            return append_entries(
-                connection, timeline_entries(records), _RULEBOOK, START + self.clock
-            )
+            return append_entries(connection, entries, _RULEBOOK, START + self.clock, **options)
 
     def catch_up(self, now):
         self.clock = max(self.clock, now)

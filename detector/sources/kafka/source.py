@@ -3,14 +3,14 @@
 import asyncio
 import time
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import structlog
 from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
 from detector.decoding.limits import MIB
-from detector.sources.base import Message, Sink, warn_unfollowed
+from detector.sources.base import Delivery, Message, Sink, warn_unfollowed
 from detector.sources.kafka.connection import Consumer, connection_options, open_consumer
 from detector.sources.kafka.partition import Partition
 from detector.sources.kafka.quiet import quieten_aiokafka
@@ -23,9 +23,8 @@ from detector.util.errors import UserError
 # No position is stored under this name. It stands for the cluster when that is in trouble.
 BROKERS = "brokers"
 
-RECORDS_PER_BATCH = 5000
-BYTES_PER_BATCH = 16 * MIB
-GATHER_SECONDS = 0.5
+RECORDS_AT_ONCE = 2000
+GATHER_SECONDS = 1
 FETCH_BYTES = 4 * MIB
 # Other requests to a broker wait behind a fetch, so it is kept short.
 FETCH_WAIT_MS = 300
@@ -34,9 +33,18 @@ REPORT_SECONDS = 1
 COMMIT_SECONDS = 1
 PATIENCE_SECONDS = 5
 
-Fetched = dict[TopicPartition, list[Any]]
-
 log = structlog.get_logger()
+
+
+class _Span(NamedTuple):
+    """What one batch took from a partition."""
+
+    first: int
+    last: int
+    last_sent_at: float
+
+
+Fetched = dict[TopicPartition, _Span]
 
 
 class KafkaSource:
@@ -138,8 +146,8 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
     async def _keep_reading(self) -> None:
         report_at = 0.0
         while True:
-            async with deadline(self._rebalance_seconds, "the consumer group"):
-                fetched = await self._gather()
+            delivery = self._sink.begin()
+            fetched = await self._gather(delivery)
             if self._is_reassigned:
                 await self._register()
             changed = [each for each in self._held if await self._advance(each, fetched)]
@@ -148,25 +156,24 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
             if changed or fetched:
                 clock = self._sink.now()
                 positions = [self._held[each].position(clock) for each in changed]
-                warn_unfollowed(await self._sink.deliver(_messages(fetched), positions))
-            self._stored |= {each: records[-1].offset + 1 for each, records in fetched.items()}
+                warn_unfollowed(await delivery.commit(positions))
+            self._stored |= {each: span.last + 1 for each, span in fetched.items()}
 
-    async def _gather(self) -> Fetched:
-        """One batch, of several fetches in a backlog: a commit costs much the same at any size."""
+    async def _gather(self, delivery: Delivery) -> Fetched:
+        """One batch, of many fetches in a backlog: much of a commit's cost is fixed."""
         consumer = self._consumer
         fetched: Fetched = {}
-        count = size = 0
         until = time.monotonic() + GATHER_SECONDS
-        while count < RECORDS_PER_BATCH and size < BYTES_PER_BATCH and time.monotonic() < until:
-            room = RECORDS_PER_BATCH - count
-            more = await consumer.getmany(timeout_ms=FETCH_WAIT_MS, max_records=room)
+        while True:
+            async with deadline(self._rebalance_seconds, "the consumer group"):
+                more = await consumer.getmany(timeout_ms=FETCH_WAIT_MS, max_records=RECORDS_AT_ONCE)
             for key, records in more.items():
-                fetched.setdefault(key, []).extend(records)
-                count += len(records)
-                size += sum(each.serialized_value_size for each in records)
-            if not any((consumer.highwater(key) or 0) > more[key][-1].offset + 1 for key in more):
-                break
-        return fetched
+                first = fetched[key].first if key in fetched else records[0].offset
+                fetched[key] = _Span(first, records[-1].offset, (records[-1].timestamp or 0) / 1000)
+            is_behind = any((consumer.highwater(key) or 0) > fetched[key].last + 1 for key in more)
+            has_room = await delivery.add(_messages(more))
+            if not (is_behind and has_room and time.monotonic() < until):
+                return fetched
 
     async def _register(self) -> None:
         self._is_reassigned = False
@@ -177,7 +184,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
 
     async def _advance(self, key: TopicPartition, fetched: Fetched) -> bool:
         """Whether the partition has news for the store."""
-        partition, records = self._held[key], fetched.get(key)
+        partition, span = self._held[key], fetched.get(key)
         try:
             # It waits only while the consumer is still finding its place.
             async with asyncio.timeout(0):
@@ -185,12 +192,11 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
         except (TimeoutError, IllegalStateError):
             return False
         was_behind, highwater = partition.is_behind, self._consumer.highwater(key)
-        if records:
-            sent_at = (records[-1].timestamp or 0) / 1000
-            partition.read(range(records[0].offset, reached), sent_at, highwater)
+        if span:
+            partition.read(range(span.first, reached), span.last_sent_at, highwater)
         else:
             partition.read(range(reached, reached), None, highwater)
-        return bool(records) or partition.is_behind != was_behind
+        return bool(span) or partition.is_behind != was_behind
 
     async def _watch_ends(self) -> None:
         """Polls for end offsets. This also shows an outage, which the consumer retries silently."""
@@ -250,7 +256,7 @@ def _name(key: TopicPartition) -> str:
     return f"{key.topic}/{key.partition}"
 
 
-def _messages(fetched: Fetched) -> list[Message]:
+def _messages(fetched: dict[TopicPartition, list[Any]]) -> list[Message]:
     """A record with no value is a tombstone."""
     messages: list[Message] = []
     for key, records in fetched.items():

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import time
-from collections import defaultdict
 
 from detector.decoding.outcomes import S3Notification
 from detector.sources.aws import advice, aws_client, error_code, is_denial
@@ -26,8 +25,12 @@ SHORT_POLL = 1
 # Under the default `hold`, so that a repair held by a replica that dies is back before the page.
 LONGEST_VISIBILITY = 20
 SHORTEST_VISIBILITY = 2
+# How long a batch waits for those of the other polls, to share their commit.
+LINGER_SECONDS = 0.05
 REPORT_SECONDS = 0.25
 IDLE_REPORT_SECONDS = 2
+
+_Announced = dict[Message, list[S3Notification]]
 
 
 class SqsSource:
@@ -57,6 +60,7 @@ class _Reading:
         # The polls of a process that is gone can still take messages until they run out.
         self._backlog = Backlog(strays_until=time.monotonic() + LONG_POLL + self._visibility + 1)
         self._got_messages = asyncio.Event()
+        self._uncommitted = asyncio.Queue[tuple[list[Receipt], asyncio.Future[_Announced]]]()
         self._lag = 0.0
         self._has_trail_files = self._files_are_failing = False
 
@@ -65,6 +69,7 @@ class _Reading:
             async with asyncio.TaskGroup() as group:
                 for _ in range(POLLS_AT_ONCE):
                     group.create_task(self._poll())
+                group.create_task(self._keep_committing())
                 group.create_task(self._report())
                 group.create_task(self._keep_hidden())
         finally:
@@ -80,14 +85,28 @@ class _Reading:
                 self._got_messages.set()
                 await self._take_in(receipts)
 
+    async def _keep_committing(self) -> None:
+        while True:
+            batches = [await self._uncommitted.get()]
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(LINGER_SECONDS):
+                    while len(batches) < POLLS_AT_ONCE:
+                        batches.append(await self._uncommitted.get())
+            # Any batch may be the first of a backlog. The next report says whether it was.
+            unsure = Position(SHARD, behind=True, lag=self._lag)
+            messages = [each.message for receipts, _ in batches for each in receipts]
+            announced: _Announced = {}
+            for message, notice in await self._sink.deliver(messages, [unsure]):
+                announced.setdefault(message, []).append(notice)
+                self._has_trail_files = True
+            for _, committed in batches:
+                if not committed.cancelled():
+                    committed.set_result(announced)
+
     async def _take_in(self, receipts: list[Receipt]) -> None:
-        # Any batch may be the first of a backlog. The next report says whether it was.
-        unsure = Position(SHARD, behind=True, lag=self._lag)
-        announced: defaultdict[Message, list[S3Notification]] = defaultdict(list)
-        messages = [each.message for each in receipts]
-        for message, notice in await self._sink.deliver(messages, [unsure]):
-            announced[message].append(notice)
-            self._has_trail_files = True
+        committed: asyncio.Future[_Announced] = asyncio.Future()
+        self._uncommitted.put_nowait((receipts, committed))
+        announced = await committed
         await self._acknowledge([each for each in receipts if each.message not in announced])
         async with asyncio.TaskGroup() as group:
             for each in receipts:

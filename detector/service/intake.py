@@ -1,0 +1,111 @@
+"""Reads what a source delivers into batches to commit. It blocks, so it is run in a thread."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from detector.cloudtrail.call import Call
+from detector.decoding.outcomes import (
+    FutureCall,
+    Heartbeat,
+    Outcome,
+    ReadWarning,
+    Reason,
+    Rejection,
+    S3Notification,
+)
+from detector.decoding.prefilter import Known
+from detector.decoding.reader import Readable, Reader
+from detector.decoding.scrubbing import excerpt_of
+from detector.rules.entry import TimelineEntry
+from detector.rules.selector import Selector
+from detector.sources.base import Message
+
+OUTCOMES_PER_COMMIT = 4000
+
+
+@dataclass(slots=True)
+class Batch:
+    entries: list[TimelineEntry] = field(default_factory=list)
+    future: list[TimelineEntry] = field(default_factory=list)
+    rejections: list[Rejection] = field(default_factory=list)
+    warnings: list[ReadWarning] = field(default_factory=list)
+    heartbeats: list[Heartbeat] = field(default_factory=list)
+    outcomes: int = 0
+    is_last: bool = True
+    fold_later: bool = False
+
+
+class Intake:
+    """One delivery. Reading stops when `batch` is full, and `read_on` starts the next."""
+
+    def __init__(self, selector: Selector, known: Known, clock: float) -> None:
+        self._selector = selector
+        self._reader = Reader(selector.wants, clock=clock, known=known)
+        self._unread: Iterator[Outcome] = iter(())
+        self.stats = self._reader.stats
+        self.batch = Batch()
+        self.notices: list[tuple[Message, S3Notification]] = []
+        self.has_read = False
+
+    @property
+    def has_room(self) -> bool:
+        """Whether more messages may be read, and are likely to fit in the batch."""
+        return self.batch.outcomes < OUTCOMES_PER_COMMIT * 3 // 4
+
+    def read_messages(self, messages: Sequence[Message]) -> None:
+        assert self.batch.is_last
+        self._fill(self._outcomes(messages))
+
+    def read_file(self, stream: Readable, name: str) -> None:
+        self._fill(self._reader.read_file(stream, name))
+
+    def read_on(self) -> None:
+        self.batch = Batch()
+        self._fill(self._unread)
+
+    def _fill(self, outcomes: Iterator[Outcome]) -> None:
+        batch, self._unread, self.has_read = self.batch, outcomes, True
+        for outcome in outcomes:
+            match outcome:
+                case Call():
+                    batch.entries += self._select(outcome)
+                case FutureCall():
+                    batch.future += self._select(outcome.call)
+                case Rejection():
+                    batch.rejections.append(outcome)
+                case ReadWarning():
+                    batch.warnings.append(outcome)
+                case Heartbeat():
+                    batch.heartbeats.append(outcome)
+            batch.outcomes += 1
+            if batch.outcomes == OUTCOMES_PER_COMMIT:
+                batch.is_last = False
+                return
+
+    def _select(self, call: Call) -> list[TimelineEntry]:
+        try:
+            return self._selector.select(call)
+        except Exception as error:
+            record = repr(call.record).encode(errors="replace")
+            self.batch.rejections.append(_internal_error(f"event {call.id}", error, record))
+            return []
+
+    def _outcomes(self, messages: Sequence[Message]) -> Iterator[Outcome]:
+        """A message on which the reader itself fails is one rejection."""
+        try:
+            bodies = [message.data for message in messages]
+            for index, outcome in self._reader.read_messages(bodies, lambda at: messages[at].place):
+                if isinstance(outcome, S3Notification):
+                    self.notices.append((messages[index], outcome))
+                yield outcome
+        except Exception as error:
+            if len(messages) == 1:
+                yield _internal_error(messages[0].place, error, messages[0].data)
+                return
+            for message in messages:  # What comes twice is known by its id.
+                yield from self._outcomes([message])
+
+
+def _internal_error(place: str, error: Exception, data: bytes) -> Rejection:
+    detail = f"reading it failed with {type(error).__name__}"
+    return Rejection(place, Reason.INTERNAL_ERROR.value, detail, excerpt_of(data))
