@@ -5,6 +5,7 @@ import random
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from types import SimpleNamespace
@@ -25,15 +26,19 @@ PAGES = 30
 def benchmark(options, folder):
     print(f"\nan idle run on PostgreSQL for {IDLE_SECONDS} s; then {PAGES} pages, one at a time")
     with ExitStack() as stack:
-        postgres = stack.enter_context(serving_postgres())
         transports = {
             "SQS": Queue(stack.enter_context(serving_moto()), visibility=30),
             "Kafka": stack.enter_context(closing(Topic(4))),
             "Kinesis": Stream(stack.enter_context(serving_kinesis(folder)), shards=1),
             "a file": stack.enter_context(_file()),
         }
-        for name, transport in transports.items():
-            print(f"  {name:8} {_measure(transport, postgres, folder / name)}", flush=True)
+        # They mostly wait, so they run side by side, each with a server whose log is its own.
+        servers = [stack.enter_context(serving_postgres()) for _ in transports]
+        folders = [folder / name for name in transports]
+        pool = stack.enter_context(ThreadPoolExecutor(len(transports)))
+        results = pool.map(_measure, transports.values(), servers, folders)
+        for name, result in zip(transports, results, strict=True):
+            print(f"  {name:8} {result}", flush=True)
 
 
 def _measure(transport, postgres, folder):

@@ -19,7 +19,8 @@ from benchmarks.streaming import wait_for_folds
 from tests.support.service import Service
 
 # With ten messages a call, even the bare loop would take minutes over a million.
-SHARE_OF_EVENTS = 0.05
+SHARE_OF_EVENTS = 0.04
+ROUNDS = 2
 
 
 def benchmark(options, folder):
@@ -47,7 +48,12 @@ def benchmark(options, folder):
                 service.process.terminate()
             return finish(service.process)
 
-    compare("run from SQS", dataset.size, {"bare loop": bare, "detector": detector}, options.rounds)
+    compare(
+        "run from SQS",
+        dataset.size,
+        {"bare loop": bare, "detector": detector},
+        options.rounds or ROUNDS,
+    )
 
 
 def enveloped(record):

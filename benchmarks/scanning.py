@@ -8,6 +8,8 @@ from functools import partial
 from benchmarks.dataset import Dataset
 from benchmarks.measure import compare, contender, detector, ratio, run
 
+ROUNDS = 3
+
 
 def benchmark(options, folder):
     dataset = Dataset(options.corpus, options.events)
@@ -15,8 +17,8 @@ def benchmark(options, folder):
     for title, path in (("gzip trail files", trail), ("JSON lines", jsonl)):
         contenders = {"floor": _floor, "DuckDB": _duckdb, "detector": _scan}
         checked = {name: partial(each, path, dataset) for name, each in contenders.items()}
-        compare(f"scan, {title}", dataset.size, checked, options.rounds)
-    _on_two_cores(trail, options.rounds)
+        compare(f"scan, {title}", dataset.size, checked, options.rounds or ROUNDS)
+    _on_two_cores(trail, options.rounds or ROUNDS)
 
 
 def check_incidents(incidents, dataset):

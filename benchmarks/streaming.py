@@ -23,6 +23,7 @@ PARTITION_BYTES = 5_000_000  # All that the mock keeps.
 EVENTS_PER_PARTITION = 2500
 LATENCY_SECONDS = 30
 LOSSES_A_SECOND = 10
+ROUNDS = 2
 
 
 def benchmark(options, folder):
@@ -64,7 +65,7 @@ def _throughput(dataset, remark, options, folder):
             return finish(service.process)
 
         contenders = {"bare loop": bare, "detector": detector}
-        compare(f"run from Kafka{remark}", dataset.size, contenders, options.rounds)
+        compare(f"run from Kafka{remark}", dataset.size, contenders, options.rounds or ROUNDS)
     print("  peak memory after a quarter and at the end: {:.0f} and {:.0f} MB".format(*growth[-1]))
     return statistics.median(rates)
 
