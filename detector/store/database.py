@@ -174,6 +174,21 @@ def upsert(connection: Connection, table: sa.Table) -> sqlite.Insert | postgresq
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
+def built_once(
+    build: Callable[Concatenate[Connection, P], T],
+) -> Callable[Concatenate[Connection, P], T]:
+    """Keeps a statement for each dialect. Building one costs more than running it on a few rows."""
+    built: dict[tuple[object, ...], T] = {}
+
+    def statement(connection: Connection, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        key = (connection.dialect.name, *args, *kwargs.items())
+        if key not in built:
+            built[key] = build(connection, *args, **kwargs)
+        return built[key]
+
+    return statement
+
+
 def lock(connection: Connection, name: str) -> None:
     """Waits for a named lock, held to the end of the transaction. SQLite has one writer anyway."""
     if connection.dialect.name == "postgresql":

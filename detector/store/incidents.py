@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -12,6 +13,7 @@ from detector.correlation.incident import Incident
 from detector.store.database import upsert
 from detector.store.schema import EventText, incidents, snapshots, timelines
 from detector.store.snapshots import AT_CHECKPOINT
+from detector.store.timelines import AMONG_KEYS
 from detector.util.errors import NotFoundError
 
 Status = Literal["open", "resolved"]
@@ -83,10 +85,12 @@ class StoredIncident(NamedTuple):
     joined_at: float | None = None
 
 
-def select_stored(connection: Connection, query: sa.Executable) -> list[StoredIncident]:
+def select_stored(
+    connection: Connection, query: sa.Executable, **given: object
+) -> list[StoredIncident]:
     return [
         StoredIncident(_incident(row), *(getattr(row, c) for c in StoredIncident._fields[1:]))
-        for row in connection.execute(query)
+        for row in connection.execute(query, given)
     ]
 
 
@@ -136,16 +140,20 @@ def count_open(connection: Connection) -> list[OpenCount]:
 
 def unsettled(connection: Connection, keys: Collection[bytes]) -> list[StoredIncident]:
     """The incidents of these timelines that a fold from their checkpoints can change."""
+    return select_stored(connection, _unsettled(), keys=list(keys))
+
+
+@cache
+def _unsettled() -> sa.Executable:
     own = (
         sa.select(incidents)
         .select_from(timelines.outerjoin(snapshots, AT_CHECKPOINT))
         .join(incidents, incidents.c.timeline == timelines.c.key)
-        .where(timelines.c.key.in_(keys))
+        .where(AMONG_KEYS)
     )
     recent = incidents.c.resolved_at >= sa.func.coalesce(snapshots.c.settled_before, 0)
     # In two parts, so that each is a range of the index and old incidents cost nothing.
-    query = sa.union_all(own.where(incidents.c.resolved_at.is_(None)), own.where(recent))
-    return select_stored(connection, query)
+    return sa.union_all(own.where(incidents.c.resolved_at.is_(None)), own.where(recent))
 
 
 def existing_ids(connection: Connection, among: Collection[str]) -> set[str]:

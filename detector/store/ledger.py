@@ -22,7 +22,7 @@ from detector.access.ledger import (
 )
 from detector.cloudtrail.subjects import SubjectKey
 from detector.rules.entry import TimelineEntry
-from detector.store.database import upsert
+from detector.store.database import built_once, upsert
 from detector.store.schema import attempts, documents, ledger
 from detector.store.timelines import digest_of, entries_between, storage_key
 from detector.util.durations import MINUTE
@@ -35,6 +35,10 @@ _decode_attempt = msgspec.msgpack.Decoder(AttemptedCall).decode
 _WITH_TEXT = sa.select(ledger.c.holder, ledger.c.body, documents.c.text).outerjoin(
     documents, documents.c.digest == ledger.c.document
 )
+_OF_HOLDERS = _WITH_TEXT.where(
+    ledger.c.holder.in_(sa.bindparam("holders", expanding=True)),
+    ledger.c.until >= sa.bindparam("since"),
+)
 
 _ATTEMPTS = (
     sa.select(attempts.c.body)
@@ -43,6 +47,7 @@ _ATTEMPTS = (
     .order_by(attempts.c.time, attempts.c.event)
 )
 _FIRST_ATTEMPT = _ATTEMPTS.limit(1)
+_LATER_ATTEMPTS = _ATTEMPTS.offset(1)
 
 
 class StoredLedger(Ledger):
@@ -74,8 +79,10 @@ class StoredLedger(Ledger):
             if key not in self._histories or since + _MARGIN < self._histories[key].since
         }
         rows: dict[bytes, list[LedgerRow]] = {key: [] for key in wanted}
-        query = _WITH_TEXT.where(ledger.c.holder.in_(wanted), ledger.c.until >= since)
-        for holder, body, text in self._connection.execute(query) if wanted else ():
+        given = {"holders": list(wanted), "since": since}
+        for holder, body, text in (
+            self._connection.execute(_OF_HOLDERS, given).all() if wanted else ()
+        ):
             rows[holder].append(_with_document(body, text))
         self._histories |= {key: History(rows[stored], since) for stored, key in wanted.items()}
 
@@ -112,7 +119,7 @@ class StoredLedger(Ledger):
         # A broken rollout has thousands within minutes, and the first is nearly always enough.
         for first in self._read_attempts(_FIRST_ATTEMPT, topic, start, end):
             yield first
-            yield from self._read_attempts(_ATTEMPTS.offset(1), topic, start, end)
+            yield from self._read_attempts(_LATER_ATTEMPTS, topic, start, end)
 
     def _read_attempts(
         self, query: sa.Select[Any], topic: str, start: int, end: int
@@ -210,11 +217,14 @@ def _upsert(
     connection: Connection, table: sa.Table, rows: list[dict[str, Any]], *updated: str
 ) -> None:
     if rows:
-        insert = upsert(connection, table)
-        values = {column: insert.excluded[column] for column in updated}
-        connection.execute(
-            insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values), rows
-        )
+        connection.execute(_updating(connection, table, updated), rows)
+
+
+@built_once
+def _updating(connection: Connection, table: sa.Table, columns: tuple[str, ...]) -> sa.Executable:
+    insert = upsert(connection, table)
+    values = {column: insert.excluded[column] for column in columns}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values)
 
 
 def _set_until() -> sa.Update:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 
 from detector.correlation.fold import State
 from detector.store.schema import BEFORE_ALL, snapshots, timelines
+from detector.store.timelines import AMONG_KEYS
 from detector.util.errors import UserError
 
 STATE_VERSION = 1
@@ -17,6 +18,7 @@ STATE_VERSION = 1
 AT_CHECKPOINT = sa.and_(
     snapshots.c.timeline == timelines.c.key, snapshots.c.through == timelines.c.checkpoint
 )
+_CHECKPOINTS = sa.select(snapshots).join(timelines, AT_CHECKPOINT).where(AMONG_KEYS)
 _decode = msgspec.msgpack.Decoder(State).decode
 
 
@@ -43,8 +45,8 @@ def delete_snapshots(connection: Connection, key: bytes, until: int) -> None:
 
 def checkpoints(connection: Connection, keys: Collection[bytes]) -> dict[bytes, tuple[int, State]]:
     """The newest snapshot of each timeline that has one, with its time."""
-    query = sa.select(snapshots).join(timelines, AT_CHECKPOINT).where(timelines.c.key.in_(keys))
-    return {row.timeline: (row.through, _state(row)) for row in connection.execute(query)}
+    rows = connection.execute(_CHECKPOINTS, {"keys": list(keys)})
+    return {row.timeline: (row.through, _state(row)) for row in rows}
 
 
 def newest_up_to(connection: Connection, key: bytes, time: int) -> tuple[int, State]:

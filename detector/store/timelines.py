@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.timelines import decode_entry, encode_entry
 from detector.rules.entry import Entry
-from detector.store.database import upsert
+from detector.store.database import built_once, upsert
 from detector.store.schema import (
     BEFORE_ALL,
     entries,
@@ -21,6 +21,8 @@ from detector.store.schema import (
     timelines,
     watches,
 )
+
+AMONG_KEYS = timelines.c.key.in_(sa.bindparam("keys", expanding=True))
 
 
 class Timeline(NamedTuple):
@@ -68,20 +70,30 @@ def lock_timelines(
     connection: Connection, keys: Collection[SubjectKey], sweep_at: float
 ) -> dict[bytes, Timeline]:
     """Creates or locks each timeline. Every writer goes in key order, so none can deadlock."""
-    rows = [{"key": storage_key(key), **key._asdict()} for key in sorted(keys, key=storage_key)]
-    blank = {"base": BEFORE_ALL, "checkpoint": BEFORE_ALL, "now": 0, "denials_matter_until": 0}
-    statement = (
+    rows = [
+        {"key": storage_key(key), "sweep_at": sweep_at, **key._asdict()}
+        for key in sorted(keys, key=storage_key)
+    ]
+    return {row.key: Timeline._make(row) for row in connection.execute(_locking(connection), rows)}
+
+
+@built_once
+def _locking(connection: Connection) -> sa.Executable:
+    return (
         upsert(connection, timelines)
-        .values(**blank, sweep_at=sweep_at)
+        .values(base=BEFORE_ALL, checkpoint=BEFORE_ALL, now=0, denials_matter_until=0)
         .on_conflict_do_update(index_elements=["key"], set_={"base": timelines.c.base})
         .returning(timelines)
     )
-    return {row.key: Timeline._make(row) for row in connection.execute(statement, rows)}
+
+
+_LOCK_EXISTING = sa.select(timelines).where(AMONG_KEYS).order_by(timelines.c.key).with_for_update()
+_SAVE = timelines.update().where(timelines.c.key == sa.bindparam("saved"))
 
 
 def lock_existing(connection: Connection, keys: Collection[bytes]) -> list[Timeline]:
-    query = sa.select(timelines).where(timelines.c.key.in_(keys)).order_by(timelines.c.key)
-    return [Timeline(*row) for row in connection.execute(query.with_for_update())] if keys else []
+    rows = connection.execute(_LOCK_EXISTING, {"keys": list(keys)}) if keys else ()
+    return [Timeline(*row) for row in rows]
 
 
 def lock_due(connection: Connection, column: str, time: float, limit: int) -> list[Timeline]:
@@ -93,7 +105,7 @@ def lock_due(connection: Connection, column: str, time: float, limit: int) -> li
 def save_timelines(connection: Connection, changed: Iterable[Timeline]) -> None:
     columns = ("base", "checkpoint", "now", "due_at", "denials_matter_until", "sweep_at")
     rows = [{"saved": each.key} | {c: getattr(each, c) for c in columns} for each in changed]
-    connection.execute(timelines.update().where(timelines.c.key == sa.bindparam("saved")), rows)
+    connection.execute(_SAVE, rows)
 
 
 def has_incidents(connection: Connection, key: bytes) -> bool:
@@ -111,28 +123,35 @@ def insert_entries(connection: Connection, rows: Sequence[EntryRow], clock: floa
     """Returns the timeline, time and event of each that is new, or fuller than its copy."""
     if not rows:
         return ()
-    insert = upsert(connection, entries).values(stored_at=clock)
+    values = [dict(zip(EntryRow._fields, row, strict=True), stored_at=clock) for row in rows]
+    return connection.execute(_keeping_fuller(connection), values).all()
+
+
+@built_once
+def _keeping_fuller(connection: Connection) -> sa.Executable:
+    insert = upsert(connection, entries)
     new, old = insert.excluded.body, entries.c.body
     fuller = sa.tuple_(sa.func.length(new), new) > sa.tuple_(sa.func.length(old), old)
-    statement = insert.on_conflict_do_update(
+    return insert.on_conflict_do_update(
         index_elements=["timeline", "time", "event"], set_={"body": new}, where=fuller
     ).returning(entries.c.timeline, entries.c.time, entries.c.event)
-    return connection.execute(statement, [row._asdict() for row in rows]).all()
+
+
+_AFTER_CHECKPOINT = sa.and_(
+    entries.c.timeline == timelines.c.key, entries.c.time > timelines.c.checkpoint
+)
+_TAILS = (
+    sa.select(timelines.c.key, entries.c.time, entries.c.is_denial, entries.c.body)
+    .join(entries, _AFTER_CHECKPOINT)
+    .where(AMONG_KEYS)
+    .order_by(timelines.c.key, entries.c.time)
+)
 
 
 def tails(connection: Connection, keys: Collection[bytes]) -> dict[bytes, list[Any]]:
     """The time, `is_denial` and body of the entries after each timeline's checkpoint."""
-    after_checkpoint = sa.and_(
-        entries.c.timeline == timelines.c.key, entries.c.time > timelines.c.checkpoint
-    )
-    query = (
-        sa.select(timelines.c.key, entries.c.time, entries.c.is_denial, entries.c.body)
-        .join(entries, after_checkpoint)
-        .where(timelines.c.key.in_(keys))
-        .order_by(timelines.c.key, entries.c.time)
-    )
     found: dict[bytes, list[Any]] = {key: [] for key in keys}
-    for key, *row in connection.execute(query):
+    for key, *row in connection.execute(_TAILS, {"keys": list(keys)}).all():
         found[key].append(row)
     return found
 

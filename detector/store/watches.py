@@ -8,41 +8,55 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER
-from detector.store.database import upsert
+from detector.store.database import built_once, upsert
 from detector.store.schema import incidents, stale, timelines, watches
 from detector.store.timelines import digest_of
 
 Read = Mapping[str, tuple[int, int]]
 """The period that was read of each topic."""
 _STALE = sa.select(stale).join(timelines, timelines.c.key == stale.c.timeline)
+_END_OPEN = watches.update().where(
+    watches.c.timeline == sa.bindparam("folded"), watches.c.until == FOREVER
+)
+_WATCHING = sa.select(watches).where(
+    watches.c.topic.in_(sa.bindparam("topics", expanding=True)),
+    watches.c.until >= sa.bindparam("earliest"),
+)
 
 
 def save_watches(connection: Connection, by_timeline: Mapping[bytes, Read], clock: float) -> None:
     """A period only widens, as a fold from a checkpoint does not read again what came before."""
     rows = [
-        {"timeline": timeline, "topic": digest_of(topic), "since": since, "until": until}
+        {
+            "timeline": timeline,
+            "topic": digest_of(topic),
+            "since": since,
+            "until": until,
+            "stored_at": clock,
+        }
         for timeline, read in by_timeline.items()
         for topic, (since, until) in read.items()
     ]
-    if not rows:
-        return
-    insert = upsert(connection, watches).values(stored_at=clock)
+    if rows:
+        connection.execute(_widening(connection), rows)
+
+
+@built_once
+def _widening(connection: Connection) -> sa.Executable:
+    insert = upsert(connection, watches)
     new, old = insert.excluded, watches.c
     wider = {
         "since": sa.case((new.since < old.since, new.since), else_=old.since),
         "until": sa.case((new.until > old.until, new.until), else_=old.until),
-        "stored_at": clock,
+        "stored_at": new.stored_at,
     }
-    connection.execute(
-        insert.on_conflict_do_update(index_elements=["timeline", "topic"], set_=wider), rows
-    )
+    return insert.on_conflict_do_update(index_elements=["timeline", "topic"], set_=wider)
 
 
 def end_open_watches(connection: Connection, folded_to: Mapping[bytes, int]) -> None:
     """Ends the watches that had no end. A fold that still needs one saves it again."""
-    own = (watches.c.timeline == sa.bindparam("folded"), watches.c.until == FOREVER)
     rows = [{"folded": timeline, "until": time} for timeline, time in folded_to.items()]
-    connection.execute(watches.update().where(*own), rows)
+    connection.execute(_END_OPEN, rows)
 
 
 def watchers(connection: Connection, times: Mapping[str, list[int]]) -> dict[bytes, int]:
@@ -51,9 +65,8 @@ def watchers(connection: Connection, times: Mapping[str, list[int]]) -> dict[byt
     if not by_digest:
         return {}
     earliest = min(each[0] for each in by_digest.values())
-    query = sa.select(watches).where(watches.c.topic.in_(by_digest), watches.c.until >= earliest)
     found: dict[bytes, int] = {}
-    for watch in connection.execute(query):
+    for watch in connection.execute(_WATCHING, {"topics": list(by_digest), "earliest": earliest}):
         new = by_digest[watch.topic]
         index = bisect_left(new, watch.since)
         if index < len(new) and new[index] <= watch.until:
