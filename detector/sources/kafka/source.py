@@ -156,7 +156,11 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
             if changed or fetched:
                 clock = self._sink.now()
                 positions = [self._held[each].position(clock) for each in changed]
+                if fetched and any(each.behind for each in positions):
+                    # The consumer would go on fetching, up to a megabyte for every partition.
+                    self._consumer.pause(*self._consumer.assignment())
                 warn_unfollowed(await delivery.commit(positions))
+                self._consumer.resume(*self._consumer.paused())
             self._stored |= {each: span.last + 1 for each, span in fetched.items()}
 
     async def _gather(self, delivery: Delivery) -> Fetched:
