@@ -23,6 +23,7 @@ CHANGES = {
     "resources": [allow("*", on="arn:aws:s3:::orders/*")],
 }
 CHECKED = "Decrypt"
+ROUNDS = 1
 
 
 def benchmark(options, folder):
@@ -35,7 +36,7 @@ def benchmark(options, folder):
             file = folder / f"{name}.json"
             file.write_text(plan(inline(ALL, left, f"user/{user}")))
             contenders[name] = partial(_replay, file, path, dataset.size, f"kms:{CHECKED}", calls)
-        compare(f"replay, {title}", dataset.size, contenders, options.rounds)
+        compare(f"replay, {title}", dataset.size, contenders, options.rounds or ROUNDS)
     _data_events(options, folder)
 
 
@@ -54,7 +55,7 @@ def _data_events(options, folder):
     )
     replay = partial(_replay, file, path, options.events, "s3:GetObject", options.events // 2)
     contenders = {"scan": partial(_scan, path), "objects": replay}
-    compare("replay, S3 data events", options.events, contenders, options.rounds)
+    compare("replay, S3 data events", options.events, contenders, options.rounds or ROUNDS)
 
 
 def _busiest_user(jsonl):
