@@ -36,9 +36,9 @@ EVERYTHING = {
 }
 
 
-def template(values, **options):
+def template(values, *flags, **options):
     arguments = ("template", "prod", CHART, "--namespace", "ops", *EXAMPLE, "--values", "-")
-    return run(HELM, *arguments, stdin=json.dumps(values), **options)
+    return run(HELM, *arguments, *flags, stdin=json.dumps(values), **options)
 
 
 def render(values):

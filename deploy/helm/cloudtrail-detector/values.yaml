@@ -31,7 +31,7 @@ postgres:
 # SQLite's volume. It needs block storage, not NFS or EFS, and outlives `helm uninstall`.
 persistence:
   size: 5Gi
-  # Empty means the cluster's default. A new EKS cluster has none, and the pod would stay Pending.
+  # Empty means the cluster's default. A new EKS cluster has none, and the install is then refused.
   storageClass: ""
   existingClaim: ""
 

@@ -68,6 +68,27 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 {{- end -}}
 
+{{/*
+Refuses a first install on EKS whose claim could never be bound. Only then, since to list the classes
+takes a permission on the whole cluster. Under `helm template` the answer is empty, without `items`.
+*/}}
+{{- define "detector.requireStorageClass" -}}
+{{- if and .Release.IsInstall (contains "-eks-" .Capabilities.KubeVersion.Version) (not .Values.persistence.storageClass) -}}
+{{- $classes := lookup "storage.k8s.io/v1" "StorageClass" "" "" -}}
+{{- $names := list -}}
+{{- $hasDefault := false -}}
+{{- range $classes.items -}}
+{{- $names = append $names .metadata.name -}}
+{{- range $key, $value := .metadata.annotations -}}
+{{- if and (hasSuffix "kubernetes.io/is-default-class" $key) (eq $value "true") }}{{ $hasDefault = true }}{{ end -}}
+{{- end -}}
+{{- end -}}
+{{- if and (hasKey $classes "items") (not $hasDefault) -}}
+{{- fail (printf "This cluster has no default StorageClass, so the pod would stay Pending. Install the EBS CSI driver and set persistence.storageClass (there is: %s), or set persistence.existingClaim or postgres.urlSecret.name." (join ", " $names | default "none")) -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
 {{- define "detector.refuseSecrets" -}}
 {{- if kindIs "slice" . -}}
 {{- range . -}}{{- include "detector.refuseSecrets" . -}}{{- end -}}

@@ -1,4 +1,5 @@
 {{- if not (or .Values.postgres.urlSecret.name .Values.persistence.existingClaim) -}}
+{{- include "detector.requireStorageClass" . -}}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
