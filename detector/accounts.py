@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Annotated
 
 from msgspec import Meta, Struct, field
@@ -16,7 +16,8 @@ RoleArn = Annotated[str, Meta(pattern=r"^arn:[a-z-]+:iam::\d{12}:role/.+$")]
 
 # Labels that alerts already have. Whoever tags an account must not be able to replace them.
 _RESERVED = re.compile(
-    "account|account_name|alert_id|alertname|namespace|ou|ou_path|region|rule|severity|subject"
+    "account|account_name|alert_id|alertname|drill|namespace|ou|ou_path|region|rule|severity"
+    "|subject"
 )
 
 
@@ -118,12 +119,14 @@ class AccountDirectory:
             return False
         return not (self._members and account_id in self._configured)
 
-    def owing_heartbeats(self, *, any_heard: bool) -> list[str]:
+    def owing_heartbeats(self, heard_from: Collection[str], sources: int) -> list[str]:
         """The accounts that should send heartbeats.
 
-        `accounts` alone does not say that there are forwarders: it takes one heartbeat for that.
+        `accounts` may only name them, so without `organization` it takes a sign of forwarders.
+        The central account's own heartbeat is none if a second source may be a trail's files.
         """
-        if self._organization is None and not any_heard:
+        has_forwarders = len(heard_from) >= (2 if sources > 1 else 1)
+        if self._organization is None and not has_forwarders:
             return []
         return [key for key in self.active if not self._is_excused(key)]
 

@@ -1,9 +1,12 @@
 """Checks that the organisation can be read, and that every account is heard from."""
 
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from detector.accounts import AccountDirectory, Member, OrganizationSettings, with_leavers
+from detector.alerting.routing import grouping_labels
+from detector.config import Config
 from detector.decoding.outcomes import Heartbeat
 from detector.doctor.result import Result, Status
 from detector.sources.organization import read_members
@@ -13,6 +16,7 @@ from detector.util.text import counted, listed
 
 _SILENT_AFTER = 15 * MINUTE
 _MOST_NAMED = 20
+_FEW_ALERTS = 5
 
 
 async def check_organization(
@@ -35,7 +39,24 @@ async def check_organization(
     return Result("organization", Status.OK, f"it has {counted(active, 'active account')}")
 
 
-def check_heartbeats(heartbeats: list[Heartbeat], directory: AccountDirectory) -> Iterator[Result]:
+def check_grouping(config: Config) -> Iterator[Result]:
+    """Warns of labels that have a value of their own in most accounts."""
+    accounts = config.directory.active
+    labels = {label for each in accounts for label in grouping_labels(config, each)}
+    values = Counter(key for key, _ in labels)
+    most = max(_FEW_ALERTS, len(accounts) // 2)
+    if splitting := sorted(key for key, count in values.items() if count > most):
+        yield Result(
+            "grouping",
+            Status.WARN,
+            f"most accounts differ in {listed(splitting)}, so a rollout would page for each",
+            "List under `organization.tags` only the tags that you route by.",
+        )
+
+
+def check_heartbeats(heartbeats: list[Heartbeat], config: Config) -> Iterator[Result]:
+    directory = config.directory
+
     def named(account: str) -> str:
         return f"{name} ({account})" if (name := directory.get(account).name) else account
 
@@ -46,7 +67,7 @@ def check_heartbeats(heartbeats: list[Heartbeat], directory: AccountDirectory) -
         for each in sorted(current, key=lambda each: each.time)
         if clock - each.time > _SILENT_AFTER
     ]
-    expected = directory.owing_heartbeats(any_heard=bool(heartbeats))
+    expected = directory.owing_heartbeats(heard_from, len(config.sources))
     unheard = [each for each in expected if each not in heard_from]
     problems = []
     if silent:

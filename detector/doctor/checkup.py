@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 from detector.config import Config, IamSettings
 from detector.correlation.fold import Rules
-from detector.doctor.accounts import check_heartbeats, check_organization
+from detector.doctor.accounts import check_grouping, check_heartbeats, check_organization
 from detector.doctor.result import AWS_ERRORS, Result, Status
 from detector.doctor.storage import check_store
 from detector.doctor.transport import describe
@@ -25,13 +25,8 @@ _ACCOUNTS_AT_ONCE = 8
 async def run_checks(config: Config, rules: Rules, regions: Sequence[str]) -> AsyncIterator[Result]:
     for result in _check_config(config, rules):
         yield result
-    store = await asyncio.to_thread(check_store, config.store)
-    yield store.result
-    if config.organization:
-        yield await check_organization(config.organization, config.directory, store.members)
-    if store.heartbeats is not None:
-        for result in check_heartbeats(store.heartbeats, config.directory):
-            yield result
+    async for result in _check_store_and_accounts(config):
+        yield result
     transports = []
     for source in config.sources:
         yield await _check_source(source)
@@ -49,6 +44,18 @@ async def run_checks(config: Config, rules: Rules, regions: Sequence[str]) -> As
             seen.add(result)
     if config.iam:
         yield await _check_iam(config, config.iam)
+
+
+async def _check_store_and_accounts(config: Config) -> AsyncIterator[Result]:
+    store = await asyncio.to_thread(check_store, config.store)
+    yield store.result
+    if config.organization:
+        yield await check_organization(config.organization, config.directory, store.members)
+        for result in check_grouping(config):
+            yield result
+    if store.heartbeats is not None:
+        for result in check_heartbeats(store.heartbeats, config):
+            yield result
 
 
 def _check_config(config: Config, rules: Rules) -> Iterator[Result]:

@@ -1,6 +1,7 @@
 """Alertmanager's API v2. Every peer is told, again and again, under the same labels."""
 
 import asyncio
+from typing import Any
 
 import orjson
 import structlog
@@ -39,8 +40,8 @@ class AlertmanagerReceiver:
         content = AlertContent(notification, self._settings.documents)
         memo, identity = notification.memo, _identity(notification, self._settings.extra_labels)
         alerts = []
-        if memo and notification.kind != "resolve" and _gravity(identity) > _gravity(memo):
-            # Routes go by `severity` and `drill`, and other labels make another alert.
+        if memo and notification.kind != "resolve" and _needs_another_route(memo, identity):
+            # Other labels make another alert, so the one that fires is ended.
             alerts.append(_alert(memo, content, notification.clock - _CLOCK_SKEW))
             memo = identity
         memo = memo or identity
@@ -94,8 +95,13 @@ def _alert(memo: Memo, content: AlertContent, ends_at: float) -> dict[str, objec
     }
 
 
-def _gravity(memo: Memo) -> tuple[bool, int]:
-    labels = orjson.loads(memo["labels"])
+def _needs_another_route(memo: Memo, identity: Memo) -> bool:
+    """Whether it has become graver, or was sent before AWS Organizations told of its account."""
+    sent, current = orjson.loads(memo["labels"]), orjson.loads(identity["labels"])
+    return _gravity(current) > _gravity(sent) or ("ou_path" in current and "ou_path" not in sent)
+
+
+def _gravity(labels: dict[str, Any]) -> tuple[bool, int]:
     return labels.get("drill") != "true", gravity(labels["severity"])
 
 

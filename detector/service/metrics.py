@@ -156,11 +156,12 @@ class Metrics:
             ((each.name, pending.get(each.name, 0)) for each in self._config.receivers),
         )
         directory, heard = self._config.directory, list_heartbeats(connection)
+        owing = directory.owing_heartbeats({e.account for e in heard}, len(self._config.sources))
         yield _gauge(
             "heartbeat_expected",
             "1 for each account that should send heartbeats.",
             ["account"],
-            ((each, 1) for each in directory.owing_heartbeats(any_heard=bool(heard))),
+            ((each, 1) for each in owing),
         )
         yield _gauge(
             "heartbeat_timestamp_seconds",

@@ -2,6 +2,7 @@ import asyncio
 import json
 import time
 import urllib.request
+from dataclasses import replace
 
 import pytest
 
@@ -94,6 +95,19 @@ async def test_a_resend_keeps_the_labels_and_renews_the_rest(receiver, endpoint)
         (first,), (second,) = peer.accepted
         assert (first["labels"], first["startsAt"]) == (second["labels"], second["startsAt"])
         assert "role/a, role/b" in second["annotations"]["subjects"]
+
+
+async def test_an_alert_fires_anew_once_its_accounts_unit_and_tags_are_read(receiver, endpoint):
+    peer = endpoint()
+    send = receiver(type="alertmanager", urls=[peer.url])
+    unread = alert(*lost())
+    labels = {"env": "prod", "ou_path": "Root/Shops", "team": "shop"}
+    read = [replace(each, account_labels=labels) for each in unread]
+    await send(read, "update", await send(read, "update", await send(unread)))
+    (first,), (ended, fired), (repeated,) = peer.accepted
+    assert ended["labels"] == first["labels"]
+    assert ended["endsAt"] < first["endsAt"]
+    assert fired["labels"] == repeated["labels"] == first["labels"] | labels
 
 
 async def test_a_hanging_peer_neither_blocks_nor_is_given_up_on(receiver, endpoint):

@@ -11,7 +11,8 @@ import pytest
 from detector.accounts import Account, AccountDirectory, Member, OrganizationSettings
 from detector.alerting.routing import is_routed
 from detector.config import Config
-from detector.receivers.settings import LogSettings
+from detector.doctor.accounts import check_grouping
+from detector.receivers.settings import AlertmanagerSettings, LogSettings
 from detector.util.durations import format_time
 from tests.correlation.folding import incidents
 from tests.support.proxy import answer, refusal
@@ -214,12 +215,14 @@ def member(key, name="shop", units=("Root",), is_active=True, **tags):
 
 def test_tags_become_valid_labels_that_replace_none_of_an_alerts_own():
     tags = {"a:b c": "1", "2nd": "2", "région": "3", "severity": "info", "ou": "mine"}
+    tags["drill"] = "true"
     assert directory(member("1", **tags)).get("1").labels == {
         "a_b_c": "1",
         "tag_2nd": "2",
         "r_gion": "3",
         "tag_severity": "info",
         "tag_ou": "mine",
+        "tag_drill": "true",
         "ou": "Root",
         "ou_path": "Root",
     }
@@ -244,12 +247,27 @@ def test_a_name_stands_for_the_one_active_account_that_has_it():
 def test_who_owes_heartbeats():
     members = (member("1"), member("2", units=("Root", "Labs", "A")), member("3", is_active=False))
     found = directory(*members, configured={"4": "partner"}, excused=["Root/Labs*"])
-    assert found.owing_heartbeats(any_heard=False) == ["1", "4"]
+    assert found.owing_heartbeats([], sources=2) == ["1", "4"]
 
     only_named = AccountDirectory({"4": "partner"}, None, [])
     only_named.learn(members)
-    assert only_named.owing_heartbeats(any_heard=False) == []
-    assert only_named.owing_heartbeats(any_heard=True) == ["4"]
+    assert only_named.owing_heartbeats([], sources=1) == []
+    assert only_named.owing_heartbeats(["1"], sources=1) == ["4"]
+    # The module's own heartbeat, beside a trail that covers the rest.
+    assert only_named.owing_heartbeats(["1"], sources=2) == []
+    assert only_named.owing_heartbeats(["1", "2"], sources=2) == ["4"]
+
+
+def test_doctor_names_the_tags_that_would_split_a_rollout():
+    def warnings(receiver, **settings):
+        config = Config(organization=OrganizationSettings(**settings), receivers=[receiver])
+        config.directory.learn(member(str(n), owner=str(n), env=str(n % 3)) for n in range(20))
+        return [each.detail for each in check_grouping(config)]
+
+    alertmanager = AlertmanagerSettings(urls=["http://127.0.0.1:9093"])
+    (warning,) = warnings(alertmanager)
+    assert "differ in owner," in warning
+    assert warnings(alertmanager, tags=["env"]) == warnings(LogSettings()) == []
 
 
 @pytest.mark.parametrize(
