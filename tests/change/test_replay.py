@@ -148,6 +148,12 @@ def test_the_resource_is_read_from_the_record(tmp_path, event, resource):
     assert level(tmp_path, [inline([own, other], [own])], event) is None
 
 
+def test_a_secret_is_not_taken_for_one_with_a_longer_name(tmp_path):
+    others = allow("secretsmanager:*", on=regional("secretsmanager", "secret:db-prod-*"))
+    event = call("secretsmanager:GetSecretValue", {"secretId": "db"})
+    assert level(tmp_path, [inline([others], NOTHING)], event) is None
+
+
 def test_a_resource_that_the_record_does_not_name_is_a_doubt(tmp_path):
     one = allow("ecs:DescribeServices", on=regional("ecs", "service/main/api"))
     event = call("ecs:DescribeServices", {"cluster": regional("ecs", "cluster/main")})

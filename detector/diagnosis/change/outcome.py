@@ -28,7 +28,7 @@ from detector.rules.entry import Entry
 _K = GrantKind
 # Names are compared in pairs, and among more new ones than this a likeness says little.
 _MOST_COMPARED = 500
-# The one managed policy that is known without being read: it has never had a second version.
+# The one managed policy that is known without being read.
 _ADMINISTRATOR = "aws-policy/administratoraccess"
 _ALLOWS_ALL = '{"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}'
 
@@ -143,8 +143,8 @@ class Outcome:
         for each in self.resources:
             self.removed |= dict.fromkeys(each.removals, each)
         for place, each in list(self.removed.items()):
-            if place.kind is _K.EXISTENCE:
-                self.removed = dict.fromkeys(self.places(place.holder), each) | self.removed
+            for held in self.places(place.holder) if place.kind is _K.EXISTENCE else ():
+                self.removed.setdefault(held, each)
         grants = {place: each for place, each in self.before.items() if place not in self.removed}
         for each in self.resources:
             grants |= each.puts
@@ -192,9 +192,8 @@ class Outcome:
             if not _is_same(self.before.get(place), self.after.get(place))
         ]
         # Later ones win: what loses something is a likelier cause than what only adds.
-        for place in sorted(
-            changed, key=lambda each: (each in self.before, each not in self.after)
-        ):
+        changed.sort(key=lambda each: (each in self.before, each not in self.after))
+        for place in changed:
             if cause := (putters if place in self.after else self.removed).get(place):
                 causes[place.holder] = cause
         for kinds in ((_K.ATTACHMENT, _K.BOUNDARY), (_K.MEMBERSHIP,)):

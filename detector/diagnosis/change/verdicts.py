@@ -1,6 +1,7 @@
 """Whether a change breaks a request that succeeded: surely, perhaps, or not at all."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -91,7 +92,8 @@ class ActionJudge:
         """None if the request still succeeds. Resources that match alike are evaluated once."""
         matching: list[bool | None] = []
         if resource and resource.endswith(SECRET_SUFFIX):  # A policy may have the rest of it.
-            resource = next((e for e in self.patterns if matches(resource, e)), resource)
+            whole = (each for each in self.patterns if each[-6:].isalnum())
+            resource = next(filter(partial(matches, resource), whole), resource)
         if resource:
             matching = [not fullmatch(resource) for fullmatch in self._plain]
             if self._variable:
