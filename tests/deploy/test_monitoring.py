@@ -172,5 +172,5 @@ def test_every_route_and_alert_is_in_the_reference():
     served = {
         f"{each.method} {each.resource.canonical}" for each in routes if each.method != "HEAD"
     }
-    assert served == set(re.findall(r"`((?:GET|POST) /\S*)`", REFERENCE.read_text()))
+    assert served == set(re.findall(r"`((?:GET|POST|DELETE) /\S*)`", REFERENCE.read_text()))
     assert [alert for alert in ALERTS if f"| `{alert}` |" not in REFERENCE.read_text()] == []
