@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -79,7 +79,7 @@ class Ingest:
             try:
                 async with asyncio.TaskGroup() as group:
                     watching = group.create_task(self._raise_if_silent())
-                    await source.run(self)
+                    await _raising_stray_cancellation(source.run(self))
                     watching.cancel()
             except Exception as error:
                 self._failures += 1
@@ -333,3 +333,16 @@ def _unsaved(failure: Failure[TimelineEntry]) -> Rejection:
     place = f"event {entry.event.id}, {entry.event.action} on {key.subject}"
     detail = f"saving it failed, and is tried again each hour: {error}"
     return Rejection(place[:500], Reason.INTERNAL_ERROR.value, detail)
+
+
+async def _raising_stray_cancellation(run: Awaitable[None]) -> None:
+    """A client library can leak the cancellation of a task of its own. That is a failure."""
+    task = asyncio.current_task()
+    assert task is not None
+    asked_before = task.cancelling()
+    try:
+        await run
+    except asyncio.CancelledError:
+        if task.cancelling() > asked_before:
+            raise
+        raise ConnectionError("the client was cancelled from within") from None

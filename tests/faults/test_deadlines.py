@@ -160,3 +160,22 @@ def test_a_database_that_cannot_hold_every_event_is_refused(postgres):
         assert (
             connection.exec_driver_sql("SELECT 'orders \u2013 5xx'").scalar() == "orders \u2013 5xx"
         )
+
+
+def test_a_cancellation_that_a_client_leaks_restarts_its_source_and_stops_nothing(
+    service, topic, tmp_path
+):
+    (tmp_path / "sitecustomize.py").write_text(
+        "import asyncio, aiokafka\n"
+        "start = aiokafka.AIOKafkaConsumer.start\n"
+        "async def leak(self):\n"
+        "    aiokafka.AIOKafkaConsumer.start = start\n"
+        "    raise asyncio.CancelledError\n"
+        "aiokafka.AIOKafkaConsumer.start = leak\n"
+    )
+    kafka = topic(1)
+    kafka.send(loss())
+    running = service(sources=[kafka.source], env={"PYTHONPATH": str(tmp_path)}).start()
+    running.until(running.incidents)
+    assert running.metric("detector_source_failures_total") == 1
+    running.stop()

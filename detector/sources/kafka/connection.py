@@ -49,7 +49,15 @@ async def open_consumer(settings: KafkaSettings, **options: Any) -> AsyncIterato
         yield consumer
     finally:
         # If a broker hangs, it finishes in the background: cut short, it would leave tasks running.
-        await briefly(asyncio.shield(consumer.stop()))
+        await briefly(asyncio.shield(_stop(consumer)))
+
+
+async def _stop(consumer: Consumer) -> None:
+    try:
+        await consumer.stop()
+    except asyncio.CancelledError:
+        # aiokafka raises this if a fetch was backing off, before it has closed its connections.
+        await consumer._client.close()
 
 
 def _tls_context(settings: KafkaSettings) -> ssl.SSLContext:
