@@ -36,8 +36,9 @@ from detector.util.durations import DAY
 from detector.util.errors import describe_error
 
 # A backlog brings a timeline's entries piecemeal and out of order. So a batch of this size from a
-# source that is behind is only stored, and its timelines are folded once, when more has been read.
+# source this far behind is only stored, and its timelines are folded once, when more has been read.
 BACKLOG_ENTRIES = 250
+BACKLOG_SECONDS = 3
 LONGEST_FOLD_WAIT = 30
 COMMIT_ATTEMPTS = 4
 LOGGED_PER_COMMIT = 20
@@ -201,7 +202,7 @@ class Ingest:
                 self._runtime.clock.saw_event(newest)
             reached = positions if batch.is_last else midway
             batch.fold_later = len(batch.entries) >= BACKLOG_ENTRIES and any(
-                position.behind for position in reached
+                position.behind and position.lag >= BACKLOG_SECONDS for position in reached
             )
             await self._commit(batch, reached)
             await self._limit_wait_for_folds(batch)

@@ -4,6 +4,7 @@ from contextlib import closing
 
 import pytest
 
+from detector.service.ingest import BACKLOG_SECONDS
 from detector.service.intake import OUTCOMES_PER_COMMIT
 from detector.util.errors import UserError
 from tests.sources.kafka_gate import Gate, write_certificate
@@ -53,6 +54,7 @@ def test_a_backlog_whose_folds_are_put_off_gives_the_incidents_of_scan(service, 
     records = [*loss(role="role-1"), *loss(role="healed"), *flood, put(9, role="healed")]
     events = topic()
     events.send(records)
+    time.sleep(BACKLOG_SECONDS)
     running = reading(service, events).start()
     until_read(running, len(records))
     expected = without_ids(scan("-", stdin=lines(records))["incidents"])
