@@ -1,8 +1,10 @@
 """Counts every record from a few of its fields, and picks those worth parsing in full."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from itertools import compress
 from typing import Annotated, Any, cast
 
 import msgspec
@@ -33,7 +35,7 @@ class _Skim(msgspec.Struct, gc=False, rename="camel"):
     records: None = msgspec.field(default=None, name="Records")
 
 
-class Identity(msgspec.Struct, gc=False, rename="camel"):
+class Identity(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     arn: str | None = None
     invoked_by: str | None = None
 
@@ -49,8 +51,11 @@ class CallSkim(_Skim, gc=False, rename="camel"):
     detail: "CallSkim | None" = None
 
 
-Shortcut = Callable[[list[CallSkim]], list[int]]
-"""Is offered wanted records before they are parsed in full. Returns where it has left some."""
+Shortcut = Callable[[list[CallSkim]], bool]
+"""Is offered wanted records that share a caller, a signature, a place and a type.
+
+Returns whether it took them. If not, they are parsed in full.
+"""
 
 _skim = msgspec.json.Decoder(_Skim).decode
 _skim_call = msgspec.json.Decoder(CallSkim).decode
@@ -122,28 +127,17 @@ class Prefilter:
             pass
         if not skims:
             return 0, []
-        known = self._known
         records = [skim if skim.detail is None else _enclosed(skim) for skim in skims]
         times = [record.event_time for record in records]
         oldest, newest = min(times), max(times)
-        if not (
-            self._start <= oldest
-            and newest < self._end
-            and known.accounts >= {record.recipient_account_id for record in records}
-            and known.regions >= {record.aws_region for record in records}
-        ):
+        if oldest < self._start or newest >= self._end:
+            chosen = None
+        elif self._shortcut:
+            chosen = self._offer(cast("list[CallSkim]", records), self._shortcut)
+        else:
+            chosen = self._choose(records)
+        if chosen is None:
             return len(skims), list(self._one_by_one(skims, records))
-        unwanted = known.unwanted_names
-        chosen = []
-        for index, record in enumerate(records):
-            if record.error_code or record.event_name not in unwanted.get(record.event_source, ()):
-                if (wanted := self._is_wanted(record)) is None:
-                    return len(skims), list(self._one_by_one(skims, records))
-                if wanted:
-                    chosen.append(index)
-        if self._shortcut:
-            offered = cast("list[CallSkim]", [records[index] for index in chosen])
-            chosen = [chosen[position] for position in self._shortcut(offered)]
         remaining: Remaining = [(each, _precheck(skims[each], records[each])) for each in chosen]
         self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - len(remaining))
         return len(skims), remaining
@@ -179,6 +173,45 @@ class Prefilter:
             stats.accounts.add(account)
         if region and isinstance(region, str):
             stats.regions.add(region)
+
+    def _choose(self, records: list[_Skim]) -> list[int] | None:
+        """The indexes of the wanted records, or None if one is unusual."""
+        known = self._known
+        if not (
+            known.accounts >= {record.recipient_account_id for record in records}
+            and known.regions >= {record.aws_region for record in records}
+        ):
+            return None
+        unwanted = known.unwanted_names
+        chosen = []
+        for index, record in enumerate(records):
+            if record.error_code or record.event_name not in unwanted.get(record.event_source, ()):
+                if (wanted := self._is_wanted(record)) is None:
+                    return None
+                if wanted:
+                    chosen.append(index)
+        return chosen
+
+    def _offer(self, records: list[CallSkim], shortcut: Shortcut) -> list[int] | None:
+        """As `_choose`, without the records that the shortcut takes."""
+        by_kind = defaultdict(list)
+        for each in records:
+            by_kind[
+                each.user_identity,
+                each.event_source,
+                each.event_name,
+                each.error_code,
+                each.read_only,
+                each.recipient_account_id,
+                each.aws_region,
+                each.event_type,
+            ].append(each)
+        answers = [self._is_wanted(alike[0]) for alike in by_kind.values()]
+        if None in answers:
+            return None
+        wanted = compress(by_kind.values(), answers)
+        left = {id(each) for alike in wanted if not shortcut(alike) for each in alike}
+        return [index for index, each in enumerate(records) if id(each) in left] if left else []
 
     def _one_by_one(
         self, skims: list[_Skim], records: list[_Skim]

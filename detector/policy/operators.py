@@ -3,11 +3,13 @@
 import ipaddress
 import operator
 import re
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from decimal import Decimal
+from itertools import pairwise
 
-from detector.policy.patterns import VARIABLE, matches
+from detector.policy.patterns import VARIABLE, any_pattern, matches
 from detector.policy.statements import ConditionTest
 
 Context = Mapping[str, Sequence[str]]
@@ -17,6 +19,7 @@ _OPERATOR = re.compile(
     r"(?:(ForAllValues|ForAnyValue):)?"
     r"((?:String|Numeric|Date|Bool|Binary|Arn|IpAddress|NotIpAddress|Null)\w*?)(IfExists)?"
 )
+_LAST_CHARACTER = "\U0010ffff"
 _ORDERINGS = {
     "Equals": operator.eq,
     "LessThan": operator.lt,
@@ -68,6 +71,33 @@ def is_like(pattern: str, text: str, context: Context | None, *, wild: bool = Tr
     if filled is None or not matches(filled, _hide_wildcards(text)):
         return False
     return is_known or None
+
+
+class Grouper:
+    """Groups the texts that `is_like` gives the same answers for, with each of some patterns."""
+
+    def __init__(self, patterns: Iterable[str], context: Context) -> None:
+        # A document without a Version takes a variable for plain text.
+        filled = {_filled(e, given, wild=True)[0] for e in patterns for given in (context, None)}
+        starts = {each: re.split(r"[*?]", each)[0] for each in filled if each}
+        # In sorted order, the texts with a given start lie between two borders.
+        self._borders = {start + end for start in starts.values() for end in ("", _LAST_CHARACTER)}
+        self._beyond_start = [(start, e) for e, start in starts.items() if e != f"{start}*"]
+
+    def groups(self, texts: list[str]) -> list[list[int]]:
+        """By position. A pattern that is only a start and a `*` costs nothing for each text."""
+        if "*" in (joined := "".join(texts)) or "?" in joined:
+            texts = list(map(_hide_wildcards, texts))
+        order = sorted(range(len(texts)), key=texts.__getitem__)
+        cuts = {bisect_left(order, each, key=texts.__getitem__) for each in self._borders}
+        groups = [order[first:end] for first, end in pairwise(sorted({0, *cuts, len(order)}))]
+        for start, pattern in self._beyond_start:
+            fullmatch = any_pattern((pattern,)).fullmatch
+            for group in [each for each in groups if each and texts[each[0]].startswith(start)]:
+                if hits := {at for at in group if fullmatch(texts[at])}:
+                    groups.append(list(hits))
+                    group[:] = [at for at in group if at not in hits]
+        return list(filter(None, groups))
 
 
 def _filled(pattern: str, context: Context | None, *, wild: bool) -> tuple[str | None, bool]:

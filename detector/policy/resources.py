@@ -1,9 +1,10 @@
 """The resources that a call was authorized against, as far as its record tells."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import msgspec
 import orjson
 
 from detector.policy.catalogue import is_known_action, resource_patterns
@@ -26,6 +27,17 @@ _NAMED_BY = {
 _QUALIFYING = ("registryId", "queueOwnerAWSAccountId", "qualifier")
 _QUEUE = re.compile(r"https?://[^/]+/(\d{12})/([^/]+)")
 _RANDOM_SUFFIX = re.compile(r".*-(?![a-z]{6})[A-Za-z\d]{6}")
+_S3_OBJECT = "arn:*:s3:::*/*"
+_ACCESS_POINT = b":accesspoint/"
+
+
+class _ObjectRequest(msgspec.Struct, gc=False, rename="camel"):
+    bucket_name: str
+    key: str
+    version_id: None = None
+
+
+_decode_object_requests = msgspec.json.Decoder(list[_ObjectRequest]).decode
 
 
 class ResourceFinder:
@@ -54,15 +66,30 @@ class ResourceFinder:
         is_of_type = any_pattern(self._types).fullmatch
         return list(filter(is_of_type, arns)) or list(filter(is_of_type, self._named(parameters)))
 
+    def find_objects(
+        self, requests: Sequence[msgspec.Raw], listed: Sequence[msgspec.Raw]
+    ) -> list[str] | None:
+        """As `find` for many records' JSON at once, if each names one S3 object and no version."""
+        is_on_objects = self._service == "s3" and _S3_OBJECT in (self._types or ())
+        if not is_on_objects or _ACCESS_POINT in b"".join(listed):
+            return None
+        try:
+            decoded = _decode_object_requests(b"[%b]" % b",".join(requests))
+        except (ValueError, RecursionError):
+            return None
+        prefix = self._s3_prefix
+        found = [f"{prefix}{e.bucket_name}/{e.key}" for e in decoded if e.bucket_name and e.key]
+        return found if len(found) == len(requests) else None
+
     def _in_s3(self, types: tuple[str, ...], parameters: dict[str, Any], listed: Any) -> list[str]:
         prefix = self._s3_prefix
         if not types:
             return [f"{prefix}*"]
         bucket, key = parameters.get("bucketName"), parameters.get("key")
         # A call through an access point is authorized against that, and the record lists it.
-        if not bucket or b":accesspoint/" in orjson.dumps(listed):
+        if not bucket or _ACCESS_POINT in orjson.dumps(listed):
             return []
-        if "arn:*:s3:::*/*" in types:
+        if _S3_OBJECT in types:
             return [f"{prefix}{bucket}/{key}"] if key else []
         return [f"{prefix}{bucket}"] if "arn:*:s3:::*" in types else []
 

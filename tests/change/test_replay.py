@@ -299,6 +299,29 @@ def test_counts_do_not_depend_on_order_copies_or_the_form_of_the_input(tmp_path)
     assert late["replay"]["from"] == "2025-03-04T09:40:00Z"
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_objects_judged_together_get_the_verdicts_that_they_get_alone(tmp_path, seed):
+    chance = random.Random(seed)
+    keys = ["a", "a/", "a/1", "a/1.csv", "ab", "a*", "a?", "ann/1", "b/1.csv", "b/é", "z"]
+    names = ["a", "a/*", "a?", "a${*}", "*.csv", "${aws:username}/*", "${aws:userid}", "b/*"]
+    on = [f"arn:aws:s3:::{bucket}/{name}" for bucket in ("orders", "*") for name in names]
+    after = [get(on=chance.sample(on, 4)), deny("s3:*", on=chance.choice(on))]
+    admits = document(get(on=chance.sample(on, 2), Principal="*"))
+    text = plan(
+        inline([get()], after, "user/ann"),
+        kept("aws_s3_bucket_policy.b", {"bucket": "orders", "policy": admits}),
+    )
+    requests = [{"bucketName": each, "key": key} for each in ("orders", "logs") for key in keys]
+    events = [
+        call("s3:GetObject", chance.choice(requests), by="user/ann", at=n) for n in range(600)
+    ]
+    # Without an id, a record is parsed and judged by itself.
+    alone = [{key: each[key] for key in each if key != "eventID"} for each in events]
+    found = check(tmp_path, text, events)["findings"]
+    assert any(each["calls"] for each in found)
+    assert found == check(tmp_path, text, alone)["findings"]
+
+
 def test_the_consoles_csv_names_no_role_so_it_gives_only_doubts(tmp_path):
     (tmp_path / "history.csv").write_text(
         "User name,Event time,Event source,Event name,Error code,Recipient Account Id\n"

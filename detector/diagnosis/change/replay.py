@@ -2,8 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import action_of
@@ -11,26 +12,46 @@ from detector.cloudtrail.subjects import subject_key, subject_of_arn
 from detector.decoding.prefilter import CallSkim
 from detector.diagnosis.change.admitted import Admissions
 from detector.diagnosis.change.outcome import HolderChange
-from detector.diagnosis.change.tallies import CallCounter, Caller, Replayed
+from detector.diagnosis.change.tallies import CallCounter, Caller, Replayed, last_time
 from detector.policy.authorization import VERSIONED_PERMISSIONS, needed_permission
 from detector.policy.documents import parse_document
 from detector.util.nested import text_at
 
 _MOST_REMEMBERED = 50_000
+_FEW = 50
+_MOST_WAITING = 2_000  # A skim keeps the buffer that it was read from in memory.
 _ASSUME_ROLE = ("AssumeRole", "AssumeRoleWithSAML", "AssumeRoleWithWebIdentity")
 _NOT_CALLS = ("AwsServiceEvent", "AwsConsoleSignIn")
-
-_Kind = tuple[str | None, str, str, str, str | None]
-"""A record's caller, source, name, region and type."""
+_T = TypeVar("_T")
 
 
-class _Counters(NamedTuple):
+@dataclass(eq=False, slots=True)
+class _Counters:
     """Those for one kind of call: one for each change that concerns its caller."""
 
     plain: list[CallCounter]
     versioned: list[CallCounter]
     """For a call that names a version of an object, if that needs another permission."""
-    needs_request: bool
+
+    def of(self, parameters: dict[str, Any]) -> list[CallCounter]:
+        return self.versioned if self.versioned and parameters.get("versionId") else self.plain
+
+
+class _RecentIds:
+    """Only the latest ids are kept, so a copy that comes far behind is counted again."""
+
+    def __init__(self) -> None:
+        self._ids: set[str] = set()
+
+    def unseen(self, calls: list[_T], ids: list[str]) -> list[_T]:
+        """The calls whose ids are new, once each. From now on they are not."""
+        if len(self._ids) >= _MOST_REMEMBERED:
+            self._ids.clear()
+        seen, before = self._ids.intersection(ids), len(self._ids)
+        self._ids.update(ids)
+        if len(self._ids) - before == len(calls):
+            return calls
+        return [each for key, each in dict(zip(ids, calls, strict=True)).items() if key not in seen]
 
 
 class Replay:
@@ -41,7 +62,9 @@ class Replay:
         """How many calls did not name their caller's role or user."""
         self._by_subject: defaultdict[str, list[Replayed]] = defaultdict(list)
         self._trust_changes = False
-        self._recent_ids: set[str] = set()
+        self._recent = _RecentIds()
+        self._waiting: defaultdict[_Counters, list[CallSkim]] = defaultdict(list)
+        self._since_flush = 0
         self._counters = lru_cache(_MOST_REMEMBERED)(self._make_counters)
         self._followed_caller = lru_cache(_MOST_REMEMBERED)(self._find_followed_caller)
 
@@ -67,47 +90,44 @@ class Replay:
         # Across accounts each side has a record, and the role's own is the one that counts.
         assumed = self._followed(role) if name in _ASSUME_ROLE else []
         assumed = assumed if assumed and call.account in (None, role.account) else []
-        if not (caller or assumed) or not self._new_among([call.id]):
+        if not (caller or assumed) or not self._recent.unseen([call], [call.id]):
             return
         for each in assumed:
             each.add_assumption(call.action, role, _principal(call), call.time)
         if caller:
             counters = self._counters(caller, source, name, call.region)
-            _count(counters, call.time, call.parameters, record.get("resources"))
+            for counter in counters.of(call.parameters):
+                counter.add(1, call.time, call.parameters, record.get("resources"))
 
-    def add_skimmed(self, skims: list[CallSkim]) -> list[int]:
-        """As `add`, at a fraction of its cost. Returns the positions of those it leaves to that."""
-        alike: defaultdict[_Kind, list[int]] = defaultdict(list)
-        for position, each in enumerate(skims):
-            identity = each.user_identity if each.event_id else None
-            arn = (identity.arn or identity.invoked_by) if identity else None
-            kind = (arn, each.event_source, each.event_name, each.aws_region, each.event_type)
-            alike[kind].append(position)
-        left = []
-        for (arn, source, name, region, event_type), positions in alike.items():
-            is_assumption = self._trust_changes and name in _ASSUME_ROLE
-            if not arn or is_assumption or ":federated-user/" in arn:
-                left += positions
-            elif event_type not in _NOT_CALLS and (caller := self._followed_caller(arn)):
-                counters = self._counters(caller, source, name, region or None)
-                self._add_alike(counters, {(e := skims[at]).event_id: e for at in positions})
-        return sorted(left)
+    def add_skimmed(self, calls: list[CallSkim]) -> bool:
+        """As `add` for calls of one kind, at a fraction of its cost. False if they need `add`.
 
-    def _add_alike(self, counters: _Counters, by_id: dict[str, CallSkim]) -> None:
-        new = [by_id[each] for each in self._new_among(by_id)]
-        requests = (each.request_parameters for each in new)
-        if counters.needs_request or (counters.versioned and b'"versionId"' in b"".join(requests)):
-            for each in new:
-                request = parse_document(bytes(each.request_parameters))
-                time, listed = (
-                    int(each.event_time.timestamp()),
-                    parse_document(bytes(each.resources)),
-                )
-                _count(counters, time, request if isinstance(request, dict) else {}, listed)
-        elif new:
-            last_at = int(max([each.event_time for each in new]).timestamp())
-            for counter in counters.plain:
-                counter.add_any(len(new), last_at)
+        A few wait to be counted with more of their kind, at the latest by `flush`.
+        """
+        first, ids = calls[0], [each.event_id for each in calls]
+        identity, name = first.user_identity, first.event_name
+        arn = identity and (identity.arn or identity.invoked_by)
+        is_assumption = self._trust_changes and name in _ASSUME_ROLE
+        if not (arn and all(ids)) or is_assumption or ":federated-user/" in arn:
+            return False
+        if first.event_type not in _NOT_CALLS and (caller := self._followed_caller(arn)):
+            counters = self._counters(caller, first.event_source, name, first.aws_region or None)
+            if len(new := self._recent.unseen(calls, ids)) < _FEW:
+                self._waiting[counters] += new
+            else:
+                _count_skimmed(counters, new)
+        self._since_flush += len(calls)
+        if self._since_flush >= _MOST_WAITING:
+            self.flush()
+        return True
+
+    def flush(self) -> None:
+        """Counts the calls that wait."""
+        for counters, calls in self._waiting.items():
+            if calls:
+                _count_skimmed(counters, calls)
+        self._waiting.clear()
+        self._since_flush = 0
 
     def _find_followed_caller(self, arn: str) -> Caller | None:
         """The role or user behind this `userIdentity.arn`, if its calls are replayed."""
@@ -138,25 +158,26 @@ class Replay:
             return [CallCounter(e, caller, permission, region) for e in followed if permission]
 
         permission = needed_permission(action_of(source, name))
-        plain, versioned = (
-            counters(permission),
-            counters(VERSIONED_PERMISSIONS.get(permission or "")),
-        )
-        return _Counters(plain, versioned, any(each.needs_request for each in plain))
-
-    def _new_among(self, ids: Iterable[str]) -> set[str]:
-        """Only the latest ids are kept, so a copy that comes far behind is counted again."""
-        if len(self._recent_ids) >= _MOST_REMEMBERED:
-            self._recent_ids.clear()
-        new = set(ids) - self._recent_ids
-        self._recent_ids |= new
-        return new
+        versioned = VERSIONED_PERMISSIONS.get(permission or "")
+        return _Counters(counters(permission), counters(versioned))
 
 
-def _count(counters: _Counters, time: int, parameters: dict[str, Any], listed: Any) -> None:
-    is_versioned = counters.versioned and parameters.get("versionId")
-    for counter in counters.versioned if is_versioned else counters.plain:
-        counter.add(time, parameters, listed)
+def _count_skimmed(counters: _Counters, calls: list[CallSkim]) -> None:
+    """Counts calls of one kind together as far as it can: all, or those with the same request."""
+    if counters.versioned and b'"versionId"' in b"".join([e.request_parameters for e in calls]):
+        left = counters
+    else:
+        left = _Counters([each for each in counters.plain if not each.add_together(calls)], [])
+    if not left.plain:
+        return
+    same: defaultdict[tuple[bytes, bytes], list[CallSkim]] = defaultdict(list)
+    for each in calls:
+        same[bytes(each.request_parameters), bytes(each.resources)].append(each)
+    for texts, group in same.items():
+        request, listed = map(parse_document, texts)
+        parameters = request if isinstance(request, dict) else {}
+        for counter in left.of(parameters):
+            counter.add(len(group), last_time(group), parameters, listed)
 
 
 def _principal(call: Call) -> str | None:

@@ -56,6 +56,7 @@ class Review:
 
     def add_replayed(self, stats: ReadStats) -> Coverage:
         """Reports what `replay` has found in the events that it was given."""
+        self.replay.flush()
         for name, note in self._unreplayed:
             self._reports[name].skipped.append(f"not replayed: {note}")
         for each in self._followed:

@@ -1,15 +1,20 @@
 """The calls of one principal that a change breaks, counted by action and verdict."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import groupby, islice
 from typing import Any, NamedTuple
 
+from detector.cloudtrail.subjects import subject_name
+from detector.decoding.prefilter import CallSkim
 from detector.diagnosis.change.admitted import Admission, Admissions
 from detector.diagnosis.change.outcome import HolderChange
 from detector.diagnosis.change.verdicts import BROKEN, ActionJudge, FrozenContext, Verdict
 from detector.policy.catalogue import is_known_action
 from detector.policy.evaluation import Request
+from detector.policy.operators import Grouper
 from detector.policy.resources import ResourceFinder
 
 _MOST_EXAMPLES = 3
@@ -35,12 +40,11 @@ class Tally:
     examples: list[str] = field(default_factory=list)
     """The first few in sorted order, so that the order of the events does not matter."""
 
-    def add(self, time: int, example: str | None = None, count: int = 1) -> None:
+    def add(self, last_at: int, examples: Iterable[str | None] = (), count: int = 1) -> None:
         self.count += count
-        if time > self.last_at:
-            self.last_at = time
-        if example and (len(self.examples) < _MOST_EXAMPLES or example < self.examples[-1]):
-            self.examples = sorted({*self.examples, example})[:_MOST_EXAMPLES]
+        self.last_at = max(self.last_at, last_at)
+        in_order = sorted([*self.examples, *filter(None, examples)])
+        self.examples = [each for each, _ in islice(groupby(in_order), _MOST_EXAMPLES)]
 
 
 class BrokenCall(NamedTuple):
@@ -77,7 +81,7 @@ class Replayed:
         """A call that assumed it."""
         judge = self.judge(action, admitting=True)
         if not judge.is_unaffected and (verdict := judge.verdict(role.arn, (), principal)):
-            self.broken[BrokenCall(role.account, action, verdict, True)].add(time, principal)
+            self.broken[BrokenCall(role.account, action, verdict, True)].add(time, [principal])
 
 
 class CallCounter:
@@ -86,31 +90,48 @@ class CallCounter:
     def __init__(self, of: Replayed, caller: Caller, permission: str, region: str | None) -> None:
         self._of, self._caller, self._permission, self._region = of, caller, permission, region
         self._judge = of.judge(permission)
-        self.needs_request = self._resource_matters()
+        self._needs_request = self._resource_matters()
         self._tallies: dict[Verdict, Tally] = {}
         self._seen = of.seen[caller.account]
         if not is_known_action(permission):
             of.unmapped.add(permission)
 
-    def add_any(self, count: int, last_at: int) -> None:
-        """Calls whose requests do not matter, as `needs_request` says."""
-        self._seen.count += count
-        if tally := self._only_tally:
-            tally.add(last_at, count=count)
-
-    def add(self, time: int, parameters: dict[str, Any], listed: Any) -> None:
-        """A call with its record's `requestParameters` and `resources`."""
-        if not self.needs_request:
-            self.add_any(1, time)
+    def add(self, count: int, last_at: int, parameters: dict[str, Any], listed: Any) -> None:
+        """Calls whose records share these `requestParameters` and `resources`."""
+        if not self._needs_request:
+            self._add_any(count, last_at)
             return
-        self._seen.count += 1
+        self._seen.count += count
         worst = None
         for resource in self._resources.find(parameters, listed) or (None,):
             verdict = self._verdict(resource)
             if verdict and (worst is None or verdict < worst[0]):
                 worst = verdict, resource
         if worst:
-            self._tally(worst[0]).add(time, worst[1])
+            self._tally(worst[0]).add(last_at, [worst[1]], count)
+
+    def add_together(self, calls: list[CallSkim]) -> bool:
+        """Adds all, if their requests do not matter or each names an S3 object. Otherwise none.
+
+        The objects that the policies cannot tell apart are judged once.
+        """
+        if not self._needs_request:
+            self._add_any(len(calls), last_time(calls))
+            return True
+        requests, listed = [e.request_parameters for e in calls], [e.resources for e in calls]
+        if (objects := self._resources.find_objects(requests, listed)) is None:
+            return False
+        self._seen.count += len(calls)
+        for alike in self._grouper.groups(objects):
+            if verdict := self._verdict(objects[alike[0]]):
+                last_at = last_time(map(calls.__getitem__, alike))
+                self._tally(verdict).add(last_at, map(objects.__getitem__, alike), len(alike))
+        return True
+
+    def _add_any(self, count: int, last_at: int) -> None:
+        self._seen.count += count
+        if tally := self._only_tally:
+            tally.add(last_at, count=count)
 
     def _resource_matters(self) -> bool:
         if self._judge.is_unaffected or self._of.holder.is_deleted:
@@ -144,6 +165,14 @@ class CallCounter:
         return self._doubt or verdict
 
     @cached_property
+    def _grouper(self) -> Grouper:
+        """With every pattern that can give two S3 objects different verdicts."""
+        found = set(self._judge.patterns)
+        for grant, statement in self._admitting:
+            found |= {*statement.resources.values, f"arn:*:s3:::{subject_name(grant.subject)}/*"}
+        return Grouper(found, dict(self._context))
+
+    @cached_property
     def _at_best(self) -> ActionJudge | None:
         before, best = self._of.holder.before, self._of.holder.at_best
         return ActionJudge(before, best, self._permission, admitting=False) if best else None
@@ -170,3 +199,7 @@ class CallCounter:
     @cached_property
     def _admitting(self) -> list[Admission]:
         return self._of.admissions.of(self._caller.arn, self._permission)
+
+
+def last_time(calls: Iterable[CallSkim]) -> int:
+    return int(max([each.event_time for each in calls]).timestamp())
