@@ -70,6 +70,13 @@ VERSIONED_PERMISSIONS = {
     for part in parts
 }
 """What a call needs instead if it names a version of the object."""
+SECONDARY_PERMISSIONS = (
+    "iam:PassRole",
+    "kms:ReEncryptTo",
+    "sts:SetSourceIdentity",
+    "sts:TagSession",
+)
+"""Those that some calls need beside their own, and that no event is named for."""
 
 
 def permission_name(action: str) -> str:

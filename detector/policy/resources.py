@@ -23,8 +23,8 @@ _NAMED_BY = {
     "lambda": ("functionName", "function:"),
     "sqs": ("queueName", ""),
 }
-# These name another account's resource, or a version, and so change the ARN.
-_QUALIFYING = ("registryId", "queueOwnerAWSAccountId", "qualifier")
+# These name another account's resource, and so change the ARN.
+_OWNERS = ("registryId", "queueOwnerAWSAccountId")
 _QUEUE = re.compile(r"https?://[^/]+/(\d{12})/([^/]+)")
 _RANDOM_SUFFIX = re.compile(r".*-(?![a-z]{6})[A-Za-z\d]{6}")
 _S3_OBJECT = "arn:*:s3:::*/*"
@@ -44,7 +44,8 @@ class ResourceFinder:
     """For one permission, caller and region. A guess would turn a doubt into a false error."""
 
     def __init__(self, permission: str, caller: str, region: str | None) -> None:
-        self._service, self._region = permission.partition(":")[0], region
+        self._permission, self._region = permission, region
+        self._service = permission.partition(":")[0]
         _, self._partition, _, _, self._account, *_ = caller.split(":")
         self._s3_prefix = f"arn:{self._partition}:s3:::"
         self._types = resource_patterns(permission) if is_known_action(permission) else None
@@ -59,7 +60,7 @@ class ResourceFinder:
             return self._in_s3(self._types, parameters, listed)
         if not self._types:
             return ["*"] if self._service == "ec2" else []
-        if self._service == "dynamodb" and "indexName" in parameters:
+        if self._names_another(parameters):
             return []
         # A record also lists what the call only touched, so each must be of a type that it acts on.
         arns = (text_at(each, "ARN") for each in as_list(listed))
@@ -93,6 +94,22 @@ class ResourceFinder:
             return [f"{prefix}{bucket}/{key}"] if key else []
         return [f"{prefix}{bucket}"] if "arn:*:s3:::*" in types else []
 
+    def _names_another(self, parameters: dict[str, Any]) -> bool:
+        """Whether the record's ARNs may not be those that the call was authorized against."""
+        match self._service:
+            case "dynamodb":
+                return "indexName" in parameters
+            case "kms":  # It lists the keys of both of its permissions.
+                return self._permission.startswith("kms:ReEncrypt")
+            case "lambda":  # It lists the function without its alias or version.
+                name = text_at(parameters, "functionName").rpartition(":function:")[2]
+                return ":" in name or bool(parameters.get("qualifier"))
+            case "logs":  # A policy may have to name a group with `:*` after it.
+                return any(":log-group:" in str(each) for each in parameters.values())
+            case "sns":  # A subscription is authorized against its topic.
+                return "subscriptionArn" in parameters
+        return False
+
     def _named(self, parameters: dict[str, Any]) -> Iterator[str]:
         if secret := self._service == "secretsmanager" and text_at(parameters, "secretId"):
             if not secret.startswith("arn:"):
@@ -105,7 +122,7 @@ class ResourceFinder:
             yield self._arn(queue[2], queue[1])
         elif stream := self._service == "logs" and text_at(parameters, "logStreamName"):
             yield self._arn(f"log-group:{text_at(parameters, 'logGroupName')}:log-stream:{stream}")
-        elif self._service in _NAMED_BY and parameters.keys().isdisjoint(_QUALIFYING):
+        elif self._service in _NAMED_BY and parameters.keys().isdisjoint(_OWNERS):
             parameter, before = _NAMED_BY[self._service]
             if (name := text_at(parameters, parameter)) and ":" not in name:
                 yield self._arn(before + name)

@@ -236,7 +236,7 @@ def test_the_ledger_completes_a_plan(compare):
     assert broken(compare(duplicate)) == {}
 
 
-def test_a_running_service_is_asked(compare, service, tmp_path):
+def test_a_running_service_or_its_store_is_asked(compare, service, tmp_path):
     running = service().start()
     attach = {"roleName": "api", "policyArn": SHARED_ARN}
     running.feed(
@@ -249,3 +249,4 @@ def test_a_running_service_is_asked(compare, service, tmp_path):
     (tmp_path / "policy.yaml").write_text(yaml.dump(crossplane("Policy", "queues", policy=APP)))
     args = ("check", "policy.yaml", "--against", "events.jsonl")
     assert broken(detector_json(*args, "--url", running.url, expect=1)) == NO_QUEUES
+    assert broken(detector_json(*args, "--config", running.config_file, expect=1)) == NO_QUEUES

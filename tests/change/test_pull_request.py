@@ -202,3 +202,21 @@ def test_the_actions_script_annotates_summarises_and_fails(tmp_path):
     assert outputs.keys() == ACTION["outputs"].keys()
     assert len(json.loads((tmp_path / outputs["sarif"]).read_text())["runs"][0]["results"]) == 2
     assert not (tmp_path / "ran").exists()
+
+
+def test_an_arn_does_not_become_an_emoji(tmp_path):
+    secret = "arn:aws:secretsmanager:us-east-1:111122223333:secret:db"
+    (tmp_path / "plan.json").write_text(plan(inline([allow("*", on=secret)], None)))
+    text = run(tmp_path / "plan.json", "--format", "markdown").stdout
+    assert ":secret:" not in text
+    assert secret in text.replace("<!-- -->", "")
+
+
+def test_what_a_folder_holds_unrendered_is_skipped_and_said(tmp_path):
+    (folder := tmp_path / "module").mkdir()
+    (folder / "main.tf").write_text('resource "aws_iam_policy" "app" {}')
+    assert "a folder with no JSON" in run(folder).stdout
+    (folder / "policy.template").write_text('{"Statement": [{"Resource": ${arns}}]}')
+    result = run(folder)
+    assert result.exit_code == 0
+    assert "render it" in result.stdout

@@ -161,6 +161,31 @@ def test_a_resource_that_the_record_does_not_name_is_a_doubt(tmp_path):
     assert level(tmp_path, [inline([one], [one, *NOTHING])], event) is None
 
 
+FUNCTION, TOPIC = regional("lambda", "function:f"), regional("sns", "news")
+GROUP = regional("logs", "log-group:app")
+
+
+@pytest.mark.parametrize(
+    ("event", "listed", "needed"),
+    [
+        (call("lambda:Invoke", {"functionName": f"{FUNCTION}:live"}), FUNCTION, f"{FUNCTION}:live"),
+        (call("lambda:Invoke", {"functionName": "f", "qualifier": "1"}), FUNCTION, f"{FUNCTION}:1"),
+        (call("kms:ReEncrypt"), f"{KEY}-destination", KEY),
+        (call("sns:Unsubscribe", {"subscriptionArn": f"{TOPIC}:1234"}), None, TOPIC),
+        (call("logs:FilterLogEvents", {"logGroupIdentifier": GROUP}), None, f"{GROUP}:*"),
+    ],
+)
+def test_an_arn_that_is_not_the_authorized_one_gives_no_error(tmp_path, event, listed, needed):
+    edit = inline([allow("*")], [allow("*", on=needed)])
+    assert level(tmp_path, [edit], event | {"resources": [{"ARN": listed}]}) == "warning"
+
+
+def test_a_lost_permission_that_no_event_is_named_for_is_said(tmp_path):
+    edit = inline([get(), allow("iam:PassRole", "sts:TagSession")], [get(), allow("sts:*")])
+    [skipped] = check(tmp_path, plan(edit), [READ])["skipped"]
+    assert skipped["detail"].endswith("whether these are in use: iam:PassRole")
+
+
 def test_a_call_through_an_access_point_is_not_judged_by_its_bucket(tmp_path):
     point = regional("s3", "accesspoint/orders")
     edit = inline([get()], [get(on=f"{point}/object/*")])

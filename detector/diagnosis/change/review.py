@@ -18,6 +18,7 @@ from detector.diagnosis.change.tallies import BrokenCall, Replayed, Tally
 from detector.diagnosis.change.verdicts import Verdict
 from detector.diagnosis.check.model import Resource
 from detector.diagnosis.check.report import BrokenCalls, Coverage, Finding, Report
+from detector.policy.authorization import SECONDARY_PERMISSIONS
 from detector.policy.finding import Cause, Diagnosis, Level
 from detector.policy.permissions import action_names
 from detector.util.text import counted, listed
@@ -168,6 +169,11 @@ def _gaps(replayed: Replayed, stats: ReadStats) -> Iterator[str]:
         yield f"{holder.subject}: the events are not of its account, {holder.account}"
     elif not (replayed.seen or replayed.broken):
         yield f"{holder.subject}: no call of it is among the events"
+    judge = replayed.judge
+    if unseen := [
+        e for e in SECONDARY_PERMISSIONS if judge(e).lost or judge(e, admitting=True).lost
+    ]:
+        yield f"{holder.subject}: the replay cannot tell whether these are in use: {listed(unseen)}"
     had, has = (each.permissions() for each in (holder.before, holder.after))
     lost = action_names(set(had.statements) - set(has.statements))
     services = {name.partition(":")[0].lower() for name in lost}

@@ -67,13 +67,11 @@ class ActionJudge:
         earlier = {*had.statements, *(had.boundary or ())}
         later = {*has.statements, *(has.boundary or ())}
         self._has = has.statements
-        self._lost = lost_between(had, has, had.statements)
+        self.lost = lost_between(had, has, had.statements)
         self._new_denies = [each for each in later - earlier if not each.allows]
         self._went = self._before.unknown - self._after.unknown
         self._new_boundary = self._after.boundary not in (None, self._before.boundary)
-        self.is_unaffected = not (
-            self._lost or self._new_denies or self._went or self._new_boundary
-        )
+        self.is_unaffected = not (self.lost or self._new_denies or self._went or self._new_boundary)
 
         resources = {value for each in earlier | later for value in each.resources.values}
         self.patterns = sorted(resources - {"*"})
@@ -114,7 +112,7 @@ class ActionJudge:
         unknown = self._after.unknown
         if after.outcome == "denied" and before.outcome == "allowed" and not unknown:
             return BROKEN
-        may_go = any(applies(e, request) is not False for e in (*self._lost, *self._new_denies))
+        may_go = any(applies(e, request) is not False for e in (*self.lost, *self._new_denies))
         may_go |= before.outcome == "allowed"
         if self._new_boundary and not may_go and self._is_outside_boundary(request):
             return _unknown(unknown) if unknown else _UNSEEN
@@ -131,7 +129,7 @@ class ActionJudge:
     def _doubt_of_trust(self, request: Request) -> Verdict | None:
         """A trust policy that names only the account leaves it to the caller's own policies."""
         is_delegated = self._admitting and not any(applies(each, request) for each in self._has)
-        return _DELEGATED if is_delegated and any(applies(e, request) for e in self._lost) else None
+        return _DELEGATED if is_delegated and any(applies(e, request) for e in self.lost) else None
 
     def _is_outside_boundary(self, request: Request) -> bool:
         """Whether the new boundary refuses what the old one, if any, may have let through."""

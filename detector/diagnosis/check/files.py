@@ -42,6 +42,11 @@ def check_file(text: str, use: Use | None) -> Report:
         raise UnreadableError("nested too deeply to be a policy, a plan or a manifest") from None
 
 
+def resembles_template(text: str) -> bool:
+    """Whether it seems to be for CloudFormation, even if it cannot be read."""
+    return bool(_TEMPLATE_KEY.search(text) and _TEMPLATE_TYPE.search(text))
+
+
 def _check_by_content(text: str, use: Use | None) -> Report:
     value = parse_document(text)
     if isinstance(value, dict) and is_plan(value):
@@ -56,7 +61,7 @@ def _check_by_content(text: str, use: Use | None) -> Report:
         raise UnreadableError(
             "the plan is not valid JSON: it may be cut short, or mixed with a log"
         )
-    if value is None and _TEMPLATE_KEY.search(text) and _TEMPLATE_TYPE.search(text):
+    if value is None and resembles_template(text):
         return _check_yaml(text, is_for_aws=True)
     if value is None and _MANIFEST_KEY.search(text):
         return _check_yaml(text, is_for_aws=bool(API_GROUP.search(text)))

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from detector.diagnosis.check.files import check_file
+from detector.diagnosis.check.files import check_file, resembles_template
 from detector.diagnosis.check.report import Report, Results, UnreadableError, UnrelatedError
 from detector.diagnosis.check.uses import Use
 from detector.util.errors import UserError
@@ -22,7 +22,7 @@ def check_paths(paths: list[Path], use: Use | None, *, skip_unrelated: bool) -> 
     for path, is_named in _files(paths):
         name = name_of(path)
         try:
-            results.reports[name] = check_file(read_text(path, MAX_MEBIBYTES), use)
+            results.reports[name] = _check_path(path, use, is_named=is_named)
         except UserError as error:
             results.problems.append(str(error))
         except (UnreadableError, UnrelatedError) as error:
@@ -33,13 +33,27 @@ def check_paths(paths: list[Path], use: Use | None, *, skip_unrelated: bool) -> 
     return results
 
 
+def _check_path(path: Path, use: Use | None, *, is_named: bool) -> Report:
+    if path.is_dir():
+        raise UnrelatedError("a folder with no JSON, YAML or template; for HCL, check a plan")
+    text = read_text(path, MAX_MEBIBYTES)
+    # Many tools use this suffix for text with placeholders.
+    if path.suffix.lower() == ".template" and not (is_named or resembles_template(text)):
+        raise UnrelatedError("not for CloudFormation: render it, and check the result")
+    return check_file(text, use)
+
+
 def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
-    """Each file, and whether it was named itself."""
+    """Each file, and whether it was named itself. A folder with none stands for itself."""
     for path in paths:
-        if not path.is_dir():
+        if path.is_dir():
+            yield from ((each, False) for each in list(_files_in(path)) or [path])
+        else:
             yield path, True
-            continue
-        for found in sorted(path.rglob("*")):
-            is_passed_over = _PASSED_OVER.search(found.relative_to(path).as_posix())
-            if found.suffix.lower() in _SUFFIXES and found.is_file() and not is_passed_over:
-                yield found, False
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for found in sorted(folder.rglob("*")):
+        is_passed_over = _PASSED_OVER.search(found.relative_to(folder).as_posix())
+        if found.suffix.lower() in _SUFFIXES and found.is_file() and not is_passed_over:
+            yield found

@@ -12,7 +12,7 @@ from detector.util.text import counted, listed, printable
 _MOST_CHARACTERS = 60_000
 _MOST_ROWS = 50
 _MARKUP = re.compile(r"[\\`*_\[\]<>&|~$#!]")
-_LINKED = re.compile(r"(?i)(?<=@)|(?<=:)(?=//)|(?<=www)(?=\.)")
+_LINKED = re.compile(r"(?i)(?<=@)|(?<=:)(?=//)|(?<=www)(?=\.)|(?<=:)(?=[a-z][\w\\+-]*:)")
 
 
 def render_markdown(results: Results) -> str:
@@ -87,5 +87,5 @@ def _table(header: list[str], rows: list[list[str]]) -> str:
 
 
 def _escaped(text: str) -> str:
-    """The text as itself. An empty comment keeps GitHub from making a link or a mention of it."""
+    """The text as itself. An empty comment keeps GitHub from making a link, mention or emoji."""
     return _LINKED.sub("<!-- -->", _MARKUP.sub(r"\\\g<0>", printable(text)))
