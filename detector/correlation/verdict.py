@@ -2,7 +2,7 @@
 
 The fold lets every timer run out. Whatever a timer did after the watermark is then masked, so a
 state does not depend on when it was computed, and nothing opens or ends by silence while a source
-is behind.
+is behind. Opening alone does not wait for a source that is dead.
 """
 
 from bisect import bisect_right
@@ -31,26 +31,33 @@ class Verdict:
     incidents: list[Incident]
     due_at: int | None
     """When the passing of time will next change the incidents."""
+    opens_at: int | None
+    """When it will next open one."""
     denials_matter_until: int
     """A denial dated after this changes nothing."""
 
 
-def conclude(state: State, rules: Rules, ledger: Ledger, key: SubjectKey, now: int) -> Verdict:
-    """The incidents as of `now`. This uses up `state`, which cannot be folded further."""
+def conclude(
+    state: State, rules: Rules, ledger: Ledger, key: SubjectKey, now: int, live: int = 0
+) -> Verdict:
+    """The incidents as of `now`, and those that open by `live`, the live watermark.
+
+    This uses up `state`, which cannot be folded further.
+    """
     matter_until = max(
         (tracker.denials_matter_until(rule) for rule, tracker in state.tracked(rules)), default=0
     )
     standing: dict[str, list[Incident]] = {}
-    deadlines = []
+    openings, expiries = [], []
     for rule, tracker in state.tracked(rules):
         tracker.elapse(rule, FOREVER)
         for incident in (*tracker.ended, *tracker.ongoing()):
             matter_until = max(matter_until, _counts_until(incident, rule))
-            if incident.visible_from > now:
-                deadlines.append(incident.visible_from)
+            if incident.visible_from > max(now, live):
+                openings.append(incident.visible_from)
                 continue
             if incident.resolution == "quiet" and (expiry := incident.resolved_at or 0) > now:
-                deadlines.append(expiry)
+                expiries.append(expiry)
                 incident.resolution = incident.resolved_at = None
             standing.setdefault(rule.id, []).append(incident)
     spans = {rule_id: _Spans(incidents) for rule_id, incidents in standing.items()}
@@ -64,7 +71,10 @@ def conclude(state: State, rules: Rules, ledger: Ledger, key: SubjectKey, now: i
     ]
     incidents = [_with_undo(_with_profiles(each, ledger, key), ledger, key) for each in incidents]
     return Verdict(
-        sorted(incidents, key=in_report_order), min(deadlines, default=None), matter_until
+        sorted(incidents, key=in_report_order),
+        due_at=min(openings + expiries, default=None),
+        opens_at=min(openings, default=None),
+        denials_matter_until=matter_until,
     )
 
 

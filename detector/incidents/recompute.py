@@ -24,7 +24,7 @@ from detector.rules.entry import Entry
 from detector.store import snapshots
 from detector.store.database import lock
 from detector.store.ledger import StoredLedger
-from detector.store.positions import current_watermark
+from detector.store.positions import current_watermarks
 from detector.store.schema import BEFORE_ALL
 from detector.store.timelines import Timeline, lock_due, lock_existing, save_timelines, tails
 from detector.store.watches import end_open_watches, first_stale_account, save_watches, take_stale
@@ -52,8 +52,10 @@ def lock_accounts(connection: Connection, accounts: Iterable[str | None]) -> Non
 
 
 def recompute_due(connection: Connection, rulebook: Rulebook, clock: float) -> Recomputed:
-    """Applies one batch of the timers that the watermark has passed."""
-    due = lock_due(connection, "due_at", current_watermark(connection), BATCH)
+    """Applies one batch of the timers that their watermark has passed."""
+    now, live = current_watermarks(connection)
+    due = lock_due(connection, "opens_at", live, BATCH)
+    due = due or lock_due(connection, "due_at", now, BATCH)
     return _recompute_each(connection, dict.fromkeys(due, FOREVER), rulebook, clock, 0)
 
 
@@ -92,8 +94,8 @@ def _recompute_each(
 
     results, failures = isolating(connection, list(changed_from), work)
     for timeline, _ in failures:
-        due_at = current_watermark(connection) + RETRY_AFTER
-        save_timelines(connection, [timeline._replace(due_at=due_at)])
+        due_at, opens_at = (each + RETRY_AFTER for each in current_watermarks(connection))
+        save_timelines(connection, [timeline._replace(due_at=due_at, opens_at=opens_at)])
         snapshots.rewind(connection, {timeline.key: changed_from[timeline]})
     return Recomputed(
         [change for changes in results for change in changes],
@@ -113,7 +115,8 @@ def recompute(
     """`changed_from` gives the time of the oldest new event that each timeline rests on."""
     if not changed_from:
         return []
-    now = max(now, current_watermark(connection))
+    watermarks = current_watermarks(connection)
+    now = max(now, watermarks.now)
     by_key = {timeline.key: timeline for timeline in changed_from}
     late = {each.key: time for each, time in changed_from.items() if time <= each.checkpoint}
     snapshots.rewind(connection, late)
@@ -137,7 +140,11 @@ def recompute(
             until = max(end_of_removal_windows(rules, whole), floor)
             updated.append(
                 timeline._replace(
-                    checkpoint=checkpoint, now=own_now, due_at=None, denials_matter_until=until
+                    checkpoint=checkpoint,
+                    now=own_now,
+                    due_at=None,
+                    opens_at=None,
+                    denials_matter_until=until,
                 )
             )
             continue
@@ -154,7 +161,7 @@ def recompute(
                 saved.append(snapshots.snapshot_row(key, checkpoint, to_save))
             since_snapshot += events
             folded_to[key] = max(time, folded_to[key])
-        verdict = conclude(state, rules, ledger, timeline.name, own_now)
+        verdict = conclude(state, rules, ledger, timeline.name, own_now, watermarks.live)
         read[key] = ledger.take_watches(timeline.name)
         reconciler.compare(timeline, rules, verdict.incidents)
         matter_until = max(verdict.denials_matter_until, floor)
@@ -163,6 +170,7 @@ def recompute(
                 checkpoint=checkpoint,
                 now=own_now,
                 due_at=verdict.due_at,
+                opens_at=verdict.opens_at,
                 denials_matter_until=matter_until,
             )
         )

@@ -10,7 +10,7 @@ import time
 from collections.abc import Collection, Iterable
 
 from detector.alerting.grouping import LONGEST_BACKLOG_WAIT
-from detector.store.positions import DEAD_AFTER, Shard
+from detector.store.positions import Shard
 from detector.util.durations import MINUTE
 
 _PULSE_SECONDS = 0.5
@@ -63,12 +63,12 @@ def read_up_to(
     """The moment up to which the shards that are worth waiting for have been read.
 
     There is no need to wait for one that was caught up at or after `current_since`, and no use in
-    waiting for one that has stood still for `DEAD_AFTER`.
+    waiting for one that is dead.
     """
     awaited = (
         shard.caught_up_at
         for shard in shards
         if (shard.is_behind or shard.caught_up_at < current_since or shard.source in failing)
-        and clock < shard.advanced_at + DEAD_AFTER
+        and not shard.is_dead(clock)
     )
     return min(awaited, default=math.inf)

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import structlog
 from sqlalchemy import Connection
@@ -19,7 +19,7 @@ from detector.service.runtime import Runtime
 from detector.store import alerts, clock_steps, positions
 from detector.store.agenda import Agenda, read_agenda
 from detector.store.database import StoreError, end_stalled_sessions
-from detector.store.positions import Shard
+from detector.store.positions import DEAD_AFTER, Shard
 from detector.util.durations import HOUR, MINUTE
 from detector.util.wakeup import Wakeup
 
@@ -43,6 +43,7 @@ class Scheduler:
         self._config, self._store, self._clock = runtime.config, runtime.store, runtime.clock
         self._stored_offset = runtime.clock.offset
         """The clock's offset when the stored times were last right."""
+        self._started_at = time.monotonic()
         self._resumed_at = 0.0
         self._fold_stale_at = 0.0
         self._doubts_clock = False
@@ -95,14 +96,26 @@ class Scheduler:
         receivers = [receiver.name for receiver in self._config.receivers]
 
         def survey(connection: Connection) -> tuple[float, Agenda, list[Shard]]:
-            clock, shards = self._clock.now(), positions.live_shards(connection, delays)
+            clock, shards = self._clock.now(), positions.unfinished_shards(connection, delays)
             agenda = read_agenda(connection, receivers)
-            if (complete := positions.complete_up_to(shards, delays)) > agenda.watermark:
-                positions.advance_watermark(connection, complete)
-                agenda = agenda._replace(watermark=complete)
-            return clock, agenda, shards
+            now = max(agenda.watermark, positions.complete_up_to(shards, delays))
+            live = max(agenda.live_watermark, now, self._live_up_to(shards, delays, clock))
+            if (now, live) != (agenda.watermark, agenda.live_watermark):
+                positions.advance_watermark(connection, now, live)
+            return clock, agenda._replace(watermark=now, live_watermark=live), shards
 
         return await self._store.write(survey)
+
+    def _live_up_to(self, shards: list[Shard], delays: Mapping[str, float], clock: float) -> int:
+        """The time up to which the shards that are not dead are complete, or 0 if unknown."""
+        if self._runtime.catch_up.holds_pages():
+            return 0  # After an interruption, a shard looks dead until it has been read again.
+        alive = [shard for shard in shards if not shard.is_dead(clock)]
+        awaited = {shard.source for shard in alive}
+        if time.monotonic() < self._started_at + DEAD_AFTER:
+            # A source that has yet to name its shards gets as long as a shard does.
+            awaited |= delays.keys() - {shard.source for shard in shards}
+        return positions.complete_up_to(alive, {source: delays[source] for source in awaited})
 
     async def _check_clock(self, agenda: Agenda) -> None:
         clock = self._clock
@@ -165,7 +178,7 @@ class Scheduler:
         has_worked = False
         if agenda.retry_at is not None and agenda.retry_at <= clock:
             has_worked |= self._report(await store.write(retry_set_aside, rulebook, clock))
-        if agenda.timer_at is not None and agenda.timer_at <= agenda.watermark:
+        if agenda.has_timer_due:
             while self._report(await store.write(recompute_due, rulebook, self._clock.now())):
                 has_worked = True
         if agenda.has_stale and (not is_backlog or time.monotonic() >= self._fold_stale_at):

@@ -19,7 +19,9 @@ class Agenda(NamedTuple):
     """Each time is the earliest of its kind, or None if nothing of that kind is waiting."""
 
     watermark: int
+    live_watermark: int
     timer_at: int | None
+    opens_at: int | None
     review_at: float | None
     delivery_at: float | None
     retry_at: float | None
@@ -27,6 +29,11 @@ class Agenda(NamedTuple):
     wall_offset: float
     """The store's time of day less `time.monotonic()`. All replicas go by PostgreSQL's."""
     is_wall_offset_exact: bool
+
+    @property
+    def has_timer_due(self) -> bool:
+        timers = ((self.timer_at, self.watermark), (self.opens_at, self.live_watermark))
+        return any(at is not None and at <= reached for at, reached in timers)
 
 
 def read_agenda(connection: Connection, receivers: Collection[str]) -> Agenda:
@@ -47,7 +54,9 @@ def _query(dialect: str, receivers: tuple[str, ...]) -> sa.Executable:
     awaited = (deliveries.c.receiver.in_(receivers), deliveries.c.wake_at >= 0)
     return sa.select(
         watermark.c.now,
+        watermark.c.live,
         earliest(timelines.c.due_at),
+        earliest(timelines.c.opens_at),
         earliest(incidents.c.review_at),
         earliest(DUE_AT, *awaited),
         earliest(set_aside.c.retry_at),

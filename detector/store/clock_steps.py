@@ -71,3 +71,4 @@ def pull_back(connection: Connection, clock: float, lease: float) -> None:
     cap(deliveries.c.leased_until, clock + lease)
     cap(replicas.c.alive_until, clock + lease)
     cap(watermark.c.now, int(clock))
+    cap(watermark.c.live, int(clock))

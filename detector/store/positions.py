@@ -26,6 +26,16 @@ class Shard(NamedTuple):
     is_behind: bool
     has_trail_files: bool
 
+    def is_dead(self, clock: float) -> bool:
+        return clock >= self.advanced_at + DEAD_AFTER
+
+
+class Watermarks(NamedTuple):
+    now: int
+    """Every shard has been read up to here."""
+    live: int
+    """So has every shard that is not dead."""
+
 
 def load_positions(connection: Connection, source: str) -> dict[str, Position]:
     rows = connection.execute(sa.select(positions).where(positions.c.source == source))
@@ -136,7 +146,11 @@ def current_watermark(connection: Connection) -> int:
     return now
 
 
-def live_shards(connection: Connection, sources: Collection[str]) -> list[Shard]:
+def current_watermarks(connection: Connection) -> Watermarks:
+    return Watermarks._make(connection.execute(sa.select(watermark)).one())
+
+
+def unfinished_shards(connection: Connection, sources: Collection[str]) -> list[Shard]:
     query = sa.select(*(positions.c[name] for name in Shard._fields))
     query = query.where(positions.c.source.in_(list(sources)), ~positions.c.is_finished)
     return list(map(Shard._make, connection.execute(query)))
@@ -153,8 +167,11 @@ def complete_up_to(shards: Sequence[Shard], delays: Mapping[str, float]) -> int:
     return int(min(reached, default=0))
 
 
-def advance_watermark(connection: Connection, complete: int) -> None:
-    connection.execute(watermark.update().where(watermark.c.now < complete).values(now=complete))
+def advance_watermark(connection: Connection, now: int, live: int = 0) -> None:
+    """Moves each watermark forward, if it is behind the time given."""
+    times = {watermark.c.now: now, watermark.c.live: max(now, live)}
+    later = {column: sa.case((column < time, time), else_=column) for column, time in times.items()}
+    connection.execute(watermark.update().values(later))
 
 
 def source_lags(connection: Connection, clock: float) -> dict[str, float]:

@@ -19,7 +19,7 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = "0007"
+REVISION = "0008"
 BEFORE_ALL = -1
 
 
@@ -49,6 +49,8 @@ timelines = Table(
     Column("denials_matter_until", BigInteger, nullable=False),
     Column("sweep_at", Double, nullable=False, index=True),
     Column("region", EventText),
+    # The timeline is folded when the watermark reaches `due_at`, or the live one this.
+    Column("opens_at", BigInteger, index=True),
 )
 
 entries = Table(
@@ -248,7 +250,12 @@ replicas = Table(
     Column("alive_until", Double, nullable=False),
 )
 
-watermark = Table("watermark", metadata, Column("now", BigInteger, nullable=False))
+watermark = Table(
+    "watermark",
+    metadata,
+    Column("now", BigInteger, nullable=False),
+    Column("live", BigInteger, nullable=False, server_default="0"),
+)
 
 heartbeats = Table(
     "heartbeats",

@@ -38,6 +38,7 @@ class Timeline(NamedTuple):
     denials_matter_until: int
     sweep_at: float
     region: str | None
+    opens_at: int | None
 
     @property
     def name(self) -> SubjectKey:
@@ -103,7 +104,15 @@ def lock_due(connection: Connection, column: str, time: float, limit: int) -> li
 
 
 def save_timelines(connection: Connection, changed: Iterable[Timeline]) -> None:
-    columns = ("base", "checkpoint", "now", "due_at", "denials_matter_until", "sweep_at")
+    columns = (
+        "base",
+        "checkpoint",
+        "now",
+        "due_at",
+        "opens_at",
+        "denials_matter_until",
+        "sweep_at",
+    )
     rows = [{"saved": each.key} | {c: getattr(each, c) for c in columns} for each in changed]
     connection.execute(_SAVE, rows)
 

@@ -9,10 +9,10 @@ import pytest
 
 from detector.service.catch_up import read_up_to
 from detector.store.positions import Shard
-from detector.util.durations import HOUR
+from detector.util.durations import DAY, HOUR
 from tests.faults.pages import loss_now, paged, until_paged
 from tests.support.faults import paused
-from tests.support.records import lines, put, record, seconds_until_now
+from tests.support.records import delete, denied, lines, put, record, seconds_until_now
 
 NOISE = [record(2, "s3:ListBuckets")] * 5000
 
@@ -105,3 +105,39 @@ def test_a_dead_source_holds_pages_back_once_and_not_again_after_a_restart(
     running.stop()
     running.start().feed(loss_now("second"))
     until_paged(running, pagerduty, "second")
+
+
+def undone(at, role):
+    """A standing policy is written again and removed. Two minutes with no repair open it."""
+    return [put(at - DAY, role=role), put(at - 1, role=role), delete(at, role=role)]
+
+
+def test_timers_open_incidents_without_a_dead_source_and_end_none(service, pagerduty, clock):
+    clock.set(-HOUR)
+    running = service(receivers=[pagerduty.config], env=clock.env)
+    absent = running.folder / "absent.jsonl"
+    dead = {"type": "file", "name": "dead", "path": str(absent), "delay": 0}
+    running.configure(sources=[*running.config["sources"], dead])
+    running.start().until(lambda: running.logged("source failed; retrying"))
+    now = seconds_until_now()
+    old = now - 3 * DAY
+    silent = [
+        put(old - 900, role="silent"),
+        delete(old, role="silent"),
+        denied(old + 9, by="silent"),
+    ]
+    running.feed([*silent, *undone(now - 2 * HOUR, "early"), *undone(now - 600, "mended")])
+
+    def resolutions():
+        return {e["subject"].removeprefix("role/"): e["resolution"] for e in running.incidents()}
+
+    time.sleep(1.5)
+    assert resolutions() == {"silent": None}
+
+    clock.set(0)
+    until_paged(running, pagerduty, "early")
+    running.feed([*undone(now - 300, "late"), *undone(now + HOUR, "not-yet")])
+    assert resolutions() == dict.fromkeys(["silent", "early", "mended", "late"])
+
+    absent.write_text(lines([put(now - 590, role="mended"), put(now - 10, role="late")]))
+    running.until(lambda: resolutions() == {"silent": "quiet", "early": None, "late": "restored"})
