@@ -95,7 +95,9 @@ def _recompute_each(
     results, failures = isolating(connection, list(changed_from), work)
     for timeline, _ in failures:
         due_at, opens_at = (each + RETRY_AFTER for each in current_watermarks(connection))
-        save_timelines(connection, [timeline._replace(due_at=due_at, opens_at=opens_at)])
+        # The retry cannot tell which denials are new, so it must pass over none.
+        retried = timeline._replace(due_at=due_at, opens_at=opens_at, denials_matter_until=FOREVER)
+        save_timelines(connection, [retried])
         snapshots.rewind(connection, {timeline.key: changed_from[timeline]})
     return Recomputed(
         [change for changes in results for change in changes],

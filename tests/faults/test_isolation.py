@@ -3,7 +3,7 @@
 import json
 import random
 
-from detector.incidents.recompute import recompute_due
+from detector.incidents.recompute import recompute_due, recompute_stale
 from detector.incidents.retention import sweep_timelines
 from detector.incidents.rulebook import Rulebook
 from detector.report.fallback import NOTE
@@ -130,3 +130,16 @@ def test_an_incident_whose_rendering_raises_is_shown_in_brief(service, endpoint,
     assert plain["recovery"][0]["diff"]
     assert running.metric("detector_isolated_total", stage="render") > 0
     assert f"incident {odd['id']} is shown in brief: ZeroDivisionError" in running.log
+
+
+def test_a_fold_that_failed_counts_the_new_denials_when_it_is_tried_again(tmp_path):
+    with driven(f"sqlite:///{tmp_path}/store.db") as store:
+        store.file([put(-900), delete(0), denied(9)], fold_later=True)
+        with store.store.transaction() as connection:
+            bodies = connection.exec_driver_sql("SELECT body, event FROM entries").all()
+            connection.exec_driver_sql("UPDATE entries SET body = event")
+            assert recompute_stale(connection, Rulebook(RULES), START).failures
+            mend = "UPDATE entries SET body = ? WHERE event = ?"
+            connection.exec_driver_sql(mend, list(map(tuple, bodies)))
+        store.catch_up(20)
+        assert [each.impact.denied for each in store.incidents().values()] == [1]
