@@ -51,8 +51,13 @@ async def serve(config: Config, companion: Companion | None = None) -> None:
     `companion` is run beside the service with its URL, and stops it by returning.
     """
     stop = asyncio.Event()
+
+    def on_signal() -> None:
+        stop.set()
+        _exit_within(STOP_SECONDS)  # The start may still be waiting for the store.
+
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        asyncio.get_running_loop().add_signal_handler(number, on_signal)
     rulebook = Rulebook(config.load_rules())
     with Store(config.store) as store:
         store.claim_for_service()
