@@ -6,19 +6,20 @@ import subprocess
 import sys
 from pathlib import Path
 
+from tests.support.forked import run_forked
+
 DETECTOR = str(Path(sys.executable).with_name("detector"))
 
 
 def detector(*args, stdin=b"", env=None, cwd=None, expect=0):
     """The finished process, with its output as text. `expect=None` takes any exit status."""
-    result = subprocess.run(
-        [DETECTOR, *map(str, args)],
-        input=stdin.encode() if isinstance(stdin, str) else stdin,
-        env=os.environ | (env or {}),
-        cwd=cwd,
-        capture_output=True,
-        timeout=240,
-    )
+    command = [DETECTOR, *map(str, args)]
+    stdin = stdin.encode() if isinstance(stdin, str) else stdin
+    options = {"env": os.environ | (env or {}), "cwd": cwd, "timeout": 240}
+    if any(name.startswith("PYTHON") for name in env or ()):  # Only a new interpreter reads these.
+        result = subprocess.run(command, input=stdin, capture_output=True, **options)
+    else:
+        result = run_forked(command, stdin, **options)
     result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
     assert "Traceback" not in result.stderr, result.stderr
     assert expect is None or result.returncode == expect, result.stderr + result.stdout
