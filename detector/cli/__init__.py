@@ -70,7 +70,7 @@ def _root(
         bool, typer.Option("--version", callback=_print_version, help="Print the version.")
     ] = False,
 ) -> None:
-    """Finds IAM policies that a failed change has lost, and says how to get them back."""
+    """Pages on lost IAM access, undoes the loss, and stops it in review."""
 
 
 def main() -> None:

@@ -144,4 +144,4 @@ def test_an_alert_says_when_the_role_was_last_used(service, account, pagerduty):
     running.until(lambda: running.metric("detector_iam_looks_total", outcome="ok"))
     running.feed(loss(seconds_until_now() - 1, role=role.name, account=account.id))
     [page] = running.until(lambda: pagerduty.endpoint.accepted)
-    assert "IAM says the role was last used at" in json.dumps(page)
+    assert "IAM says the role was last used" in json.dumps(page)

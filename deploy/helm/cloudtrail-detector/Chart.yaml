@@ -1,6 +1,6 @@
 apiVersion: v2
 name: cloudtrail-detector
-description: Pages you when a failed change leaves an IAM role without its policy, and says how to undo it.
+description: Pages you when a change leaves an IAM role without its access, undoes the loss, and stops it in review.
 type: application
 version: 0.2.0
 appVersion: "0.2.0"
