@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from detector.access.grants import GrantKind
-from detector.access.ledger import EXISTENCE, Ledger
+from detector.access.ledger import EXISTENCE, Ledger, LedgerRow
 from detector.access.names import are_similar
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
@@ -22,12 +22,9 @@ def fate_of(ledger: Ledger, key: SubjectKey, since: int, time: int, within: int)
     A successor is a role with a similar name that the deleting caller creates, or tries to,
     `within` seconds of the deletion.
     """
-    latest = ledger.slots(key, time).get(EXISTENCE)
-    deletion = (
-        _first_deletion(ledger, key, since, time) if latest and latest.time >= since else None
-    )
-    if deletion is None:
+    if (row := deletion_since(ledger, key, since, time)) is None:
         return Fate(key)
+    deletion = row.event
     tried = likely_successors(ledger, key, deletion, min(time, deletion.time + within))
     if not tried:
         return Fate(None, deletion, is_torn_down=True)
@@ -41,10 +38,10 @@ def fate_of(ledger: Ledger, key: SubjectKey, since: int, time: int, within: int)
 
 def teardown_of(ledger: Ledger, key: SubjectKey, start: int, end: int, within: int) -> Event | None:
     """The holder's first deletion in the period, unless it gets a successor."""
-    deletion = _first_deletion(ledger, key, start, end)
-    if deletion is None or ledger.slots(key, deletion.time)[EXISTENCE].grant.puts:
+    row = _first_deletion(ledger, key, start, end)
+    if row is None or ledger.slots(key, row.time)[EXISTENCE].grant.puts:
         return None
-    return None if likely_successors(ledger, key, deletion, deletion.time + within) else deletion
+    return None if likely_successors(ledger, key, row.event, row.time + within) else row.event
 
 
 def is_rollback(ledger: Ledger, key: SubjectKey, deletion: Event, within: int) -> bool:
@@ -55,8 +52,16 @@ def is_rollback(ledger: Ledger, key: SubjectKey, deletion: Event, within: int) -
     return deletion.time - created.time <= within
 
 
-def _first_deletion(ledger: Ledger, key: SubjectKey, start: int, end: int) -> Event | None:
-    return next((row.event for row in ledger.rows(key, start, end) if row.is_deletion), None)
+def deletion_since(ledger: Ledger, key: SubjectKey, since: int, time: int) -> LedgerRow | None:
+    """The first deletion in the period. The changes are read only if there may be one."""
+    latest = ledger.slots(key, time).get(EXISTENCE)
+    if latest is None or latest.time < since:
+        return None
+    return _first_deletion(ledger, key, since, time)
+
+
+def _first_deletion(ledger: Ledger, key: SubjectKey, start: int, end: int) -> LedgerRow | None:
+    return next((row for row in ledger.rows(key, start, end) if row.is_deletion), None)
 
 
 def likely_successors(
@@ -89,6 +94,6 @@ def _among(
             )
             if gone is None:
                 return Fate(key, deletion)
-            if not is_rollback(ledger, key, gone, within):
+            if not is_rollback(ledger, key, gone.event, within):
                 return fate_of(ledger, key, gone.time, time, within)
     return None

@@ -15,6 +15,7 @@ from detector.access.holdings import BOUNDARY, SNAPSHOT, Grant, grant_name, hold
 from detector.access.ledger import EXISTENCE, Ledger, LedgerRow
 from detector.access.losses import AccessLoss, losses_at
 from detector.access.quota import quota_taken
+from detector.access.successors import deletion_since
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_name
 from detector.policy.documents import same_document
@@ -85,7 +86,9 @@ def undo_of(ledger: Ledger, key: SubjectKey, loss: AccessLoss, now: int) -> Undo
     holder = SubjectKey.of(key.account, loss.holder, key.region)
     used, added = _quota(ledger, holder, loss, now)
     undo = Undo(before=tuple(_deleted_link(ledger, key.account, loss, now)), added=added, used=used)
-    if key.subject.startswith("role/") and (deletion := _deletion(ledger, key, loss.time, now)):
+    if key.subject.startswith("role/") and (
+        deletion := deletion_since(ledger, key, loss.time, now)
+    ):
         return _with_deleted_role(undo, ledger, key, loss, deletion, now)
     return undo
 
@@ -103,10 +106,10 @@ def _with_deleted_role(
     # A similar name alone does not show that it is meant to do the same work.
     is_successor = bool(old.trust and new[holder].trust) and not old.obstacle("", new[holder])
     obstacle = None if _is_deleted(ledger, key, now) else old.obstacle(deletion.subject, new[key])
-    grants = _former_grants(ledger, key, deletion, now)
+    grants = _former_grants(ledger, key, deletion, had, now)
     return replace(
         undo,
-        before=(*undo.before, *_creation(ledger, key, deletion, now)),
+        before=(*undo.before, *_creation(ledger, key, deletion, had, now)),
         after=(
             *(each for each in grants if holder != key or each.slot != loss.slot),
             *_instance_profile(ledger, key, deletion, now),
@@ -140,14 +143,6 @@ def _is_deleted(ledger: Ledger, key: SubjectKey, now: int) -> bool:
     return row is not None and row.is_deletion
 
 
-def _deletion(ledger: Ledger, key: SubjectKey, since: int, now: int) -> LedgerRow | None:
-    """The first deletion of the subject since then."""
-    latest = ledger.slots(key, now).get(EXISTENCE)
-    if latest is None or latest.time < since:
-        return None
-    return next((row for row in ledger.rows(key, since, latest.time) if row.is_deletion), None)
-
-
 def _deleted_link(
     ledger: Ledger, account: str | None, loss: AccessLoss, now: int
 ) -> Iterator[AccessLoss]:
@@ -165,16 +160,16 @@ def _deleted_link(
     elif _is_deleted(ledger, link, now):
         deletion = ledger.slots(link, now)[EXISTENCE]
         yield replace(gone, path=_path(ledger.slots(link, deletion.time - 1)))
-        yield from _former_grants(ledger, link, deletion, now)
+        had = _held_before(ledger, link, deletion)
+        yield from _former_grants(ledger, link, deletion, had, now)
 
 
 def _creation(
-    ledger: Ledger, key: SubjectKey, deletion: LedgerRow, now: int
+    ledger: Ledger, key: SubjectKey, deletion: LedgerRow, had: dict[Slot, Grant], now: int
 ) -> Iterator[AccessLoss]:
     """The role itself, with its trust policy and its boundary, unless it exists again."""
     if not _is_deleted(ledger, key, now):
         return
-    had = _held_before(ledger, key, deletion)
     trust, boundary = had.get(_TRUST), had.get(BOUNDARY)
     if boundary:
         limit = replace(_as_loss(boundary, deletion.event), previous=boundary.row.grant.name)
@@ -193,11 +188,11 @@ def _creation(
 
 
 def _former_grants(
-    ledger: Ledger, key: SubjectKey, deletion: LedgerRow, now: int
+    ledger: Ledger, key: SubjectKey, deletion: LedgerRow, had: dict[Slot, Grant], now: int
 ) -> Iterator[AccessLoss]:
     """The policies of a deleted holder that nothing of its name has now."""
     in_place = ledger.slots(key, now)
-    for slot, grant in sorted(_held_before(ledger, key, deletion).items()):
+    for slot, grant in sorted(had.items()):
         if slot not in (_TRUST, BOUNDARY) and slot not in in_place:
             loss = _as_loss(grant, deletion.event)
             yield from _deleted_link(ledger, key.account, loss, now)

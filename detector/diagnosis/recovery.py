@@ -57,8 +57,9 @@ def recoveries(incident: Incident) -> list[Recovery]:
     return found
 
 
-def recovery_steps(incident: Incident) -> list[Step]:
-    steps = [recovery.step for recovery in recoveries(incident)]
+def recovery_steps(incident: Incident, of_items: Sequence[Recovery]) -> list[Step]:
+    """The whole way back: the steps of the items, with what comes before and after."""
+    steps = [recovery.step for recovery in of_items]
     if not steps and not incident.may_relapse:
         return []
     if any(step.command for step in steps) and not is_account_id(incident.account):

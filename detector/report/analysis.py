@@ -62,7 +62,8 @@ def analyse(incident: Incident, *, documents: bool = True) -> Analysis:
     refused = [each.event for each in incident.refusals]
     calls = [each for each in refused if each in own] or refused
     newest = failure(calls[-1]) if calls else None
-    lost, restores, steps = lost_in(incident), recoveries(incident), recovery_steps(incident)
+    lost, restores = lost_in(incident), recoveries(incident)
+    steps = recovery_steps(incident, restores)
     if documents:
         return Analysis(lost, newest, items, restores, steps)
     restores = [replace(e, document=None, step=Step(e.step.text), diff=()) for e in restores]

@@ -11,10 +11,9 @@ from detector.diagnosis.restore import RestoreCall
 from detector.policy.documents import same_document
 from detector.policy.statements import statements_of
 from detector.restore.account import Account
-from detector.sources.aws import error_code
+from detector.sources.aws import is_not_found
 from detector.util.nested import value_at
 
-_NOT_THERE = re.compile("NotFound|NoSuch|NonExistent|DoesNotExist")
 _VERB = re.compile(r"[A-Z][a-z]+")
 _VERBS_THAT_ONLY_ADD = ("Add", "Associate", "Attach", "Authorize", "Create", "Register")
 
@@ -38,7 +37,7 @@ async def look_at(account: Account, call: RestoreCall) -> Found:
     try:
         return await (_by_rule if call.read else _by_name)(account, call)
     except ClientError as error:
-        if _NOT_THERE.search(error_code(error)):
+        if is_not_found(error):
             return Found.STILL_LOST
         raise
 

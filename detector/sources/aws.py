@@ -60,6 +60,10 @@ def is_denial(error: BaseException) -> bool:
     return "AccessDenied" in error_code(error)
 
 
+def is_not_found(error: BaseException) -> bool:
+    return bool(re.search("NotFound|NoSuch|NonExistent|DoesNotExist", error_code(error)))
+
+
 def advice(error: Exception, permission: str) -> str:
     """What went wrong with a call, and what to do about it."""
     code = error_code(error)
@@ -67,7 +71,7 @@ def advice(error: Exception, permission: str) -> str:
         return "no AWS credentials were found; set AWS_PROFILE, or run under a role"
     if is_denial(error):
         return f"access is denied; allow {permission} ({error})"
-    if re.search("NotFound|NoSuch|NonExistent|DoesNotExist", code):
+    if is_not_found(error):
         return f"it does not exist; check the name, the account and the region ({code})"
     if re.search("Token|Signature|AccessKey|UnrecognizedClient", code):
         return f"AWS refuses these credentials; renew them ({code})"
