@@ -200,14 +200,16 @@ _HOLDER_PATHS = {
 }
 
 
-def grant_changes(call: Call) -> tuple[str, tuple[GrantChange, ...]] | None:
-    """The holder that a successful call changed, and how. None if it changed no grant."""
-    rows = [] if call.failed else CALLS_BY_ACTION.get(call.action, [])
-    holder = holder_of(call, rows[0].holder) if rows else None
+def grant_changes(call: Call, rows: list[GrantCall]) -> tuple[str, tuple[GrantChange, ...]] | None:
+    """The holder that a successful call changed, and how. None if it changed no grant.
+
+    `rows` are those of its action.
+    """
+    holder = holder_of(call, rows[0].holder)
     if holder is None:
         return None
-    changes = tuple(change for row in rows for change in _changes_by(call, row))
-    return (holder, changes) if changes else None
+    changes = [change for row in rows for change in _changes_by(call, row)]
+    return (holder, tuple(changes)) if changes else None
 
 
 def _changes_by(call: Call, row: GrantCall) -> list[GrantChange]:

@@ -42,6 +42,11 @@ class Call:
     Any other field of the wrong type reads as absent.
     """
 
+    __slots__ = (
+        *("record", "id", "time", "account", "signature", "action", "service", "region"),
+        *("error_code", "error_message", "parameters", "caller", "session", "_target"),
+    )
+
     def __init__(self, record: dict[str, Any], event_id: str, time: int, account: str | None):
         self.record = record
         self.id = event_id
@@ -51,6 +56,8 @@ class Call:
         code = record.get("errorCode") or None
         self.signature = (source, name, code, record.get("readOnly"))
         self.action = action_of(source, name)
+        self.service = self.action.partition(":")[0]
+        self.region = _text(record, "awsRegion")
         self.error_code = code and normalise_error_code(code)
         self.error_message = code and (
             _text(record, "errorMessage") or _message_in_response(record)
@@ -60,31 +67,24 @@ class Call:
         self.caller, self.session = _identify(_mapping(record, "userIdentity"))
 
     def to_event(self) -> Event:
-        identity = _mapping(self.record, "userIdentity")
+        record, parameters = self.record, self.parameters
+        identity = _mapping(record, "userIdentity")
         return Event(
-            id=self.id,
-            time=self.time,
-            action=self.action,
-            caller=self.caller,
-            session=self.session,
-            tool=self.tool,
-            region=self.region,
-            request_id=_text(self.record, "requestID"),
-            error_code=self.error_code,
-            error_message=self.error_message,
-            document=self.document,
-            policy_arn=_text(self.parameters, "policyArn"),
-            source_identity=_text(_mapping(identity, "sessionContext"), "sourceIdentity"),
-            on_behalf_of=_text(_mapping(identity, "onBehalfOf"), "userId"),
+            self.id,
+            self.time,
+            self.action,
+            self.caller,
+            self.session,
+            self.tool,
+            self.region,
+            _text(record, "requestID"),
+            self.error_code,
+            self.error_message,
+            self.document,
+            _text(parameters, "policyArn"),
+            _text(_mapping(identity, "sessionContext"), "sourceIdentity"),
+            _text(_mapping(identity, "onBehalfOf"), "userId"),
         )
-
-    @property
-    def service(self) -> str:
-        return self.action.partition(":")[0]
-
-    @property
-    def region(self) -> str | None:
-        return _text(self.record, "awsRegion")
 
     @property
     def tool(self) -> str | None:

@@ -1,6 +1,7 @@
 """What AWS's error codes mean."""
 
 import re
+from functools import lru_cache
 
 DENIAL_CODES = (
     "AccessDenied",
@@ -19,5 +20,6 @@ def normalise_error_code(code: str) -> str:
     return code.removeprefix("Client.").removesuffix("Exception") or code
 
 
+@lru_cache(maxsize=1024)
 def is_throttling(code: str | None) -> bool:
     return bool(_THROTTLING.search(code or ""))

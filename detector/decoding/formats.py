@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 
+from detector.cloudtrail.call import Call
 from detector.decoding.framing import Framer, Json
 from detector.decoding.kpl import KPL_MAGIC, deaggregate
 from detector.decoding.limits import KIB, MAX_VALUE_BYTES, MIB
@@ -11,7 +12,7 @@ from detector.decoding.prefilter import Prefilter
 from detector.decoding.tables.drawn import DRAWN_TITLE, read_drawn_table
 from detector.decoding.tables.rows import Row
 from detector.decoding.tables.splitting import find_layout, read_table
-from detector.decoding.trail import TRAIL_START, whole_trail
+from detector.decoding.trail import TRAIL_START
 from detector.decoding.window import Window
 from detector.decoding.wrappers import BASE64_START, PROBE, Encoded, Skip
 
@@ -35,18 +36,18 @@ _LARGEST_AGGREGATE = 10 * MIB  # All that a Kinesis record can hold.
 _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
 
 
-def fragments_of(window: Window, prefilter: Prefilter) -> Iterator[tuple[str, Fragment]]:
-    """Each fragment with its place in the input, if it has one."""
+def fragments_of(window: Window, prefilter: Prefilter) -> Iterator[Call | tuple[str, Fragment]]:
+    """The calls that `prefilter` gives, and each other fragment with its place, if it has one."""
     try:
         yield from _fragments(window, prefilter)
     except UnreadableError as error:
         yield "", error
 
 
-def _fragments(window: Window, prefilter: Prefilter) -> Iterator[tuple[str, Fragment]]:
+def _fragments(window: Window, prefilter: Prefilter) -> Iterator[Call | tuple[str, Fragment]]:
     head = window.peek(KIB)
     if head.startswith(TRAIL_START):
-        yield from whole_trail(window, prefilter) or Framer(window, prefilter)
+        yield from Framer(window, prefilter)
     elif head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
         yield "", UnreadableError(Reason.UNSUPPORTED, "is a tar archive; unpack it")
     elif not _starts_as_json(window) and (fragments := _other_than_json(window)):

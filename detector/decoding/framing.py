@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from detector.cloudtrail.call import Call
 from detector.decoding.limits import (
     KIB,
     MAX_EXCERPT_BYTES,
@@ -22,7 +23,7 @@ from detector.decoding.limits import (
     MAX_VALUE_BYTES,
 )
 from detector.decoding.outcomes import Reason, UnreadableError
-from detector.decoding.prefilter import Prechecked, Prefilter
+from detector.decoding.prefilter import Prefilter
 from detector.decoding.values import check_size, too_deep, too_large
 from detector.decoding.window import CHUNK_BYTES, Window
 
@@ -31,7 +32,6 @@ class Json(Struct, gc=False):
     """Exactly one JSON value."""
 
     text: bytes
-    prechecked: Prechecked | None = None
 
 
 class _Seam(NamedTuple):
@@ -40,7 +40,8 @@ class _Seam(NamedTuple):
     opening: bytes
 
 
-Piece = tuple[str, Json | UnreadableError]
+Piece = Call | tuple[str, Json | UnreadableError]
+"""A wanted call, or a value that needs the full checks or a fault, with its place."""
 
 _LINE_SEAM = _Seam(b"", b"\n", b"")
 _TRAIL_SEAM = _Seam(b"}", b",", b'{"eventVersion"')
@@ -67,7 +68,7 @@ _measure = json.JSONDecoder(object_pairs_hook=len, parse_int=len, parse_float=le
 
 
 class Framer:
-    """Yields each value that `prefilter` does not pass over, and each fault, with its place."""
+    """Yields all that `prefilter` does not pass over, and each fault."""
 
     def __init__(self, window: Window, prefilter: Prefilter) -> None:
         self._window = window
@@ -88,7 +89,8 @@ class Framer:
                 if self._open_list() or (yield from self._take_run()):
                     continue
                 if value := self._take_one():
-                    yield place, Json(value)
+                    for _, call in self._prefilter.filter_all([value]):
+                        yield call or (place, Json(value))
             except UnreadableError as error:
                 yield place, self._recover_from(error)
                 if self._lost:
@@ -138,10 +140,13 @@ class Framer:
         whole = taken == len(values)
         self._run_bytes = min(2 * self._run_bytes, CHUNK_BYTES) if whole else _REACH // 2
         passed = 0
-        for index, prechecked in remaining:
-            self._pass(values[passed:index])
-            passed = index
-            yield self._place(), Json(values[index], prechecked)
+        for index, call in remaining:
+            if call:
+                yield call
+            else:
+                self._pass(values[passed:index])
+                passed = index
+                yield self._place(), Json(values[index])
         self._pass(values[passed:taken])
         return taken > 0
 
@@ -186,7 +191,7 @@ class Framer:
             self._seam = _LINE_SEAM if one_a_line else _Seam(*seam.groups())
         self._values += 1
         window.move_to(window.position + len(value))
-        return None if self._prefilter.passes_over(value) else value
+        return value
 
     def _close_object(self) -> bytes | None:
         """Takes what follows a list in its object: a paging token, or seldom another list."""

@@ -1,55 +1,22 @@
-"""Counts every record from a few of its fields, and picks those worth parsing in full."""
+"""Counts every record from its skim, and parses only those that are wanted."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import compress
-from typing import Annotated, Any, cast
+from typing import Any, cast
 
-import msgspec
-
-from detector.cloudtrail.call import CallSignature
-from detector.decoding.outcomes import ReadStats, Wants
-from detector.decoding.records import LONGEST_ERROR_CODE, LONGEST_NAME, account_id
+from detector.cloudtrail.call import Call, CallSignature
+from detector.decoding.outcomes import ReadStats, UnreadableError, Wants
+from detector.decoding.records import LONGEST_NAME, account_id
+from detector.decoding.skims import CallSkim, Skim, skimmer_for
+from detector.decoding.values import parse_json
 from detector.util.durations import DAY
 
-_NO_TIME = datetime.min.replace(tzinfo=UTC)
 _MOST_REMEMBERED = 50_000
-_RUN = 1000  # Few enough skims to stay in the processor's cache.
-
-
-class _Skim(msgspec.Struct, gc=False, rename="camel"):
-    """A record, or an EventBridge envelope. Any other type in a field fails the skim."""
-
-    event_time: Annotated[datetime, msgspec.Meta(tz=True)] = _NO_TIME
-    event_source: str = ""
-    event_name: str = ""
-    error_code: str | None = None
-    read_only: bool | None = None
-    recipient_account_id: str = ""
-    aws_region: str = ""
-    account: str = ""
-    detail: "_Skim | None" = None
-    insight_details: None = None
-    records: None = msgspec.field(default=None, name="Records")
-
-
-class Identity(msgspec.Struct, frozen=True, gc=False, rename="camel"):
-    arn: str | None = None
-    invoked_by: str | None = None
-
-
-class CallSkim(_Skim, gc=False, rename="camel"):
-    """A skim that also says who called, and on what."""
-
-    event_id: str = msgspec.field(default="", name="eventID")
-    event_type: str | None = None
-    user_identity: Identity | None = None
-    request_parameters: msgspec.Raw = msgspec.Raw(b"null")
-    resources: msgspec.Raw = msgspec.Raw(b"null")
-    detail: "CallSkim | None" = None
-
+_RUN = 250  # Few enough skims to stay in the processor's cache.
+_SKIMMER, _CALL_SKIMMER = skimmer_for(Skim), skimmer_for(CallSkim)
 
 Shortcut = Callable[[list[CallSkim]], bool]
 """Is offered wanted records that share a caller, a signature, a place and a type.
@@ -57,22 +24,8 @@ Shortcut = Callable[[list[CallSkim]], bool]
 Returns whether it took them. If not, they are parsed in full.
 """
 
-_skim = msgspec.json.Decoder(_Skim).decode
-_skim_call = msgspec.json.Decoder(CallSkim).decode
-
-
-Buffer = bytes | msgspec.Raw
-
-
-class Prechecked(msgspec.Struct, gc=False):
-    """What the prefilter has already checked of a wanted record."""
-
-    time: int
-    account: str | None
-    enveloped: bool
-
-
-Remaining = list[tuple[int, Prechecked | None]]
+Remaining = list[tuple[int, Call | None]]
+"""By index, each wanted call, and None for each value that needs the full checks."""
 
 
 @dataclass(slots=True)
@@ -92,7 +45,7 @@ class Known:
 
 
 class Prefilter:
-    """Counts unwanted records without parsing them, and hands back the rest."""
+    """Counts plain records and returns the wanted calls. All else is left to the reader."""
 
     def __init__(
         self,
@@ -106,6 +59,7 @@ class Prefilter:
         self.stats = ReadStats()
         self.wants = wants
         self.horizon = int(clock) + DAY
+        self.skimmer = _CALL_SKIMMER if shortcut else _SKIMMER
         self._known = known
         self._shortcut = shortcut
         self._since = since
@@ -114,20 +68,32 @@ class Prefilter:
         self._start = datetime.fromtimestamp(max(since or 0, 0), UTC)
         self._end = datetime.fromtimestamp(max(last + 1, 0), UTC)
 
-    def filter(self, values: Iterable[Buffer]) -> tuple[int, Remaining]:
-        """Counts the unwanted values, up to the first that cannot be skimmed, such as broken JSON.
+    def filter(self, values: Sequence[bytes]) -> tuple[int, Remaining]:
+        """Filters the values up to the first that cannot be skimmed, such as broken JSON.
 
-        Returns how many values came before that one, and the indexes of those left uncounted.
-        A scan spends most of its time here.
+        Returns how many came before that one, and what remains of them.
         """
-        skims: list[_Skim] = []
+        skims: list[Skim] = []
         try:  # noqa: SIM105  # `suppress` costs as much as a record.
-            skims.extend(map(_skim_call if self._shortcut else _skim, values))
+            skims.extend(map(self.skimmer.record, values))
         except (ValueError, RecursionError):
             pass
-        if not skims:
-            return 0, []
-        records = [skim if skim.detail is None else _enclosed(skim) for skim in skims]
+        return len(skims), self.filter_skims(skims, values.__getitem__) if skims else []
+
+    def filter_all(self, values: Sequence[bytes]) -> Iterator[tuple[int, Call | None]]:
+        """The same for all the values. One that cannot be skimmed remains."""
+        start = 0
+        while run := values[start : start + _RUN]:
+            taken, remaining = self.filter(run)
+            if taken < len(run):
+                remaining.append((taken, None))
+            for index, call in remaining:
+                yield start + index, call
+            start += min(taken + 1, len(run))
+
+    def filter_skims(self, skims: list[Skim], text_of: Callable[[int], bytes]) -> Remaining:
+        """A scan spends most of its time here, so each step is one pass over all the skims."""
+        records = [skim if skim.detail is None else skim.enclosed() for skim in skims]
         times = [record.event_time for record in records]
         oldest, newest = min(times), max(times)
         if oldest < self._start or newest >= self._end:
@@ -137,23 +103,11 @@ class Prefilter:
         else:
             chosen = self._choose(records)
         if chosen is None:
-            return len(skims), list(self._one_by_one(skims, records))
-        remaining: Remaining = [(each, _precheck(skims[each], records[each])) for each in chosen]
-        self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - len(remaining))
-        return len(skims), remaining
-
-    def filter_all(self, values: Sequence[Buffer]) -> Iterator[tuple[int, Prechecked | None]]:
-        """The indexes of the values to parse in full. Broken ones do not stop the filtering."""
-        start = 0
-        while run := values[start : start + _RUN]:
-            taken, remaining = self.filter(run)
-            if taken < len(run):
-                remaining.append((taken, None))
-            yield from ((start + index, prechecked) for index, prechecked in remaining)
-            start += min(taken + 1, len(run))
-
-    def passes_over(self, value: bytes) -> bool:
-        return self.filter([value]) == (1, [])
+            return list(self._one_by_one(skims, records, text_of))
+        remaining = [(each, _call(text_of(each), skims[each], records[each])) for each in chosen]
+        unchecked = [call for _, call in remaining].count(None)
+        self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - unchecked)
+        return remaining
 
     def leaves_out(self, time: int) -> bool:
         outside = (self._since is not None and time < self._since) or (
@@ -174,19 +128,20 @@ class Prefilter:
         if region and isinstance(region, str):
             stats.regions.add(region)
 
-    def _choose(self, records: list[_Skim]) -> list[int] | None:
-        """The indexes of the wanted records, or None if one is unusual."""
+    def _choose(self, records: list[Skim]) -> list[int] | None:
+        """The indexes of the wanted records, or None if one is of a kind not yet known."""
         known = self._known
         if not (
             known.accounts >= {record.recipient_account_id for record in records}
             and known.regions >= {record.aws_region for record in records}
         ):
             return None
-        unwanted = known.unwanted_names
+        unwanted, is_wanted = known.unwanted_names, known.wanted
         chosen = []
-        for index, record in enumerate(records):
-            if record.error_code or record.event_name not in unwanted.get(record.event_source, ()):
-                if (wanted := self._is_wanted(record)) is None:
+        for index, each in enumerate(records):
+            if each.error_code or each.event_name not in unwanted.get(each.event_source, ()):
+                signature = each.event_source, each.event_name, each.error_code, each.read_only
+                if (wanted := is_wanted.get(signature)) is None:
                     return None
                 if wanted:
                     chosen.append(index)
@@ -214,24 +169,27 @@ class Prefilter:
         return [index for index, each in enumerate(records) if id(each) in left] if left else []
 
     def _one_by_one(
-        self, skims: list[_Skim], records: list[_Skim]
-    ) -> Iterator[tuple[int, Prechecked | None]]:
-        """Filters a run record by record, when one is out of the period or unusual."""
+        self, skims: list[Skim], records: list[Skim], text_of: Callable[[int], bytes]
+    ) -> Iterator[tuple[int, Call | None]]:
+        """Filters a run record by record, when one is out of the period, new or unusual."""
         times = []
         for index, record in enumerate(records):
             time = record.event_time
             if not self._start <= time < self._end:
                 seconds = time.timestamp()
-                if not (seconds >= 0 and _is_plain(record) and self.leaves_out(int(seconds))):
+                if not (seconds >= 0 and record.is_plain and self.leaves_out(int(seconds))):
                     yield index, None
             elif (wanted := self._is_wanted(record)) is False:
                 times.append(time)
+            elif wanted and (call := _call(text_of(index), skims[index], record)):
+                times.append(time)
+                yield index, call
             else:
-                yield index, _precheck(skims[index], record) if wanted else None
+                yield index, None
         if times:
             self.count(int(min(times).timestamp()), int(max(times).timestamp()), len(times))
 
-    def _is_wanted(self, skim: _Skim) -> bool | None:
+    def _is_wanted(self, skim: Skim) -> bool | None:
         """Whether the record is wanted, or None if it must be parsed in full to tell."""
         known = self._known
         if skim.recipient_account_id in known.accounts and skim.aws_region in known.regions:
@@ -240,10 +198,10 @@ class Prefilter:
                 return wanted
         return self._learn(skim)
 
-    def _learn(self, skim: _Skim) -> bool | None:
+    def _learn(self, skim: Skim) -> bool | None:
         source, name, code = skim.event_source, skim.event_name, skim.error_code
         account, region, known = skim.recipient_account_id, skim.aws_region, self._known
-        if not _is_plain(skim) or "\0" in f"{source}{name}{code}{region}":
+        if not skim.is_plain or "\0" in f"{source}{name}{code}{region}":
             return None
         known.forget_if_full()
         wanted = self.wants(CallSignature(source, name, code or None, skim.read_only))
@@ -257,26 +215,19 @@ class Prefilter:
         return wanted
 
 
-def _precheck(skim: _Skim, record: _Skim) -> Prechecked:
-    account = account_id(record.recipient_account_id)
-    return Prechecked(int(record.event_time.timestamp()), account, record is not skim)
-
-
-def _enclosed(skim: _Skim) -> _Skim:
-    """The record in an EventBridge envelope, if the two agree on the account."""
-    detail = skim.detail
-    agrees = detail and not skim.event_name and skim.account == detail.recipient_account_id
-    return detail if detail and agrees else skim
-
-
-def _is_plain(skim: _Skim) -> bool:
-    return (
-        skim.event_time is not _NO_TIME
-        and "." in skim.event_source
-        and not skim.event_source.startswith("aws:")
-        and len(skim.event_source) <= LONGEST_NAME
-        and len(skim.error_code or "") <= LONGEST_ERROR_CODE
-        and 0 < len(skim.event_name) <= LONGEST_NAME
-        and skim.recipient_account_id.isdigit()
-        and account_id(skim.recipient_account_id) is not None
-    )
+def _call(text: bytes, skim: Skim, plain: Skim) -> Call | None:
+    """The call in `text`, or None if it needs the full checks. `plain` is its record's skim."""
+    try:
+        record = parse_json(text)
+    except UnreadableError:
+        return None
+    record = record if plain is skim else record["detail"]
+    request, event_id = record.get("requestParameters", ""), record.get("eventID")
+    if (
+        (request is None or type(request) is dict)
+        and type(record.get("userIdentity")) is dict
+        and 0 < len(plain.event_id) <= LONGEST_NAME
+    ):
+        time, account = int(plain.event_time.timestamp()), account_id(plain.recipient_account_id)
+        return Call(record, event_id, time, account)
+    return None

@@ -1,7 +1,7 @@
 """The one reader: bytes from any file or transport, to calls."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import Any, Protocol
 
 import orjson
@@ -28,7 +28,7 @@ from detector.decoding.outcomes import (
     UnreadableError,
     Wants,
 )
-from detector.decoding.prefilter import Buffer, Known, Prechecked, Prefilter, Shortcut
+from detector.decoding.prefilter import Known, Prefilter, Shortcut
 from detector.decoding.records import account_id, account_of, check_signature, id_of, time_of
 from detector.decoding.scrubbing import excerpt_of
 from detector.decoding.tables.cells import is_blank
@@ -41,12 +41,13 @@ from detector.decoding.tables.rows import (
     record_of,
     row_of_object,
 )
-from detector.decoding.trail import inflated, place_in_trail, split_trail
+from detector.decoding.trail import Trail, skim_trail
 from detector.decoding.values import parse_json
 from detector.decoding.window import CHUNK_BYTES, DecodeBudget, Window
 from detector.decoding.wrappers import Encoded, Enveloped, Skip, contents_of, from_base64, is_record
 
 _SMALL = 64 * KIB
+_CHUNKS_OF_SMALL_FILE = 8
 _UNPLACED = (
     "a policy change does not name its role or policy, so a loss may be missed; "
     "scan the events as JSON, which says more"
@@ -82,8 +83,8 @@ class Reader:
         self, messages: Sequence[bytes], place_of: Callable[[int], str]
     ) -> Iterator[tuple[int, Outcome]]:
         """Messages from a stream or a queue. Each outcome comes with its message's index."""
-        for index, prechecked in self._prefilter.filter_all(messages):
-            if call := _prechecked_call(messages[index], prechecked, self._prefilter, {}):
+        for index, call in self._prefilter.filter_all(messages):
+            if call:
                 yield index, call
             else:
                 reading, place = _Reading(self._prefilter, DecodeBudget()), place_of(index)
@@ -97,13 +98,12 @@ class Reader:
         reading = _Reading(self._prefilter, budget)
 
         chunks = _chunks(stream, budget)
-        head = next(chunks, b"")
-        # Most trail files fit in one chunk, and a window would cost a tenth as much as they do.
-        if (records := split_trail(inflated(head))) and not (more := next(chunks, b"")):
-            outcomes = reading.records(records, name)
+        head = list(islice(chunks, _CHUNKS_OF_SMALL_FILE))
+        is_whole = len(head) < _CHUNKS_OF_SMALL_FILE
+        if is_whole and (trail := skim_trail(b"".join(head), self._prefilter.skimmer)):
+            outcomes = reading.trail(trail, name)
         else:
-            read = [head, more] if records else [head]
-            outcomes = reading.fragments(Window(chain(read, chunks), budget), name, 0)
+            outcomes = reading.fragments(Window(chain(head, chunks), budget), name, 0)
         yield from reading.counted(outcomes, name)
 
 
@@ -140,27 +140,23 @@ class _Reading:
             if self.budget.is_spent:
                 return
 
-    def records(self, records: Sequence[Buffer], place: str) -> Iterator[Outcome]:
-        """The records of a whole trail file."""
-        for index, prechecked in self._prefilter.filter_all(records):
-            text = bytes(records[index])
-            if call := _prechecked_call(text, prechecked, self._prefilter, self._repeats):
+    def trail(self, trail: Trail, place: str) -> Iterator[Outcome]:
+        for index, call in self._prefilter.filter_skims(trail.skims, trail.next_text_of):
+            if call:
                 yield call
             else:
-                yield from self.fragment(Json(text), f"{place}, {place_in_trail(index)}", 0)
+                where = f"{place}, line 1, record {index + 1}"
+                yield from self.fragment(Json(trail.text_of(index)), where, 0)
 
     def fragments(self, window: Window, place: str, depth: int) -> Iterator[Outcome]:
-        for within, fragment in fragments_of(window, self._prefilter):
+        for piece in fragments_of(window, self._prefilter):
+            if isinstance(piece, Call):
+                yield piece
+                continue
+            within, fragment = piece
             if depth > 1:  # A payload is mostly one line, and "line 1" would only puzzle.
                 within = within.removeprefix("line 1, ") if within != "line 1" else ""
-            if isinstance(fragment, Json) and (
-                call := _prechecked_call(
-                    fragment.text, fragment.prechecked, self._prefilter, self._repeats
-                )
-            ):
-                yield call
-            else:
-                yield from self.fragment(fragment, f"{place}, {within}" if within else place, depth)
+            yield from self.fragment(fragment, f"{place}, {within}" if within else place, depth)
 
     def fragment(self, fragment: Any, place: str, depth: int) -> Iterator[Outcome]:
         """Reads one fragment. A fault in it is one rejection, and spoils nothing else."""
@@ -188,8 +184,7 @@ class _Reading:
                     fragment.encode() if isinstance(fragment, str) else from_base64(fragment.text)
                 )
                 self.budget.spend(len(data))
-                passed_over = len(data) <= _SMALL and self._prefilter.passes_over(data)
-                return iter(()) if passed_over else self.fragment(data, place, depth + 1)
+                return self._unwrapped(data, place, depth)
             case Enveloped(detail=dict() as detail) if is_record(detail):
                 return self._record(detail, place, fragment.account)
             case Enveloped():
@@ -202,6 +197,10 @@ class _Reading:
                 self._stats.skipped += 1
                 return iter(() if isinstance(fragment, Skip) else (fragment,))
         raise fragment if isinstance(fragment, UnreadableError) else _not_cloudtrail()
+
+    def _unwrapped(self, data: bytes, place: str, depth: int) -> Iterator[Outcome]:
+        for _, call in self._prefilter.filter_all([data]) if len(data) <= _SMALL else [(0, None)]:
+            yield from [call] if call else self.fragment(data, place, depth + 1)
 
     def _payload(self, data: bytes, place: str, depth: int) -> Iterator[Outcome]:
         if len(data) <= _SMALL and data.startswith(b"{"):
@@ -280,25 +279,6 @@ class _Reading:
         if detail not in self._warned:
             self._warned.add(detail)
             yield ReadWarning(place, detail)
-
-
-def _prechecked_call(
-    text: bytes, prechecked: Prechecked | None, prefilter: Prefilter, repeats: dict[str, int]
-) -> Call | None:
-    """The call in a prechecked record, or None if it needs the full checks."""
-    if prechecked is None:
-        return None
-    time, account = prechecked.time, prechecked.account
-    try:
-        record = parse_json(text)
-    except UnreadableError:
-        return None
-    record = record["detail"] if prechecked.enveloped else record
-    request, identity = record.get("requestParameters", ""), record.get("userIdentity")
-    if not (isinstance(identity, dict) and (request is None or isinstance(request, dict))):
-        return None
-    prefilter.count(time, time)
-    return Call(record, id_of(record, repeats), time, account)
 
 
 def _not_cloudtrail() -> UnreadableError:

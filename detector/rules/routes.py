@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from operator import attrgetter
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from detector.cloudtrail.call import Call, document_text
 from detector.cloudtrail.subjects import subject_name
@@ -33,6 +34,13 @@ _FAILED = Condition("failed", "", (True,), lambda call: call.failed)
 _TARGET_MISSING = Clause((Condition("target_missing", "", (True,), lambda c: c.target_missing),))
 
 
+class SubjectField(NamedTuple):
+    """How a rule finds its subject. Rules that name the same field have equal ones."""
+
+    read: Callable[[Call], str | None]
+    is_regional: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Route:
     """Calls that match `clause` play `role` in `rule`."""
@@ -40,24 +48,23 @@ class Route:
     rule: Rule
     role: EventRole
     clause: Clause
-    subject_of: Callable[[Call], str | None]
+    subject: SubjectField
     match_of: Callable[[Call, str], RuleMatch]
-    is_regional: bool
 
 
 def routes_of(rule: Rule) -> Iterator[Route]:
     """Raises ValueError, naming the key, for a mistake in a selection or a field name."""
-    subject_of = _compiled("subject", _subject_getter, rule)
     # A caller or an address is the same in every region. Only what a call acts on is not.
     fields = [rule.subject] if isinstance(rule.subject, str) else [e.field for e in rule.subject]
     is_regional = any(each.startswith(_RESOURCE_FIELDS) for each in fields)
+    subject = SubjectField(_compiled("subject", _subject_getter, rule), is_regional)
 
     def routes(
         key: str, role: EventRole, *also: Condition, unless: tuple[Clause, ...] = ()
     ) -> Iterator[Route]:
         for clause in _compiled(key, compile_selection, getattr(rule, key)):
             whole = Clause((*clause.conditions, *also), (*clause.exclusions, *unless))
-            yield Route(rule, role, whole, subject_of, _match_maker(rule, role), is_regional)
+            yield Route(rule, role, whole, subject, _match_maker(rule, role))
 
     if isinstance(rule, RemovalRule) and rule.grants:
         return  # The ledger supplies all of its evidence.
@@ -132,6 +139,11 @@ def _text_getter(field: Value) -> Callable[[Call], str | None]:
     if isinstance(field, list):
         extractors = list(map(_extractor, field))
         return lambda call: next(filter(None, (each(call) for each in extractors)), None)
+    return _field_as_text(field)
+
+
+@cache
+def _field_as_text(field: str) -> Callable[[Call], str | None]:
     if field in DERIVED_FIELDS and field not in TRUE_OR_FALSE_FIELDS:
         return attrgetter(field)
     get = getter(field)

@@ -1,6 +1,7 @@
 """Decides which calls the rules care about, and on which timelines they belong."""
 
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -8,34 +9,32 @@ from msgspec import Struct
 
 from detector.access.attempts import Attempt, attempt_of, may_be_attempt
 from detector.access.denials import denied_calls
-from detector.access.grants import CALLS_BY_ACTION, GrantChange, grant_changes
+from detector.access.grants import CALLS_BY_ACTION, GrantCall, GrantChange, grant_changes
 from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import GLOBAL_SERVICES
 from detector.cloudtrail.subjects import SubjectKey
-from detector.rules.entry import Entry, RuleMatch, TimelineEntry
-from detector.rules.routes import Route, routes_of
+from detector.rules.entry import Entry, EventRole, RuleMatch, TimelineEntry
+from detector.rules.routes import Route, SubjectField, routes_of
 from detector.rules.schema import Rule
 from detector.rules.selection import Clause
+
+
+class _Step(NamedTuple):
+    """One role in one rule, for the calls of one signature."""
+
+    alternatives: list[Clause]
+    """What is left to test, of which one must match. Empty if the signature settles it."""
+    match_of: Callable[[Call, str], RuleMatch]
 
 
 class _Plan(NamedTuple):
     """All that a call's signature settles."""
 
-    routes: list[tuple[Route, Clause | None]]
-    """Each route that can apply, with what is left to test, if anything."""
-    changes_grants: bool
+    steps: dict[SubjectField, list[_Step]]
+    grant_calls: list[GrantCall]
     may_be_attempt: bool
     is_denial: bool
     is_global: bool
-
-
-class _Part(Struct, gc=False):
-    """A call's entry on one timeline, while it is being gathered."""
-
-    subject: str
-    matches: tuple[RuleMatch, ...] = ()
-    grants: tuple[GrantChange, ...] = ()
-    attempt: Attempt | None = None
 
 
 class Selector:
@@ -50,31 +49,31 @@ class Selector:
 
     def wants(self, signature: CallSignature) -> bool:
         plan = self._plans(signature)
-        return bool(plan.routes) or plan.changes_grants or plan.may_be_attempt or plan.is_denial
+        return bool(plan.steps or plan.grant_calls) or plan.may_be_attempt or plan.is_denial
 
     def select(self, call: Call) -> list[TimelineEntry]:
         """The call's entries: for the rules that it matches, and for the ledger."""
         plan = self._plans(call.signature)
-        entries = []
-        if (plan.routes or plan.changes_grants or plan.may_be_attempt) and (
-            parts := _parts(call, plan)
-        ):
-            event = call.to_event()
-            entries = [
-                (key, Entry(e.subject, event, e.matches, grants=e.grants, attempt=e.attempt))
-                for key, e in parts.items()
-            ]
-        for key, subject, event, denial in denied_calls(call) if plan.is_denial else ():
-            entries.append((key, Entry(subject, event, denial=denial)))
+        entries = _entries(call, plan) if plan.steps or plan.grant_calls or plan.may_be_attempt else []
+        if plan.is_denial:
+            for key, subject, event, denial in denied_calls(call):
+                entries.append((key, Entry(subject, event, (), denial)))
         return entries
 
     def _plan(self, fields: tuple[Any, ...]) -> _Plan:
         sample = sample_of(CallSignature(*fields))
         routes = (*self._by_action.get(sample.action.lower(), ()), *self._by_action.get(None, ()))
-        narrowed = [(route, rest) for route in routes if (rest := route.clause.narrow(sample))]
+        alike: defaultdict[tuple[str, EventRole], list[tuple[Route, Clause]]] = defaultdict(list)
+        for route in routes:
+            if rest := route.clause.narrow(sample):
+                alike[route.rule.id, route.role].append((route, rest))
+        steps = defaultdict(list)
+        for narrowed in alike.values():
+            route, rests = narrowed[0][0], [rest for _, rest in narrowed]
+            steps[route.subject].append(_Step([] if Clause(()) in rests else rests, route.match_of))
         return _Plan(
-            [(route, None if rest == Clause(()) else rest) for route, rest in narrowed],
-            changes_grants=sample.action in CALLS_BY_ACTION and not sample.failed,
+            steps,
+            grant_calls=[] if sample.failed else CALLS_BY_ACTION.get(sample.action, []),
             may_be_attempt=may_be_attempt(sample),
             is_denial=sample.denied,
             is_global=sample.service in GLOBAL_SERVICES,
@@ -87,7 +86,16 @@ def sample_of(signature: CallSignature) -> Call:
     return Call(dict(zip(fields, signature, strict=True)), "", 0, None)
 
 
-def _parts(call: Call, plan: _Plan) -> dict[SubjectKey, _Part]:
+class _Part(Struct, gc=False):
+    """A call's entry on one timeline, while it is being gathered."""
+
+    subject: str
+    matches: tuple[RuleMatch, ...] = ()
+    grants: tuple[GrantChange, ...] = ()
+    attempt: Attempt | None = None
+
+
+def _entries(call: Call, plan: _Plan) -> list[TimelineEntry]:
     parts: dict[SubjectKey, _Part] = {}
     region = None if plan.is_global else call.region
 
@@ -95,13 +103,27 @@ def _parts(call: Call, plan: _Plan) -> dict[SubjectKey, _Part]:
         key = SubjectKey.of(call.account, subject, region)
         return parts.get(key) or parts.setdefault(key, _Part(subject))
 
-    for route, rest in plan.routes:
-        if (rest is None or rest.matches(call)) and (subject := route.subject_of(call)):
-            part = part_on(subject, region if route.is_regional else None)
-            if (match := route.match_of(call, subject)) not in part.matches:
-                part.matches += (match,)
-    if plan.changes_grants and (changed := grant_changes(call)):
+    for (subject_of, is_regional), steps in plan.steps.items():
+        if (subject := subject_of(call)) and (matches := _matches(call, subject, steps)):
+            part_on(subject, region if is_regional else None).matches += matches
+    if plan.grant_calls and (changed := grant_changes(call, plan.grant_calls)):
         part_on(changed[0], region).grants = changed[1]
     if plan.may_be_attempt and (attempt := attempt_of(call)):
         part_on(attempt.holder or call.subject, region).attempt = attempt
-    return parts
+    if not parts:
+        return []
+    event = call.to_event()
+    return [
+        (key, Entry(e.subject, event, e.matches, grants=e.grants, attempt=e.attempt))
+        for key, e in parts.items()
+    ]
+
+
+def _matches(call: Call, subject: str, steps: list[_Step]) -> tuple[RuleMatch, ...]:
+    return tuple(
+        [
+            match_of(call, subject)
+            for alternatives, match_of in steps
+            if not alternatives or any(each.matches(call) for each in alternatives)
+        ]
+    )

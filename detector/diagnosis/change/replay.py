@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import action_of
 from detector.cloudtrail.subjects import subject_key, subject_of_arn
-from detector.decoding.prefilter import CallSkim
+from detector.decoding.skims import CallSkim
 from detector.diagnosis.change.admitted import Admissions
 from detector.diagnosis.change.outcome import HolderChange
 from detector.diagnosis.change.tallies import CallCounter, Caller, Replayed, last_time

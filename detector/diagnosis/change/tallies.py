@@ -8,7 +8,7 @@ from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from detector.cloudtrail.subjects import subject_name
-from detector.decoding.prefilter import CallSkim
+from detector.decoding.skims import CallSkim
 from detector.diagnosis.change.admitted import Admission, Admissions
 from detector.diagnosis.change.outcome import HolderChange
 from detector.diagnosis.change.verdicts import BROKEN, ActionJudge, FrozenContext, Verdict

@@ -1,0 +1,83 @@
+"""The few fields of a record that are decoded first. All the rest is skipped, in C."""
+
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated, Generic, NamedTuple, TypeVar
+
+import msgspec
+
+from detector.decoding.records import LONGEST_ERROR_CODE, LONGEST_NAME, account_id
+
+_NO_TIME = datetime.min.replace(tzinfo=UTC)
+
+
+class Skim(msgspec.Struct, gc=False, rename="camel"):
+    """A record, or an EventBridge envelope. Any other type in a field fails the skim."""
+
+    # In CloudTrail's order, in which they are quickest to match.
+    event_time: Annotated[datetime, msgspec.Meta(tz=True)] = _NO_TIME
+    event_source: str = ""
+    event_name: str = ""
+    aws_region: str = ""
+    error_code: str | None = None
+    event_id: str = msgspec.field(default="", name="eventID")
+    read_only: bool | None = None
+    recipient_account_id: str = ""
+    account: str = ""
+    detail: "Skim | None" = None
+    insight_details: None = None
+    records: None = msgspec.field(default=None, name="Records")
+
+    def enclosed(self) -> "Skim":
+        """The record in an EventBridge envelope, if the two agree on the account. Or else this."""
+        detail = self.detail
+        agrees = detail and not self.event_name and self.account == detail.recipient_account_id
+        return detail if detail and agrees else self
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it is a record as CloudTrail writes them, which needs no further checks."""
+        return (
+            self.event_time is not _NO_TIME
+            and "." in self.event_source
+            and not self.event_source.startswith("aws:")
+            and len(self.event_source) <= LONGEST_NAME
+            and len(self.error_code or "") <= LONGEST_ERROR_CODE
+            and 0 < len(self.event_name) <= LONGEST_NAME
+            and self.recipient_account_id.isdigit()
+            and account_id(self.recipient_account_id) is not None
+        )
+
+
+class Identity(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    arn: str | None = None
+    invoked_by: str | None = None
+
+
+class CallSkim(Skim, gc=False, rename="camel"):
+    """A skim that also says who called, and on what."""
+
+    event_type: str | None = None
+    user_identity: Identity | None = None
+    request_parameters: msgspec.Raw = msgspec.Raw(b"null")
+    resources: msgspec.Raw = msgspec.Raw(b"null")
+    detail: "CallSkim | None" = None
+
+
+_Record = TypeVar("_Record")
+
+
+class TrailOf(msgspec.Struct, Generic[_Record], forbid_unknown_fields=True, rename="pascal"):
+    records: list[_Record]
+
+
+class Skimmer(NamedTuple):
+    """Each decodes JSON, and raises ValueError or RecursionError if it is not such."""
+
+    record: Callable[[bytes], Skim]
+    trail: Callable[[bytes], TrailOf[Skim]]
+
+
+def skimmer_for(kind: type[Skim]) -> Skimmer:
+    trail = TrailOf[kind]  # type: ignore[valid-type]  # msgspec reads the type at run time.
+    return Skimmer(msgspec.json.Decoder(kind).decode, msgspec.json.Decoder(trail).decode)
