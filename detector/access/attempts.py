@@ -54,7 +54,8 @@ def may_be_attempt(call: Call) -> bool:
 
 
 def attempt_of(call: Call) -> Attempt | None:
-    if not (may_be_attempt(call) and call.caller) or (call.failed and not _is_refusal(call)):
+    """For a call that `may_be_attempt`."""
+    if not call.caller or (call.failed and not _is_refusal(call)):
         return None
     for row in GRANTING_CALLS.get(call.action, ()):
         applies = row.when is None or not call.parameters or row.when(call)

@@ -1,7 +1,7 @@
 """Denied calls: whose access was lacking, and for what."""
 
 import re
-from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -48,48 +48,71 @@ class DeniedCall(NamedTuple):
     denial: Denial
 
 
-def denied_calls(call: Call) -> Iterator[DeniedCall]:
+class _Message(NamedTuple):
+    """What the message of a denial says."""
+
+    action: str | None
+    """The permission that was lacking, which need not be named like the call."""
+    resource: str | None
+    user: str | None
+    blames_guardrail: bool
+    blames_boundary: bool
+
+
+def denied_calls(call: Call) -> list[DeniedCall]:
     """One for the role or user that was denied, and one for the resource that it was denied on."""
-    message = call.error_message or ""
-    lowered = message.lower()
+    message = _read_message(call.error_message or "")
     caller = subject_of_arn(call.caller or "") or ""
-    blames_guardrail = any(map(lowered.__contains__, _GUARDRAILS))
     denial = Denial(
-        _denied_action(call, message),
-        blames_guardrail,
-        resource_in_message(message) or _resource_in_record(call),
+        message.action or permission_name(call.action),  # S3 often says only "Access Denied".
+        message.blames_guardrail,
+        message.resource or _resource_in_record(call),
         call.tool == "console"
         or caller.startswith("role/AWSReservedSSO_")
         or str(call.record.get("sessionCredentialFromConsole")).lower() == "true",
-        blames_guardrail and bool(_BOUNDARY.search(lowered)),
+        message.blames_boundary,
     )
+    found = []
     # Denials come in floods, so little of each is kept. The prefix keeps the event apart from the
     # call's own when a role is denied a change to itself.
     if call.caller and caller.startswith(("role/", "user/")):
+        key = SubjectKey.of(call.caller.split(":")[4], caller)
         event = Event(f"denial:{call.id}", call.time, call.action)
-        yield DeniedCall(SubjectKey.of(call.caller.split(":")[4], caller), caller, event, denial)
-    if (resource := _holder_denied_on(call, denial)) and (principal := _principal(call, message)):
+        found.append(DeniedCall(key, caller, event, denial))
+    if (
+        denial.resource
+        and (resource := _holder_denied_on(call, denial))
+        and (principal := message.user or _principal(call))
+    ):
         event = Event(f"denial:{call.id}:resource", call.time, call.action, call.caller)
-        yield DeniedCall(*resource, event, replace(denial, principal=principal))
+        found.append(DeniedCall(*resource, event, replace(denial, principal=principal)))
+    return found
 
 
-def _denied_action(call: Call, message: str) -> str:
-    """The permission that was lacking, which need not be named like the call."""
-    if named := _ACTION.search(message):
-        return named[1]
-    # S3's denials often say only "Access Denied".
-    return permission_name(call.action)
+@lru_cache(maxsize=256)  # A flood repeats a few messages.
+def _read_message(message: str) -> _Message:
+    action, user, lowered = _ACTION.search(message), _USER.search(message), message.lower()
+    blames_guardrail = any(map(lowered.__contains__, _GUARDRAILS))
+    return _Message(
+        action[1] if action else None,
+        resource_in_message(message),
+        user[1] if user else None,
+        blames_guardrail,
+        blames_guardrail and bool(_BOUNDARY.search(lowered)),
+    )
 
 
 def _resource_in_record(call: Call) -> str | None:
     listed = call.record.get("resources")
-    arns = [text_at(each, "ARN") for each in listed] if isinstance(listed, list) else []
     # An object's ARN is longer than its bucket's, which is listed too.
-    if found := max(arns, key=len, default=None) or text_at(call.parameters, "roleArn"):
+    arns = [text_at(each, "ARN") for each in listed] if isinstance(listed, list) else None
+    if found := (arns and max(arns, key=len)) or text_at(call.parameters, "roleArn"):
         return found
+    if call.service != "s3":
+        return None
     path = "/".join(filter(None, (text_at(call.parameters, e) for e in ("bucketName", "key"))))
     partition = (call.caller or "").partition(":")[2].partition(":")[0] or "aws"
-    return f"arn:{partition}:s3:::{path}" if path and call.service == "s3" else None
+    return f"arn:{partition}:s3:::{path}" if path else None
 
 
 def _resource_owner(call: Call) -> str | None:
@@ -108,10 +131,8 @@ def _holder_denied_on(call: Call, denial: Denial) -> tuple[SubjectKey, str] | No
     return (SubjectKey.of(account, subject, arn["region"] or None), subject) if subject else None
 
 
-def _principal(call: Call, message: str) -> str | None:
+def _principal(call: Call) -> str | None:
     """Who was denied. The resource owner's copy of a record may name only their account."""
-    if named := _USER.search(message):
-        return named[1]
     identity = call.record.get("userIdentity")
     if (call.caller or "").startswith("arn:"):
         return call.caller

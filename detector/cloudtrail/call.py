@@ -1,6 +1,7 @@
 """One CloudTrail record, and the facts derived from it."""
 
 import re
+from functools import lru_cache
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -44,7 +45,7 @@ class Call:
 
     __slots__ = (
         *("record", "id", "time", "account", "signature", "action", "service", "region"),
-        *("error_code", "error_message", "parameters", "caller", "session", "_target"),
+        *("error_code", "error_message", "parameters", "caller", "session", "_identity", "_target"),
     )
 
     def __init__(self, record: dict[str, Any], event_id: str, time: int, account: str | None):
@@ -55,20 +56,18 @@ class Call:
         source, name = record.get("eventSource") or "", record["eventName"]
         code = record.get("errorCode") or None
         self.signature = (source, name, code, record.get("readOnly"))
-        self.action = action_of(source, name)
-        self.service = self.action.partition(":")[0]
+        self.action, self.service, self.error_code = _names(source, name, code)
         self.region = _text(record, "awsRegion")
-        self.error_code = code and normalise_error_code(code)
         self.error_message = code and (
             _text(record, "errorMessage") or _message_in_response(record)
         )
         self.parameters = _mapping(record, "requestParameters")
         self._target: str | None = ""  # Not looked for yet.
-        self.caller, self.session = _identify(_mapping(record, "userIdentity"))
+        self._identity = _mapping(record, "userIdentity")
+        self.caller, self.session = _identify(self._identity)
 
     def to_event(self) -> Event:
-        record, parameters = self.record, self.parameters
-        identity = _mapping(record, "userIdentity")
+        record, parameters, identity = self.record, self.parameters, self._identity
         return Event(
             self.id,
             self.time,
@@ -82,8 +81,8 @@ class Call:
             self.error_message,
             self.document,
             _text(parameters, "policyArn"),
-            _text(_mapping(identity, "sessionContext"), "sourceIdentity"),
-            _text(_mapping(identity, "onBehalfOf"), "userId"),
+            _text(identity.get("sessionContext"), "sourceIdentity"),
+            _text(identity.get("onBehalfOf"), "userId"),
         )
 
     @property
@@ -149,8 +148,10 @@ class Call:
 
     @property
     def document(self) -> str | None:
-        values = map(self.parameters.get, _DOCUMENT_PARAMETERS)
-        return document_text(next(filter(None, values), None))
+        for name in _DOCUMENT_PARAMETERS:
+            if name in self.parameters and (value := self.parameters[name]):
+                return document_text(value)
+        return None
 
     def _find_target(self) -> str | None:
         if self.action == "kms:CreateKey":  # Its parameters can name a key store, never the key.
@@ -158,6 +159,13 @@ class Call:
         return target_in_request(self.service, self.parameters) or target_in_message(
             self.service, self.error_message or ""
         )
+
+
+@lru_cache(maxsize=8192)
+def _names(source: str, name: str, code: str | None) -> tuple[str, str, str | None]:
+    """The action, the service and the error code."""
+    action = action_of(source, name)
+    return action, action.partition(":")[0], code and normalise_error_code(code)
 
 
 def document_text(value: Any) -> str | None:
@@ -169,30 +177,32 @@ def document_text(value: Any) -> str | None:
 
 def _message_in_response(record: dict[str, Any]) -> str | None:
     """The error message of services such as GuardDuty, which put it in the response."""
-    response = _mapping(record, "responseElements")
+    response = record.get("responseElements")
     return _text(response, "message") or _text(response, "Message")
 
 
 def _identify(identity: dict[str, Any]) -> tuple[str | None, str | None]:
     """The caller and its session name. A session is named by its role, which outlasts retries."""
-    arn = _text(identity, "arn")
-    issuer = _text(_mapping(_mapping(identity, "sessionContext"), "sessionIssuer"), "arn")
-    if arn and issuer and ":assumed-role/" in arn:
-        return issuer, arn.rpartition("/")[2]
-    if assumed := _ASSUMED_ROLE.fullmatch(arn or ""):
-        partition, account, role, session = assumed.groups()
-        return f"arn:{partition}:iam::{account}:role/{role}", session
+    arn, context = _text(identity, "arn"), identity.get("sessionContext")
+    issuer = _text(context.get("sessionIssuer"), "arn") if type(context) is dict else None
+    if arn and ":assumed-role/" in arn:
+        if issuer:
+            return issuer, arn.rpartition("/")[2]
+        if assumed := _ASSUMED_ROLE.fullmatch(arn):
+            partition, account, role, session = assumed.groups()
+            return f"arn:{partition}:iam::{account}:role/{role}", session
     if named := issuer or arn:
         return named, None
     names = (_text(identity, key) for key in ("userName", "invokedBy", "principalId"))
     return next(filter(None, names), None), None
 
 
-def _text(mapping: dict[str, Any], key: str) -> str | None:
-    value = mapping.get(key)
-    return value if value and isinstance(value, str) else None
+def _text(mapping: Any, key: str) -> str | None:
+    if type(mapping) is dict and type(value := mapping.get(key)) is str:
+        return value or None
+    return None
 
 
 def _mapping(mapping: dict[str, Any], key: str) -> dict[str, Any]:
     value = mapping.get(key)
-    return value if isinstance(value, dict) else {}
+    return value if type(value) is dict else {}

@@ -39,6 +39,8 @@ class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
 
     def brief(self) -> "Event":
         """The same without its bulky fields."""
+        if self.document is None and self.error_message is None:
+            return self
         return msgspec.structs.replace(self, document=None, error_message=None)
 
 

@@ -105,7 +105,7 @@ class SubjectKey(NamedTuple):
     region: str | None = None
 
     @staticmethod
-    @lru_cache(maxsize=4096)
+    @lru_cache(maxsize=16384)
     def of(account: str | None, subject: str, region: str | None = None) -> "SubjectKey":
         return SubjectKey(account, subject_key(subject), None if is_global(subject) else region)
 

@@ -72,7 +72,10 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
         )
 
     def ledger_rows(self) -> list[LedgerRow]:
-        return [LedgerRow(self.subject, self.event.brief(), grant) for grant in self.grants]
+        if not self.grants:
+            return []
+        subject, event = self.subject, self.event.brief()
+        return [LedgerRow(subject, event, grant) for grant in self.grants]
 
 
 TimelineEntry = tuple[SubjectKey, Entry]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from difflib import get_close_matches
+from functools import cache
 from operator import attrgetter
 from typing import Any
 
@@ -83,6 +84,20 @@ def getter(name: str) -> Getter:
     return lambda call: _walk(call.record, path)
 
 
+@cache
+def text_getter(name: str) -> Callable[[Call], str | None]:
+    """Reads a field as text, with commas between several values."""
+    if name in DERIVED_FIELDS and name not in TRUE_OR_FALSE_FIELDS:
+        return attrgetter(name)
+    get = getter(name)
+
+    def text_of(call: Call) -> str | None:
+        found = get(call)
+        return (str(found[0]) if len(found) == 1 else ",".join(map(str, found))) or None
+
+    return text_of
+
+
 def _refuse_unknown(first: str, name: str) -> None:
     """Raises ValueError for an unknown field, which would leave the rule silent for ever."""
     known = {each.lower(): each for each in (*DERIVED_FIELDS, *_RECORD_FIELDS)}
@@ -95,8 +110,11 @@ def _refuse_unknown(first: str, name: str) -> None:
 
 
 def _walk(value: Any, path: list[str]) -> list[Any]:
-    for index, key in enumerate(path, 1):
-        value = value.get(key) if isinstance(value, dict) else None
+    depth = 0
+    for key in path:
+        if type(value) is not dict:
+            return []
+        value, depth = value.get(key), depth + 1
         if type(value) is list:
-            return [found for each in value for found in _walk(each, path[index:])]
+            return [found for each in value for found in _walk(each, path[depth:])]
     return [] if value is None else [value]

@@ -3,15 +3,13 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cache
-from operator import attrgetter
 from typing import NamedTuple, TypeVar
 
 from detector.cloudtrail.call import Call, document_text
 from detector.cloudtrail.subjects import subject_name
 from detector.policy.documents import document_digest
 from detector.rules.entry import EventRole, RuleMatch
-from detector.rules.fields import DERIVED_FIELDS, TRUE_OR_FALSE_FIELDS, getter
+from detector.rules.fields import SIGNATURE_FIELDS, getter, text_getter
 from detector.rules.placeholders import record_paths_in
 from detector.rules.schema import (
     Extract,
@@ -34,10 +32,15 @@ _FAILED = Condition("failed", "", (True,), lambda call: call.failed)
 _TARGET_MISSING = Clause((Condition("target_missing", "", (True,), lambda c: c.target_missing),))
 
 
+MatchOf = Callable[[Call, str], RuleMatch]
+"""Takes a call and its subject."""
+TextOf = Callable[[Call], str | None]
+
+
 class SubjectField(NamedTuple):
     """How a rule finds its subject. Rules that name the same field have equal ones."""
 
-    read: Callable[[Call], str | None]
+    read: TextOf
     is_regional: bool
 
 
@@ -49,7 +52,8 @@ class Route:
     role: EventRole
     clause: Clause
     subject: SubjectField
-    match_of: Callable[[Call, str], RuleMatch]
+    match_for: Callable[[Call], RuleMatch | MatchOf]
+    """For the calls of a sample's signature: their match, or else how to find each one's."""
 
 
 def routes_of(rule: Rule) -> Iterator[Route]:
@@ -82,75 +86,85 @@ def routes_of(rule: Rule) -> Iterator[Route]:
         yield from routes("apply", EventRole.REFUSED, _FAILED, unless=(_TARGET_MISSING, *ignored))
 
 
-def _subject_getter(rule: Rule) -> Callable[[Call], str | None]:
+def _subject_getter(rule: Rule) -> TextOf:
     name_of = _text_getter(rule.subject)
     if rule.subject_type is None:
         return name_of
     return lambda call: (name := name_of(call)) and f"{rule.subject_type}/{name}"
 
 
-def _match_maker(rule: Rule, role: EventRole) -> Callable[[Call, str], RuleMatch]:
+def _match_maker(rule: Rule, role: EventRole) -> Callable[[Call], RuleMatch | MatchOf]:
     if role in (EventRole.CREATE, EventRole.DESTROY):
-        match = RuleMatch(rule.id, role)
-        return lambda _call, _subject: match
-    item_of = _item_getter(rule)
-    paths = record_paths_in(rule.restore) if isinstance(rule, ItemRule) else []
-    document = isinstance(rule, ItemRule) and rule.document
-    documents_of = _compiled("document", getter, document) if document else None
-    if not (paths or documents_of):
-        return lambda call, subject: RuleMatch(rule.id, role, item_of(call, subject))
+        return lambda _: RuleMatch(rule.id, role)
+    if isinstance(rule, ItemRule):
+        match_of = _item_match(rule, role)
+        return lambda _: match_of
+    parts = [_compiled("per", _run_key_part, each) for each in rule.per]
+
+    def match_for(sample: Call) -> RuleMatch | MatchOf:
+        def match_of(call: Call, _: str) -> RuleMatch:
+            return RuleMatch(rule.id, role, " ".join([part.read(call) or "-" for part in parts]))
+
+        return match_of(sample, "") if all(part.is_settled(sample) for part in parts) else match_of
+
+    return match_for
+
+
+def _item_match(rule: ItemRule, role: EventRole) -> MatchOf:
+    item_of = None if rule.item is None else _compiled("item", _text_getter, rule.item)
+    paths = record_paths_in(rule.restore)
+    documents_of = _compiled("document", getter, rule.document) if rule.document else None
 
     def match_of(call: Call, subject: str) -> RuleMatch:
+        if item_of:
+            item = item_of(call)
+        else:
+            item = subject.partition("/")[2] if rule.subject_type else subject_name(subject)
+        if not (paths or documents_of):
+            return RuleMatch(rule.id, role, item)
         found = documents_of(call) if documents_of else []
         text = document_text(found[0] if len(found) == 1 else found) if found else None
         fields = {
             path: v for path in paths if (v := value_at(call.record, *path.split("."))) is not None
         }
-        return RuleMatch(rule.id, role, item_of(call, subject), (), text, fields or None)
+        return RuleMatch(rule.id, role, item, (), text, fields or None)
 
     return match_of
 
 
-def _item_getter(rule: Rule) -> Callable[[Call, str], str | None]:
-    if isinstance(rule, ItemRule):
-        if rule.item is None:
-            return lambda _, subject: (
-                subject.partition("/")[2] if rule.subject_type else subject_name(subject)
-            )
-        item_of = _compiled("item", _text_getter, rule.item)
-        return lambda call, _: item_of(call)
-    parts = [_compiled("per", _run_key_part, each) for each in rule.per]
-    return lambda call, _: " ".join([part(call) or "-" for part in parts])
+class _RunKeyPart(NamedTuple):
+    read: TextOf
+    is_settled: Callable[[Call], bool]
+    """Whether it is the same for all calls of a sample's signature."""
 
 
-def _run_key_part(per: str | PerField) -> Callable[[Call], str | None]:
+def _run_key_part(per: str | PerField) -> _RunKeyPart:
     if isinstance(per, str):
-        value_of = _text_getter(per)
-        if per == "document":
-            return lambda call: (text := value_of(call)) and document_digest(text)
-        if per == "policy":
-            return lambda call: (text := value_of(call)) and text.lower()
-        return value_of
-    part, clauses = _run_key_part(per.field), compile_selection(per.when)
-    return lambda call: part(call) if any(each.matches(call) for each in clauses) else None
+        return _RunKeyPart(_comparable_getter(per), lambda _: per in SIGNATURE_FIELDS)
+    value_of, clauses = _comparable_getter(per.field), compile_selection(per.when)
+    return _RunKeyPart(
+        lambda call: value_of(call) if any(each.matches(call) for each in clauses) else None,
+        lambda sample: not any(each.narrow(sample) for each in clauses),
+    )
 
 
-def _text_getter(field: Value) -> Callable[[Call], str | None]:
+def _comparable_getter(field: str) -> TextOf:
+    value_of = _text_getter(field)
+    if field == "document":
+        return lambda call: (text := value_of(call)) and document_digest(text)
+    if field == "policy":
+        return lambda call: (text := value_of(call)) and text.lower()
+    return value_of
+
+
+def _text_getter(field: Value) -> TextOf:
     if isinstance(field, list):
         extractors = list(map(_extractor, field))
         return lambda call: next(filter(None, (each(call) for each in extractors)), None)
-    return _field_as_text(field)
+    return text_getter(field)
 
 
-@cache
-def _field_as_text(field: str) -> Callable[[Call], str | None]:
-    if field in DERIVED_FIELDS and field not in TRUE_OR_FALSE_FIELDS:
-        return attrgetter(field)
-    get = getter(field)
-    return lambda call: ",".join(map(str, get(call))) or None
-
-
-def _extractor(extract: Extract) -> Callable[[Call], str | None]:
+def _extractor(extract: Extract) -> TextOf:
     text_of = _text_getter(extract.field)
     try:
         pattern = re.compile(extract.pattern)

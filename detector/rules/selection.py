@@ -109,12 +109,18 @@ def _condition(key: str, value: Any) -> Condition:
     tests = [_test(field, operator, each, cased="cased" in modifiers) for each in values]
     needs_all = "all" in modifiers
 
+    def passes(found: list[str]) -> bool:
+        return (all if needs_all else any)(test(found) for test in tests)
+
+    if_absent = passes([])
+    if_boolean = {each: passes([_as_text(each)]) for each in (True, False)}
+
     def holds(call: Call) -> bool:
-        found = list(map(_as_text, get(call)))
-        for test in tests:
-            if test(found) != needs_all:
-                return not needs_all
-        return needs_all
+        if not (found := get(call)):
+            return if_absent
+        if len(found) == 1 and type(found[0]) is bool:
+            return if_boolean[found[0]]
+        return passes(list(map(_as_text, found)))
 
     return Condition(field, operator, values, holds)
 

@@ -1,7 +1,7 @@
 """Decides which calls the rules care about, and on which timelines they belong."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,23 +14,39 @@ from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import GLOBAL_SERVICES
 from detector.cloudtrail.subjects import SubjectKey
 from detector.rules.entry import Entry, EventRole, RuleMatch, TimelineEntry
-from detector.rules.routes import Route, SubjectField, routes_of
+from detector.rules.routes import MatchOf, Route, SubjectField, routes_of
 from detector.rules.schema import Rule
 from detector.rules.selection import Clause
 
 
-class _Step(NamedTuple):
-    """One role in one rule, for the calls of one signature."""
+class _Matcher:
+    """Finds the matches of calls of one signature, in the rules that name one subject."""
 
-    alternatives: list[Clause]
-    """What is left to test, of which one must match. Empty if the signature settles it."""
-    match_of: Callable[[Call, str], RuleMatch]
+    def __init__(self) -> None:
+        self._settled: tuple[RuleMatch, ...] = ()
+        self._open: list[tuple[list[Clause], RuleMatch | MatchOf]] = []
+
+    def add(self, alternatives: list[Clause], match: RuleMatch | MatchOf) -> None:
+        """One role in one rule. `alternatives` are what is left to test, of which one must hold."""
+        if Clause(()) not in alternatives:
+            self._open.append((alternatives, match))
+        elif isinstance(match, RuleMatch):
+            self._settled += (match,)
+        else:
+            self._open.append(([], match))
+
+    def matches(self, call: Call, subject: str) -> tuple[RuleMatch, ...]:
+        found = self._settled
+        for alternatives, match in self._open:
+            if not alternatives or any(each.matches(call) for each in alternatives):
+                found += (match if isinstance(match, RuleMatch) else match(call, subject),)
+        return found
 
 
 class _Plan(NamedTuple):
     """All that a call's signature settles."""
 
-    steps: dict[SubjectField, list[_Step]]
+    matchers: dict[SubjectField, _Matcher]
     grant_calls: list[GrantCall]
     may_be_attempt: bool
     is_denial: bool
@@ -49,12 +65,14 @@ class Selector:
 
     def wants(self, signature: CallSignature) -> bool:
         plan = self._plans(signature)
-        return bool(plan.steps or plan.grant_calls) or plan.may_be_attempt or plan.is_denial
+        return bool(plan.matchers or plan.grant_calls) or plan.may_be_attempt or plan.is_denial
 
     def select(self, call: Call) -> list[TimelineEntry]:
         """The call's entries: for the rules that it matches, and for the ledger."""
         plan = self._plans(call.signature)
-        entries = _entries(call, plan) if plan.steps or plan.grant_calls or plan.may_be_attempt else []
+        entries = (
+            _entries(call, plan) if plan.matchers or plan.grant_calls or plan.may_be_attempt else []
+        )
         if plan.is_denial:
             for key, subject, event, denial in denied_calls(call):
                 entries.append((key, Entry(subject, event, (), denial)))
@@ -67,12 +85,12 @@ class Selector:
         for route in routes:
             if rest := route.clause.narrow(sample):
                 alike[route.rule.id, route.role].append((route, rest))
-        steps = defaultdict(list)
+        matchers: defaultdict[SubjectField, _Matcher] = defaultdict(_Matcher)
         for narrowed in alike.values():
             route, rests = narrowed[0][0], [rest for _, rest in narrowed]
-            steps[route.subject].append(_Step([] if Clause(()) in rests else rests, route.match_of))
+            matchers[route.subject].add(rests, route.match_for(sample))
         return _Plan(
-            steps,
+            matchers,
             grant_calls=[] if sample.failed else CALLS_BY_ACTION.get(sample.action, []),
             may_be_attempt=may_be_attempt(sample),
             is_denial=sample.denied,
@@ -103,8 +121,8 @@ def _entries(call: Call, plan: _Plan) -> list[TimelineEntry]:
         key = SubjectKey.of(call.account, subject, region)
         return parts.get(key) or parts.setdefault(key, _Part(subject))
 
-    for (subject_of, is_regional), steps in plan.steps.items():
-        if (subject := subject_of(call)) and (matches := _matches(call, subject, steps)):
+    for (subject_of, is_regional), matcher in plan.matchers.items():
+        if (subject := subject_of(call)) and (matches := matcher.matches(call, subject)):
             part_on(subject, region if is_regional else None).matches += matches
     if plan.grant_calls and (changed := grant_changes(call, plan.grant_calls)):
         part_on(changed[0], region).grants = changed[1]
@@ -117,13 +135,3 @@ def _entries(call: Call, plan: _Plan) -> list[TimelineEntry]:
         (key, Entry(e.subject, event, e.matches, grants=e.grants, attempt=e.attempt))
         for key, e in parts.items()
     ]
-
-
-def _matches(call: Call, subject: str, steps: list[_Step]) -> tuple[RuleMatch, ...]:
-    return tuple(
-        [
-            match_of(call, subject)
-            for alternatives, match_of in steps
-            if not alternatives or any(each.matches(call) for each in alternatives)
-        ]
-    )
