@@ -18,7 +18,7 @@ from detector.incidents.rulebook import Rulebook
 from detector.rules.entry import TimelineEntry
 from detector.store.alerts import alerts_of
 from detector.store.database import Store
-from detector.store.ledger import record_attempts, record_grants
+from detector.store.ledger_writes import record_attempts, record_grants
 from detector.util.errors import UserError
 
 ENTRIES_PER_COMMIT = 2000

@@ -1,12 +1,11 @@
 """Appends entries to their timelines and the ledger, and recomputes the timelines they change."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
-from detector.access.holdings import link_of
 from detector.access.ledger import (
     AttemptedCall,
     denials_topic,
@@ -16,6 +15,7 @@ from detector.access.ledger import (
 from detector.access.losses import change_times
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.missed import denial_window
+from detector.correlation.timelines import encode_entry
 from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.incidents.recompute import (
     BATCH,
@@ -27,12 +27,12 @@ from detector.incidents.recompute import (
 from detector.incidents.reconcile import Change
 from detector.incidents.rulebook import Rulebook, for_open_incidents
 from detector.rules.entry import TimelineEntry
-from detector.store.ledger import StoredLedger, record_attempts, record_grants
+from detector.store.ledger import StoredLedger
+from detector.store.ledger_writes import record_attempts, record_grants
 from detector.store.rule_versions import versions_by_timeline
 from detector.store.set_aside import end_retry, lock_due_entries
 from detector.store.timelines import (
     Timeline,
-    entry_row,
     has_more_entries,
     insert_entries,
     lock_existing,
@@ -69,17 +69,21 @@ def append_entries(
     if not entries:
         return Appended()
     lock_accounts(connection, (key.account for key, _ in entries))
-    locked = lock_timelines(connection, {key for key, _ in entries}, sweep_at=clock + DAY)
+    own = lock_timelines(connection, {key for key, _ in entries}, sweep_at=clock + DAY)
     if earlier := {key for key, entry in entries if any("@" in m.rule for m in entry.matches)}:
         pinned = versions_by_timeline(connection, [storage_key(key) for key in earlier])
         entries = [(key, for_open_incidents(e, pinned[storage_key(key)])) for key, e in entries]
-    new, too_late = _insert(connection, entries, locked, clock)
+    new = insert_entries(
+        connection, (e for e in entries if e[1].event.time > own[e[0]].base), clock
+    )
+    too_late = _once_each(e for e in entries if e[1].event.time <= own[e[0]].base)
     # What is too late for its incidents is still history.
     record_grants(connection, [*new, *too_late], clock)
     record_attempts(connection, new, clock)
 
     ledger = StoredLedger(connection)
-    changed_from = _own_changes(connection, ledger, new, locked, rulebook, clock)
+    changed_from = _own_changes(connection, ledger, new, own, rulebook, clock)
+    locked = {timeline.key: timeline for timeline in own.values()}
     readers = watchers(connection, _topics(new))
     others = readers.keys() - locked.keys()
     stale = {key: readers.pop(key) for key in others} if len(others) > READERS_AT_ONCE else {}
@@ -127,27 +131,17 @@ def retry_set_aside(connection: Connection, rulebook: Rulebook, clock: float) ->
     return Recomputed(appended.changes, named, has_worked=bool(due))
 
 
-def _insert(
-    connection: Connection,
-    entries: Sequence[TimelineEntry],
-    locked: dict[bytes, Timeline],
-    clock: float,
-) -> tuple[list[TimelineEntry], list[TimelineEntry]]:
-    """Returns the entries that were new or fuller than their copy, and those before the base."""
-    rows = [(entry_row(storage_key(each[0]), each[1]), each) for each in entries]
-    # Of two copies of one event, the fuller sorts last and is kept.
-    rows.sort(key=lambda pair: (len(pair[0].body), pair[0].body))
-    unique = {(row.timeline, row.time, row.event): (row, each) for row, each in rows}
-    in_time = [row for row, _ in unique.values() if row.time > locked[row.timeline].base]
-    too_late = [each for row, each in unique.values() if row.time <= locked[row.timeline].base]
-    return [unique[tuple(row)][1] for row in insert_entries(connection, in_time, clock)], too_late
+def _once_each(entries: Iterable[TimelineEntry]) -> list[TimelineEntry]:
+    """Of two copies of an event, the fuller is kept."""
+    fullest_last = sorted(entries, key=lambda each: len(encode_entry(each[1])))
+    return list({(e[0], e[1].event.time, e[1].event.id): e for e in fullest_last}.values())
 
 
 def _own_changes(
     connection: Connection,
     ledger: StoredLedger,
     new: list[TimelineEntry],
-    locked: dict[bytes, Timeline],
+    locked: dict[SubjectKey, Timeline],
     rulebook: Rulebook,
     clock: float,
 ) -> dict[bytes, int]:
@@ -155,7 +149,7 @@ def _own_changes(
     times: defaultdict[bytes, list[int]] = defaultdict(list)
     idle: defaultdict[SubjectKey, list[int]] = defaultdict(list)
     for key, entry in new:
-        timeline, time = locked[storage_key(key)], entry.event.time
+        timeline, time = locked[key], entry.event.time
         is_idle = entry.denial and time > timeline.denials_matter_until
         (idle[key] if is_idle else times[timeline.key]).append(time)
     if idle and (window := denial_window(rulebook.rules.values())):
@@ -172,14 +166,17 @@ def _own_changes(
 def _topics(new: list[TimelineEntry]) -> dict[str, list[int]]:
     """The times of the new events, by each topic under which a fold may have read them."""
     times: defaultdict[str, list[int]] = defaultdict(list)
+    denied: defaultdict[SubjectKey, list[int]] = defaultdict(list)
     for key, entry in new:
-        event = entry.event
-        topics = [denials_topic(key)] if entry.denial else [grants_topic(key)] * bool(entry.grants)
-        topics += map(
-            holders_topic, filter(None, (link_of(key, row) for row in entry.ledger_rows()))
-        )
+        time = entry.event.time
+        if entry.denial:
+            denied[key].append(time)
+        elif entry.grants:
+            times[grants_topic(key)].append(time)
+        for grant in entry.grants:
+            if link := grant.link:
+                times[holders_topic(SubjectKey.of(key.account, link))].append(time)
         if entry.attempt:
-            topics += AttemptedCall(event, entry.attempt).topics(key.account)
-        for topic in topics:
-            times[topic].append(event.time)
-    return times
+            for topic in AttemptedCall(entry.event, entry.attempt).topics(key.account):
+                times[topic].append(time)
+    return times | {denials_topic(key): each for key, each in denied.items()}

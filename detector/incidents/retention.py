@@ -18,7 +18,8 @@ from detector.store.alerts import delete_empty_alerts
 from detector.store.database import allow_statements, lock
 from detector.store.heartbeats import delete_heartbeats
 from detector.store.incidents import delete_ended
-from detector.store.ledger import StoredLedger, delete_old_attempts, delete_old_grants
+from detector.store.ledger import StoredLedger
+from detector.store.ledger_writes import delete_old_attempts, delete_old_grants
 from detector.store.set_aside import delete_set_aside
 from detector.store.silences import delete_silences
 from detector.store.timelines import Timeline

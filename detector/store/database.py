@@ -174,21 +174,6 @@ def upsert(connection: Connection, table: sa.Table) -> sqlite.Insert | postgresq
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
-def built_once(
-    build: Callable[Concatenate[Connection, P], T],
-) -> Callable[Concatenate[Connection, P], T]:
-    """Keeps a statement for each dialect. Building one costs more than running it on a few rows."""
-    built: dict[tuple[object, ...], T] = {}
-
-    def statement(connection: Connection, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        key = (connection.dialect.name, *args, *kwargs.items())
-        if key not in built:
-            built[key] = build(connection, *args, **kwargs)
-        return built[key]
-
-    return statement
-
-
 def lock(connection: Connection, name: str) -> None:
     """Waits for a named lock, held to the end of the transaction. SQLite has one writer anyway."""
     if connection.dialect.name == "postgresql":
@@ -236,7 +221,7 @@ def _parse(url: str) -> sa.URL:
 
 def _sqlite_engine(url: sa.URL) -> sa.Engine:
     # SQLite compiles and caches an INSERT for each number of rows, so the number is kept small.
-    options = {"timeout": _SQLITE_BUSY_SECONDS}
+    options = {"timeout": _SQLITE_BUSY_SECONDS, "cached_statements": 400}
     engine = sa.create_engine(url, connect_args=options, insertmanyvalues_page_size=32)
 
     @sa.event.listens_for(engine, "connect")

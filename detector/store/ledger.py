@@ -1,6 +1,6 @@
-"""Queries on the ledger: grants, their documents, and callers' attempts."""
+"""Reads the ledger: grants, their documents, and callers' attempts."""
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import msgspec
@@ -9,7 +9,6 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from detector.access.denials import DeniedCall
-from detector.access.holdings import link_of
 from detector.access.ledger import (
     FOREVER,
     AttemptedCall,
@@ -21,15 +20,12 @@ from detector.access.ledger import (
     in_period,
 )
 from detector.cloudtrail.subjects import SubjectKey
-from detector.rules.entry import TimelineEntry
-from detector.store.database import built_once, upsert
 from detector.store.schema import attempts, documents, ledger
 from detector.store.timelines import digest_of, entries_between, storage_key
 from detector.util.durations import MINUTE
 
 # Readers look a little further back each time they ask, so this much more is loaded at once.
 _MARGIN = 30 * MINUTE
-_encode = msgspec.msgpack.Encoder().encode
 _decode_row = msgspec.msgpack.Decoder(LedgerRow).decode
 _decode_attempt = msgspec.msgpack.Decoder(AttemptedCall).decode
 _WITH_TEXT = sa.select(ledger.c.holder, ledger.c.body, documents.c.text).outerjoin(
@@ -137,113 +133,6 @@ class StoredLedger(Ledger):
 def _with_document(body: bytes, text: bytes | None) -> LedgerRow:
     row = _decode_row(body)
     return row._replace(grant=replace(row.grant, document=text.decode() if text else None))
-
-
-def record_grants(connection: Connection, entries: Sequence[TimelineEntry], clock: float) -> None:
-    changes = [(key, row) for key, entry in entries for row in entry.ledger_rows()]
-    texts = {digest_of(text): text for _, row in changes if (text := row.grant.document)}
-    # In order, since writers in different accounts can meet on a document.
-    stored = [{"digest": e, "text": texts[e].encode(), "stored_at": clock} for e in sorted(texts)]
-    _upsert(connection, documents, stored, "stored_at")
-    rows = [_ledger_row(key, row, clock) for key, row in changes]
-    _upsert(connection, ledger, rows, "document", "body")
-    newest_first = sorted(rows, key=lambda row: -row["time"])
-    earliest = {(row["holder"], row["slot"]): row["time"] for row in newest_first}
-    changed = [
-        {"of_holder": holder, "in_slot": slot, "from_time": time}
-        for (holder, slot), time in earliest.items()
-    ]
-    if changed:
-        connection.execute(_SET_UNTIL, changed)
-
-
-def _ledger_row(key: SubjectKey, row: LedgerRow, clock: float) -> dict[str, Any]:
-    grant, link = row.grant, link_of(key, row)
-    return key._asdict() | {
-        "holder": storage_key(key),
-        "slot": digest_of(" ".join(grant.slot), 12),
-        "time": row.time,
-        "event": digest_of(row.event.id, 12),
-        "until": FOREVER if grant.puts or row.is_deletion else row.time,
-        "link": storage_key(link) if link and grant.puts else None,
-        "deletes_holder": row.is_deletion,
-        "document": digest_of(grant.document) if grant.document else None,
-        "stored_at": clock,
-        "body": _encode(row._replace(grant=replace(grant, document=None))),
-    }
-
-
-def record_attempts(connection: Connection, entries: Sequence[TimelineEntry], clock: float) -> None:
-    calls = ((key, AttemptedCall(e.event, e.attempt)) for key, e in entries if e.attempt)
-    rows = [
-        {
-            "topic": digest_of(topic),
-            "time": call.event.time,
-            "event": digest_of(call.event.id, 12),
-            "stored_at": clock,
-            "body": _encode(call),
-        }
-        for key, call in calls
-        for topic in call.topics(key.account)
-    ]
-    _upsert(connection, attempts, rows, "body")
-
-
-def delete_old_grants(connection: Connection, before: float) -> None:
-    """Deletes what was over by then: changes, holders that were deleted, and their documents."""
-    old = ledger.c.stored_at < before
-    connection.execute(ledger.delete().where(old, ledger.c.until < before))
-    last = ledger.alias("last")
-    deleted = (last.c.deletes_holder, last.c.time < before, last.c.stored_at < before)
-    with_holder = sa.exists().where(
-        last.c.holder == ledger.c.holder, last.c.time >= ledger.c.time, *deleted
-    )
-    connection.execute(
-        ledger.delete().where(
-            ledger.c.holder.in_(sa.select(last.c.holder).where(*deleted)), with_holder
-        )
-    )
-    in_use = sa.exists().where(ledger.c.document == documents.c.digest)
-    connection.execute(documents.delete().where(documents.c.stored_at < before, ~in_use))
-
-
-def delete_old_attempts(connection: Connection, before: float) -> None:
-    connection.execute(
-        attempts.delete().where(attempts.c.stored_at < before, attempts.c.time < before)
-    )
-
-
-def _upsert(
-    connection: Connection, table: sa.Table, rows: list[dict[str, Any]], *updated: str
-) -> None:
-    if rows:
-        connection.execute(_updating(connection, table, updated), rows)
-
-
-@built_once
-def _updating(connection: Connection, table: sa.Table, columns: tuple[str, ...]) -> sa.Executable:
-    insert = upsert(connection, table)
-    values = {column: insert.excluded[column] for column in columns}
-    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=values)
-
-
-def _set_until() -> sa.Update:
-    """Ends each grant in a slot at the slot's next change, from the one before a new row on."""
-    other = ledger.alias("other")
-    given: list[Any] = [sa.bindparam(name) for name in ("of_holder", "in_slot", "from_time")]
-    holder, slot, time = given
-    alike = (other.c.holder == holder, other.c.slot == slot)
-    following = sa.select(sa.func.min(other.c.time)).where(*alike, other.c.time > ledger.c.time)
-    preceding = sa.select(sa.func.max(other.c.time)).where(*alike, other.c.time < time)
-    return (
-        ledger.update()
-        .where(ledger.c.holder == holder, ledger.c.slot == slot, ledger.c.until > ledger.c.time)
-        .where(ledger.c.time >= sa.func.coalesce(preceding.scalar_subquery(), 0))
-        .values(until=sa.func.coalesce(following.scalar_subquery(), FOREVER))
-    )
-
-
-_SET_UNTIL = _set_until()
 
 
 def recent_ties(connection: Connection, since: int) -> list[tuple[SubjectKey, int]]:

@@ -23,14 +23,19 @@ REVISION = "0008"
 BEFORE_ALL = -1
 
 
+def storable(text: str | None) -> str | None:
+    """The text as every store takes it. PostgreSQL refuses a NUL, which would block a stream."""
+    return text and text.replace("\0", "\ufffd").encode(errors="replace").decode()
+
+
 class EventText(TypeDecorator[str]):
-    """Text from outside. PostgreSQL refuses a NUL, and that would block a stream for good."""
+    """Text from outside."""
 
     impl = Text
     cache_ok = True
 
     def process_bind_param(self, value: str | None, dialect: Dialect) -> str | None:
-        return value and value.replace("\0", "\ufffd").encode(errors="replace").decode()
+        return storable(value)
 
 
 metadata = MetaData()

@@ -1,26 +1,28 @@
 """Queries on timelines and their entries."""
 
 import hashlib
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.timelines import decode_entry, encode_entry
-from detector.rules.entry import Entry
-from detector.store.database import built_once, upsert
+from detector.rules.entry import Entry, TimelineEntry
 from detector.store.schema import (
     BEFORE_ALL,
     entries,
     incidents,
     snapshots,
     stale,
+    storable,
     timelines,
     watches,
 )
+from detector.store.upserts import Upsert
 
 AMONG_KEYS = timelines.c.key.in_(sa.bindparam("keys", expanding=True))
 
@@ -45,46 +47,46 @@ class Timeline(NamedTuple):
         return SubjectKey(self.account, self.subject, self.region)
 
 
-class EntryRow(NamedTuple):
-    timeline: bytes
-    time: int
-    event: bytes
-    is_denial: bool
-    body: bytes
-
-
 def digest_of(text: str, size: int = 16) -> bytes:
     return hashlib.blake2b(text.encode(), digest_size=size).digest()
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def storage_key(key: SubjectKey) -> bytes:
     return digest_of(str(key))
 
 
-def entry_row(timeline: bytes, entry: Entry) -> EntryRow:
-    event = digest_of(entry.event.id, 12)
-    return EntryRow(timeline, entry.event.time, event, bool(entry.denial), encode_entry(entry))
+def event_key(event: Event) -> bytes:
+    return digest_of(event.id, 12)
+
+
+_CREATE = Upsert(timelines, "base = stored.base")
 
 
 def lock_timelines(
     connection: Connection, keys: Collection[SubjectKey], sweep_at: float
-) -> dict[bytes, Timeline]:
-    """Creates or locks each timeline. Every writer goes in key order, so none can deadlock."""
-    rows = [
-        {"key": storage_key(key), "sweep_at": sweep_at, **key._asdict()}
-        for key in sorted(keys, key=storage_key)
-    ]
-    return {row.key: Timeline._make(row) for row in connection.execute(_locking(connection), rows)}
+) -> dict[SubjectKey, Timeline]:
+    """Locks each timeline, and creates those that are new. Lock their accounts first."""
+    by_stored = {storage_key(key): key for key in keys}
+    locked = {by_stored[each.key]: each for each in lock_existing(connection, by_stored)}
+    new = {key: _blank(key, sweep_at) for key in keys if key not in locked}
+    _CREATE.run(connection, new.values())
+    return locked | new
 
 
-@built_once
-def _locking(connection: Connection) -> sa.Executable:
-    return (
-        upsert(connection, timelines)
-        .values(base=BEFORE_ALL, checkpoint=BEFORE_ALL, now=0, denials_matter_until=0)
-        .on_conflict_do_update(index_elements=["key"], set_={"base": timelines.c.base})
-        .returning(timelines)
+def _blank(key: SubjectKey, sweep_at: float) -> Timeline:
+    return Timeline(
+        key=storage_key(key),
+        account=storable(key.account),
+        subject=storable(key.subject) or "",
+        base=BEFORE_ALL,
+        checkpoint=BEFORE_ALL,
+        now=0,
+        due_at=None,
+        denials_matter_until=0,
+        sweep_at=sweep_at,
+        region=storable(key.region),
+        opens_at=None,
     )
 
 
@@ -93,8 +95,9 @@ _SAVE = timelines.update().where(timelines.c.key == sa.bindparam("saved"))
 
 
 def lock_existing(connection: Connection, keys: Collection[bytes]) -> list[Timeline]:
-    rows = connection.execute(_LOCK_EXISTING, {"keys": list(keys)}) if keys else ()
-    return [Timeline(*row) for row in rows]
+    """Every writer goes in key order, so none can deadlock."""
+    rows = connection.execute(_LOCK_EXISTING, {"keys": list(keys)}).all() if keys else ()
+    return list(map(Timeline._make, rows))
 
 
 def lock_due(connection: Connection, column: str, time: float, limit: int) -> list[Timeline]:
@@ -128,22 +131,27 @@ def delete_timeline(connection: Connection, key: bytes) -> None:
     connection.execute(timelines.delete().where(timelines.c.key == key))
 
 
-def insert_entries(connection: Connection, rows: Sequence[EntryRow], clock: float) -> Sequence[Any]:
-    """Returns the timeline, time and event of each that is new, or fuller than its copy."""
-    if not rows:
-        return ()
-    values = [dict(zip(EntryRow._fields, row, strict=True), stored_at=clock) for row in rows]
-    return connection.execute(_keeping_fuller(connection), values).all()
+_KEEPING_FULLER = Upsert(
+    entries,
+    "body = excluded.body "
+    "WHERE (length(excluded.body), excluded.body) > (length(stored.body), stored.body)",
+    returns_keys=True,
+)
 
 
-@built_once
-def _keeping_fuller(connection: Connection) -> sa.Executable:
-    insert = upsert(connection, entries)
-    new, old = insert.excluded.body, entries.c.body
-    fuller = sa.tuple_(sa.func.length(new), new) > sa.tuple_(sa.func.length(old), old)
-    return insert.on_conflict_do_update(
-        index_elements=["timeline", "time", "event"], set_={"body": new}, where=fuller
-    ).returning(entries.c.timeline, entries.c.time, entries.c.event)
+def insert_entries(
+    connection: Connection, given: Iterable[TimelineEntry], clock: float
+) -> list[TimelineEntry]:
+    """Returns those that are new, or fuller than their copy."""
+    by_key, bodies = {}, dict[tuple[bytes, int, bytes], bytes]()
+    for each in given:
+        name, entry = each
+        key = storage_key(name), entry.event.time, event_key(entry.event)
+        body, other = encode_entry(entry), bodies.get(key, b"")
+        if (len(body), body) > (len(other), other):
+            by_key[key], bodies[key] = each, body
+    rows = ((*key, bool(by_key[key][1].denial), clock, body) for key, body in bodies.items())
+    return [by_key[key] for key in _KEEPING_FULLER.run(connection, rows)]
 
 
 _AFTER_CHECKPOINT = sa.and_(

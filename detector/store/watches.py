@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER
-from detector.store.database import built_once, upsert
 from detector.store.schema import incidents, stale, timelines, watches
 from detector.store.timelines import digest_of
+from detector.store.upserts import Upsert
 
 Read = Mapping[str, tuple[int, int]]
 """The period that was read of each topic."""
@@ -22,35 +22,23 @@ _WATCHING = sa.select(watches).where(
     watches.c.topic.in_(sa.bindparam("topics", expanding=True)),
     watches.c.until >= sa.bindparam("earliest"),
 )
+_WIDENING = Upsert(
+    watches,
+    "since = CASE WHEN excluded.since < stored.since THEN excluded.since ELSE stored.since END, "
+    "until = CASE WHEN excluded.until > stored.until THEN excluded.until ELSE stored.until END, "
+    "stored_at = excluded.stored_at",
+)
+_MARK_STALE = Upsert(stale, "since = excluded.since WHERE excluded.since < stored.since")
 
 
 def save_watches(connection: Connection, by_timeline: Mapping[bytes, Read], clock: float) -> None:
     """A period only widens, as a fold from a checkpoint does not read again what came before."""
-    rows = [
-        {
-            "timeline": timeline,
-            "topic": digest_of(topic),
-            "since": since,
-            "until": until,
-            "stored_at": clock,
-        }
+    rows = (
+        (timeline, digest_of(topic), since, until, clock)
         for timeline, read in by_timeline.items()
         for topic, (since, until) in read.items()
-    ]
-    if rows:
-        connection.execute(_widening(connection), rows)
-
-
-@built_once
-def _widening(connection: Connection) -> sa.Executable:
-    insert = upsert(connection, watches)
-    new, old = insert.excluded, watches.c
-    wider = {
-        "since": sa.case((new.since < old.since, new.since), else_=old.since),
-        "until": sa.case((new.until > old.until, new.until), else_=old.until),
-        "stored_at": new.stored_at,
-    }
-    return insert.on_conflict_do_update(index_elements=["timeline", "topic"], set_=wider)
+    )
+    _WIDENING.run(connection, rows)
 
 
 def end_open_watches(connection: Connection, folded_to: Mapping[bytes, int]) -> None:
@@ -75,13 +63,7 @@ def watchers(connection: Connection, times: Mapping[str, list[int]]) -> dict[byt
 
 
 def mark_stale(connection: Connection, since: Mapping[bytes, int]) -> None:
-    insert = upsert(connection, stale)
-    earlier = insert.on_conflict_do_update(
-        index_elements=["timeline"],
-        set_={"since": insert.excluded.since},
-        where=insert.excluded.since < stale.c.since,
-    )
-    connection.execute(earlier, [{"timeline": key, "since": time} for key, time in since.items()])
+    _MARK_STALE.run(connection, since.items())
 
 
 def first_stale_account(connection: Connection, paging_since: float | None) -> list[str | None]:

@@ -1,0 +1,122 @@
+"""Adds to the ledger, and deletes what is old."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from detector.access.grants import Slot
+from detector.access.holdings import link_of
+from detector.access.ledger import FOREVER, AttemptedCall, LedgerRow
+from detector.cloudtrail.subjects import SubjectKey
+from detector.rules.entry import TimelineEntry
+from detector.store.schema import attempts, documents, ledger, storable
+from detector.store.timelines import digest_of, event_key, storage_key
+from detector.store.upserts import Upsert
+
+_encode = msgspec.msgpack.Encoder().encode
+_DOCUMENTS = Upsert(documents, "stored_at = excluded.stored_at")
+_GRANTS = Upsert(ledger, "document = excluded.document, body = excluded.body")
+_ATTEMPTS = Upsert(attempts, "body = excluded.body")
+
+
+def record_grants(connection: Connection, entries: Iterable[TimelineEntry], clock: float) -> None:
+    by_slot: dict[tuple[SubjectKey, Slot], list[LedgerRow]] = defaultdict(list)
+    for key, entry in entries:
+        for row in entry.ledger_rows():
+            by_slot[key, row.grant.slot].append(row)
+    texts = {row.grant.document for rows in by_slot.values() for row in rows}
+    digests = {text: digest_of(text) for text in texts if text}
+    _DOCUMENTS.run(connection, ((digest, clock, text.encode()) for text, digest in digests.items()))
+
+    values, changed = [], []
+    for (key, slot), rows in by_slot.items():
+        holder, slot_key, name = storage_key(key), digest_of(" ".join(slot), 12), _name(key)
+        times = sorted({row.event.time for row in rows})
+        ends = dict(pairwise([*times, FOREVER]))
+        changed.append({"of_holder": holder, "in_slot": slot_key, "from_time": times[0]})
+        for row in rows:
+            subject, event, grant = row
+            link, is_deletion = grant.puts and link_of(key, row), row.is_deletion
+            bare = replace(grant, document=None) if grant.document else grant
+            values.append(
+                (
+                    *(holder, slot_key, event.time, event_key(event)),
+                    ends[event.time] if grant.puts or is_deletion else event.time,
+                    *name,
+                    storage_key(link) if link else None,
+                    is_deletion,
+                    digests.get(grant.document or ""),
+                    clock,
+                    _encode((subject, event, bare)),
+                )
+            )
+    _GRANTS.run(connection, values)
+    if changed:
+        connection.execute(_SET_UNTIL, changed)
+
+
+@lru_cache(maxsize=4096)
+def _name(key: SubjectKey) -> tuple[str | None, ...]:
+    return tuple(map(storable, key))
+
+
+def record_attempts(connection: Connection, entries: Iterable[TimelineEntry], clock: float) -> None:
+    calls = ((key, AttemptedCall(e.event, e.attempt)) for key, e in entries if e.attempt)
+    rows = (
+        (digest_of(topic), call.event.time, event_key(call.event), clock, _encode(call))
+        for key, call in calls
+        for topic in call.topics(key.account)
+    )
+    _ATTEMPTS.run(connection, rows)
+
+
+def _set_until() -> sa.Update:
+    """Ends each grant in a slot at the slot's next change, from the one before a new row on."""
+    other = ledger.alias("other")
+    given: list[Any] = [sa.bindparam(name) for name in ("of_holder", "in_slot", "from_time")]
+    holder, slot, time = given
+    alike = (other.c.holder == holder, other.c.slot == slot)
+    following = sa.select(sa.func.min(other.c.time)).where(*alike, other.c.time > ledger.c.time)
+    preceding = sa.select(sa.func.max(other.c.time)).where(*alike, other.c.time < time)
+    until = sa.func.coalesce(following.scalar_subquery(), FOREVER)
+    return (
+        ledger.update()
+        .where(ledger.c.holder == holder, ledger.c.slot == slot, ledger.c.until > ledger.c.time)
+        .where(ledger.c.time >= sa.func.coalesce(preceding.scalar_subquery(), 0))
+        .where(ledger.c.until != until)
+        .values(until=until)
+    )
+
+
+_SET_UNTIL = _set_until()
+
+
+def delete_old_grants(connection: Connection, before: float) -> None:
+    """Deletes what was over by then: changes, holders that were deleted, and their documents."""
+    old = ledger.c.stored_at < before
+    connection.execute(ledger.delete().where(old, ledger.c.until < before))
+    last = ledger.alias("last")
+    deleted = (last.c.deletes_holder, last.c.time < before, last.c.stored_at < before)
+    with_holder = sa.exists().where(
+        last.c.holder == ledger.c.holder, last.c.time >= ledger.c.time, *deleted
+    )
+    connection.execute(
+        ledger.delete().where(
+            ledger.c.holder.in_(sa.select(last.c.holder).where(*deleted)), with_holder
+        )
+    )
+    in_use = sa.exists().where(ledger.c.document == documents.c.digest)
+    connection.execute(documents.delete().where(documents.c.stored_at < before, ~in_use))
+
+
+def delete_old_attempts(connection: Connection, before: float) -> None:
+    connection.execute(
+        attempts.delete().where(attempts.c.stored_at < before, attempts.c.time < before)
+    )
