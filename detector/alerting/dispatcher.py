@@ -3,9 +3,11 @@
 import asyncio
 import math
 import time
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from itertools import count
-from typing import NamedTuple, Protocol
+from typing import NamedTuple, Protocol, TypeVar
 
 import structlog
 from sqlalchemy import Connection
@@ -20,9 +22,11 @@ from detector.alerting.decision import (
     next_notification,
 )
 from detector.alerting.drills import record_success
+from detector.alerting.grouping import RETRY_FAILED_AFTER
 from detector.alerting.routing import is_routed
 from detector.alerting.silences import silences_in_force
 from detector.config import Config
+from detector.incidents.isolation import Failure, LeftOut, isolating
 from detector.receivers.base import (
     SEND_TIMEOUT,
     AlertIncident,
@@ -40,6 +44,7 @@ from detector.store.alerts import members_of, note_first_send
 from detector.store.database import Store, StoreError
 from detector.store.deliveries import Delivery, DeliveryState
 from detector.store.incidents import StoredIncident
+from detector.store.silences import Silence
 from detector.util.backoff import backoff
 from detector.util.durations import HOUR, MINUTE
 from detector.util.errors import describe_error
@@ -52,6 +57,8 @@ REFUSED_RETRY = 5 * MINUTE
 LONGEST_RETRY_AFTER = HOUR
 _CHECKS_PER_TRANSACTION = 50
 _RECHECK_SECONDS = 0.2
+
+T = TypeVar("T")
 
 log = structlog.get_logger()
 
@@ -78,6 +85,8 @@ class Host(Protocol):
 
     def count_notification(self, receiver: str, outcome: str) -> None: ...
 
+    def alerting_failed(self, failures: Iterable[Failure[str]]) -> None: ...
+
 
 class Dispatcher:
     def __init__(self, host: Host, settings: ReceiverSettings, receiver: Receiver) -> None:
@@ -86,6 +95,7 @@ class Dispatcher:
         self._config, self._store, self._name = host.config, host.store, settings.name
         self._log = log.bind(receiver=self._name)
         self._paused_until = 0.0
+        self._left_out = LeftOut()
 
     async def run(self, stopping: asyncio.Event) -> None:
         """Once `stopping` is set, it returns as soon as nothing is due."""
@@ -107,36 +117,55 @@ class Dispatcher:
         self._made_progress()
         if (paused_for := self._paused_until - time.monotonic()) > 0:
             return paused_for
-        due_at = await self._store.read(deliveries.next_due_at, self._name)
+        due_at = await self._store.read(deliveries.next_due_at, self._name, self._left_out.ids())
         return math.inf if due_at is None else due_at - self._host.now()
 
     def _claim(self, connection: Connection) -> Attempt | None:
-        config, clock = self._config, self._host.now()
-        silences = silences_in_force(connection, config, clock)
+        clock = self._host.now()
+        silences = silences_in_force(connection, self._config, clock)
         for _ in range(_CHECKS_PER_TRANSACTION):
-            if (delivery := deliveries.next_due(connection, self._name, clock)) is None:
+            delivery = deliveries.next_due(connection, self._name, clock, self._left_out.ids())
+            if delivery is None:
                 break
-            members = members_of(connection, delivery.alert)
-            routed = list(filter(self._is_routed, members))
-            if not routed and delivery.state.owed_resolve and delivery.state.history:
-                routed = members  # It was told under other routes, and must hear the end.
-            alert = AlertState(routed, silences, config.hold, clock)
-            match (
-                next_notification(alert, delivery.state, self._settings.capabilities)
-                if routed
-                else Wait(None)
-            ):
-                case Send("trigger") if self._host.holds_pages():
-                    deliveries.hold_back(connection, delivery, clock + _RECHECK_SECONDS)
-                case Send(kind):
-                    delivery = delivery._replace(leased_until=clock + LEASE_SECONDS)
-                    state = about_to_send(delivery.state, kind)
-                    deliveries.begin_attempt(connection, delivery, state)
-                    unrouted = _count_open(members) - _count_open(routed)
-                    return Attempt(delivery, kind, alert, unrouted)
-                case Wait(until):
-                    deliveries.put_off(connection, delivery, until)
+            check = partial(self._check, connection, delivery, silences, clock)
+            if attempt := self._isolated(connection, delivery, check, RETRY_FAILED_AFTER):
+                return attempt
         return None
+
+    def _check(
+        self, connection: Connection, delivery: Delivery, silences: list[Silence], clock: float
+    ) -> Attempt | None:
+        """Begins an attempt if there is something to send, and else says when to look again."""
+        members = members_of(connection, delivery.alert)
+        routed = list(filter(self._is_routed, members))
+        if not routed and delivery.state.owed_resolve and delivery.state.history:
+            routed = members  # It was told under other routes, and must hear the end.
+        alert = AlertState(routed, silences, self._config.hold, clock)
+        match (
+            next_notification(alert, delivery.state, self._settings.capabilities)
+            if routed
+            else Wait(None)
+        ):
+            case Send("trigger") if self._host.holds_pages():
+                deliveries.hold_back(connection, delivery, clock + _RECHECK_SECONDS)
+            case Send(kind):
+                delivery = delivery._replace(leased_until=clock + LEASE_SECONDS)
+                deliveries.begin_attempt(connection, delivery, about_to_send(delivery.state, kind))
+                return Attempt(delivery, kind, alert, _count_open(members) - _count_open(routed))
+            case Wait(until):
+                deliveries.put_off(connection, delivery, until)
+        return None
+
+    def _isolated(
+        self, connection: Connection, delivery: Delivery, work: Callable[[], T], retry_in: float
+    ) -> T | None:
+        """The result of `work`, or None if it fails for this alert, which is then left out."""
+        results, failures = isolating(connection, [delivery.alert], lambda _: work())
+        if failures:
+            self._left_out.add(delivery.alert, retry_in)
+            self._host.alerting_failed(failures)
+            return None
+        return results[0]
 
     def _is_routed(self, member: StoredIncident) -> bool:
         return is_routed(self._config, self._settings, member.incident)
@@ -187,11 +216,16 @@ class Dispatcher:
         return await send_in_time(self._receiver, replace(notification, incidents=brief))
 
     async def _record(self, attempt: Attempt, state: DeliveryState, retry_in: float | None) -> None:
-        # To give up here would mean sending the message again.
+        def is_done(connection: Connection) -> bool:
+            save = partial(self._save, connection, attempt, state, retry_in)
+            # If the save is refused, each retry repeats the message, so they come seldom.
+            return self._isolated(connection, attempt.delivery, save, REFUSED_RETRY) is not False
+
+        # To give up while the store is away would mean sending the message again.
         for failures in count(1):
             self._made_progress()
             try:
-                if await self._store.write(self._save, attempt, state, retry_in):
+                if await self._store.write(is_done):
                     return
             except StoreError as error:
                 self._log.error("cannot record a notification; retrying", error=str(error))

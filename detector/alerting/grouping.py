@@ -1,8 +1,10 @@
 """Decides when an incident is worth an alert, and which alert it joins."""
 
 import hashlib
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
 
+import structlog
 from sqlalchemy import Connection
 
 from detector.alerting.firing import RELAPSE_WAIT, fires_until
@@ -11,6 +13,7 @@ from detector.alerting.silences import RECHECK_SECONDS, silence_of, silences_in_
 from detector.cloudtrail.subjects import subject_name
 from detector.config import Config
 from detector.correlation.incident import Incident
+from detector.incidents.isolation import Failure, isolating
 from detector.store import alerts
 from detector.store.database import lock
 from detector.store.deliveries import DeliveryState, mark_stale, retry_at_once
@@ -23,18 +26,45 @@ JOINABLE_FOR = 5 * MINUTE
 LONGEST_BACKLOG_WAIT = 5 * MINUTE
 # A rollout's first alert waits this long at most for the incidents right behind it.
 LONGEST_GATHERING = 10
+RETRY_FAILED_AFTER = MINUTE
 _BACKLOG_RECHECK = 0.2
 _DRILLS = "drills"
 
+log = structlog.get_logger()
+
+
+class Planned(NamedTuple):
+    reviewed: list[Incident]
+    failures: list[Failure[str]]
+    """By incident id. These are still due."""
+
 
 def plan_alerts(
-    connection: Connection, config: Config, clock: float, read_up_to: float
-) -> list[Incident]:
-    """Puts the incidents that are due for review into alerts, and returns those incidents."""
+    connection: Connection,
+    config: Config,
+    clock: float,
+    read_up_to: float,
+    left_out: Collection[str] = (),
+) -> Planned:
+    """Puts one batch of the incidents that are due for review into alerts."""
     lock(connection, "alerts")
-    due = alerts.due_for_review(connection, clock, REVIEW_BATCH)
-    if not due:
-        return []
+    due = alerts.due_for_review(connection, clock, REVIEW_BATCH, left_out)
+    parts, failures = isolating(
+        connection, due, lambda some: _review(connection, some, config, clock, read_up_to)
+    )
+    return Planned(
+        [incident for part in parts for incident in part],
+        [Failure(stored.incident.id, error) for stored, error in failures],
+    )
+
+
+def _review(
+    connection: Connection,
+    due: Sequence[StoredIncident],
+    config: Config,
+    clock: float,
+    read_up_to: float,
+) -> list[Incident]:
     grouper = _Grouper(connection, config, clock)
     silences = silences_in_force(connection, config, clock)
     alerted_before = alerts.timelines_with_alerts(connection, {each.timeline for each in due})
@@ -149,4 +179,9 @@ def route_again(connection: Connection, config: Config) -> None:
     """Has each receiver that is new, or routed anew, told of what is open."""
     lock(connection, "alerts")
     receivers = [receiver.name for receiver in config.receivers]
-    mark_stale(connection, alerts.open_alerts(connection), receivers)
+    open_alerts = sorted(alerts.open_alerts(connection))
+    _, failures = isolating(
+        connection, open_alerts, lambda some: mark_stale(connection, some, receivers)
+    )
+    for alert, error in failures:
+        log.error("cannot route one alert again", alert=alert, error=error)

@@ -7,15 +7,23 @@ from msgspec.structs import replace
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.receivers.settings import AlertmanagerSettings, ReceiverSettings
+from detector.report.fallback import note_failure
 
 ID_OR_GLOB = re.compile(r"\d{12}|(?=.*[*?\[])[\d*?\[\]!-]+")
 
 
 def is_routed(config: Config, receiver: ReceiverSettings, incident: Incident) -> bool:
-    """Whether the receiver hears of it.
+    """Whether the receiver hears of it. If its routes fail, the severity alone decides."""
+    try:
+        return _passes_routes(config, receiver, incident)
+    except Exception as error:
+        note_failure(f"incident {incident.id}", error, "is routed by its severity alone")
+        takes_its_kind = bool(receiver.drills) if incident.is_drill else receiver.drills != "only"
+        return takes_its_kind and incident.severity in receiver.severities
 
-    A name or a label that has not been read from AWS Organizations yet keeps no one from hearing.
-    """
+
+def _passes_routes(config: Config, receiver: ReceiverSettings, incident: Incident) -> bool:
+    """A name or a label that has not been read from AWS Organizations yet keeps no one out."""
     account = config.account(incident.account)
     if config.directory.is_unknown(incident.account):
         labels = {key: globs for key, globs in receiver.labels.items() if key in account.labels}

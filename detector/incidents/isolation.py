@@ -1,5 +1,6 @@
-"""Keeps one entry or timeline that makes a transaction fail from stopping all the others."""
+"""Keeps one entry, timeline or alert that makes a transaction fail from stopping all the others."""
 
+import time
 from collections.abc import Callable, Sequence
 from typing import Generic, NamedTuple, TypeVar
 
@@ -18,6 +19,24 @@ RETRY_AFTER = HOUR
 class Failure(NamedTuple, Generic[T]):
     item: T
     error: str
+
+
+class LeftOut:
+    """The ids that this process passes over for a while.
+
+    They are kept in memory, since a row whose save is refused cannot be marked in the store.
+    """
+
+    def __init__(self) -> None:
+        self._until: dict[str, float] = {}
+
+    def add(self, key: str, seconds: float) -> None:
+        self._until[key] = time.monotonic() + seconds
+
+    def ids(self) -> list[str]:
+        now = time.monotonic()
+        self._until = {key: until for key, until in self._until.items() if until > now}
+        return list(self._until)
 
 
 def isolating(

@@ -9,6 +9,7 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 import orjson
 from msgspec.structs import replace
 
+from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, Loss, Wording
 from detector.policy.syntax import plain_document
 
@@ -16,9 +17,14 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 NOTE = "Its documents and messages cannot be shown; the detector's log says why."
+UNREADABLE_NOTE = (
+    "What is stored of this incident cannot be read. Its rule says what kind of problem it is, "
+    "and `detector history` what changed. The subject's next change works it out again."
+)
+_UNREADABLE = "detector:Unreadable"
 
 listeners: list[Callable[[], None]] = []
-"""Each is called whenever an incident is shown in brief."""
+"""Each is called whenever a failure is noted."""
 
 
 def or_in_brief(
@@ -37,9 +43,9 @@ def or_in_brief(
     return guarded
 
 
-def note_failure(what: str, error: Exception) -> None:
+def note_failure(what: str, error: Exception, outcome: str = "is shown in brief") -> None:
     # Without its message, which can quote a document.
-    logging.getLogger("detector").error("%s is shown in brief: %s", what, _origin(error))
+    logging.getLogger("detector").error("%s %s: %s", what, outcome, _origin(error))
     for listener in listeners:
         listener()
 
@@ -64,6 +70,16 @@ def in_brief(incident: Incident) -> Incident:
         trust=None,
         wording=Wording(incident.wording.subject_type, incident.wording.item_name),
     )
+
+
+def stand_in_event(time: int, caller: str | None, region: str | None) -> Event:
+    """The `latest` of an incident whose stored form cannot be read."""
+    return Event("unreadable", time, _UNREADABLE, caller=caller, region=region)
+
+
+def is_stand_in(incident: Incident) -> bool:
+    """Whether its losses and calls are unknown, as opposed to none."""
+    return incident.latest.action == _UNREADABLE
 
 
 def json_document(text: str) -> Any:

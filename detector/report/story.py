@@ -15,7 +15,7 @@ from detector.diagnosis.shell import Step
 from detector.policy.finding import Diagnosis
 from detector.report.alert import impact_of
 from detector.report.analysis import Analysis, analyse
-from detector.report.fallback import or_in_brief
+from detector.report.fallback import is_stand_in, or_in_brief
 from detector.report.headline import headline_of
 from detector.report.items import ItemStory, cause_sentence, error_sentence, item_story
 from detector.report.links import console_url
@@ -168,6 +168,8 @@ def _line(text: str | None) -> str | None:
 
 
 def _access(incident: Incident, lost: Lost, now: float | None) -> str | None:
+    if is_stand_in(incident):
+        return "Unknown."
     if incident.missing:
         return describe_loss(incident, lost, now)
     if not incident.is_open:
@@ -181,6 +183,8 @@ def _ending(incident: Incident) -> str | None:
     if incident.resolved_at is None:
         return None
     at = format_time(incident.resolved_at)
+    if is_stand_in(incident):
+        return f"At {at}. How is not known."
     by = f" by {incident.resolved_by}" if incident.resolved_by else ""
     gone = [loss.name for loss in incident.losses.values() if not loss.back]
     not_back = f" Not seen to come back: {listed(gone)}." if gone else ""
@@ -236,7 +240,7 @@ def _activity(incident: Incident, now: float | None) -> str | None:
     if incident.failures:
         at = f" {last}" if incident.failures == 1 else f", the last {last}"
         return f"{counted(incident.failures, 'failed call')}{at}.{_retrying(incident, now)}"
-    if incident.losses:
+    if incident.losses or is_stand_in(incident):
         return None
     if incident.size_in_place:
         return f"Its known policies came to about {incident.size_in_place:,} characters {last}."

@@ -71,7 +71,7 @@ class Metrics:
         self.isolated = self._counter(
             "isolated",
             "Times that one subject or incident failed, and was left out.",
-            stage=("fold", "render"),
+            stage=("fold", "alert", "render"),
         )
         fallback.listeners.append(self.isolated.labels("render").inc)
         self.iam_looks = self._counter("iam_looks", "Looks at live IAM.", outcome=("ok", "failed"))

@@ -56,6 +56,12 @@ class Runtime:
             self.metrics.isolated.labels("fold").inc()
             log.error("cannot work out one subject; retrying later", **key._asdict(), error=error)
 
+    def alerting_failed(self, failures: Iterable[Failure[str]]) -> None:
+        """The same for incidents and alerts, by id."""
+        for key, error in failures:
+            self.metrics.isolated.labels("alert").inc()
+            log.error("cannot alert on one incident or alert; retrying later", id=key, error=error)
+
     def committed(self, changes: Iterable[Change]) -> None:
         """Counts and logs the changes that this process has made to incidents."""
         for before, after in changes:

@@ -10,8 +10,9 @@ import structlog
 from sqlalchemy import Connection
 
 from detector.alerting.dispatcher import LEASE_SECONDS
-from detector.alerting.grouping import REVIEW_BATCH, plan_alerts
+from detector.alerting.grouping import RETRY_FAILED_AFTER, REVIEW_BATCH, plan_alerts
 from detector.incidents.append import retry_set_aside
+from detector.incidents.isolation import LeftOut
 from detector.incidents.recompute import Recomputed, recompute_due, recompute_stale
 from detector.incidents.retention import sweep_history, sweep_ledger, sweep_timelines
 from detector.service.catch_up import read_up_to
@@ -47,6 +48,7 @@ class Scheduler:
         self._resumed_at = 0.0
         self._fold_stale_at = 0.0
         self._doubts_clock = False
+        self._left_out = LeftOut()
 
     async def run(self) -> None:
         runtime = self._runtime
@@ -88,6 +90,8 @@ class Scheduler:
         if has_worked:
             return 0
         poll = BUSY_POLL_SECONDS if is_busy or agenda.has_stale else IDLE_POLL_SECONDS
+        if self._left_out.ids():  # These stay due, so `review_at` says nothing of the others.
+            return poll
         return min(poll, (agenda.review_at or math.inf) - self._clock.now())
 
     async def _survey(self) -> tuple[float, Agenda, list[Shard]]:
@@ -199,14 +203,19 @@ class Scheduler:
             pass
         total = 0
         while True:
-            reviewed = await store.write(plan_alerts, self._config, clock, readable)
+            reviewed, failures = await store.write(
+                plan_alerts, self._config, clock, readable, self._left_out.ids()
+            )
             runtime.reviewed(reviewed)
+            runtime.alerting_failed(failures)
+            for incident_id, _ in failures:
+                self._left_out.add(incident_id, RETRY_FAILED_AFTER)
             total += len(reviewed)
-            if len(reviewed) < REVIEW_BATCH:
+            if len(reviewed) + len(failures) < REVIEW_BATCH:
                 break
         if total:
             self._wake_dispatchers()
-        else:  # Another replica has them in hand.
+        else:  # Another replica has them in hand, or they are left out.
             await asyncio.sleep(BUSY_POLL_SECONDS / 10)
         return total > 0
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from detector.store.bulk import update_where_accepted
 from detector.store.database import upsert
 from detector.store.incidents import IS_OPEN, IS_REAL, StoredIncident, is_id, select_stored
 from detector.store.schema import alerts, deliveries, incidents
@@ -20,11 +21,13 @@ class Lifespan(NamedTuple):
     may_relapse: bool
 
 
-def due_for_review(connection: Connection, clock: float, limit: int) -> list[StoredIncident]:
+def due_for_review(
+    connection: Connection, clock: float, limit: int, left_out: Collection[str]
+) -> list[StoredIncident]:
     """Locks the incidents that have changed, or are waiting for their alert."""
     query = (
         sa.select(incidents)
-        .where(incidents.c.review_at <= clock)
+        .where(incidents.c.review_at <= clock, incidents.c.id.not_in(left_out))
         .order_by(incidents.c.review_at, incidents.c.started_at, incidents.c.id)
         .limit(limit)
     )
@@ -69,7 +72,7 @@ def discount_downtime(connection: Connection, clock: float, hold: float) -> None
     later = incidents.c.opened_at + (clock - incidents.c.review_at)
     past_hold = sa.case((later < clock - hold, later), else_=clock - hold)
     update = incidents.update().where(incidents.c.id.in_(overdue.with_for_update(skip_locked=True)))
-    connection.execute(update.values(opened_at=past_hold, review_at=clock))
+    update_where_accepted(connection, update.values(opened_at=past_hold, review_at=clock))
 
 
 def timelines_with_alerts(connection: Connection, among: Collection[bytes]) -> set[bytes]:

@@ -8,6 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from detector.store.bulk import update_where_accepted
 from detector.store.database import lock
 from detector.store.incidents import IS_OPEN
 from detector.store.schema import (
@@ -39,19 +40,20 @@ def resume_holds(connection: Connection, stepped_from: float, step: float, hold:
     lock(connection, "alerts")
     on_hold = incidents.c.opened_at.between(stepped_from - hold, stepped_from)
     update = incidents.update().where(on_hold, IS_OPEN, incidents.c.alert.is_(None))
-    connection.execute(update.values(opened_at=incidents.c.opened_at + step))
+    update_where_accepted(connection, update.values(opened_at=incidents.c.opened_at + step))
 
 
 def pull_back(connection: Connection, clock: float, lease: float) -> None:
     """After a step back, brings every time that lies ahead to the present."""
 
     def cap(column: sa.Column[Any], latest: float = clock) -> None:
-        connection.execute(column.table.update().where(column > latest).values({column: latest}))
+        update = column.table.update().where(column > latest).values({column: latest})
+        update_where_accepted(connection, update)
 
     lock(connection, "alerts")
     # Their timers ran too early. Being due, they are folded again as of the watermark.
     ahead = timelines.update().where(timelines.c.now > int(clock))
-    connection.execute(ahead.values(now=0, due_at=0))
+    update_where_accepted(connection, ahead.values(now=0, due_at=0))
     for column in (
         incidents.c.opened_at,
         incidents.c.ended_at,

@@ -7,6 +7,8 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from detector.report.fallback import note_failure
+from detector.store.bulk import update_where_accepted
 from detector.store.database import upsert
 from detector.store.schema import deliveries, incidents
 
@@ -52,6 +54,15 @@ class Delivery(NamedTuple):
 _decode = msgspec.msgpack.Decoder(DeliveryState).decode
 
 
+def decode_state(alert: str, told: bytes) -> DeliveryState:
+    """If it cannot be read, the receiver may hold the alert or not: it is told again either way."""
+    try:
+        return _decode(told)
+    except (msgspec.DecodeError, TypeError, ValueError) as error:
+        note_failure(f"alert {alert}", error, "has lost what a receiver was told")
+        return DeliveryState(owed_resolve=True)
+
+
 def mark_stale(
     connection: Connection,
     alerts: Collection[str],
@@ -81,19 +92,22 @@ def mark_stale(
 def retry_at_once(connection: Connection, *, end_leases: bool) -> None:
     """Makes failed deliveries due at a start, since the config may have been mended."""
     waiting = deliveries.update().where(deliveries.c.attempts > 0)
-    connection.execute(waiting.values(not_before=0, **({"leased_until": 0} if end_leases else {})))
+    leases = {"leased_until": 0} if end_leases else {}
+    update_where_accepted(connection, waiting.values(not_before=0, **leases))
 
 
-def next_due_at(connection: Connection, receiver: str) -> float | None:
-    awaited = (deliveries.c.receiver == receiver, deliveries.c.wake_at >= 0)
+def next_due_at(connection: Connection, receiver: str, left_out: Collection[str]) -> float | None:
+    awaited = (*_to(receiver, left_out), deliveries.c.wake_at >= 0)
     return connection.scalar(sa.select(sa.func.min(DUE_AT)).where(*awaited))
 
 
-def next_due(connection: Connection, receiver: str, clock: float) -> Delivery | None:
+def next_due(
+    connection: Connection, receiver: str, clock: float, left_out: Collection[str]
+) -> Delivery | None:
     """Locks the next delivery that is due, changed alerts before refreshes."""
     query = (
         sa.select(deliveries)
-        .where(deliveries.c.receiver == receiver, deliveries.c.wake_at <= clock)
+        .where(*_to(receiver, left_out), deliveries.c.wake_at <= clock)
         .where(deliveries.c.not_before <= clock, deliveries.c.leased_until <= clock)
         .order_by(deliveries.c.wake_at, deliveries.c.not_before)
         .limit(1)
@@ -152,17 +166,22 @@ def count_pending(connection: Connection) -> dict[str, int]:
 def sent_for(connection: Connection, incident_id: str) -> list[tuple[str, Sent]]:
     """When each receiver was told of the incident's alert, oldest first."""
     query = (
-        sa.select(deliveries.c.receiver, deliveries.c.told)
+        sa.select(deliveries)
         .join(incidents, incidents.c.alert == deliveries.c.alert)
         .where(incidents.c.id == incident_id)
     )
-    rows = connection.execute(query)
-    sent = [(receiver, each) for receiver, told in rows for each in _decode(told).history]
+    found = map(_delivery, connection.execute(query))
+    sent = [(delivery.receiver, each) for delivery in found for each in delivery.state.history]
     return sorted(sent, key=lambda pair: pair[1].at)
 
 
 def _delivery(row: sa.Row[Any]) -> Delivery:
-    return Delivery(row.alert, row.receiver, row.attempts, _decode(row.told), row.leased_until)
+    state = decode_state(row.alert, row.told)
+    return Delivery(row.alert, row.receiver, row.attempts, state, row.leased_until)
+
+
+def _to(receiver: str, left_out: Collection[str]) -> tuple[sa.ColumnElement[bool], ...]:
+    return deliveries.c.receiver == receiver, deliveries.c.alert.not_in(left_out)
 
 
 def _own(delivery: Delivery) -> tuple[sa.ColumnElement[bool], ...]:

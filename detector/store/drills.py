@@ -1,11 +1,10 @@
 """When a drill last went the whole way in each account, and what each receiver has had of one."""
 
-import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.store.database import upsert
-from detector.store.deliveries import DeliveryState
+from detector.store.deliveries import DeliveryState, decode_state
 from detector.store.schema import deliveries, drills
 
 
@@ -25,7 +24,4 @@ def last_successes(connection: Connection) -> dict[str, float]:
 def deliveries_of(connection: Connection, alert: str) -> dict[str, tuple[int, DeliveryState]]:
     """By receiver, the attempts since its last success, and what it was told."""
     rows = connection.execute(sa.select(deliveries).where(deliveries.c.alert == alert))
-    return {
-        row.receiver: (row.attempts, msgspec.msgpack.decode(row.told, type=DeliveryState))
-        for row in rows
-    }
+    return {row.receiver: (row.attempts, decode_state(alert, row.told)) for row in rows}

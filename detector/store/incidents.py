@@ -9,7 +9,9 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.correlation.incident import Incident
+from detector.access.drill import POLICY_NAME, drill_document
+from detector.correlation.incident import Incident, Loss
+from detector.report.fallback import UNREADABLE_NOTE, note_failure, stand_in_event
 from detector.store.database import upsert
 from detector.store.schema import EventText, incidents, snapshots, timelines
 from detector.store.snapshots import AT_CHECKPOINT
@@ -89,8 +91,10 @@ def select_stored(
     connection: Connection, query: sa.Executable, **given: object
 ) -> list[StoredIncident]:
     return [
-        StoredIncident(_incident(row), *(getattr(row, c) for c in StoredIncident._fields[1:]))
-        for row in connection.execute(query, given)
+        StoredIncident(
+            _incident(connection, row), *(getattr(row, c) for c in StoredIncident._fields[1:])
+        )
+        for row in connection.execute(query, given).all()
     ]
 
 
@@ -205,5 +209,27 @@ def _conditions(wanted: Filter) -> Iterator[sa.ColumnElement[bool]]:
         yield incidents.c.started_at <= wanted.until
 
 
-def _incident(row: Any) -> Incident:
-    return msgspec.structs.replace(_decode(row.body), id=row.id)
+def _incident(connection: Connection, row: Any) -> Incident:
+    try:
+        return msgspec.structs.replace(_decode(row.body), id=row.id)
+    except (msgspec.DecodeError, TypeError, ValueError) as error:
+        note_failure(f"incident {row.id}", error)
+        return _stand_in(connection, row)
+
+
+def _stand_in(connection: Connection, row: Any) -> Incident:
+    """What the columns say of an incident whose body cannot be read: enough to page and to list."""
+    region = connection.scalar(sa.select(timelines.c.region).where(timelines.c.key == row.timeline))
+    latest = stand_in_event(row.started_at, (row.caller or "").rpartition(" ")[2] or None, region)
+    # Only its loss tells a drill from a real incident.
+    drill = Loss(POLICY_NAME, latest, drill_document("aws", "Unreadable"))
+    return Incident(
+        **{column: getattr(row, column) for column in _COPIED_COLUMNS if column != "is_drill"},
+        region=region,
+        last_seen_at=row.started_at,
+        resolution=None if row.ended_at is None else "quiet",
+        latest=latest,
+        losses={POLICY_NAME: drill} if row.is_drill else {},
+        title=f"{row.subject} has an incident of the rule {row.rule}",
+        runbook=UNREADABLE_NOTE,
+    )
