@@ -112,7 +112,7 @@ def _wait_until(
     if clock < held_until:
         return held_until
     # The repair may be among the events that are still waiting to be read.
-    if read_up_to < held_until and clock < stored.opened_at + LONGEST_BACKLOG_WAIT:
+    if read_up_to < held_until and clock < held_until + LONGEST_BACKLOG_WAIT:
         return clock + _BACKLOG_RECHECK
     return clock + RECHECK_SECONDS if silence_of(stored.incident, silences) else None
 

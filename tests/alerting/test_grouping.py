@@ -18,11 +18,12 @@ def alerts_at(store, clock, read_up_to, **config):
         return len(open_alerts(connection))
 
 
-def test_a_source_that_stays_behind_delays_a_page_by_five_minutes_at_most(store_url):
+@pytest.mark.parametrize("hold", [Duration(30), Duration(10 * MINUTE)])
+def test_a_source_that_stays_behind_delays_a_page_by_five_minutes_at_most(store_url, hold):
     with driven(store_url) as store:
         store.file(loss())
-        assert alerts_at(store, 5 * MINUTE - 1, STUCK) == 0
-        assert alerts_at(store, 5 * MINUTE, STUCK) == 1
+        assert alerts_at(store, hold + 5 * MINUTE - 1, STUCK, hold=hold) == 0
+        assert alerts_at(store, hold + 5 * MINUTE, STUCK, hold=hold) == 1
 
 
 def test_incidents_join_an_alert_until_five_minutes_after_its_first_send(store_url):

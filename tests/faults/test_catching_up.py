@@ -11,6 +11,7 @@ from detector.service.catch_up import read_up_to
 from detector.store.positions import Shard
 from detector.util.durations import DAY, HOUR
 from tests.faults.pages import loss_now, paged, until_paged
+from tests.sources.watching import in_store
 from tests.support.faults import paused
 from tests.support.records import delete, denied, lines, put, record, seconds_until_now
 
@@ -141,3 +142,28 @@ def test_timers_open_incidents_without_a_dead_source_and_end_none(service, pager
 
     absent.write_text(lines([put(now - 590, role="mended"), put(now - 10, role="late")]))
     running.until(lambda: resolutions() == {"silent": "quiet", "early": None, "late": "restored"})
+
+
+def test_a_page_waits_for_a_source_that_is_behind_however_long_its_hold(service, pagerduty):
+    running = service(receivers=[pagerduty.config], hold="10m")
+    other = running.folder / "other.jsonl"
+    other.touch()
+    second = {"type": "file", "name": "other", "path": str(other), "delay": 0}
+    running.configure(sources=[*running.config["sources"], second])
+
+    def end_holds():
+        in_store(running, f"UPDATE incidents SET opened_at = {time.time() - 600}, review_at = 0")
+
+    running.start().feed(loss_now("control"))
+    end_holds()
+    until_paged(running, pagerduty, "control")  # The wait that follows a start is over.
+    other.unlink()
+    running.until(lambda: running.logged("source failed; retrying"))
+    running.feed([*loss_now("healed"), *loss_now("broken")])
+    end_holds()
+    running.until(lambda: not in_store(running, "SELECT id FROM incidents WHERE review_at = 0"))
+    assert in_store(running, "SELECT count(alert) FROM incidents") == [(1,)]
+
+    other.write_text(lines([put(seconds_until_now(), role="healed")]))
+    until_paged(running, pagerduty, "broken")
+    assert paged(pagerduty) == {"control", "broken"}
