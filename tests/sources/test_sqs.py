@@ -172,3 +172,27 @@ def test_probe(service, queue, proxy, moto, monkeypatch):
     queue.client.delete_queue(QueueUrl=queue.url)
     with pytest.raises(UserError, match="does not exist"):
         probe(configured, monkeypatch)
+
+
+def test_a_file_that_keeps_failing_holds_its_queue_back_for_a_while_only(
+    service, queue, bucket, proxy, moto, tmp_path
+):
+    """The limit is shortened, since a skip of the clock would time the polls out."""
+    (tmp_path / "sitecustomize.py").write_text(
+        "from detector.sources.sqs import backlog\nbacklog.LONGEST_WAIT_FOR_FILE = 3\n"
+    )
+    s3 = proxy(moto)
+    s3.faults["GET"] = lambda _: s3_refusal("NotImplemented", 501)
+    queue.send([bucket.notice(bucket.put_trail_file(loss()))])
+    env = {"AWS_ENDPOINT_URL_S3": s3.url, "PYTHONPATH": str(tmp_path)}
+    running = reading(service, queue, env).start()
+    running.until(lambda: running.logged("source failed; retrying"))
+    failed_at = time.time()
+
+    def read_up_to():
+        return in_store(running, "SELECT caught_up_at FROM positions")[0][0]
+
+    assert running.until(read_up_to) <= failed_at
+    running.until(lambda: read_up_to() > failed_at)
+    assert len(s3.calls) > 1
+    assert queue.size == 1

@@ -61,7 +61,28 @@ def test_hidden_messages_count_only_until_an_earlier_process_would_have_lost_the
 
 def test_a_file_that_is_forbidden_stops_no_clock_and_one_that_is_unavailable_does():
     backlog = idle()
-    backlog.put_back(receipt(50), forget_at=200, worth_waiting_for=False)
+    backlog.put_back(receipt(50), 100, forget_at=200, worth_waiting_for=False)
     assert backlog.judge(counts(hidden=1), 101) == (101, False)
-    backlog.put_back(receipt(60), forget_at=200, worth_waiting_for=True)
+    backlog.put_back(receipt(60), 101, forget_at=200, worth_waiting_for=True)
     assert backlog.judge(counts(hidden=2), 102) == (60, False)
+
+
+def fail(backlog, sent_at, at):
+    backlog.received([receipt(sent_at)])
+    backlog.put_back(receipt(sent_at), at, forget_at=at + 250, worth_waiting_for=True)
+
+
+def test_files_that_keep_failing_are_waited_for_once_until_another_is_read():
+    backlog = idle()
+    fail(backlog, sent_at=60, at=100)
+    fail(backlog, sent_at=60, at=300)
+    fail(backlog, sent_at=290, at=300)
+    assert backlog.judge(counts(hidden=2), 399) == (60, False)
+    assert backlog.judge(counts(hidden=2), 400) == (400, False)
+
+    backlog.received([receipt(60)])  # A retry that hangs.
+    assert backlog.judge(counts(hidden=1), 600) == (600, False)
+    backlog.file_was_read()
+    fail(backlog, sent_at=60, at=601)
+    fail(backlog, sent_at=600.5, at=601)
+    assert backlog.judge(counts(hidden=2), 602) == (600.5, False)

@@ -5,12 +5,14 @@ gives no empty poll, and the counts trail. So the mark is the oldest message tha
 lately, and only with none in hand do the counts and an empty poll say that all has been read.
 """
 
-import math
 from collections import deque
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from detector.sources.sqs.queue import BATCH, POLLS_AT_ONCE, Counts, Receipt
+from detector.util.durations import MINUTE
+
+LONGEST_WAIT_FOR_FILE = 5 * MINUTE
 
 # SQS hands out the oldest only roughly first, so a deep queue is judged on a longer sample.
 _DEEP = BATCH * POLLS_AT_ONCE
@@ -27,6 +29,8 @@ class QueueProgress(NamedTuple):
 
 class _PutBack(NamedTuple):
     sent_at: float
+    awaited_until: float
+    """Until then, the queue is not read past it."""
     forget_at: float
     """By then it has gone to another replica, or to the dead-letter queue."""
 
@@ -38,6 +42,8 @@ class Backlog:
         self._strays_until = strays_until
         self._put_back: dict[str, _PutBack] = {}
         self._settled: deque[tuple[float, float]] = deque()
+        self._failing_since: float | None = None
+        """When the present run of failing files began."""
         self._looked_at = self._count_agreed_at = self._strays_seen_at = 0.0
         self._has_polled = self._last_poll_was_empty = False
 
@@ -55,24 +61,38 @@ class Backlog:
             self._put_back.pop(each.id, None)
             self._settled.append((clock, each.sent_at))
 
-    def put_back(self, receipt: Receipt, forget_at: float, *, worth_waiting_for: bool) -> None:
+    def file_was_read(self) -> None:
+        self._failing_since = None
+
+    def put_back(
+        self, receipt: Receipt, clock: float, forget_at: float, *, worth_waiting_for: bool
+    ) -> None:
         self.in_hand.pop(receipt.handle, None)
-        sent_at = receipt.sent_at if worth_waiting_for else math.inf
-        self._put_back[receipt.id] = _PutBack(sent_at, forget_at)
+        if not worth_waiting_for:
+            awaited_until = 0.0
+        elif earlier := self._put_back.get(receipt.id):
+            awaited_until = earlier.awaited_until
+        else:
+            # A run of failing files shares one limit, or it would make every page late for good.
+            if self._failing_since is None:
+                self._failing_since = clock
+            awaited_until = self._failing_since + LONGEST_WAIT_FOR_FILE
+        self._put_back[receipt.id] = _PutBack(receipt.sent_at, awaited_until, forget_at)
 
     def judge(self, counts: Counts, asked_at: float) -> QueueProgress:
         self._forget(asked_at)
         since = 0 if counts.waiting > _DEEP and not self._last_poll_was_empty else self._looked_at
         self._looked_at = asked_at
         recent = [sent_at for settled_at, sent_at in self._settled if settled_at >= since]
-        recent += [each.sent_at for each in self.in_hand.values()]
+        given_up = {key for key, each in self._put_back.items() if each.awaited_until <= asked_at}
+        recent += [each.sent_at for each in self.in_hand.values() if each.id not in given_up]
         if recent or not counts.waiting:
             self._count_agreed_at = asked_at
         is_stale = self._last_poll_was_empty and asked_at > self._count_agreed_at + _STALE_SECONDS
         is_unread = counts.waiting > 0 and not recent and not is_stale
         if self._has_strays(counts, asked_at) or is_unread or not self._has_polled:
             return QueueProgress(None, behind=True)
-        owed = (each.sent_at for each in self._put_back.values())
+        owed = (each.sent_at for key, each in self._put_back.items() if key not in given_up)
         return QueueProgress(min([asked_at, *recent, *owed]), behind=bool(recent))
 
     def _has_strays(self, counts: Counts, asked_at: float) -> bool:
@@ -86,6 +106,11 @@ class Backlog:
     def _forget(self, clock: float) -> None:
         while self._settled and self._settled[0][0] < clock - _DEEP_SAMPLE_SECONDS:
             self._settled.popleft()
+        retried = {each.id for each in self.in_hand.values()}
         self._put_back = {
-            key: each for key, each in self._put_back.items() if each.forget_at > clock
+            key: each
+            for key, each in self._put_back.items()
+            if each.forget_at > clock or key in retried
         }
+        if not self._put_back:
+            self._failing_since = None

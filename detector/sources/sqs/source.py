@@ -124,11 +124,13 @@ class _Reading:
                 self._sink.trouble(FILES, UserError(f"s3://{notice.bucket}/{notice.key}: {why}"))
         self._files_are_failing = bool(errors)
         if not errors:
+            self._backlog.file_was_read()
             await self._acknowledge([receipt])
             return
-        forget_at = time.monotonic() + self._retry_after + LONG_POLL
+        now = time.monotonic()
+        forget_at = now + self._retry_after + LONG_POLL
         passing = not all(map(_is_permanent, errors))
-        self._backlog.put_back(receipt, forget_at, worth_waiting_for=passing)
+        self._backlog.put_back(receipt, now, forget_at, worth_waiting_for=passing)
         await self._queue.hide([receipt], self._retry_after)
 
     async def _acknowledge(self, receipts: list[Receipt]) -> None:
