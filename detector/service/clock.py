@@ -32,6 +32,12 @@ class Clock:
         ahead = self._wall_offset - self.offset
         return ahead if abs(ahead) >= SMALLEST_STEP else 0
 
+    def confirmed(self) -> float | None:
+        """A time that both this clock and CloudTrail say has come, or None if in doubt."""
+        if self.last_event is None or self.disagreement:
+            return None
+        return min(self.now(), self.last_event)
+
     def saw_wall_clock(self, offset: float) -> None:
         self._wall_offset = offset
         self._decide()

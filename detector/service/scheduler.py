@@ -12,12 +12,12 @@ from sqlalchemy import Connection
 from detector.alerting.dispatcher import LEASE_SECONDS
 from detector.alerting.grouping import RETRY_FAILED_AFTER, REVIEW_BATCH, plan_alerts
 from detector.incidents.append import retry_set_aside
-from detector.incidents.isolation import LeftOut
+from detector.incidents.isolation import RETRY_AFTER, LeftOut
 from detector.incidents.recompute import Recomputed, recompute_due, recompute_stale
 from detector.incidents.retention import sweep_history, sweep_ledger, sweep_timelines
 from detector.service.catch_up import read_up_to
 from detector.service.runtime import Runtime
-from detector.store import alerts, clock_steps, positions
+from detector.store import alerts, clock_steps, positions, set_aside
 from detector.store.agenda import Agenda, read_agenda
 from detector.store.database import StoreError, end_stalled_sessions
 from detector.store.positions import DEAD_AFTER, Shard
@@ -156,6 +156,8 @@ class Scheduler:
             clock_steps.resume_holds(connection, clock - step, step, self._config.hold)
         else:
             clock_steps.pull_back(connection, clock, LEASE_SECONDS)
+            # Any that is due later than a failed save could be is waiting for its own date.
+            set_aside.retry_now(connection, clock, due_by=clock - step + RETRY_AFTER)
             self._resumed_at = min(self._resumed_at, clock)
 
     def _after_downtime(self, connection: Connection, down_since: float) -> None:
@@ -242,16 +244,20 @@ class Scheduler:
 
 
 async def run_retention(runtime: Runtime) -> None:
-    store, now = runtime.store, runtime.clock.now
+    """Deletes by the time that events confirm: what a fast clock deletes cannot be put right."""
+    store = runtime.store
     while True:
+        if (now := runtime.clock.confirmed()) is None:
+            await asyncio.sleep(IDLE_POLL_SECONDS)
+            continue
         try:
             more = True
             while more:
-                swept = await store.write(sweep_timelines, runtime.rulebook, now())
+                swept = await store.write(sweep_timelines, runtime.rulebook, now)
                 runtime.folds_failed(swept.failures)
                 more = swept.has_worked
-            await store.write(sweep_history, now())
-            await store.write(sweep_ledger, now(), runtime.config.history)
+            await store.write(sweep_history, now)
+            await store.write(sweep_ledger, now, runtime.config.history)
         except StoreError as error:
             log.error("cannot clean up; retrying later", error=str(error))
         await asyncio.sleep(HOUR)

@@ -54,6 +54,9 @@ def pull_back(connection: Connection, clock: float, lease: float) -> None:
     # Their timers ran too early. Being due, they are folded again as of the watermark.
     ahead = timelines.update().where(timelines.c.now > int(clock))
     update_where_accepted(connection, ahead.values(now=0, due_at=0))
+    # One whose fold failed has an older `now`, and its retry lies ahead.
+    opening = timelines.update().where(timelines.c.opens_at > int(clock))
+    update_where_accepted(connection, opening.values(due_at=0))
     for column in (
         incidents.c.opened_at,
         incidents.c.ended_at,

@@ -45,6 +45,11 @@ def end_retry(
     connection.execute(again.values(retry_at=retry_at))
 
 
+def retry_now(connection: Connection, clock: float, due_by: float) -> None:
+    waiting = set_aside.update().where(set_aside.c.retry_at.between(clock, due_by))
+    connection.execute(waiting.values(retry_at=clock))
+
+
 def count_set_aside(connection: Connection) -> int:
     return connection.execute(sa.select(sa.func.count()).select_from(set_aside)).scalar_one()
 

@@ -5,9 +5,13 @@ import time
 import pytest
 
 from detector.service.clock import Clock
+from detector.store.positions import advance_watermark
 from detector.util.durations import DAY, HOUR
 from tests.faults.pages import loss_now, paged, until_paged
-from tests.support.records import delete, denied, put, seconds_until_now
+from tests.faults.test_isolation import REFUSE_ODD
+from tests.sources.watching import in_store, subjects
+from tests.support.records import START, delete, denied, loss, put, seconds_until_now
+from tests.support.store import driven
 
 FOLLOWED = "following a step of the wall clock"
 
@@ -104,3 +108,42 @@ def test_a_step_forward_does_not_cut_a_hold_short(service, pagerduty, clock):
     running.until(lambda: running.logged(FOLLOWED))
     time.sleep(2)
     assert not pagerduty.actions
+
+
+def test_a_clock_that_is_fast_from_the_start_deletes_only_what_the_events_show_to_be_old(
+    service, clock
+):
+    running, now = service(env=clock.env), seconds_until_now()
+    with driven(f"sqlite:///{running.folder}/detector.db") as store:
+        for role, at in (("old", now - 100 * DAY), ("recent", now - DAY)):
+            store.clock = at
+            store.file([*loss(at, role=role), put(at + 9, role=role)])
+    clock.set(500 * DAY)
+    running.start().feed([put(now, role="other")])
+    running.until(lambda: "old" not in subjects(running))
+    assert subjects(running) == {"recent"}
+    running.feed([put(now - DAY + 5, "late", role="recent")])
+    assert running.metric("detector_events_ignored_total", reason="too_late") == 0
+
+
+def test_what_failed_under_a_fast_clock_is_tried_again_once_that_is_put_right(
+    service, pagerduty, clock
+):
+    now = seconds_until_now()
+    running = service(receivers=[pagerduty.config], env=clock.env)
+    with driven(f"sqlite:///{running.folder}/detector.db") as store:
+        store.clock = now
+        store.file(loss_now("odd-timer"), fold_later=True)
+        with store.store.transaction() as connection:
+            advance_watermark(connection, START + now + 3 * HOUR)
+    in_store(running, REFUSE_ODD.replace("= 'role/odd'", "LIKE 'role/odd%'"))
+    clock.set(3 * HOUR)
+    running.start().feed([*loss_now("odd"), put(now + 30 * DAY)])
+    running.until(lambda: running.metric("detector_isolated_total", stage="fold"))
+    assert running.metric("detector_events_set_aside") == 2
+
+    in_store(running, "DROP TRIGGER refuse")
+    clock.set(0)
+    running.feed([put(now, role="other")])
+    running.until(lambda: paged(pagerduty) == {"odd", "odd-timer"})
+    assert running.metric("detector_events_set_aside") == 1
