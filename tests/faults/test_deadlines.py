@@ -11,10 +11,11 @@ from contextlib import closing
 import psycopg
 import pytest
 
+from detector.service.live_iam import LONGEST_READ
 from detector.store import postgres as postgres_module
 from detector.store.database import Store, StoreError, end_stalled_sessions, lock
 from tests.faults.pages import loss_now, until_paged
-from tests.sources.watching import subjects
+from tests.sources.watching import reading, subjects
 from tests.support.aws import Queue
 from tests.support.records import lines, loss
 from tests.support.servers import eventually
@@ -70,6 +71,56 @@ def test_a_queue_a_download_and_a_broker_that_hang_are_shown_and_then_read(
     queue.send(loss(role="in-queue"))
     kafka.send(loss(role="in-topic"))
     running.until(lambda: subjects(running) == {"in-file", "in-queue", "in-topic"})
+
+
+def hang_once(server, operation, release):
+    """Leaves the next such call unanswered. Returns an event that is set when it has come."""
+    has_come = threading.Event()
+
+    def hang(_):
+        del server.faults[operation]
+        has_come.set()
+        release.wait(60)
+
+    server.faults[operation] = hang
+    return has_come
+
+
+def test_each_call_to_kinesis_that_hangs_is_given_up(service, stream, proxy, clock):
+    events, release = stream(1), threading.Event()
+    kinesis = proxy(events.url)
+    calls = {
+        "DescribeStreamSummary": 10,
+        "ListShards": 10,
+        "GetShardIterator": 10,
+        "GetRecords": 20,
+    }
+    hung = {operation: hang_once(kinesis, operation, release) for operation in calls}
+    events.send(loss())
+    env = clock.env | {"AWS_ENDPOINT_URL_KINESIS": kinesis.url}
+    running = reading(service, events, env).start()
+    for number, (operation, seconds) in enumerate(calls.items()):
+        running.until(hung[operation].is_set)
+        clock.skip(seconds)
+        [failure] = running.until(lambda n=number: running.logged("source failed; retrying")[n:])
+        assert f"no answer within {seconds} s" in failure["error"]
+    running.until(running.incidents)
+    release.set()
+
+
+def test_a_look_at_iam_that_hangs_is_given_up_and_made_again(service, moto, proxy, clock):
+    iam, release = proxy(moto), threading.Event()
+    iam.faults["POST"] = lambda _: release.wait(60) and None
+    env = clock.env | {"AWS_ENDPOINT_URL": moto, "AWS_ENDPOINT_URL_IAM": iam.url}
+    running = service(iam={"recheck_every": "1s"}, env=env).start()
+    running.feed(loss(role="long-gone", account="123456789012"))
+    running.until(lambda: len(iam.calls) == 2)  # The daily snapshot, and the incident's subject.
+    iam.faults.clear()
+    clock.skip(LONGEST_READ)
+    running.until(lambda: running.incidents("resolved"))
+    errors = [each["error"] for each in running.logged("cannot look at IAM")]
+    assert errors == ["TimeoutError: IAM: no answer within 120 s"] * 2
+    release.set()
 
 
 class _Trickle:
