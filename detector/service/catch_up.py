@@ -6,8 +6,10 @@ What is stored then may be out of date: the repair of a loss can be among the un
 
 import asyncio
 import math
+import threading
 import time
 from collections.abc import Collection, Iterable
+from enum import Enum, auto
 
 from detector.alerting.grouping import LONGEST_BACKLOG_WAIT
 from detector.store.positions import Shard
@@ -17,13 +19,26 @@ _PULSE_SECONDS = 0.5
 _SHORTEST_PAUSE = 2
 
 
+class _State(Enum):
+    CURRENT = auto()
+    """The sources have been read since the last interruption."""
+    INTERRUPTED = auto()
+    """There was an interruption, and the scheduler has yet to allow for its downtime."""
+    READING = auto()
+    """It has done so, and the sources have yet to be read."""
+
+
 class CatchUp:
-    """Its times are monotonic. The store's threads call it too."""
+    """Whether pages wait: from an interruption until the sources are read, or a limit has passed.
+
+    Its times are monotonic. The store's threads call it too.
+    """
 
     def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._state = _State.CURRENT
         self._ran_at = time.monotonic()
-        self._down_since: float | None = None
-        self._gives_up_at: float | None = None
+        self._down_since = self._gives_up_at = 0.0
 
     async def watch_for_pauses(self) -> None:
         while True:
@@ -31,25 +46,33 @@ class CatchUp:
             await asyncio.sleep(_PULSE_SECONDS)
 
     def interrupted(self, since: float) -> None:
-        now = time.monotonic()
-        self._down_since = since = min(since, self._down_since or since)
-        # A run of short interruptions shares one limit, or it could hold every page for good.
-        if self._gives_up_at is None or now - since > MINUTE:
-            self._gives_up_at = now + LONGEST_BACKLOG_WAIT
+        with self._lock:
+            now = time.monotonic()
+            if self._state is _State.INTERRUPTED:
+                since = min(since, self._down_since)
+            # A run of short interruptions shares one limit, or it could hold every page for good.
+            if self._state is _State.CURRENT or now - since > MINUTE:
+                self._gives_up_at = now + LONGEST_BACKLOG_WAIT
+            self._state, self._down_since = _State.INTERRUPTED, since
 
     def holds_pages(self) -> bool:
         self._notice_pause()
-        return time.monotonic() < (self._gives_up_at or 0)
+        return self._state is not _State.CURRENT and time.monotonic() < self._gives_up_at
 
     def take_downtime(self) -> float | None:
         """When the service was first interrupted since this was last asked, if pages wait."""
-        is_waiting = self.holds_pages()
-        since, self._down_since = self._down_since, None
-        return since if is_waiting else None
+        self._notice_pause()
+        with self._lock:
+            if self._state is not _State.INTERRUPTED:
+                return None
+            self._state = _State.READING
+            return self._down_since if time.monotonic() < self._gives_up_at else None
 
     def caught_up(self) -> None:
-        if self._down_since is None:
-            self._gives_up_at = None
+        """Ends the wait, unless there has been another interruption meanwhile."""
+        with self._lock:
+            if self._state is _State.READING:
+                self._state = _State.CURRENT
 
     def _notice_pause(self) -> None:
         before, self._ran_at = self._ran_at, time.monotonic()
