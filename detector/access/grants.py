@@ -38,6 +38,7 @@ ADMITTING = frozenset({_K.TRUST, _K.BUCKET_POLICY, _K.QUEUE_POLICY, _K.TOPIC_POL
 """The kinds that say whom the holder admits, and not what it may do."""
 ALWAYS_IN_PLACE = frozenset({_K.TRUST, _K.POLICY, _K.KEY_POLICY})
 _MANY_A_HOLDER = frozenset({_K.INLINE, _K.ATTACHMENT, _K.MEMBERSHIP, _K.VERSION, _K.TAG})
+_LINKING = frozenset({_K.ATTACHMENT, _K.BOUNDARY, _K.MEMBERSHIP})
 _MOST_TAGS = 50  # IAM's quota.
 
 Slot = tuple[GrantKind, str]
@@ -63,9 +64,9 @@ class GrantChange(Struct, frozen=True, array_like=True, omit_defaults=True, gc=F
     @property
     def link(self) -> str | None:
         """The policy or group whose access this grant passes on."""
-        if self.kind in (_K.ATTACHMENT, _K.BOUNDARY):
-            return policy_subject(self.name)
-        return f"group/{self.name}" if self.kind is _K.MEMBERSHIP else None
+        if self.kind not in _LINKING:
+            return None
+        return f"group/{self.name}" if self.kind is _K.MEMBERSHIP else policy_subject(self.name)
 
 
 class GrantCall(NamedTuple):

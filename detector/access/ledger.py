@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from functools import lru_cache
+from operator import attrgetter
 from typing import NamedTuple
 
 from detector.access.attempts import Attempt
@@ -14,6 +16,8 @@ from detector.cloudtrail.subjects import SubjectKey
 
 FOREVER = 2**53
 EXISTENCE: Slot = (GrantKind.EXISTENCE, "")
+_TIME = attrgetter("event.time")
+_WITHIN_A_SECOND = attrgetter("grant.puts", "event.id")
 
 
 class LedgerRow(NamedTuple):
@@ -53,14 +57,13 @@ class History:
 
     def __init__(self, rows: Iterable[LedgerRow], since: int) -> None:
         self.since = since
-        self._times: list[int] = []
-        self._rows: list[list[LedgerRow]] = []
-        self._slots: list[dict[Slot, LedgerRow]] = [{}]
+        by_time: dict[int, list[LedgerRow]] = defaultdict(list)
+        for row in rows:
+            by_time[row.event.time].append(row)
+        self._times = sorted(by_time)
         # A put sorts after a removal of the same second, which reads as a healthy edit.
-        in_order = sorted(rows, key=lambda row: (row.time, row.grant.puts, row.event.id))
-        for time, second in groupby(in_order, key=lambda row: row.time):
-            self._times.append(time)
-            self._rows.append(list(second))
+        self._rows = [sorted(by_time[time], key=_WITHIN_A_SECOND) for time in self._times]
+        self._slots: list[dict[Slot, LedgerRow]] = [{}]
 
     def at(self, time: int) -> dict[Slot, LedgerRow]:
         """The row that filled each slot, after all the events of that second."""
@@ -185,11 +188,11 @@ class Ledger(ABC):
 
 def in_period(calls: list[AttemptedCall], start: int, end: int) -> Iterator[AttemptedCall]:
     """`calls` are in time order."""
-    first = bisect_left(calls, start, key=lambda each: each.event.time)
-    last = bisect_right(calls, end, key=lambda each: each.event.time)
-    return (calls[index] for index in range(first, last))
+    first, last = bisect_left(calls, start, key=_TIME), bisect_right(calls, end, key=_TIME)
+    return map(calls.__getitem__, range(first, last))
 
 
+@lru_cache(maxsize=1024)
 def grants_topic(key: SubjectKey) -> str:
     return f"grants {key}"
 

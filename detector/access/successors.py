@@ -36,12 +36,10 @@ def fate_of(ledger: Ledger, key: SubjectKey, since: int, time: int, within: int)
     return fate or Fate(None, deletion)
 
 
-def teardown_of(ledger: Ledger, key: SubjectKey, start: int, end: int, within: int) -> Event | None:
-    """The holder's first deletion in the period, unless it gets a successor."""
+def lasting_deletion(ledger: Ledger, key: SubjectKey, start: int, end: int) -> Event | None:
+    """The holder's first deletion in the period, unless it is created again in that second."""
     row = _first_deletion(ledger, key, start, end)
-    if row is None or ledger.slots(key, row.time)[EXISTENCE].grant.puts:
-        return None
-    return None if likely_successors(ledger, key, row.event, row.time + within) else row.event
+    return None if row is None or ledger.slots(key, row.time)[EXISTENCE].grant.puts else row.event
 
 
 def is_rollback(ledger: Ledger, key: SubjectKey, deletion: Event, within: int) -> bool:
@@ -61,7 +59,11 @@ def deletion_since(ledger: Ledger, key: SubjectKey, since: int, time: int) -> Le
 
 
 def _first_deletion(ledger: Ledger, key: SubjectKey, start: int, end: int) -> LedgerRow | None:
-    return next((row for row in ledger.rows(key, start, end) if row.is_deletion), None)
+    for _, rows in ledger.changes(key, start, end):
+        for row in rows:
+            if row.is_deletion:
+                return row
+    return None
 
 
 def likely_successors(
@@ -70,15 +72,12 @@ def likely_successors(
     """The likely successors, the holder's own name first."""
     if not (deletion.caller and key.subject.startswith("role/")):
         return []
-    attempts = (
-        each.attempt
-        for each in ledger.attempts(key.account, deletion.caller, deletion.time, end, "")
-    )
-    names = [each.holder or "" for each in attempts if each.kind is GrantKind.EXISTENCE]
-    similar = (
-        name for name in names if name.startswith("role/") and are_similar(name, key.subject)
-    )
-    keys = dict.fromkeys(SubjectKey.of(key.account, name) for name in similar)
+    keys: dict[SubjectKey, None] = {}
+    for _, attempt in ledger.attempts(key.account, deletion.caller, deletion.time, end, ""):
+        name = attempt.holder or ""
+        is_role = attempt.kind is GrantKind.EXISTENCE and name.startswith("role/")
+        if is_role and are_similar(name, key.subject):
+            keys[SubjectKey.of(key.account, name)] = None
     return sorted(keys, key=lambda each: each != key)
 
 

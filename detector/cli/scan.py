@@ -18,7 +18,6 @@ from detector.correlation.incident import Incident
 from detector.history.reading import read_history
 from detector.history.workers import default_jobs
 from detector.report.coverage import coverage_lines, describe_coverage
-from detector.report.text import print_incident
 from detector.report.view import describe
 from detector.util.terminal import console
 
@@ -82,6 +81,8 @@ def scan(
 
 
 def _print_incidents(incidents: list[Incident], *, complete: bool) -> None:
+    from detector.report.text import print_incident  # Rich is slow to import.
+
     caveat = "" if complete else " in what could be read"
     if not incidents:
         print(f"No incidents{caveat}.")

@@ -5,7 +5,6 @@ folded at all. Each test here may keep a rule in vain, but never drops one that 
 """
 
 from detector.access.ledger import FOREVER, Ledger
-from detector.access.successors import likely_successors
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.fold import Rules, rules_covering, rules_that_could_open
 from detector.correlation.missed import MissedAccess
@@ -41,13 +40,7 @@ def _has_relatives(finder: SignFinder, timeline: list[Entry]) -> bool:
     """Whether the denials of other subjects count: a group's members, or a role's successor."""
     if not finder.key.subject.startswith("role/"):
         return finder.key.subject.startswith("group/")
-    return any(
-        likely_successors(
-            finder.ledger, finder.key, e.event, e.event.time + finder.successor_within
-        )
-        for e in timeline
-        if e.deletes_subject
-    )
+    return any(finder.may_have_successor(e.event) for e in timeline if e.deletes_subject)
 
 
 def _is_denied_after_a_loss(finder: SignFinder, timeline: list[Entry]) -> bool:

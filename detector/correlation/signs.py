@@ -17,7 +17,8 @@ from detector.access.links import (
 )
 from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, change_times, losses_at
 from detector.access.remaining import is_attached_again, next_relevant_change, remaining
-from detector.access.successors import fate_of, teardown_of
+from detector.access.successors import fate_of, lasting_deletion, likely_successors
+from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.correlation.evidence import Sign
 from detector.correlation.fold import Rules, is_weak
@@ -42,12 +43,20 @@ class SignFinder:
         self.successor_within = max((rule.successor_within for rule in self.rules), default=0)
         self._timers = TimedSigns(ledger, key, self.losses_at)
         self._losses: dict[int, list[AccessLoss]] = {}
+        self._succeeded: dict[tuple[int, str | None], bool] = {}
         self._back: dict[tuple[int, Slot], tuple[int, bool]] = {}
 
     def losses_at(self, time: int) -> list[AccessLoss]:
         if time not in self._losses:
             self._losses[time] = losses_at(self.ledger, self.key, time)
         return self._losses[time]
+
+    def may_have_successor(self, deletion: Event) -> bool:
+        if (identity := (deletion.time, deletion.caller)) not in self._succeeded:
+            end = deletion.time + self.successor_within
+            found = likely_successors(self.ledger, self.key, deletion, end)
+            self._succeeded[identity] = bool(found)
+        return self._succeeded[identity]
 
     def after(self, checkpoint: int, refused_at: int) -> Iterator[tuple[int, Sign]]:
         """The signs that may fall due after `checkpoint`, with their times.
@@ -100,14 +109,16 @@ class SignFinder:
         grant = row.grant
         if not grant.puts or grant.kind is GrantKind.BOUNDARY:
             return grant.kind is not GrantKind.VERSION
-        old = self.ledger.slots(self.key, row.time - 1).get(grant.slot)
-        return old is not None and old.grant != grant and grant.kind not in BOOKKEEPING
+        if grant.kind in BOOKKEEPING:
+            return False
+        old = self.ledger.slots(self.key, row.event.time - 1).get(grant.slot)
+        return old is not None and old.grant != grant
 
     def _is_teardown(self, time: int, rows: list[LedgerRow]) -> bool:
         """Whether the holder is gone for good before a sign of this second can fall due."""
         ledger, key = self.ledger, self.key
-        gone = teardown_of(ledger, key, time, time + self._shortest_wait, self.successor_within)
-        if gone is None:
+        gone = lasting_deletion(ledger, key, time, time + self._shortest_wait)
+        if gone is None or self.may_have_successor(gone):
             return False
         return gone.time == time or not any(
             may_have_linked_refusal(ledger, key, caller, time - self._near, gone.time)

@@ -43,8 +43,9 @@ class Timelines(Ledger):
             if entry.attempt:
                 for topic in AttemptedCall(entry.event, entry.attempt).topics(key.account):
                     self._attempted[topic].append(body)
-            for link in filter(None, (grant.link for grant in entry.grants)):
-                self._linked[SubjectKey.of(key.account, link)].add(key)
+            for grant in entry.grants:
+                if link := grant.link:
+                    self._linked[SubjectKey.of(key.account, link)].add(key)
         if self._histories:  # It has been read since the last entries came.
             self._start_afresh()
 
@@ -116,7 +117,7 @@ class Timelines(Ledger):
         self._attempts.cache_clear()
 
     def _rows(self, key: SubjectKey) -> list[LedgerRow]:
-        return [row for entry in self._entries(key) for row in entry.ledger_rows()]
+        return [row for e in self._entries(key) if e.grants for row in e.ledger_rows()]
 
     def _decode_entries(self, key: SubjectKey) -> list[Entry]:
         return _once_each(self._encoded.get(key, ()))
@@ -128,6 +129,10 @@ class Timelines(Ledger):
 
 def _once_each(bodies: Iterable[bytes]) -> list[Entry]:
     """The entries in time order. Of two copies of an event, the fuller is kept."""
-    shortest_first = sorted(set(bodies), key=lambda body: (len(body), body))
-    unique = {(each.event.time, each.event.id): each for each in map(decode_entry, shortest_first)}
-    return [unique[identity] for identity in sorted(unique)]
+    unique: dict[tuple[int, str], tuple[tuple[int, bytes], Entry]] = {}
+    for body in bodies:
+        entry = decode_entry(body)
+        identity, fullness = (entry.event.time, entry.event.id), (len(body), body)
+        if identity not in unique or fullness > unique[identity][0]:
+            unique[identity] = fullness, entry
+    return [unique[identity][1] for identity in sorted(unique)]

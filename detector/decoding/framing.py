@@ -160,7 +160,9 @@ class Framer:
         if end < 0:
             return []
         if self._seam is _LINE_SEAM:
-            return BytesIO(data[start : end + 1]).readlines()  # Several times quicker than split.
+            lines = BytesIO(data)  # It copies nothing, and is several times quicker than split.
+            lines.seek(start)
+            return lines.readlines(end + 1 - start)
         bodies = data[start + len(opening) : end].split(seam)
         return [b"".join((opening, body, closing)) for body in bodies]
 

@@ -12,6 +12,8 @@ from detector.access.ledger import LedgerRow
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
 
+_DELETION = GrantChange(GrantKind.EXISTENCE, puts=False)
+
 
 class EventRole(StrEnum):
     """What an event means to a rule. Entries of one second are folded in this order."""
@@ -49,7 +51,7 @@ class ManualResolve(Struct, frozen=True, array_like=True, gc=False):
     reason: str
 
 
-class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
+class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     """Stored by position, so a new field goes last."""
 
     subject: str
@@ -67,13 +69,9 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True):
 
     @property
     def deletes_subject(self) -> bool:
-        return bool(self.grants) and any(
-            each.kind is GrantKind.EXISTENCE and not each.puts for each in self.grants
-        )
+        return _DELETION in self.grants
 
     def ledger_rows(self) -> list[LedgerRow]:
-        if not self.grants:
-            return []
         subject, event = self.subject, self.event.brief()
         return [LedgerRow(subject, event, grant) for grant in self.grants]
 

@@ -29,7 +29,7 @@ _ATTEMPTS = Upsert(attempts, "body = excluded.body")
 def record_grants(connection: Connection, entries: Iterable[TimelineEntry], clock: float) -> None:
     by_slot: dict[tuple[SubjectKey, Slot], list[LedgerRow]] = defaultdict(list)
     for key, entry in entries:
-        for row in entry.ledger_rows():
+        for row in entry.ledger_rows() if entry.grants else ():
             by_slot[key, row.grant.slot].append(row)
     texts = {row.grant.document for rows in by_slot.values() for row in rows}
     digests = {text: digest_of(text) for text in texts if text}
