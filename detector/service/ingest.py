@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
@@ -115,7 +115,7 @@ class Ingest:
         self, messages: Sequence[Message], positions: Sequence[Position] = ()
     ) -> list[tuple[Message, S3Notification]]:
         delivery = self.begin()
-        await delivery.add(messages)
+        await delivery.add([each.data for each in messages], messages.__getitem__)
         return await delivery.commit(positions)
 
     def begin(self) -> "_Delivery":
@@ -176,9 +176,11 @@ class Ingest:
         is_same = position in (later, replace(later, cursor=None))
         return is_same and not position.behind and time.monotonic() < saved_at + IDLE_SAVE_SECONDS
 
-    async def _read(self, intake: Intake, messages: Sequence[Message]) -> None:
+    async def _read(
+        self, intake: Intake, bodies: Sequence[bytes], message_at: Callable[[int], Message]
+    ) -> None:
         with self._called():
-            await asyncio.to_thread(intake.read_messages, messages)
+            await asyncio.to_thread(intake.read_messages, bodies, message_at)
 
     async def _finish(self, intake: Intake, positions: Sequence[Position]) -> None:
         with self._called():
@@ -212,7 +214,7 @@ class Ingest:
         self._count(intake.stats)
 
     async def _limit_wait_for_folds(self, batch: Batch) -> None:
-        """The scheduler folds little during a backlog, and that may never end."""
+        """The scheduler leaves these folds alone during a backlog, and that may never end."""
         runtime, now = self._runtime, time.monotonic()
         if not batch.fold_later:
             return
@@ -227,7 +229,7 @@ class Ingest:
                 if not folded.has_worked:
                     break
             self._fold_at = time.monotonic() + LONGEST_FOLD_WAIT
-        self._folds_put_off_at = time.monotonic()
+        self._folds_put_off_at = runtime.folds_put_off_at = time.monotonic()
 
     async def _commit(self, batch: Batch, positions: Sequence[Position]) -> None:
         saved = _Saved()
@@ -319,9 +321,9 @@ class _Delivery:
     ingest: Ingest
     intake: Intake
 
-    async def add(self, messages: Sequence[Message]) -> bool:
-        if messages:
-            await self.ingest._read(self.intake, messages)
+    async def add(self, bodies: Sequence[bytes], message_at: Callable[[int], Message]) -> bool:
+        if bodies:
+            await self.ingest._read(self.intake, bodies, message_at)
         return self.intake.has_room
 
     async def commit(self, positions: Sequence[Position]) -> list[tuple[Message, S3Notification]]:

@@ -1,6 +1,6 @@
 """Reads what a source delivers into batches to commit. It blocks, so it is run in a thread."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from detector.cloudtrail.call import Call
@@ -20,7 +20,7 @@ from detector.rules.entry import TimelineEntry
 from detector.rules.selector import Selector
 from detector.sources.base import Message
 
-OUTCOMES_PER_COMMIT = 4000
+OUTCOMES_PER_COMMIT = 16_000
 
 
 @dataclass(slots=True)
@@ -52,9 +52,9 @@ class Intake:
         """Whether more messages may be read, and are likely to fit in the batch."""
         return self.batch.outcomes < OUTCOMES_PER_COMMIT * 3 // 4
 
-    def read_messages(self, messages: Sequence[Message]) -> None:
+    def read_messages(self, bodies: Sequence[bytes], message_at: Callable[[int], Message]) -> None:
         assert self.batch.is_last
-        self._fill(self._outcomes(messages))
+        self._fill(self._outcomes(bodies, message_at))
 
     def read_file(self, stream: Readable, name: str) -> None:
         self._fill(self._reader.read_file(stream, name))
@@ -90,20 +90,21 @@ class Intake:
             self.batch.rejections.append(_internal_error(f"event {call.id}", error, record))
             return []
 
-    def _outcomes(self, messages: Sequence[Message]) -> Iterator[Outcome]:
+    def _outcomes(
+        self, bodies: Sequence[bytes], message_at: Callable[[int], Message]
+    ) -> Iterator[Outcome]:
         """A message on which the reader itself fails is one rejection."""
         try:
-            bodies = [message.data for message in messages]
-            for index, outcome in self._reader.read_messages(bodies, lambda at: messages[at].place):
+            for index, outcome in self._reader.read_messages(bodies, lambda e: message_at(e).place):
                 if isinstance(outcome, S3Notification):
-                    self.notices.append((messages[index], outcome))
+                    self.notices.append((message_at(index), outcome))
                 yield outcome
         except Exception as error:
-            if len(messages) == 1:
-                yield _internal_error(messages[0].place, error, messages[0].data)
+            if len(bodies) == 1:
+                yield _internal_error(message_at(0).place, error, bodies[0])
                 return
-            for message in messages:  # What comes twice is known by its id.
-                yield from self._outcomes([message])
+            for message in map(message_at, range(len(bodies))):  # A repeat is known by its id.
+                yield from self._outcomes([message.data], [message].__getitem__)
 
 
 def _internal_error(place: str, error: Exception, data: bytes) -> Rejection:

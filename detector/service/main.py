@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import signal
 import threading
@@ -63,6 +64,7 @@ async def serve(config: Config, companion: Companion | None = None) -> None:
         store.claim_for_service()
         await asyncio.to_thread(store.migrate)
         runtime = await asyncio.to_thread(_prepare, config, store, rulebook)
+        gc.freeze()  # What has been loaded stays, and need not be searched for cycles again.
         async with _listening(runtime) as url, aiohttp.ClientSession(trust_env=True) as session:
             log.info("started", url=url, store=store.name, rules=len(rulebook.rules))
             try:

@@ -1,5 +1,6 @@
 """What the tasks of one running service share."""
 
+import math
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -37,6 +38,8 @@ class Runtime:
     sources_up: dict[str, bool] = field(default_factory=dict)
     wants_every_report: bool = True
     """Whether a page or a timer depends on how far the sources have read just now."""
+    folds_put_off_at: float = -math.inf
+    """When a batch of a backlog was last stored without being folded, by the monotonic clock."""
 
     def now(self) -> float:
         return self.clock.now()

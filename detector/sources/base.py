@@ -1,6 +1,6 @@
 """The protocol between a transport and the rest of the service."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol
 
 import structlog
@@ -20,8 +20,8 @@ class Message(Struct, frozen=True, gc=False):
 class Delivery(Protocol):
     """Messages that are read as they come, and committed together."""
 
-    async def add(self, messages: Sequence[Message]) -> bool:
-        """Returns whether more may be added."""
+    async def add(self, bodies: Sequence[bytes], message_at: Callable[[int], Message]) -> bool:
+        """Returns whether more may be added. `message_at` is asked only of the few that need it."""
 
     async def commit(self, positions: Sequence[Position]) -> list[tuple[Message, S3Notification]]:
         """As `Sink.deliver`."""

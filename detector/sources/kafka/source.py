@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 import structlog
@@ -24,8 +24,10 @@ from detector.util.errors import UserError
 BROKERS = "brokers"
 
 RECORDS_AT_ONCE = 2000
-GATHER_SECONDS = 1
-FETCH_BYTES = 4 * MIB
+# With more than this waiting, fetches are gathered into one commit, much of whose cost is fixed.
+BACKLOG_RECORDS = 10_000
+GATHER_SECONDS = 3
+FETCH_BYTES = 8 * MIB
 # Other requests to a broker wait behind a fetch, so it is kept short.
 FETCH_WAIT_MS = 300
 WATCH_SECONDS = 1
@@ -164,7 +166,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
             self._stored |= {each: span.last + 1 for each, span in fetched.items()}
 
     async def _gather(self, delivery: Delivery) -> Fetched:
-        """One batch, of many fetches in a backlog: much of a commit's cost is fixed."""
+        """One batch: what has been fetched, or in a backlog many fetches."""
         consumer = self._consumer
         fetched: Fetched = {}
         until = time.monotonic() + GATHER_SECONDS
@@ -174,9 +176,9 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
             for key, records in more.items():
                 first = fetched[key].first if key in fetched else records[0].offset
                 fetched[key] = _Span(first, records[-1].offset, (records[-1].timestamp or 0) / 1000)
-            is_behind = any((consumer.highwater(key) or 0) > fetched[key].last + 1 for key in more)
-            has_room = await delivery.add(_messages(more))
-            if not (is_behind and has_room and time.monotonic() < until):
+            has_room = await delivery.add(*_contents(more))
+            waiting = sum((consumer.highwater(key) or 0) - e.last - 1 for key, e in fetched.items())
+            if not (more and waiting > BACKLOG_RECORDS and has_room and time.monotonic() < until):
                 return fetched
 
     async def _register(self) -> None:
@@ -260,10 +262,14 @@ def _name(key: TopicPartition) -> str:
     return f"{key.topic}/{key.partition}"
 
 
-def _messages(fetched: dict[TopicPartition, list[Any]]) -> list[Message]:
-    """A record with no value is a tombstone."""
-    messages: list[Message] = []
-    for key, records in fetched.items():
-        place = f"{_name(key)}, offset "
-        messages += [Message(each.value, f"{place}{each.offset}") for each in records if each.value]
-    return messages
+def _contents(
+    fetched: dict[TopicPartition, list[Any]],
+) -> tuple[list[bytes], Callable[[int], Message]]:
+    """The values, and the message at each index. A record with no value is a tombstone."""
+    records = [each for some in fetched.values() for each in some if each.value]
+
+    def message_at(index: int) -> Message:
+        each = records[index]
+        return Message(each.value, f"{each.topic}/{each.partition}, offset {each.offset}")
+
+    return [each.value for each in records], message_at
