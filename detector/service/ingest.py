@@ -22,7 +22,7 @@ from detector.incidents.append import Appended, append_entries, append_isolating
 from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.incidents.recompute import recompute_stale
 from detector.rules.entry import TimelineEntry
-from detector.service.intake import Batch, Intake
+from detector.service.intake import OUTCOMES_PER_COMMIT, Batch, Intake
 from detector.service.runtime import Runtime
 from detector.sources.base import Message, Source
 from detector.sources.position import Position
@@ -203,9 +203,7 @@ class Ingest:
             if newest := max([intake.stats.newest or 0, *times]):
                 self._runtime.clock.saw_event(newest)
             reached = positions if batch.is_last else midway
-            batch.fold_later = len(batch.entries) >= BACKLOG_ENTRIES and any(
-                position.behind and position.lag >= BACKLOG_SECONDS for position in reached
-            )
+            batch.fold_later = _is_from_backlog(batch, reached)
             await self._commit(batch, reached)
             await self._limit_wait_for_folds(batch)
             if batch.is_last:
@@ -329,6 +327,12 @@ class _Delivery:
     async def commit(self, positions: Sequence[Position]) -> list[tuple[Message, S3Notification]]:
         await self.ingest._finish(self.intake, positions)
         return self.intake.notices
+
+
+def _is_from_backlog(batch: Batch, positions: Sequence[Position]) -> bool:
+    is_far_behind = any(each.behind and each.lag >= BACKLOG_SECONDS for each in positions)
+    was_gathered = batch.outcomes > OUTCOMES_PER_COMMIT
+    return was_gathered or (is_far_behind and len(batch.entries) >= BACKLOG_ENTRIES)
 
 
 def _unsaved(failure: Failure[TimelineEntry]) -> Rejection:

@@ -20,7 +20,9 @@ from detector.rules.entry import TimelineEntry
 from detector.rules.selector import Selector
 from detector.sources.base import Message
 
-OUTCOMES_PER_COMMIT = 16_000
+OUTCOMES_PER_COMMIT = 4000
+# A backlog is gathered up to this. Larger commits would be cheaper still, and take more memory.
+ENTRIES_GATHERED = 8000
 
 
 @dataclass(slots=True)
@@ -36,7 +38,7 @@ class Batch:
 
 
 class Intake:
-    """One delivery. Reading stops when `batch` is full, and `read_on` starts the next."""
+    """One delivery. One read stops when it has filled `batch`, and `read_on` starts the next."""
 
     def __init__(self, selector: Selector, known: Known, clock: float) -> None:
         self._selector = selector
@@ -49,8 +51,9 @@ class Intake:
 
     @property
     def has_room(self) -> bool:
-        """Whether more messages may be read, and are likely to fit in the batch."""
-        return self.batch.outcomes < OUTCOMES_PER_COMMIT * 3 // 4
+        """Whether more messages may be read into the batch."""
+        batch = self.batch
+        return batch.is_last and max(batch.outcomes, len(batch.entries)) < ENTRIES_GATHERED
 
     def read_messages(self, bodies: Sequence[bytes], message_at: Callable[[int], Message]) -> None:
         assert self.batch.is_last
@@ -65,6 +68,7 @@ class Intake:
 
     def _fill(self, outcomes: Iterator[Outcome]) -> None:
         batch, self._unread, self.has_read = self.batch, outcomes, True
+        full_at = batch.outcomes + OUTCOMES_PER_COMMIT
         for outcome in outcomes:
             match outcome:
                 case Call():
@@ -78,7 +82,7 @@ class Intake:
                 case Heartbeat():
                     batch.heartbeats.append(outcome)
             batch.outcomes += 1
-            if batch.outcomes == OUTCOMES_PER_COMMIT:
+            if batch.outcomes == full_at:
                 batch.is_last = False
                 return
 

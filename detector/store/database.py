@@ -31,6 +31,7 @@ _SQLITE_BUSY_SECONDS = 5
 _COMMAND_WAITS_SECONDS = 2 * MINUTE
 _SLOW_TO_BEGIN_SECONDS = 2
 _POSTGRES_LIMIT_EXCEEDED = "54"
+_LOCK = sa.text("SELECT pg_advisory_xact_lock(CAST(:key AS bigint))")
 
 
 class StoreError(UserError):
@@ -177,8 +178,7 @@ def upsert(connection: Connection, table: sa.Table) -> sqlite.Insert | postgresq
 def lock(connection: Connection, name: str) -> None:
     """Waits for a named lock, held to the end of the transaction. SQLite has one writer anyway."""
     if connection.dialect.name == "postgresql":
-        key = sa.cast(zlib.crc32(f"detector {name}".encode()), sa.BigInteger)
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(key)))
+        connection.execute(_LOCK, {"key": zlib.crc32(f"detector {name}".encode())})
 
 
 def allow_statements(connection: Connection, seconds: int) -> None:

@@ -18,12 +18,12 @@ from detector.cloudtrail.subjects import SubjectKey
 from detector.rules.entry import TimelineEntry
 from detector.store.schema import attempts, documents, ledger, storable
 from detector.store.timelines import digest_of, event_key, storage_key
-from detector.store.upserts import Upsert
+from detector.store.upserts import Upsert, overwriting
 
 _encode = msgspec.msgpack.Encoder().encode
-_DOCUMENTS = Upsert(documents, "stored_at = excluded.stored_at")
-_GRANTS = Upsert(ledger, "document = excluded.document, body = excluded.body")
-_ATTEMPTS = Upsert(attempts, "body = excluded.body")
+_DOCUMENTS = Upsert(documents, overwriting("stored_at"))
+_GRANTS = Upsert(ledger, overwriting("document", "body"))
+_ATTEMPTS = Upsert(attempts, overwriting("body"))
 
 
 def record_grants(connection: Connection, entries: Iterable[TimelineEntry], clock: float) -> None:

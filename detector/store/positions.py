@@ -8,8 +8,9 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.sources.position import LEASE_SECONDS, Position
-from detector.store.database import lock, upsert
+from detector.store.database import lock
 from detector.store.schema import positions, replicas, watermark
+from detector.store.upserts import Upsert, overwriting
 from detector.util.durations import MINUTE
 
 TRAIL_FILE_DELAY = 15 * MINUTE
@@ -35,6 +36,32 @@ class Watermarks(NamedTuple):
     """Every shard has been read up to here."""
     live: int
     """So has every shard that is not dead."""
+
+
+# These run every few seconds, and building one costs more than running it.
+_OF_SHARDS = sa.select(positions).where(
+    positions.c.source == sa.bindparam("source"),
+    positions.c.shard.in_(sa.bindparam("shards", expanding=True)),
+)
+_UNFINISHED = sa.select(*(positions.c[name] for name in Shard._fields)).where(
+    positions.c.source.in_(sa.bindparam("sources", expanding=True)), ~positions.c.is_finished
+)
+_TO_LEASE = (
+    sa.select(positions)
+    .where(positions.c.source == sa.bindparam("source"), ~positions.c.is_finished)
+    .order_by(positions.c.shard)
+)
+_LEASES = sa.select(replicas).where(replicas.c.source == sa.bindparam("source"))
+_WATERMARKS = sa.select(watermark)
+_ADVANCE = watermark.update().values(
+    {
+        column: sa.case((column < time, time), else_=column)
+        for column in watermark.c
+        for time in [sa.bindparam(f"to_{column.name}", type_=column.type)]
+    }
+)
+_SAVE = Upsert(positions, overwriting(*(each.name for each in positions.c if not each.primary_key)))
+_RENEW = Upsert(replicas, overwriting("alive_until"))
 
 
 def load_positions(connection: Connection, source: str) -> dict[str, Position]:
@@ -77,28 +104,25 @@ def save_positions(
     if not by_shard:
         return
     lock(connection, f"positions {source}")
-    rows = []
-    for old in connection.execute(sa.select(positions).where(_of(source, by_shard))):
-        new = by_shard[old.shard]
-        cursor = _further(old.cursor, new.cursor)
-        caught_up_at = min(max(old.caught_up_at, new.caught_up_at or 0), clock)
-        has_advanced = cursor != old.cursor or caught_up_at > old.caught_up_at
-        rows.append(
-            {
-                "source": source,
-                "shard": old.shard,
-                "cursor": cursor,
-                "caught_up_at": caught_up_at,
-                "advanced_at": clock if has_advanced else old.advanced_at,
-                "is_behind": new.behind,
-                "is_finished": old.is_finished or new.finished,
-                "has_trail_files": old.has_trail_files or new.trail_files,
-                "lag": new.lag,
-                "updated_at": clock,
-            }
-        )
-    if rows:
-        connection.execute(_overwriting(connection, rows[0].keys()), rows)
+    stored = connection.execute(_OF_SHARDS, {"source": source, "shards": list(by_shard)}).all()
+    _SAVE.run(connection, (_moved(old, by_shard[old.shard], clock) for old in stored))
+
+
+def _moved(old: sa.Row[Any], new: Position, clock: float) -> tuple[Any, ...]:
+    cursor = _further(old.cursor, new.cursor)
+    caught_up_at = min(max(old.caught_up_at, new.caught_up_at or 0), clock)
+    has_advanced = cursor != old.cursor or caught_up_at > old.caught_up_at
+    row = old._asdict() | {
+        "cursor": cursor,
+        "caught_up_at": caught_up_at,
+        "advanced_at": clock if has_advanced else old.advanced_at,
+        "is_behind": new.behind,
+        "is_finished": old.is_finished or new.finished,
+        "has_trail_files": old.has_trail_files or new.trail_files,
+        "lag": new.lag,
+        "updated_at": clock,
+    }
+    return tuple(row.values())
 
 
 def discount_downtime(connection: Connection, source: str, seconds: float, clock: float) -> None:
@@ -114,17 +138,14 @@ def lease_shards(
 ) -> dict[str, Position]:
     """Renews this replica's lease, and returns its fair share of the unfinished shards."""
     lock(connection, f"positions {source}")
-    peers = replicas.c.source == source
-    renewed = {"alive_until": clock + LEASE_SECONDS}
-    insert = upsert(connection, replicas).values(source=source, id=replica, **renewed)
-    connection.execute(insert.on_conflict_do_update(index_elements=["source", "id"], set_=renewed))
-    leases = connection.execute(sa.select(replicas).where(peers)).all()
+    _RENEW.run(connection, [(source, replica, clock + LEASE_SECONDS)])
+    leases = connection.execute(_LEASES, {"source": source}).all()
     alive = {each.id for each in leases if each.alive_until >= clock}
     if len(alive) < len(leases):
-        connection.execute(replicas.delete().where(peers, replicas.c.alive_until < clock))
+        expired = (replicas.c.source == source, replicas.c.alive_until < clock)
+        connection.execute(replicas.delete().where(*expired))
 
-    query = sa.select(positions).where(positions.c.source == source, ~positions.c.is_finished)
-    rows = connection.execute(query.order_by(positions.c.shard)).all()
+    rows = connection.execute(_TO_LEASE, {"source": source}).all()
     held = [row.shard for row in rows if row.owner == replica]
     free = [row.shard for row in rows if row.owner not in alive]
     share = set([*held, *free][: math.ceil(len(rows) / len(alive))])
@@ -147,13 +168,12 @@ def current_watermark(connection: Connection) -> int:
 
 
 def current_watermarks(connection: Connection) -> Watermarks:
-    return Watermarks._make(connection.execute(sa.select(watermark)).one())
+    return Watermarks._make(connection.execute(_WATERMARKS).one())
 
 
 def unfinished_shards(connection: Connection, sources: Collection[str]) -> list[Shard]:
-    query = sa.select(*(positions.c[name] for name in Shard._fields))
-    query = query.where(positions.c.source.in_(list(sources)), ~positions.c.is_finished)
-    return list(map(Shard._make, connection.execute(query)))
+    rows = connection.execute(_UNFINISHED, {"sources": list(sources)}).all()
+    return list(map(Shard._make, rows))
 
 
 def complete_up_to(shards: Sequence[Shard], delays: Mapping[str, float]) -> int:
@@ -169,9 +189,7 @@ def complete_up_to(shards: Sequence[Shard], delays: Mapping[str, float]) -> int:
 
 def advance_watermark(connection: Connection, now: int, live: int = 0) -> None:
     """Moves each watermark forward, if it is behind the time given."""
-    times = {watermark.c.now: now, watermark.c.live: max(now, live)}
-    later = {column: sa.case((column < time, time), else_=column) for column, time in times.items()}
-    connection.execute(watermark.update().values(later))
+    connection.execute(_ADVANCE, {"to_now": now, "to_live": max(now, live)})
 
 
 def source_lags(connection: Connection, clock: float) -> dict[str, float]:
@@ -182,14 +200,6 @@ def source_lags(connection: Connection, clock: float) -> dict[str, float]:
         lag = row.lag + (silence if silence > _REPORTS_WITHIN else 0)
         lags[row.source] = max(lag, lags.get(row.source, 0))
     return lags
-
-
-def _overwriting(connection: Connection, columns: Iterable[str]) -> sa.Executable:
-    """An upsert with RETURNING goes to the server as one statement, and an update as one a row."""
-    insert = upsert(connection, positions)
-    values = {name: insert.excluded[name] for name in columns if name not in ("source", "shard")}
-    statement = insert.on_conflict_do_update(index_elements=["source", "shard"], set_=values)
-    return statement.returning(positions.c.shard)
 
 
 def _position(row: sa.Row[Any]) -> Position:

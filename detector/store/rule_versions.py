@@ -10,6 +10,8 @@ from detector.store.database import upsert
 from detector.store.incidents import IS_OPEN
 from detector.store.schema import incidents, rule_versions
 
+_IN_USE = sa.select(incidents.c.rule_version).where(IS_OPEN).distinct()
+
 
 def save_versions(connection: Connection, sources: Mapping[str, bytes]) -> None:
     if rows := [{"version": key, "source": sources[key]} for key in sorted(sources)]:
@@ -24,7 +26,7 @@ def load_version(connection: Connection, version: str) -> bytes:
 
 def versions_in_use(connection: Connection) -> set[str]:
     """The versions under which the open incidents began."""
-    return set(connection.scalars(sa.select(incidents.c.rule_version).where(IS_OPEN).distinct()))
+    return set(connection.scalars(_IN_USE))
 
 
 def versions_by_timeline(connection: Connection, keys: Collection[bytes]) -> dict[bytes, set[str]]:

@@ -41,6 +41,11 @@ class Upsert(NamedTuple):
         return written
 
 
+def overwriting(*columns: str) -> str:
+    """An `on_conflict` that takes these columns from the new row."""
+    return ", ".join(f'"{name}" = excluded."{name}"' for name in columns)
+
+
 @lru_cache(maxsize=256)
 def _sql(upsert: Upsert, dialect: str, rows: int) -> str:
     table = upsert.table

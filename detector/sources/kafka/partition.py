@@ -28,6 +28,11 @@ class Partition:
         self._read_up_to: float | None = None
         self._last_record_at: float | None = None
 
+    @property
+    def is_current(self) -> bool:
+        """Whether it has been read up to an end, and nothing is known to be waiting."""
+        return self._read_up_to is not None and not self.is_behind
+
     def saw_end(self, end: int, asked_at: float) -> None:
         ends = self._ends
         while ends and (ends[-1].end >= end or len(ends) == _MOST_ENDS):

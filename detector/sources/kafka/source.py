@@ -19,19 +19,23 @@ from detector.sources.settings import KafkaSettings
 from detector.sources.stopping import briefly
 from detector.util.deadline import deadline
 from detector.util.errors import UserError
+from detector.util.wakeup import Wakeup
 
 # No position is stored under this name. It stands for the cluster when that is in trouble.
 BROKERS = "brokers"
 
 RECORDS_AT_ONCE = 2000
-# With more than this waiting, fetches are gathered into one commit, much of whose cost is fixed.
+# Much of a commit's cost is fixed. So fetches are gathered while more is waiting, for longer in a
+# backlog, and a commit that leaves nothing waiting is followed by a pause.
+GATHER_SECONDS = 0.2
+GATHER_SECONDS_IN_BACKLOG = 3
 BACKLOG_RECORDS = 10_000
-GATHER_SECONDS = 3
+PAUSE_SECONDS = 0.1
 FETCH_BYTES = 8 * MIB
 # Other requests to a broker wait behind a fetch, so it is kept short.
-FETCH_WAIT_MS = 300
-WATCH_SECONDS = 1
-REPORT_SECONDS = 1
+FETCH_WAIT_MS = 400
+WATCH_SECONDS = 2
+IDLE_WAIT_MS = 1000
 COMMIT_SECONDS = 1
 PATIENCE_SECONDS = 5
 
@@ -125,6 +129,8 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
         self._stored: dict[TopicPartition, int] = {}
         """Offsets that the store has and the group has not."""
         self._brokers_answer = True
+        self._has_new_ends = False
+        self._needs_ends = Wakeup()
 
     async def run(self) -> None:
         self._consumer.subscribe(self._topics, listener=self)
@@ -146,39 +152,45 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
         self._is_reassigned = True
 
     async def _keep_reading(self) -> None:
-        report_at = 0.0
         while True:
             delivery = self._sink.begin()
             fetched = await self._gather(delivery)
             if self._is_reassigned:
                 await self._register()
-            changed = [each for each in self._held if await self._advance(each, fetched)]
-            if time.monotonic() >= report_at and self._brokers_answer:
-                changed, report_at = [*self._held], time.monotonic() + REPORT_SECONDS
+            reports_all, self._has_new_ends = self._has_new_ends, False
+            changed = [e for e in self._held if await self._advance(e, fetched) or reports_all]
+            clock = self._sink.now()
+            positions = [self._held[each].position(clock) for each in changed]
+            if is_behind := bool(fetched) and any(each.behind for each in positions):
+                # The consumer would go on fetching, up to a megabyte for every partition.
+                self._consumer.pause(*self._consumer.assignment())
             if changed or fetched:
-                clock = self._sink.now()
-                positions = [self._held[each].position(clock) for each in changed]
-                if fetched and any(each.behind for each in positions):
-                    # The consumer would go on fetching, up to a megabyte for every partition.
-                    self._consumer.pause(*self._consumer.assignment())
                 warn_unfollowed(await delivery.commit(positions))
                 self._consumer.resume(*self._consumer.paused())
             self._stored |= {each: span.last + 1 for each, span in fetched.items()}
+            if is_behind:
+                # A page waits for such a partition, until it is read up to an end asked since.
+                self._needs_ends.wake()
+            elif fetched:
+                await asyncio.sleep(PAUSE_SECONDS)
 
     async def _gather(self, delivery: Delivery) -> Fetched:
-        """One batch: what has been fetched, or in a backlog many fetches."""
+        """Adds one batch to the delivery, and returns what it took."""
         consumer = self._consumer
         fetched: Fetched = {}
-        until = time.monotonic() + GATHER_SECONDS
+        began = time.monotonic()
+        is_current = self._held and all(each.is_current for each in self._held.values())
+        wait_ms = IDLE_WAIT_MS if is_current else FETCH_WAIT_MS
         while True:
             async with deadline(self._rebalance_seconds, "the consumer group"):
-                more = await consumer.getmany(timeout_ms=FETCH_WAIT_MS, max_records=RECORDS_AT_ONCE)
+                more = await consumer.getmany(timeout_ms=wait_ms, max_records=RECORDS_AT_ONCE)
             for key, records in more.items():
                 first = fetched[key].first if key in fetched else records[0].offset
                 fetched[key] = _Span(first, records[-1].offset, (records[-1].timestamp or 0) / 1000)
-            has_room = await delivery.add(*_contents(more))
+            has_room, wait_ms = await delivery.add(*_contents(more)), FETCH_WAIT_MS
             waiting = sum((consumer.highwater(key) or 0) - e.last - 1 for key, e in fetched.items())
-            if not (more and waiting > BACKLOG_RECORDS and has_room and time.monotonic() < until):
+            longest = GATHER_SECONDS_IN_BACKLOG if waiting > BACKLOG_RECORDS else GATHER_SECONDS
+            if not (more and waiting > 0 and has_room and time.monotonic() < began + longest):
                 return fetched
 
     async def _register(self) -> None:
@@ -187,6 +199,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
         everyones = {*_partitions(self._consumer, self._topics), *assigned}
         known = await self._sink.register(dict.fromkeys(map(_name, everyones)))
         self._held = {each: Partition(_name(each), known[_name(each)].cursor) for each in assigned}
+        self._needs_ends.wake()
 
     async def _advance(self, key: TopicPartition, fetched: Fetched) -> bool:
         """Whether the partition has news for the store."""
@@ -218,7 +231,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
                 self._brokers_answer = True
                 # With no position too: standing by, or waiting for the group, is not hanging.
                 await self._sink.deliver([], recovered)
-            await asyncio.sleep(WATCH_SECONDS)
+            await self._needs_ends.pause(WATCH_SECONDS)
 
     async def _ask_for_ends(self) -> None:
         held, asked_at = self._held, self._sink.now()
@@ -228,6 +241,7 @@ class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has
         )
         for key, partition in held.items():
             partition.saw_end(ends[key], asked_at)
+        self._has_new_ends = True
         if jumps := {key: each.skipped for key, each in held.items() if each.skipped}:
             starts = await self._consumer.beginning_offsets([*jumps])
             for key, skipped in jumps.items():

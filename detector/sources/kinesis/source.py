@@ -25,7 +25,7 @@ from detector.util.wakeup import Wakeup
 LEASE_EVERY = 5
 LIST_EVERY = 30
 # A shard allows five calls a second, to all of its consumers together.
-POLL_SECONDS = 0.65
+POLL_SECONDS = 0.7
 POLL_SECONDS_BEHIND = 0.25
 # A wide stream is polled less often, or the polls alone would fill a core.
 POLLS_PER_SECOND = 250
