@@ -63,7 +63,7 @@ def _measure(transport, postgres, folder):
         finally:
             service.kill()
     return (
-        f"{share:5.1%} of a core  {rate:3.1f} statements/s  "
+        f"{share:5.2%} of a core  {rate:3.1f} statements/s  "
         f"record to page: median {statistics.median(delays):.2f} s, longest {max(delays):.2f} s"
     )
 

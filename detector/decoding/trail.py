@@ -34,12 +34,18 @@ class Trail:
 
         The indexes must rise. It spares splitting the file, which costs as much as skimming it.
         """
+        if not self._ids_differ:
+            return self.text_of(index)
         text, start = self._text, self._searched
         if (at := text.find(self.skims[index].event_id.encode(), start)) < 0:
             self._searched = len(text)
             return b""
         self._searched = end = text.find(_SEAM, at) + 1 or text.rfind(b"]")
         return text[text.rfind(_OPENING, start, at) : end]
+
+    @cached_property
+    def _ids_differ(self) -> bool:
+        return len({skim.event_id for skim in self.skims}) == len(self.skims)
 
     @cached_property
     def _records(self) -> list[msgspec.Raw]:

@@ -115,7 +115,8 @@ def _options(connections: int, attempts: int) -> dict[str, Any]:
         "read_timeout": 40,
         "max_pool_connections": connections,
         "retries": {"mode": "standard", "total_max_attempts": attempts},
-        "user_agent_extra": "cloudtrail-detector",
+        # In place of botocore's own, which it builds anew for each call at a fifth of the cost.
+        "user_agent": "cloudtrail-detector",
     }
 
 

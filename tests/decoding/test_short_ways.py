@@ -1,5 +1,6 @@
-"""The skim, the vetted call and the whole-file split must change nothing but the speed."""
+"""The skim and the search for a record by its id must change nothing but the speed."""
 
+import gzip
 import random
 
 import pytest
@@ -83,3 +84,47 @@ def test_every_way_gives_the_same_calls_counts_and_rejections(period, oddness):
             indexes = [index for index, _ in found]
             batches.append((indexes, summary([each for _, each in found], reader.stats)))
         assert batches[0] == batches[1]
+
+
+def numbered(count):
+    return [STORY[number % len(STORY)] | {"eventID": f"id-{number:06}"} for number in range(count)]
+
+
+def with_request(values, index, **parameters):
+    return [
+        *values[:index],
+        values[index] | {"requestParameters": parameters},
+        *values[index + 1 :],
+    ]
+
+
+MISLEADING = {
+    "an id is mentioned earlier": with_request(numbered(8), 0, note="id-000002"),
+    "an id is the start of another": [
+        each | {"eventID": "1" * (8 - number)} for number, each in enumerate(numbered(8))
+    ],
+    "a request holds records": with_request(numbered(8), 1, inner=numbered(3)[:1] * 2),
+    "the keys are in another order": [dict(sorted(each.items())) for each in numbered(8)],
+    "only the first has a version": [
+        {key: value for key, value in each.items() if key != "eventVersion" or not number}
+        for number, each in enumerate(numbered(8))
+    ],
+    "an id is escaped": [each | {"eventID": f'"{each["eventID"]}'} for each in numbered(8)],
+    "the file is over many chunks": numbered(1500),
+}
+
+
+@pytest.mark.parametrize("values", MISLEADING.values(), ids=MISLEADING)
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+def test_each_record_of_a_trail_file_is_found_whatever_is_around_it(values, pack):
+    result = read(pack(dumps({"Records": values})), wants=wants, as_file=True)
+    assert [call.record for call in result.calls] == [
+        each for each in values if each["eventName"] != "GetRole"
+    ]
+    assert (result.stats.read, result.rejections) == (len(values), [])
+
+
+def test_a_second_gzip_member_of_the_same_size_is_read_too():
+    members = [dumps({"Records": numbered(8)[at : at + 4]}) for at in (0, 4)]
+    assert len(members[0]) == len(members[1])
+    assert len(set(read(b"".join(map(gzip.compress, members)), as_file=True).ids)) == 8

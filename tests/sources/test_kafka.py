@@ -5,7 +5,8 @@ from contextlib import closing
 import pytest
 
 from detector.service.ingest import BACKLOG_SECONDS
-from detector.service.intake import OUTCOMES_PER_COMMIT
+from detector.service.intake import ENTRIES_GATHERED
+from detector.sources.kafka.reading import BACKLOG_RECORDS
 from detector.util.errors import UserError
 from tests.sources.kafka_gate import Gate, write_certificate
 from tests.sources.watching import (
@@ -50,7 +51,7 @@ def test_an_outage_and_a_failed_commit_lose_nothing(service, topic):
 
 
 def test_a_backlog_whose_folds_are_put_off_gives_the_incidents_of_scan(service, topic):
-    flood = [denied(at, by=f"role-{at % 50}") for at in range(2 * OUTCOMES_PER_COMMIT)]
+    flood = [denied(at, by=f"role-{at % 50}") for at in range(BACKLOG_RECORDS + ENTRIES_GATHERED)]
     records = [*loss(role="role-1"), *loss(role="healed"), *flood, put(9, role="healed")]
     events = topic()
     events.send(records)

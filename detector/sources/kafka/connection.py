@@ -3,11 +3,11 @@
 import asyncio
 import re
 import ssl
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection
 from contextlib import asynccontextmanager
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.abc import AbstractTokenProvider
 
 from detector.sources.settings import KafkaSettings
@@ -50,6 +50,11 @@ async def open_consumer(settings: KafkaSettings, **options: Any) -> AsyncIterato
     finally:
         # If a broker hangs, it finishes in the background: cut short, it would leave tasks running.
         await briefly(asyncio.shield(_stop(consumer)))
+
+
+def partitions_of(consumer: Consumer, topics: Collection[str]) -> list[TopicPartition]:
+    numbers = {topic: consumer.partitions_for_topic(topic) or () for topic in topics}
+    return [TopicPartition(topic, number) for topic in topics for number in numbers[topic]]
 
 
 async def _stop(consumer: Consumer) -> None:

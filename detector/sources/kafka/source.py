@@ -1,56 +1,26 @@
-"""Fetches, commits to the store, and only then commits the offsets."""
+"""Checks the topics, and joins the consumer group or describes it."""
 
 import asyncio
-import time
-from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from collections.abc import Collection
 
-import structlog
-from aiokafka import ConsumerRebalanceListener, TopicPartition
-from aiokafka.errors import IllegalStateError, KafkaError
+from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
 
 from detector.decoding.limits import MIB
-from detector.sources.base import Delivery, Message, Sink, warn_unfollowed
-from detector.sources.kafka.connection import Consumer, connection_options, open_consumer
-from detector.sources.kafka.partition import Partition
+from detector.sources.base import Sink
+from detector.sources.kafka.connection import (
+    Consumer,
+    connection_options,
+    open_consumer,
+    partitions_of,
+)
 from detector.sources.kafka.quiet import quieten_aiokafka
-from detector.sources.position import Position
+from detector.sources.kafka.reading import FETCH_WAIT_MS, PATIENCE_SECONDS, Reading
 from detector.sources.settings import KafkaSettings
-from detector.sources.stopping import briefly
 from detector.util.deadline import deadline
 from detector.util.errors import UserError
-from detector.util.wakeup import Wakeup
 
-# No position is stored under this name. It stands for the cluster when that is in trouble.
-BROKERS = "brokers"
-
-RECORDS_AT_ONCE = 2000
-# Much of a commit's cost is fixed. So fetches are gathered while more is waiting, for longer in a
-# backlog, and a commit that leaves nothing waiting is followed by a pause.
-GATHER_SECONDS = 0.2
-GATHER_SECONDS_IN_BACKLOG = 3
-BACKLOG_RECORDS = 10_000
-PAUSE_SECONDS = 0.1
 FETCH_BYTES = 8 * MIB
-# Other requests to a broker wait behind a fetch, so it is kept short.
-FETCH_WAIT_MS = 400
-WATCH_SECONDS = 2
-IDLE_WAIT_MS = 1000
-COMMIT_SECONDS = 1
-PATIENCE_SECONDS = 5
-
-log = structlog.get_logger()
-
-
-class _Span(NamedTuple):
-    """What one batch took from a partition."""
-
-    first: int
-    last: int
-    last_sent_at: float
-
-
-Fetched = dict[TopicPartition, _Span]
 
 
 class KafkaSource:
@@ -79,7 +49,7 @@ class KafkaSource:
             # A request to join is answered only when the group is complete.
             request_timeout_ms=session_ms + 2 * PATIENCE_SECONDS * 1000,
         ) as consumer:
-            await _Reading(consumer, self._settings, sink).run()
+            await Reading(consumer, self._settings, sink).run()
 
     async def probe(self) -> str:
         """Describes the topics without joining the group, which would take partitions."""
@@ -109,7 +79,7 @@ async def _survey(consumer: Consumer, settings: KafkaSettings) -> str:
     await _require_topics(consumer, settings.topics)
     first = [TopicPartition(topic, 0) for topic in settings.topics]
     await consumer.end_offsets(first)
-    partitions = _partitions(consumer, settings.topics)
+    partitions = partitions_of(consumer, settings.topics)
     ends = await consumer.end_offsets(partitions)
     starts = await consumer.beginning_offsets(partitions)
     offsets = await asyncio.gather(*map(consumer.committed, partitions))
@@ -118,172 +88,3 @@ async def _survey(consumer: Consumer, settings: KafkaSettings) -> str:
         for each, offset in zip(partitions, offsets, strict=True)
     )
     return f"{len(partitions)} partitions, with {waiting:,} waiting for group {settings.group}"
-
-
-class _Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has no type hints.
-    def __init__(self, consumer: Consumer, settings: KafkaSettings, sink: Sink) -> None:
-        self._consumer, self._topics, self._sink = consumer, settings.topics, sink
-        self._rebalance_seconds = 2 * (settings.session_timeout + 2 * PATIENCE_SECONDS)
-        self._held: dict[TopicPartition, Partition] = {}
-        self._is_reassigned = True
-        self._stored: dict[TopicPartition, int] = {}
-        """Offsets that the store has and the group has not."""
-        self._brokers_answer = True
-        self._has_new_ends = False
-        self._needs_ends = Wakeup()
-
-    async def run(self) -> None:
-        self._consumer.subscribe(self._topics, listener=self)
-        async with deadline(4 * PATIENCE_SECONDS, "the brokers"):
-            await self._consumer.start()
-        try:
-            async with asyncio.TaskGroup() as group:
-                group.create_task(self._watch_ends())
-                group.create_task(self._keep_committing())
-                await self._keep_reading()
-        finally:
-            await briefly(self._commit())
-
-    async def on_partitions_revoked(self, _revoked: object) -> None:
-        await briefly(self._commit())
-        self._stored.clear()
-
-    async def on_partitions_assigned(self, _assigned: object) -> None:
-        self._is_reassigned = True
-
-    async def _keep_reading(self) -> None:
-        while True:
-            delivery = self._sink.begin()
-            fetched = await self._gather(delivery)
-            if self._is_reassigned:
-                await self._register()
-            reports_all, self._has_new_ends = self._has_new_ends, False
-            changed = [e for e in self._held if await self._advance(e, fetched) or reports_all]
-            clock = self._sink.now()
-            positions = [self._held[each].position(clock) for each in changed]
-            if is_behind := bool(fetched) and any(each.behind for each in positions):
-                # The consumer would go on fetching, up to a megabyte for every partition.
-                self._consumer.pause(*self._consumer.assignment())
-            if changed or fetched:
-                warn_unfollowed(await delivery.commit(positions))
-                self._consumer.resume(*self._consumer.paused())
-            self._stored |= {each: span.last + 1 for each, span in fetched.items()}
-            if is_behind:
-                # A page waits for such a partition, until it is read up to an end asked since.
-                self._needs_ends.wake()
-            elif fetched:
-                await asyncio.sleep(PAUSE_SECONDS)
-
-    async def _gather(self, delivery: Delivery) -> Fetched:
-        """Adds one batch to the delivery, and returns what it took."""
-        consumer = self._consumer
-        fetched: Fetched = {}
-        began = time.monotonic()
-        is_current = self._held and all(each.is_current for each in self._held.values())
-        wait_ms = IDLE_WAIT_MS if is_current else FETCH_WAIT_MS
-        while True:
-            async with deadline(self._rebalance_seconds, "the consumer group"):
-                more = await consumer.getmany(timeout_ms=wait_ms, max_records=RECORDS_AT_ONCE)
-            for key, records in more.items():
-                first = fetched[key].first if key in fetched else records[0].offset
-                fetched[key] = _Span(first, records[-1].offset, (records[-1].timestamp or 0) / 1000)
-            has_room, wait_ms = await delivery.add(*_contents(more)), FETCH_WAIT_MS
-            waiting = sum((consumer.highwater(key) or 0) - e.last - 1 for key, e in fetched.items())
-            longest = GATHER_SECONDS_IN_BACKLOG if waiting > BACKLOG_RECORDS else GATHER_SECONDS
-            if not (more and waiting > 0 and has_room and time.monotonic() < began + longest):
-                return fetched
-
-    async def _register(self) -> None:
-        self._is_reassigned = False
-        assigned = self._consumer.assignment()
-        everyones = {*_partitions(self._consumer, self._topics), *assigned}
-        known = await self._sink.register(dict.fromkeys(map(_name, everyones)))
-        self._held = {each: Partition(_name(each), known[_name(each)].cursor) for each in assigned}
-        self._needs_ends.wake()
-
-    async def _advance(self, key: TopicPartition, fetched: Fetched) -> bool:
-        """Whether the partition has news for the store."""
-        partition, span = self._held[key], fetched.get(key)
-        try:
-            # It waits only while the consumer is still finding its place.
-            async with asyncio.timeout(0):
-                reached = await self._consumer.position(key)
-        except (TimeoutError, IllegalStateError):
-            return False
-        was_behind, highwater = partition.is_behind, self._consumer.highwater(key)
-        if span:
-            partition.read(range(span.first, reached), span.last_sent_at, highwater)
-        else:
-            partition.read(range(reached, reached), None, highwater)
-        return bool(span) or partition.is_behind != was_behind
-
-    async def _watch_ends(self) -> None:
-        """Polls for end offsets. This also shows an outage, which the consumer retries silently."""
-        while True:
-            try:
-                async with asyncio.timeout(PATIENCE_SECONDS):
-                    await self._ask_for_ends()
-            except (KafkaError, TimeoutError) as error:
-                self._brokers_answer = False
-                self._sink.trouble(BROKERS, error if str(error) else TimeoutError("no answer"))
-            else:
-                recovered = [] if self._brokers_answer else [Position(BROKERS)]
-                self._brokers_answer = True
-                # With no position too: standing by, or waiting for the group, is not hanging.
-                await self._sink.deliver([], recovered)
-            await self._needs_ends.pause(WATCH_SECONDS)
-
-    async def _ask_for_ends(self) -> None:
-        held, asked_at = self._held, self._sink.now()
-        # A replica that stands by asks too, to know that it could take over.
-        ends = await self._consumer.end_offsets(
-            [*held] or _partitions(self._consumer, self._topics)
-        )
-        for key, partition in held.items():
-            partition.saw_end(ends[key], asked_at)
-        self._has_new_ends = True
-        if jumps := {key: each.skipped for key, each in held.items() if each.skipped}:
-            starts = await self._consumer.beginning_offsets([*jumps])
-            for key, skipped in jumps.items():
-                held[key].skipped = None
-                if starts[key] > skipped.start:
-                    detail = f"offsets {skipped[0]} to {skipped[-1]} have expired"
-                    self._sink.gap(held[key].name, detail)
-
-    async def _keep_committing(self) -> None:
-        while True:
-            await asyncio.sleep(COMMIT_SECONDS)
-            try:
-                async with deadline(2 * PATIENCE_SECONDS, "the group's coordinator"):
-                    await self._commit()
-            except (KafkaError, TimeoutError) as error:
-                # At worst the records come again, and their events are known by their ids.
-                log.warning("cannot commit offsets; retrying", error=str(error))
-
-    async def _commit(self) -> None:
-        assigned = self._consumer.assignment()
-        if offsets := {key: offset for key, offset in self._stored.items() if key in assigned}:
-            await self._consumer.commit(offsets)
-            self._stored = dict(self._stored.items() - offsets.items())
-
-
-def _partitions(consumer: Consumer, topics: Collection[str]) -> list[TopicPartition]:
-    numbers = {topic: consumer.partitions_for_topic(topic) or () for topic in topics}
-    return [TopicPartition(topic, number) for topic in topics for number in numbers[topic]]
-
-
-def _name(key: TopicPartition) -> str:
-    return f"{key.topic}/{key.partition}"
-
-
-def _contents(
-    fetched: dict[TopicPartition, list[Any]],
-) -> tuple[list[bytes], Callable[[int], Message]]:
-    """The values, and the message at each index. A record with no value is a tombstone."""
-    records = [each for some in fetched.values() for each in some if each.value]
-
-    def message_at(index: int) -> Message:
-        each = records[index]
-        return Message(each.value, f"{each.topic}/{each.partition}, offset {each.offset}")
-
-    return [each.value for each in records], message_at
