@@ -216,16 +216,18 @@ class Dispatcher:
         return await send_in_time(self._receiver, replace(notification, incidents=brief))
 
     async def _record(self, attempt: Attempt, state: DeliveryState, retry_in: float | None) -> None:
-        def is_done(connection: Connection) -> bool:
+        def must_wait(connection: Connection) -> bool:
             save = partial(self._save, connection, attempt, state, retry_in)
             # If the save is refused, each retry repeats the message, so they come seldom.
-            return self._isolated(connection, attempt.delivery, save, REFUSED_RETRY) is not False
+            saved = self._isolated(connection, attempt.delivery, save, REFUSED_RETRY)
+            was_refused = saved is None
+            return not (saved or was_refused)
 
         # To give up while the store is away would mean sending the message again.
         for failures in count(1):
             self._made_progress()
             try:
-                if await self._store.write(is_done):
+                if not await self._store.write(must_wait):
                     return
             except StoreError as error:
                 self._log.error("cannot record a notification; retrying", error=str(error))

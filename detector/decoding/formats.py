@@ -12,7 +12,6 @@ from detector.decoding.prefilter import Prefilter
 from detector.decoding.tables.drawn import DRAWN_TITLE, read_drawn_table
 from detector.decoding.tables.rows import Row
 from detector.decoding.tables.splitting import find_layout, read_table
-from detector.decoding.trail import TRAIL_START
 from detector.decoding.window import Window
 from detector.decoding.wrappers import BASE64_START, PROBE, Encoded, Skip
 
@@ -46,9 +45,7 @@ def fragments_of(window: Window, prefilter: Prefilter) -> Iterator[Call | tuple[
 
 def _fragments(window: Window, prefilter: Prefilter) -> Iterator[Call | tuple[str, Fragment]]:
     head = window.peek(KIB)
-    if head.startswith(TRAIL_START):
-        yield from Framer(window, prefilter)
-    elif head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
+    if head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
         yield "", UnreadableError(Reason.UNSUPPORTED, "is a tar archive; unpack it")
     elif not _starts_as_json(window) and (fragments := _other_than_json(window)):
         yield from fragments

@@ -109,8 +109,10 @@ class Prefilter:
         if chosen is None:
             return list(self._one_by_one(skims, records, text_of))
         remaining = [(each, _call(text_of(each), skims[each], records[each])) for each in chosen]
-        unchecked = [call for _, call in remaining].count(None)
-        self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims) - unchecked)
+        if unchecked := {index for index, call in remaining if call is None}:
+            self._count_all([time for index, time in enumerate(times) if index not in unchecked])
+        else:
+            self.count(int(oldest.timestamp()), int(newest.timestamp()), len(skims))
         return remaining
 
     def leaves_out(self, time: int) -> bool:
@@ -190,6 +192,9 @@ class Prefilter:
                 yield index, call
             else:
                 yield index, None
+        self._count_all(times)
+
+    def _count_all(self, times: list[datetime]) -> None:
         if times:
             self.count(int(min(times).timestamp()), int(max(times).timestamp()), len(times))
 

@@ -8,12 +8,10 @@ from isal import igzip_lib
 from detector.decoding.limits import MIB
 from detector.decoding.skims import Skim, Skimmer, TrailOf
 
-TRAIL_START = b'{"Records":[{'
-
 # Skimming is all or nothing and holds the whole file, so anything larger is framed as it streams.
 _LARGEST = 4 * MIB
+_LIST_START = b'{"Records":['
 _OPENING = b'{"eventVersion"'
-_SEAM = b"}," + _OPENING
 
 _split = msgspec.json.Decoder(TrailOf[msgspec.Raw]).decode
 
@@ -24,28 +22,22 @@ class Trail:
     def __init__(self, text: bytes, skims: list[Skim]) -> None:
         self.skims = skims
         self._text = text
-        self._searched = 0
 
     def text_of(self, index: int) -> bytes:
         return bytes(self._records[index])
 
     def likely_text_of(self, index: int) -> bytes:
-        """What lies between the seams around the next mention of the record's id.
-
-        The indexes must rise. It spares splitting the file, which costs as much as skimming it.
-        """
-        if not self._ids_differ:
+        """The same at half the cost, by the seams between records if there are as many as that."""
+        if len(self._bodies) != len(self.skims):
             return self.text_of(index)
-        text, start = self._text, self._searched
-        if (at := text.find(self.skims[index].event_id.encode(), start)) < 0:
-            self._searched = len(text)
-            return b""
-        self._searched = end = text.find(_SEAM, at) + 1 or text.rfind(b"]")
-        return text[text.rfind(_OPENING, start, at) : end]
+        return b"".join((_OPENING, self._bodies[index], b"}"))
 
     @cached_property
-    def _ids_differ(self) -> bool:
-        return len({skim.event_id for skim in self.skims}) == len(self.skims)
+    def _bodies(self) -> list[bytes]:
+        bodies = self._text.rsplit(b"}," + _OPENING)  # Quicker than from the left.
+        bodies[0] = bodies[0].removeprefix(_LIST_START + _OPENING)
+        bodies[-1] = bodies[-1].rpartition(b"}]")[0]
+        return bodies
 
     @cached_property
     def _records(self) -> list[msgspec.Raw]:
@@ -56,7 +48,7 @@ def skim_trail(data: bytes, skimmer: Skimmer) -> Trail | None:
     """The trail file that `data` is, with or without gzip, or None if it needs more care."""
     text = _inflated(data)
     # With more than one line, places would need line numbers.
-    if not text.startswith(TRAIL_START) or 0 <= text.find(b"\n") < len(text) - 1:
+    if not text.startswith(_LIST_START + b"{") or 0 <= text.find(b"\n") < len(text) - 1:
         return None
     try:
         return Trail(text, skimmer.trail(text).records)

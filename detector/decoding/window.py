@@ -13,7 +13,7 @@ from detector.util.encoding import to_utf8
 CHUNK_BYTES = 64 * KIB
 
 _GZIP_MAGIC = b"\x1f\x8b"
-GZIP_FORMAT = 16 + zlib.MAX_WBITS
+_GZIP_FORMAT = 16 + zlib.MAX_WBITS
 _PADDING = b"\0\r\n "
 
 
@@ -104,7 +104,7 @@ def _inflate(data: bytes, chunks: Iterator[bytes], budget: DecodeBudget) -> Iter
         if not data.startswith(_GZIP_MAGIC):
             raise UnreadableError(Reason.MALFORMED, "has other data after the end of its gzip")
         budget.take_pieces()
-        inflater, start, inflated = isal_zlib.decompressobj(GZIP_FORMAT), data, 0
+        inflater, start, inflated = isal_zlib.decompressobj(_GZIP_FORMAT), data, 0
         while not inflater.eof:
             try:
                 piece = inflater.decompress(data, CHUNK_BYTES)
@@ -124,7 +124,7 @@ def _inflate(data: bytes, chunks: Iterator[bytes], budget: DecodeBudget) -> Iter
 
 def _salvage(member: bytes, known: int) -> bytes:
     """What a corrupt member holds past `known` bytes. Inflated bytewise, to lose the least."""
-    inflater, found = zlib.decompressobj(GZIP_FORMAT), bytearray()
+    inflater, found = zlib.decompressobj(_GZIP_FORMAT), bytearray()
     with suppress(zlib.error):
         for index in range(len(member)):
             piece = inflater.decompress(member[index : index + 1])

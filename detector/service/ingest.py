@@ -1,7 +1,6 @@
 """From a source's bytes to a commit. A source acknowledges only after `deliver` has returned."""
 
 import asyncio
-import math
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -39,7 +38,6 @@ from detector.util.errors import describe_error
 # source this far behind is only stored, and its timelines are folded once, when more has been read.
 BACKLOG_ENTRIES = 250
 BACKLOG_SECONDS = 3
-LONGEST_FOLD_WAIT = 30
 COMMIT_ATTEMPTS = 4
 LOGGED_PER_COMMIT = 20
 LONGEST_PAUSE = 15
@@ -69,7 +67,6 @@ class Ingest:
         self._saved: dict[str, tuple[Position, float]] = {}
         """By shard, the last position that this process saved, and when."""
         self._selector, self._known = runtime.rulebook.selector, Known()
-        self._folds_put_off_at = self._fold_at = -math.inf
         self._calls_in_flight = 0
         self._heard_at = time.monotonic()
         self._set_up(False)
@@ -205,29 +202,24 @@ class Ingest:
             reached = positions if batch.is_last else midway
             batch.fold_later = _is_from_backlog(batch, reached)
             await self._commit(batch, reached)
-            await self._limit_wait_for_folds(batch)
+            if batch.fold_later:
+                await self._put_off_folds()
             if batch.is_last:
                 break
             await asyncio.to_thread(intake.read_on)
         self._count(intake.stats)
 
-    async def _limit_wait_for_folds(self, batch: Batch) -> None:
-        """The scheduler leaves these folds alone during a backlog, and that may never end."""
-        runtime, now = self._runtime, time.monotonic()
-        if not batch.fold_later:
-            return
-        if now > self._folds_put_off_at + LONGEST_FOLD_WAIT:  # An earlier backlog's are done.
-            self._fold_at = now + LONGEST_FOLD_WAIT
-        if now >= self._fold_at:
-            while True:
-                folded = await self._store.write(recompute_stale, runtime.rulebook, self.now())
-                runtime.committed(folded.changes)
-                runtime.folds_failed(folded.failures)
-                self._heard()
-                if not folded.has_worked:
-                    break
-            self._fold_at = time.monotonic() + LONGEST_FOLD_WAIT
-        self._folds_put_off_at = runtime.folds_put_off_at = time.monotonic()
+    async def _put_off_folds(self) -> None:
+        """Those that are overdue are done here, so that reading waits for them."""
+        runtime, folds = self._runtime, self._runtime.backlog_folds
+        folds.put_off()
+        while folds.are_overdue:
+            folded = await self._store.write(recompute_stale, runtime.rulebook, self.now())
+            runtime.committed(folded.changes)
+            runtime.folds_failed(folded.failures)
+            self._heard()
+            if not folded.has_worked:
+                folds.done()
 
     async def _commit(self, batch: Batch, positions: Sequence[Position]) -> None:
         saved = _Saved()

@@ -1,6 +1,5 @@
 """What the tasks of one running service share."""
 
-import math
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ from detector.correlation.incident import Incident
 from detector.incidents.isolation import Failure
 from detector.incidents.reconcile import Change, is_news
 from detector.incidents.rulebook import Rulebook
+from detector.service.backlog_folds import BacklogFolds
 from detector.service.catch_up import CatchUp
 from detector.service.clock import Clock
 from detector.service.metrics import Metrics
@@ -38,8 +38,7 @@ class Runtime:
     sources_up: dict[str, bool] = field(default_factory=dict)
     wants_every_report: bool = True
     """Whether a page or a timer depends on how far the sources have read just now."""
-    folds_put_off_at: float = -math.inf
-    """When a batch of a backlog was last stored without being folded, by the monotonic clock."""
+    backlog_folds: BacklogFolds = field(default_factory=BacklogFolds)
 
     def now(self) -> float:
         return self.clock.now()

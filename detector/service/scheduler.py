@@ -10,7 +10,12 @@ import structlog
 from sqlalchemy import Connection
 
 from detector.alerting.dispatcher import LEASE_SECONDS
-from detector.alerting.grouping import RETRY_FAILED_AFTER, REVIEW_BATCH, plan_alerts
+from detector.alerting.grouping import (
+    LONGEST_BACKLOG_WAIT,
+    RETRY_FAILED_AFTER,
+    REVIEW_BATCH,
+    plan_alerts,
+)
 from detector.incidents.append import retry_set_aside
 from detector.incidents.isolation import RETRY_AFTER, LeftOut
 from detector.incidents.recompute import Recomputed, recompute_due, recompute_stale
@@ -32,8 +37,6 @@ _PAUSE_AFTER_FAULT = 2
 # A shard that was caught up this recently is taken to be so still. While an incident is on hold,
 # every report is saved; before that, only one in `IDLE_SAVE_SECONDS`.
 _CURRENT_WHEN_IDLE, _CURRENT_WHEN_BUSY = 10, 4
-# While a backlog's batches come this close together, the next would undo a fold of their timelines.
-_BETWEEN_BATCHES_SECONDS = 10
 
 log = structlog.get_logger()
 
@@ -186,8 +189,7 @@ class Scheduler:
         if agenda.has_timer_due:
             while self._report(await store.write(recompute_due, rulebook, self._clock.now())):
                 has_worked = True
-        awaits_more = time.monotonic() < self._runtime.folds_put_off_at + _BETWEEN_BATCHES_SECONDS
-        if agenda.has_stale and not (is_backlog and awaits_more):
+        if agenda.has_stale and not (is_backlog and self._runtime.backlog_folds.awaits_batches):
             # One batch a tick, so that ingestion and alerts take turns with it.
             has_worked |= self._report(await store.write(recompute_stale, rulebook, clock))
         return has_worked
@@ -196,7 +198,7 @@ class Scheduler:
         """Says whether any incident was reviewed."""
         store, runtime = self._store, self._runtime
         # A stale timeline may hold the repair of an incident that is about to page.
-        opened_by = min(clock, readable) - self._config.hold
+        opened_by = max(min(clock, readable), clock - LONGEST_BACKLOG_WAIT) - self._config.hold
         while agenda.has_stale and self._report(
             await store.write(recompute_stale, runtime.rulebook, clock, paging_since=opened_by)
         ):

@@ -115,7 +115,7 @@ def _options(connections: int, attempts: int) -> dict[str, Any]:
         "read_timeout": 40,
         "max_pool_connections": connections,
         "retries": {"mode": "standard", "total_max_attempts": attempts},
-        # In place of botocore's own, which it builds anew for each call at a fifth of the cost.
+        # botocore would build its own for each call, which is a fifth of the call's cost.
         "user_agent": "cloudtrail-detector",
     }
 

@@ -1,4 +1,4 @@
-"""The skim and the search for a record by its id must change nothing but the speed."""
+"""The skim and the split at seams must change nothing but the speed."""
 
 import gzip
 import random
@@ -104,6 +104,9 @@ MISLEADING = {
         each | {"eventID": "1" * (8 - number)} for number, each in enumerate(numbered(8))
     ],
     "a request holds records": with_request(numbered(8), 1, inner=numbered(3)[:1] * 2),
+    "a request quotes a later record": with_request(
+        numbered(8), 0, inner=[numbered(8)[1] | {"requestParameters": {}}, STORY[0]]
+    ),
     "the keys are in another order": [dict(sorted(each.items())) for each in numbered(8)],
     "only the first has a version": [
         {key: value for key, value in each.items() if key != "eventVersion" or not number}

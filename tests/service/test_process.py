@@ -86,7 +86,7 @@ def test_a_task_that_dies_takes_the_process_down(service):
     running = service(hold="1h").start()
     running.feed(loss())
     with sqlite3.connect(running.folder / "detector.db", timeout=30) as store:
-        store.execute("UPDATE incidents SET review_at = 0, opened_at = 'not a time'")
+        store.execute("UPDATE watermark SET now = 'not a time'")
     store.close()
     assert running.process.wait(60) == 1
     assert running.logged("a task died; exiting")

@@ -122,8 +122,11 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
                 first = fetched[key].first if key in fetched else records[0].offset
                 fetched[key] = _Span(first, records[-1].offset, (records[-1].timestamp or 0) / 1000)
             has_room, wait_ms = await delivery.add(*_contents(more)), FETCH_WAIT_MS
-            waiting = sum((consumer.highwater(key) or 0) - e.last - 1 for key, e in fetched.items())
-            longest = GATHER_SECONDS_IN_BACKLOG if waiting > BACKLOG_RECORDS else GATHER_SECONDS
+            held = consumer.assignment() & fetched.keys()  # A rebalance may have taken some.
+            waiting = sum((consumer.highwater(key) or 0) - fetched[key].last - 1 for key in held)
+            # A burst's first commit comes soon, so that pages know to wait for the rest.
+            in_backlog = waiting > BACKLOG_RECORDS and not is_current
+            longest = GATHER_SECONDS_IN_BACKLOG if in_backlog else GATHER_SECONDS
             if not (more and waiting > 0 and has_room and time.monotonic() < began + longest):
                 return fetched
 
