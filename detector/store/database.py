@@ -7,7 +7,7 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
@@ -31,6 +31,7 @@ _SQLITE_BUSY_SECONDS = 5
 _COMMAND_WAITS_SECONDS = 2 * MINUTE
 _SLOW_TO_BEGIN_SECONDS = 2
 _POSTGRES_LIMIT_EXCEEDED = "54"
+_KEYS_A_STATEMENT = 500
 _LOCK = sa.text("SELECT pg_advisory_xact_lock(CAST(:key AS bigint))")
 
 
@@ -175,6 +176,20 @@ def upsert(connection: Connection, table: sa.Table) -> sqlite.Insert | postgresq
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
+def select_among(
+    connection: Connection, query: sa.Executable, keys: Iterable[bytes], **given: object
+) -> list[Any]:
+    """The rows of a query with `IN :keys`, which is run on a few hundred at a time, in key order.
+
+    SQLite's driver keeps its last statements compiled, and one long list takes a megabyte there.
+    """
+    in_order, rows = sorted(keys), list[Any]()
+    for start in range(0, len(in_order), _KEYS_A_STATEMENT):
+        page = in_order[start : start + _KEYS_A_STATEMENT]
+        rows += connection.execute(query, {"keys": page, **given}).all()
+    return rows
+
+
 def lock(connection: Connection, name: str) -> None:
     """Waits for a named lock, held to the end of the transaction. SQLite has one writer anyway."""
     if connection.dialect.name == "postgresql":
@@ -220,9 +235,7 @@ def _parse(url: str) -> sa.URL:
 
 
 def _sqlite_engine(url: sa.URL) -> sa.Engine:
-    # SQLite compiles and caches an INSERT for each number of rows, so the number is kept small.
-    options = {"timeout": _SQLITE_BUSY_SECONDS, "cached_statements": 400}
-    engine = sa.create_engine(url, connect_args=options, insertmanyvalues_page_size=32)
+    engine = sa.create_engine(url, connect_args={"timeout": _SQLITE_BUSY_SECONDS})
 
     @sa.event.listens_for(engine, "connect")
     def configure(driver: Any, _: object) -> None:

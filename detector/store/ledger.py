@@ -20,6 +20,7 @@ from detector.access.ledger import (
     in_period,
 )
 from detector.cloudtrail.subjects import SubjectKey
+from detector.store.database import select_among
 from detector.store.schema import attempts, documents, ledger
 from detector.store.timelines import digest_of, entries_between, storage_key
 from detector.util.durations import MINUTE
@@ -32,7 +33,7 @@ _WITH_TEXT = sa.select(ledger.c.holder, ledger.c.body, documents.c.text).outerjo
     documents, documents.c.digest == ledger.c.document
 )
 _OF_HOLDERS = _WITH_TEXT.where(
-    ledger.c.holder.in_(sa.bindparam("holders", expanding=True)),
+    ledger.c.holder.in_(sa.bindparam("keys", expanding=True)),
     ledger.c.until >= sa.bindparam("since"),
 )
 
@@ -67,7 +68,7 @@ class StoredLedger(Ledger):
         return read
 
     def prefetch(self, keys: Collection[SubjectKey], since: int) -> None:
-        """Loads many holders with one query."""
+        """Loads many holders at once."""
         since -= _MARGIN
         wanted = {
             storage_key(key): key
@@ -75,10 +76,7 @@ class StoredLedger(Ledger):
             if key not in self._histories or since + _MARGIN < self._histories[key].since
         }
         rows: dict[bytes, list[LedgerRow]] = {key: [] for key in wanted}
-        given = {"holders": list(wanted), "since": since}
-        for holder, body, text in (
-            self._connection.execute(_OF_HOLDERS, given).all() if wanted else ()
-        ):
+        for holder, body, text in select_among(self._connection, _OF_HOLDERS, wanted, since=since):
             rows[holder].append(_with_document(body, text))
         self._histories |= {key: History(rows[stored], since) for stored, key in wanted.items()}
 

@@ -9,6 +9,7 @@ from isal import isal_zlib
 from sqlalchemy import Connection
 
 from detector.correlation.fold import State
+from detector.store.database import select_among
 from detector.store.schema import BEFORE_ALL, snapshots, timelines
 from detector.store.timelines import AMONG_KEYS
 from detector.util.errors import UserError
@@ -45,7 +46,7 @@ def delete_snapshots(connection: Connection, key: bytes, until: int) -> None:
 
 def checkpoints(connection: Connection, keys: Collection[bytes]) -> dict[bytes, tuple[int, State]]:
     """The newest snapshot of each timeline that has one, with its time."""
-    rows = connection.execute(_CHECKPOINTS, {"keys": list(keys)})
+    rows = select_among(connection, _CHECKPOINTS, keys)
     return {row.timeline: (row.through, _state(row)) for row in rows}
 
 

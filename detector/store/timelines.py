@@ -12,6 +12,7 @@ from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.timelines import decode_entry, encode_entry
 from detector.rules.entry import Entry, TimelineEntry
+from detector.store.database import select_among
 from detector.store.schema import (
     BEFORE_ALL,
     entries,
@@ -96,8 +97,7 @@ _SAVE = timelines.update().where(timelines.c.key == sa.bindparam("saved"))
 
 def lock_existing(connection: Connection, keys: Collection[bytes]) -> list[Timeline]:
     """Every writer goes in key order, so none can deadlock."""
-    rows = connection.execute(_LOCK_EXISTING, {"keys": list(keys)}).all() if keys else ()
-    return list(map(Timeline._make, rows))
+    return list(map(Timeline._make, select_among(connection, _LOCK_EXISTING, keys)))
 
 
 def lock_due(connection: Connection, column: str, time: float, limit: int) -> list[Timeline]:
@@ -168,7 +168,7 @@ _TAILS = (
 def tails(connection: Connection, keys: Collection[bytes]) -> dict[bytes, list[Any]]:
     """The time, `is_denial` and body of the entries after each timeline's checkpoint."""
     found: dict[bytes, list[Any]] = {key: [] for key in keys}
-    for key, *row in connection.execute(_TAILS, {"keys": list(keys)}).all():
+    for key, *row in select_among(connection, _TAILS, keys):
         found[key].append(row)
     return found
 

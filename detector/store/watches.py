@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER
+from detector.store.database import select_among
 from detector.store.schema import incidents, stale, timelines, watches
 from detector.store.timelines import digest_of
 from detector.store.upserts import Upsert
@@ -19,7 +20,7 @@ _END_OPEN = watches.update().where(
     watches.c.timeline == sa.bindparam("folded"), watches.c.until == FOREVER
 )
 _WATCHING = sa.select(watches).where(
-    watches.c.topic.in_(sa.bindparam("topics", expanding=True)),
+    watches.c.topic.in_(sa.bindparam("keys", expanding=True)),
     watches.c.until >= sa.bindparam("earliest"),
 )
 _WIDENING = Upsert(
@@ -54,7 +55,7 @@ def watchers(connection: Connection, times: Mapping[str, list[int]]) -> dict[byt
         return {}
     earliest = min(each[0] for each in by_digest.values())
     found: dict[bytes, int] = {}
-    for watch in connection.execute(_WATCHING, {"topics": list(by_digest), "earliest": earliest}):
+    for watch in select_among(connection, _WATCHING, by_digest, earliest=earliest):
         new = by_digest[watch.topic]
         index = bisect_left(new, watch.since)
         if index < len(new) and new[index] <= watch.until:
