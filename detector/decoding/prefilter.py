@@ -13,7 +13,6 @@ from detector.decoding.records import LONGEST_NAME, account_id
 from detector.decoding.skims import CallSkim, Skim, skimmer_for
 from detector.decoding.values import parse_json
 from detector.util.durations import DAY
-from detector.util.nested import value_at
 
 _MOST_REMEMBERED = 50_000
 _RUN = 250  # Few enough skims to stay in the processor's cache.
@@ -93,10 +92,7 @@ class Prefilter:
             start += min(taken + 1, len(run))
 
     def filter_skims(self, skims: list[Skim], text_of: Callable[[int], bytes]) -> Remaining:
-        """`text_of` may guess, since what it gives is checked against the skim.
-
-        A scan spends most of its time here, so each step is one pass over all the skims.
-        """
+        """A scan spends most of its time here, so each step is one pass over all the skims."""
         records = [skim if skim.detail is None else skim.enclosed() for skim in skims]
         times = [record.event_time for record in records]
         oldest, newest = min(times), max(times)
@@ -225,7 +221,7 @@ class Prefilter:
 
 
 def _call(text: bytes, skim: Skim, plain: Skim) -> Call | None:
-    """The call in `text`, or None if it needs the full checks or is not the one that was skimmed.
+    """The call in `text`, or None if it needs the full checks.
 
     `plain` is the skim of the record itself, without any envelope.
     """
@@ -233,14 +229,10 @@ def _call(text: bytes, skim: Skim, plain: Skim) -> Call | None:
         record = parse_json(text)
     except UnreadableError:
         return None
-    record = record if plain is skim else value_at(record, "detail")
-    if not (type(record) is dict and 0 < len(plain.event_id) <= LONGEST_NAME):
-        return None
+    record = record if plain is skim else record["detail"]
     request, identity = record.get("requestParameters", ""), record.get("userIdentity")
-    is_same = (
-        record.get("eventID") == plain.event_id and record.get("eventName") == plain.event_name
-    )
-    if is_same and type(identity) is dict and (request is None or type(request) is dict):
+    has_id = 0 < len(plain.event_id) <= LONGEST_NAME
+    if has_id and type(identity) is dict and (request is None or type(request) is dict):
         time, account = int(plain.event_time.timestamp()), account_id(plain.recipient_account_id)
         return Call(record, plain.event_id, time, account)
     return None

@@ -141,7 +141,7 @@ class _Reading:
                 return
 
     def trail(self, trail: Trail, place: str) -> Iterator[Outcome]:
-        for index, call in self._prefilter.filter_skims(trail.skims, trail.likely_text_of):
+        for index, call in self._prefilter.filter_skims(trail.skims, trail.text_of):
             if call:
                 yield call
             else:

@@ -10,8 +10,7 @@ from detector.decoding.skims import Skim, Skimmer, TrailOf
 
 # Skimming is all or nothing and holds the whole file, so anything larger is framed as it streams.
 _LARGEST = 4 * MIB
-_LIST_START = b'{"Records":['
-_OPENING = b'{"eventVersion"'
+_START = b'{"Records":[{'
 
 _split = msgspec.json.Decoder(TrailOf[msgspec.Raw]).decode
 
@@ -26,21 +25,9 @@ class Trail:
     def text_of(self, index: int) -> bytes:
         return bytes(self._records[index])
 
-    def likely_text_of(self, index: int) -> bytes:
-        """The same at half the cost, by the seams between records if there are as many as that."""
-        if len(self._bodies) != len(self.skims):
-            return self.text_of(index)
-        return b"".join((_OPENING, self._bodies[index], b"}"))
-
-    @cached_property
-    def _bodies(self) -> list[bytes]:
-        bodies = self._text.rsplit(b"}," + _OPENING)  # Quicker than from the left.
-        bodies[0] = bodies[0].removeprefix(_LIST_START + _OPENING)
-        bodies[-1] = bodies[-1].rpartition(b"}]")[0]
-        return bodies
-
     @cached_property
     def _records(self) -> list[msgspec.Raw]:
+        """A second pass over the file, which one with no wanted record is spared."""
         return _split(self._text).records
 
 
@@ -48,7 +35,7 @@ def skim_trail(data: bytes, skimmer: Skimmer) -> Trail | None:
     """The trail file that `data` is, with or without gzip, or None if it needs more care."""
     text = _inflated(data)
     # With more than one line, places would need line numbers.
-    if not text.startswith(_LIST_START + b"{") or 0 <= text.find(b"\n") < len(text) - 1:
+    if not text.startswith(_START) or 0 <= text.find(b"\n") < len(text) - 1:
         return None
     try:
         return Trail(text, skimmer.trail(text).records)

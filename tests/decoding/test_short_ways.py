@@ -1,4 +1,4 @@
-"""The skim and the split at seams must change nothing but the speed."""
+"""The skim and the whole-file split must change nothing but the speed."""
 
 import gzip
 import random
@@ -99,10 +99,6 @@ def with_request(values, index, **parameters):
 
 
 MISLEADING = {
-    "an id is mentioned earlier": with_request(numbered(8), 0, note="id-000002"),
-    "an id is the start of another": [
-        each | {"eventID": "1" * (8 - number)} for number, each in enumerate(numbered(8))
-    ],
     "a request holds records": with_request(numbered(8), 1, inner=numbered(3)[:1] * 2),
     "a request quotes a later record": with_request(
         numbered(8), 0, inner=[numbered(8)[1] | {"requestParameters": {}}, STORY[0]]
@@ -112,7 +108,6 @@ MISLEADING = {
         {key: value for key, value in each.items() if key != "eventVersion" or not number}
         for number, each in enumerate(numbered(8))
     ],
-    "an id is escaped": [each | {"eventID": f'"{each["eventID"]}'} for each in numbered(8)],
     "the file is over many chunks": numbered(1500),
 }
 
