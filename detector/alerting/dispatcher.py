@@ -102,10 +102,11 @@ class Dispatcher:
         while True:
             try:
                 while (wait := await self._seconds_until_due()) <= 0:
-                    if attempt := await self._store.write(self._claim):
-                        await self._attempt(attempt)
-                    else:  # Another replica may have it in hand.
+                    attempt = await self._store.write(self._claim)
+                    if attempt is None:  # Another replica may have it in hand.
                         await asyncio.sleep(_RECHECK_SECONDS / 10)
+                    while attempt:
+                        attempt = await self._attempt(attempt)
             except StoreError as error:
                 self._log.error("cannot dispatch; retrying", error=str(error))
                 wait = 2
@@ -170,12 +171,13 @@ class Dispatcher:
     def _is_routed(self, member: StoredIncident) -> bool:
         return is_routed(self._config, self._settings, member.incident)
 
-    async def _attempt(self, attempt: Attempt) -> None:
+    async def _attempt(self, attempt: Attempt) -> Attempt | None:
+        """Sends, and records the outcome. Returns the next attempt, if that claimed one."""
         delivery, kind, alert, _ = attempt
         context = {"alert": delivery.alert, "kind": kind}
         if self._host.now() >= delivery.leased_until:
             self._log.warning("the lease ran out before the send; leaving it", **context)
-            return
+            return None
         try:
             memo = await self._send(self._notification(attempt))
         except DeliveryError as error:
@@ -184,10 +186,11 @@ class Dispatcher:
             self._log.exception("cannot build the notification", **context)
             failure = DeliveryError(describe_error(error), permanent=True)
         else:
-            await self._record(attempt, after_sending(delivery.state, kind, alert, memo), None)
+            sent = after_sending(delivery.state, kind, alert, memo)
+            following = await self._record(attempt, sent, None)
             self._host.count_notification(self._name, "sent")
             self._log.info("notified", **context)
-            return
+            return following
 
         wait = (
             REFUSED_RETRY if failure.permanent else backoff(delivery.attempts + 1, LONGEST_BACKOFF)
@@ -203,6 +206,7 @@ class Dispatcher:
         self._log.error(
             f"notification {outcome}", error=str(failure), retry_in=round(wait), **context
         )
+        return None
 
     async def _send(self, notification: Notification) -> Memo:
         """If it cannot be worded whole, it goes in brief: a page matters more than its details."""
@@ -215,23 +219,30 @@ class Dispatcher:
         brief = [replace(e, incident=in_brief(e.incident)) for e in notification.incidents]
         return await send_in_time(self._receiver, replace(notification, incidents=brief))
 
-    async def _record(self, attempt: Attempt, state: DeliveryState, retry_in: float | None) -> None:
-        def must_wait(connection: Connection) -> bool:
+    async def _record(
+        self, attempt: Attempt, state: DeliveryState, retry_in: float | None
+    ) -> Attempt | None:
+        """A success also claims the next, as each transaction may wait behind one of ingestion."""
+
+        def record(connection: Connection) -> tuple[bool, Attempt | None]:
             save = partial(self._save, connection, attempt, state, retry_in)
             # If the save is refused, each retry repeats the message, so they come seldom.
             saved = self._isolated(connection, attempt.delivery, save, REFUSED_RETRY)
             was_refused = saved is None
-            return not (saved or was_refused)
+            following = self._claim(connection) if saved and retry_in is None else None
+            return saved or was_refused, following
 
         # To give up while the store is away would mean sending the message again.
         for failures in count(1):
             self._made_progress()
             try:
-                if not await self._store.write(must_wait):
-                    return
+                is_done, following = await self._store.write(record)
+                if is_done:
+                    break
             except StoreError as error:
                 self._log.error("cannot record a notification; retrying", error=str(error))
             await asyncio.sleep(backoff(failures, 2))
+        return following
 
     def _save(
         self, connection: Connection, attempt: Attempt, state: DeliveryState, retry_in: float | None

@@ -27,7 +27,7 @@ LONGEST_BACKLOG_WAIT = 5 * MINUTE
 # A rollout's first alert waits this long at most for the incidents right behind it.
 LONGEST_GATHERING = 10
 RETRY_FAILED_AFTER = MINUTE
-_BACKLOG_RECHECK = 0.2
+_BACKLOG_RECHECK = 0.1
 _DRILLS = "drills"
 
 log = structlog.get_logger()

@@ -29,7 +29,7 @@ GATHER_SECONDS_IN_BACKLOG = 3
 BACKLOG_RECORDS = 10_000
 PAUSE_SECONDS = 0.1
 # Other requests to a broker wait behind a fetch, so it is kept short.
-FETCH_WAIT_MS = 400
+FETCH_WAIT_MS = 300
 IDLE_WAIT_MS = 1000
 WATCH_SECONDS = 2
 COMMIT_SECONDS = 1
@@ -112,12 +112,13 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
         """Adds one batch to the delivery, and returns what it took."""
         consumer = self._consumer
         fetched: Fetched = {}
-        began = time.monotonic()
+        began = 0.0
         is_current = self._held and all(each.is_current for each in self._held.values())
         wait_ms = IDLE_WAIT_MS if is_current else FETCH_WAIT_MS
         while True:
             async with deadline(self._rebalance_seconds, "the consumer group"):
                 more = await consumer.getmany(timeout_ms=wait_ms, max_records=RECORDS_AT_ONCE)
+            began = began or time.monotonic()  # The wait for a first record does not count.
             for key, records in more.items():
                 first = fetched[key].first if key in fetched else records[0].offset
                 fetched[key] = _Span(first, records[-1].offset, (records[-1].timestamp or 0) / 1000)
