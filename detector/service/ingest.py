@@ -168,6 +168,8 @@ class Ingest:
         if self._runtime.wants_every_report or position.shard not in self._saved:
             return False
         saved, saved_at = self._saved[position.shard]
+        if position.caught_up_at and not saved.caught_up_at:
+            return False  # Until the store has one such time, every page waits for this shard.
         # Only the time has moved. No cursor keeps the stored one.
         later = replace(saved, caught_up_at=position.caught_up_at, lag=position.lag)
         is_same = position in (later, replace(later, cursor=None))
