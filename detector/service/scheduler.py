@@ -37,6 +37,8 @@ _PAUSE_AFTER_FAULT = 2
 # A shard that was caught up this recently is taken to be so still. While an incident is on hold,
 # every report is saved; before that, only one in `IDLE_SAVE_SECONDS`.
 _CURRENT_WHEN_IDLE, _CURRENT_WHEN_BUSY = 10, 4
+# In a backlog, more late events are likely to come, and would have the same timelines folded again.
+_STALE_SHARE_OF_BACKLOG = 0.1
 
 log = structlog.get_logger()
 
@@ -49,6 +51,7 @@ class Scheduler:
         """The clock's offset when the stored times were last right."""
         self._started_at = time.monotonic()
         self._resumed_at = 0.0
+        self._fold_stale_at = 0.0
         self._doubts_clock = False
         self._left_out = LeftOut()
 
@@ -189,9 +192,14 @@ class Scheduler:
         if agenda.has_timer_due:
             while self._report(await store.write(recompute_due, rulebook, self._clock.now())):
                 has_worked = True
-        if agenda.has_stale and not (is_backlog and self._runtime.backlog_folds.awaits_batches):
+        is_early = (
+            self._runtime.backlog_folds.awaits_batches or time.monotonic() < self._fold_stale_at
+        )
+        if agenda.has_stale and not (is_backlog and is_early):
             # One batch a tick, so that ingestion and alerts take turns with it.
+            began = time.monotonic()
             has_worked |= self._report(await store.write(recompute_stale, rulebook, clock))
+            self._fold_stale_at = began + (time.monotonic() - began) / _STALE_SHARE_OF_BACKLOG
         return has_worked
 
     async def _plan(self, agenda: Agenda, clock: float, readable: float) -> bool:
