@@ -240,11 +240,15 @@ def _sqlite_engine(url: sa.URL) -> sa.Engine:
     @sa.event.listens_for(engine, "connect")
     def configure(driver: Any, _: object) -> None:
         driver.isolation_level = None  # `Store.transaction` says BEGIN itself.
+        # An entry with a document overflows a smaller page. An existing file keeps its size.
+        driver.execute("PRAGMA page_size = 8192")
         driver.execute("PRAGMA journal_mode = WAL")
         # A commit is followed by an acknowledgement, so it must survive a power cut.
         driver.execute("PRAGMA synchronous = FULL")
         driver.execute("PRAGMA cache_size = -8000")
-        driver.execute("PRAGMA wal_autocheckpoint = 10000")
+        # Or a statement of many rows copies each page that it changes to a temporary file.
+        driver.execute("PRAGMA temp_store = MEMORY")
+        driver.execute("PRAGMA wal_autocheckpoint = 7500")
         driver.execute("PRAGMA journal_size_limit = 67108864")
 
     return engine

@@ -40,7 +40,9 @@ def record_grants(connection: Connection, entries: Iterable[TimelineEntry], cloc
         holder, slot_key, name = storage_key(key), digest_of(" ".join(slot), 12), _name(key)
         times = sorted({row.event.time for row in rows})
         ends = dict(pairwise([*times, FOREVER]))
-        changed.append({"of_holder": holder, "in_slot": slot_key, "from_time": times[0]})
+        changed.append(
+            {"of_holder": holder, "in_slot": slot_key, "first": times[0], "last": times[-1]}
+        )
         for row in rows:
             subject, event, grant = row
             link, is_deletion = grant.puts and link_of(key, row), row.is_deletion
@@ -78,18 +80,18 @@ def record_attempts(connection: Connection, entries: Iterable[TimelineEntry], cl
 
 
 def _set_until() -> sa.Update:
-    """Ends each grant in a slot at the slot's next change, from the one before a new row on."""
+    """Ends each grant in a slot at the slot's next change: the new rows, and the one before."""
     other = ledger.alias("other")
-    given: list[Any] = [sa.bindparam(name) for name in ("of_holder", "in_slot", "from_time")]
-    holder, slot, time = given
+    given: list[Any] = [sa.bindparam(name) for name in ("of_holder", "in_slot", "first", "last")]
+    holder, slot, first, last = given
     alike = (other.c.holder == holder, other.c.slot == slot)
     following = sa.select(sa.func.min(other.c.time)).where(*alike, other.c.time > ledger.c.time)
-    preceding = sa.select(sa.func.max(other.c.time)).where(*alike, other.c.time < time)
+    preceding = sa.select(sa.func.max(other.c.time)).where(*alike, other.c.time < first)
     until = sa.func.coalesce(following.scalar_subquery(), FOREVER)
     return (
         ledger.update()
         .where(ledger.c.holder == holder, ledger.c.slot == slot, ledger.c.until > ledger.c.time)
-        .where(ledger.c.time >= sa.func.coalesce(preceding.scalar_subquery(), 0))
+        .where(ledger.c.time.between(sa.func.coalesce(preceding.scalar_subquery(), 0), last))
         .where(ledger.c.until != until)
         .values(until=until)
     )

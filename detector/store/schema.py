@@ -38,12 +38,19 @@ class EventText(TypeDecorator[str]):
         return storable(value)
 
 
+class Bytes(LargeBinary):
+    """Both drivers take bytes as they are, so SQLAlchemy need not wrap each value."""
+
+    def bind_processor(self, dialect: Dialect) -> None:
+        return None
+
+
 metadata = MetaData()
 
 timelines = Table(
     "timelines",
     metadata,
-    Column("key", LargeBinary, primary_key=True),
+    Column("key", Bytes, primary_key=True),
     Column("account", EventText),
     Column("subject", EventText, nullable=False),
     # The oldest and the newest snapshot. Entries up to the base are gone.
@@ -61,43 +68,43 @@ timelines = Table(
 entries = Table(
     "entries",
     metadata,
-    Column("timeline", LargeBinary, primary_key=True),
+    Column("timeline", Bytes, primary_key=True),
     Column("time", BigInteger, primary_key=True, autoincrement=False),
-    Column("event", LargeBinary, primary_key=True),
+    Column("event", Bytes, primary_key=True),
     Column("is_denial", Boolean, nullable=False),
     Column("stored_at", Double, nullable=False),
-    Column("body", LargeBinary, nullable=False),
+    Column("body", Bytes, nullable=False),
     sqlite_with_rowid=False,
 )
 
 snapshots = Table(
     "snapshots",
     metadata,
-    Column("timeline", LargeBinary, primary_key=True),
+    Column("timeline", Bytes, primary_key=True),
     Column("through", BigInteger, primary_key=True, autoincrement=False),
     Column("settled_before", BigInteger, nullable=False),
     Column("version", Integer, nullable=False),
-    Column("state", LargeBinary, nullable=False),
+    Column("state", Bytes, nullable=False),
 )
 
 ledger = Table(
     "ledger",
     metadata,
-    Column("holder", LargeBinary, primary_key=True),
-    Column("slot", LargeBinary, primary_key=True),
+    Column("holder", Bytes, primary_key=True),
+    Column("slot", Bytes, primary_key=True),
     Column("time", BigInteger, primary_key=True, autoincrement=False),
-    Column("event", LargeBinary, primary_key=True),
+    Column("event", Bytes, primary_key=True),
     # When the slot next changed. For a removal, its own time: it leaves nothing in place.
     Column("until", BigInteger, nullable=False, index=True),
     Column("account", EventText),
     Column("subject", EventText, nullable=False, index=True),
     Column("region", EventText),
     # The policy or group of an attachment or a membership.
-    Column("link", LargeBinary),
+    Column("link", Bytes),
     Column("deletes_holder", Boolean, nullable=False),
-    Column("document", LargeBinary, index=True),
+    Column("document", Bytes, index=True),
     Column("stored_at", Double, nullable=False),
-    Column("body", LargeBinary, nullable=False),
+    Column("body", Bytes, nullable=False),
     Index("ix_ledger_holder", "holder", "until"),
     Index("ix_ledger_link", "link", "until"),
 )
@@ -105,28 +112,28 @@ ledger = Table(
 documents = Table(
     "documents",
     metadata,
-    Column("digest", LargeBinary, primary_key=True),
+    Column("digest", Bytes, primary_key=True),
     Column("stored_at", Double, nullable=False),
-    Column("text", LargeBinary, nullable=False),
+    Column("text", Bytes, nullable=False),
 )
 
 # Callers' refused writes and creations of roles, once under each topic by which they are read.
 attempts = Table(
     "attempts",
     metadata,
-    Column("topic", LargeBinary, primary_key=True),
+    Column("topic", Bytes, primary_key=True),
     Column("time", BigInteger, primary_key=True, autoincrement=False),
-    Column("event", LargeBinary, primary_key=True),
+    Column("event", Bytes, primary_key=True),
     Column("stored_at", Double, nullable=False, index=True),
-    Column("body", LargeBinary, nullable=False),
+    Column("body", Bytes, nullable=False),
 )
 
 # What each timeline's fold read from the ledger, so that a new event finds the folds it changes.
 watches = Table(
     "watches",
     metadata,
-    Column("timeline", LargeBinary, primary_key=True),
-    Column("topic", LargeBinary, primary_key=True),
+    Column("timeline", Bytes, primary_key=True),
+    Column("topic", Bytes, primary_key=True),
     Column("since", BigInteger, nullable=False),
     Column("until", BigInteger, nullable=False),
     Column("stored_at", Double, nullable=False),
@@ -137,7 +144,7 @@ watches = Table(
 stale = Table(
     "stale",
     metadata,
-    Column("timeline", LargeBinary, primary_key=True),
+    Column("timeline", Bytes, primary_key=True),
     Column("since", BigInteger, nullable=False),
 )
 
@@ -145,14 +152,14 @@ rule_versions = Table(
     "rule_versions",
     metadata,
     Column("version", Text, primary_key=True),
-    Column("source", LargeBinary, nullable=False),
+    Column("source", Bytes, nullable=False),
 )
 
 incidents = Table(
     "incidents",
     metadata,
     Column("id", Text, primary_key=True),
-    Column("timeline", LargeBinary, nullable=False),
+    Column("timeline", Bytes, nullable=False),
     Column("rule", Text, nullable=False),
     Column("rule_version", Text, nullable=False),
     Column("severity", Text, nullable=False),
@@ -168,7 +175,7 @@ incidents = Table(
     # When the alert planner should next look at it.
     Column("review_at", Double, index=True),
     Column("alert", Text, index=True),
-    Column("body", LargeBinary, nullable=False),
+    Column("body", Bytes, nullable=False),
     # When it was put into its alert. Null if a release that did not record this put it there.
     Column("joined_at", Double),
     Column("is_drill", Boolean, nullable=False, server_default=false()),
@@ -194,7 +201,7 @@ deliveries = Table(
     Column("not_before", Double, nullable=False),
     Column("leased_until", Double, nullable=False),
     Column("attempts", Integer, nullable=False),
-    Column("told", LargeBinary, nullable=False),
+    Column("told", Bytes, nullable=False),
     Index("ix_deliveries_wake_at", "receiver", "wake_at"),
 )
 
@@ -216,7 +223,7 @@ silences = Table(
 sessions = Table(
     "sessions",
     metadata,
-    Column("digest", LargeBinary, primary_key=True),
+    Column("digest", Bytes, primary_key=True),
     Column("expires_at", Double, nullable=False),
 )
 
@@ -241,10 +248,10 @@ positions = Table(
 set_aside = Table(
     "set_aside",
     metadata,
-    Column("digest", LargeBinary, primary_key=True),
+    Column("digest", Bytes, primary_key=True),
     Column("retry_at", Double, nullable=False, index=True),
     Column("stored_at", Double, nullable=False),
-    Column("body", LargeBinary, nullable=False),
+    Column("body", Bytes, nullable=False),
 )
 
 replicas = Table(
@@ -282,7 +289,7 @@ accounts = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("read_at", Double, nullable=False),
-    Column("body", LargeBinary, nullable=False),
+    Column("body", Bytes, nullable=False),
 )
 
 quarantine = Table(
@@ -294,5 +301,5 @@ quarantine = Table(
     Column("place", EventText, nullable=False),
     Column("reason", Text, nullable=False),
     Column("detail", EventText, nullable=False),
-    Column("excerpt", LargeBinary, nullable=False),
+    Column("excerpt", Bytes, nullable=False),
 )
