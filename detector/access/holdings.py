@@ -96,9 +96,9 @@ def holdings_at(ledger: Ledger, key: SubjectKey, time: int) -> Holdings:
     return Holdings(grants, was_created or SNAPSHOT in slots)
 
 
-def link_of(key: SubjectKey, row: LedgerRow) -> SubjectKey | None:
-    """The policy or group that the row links its holder to."""
-    link = row.grant.link
+def link_of(key: SubjectKey, grant: GrantChange) -> SubjectKey | None:
+    """The policy or group that the grant links its holder to."""
+    link = grant.link
     return SubjectKey.of(key.account, link) if link else None
 
 
@@ -110,7 +110,8 @@ def policy_document(ledger: Ledger, key: SubjectKey, time: int) -> str | None:
 def _policies(
     ledger: Ledger, key: SubjectKey, row: LedgerRow, slots: dict[Slot, LedgerRow], time: int
 ) -> tuple[NamedPolicy, ...]:
-    grant, link = row.grant, link_of(key, row)
+    grant = row.grant
+    link = link_of(key, grant)
     if link is None:
         document = _default_version(slots) if grant.kind is GrantKind.POLICY else grant.document
         return (NamedPolicy(grant_name(row.subject, grant), document),)

@@ -101,7 +101,7 @@ def change_times(
     """The rows of each second in which the holder, or a policy or group that it had, changed."""
     found = {time: list(rows) for time, rows in ledger.changes(key, start, end)}
     rows = [*ledger.slots(key, start - 1).values(), *(r for each in found.values() for r in each)]
-    for link in sorted(filter(None, {link_of(key, row) for row in rows}), key=str):
+    for link in sorted(filter(None, {link_of(key, row.grant) for row in rows}), key=str):
         for time, linked in change_times(ledger, link, start, end).items():
             found.setdefault(time, []).extend(linked)
     return dict(sorted(found.items()))
@@ -110,7 +110,7 @@ def change_times(
 def next_change(ledger: Ledger, key: SubjectKey, after: int) -> int:
     """The next second in which the holder's access may change, or FOREVER."""
     own = next((time for time, _ in ledger.changes(key, after + 1, FOREVER)), FOREVER)
-    links = filter(None, (link_of(key, row) for row in ledger.slots(key, after).values()))
+    links = filter(None, (link_of(key, row.grant) for row in ledger.slots(key, after).values()))
     return min([own, *(next_change(ledger, link, after) for link in links)])
 
 
@@ -159,7 +159,7 @@ def cause_of(
     """The row that changed what a slot gives: its own, its holder's, or that of what it links."""
     own = [row for row in rows if row.grant.slot == slot]
     own = own or [row for row in reversed(rows) if row.grant.kind is GrantKind.EXISTENCE]
-    if not own and grant and (link := link_of(key, grant.row)):
+    if not own and grant and (link := link_of(key, grant.row.grant)):
         own = change_times(ledger, link, time, time).get(time, [])
     return own[-1] if own else None
 

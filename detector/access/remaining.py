@@ -73,7 +73,7 @@ def _nothing(loss: AccessLoss) -> AccessLoss:
 def _is_unchanged(
     ledger: Ledger, key: SubjectKey, boundary: Grant, loss: AccessLoss, time: int
 ) -> bool:
-    link = link_of(key, boundary.row)
+    link = link_of(key, boundary.row.grant)
     versions = ledger.rows(link, loss.time + 1, time) if link else ()
     is_edited = any(row.event.action != SNAPSHOT_ACTION for row in versions)
     return boundary.row.time <= loss.time and not is_edited
@@ -117,7 +117,9 @@ def _of_deleted_policy(
 def _was_detached_by_deleter(ledger: Ledger, key: SubjectKey, name: str, loss: AccessLoss) -> bool:
     holder = SubjectKey.of(key.account, name)
     return any(
-        not row.grant.puts and link_of(holder, row) == key and row.event.caller == loss.event.caller
+        not row.grant.puts
+        and link_of(holder, row.grant) == key
+        and row.event.caller == loss.event.caller
         for row in ledger.rows(holder, loss.time - _DETACHED_WITHIN, loss.time)
     )
 
@@ -159,10 +161,10 @@ def _lacks(
     holdings = holdings_at(ledger, fate.heir, time)
     if key.subject.startswith("group/"):
         soon = ledger.slots(fate.heir, min(time, loss.time + DISMANTLED_WITHIN))
-        if all(link_of(key, row) != key for row in soon.values()):
+        if all(link_of(key, row.grant) != key for row in soon.values()):
             return False  # It has left, so the loss is judged on the member.
     if loss.unknown and loss.kind is GrantKind.POLICY:
-        return all(link_of(key, each.row) != key for each in holdings.grants.values())
+        return all(link_of(key, each.row.grant) != key for each in holdings.grants.values())
     return loss.unknown or bool(lacking(holdings.permissions(), loss.statements))
 
 

@@ -33,7 +33,7 @@ class TimedSigns:
         """Whether the change undoes a recent put, or what it is about is created again."""
         if self._is_rewritten(row.grant.slot, row.event, within):
             return True
-        subjects = filter(None, [self._key, link_of(self._key, row)])
+        subjects = filter(None, [self._key, link_of(self._key, row.grant)])
         return any(self._recreation(each, row.time, within) for each in subjects)
 
     def due(self, rule: RemovalRule, loss: AccessLoss) -> Iterator[tuple[int, Sign]]:

@@ -5,8 +5,6 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
-import msgspec
-
 from detector.access.denials import DeniedCall
 from detector.access.holdings import link_of
 from detector.access.ledger import FOREVER, AttemptedCall, History, Ledger, LedgerRow, in_period
@@ -17,10 +15,7 @@ from detector.correlation.screening import rules_to_fold
 from detector.correlation.signs import SignFinder
 from detector.correlation.verdict import conclude, in_report_order
 from detector.correlation.witness import fold
-from detector.rules.entry import Entry, TimelineEntry
-
-encode_entry = msgspec.msgpack.Encoder().encode
-decode_entry = msgspec.msgpack.Decoder(Entry).decode
+from detector.rules.entry import Entry, TimelineEntry, decode_entry, encode_entry, once_each
 
 
 class Timelines(Ledger):
@@ -44,8 +39,8 @@ class Timelines(Ledger):
                 for topic in AttemptedCall(entry.event, entry.attempt).topics(key.account):
                     self._attempted[topic].append(body)
             for grant in entry.grants:
-                if link := grant.link:
-                    self._linked[SubjectKey.of(key.account, link)].add(key)
+                if link := link_of(key, grant):
+                    self._linked[link].add(key)
         if self._histories:  # It has been read since the last entries came.
             self._start_afresh()
 
@@ -94,7 +89,7 @@ class Timelines(Ledger):
         for holder in self._linked.get(key, ()):
             rows = self._rows(holder)
             for row in rows:
-                if row.grant.puts and row.time <= end and link_of(holder, row) == key:
+                if row.grant.puts and row.time <= end and link_of(holder, row.grant) == key:
                     later = (
                         e.time for e in rows if e.grant.slot == row.grant.slot and e.time > row.time
                     )
@@ -117,22 +112,11 @@ class Timelines(Ledger):
         self._attempts.cache_clear()
 
     def _rows(self, key: SubjectKey) -> list[LedgerRow]:
-        return [row for e in self._entries(key) if e.grants for row in e.ledger_rows()]
+        return [row for entry in self._entries(key) for row in entry.ledger_rows()]
 
     def _decode_entries(self, key: SubjectKey) -> list[Entry]:
-        return _once_each(self._encoded.get(key, ()))
+        return once_each(map(decode_entry, self._encoded.get(key, ())))
 
     def _decode_attempts(self, topic: str) -> list[AttemptedCall]:
-        entries = _once_each(self._attempted.get(topic, ()))
+        entries = once_each(map(decode_entry, self._attempted.get(topic, ())))
         return [AttemptedCall(each.event, each.attempt) for each in entries if each.attempt]
-
-
-def _once_each(bodies: Iterable[bytes]) -> list[Entry]:
-    """The entries in time order. Of two copies of an event, the fuller is kept."""
-    unique: dict[tuple[int, str], tuple[tuple[int, bytes], Entry]] = {}
-    for body in bodies:
-        entry = decode_entry(body)
-        identity, fullness = (entry.event.time, entry.event.id), (len(body), body)
-        if identity not in unique or fullness > unique[identity][0]:
-            unique[identity] = fullness, entry
-    return [unique[identity][1] for identity in sorted(unique)]

@@ -184,7 +184,8 @@ class _Witness:
         start = max(time - self._missed.window, 0)
         if self._key.subject.startswith("group/"):
             links = (
-                link_of(denied.key, row) for row in self._ledger.slots(denied.key, time).values()
+                link_of(denied.key, row.grant)
+                for row in self._ledger.slots(denied.key, time).values()
             )
             return self._key in links and bool(change_times(self._ledger, self._key, start, time))
         deletion = self._state.deletion

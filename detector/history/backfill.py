@@ -15,7 +15,7 @@ from detector.correlation.verdict import in_report_order
 from detector.incidents.append import append_entries
 from detector.incidents.recompute import lock_accounts, recompute_stale
 from detector.incidents.rulebook import Rulebook
-from detector.rules.entry import TimelineEntry
+from detector.rules.entry import TimelineEntry, by_timeline
 from detector.store.alerts import alerts_of
 from detector.store.database import Store
 from detector.store.ledger_writes import record_attempts, record_grants
@@ -42,8 +42,8 @@ def load_timelines(
     for entries in _whole_timelines(timelines):
         with _turn(store) as connection:
             lock_accounts(connection, (key.account for key, _ in entries))
-            record_grants(connection, entries, time.time())
-            record_attempts(connection, entries, time.time())
+            record_grants(connection, grouped := by_timeline(entries), time.time())
+            record_attempts(connection, grouped, time.time())
     changes, too_late, more = [], 0, True
     for entries in _whole_timelines(timelines):
         with _turn(store) as connection:

@@ -1,11 +1,13 @@
 """Appends entries to their timelines and the ledger, and recomputes the timelines they change."""
 
+from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
+from detector.access.holdings import link_of
 from detector.access.ledger import (
     AttemptedCall,
     denials_topic,
@@ -15,7 +17,6 @@ from detector.access.ledger import (
 from detector.access.losses import change_times
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.missed import denial_window
-from detector.correlation.timelines import encode_entry
 from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.incidents.recompute import (
     BATCH,
@@ -26,7 +27,7 @@ from detector.incidents.recompute import (
 )
 from detector.incidents.reconcile import Change
 from detector.incidents.rulebook import Rulebook, for_open_incidents
-from detector.rules.entry import TimelineEntry
+from detector.rules.entry import EntriesByTimeline, TimelineEntry, by_timeline, once_each
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_writes import record_attempts, record_grants
 from detector.store.rule_versions import versions_by_timeline
@@ -68,17 +69,15 @@ def append_entries(
     """
     if not entries:
         return Appended()
-    lock_accounts(connection, (key.account for key, _ in entries))
-    own = lock_timelines(connection, {key for key, _ in entries}, sweep_at=clock + DAY)
-    if earlier := {key for key, entry in entries if any("@" in m.rule for m in entry.matches)}:
-        pinned = versions_by_timeline(connection, [storage_key(key) for key in earlier])
-        entries = [(key, for_open_incidents(e, pinned[storage_key(key)])) for key, e in entries]
-    new = insert_entries(
-        connection, (e for e in entries if e[1].event.time > own[e[0]].base), clock
-    )
-    too_late = _once_each(e for e in entries if e[1].event.time <= own[e[0]].base)
+    given = by_timeline(entries)
+    lock_accounts(connection, (key.account for key in given))
+    own = lock_timelines(connection, given, sweep_at=clock + DAY)
+    given |= _under_pinned_versions(connection, given)
+    in_time, too_late = _split_at_bases(given, own)
+    new = insert_entries(connection, in_time, clock)
     # What is too late for its incidents is still history.
-    record_grants(connection, [*new, *too_late], clock)
+    history = {**new, **{key: late + new.get(key, []) for key, late in too_late.items()}}
+    record_grants(connection, history, clock)
     record_attempts(connection, new, clock)
 
     ledger = StoredLedger(connection)
@@ -104,7 +103,7 @@ def append_entries(
         mark_stale(connection, stale)
     changed = {locked[key]: time for key, time in changed_from.items() if key not in stale}
     changes = recompute(connection, ledger, changed, rulebook, clock, now)
-    return Appended(changes, len(too_late), bool(stale))
+    return Appended(changes, sum(map(len, too_late.values())), bool(stale))
 
 
 def append_isolating(
@@ -131,52 +130,74 @@ def retry_set_aside(connection: Connection, rulebook: Rulebook, clock: float) ->
     return Recomputed(appended.changes, named, has_worked=bool(due))
 
 
-def _once_each(entries: Iterable[TimelineEntry]) -> list[TimelineEntry]:
-    """Of two copies of an event, the fuller is kept."""
-    fullest_last = sorted(entries, key=lambda each: len(encode_entry(each[1])))
-    return list({(e[0], e[1].event.time, e[1].event.id): e for e in fullest_last}.values())
+def _under_pinned_versions(connection: Connection, given: EntriesByTimeline) -> EntriesByTimeline:
+    """The timelines with matches of earlier versions of rules, keeping those that still count."""
+    earlier = {key for key, own in given.items() for e in own for m in e.matches if "@" in m.rule}
+    if not earlier:
+        return {}
+    pinned = versions_by_timeline(connection, [storage_key(key) for key in earlier])
+    return {
+        key: [for_open_incidents(entry, pinned[storage_key(key)]) for entry in given[key]]
+        for key in earlier
+    }
+
+
+def _split_at_bases(
+    given: EntriesByTimeline, locked: dict[SubjectKey, Timeline]
+) -> tuple[EntriesByTimeline, EntriesByTimeline]:
+    """One copy of each event: those after their timeline's base, and those too late for it."""
+    in_time, too_late = {}, {}
+    for key, copies in given.items():
+        entries = once_each(copies)
+        late = bisect_right(entries, locked[key].base, key=lambda entry: entry.event.time)
+        in_time[key] = entries[late:]
+        if late:
+            too_late[key] = entries[:late]
+    return in_time, too_late
 
 
 def _own_changes(
     connection: Connection,
     ledger: StoredLedger,
-    new: list[TimelineEntry],
+    new: EntriesByTimeline,
     locked: dict[SubjectKey, Timeline],
     rulebook: Rulebook,
     clock: float,
 ) -> dict[bytes, int]:
     """The time of each timeline's oldest new entry, less denials that can change nothing."""
-    times: defaultdict[bytes, list[int]] = defaultdict(list)
-    idle: defaultdict[SubjectKey, list[int]] = defaultdict(list)
-    for key, entry in new:
-        timeline, time = locked[key], entry.event.time
-        is_idle = entry.denial and time > timeline.denials_matter_until
-        (idle[key] if is_idle else times[timeline.key]).append(time)
+    oldest: dict[bytes, int] = {}
+    idle: dict[SubjectKey, list[int]] = {}
+    for key, entries in new.items():
+        timeline = locked[key]
+        for entry in entries:
+            if not entry.denial or entry.event.time <= timeline.denials_matter_until:
+                oldest[timeline.key] = entry.event.time
+                break  # The fold takes in all that follows.
+            idle.setdefault(key, []).append(entry.event.time)
     if idle and (window := denial_window(rulebook.rules.values())):
-        ledger.prefetch(idle, min(map(min, idle.values())) - window - 1)
+        ledger.prefetch(idle, min(denied[0] for denied in idle.values()) - window - 1)
         read = {}
         for key, denied in idle.items():
-            if change_times(ledger, key, min(denied) - window, max(denied)):
-                times[storage_key(key)] += denied
-            read[storage_key(key)] = ledger.take_watches(key)
+            if change_times(ledger, key, denied[0] - window, denied[-1]):
+                oldest[locked[key].key] = denied[0]
+            read[locked[key].key] = ledger.take_watches(key)
         save_watches(connection, read, clock)
-    return {key: min(each) for key, each in times.items()}
+    return oldest
 
 
-def _topics(new: list[TimelineEntry]) -> dict[str, list[int]]:
+def _topics(new: EntriesByTimeline) -> dict[str, list[int]]:
     """The times of the new events, by each topic under which a fold may have read them."""
     times: defaultdict[str, list[int]] = defaultdict(list)
-    denied: defaultdict[SubjectKey, list[int]] = defaultdict(list)
-    for key, entry in new:
-        time = entry.event.time
-        if entry.denial:
-            denied[key].append(time)
-        elif entry.grants:
-            times[grants_topic(key)].append(time)
-        for grant in entry.grants:
-            if link := grant.link:
-                times[holders_topic(SubjectKey.of(key.account, link))].append(time)
-        if entry.attempt:
-            for topic in AttemptedCall(entry.event, entry.attempt).topics(key.account):
-                times[topic].append(time)
-    return times | {denials_topic(key): each for key, each in denied.items()}
+    for key, entries in new.items():
+        if denied := [entry.event.time for entry in entries if entry.denial]:
+            times[denials_topic(key)] = denied
+        if changed := [entry.event.time for entry in entries if entry.grants]:
+            times[grants_topic(key)] = changed
+        for entry in entries:
+            for grant in entry.grants:
+                if link := link_of(key, grant):
+                    times[holders_topic(link)].append(entry.event.time)
+            if entry.attempt:
+                for topic in AttemptedCall(entry.event, entry.attempt).topics(key.account):
+                    times[topic].append(entry.event.time)
+    return times

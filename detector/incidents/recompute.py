@@ -14,13 +14,12 @@ from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.fold import Rules, State, end_of_removal_windows
 from detector.correlation.screening import rules_to_fold
 from detector.correlation.signs import SignFinder
-from detector.correlation.timelines import decode_entry
 from detector.correlation.verdict import conclude, settled
 from detector.correlation.witness import Second, fold
 from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.incidents.reconcile import Change, Reconciler
 from detector.incidents.rulebook import Rulebook
-from detector.rules.entry import Entry
+from detector.rules.entry import Entry, decode_entry
 from detector.store import snapshots
 from detector.store.database import lock
 from detector.store.ledger import StoredLedger

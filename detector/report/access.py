@@ -53,7 +53,9 @@ def _held_by(ledger: Ledger, key: SubjectKey, at: int) -> list[str]:
     """Who has this policy or is in this group."""
     linked = {row.subject for row in ledger.holders(key, at - 1, at)}
     slots = {each: ledger.slots(SubjectKey.of(key.account, each), at) for each in linked}
-    return sorted(e for e in linked if any(link_of(key, row) == key for row in slots[e].values()))
+    return sorted(
+        e for e in linked if any(link_of(key, row.grant) == key for row in slots[e].values())
+    )
 
 
 def describe_answer(ledger: Ledger, key: SubjectKey, request: Request, at: int) -> Json:

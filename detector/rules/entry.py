@@ -1,9 +1,11 @@
 """An entry on a timeline: one event, with the role that it plays in each rule."""
 
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from detector.access.attempts import Attempt
 from detector.access.denials import Denial
@@ -72,8 +74,37 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
         return _DELETION in self.grants
 
     def ledger_rows(self) -> list[LedgerRow]:
+        if not self.grants:
+            return []
         subject, event = self.subject, self.event.brief()
         return [LedgerRow(subject, event, grant) for grant in self.grants]
 
 
 TimelineEntry = tuple[SubjectKey, Entry]
+EntriesByTimeline = Mapping[SubjectKey, list[Entry]]
+
+encode_entry = msgpack.Encoder().encode
+decode_entry = msgpack.Decoder(Entry).decode
+
+
+def by_timeline(entries: Iterable[TimelineEntry]) -> dict[SubjectKey, list[Entry]]:
+    grouped = defaultdict(list)
+    for key, entry in entries:
+        grouped[key].append(entry)
+    return dict(grouped)
+
+
+def once_each(entries: Iterable[Entry]) -> list[Entry]:
+    """One timeline's entries in time order. Of two copies of an event, the fuller is kept."""
+    unique: dict[tuple[int, str], Entry] = {}
+    for entry in entries:
+        identity = entry.event.time, entry.event.id
+        if (copy := unique.setdefault(identity, entry)) is not entry:
+            unique[identity] = max(copy, entry, key=_fullness)
+    return [unique[identity] for identity in sorted(unique)]
+
+
+def _fullness(entry: Entry) -> tuple[int, bytes]:
+    """The bytes settle a tie, so that the order of arrival does not. The store compares alike."""
+    body = encode_entry(entry)
+    return len(body), body

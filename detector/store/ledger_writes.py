@@ -1,7 +1,6 @@
 """Adds to the ledger, and deletes what is old."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -14,8 +13,7 @@ from sqlalchemy import Connection
 from detector.access.grants import Slot
 from detector.access.holdings import link_of
 from detector.access.ledger import FOREVER, AttemptedCall, LedgerRow
-from detector.cloudtrail.subjects import SubjectKey
-from detector.rules.entry import TimelineEntry
+from detector.rules.entry import EntriesByTimeline, Entry
 from detector.store.schema import attempts, documents, ledger, storable
 from detector.store.timelines import digest_of, event_key, storage_key
 from detector.store.upserts import Upsert, overwriting
@@ -26,56 +24,62 @@ _GRANTS = Upsert(ledger, overwriting("document", "body"))
 _ATTEMPTS = Upsert(attempts, overwriting("body"))
 
 
-def record_grants(connection: Connection, entries: Iterable[TimelineEntry], clock: float) -> None:
-    by_slot: dict[tuple[SubjectKey, Slot], list[LedgerRow]] = defaultdict(list)
-    for key, entry in entries:
-        for row in entry.ledger_rows() if entry.grants else ():
-            by_slot[key, row.grant.slot].append(row)
-    texts = {row.grant.document for rows in by_slot.values() for row in rows}
-    digests = {text: digest_of(text) for text in texts if text}
-    _DOCUMENTS.run(connection, ((digest, clock, text.encode()) for text, digest in digests.items()))
-
+def record_grants(connection: Connection, entries: EntriesByTimeline, clock: float) -> None:
+    digests: dict[str, bytes] = {}
     values, changed = [], []
-    for (key, slot), rows in by_slot.items():
-        holder, slot_key, name = storage_key(key), digest_of(" ".join(slot), 12), _name(key)
-        times = sorted({row.event.time for row in rows})
-        ends = dict(pairwise([*times, FOREVER]))
-        changed.append(
-            {"of_holder": holder, "in_slot": slot_key, "first": times[0], "last": times[-1]}
-        )
-        for row in rows:
-            subject, event, grant = row
-            link, is_deletion = grant.puts and link_of(key, row), row.is_deletion
-            bare = replace(grant, document=None) if grant.document else grant
-            values.append(
-                (
-                    *(holder, slot_key, event.time, event_key(event)),
-                    ends[event.time] if grant.puts or is_deletion else event.time,
-                    *name,
-                    storage_key(link) if link else None,
-                    is_deletion,
-                    digests.get(grant.document or ""),
-                    clock,
-                    _encode((subject, event, bare)),
-                )
+    for key, own in entries.items():
+        if not (by_slot := _by_slot(own)):
+            continue
+        holder, name = storage_key(key), tuple(map(storable, key))
+        for slot, rows in by_slot.items():
+            slot_key, times = _slot_key(slot), sorted({row.event.time for row in rows})
+            ends = dict(pairwise([*times, FOREVER]))
+            changed.append(
+                {"of_holder": holder, "in_slot": slot_key, "first": times[0], "last": times[-1]}
             )
+            for row in rows:
+                subject, event, grant = row
+                link, is_deletion = grant.puts and link_of(key, grant), row.is_deletion
+                if text := grant.document:
+                    digests[text] = digests.get(text) or digest_of(text)
+                    grant = replace(grant, document=None)
+                values.append(
+                    (
+                        *(holder, slot_key, event.time, event_key(event)),
+                        ends[event.time] if grant.puts or is_deletion else event.time,
+                        *name,
+                        storage_key(link) if link else None,
+                        is_deletion,
+                        digests[text] if text else None,
+                        clock,
+                        _encode((subject, event, grant)),
+                    )
+                )
+    _DOCUMENTS.run(connection, ((digest, clock, text.encode()) for text, digest in digests.items()))
     _GRANTS.run(connection, values)
     if changed:
         connection.execute(_SET_UNTIL, changed)
 
 
-@lru_cache(maxsize=4096)
-def _name(key: SubjectKey) -> tuple[str | None, ...]:
-    return tuple(map(storable, key))
+def _by_slot(entries: list[Entry]) -> dict[Slot, list[LedgerRow]]:
+    by_slot = defaultdict(list)
+    for entry in entries:
+        for row in entry.ledger_rows():
+            by_slot[row.grant.slot].append(row)
+    return by_slot
 
 
-def record_attempts(connection: Connection, entries: Iterable[TimelineEntry], clock: float) -> None:
-    calls = ((key, AttemptedCall(e.event, e.attempt)) for key, e in entries if e.attempt)
-    rows = (
-        (digest_of(topic), call.event.time, event_key(call.event), clock, _encode(call))
-        for key, call in calls
-        for topic in call.topics(key.account)
-    )
+@lru_cache(maxsize=1024)
+def _slot_key(slot: Slot) -> bytes:
+    return digest_of(" ".join(slot), 12)
+
+
+def record_attempts(connection: Connection, entries: EntriesByTimeline, clock: float) -> None:
+    rows = []
+    for key, own in entries.items():
+        for call in (AttemptedCall(each.event, each.attempt) for each in own if each.attempt):
+            rest = call.event.time, event_key(call.event), clock, _encode(call)
+            rows += [(digest_of(topic), *rest) for topic in call.topics(key.account)]
     _ATTEMPTS.run(connection, rows)
 
 

@@ -10,8 +10,7 @@ from sqlalchemy import Connection
 
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
-from detector.correlation.timelines import decode_entry, encode_entry
-from detector.rules.entry import Entry, TimelineEntry
+from detector.rules.entry import EntriesByTimeline, Entry, by_timeline, decode_entry, encode_entry
 from detector.store.database import select_among
 from detector.store.schema import (
     BEFORE_ALL,
@@ -140,18 +139,21 @@ _KEEPING_FULLER = Upsert(
 
 
 def insert_entries(
-    connection: Connection, given: Iterable[TimelineEntry], clock: float
-) -> list[TimelineEntry]:
-    """Returns those that are new, or fuller than their copy."""
-    by_key, bodies = {}, dict[tuple[bytes, int, bytes], bytes]()
-    for each in given:
-        name, entry = each
-        key = storage_key(name), entry.event.time, event_key(entry.event)
-        body, other = encode_entry(entry), bodies.get(key, b"")
-        if (len(body), body) > (len(other), other):
-            by_key[key], bodies[key] = each, body
-    rows = ((*key, bool(by_key[key][1].denial), clock, body) for key, body in bodies.items())
-    return [by_key[key] for key in _KEEPING_FULLER.run(connection, rows)]
+    connection: Connection, given: EntriesByTimeline, clock: float
+) -> EntriesByTimeline:
+    """Takes one copy of each event. Returns, in order, the new ones and the fuller copies."""
+    by_key, rows = {}, []
+    for name, own in given.items():
+        timeline = storage_key(name)
+        for entry in own:
+            key = timeline, entry.event.time, event_key(entry.event)
+            by_key[key] = name, entry
+            rows.append((*key, entry.denial is not None, clock, encode_entry(entry)))
+    written = _KEEPING_FULLER.run(connection, rows)
+    if len(written) == len(rows):
+        return given
+    keys = set(map(tuple, written))
+    return by_timeline(each for key, each in by_key.items() if key in keys)
 
 
 _AFTER_CHECKPOINT = sa.and_(

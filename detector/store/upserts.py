@@ -37,7 +37,7 @@ class Upsert(NamedTuple):
             sql = _sql(self, dialect, len(page))
             result = connection.exec_driver_sql(sql, tuple(chain.from_iterable(page)))
             if self.returns_keys:
-                written += map(tuple, result.all())
+                written += result.all()
         return written
 
 
