@@ -59,11 +59,7 @@ def deletion_since(ledger: Ledger, key: SubjectKey, since: int, time: int) -> Le
 
 
 def _first_deletion(ledger: Ledger, key: SubjectKey, start: int, end: int) -> LedgerRow | None:
-    for _, rows in ledger.changes(key, start, end):
-        for row in rows:
-            if row.is_deletion:
-                return row
-    return None
+    return next((row for row in ledger.rows(key, start, end) if row.is_deletion), None)
 
 
 def likely_successors(

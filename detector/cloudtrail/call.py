@@ -69,20 +69,20 @@ class Call:
     def to_event(self) -> Event:
         record, parameters, identity = self.record, self.parameters, self._identity
         return Event(
-            self.id,
-            self.time,
-            self.action,
-            self.caller,
-            self.session,
-            self.tool,
-            self.region,
-            _text(record, "requestID"),
-            self.error_code,
-            self.error_message,
-            self.document,
-            _text(parameters, "policyArn"),
-            _text(identity.get("sessionContext"), "sourceIdentity"),
-            _text(identity.get("onBehalfOf"), "userId"),
+            id=self.id,
+            time=self.time,
+            action=self.action,
+            caller=self.caller,
+            session=self.session,
+            tool=self.tool,
+            region=self.region,
+            request_id=_text(record, "requestID"),
+            error_code=self.error_code,
+            error_message=self.error_message,
+            document=self.document,
+            policy_arn=_text(parameters, "policyArn"),
+            source_identity=_text(identity.get("sessionContext"), "sourceIdentity"),
+            on_behalf_of=_text(identity.get("onBehalfOf"), "userId"),
         )
 
     @property

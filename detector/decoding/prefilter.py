@@ -231,8 +231,9 @@ def _call(text: bytes, skim: Skim, plain: Skim) -> Call | None:
         return None
     record = record if plain is skim else record["detail"]
     request, identity = record.get("requestParameters", ""), record.get("userIdentity")
-    has_id = 0 < len(plain.event_id) <= LONGEST_NAME
+    event_id = record.get("eventID")
+    has_id = type(event_id) is str and 0 < len(event_id) <= LONGEST_NAME
     if has_id and type(identity) is dict and (request is None or type(request) is dict):
         time, account = int(plain.event_time.timestamp()), account_id(plain.recipient_account_id)
-        return Call(record, plain.event_id, time, account)
+        return Call(record, event_id, time, account)
     return None

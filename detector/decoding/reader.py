@@ -199,7 +199,10 @@ class _Reading:
         raise fragment if isinstance(fragment, UnreadableError) else _not_cloudtrail()
 
     def _unwrapped(self, data: bytes, place: str, depth: int) -> Iterator[Outcome]:
-        for _, call in self._prefilter.filter_all([data]) if len(data) <= _SMALL else [(0, None)]:
+        if len(data) > _SMALL:
+            yield from self.fragment(data, place, depth + 1)
+            return
+        for _, call in self._prefilter.filter_all([data]):
             yield from [call] if call else self.fragment(data, place, depth + 1)
 
     def _payload(self, data: bytes, place: str, depth: int) -> Iterator[Outcome]:

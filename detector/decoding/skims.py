@@ -20,7 +20,6 @@ class Skim(msgspec.Struct, gc=False, rename="camel"):
     event_name: str = ""
     aws_region: str = ""
     error_code: str | None = None
-    event_id: str = msgspec.field(default="", name="eventID")
     read_only: bool | None = None
     recipient_account_id: str = ""
     account: str = ""
@@ -57,6 +56,7 @@ class Identity(msgspec.Struct, frozen=True, gc=False, rename="camel"):
 class CallSkim(Skim, gc=False, rename="camel"):
     """A skim that also says who called, and on what."""
 
+    event_id: str = msgspec.field(default="", name="eventID")
     event_type: str | None = None
     user_identity: Identity | None = None
     request_parameters: msgspec.Raw = msgspec.Raw(b"null")

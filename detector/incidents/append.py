@@ -122,11 +122,17 @@ def append_isolating(
 def retry_set_aside(connection: Connection, rulebook: Rulebook, clock: float) -> Recomputed:
     """Appends one batch of the entries that were set aside and are due."""
     due = lock_due_entries(connection, clock, BATCH)
-    appended, failures = append_isolating(connection, list(due.values()), rulebook, clock)
+    readable = list(filter(None, due.values()))
+    appended, failures = append_isolating(connection, readable, rulebook, clock)
     unsaved = [failure.item for failure in failures]
-    failed = {digest for digest, entry in due.items() if entry in unsaved}
+    failed = {digest for digest, entry in due.items() if entry is None or entry in unsaved}
     end_retry(connection, due.keys() - failed, failed, clock + RETRY_AFTER)
     named = [Failure(key, error) for (key, _), error in failures]
+    named += [
+        Failure(SubjectKey(None, "unknown"), f"the set-aside entry {digest.hex()} cannot be read")
+        for digest, entry in due.items()
+        if entry is None
+    ]
     return Recomputed(appended.changes, named, has_worked=bool(due))
 
 

@@ -12,6 +12,7 @@ from detector.correlation.fold import Rules, rules_covering
 from detector.correlation.incident import Incident, assign_ids
 from detector.correlation.verdict import is_settled
 from detector.incidents.rulebook import Rulebook
+from detector.report.fallback import is_stand_in
 from detector.store.incidents import StoredIncident, existing_ids, save_incidents, unsettled
 from detector.store.timelines import Timeline
 from detector.util.durations import DAY
@@ -131,9 +132,12 @@ def _oldest_first(stored: StoredIncident) -> tuple[bool, int, int]:
     return incident.resolution == "withdrawn", incident.started_at, _end(incident)
 
 
-def _overlap(one: Incident, other: Incident) -> bool:
-    same_story = (one.rule, one.key) == (other.rule, other.key)
-    return same_story and one.started_at <= _end(other) and other.started_at <= _end(one)
+def _overlap(stored: Incident, folded: Incident) -> bool:
+    if stored.rule != folded.rule:
+        return False
+    if stored.key != folded.key:  # The key of one that cannot be read is not known.
+        return is_stand_in(stored) and stored.started_at == folded.started_at
+    return stored.started_at <= _end(folded) and folded.started_at <= _end(stored)
 
 
 def _end(incident: Incident) -> int:

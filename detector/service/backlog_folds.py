@@ -1,21 +1,24 @@
-"""When to fold the timelines that a backlog's batches have only marked stale."""
+"""When to fold stale timelines during a backlog."""
 
 import math
 import time
 
 _LONGEST_WAIT = 30
 _BETWEEN_BATCHES = 10
+# More late events are likely to come, and would have the same timelines folded again.
+_SHARE_OF_TIME = 0.1
 
 
 class BacklogFolds:
     """They wait while batches keep coming, as the next would undo them, but not for ever."""
 
     def __init__(self) -> None:
-        self._last_batch_at = self._due_at = -math.inf
+        self._last_batch_at = self._due_at = self._rested_at = -math.inf
 
     @property
-    def awaits_batches(self) -> bool:
-        return time.monotonic() < self._last_batch_at + _BETWEEN_BATCHES
+    def are_early(self) -> bool:
+        """Whether another large batch is expected, or they have had their share of the time."""
+        return time.monotonic() < max(self._last_batch_at + _BETWEEN_BATCHES, self._rested_at)
 
     @property
     def are_overdue(self) -> bool:
@@ -27,6 +30,10 @@ class BacklogFolds:
         if now > self._last_batch_at + _LONGEST_WAIT:  # An earlier backlog's are done.
             self._due_at = now + _LONGEST_WAIT
         self._last_batch_at = now
+
+    def rest_after(self, began: float) -> None:
+        """Notes a turn of folding that has just ended."""
+        self._rested_at = began + (time.monotonic() - began) / _SHARE_OF_TIME
 
     def done(self) -> None:
         self._last_batch_at = time.monotonic()

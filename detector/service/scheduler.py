@@ -37,8 +37,6 @@ _PAUSE_AFTER_FAULT = 2
 # A shard that was caught up this recently is taken to be so still. While an incident is on hold,
 # every report is saved; before that, only one in `IDLE_SAVE_SECONDS`.
 _CURRENT_WHEN_IDLE, _CURRENT_WHEN_BUSY = 10, 4
-# In a backlog, more late events are likely to come, and would have the same timelines folded again.
-_STALE_SHARE_OF_BACKLOG = 0.1
 
 log = structlog.get_logger()
 
@@ -51,7 +49,6 @@ class Scheduler:
         """The clock's offset when the stored times were last right."""
         self._started_at = time.monotonic()
         self._resumed_at = 0.0
-        self._fold_stale_at = 0.0
         self._doubts_clock = False
         self._left_out = LeftOut()
 
@@ -192,14 +189,12 @@ class Scheduler:
         if agenda.has_timer_due:
             while self._report(await store.write(recompute_due, rulebook, self._clock.now())):
                 has_worked = True
-        is_early = (
-            self._runtime.backlog_folds.awaits_batches or time.monotonic() < self._fold_stale_at
-        )
-        if agenda.has_stale and not (is_backlog and is_early):
+        folds = self._runtime.backlog_folds
+        if agenda.has_stale and not (is_backlog and folds.are_early):
             # One batch a tick, so that ingestion and alerts take turns with it.
             began = time.monotonic()
             has_worked |= self._report(await store.write(recompute_stale, rulebook, clock))
-            self._fold_stale_at = began + (time.monotonic() - began) / _STALE_SHARE_OF_BACKLOG
+            folds.rest_after(began)
         return has_worked
 
     async def _plan(self, agenda: Agenda, clock: float, readable: float) -> bool:

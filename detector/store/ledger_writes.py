@@ -16,12 +16,12 @@ from detector.access.ledger import FOREVER, AttemptedCall, LedgerRow
 from detector.rules.entry import EntriesByTimeline, Entry
 from detector.store.schema import attempts, documents, ledger, storable
 from detector.store.timelines import digest_of, event_key, storage_key
-from detector.store.upserts import Upsert, overwriting
+from detector.store.upserts import BulkUpsert, overwriting
 
 _encode = msgspec.msgpack.Encoder().encode
-_DOCUMENTS = Upsert(documents, overwriting("stored_at"))
-_GRANTS = Upsert(ledger, overwriting("document", "body"))
-_ATTEMPTS = Upsert(attempts, overwriting("body"))
+_DOCUMENTS = BulkUpsert(documents, overwriting("stored_at"))
+_GRANTS = BulkUpsert(ledger, overwriting("document", "body"))
+_ATTEMPTS = BulkUpsert(attempts, overwriting("body"))
 
 
 def record_grants(connection: Connection, entries: EntriesByTimeline, clock: float) -> None:

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from detector.sources.position import LEASE_SECONDS, Position
 from detector.store.database import lock
 from detector.store.schema import positions, replicas, watermark
-from detector.store.upserts import Upsert, overwriting
+from detector.store.upserts import BulkUpsert, overwriting
 from detector.util.durations import MINUTE
 
 TRAIL_FILE_DELAY = 15 * MINUTE
@@ -39,10 +39,11 @@ class Watermarks(NamedTuple):
 
 
 # These run every few seconds, and building one costs more than running it.
-_OF_SHARDS = sa.select(positions).where(
-    positions.c.source == sa.bindparam("source"),
+_AMONG_SHARDS = sa.and_(
+    positions.c.source == sa.bindparam("of_source"),
     positions.c.shard.in_(sa.bindparam("shards", expanding=True)),
 )
+_OF_SHARDS = sa.select(positions).where(_AMONG_SHARDS)
 _UNFINISHED = sa.select(*(positions.c[name] for name in Shard._fields)).where(
     positions.c.source.in_(sa.bindparam("sources", expanding=True)), ~positions.c.is_finished
 )
@@ -53,15 +54,15 @@ _TO_LEASE = (
 )
 _LEASES = sa.select(replicas).where(replicas.c.source == sa.bindparam("source"))
 _WATERMARKS = sa.select(watermark)
+_TO_NOW, _TO_LIVE = (sa.bindparam(name, type_=sa.BigInteger) for name in ("to_now", "to_live"))
 _ADVANCE = watermark.update().values(
-    {
-        column: sa.case((column < time, time), else_=column)
-        for column in watermark.c
-        for time in [sa.bindparam(f"to_{column.name}", type_=column.type)]
-    }
+    now=sa.case((watermark.c.now < _TO_NOW, _TO_NOW), else_=watermark.c.now),
+    live=sa.case((watermark.c.live < _TO_LIVE, _TO_LIVE), else_=watermark.c.live),
 )
-_SAVE = Upsert(positions, overwriting(*(each.name for each in positions.c if not each.primary_key)))
-_RENEW = Upsert(replicas, overwriting("alive_until"))
+_SAVE = BulkUpsert(
+    positions, overwriting(*(each.name for each in positions.c if not each.primary_key))
+)
+_RENEW = BulkUpsert(replicas, overwriting("alive_until"))
 
 
 def load_positions(connection: Connection, source: str) -> dict[str, Position]:
@@ -76,7 +77,7 @@ def register_shards(
     lock(connection, f"positions {source}")
     known = load_positions(connection, source)
     if gone := known.keys() - cursors.keys():
-        connection.execute(positions.delete().where(_of(source, gone)))
+        connection.execute(positions.delete().where(_AMONG_SHARDS), _among(source, gone))
     unread = {"caught_up_at": 0, "is_behind": True, "is_finished": False, "has_trail_files": False}
     rows = [
         {
@@ -104,7 +105,7 @@ def save_positions(
     if not by_shard:
         return
     lock(connection, f"positions {source}")
-    stored = connection.execute(_OF_SHARDS, {"source": source, "shards": list(by_shard)}).all()
+    stored = connection.execute(_OF_SHARDS, _among(source, by_shard)).all()
     _SAVE.run(connection, (_moved(old, by_shard[old.shard], clock) for old in stored))
 
 
@@ -151,7 +152,8 @@ def lease_shards(
     share = set([*held, *free][: math.ceil(len(rows) / len(alive))])
     for moving, owner in ((set(held) - share, None), (share - set(held), replica)):
         if moving:
-            connection.execute(positions.update().where(_of(source, moving)).values(owner=owner))
+            update = positions.update().where(_AMONG_SHARDS).values(owner=owner)
+            connection.execute(update, _among(source, moving))
     return {row.shard: _position(row) for row in rows if row.shard in share}
 
 
@@ -206,8 +208,9 @@ def _position(row: sa.Row[Any]) -> Position:
     return Position(row.shard, row.cursor, row.caught_up_at or None, finished=row.is_finished)
 
 
-def _of(source: str, shards: Collection[str]) -> sa.ColumnElement[bool]:
-    return sa.and_(positions.c.source == source, positions.c.shard.in_(list(shards)))
+def _among(source: str, shards: Collection[str]) -> dict[str, Any]:
+    """The parameters of `_AMONG_SHARDS`."""
+    return {"of_source": source, "shards": list(shards)}
 
 
 def _further(old: str | None, new: str | None) -> str | None:

@@ -30,11 +30,18 @@ def put_aside(
 
 def lock_due_entries(
     connection: Connection, clock: float, limit: int
-) -> dict[bytes, TimelineEntry]:
-    """By digest."""
+) -> dict[bytes, TimelineEntry | None]:
+    """By digest, with None for one that cannot be read."""
     query = sa.select(set_aside).where(set_aside.c.retry_at <= clock).limit(limit)
     rows = connection.execute(query.with_for_update(skip_locked=True))
-    return {row.digest: _decode(row.body) for row in rows}
+    return {row.digest: _entry(row.body) for row in rows}
+
+
+def _entry(body: bytes) -> TimelineEntry | None:
+    try:
+        return _decode(body)
+    except ValueError:
+        return None
 
 
 def end_retry(

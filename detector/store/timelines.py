@@ -22,7 +22,7 @@ from detector.store.schema import (
     timelines,
     watches,
 )
-from detector.store.upserts import Upsert
+from detector.store.upserts import BulkUpsert
 
 AMONG_KEYS = timelines.c.key.in_(sa.bindparam("keys", expanding=True))
 
@@ -60,7 +60,7 @@ def event_key(event: Event) -> bytes:
     return digest_of(event.id, 12)
 
 
-_CREATE = Upsert(timelines, "base = stored.base")
+_CREATE = BulkUpsert(timelines, "base = stored.base")
 
 
 def lock_timelines(
@@ -130,7 +130,7 @@ def delete_timeline(connection: Connection, key: bytes) -> None:
     connection.execute(timelines.delete().where(timelines.c.key == key))
 
 
-_KEEPING_FULLER = Upsert(
+_KEEPING_FULLER = BulkUpsert(
     entries,
     "body = excluded.body "
     "WHERE (length(excluded.body), excluded.body) > (length(stored.body), stored.body)",

@@ -14,7 +14,7 @@ _ROWS_A_STATEMENT = {"sqlite": 32, "postgresql": 1000}
 _PLACEHOLDERS = {"sqlite": "?", "postgresql": "%s"}
 
 
-class Upsert(NamedTuple):
+class BulkUpsert(NamedTuple):
     """An INSERT into a table whose primary key is its first columns."""
 
     table: sa.Table
@@ -47,7 +47,7 @@ def overwriting(*columns: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _sql(upsert: Upsert, dialect: str, rows: int) -> str:
+def _sql(upsert: BulkUpsert, dialect: str, rows: int) -> str:
     table = upsert.table
     row = f"({', '.join([_PLACEHOLDERS[dialect]] * len(table.columns))})"
     columns, key = _names(table.columns), _names(table.primary_key)

@@ -11,7 +11,7 @@ from detector.access.ledger import FOREVER
 from detector.store.database import select_among
 from detector.store.schema import incidents, stale, timelines, watches
 from detector.store.timelines import digest_of
-from detector.store.upserts import Upsert
+from detector.store.upserts import BulkUpsert
 
 Read = Mapping[str, tuple[int, int]]
 """The period that was read of each topic."""
@@ -23,13 +23,13 @@ _WATCHING = sa.select(watches).where(
     watches.c.topic.in_(sa.bindparam("keys", expanding=True)),
     watches.c.until >= sa.bindparam("earliest"),
 )
-_WIDENING = Upsert(
+_WIDENING = BulkUpsert(
     watches,
     "since = CASE WHEN excluded.since < stored.since THEN excluded.since ELSE stored.since END, "
     "until = CASE WHEN excluded.until > stored.until THEN excluded.until ELSE stored.until END, "
     "stored_at = excluded.stored_at",
 )
-_MARK_STALE = Upsert(stale, "since = excluded.since WHERE excluded.since < stored.since")
+_MARK_STALE = BulkUpsert(stale, "since = excluded.since WHERE excluded.since < stored.since")
 
 
 def save_watches(connection: Connection, by_timeline: Mapping[bytes, Read], clock: float) -> None:

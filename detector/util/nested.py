@@ -12,6 +12,5 @@ def value_at(value: Any, *keys: str) -> Any:
 
 def text_at(value: Any, *keys: str) -> str:
     """The same if it is a string, and otherwise an empty one."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value if isinstance(value, str) else ""
+    found = value_at(value, *keys)
+    return found if isinstance(found, str) else ""

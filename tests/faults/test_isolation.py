@@ -38,6 +38,16 @@ def test_a_record_that_fails_its_save_is_shown_and_tried_again(service, pagerdut
     assert running.metric("detector_events_set_aside") == 0
 
 
+def test_a_set_aside_record_that_cannot_be_read_is_kept_and_stops_no_page(service, pagerduty):
+    running = service(receivers=[pagerduty.config]).start()
+    in_store(running, "INSERT INTO set_aside VALUES (x'ab', 0, strftime('%s'), x'c1')")
+    running.until(lambda: "the set-aside entry ab cannot be read" in running.log)
+    running.feed(loss_now("plain"))
+    until_paged(running, pagerduty, "plain")
+    assert running.metric("detector_isolated_total", stage="fold") == 1
+    assert running.metric("detector_events_set_aside") == 1
+
+
 def test_a_value_that_postgresql_refuses_blocks_no_other(service, postgres, pagerduty):
     running = service(store=postgres.new_database(), receivers=[pagerduty.config]).start()
     with driven(running.config["store"]) as store, store.store.transaction() as connection:

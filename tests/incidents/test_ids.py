@@ -1,4 +1,6 @@
-from tests.support.records import delete, loss, put, refused
+import pytest
+
+from tests.support.records import delete, loss, put, record, refused
 from tests.support.store import driven, folded_in_memory
 
 
@@ -55,6 +57,30 @@ def test_duplicates_change_nothing_but_a_fuller_copy_does(store_url):
         [change] = store.file([failure]).changes
         assert store.file([bare]).changes == []
     assert (change.after.failures, bool(change.after.latest.document)) == (1, True)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_copies_of_one_size_give_the_same_incident_in_either_order(store_url, order):
+    removal, failure = loss()
+    copies = [failure | {"errorMessage": each} for each in ("Syntax A", "Syntax B")][::order]
+    with driven(store_url) as store:
+        store.file([removal, *copies])
+        [stored] = store.incidents().values()
+    [scanned] = folded_in_memory([removal, *copies], 1).values()
+    assert stored.latest.error_message == scanned.latest.error_message == "Syntax B"
+
+
+def test_a_run_whose_stored_form_cannot_be_read_keeps_its_id(tmp_path):
+    error = ("InvalidParameterValue", "no")
+    retries = [record(at, "ec2:RunInstances", error=error) for at in range(0, 480, 40)]
+    with driven(f"sqlite:///{tmp_path}/store.db") as store:
+        store.file(retries[:-1])
+        [before] = store.incidents()
+        with store.store.transaction() as connection:
+            connection.exec_driver_sql("UPDATE incidents SET body = x'c1'")
+        store.file(retries[-1:])
+        assert {key: each.failures for key, each in store.incidents().items()} == {before: 12}
+        assert store.incidents(withdrawn=True) == {}
 
 
 def test_a_nul_in_a_name_does_not_block_the_batch(store_url):

@@ -112,6 +112,7 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
         """Adds one batch to the delivery, and returns what it took."""
         consumer = self._consumer
         fetched: Fetched = {}
+        unread: dict[TopicPartition, int] = {}
         began = 0.0
         is_current = self._held and all(each.is_current for each in self._held.values())
         wait_ms = IDLE_WAIT_MS if is_current else FETCH_WAIT_MS
@@ -122,9 +123,9 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
             for key, records in more.items():
                 first = fetched[key].first if key in fetched else records[0].offset
                 fetched[key] = _Span(first, records[-1].offset, (records[-1].timestamp or 0) / 1000)
+                unread[key] = (consumer.highwater(key) or 0) - records[-1].offset - 1
             has_room, wait_ms = await delivery.add(*_contents(more)), FETCH_WAIT_MS
-            held = consumer.assignment() & fetched.keys()  # A rebalance may have taken some.
-            waiting = sum((consumer.highwater(key) or 0) - fetched[key].last - 1 for key in held)
+            waiting = sum(unread.values())
             # A burst's first commit comes soon, so that pages know to wait for the rest.
             in_backlog = waiting > BACKLOG_RECORDS and not is_current
             longest = GATHER_SECONDS_IN_BACKLOG if in_backlog else GATHER_SECONDS
