@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
-from detector.rules.entry import EntriesByTimeline, Entry, by_timeline, decode_entry, encode_entry
+from detector.rules.entry import EntriesByTimeline, Entry, decode_entry, encode_entry
 from detector.store.database import select_among
 from detector.store.schema import (
     BEFORE_ALL,
@@ -142,18 +142,23 @@ def insert_entries(
     connection: Connection, given: EntriesByTimeline, clock: float
 ) -> EntriesByTimeline:
     """Takes one copy of each event. Returns, in order, the new ones and the fuller copies."""
-    by_key, rows = {}, []
-    for name, own in given.items():
-        timeline = storage_key(name)
-        for entry in own:
-            key = timeline, entry.event.time, event_key(entry.event)
-            by_key[key] = name, entry
-            rows.append((*key, entry.denial is not None, clock, encode_entry(entry)))
+    rows = [
+        (*_entry_key(name, entry), entry.denial is not None, clock, encode_entry(entry))
+        for name, own in given.items()
+        for entry in own
+    ]
     written = _KEEPING_FULLER.run(connection, rows)
     if len(written) == len(rows):
         return given
     keys = set(map(tuple, written))
-    return by_timeline(each for key, each in by_key.items() if key in keys)
+    return {
+        name: [entry for entry in own if _entry_key(name, entry) in keys]
+        for name, own in given.items()
+    }
+
+
+def _entry_key(name: SubjectKey, entry: Entry) -> tuple[bytes, int, bytes]:
+    return storage_key(name), entry.event.time, event_key(entry.event)
 
 
 _AFTER_CHECKPOINT = sa.and_(
