@@ -235,6 +235,9 @@ def _parse(url: str) -> sa.URL:
 
 
 def _sqlite_engine(url: sa.URL) -> sa.Engine:
+    # Without an adapter, the driver looks for one on each such value, which is slower.
+    for kind in (bytes, bool, type(None)):
+        sqlite3.register_adapter(kind, lambda value: value)
     engine = sa.create_engine(url, connect_args={"timeout": _SQLITE_BUSY_SECONDS})
 
     @sa.event.listens_for(engine, "connect")

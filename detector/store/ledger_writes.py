@@ -3,7 +3,6 @@
 from collections import defaultdict
 from functools import lru_cache
 from itertools import pairwise
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -17,11 +16,23 @@ from detector.rules.entry import EntriesByTimeline, Entry
 from detector.store.schema import attempts, documents, ledger, storable
 from detector.store.timelines import digest_of, event_key, storage_key
 from detector.store.upserts import BulkUpsert, overwriting
+from detector.store.values import execute_with_values
 
 _encode = msgspec.msgpack.Encoder().encode
 _DOCUMENTS = BulkUpsert(documents, overwriting("stored_at"))
 _GRANTS = BulkUpsert(ledger, overwriting("document", "body"))
 _ATTEMPTS = BulkUpsert(attempts, overwriting("body"))
+
+_IN_SLOT = "FROM ledger other WHERE other.holder = changed.holder AND other.slot = changed.slot"
+_NEXT_CHANGE = f"coalesce((SELECT min(time) {_IN_SLOT} AND time > ledger.time), {FOREVER})"
+# Ends each grant in a slot at the slot's next change: the new rows, and the one before them.
+_SET_UNTIL = f"""
+    WITH changed (holder, slot, oldest, newest) AS (VALUES {{rows}})
+    UPDATE ledger SET until = {_NEXT_CHANGE} FROM changed
+    WHERE ledger.holder = changed.holder AND ledger.slot = changed.slot
+        AND time BETWEEN coalesce((SELECT max(time) {_IN_SLOT} AND time < oldest), 0) AND newest
+        AND until > time AND until != {_NEXT_CHANGE}
+"""
 
 
 def record_grants(connection: Connection, entries: EntriesByTimeline, clock: float) -> None:
@@ -34,9 +45,7 @@ def record_grants(connection: Connection, entries: EntriesByTimeline, clock: flo
         for slot, rows in by_slot.items():
             slot_key, times = _slot_key(slot), sorted({row.event.time for row in rows})
             ends = dict(pairwise([*times, FOREVER]))
-            changed.append(
-                {"of_holder": holder, "in_slot": slot_key, "first": times[0], "last": times[-1]}
-            )
+            changed.append((holder, slot_key, times[0], times[-1]))
             for row in rows:
                 subject, event, grant = row
                 link, is_deletion = grant.puts and link_of(key, grant), row.is_deletion
@@ -57,8 +66,7 @@ def record_grants(connection: Connection, entries: EntriesByTimeline, clock: flo
                 )
     _DOCUMENTS.run(connection, ((digest, clock, text.encode()) for text, digest in digests.items()))
     _GRANTS.run(connection, values)
-    if changed:
-        connection.execute(_SET_UNTIL, changed)
+    execute_with_values(connection, _SET_UNTIL, sorted(changed))
 
 
 def _by_slot(entries: list[Entry]) -> dict[Slot, list[LedgerRow]]:
@@ -81,27 +89,6 @@ def record_attempts(connection: Connection, entries: EntriesByTimeline, clock: f
             rest = call.event.time, event_key(call.event), clock, _encode(call)
             rows += [(digest_of(topic), *rest) for topic in call.topics(key.account)]
     _ATTEMPTS.run(connection, rows)
-
-
-def _set_until() -> sa.Update:
-    """Ends each grant in a slot at the slot's next change: the new rows, and the one before."""
-    other = ledger.alias("other")
-    given: list[Any] = [sa.bindparam(name) for name in ("of_holder", "in_slot", "first", "last")]
-    holder, slot, first, last = given
-    alike = (other.c.holder == holder, other.c.slot == slot)
-    following = sa.select(sa.func.min(other.c.time)).where(*alike, other.c.time > ledger.c.time)
-    preceding = sa.select(sa.func.max(other.c.time)).where(*alike, other.c.time < first)
-    until = sa.func.coalesce(following.scalar_subquery(), FOREVER)
-    return (
-        ledger.update()
-        .where(ledger.c.holder == holder, ledger.c.slot == slot, ledger.c.until > ledger.c.time)
-        .where(ledger.c.time.between(sa.func.coalesce(preceding.scalar_subquery(), 0), last))
-        .where(ledger.c.until != until)
-        .values(until=until)
-    )
-
-
-_SET_UNTIL = _set_until()
 
 
 def delete_old_grants(connection: Connection, before: float) -> None:
