@@ -415,7 +415,7 @@ def test_a_receiver_that_refuses_the_test_alert(service, pagerduty):
     key = pagerduty.config["routing_key"]
     pagerduty.endpoint.answer = lambda request: (400, {"errors": [f"bad key {key}"]}, {})
     said = only("fail receiver pagerduty", service(receivers=[pagerduty.config]), "--send-test")
-    assert "400" in said
+    assert "HTTP 400" in said
     assert key not in said
 
 

@@ -1,6 +1,7 @@
 """Synthetic CloudTrail records, in the shape of real ones."""
 
 import json
+import random
 import time
 import uuid
 from datetime import datetime
@@ -12,6 +13,12 @@ START = int(datetime.fromisoformat("2025-03-04T09:00:00Z").timestamp())
 TERRAFORM = "APN/1.0 HashiCorp/1.0 Terraform/1.9.5 terraform-provider-aws/5.80.0"
 CROSSPLANE = f"{TERRAFORM} crossplane-provider-aws/v1.19.0"
 MALFORMED = ("MalformedPolicyDocumentException", "Syntax errors in policy.")
+IDS = random.Random()
+"""Draws the records' ids. Every test seeds it."""
+
+
+def new_id():
+    return str(uuid.UUID(int=IDS.getrandbits(128), version=4))
 
 
 def policy(*actions, effect="Allow"):
@@ -38,8 +45,8 @@ def record(
     service, name = action.split(":")
     return {
         "eventVersion": "1.10",
-        "eventID": str(uuid.uuid4()),
-        "requestID": str(uuid.uuid4()),
+        "eventID": new_id(),
+        "requestID": new_id(),
         "eventTime": format_time(START + at),
         "eventSource": f"{service}.amazonaws.com",
         "eventName": name,
