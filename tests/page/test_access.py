@@ -93,6 +93,15 @@ def test_another_site_cannot_replace_a_session_and_a_proxy_locks_nobody_out(guar
     assert sign_in(guarded, {"Origin": "http://proxy.example"}, token=TOKEN).status == 303
 
 
+def test_signing_out_works_behind_a_proxy_and_not_from_another_site(guarded):
+    writer = session(guarded, WRITE_TOKEN)
+    assert send(guarded, "POST", "/logout", writer | {"Sec-Fetch-Site": "same-site"}).status == 403
+    assert guarded.get("/", writer)[0] == 200
+    behind_proxy = writer | {"Origin": "http://proxy.example"}
+    assert send(guarded, "POST", "/logout", behind_proxy).status == 303
+    assert guarded.get("/", writer)[0] == 401
+
+
 def test_with_only_a_write_token_loopback_reads_freely_and_beyond_it_signs_in(service):
     local = service(write_token=WRITE_TOKEN).start()
     assert local.get("/")[0] == 200

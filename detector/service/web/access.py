@@ -30,6 +30,7 @@ from detector.util.text import printable
 
 COOKIE = "detector_session"
 
+_SIGNING_PATHS = ("/login", "/logout")
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _NEEDS_TOKEN = "send the config's `token` or `write_token` as `Authorization: Bearer`"
 _NEEDS_WRITE_TOKEN = "this needs the config's `write_token`; `token` can only read"
@@ -100,7 +101,7 @@ async def _identify(request: web.Request, config: Config) -> Visitor:
 
 
 async def _refusal(request: web.Request, config: Config, visitor: Visitor) -> web.Response | None:
-    is_signing = request.path in ("/login", "/logout")
+    is_signing = request.path in _SIGNING_PATHS
     only_reads = request.method in _SAFE_METHODS
     if not visitor.has_token:
         if config.token is None and config.is_on_loopback:
@@ -139,8 +140,8 @@ def _is_cross_origin(request: web.Request, external_url: str | None) -> bool:
     if site := request.headers.get("Sec-Fetch-Site"):
         return site not in ("same-origin", "none")
     # Over plain HTTP, browsers send only the origin. Behind a proxy that rewrites `Host`, even our
-    # own looks foreign, and that must not keep anyone from signing in.
-    if (origin := request.headers.get("Origin")) is None or request.path == "/login":
+    # own looks foreign, and that must not keep anyone from signing in or out.
+    if (origin := request.headers.get("Origin")) is None or request.path in _SIGNING_PATHS:
         return False
     external = (external_url or "").partition("//")[2].partition("/")[0]
     own = filter(None, [request.host, request.headers.get("X-Forwarded-Host"), external])
