@@ -183,16 +183,18 @@ def test_a_bad_period_is_refused(options):
 
 
 def test_rules_are_added_from_folders(tmp_path):
-    for name, action in (("buckets", "s3:DeleteBucket"), ("keys", "kms:DisableKey")):
+    actions = {"buckets": "s3:DeleteBucket", "keys": "kms:DisableKey", "functions": "lambda:Invoke"}
+    for name, action in actions.items():
         (tmp_path / name).mkdir()
         (tmp_path / name / "rule.yaml").write_text(
             f"{{id: {name}, severity: info, title: t, shape: repeat, match: '{action}',"
             " count: 1, quiet: 1m}"
         )
-    options = ("--rules", tmp_path / "buckets", "--rules", tmp_path / "keys")
+    options = [f"--rules={tmp_path / name}" for name in actions]
     report = scan("-", *options, stdin=lines([record(0, "s3:DeleteBucket", {"bucketName": "b"})]))
     assert [each["rule"] for each in report["incidents"]] == ["buckets"]
     assert unserved(report)["keys"] == "the input has no KMS events"
+    assert unserved(report)["functions"] == "the input has no lambda events"
 
 
 def test_slow_input_shows_progress_on_a_terminal():

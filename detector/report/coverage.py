@@ -73,7 +73,7 @@ def _obstacle(rule: Rule, stats: ReadStats, sources: set[Text]) -> str | None:
     if not counted:
         return "the input has no events"
     needs = needs_of(rule, _OPENING_ROLES)
-    services = sorted({(need.service or need.source.start).upper() for need in needs})
+    services = sorted({_service_name(need.service or need.source.start) for need in needs})
     if not any(need.source.covers(source) for need in needs for source in sources):
         reason = f"the input has no {listed(services, joiner='or')} events"
         if "IAM" in services and stats.regions and stats.regions.isdisjoint(IAM_REGIONS.values()):
@@ -92,9 +92,14 @@ def _obstacle(rule: Rule, stats: ReadStats, sources: set[Text]) -> str | None:
     )
     for what, lacking, matters in gaps:
         if lacking and matters:
-            where = "the export has" if lacking >= counted else f"{lacking:,} exported events have"
-            return f"{where} no {what}"
+            some = "1 exported event has" if lacking == 1 else f"{lacking:,} exported events have"
+            return f"{'the export has' if lacking >= counted else some} no {what}"
     return None
+
+
+def _service_name(prefix: str) -> str:
+    """Capitals for an acronym such as KMS, and any other prefix as it is."""
+    return prefix.upper() if len(prefix) <= 3 else prefix
 
 
 def _needs_request(rule: Rule, clauses: list[Clause]) -> bool:
