@@ -152,6 +152,21 @@ def test_what_is_unknown_is_skipped_and_what_is_in_force_is_left_alone():
     ]
 
 
+@pytest.mark.parametrize(
+    ("kind", "group", "field", "is_listed"),
+    [
+        ("Policy", "iam", "policy", True),
+        ("Role", "iam", "assumeRolePolicy", True),
+        ("BucketPolicy", "s3", "policy", True),
+        ("Queue", "sqs", "policy", False),
+    ],
+)
+def test_an_empty_policy_is_listed_unless_it_means_none(kind, group, field, is_listed):
+    manifest = managed(kind, "app", f"{group}.aws.upbound.io", **{field: ""})
+    skipped = check_file(yaml.safe_dump(manifest), None).skipped
+    assert skipped == ([f"{kind}/app: {field} is empty"] if is_listed else [])
+
+
 def test_a_plan_checks_each_field_as_what_it_is():
     text = plan(
         change("aws_iam_role.api", {"assume_role_policy": trust(Resource="*")}),

@@ -88,9 +88,13 @@ def policies_in(resource: Resource) -> Iterator[Policy | Unread]:
         """`field` is the path in plain spelling, without list indices."""
         for key, value in outer.items() if isinstance(outer, dict) else enumerate(outer):
             place = child(path, key)
-            if not value or not isinstance(value, str | dict | list) or place in unknown:
+            if not isinstance(value, str | dict | list) or place in unknown:
                 continue
             inner = field if isinstance(key, int) else child(field, plain(key))
+            if not value:
+                if _requires_policy(resource, inner):
+                    yield Unread(place, "is empty")
+                continue
             found = None if isinstance(value, list) else _at(resource, value, place, inner)
             if isinstance(found, Policy):
                 yield found._replace(name=_name(resource, outer, key, inner))
@@ -116,6 +120,12 @@ def _use_of(type_name: str, field: str) -> Use | None:
         if types.fullmatch(type_name) and fields.fullmatch(field):
             return use
     return None
+
+
+def _requires_policy(resource: Resource, field: str) -> bool:
+    """Whether the field cannot be left empty to mean no policy, as a bucket's or a queue's can."""
+    use = _use_of(resource.type, field)
+    return use is Use.TRUST or (use is not None and resource.type.endswith("policy"))
 
 
 def _is_named_like_policy(resource: Resource, field: str) -> bool:
