@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from detector.util.errors import UserError
-from tests.sources.watching import noise, probe, subjects, until_read, until_up
-from tests.support.records import delete, lines, loss, put
+from tests.sources.watching import noise, probe, subjects, until_read, until_same_as_scan, until_up
+from tests.support.records import delete, denied, lines, loss, put
 
 
 def append(path, text):
@@ -82,6 +82,15 @@ def test_rotation_while_stopped(service):
     trail.write_text(story("replaced"))
     running.start().until(lambda: "replaced" in subjects(running))
     assert running.metric("detector_source_gaps_total") == 1
+
+
+def test_a_backlog_read_shard_by_shard_gives_the_incidents_of_scan(service):
+    denials = [denied(at, by="orders-api") for at in range(5, 12_000)]
+    first, second = [*loss(), *denials[::2]], [*denials[1::2], *loss(9, role="late")]
+    running = service()
+    running.feed(first + second)
+    until_same_as_scan(running.start(), first + second)
+    assert subjects(running) == {"orders-api", "late"}
 
 
 def test_whole_documents_and_a_backlog(service, pagerduty, tmp_path):
