@@ -1,4 +1,5 @@
 import base64
+import sqlite3
 import time
 from contextlib import closing
 
@@ -62,6 +63,21 @@ def test_a_backlog_whose_folds_are_put_off_gives_the_incidents_of_scan(service, 
     assert [each["status"] for each in comparable_order(expected)] == ["resolved", "open"]
     running.until(lambda: without_ids(running.incidents()) == comparable_order(expected))
     running.until(lambda: events.uncommitted == 0)
+
+
+def test_a_batch_stored_during_a_rebalance_does_not_spoil_it(service, topic):
+    events = topic(1)
+    running = reading(service, events, sources=[events.source | {"session_timeout": "6s"}]).start()
+    events.send(noise(1))
+    running.until(lambda: events.uncommitted == 0)
+    with closing(sqlite3.connect(running.folder / "detector.db", timeout=60)) as store:
+        store.execute("BEGIN IMMEDIATE")  # Holds the next batch back.
+        events.send(loss())
+        time.sleep(1)  # For it to be fetched.
+        events.rebalance()
+        running.until(lambda: "because it is rebalancing" in running.log)
+    running.until(lambda: subjects(running) == {"orders-api"} and events.uncommitted == 0)
+    assert "IllegalGeneration" not in running.log
 
 
 def test_offsets_that_expired_unread_are_a_gap(service, topic):

@@ -9,7 +9,8 @@ import pytest
 
 from tests.support.aws import as_bytes, unique_name
 
-OFFSET_COMMIT = 8
+OFFSET_COMMIT, HEARTBEAT = 8, 12
+REBALANCE_IN_PROGRESS = 27
 BROKER = 1
 
 
@@ -67,6 +68,10 @@ class Topic:
 
     def fail_next_commit(self, error_code):
         self._call("push_request_errors", OFFSET_COMMIT, ctypes.c_size_t(1), error_code)
+
+    def rebalance(self):
+        """The next member to send a heartbeat is told to join its group again."""
+        self._call("push_request_errors", HEARTBEAT, ctypes.c_size_t(1), REBALANCE_IN_PROGRESS)
 
     def expire(self, partition, before):
         self._call(

@@ -57,6 +57,7 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
         self._rebalance_seconds = 2 * (settings.session_timeout + 2 * PATIENCE_SECONDS)
         self._held: dict[TopicPartition, Partition] = {}
         self._is_reassigned = True
+        self._is_rebalancing = False
         self._stored: dict[TopicPartition, int] = {}
         """Offsets that the store has and the group has not."""
         self._has_stored = asyncio.Event()
@@ -77,11 +78,12 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
             await briefly(self._commit())
 
     async def on_partitions_revoked(self, _revoked: object) -> None:
+        self._is_rebalancing = True
         await briefly(self._commit())
         self._stored.clear()
 
     async def on_partitions_assigned(self, _assigned: object) -> None:
-        self._is_reassigned = True
+        self._is_rebalancing, self._is_reassigned = False, True
 
     async def _keep_reading(self) -> None:
         while True:
@@ -193,6 +195,9 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
         while True:
             await self._has_stored.wait()
             await asyncio.sleep(COMMIT_SECONDS)
+            if self._is_rebalancing:
+                # A commit would bear the old generation, and its refusal would undo the join.
+                continue
             try:
                 async with deadline(2 * PATIENCE_SECONDS, "the group's coordinator"):
                     await self._commit()
@@ -204,7 +209,8 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
 
     async def _commit(self) -> None:
         assigned = self._consumer.assignment()
-        if offsets := {key: offset for key, offset in self._stored.items() if key in assigned}:
+        self._stored = {key: offset for key, offset in self._stored.items() if key in assigned}
+        if offsets := dict(self._stored):
             await self._consumer.commit(offsets)
             self._stored = dict(self._stored.items() - offsets.items())
 
