@@ -70,6 +70,8 @@ VERSIONED_PERMISSIONS = {
     for part in parts
 }
 """What a call needs instead if it names a version of the object."""
+COPYING_CALLS = ("s3:CopyObject", "s3:UploadPartCopy")
+"""They need to read their source too, as a GetObject would."""
 SECONDARY_PERMISSIONS = (
     "iam:PassRole",
     "kms:ReEncryptTo",

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 import orjson
@@ -38,6 +39,15 @@ class _ObjectRequest(msgspec.Struct, gc=False, rename="camel"):
 
 
 _decode_object_requests = msgspec.json.Decoder(list[_ObjectRequest]).decode
+
+
+def read_of_copy(parameters: Any) -> dict[str, str]:
+    """The parameters of the GetObject that an S3 copy implies, as far as its own tell."""
+    source, _, version = text_at(parameters, "x-amz-copy-source").partition("?versionId=")
+    bucket, _, key = unquote(source).removeprefix("/").partition("/")
+    # A source behind an access point is an ARN, which names no bucket.
+    read = {} if bucket.startswith("arn:") else {"bucketName": bucket, "key": key}
+    return read | {"versionId": version} if version else read
 
 
 class ResourceFinder:

@@ -122,6 +122,30 @@ def test_which_events_count(tmp_path, event, expected):
     assert level(tmp_path, changes, event) == expected
 
 
+def copy(source, name="CopyObject"):
+    return call(f"s3:{name}", {"bucketName": "invoices", "key": "a", "x-amz-copy-source": source})
+
+
+@pytest.mark.parametrize(
+    ("event", "expected"),
+    [
+        (copy("orders/a b"), {"error": ["s3:GetObject"]}),
+        (copy("/orders%2Fa%20b", "UploadPartCopy"), {"error": ["s3:GetObject"]}),
+        (copy("orders/a?versionId=3"), {"error": ["s3:GetObjectVersion"]}),
+        (copy("invoices/b"), {}),
+        (copy(regional("s3", "accesspoint/orders/object/a")), {"warning": ["s3:GetObject"]}),
+        (copy(None), {"warning": ["s3:GetObject"]}),
+    ],
+)
+def test_a_copy_also_needs_to_read_its_source(tmp_path, event, expected):
+    text = plan(inline([allow("s3:*", on=[ORDERS, INVOICES])], [allow("s3:*", on=INVOICES)]))
+    with_no_arn = event | {"userIdentity": event["userIdentity"] | {"arn": None}}
+    for each in (event, with_no_arn):  # The second cannot be skimmed.
+        result = check(tmp_path, text, [each])
+        assert {level: actions for (_, level), actions in broken(result).items()} == expected
+        assert result["replay"]["calls"] == 1
+
+
 SECRET = regional("secretsmanager", "secret:db-Ab3dEf")
 KEY = regional("kms", "key/1234")
 

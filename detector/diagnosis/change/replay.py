@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, TypeVar
 
+import msgspec
+import orjson
+
 from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import action_of
 from detector.cloudtrail.subjects import subject_key, subject_of_arn
@@ -13,8 +16,9 @@ from detector.decoding.skims import CallSkim
 from detector.diagnosis.change.admitted import Admissions
 from detector.diagnosis.change.outcome import HolderChange
 from detector.diagnosis.change.tallies import CallCounter, Caller, Replayed, last_time
-from detector.policy.authorization import VERSIONED_PERMISSIONS, needed_permission
+from detector.policy.authorization import COPYING_CALLS, VERSIONED_PERMISSIONS, needed_permission
 from detector.policy.documents import parse_document
+from detector.policy.resources import read_of_copy
 from detector.util.nested import text_at
 
 _MOST_REMEMBERED = 50_000
@@ -32,6 +36,8 @@ class _Counters:
     plain: list[CallCounter]
     versioned: list[CallCounter]
     """For a call that names a version of an object, if that needs another permission."""
+    of_source: "_Counters | None" = None
+    """For the read that a copy implies."""
 
     def of(self, parameters: dict[str, Any]) -> list[CallCounter]:
         return self.versioned if self.versioned and parameters.get("versionId") else self.plain
@@ -98,6 +104,10 @@ class Replay:
             counters = self._counters(caller, source, name, call.region)
             for counter in counters.of(call.parameters):
                 counter.add(1, call.time, call.parameters, record.get("resources"))
+            if counters.of_source:
+                read = read_of_copy(call.parameters)
+                for counter in counters.of_source.of(read):
+                    counter.add(1, call.time, read, None)
 
     def add_skimmed(self, calls: list[CallSkim]) -> bool:
         """As `add` for calls of one kind, at a fraction of its cost. False if they need `add`.
@@ -153,17 +163,27 @@ class Replay:
     def _make_counters(
         self, caller: Caller, source: str, name: str, region: str | None
     ) -> _Counters:
-        def counters(permission: str | None) -> list[CallCounter]:
-            followed = self._followed(caller)
-            return [CallCounter(e, caller, permission, region) for e in followed if permission]
+        action, followed = action_of(source, name), self._followed(caller)
 
-        permission = needed_permission(action_of(source, name))
-        versioned = VERSIONED_PERMISSIONS.get(permission or "")
-        return _Counters(counters(permission), counters(versioned))
+        def counters(permission: str | None, *, is_implied: bool = False) -> _Counters:
+            plain, versioned = (
+                [CallCounter(e, caller, each, region, is_implied=is_implied) for e in followed]
+                if each
+                else []
+                for each in (permission, VERSIONED_PERMISSIONS.get(permission or ""))
+            )
+            return _Counters(plain, versioned)
+
+        found = counters(needed_permission(action))
+        if action in COPYING_CALLS:
+            found.of_source = counters("s3:GetObject", is_implied=True)
+        return found
 
 
 def _count_skimmed(counters: _Counters, calls: list[CallSkim]) -> None:
     """Counts calls of one kind together as far as it can: all, or those with the same request."""
+    if counters.of_source:
+        _count_skimmed(counters.of_source, [*map(_as_read, calls)])
     if counters.versioned and b'"versionId"' in b"".join([e.request_parameters for e in calls]):
         left = counters
     else:
@@ -178,6 +198,13 @@ def _count_skimmed(counters: _Counters, calls: list[CallSkim]) -> None:
         parameters = request if isinstance(request, dict) else {}
         for counter in left.of(parameters):
             counter.add(len(group), last_time(group), parameters, listed)
+
+
+def _as_read(copy: CallSkim) -> CallSkim:
+    """The GetObject that an S3 copy implies."""
+    read = read_of_copy(parse_document(bytes(copy.request_parameters)))
+    request = msgspec.Raw(orjson.dumps(read))
+    return CallSkim(event_time=copy.event_time, request_parameters=request)
 
 
 def _principal(call: Call) -> str | None:

@@ -87,12 +87,15 @@ class Replayed:
 class CallCounter:
     """Counts the calls that share a caller, a permission and a region. It is on the hot path."""
 
-    def __init__(self, of: Replayed, caller: Caller, permission: str, region: str | None) -> None:
+    def __init__(
+        self, of: Replayed, caller: Caller, permission: str, region: str | None, *, is_implied: bool
+    ) -> None:
+        """`is_implied` if another counter has the same calls, under their main permission."""
         self._of, self._caller, self._permission, self._region = of, caller, permission, region
         self._judge = of.judge(permission)
         self._needs_request = self._resource_matters()
         self._tallies: dict[Verdict, Tally] = {}
-        self._seen = of.seen[caller.account]
+        self._seen = Tally() if is_implied else of.seen[caller.account]
         if not is_known_action(permission):
             of.unmapped.add(permission)
 
