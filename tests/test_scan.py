@@ -102,6 +102,16 @@ def test_an_export_without_error_codes_does_not_pass_for_healthy():
     assert "no error codes" in unserved(scan("-", stdin=data))["iam-inline-policy-lost"]
 
 
+@pytest.mark.parametrize(
+    ("count", "some"), [(1, "1 exported event has"), (2, "2 exported events have")]
+)
+def test_an_export_beside_whole_events_counts_those_without_error_codes(tmp_path, count, some):
+    rows = console_rows(STORY[:count])
+    (tmp_path / "export.csv").write_bytes(table(rows, ["Event time", "Event name", "Resources"]))
+    (tmp_path / "whole.jsonl").write_text(lines(STORY[count:]))
+    assert unserved(scan(tmp_path))["iam-inline-policy-lost"] == f"{some} no error codes"
+
+
 def test_the_text_ends_with_what_was_covered():
     elsewhere = record(0, "ec2:RunInstances") | {"awsRegion": "eu-west-1"}
     text = detector("scan", "-", stdin=lines([elsewhere])).stdout
