@@ -165,18 +165,24 @@ class Replay:
     ) -> _Counters:
         action, followed = action_of(source, name), self._followed(caller)
 
-        def counters(permission: str | None, *, is_implied: bool = False) -> _Counters:
-            plain, versioned = (
-                [CallCounter(e, caller, each, region, is_implied=is_implied) for e in followed]
-                if each
-                else []
-                for each in (permission, VERSIONED_PERMISSIONS.get(permission or ""))
-            )
-            return _Counters(plain, versioned)
+        def counters(permission: str | None, *, is_implied: bool) -> list[CallCounter]:
+            if not permission:
+                return []
+            return [
+                CallCounter(each, caller, permission, region, is_implied=is_implied)
+                for each in followed
+            ]
 
-        found = counters(needed_permission(action))
+        def with_versioned(permission: str | None, *, is_implied: bool) -> _Counters:
+            versioned = VERSIONED_PERMISSIONS.get(permission or "")
+            return _Counters(
+                plain=counters(permission, is_implied=is_implied),
+                versioned=counters(versioned, is_implied=is_implied),
+            )
+
+        found = with_versioned(needed_permission(action), is_implied=False)
         if action in COPYING_CALLS:
-            found.of_source = counters("s3:GetObject", is_implied=True)
+            found.of_source = with_versioned("s3:GetObject", is_implied=True)
         return found
 
 
