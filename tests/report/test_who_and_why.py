@@ -220,7 +220,7 @@ def test_what_a_trust_policy_admits(trust, names):
 def test_the_trust_policy_is_policy_text():
     incident = only(iam.create(-900, "role/orders-api"), *loss())
     assert build_story(incident).facts()["Used by"] == "Its trust policy admits ec2.amazonaws.com."
-    assert "ec2.amazonaws.com" not in repr(build_story(incident, documents=False))
+    assert "ec2" not in repr(build_story(incident, documents=False))
     assert describe(incident, documents=False)["used_by"] == []
 
 
