@@ -1,9 +1,8 @@
 """After an interruption the sources are read before anyone is paged, unless they are dead."""
 
 import math
-import sqlite3
 import time
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 
 import pytest
 
@@ -42,13 +41,6 @@ def store_stopped(postgres):
         postgres.start()
 
 
-@contextmanager
-def store_locked(running):
-    with closing(sqlite3.connect(running.folder / "detector.db", timeout=60)) as rival:
-        rival.execute("BEGIN IMMEDIATE")
-        yield
-
-
 def repair_behind_a_backlog(running, role):
     with running.trail.open("a") as trail:
         trail.write(lines([*NOISE, put(seconds_until_now(), role=role)]))
@@ -62,7 +54,7 @@ def test_a_loss_that_healed_during_an_interruption_pages_no_one(service, pagerdu
     running.feed([*loss_now("healed"), *loss_now("broken")])
     interruption = {
         "stopped": lambda: store_stopped(postgres),
-        "locked": lambda: store_locked(running),
+        "locked": running.store_locked,
         "paused": lambda: paused(running),
     }[fault]
     with interruption():

@@ -141,8 +141,7 @@ class _Trickle:
 def test_healthz_fails_while_the_scheduler_gets_nowhere_though_the_store_answers(service, clock):
     running = service(env=clock.env).start()
     running.until(lambda: running.metric("detector_source_up"))
-    with closing(sqlite3.connect(running.folder / "detector.db", timeout=60)) as rival:
-        rival.execute("BEGIN IMMEDIATE")
+    with running.store_locked():
         running.until(lambda: "locked" in running.log)
         assert running.get("/healthz")[0] == 200
         clock.skip(61)

@@ -1,5 +1,4 @@
 import base64
-import sqlite3
 import time
 from contextlib import closing
 
@@ -70,8 +69,7 @@ def test_a_batch_stored_during_a_rebalance_does_not_spoil_it(service, topic):
     running = reading(service, events, sources=[events.source | {"session_timeout": "6s"}]).start()
     events.send(noise(1))
     running.until(lambda: events.uncommitted == 0)
-    with closing(sqlite3.connect(running.folder / "detector.db", timeout=60)) as store:
-        store.execute("BEGIN IMMEDIATE")  # Holds the next batch back.
+    with running.store_locked():  # Holds the next batch back.
         events.send(loss())
         time.sleep(1)  # For it to be fetched.
         events.rebalance()

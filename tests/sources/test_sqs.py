@@ -1,8 +1,6 @@
 import json
-import sqlite3
 import threading
 import time
-from contextlib import closing
 from urllib.parse import quote_plus
 
 import pytest
@@ -84,8 +82,7 @@ def test_nothing_is_deleted_while_the_store_is_locked(service, queue, proxy, mot
     watched = proxy(moto)
     running = reading(service, queue, {"AWS_ENDPOINT_URL_SQS": watched.url}).start()
     until_up(running)
-    with closing(sqlite3.connect(running.folder / "detector.db", timeout=60)) as store:
-        store.execute("BEGIN IMMEDIATE")
+    with running.store_locked():
         queue.send(loss())
         running.until(lambda: watched.count("ChangeMessageVisibilityBatch") > 1)
         assert queue.size == 2

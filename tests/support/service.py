@@ -2,11 +2,13 @@
 
 import json
 import os
+import sqlite3
 import subprocess
 import threading
 import time
 import urllib.error
 import urllib.request
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -76,6 +78,13 @@ class Service:
             trail.write(lines(records))
         if running:
             self.until(lambda: self.metric("detector_events_total") >= before + len(records))
+
+    @contextmanager
+    def store_locked(self):
+        """Holds the write lock of its SQLite store."""
+        with closing(sqlite3.connect(self.folder / "detector.db", timeout=60)) as rival:
+            rival.execute("BEGIN IMMEDIATE")
+            yield
 
     def command(self, *args, **options):
         return detector(*args, "--config", self.config_file, env=self.env, **options)
