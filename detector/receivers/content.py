@@ -6,9 +6,9 @@ Sizes are counted in UTF-8 bytes, which is never less than any receiver's own co
 from collections import defaultdict
 from collections.abc import Callable
 
-from detector.diagnosis.shell import Step
 from detector.policy.finding import Diagnosis
 from detector.receivers.base import AlertIncident, Notification
+from detector.recovery.shell import Step
 from detector.report.alert import summarize_alert
 from detector.report.links import restore_command
 from detector.report.story import ITEM_FACTS, build_story, status_of

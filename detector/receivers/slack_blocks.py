@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from detector.diagnosis.shell import Step
 from detector.receivers.content import AlertContent, clip, name_of, size
+from detector.recovery.shell import Step
 
 Block = dict[str, Any]
 Message = dict[str, Any]

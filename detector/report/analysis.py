@@ -6,9 +6,9 @@ from functools import cache
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, Loss
 from detector.diagnosis.causes import diagnose_call, refusal_of
-from detector.diagnosis.recovery import Recovery, diff_of, recoveries, recovery_steps
-from detector.diagnosis.shell import Step
 from detector.policy.finding import Diagnosis
+from detector.recovery.commands import Recovery, diff_of, recoveries, recovery_steps
+from detector.recovery.shell import Step
 from detector.report.lost import Lost, concerned_losses, lost_in
 
 

@@ -2,7 +2,7 @@
 
 from detector.cloudtrail.subjects import short_name
 from detector.correlation.incident import Incident, Loss
-from detector.diagnosis.restore import item_name_of
+from detector.recovery.calls import item_name_of
 from detector.report.lost import concerned_losses, lost_at
 from detector.report.when import period, when
 from detector.util.durations import MINUTE, format_time

@@ -6,7 +6,7 @@ from urllib.parse import quote
 
 from detector.cloudtrail.event import partition_of
 from detector.correlation.incident import Incident
-from detector.diagnosis.recovery import recoveries
+from detector.recovery.commands import recoveries
 from detector.report.fallback import or_in_brief
 
 _CONSOLES = {

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from detector.cloudtrail.subjects import short_name
 from detector.correlation.incident import Incident, Loss
-from detector.diagnosis.restore import item_name_of, noun_of
 from detector.policy.permissions import Statements, action_names
 from detector.policy.statements import statements_of
+from detector.recovery.calls import item_name_of, noun_of
 from detector.report.when import when
 from detector.util.text import listed
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident
 from detector.correlation.shapes.losses import RETRYING_WITHIN
-from detector.diagnosis.restore import noun_of
-from detector.diagnosis.shell import Step
 from detector.policy.finding import Diagnosis
+from detector.recovery.calls import noun_of
+from detector.recovery.shell import Step
 from detector.report.alert import impact_of
 from detector.report.analysis import Analysis, analyse
 from detector.report.fallback import is_stand_in, or_in_brief

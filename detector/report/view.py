@@ -7,7 +7,7 @@ import orjson
 
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, IncidentEvent
-from detector.diagnosis.recovery import Recovery, restore_plan
+from detector.recovery.commands import Recovery, restore_plan
 from detector.report.analysis import Failure, ItemAnalysis, analyse
 from detector.report.fallback import json_document, or_in_brief
 from detector.report.lost import lost_at

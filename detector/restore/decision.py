@@ -7,10 +7,10 @@ from detector.access.grants import GrantKind, slot_of
 from detector.access.quota import to_remove
 from detector.access.undo import Confinement
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, short_name
-from detector.diagnosis.restore import RestoreCall
-from detector.diagnosis.room import removal_of, version_removal
 from detector.policy.documents import same_document
 from detector.policy.permissions import allows_more
+from detector.recovery.calls import RestoreCall
+from detector.recovery.room import removal_of, version_removal
 from detector.restore.account import Account
 from detector.restore.live_iam import Grants, LiveIam
 from detector.restore.live_resource import Found, compared, look_at

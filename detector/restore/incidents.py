@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from detector.diagnosis.recovery import RestorePlan
 from detector.policy.documents import parse_document
+from detector.recovery.commands import RestorePlan
 from detector.util.errors import UserError
 from detector.util.textfile import name_of, read_text
 

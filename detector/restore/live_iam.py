@@ -4,10 +4,10 @@ from botocore.exceptions import ClientError
 
 from detector.access.grants import GrantChange, GrantKind, Slot, slot_of
 from detector.access.quota import quota_taken
-from detector.diagnosis.restore import RestoreCall
 from detector.policy.permissions import Permissions, lacking
 from detector.policy.size import INLINE_LIMITS
 from detector.policy.statements import statements_of
+from detector.recovery.calls import RestoreCall
 from detector.restore.account import Account
 from detector.sources.aws import is_denial
 from detector.sources.iam import NoAccessError, read_policy, read_principal

@@ -7,9 +7,9 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from detector.diagnosis.restore import RestoreCall
 from detector.policy.documents import same_document
 from detector.policy.statements import statements_of
+from detector.recovery.calls import RestoreCall
 from detector.restore.account import Account
 from detector.sources.aws import is_not_found
 from detector.util.nested import value_at

@@ -10,9 +10,9 @@ from typing import Any, Literal
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
 from msgspec import Struct, json
 
-from detector.diagnosis.restore import RestoreCall
-from detector.diagnosis.room import reversal_of
-from detector.diagnosis.shell import is_account_id
+from detector.recovery.calls import RestoreCall
+from detector.recovery.room import reversal_of
+from detector.recovery.shell import is_account_id
 from detector.restore.account import Access, Account, entered
 from detector.restore.decision import Skip, decide
 from detector.restore.incidents import ReportedIncident

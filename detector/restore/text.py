@@ -7,8 +7,8 @@ from itertools import groupby
 
 from detector.access.grants import GrantKind
 from detector.cloudtrail.subjects import short_name
-from detector.diagnosis.recovery import command_of, commands_of
-from detector.diagnosis.shell import Step, is_account_id
+from detector.recovery.commands import command_of, commands_of
+from detector.recovery.shell import Step, is_account_id
 from detector.restore.account import Access
 from detector.restore.incidents import ReportedIncident
 from detector.restore.steps import RestoreStep

@@ -1,4 +1,4 @@
-from detector.diagnosis.recovery import recoveries
+from detector.recovery.commands import recoveries
 from tests.receivers.alerts import alert, lost, role_names, rollout
 from tests.support.records import delete, policy, put, refused
 

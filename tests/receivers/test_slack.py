@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from detector.diagnosis.recovery import recoveries
+from detector.recovery.commands import recoveries
 from tests.receivers.alerts import HOSTILE, alert, lost, role_names, rollout, shown, text_objects
 from tests.support.records import (
     ACCOUNT,

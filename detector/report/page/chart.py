@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from detector.correlation.incident import EVENTS_AT_EACH_END, Incident, IncidentEvent
-from detector.diagnosis.restore import noun_of
+from detector.recovery.calls import noun_of
 from detector.report.timeline import totals_of
 
 _LANE_NAMES = {"failed": "Failed calls", "written": "Writes", "denied": "Denials"}

@@ -6,8 +6,8 @@ from detector.access.grants import GRANT_CALLS, GrantKind
 from detector.access.quota import quota_taken, to_remove
 from detector.cloudtrail.subjects import short_name
 from detector.correlation.incident import Incident
-from detector.diagnosis.restore import RestoreCall
 from detector.policy.size import INLINE_LIMITS
+from detector.recovery.calls import RestoreCall
 
 _ATTACHMENT_QUOTA = re.compile(r"quota for PoliciesPer\w+: (\d{1,6})")
 

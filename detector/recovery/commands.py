@@ -10,11 +10,11 @@ from msgspec import Struct
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, short_name
 from detector.correlation.incident import Incident, Loss
 from detector.diagnosis.causes import refusal_of
-from detector.diagnosis.controllers import pause_for
-from detector.diagnosis.restore import RestoreCall, calls_by_item
-from detector.diagnosis.room import expected_removals, reversal_of
-from detector.diagnosis.shell import ACCOUNT_VARIABLE, Step, aws, is_account_id, only_in
 from detector.policy.documents import parse_document
+from detector.recovery.calls import RestoreCall, calls_by_item
+from detector.recovery.controllers import pause_for
+from detector.recovery.room import expected_removals, reversal_of
+from detector.recovery.shell import ACCOUNT_VARIABLE, Step, aws, is_account_id, only_in
 from detector.util.text import listed
 
 _MOST_LINES_COMPARED = 2000

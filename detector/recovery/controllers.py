@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from detector.cloudtrail.subjects import subject_name
 from detector.correlation.incident import Incident
-from detector.diagnosis.shell import Step
+from detector.recovery.shell import Step
 
 _KUBERNETES_NAME = re.compile(r"[a-z0-9][a-z0-9.-]*")
 _IAM_NAME = re.compile(r"[A-Za-z0-9_+=,.@-]+")

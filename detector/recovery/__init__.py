@@ -1,0 +1,1 @@
+"""From a loss to the calls that undo it, and the test that they grant nothing more."""
