@@ -10,6 +10,7 @@ pytest_plugins = [
     "tests.support.account",
     "tests.support.faults",
     "tests.support.kafka",
+    "tests.support.kubernetes",
     "tests.support.proxy",
     "tests.support.service",
     "tests.support.shell",
