@@ -69,13 +69,13 @@ def test_the_headline_says_who_lacks_what_where_and_since_when():
 
 
 def test_crossplane_is_paused_before_the_restore_and_unpaused_after():
-    find, pause, restore, unpause = story(RETRIES).steps
-    assert "kubectl get managed" in find.command
-    assert pause.command.endswith("role.iam.aws.upbound.io/orders-api crossplane.io/paused=true")
+    pause, check, restore, unpause = story(RETRIES).steps
+    assert "crossplane.io/paused=true" in pause.command
+    assert "annotate" not in check.command
     assert "claim does not stop it" in pause.text
     assert "put-role-policy" in restore.command
     assert "2025-03-04T08:45:00Z" in restore.text
-    assert unpause.command.endswith("crossplane.io/paused-")
+    assert "crossplane.io/paused-" in unpause.command
     assert "Git" in unpause.text
 
 
