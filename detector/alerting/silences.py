@@ -8,6 +8,7 @@ from typing import Any
 from sqlalchemy import Connection
 
 from detector.alerting.routing import ID_OR_GLOB
+from detector.alerting.silence_names import names_caller, names_subject
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
@@ -35,19 +36,18 @@ def add_silence(
     alert: str | None = None,
 ) -> Silence:
     """`account` is an id, a name, or a glob on either."""
-    account = account and account.strip()
     if account and not (ID_OR_GLOB.fullmatch(account) or _accounts_named(config, account)):
         names = listed(sorted(config.account_ids), 10) or "none"
         raise UserError(
             f"no account is named {account}; give its 12-digit id, or a known name ({names})"
         )
     globs = (account, subject, caller, rule)
-    silence = Silence(secrets.token_hex(4), *globs, reason, by, clock, clock + seconds, alert)
-    if not silence.globs:
+    if not any(globs):
         raise UserError(
             "give --account, --subject, --caller or --rule, or else --incident or --alert; "
             "`--rule '*'` mutes all"
         )
+    silence = Silence(secrets.token_hex(4), *globs, reason, by, clock, clock + seconds, alert)
     insert_silence(connection, silence)
     return silence
 
@@ -74,19 +74,18 @@ def _accounts_named(config: Config, glob: str) -> list[str]:
 
 def silence_of(incident: Incident, silences: Iterable[Silence]) -> Silence | None:
     """Of the silences that match the incident, the one that lasts longest."""
-    values = {
-        "account": incident.account,
-        "subject": incident.subject,
-        "caller": incident.latest.caller,
-        "rule": incident.rule,
-    }
-    matching = (
-        silence
-        for silence in silences
-        if (silence.alert is None or incident.id in silence.members)
-        and all(matches_any(values[name], [glob]) for name, glob in silence.globs.items())
-    )
+    matching = (silence for silence in silences if _mutes(silence, incident))
     return max(matching, key=lambda silence: silence.expires_at, default=None)
+
+
+def _mutes(silence: Silence, incident: Incident) -> bool:
+    return (
+        (silence.alert is None or incident.id in silence.members)
+        and (not silence.account or matches_any(incident.account, [silence.account]))
+        and (not silence.rule or matches_any(incident.rule, [silence.rule]))
+        and (not silence.subject or names_subject(silence.subject, incident))
+        and (not silence.caller or names_caller(silence.caller, incident.latest))
+    )
 
 
 def describe_silence(silence: Silence) -> dict[str, Any]:

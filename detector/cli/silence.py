@@ -12,7 +12,7 @@ from detector.util.text import printable
 
 app = typer.Typer(no_args_is_help=True, help="Mute alerts for a while. No restart is needed.")
 
-Glob = Annotated[str | None, typer.Option(metavar="GLOB", help="Only incidents that match.")]
+Name = Annotated[str | None, typer.Option(metavar="GLOB", help="Only this name or ARN.")]
 
 
 @app.command()
@@ -22,9 +22,9 @@ def add(
     account: Annotated[
         str | None, typer.Option(metavar="GLOB", help="Only accounts with this id or name.")
     ] = None,
-    subject: Glob = None,
-    caller: Glob = None,
-    rule: Glob = None,
+    subject: Name = None,
+    caller: Name = None,
+    rule: Annotated[str | None, typer.Option(metavar="GLOB", help="Only this rule.")] = None,
     incident: Annotated[
         str | None, typer.Option(metavar="ID", help="Only its account, subject and rule.")
     ] = None,

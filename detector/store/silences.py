@@ -26,11 +26,6 @@ class Silence:
     members: frozenset[str] = frozenset()
     """The ids of those incidents, as they were when the silence was read."""
 
-    @property
-    def globs(self) -> dict[str, str]:
-        fields = ("account", "subject", "caller", "rule")
-        return {name: glob for name in fields if (glob := getattr(self, name))}
-
 
 def insert_silence(connection: Connection, silence: Silence) -> None:
     row = {column.name: getattr(silence, column.name) for column in silences.c}

@@ -1,0 +1,154 @@
+"""Which subjects and callers a silence's glob names: by a name, a name with a path, or an ARN."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import NamedTuple
+
+from detector.cloudtrail.event import Event, partition_of
+from detector.cloudtrail.subjects import resource_name, subject_name
+from detector.correlation.incident import Incident
+from detector.rules.schema import matches_any
+from detector.util.errors import UserError
+
+_WILD = re.compile(r"[*?\[]")
+_IAM_KINDS = ("role", "user", "group", "policy", "instance-profile")
+# A name, with a detail that a subject does not have: a path, a session, an object, a version.
+_DETAILED = [
+    re.compile(pattern, re.IGNORECASE)
+    for pattern in (
+        rf"(?P<start>(.*[:*])?({'|'.join(_IAM_KINDS)})/)(?P<detail>.*/)(?P<name>[^/]*)",
+        r"(?P<start>(.*[:*])?assumed-role/)(?P<name>[^/]+)(?P<detail>.*)",
+        r"(?P<start>arn:[^:]*:s3:::)(?P<name>[^/]+)(?P<detail>/.*)",
+        r"(?P<start>.*:function:)(?P<name>[^:]+)(?P<detail>:.*)",
+    )
+]
+# For each kind of subject, its ARN between the partition and the name.
+_ARN_FORMS = {kind: f"iam::{{account}}:{kind}/" for kind in _IAM_KINDS} | {
+    "aws-policy": "iam::aws:policy/",
+    "bucket": "s3:::",
+    "key": "kms:{region}:{account}:key/",
+    "queue": "sqs:{region}:{account}:",
+    "topic": "sns:{region}:{account}:",
+    "function": "lambda:{region}:{account}:function:",
+    "sg": "ec2:{region}:{account}:security-group/",
+}
+_RESOURCE_TYPE = re.compile(r"(?:[^:]*:){5}([\w-]+[:/])")
+_ROLE_ARN = re.compile(r"arn:([^:]+):iam::(\d+):role/")
+
+_REGION, _ACCOUNT = r"[a-z]+(-[a-z]+)+-\d+", r"\d{12}"
+# By service, the region, account and resource that the ARN of a subject or a caller can have.
+_ARN_FIELDS = {
+    "iam": ("", f"{_ACCOUNT}|aws", r"root|[\w-]+/.+"),
+    "sts": ("", _ACCOUNT, r"(assumed-role|federated-user)/.+"),
+    "kms": (_REGION, _ACCOUNT, r"key/.+"),
+    "lambda": (_REGION, _ACCOUNT, r"[\w-]+:.+"),
+    "sns": (_REGION, _ACCOUNT, ".+"),
+    "sqs": (_REGION, _ACCOUNT, ".+"),
+}
+_ANY_ARN_FIELDS = (f"({_REGION})?", f"({_ACCOUNT}|aws)?", ".+")
+
+
+class _Short(NamedTuple):
+    """A glob without its detail."""
+
+    glob: str
+    name: str
+    is_vague: bool
+    """Only the detail narrowed it, as in `role/team/*`. Without that, it would name them all."""
+
+
+def names_subject(glob: str, incident: Incident) -> bool:
+    if matches_any(incident.subject, [glob]):
+        return True
+    short = _shortened(glob)
+    spelled = _arn_of(incident, short.glob) if ":" in glob else incident.subject
+    return not short.is_vague and fnmatchcase(spelled.lower(), short.glob.lower())
+
+
+def names_caller(glob: str, call: Event) -> bool:
+    if matches_any(call.caller, [glob]):
+        return True
+    # `r*` is a glob on names, and must not match the `role/` in a longer spelling.
+    if not re.search("[:/]", glob):
+        return False
+    short = _shortened(glob)
+    # A whole name says who it is. Beside a glob, the path or the session is what narrows it.
+    wanted = glob if _WILD.search(short.name) else short.glob
+    return any(matches_any(arn, [wanted]) for arn in _arns_of_caller(call))
+
+
+def check_subject(glob: str) -> None:
+    """Raises UserError for a glob that can name no subject."""
+    _check_form("--subject", glob, r"[\w-]+")
+    if _shortened(glob).is_vague:
+        raise UserError(
+            f"--subject: a subject is known by its name alone, and {glob} gives no part of one; "
+            "write it such as role/team/api or role/api-*"
+        )
+
+
+def check_caller(glob: str) -> None:
+    """Raises UserError for a glob that can name no caller."""
+    _check_form("--caller", glob, "iam|sts")
+
+
+def account_in(glob: str) -> str | None:
+    """The one account that an ARN is limited to."""
+    match = re.match(rf"arn:(?:[^:]*:){{3}}({_ACCOUNT}):", glob)
+    return match[1] if match else None
+
+
+@lru_cache(maxsize=1024)
+def _shortened(glob: str) -> _Short:
+    for pattern in _DETAILED:
+        if match := pattern.fullmatch(glob):
+            start = match["start"].lower().replace(":sts:", ":iam:").replace("assumed-", "")
+            name, detail = match["name"], match["detail"]
+            return _Short(start + name, name, not name.strip("*?") and bool(detail.strip("*/:")))
+    return _Short(glob, subject_name(glob), False)
+
+
+def _arn_of(incident: Incident, glob: str) -> str:
+    """The subject's ARN. A bare name does not say of what type it is, so that is the glob's."""
+    subject, call = incident.subject, incident.latest
+    if subject.startswith("arn:"):
+        return _shortened(subject).glob
+    kind, _, name = subject.partition("/")
+    if subject.startswith("sg-"):
+        kind, name = "sg", subject
+    if name and kind in _ARN_FORMS:
+        start = _ARN_FORMS[kind].format(region=incident.region, account=incident.account)
+    else:
+        resource_type = match[1] if (match := _RESOURCE_TYPE.match(glob)) else ""
+        service = call.action.partition(":")[0]
+        start = f"{service}:{incident.region or ''}:{incident.account}:{resource_type}"
+        name = resource_name(subject, incident.wording.subject_type)
+    return f"arn:{partition_of(call)}:{start}{name}"
+
+
+def _arns_of_caller(call: Event) -> list[str]:
+    """Its ARN with and without the path, and that of its session."""
+    caller = call.caller or ""
+    arns = [caller, _shortened(caller).glob]
+    if role := _ROLE_ARN.match(caller):
+        session = f"{subject_name(caller)}/{call.session or ''}"
+        arns.append(f"arn:{role[1]}:sts::{role[2]}:assumed-role/{session}")
+    return arns
+
+
+def _check_form(option: str, glob: str, services: str) -> None:
+    if glob.endswith("/") and not _shortened(glob).name:
+        raise UserError(f"{option}: {glob} ends before the name")
+    fields = glob.lower().split(":", 5)
+    # A star can stand for several fields.
+    if not glob.lower().startswith("arn:") or (len(fields) < 6 and "*" in glob):
+        return
+    if len(fields) < 6:
+        raise UserError(f"{option}: Expected arn:PARTITION:SERVICE:REGION:ACCOUNT:RESOURCE")
+    labels = ("partition", "service", "region", "account", "resource")
+    patterns = (r"aws(-[a-z]+)*", services, *_ARN_FIELDS.get(fields[2], _ANY_ARN_FIELDS))
+    for label, field, pattern in zip(labels, fields[1:], patterns, strict=True):
+        if not (_WILD.search(field) or re.fullmatch(pattern, field)):
+            fault = f"its {label} cannot be {field or 'empty'}"
+            raise UserError(f"{option}: no {option[2:]} has the ARN {glob}; {fault}")

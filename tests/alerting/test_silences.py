@@ -1,0 +1,184 @@
+"""What a silence mutes, as the running service shows it, and which silences are refused."""
+
+import re
+import sqlite3
+import time
+from contextlib import closing
+
+import pytest
+
+from tests.access.stories import FAILS
+from tests.page.client import bearer, send
+from tests.support import iam
+from tests.support.records import ACCOUNT, GOOD, MALFORMED, loss, record, seconds_until_now
+from tests.support.service import Service
+
+OTHER = "444455556666"
+NOW = seconds_until_now()
+IAM, STS = f"arn:aws:iam::{ACCOUNT}", f"arn:aws:sts::{ACCOUNT}"
+HERE = f"us-east-1:{ACCOUNT}"
+WRITER = bearer("write")
+
+
+def replaced(removal, put, request, more=None, **options):
+    return [
+        record(NOW - 60, removal, request | (more or {}), **options),
+        record(NOW - 59, put, request, error=MALFORMED, **options),
+    ]
+
+
+def stuck(action, request):
+    return [record(NOW - 60 * each, action, request, **FAILS) for each in range(1, 12)]
+
+
+def lost_queue_policy(region):
+    queue = {"queueUrl": f"https://sqs.{region}.amazonaws.com/{ACCOUNT}/jobs"}
+    written = queue | {"attributes": {"Policy": GOOD}}
+    cleared = {"attributes": {"Policy": ""}}
+    return replaced(*["sqs:SetQueueAttributes"] * 2, written, cleared, region=region)
+
+
+def records():
+    by_ci = loss(NOW - 60, role="web", by="ci")
+    for each in by_ci:
+        each["userIdentity"]["sessionContext"]["sessionIssuer"]["arn"] = f"{IAM}:role/tools/ci"
+        each["userIdentity"]["arn"] = f"{STS}:assumed-role/ci/run-7"
+    topic = {"topicArn": f"arn:aws:sns:{HERE}:news", "attributeName": "Policy"}
+    return [
+        *loss(NOW - 60, role="api"),
+        *loss(NOW - 60, role="api", account=OTHER, by="ci"),
+        *by_ci,
+        iam.delete(NOW - 60, holder="user/api"),
+        iam.put(NOW - 59, holder="user/api", **FAILS),
+        *(iam.delete_policy(NOW - 60), iam.create_policy(NOW - 59, **FAILS)),
+        *replaced("s3:DeleteBucketPolicy", "s3:PutBucketPolicy", {"bucketName": "logs"}),
+        *lost_queue_policy("us-east-1"),
+        *lost_queue_policy("eu-west-1"),
+        *replaced(
+            "lambda:RemovePermission",
+            "lambda:AddPermission",
+            {"functionName": "resize", "statementId": "s3"},
+        ),
+        *stuck("sns:SetTopicAttributes", topic | {"attributeValue": GOOD}),
+        *stuck("kms:PutKeyPolicy", {"keyId": "1234abcd", "policy": GOOD}),
+        *stuck("rds:ModifyDBInstance", {"dBInstanceIdentifier": "orders"}),
+    ]
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    running = Service(tmp_path_factory.mktemp("silences"), write_token="write")
+    try:
+        running.start().feed(records())
+        yield running
+    finally:
+        running.kill()
+
+
+def muted(site):
+    """The subjects that the list marks as silenced, with their place unless it is the usual one."""
+    rows = re.findall(r'<li id="row-(\w+)"(.*?)</li>', site.get("/")[1], re.DOTALL)
+    silenced = {incident_id for incident_id, row in rows if ">Silenced<" in row}
+    return {
+        " ".join(e for e in place if e not in (None, ACCOUNT, "us-east-1"))
+        for each in site.incidents()
+        if each["id"] in silenced and (place := (each["subject"], each["account"], each["region"]))
+    }
+
+
+def muted_by(site, **globs):
+    body = {"for": "1h", "reason": "planned", **globs}
+    added = send(site, "POST", "/api/v1/silences", WRITER, json=body)
+    assert added.status == 201, added.text
+    try:
+        return muted(site)
+    finally:
+        send(site, "DELETE", f"/api/v1/silences/{added.json['id']}", WRITER)
+
+
+@pytest.mark.parametrize(
+    ("glob", "subjects"),
+    [
+        (f"{IAM}:role/api", {"role/api"}),
+        (f" {IAM}:role/team/a/API\n", {"role/api"}),
+        (f"{IAM}:role/team/ap*", {"role/api"}),
+        (f"{IAM}:role/*", {"role/api", "role/web"}),
+        (f"{STS}:assumed-role/api/run-1", {"role/api"}),
+        ("role/team/api", {"role/api", f"role/api {OTHER}"}),
+        ("arn:aws:iam::*:role/api", {"role/api", f"role/api {OTHER}"}),
+        ("arn:*:role/team/api", {"role/api", f"role/api {OTHER}"}),
+        (f"arn:aws:iam::{OTHER}:*", {f"role/api {OTHER}"}),
+        (f"arn:aws-cn:iam::{ACCOUNT}:role/api", set()),
+        (f"{IAM}:user/api", {"user/api"}),
+        (f"{IAM}:policy/team/shared", {"policy/shared"}),
+        ("arn:aws:s3:::logs", {"bucket/logs"}),
+        ("arn:aws:s3:::lo*/*", {"bucket/logs"}),
+        (f"arn:aws:sqs:{HERE}:jobs", {"queue/jobs"}),
+        (f"arn:aws:sqs:*:{ACCOUNT}:j*", {"queue/jobs", "queue/jobs eu-west-1"}),
+        (f"arn:aws:sns:{HERE}:jobs", set()),
+        (f"arn:aws:sns:{HERE}:news", {f"arn:aws:sns:{HERE}:news"}),
+        (f"arn:aws:kms:{HERE}:key/1234abcd", {"key/1234abcd"}),
+        (f"arn:aws:kms:us-east-1:{OTHER}:key/1234abcd", set()),
+        (f"arn:aws:lambda:{HERE}:function:resize:live", {"function/resize"}),
+        (f"arn:aws:rds:{HERE}:db:orders", {"orders"}),
+        ("w*", {"role/web"}),
+    ],
+)
+def test_a_subject_is_muted_by_any_of_its_names_and_only_in_its_place(site, glob, subjects):
+    assert muted_by(site, subject=glob) == subjects
+
+
+@pytest.mark.parametrize(
+    ("glob", "subjects"),
+    [
+        (f"{IAM}:role/ci", {"role/web"}),
+        (f"{IAM}:role/tools/ci", {"role/web"}),
+        (f"{IAM}:role/c*", {"role/web"}),
+        (f"{STS}:assumed-role/ci/run-1", {"role/web"}),
+        (f"{STS}:assumed-role/ci/*", {"role/web"}),
+        (f"arn:aws:sts::{OTHER}:assumed-role/ci/run-7", {f"role/api {OTHER}"}),
+        ("assumed-role/*/run-7", {"role/web"}),
+        ("role/tools/*", {"role/web"}),
+        ("role/tools/ci", {"role/web", f"role/api {OTHER}"}),
+        ("role/ci", {"role/web", f"role/api {OTHER}"}),
+        (f"{IAM}:user/ci", set()),
+        ("assumed*", set()),
+    ],
+)
+def test_so_is_a_caller(site, glob, subjects):
+    assert muted_by(site, caller=glob) == subjects
+
+
+@pytest.mark.parametrize(
+    ("options", "error"),
+    [
+        (["--subject", "arn:aws:iam:role/api"], "Expected arn:PARTITION:SERVICE"),
+        (["--subject", "arn:aws:iam::1111:role/api"], "its account cannot be 1111"),
+        (["--subject", f"arn:aws:iam:{HERE}:role/api"], "its region cannot be us-east-1"),
+        (["--subject", f"arn:aws:sqs::{ACCOUNT}:jobs"], "its region cannot be empty"),
+        (["--subject", f"arn:aws:kms:{HERE}:alias/a"], "its resource cannot be alias/a"),
+        (["--subject", "role/team/*"], "known by its name alone"),
+        (["--subject", "role/team/"], "ends before the name"),
+        (["--subject", f"{IAM}:role/api", "--account", OTHER], "which --account leaves out"),
+        (["--caller", "arn:aws:s3:::logs"], "its service cannot be s3"),
+        (["--rule", "iam-inline-lost"], "no rule's id matches"),
+    ],
+)
+def test_a_silence_that_could_mute_nothing_is_refused(site, options, error):
+    refused = site.command("silence", "add", "--for", "1h", "--reason", "x", *options, expect=2)
+    assert error in refused.stderr
+
+
+def test_a_silence_that_an_earlier_release_stored_keeps_the_page_away(service, pagerduty):
+    running = service(receivers=[pagerduty.config]).start()
+    with closing(sqlite3.connect(running.folder / "detector.db", timeout=60)) as store, store:
+        store.executemany(
+            "INSERT INTO silences (id, subject, reason, created_by, created_at, expires_at) "
+            "VALUES (?, ?, '', '', 0, ?)",
+            [("a", f"{IAM}:role/api", time.time() + 3600), ("b", "role/x/*", time.time() + 3600)],
+        )
+    running.feed(loss(NOW - 60, role="api"))
+    running.feed(loss(NOW - 50, role="api", account=OTHER, by="ci"))
+    running.until(lambda: pagerduty.firing)
+    assert [each["payload"]["source"] for each in pagerduty.endpoint.accepted] == [OTHER]
+    assert muted(running) == {"role/api"}
