@@ -12,7 +12,7 @@ from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
 from detector.store.alerts import require_members
-from detector.store.incidents import count_open, require_incident
+from detector.store.incidents import require_incident
 from detector.store.silences import Silence
 from detector.util.durations import parse_duration
 from detector.util.errors import UserError
@@ -38,7 +38,7 @@ def place_silence(
         seconds = parse_duration(request.duration)
     except ValueError as error:
         raise UserError(f"--for: {error}") from None
-    request = _checked(connection, config, request)
+    request = _checked(config, request)
     if request.incident:
         request = _narrowed_to(require_incident(connection, request.incident).incident, request)
     if request.alert:  # Every silence has a glob, and an alert's incidents share their rule.
@@ -59,7 +59,7 @@ def place_silence(
     )
 
 
-def _checked(connection: Connection, config: Config, request: SilenceRequest) -> SilenceRequest:
+def _checked(config: Config, request: SilenceRequest) -> SilenceRequest:
     """The request without stray spaces. Raises UserError if it could mute nothing."""
     given = (request.account, request.subject, request.caller, request.rule)
     account, subject, caller, rule = (each and each.strip() for each in given)
@@ -71,11 +71,6 @@ def _checked(connection: Connection, config: Config, request: SilenceRequest) ->
         spellings = (owner, config.account(owner).name)
         if not any(matches_any(each, [account]) for each in spellings):
             raise UserError(f"--subject is in account {owner}, which --account leaves out")
-    if rule:
-        # An open incident outlives its rule.
-        known = {*config.load_rules(), *(each.rule for each in count_open(connection))}
-        if not any(matches_any(each, [rule]) for each in known):
-            raise UserError(f"--rule: no rule's id matches {rule}")
     return replace(request, account=account, subject=subject, caller=caller, rule=rule)
 
 

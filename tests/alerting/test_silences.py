@@ -161,7 +161,6 @@ def test_so_is_a_caller(site, glob, subjects):
         (["--subject", "role/team/"], "ends before the name"),
         (["--subject", f"{IAM}:role/api", "--account", OTHER], "which --account leaves out"),
         (["--caller", "arn:aws:s3:::logs"], "its service cannot be s3"),
-        (["--rule", "iam-inline-lost"], "no rule's id matches"),
     ],
 )
 def test_a_silence_that_could_mute_nothing_is_refused(site, options, error):
