@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from detector.alerting.routing import is_routed
 from detector.config import Config
+from detector.incidents.resolve import Resolved
 from detector.report.alert import summarize_alert, worst_first
 from detector.report.links import restore_command
 from detector.report.text import print_incident
@@ -79,6 +80,14 @@ def describe_alert(alert: Alert, store_option: Sequence[str]) -> dict[str, Any]:
         "restore": restore_command(summary.members, store_option, alert.id),
         "incidents": list(map(describe_incident, alert.members)),
         "notifications": _describe_sent(alert.notifications),
+    }
+
+
+def describe_resolved(resolved: Resolved) -> dict[str, Any]:
+    """The keys that the answer to a resolve adds to those of its incident or alert."""
+    return {
+        "resolved": [{"id": each.id, "title": each.title} for each in resolved.ended],
+        "left_open": [{"id": key, "why": why} for key, why in resolved.left_open.items()],
     }
 
 

@@ -97,19 +97,33 @@ def resolve(
     url: UrlOption = None,
     reason: Annotated[str, typer.Option(help="Why; it is kept with the incident.")] = "",
     by: Annotated[str | None, typer.Option(help="Who; by default, the user's login.")] = None,
+    shown: Annotated[
+        str | None,
+        typer.Option(metavar="FINGERPRINT", help="End it only if it has lost nothing since then."),
+    ] = None,
 ) -> None:
     """End an incident, or a whole alert, whose access was given up or moved elsewhere."""
 
     who = printable(by or current_user())
+    if alert and shown:
+        raise UserError("--shown is about one incident; give its ID instead of --alert")
     with connected(config_file, url) as client:
         if incident_id and not alert:
-            resolved = client.resolve_incident(incident_id, who, reason)
-            print(printable(f"Resolved {incident_id} as {resolved['resolved_by']}."))
+            seen = None if shown is None else {incident_id: shown}
+            answer = client.resolve_incident(incident_id, who, reason, seen)
+            print(printable(f"Resolved {incident_id} as {answer['resolved_by']}."))
         elif alert and not incident_id:
-            client.resolve_alert(alert, who, reason)
+            answer = client.resolve_alert(alert, who, reason)
             print(f"Resolved the open incidents of alert {alert}.")
         else:
             raise UserError("give either an incident's ID or --alert ID")
+    # A service of an earlier release gives neither key.
+    for each in answer.get("resolved", ()):
+        print(printable(f"  {each['id']}  {each['title']}"))
+    for each in answer.get("left_open", ()):
+        complain(f"Still open: {each['why']}.")
+    if answer.get("left_open"):
+        raise typer.Exit(1)
 
 
 def _row(incident: Json, account_names: dict[str, str]) -> tuple[str, ...]:

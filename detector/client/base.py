@@ -3,6 +3,7 @@ from typing import Protocol
 from detector.alerting.drills import DrillRun
 from detector.alerting.silence_request import SilenceRequest
 from detector.incidents.questions import Question
+from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
 from detector.report.access import Json
 
@@ -23,11 +24,13 @@ class Client(Protocol):
     def ask(self, question: Question) -> Json:
         """The answer of `history` or `can`."""
 
-    def resolve_incident(self, incident_id: str, by: str, reason: str) -> Json:
-        """The incident as it then is."""
+    def resolve_incident(
+        self, incident_id: str, by: str, reason: str, shown: Shown | None = None
+    ) -> Json:
+        """The incident as it then is, and what was `resolved`."""
 
     def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:
-        """The alert as it then is."""
+        """The alert as it then is, and what was `resolved` and `left_open`."""
 
     def drill_progress(self, drill: DrillRun) -> Json: ...
 

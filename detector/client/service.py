@@ -11,6 +11,7 @@ import msgspec
 from detector.alerting.drills import DrillRun
 from detector.alerting.silence_request import SilenceRequest
 from detector.incidents.questions import Question
+from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
 from detector.policy.documents import parse_document
 from detector.report.access import Json
@@ -52,8 +53,10 @@ class ServiceClient:
         route = "can" if question.action else "history"
         return self._call("GET", f"{route}?{_query(question)}", "complete")
 
-    def resolve_incident(self, incident_id: str, by: str, reason: str) -> Json:
-        body = {"by": by, "reason": reason}
+    def resolve_incident(
+        self, incident_id: str, by: str, reason: str, shown: Shown | None = None
+    ) -> Json:
+        body = {"by": by, "reason": reason, **({"shown": shown} if shown else {})}
         return self._call("POST", f"incidents/{_segment(incident_id)}/resolve", "rule", body)
 
     def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:

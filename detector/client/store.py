@@ -14,7 +14,7 @@ from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.alerting.silences import describe_silence, expire_silence
 from detector.config import Config
 from detector.incidents.questions import Question, answer
-from detector.incidents.resolve import resolve_alert, resolve_incident
+from detector.incidents.resolve import Shown, require_ended, resolve_alert, resolve_incident
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.search import Search
 from detector.report.access import Json
@@ -56,16 +56,23 @@ class StoreClient:
         account_ids = self._config.account_ids
         return self._read(lambda c: answer(StoredLedger(c), question, time.time(), account_ids))
 
-    def resolve_incident(self, incident_id: str, by: str, reason: str) -> Json:
+    def resolve_incident(
+        self, incident_id: str, by: str, reason: str, shown: Shown | None = None
+    ) -> Json:
         with self._store.transaction() as connection:
             rulebook = self._rulebook(connection)
-            resolve_incident(connection, incident_id, by, reason, rulebook, time.time())
-        return self.incident(incident_id)
+            resolved = resolve_incident(
+                connection, incident_id, by, reason, rulebook, time.time(), shown
+            )
+        require_ended(resolved)
+        return self.incident(incident_id) | lookup.describe_resolved(resolved)
 
     def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:
         with self._store.transaction() as connection:
-            resolve_alert(connection, alert_id, by, reason, self._rulebook(connection), time.time())
-        return self.alert(alert_id)
+            rulebook = self._rulebook(connection)
+            resolved = resolve_alert(connection, alert_id, by, reason, rulebook, time.time())
+        require_ended(resolved)
+        return self.alert(alert_id) | lookup.describe_resolved(resolved)
 
     def drill_progress(self, drill: DrillRun) -> Json:
         progress = self._read(drill_progress, self._config, drill, time.time())

@@ -58,7 +58,7 @@ class State(Struct, omit_defaults=True):
     covered: dict[str, int] = {}
     """By item, the newest loss that a firm sign put in an incident. No weak sign of it counts."""
     meant: dict[str, int] = {}
-    """By item, when it was resolved by hand. No sign of a loss up to then counts."""
+    """By item, the newest loss that was resolved by hand. No sign of a loss up to then counts."""
     refused_at: int = 0
     """When a grant aimed at this subject was last refused."""
     deletion: Event | None = None
@@ -151,9 +151,9 @@ def _remember(state: State, entries: list[Entry]) -> None:
             state.refused_at = entry.event.time
         if entry.deletes_subject:
             state.deletion = entry.event
-        if entry.resolve:
-            given_up = (name.lower() for match in entry.matches for name in match.held)
-            state.meant |= dict.fromkeys(given_up, entry.resolve.last_seen_at)
+        if resolve := entry.resolve:
+            for item in (name.lower() for match in entry.matches for name in match.held):
+                state.meant[item] = resolve.lost_at.get(item, resolve.last_seen_at)
         state.last_used_at = entry.last_used_at or state.last_used_at
 
 

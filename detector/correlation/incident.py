@@ -69,6 +69,12 @@ class Loss(Struct, omit_defaults=True):
     """What the ledger says went with it."""
     undo: Undo | None = None
     """Filled in when the fold concludes, for an item that is still gone."""
+    lost_more_at: int = 0
+    """When a later edit of the item last took more."""
+
+    @property
+    def last_lost_at(self) -> int:
+        return max(self.removal.time, self.lost_more_at)
 
     @property
     def needs_holders(self) -> bool:
@@ -165,6 +171,12 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     def missing(self) -> list[str]:
         losses = sorted(self.losses.items()) if self.is_open else []
         return [loss.name for _, loss in losses if not loss.back]
+
+    @property
+    def fingerprint(self) -> str:
+        """A digest of its losses. A retry, a denial or a partial repair leaves it as it is."""
+        losses = sorted((item, loss.last_lost_at) for item, loss in self.losses.items())
+        return hashlib.sha256(repr(losses).encode()).hexdigest()[:8]
 
     @property
     def holders(self) -> list[str]:

@@ -1,10 +1,12 @@
 """Resolving incidents by hand. A resolve is one more entry on the incident's timeline."""
 
-from collections.abc import Container
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from sqlalchemy import Connection
 
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import short_name
 from detector.correlation.incident import Incident
 from detector.incidents.append import append_entries
 from detector.incidents.reconcile import Change
@@ -13,17 +15,34 @@ from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch, Tim
 from detector.store.alerts import require_members
 from detector.store.incidents import require_incident
 from detector.util.errors import ConflictError
-from detector.util.text import printable
+from detector.util.text import listed, printable
+
+Shown = Mapping[str, str]
+"""The fingerprint of each incident that the person saw, by its id."""
+
+
+class Resolved(NamedTuple):
+    """The outcome of a resolve."""
+
+    ended: list[Incident]
+    left_open: dict[str, str]
+    """Why each stays open, by its id."""
+    changes: list[Change]
 
 
 def resolve_incident(
-    connection: Connection, incident_id: str, by: str, reason: str, rulebook: Rulebook, clock: float
-) -> list[Change]:
+    connection: Connection,
+    incident_id: str,
+    by: str,
+    reason: str,
+    rulebook: Rulebook,
+    clock: float,
+    shown: Shown | None = None,
+) -> Resolved:
     incident = require_incident(connection, incident_id).incident
     if not incident.is_open:
         raise ConflictError(f"incident {incident_id} is already resolved ({incident.resolution})")
-    entries = [_entry(incident, by, reason, clock)]
-    return append_entries(connection, entries, rulebook, clock).changes
+    return _resolve(connection, [incident], by, reason, rulebook, clock, shown)
 
 
 def resolve_alert(
@@ -33,26 +52,59 @@ def resolve_alert(
     reason: str,
     rulebook: Rulebook,
     clock: float,
-    only: Container[str] | None = None,
-) -> list[Change]:
-    """Resolves the alert's open incidents, or those of them whose ids are in `only`."""
+    shown: Shown | None = None,
+) -> Resolved:
+    still_open = [each for each, *_ in require_members(connection, alert_id) if each.is_open]
+    if not still_open:
+        raise ConflictError(f"the incidents of alert {alert_id} are already resolved")
+    return _resolve(connection, still_open, by, reason, rulebook, clock, shown)
+
+
+def require_ended(resolved: Resolved) -> None:
+    """Raises ConflictError if the resolve has ended nothing."""
+    if not resolved.ended:
+        why = listed(list(resolved.left_open.values()))
+        raise ConflictError(f"nothing was resolved, so look again: {why}")
+
+
+def _resolve(
+    connection: Connection,
+    incidents: Sequence[Incident],
+    by: str,
+    reason: str,
+    rulebook: Rulebook,
+    clock: float,
+    shown: Shown | None,
+) -> Resolved:
+    """Ends those that are as they were shown, or without `shown`, all."""
     entries = [
-        _entry(incident, by, reason, clock)
-        for incident, *_ in require_members(connection, alert_id)
-        if incident.is_open and (only is None or incident.id in only)
+        _entry(each, by, reason, clock)
+        for each in incidents
+        if shown is None or shown.get(each.id) == each.fingerprint
     ]
-    if not entries:
-        which = f"of alert {alert_id}" if only is None else "that the page showed"
-        raise ConflictError(f"the incidents {which} are already resolved")
-    return append_entries(connection, entries, rulebook, clock).changes
+    changes = append_entries(connection, entries, rulebook, clock).changes
+    # The fold has the last word: it may have met a loss that was committed a moment ago.
+    changed = {change.after.id: change.after for change in changes}
+    after = [changed.get(each.id, each) for each in incidents]
+    left_open = {each.id: _why_open(each, shown) for each in after if each.is_open}
+    return Resolved([each for each in after if not each.is_open], left_open, changes)
+
+
+def _why_open(incident: Incident, shown: Shown | None) -> str:
+    is_new = shown is not None and incident.id not in shown
+    why = "was not among those shown" if is_new else "has lost more than was shown"
+    missing = listed([short_name(name) for name in incident.missing])
+    lacks = f"; it now lacks {missing}" if missing else ""
+    return printable(f"incident {incident.id} on {incident.subject} {why}{lacks}")
 
 
 def _entry(incident: Incident, by: str, reason: str, clock: float) -> TimelineEntry:
     # CloudTrail's clock may be ahead of ours, and this must sort after what it ends.
     time = max(int(clock), incident.last_seen_at, incident.visible_from + 1)
+    lost_at = {item: loss.last_lost_at for item, loss in incident.losses.items()}
     return incident.timeline, Entry(
         incident.subject,
         Event(f"resolve:{incident.id}:{clock}", time, "detector:Resolve", caller=printable(by)),
         (RuleMatch(incident.rule, EventRole.RESOLVE, incident.key, tuple(incident.missing)),),
-        resolve=ManualResolve(incident.last_seen_at, printable(reason)),
+        resolve=ManualResolve(incident.last_seen_at, printable(reason), lost_at),
     )

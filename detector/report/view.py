@@ -44,6 +44,7 @@ def describe(
         "reason": incident.reason,
         "removed": incident.removed,
         "missing": incident.missing,
+        "fingerprint": incident.fingerprint,
         "lost": analysis.lost._asdict(),
         "failures": incident.failures,
         "event_ids": list(dict.fromkeys(_event_id(noted) for noted in incident.events)),

@@ -51,6 +51,8 @@ class ManualResolve(Struct, frozen=True, array_like=True, gc=False):
 
     last_seen_at: int
     reason: str
+    lost_at: dict[str, int] = {}
+    """By item, the time of its newest loss that was shown. Earlier releases stored none."""
 
 
 class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

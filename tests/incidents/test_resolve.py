@@ -2,8 +2,17 @@
 
 from detector.incidents.resolve import resolve_incident
 from detector.incidents.rulebook import Rulebook
-from tests.support.records import START, loss, put, refused
+from tests.access.stories import role
+from tests.support import iam
+from tests.support.records import START, loss, policy, put, refused
 from tests.support.store import RULES, driven
+
+NARROWED = [
+    *role(policy("s3:GetObject", "sqs:SendMessage", "sns:Publish")),
+    iam.put(0, document=policy("sqs:SendMessage", "sns:Publish")),
+    iam.denied(50),
+]
+NARROWED_AGAIN = iam.put(100, document=policy("sns:Publish"))
 
 
 def resolve_at(store, at):
@@ -32,3 +41,24 @@ def test_it_covers_retries_that_had_not_been_read_and_a_loss_that_healed(store_u
         resolve_at(store, 900)
         store.file([refused(500), *loss(600, name="logs"), put(700, "logs"), refused(950)])
         assert [each.resolution for each in store.incidents().values()] == ["manual"]
+
+
+def test_it_does_not_cover_a_further_narrowing_that_had_not_been_read(store_url):
+    with driven(store_url) as store:
+        store.file(NARROWED)
+        resolve_at(store, 900)
+        store.file([NARROWED_AGAIN, iam.denied(200, "sqs:SendMessage")])
+        assert still_missing(store) == ["app"]
+        resolve_at(store, 1000)
+        store.file([iam.denied(1100), iam.denied(1100, "sqs:SendMessage")])
+        assert still_missing(store) == []
+
+
+def test_it_does_not_cover_a_further_narrowing_that_nothing_had_missed_yet(store_url):
+    with driven(store_url) as store:
+        store.file([*NARROWED, NARROWED_AGAIN, iam.denied(150)])
+        resolve_at(store, 900)
+        store.file([iam.denied(1000)])
+        assert still_missing(store) == []
+        store.file([iam.denied(1100, "sqs:SendMessage")])
+        assert still_missing(store) == ["app"]

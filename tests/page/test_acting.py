@@ -223,8 +223,55 @@ def test_silencing_and_resolving_need_no_script(site, open_page):
     site.feed(loss(NOW - 200, role="act-late", by="act"))
     site.until(lambda: own(site, "act")[-1]["alert_id"] == alert_id)
     submit("Resolve", "all retired")
+    expect(page.locator("#left-open")).to_contain_text("You have resolved 2 incidents")
+    expect(page.locator(".notice")).to_contain_text("role/act-late was not among those shown")
+    page.goto(f"{site.url}/alerts/{alert_id}")
     expect(page.locator(".row[data-status=open]")).to_have_text([re.compile("role/act-late")])
     assert [each["reason"] for each in own(site, "act")] == ["retired", *["all retired"] * 2, None]
+
+
+def open_the_resolve_form(page):
+    page.locator("#resolve summary").click()
+    form = page.get_by_role("form", name="Resolve")
+    form.get_by_label("Reason").fill("meant")
+    form.get_by_label("Your name").fill("the on-call")
+    return form.get_by_role("button")
+
+
+@pytest.mark.parametrize("kind", ["incidents", "alerts"])
+def test_a_second_policy_that_is_lost_under_an_open_form_stays_open(site, open_page, kind):
+    alert_id = rollout(site, kind, 1)
+    page = signed_in(open_page, f"{site.url}/{kind}/{alert_id}", "write")
+    button = open_the_resolve_form(page)
+    site.feed(loss(NOW - 100, name="logs", role=f"{kind}-0", by=kind))
+    come_back_to(page)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("logs")
+    button.click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Nothing was resolved")
+    assert own(site, kind)[0]["missing"] == ["app", "logs"]
+
+    page.get_by_role("link", name="has lost more than was shown; it now lacks app and logs").click()
+    open_the_resolve_form(page).click()
+    expect(page.locator("article .badge")).to_have_text("Resolved by hand")
+
+
+def test_the_refresh_widens_a_form_only_while_it_is_closed(site, open_page):
+    alert_id = rollout(site, "wide", 2)
+    page = signed_in(open_page, f"{site.url}/alerts/{alert_id}", "write")
+
+    def joins(name, total):
+        site.feed(loss(NOW - 200, role=name, by="wide"))
+        site.until(lambda: all(each["alert_id"] for each in own(site, "wide")))
+        come_back_to(page)
+        expect(page.locator(".row")).to_have_count(total)
+
+    joins("wide-seen", 3)
+    button = open_the_resolve_form(page)
+    joins("wide-unseen", 4)
+    expect(button).to_have_text("Resolve 3 incidents")
+    button.click()
+    expect(page.locator(".notice")).to_contain_text("role/wide-unseen was not among those shown")
+    assert [e["subject"] for e in own(site, "wide") if e["missing"]] == ["role/wide-unseen"]
 
 
 def test_an_alert_is_not_green_for_a_repair_that_did_not_last(site):

@@ -12,7 +12,16 @@ from detector.store.positions import load_positions, register_shards, save_posit
 from detector.util.durations import HOUR, MINUTE, format_time
 from tests.page.client import bearer, send
 from tests.support.command import detector, scan
-from tests.support.records import ACCOUNT, START, lines, loss, put, seconds_until_now
+from tests.support.records import (
+    ACCOUNT,
+    START,
+    denied,
+    lines,
+    loss,
+    policy,
+    put,
+    seconds_until_now,
+)
 from tests.support.service import Service
 
 ROLES = [f"worker-{number}" for number in range(120)]
@@ -187,10 +196,33 @@ def test_resolving_and_silencing_through_the_service(service, pagerduty):
     assert post(resolve, reason="again").status == 409
     whole = ("incidents", "resolve", "--alert", alert_id, "--reason", "retired", "--by", "ops")
     assert "write_token" in remotely(running, *whole, token="", expect=2).stderr
-    remotely(running, *whole)
+    ended = remotely(running, *whole).stdout.splitlines()[1:]
+    assert [line.split()[1] for line in ended] == ["role/b[1]", "role/joins"]
     alert = get(running, f"alerts/{alert_id}")
     assert {each["resolved_by"] for each in alert["incidents"]} == {"on-call@example.com", "ops"}
     running.until(lambda: alert_id not in pagerduty.firing)
+
+
+def test_a_resolve_that_says_what_was_shown_ends_no_further_narrowing(service):
+    running = service(write_token="write").start()
+    before, once, twice = (policy(*["s3:GetObject", "sqs:*", "sns:*"][n:]) for n in range(3))
+    for role in ("a", "b"):
+        running.feed([put(NOW - 900, role=role, document=before)])
+        running.feed([put(NOW - 300, role=role, document=once), denied(NOW - 290, by=role)])
+    running.until(lambda: all(each["alert_id"] for each in running.incidents()))
+    a, b = running.incidents()
+    running.feed([put(NOW - 200, role="b", document=twice), denied(NOW - 99, by="a")])
+    running.feed([denied(NOW - 190, "sqs:SendMessage", by="b")])
+
+    resolve = ("incidents", "resolve", b["id"], "--reason", "meant", "--shown", b["fingerprint"])
+    for refused in (remotely(running, *resolve, expect=2), running.command(*resolve, expect=2)):
+        assert "role/b has lost more than was shown" in refused.stderr
+    body = {"reason": "meant", "shown": {each["id"]: each["fingerprint"] for each in (a, b)}}
+    route = f"/api/v1/alerts/{a['alert_id']}/resolve"
+    answer = send(running, "POST", route, WRITER, json=body).json
+    assert answer["resolved"] == [{"id": a["id"], "title": a["title"]}]
+    assert ([each["id"] for each in answer["left_open"]], answer["status"]) == ([b["id"]], "open")
+    assert send(running, "POST", route, WRITER, json=body).status == 409
 
 
 @pytest.fixture

@@ -167,4 +167,5 @@ def _add_further_loss(incident: Incident, access: AccessLoss) -> None:
         known = Permissions(loss.access.statements)
         if more := lacking(known, access.statements):
             loss.access = replace(loss.access, statements=known.statements + more, left=access.left)
+            loss.lost_more_at = max(loss.lost_more_at, access.time)
             incident.note("removed", access.event, access.name)

@@ -5,10 +5,11 @@ from typing import Generic, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from detector.access.ledger import FOREVER
 from detector.cloudtrail.event import Event
 from detector.correlation.evidence import Evidence
 from detector.correlation.incident import Incident, Resolution
-from detector.rules.entry import Entry, EventRole, RuleMatch
+from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch
 from detector.rules.schema import BaseRule
 
 R = TypeVar("R", bound=BaseRule)
@@ -77,7 +78,7 @@ class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults
         expired = [incident for incident in self.ended if incident.resolution == "quiet"]
         for incident in (*expired, *self.ongoing()):
             aimed_at = incident.key == matched.match.item and incident.covers(resolve.last_seen_at)
-            if aimed_at and not _has_lost_more(incident, matched.match.held):
+            if aimed_at and not _has_lost_more(incident, matched.match.held, resolve):
                 self.ended = [each for each in self.ended if each is not incident]
                 incident.resolved_by, incident.reason = matched.event.caller, resolve.reason
                 incident.note("resolved", matched.event)
@@ -86,7 +87,11 @@ class Tracker(Struct, Generic[R], tag_field="shape", kw_only=True, omit_defaults
         return None
 
 
-def _has_lost_more(incident: Incident, shown: tuple[str, ...]) -> bool:
-    """Whether an item is missing that the person who resolved it was not shown."""
+def _has_lost_more(incident: Incident, shown: tuple[str, ...], resolve: ManualResolve) -> bool:
+    """Whether it has a loss that the person who resolved it was not shown."""
     given_up = {name.lower() for name in shown}
-    return bool(given_up) and any(name.lower() not in given_up for name in incident.missing)
+    return bool(given_up) and any(
+        item not in given_up or loss.last_lost_at > resolve.lost_at.get(item, FOREVER)
+        for item, loss in incident.losses.items()
+        if not loss.back
+    )

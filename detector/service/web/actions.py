@@ -3,19 +3,22 @@
 The guard lets only `write_token` reach them.
 """
 
+import asyncio
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import structlog
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from detector.alerting import lookup
 from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.alerting.silences import describe_silence, expire_silence
-from detector.incidents.resolve import resolve_alert, resolve_incident
+from detector.incidents.resolve import Resolved, require_ended, resolve_alert, resolve_incident
 from detector.policy.documents import parse_document
 from detector.service.web import api
 from detector.service.web.access import is_same
-from detector.service.web.answers import RUNTIME, is_for_scripts, json, read_form, see_other
+from detector.service.web.answers import RUNTIME, html, is_for_scripts, json, read_form, see_other
 from detector.service.web.visitor import VISITOR
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert
@@ -37,31 +40,29 @@ class Action(Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError("reason: Expected a few words on why")
 
 
+class Resolve(Action, frozen=True):
+    shown: dict[str, str] | None = None
+
+
 @routes.post("/api/v1/incidents/{id}/resolve")
 @routes.post("/incidents/{id}/resolve")
-async def resolve_one(request: web.Request) -> web.StreamResponse:
-    runtime, incident_id = request.app[RUNTIME], request.match_info["id"]
-    action: Action = convert(await _fields(request), Action, "the request")
-    changes = await runtime.store.write(
-        resolve_incident, incident_id, action.by, action.reason, runtime.rulebook, runtime.now()
-    )
-    runtime.committed(changes)
-    return await (api.incident(request) if is_for_scripts(request) else _back(request))
+async def resolve_one(request: web.Request) -> web.Response:
+    resolved = await _resolve(request, resolve_incident)
+    if not is_for_scripts(request):
+        return await _back_unless_left_open(request, resolved)
+    described = await asyncio.to_thread(lookup.describe_incident, await api.read_incident(request))
+    return json(described | lookup.describe_resolved(resolved))
 
 
 @routes.post("/api/v1/alerts/{id}/resolve")
 @routes.post("/alerts/{id}/resolve")
-async def resolve_all(request: web.Request) -> web.StreamResponse:
-    runtime, alert_id = request.app[RUNTIME], request.match_info["id"]
-    fields = await _fields(request)
-    # A form ends only what its page showed, and not a loss that has joined the alert since.
-    only = None if is_for_scripts(request) else set(fields.pop("shown", "").split())
-    action: Action = convert(fields, Action, "the request")
-    changes = await runtime.store.write(
-        resolve_alert, alert_id, action.by, action.reason, runtime.rulebook, runtime.now(), only
-    )
-    runtime.committed(changes)
-    return await (api.alert(request) if is_for_scripts(request) else _back(request))
+async def resolve_all(request: web.Request) -> web.Response:
+    resolved = await _resolve(request, resolve_alert)
+    if not is_for_scripts(request):
+        return await _back_unless_left_open(request, resolved)
+    found, store = await api.read_alert(request), api.store_option(request)
+    described = await asyncio.to_thread(lookup.describe_alert, found, store)
+    return json(described | lookup.describe_resolved(resolved))
 
 
 @routes.post("/api/v1/silences")
@@ -85,6 +86,27 @@ async def end_silence(request: web.Request) -> web.Response:
     await runtime.store.write(expire_silence, silence_id, runtime.now())
     log.info("silence ended", silence=silence_id, by=fields["by"])
     return json({"id": silence_id}) if is_for_scripts(request) else await _back(request)
+
+
+async def _resolve(request: web.Request, resolve: Callable[..., Resolved]) -> Resolved:
+    runtime, fields = request.app[RUNTIME], await _fields(request)
+    if not is_for_scripts(request) and "shown" in fields:  # A form has words ID:FINGERPRINT.
+        fields["shown"] = dict(each.partition(":")[::2] for each in fields["shown"].split())
+    asked: Resolve = convert(fields, Resolve, "the request")
+    which, now = request.match_info["id"], runtime.now()
+    resolved = await runtime.store.write(
+        resolve, which, asked.by, asked.reason, runtime.rulebook, now, asked.shown
+    )
+    runtime.committed(resolved.changes)
+    if is_for_scripts(request):
+        require_ended(resolved)
+    return resolved
+
+
+async def _back_unless_left_open(request: web.Request, resolved: Resolved) -> web.Response:
+    if not resolved.left_open:
+        return await _back(request)
+    return await html(request, "left_open.html", 200 if resolved.ended else 409, resolved=resolved)
 
 
 async def _fields(request: web.Request) -> dict[str, Any]:

@@ -98,7 +98,8 @@ function morph(node, fresh) {
     if (node.nodeValue !== fresh.nodeValue) node.nodeValue = fresh.nodeValue;
     return;
   }
-  if (node.isEqualNode(fresh) || node.matches("button.copy")) return;
+  // An open form must go on meaning what it meant when it was opened.
+  if (node.isEqualNode(fresh) || node.matches("button.copy, [data-frozen-while-open][open]")) return;
   for (const { name } of [...node.attributes]) {
     if (name !== "open" && !fresh.hasAttribute(name)) node.removeAttribute(name);
   }
