@@ -94,10 +94,9 @@ def describe_resolved(resolved: Resolved) -> dict[str, Any]:
 def print_stored(
     console: Console, config: Config, found: Notified, store_option: Sequence[str], clock: float
 ) -> None:
-    """Prints the incident's report. `store_option` goes into the command that undoes it."""
-    incident = found.stored.incident
-    name, restore = found.account_name, restore_command([incident], store_option)
-    print_incident(console, incident, name, clock, run_links=config.run_links, restore=restore)
+    """Prints the incident's report. `store_option` goes into its commands."""
+    incident, name = found.stored.incident, found.account_name
+    print_incident(console, incident, name, clock, run_links=config.run_links, store=store_option)
     if alert := found.stored.alert:
         console.out(f"  In alert {alert}", highlight=False)
     for receiver, sent in found.notifications:

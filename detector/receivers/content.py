@@ -11,6 +11,7 @@ from detector.receivers.base import AlertIncident, Notification
 from detector.recovery.shell import Step
 from detector.report.alert import summarize_alert
 from detector.report.links import restore_command
+from detector.report.mentions import STORE_OPTIONS, list_mention, show_mention, with_store
 from detector.report.story import ITEM_FACTS, build_story, status_of
 from detector.util.text import counted, listed, printable
 
@@ -45,20 +46,23 @@ class AlertContent:
         self.open = [each for each in self.members if each.incident.is_open]
         self.is_group = len(self.members) > 1
         self.lead = lead = self.members[0]
+        base, alert_id = (notification.external_url or "").rstrip("/"), notification.alert_id
+        self.store = ["--url", base] if base else []
         self.story = build_story(
             lead.incident,
             lead.account_name,
             notification.clock,
             documents=documents,
             run_links=notification.run_links,
+            store=self.store,
         )
-        self.show_command = f"`detector incidents show {lead.incident.id}`"
-        base, alert_id = (notification.external_url or "").rstrip("/"), notification.alert_id
+        self.show_command = show_mention(lead.incident.id, self.store)
+        self._list_command = list_mention(alert_id, self.store)
         self.url = f"{base}/alerts/{alert_id}" if base and self.is_group else lead.url
         """The page of the alert, or of its only incident."""
         self.restore_command = restore_command(
             self.summary.members,
-            ["--url", base] if base else [],
+            self.store,
             alert_id if self.is_group else None,
         )
         self._unrouted = notification.unrouted
@@ -94,7 +98,7 @@ class AlertContent:
             for label in ITEM_FACTS:
                 if texts := [(name, told[label]) for name, told in own if label in told]:
                     facts[label] = _by_item(texts)
-        return facts
+        return dict(with_store(facts, self.lead.incident.id, self.store))
 
     def fields(self) -> dict[str, str]:
         """The facts under keys such as `used_by`."""
@@ -106,7 +110,7 @@ class AlertContent:
             return None
         elsewhere = self._unrouted and f", and {self._unrouted:,} routed elsewhere"
         scope = f" for all {len(self.open):,}{elsewhere or ''}" if self.is_group else ""
-        hints = "" if self.url else " Add --config FILE."
+        hints = "" if self.store else f" Add {STORE_OPTIONS}."
         if len({each.incident.account for each in self.open}) > 1:
             hints += " Add --role NAME, a role that you can assume in each account."
         return Step(f"One command shows the plan{scope}, and asks.{hints}", self.restore_command)
@@ -121,6 +125,7 @@ class AlertContent:
             steps.append(Step(f"{'Or by' if self.restore_command else 'By'} hand{only}:"))
         for number, step in enumerate(self.story.steps[:most], 1):
             text, command = f"{number}. {clip(step.text, _LONGEST_STEP)}", step.command
+            text = with_store(text, self.lead.incident.id, self.store)
             if command and measure(command) > min(each, total):
                 text += f" The command is too long to show here: {self.show_command} prints it."
                 command = None
@@ -141,7 +146,7 @@ class AlertContent:
         if not self.is_group:
             return []
         lines: list[str] = []
-        where = "the alert's page" if self.url else "`detector incidents list`"
+        where = "the alert's page" if self.url else self._list_command
         unnamed = len(self.members)
         for heading, names in self._by_state_and_account().items():
             for index, name in enumerate(names):

@@ -13,6 +13,7 @@ from detector.receivers.content import AlertContent, name_of
 from detector.receivers.http import post
 from detector.receivers.settings import WebhookSettings
 from detector.report.alert import worst_first
+from detector.report.mentions import with_store
 from detector.report.run_links import run_url_of
 from detector.report.view import describe
 from detector.util.durations import format_time
@@ -40,7 +41,10 @@ class WebhookReceiver:
     def _body(self, notification: Notification) -> bytes:
         content = AlertContent(notification, self._settings.documents)
         members = sorted(notification.incidents, key=lambda each: worst_first(each.incident))
-        described = (self._describe(each, notification) for each in members)
+        described = (
+            with_store(self._describe(each, notification), each.incident.id, content.store)
+            for each in members
+        )
         subjects = _as_many_as_fit(map(_mention, members), _ROOM_FOR_SUBJECTS)
         return orjson.dumps(
             {

@@ -19,7 +19,7 @@ T = TypeVar("T")
 NOTE = "Its documents and messages cannot be shown; the detector's log says why."
 UNREADABLE_NOTE = (
     "What is stored of this incident cannot be read. Its rule says what kind of problem it is, "
-    "and `detector history` what changed. The subject's next change works it out again."
+    "and the subject's history what changed. Its next change works it out again."
 )
 _UNREADABLE = "detector:Unreadable"
 
@@ -62,6 +62,7 @@ def in_brief(incident: Incident) -> Incident:
                 # Without its document, a drill would be sent as a real loss.
                 loss.document if loss.is_drill else None,
                 back=loss.back,
+                lost_more_at=loss.lost_more_at,
             )
             for key, loss in incident.losses.items()
         },

@@ -20,6 +20,7 @@ from detector.report.headline import headline_of
 from detector.report.items import ItemStory, cause_sentence, error_sentence, item_story
 from detector.report.links import console_url
 from detector.report.lost import Lost, describe_loss
+from detector.report.mentions import resolve_mention
 from detector.report.run_links import RunLink, run_url_of
 from detector.report.timeline import TimelineRow, timeline_rows
 from detector.report.trust import used_by
@@ -122,17 +123,15 @@ def build_story(
     *,
     documents: bool = True,
     run_links: Sequence[RunLink] = (),
+    store: Sequence[str] | None = None,
 ) -> Story:
+    """`store` is the option by which a command finds the incident. None if it is in no store."""
     analysis = analyse(incident, documents=documents)
     failure = analysis.failure
     diagnosis = failure.diagnosis if failure else None
     items = [item_story(incident, each, now, run_links) for each in analysis.items]
     items.sort(key=lambda each: each.started_at)
     tags = [f"{key}={value}" for key, value in incident.tags.items()]
-    resolve_note = (
-        f"If the {noun_of(incident)} was given up or moved elsewhere, end this incident with "
-        f"`detector incidents resolve {incident.id}`."
-    )
     return Story(
         status=status_of(incident),
         headline=headline_of(incident, account_name, now),
@@ -153,7 +152,7 @@ def build_story(
         steps=tuple(replace(step, text=printable(step.text)) for step in analysis.steps),
         diff=tuple(printable(line) for each in analysis.recoveries for line in each.diff),
         runbook=_line(" ".join(incident.runbook.split())),
-        resolve_note=resolve_note if incident.missing else None,
+        resolve_note=_resolve_note(incident, store),
         console_url=console_url(incident),
         timeline=timeline_rows(incident),
     )
@@ -165,6 +164,15 @@ def status_of(incident: Incident) -> str:
 
 def _line(text: str | None) -> str | None:
     return printable(text) if text else None
+
+
+def _resolve_note(incident: Incident, store: Sequence[str] | None) -> str | None:
+    if store is None or not incident.missing:
+        return None
+    return (
+        f"If the {noun_of(incident)} was given up or moved elsewhere, end this incident with "
+        f"{resolve_mention(incident, store)}."
+    )
 
 
 def _access(incident: Incident, lost: Lost, now: float | None) -> str | None:

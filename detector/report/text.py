@@ -10,6 +10,8 @@ from rich.text import Text
 from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
 from detector.report.headline import headline_of
+from detector.report.links import restore_command
+from detector.report.mentions import STORE_OPTIONS
 from detector.report.run_links import RunLink
 from detector.report.story import Story, build_story
 from detector.util.durations import DAY, format_time
@@ -30,10 +32,11 @@ def print_incident(
     now: float | None = None,
     *,
     run_links: Sequence[RunLink] = (),
-    restore: str | None = None,
+    store: Sequence[str] | None = None,
 ) -> None:
-    """`restore` is the command that undoes it, which a stored incident has."""
-    story = build_story(incident, account_name, now, run_links=run_links)
+    """`store` is the option by which a command finds the incident. None if it is in no store."""
+    story = build_story(incident, account_name, now, run_links=run_links, store=store)
+    restore = None if store is None else restore_command([incident], store)
     style = _SEVERITY_STYLES[incident.severity] if incident.is_open else "bold green"
     badge = f"{story.status} {incident.severity}" if incident.is_open else story.status
     headline = story.headline
@@ -55,7 +58,7 @@ def print_incident(
         _print_facts(console, item.facts(), item.diagnosis, item.run_url)
     _print_timeline(console, story)
     _print_diffs(console, story)
-    _print_steps(console, story, restore)
+    _print_steps(console, story, restore, store)
     console.print()
 
 
@@ -89,11 +92,14 @@ def _print_diffs(console: Console, story: Story) -> None:
             _print(console, Text(f"    ... and {more} more lines in --format json", "dim"))
 
 
-def _print_steps(console: Console, story: Story, restore: str | None) -> None:
+def _print_steps(
+    console: Console, story: Story, restore: str | None, store: Sequence[str] | None
+) -> None:
     if story.steps:
         _print_heading(console, "The way back")
     if restore:
-        _print_wrapped(console, "    ", "One command shows the plan, and asks:")
+        hint = "" if store else f" (add {STORE_OPTIONS})"
+        _print_wrapped(console, "    ", f"One command shows the plan, and asks{hint}:")
         _print(console, Text(f"       {printable(restore)}", "cyan"))
         _print_wrapped(console, "    ", "Or by hand:")
     for number, step in enumerate(story.steps, 1):

@@ -107,9 +107,7 @@ def require_incident(connection: Connection, incident_id: str) -> StoredIncident
     query = sa.select(incidents).where(incidents.c.id == incident_id)
     if is_id(incident_id) and (found := select_stored(connection, query)):
         return found[0]
-    raise NotFoundError(
-        f"no incident has the id {incident_id}; `detector incidents list` shows them"
-    )
+    raise NotFoundError(f"no incident has the id {incident_id}; ended ones are kept 90 days")
 
 
 def list_incidents(connection: Connection, wanted: Filter) -> list[Incident]:

@@ -139,7 +139,7 @@ async def test_a_command_is_whole_or_absent(receiver, slack, length, fits):
     text = shown(slack.messages[0])
     assert (recoveries(listed.incident)[0].step.command in text) == fits
     assert ("put-role-policy" in text) == fits
-    assert ("`detector incidents show id0` prints it" in text) != fits
+    assert ("too long to show here: `detector incidents show id0`" in text) != fits
 
 
 async def test_the_largest_alert_stays_within_the_limits(receiver, slack):

@@ -65,7 +65,6 @@ def test_the_headline_says_who_lacks_what_where_and_since_when():
         "Removed by arn:aws:iam::111122223333:role/deployer (session session-0) with Terraform "
         "at 2025-03-04T09:00:00Z. The last failed call came from its session session-1."
     )
-    assert "detector incidents resolve abc" in told.resolve_note
 
 
 def test_crossplane_is_paused_before_the_restore_and_unpaused_after():
@@ -191,12 +190,16 @@ def test_text_from_events_cannot_drive_the_terminal():
 def test_a_narrow_terminal_wraps_prose_and_never_a_command():
     [incident] = incidents(RETRIES)
     screen = io.StringIO()
-    print_incident(Console(file=screen, width=50, force_terminal=True, color_system=None), incident)
+    print_incident(
+        Console(file=screen, width=50, force_terminal=True, color_system=None),
+        incident,
+        store=["--config", "a.yaml"],
+    )
     printed = [line.strip() for line in screen.getvalue().splitlines()]
     told = build_story(incident)
     assert all(step.command in printed for step in told.steps)
     assert told.impact not in screen.getvalue()
-    assert "`detector incidents resolve abc`" in screen.getvalue()
+    assert "`detector incidents resolve abc --config a.yaml --reason 'given up" in screen.getvalue()
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda each: each.name)

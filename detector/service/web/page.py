@@ -118,10 +118,10 @@ async def _views(
     runtime = request.app[RUNTIME]
     now = runtime.now()
     in_force = await runtime.store.read(silences_in_force, runtime.config, now)
-    notices = _notices(notifications)
+    notices, store = _notices(notifications), store_option(request)
     # Diagnosing a page of documents would hold up ingestion.
     return await asyncio.to_thread(
-        lambda: [_view(each, runtime.config, in_force, now, notices) for each in found]
+        lambda: [_view(each, runtime.config, in_force, now, notices, store) for each in found]
     )
 
 
@@ -131,10 +131,11 @@ def _view(
     in_force: Sequence[Silence],
     now: float,
     notices: Sequence[SentNotification],
+    store: Sequence[str],
 ) -> IncidentView:
     incident = stored.incident
     name = config.account(incident.account).name
-    story = build_story(incident, name, now, run_links=config.run_links)
+    story = build_story(incident, name, now, run_links=config.run_links, store=store)
     note = None
     if incident.is_open and (silence := silence_of(incident, in_force)):
         # The one that matched may be a copy for one account. The first is as it was given.
