@@ -1,7 +1,7 @@
 """Stored incidents and alerts, with who was told of them, for the command line, API and page."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rich.console import Console
@@ -9,15 +9,19 @@ from sqlalchemy import Connection
 
 from detector.alerting.routing import is_routed
 from detector.config import Config
+from detector.correlation.incident import Incident
 from detector.incidents.resolve import Resolved
+from detector.incidents.sequels import open_sequels
 from detector.report.alert import summarize_alert, worst_first
 from detector.report.links import restore_command
+from detector.report.mentions import show_mention
 from detector.report.text import print_incident
 from detector.report.view import describe
 from detector.store.alerts import require_members
 from detector.store.deliveries import Sent, sent_for
 from detector.store.incidents import StoredIncident, require_incident
 from detector.util.durations import format_time
+from detector.util.text import printable
 
 Notifications = Sequence[tuple[str, Sent]]
 """What was sent to which receiver, oldest first."""
@@ -29,6 +33,8 @@ class Notified(NamedTuple):
     stored: StoredIncident
     notifications: Notifications
     account_name: str | None
+    open_now: Sequence[Incident]
+    """Once it has ended, the incidents in which its problem is open."""
 
 
 class Alert(NamedTuple):
@@ -40,13 +46,15 @@ class Alert(NamedTuple):
 
 def load_incident(connection: Connection, config: Config, incident_id: str) -> Notified:
     stored = require_incident(connection, incident_id)
-    return _notified(config, stored, sent_for(connection, incident_id))
+    sequels = open_sequels(connection, [stored])
+    return _notified(config, stored, sent_for(connection, incident_id), sequels)
 
 
 def load_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
     members = sorted(require_members(connection, alert_id), key=lambda e: worst_first(e.incident))
     sent = sent_for(connection, members[0].incident.id)
-    return Alert(alert_id, [_notified(config, each, sent) for each in members], sent)
+    sequels = open_sequels(connection, members)
+    return Alert(alert_id, [_notified(config, each, sent, sequels) for each in members], sent)
 
 
 def describe_briefly(stored: StoredIncident) -> dict[str, Any]:
@@ -66,6 +74,7 @@ def describe_stored(stored: StoredIncident) -> dict[str, Any]:
 def describe_incident(found: Notified) -> dict[str, Any]:
     return describe_stored(found.stored) | {
         "account_name": found.account_name,
+        "open_now": [each.id for each in found.open_now],
         "notifications": _describe_sent(found.notifications),
     }
 
@@ -101,9 +110,17 @@ def print_stored(
         console.out(f"  In alert {alert}", highlight=False)
     for receiver, sent in found.notifications:
         console.out(f"  {format_time(sent.at)}  {sent.kind} sent to {receiver}", highlight=False)
+    for each in found.open_now:
+        line = f"OPEN NOW  {each.title}. See {show_mention(each.id, store_option)}."
+        console.out(f"\n{printable(line)}", highlight=False)
 
 
-def _notified(config: Config, stored: StoredIncident, of_alert: Notifications) -> Notified:
+def _notified(
+    config: Config,
+    stored: StoredIncident,
+    of_alert: Notifications,
+    sequels: Mapping[str, Sequence[Incident]],
+) -> Notified:
     routed_elsewhere = {
         each.name for each in config.receivers if not is_routed(config, each, stored.incident)
     }
@@ -114,7 +131,8 @@ def _notified(config: Config, stored: StoredIncident, of_alert: Notifications) -
         if receiver not in routed_elsewhere
         and joined_at <= sent.at <= (ended_at if sent.kind == "update" else math.inf)
     ]
-    return Notified(stored, own, config.account(stored.incident.account).name)
+    name = config.account(stored.incident.account).name
+    return Notified(stored, own, name, sequels.get(stored.incident.id, ()))
 
 
 def _describe_sent(notifications: Notifications) -> list[dict[str, str]]:

@@ -79,6 +79,12 @@ def _chosen(
             *map(client.incident, ids),
             *(client.alert(alert)["incidents"] if alert else ()),
         ]
+        given = {each["id"] for each in described}
+        # A service of an earlier release gives no `open_now`.
+        sequels = {new: old["id"] for old in described for new in old.get("open_now", ())}
+        for new in sorted(sequels.keys() - given):
+            complain(f"Incident {sequels[new]} has ended, and goes on as {new}: that is taken too.")
+            described.append(client.incident(new))
         chosen = from_json(described, url or "the store")
         for other in sorted({each.alert_id for each in chosen if each.alert_id} - {alert}):
             members = client.alert(other)["incidents"]

@@ -120,6 +120,8 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     reason: str | None = None
     may_relapse: bool = False
     """It was restored by hand, under a controller that will remove the policy again."""
+    replaced_by: str | None = None
+    """For a withdrawn one, the id of the incident that took its place."""
 
     losses: dict[str, Loss] = {}
     awaited: list[str] = []

@@ -12,8 +12,15 @@ from detector.correlation.fold import Rules, rules_covering
 from detector.correlation.incident import Incident, assign_ids
 from detector.correlation.verdict import is_settled
 from detector.incidents.rulebook import Rulebook
+from detector.incidents.sequels import replacement_of, timelines_of_replacement
 from detector.report.fallback import is_stand_in
-from detector.store.incidents import StoredIncident, existing_ids, save_incidents, unsettled
+from detector.store.incidents import (
+    StoredIncident,
+    existing_ids,
+    on_timelines,
+    save_incidents,
+    unsettled,
+)
 from detector.store.timelines import Timeline
 from detector.util.durations import DAY
 
@@ -79,11 +86,22 @@ class Reconciler:
                 break
             taken |= clashes
         pairs = [*self._changed, *((None, each) for each in self._new)]
+        self._note_replacements([row for _, row in pairs])
         save_incidents(
             self._connection,
             ((row, self._clock if is_news(old, row.incident) else None) for old, row in pairs),
         )
         return [Change(old, row.incident) for old, row in pairs]
+
+    def _note_replacements(self, unsaved: list[StoredIncident]) -> None:
+        """Has each newly withdrawn incident name the one that takes its place."""
+        for old, row in self._changed:
+            if row.incident.resolution == "withdrawn":
+                keys = timelines_of_replacement(old)
+                rows = [*on_timelines(self._connection, keys, old.started_at), *unsaved]
+                others = {e.incident.id: e.incident for e in rows if e.timeline in keys}
+                rule = self._rulebook.rules.get(old.rule)
+                row.incident.replaced_by = replacement_of(old, rule, others.values())
 
     def _pinned_versions(self, timeline: Timeline) -> dict[str, str]:
         stored = self._stored[timeline.key]

@@ -11,6 +11,7 @@ from detector.correlation.incident import Incident
 from detector.incidents.append import append_entries
 from detector.incidents.reconcile import Change
 from detector.incidents.rulebook import Rulebook
+from detector.incidents.sequels import open_sequels
 from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch, TimelineEntry
 from detector.store.alerts import require_members
 from detector.store.incidents import require_incident
@@ -39,9 +40,11 @@ def resolve_incident(
     clock: float,
     shown: Shown | None = None,
 ) -> Resolved:
-    incident = require_incident(connection, incident_id).incident
-    if not incident.is_open:
-        raise ConflictError(f"incident {incident_id} is already resolved ({incident.resolution})")
+    stored = require_incident(connection, incident_id)
+    if not (incident := stored.incident).is_open:
+        ended = f"incident {incident_id} is already resolved ({incident.resolution})"
+        sequels = listed([each.id for each in open_sequels(connection, [stored])[incident_id]])
+        raise ConflictError(f"{ended}; its problem is open now in {sequels}" if sequels else ended)
     return _resolve(connection, [incident], by, reason, rulebook, clock, shown)
 
 

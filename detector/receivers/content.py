@@ -58,8 +58,10 @@ class AlertContent:
         )
         self.show_command = show_mention(lead.incident.id, self.store)
         self._list_command = list_mention(alert_id, self.store)
-        self.url = f"{base}/alerts/{alert_id}" if base and self.is_group else lead.url
-        """The page of the alert, or of its only incident."""
+        self.url = f"{base}/alerts/{alert_id}" if base else lead.url
+        """The alert's page. Unlike an incident's, it stays true when a relapse joins the alert."""
+        other = lead.incident.replaced_by
+        self._replacement_url = f"{base}/incidents/{other}" if base and other else None
         self.restore_command = restore_command(
             self.summary.members,
             self.store,
@@ -162,6 +164,7 @@ class AlertContent:
         links = {
             "Alert page": self.url if self.url != self.lead.url else None,
             "Incident page": self.lead.url,
+            "The incident that took its place": self._replacement_url,
             "Pipeline run": self.story.run_url,
             "AWS console": self.story.console_url,
         }
@@ -172,7 +175,8 @@ class AlertContent:
         for each in self.members:
             heading = f"{status_of(each.incident)} in {account_of(each)}"
             heading += f", {name_of(each.incident.region)}" if each.incident.region else ""
-            groups[heading].append(name_of(each.incident.subject))
+            now = f" (now incident {other})" if (other := each.incident.replaced_by) else ""
+            groups[heading].append(name_of(each.incident.subject) + now)
         return groups
 
 

@@ -20,7 +20,7 @@ from detector.report.headline import headline_of
 from detector.report.items import ItemStory, cause_sentence, error_sentence, item_story
 from detector.report.links import console_url
 from detector.report.lost import Lost, describe_loss
-from detector.report.mentions import resolve_mention
+from detector.report.mentions import resolve_mention, show_mention
 from detector.report.run_links import RunLink, run_url_of
 from detector.report.timeline import TimelineRow, timeline_rows
 from detector.report.trust import used_by
@@ -137,7 +137,7 @@ def build_story(
         headline=headline_of(incident, account_name, now),
         title=printable(incident.title),
         access=_line(_access(incident, analysis.lost, now)),
-        ending=_line(_ending(incident)),
+        ending=_line(_ending(incident, store or ())),
         who=printable(_who(incident, analysis)),
         run_url=run_url_of(incident, run_links),
         used_by=_line(used_by(incident.trust)) if documents else None,
@@ -187,7 +187,7 @@ def _access(incident: Incident, lost: Lost, now: float | None) -> str | None:
     return "No loss of access was seen."
 
 
-def _ending(incident: Incident) -> str | None:
+def _ending(incident: Incident, store: Sequence[str]) -> str | None:
     if incident.resolved_at is None:
         return None
     at = format_time(incident.resolved_at)
@@ -211,6 +211,8 @@ def _ending(incident: Incident) -> str | None:
             return f"Resolved{by} at {at}.{not_back}{reason}"
         case "quiet":
             return _went_quiet(incident) + not_back
+        case _ if other := incident.replaced_by:
+            return f"Withdrawn: incident {other} took its place. See {show_mention(other, store)}."
         case _:
             return "Withdrawn: later events show that this was no incident, or part of another."
 

@@ -42,6 +42,7 @@ def describe(
         "resolved_at": None if incident.resolved_at is None else format_time(incident.resolved_at),
         "resolved_by": incident.resolved_by,
         "reason": incident.reason,
+        "replaced_by": incident.replaced_by,
         "removed": incident.removed,
         "missing": incident.missing,
         "fingerprint": incident.fingerprint,

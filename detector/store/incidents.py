@@ -103,10 +103,14 @@ def is_id(text: str) -> bool:
     return text.isascii() and text.isalnum()
 
 
-def require_incident(connection: Connection, incident_id: str) -> StoredIncident:
+def find_incident(connection: Connection, incident_id: str) -> StoredIncident | None:
     query = sa.select(incidents).where(incidents.c.id == incident_id)
-    if is_id(incident_id) and (found := select_stored(connection, query)):
-        return found[0]
+    return next(iter(select_stored(connection, query)), None) if is_id(incident_id) else None
+
+
+def require_incident(connection: Connection, incident_id: str) -> StoredIncident:
+    if found := find_incident(connection, incident_id):
+        return found
     raise NotFoundError(f"no incident has the id {incident_id}; ended ones are kept 90 days")
 
 
@@ -138,6 +142,15 @@ def count_open(connection: Connection) -> list[OpenCount]:
     open_since = sa.case((IS_OPEN, incidents.c.started_at))
     query = sa.select(*labels, sa.func.count(open_since), sa.func.min(open_since)).group_by(*labels)
     return [OpenCount(*row) for row in connection.execute(query.where(IS_REAL))]
+
+
+def on_timelines(
+    connection: Connection, keys: Collection[bytes], ended_since: int
+) -> list[StoredIncident]:
+    """The incidents of these timelines that are open, or ended at or after that time."""
+    is_recent = incidents.c.resolved_at.is_(None) | (incidents.c.resolved_at >= ended_since)
+    query = sa.select(incidents).where(incidents.c.timeline.in_(keys), is_recent)
+    return select_stored(connection, query) if keys else []
 
 
 def unsettled(connection: Connection, keys: Collection[bytes]) -> list[StoredIncident]:

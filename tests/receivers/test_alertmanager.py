@@ -67,7 +67,7 @@ def test_an_incident_fires_past_resolve_timeout_and_resolves(service, alertmanag
         "namespace": "ops",
     }
     assert fired["startsAt"] == incident["started_at"]
-    assert fired["generatorURL"].endswith(f"/incidents/{incident['id']}")
+    assert fired["generatorURL"].endswith(f"/alerts/{incident['id']}")
     assert incident["recovery"][0]["command"] in fired["annotations"]["way_back"]
 
     time.sleep(3 * RESOLVE_TIMEOUT)

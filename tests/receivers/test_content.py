@@ -45,9 +45,9 @@ def test_diagnosis_recovery_and_impact_reach_slack_and_pagerduty(service, slack,
         if impact["denied"]:
             wanted += [f"{impact['denied']} calls denied", *impact["actions"]]
         assert [each for each in wanted if each not in message or each not in page] == []
-        link = f"https://detector.example/incidents/{incident['id']}"
-        assert link in message
-        assert event["links"][0]["href"] == link
+        links = [f"https://detector.example/{e}/{incident['id']}" for e in ("alerts", "incidents")]
+        assert all(link in message for link in links)
+        assert [each["href"] for each in event["links"][:2]] == links
 
 
 def test_documents_false_keeps_policy_text_from_that_receiver_alone(service, endpoint):

@@ -67,7 +67,8 @@ def test_every_receiver_leads_with_the_worst_and_teams_hear_of_their_own(
         assert "No denial" not in text
 
     [own] = paid["incidents"]
-    assert (own["tags"], paid["url"]) == ({"Team": "payments"}, f"{URL}/incidents/{own['id']}")
+    assert (own["tags"], paid["url"]) == ({"Team": "payments"}, f"{URL}/alerts/{key}")
+    assert own["url"] == f"{URL}/incidents/{own['id']}"
     assert paid["restore_command"] == f"detector restore {own['id']} --url {URL}"
     assert [each["subject"] for each in web["subjects"]] == ["role/web-b", "role/web-a"]
     printed = running.command("incidents", "show", own["id"]).stdout

@@ -60,12 +60,13 @@ async def incidents(request: web.Request) -> web.Response:
 @routes.get("/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
     store = request.app[RUNTIME].store
-    stored, notifications, _ = await read_incident(request)
+    stored, notifications, _, open_now = await read_incident(request)
     (shown,) = await _views(request, [stored], notifications)
     return await _live_page(
         request,
         "incident.html",
         shown=shown,
+        open_now=open_now,
         list_query=_list_query(request),
         restore=restore_command([stored.incident], store_option(request)),
         alert=stored.alert and await store.read(count_matches, Filter(alert=stored.alert)),
@@ -78,7 +79,15 @@ async def alert(request: web.Request) -> web.Response:
     found = await read_alert(request)
     members = await _views(request, [each.stored for each in found.members])
     shown = AlertView(found.id, members, _notices(found.notifications), store_option(request))
-    return await _live_page(request, "alert.html", alert=shown, list_query=_list_query(request))
+    own = {each.stored.incident.id for each in found.members}
+    elsewhere = {e.id: e for each in found.members for e in each.open_now if e.id not in own}
+    return await _live_page(
+        request,
+        "alert.html",
+        alert=shown,
+        open_now=elsewhere.values(),
+        list_query=_list_query(request),
+    )
 
 
 @routes.get("/silences")

@@ -1,0 +1,83 @@
+"""Where the problem of an ended incident goes on: in one that took its place, or in a relapse."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+
+from sqlalchemy import Connection
+
+from detector.access.ledger import FOREVER
+from detector.cloudtrail.subjects import SubjectKey
+from detector.correlation.incident import Incident
+from detector.report.alert import worst_first
+from detector.rules.schema import Rule
+from detector.store.incidents import StoredIncident, find_incident, on_timelines
+from detector.store.timelines import storage_key
+
+
+def open_sequels(
+    connection: Connection, found: Sequence[StoredIncident]
+) -> dict[str, list[Incident]]:
+    """By the id of each ended incident, those in which its problem is open now, worst first."""
+    chains = {
+        each.incident.id: _with_replacements(connection, each)
+        for each in found
+        if not each.incident.is_open
+    }
+    keys = {each.timeline for chain in chains.values() for each in chain}
+    still_open = defaultdict(list)
+    for each in on_timelines(connection, keys, FOREVER):
+        still_open[each.timeline].append(each)
+    sequels = {}
+    for incident_id, chain in chains.items():
+        own = {
+            other.incident.id: other.incident
+            for each in chain
+            for other in still_open[each.timeline]
+            if _goes_on_in(each, other)
+        }
+        sequels[incident_id] = sorted(own.values(), key=worst_first)
+    return sequels
+
+
+def timelines_of_replacement(withdrawn: Incident) -> set[bytes]:
+    """Its own, and those of the policies and groups that it had its access from."""
+    links = filter(None, (each.access and each.access.link for each in withdrawn.losses.values()))
+    keys = (SubjectKey.of(withdrawn.account, link) for link in links)
+    return set(map(storage_key, [withdrawn.timeline, *keys]))
+
+
+def replacement_of(old: Incident, rule: Rule | None, others: Iterable[Incident]) -> str | None:
+    """The id of the incident that takes the place of `old`, which is about to be withdrawn.
+
+    `others` are on the `timelines_of_replacement`.
+    """
+    yields_to = {e if isinstance(e, str) else e.rule for e in rule.yields_to} if rule else set()
+
+    def takes_its_place(other: Incident) -> bool:
+        overlaps = other.covers(old.started_at) or old.covers(other.started_at)
+        if other.resolution == "withdrawn" or not overlaps:
+            return False
+        if other.timeline != old.timeline:
+            return bool(other.losses)
+        is_same_run = (other.rule, other.key) == (old.rule, old.key)
+        shares_an_item = not old.losses.keys().isdisjoint(other.losses)
+        return is_same_run or shares_an_item or other.rule in yields_to
+
+    found = min(filter(takes_its_place, others), key=worst_first, default=None)
+    return found.id if found else None
+
+
+def _with_replacements(connection: Connection, stored: StoredIncident) -> list[StoredIncident]:
+    """The incident, the one that took its place, and so on."""
+    chain = {stored.incident.id: stored}
+    while (following := stored.incident.replaced_by) and following not in chain:
+        if not (found := find_incident(connection, following)):
+            break
+        stored = chain[following] = found
+    return list(chain.values())
+
+
+def _goes_on_in(stored: StoredIncident, other: StoredIncident) -> bool:
+    one, another = stored.incident, other.incident
+    is_relapse = stored.alert is not None and (stored.alert, one.key) == (other.alert, another.key)
+    return one.id == another.id or is_relapse or any(map(another.lacks, one.losses))
