@@ -12,7 +12,8 @@ shape: removal
 evidence: denied
 grants: all
 within: 1d
-quiet: 1h
+# Over a day, so that a nightly job that is still broken is denied again before it ends.
+quiet: 26h
 yields_to:
   - {rule: iam-inline-policy-lost, same_item: true}
 

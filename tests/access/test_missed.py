@@ -39,10 +39,10 @@ def test_it_counts_for_a_day(at, counts):
     assert pages(*role(), iam.delete(0), iam.denied(at), now=at + 5) == MISSED * counts
 
 
-def test_it_ends_as_quiet_after_an_hour():
+def test_it_ends_as_quiet_after_26_hours():
     story = [*role(), iam.delete(0), iam.denied(60)]
-    assert pages(*story, now=59 + HOUR) == MISSED
-    assert only(*story, now=60 + HOUR).resolution == "quiet"
+    assert pages(*story, now=59 + 26 * HOUR) == MISSED
+    assert only(*story, now=60 + 26 * HOUR).resolution == "quiet"
 
 
 def test_it_counts_only_while_the_access_is_gone():

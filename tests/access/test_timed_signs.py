@@ -103,7 +103,8 @@ def test_a_critical_sign_supersedes_the_warning_and_none_follows_it():
     story = [*role(), iam.delete(0), iam.unrelated_failure(1), iam.denied(600)]
     assert found(*story) == ["critical iam-removal-caused-denials role/api open"]
     person = iam.denied(20_000, agent="Mozilla/5.0")
-    assert found(*story, person, now=20_001) == [
+    rules = load_rules(overrides={"iam-removal-caused-denials": {"quiet": "1h"}})
+    assert found(*story, person, now=20_001, rules=rules) == [
         "critical iam-removal-caused-denials role/api quiet"
     ]
 

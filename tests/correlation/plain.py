@@ -15,6 +15,7 @@ _WITHOUT_LEDGER = {
     "iam-removal-caused-denials": {
         "grants": [],
         "within": "1h",
+        "quiet": "1h",
         "subject": "principal",
         "item": "requestParameters.policyName",
         "remove": "iam:DeleteRolePolicy",

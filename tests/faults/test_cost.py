@@ -16,7 +16,7 @@ def missed_and_quiet(at):
     return [put(at), delete(at + 200), denied(at + 210)]
 
 
-@pytest.mark.parametrize(("flap", "every"), [(refused_and_mended, 20), (missed_and_quiet, 4000)])
+@pytest.mark.parametrize(("flap", "every"), [(refused_and_mended, 20), (missed_and_quiet, 10**5)])
 def test_flapping_while_the_watermark_stands_still_takes_room_in_proportion(tmp_path, flap, every):
     sizes = []
     for flaps in (20, 200):
@@ -27,7 +27,7 @@ def test_flapping_while_the_watermark_stands_still_takes_room_in_proportion(tmp_
             with store.store.transaction() as connection:
                 query = "SELECT sum(length(state)) FROM snapshots"
                 sizes.append(connection.exec_driver_sql(query).scalar())
-            store.catch_up(end := flaps * every + 10_000)
+            store.catch_up(end := flaps * every + 10**5)
             assert listed(store.incidents()) == listed(folded_in_memory(records, end))
     assert sizes[1] < 15 * sizes[0]
 
