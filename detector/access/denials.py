@@ -35,10 +35,13 @@ class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     blames_boundary: bool = False
     principal: str | None = None
     """Set if the subject is not the caller, but the resource that did not admit this principal."""
+    claims: tuple[tuple[str, str], ...] = ()
+    """For a web identity, the condition keys that its token sets, with their values."""
 
     @property
     def request(self) -> Request:
-        return Request(self.action, self.resource, principal=self.principal)
+        context = {key: [value] for key, value in self.claims}
+        return Request(self.action, self.resource, context, self.principal)
 
 
 class DeniedCall(NamedTuple):
@@ -85,7 +88,8 @@ def denied_calls(call: Call) -> list[DeniedCall]:
         and (principal := message.user or _principal(call))
     ):
         event = Event(f"denial:{call.id}:resource", call.time, call.action, call.caller)
-        found.append(DeniedCall(*resource, event, replace(denial, principal=principal)))
+        not_admitted = replace(denial, principal=principal, claims=_claims(call))
+        found.append(DeniedCall(*resource, event, not_admitted))
     return found
 
 
@@ -134,7 +138,21 @@ def _holder_denied_on(call: Call, denial: Denial) -> tuple[SubjectKey, str] | No
 def _principal(call: Call) -> str | None:
     """Who was denied. The resource owner's copy of a record may name only their account."""
     identity = call.record.get("userIdentity")
-    if (call.caller or "").startswith("arn:"):
+    provider = text_at(identity, "identityProvider")
+    if (call.caller or "").startswith("arn:") and not provider:
         return call.caller
-    names = (text_at(identity, key) for key in ("invokedBy", "identityProvider", "accountId"))
-    return next(filter(None, names), None)
+    return text_at(identity, "invokedBy") or provider or text_at(identity, "accountId") or None
+
+
+def _claims(call: Call) -> tuple[tuple[str, str], ...]:
+    """A web identity's `sub` is its user name, and its principal id is `PROVIDER:AUD:SUB`."""
+    identity = call.record.get("userIdentity")
+    provider, sub = text_at(identity, "identityProvider"), text_at(identity, "userName")
+    if text_at(identity, "type") != "WebIdentityUser" or not (provider and sub):
+        return ()
+    issuer = provider.rpartition(":oidc-provider/")[2].lower()
+    claims = [(f"{issuer}:sub", sub)]
+    whole, start, end = text_at(identity, "principalId"), f"{provider}:", f":{sub}"
+    if whole.startswith(start) and whole.endswith(end) and (aud := whole[len(start) : -len(end)]):
+        claims.append((f"{issuer}:aud", aud))
+    return tuple(claims)

@@ -11,10 +11,11 @@ from detector.access.losses import AccessLoss, change_times, only_adds
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.evidence import Sign
 from detector.correlation.signs import SignFinder
-from detector.policy.evaluation import applies
+from detector.policy.evaluation import Request, applies
+from detector.policy.operators import holds
 from detector.policy.patterns import Patterns
 from detector.policy.permissions import lacking
-from detector.policy.statements import principal_pattern
+from detector.policy.statements import Statement, principal_pattern
 from detector.rules.schema import RemovalRule, Rule
 from detector.util.durations import DAY, MINUTE
 
@@ -92,10 +93,7 @@ class MissedAccess:
             if has.boundary is None or any(applies(e, request) is not False for e in denies):
                 return False
         groups = [has.statements] if has.boundary is None else [has.statements, has.boundary]
-        return all(
-            any(e.allows and not e.conditions and applies(e, request) is not False for e in group)
-            for group in groups
-        )
+        return all(any(_allows(each, request) for each in group) for group in groups)
 
     def _is_usual(self, denied: DeniedCall, loss: AccessLoss, *, if_allowed: bool) -> bool:
         """Whether the caller was getting this denial before the loss, with the access in place."""
@@ -128,6 +126,12 @@ def denial_window(rules: Iterable[Rule]) -> int:
     return max(windows)
 
 
+def _allows(statement: Statement, request: Request) -> bool:
+    """Whether the statement may allow the request, with every condition known to hold."""
+    tests = (holds(each, request.context, variables=True) for each in statement.conditions)
+    return statement.allows and all(tests) and applies(statement, request) is not False
+
+
 def _may_explain(loss: AccessLoss, denial: Denial) -> bool:
     if loss.admitting != (denial.principal is not None):
         return False
@@ -148,4 +152,7 @@ def _matches(loss: AccessLoss, denial: Denial) -> bool:
 def _is_same(one: Denial, other: Denial) -> bool:
     same_resource = one.resource == other.resource or None in (one.resource, other.resource)
     principals = {principal_pattern(each.principal or "") for each in (one, other)}
-    return one.action == other.action and len(principals) == 1 and same_resource
+    # One provider stands for many web identities. A claim that only one record has tells nothing.
+    claims = dict(one.claims)
+    same_identity = all(claims.get(key, value) == value for key, value in other.claims)
+    return one.action == other.action and len(principals) == 1 and same_resource and same_identity
