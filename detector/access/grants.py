@@ -6,8 +6,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from detector.access.edits import Edit, has_label, policy_added_by
 from detector.cloudtrail.call import Call, document_text
 from detector.cloudtrail.subjects import subject_name
+from detector.policy.patterns import Patterns
+from detector.policy.statements import ConditionTest, statements_of
 from detector.util.nested import text_at, value_at
 
 
@@ -37,6 +40,9 @@ BOOKKEEPING = frozenset({_K.VERSION, _K.EXISTENCE, _K.SNAPSHOT, _K.TAG})
 ADMITTING = frozenset({_K.TRUST, _K.BUCKET_POLICY, _K.QUEUE_POLICY, _K.TOPIC_POLICY, _K.KEY_POLICY})
 """The kinds that say whom the holder admits, and not what it may do."""
 ALWAYS_IN_PLACE = frozenset({_K.TRUST, _K.POLICY, _K.KEY_POLICY})
+EDITABLE = frozenset({_K.QUEUE_POLICY, _K.TOPIC_POLICY})
+"""The kinds whose statements can be added and removed by label."""
+CANCEL_DELETION = "kms:CancelKeyDeletion"
 _MANY_A_HOLDER = frozenset({_K.INLINE, _K.ATTACHMENT, _K.MEMBERSHIP, _K.VERSION, _K.TAG})
 _LINKING = frozenset({_K.ATTACHMENT, _K.BOUNDARY, _K.MEMBERSHIP})
 _MOST_TAGS = 50  # IAM's quota.
@@ -56,6 +62,8 @@ class GrantChange(Struct, frozen=True, array_like=True, omit_defaults=True, gc=F
     puts: bool
     name: str = ""
     document: str | None = None
+    edit: Edit | None = None
+    """Set if it changed one statement. A `History` fills in the `document` that resulted."""
 
     @property
     def slot(self) -> Slot:
@@ -79,6 +87,8 @@ class GrantCall(NamedTuple):
     name: str | None = None
     document: str | None = None
     when: Callable[[Call], bool] | None = None
+    by_label: bool = False
+    """The call puts or removes one statement, and leaves the rest of the document."""
 
 
 def _given(path: str) -> Callable[[Call], bool]:
@@ -103,9 +113,17 @@ def _sets_topic_policy(call: Call) -> bool:
 
 def _resets_topic_policy(call: Call) -> bool:
     """A topic always has a policy. Tools remove theirs by writing SNS's default one."""
-    text = str(call.parameters.get("attributeValue"))
-    is_default = "__default_statement_ID" in text and text.count('"Effect"') == 1
-    return is_default and "sourceowner" in text.lower()
+    text = document_text(call.parameters.get("attributeValue")) or ""
+    statements = statements_of(text) or ()
+    if len(statements) != 1 or not has_label(text, "__default_statement_ID"):
+        return False
+    # People edit the default statement and keep its Sid, so it must still admit only the owner.
+    owner = text_at(call.parameters, "topicArn").rpartition(":")[0].rpartition(":")[2]
+    only = statements[0]
+    return (only.allows, only.principals) == (True, Patterns()) and any(
+        only.conditions == (ConditionTest("StringEquals", key, (owner,)),)
+        for key in ("aws:sourceowner", "aws:sourceaccount")
+    )
 
 
 def _principal_calls(holder: str) -> Iterator[GrantCall]:
@@ -166,6 +184,8 @@ GRANT_CALLS = (
     GrantCall("sqs:CreateQueue", "queue", _K.QUEUE_POLICY, True, None, "attributes.Policy",
               _sets_queue_policy),
     GrantCall("sqs:SetQueueAttributes", "queue", _K.QUEUE_POLICY, False, when=_clears_queue_policy),
+    GrantCall("sqs:AddPermission", "queue", _K.QUEUE_POLICY, True, by_label=True),
+    GrantCall("sqs:RemovePermission", "queue", _K.QUEUE_POLICY, False, by_label=True),
     GrantCall("sqs:DeleteQueue", "queue", _K.EXISTENCE, False),
     GrantCall("sns:SetTopicAttributes", "topic", _K.TOPIC_POLICY, True, None, "attributeValue",
               _sets_topic_policy),
@@ -173,10 +193,13 @@ GRANT_CALLS = (
               _given("attributes.Policy")),
     GrantCall("sns:SetTopicAttributes", "topic", _K.TOPIC_POLICY, False, None, "attributeValue",
               _resets_topic_policy),
+    GrantCall("sns:AddPermission", "topic", _K.TOPIC_POLICY, True, by_label=True),
+    GrantCall("sns:RemovePermission", "topic", _K.TOPIC_POLICY, False, by_label=True),
     GrantCall("sns:DeleteTopic", "topic", _K.EXISTENCE, False),
     GrantCall("kms:PutKeyPolicy", "key", _K.KEY_POLICY, True, None, "policy"),
     GrantCall("kms:CreateKey", "key", _K.KEY_POLICY, True, None, "policy", _given("policy")),
     GrantCall("kms:ScheduleKeyDeletion", "key", _K.EXISTENCE, False),
+    GrantCall(CANCEL_DELETION, "key", _K.EXISTENCE, True),
 )
 # fmt: on
 CALLS_BY_ACTION = {
@@ -185,9 +208,9 @@ CALLS_BY_ACTION = {
 GRANTING_CALLS = {
     action: granting
     for action, rows in CALLS_BY_ACTION.items()
-    if (granting := [row for row in rows if row.kind is not _K.TAG])
+    if action != CANCEL_DELETION and (granting := [row for row in rows if row.kind is not _K.TAG])
 }
-"""The same without tags, whose calls neither give nor take access."""
+"""`CALLS_BY_ACTION` without tags and a cancelled deletion, which stand in for no lost grant."""
 _HOLDER_PATHS = {
     "role": ("roleName",),
     "user": ("userName",),
@@ -218,6 +241,9 @@ def _changes_by(call: Call, row: GrantCall) -> list[GrantChange]:
         return tag_changes(value_of(call, row.name or ""), puts=row.puts)
     if row.when and not row.when(call):
         return []
+    if row.by_label:
+        edit = Edit(text_at(call.parameters, "label"), row.puts, document_of(call, row))
+        return [GrantChange(row.kind, True, edit=edit)]
     name = name_of(call, row)
     if not name and row.kind in _MANY_A_HOLDER:
         return []
@@ -248,6 +274,8 @@ def name_of(call: Call, row: GrantCall) -> str | None:
 
 
 def document_of(call: Call, row: GrantCall) -> str | None:
+    if row.by_label and row.puts:
+        return policy_added_by(call)
     return document_text(value_of(call, row.document)) if row.document else None
 
 

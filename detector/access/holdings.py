@@ -92,7 +92,7 @@ def holdings_at(ledger: Ledger, key: SubjectKey, time: int) -> Holdings:
         for slot, row in slots.items()
         if slot[0] not in BOOKKEEPING
     }
-    was_created = EXISTENCE in slots and slots[EXISTENCE].grant.puts
+    was_created = EXISTENCE in slots and slots[EXISTENCE].is_creation
     return Holdings(grants, was_created or SNAPSHOT in slots)
 
 

@@ -8,9 +8,12 @@ from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from detector.access.attempts import Attempt
 from detector.access.denials import DeniedCall
-from detector.access.grants import GrantChange, GrantKind, Slot
+from detector.access.edits import EMPTY_POLICY, Edit, edited
+from detector.access.grants import CANCEL_DELETION, EDITABLE, GrantChange, GrantKind, Slot
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
 
@@ -33,7 +36,12 @@ class LedgerRow(NamedTuple):
 
     @property
     def is_creation(self) -> bool:
-        return self.grant.kind is GrantKind.EXISTENCE and self.grant.puts
+        is_there = self.grant.kind is GrantKind.EXISTENCE and self.grant.puts
+        return is_there and not self.cancels_deletion
+
+    @property
+    def cancels_deletion(self) -> bool:
+        return self.event.action == CANCEL_DELETION
 
     @property
     def is_deletion(self) -> bool:
@@ -58,18 +66,22 @@ class History:
     def __init__(self, rows: Iterable[LedgerRow], since: int) -> None:
         self.since = since
         by_time: dict[int, list[LedgerRow]] = defaultdict(list)
+        has_edits = False
         for row in rows:
             by_time[row.event.time].append(row)
+            has_edits = has_edits or row.grant.edit is not None
         self._times = sorted(by_time)
         # A put sorts after a removal of the same second, which reads as a healthy edit.
         self._rows = [sorted(by_time[time], key=_WITHIN_A_SECOND) for time in self._times]
+        if has_edits:
+            self._rows = list(_with_edited_documents(self._rows))
         self._slots: list[dict[Slot, LedgerRow]] = [{}]
 
     def at(self, time: int) -> dict[Slot, LedgerRow]:
         """The row that filled each slot, after all the events of that second."""
         index = bisect_right(self._times, time)
         while len(self._slots) <= index:
-            self._slots.append(_applied(self._slots[-1], self._rows[len(self._slots) - 1]))
+            self._slots.append(self._after(len(self._slots) - 1))
         return self._slots[index]
 
     def between(self, start: int, end: int) -> Iterator[tuple[int, list[LedgerRow]]]:
@@ -77,6 +89,49 @@ class History:
         for index in range(bisect_left(self._times, start), bisect_right(self._times, end)):
             if rows := [row for row in self._rows[index] if row.grant.kind is not GrantKind.TAG]:
                 yield self._times[index], rows
+
+    def _after(self, index: int) -> dict[Slot, LedgerRow]:
+        """The slots after the second at `index`. Those before it must be known."""
+        slots = _applied(self._slots[index], self._rows[index])
+        if (latest := slots.get(EXISTENCE)) and latest.cancels_deletion:
+            # A key that is waiting for its deletion keeps its policy, and can be given another.
+            rows = (row for second in self._rows[: index + 1] for row in second)
+            kept = [row for row in rows if row.grant.kind is not GrantKind.EXISTENCE]
+            return _applied({EXISTENCE: latest}, kept)
+        return slots
+
+
+def _with_edited_documents(seconds: list[list[LedgerRow]]) -> Iterator[list[LedgerRow]]:
+    """The rows of each second, with the document that each edit left.
+
+    That rests only on the last whole document and the last edit of each label since, which are
+    the rows that the store keeps in place.
+    """
+    whole: str | None = None
+    edits: dict[str, Edit] = {}
+    for rows in seconds:
+        resolved = []
+        for row in _edits_in_order(rows):
+            grant = row.grant
+            if grant.edit:
+                edits[grant.edit.label] = grant.edit
+                document = edited(whole, [edits[label] for label in sorted(edits)])
+                grant = replace(grant, document=document)
+            elif grant.kind in EDITABLE:
+                whole, edits = grant.document or (None if grant.puts else EMPTY_POLICY), {}
+            resolved.append(row._replace(grant=grant))
+        if any(row.is_deletion for row in rows):
+            whole, edits = None, {}
+        yield resolved
+
+
+def _edits_in_order(rows: list[LedgerRow]) -> list[LedgerRow]:
+    """One second's rows: edits follow a put, but a label is removed before its policy is."""
+    whole = [row for row in rows if not row.grant.edit]
+    added = [row for row in rows if row.grant.edit and row.grant.edit.adds]
+    removed = [row for row in rows if row.grant.edit and not row.grant.edit.adds]
+    is_put = any(row.grant.puts for row in whole)
+    return [*whole, *removed, *added] if is_put else [*removed, *whole, *added]
 
 
 def _applied(slots: dict[Slot, LedgerRow], rows: list[LedgerRow]) -> dict[Slot, LedgerRow]:

@@ -29,6 +29,8 @@ def remaining(
         return _nothing(loss)
     holdings = holdings_at(ledger, fate.heir, time) if fate.heir else Holdings({}, True)
     grant, has = holdings.grants.get(loss.slot), holdings.permissions(admitting=loss.admitting)
+    if grant and grant.row.grant.edit and not _is_put_again(ledger, key, loss, time):
+        grant = None  # A statement that is added by its label replaces no policy.
     if loss.slot == BOUNDARY:
         unknown = (
             loss.unknown and grant is not None and _is_unchanged(ledger, key, grant, loss, time)
@@ -47,6 +49,12 @@ def remaining(
     if fate.heir not in (None, key):
         left = _less_own_return(ledger, key, left, time)
     return _with_holders(ledger, key, left, time, within) if _is_shared(key) else left
+
+
+def _is_put_again(ledger: Ledger, key: SubjectKey, loss: AccessLoss, time: int) -> bool:
+    """Whether a whole document has been put in the lost grant's slot since the loss."""
+    grants = (row.grant for row in ledger.rows(key, loss.time, time))
+    return any(each.slot == loss.slot and each.puts and not each.edit for each in grants)
 
 
 def _less_own_return(ledger: Ledger, key: SubjectKey, loss: AccessLoss, time: int) -> AccessLoss:

@@ -53,7 +53,7 @@ def is_rollback(ledger: Ledger, key: SubjectKey, deletion: Event, within: int) -
 def deletion_since(ledger: Ledger, key: SubjectKey, since: int, time: int) -> LedgerRow | None:
     """The first deletion in the period. The changes are read only if there may be one."""
     latest = ledger.slots(key, time).get(EXISTENCE)
-    if latest is None or latest.time < since:
+    if latest is None or latest.time < since or latest.cancels_deletion:
         return None
     return _first_deletion(ledger, key, since, time)
 

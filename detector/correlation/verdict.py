@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from detector.access.drill import POLICY_NAME, drill_run
+from detector.access.grants import EDITABLE
+from detector.access.later_edits import with_later_edits
 from detector.access.ledger import FOREVER, Ledger
 from detector.access.profile import profile_before
 from detector.access.undo import undo_of
@@ -69,6 +71,7 @@ def conclude(
         and not _yields(incident, rules[rule_id], spans)
         and not (is_weak(rules[rule_id]) and _is_superseded(incident, rules, spans))
     ]
+    incidents = [_with_later_edits(each, ledger, key) for each in incidents]
     incidents = [_with_undo(_with_profiles(each, ledger, key), ledger, key) for each in incidents]
     return Verdict(
         sorted(incidents, key=in_report_order),
@@ -180,6 +183,20 @@ def _with_profiles(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incid
         if (found := profile_before(ledger, SubjectKey.of(key.account, name), time, until).tags)
     }
     return replace(incident, tags=tags, trust=trust, holder_tags=holder_tags)
+
+
+def _with_later_edits(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incident:
+    if incident.resolution not in (None, "quiet"):
+        return incident
+    lost_at = {noted.event.time for noted in incident.events if noted.kind == "removed"}
+    until, losses = incident.resolved_at or FOREVER, dict(incident.losses)
+    for item, loss in incident.losses.items():
+        if loss.access and loss.access.kind in EDITABLE and not loss.back:
+            access = with_later_edits(ledger, key, loss.access, lost_at, until)
+            losses[item] = replace(
+                loss, access=access, document=access.document, as_of=access.as_of
+            )
+    return replace(incident, losses=losses)
 
 
 def _with_undo(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incident:

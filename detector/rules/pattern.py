@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from detector.rules.needs import ANY, Need, ledger_needs, needs_of
+from detector.rules.needs import ANY, Need, Text, ledger_needs, needs_of
 from detector.rules.schema import Rule
 from detector.util.errors import UserError
 
@@ -14,6 +14,8 @@ QUOTA = 2048
 MAX_CHARACTERS = QUOTA - len(',"source":[{"prefix":"aws."}]')
 
 _SHORTER_NAMES = (16, 12, 9, 6, 3, 1, 0)
+# These two share their longest names. In one branch, those are written once.
+_TWIN_SOURCES = (Text("sns."), Text("sqs."))
 _ABSENT = {"exists": False}
 
 Pattern = dict[str, Any]
@@ -30,7 +32,9 @@ def forwarding_for(rules: Iterable[Rule]) -> Forwarding:
     needs = {need for each in by_rule.values() for need in each}
     if not needs:
         raise UserError("no rule is enabled, so there is nothing to forward")
-    needs |= ledger_needs()
+    ledger = ledger_needs()
+    twinned = (need for need in ledger if need.source in _TWIN_SOURCES)
+    needs |= ledger | {need._replace(source=each) for need in twinned for each in _TWIN_SOURCES}
     warning = next(
         (
             f"{rule_id} can match any call, so the pattern forwards every event"

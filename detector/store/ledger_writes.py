@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from detector.access.grants import Slot
+from detector.access.grants import EDITABLE, Slot
 from detector.access.holdings import link_of
 from detector.access.ledger import FOREVER, AttemptedCall, LedgerRow
 from detector.rules.entry import EntriesByTimeline, Entry
@@ -17,7 +17,9 @@ from detector.store.schema import attempts, documents, ledger, storable
 from detector.store.timelines import digest_of, event_key, storage_key
 from detector.store.upserts import BulkUpsert, overwriting
 from detector.store.values import execute_with_values
+from detector.util.durations import DAY
 
+_LONGEST_KEY_WAIT = 31 * DAY  # KMS waits up to 30 days, and may take one more.
 _encode = msgspec.msgpack.Encoder().encode
 _DOCUMENTS = BulkUpsert(documents, overwriting("stored_at"))
 _GRANTS = BulkUpsert(ledger, overwriting("document", "body"))
@@ -49,13 +51,15 @@ def record_grants(connection: Connection, entries: EntriesByTimeline, clock: flo
             for row in rows:
                 subject, event, grant = row
                 link, is_deletion = grant.puts and link_of(key, grant), row.is_deletion
+                # Later edits start from what the removal of a queue's or topic's policy left.
+                stays = grant.puts or is_deletion or grant.kind in EDITABLE
                 if text := grant.document:
                     digests[text] = digests.get(text) or digest_of(text)
                     grant = replace(grant, document=None)
                 values.append(
                     (
                         *(holder, slot_key, event.time, event_key(event)),
-                        ends[event.time] if grant.puts or is_deletion else event.time,
+                        ends[event.time] if stays else event.time,
                         *name,
                         storage_key(link) if link else None,
                         is_deletion,
@@ -70,10 +74,13 @@ def record_grants(connection: Connection, entries: EntriesByTimeline, clock: flo
 
 
 def _by_slot(entries: list[Entry]) -> dict[Slot, list[LedgerRow]]:
+    """Each label has a slot of its own, so that an edit does not end the document that it edits."""
     by_slot = defaultdict(list)
     for entry in entries:
         for row in entry.ledger_rows():
-            by_slot[row.grant.slot].append(row)
+            grant = row.grant
+            slot = (grant.kind, f"label {grant.edit.label}") if grant.edit else grant.slot
+            by_slot[slot].append(row)
     return by_slot
 
 
@@ -96,7 +103,9 @@ def delete_old_grants(connection: Connection, before: float) -> None:
     old = ledger.c.stored_at < before
     connection.execute(ledger.delete().where(old, ledger.c.until < before))
     last = ledger.alias("last")
-    deleted = (last.c.deletes_holder, last.c.time < before, last.c.stored_at < before)
+    # By the end of a key's wait, a deletion that was cancelled has gone with the old changes above.
+    wait = sa.case((last.c.subject.startswith("key/"), _LONGEST_KEY_WAIT), else_=0)
+    deleted = (last.c.deletes_holder, last.c.time + wait < before, last.c.stored_at < before)
     with_holder = sa.exists().where(
         last.c.holder == ledger.c.holder, last.c.time >= ledger.c.time, *deleted
     )

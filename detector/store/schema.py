@@ -94,7 +94,7 @@ ledger = Table(
     Column("slot", Bytes, primary_key=True),
     Column("time", BigInteger, primary_key=True, autoincrement=False),
     Column("event", Bytes, primary_key=True),
-    # When the slot next changed. For a removal, its own time: it leaves nothing in place.
+    # When the slot next changed. For a removal that leaves nothing in place, its own time.
     Column("until", BigInteger, nullable=False, index=True),
     Column("account", EventText),
     Column("subject", EventText, nullable=False, index=True),

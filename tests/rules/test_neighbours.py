@@ -99,6 +99,30 @@ def test_a_queue_policy(aws, undo):
     assert json.loads(found["Policy"]) == json.loads(good)
 
 
+def test_a_queue_policy_that_was_edited_by_label(aws, undo):
+    client = aws("sqs")
+    url = client.create_queue(QueueName="labelled")["QueueUrl"]
+
+    def call(at, name, request, **options):
+        return record(at, f"sqs:{name}", {"queueUrl": url} | request, **options)
+
+    def add(at, label, account):
+        request = {"label": label, "aWSAccountIds": [account], "actions": ["SendMessage"]}
+        return call(at, "AddPermission", request)
+
+    undo(
+        call(LONG_AGO, "SetQueueAttributes", {"attributes": {"Policy": ""}}),
+        add(-900, "kept", "200000000002"),
+        add(-800, "dropped", "300000000003"),
+        call(-700, "RemovePermission", {"label": "dropped"}),
+        call(0, "SetQueueAttributes", {"attributes": {"Policy": ""}}),
+        call(1, "SetQueueAttributes", {"attributes": {"Policy": "{}"}}, **FAILS),
+    )
+    found = client.get_queue_attributes(QueueUrl=url, AttributeNames=["Policy"])["Attributes"]
+    [statement] = json.loads(found["Policy"])["Statement"]
+    assert statement["Principal"] == {"AWS": ["arn:aws:iam::200000000002:root"]}
+
+
 def test_a_topic_policy(aws, undo):
     client, good = aws("sns"), admitting("sns:Publish")
     arn = client.create_topic(Name="neighbour")["TopicArn"]

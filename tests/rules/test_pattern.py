@@ -80,6 +80,9 @@ DENIED_READ = denied(0, "sqs:ListQueues")
     ("raw", "forwarded"),
     [
         pytest.param(put(0), True, id="a policy write"),
+        pytest.param(record(0, "sqs:RemovePermission"), True, id="an edit of a queue's policy"),
+        pytest.param(record(0, "sns:AddPermission"), True, id="an edit of a topic's policy"),
+        pytest.param(record(0, "kms:CancelKeyDeletion"), True, id="a cancelled deletion"),
         pytest.param(FAILED_WRITE, True, id="a failed write"),
         pytest.param(without("readOnly", FAILED_WRITE), True, id="no readOnly"),
         pytest.param(DENIED_READ, True, id="a role's denial"),
