@@ -9,11 +9,7 @@ runbook: >
 shape: replace
 subject: requestParameters.groupId
 # Rules go by their ports, which a change of addresses keeps.
-item:
-  - field: requestParameters.ipPermissions.items.fromPort
-  - field: responseElements.revokedSecurityGroupRuleSet.items.fromPort
-  - field: requestParameters.ipPermissions.items.ipProtocol
-  - field: requestParameters.groupId
+item: ports
 remove: ec2:RevokeSecurityGroupIngress
 apply: ec2:AuthorizeSecurityGroupIngress
 destroy: ec2:DeleteSecurityGroup
@@ -28,7 +24,7 @@ headline: {open: "lost {items} (by port)", ended: "was without {items} (by port)
 restore:
   after: ec2:RevokeSecurityGroupIngress
   call: ec2:AuthorizeSecurityGroupIngress
-  parameters: {GroupId: "{name}", IpPermissions: "{requestParameters.ipPermissions}"}
+  parameters: {GroupId: "{name}", IpPermissions: "{ip_permissions}"}
 
 tests:
   - name: revoked, then authorize failed
@@ -48,3 +44,10 @@ tests:
     events:
       - {action: ec2:RevokeSecurityGroupIngress}
       - {action: ec2:AuthorizeSecurityGroupIngress}
+  - name: the revoke found nothing to take
+    fires: false
+    request: *https
+    events:
+      - action: ec2:RevokeSecurityGroupIngress
+        record: {responseElements: {revokedSecurityGroupRuleSet: {}}}
+      - {action: ec2:AuthorizeSecurityGroupIngress, error: Client.RulesPerSecurityGroupLimitExceeded}

@@ -11,8 +11,10 @@ from detector.access.drill import drill_run
 from detector.access.losses import AccessLoss
 from detector.access.undo import Undo
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.ingress import IpPermission
 from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.documents import as_list
+from detector.rules.placeholders import IP_PERMISSIONS
 from detector.rules.schema import Headline, ItemRule, RepeatRule, Restore, Rule, Severity
 
 Resolution = Literal["restored", "deleted", "manual", "quiet", "withdrawn"]
@@ -75,6 +77,17 @@ class Loss(Struct, omit_defaults=True):
     @property
     def last_lost_at(self) -> int:
         return max(self.removal.time, self.lost_more_at)
+
+    @property
+    def parts(self) -> list[IpPermission]:
+        """The rules that went from a port."""
+        return list(self.fields.get(IP_PERMISSIONS, ()))
+
+    def add_parts(self, parts: list[IpPermission], removed_by: str | None) -> None:
+        """What another caller removed is another change, and is not to be given back with this."""
+        known = self.parts
+        if removed_by == self.removal.caller and (new := [e for e in parts if e not in known]):
+            self.fields = self.fields | {IP_PERMISSIONS: known + new}
 
     @property
     def needs_holders(self) -> bool:
@@ -230,10 +243,13 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         failed = event.error_code is not None
         self.count += 1
         self.failures += failed
+        self.set_latest(event, item)
+        self.note("failed" if failed else "written", event, item)
+
+    def set_latest(self, event: Event, item: str | None) -> None:
         if self.losses and self.latest.error_code:
             self._keep_latest_refusal(_refusal_key(event, item))
         self.last_seen_at, self.latest, self.latest_item = event.time, event, item
-        self.note("failed" if failed else "written", event, item)
 
     def _keep_latest_refusal(self, replaced: tuple[str, str | None]) -> None:
         """Keeps `latest` before it is overwritten, so that each lost item has its own cause."""

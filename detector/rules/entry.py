@@ -12,6 +12,7 @@ from detector.access.denials import Denial
 from detector.access.grants import GrantChange, GrantKind
 from detector.access.ledger import LedgerRow
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.ingress import IpPermission
 from detector.cloudtrail.subjects import SubjectKey
 
 _DELETION = GrantChange(GrantKind.EXISTENCE, puts=False)
@@ -44,6 +45,8 @@ class RuleMatch(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     """For a rule that says where a call carries its document."""
     fields: dict[str, Any] | None = None
     """The fields of the record that the rule's `restore` names."""
+    parts: list[IpPermission] | None = None
+    """For the removal of a port, its rules that went. Empty if the event does not give them."""
 
 
 class ManualResolve(Struct, frozen=True, array_like=True, gc=False):

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+IP_PERMISSIONS = "ip_permissions"
 NAMED = (
     "name",
     "item",
@@ -17,6 +18,7 @@ NAMED = (
     "version",
     "path",
     "tags",
+    IP_PERMISSIONS,
 )
 _RECORD_PATHS = ("requestParameters.", "responseElements.")
 _PLACEHOLDER = re.compile(r"\{([\w.]+)(\??)\}")

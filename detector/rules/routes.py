@@ -5,7 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
+from msgspec.structs import replace
+
 from detector.cloudtrail.call import Call, document_text
+from detector.cloudtrail.ingress import permissions_by_port
 from detector.cloudtrail.subjects import subject_name
 from detector.policy.documents import document_digest
 from detector.rules.entry import EventRole, RuleMatch
@@ -26,14 +29,15 @@ from detector.util.nested import value_at
 
 _From = TypeVar("_From")
 _To = TypeVar("_To")
+_EACH_PORT = "ports"
 _RESOURCE_FIELDS = ("target", "subject", "request", "response", "resources")
 _SUCCEEDED = Condition("failed", "", (False,), lambda call: not call.failed)
 _FAILED = Condition("failed", "", (True,), lambda call: call.failed)
 _TARGET_MISSING = Clause((Condition("target_missing", "", (True,), lambda c: c.target_missing),))
 
 
-MatchOf = Callable[[Call, str], RuleMatch]
-"""Takes a call and its subject."""
+MatchOf = Callable[[Call, str], tuple[RuleMatch, ...]]
+"""Takes a call and its subject, and gives a match for each item that the call concerns."""
 TextOf = Callable[[Call], str | None]
 
 
@@ -102,34 +106,43 @@ def _match_maker(rule: Rule, role: EventRole) -> Callable[[Call], RuleMatch | Ma
     parts = [_compiled("per", _run_key_part, each) for each in rule.per]
 
     def match_for(sample: Call) -> RuleMatch | MatchOf:
-        def match_of(call: Call, _: str) -> RuleMatch:
-            return RuleMatch(rule.id, role, " ".join([part.read(call) or "-" for part in parts]))
+        def match_of(call: Call, _: str) -> tuple[RuleMatch]:
+            return (RuleMatch(rule.id, role, " ".join([part.read(call) or "-" for part in parts])),)
 
-        return match_of(sample, "") if all(part.is_settled(sample) for part in parts) else match_of
+        is_settled = all(part.is_settled(sample) for part in parts)
+        return match_of(sample, "")[0] if is_settled else match_of
 
     return match_for
 
 
 def _item_match(rule: ItemRule, role: EventRole) -> MatchOf:
-    item_of = None if rule.item is None else _compiled("item", _text_getter, rule.item)
+    named = None if rule.item == _EACH_PORT else rule.item
+    item_of = None if named is None else _compiled("item", _text_getter, named)
     paths = record_paths_in(rule.restore)
     documents_of = _compiled("document", getter, rule.document) if rule.document else None
 
-    def match_of(call: Call, subject: str) -> RuleMatch:
+    def match_of(call: Call, subject: str) -> tuple[RuleMatch]:
         if item_of:
             item = item_of(call)
         else:
             item = subject.partition("/")[2] if rule.subject_type else subject_name(subject)
         if not (paths or documents_of):
-            return RuleMatch(rule.id, role, item)
+            return (RuleMatch(rule.id, role, item),)
         found = documents_of(call) if documents_of else []
         text = document_text(found[0] if len(found) == 1 else found) if found else None
         fields = {
             path: v for path in paths if (v := value_at(call.record, *path.split("."))) is not None
         }
-        return RuleMatch(rule.id, role, item, (), text, fields or None)
+        return (RuleMatch(rule.id, role, item, (), text, fields or None),)
 
-    return match_of
+    def match_of_each_port(call: Call, subject: str) -> tuple[RuleMatch, ...]:
+        [match] = match_of(call, subject)
+        return tuple(
+            replace(match, item=port, parts=parts if role is EventRole.REMOVE else None)
+            for port, parts in permissions_by_port(call).items()
+        )
+
+    return match_of_each_port if rule.item == _EACH_PORT else match_of
 
 
 class _RunKeyPart(NamedTuple):

@@ -213,7 +213,7 @@ class ItemRule(BaseRule, frozen=True, kw_only=True):
     apply: Annotated[Selection, _says("Calls that put an item in place.")] = []
     revise: Annotated[Selection, _says("Calls that change the document of an existing item.")] = []
     item: Annotated[
-        Value | None, _says("The field that names the item, if a subject can hold several.")
+        Value | None, _says("The field that names the item, or `ports` for a security group's.")
     ] = None
     item_name: Annotated[str | None, _says("What an item is called: `inline policy`.")] = None
     document: Annotated[FieldName | None, _says("Where `apply` carries the document.")] = None

@@ -39,7 +39,7 @@ class _Matcher:
         found = self._settled
         for alternatives, match in self._open:
             if not alternatives or any(each.matches(call) for each in alternatives):
-                found += (match if isinstance(match, RuleMatch) else match(call, subject),)
+                found += (match,) if isinstance(match, RuleMatch) else match(call, subject)
         return found
 
 

@@ -3,10 +3,12 @@
 from typing import Any, TypeVar
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from detector.access.ledger import FOREVER
 from detector.access.losses import AccessLoss
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.ingress import IpPermission
 from detector.correlation.incident import EventKind, Impact, Incident, Loss, Resolution
 from detector.correlation.shapes.tracker import MatchedEntry, Tracker
 from detector.policy.documents import document_size, same_document
@@ -26,6 +28,10 @@ class Removal(Struct, omit_defaults=True):
     counts_from: Event = field(name="as_if")
     """The caller and time that windows start from: the call, or an earlier incident's end."""
     impact: Impact = field(default_factory=Impact)
+    parts: list[IpPermission] | None = None
+    """What it took, of an item that can go piece by piece: a port's rules."""
+    earlier: list["Removal"] = []
+    """The recent removals of the item's other parts, oldest first."""
 
 
 class Item(Struct, omit_defaults=True):
@@ -116,8 +122,14 @@ class ItemTracker(Tracker[R], kw_only=True):
         item.name, item.gone_at = name, matched.event.time
         item.fields = item.fields | (matched.match.fields or {})
         if not matched.excluded:
-            item.removal = Removal(matched.entry.subject, matched.event, matched.event)
-            self.last_removal_at = matched.event.time
+            event, old, parts = matched.event, item.removal, matched.match.parts
+            item.removal = Removal(matched.entry.subject, event, event, parts=parts)
+            if old and parts is not None:
+                past, newest = event.time - self.window(rule), replace(old, earlier=[])
+                item.removal.earlier = [
+                    each for each in (*old.earlier, newest) if each.counts_from.time >= past
+                ]
+            self.last_removal_at = event.time
 
     def applied(self, rule: R, matched: MatchedEntry, name: str, document: str | None) -> None:
         event, from_snapshot = matched.event, matched.match.role is EventRole.SNAPSHOT
@@ -177,6 +189,7 @@ class ItemTracker(Tracker[R], kw_only=True):
             incident.note(
                 "removed", removal.counts_from, name, removal.counts_from.id != removal.call.id
             )
+        incident.losses[item.name.lower()].add_parts(removal.parts or [], removal.call.caller)
         return incident
 
     def close(

@@ -81,7 +81,10 @@ class LossTracker(ItemTracker[R], kw_only=True):
     def count(self, event: Event, name: str | None, failure: Failure) -> None:
         """Counts a refusal into the open incident."""
         assert self.incident is not None
-        self.incident.record(event, name)
+        if self.incident.latest.id == event.id:  # One call can be refused for several ports.
+            self.incident.set_latest(event, name)
+        else:
+            self.incident.record(event, name)
         recent = {key: at for key, at in self.counted.items() if at > event.time - _COUNTED_FOR}
         self.counted = recent | {event.id: event.time}
         same = (failure.name, failure.caller)

@@ -10,10 +10,12 @@ After `restored` or `deleted`, an item that is still gone counts as removed at t
 With `grants`, the transitions of `losses` apply too.
 """
 
+from collections.abc import Iterator
+
 from detector.cloudtrail.event import Event
 from detector.correlation.evidence import Evidence
 from detector.correlation.incident import EventKind, Incident, Resolution
-from detector.correlation.shapes.items import Removal
+from detector.correlation.shapes.items import Item, Removal
 from detector.correlation.shapes.losses import Failure, LossTracker
 from detector.correlation.shapes.tracker import ByRole, MatchedEntry
 from detector.policy.documents import document_digest, same_document
@@ -85,8 +87,10 @@ class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
     ) -> None:
         """Ends the incident. What is still gone counts as removed now, by whoever ended it."""
         for gone, removal in self.removals():
-            if self.is_missing(gone.name):
+            if self.incident and self.is_missing(gone.name):
                 gone.removal = Removal(removal.subject, removal.call, event.brief())
+                if removal.parts is not None:
+                    gone.removal.parts = self.incident.losses[gone.name.lower()].parts
                 gone.gone_at = self.last_removal_at = event.time
         super().close(resolution, kind, event, item)
 
@@ -102,18 +106,27 @@ class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
             for failure in self.failures
         )
         counts = already_failing or self.is_missing(name)
-        for item, removal in self.removals():
+        for item, removal in self._removals_for(event.caller):
             age = event.time - removal.counts_from.time
             same_name = item.name.lower() == key and (age <= rule.within or already_failing)
             same_run = removal.counts_from.caller == event.caller and age <= rule.same_caller_within
             is_vetoed = (event.id, item.name.lower()) in evidence.vetoes
-            if (same_name or (same_run and not self.is_in_place(name))) and not is_vetoed:
+            # A revoke that names no rule may have been of any port, also one that seems in place.
+            may_be_gone = not self.is_in_place(name) or removal.parts == []
+            if (same_name or (same_run and may_be_gone)) and not is_vetoed:
                 self.lose(item, removal, evidence.losses.get(item.name.lower()))
                 counts = True
         if counts and self.incident:
             self.incident.size_in_place = self.size_in_place()
             digest = event.document and document_digest(event.document)
             self.count(event, name, Failure(key, event.caller, event.time, digest))
+
+    def _removals_for(self, caller: str | None) -> Iterator[tuple[Item, Removal]]:
+        """The removals that this caller's refusal may be for: of an item, its own if it has any."""
+        for item, newest in self.removals():
+            every = [*newest.earlier, newest]
+            for removal in [each for each in every if each.call.caller == caller] or every:
+                yield item, removal
 
     def _is_restored_by_hand(
         self, incident: Incident, matched: MatchedEntry, key: str, document: str | None
