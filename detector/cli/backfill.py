@@ -32,6 +32,7 @@ def backfill(
         rulebook = Rulebook(config.load_rules())
         with store.transaction() as connection:
             rulebook.register(connection)
+        # Unlike `scan`, this keeps no earlier event: the store would page for a loss among them.
         history = read_history(inputs, rulebook.selecting, since=since, until=until, lookup=lookup)
         loaded = load_timelines(store, config, rulebook, history.timelines, history.now)
 

@@ -9,7 +9,6 @@ from detector.cli.options import (
     LookupOption,
     RulesConfigOption,
     RulesOption,
-    SinceOption,
     UntilOption,
 )
 from detector.cli.output import print_json
@@ -33,7 +32,14 @@ def scan(
     output: Annotated[Format, typer.Option("--format", help="How to report.")] = Format.TEXT,
     rule_folders: RulesOption = None,
     config_file: RulesConfigOption = None,
-    since: SinceOption = None,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN",
+            help="Report from a time, a date, or a duration ago such as 24h. "
+            "Earlier events only supply documents.",
+        ),
+    ] = None,
     until: UntilOption = None,
     lookup: LookupOption = None,
     fail_on_open: Annotated[
@@ -52,10 +58,16 @@ def scan(
 
     rules = chosen_rules(rule_folders, config_file)
     history = read_history(
-        inputs, rules.values(), since=since, until=until, lookup=lookup, jobs=jobs or default_jobs()
+        inputs,
+        rules.values(),
+        since=since,
+        until=until,
+        lookup=lookup,
+        jobs=jobs or default_jobs(),
+        with_earlier=True,
     )
     stats = history.stats
-    incidents = history.timelines.incidents(rules, history.now)
+    incidents = history.timelines.incidents(rules, history.now, history.since)
     coverage = describe_coverage(stats, rules.values(), history.unserved)
     if output is Format.JSON:
         described = [describe(each) for each in incidents]

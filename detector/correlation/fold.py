@@ -92,11 +92,20 @@ def by_second(entries: Iterable[Entry]) -> Iterator[tuple[int, list[Entry]]]:
 
 
 def step(
-    state: State, rules: Rules, time: int, entries: list[Entry], evidence: Evidence | None = None
+    state: State,
+    rules: Rules,
+    time: int,
+    entries: list[Entry],
+    evidence: Evidence | None = None,
+    *,
+    may_open: bool = True,
 ) -> None:
-    """Folds all the entries of one second, which may come in any order."""
+    """Folds all the entries of one second, which may come in any order.
+
+    Without `may_open`, they count as an excluded caller's do: for what the subject holds.
+    """
     _remember(state, entries)
-    changes = _matched_by_rule(rules, entries, evidence)
+    changes = _matched_by_rule(rules, entries, evidence, may_open=may_open)
     _step_trackers(state, rules, time, changes, before_denials=True)
     if evidence:
         _apply_evidence(state, rules, time, evidence)
@@ -158,14 +167,16 @@ def _remember(state: State, entries: list[Entry]) -> None:
 
 
 def _matched_by_rule(
-    rules: Rules, entries: list[Entry], evidence: Evidence | None
+    rules: Rules, entries: list[Entry], evidence: Evidence | None, *, may_open: bool
 ) -> dict[str, list[MatchedEntry]]:
     by_rule: dict[str, list[MatchedEntry]] = {}
     for entry in entries:
         for match in entry.matches:
             if rule := rules.get(match.rule):
                 callers = rule.exclude.callers
-                excluded = bool(callers) and matches_any(entry.event.caller, callers)
+                excluded = not may_open or (
+                    bool(callers) and matches_any(entry.event.caller, callers)
+                )
                 matched = MatchedEntry(
                     entry, match, excluded, evidence if consults_ledger(rule) else None
                 )

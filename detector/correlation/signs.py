@@ -29,9 +29,14 @@ from detector.rules.schema import LossRule, RemovalRule, ReplaceRule, consults_l
 class SignFinder:
     """The signs on one subject."""
 
-    def __init__(self, ledger: Ledger, key: SubjectKey, rules: Rules, every_rule: Rules) -> None:
-        """`rules` are those in force on the subject. The others still lend their exclusions."""
-        self.ledger, self.key = ledger, key
+    def __init__(
+        self, ledger: Ledger, key: SubjectKey, rules: Rules, every_rule: Rules, since: int = 0
+    ) -> None:
+        """`rules` are those in force on the subject. The others still lend their exclusions.
+
+        A loss from before `since` has no signs.
+        """
+        self.ledger, self.key, self.since = ledger, key, since
         self.rules = [rule for rule in rules.values() if consults_ledger(rule)]
         self._replacing = [rule for rule in self.rules if isinstance(rule, ReplaceRule)]
         removing = (rule for rule in self.rules if isinstance(rule, RemovalRule))
@@ -48,7 +53,9 @@ class SignFinder:
 
     def losses_at(self, time: int) -> list[AccessLoss]:
         if time not in self._losses:
-            self._losses[time] = losses_at(self.ledger, self.key, time)
+            self._losses[time] = (
+                losses_at(self.ledger, self.key, time) if time >= self.since else []
+            )
         return self._losses[time]
 
     def may_have_successor(self, deletion: Event) -> bool:

@@ -64,13 +64,13 @@ class Timelines(Ledger):
     def __iter__(self) -> Iterator[tuple[SubjectKey, list[Entry]]]:
         return ((key, self._entries(key)) for key in self._encoded)
 
-    def incidents(self, rules: Rules, now: int) -> list[Incident]:
-        """Every incident, oldest first."""
+    def incidents(self, rules: Rules, now: int, since: int = 0) -> list[Incident]:
+        """Every incident, oldest first. Entries from before `since` open none."""
         found: list[Incident] = []
         for key in sorted(self._changed, key=str):  # Denials alone open nothing.
             timeline = self._entries(key)
             if chosen := rules_to_fold(self, key, timeline, rules):
-                state, finder = State(), SignFinder(self, key, chosen, rules)
+                state, finder = State(), SignFinder(self, key, chosen, rules, since)
                 for _ in fold(state, chosen, finder, -1, list(by_second(timeline))):
                     pass
                 found += conclude(state, chosen, self, key, now).incidents

@@ -51,7 +51,7 @@ def fold(
         if time > witness.teardown_due:
             yield time, witness.size_at(time)
         state.elapse(rules, time)
-        step(state, rules, time, *witness.take(time))
+        step(state, rules, time, *witness.take(time), may_open=time >= finder.since)
         witness.follow_open_losses(time)
 
 

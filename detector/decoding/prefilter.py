@@ -55,6 +55,8 @@ class Prefilter:
         since: int | None,
         until: int | None,
         shortcut: Shortcut | None = None,
+        *,
+        with_earlier: bool = False,
     ) -> None:
         self.stats = ReadStats()
         self.wants = wants
@@ -64,6 +66,7 @@ class Prefilter:
         self._shortcut = shortcut
         self._since = since
         self._until = until
+        self._earlier_than = (since or 0) if with_earlier else 0
         last = self.horizon if until is None else min(until, self.horizon)
         self._start = datetime.fromtimestamp(max(since or 0, 0), UTC)
         self._end = datetime.fromtimestamp(max(last + 1, 0), UTC)
@@ -117,6 +120,10 @@ class Prefilter:
         )
         self.stats.outside += outside
         return outside
+
+    def wants_earlier(self, time: float, signature: CallSignature) -> bool:
+        """Whether a record from before the period is wanted all the same."""
+        return time < self._earlier_than and self.wants(signature)
 
     def count(self, oldest: int, newest: int, records: int = 1) -> None:
         self.stats.read += records
@@ -179,7 +186,12 @@ class Prefilter:
             time = record.event_time
             if not self._start <= time < self._end:
                 seconds = time.timestamp()
-                if not (seconds >= 0 and record.is_plain and self.leaves_out(int(seconds))):
+                is_plain = seconds >= 0 and record.is_plain
+                if is_plain and self.wants_earlier(seconds, _signature(record)):
+                    call = _call(text_of(index), skims[index], record)
+                    self.stats.outside += call is not None
+                    yield index, call
+                elif not (is_plain and self.leaves_out(int(seconds))):
                     yield index, None
             elif (wanted := self._is_wanted(record)) is False:
                 times.append(time)
@@ -209,7 +221,7 @@ class Prefilter:
         if not skim.is_plain or "\0" in f"{source}{name}{code}{region}":
             return None
         known.forget_if_full()
-        wanted = self.wants(CallSignature(source, name, code or None, skim.read_only))
+        wanted = self.wants(_signature(skim))
         known.wanted[source, name, code, skim.read_only] = wanted
         successes = (CallSignature(source, name, None, each) for each in (True, False, None))
         if not (code or any(map(self.wants, successes))):
@@ -218,6 +230,12 @@ class Prefilter:
         known.regions.add(region)
         self.note(source, account_id(account), region)
         return wanted
+
+
+def _signature(skim: Skim) -> CallSignature:
+    return CallSignature(
+        skim.event_source, skim.event_name, skim.error_code or None, skim.read_only
+    )
 
 
 def _call(text: bytes, skim: Skim, plain: Skim) -> Call | None:

@@ -64,6 +64,7 @@ class Reader:
     Bad bytes never raise: they are yielded as a Rejection, and reading goes on after them.
     `since` and `until` are both inclusive. Readers with the same `wants` can share what is
     `known`, but `stats` then lists only the sources, accounts and regions that were new.
+    `with_earlier` also yields the wanted calls from before `since`, which still count as outside.
     """
 
     def __init__(
@@ -75,8 +76,11 @@ class Reader:
         until: int | None = None,
         known: Known | None = None,
         shortcut: Shortcut | None = None,
+        with_earlier: bool = False,
     ) -> None:
-        self._prefilter = Prefilter(wants, known or Known(), clock, since, until, shortcut)
+        self._prefilter = Prefilter(
+            wants, known or Known(), clock, since, until, shortcut, with_earlier=with_earlier
+        )
         self.stats = self._prefilter.stats
 
     def read_messages(
@@ -262,6 +266,8 @@ class _Reading:
         for doubt in time.doubts:
             yield from self._warning(place, doubt)
         if prefilter.leaves_out(time.seconds):
+            if prefilter.wants_earlier(time.seconds, signature):
+                yield Call(record, id_of(record, self._repeats), time.seconds, account)
             return
         if time.seconds > prefilter.horizon:
             self._stats.read += 1

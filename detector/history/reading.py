@@ -24,7 +24,11 @@ from detector.history.progress import Progress, Reporter, Transcript
 from detector.history.workers import in_processes, shares_of
 from detector.rules.schema import Rule
 from detector.rules.selector import Selector
+from detector.util.durations import DAY
 from detector.util.errors import UserError
+
+# A refusal or denial is no sign if it was already coming in the day before the change.
+_FAILURES_MATTER_FOR = 2 * DAY
 
 
 @dataclass(slots=True)
@@ -35,6 +39,8 @@ class History:
     timelines: Timelines = field(default_factory=Timelines)
     now: int = 0
     """The end of the period asked for, or else the newest event's time. Never past the clock."""
+    since: int = 0
+    """The start of the period asked for. No incident may open on an entry from before it."""
     notices: int = 0
     recognised: int = 0
     """How many inputs held CloudTrail, or something that travels with it."""
@@ -53,13 +59,20 @@ class History:
 
 
 def read_inputs(
-    inputs: Iterable[Input], rules: Collection[Rule], period: Period, clock: float, jobs: int = 1
+    inputs: Iterable[Input],
+    rules: Collection[Rule],
+    period: Period,
+    clock: float,
+    jobs: int = 1,
+    *,
+    with_earlier: bool = False,
 ) -> History:
     """Problems go to standard error as they are found. `inputs` may be produced lazily.
 
     Up to `jobs` processes share the files. That changes neither the result nor the messages.
+    `with_earlier` keeps the events from before the period too, for the documents that they hold.
     """
-    loader = _Loader(list(rules), period, clock)
+    loader = _Loader(list(rules), period, clock, with_earlier)
     with _progress_of(inputs) as progress:
         if jobs > 1 and len(shares := shares_of(inputs)) > 1:
             history = History(ReadStats())
@@ -70,7 +83,7 @@ def read_inputs(
             history = loader.load(inputs, progress)
         _sum_up(history, progress)
     end = history.stats.newest if period.until is None else period.until
-    history.now = min(end or 0, int(clock))
+    history.now, history.since = min(end or 0, int(clock)), period.since or 0
     return history
 
 
@@ -99,6 +112,7 @@ class _Loader:
     rules: list[Rule]
     period: Period
     clock: float
+    with_earlier: bool
     known: Known = field(default_factory=Known)
 
     @cached_property
@@ -106,12 +120,23 @@ class _Loader:
         return Selector(self.rules)
 
     def load(self, inputs: Iterable[Input], progress: Reporter) -> History:
-        wants, select = self.selector.wants, self.selector.select
-        since, until = self.period.since, self.period.until
-        reader = Reader(wants, clock=self.clock, since=since, until=until, known=self.known)
-        history = History(reader.stats)
+        period, select = self.period, self.selector.select
+        reader = Reader(
+            self.selector.wants,
+            clock=self.clock,
+            since=period.since,
+            until=period.until,
+            known=self.known,
+            with_earlier=self.with_earlier,
+        )
+        history, failures_from = History(reader.stats), (period.since or 0) - _FAILURES_MATTER_FOR
+
+        def add(call: Call) -> None:
+            if call.time >= failures_from or not call.failed:
+                history.timelines.add(select(call))
+
         for each in inputs:
-            _read(each, reader, lambda call: history.timelines.add(select(call)), history, progress)
+            _read(each, reader, add, history, progress)
         return history
 
     def load_quietly(self, inputs: list[Input]) -> tuple[History, Transcript]:
@@ -178,13 +203,15 @@ def read_history(
     until: str | None,
     lookup: str | None,
     jobs: int = 1,
+    with_earlier: bool = False,
 ) -> History:
     clock = time.time()
     if lookup is None:
         if not names:
             raise UserError("name an INPUT, such as a file, a folder or -, or use --lookup 24h")
         period = Period.parse(since, until, clock)
-        return read_inputs(_find(names, period), rules, period, clock, jobs)
+        found = _find(names, period)
+        return read_inputs(found, rules, period, clock, jobs, with_earlier=with_earlier)
 
     # botocore is slow to import.
     from detector.history.lookup import KEPT_SECONDS, plan_for

@@ -23,7 +23,7 @@ class MatchedEntry(NamedTuple):
     entry: Entry
     match: RuleMatch
     excluded: bool
-    """The rule excludes this caller, whose calls open no incident but can repair one."""
+    """The call opens no incident, but can repair one: its caller or its time is excluded."""
 
     evidence: Evidence | None = None
     """For a rule that consults the ledger."""
