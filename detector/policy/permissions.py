@@ -92,7 +92,7 @@ def covers(statement: Statement, permission: Statement) -> bool:
         and statement.resources.covers(permission.resources)
         and statement.principals.covers(permission.principals)
         and all(
-            any(_implies(given, test) for given in permission.conditions)
+            any(implies(given, test) for given in permission.conditions)
             for test in statement.conditions
         )
     )
@@ -112,7 +112,7 @@ def _covering_actions(
     return denies, [[each for each in group if each.allows] for group in groups]
 
 
-def _implies(given: ConditionTest, test: ConditionTest) -> bool:
+def implies(given: ConditionTest, test: ConditionTest) -> bool:
     """Whether every request that passes `given` surely passes `test`."""
     if given.key != test.key:
         return False

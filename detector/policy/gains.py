@@ -1,0 +1,130 @@
+"""Finds what one set of permissions allows beyond some others, and errs only toward finding more.
+
+`permissions.py` answers the opposite question, what was lost, and there a Deny of part of a
+wildcard may be passed over. Here it may not: `s3:*` gains `s3:DeleteBucket` over `s3:*` with a
+Deny of that one action.
+
+A request is gained if it matches an Allow, the boundary and no Deny, and each of the others
+refuses it. There are three ways to refuse: no Allow matches, the boundary does not, or a Deny does.
+So each combination of ways is a *region*: the requests that match all of some statements and
+none of some others. Nothing is gained if every region is provably empty.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import reduce
+from itertools import product
+from typing import NamedTuple
+
+from detector.policy.patterns import Patterns
+from detector.policy.permissions import Permissions, Statements, covers, implies
+from detector.policy.statements import Statement
+
+_Cell = tuple[Patterns, ...]
+"""The actions, resources or principals that match all of these patterns."""
+_ELEMENTS = (("actions", False), ("resources", True), ("principals", True))
+
+
+class _Region(NamedTuple):
+    inside: Statements
+    outside: Statements
+
+
+def gains(
+    permissions: Permissions, others: Sequence[Permissions], among: Statements | None = None
+) -> list[Statement]:
+    """The requests that `permissions` may allow and none of `others` does, one action each.
+
+    `among` limits the answer to what these Allow statements give.
+    """
+    denies = _denies(permissions)
+    bounds = [()] if permissions.boundary is None else [(e,) for e in _allows(permissions.boundary)]
+    regions = [
+        _Region((allow, *bound), denies)
+        for allow in _allows(permissions.statements if among is None else among)
+        for bound in bounds
+    ]
+    for other in others:
+        refused = (each for region in regions for each in _refused_by(other, region))
+        regions = [each for each in refused if not _is_plainly_empty(each)]
+    return list(dict.fromkeys(each for region in regions for each in _requests_in(region)))
+
+
+def _allows(statements: Iterable[Statement]) -> Statements:
+    return tuple(each for each in statements if each.allows)
+
+
+def _denies(permissions: Permissions) -> Statements:
+    statements = (*permissions.statements, *(permissions.boundary or ()))
+    return tuple(each for each in statements if not each.allows)
+
+
+def _refused_by(permissions: Permissions, region: _Region) -> Iterator[_Region]:
+    """The parts of the region that the permissions refuse, one for each way of refusing."""
+    inside, outside = region
+    yield _Region(inside, outside + _allows(permissions.statements))
+    if permissions.boundary is not None:
+        yield _Region(inside, outside + _allows(permissions.boundary))
+    for deny in _denies(permissions):
+        if deny not in outside:
+            yield _Region((*inside, deny), outside)
+
+
+def _is_plainly_empty(region: _Region) -> bool:
+    """Whether whole statements show it to be empty, which spares splitting most regions."""
+    inside, outside = region
+    return any(each in outside for each in inside) or any(
+        covers(other, each) for other in outside for each in inside
+    )
+
+
+def _requests_in(region: _Region) -> Iterator[Statement]:
+    """The cells of the region that no one statement outside it covers."""
+    inside, outside = region
+    conditions = tuple(sorted({test for each in inside for test in each.conditions}))
+    applying = [
+        other
+        for other in outside
+        if all(any(implies(given, test) for given in conditions) for test in other.conditions)
+    ]
+    elements = [
+        [
+            (_narrowest(cell, cased), _covering(applying, element, cell, cased))
+            for cell in _cells([getattr(each, element) for each in inside], cased)
+        ]
+        for element, cased in _ELEMENTS
+    ]
+    for (action, one), (resource, two), (principal, three) in product(*elements):
+        if not one & two & three:
+            yield Statement(True, action, resource, principal, conditions)
+
+
+def _cells(lists: list[Patterns], cased: bool) -> list[_Cell]:
+    cells: list[_Cell] = [()]
+    for patterns in lists:
+        cells = [
+            (*cell, pattern)
+            for cell in cells
+            if all(each.overlaps(patterns, cased=cased) for each in cell)
+            for pattern in _parts(patterns, cell, cased)
+        ]
+    return cells
+
+
+def _parts(patterns: Patterns, cell: _Cell, cased: bool) -> list[Patterns]:
+    """The patterns that may meet the cell. A list that holds all of the cell is left whole."""
+    if any(patterns.covers(each, cased=cased) for each in cell):
+        return [patterns]
+    return [e for e in patterns.split() if all(e.overlaps(each, cased=cased) for each in cell)]
+
+
+def _covering(statements: list[Statement], element: str, cell: _Cell, cased: bool) -> set[int]:
+    """The positions of the statements whose element covers the cell."""
+    return {
+        position
+        for position, statement in enumerate(statements)
+        if any(getattr(statement, element).covers(each, cased=cased) for each in cell)
+    }
+
+
+def _narrowest(cell: _Cell, cased: bool) -> Patterns:
+    return reduce(lambda one, other: one if other.covers(one, cased=cased) else other, cell)
