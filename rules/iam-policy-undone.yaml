@@ -12,9 +12,9 @@ evidence: undone
 subject: principal
 item: policy
 remove:
-  - iam:DeleteRolePolicy
-  - iam:DeleteUserPolicy
-  - iam:DeleteGroupPolicy
+  - action: [iam:DeleteRolePolicy, iam:DeleteUserPolicy, iam:DeleteGroupPolicy]
+    # `detector restore` puts this one for a few seconds.
+    not: {requestParameters.policyName: detector-restore-guard}
   - iam:DetachRolePolicy
   - iam:DetachUserPolicy
   - iam:DetachGroupPolicy

@@ -20,6 +20,7 @@ restore:
   call: s3:PutBucketPolicy
   parameters: {Bucket: "{name}", Policy: "{document}"}
   note: Put back the bucket policy.
+  read: {call: s3:GetBucketPolicy, parameters: {Bucket: "{name}"}, path: Policy}
 tests:
   - name: a delete, and a refused put
     fires: true

@@ -35,7 +35,7 @@ class Grant(NamedTuple):
     def statements(self) -> Statements:
         found = tuple(s for each in self.policies for s in statements_of(each.document or "") or ())
         if self.row.grant.kind in ADMITTING:
-            return tuple(part for each in found for part in _with_delegation(each, self.account))
+            return tuple(part for each in found for part in with_delegation(each, self.account))
         return found
 
     @property
@@ -145,7 +145,7 @@ def _default_version(slots: dict[Slot, LedgerRow]) -> str | None:
     return default.grant.document or (version.grant.document if version else None)
 
 
-def _with_delegation(statement: Statement, account: str | None) -> Iterator[Statement]:
+def with_delegation(statement: Statement, account: str | None) -> Iterator[Statement]:
     """The statement, with a condition on the part that names the resource's own account.
 
     That part admits only principals whose own policies allow the call, so it does not make up

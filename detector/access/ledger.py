@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import lru_cache
 from operator import attrgetter
 from typing import NamedTuple
@@ -211,6 +211,9 @@ class Ledger(ABC):
 
     def watch(self, topic: str, start: int, end: int) -> None:  # noqa: B027
         """Notes that the reader depends on the events of a topic in this period."""
+
+    def prefetch(self, keys: Collection[SubjectKey], since: int) -> None:  # noqa: B027
+        """Loads many holders at once, where that is cheaper."""
 
     def load_second(self, key: SubjectKey, time: int) -> History:
         """A history that is right at `time`."""

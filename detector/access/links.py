@@ -90,14 +90,14 @@ def is_vetoed(ledger: Ledger, key: SubjectKey, loss: AccessLoss, call: Attempted
         return True
     if not loss.narrowed and _is_same_slot(key, loss, attempt):
         return False
-    gives_back = _gives_back(loss, attempt.kind, _offered(ledger, key, attempt, call.event.time))
+    gives_back = _gives_back(loss, attempt.kind, offered_by(ledger, key, attempt, call.event.time))
     return gives_back is False or (gives_back is None and _overwrites(ledger, key, call))
 
 
 def gives_none_back(ledger: Ledger, key: SubjectKey, loss: AccessLoss, row: LedgerRow) -> bool:
     """Whether a grant that went through is known to give back none of the loss."""
     attempt = Attempt(row.grant.kind, row.subject, row.grant.name, row.grant.document)
-    return _gives_back(loss, attempt.kind, _offered(ledger, key, attempt, row.time)) is False
+    return _gives_back(loss, attempt.kind, offered_by(ledger, key, attempt, row.time)) is False
 
 
 def got_through(ledger: Ledger, account: str | None, call: AttemptedCall, until: int) -> bool:
@@ -167,7 +167,7 @@ def _overwrites(ledger: Ledger, key: SubjectKey, call: AttemptedCall) -> bool:
     return attempt.kind in ALWAYS_IN_PLACE or slot_of(attempt.kind, attempt.name or "") in slots
 
 
-def _offered(ledger: Ledger, key: SubjectKey, attempt: Attempt, time: int) -> Statements | None:
+def offered_by(ledger: Ledger, key: SubjectKey, attempt: Attempt, time: int) -> Statements | None:
     """What the write would grant, or None if that is unknown."""
     link = attempt.kind and attempt.name and GrantChange(attempt.kind, True, attempt.name).link
     if not link:

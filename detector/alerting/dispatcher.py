@@ -27,6 +27,7 @@ from detector.alerting.routing import is_routed
 from detector.alerting.silences import silences_in_force
 from detector.config import Config
 from detector.incidents.isolation import Failure, LeftOut, isolating
+from detector.incidents.ways_back import read_ways_back
 from detector.receivers.base import (
     SEND_TIMEOUT,
     AlertIncident,
@@ -38,6 +39,8 @@ from detector.receivers.base import (
     send_in_time,
 )
 from detector.receivers.settings import ReceiverSettings
+from detector.recovery.way_back import WayBack
+from detector.report.alert import worst_first
 from detector.report.fallback import in_brief, note_failure
 from detector.store import deliveries
 from detector.store.alerts import members_of, note_first_send
@@ -55,6 +58,7 @@ LEASE_SECONDS = SEND_TIMEOUT + 5
 LONGEST_BACKOFF = MINUTE
 REFUSED_RETRY = 5 * MINUTE
 LONGEST_RETRY_AFTER = HOUR
+_MOST_WAYS_BACK = 100
 _CHECKS_PER_TRANSACTION = 50
 _RECHECK_SECONDS = 0.2
 
@@ -68,6 +72,7 @@ class Attempt(NamedTuple):
     kind: NotificationKind
     alert: AlertState
     unrouted: int
+    ways_back: dict[str, WayBack | None]
 
 
 class Host(Protocol):
@@ -152,7 +157,13 @@ class Dispatcher:
             case Send(kind):
                 delivery = delivery._replace(leased_until=clock + LEASE_SECONDS)
                 deliveries.begin_attempt(connection, delivery, about_to_send(delivery.state, kind))
-                return Attempt(delivery, kind, alert, _count_open(members) - _count_open(routed))
+                return Attempt(
+                    delivery,
+                    kind,
+                    alert,
+                    _count_open(members) - _count_open(routed),
+                    _ways_back(connection, routed),
+                )
             case Wait(until):
                 deliveries.put_off(connection, delivery, until)
         return None
@@ -173,7 +184,7 @@ class Dispatcher:
 
     async def _attempt(self, attempt: Attempt) -> Attempt | None:
         """Sends, and records the outcome. Returns the next attempt, if that claimed one."""
-        delivery, kind, alert, _ = attempt
+        delivery, kind, alert, *_ = attempt
         context = {"alert": delivery.alert, "kind": kind}
         if self._host.now() >= delivery.leased_until:
             self._log.warning("the lease ran out before the send; leaving it", **context)
@@ -216,7 +227,9 @@ class Dispatcher:
             raise
         except Exception as error:
             note_failure(f"alert {notification.alert_id}", error)
-        brief = [replace(e, incident=in_brief(e.incident)) for e in notification.incidents]
+        brief = [
+            replace(e, incident=in_brief(e.incident), way_back=None) for e in notification.incidents
+        ]
         return await send_in_time(self._receiver, replace(notification, incidents=brief))
 
     async def _record(
@@ -277,7 +290,15 @@ class Dispatcher:
             account = config.account(member.incident.account)
             base = config.external_url
             url = base and f"{base.rstrip('/')}/incidents/{member.incident.id}"
-            listed.append(AlertIncident(member.incident, account.name, account.labels, url))
+            listed.append(
+                AlertIncident(
+                    member.incident,
+                    account.name,
+                    account.labels,
+                    url,
+                    attempt.ways_back.get(member.incident.id),
+                )
+            )
         delivery = attempt.delivery
         return Notification(
             attempt.kind,
@@ -289,6 +310,12 @@ class Dispatcher:
             config.external_url,
             config.run_links,
         )
+
+
+def _ways_back(connection: Connection, members: list[StoredIncident]) -> dict[str, WayBack | None]:
+    """By incident id, those of the worst. For the rest, a message has only `detector restore`."""
+    worst = sorted((each.incident for each in members), key=worst_first)[:_MOST_WAYS_BACK]
+    return dict(zip((each.id for each in worst), read_ways_back(connection, worst), strict=True))
 
 
 def _count_open(members: list[StoredIncident]) -> int:

@@ -12,6 +12,8 @@ from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.incidents.resolve import Resolved
 from detector.incidents.sequels import open_sequels
+from detector.incidents.ways_back import read_ways_back
+from detector.recovery.way_back import WayBack
 from detector.report.alert import summarize_alert, worst_first
 from detector.report.links import restore_command
 from detector.report.mentions import show_mention
@@ -35,6 +37,7 @@ class Notified(NamedTuple):
     account_name: str | None
     open_now: Sequence[Incident]
     """Once it has ended, the incidents in which its problem is open."""
+    way_back: WayBack | None = None
 
 
 class Alert(NamedTuple):
@@ -47,7 +50,8 @@ class Alert(NamedTuple):
 def load_incident(connection: Connection, config: Config, incident_id: str) -> Notified:
     stored = require_incident(connection, incident_id)
     sequels = open_sequels(connection, [stored])
-    return _notified(config, stored, sent_for(connection, incident_id), sequels)
+    found = _notified(config, stored, sent_for(connection, incident_id), sequels)
+    return with_ways_back(connection, [found])[0]
 
 
 def load_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
@@ -55,6 +59,17 @@ def load_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
     sent = sent_for(connection, members[0].incident.id)
     sequels = open_sequels(connection, members)
     return Alert(alert_id, [_notified(config, each, sent, sequels) for each in members], sent)
+
+
+def load_whole_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
+    """The alert, with the way back of each of its incidents."""
+    alert = load_alert(connection, config, alert_id)
+    return alert._replace(members=with_ways_back(connection, alert.members))
+
+
+def with_ways_back(connection: Connection, found: Sequence[Notified]) -> list[Notified]:
+    ways_back = read_ways_back(connection, (each.stored.incident for each in found))
+    return [e._replace(way_back=way_back) for e, way_back in zip(found, ways_back, strict=True)]
 
 
 def describe_briefly(stored: StoredIncident) -> dict[str, Any]:
@@ -67,12 +82,12 @@ def describe_briefly(stored: StoredIncident) -> dict[str, Any]:
     }
 
 
-def describe_stored(stored: StoredIncident) -> dict[str, Any]:
-    return describe(stored.incident, alert_id=stored.alert)
+def describe_stored(stored: StoredIncident, way_back: WayBack | None) -> dict[str, Any]:
+    return describe(stored.incident, way_back=way_back, alert_id=stored.alert)
 
 
 def describe_incident(found: Notified) -> dict[str, Any]:
-    return describe_stored(found.stored) | {
+    return describe_stored(found.stored, found.way_back) | {
         "account_name": found.account_name,
         "open_now": [each.id for each in found.open_now],
         "notifications": _describe_sent(found.notifications),
@@ -105,7 +120,15 @@ def print_stored(
 ) -> None:
     """Prints the incident's report. `store_option` goes into its commands."""
     incident, name = found.stored.incident, found.account_name
-    print_incident(console, incident, name, clock, run_links=config.run_links, store=store_option)
+    print_incident(
+        console,
+        incident,
+        name,
+        clock,
+        way_back=found.way_back,
+        run_links=config.run_links,
+        store=store_option,
+    )
     if alert := found.stored.alert:
         console.out(f"  In alert {alert}", highlight=False)
     for receiver, sent in found.notifications:

@@ -13,6 +13,7 @@ from detector.cli.stored import opened
 from detector.history.backfill import load_timelines
 from detector.history.reading import read_history
 from detector.incidents.rulebook import Rulebook
+from detector.incidents.ways_back import read_ways_back
 from detector.report.coverage import coverage_lines, describe_coverage
 from detector.report.view import describe
 from detector.util.terminal import complain
@@ -35,6 +36,8 @@ def backfill(
         # Unlike `scan`, this keeps no earlier event: the store would page for a loss among them.
         history = read_history(inputs, rulebook.selecting, since=since, until=until, lookup=lookup)
         loaded = load_timelines(store, config, rulebook, history.timelines, history.now)
+        with store.transaction(writes=False) as connection:
+            ways_back = read_ways_back(connection, loaded.incidents)
 
     stats = history.stats
     coverage = describe_coverage(stats, rulebook.rules.values(), history.unserved)
@@ -43,7 +46,8 @@ def backfill(
             {
                 "events": stats.totals() | {"too_late": loaded.too_late},
                 "incidents": [
-                    describe(each, alert_id=loaded.alerts.get(each.id)) for each in loaded.incidents
+                    describe(each, way_back=way_back, alert_id=loaded.alerts.get(each.id))
+                    for each, way_back in zip(loaded.incidents, ways_back, strict=True)
                 ],
                 "coverage": coverage,
             }

@@ -1,5 +1,4 @@
-import sys
-from collections.abc import Sequence
+import os
 from pathlib import Path
 from typing import Annotated
 
@@ -8,13 +7,16 @@ import typer
 from detector.cli.options import FormatOption
 from detector.cli.output import Format, print_json
 from detector.cli.stored import StoreOption, UrlOption, connected, current_user
+from detector.incidents.search import Search
 from detector.restore import text
 from detector.restore.account import Access
-from detector.restore.incidents import ReportedIncident, from_file, from_json
-from detector.restore.steps import RestoreStep, carry_out, plan
+from detector.restore.choice import Options, check_skipped, confirmed, only
+from detector.restore.incidents import ReportedIncident, from_file, from_json, less_resolved_by_hand
+from detector.restore.script import script_lines
+from detector.restore.steps import carry_out, plan
 from detector.util.errors import UserError
 from detector.util.terminal import complain
-from detector.util.text import counted, printable
+from detector.util.text import printable
 from detector.util.textfile import STANDARD_INPUT
 
 
@@ -35,7 +37,16 @@ def restore(
         str | None,
         typer.Option(metavar="NAME", help="Assumed in each account. Or an ARN with {account}."),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", help="Carry out the whole plan.")] = False,
+    yes: Annotated[
+        bool, typer.Option("--yes", help="Make every step that is not risky, without asking.")
+    ] = False,
+    allow_risky: Annotated[
+        bool, typer.Option("--allow-risky", help="With --yes or --script, the risky steps too.")
+    ] = False,
+    skip: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Leave out the steps on this item or subject."),
+    ] = None,
     script: Annotated[bool, typer.Option("--script", help="Print it as a shell script.")] = False,
     output: FormatOption = Format.TEXT,
 ) -> None:
@@ -44,34 +55,40 @@ def restore(
         raise UserError("--script only prints the plan; leave out --yes and --format")
     incidents = _chosen(ids or [], alert, config_file, url, report)
     access = Access(role, current_user())
-    steps = plan(incidents, access)
+    options = Options(skip or [], allows_risky=allow_risky or not (yes or script))
+    steps = plan(incidents, access, options.objection)
+    check_skipped(options, steps)
     if script:
-        print(*text.script_lines(incidents, steps, access), sep="\n")
-    else:
-        # With --format json, standard output holds the JSON alone.
-        show = (
-            complain if output is Format.JSON else lambda line: print(printable(line), flush=True)
-        )
-        for line in text.plan_lines(incidents, steps):
-            show(line)
-        planned = [step for step in steps if step.status == "planned"]
-        if agreed := planned if yes else _confirmed(planned, report):
-            steps = carry_out(incidents, access, agreed, lambda e: show(text.progress_line(e)))
-        for line in text.closing_lines(steps):
-            show(line)
-        if output is Format.JSON:
-            print_json({"steps": [step.to_json() for step in steps]})
-    if any(step.is_unrestored for step in steps):
-        raise typer.Exit(1)
+        print(*script_lines(incidents, steps, access), sep="\n")
+        raise typer.Exit(any(e.is_unrestored and e.status != "planned" for e in steps))
+
+    # With --format json, standard output holds the JSON alone.
+    show = complain if output is Format.JSON else lambda line: print(printable(line), flush=True)
+    for line in text.plan_lines(incidents, steps, asks=not yes):
+        show(line)
+    agreed = [step for step in steps if step.status == "planned"]
+    if not yes and report == STANDARD_INPUT:
+        complain("It cannot ask, since standard input held the incidents. Give --from a file.")
+        agreed = []
+    if agreed := agreed if yes else confirmed(agreed):
+        objection = only(agreed, options)
+        steps = carry_out(incidents, access, objection, lambda e: show(text.progress_line(e)))
+    for line in text.closing_lines(steps):
+        show(line)
+    if output is Format.JSON:
+        print_json({"steps": [step.to_json() for step in steps]})
+    raise typer.Exit(any(step.is_unrestored for step in steps))
 
 
 def _chosen(
     ids: list[str], alert: str | None, config: Path | None, url: str | None, report: Path | None
 ) -> list[ReportedIncident]:
     if report:
-        if alert or config or url:
-            raise UserError("--from takes no --alert, --config or --url")
-        return from_file(report, ids)
+        if alert:
+            raise UserError("--from takes no --alert")
+        scanned = from_file(report, ids)
+        has_store = config or url or os.environ.get("DETECTOR_CONFIG")
+        return _as_the_store_has_them(scanned, config, url) if has_store else scanned
     if not (ids or alert):
         raise UserError("say what to restore: an incident's ID, --alert ID or --from FILE")
     with connected(config, url) as client:
@@ -80,8 +97,8 @@ def _chosen(
             *(client.alert(alert)["incidents"] if alert else ()),
         ]
         given = {each["id"] for each in described}
-        # A service of an earlier release gives no `open_now`.
-        sequels = {new: old["id"] for old in described for new in old.get("open_now", ())}
+        from_json(described, url or "the store")  # It refuses those of an earlier release.
+        sequels = {new: old["id"] for old in described for new in old["open_now"]}
         for new in sorted(sequels.keys() - given):
             complain(f"Incident {sequels[new]} has ended, and goes on as {new}: that is taken too.")
             described.append(client.incident(new))
@@ -93,22 +110,16 @@ def _chosen(
         return chosen
 
 
-def _confirmed(planned: Sequence[RestoreStep], report: Path | None) -> Sequence[RestoreStep]:
-    """Removals are agreed to apart from the rest."""
-    if report == STANDARD_INPUT:
-        complain("It cannot ask, since standard input held the incidents. Give --from a file.")
-        return []
-    removals = sum(step.call.removes for step in planned)
-    accounts = counted(len({step.incident.account for step in planned}), "account")
-    if not (planned and _ask(f"Make {counted(len(planned), 'call')} in {accounts}?")):
-        return []
-    if removals and not _ask(f"Also the {counted(removals, 'removal')} marked REMOVES?"):
-        return [step for step in planned if not step.call.removes]
-    return planned
-
-
-def _ask(question: str) -> bool:
-    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
-    if not (answer := sys.stdin.readline()):
-        print(file=sys.stderr)
-    return answer.strip().lower() in ("y", "yes")
+def _as_the_store_has_them(
+    incidents: list[ReportedIncident], config: Path | None, url: str | None
+) -> list[ReportedIncident]:
+    """A scan knows nothing of a resolve by hand, but a store does."""
+    with connected(config, url) as client:
+        searches = (
+            Search(status="resolved", account=each.account or "", subject=each.subject)
+            for each in incidents
+        )
+        return [
+            less_resolved_by_hand(each, client.incidents(search)["incidents"])
+            for each, search in zip(incidents, searches, strict=True)
+        ]

@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from detector.access.ledger import Ledger
 from detector.cli.options import (
     InputsArgument,
     LookupOption,
@@ -16,6 +17,7 @@ from detector.config import chosen_rules, load_account_names
 from detector.correlation.incident import Incident
 from detector.history.reading import read_history
 from detector.history.workers import default_jobs
+from detector.report.analysis import read_way_back
 from detector.report.coverage import coverage_lines, describe_coverage
 from detector.report.view import describe
 from detector.util.terminal import console
@@ -70,13 +72,16 @@ def scan(
     incidents = history.timelines.incidents(rules, history.now, history.since)
     coverage = describe_coverage(stats, rules.values(), history.unserved)
     if output is Format.JSON:
-        described = [describe(each) for each in incidents]
+        described = [
+            describe(each, way_back=read_way_back(history.timelines, each)) for each in incidents
+        ]
         print_json({"events": stats.totals(), "incidents": described, "coverage": coverage})
     elif output is Format.HTML:
         from detector.report.page.render import render_report  # Jinja is slow to import.
 
         report = render_report(
             incidents,
+            history.timelines,
             coverage_lines(stats, coverage),
             whole=history.complete,
             as_of=coverage["to"],
@@ -84,7 +89,7 @@ def scan(
         )
         sys.stdout.buffer.write(report.encode())
     elif history.recognised:
-        _print_incidents(incidents, complete=history.complete)
+        _print_incidents(incidents, history.timelines, complete=history.complete)
         print(*coverage_lines(stats, coverage), sep="\n")
     if not history.complete:
         raise typer.Exit(2)
@@ -92,7 +97,7 @@ def scan(
         raise typer.Exit(1)
 
 
-def _print_incidents(incidents: list[Incident], *, complete: bool) -> None:
+def _print_incidents(incidents: list[Incident], ledger: Ledger, *, complete: bool) -> None:
     from detector.report.text import print_incident  # Rich is slow to import.
 
     caveat = "" if complete else " in what could be read"
@@ -102,7 +107,7 @@ def _print_incidents(incidents: list[Incident], *, complete: bool) -> None:
 
     terminal = console()
     for incident in incidents:
-        print_incident(terminal, incident)
+        print_incident(terminal, incident, way_back=read_way_back(ledger, incident))
     still_open = sum(incident.is_open for incident in incidents)
     plural = "" if len(incidents) == 1 else "s"
     print(f"{len(incidents):,} incident{plural}{caveat}, {still_open:,} open.")

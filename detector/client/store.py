@@ -17,6 +17,7 @@ from detector.incidents.questions import Question, answer
 from detector.incidents.resolve import Shown, require_ended, resolve_alert, resolve_incident
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.search import Search
+from detector.incidents.ways_back import read_ways_back
 from detector.report.access import Json
 from detector.store.database import Store
 from detector.store.incidents import list_stored
@@ -42,14 +43,15 @@ class StoreClient:
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:
         found = self._read(list_stored, search.to_filter(time.time(), self._config.account_ids))
-        describe = lookup.describe_briefly if brief else lookup.describe_stored
-        return {
-            "incidents": list(map(describe, found)),
-            "account_names": self._config.account_names,
-        }
+        if brief:
+            described = list(map(lookup.describe_briefly, found))
+        else:
+            ways_back = self._read(read_ways_back, [each.incident for each in found])
+            described = list(map(lookup.describe_stored, found, ways_back))
+        return {"incidents": described, "account_names": self._config.account_names}
 
     def alert(self, alert_id: str) -> Json:
-        found = self._read(lookup.load_alert, self._config, alert_id)
+        found = self._read(lookup.load_whole_alert, self._config, alert_id)
         return lookup.describe_alert(found, self._store_option)
 
     def ask(self, question: Question) -> Json:

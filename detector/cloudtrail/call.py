@@ -83,6 +83,7 @@ class Call:
             policy_arn=_text(parameters, "policyArn"),
             source_identity=_text(identity.get("sessionContext"), "sourceIdentity"),
             on_behalf_of=_text(identity.get("onBehalfOf"), "userId"),
+            in_console=record.get("sessionCredentialFromConsole") in ("true", True),
         )
 
     @property

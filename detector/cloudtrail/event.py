@@ -31,6 +31,14 @@ class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     source_identity: str | None = None
     on_behalf_of: str | None = None
     """The id of the Identity Center user, in its identity store."""
+    in_console: bool = False
+    """The credentials came from a console session, as CloudShell's do."""
+
+    @property
+    def by_person(self) -> bool:
+        """Whether the caller works in the console or through Identity Center."""
+        is_permission_set = "/AWSReservedSSO_" in (self.caller or "")
+        return self.in_console or self.tool == "console" or is_permission_set
 
     @property
     def service_region(self) -> str | None:

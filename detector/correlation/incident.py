@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from detector.access.drill import drill_run
 from detector.access.losses import AccessLoss
-from detector.access.undo import Undo
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.ingress import IpPermission
 from detector.cloudtrail.subjects import SubjectKey
@@ -69,8 +68,6 @@ class Loss(Struct, omit_defaults=True):
     """What the rule's `restore` needs of the removal and the last put."""
     access: AccessLoss | None = None
     """What the ledger says went with it."""
-    undo: Undo | None = None
-    """Filled in when the fold concludes, for an item that is still gone."""
     lost_more_at: int = 0
     """When a later edit of the item last took more."""
 
@@ -170,9 +167,12 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     holder_tags: dict[str, dict[str, str]] = {}
     """For a lost group or managed policy, the tags of its first holders that have any."""
 
+    predecessor: str | None = None
+    """If the subject is a successor under another name, the deleted role that had the loss."""
+
     @property
     def timeline(self) -> SubjectKey:
-        return SubjectKey.of(self.account, self.subject, self.region)
+        return SubjectKey.of(self.account, self.predecessor or self.subject, self.region)
 
     @property
     def is_open(self) -> bool:

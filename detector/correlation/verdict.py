@@ -11,12 +11,15 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from detector.access.drill import POLICY_NAME, drill_run
-from detector.access.grants import EDITABLE
-from detector.access.later_edits import with_later_edits
 from detector.access.ledger import FOREVER, Ledger
 from detector.access.profile import profile_before
-from detector.access.undo import undo_of
-from detector.cloudtrail.subjects import SubjectKey, is_global, short_name, subject_name
+from detector.cloudtrail.subjects import (
+    SubjectKey,
+    is_global,
+    short_name,
+    subject_key,
+    subject_name,
+)
 from detector.correlation.fold import Rules, State, is_weak
 from detector.correlation.incident import Incident, Wording
 from detector.rules.schema import Rule, YieldTo, consults_ledger
@@ -71,8 +74,7 @@ def conclude(
         and not _yields(incident, rules[rule_id], spans)
         and not (is_weak(rules[rule_id]) and _is_superseded(incident, rules, spans))
     ]
-    incidents = [_with_later_edits(each, ledger, key) for each in incidents]
-    incidents = [_with_undo(_with_profiles(each, ledger, key), ledger, key) for each in incidents]
+    incidents = [_with_profiles(each, ledger, key) for each in incidents]
     return Verdict(
         sorted(incidents, key=in_report_order),
         due_at=min(openings + expiries, default=None),
@@ -185,32 +187,6 @@ def _with_profiles(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incid
     return replace(incident, tags=tags, trust=trust, holder_tags=holder_tags)
 
 
-def _with_later_edits(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incident:
-    if incident.resolution not in (None, "quiet"):
-        return incident
-    lost_at = {noted.event.time for noted in incident.events if noted.kind == "removed"}
-    until, losses = incident.resolved_at or FOREVER, dict(incident.losses)
-    for item, loss in incident.losses.items():
-        if loss.access and loss.access.kind in EDITABLE and not loss.back:
-            access = with_later_edits(ledger, key, loss.access, lost_at, until)
-            losses[item] = replace(
-                loss, access=access, document=access.document, as_of=access.as_of
-            )
-    return replace(incident, losses=losses)
-
-
-def _with_undo(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incident:
-    if incident.resolution not in (None, "quiet"):
-        return incident
-    until = incident.resolved_at or FOREVER
-    gone = {
-        item: replace(loss, undo=undo_of(ledger, key, loss.access, until))
-        for item, loss in incident.losses.items()
-        if loss.access and not loss.back
-    }
-    return replace(incident, losses=incident.losses | gone)
-
-
 def _finished(
     incident: Incident, rule: Rule, key: SubjectKey, last_used_at: int | None
 ) -> Incident:
@@ -236,6 +212,7 @@ def _finished(
         runbook=_DRILL_RUNBOOK if incident.is_drill else rule.runbook.strip(),
         wording=Wording.of(rule),
         account=key.account,
+        predecessor=None if subject_key(incident.subject) == key.subject else key.subject,
         region=incident.latest.service_region if is_global(key.subject) else key.region,
         events=sorted(incident.events, key=lambda noted: noted.event.time),
     )

@@ -11,6 +11,7 @@ from rich.text import Text
 from sqlalchemy import Connection
 
 from detector.demo import story
+from detector.incidents.ways_back import read_ways_back
 from detector.receivers.base import AlertIncident, Notification, NotificationKind
 from detector.receivers.content import AlertContent
 from detector.report.text import print_field
@@ -128,6 +129,9 @@ def _sent(connection: Connection, kind: NotificationKind, role: str) -> Notifica
     for incident in list_incidents(connection, Filter()):
         for _, sent in sent_for(connection, incident.id):
             if sent.kind == kind and incident.subject == f"role/{role}":
-                listed = AlertIncident(incident, story.ACCOUNTS[incident.account or ""], {}, None)
+                [way_back] = read_ways_back(connection, [incident])
+                listed = AlertIncident(
+                    incident, story.ACCOUNTS[incident.account or ""], {}, None, way_back
+                )
                 return Notification(kind, incident.id, [listed], sent.at, {})
     return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from detector.access.losses import change_times
-from detector.cloudtrail.subjects import SubjectKey
+from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.incidents.questions import Question, scope_of
 from detector.report.access import Json, describe_history
 from detector.store.incidents import Filter, StoredIncident, list_stored
@@ -38,5 +38,10 @@ def load_history(
     described = describe_history(ledger, key, older[-1] + 1 if older else since, at)
     wanted = Filter(account=key.account, name=key.subject, since=since, until=at)
     incidents = list_stored(connection, wanted, _INCIDENTS_ON_A_PAGE)
-    own = [each for each in incidents if each.incident.timeline == key]
+    own = [
+        each
+        for each in incidents
+        if each.incident.timeline.region == key.region
+        and subject_key(each.incident.subject) == key.subject
+    ]
     return SubjectHistory(described, older[-1] if older else None, own)

@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from detector.policy.catalogue import actions_of
 from detector.policy.operators import holds
 from detector.policy.patterns import Patterns
-from detector.policy.statements import ConditionTest, Statement, statements_of
+from detector.policy.statements import ConditionTest, Statement
 
 Statements = tuple[Statement, ...]
 
@@ -56,14 +56,6 @@ def lost_between(before: Permissions, after: Permissions, among: Statements) -> 
 def lacking(permissions: Permissions, wanted: Statements) -> Statements:
     """The parts of `wanted` that are not held."""
     return _joined(part for each in _split(wanted) for part in _lacks(permissions, each))
-
-
-def allows_more(document: str, than: str) -> bool:
-    """Whether a document allows something that another does not, or cannot be read."""
-    statements, others = statements_of(document), statements_of(than)
-    if statements is None or others is None:
-        return document != than
-    return bool(lacking(Permissions(others), tuple(each for each in statements if each.allows)))
 
 
 def overlap(ones: Iterable[Statement], others: Statements) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal, Protocol
 
 from detector.correlation.incident import Incident
+from detector.recovery.way_back import WayBack
 from detector.report.run_links import RunLink
 
 NotificationKind = Literal["trigger", "update", "resolve"]
@@ -24,6 +25,7 @@ class AlertIncident:
     account_labels: Mapping[str, str]
     url: str | None
     """Its page, if `external_url` is set."""
+    way_back: WayBack | None = None
 
 
 @dataclass(frozen=True, slots=True)

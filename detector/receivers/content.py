@@ -7,11 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from detector.policy.finding import Diagnosis
+from detector.policy.secrets import Quoting
 from detector.receivers.base import AlertIncident, Notification
 from detector.recovery.shell import Step
 from detector.report.alert import summarize_alert
-from detector.report.links import restore_command
-from detector.report.mentions import STORE_OPTIONS, list_mention, show_mention, with_store
+from detector.report.links import restore_command, way_back_mark, way_back_scope
+from detector.report.mentions import STORE_OPTIONS, list_mention, show_mention
 from detector.report.story import ITEM_FACTS, build_story, status_of
 from detector.util.text import counted, listed, printable
 
@@ -52,7 +53,8 @@ class AlertContent:
             lead.incident,
             lead.account_name,
             notification.clock,
-            documents=documents,
+            way_back=lead.way_back,
+            quoting=Quoting.for_receiver(documents),
             run_links=notification.run_links,
             store=self.store,
         )
@@ -100,7 +102,7 @@ class AlertContent:
             for label in ITEM_FACTS:
                 if texts := [(name, told[label]) for name, told in own if label in told]:
                     facts[label] = _by_item(texts)
-        return dict(with_store(facts, self.lead.incident.id, self.store))
+        return facts
 
     def fields(self) -> dict[str, str]:
         """The facts under keys such as `used_by`."""
@@ -111,11 +113,13 @@ class AlertContent:
         if self.restore_command is None:
             return None
         elsewhere = self._unrouted and f", and {self._unrouted:,} routed elsewhere"
-        scope = f" for all {len(self.open):,}{elsewhere or ''}" if self.is_group else ""
+        scope = way_back_scope([each.incident for each in self.open]) + (elsewhere or "")
         hints = "" if self.store else f" Add {STORE_OPTIONS}."
         if len({each.incident.account for each in self.open}) > 1:
             hints += " Add --role NAME, a role that you can assume in each account."
-        return Step(f"One command shows the plan{scope}, and asks.{hints}", self.restore_command)
+        return Step(
+            f"One command shows the way back{scope}, and asks.{hints}", self.restore_command
+        )
 
     def steps(
         self, each: int, total: int, measure: Measure = size, most: int = _MOST_STEPS
@@ -127,7 +131,6 @@ class AlertContent:
             steps.append(Step(f"{'Or by' if self.restore_command else 'By'} hand{only}:"))
         for number, step in enumerate(self.story.steps[:most], 1):
             text, command = f"{number}. {clip(step.text, _LONGEST_STEP)}", step.command
-            text = with_store(text, self.lead.incident.id, self.store)
             if command and measure(command) > min(each, total):
                 text += f" The command is too long to show here: {self.show_command} prints it."
                 command = None
@@ -175,8 +178,9 @@ class AlertContent:
         for each in self.members:
             heading = f"{status_of(each.incident)} in {account_of(each)}"
             heading += f", {name_of(each.incident.region)}" if each.incident.region else ""
-            now = f" (now incident {other})" if (other := each.incident.replaced_by) else ""
-            groups[heading].append(name_of(each.incident.subject) + now)
+            other = each.incident.replaced_by
+            mark = f"now incident {other}" if other else way_back_mark(each.incident)
+            groups[heading].append(name_of(each.incident.subject) + (f" ({mark})" if mark else ""))
         return groups
 
 

@@ -8,12 +8,12 @@ from typing import Any
 import orjson
 from aiohttp import ClientSession
 
+from detector.policy.secrets import Quoting
 from detector.receivers.base import AlertIncident, Memo, Notification
 from detector.receivers.content import AlertContent, name_of
 from detector.receivers.http import post
 from detector.receivers.settings import WebhookSettings
 from detector.report.alert import worst_first
-from detector.report.mentions import with_store
 from detector.report.run_links import run_url_of
 from detector.report.view import describe
 from detector.util.durations import format_time
@@ -41,10 +41,7 @@ class WebhookReceiver:
     def _body(self, notification: Notification) -> bytes:
         content = AlertContent(notification, self._settings.documents)
         members = sorted(notification.incidents, key=lambda each: worst_first(each.incident))
-        described = (
-            with_store(self._describe(each, notification), each.incident.id, content.store)
-            for each in members
-        )
+        described = (self._describe(each, notification, content.store) for each in members)
         subjects = _as_many_as_fit(map(_mention, members), _ROOM_FOR_SUBJECTS)
         return orjson.dumps(
             {
@@ -66,11 +63,16 @@ class WebhookReceiver:
             }
         )
 
-    def _describe(self, listed: AlertIncident, notification: Notification) -> dict[str, Any]:
-        incident, documents = listed.incident, self._settings.documents
-        # `restore` repeats the documents in `recovery`, and would crowd out other incidents.
+    def _describe(
+        self, listed: AlertIncident, notification: Notification, store: list[str]
+    ) -> dict[str, Any]:
+        incident = listed.incident
         described = describe(
-            incident, documents=documents, restore=False, alert_id=notification.alert_id
+            incident,
+            way_back=listed.way_back,
+            quoting=Quoting.for_receiver(self._settings.documents),
+            alert_id=notification.alert_id,
+            store=store,
         )
         return described | {
             "account_name": listed.account_name,

@@ -1,22 +1,21 @@
-"""The API calls that bring back what an incident lost, from the `restore` of the rules."""
+"""Builds an API call from a rule's `restore`, and says what a call does to the grants."""
 
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
-from detector.access.grants import GrantKind
-from detector.access.losses import AccessLoss
-from detector.access.undo import Undo
+from detector.access.grants import ADMITTING, CALLS_BY_ACTION, GrantKind, action_for, grant_changes
+from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import partition_of
 from detector.cloudtrail.parameters import as_api_value
 from detector.cloudtrail.subjects import resource_name, short_name
 from detector.correlation.incident import Incident, Loss, Wording
+from detector.recovery.plan import RestoreCall
+from detector.recovery.state import DEFAULT_VERSION, Effect, Grant, State, by_slot
 from detector.rules.loading import builtin_rules
 from detector.rules.placeholders import MissingValueError, fill, placeholders_in
-from detector.rules.schema import Read, Restore
+from detector.rules.schema import Restore
 from detector.util.durations import format_time
 
 _PERMISSION_SET_ROLE = re.compile(r"role/AWSReservedSSO_(.+?)(?:_[0-9a-f]{16})?", re.IGNORECASE)
@@ -25,57 +24,92 @@ _WHERE_ELSE = (
     "Look in the Git history of its source, an earlier Terraform state, AWS Config's history of "
     "the resource, or CloudTrail's event history (90 days)."
 )
+# No rule undoes a loss by these, but they make room.
+_REMOVALS = [
+    Restore(call=action, parameters={f"{holder}Name": "{name}", item: "{item}"})
+    for holder in ("Role", "User", "Group")
+    for action, item in (
+        (f"iam:Delete{holder}Policy", "PolicyName"),
+        (f"iam:Detach{holder}Policy", "PolicyArn"),
+    )
+] + [
+    Restore(
+        call="iam:DeletePolicyVersion",
+        parameters={"PolicyArn": "{policy_arn}", "VersionId": "{item}"},
+    )
+]
 
 
-class RestoreCall(Struct, frozen=True, kw_only=True):
-    """One call, with what `detector restore` needs to tell whether it is still wanted."""
+def call_for(incident: Incident, loss: Loss, version: str | None = None) -> RestoreCall:
+    """The call that undoes a loss: the first of the rule's for which the events give every value.
 
-    subject: str
-    item: str
-    note: str
-    """What the call does, or why there is none."""
-    call: str | None = None
-    parameters: dict[str, Any] = {}
-    region: str | None = None
-    kind: GrantKind | None = None
-    """The kind of grant, if the ledger follows it."""
-    document: str | None = None
-    boundary: str | None = None
-    """The document that the item had, and the permissions boundary that its holder had."""
-    left: str | None = None
-    """The document or boundary that the change left. Anything else there is newer, and stays."""
-    is_edit: bool = False
-    """The item is in place, and gives less."""
-    writes_document: bool = False
-    added: dict[str, str | None] = {}
-    """What the same run gave the subject, newest first. It may go if the quota is taken."""
-    read: Read | None = None
-    removes: bool = False
-    """It takes away something that is in place."""
-
-    @property
-    def creates(self) -> bool:
-        """Whether it brings back a role, a group or a managed policy."""
-        return self.kind in (GrantKind.EXISTENCE, GrantKind.POLICY) and not self.is_edit
-
-
-def calls_by_item(incident: Incident) -> dict[str, list[RestoreCall]]:
-    """In order, the calls for each item that is still gone, also after an incident went quiet.
-
-    A call that two items need is given for the first.
+    `version` is the version of a narrowed managed policy that has the earlier document.
     """
-    if incident.resolution not in (None, "quiet"):
-        return {}
-    found: dict[str, list[RestoreCall]] = {}
-    seen = set()
-    for key, loss in sorted(incident.losses.items(), key=_holder_first):
-        if not loss.back:
-            found[key] = []
-            for call in _calls_for(incident, loss):
-                if (identity := (call.subject.lower(), call.item.lower())) not in seen:
-                    seen.add(identity)
-                    found[key].append(call)
+    values, item = _values_of(incident, loss, version), short_name(loss.name)
+    what = " ".join(filter(None, [item_name_of(incident, loss), item]))
+    what = f"the earlier document of {what}" if loss.access and loss.access.narrowed else what
+    found = _target(incident, loss, f"Put back {what}, which {loss.removal.action} removed.")
+    if reason := _why_iam_cannot_change(found.subject):
+        return replace(found, note=reason)
+    for restore in _wording_for(incident, loss).restore:
+        if not restore.undoes(_removal(loss)):
+            continue
+        note = restore.note.replace("{name}", values["name"]).replace("{item}", item)
+        note = note or f"Put back {what}."
+        capitalise = all(name[0].isupper() for name in restore.parameters)
+        known = {path: as_api_value(e, capitalise=capitalise) for path, e in loss.fields.items()}
+        try:
+            found = _filled(found, restore, known | values)
+        except MissingValueError as missing:
+            found = replace(found, note=f"{note} {_lacking(str(missing))}")
+            continue
+        if found.writes_document and loss.as_of is not None:
+            note += f" The document is as it stood at {format_time(loss.as_of)}."
+        return replace(found, note=note)
     return found
+
+
+def iam_call(target: RestoreCall, action: str, policy_arn: str | None = None) -> RestoreCall:
+    """The target with a call that the planner itself has chosen, such as `iam:DetachRolePolicy`."""
+    built_in = (each for rule in builtin_rules().values() for each in Wording.of(rule).restore)
+    restore = next(each for each in (*built_in, *_REMOVALS) if each.call == action)
+    values = {"name": resource_name(target.subject), "item": target.item}
+    values["policy_arn"] = policy_arn or target.item
+    return _filled(target, restore, values | {"document": target.document})
+
+
+def grant_call(
+    serving: RestoreCall, subject: str, grant: Grant, note: str, *, puts: bool
+) -> RestoreCall:
+    """The call that puts or removes a principal's policy on the way to another call."""
+    assert grant.kind is not None
+    target = RestoreCall(
+        subject=subject,
+        item=grant.name,
+        note=note,
+        kind=grant.kind,
+        document=grant.document,
+        was_replaced=serving.was_replaced,
+        baseline=serving.baseline,
+    )
+    return iam_call(target, action_for(subject, grant.kind, puts=puts) or "")
+
+
+def effect_of(call: RestoreCall, state: State) -> Effect:
+    """What the call does. For IAM that is read from its parameters, as the ledger would read it."""
+    service, _, name = (call.call or "").partition(":")
+    if service != "iam" or call.call not in CALLS_BY_ACTION:
+        kind = call.kind if call.kind in ADMITTING else None
+        return Effect(call.subject, (Grant(kind, call.item, call.document),))
+    request = {key[:1].lower() + key[1:]: value for key, value in call.parameters.items()}
+    record = {"eventSource": "iam.amazonaws.com", "eventName": name, "requestParameters": request}
+    changed = grant_changes(Call(record, "", 0, None), CALLS_BY_ACTION[call.call])
+    subject, changes = changed or (call.subject, ())
+    puts = by_slot(each for each in changes if each.puts)
+    if (default := puts.get(DEFAULT_VERSION)) and default.document is None:
+        version = state.grants(subject).get((GrantKind.VERSION, default.name.lower()))
+        puts[DEFAULT_VERSION] = replace(default, document=version and version.document)
+    return Effect(subject, tuple(puts.values()), tuple(e.slot for e in changes if not e.puts))
 
 
 def item_name_of(incident: Incident, loss: Loss) -> str | None:
@@ -90,105 +124,42 @@ def noun_of(incident: Incident) -> str:
     return (nouns.pop() if len(nouns) == 1 else None) or "item"
 
 
-def _holder_first(item: tuple[str, Loss]) -> tuple[bool, str]:
-    """A role that was deleted must be there before its policies can be."""
-    key, loss = item
-    return not (loss.access and loss.access.with_holder), key
-
-
-def _calls_for(incident: Incident, loss: Loss) -> Iterator[RestoreCall]:
-    obstacles = {key.lower(): why for key, why in (loss.undo or Undo()).obstacles.items()}
-    for each in _to_undo(loss):
-        call = _call_for(incident, each)
-        if obstacle := obstacles.get(call.subject.lower()):
-            call = RestoreCall(subject=call.subject, item=call.item, note=obstacle)
-        yield call
-    is_known = loss.access and (
-        loss.access.holders or loss.access.narrowed or loss.access.is_harmless
+def _filled(target: RestoreCall, restore: Restore, values: dict[str, Any]) -> RestoreCall:
+    """Raises MissingValueError if the template needs a value that is not given."""
+    read = restore.read and replace(restore.read, parameters=fill(restore.read.parameters, values))
+    return replace(
+        target,
+        call=restore.call,
+        parameters=fill(restore.parameters, values),
+        read=read,
+        writes_document="document" in placeholders_in(restore.parameters),
     )
-    if incident.subject.startswith("policy/") and not is_known:
-        note = "Who held it is not known: attach it again wherever it was attached."
-        yield RestoreCall(subject=incident.subject, item="its holders", note=note)
-
-
-def _to_undo(loss: Loss) -> Iterator[Loss]:
-    """The loss, between those that must be undone with it."""
-
-    def as_loss(access: AccessLoss) -> Loss:
-        return Loss(access.name, access.event, access.document, access=access)
-
-    undo = loss.undo or Undo()
-    yield from map(as_loss, undo.before)
-    if not undo.is_replaced:
-        yield loss
-    yield from map(as_loss, undo.after)
-    if loss.access and loss.needs_holders and (arn := loss.removal.policy_arn):
-        attachment = replace(loss.access, kind=GrantKind.ATTACHMENT, name=arn, holders=())
-        yield from (as_loss(replace(attachment, holder=each)) for each in loss.access.holders)
-
-
-def _call_for(incident: Incident, loss: Loss) -> RestoreCall:
-    """The first call of the rule for which the events give every value."""
-    values, item = _values_of(incident, loss), short_name(loss.name)
-    what = " ".join(filter(None, [item_name_of(incident, loss), item]))
-    what = f"the earlier document of {what}" if loss.access and loss.access.narrowed else what
-    found = _target(incident, loss, f"Put back {what}, which {loss.removal.action} removed.")
-    if reason := _why_iam_cannot_change(found.subject):
-        return replace(found, note=reason)
-    for restore in _restores_of(incident, loss):
-        note = restore.note.replace("{name}", values["name"]).replace("{item}", item)
-        note = note or f"Put back {what}."
-        if loss.access and loss.access.holder.lower() != incident.subject.lower() and loss.undo:
-            note = f"Give its successor {what}."
-        capitalise = all(name[0].isupper() for name in restore.parameters)
-        known = {path: as_api_value(e, capitalise=capitalise) for path, e in loss.fields.items()}
-        try:
-            parameters = fill(restore.parameters, known | values)
-            read = restore.read and replace(
-                restore.read, parameters=fill(restore.read.parameters, known | values)
-            )
-        except MissingValueError as missing:
-            found = replace(found, note=f"{note} {_lacking(str(missing))}")
-            continue
-        writes = "document" in placeholders_in(restore.parameters)
-        if writes and loss.as_of is not None:
-            note += f" The document is as it stood at {format_time(loss.as_of)}."
-        found = replace(found, call=restore.call, parameters=parameters, read=read)
-        return replace(found, note=note, writes_document=writes)
-    return found
 
 
 def _target(incident: Incident, loss: Loss, note: str) -> RestoreCall:
     """What a call for this loss acts on."""
-    access, region = loss.access, incident.region
-    if access is None:
-        return RestoreCall(
-            subject=incident.subject,
-            item=loss.name,
-            note=note,
-            region=region,
-            document=loss.document,
-        )
-    subject, kind, item = access.holder, access.kind, loss.name
-    if access.with_holder:
-        kind, item = GrantKind.EXISTENCE, resource_name(subject)
-    elif kind is GrantKind.POLICY or (access.narrowed and "policy/" in (access.via or "")):
-        subject, kind, item = (
-            access.via or subject,
-            GrantKind.POLICY,
-            loss.removal.policy_arn or item,
-        )
-    return RestoreCall(
-        subject=subject,
-        item=item,
+    target = RestoreCall(
+        subject=incident.subject,
+        item=loss.name,
         note=note,
-        region=region,
-        kind=kind,
+        region=incident.region,
         document=loss.document,
+    )
+    if (access := loss.access) is None:
+        return target
+    kind, item = access.kind, loss.name
+    if access.with_holder:
+        kind, item = GrantKind.EXISTENCE, resource_name(access.holder)
+    elif kind is GrantKind.POLICY:
+        item = loss.removal.policy_arn or item
+    return replace(
+        target,
+        subject=access.holder,
+        item=item,
+        kind=kind,
         boundary=access.previous,
         left=access.left,
         is_edit=access.narrowed,
-        added=loss.undo.added if loss.undo else {},
         removes=kind is GrantKind.BOUNDARY and access.previous is None,
     )
 
@@ -214,7 +185,7 @@ def _lacking(placeholder: str) -> str:
     return f"The events do not give its {name}."
 
 
-def _values_of(incident: Incident, loss: Loss) -> dict[str, Any]:
+def _values_of(incident: Incident, loss: Loss, version: str | None) -> dict[str, Any]:
     """The value of each named placeholder."""
     access = loss.access
     arn = loss.name if loss.name.startswith("arn:") else loss.removal.policy_arn or ""
@@ -232,16 +203,11 @@ def _values_of(incident: Incident, loss: Loss) -> dict[str, Any]:
         "policy_arn": arn if arn.startswith("arn:") else None,
         "policy_path": policy_path and policy_path[1],
         "previous": access and access.previous,
-        "version": loss.undo and loss.undo.version,
+        "version": version,
         "path": access and access.path,
         # Only AWS may set the keys that start with `aws:`.
         "tags": [each for each in tags if not each["Key"].lower().startswith("aws:")] or None,
     }
-
-
-def _restores_of(incident: Incident, loss: Loss) -> list[Restore]:
-    """The calls that can undo the loss, best first."""
-    return [each for each in _wording_for(incident, loss).restore if each.undoes(_removal(loss))]
 
 
 def _removal(loss: Loss) -> str:

@@ -1,82 +1,86 @@
 """The removals that make room for a lost policy, when a half-applied change has taken the quota."""
 
-import re
+from collections.abc import Mapping
 
-from detector.access.grants import GRANT_CALLS, GrantKind
-from detector.access.quota import quota_taken, to_remove
+from msgspec.structs import replace
+
+from detector.access.grants import GrantKind
 from detector.cloudtrail.subjects import short_name
-from detector.correlation.incident import Incident
+from detector.policy.documents import document_size, same_document
 from detector.policy.size import INLINE_LIMITS
-from detector.recovery.calls import RestoreCall
+from detector.recovery.calls import grant_call, iam_call
+from detector.recovery.plan import RestoreCall
+from detector.recovery.state import DEFAULT_VERSION, Grant, State
+from detector.util.text import counted, listed
 
-_ATTACHMENT_QUOTA = re.compile(r"quota for PoliciesPer\w+: (\d{1,6})")
+_MOST_VERSIONS = 5
 
-
-def removal_of(subject: str, kind: GrantKind, name: str, document: str | None) -> RestoreCall:
-    note = f"Remove {short_name(name)}, which the same change added, to make room under the quota."
-    return _grant_call(subject, kind, name, document, note, puts=False)
-
-
-def reversal_of(removal: RestoreCall) -> RestoreCall | None:
-    """The call that undoes a removal. A deleted version cannot be brought back."""
-    if removal.kind not in (GrantKind.INLINE, GrantKind.ATTACHMENT):
-        return None
-    note = f"Put back {short_name(removal.item)}, since its room was not used."
-    return _grant_call(
-        removal.subject, removal.kind, removal.item, removal.document, note, puts=True
-    )
+AttachmentQuotas = Mapping[str, int]
+"""How many policies a `role`, `user` or `group` may have attached, where that is known."""
 
 
-def version_removal(policy: RestoreCall, version: str) -> RestoreCall:
-    return RestoreCall(
-        subject=policy.subject,
-        item=version,
-        note=f"Delete its oldest version, {version}, since a policy can have only five.",
-        call="iam:DeletePolicyVersion",
-        parameters={"PolicyArn": policy.item, "VersionId": version},
-        removes=True,
-    )
+class NoRoomError(Exception):
+    """Its message says what a person must choose."""
 
 
-def expected_removals(
-    incident: Incident, calls: list[RestoreCall]
-) -> dict[tuple[str, GrantKind | None], list[RestoreCall]]:
-    """By subject and kind, what must go first as far as the events show. `restore` asks IAM."""
-    removals: dict[tuple[str, GrantKind | None], list[RestoreCall]] = {}
-    for loss in incident.losses.values():
-        if not (loss.access and loss.undo and loss.undo.added):
-            continue
-        holder, kind, undo = loss.access.holder, loss.access.kind, loss.undo
-        if kind is GrantKind.INLINE:
-            limit = INLINE_LIMITS[holder.partition("/")[0]]
-        elif stated := _ATTACHMENT_QUOTA.search(incident.latest.error_message or ""):
-            limit = int(stated[1])  # It can be raised, so only AWS's own word counts.
-        else:
-            continue
-        own = (each for each in calls if each.call and (each.subject, each.kind) == (holder, kind))
-        needed = sum(quota_taken(kind, each.document) for each in own)
-        used = limit if undo.used is None else undo.used
-        names = to_remove(kind, used + needed - limit, undo.added) or ()
-        removals[holder, kind] = [removal_of(holder, kind, e, undo.added[e]) for e in names]
+def removals_for(call: RestoreCall, state: State, quotas: AttachmentQuotas) -> list[RestoreCall]:
+    """What must go before the call fits: only what its run added, or a policy's oldest version."""
+    if call.call == "iam:CreatePolicyVersion":
+        return _oldest_version(call, state)
+    if call.kind not in (GrantKind.INLINE, GrantKind.ATTACHMENT):
+        return []
+    holder_type = call.subject.partition("/")[0]
+    limit = (INLINE_LIMITS if call.kind is GrantKind.INLINE else quotas).get(holder_type)
+    grants = state.grants(call.subject)
+    others = [each for each in grants.values() if each.kind is call.kind and each.slot != call.slot]
+    needed = sum(map(_quota_taken, (*others, Grant(call.kind, call.item, call.document))))
+    over = excess = 0 if limit is None or not others else needed - limit
+    removals = []
+    for name, document in call.added.items():
+        grant = grants.get(Grant(call.kind, name).slot)
+        # One that has been rewritten since is somebody's repair.
+        if over > 0 and grant and same_document(grant.document, document):
+            note = f"Remove {short_name(name)}, which the same change added, to make room."
+            removals.append(
+                replace(grant_call(call, call.subject, grant, note, puts=False), removes=True)
+            )
+            over -= _quota_taken(grant)
+    if over > 0:
+        amount = counted(excess, "character" if call.kind is GrantKind.INLINE else "attachment")
+        held = listed([short_name(each.name) for each in others])
+        raise NoRoomError(
+            f"It would exceed the quota by {amount}, and this change is not known to have taken "
+            f"that room. Choose what to remove among {held}."
+        )
     return removals
 
 
-def _grant_call(
-    subject: str, kind: GrantKind, name: str, document: str | None, note: str, *, puts: bool
-) -> RestoreCall:
-    """The call from the ledger's table, whose paths are the API's parameters in lower case."""
-    holder_type, _, holder = subject.partition("/")
-    row = next(e for e in GRANT_CALLS if (e.holder, e.kind, e.puts) == (holder_type, kind, puts))
-    values = {f"{holder_type}Name": holder, row.name: name, row.document: document}
-    parameters = {key[0].upper() + key[1:]: value for key, value in values.items() if key}
-    return RestoreCall(
-        subject=subject,
-        item=name,
-        note=note,
-        call=row.action,
-        parameters=parameters,
-        kind=kind,
-        document=document,
-        writes_document=puts and document is not None,
-        removes=not puts,
+def reversal_of(removal: RestoreCall) -> RestoreCall | None:
+    """The call that undoes a removal for room. A deleted version cannot be brought back."""
+    if not removal.removes or removal.kind not in (GrantKind.INLINE, GrantKind.ATTACHMENT):
+        return None
+    note = f"Put back {short_name(removal.item)}, since its room was not used."
+    grant = Grant(removal.kind, removal.item, removal.document)
+    return grant_call(removal, removal.subject, grant, note, puts=True)
+
+
+def _quota_taken(grant: Grant) -> int:
+    """Inline policies are limited by their size in all, and attachments by their number."""
+    return document_size(grant.document or "") if grant.kind is GrantKind.INLINE else 1
+
+
+def _oldest_version(call: RestoreCall, state: State) -> list[RestoreCall]:
+    grants = state.grants(call.subject)
+    versions = [each for each in grants.values() if each.kind is GrantKind.VERSION]
+    spare = [each.name for each in versions if each.document != grants[DEFAULT_VERSION].document]
+    if len(versions) < _MOST_VERSIONS or not spare:
+        return []
+    oldest = min(spare, key=lambda name: (len(name), name))
+    target = RestoreCall(
+        subject=call.subject,
+        item=oldest,
+        note=f"Delete its oldest version, {oldest}, since a policy can have only five.",
+        kind=GrantKind.VERSION,
+        removes=True,
     )
+    return [iam_call(target, "iam:DeletePolicyVersion", call.item)]

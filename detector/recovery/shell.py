@@ -26,8 +26,6 @@ class Step:
     text: str
     command: str | None = None
     """One line for a shell. Show it whole or not at all."""
-    has_policy_text: bool = False
-    """The command holds a policy document. The text never does."""
 
 
 def aws(service: str, operation: str, parameters: dict[str, Any], region: str | None) -> str:

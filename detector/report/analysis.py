@@ -1,15 +1,21 @@
 """What can be worked out from an incident: its causes, and the steps that undo it."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cache
 
+from detector.access.ledger import Ledger
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, Loss
 from detector.diagnosis.causes import diagnose_call, refusal_of
 from detector.policy.finding import Diagnosis
-from detector.recovery.commands import Recovery, diff_of, recoveries, recovery_steps
+from detector.policy.secrets import Quoting
 from detector.recovery.shell import Step
+from detector.recovery.way_back import Recovery, WayBack
+from detector.report.diffs import diff_of
+from detector.report.fallback import note_failure
 from detector.report.lost import Lost, concerned_losses, lost_in
+from detector.report.mentions import show_mention
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,46 +35,74 @@ class ItemAnalysis:
 
 
 @dataclass(frozen=True, slots=True)
+class ItemRecovery:
+    """The way back for one item that is still gone, as far as it may be shown."""
+
+    item: str
+    document: str | None
+    as_of: int | None
+    step: Step
+    diff: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
 class Analysis:
     lost: Lost
     failure: Failure | None
     """The newest refusal for an item that is still gone, or else the newest of all."""
     items: list[ItemAnalysis]
     """Those that are still gone, or once the incident has ended, all."""
-    recoveries: list[Recovery]
+    recoveries: list[ItemRecovery]
     steps: list[Step]
 
 
-def analyse(incident: Incident, *, documents: bool = True) -> Analysis:
-    """Without `documents`, all that may quote a policy is left out, AWS's message included."""
-    show = f"`detector incidents show {incident.id}`"
+def read_way_back(ledger: Ledger, incident: Incident) -> WayBack | None:
+    """The incident's way back, or None if it cannot be worked out: a page matters more."""
+    try:
+        return WayBack(incident, ledger)
+    except Exception as error:
+        note_failure(f"incident {incident.id}", error, "is shown without its way back")
+        return None
+
+
+def analyse(
+    incident: Incident, way_back: WayBack | None, quoting: Quoting, store: Sequence[str] = ()
+) -> Analysis:
+    """What `quoting` keeps back is left out wherever it may be quoted, AWS's message included."""
+    show = show_mention(incident.id, store)
 
     @cache
     def failure(call: Event) -> Failure:
         diagnosis = diagnose_call(incident, call)
-        if documents:
+        if quoting.allows(call.document, call.error_message):
             return Failure(call, diagnosis)
         fix = f"{show} gives the details and the fix."
         summary = diagnosis and Diagnosis(diagnosis.cause, diagnosis.cause.summary, fix)
         return Failure(call.brief(), summary)
 
+    def diff(loss: Loss) -> tuple[str, ...]:
+        refusal = refusal_of(incident, loss)
+        may_quote = quoting.allows(loss.document, refusal.event.document if refusal else None)
+        return diff_of(incident, loss) if may_quote else ()
+
     def item(loss: Loss) -> ItemAnalysis:
         refusal = refusal_of(incident, loss)
-        diff = diff_of(incident, loss) if documents else ()
-        return ItemAnalysis(loss, failure(refusal.event) if refusal else None, diff)
+        return ItemAnalysis(loss, failure(refusal.event) if refusal else None, diff(loss))
+
+    def recovery(found: Recovery) -> ItemRecovery:
+        text = f"{found.text} {found.actions}".strip() if quoting.allows() else found.text
+        loss, step = found.loss, Step(text, found.command)
+        if found.documents and not quoting.allows(*found.documents):
+            step = Step(f"{text} {show} prints the command.")
+        document = loss.document if quoting.allows(loss.document) else None
+        return ItemRecovery(loss.name, document, loss.as_of, step, diff(loss))
 
     items = list(map(item, concerned_losses(incident)))
     own = [each.failure.call for each in items if each.failure]
     refused = [each.event for each in incident.refusals]
     calls = [each for each in refused if each in own] or refused
     newest = failure(calls[-1]) if calls else None
-    lost, restores = lost_in(incident), recoveries(incident)
-    steps = recovery_steps(incident, restores)
-    if documents:
-        return Analysis(lost, newest, items, restores, steps)
-    restores = [replace(e, document=None, step=Step(e.step.text), diff=()) for e in restores]
-    steps = [
-        Step(f"{step.text} {show} prints the command.") if step.has_policy_text else step
-        for step in steps
-    ]
-    return Analysis(lost._replace(actions=[]), newest, items, restores, steps)
+    lost = lost_in(incident) if quoting.allows() else lost_in(incident)._replace(actions=[])
+    recoveries = list(map(recovery, way_back.recoveries)) if way_back else []
+    steps = way_back.steps([each.step for each in recoveries]) if way_back else []
+    return Analysis(lost, newest, items, recoveries, steps)

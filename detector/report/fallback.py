@@ -38,6 +38,7 @@ def or_in_brief(
             return render(incident, *args, **kwargs)
         except Exception as error:
             note_failure(f"incident {incident.id}", error)
+            kwargs.pop("way_back", None)  # It quotes the documents too.
             return render(in_brief(incident), *args, **kwargs)
 
     return guarded

@@ -6,8 +6,10 @@ from urllib.parse import quote
 
 from detector.cloudtrail.event import partition_of
 from detector.correlation.incident import Incident
-from detector.recovery.commands import recoveries
+from detector.recovery.calls import call_for, noun_of
+from detector.recovery.survey import still_gone
 from detector.report.fallback import or_in_brief
+from detector.util.text import plural
 
 _CONSOLES = {
     "aws": "https://console.aws.amazon.com",
@@ -45,12 +47,30 @@ def restore_command(
     `store` is the option that says where they are kept, if that is known.
     """
     still_open = [each for each in incidents if each.missing]
-    if not any(map(_has_command, still_open)):
+    if not any(map(items_with_way_back, still_open)):
         return None
     what = ["--alert", alert_id] if alert_id else [each.id for each in still_open]
     return shlex.join(["detector", "restore", *what, *store])
 
 
+def way_back_scope(incidents: Sequence[Incident]) -> str:
+    """Such as ` for all 5`, or ` for 1 of 5`: of the open incidents, or of the items of one."""
+    if len(incidents) == 1:
+        known, total = items_with_way_back(incidents[0]), len(incidents[0].missing)
+        return f" for {known:,} of {total:,} {plural(noun_of(incidents[0]))}" * (known < total)
+    known = sum(map(bool, map(items_with_way_back, incidents)))
+    return f" for {'all' if known == len(incidents) else f'{known:,} of'} {len(incidents):,}"
+
+
+def way_back_mark(incident: Incident) -> str | None:
+    """What to say beside an open incident whose way back is not all known."""
+    known, total = items_with_way_back(incident), len(incident.missing)
+    if known >= total:
+        return None
+    return f"a way back for {known:,} of {total:,}" if known else "no way back known"
+
+
 @or_in_brief
-def _has_command(incident: Incident) -> bool:
-    return any(recovery.step.command for recovery in recoveries(incident))
+def items_with_way_back(incident: Incident) -> int:
+    """For how many lost items the events give all that a call needs. It may yet be unsafe."""
+    return sum(call_for(incident, loss).call is not None for loss in still_gone(incident).values())

@@ -5,7 +5,6 @@
 
 import shlex
 from collections.abc import Sequence
-from typing import Any
 
 from detector.correlation.incident import Incident
 from detector.util.text import printable
@@ -26,18 +25,6 @@ def resolve_mention(incident: Incident, store: Sequence[str]) -> str:
     options = ["--reason", "given up or moved", "--shown", incident.fingerprint]
     mention = _mention(["resolve", incident.id, *store, *options], store)
     return f"{mention}, with the write token in DETECTOR_TOKEN" if "--url" in store else mention
-
-
-def with_store(told: Any, incident_id: str, store: Sequence[str]) -> Any:
-    """Text or JSON, with `store` in the `show` command that stands in for a document."""
-    if isinstance(told, dict):
-        return {key: with_store(value, incident_id, store) for key, value in told.items()}
-    if isinstance(told, list):
-        return [with_store(each, incident_id, store) for each in told]
-    if isinstance(told, str):
-        bare = f"`detector incidents show {incident_id}`"
-        return told.replace(bare, show_mention(incident_id, store))
-    return told
 
 
 def _mention(words: Sequence[str], store: Sequence[str]) -> str:

@@ -11,8 +11,10 @@ from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident
 from detector.correlation.shapes.losses import RETRYING_WITHIN
 from detector.policy.finding import Diagnosis
+from detector.policy.secrets import Quoting
 from detector.recovery.calls import noun_of
 from detector.recovery.shell import Step
+from detector.recovery.way_back import WayBack
 from detector.report.alert import impact_of
 from detector.report.analysis import Analysis, analyse
 from detector.report.fallback import is_stand_in, or_in_brief
@@ -121,12 +123,16 @@ def build_story(
     account_name: str | None = None,
     now: float | None = None,
     *,
-    documents: bool = True,
+    way_back: WayBack | None = None,
+    quoting: Quoting = Quoting.ALL,
     run_links: Sequence[RunLink] = (),
     store: Sequence[str] | None = None,
 ) -> Story:
-    """`store` is the option by which a command finds the incident. None if it is in no store."""
-    analysis = analyse(incident, documents=documents)
+    """`store` is the option by which a command finds the incident. None if it is in no store.
+
+    Without `way_back` the story has no steps, which a row in a list does not need.
+    """
+    analysis = analyse(incident, way_back, quoting, store or ())
     failure = analysis.failure
     diagnosis = failure.diagnosis if failure else None
     items = [item_story(incident, each, now, run_links) for each in analysis.items]
@@ -140,7 +146,7 @@ def build_story(
         ending=_line(_ending(incident, store or ())),
         who=printable(_who(incident, analysis)),
         run_url=run_url_of(incident, run_links),
-        used_by=_line(used_by(incident.trust)) if documents else None,
+        used_by=_line(used_by(incident.trust)) if quoting.allows() else None,
         tags=_line(listed(tags, _TAGS_NAMED)),
         activity=_line(_activity(incident, now)),
         error=_error(analysis, items),

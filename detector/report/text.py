@@ -9,6 +9,7 @@ from rich.text import Text
 
 from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
+from detector.recovery.way_back import WayBack
 from detector.report.headline import headline_of
 from detector.report.links import restore_command
 from detector.report.mentions import STORE_OPTIONS
@@ -31,11 +32,14 @@ def print_incident(
     account_name: str | None = None,
     now: float | None = None,
     *,
+    way_back: WayBack | None,
     run_links: Sequence[RunLink] = (),
     store: Sequence[str] | None = None,
 ) -> None:
     """`store` is the option by which a command finds the incident. None if it is in no store."""
-    story = build_story(incident, account_name, now, run_links=run_links, store=store)
+    story = build_story(
+        incident, account_name, now, way_back=way_back, run_links=run_links, store=store
+    )
     restore = None if store is None else restore_command([incident], store)
     style = _SEVERITY_STYLES[incident.severity] if incident.is_open else "bold green"
     badge = f"{story.status} {incident.severity}" if incident.is_open else story.status

@@ -1,5 +1,6 @@
 """The JSON form of an incident, as `scan`, the API and the webhook give it."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -7,8 +8,10 @@ import orjson
 
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, IncidentEvent
-from detector.recovery.commands import Recovery, restore_plan
-from detector.report.analysis import Failure, ItemAnalysis, analyse
+from detector.policy.secrets import Quoting
+from detector.recovery.plan import RestorePlan
+from detector.recovery.way_back import WayBack
+from detector.report.analysis import Failure, ItemAnalysis, ItemRecovery, analyse
 from detector.report.fallback import json_document, or_in_brief
 from detector.report.lost import lost_at
 from detector.report.trust import trusted_by
@@ -18,9 +21,16 @@ from detector.util.durations import format_time
 
 @or_in_brief
 def describe(
-    incident: Incident, *, documents: bool = True, restore: bool = True, alert_id: str | None = None
+    incident: Incident,
+    *,
+    way_back: WayBack | None = None,
+    quoting: Quoting = Quoting.ALL,
+    alert_id: str | None = None,
+    store: Sequence[str] = (),
 ) -> dict[str, Any]:
-    analysis = analyse(incident, documents=documents)
+    """`restore` has every document, so only a medium that may quote all of them gets it."""
+    plan = way_back.plan if way_back else RestorePlan()
+    analysis = analyse(incident, way_back, quoting, store)
     failure = analysis.failure
     described = {
         "id": incident.id,
@@ -36,7 +46,7 @@ def describe(
         "region": incident.region,
         "subject": incident.subject,
         "tags": incident.tags,
-        "used_by": trusted_by(incident.trust) if documents else [],
+        "used_by": trusted_by(incident.trust) if quoting.allows() else [],
         "started_at": format_time(incident.started_at),
         "last_seen_at": format_time(incident.last_seen_at),
         "resolved_at": None if incident.resolved_at is None else format_time(incident.resolved_at),
@@ -54,7 +64,7 @@ def describe(
         "items": [_describe_item(incident, each) for each in analysis.items],
         "recovery": [_describe_recovery(recovery) for recovery in analysis.recoveries],
         "steps": [{"text": step.text, "command": step.command} for step in analysis.steps],
-        "restore": msgspec.to_builtins(restore_plan(incident)) if documents and restore else None,
+        "restore": msgspec.to_builtins(plan) if quoting is Quoting.ALL else None,
         "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
         "timeline": [_describe_event(noted) for noted in incident.events],
     }
@@ -90,7 +100,7 @@ def _describe_item(incident: Incident, item: ItemAnalysis) -> dict[str, Any]:
     }
 
 
-def _describe_recovery(recovery: Recovery) -> dict[str, Any]:
+def _describe_recovery(recovery: ItemRecovery) -> dict[str, Any]:
     return {
         "item": recovery.item,
         "document": recovery.document and json_document(recovery.document),

@@ -6,10 +6,12 @@ from typing import Any
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from detector.policy.documents import parse_document
-from detector.recovery.commands import RestorePlan
+from detector.recovery.plan import RestorePlan
 from detector.util.errors import UserError
+from detector.util.nested import value_at
 from detector.util.textfile import name_of, read_text
 
 _MOST_MEBIBYTES = 256
@@ -17,6 +19,11 @@ _MOST_MEBIBYTES = 256
 
 class Impact(Struct, frozen=True):
     denied: int
+
+
+class Item(Struct, frozen=True):
+    name: str
+    started_at: str
 
 
 class ReportedIncident(Struct, frozen=True):
@@ -29,7 +36,9 @@ class ReportedIncident(Struct, frozen=True):
     account: str | None
     subject: str
     impact: Impact
+    items: list[Item]
     restore: RestorePlan
+    region: str | None = None
     account_name: str | None = None
     alert_id: str | None = None
 
@@ -42,10 +51,14 @@ def from_json(described: Iterable[Any], origin: str) -> list[ReportedIncident]:
     """Each incident once, the most denied first."""
     found = {}
     for each in described:
-        if isinstance(each, dict) and "recovery" in each and not each.get("restore"):
+        if (
+            value_at(each, "recovery") is not None
+            and value_at(each, "restore", "baselines") is None
+        ):
             raise UserError(
-                f"{origin}: its incidents have no `restore`. They come from an earlier release, "
-                "or from a webhook: run its `restore_command` instead"
+                f"{origin}: its incidents do not say what was held before the loss. They come "
+                "from an earlier release: scan again, or upgrade the service. If they come from "
+                "a webhook, run its `restore_command` instead"
             )
         try:
             incident = msgspec.convert(each, ReportedIncident)
@@ -68,3 +81,23 @@ def from_file(path: Path, ids: Sequence[str]) -> list[ReportedIncident]:
     if unknown := set(ids) - {each.id for each in found}:
         raise UserError(f"{origin}: no incident has the id {min(unknown)}")
     return [each for each in found if (each.id in ids if ids else each.status == "open")]
+
+
+def less_resolved_by_hand(incident: ReportedIncident, stored: Iterable[Any]) -> ReportedIncident:
+    """A scanned incident, without the calls for what someone has marked as meant.
+
+    `stored` is the JSON of the store's incidents on its subject. Their ids may not be a scan's.
+    """
+    lost = {(each.name.lower(), each.started_at) for each in incident.items}
+    resolves = [
+        other["resolved_at"]
+        for other in stored
+        if (other["resolution"], other["region"]) == ("manual", incident.region)
+        and other["subject"].lower() == incident.subject.lower()
+        and lost & {(each["name"].lower(), each["started_at"]) for each in other["items"]}
+    ]
+    if not resolves:
+        return incident
+    later = [e for e in incident.restore.calls if e.taken_by and e.taken_by[0].time > max(resolves)]
+    plan = replace(incident.restore, calls=later) if later else RestorePlan()
+    return replace(incident, resolution="manual", restore=plan)

@@ -2,21 +2,26 @@
 
 import asyncio
 import signal
-from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
-from msgspec import Struct, json
+from msgspec import Struct, to_builtins
 
-from detector.recovery.calls import RestoreCall
+from detector.access.grants import GrantKind
+from detector.cloudtrail.subjects import short_name, subject_key
+from detector.recovery.plan import Change, RestoreCall
+from detector.recovery.planner import Decision, Objection, Planner
+from detector.recovery.reads import only_adds, reading_of
 from detector.recovery.room import reversal_of
 from detector.recovery.shell import is_account_id
+from detector.recovery.state import State, by_slot
+from detector.recovery.wanted import Skip
+from detector.recovery.way_back import changes_since
+from detector.restore import live
 from detector.restore.account import Access, Account, entered
-from detector.restore.decision import Skip, decide
 from detector.restore.incidents import ReportedIncident
-from detector.restore.live_iam import LiveIam
 from detector.sources.aws import advice, error_code
 from detector.sources.iam import NoAccessError
 
@@ -27,17 +32,34 @@ _FAILURES = (BotoCoreError, ClientError, NoAccessError, TimeoutError)
 _ALREADY_THERE = ("AlreadyExists", "Duplicate")
 # IAM can take some seconds to know of a role or a policy that was just created.
 _WAITS_FOR_IAM = (1, 2, 4, 8)
-
-
-_Work = list[tuple[ReportedIncident, RestoreCall]]
+_ORGANIZATION_WIDE = ("organizations:", "sso:", "sso-admin:", "identitystore:")
+_NEVER_WRITTEN = Skip("`restore` never writes to Organizations or Identity Center.")
+_UNREADABLE = Skip(
+    "Its rule has no `read`, so the call could overwrite a newer repair. "
+    "Look first, then use the incident's command."
+)
 
 
 class RestoreStep(Struct, frozen=True):
     incident: ReportedIncident
-    call: RestoreCall
+    decision: Decision
     status: Status
     reason: str
     is_unrestored: bool = False
+    """Lost access stays lost, as it does until a planned step is made."""
+    start: State | None = None
+    """What AWS held before any step."""
+    together: Sequence[Decision] = ()
+    """For a planned step, itself and those that are made only with it, in order."""
+
+    @property
+    def call(self) -> RestoreCall:
+        return self.decision.call
+
+    @property
+    def since(self) -> list[Change]:
+        """The changes that bear on the step since its loss, newest first."""
+        return changes_since([self.call], self.incident.restore, [e.call for e in self.together])
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -49,116 +71,162 @@ class RestoreStep(Struct, frozen=True):
             "call": self.call.call,
             "parameters": self.call.parameters,
             "removes": self.call.removes,
+            "gives": list(self.decision.gives),
+            "risky": bool(self.decision.risks),
+            "risks": list(self.decision.risks),
+            "taken_by": to_builtins(self.call.taken_by),
+            "since": to_builtins(self.since),
             "status": self.status,
             "reason": self.reason,
         }
 
 
-def plan(incidents: Sequence[ReportedIncident], access: Access) -> list[RestoreStep]:
+def plan(
+    incidents: Sequence[ReportedIncident], access: Access, objection: Objection
+) -> list[RestoreStep]:
     """Reads the live state, and changes nothing."""
-    return asyncio.run(_Planning(incidents).run(access))
+    return asyncio.run(_Planning(incidents, objection).run(access))
 
 
 def carry_out(
     incidents: Sequence[ReportedIncident],
     access: Access,
-    agreed: Iterable[RestoreStep],
+    objection: Objection,
     progress: Callable[[RestoreStep], None],
 ) -> list[RestoreStep]:
-    """Reads the live state again, since the plan may have waited, and makes no call outside it."""
-    return asyncio.run(_Execution(incidents, agreed, progress).run(access))
+    """Reads the live state again, since the plan may have waited, and decides each call anew."""
+    return asyncio.run(_Execution(incidents, objection, progress).run(access))
 
 
-class _Pass(ABC):
+class _Planning:
     """One pass over the incidents. The calls of one account are taken one after another."""
 
-    def __init__(self, incidents: Sequence[ReportedIncident]) -> None:
-        self._incidents = incidents
+    def __init__(self, incidents: Sequence[ReportedIncident], objection: Objection) -> None:
+        self._incidents, self._objection = incidents, objection
         self._steps: dict[str, list[RestoreStep]] = {each.id: [] for each in incidents}
+        self._reported: set[object] = set()
         self._at_once = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
 
     async def run(self, access: Access) -> list[RestoreStep]:
         """The steps, in the order of the incidents."""
-        by_account: defaultdict[str | None, _Work] = defaultdict(list)
+        by_account: defaultdict[str | None, list[ReportedIncident]] = defaultdict(list)
         for incident in self._incidents:
-            by_account[incident.account] += [(incident, call) for call in incident.restore.calls]
+            if incident.restore.calls:
+                by_account[incident.account].append(incident)
         await asyncio.gather(*(self._in_account(*each, access) for each in by_account.items()))
         return [step for each in self._steps.values() for step in each]
 
-    @abstractmethod
     async def proceed(
-        self, account: Account, iam: LiveIam, incident: ReportedIncident, calls: list[RestoreCall]
+        self,
+        account: Account,
+        planner: Planner,
+        incident: ReportedIncident,
+        decisions: list[Decision],
     ) -> None:
-        """Takes a call that is still wanted. It is the last of `calls`, after its removals."""
+        """Takes calls that are wanted, safe and agreed to."""
+        for each in decisions:
+            planner.made(each.call)
+            self.report(
+                RestoreStep(
+                    incident, each, "planned", each.call.note, True, planner.start, decisions
+                )
+            )
 
-    def passes_over(self, incident: ReportedIncident, call: RestoreCall) -> Skip | None:
+    def passes_over(self) -> Skip | None:
         return None
 
     def report(self, step: RestoreStep) -> None:
         self._steps[step.incident.id].append(step)
+        self._reported.add((step.incident.id, step.call.place))
 
     async def _in_account(
-        self,
-        account_id: str | None,
-        work: _Work,
-        access: Access,
+        self, account_id: str | None, incidents: list[ReportedIncident], access: Access
     ) -> None:
-        if not work:
-            return
         try:
             if account_id is None or not is_account_id(account_id):
                 raise NoAccessError("the events do not name the account; use the printed command")
             async with self._at_once, entered(account_id, access) as account:
-                iam = LiveIam(account)
-                for incident, call in work:
-                    await self._take(account, iam, incident, call)
+                every = (
+                    call
+                    for each in incidents
+                    for call in (*each.restore.calls, *each.restore.guards)
+                )
+                attaches = any(call.kind is GrantKind.ATTACHMENT for call in every)
+                quotas = await live.attachment_quotas(account) if attaches else {}
+                planner = Planner(State(account_id, {}), quotas, self._objection)
+                refused = [await self._take(account, planner, each) for each in incidents]
+                # What failed the test may pass now, as when a widened policy has been put back.
+                for incident, calls in zip(incidents, refused, strict=True):
+                    for call in calls:
+                        await self._take_call(account, planner, incident, call, is_final=True)
         except _FAILURES as error:
-            for incident, call in work:
-                self.report(_failed(incident, call, error, "sts:AssumeRole"))
+            for incident in incidents:
+                self._fail(incident, incident.restore.calls, error, "sts:AssumeRole")
 
     async def _take(
-        self, account: Account, iam: LiveIam, incident: ReportedIncident, call: RestoreCall
-    ) -> None:
+        self, account: Account, planner: Planner, incident: ReportedIncident
+    ) -> list[RestoreCall]:
+        """Takes the incident's calls, and returns those that failed the test."""
+        plan = incident.restore
         try:
-            decision = self.passes_over(incident, call) or await decide(
-                account, iam, call, incident.restore.calls
-            )
+            if not self.passes_over():
+                planner.learn(await live.read_holders(account, plan, planner.now.holders))
         except _FAILURES as error:
-            self.report(_failed(incident, call, error, "reading it first"))
-            return
-        if isinstance(decision, Skip):
-            self.report(RestoreStep(incident, call, "skipped", *decision))
+            self._fail(incident, plan.calls, error, "reading it first")
+            return []
+        return [e for e in plan.calls if not await self._take_call(account, planner, incident, e)]
+
+    async def _take_call(
+        self,
+        account: Account,
+        planner: Planner,
+        incident: ReportedIncident,
+        call: RestoreCall,
+        *,
+        is_final: bool = False,
+    ) -> bool:
+        """Returns whether the call has been dealt with. Unless `is_final`, an unsafe one is not."""
+        if (incident.id, call.place) in self._reported:
+            return True  # It went earlier, as another call's guard.
+        try:
+            skip = self.passes_over() or await _look(account, planner, call)
+        except _FAILURES as error:
+            self._fail(incident, [call], error, "reading it first")
+            return True
+        decisions = (
+            [Decision(call, planner.now, skip=skip)]
+            if skip
+            else planner.decide(call, incident.restore)
+        )
+        if decisions[0].excess and not is_final:
+            return False
+        if skip := decisions[0].skip:
+            self.report(RestoreStep(incident, decisions[0], "skipped", *skip, start=planner.start))
         else:
-            await self.proceed(account, iam, incident, [*decision.removals, call])
+            await self.proceed(account, planner, incident, decisions)
+        return True
 
-
-class _Planning(_Pass):
-    def __init__(self, incidents: Sequence[ReportedIncident]) -> None:
-        super().__init__(incidents)
-        self._planned_for: dict[bytes, str] = {}
-
-    def passes_over(self, incident: ReportedIncident, call: RestoreCall) -> Skip | None:
-        subject = self._planned_for.get(_identity(incident, call))
-        return Skip(f"The step for {subject} does this.") if subject else None
-
-    async def proceed(
-        self, account: Account, iam: LiveIam, incident: ReportedIncident, calls: list[RestoreCall]
+    def _fail(
+        self,
+        incident: ReportedIncident,
+        calls: list[RestoreCall],
+        error: Exception,
+        permission: str,
     ) -> None:
         for call in calls:
-            iam.note(call)
-            self._planned_for[_identity(incident, call)] = incident.subject
-            self.report(RestoreStep(incident, call, "planned", call.note))
+            self.report(
+                _failed(incident, Decision(call, State(incident.account, {})), error, permission)
+            )
 
 
-class _Execution(_Pass):
+class _Execution(_Planning):
     def __init__(
         self,
         incidents: Sequence[ReportedIncident],
-        agreed: Iterable[RestoreStep],
+        objection: Objection,
         progress: Callable[[RestoreStep], None],
     ) -> None:
-        super().__init__(incidents)
-        self._agreed = {_identity(each.incident, each.call) for each in agreed}
+        super().__init__(incidents, objection)
         self._progress = progress
         self._created_in: set[str | None] = set()
         self._interrupted = asyncio.Event()
@@ -169,48 +237,69 @@ class _Execution(_Pass):
             asyncio.get_running_loop().add_signal_handler(number, self._interrupted.set)
         return await super().run(access)
 
-    def passes_over(self, incident: ReportedIncident, call: RestoreCall) -> Skip | None:
-        return Skip("Interrupted.", is_unrestored=True) if self._interrupted.is_set() else None
+    def passes_over(self) -> Skip | None:
+        return Skip("Interrupted.") if self._interrupted.is_set() else None
 
     def report(self, step: RestoreStep) -> None:
         super().report(step)
         self._progress(step)
 
     async def proceed(
-        self, account: Account, iam: LiveIam, incident: ReportedIncident, calls: list[RestoreCall]
+        self,
+        account: Account,
+        planner: Planner,
+        incident: ReportedIncident,
+        decisions: list[Decision],
     ) -> None:
-        """If one call fails, what was removed for it is put back."""
-
-        def give_up(reason: str) -> None:
-            self.report(RestoreStep(incident, calls[-1], "skipped", reason, is_unrestored=True))
-
-        if not all(_identity(incident, each) in self._agreed for each in calls):
-            give_up(f"It {'needs a removal' if calls[1:] else 'is a call'} that was not agreed to.")
+        """If one call fails, the rest are not made, and what was removed for it is put back."""
+        reversals: list[RestoreCall] = []
+        for index, decision in enumerate(decisions):
+            if await self._make(account, planner, incident, decision):
+                reversal = reversal_of(decision.call)
+                reversals = [*reversals, reversal] if reversal else []
+                continue
+            for call in reversals:
+                await self._make(account, planner, incident, Decision(call, planner.now))
+            reason = f"It needs the call for {short_name(decision.call.item)}, which failed."
+            for each in decisions[index + 1 :]:
+                self.report(RestoreStep(incident, each, "skipped", reason, is_unrestored=True))
             return
-        for index, call in enumerate(calls):
-            if not await self._make(account, iam, incident, call):
-                if call is not calls[-1]:
-                    give_up("No room was made.")
-                for reversal in filter(None, map(reversal_of, calls[:index])):
-                    await self._make(account, iam, incident, reversal)
-                return
 
     async def _make(
-        self, account: Account, iam: LiveIam, incident: ReportedIncident, call: RestoreCall
+        self, account: Account, planner: Planner, incident: ReportedIncident, decision: Decision
     ) -> bool:
         """Returns whether the call succeeded."""
+        call = decision.call
         try:
             await _call(
                 account, call, _WAITS_FOR_IAM if incident.account in self._created_in else ()
             )
         except _FAILURES as error:
-            self.report(_refused(incident, call, error))
+            self.report(_refused(incident, decision, error))
             return False
-        iam.note(call)
+        planner.made(call)
         if call.creates:
             self._created_in.add(incident.account)
-        self.report(RestoreStep(incident, call, "done", call.note))
+        self.report(RestoreStep(incident, decision, "done", call.note))
         return True
+
+
+async def _look(account: Account, planner: Planner, call: RestoreCall) -> Skip | None:
+    """Tells the planner what else the call needs read, or returns why it cannot be made."""
+    if call.call is None:
+        return None
+    if call.call.startswith(_ORGANIZATION_WIDE):
+        return _NEVER_WRITTEN
+    if planner.has_made(call):
+        return Skip("A step above does this.", is_unrestored=False)
+    if live.is_on_iam(call):
+        return None
+    if (reading := reading_of(call)) is None:
+        return None if only_adds(call) else _UNREADABLE
+    found = await live.read_item(account, call, reading)
+    others = {s: e for s, e in planner.now.grants(call.subject).items() if s != call.slot}
+    planner.learn({subject_key(call.subject): others | by_slot(filter(None, [found]))})
+    return None
 
 
 async def _call(account: Account, call: RestoreCall, waits: Sequence[int]) -> None:
@@ -224,17 +313,14 @@ async def _call(account: Account, call: RestoreCall, waits: Sequence[int]) -> No
             await asyncio.sleep(wait)
 
 
-def _identity(incident: ReportedIncident, call: RestoreCall) -> bytes:
-    return json.encode([incident.account, call.region, call.call, call.parameters])
-
-
-def _refused(incident: ReportedIncident, call: RestoreCall, error: Exception) -> RestoreStep:
+def _refused(incident: ReportedIncident, decision: Decision, error: Exception) -> RestoreStep:
+    call = decision.call
     if not any(each in error_code(error) for each in _ALREADY_THERE):
-        return _failed(incident, call, error, call.call or "")
+        return _failed(incident, decision, error, call.call or "")
     if _has_several(call.parameters):
         reason = f"AWS has some of it already, and so took none. Add the rest by hand: {error}"
-        return RestoreStep(incident, call, "skipped", reason, is_unrestored=True)
-    return RestoreStep(incident, call, "skipped", f"AWS has it already: {error}")
+        return RestoreStep(incident, decision, "skipped", reason, is_unrestored=True)
+    return RestoreStep(incident, decision, "skipped", f"AWS has it already: {error}")
 
 
 def _has_several(value: Any) -> bool:
@@ -245,10 +331,10 @@ def _has_several(value: Any) -> bool:
 
 
 def _failed(
-    incident: ReportedIncident, call: RestoreCall, error: Exception, permission: str
+    incident: ReportedIncident, decision: Decision, error: Exception, permission: str
 ) -> RestoreStep:
     is_own_text = isinstance(error, ParamValidationError)
     reason = " ".join(str(error).split()) if is_own_text else advice(error, permission)
     return RestoreStep(
-        incident, call, "failed", reason[:1].upper() + reason[1:], is_unrestored=True
+        incident, decision, "failed", reason[:1].upper() + reason[1:], is_unrestored=True
     )

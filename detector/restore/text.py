@@ -1,56 +1,65 @@
-"""A plan and its outcome, for a terminal and as a shell script."""
+"""A plan and its outcome, for a terminal."""
 
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import groupby
+from itertools import count, groupby
 
 from detector.access.grants import GrantKind
-from detector.cloudtrail.subjects import short_name
-from detector.recovery.commands import command_of, commands_of
-from detector.recovery.shell import Step, is_account_id
-from detector.restore.account import Access
+from detector.cloudtrail.subjects import short_name, subject_key
+from detector.recovery.planner import SCAFFOLD
+from detector.recovery.shell import Step
+from detector.recovery.state import Grant
 from detector.restore.incidents import ReportedIncident
 from detector.restore.steps import RestoreStep
-from detector.util.text import counted, listed, printable
+from detector.util.text import counted, listed
 
 _ONE_A_HOLDER = (GrantKind.BOUNDARY, GrantKind.TRUST)
-_SCRIPT_OPENING = """\
-#!/bin/sh
-# Written by `detector restore --script` from what AWS held at that time. It does not look again,
-# so run it soon. A call that fails stops no other, and makes the script exit with 1.
-failed=0
-in_account() {
-  [ "$(aws sts get-caller-identity --query Account --output text)" = "$1" ] && return
-  echo "Nothing was changed in account $1: these credentials are not for it." >&2
-  return 1
-}"""
-_ASSUME = """\
-assume() {
-  partition=$(aws sts get-caller-identity --query Arn --output text | cut -d: -f2)
-  case $1 in arn:*) arn=$1 ;; *) arn=arn:$partition:iam::$2:role/$1 ;; esac
-  keys=$(aws sts assume-role --role-arn "$arn" --role-session-name "$3" --output text \\
-    --query 'Credentials.[AccessKeyId,SecretAccessKey,SessionToken]') || return
-  set -- $keys
-  export AWS_ACCESS_KEY_ID="$1" AWS_SECRET_ACCESS_KEY="$2" AWS_SESSION_TOKEN="$3"
-}"""
+_SINGLE_NAMES: dict[object, str] = {
+    GrantKind.BOUNDARY: "the boundary",
+    GrantKind.TRUST: "the trust policy",
+}
+_MOST_ACTIONS = 12
+_INDENT = " " * 14
 
 
 def plan_lines(
-    incidents: Sequence[ReportedIncident], steps: Sequence[RestoreStep]
+    incidents: Sequence[ReportedIncident], steps: Sequence[RestoreStep], *, asks: bool
 ) -> Iterator[str]:
+    """The plan, with its calls numbered. The risky ones come last, under a heading."""
     if pauses := [step for each in incidents for step in each.restore.pause]:
         yield "First pause the controller, or it will undo this:"
-        yield from _instructions(pauses, "  ")
+        yield from instructions(pauses, "  ")
         yield ""
-    by_incident = {key: list(own) for key, own in groupby(steps, lambda step: step.incident.id)}
+    numbers = count(1)
+    numbered = [(next(numbers) if each.status == "planned" else None, each) for each in steps]
+    yield from _by_incident([each for each in numbered if not each[1].decision.risks])
+    with_steps = {step.incident.id for step in steps}
     for incident in incidents:
-        yield _heading(incident)
-        for step in by_incident.get(incident.id, ()):
-            yield f"  {_label(step):8} {_what(step, incident.subject)}"
-            yield f"           {step.reason}"
-        if incident.id not in by_incident:
-            yield f"  Nothing to restore: {_why_nothing(incident)}."
+        if incident.id not in with_steps:
+            yield from (heading(incident), f"  Nothing to restore: {_why_nothing(incident)}.")
+    if risky := [each for each in numbered if each[1].decision.risks]:
+        yield from [""] * (len(risky) < len(steps))
+        yield "Risky: nothing shows that these went by mistake."
+        yield from _by_incident(risky)
+    if asks and next(numbers) > 2:
+        yield from ("", "To leave steps out, answer with their numbers, as in: skip 1 2")
+
+
+def step_lines(step: RestoreStep, number: int | None = None) -> Iterator[str]:
+    """A step: what it gives, who took that away, and what has changed since."""
+    call, decision = step.call, step.decision
+    position = f"{number}." if number else ""
+    yield f"{position:>4} {_label(step):8} {_what(step, step.incident.subject)}"
+    yield f"{_INDENT}{step.reason}"
+    takers = listed([each.by_whom for each in call.taken_by], 3)
+    facts = {
+        "Gives": "" if decision.excess else listed(list(decision.gives), _MOST_ACTIONS),
+        "Excess": listed(list(decision.excess), _MOST_ACTIONS),
+        "Risk": f"it {listed(list(decision.risks))}" if decision.risks and number else "",
+        "Taken": takers and takers + ", a person" * any(e.by_person for e in call.taken_by),
+        "Since": listed([*map(str, step.since), *_differences(step)]),
+    }
+    yield from (f"{_INDENT}{f'{label}:':8}{text}" for label, text in facts.items() if text)
 
 
 def progress_line(step: RestoreStep) -> str:
@@ -64,59 +73,47 @@ def closing_lines(steps: Sequence[RestoreStep]) -> Iterator[str]:
     yield ""
     yield f"{counted(len(steps), 'step')}: {parts}." if steps else "Nothing to restore."
     if counts["planned"]:
-        yield "Nothing was changed. --yes carries out the plan without asking."
-    if left := {f"{e.call.subject} in {e.incident.place}": None for e in steps if e.is_unrestored}:
+        yield "Nothing was changed. --yes makes the steps that are not risky, without asking."
+    unmade = (each for each in steps if each.is_unrestored and each.status != "planned")
+    if left := {f"{each.call.subject} in {each.incident.place}": None for each in unmade}:
         yield f"Not fully restored: {listed(list(left), 20)}."
     if changed := {step.incident.id: step.incident for step in steps if step.status == "done"}:
         yield "Each incident ends when CloudTrail shows its repair. Still to do:"
-        yield from _instructions(
+        yield from instructions(
             [e for each in changed.values() for e in each.restore.afterwards], "  "
         )
 
 
-def script_lines(
-    incidents: Sequence[ReportedIncident],
-    steps: Sequence[RestoreStep],
-    access: Access,
-) -> Iterator[str]:
-    """A step that is not planned is a comment. Text from events is one line, so it stays one."""
-    yield from _SCRIPT_OPENING.splitlines()
-    yield from _ASSUME.splitlines() if access.role else ()
-    if pauses := [step for each in incidents for step in each.restore.pause]:
-        yield from ("", "# First pause the controller, or it will undo this:")
-        yield from map(printable, _instructions(pauses, "#   "))
-    by_account: dict[str, list[RestoreStep]] = {}
-    for step in steps:
-        by_account.setdefault(step.incident.account or "", []).append(step)
-    for account, own in by_account.items():
-        lines = list(_commands(own))
-        if is_account_id(account) and any(step.status == "planned" for step in own):
-            lines = ["(", f"  {_entering(account, access)} || exit 1", *(f"  {e}" for e in lines)]
-            lines += ['  exit "$failed"', ") || failed=1"]
-        yield from ("", *lines)
-    if afterwards := [step for each in incidents for step in each.restore.afterwards]:
-        yield from ("", "# Afterwards:", *map(printable, _instructions(afterwards, "#   ")))
-    yield from ("", 'exit "$failed"')
+def _by_incident(numbered: list[tuple[int | None, RestoreStep]]) -> Iterator[str]:
+    for _, own in groupby(numbered, lambda each: each[1].incident.id):
+        for index, (number, step) in enumerate(own):
+            if index == 0:
+                yield heading(step.incident)
+            yield from step_lines(step, number)
 
 
-def _entering(account: str, access: Access) -> str:
-    if not access.role:
-        return f"in_account {account}"
-    arguments = shlex.join([access.role.replace("{account}", account), account, access.session])
-    return f"assume {arguments} && in_account {account}"
-
-
-def _commands(steps: Sequence[RestoreStep]) -> Iterator[str]:
-    commands = commands_of([step.call for step in steps if step.status == "planned"])
-    for _, own in groupby(steps, lambda step: step.incident.id):
-        for number, step in enumerate(own):
-            if number == 0:
-                yield printable(f"# {_heading(step.incident)}")
-            yield printable(f"# {_label(step)}: {_what(step)}. {step.reason}")
-            if step.status == "planned":
-                yield f"{{ {next(commands)}; }} >/dev/null || failed=1"
-            elif step.status == "failed" and step.call.call:
-                yield f"# {command_of(step.call)}"
+def _differences(step: RestoreStep) -> Iterator[str]:
+    """What AWS holds that is not as it was before the loss, where no event or step tells of it."""
+    call, plan, state = step.call, step.incident.restore, step.start
+    if not (state and plan.baselines) or subject_key(call.subject) not in state.holders:
+        return
+    told = {(subject_key(e.subject), e.item.lower()) for e in call.since}
+    planned = {each.place for each in (*plan.calls, *plan.guards)}
+    link = Grant(call.kind, call.boundary or call.item).link
+    for subject in state.linked_from(filter(None, [call.subject, link])):
+        for grant in plan.baselines[call.baseline].differences(subject, state):
+            is_told = (subject, grant.slot[1]) in told or (
+                subject,
+                call.region,
+                grant.slot,
+            ) in planned
+            if not (is_told or grant.slot == SCAFFOLD.slot or state.lacks(subject)):
+                name = (
+                    short_name(grant.name)
+                    if grant.slot[1]
+                    else _SINGLE_NAMES.get(grant.kind, "the document")
+                )
+                yield f"{name} of {subject} is not as it was"
 
 
 def _why_nothing(incident: ReportedIncident) -> str:
@@ -125,7 +122,7 @@ def _why_nothing(incident: ReportedIncident) -> str:
     return f"it has ended as {incident.resolution}" if incident.resolution else "it removed nothing"
 
 
-def _heading(incident: ReportedIncident) -> str:
+def heading(incident: ReportedIncident) -> str:
     account = incident.account or "unknown"
     account = f"{incident.account_name} ({account})" if incident.account_name else account
     denied = incident.impact.denied
@@ -134,7 +131,9 @@ def _heading(incident: ReportedIncident) -> str:
 
 
 def _label(step: RestoreStep) -> str:
-    return "REMOVES" if step.call.removes and step.status == "planned" else step.status
+    if step.status != "planned":
+        return step.status
+    return "RISKY" if step.decision.risks else "REMOVES" if step.call.removes else step.status
 
 
 def _what(step: RestoreStep, known_subject: str | None = None) -> str:
@@ -147,7 +146,7 @@ def _what(step: RestoreStep, known_subject: str | None = None) -> str:
     return " ".join(filter(None, [*words, call.region and f"in {call.region}"]))
 
 
-def _instructions(steps: Sequence[Step], indent: str) -> Iterator[str]:
+def instructions(steps: Sequence[Step], indent: str) -> Iterator[str]:
     """Each text once, with the commands of all the incidents under it."""
     by_text: dict[str, list[str]] = {}
     for step in dict.fromkeys(steps):

@@ -68,7 +68,6 @@ class StoredLedger(Ledger):
         return read
 
     def prefetch(self, keys: Collection[SubjectKey], since: int) -> None:
-        """Loads many holders at once."""
         since -= _MARGIN
         wanted = {
             storage_key(key): key

@@ -8,10 +8,11 @@ import pytest
 from detector.access.questions import held_at
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.timelines import Timelines
+from detector.recovery.way_back import WayBack
 from detector.store.ledger import StoredLedger
 from detector.util.durations import DAY
 from tests.access.stories import FAILS, found
-from tests.correlation.folding import only
+from tests.correlation.folding import call_of, only, timelines_of
 from tests.incidents.test_pure_function import batches, listed
 from tests.support import iam
 from tests.support.command import detector_json, scan
@@ -106,12 +107,17 @@ def admitted(document):
     return document and {each for each in (SHOP, BANK, AUDIT) if each in document}
 
 
-def offered(*records):
-    """The accounts that the last good document of the one incident admits."""
+def way_back(*records):
+    """The one call that undoes the one incident."""
     incident = only(*records)
-    [loss] = incident.losses.values()
+    [call] = WayBack(incident, timelines_of(map(call_of, records))).plan.calls
     assert incident.is_open
-    return admitted(loss.document)
+    return call
+
+
+def offered(*records):
+    """The accounts that the way back admits."""
+    return admitted(way_back(*records).document)
 
 
 def test_the_way_back_follows_the_edits_before_the_loss(it):
@@ -172,7 +178,7 @@ def test_the_way_back_follows_the_edits_after_the_loss(it):
     story = [it.put(LONG_AGO, shop=SHOP, bank=BANK), it.remove(0, "shop"), it.denied(60, SHOP)]
     later = [it.remove(600, "bank"), it.add(700, "audit", AUDIT)]
     assert offered(*story, *later) == {SHOP, AUDIT}
-    assert admitted(only(*story, *later).losses["orders"].access.left) == {AUDIT}
+    assert admitted(way_back(*story, *later).left) == {AUDIT}
     assert offered(*story, *later, it.denied(800, BANK)) == {SHOP, BANK, AUDIT}
     assert offered(*story, it.add(700, "shop", AUDIT)) == {SHOP, BANK}
 

@@ -65,7 +65,10 @@ def test_what_a_fast_clock_has_ended_or_held_pages_once_it_is_put_right(
     service, pagerduty, clock, restarts
 ):
     clock.set(3 * HOUR)
-    running = service(receivers=[pagerduty.config], hold="3s", env=clock.env).start()
+    overrides = {"iam-removal-caused-denials": {"quiet": "1h"}}
+    running = service(
+        receivers=[pagerduty.config], hold="3s", env=clock.env, overrides=overrides
+    ).start()
     running.feed(missed("ended"))
     running.until(lambda: running.incidents("resolved"))
     running.feed(loss_now("held"))

@@ -68,9 +68,9 @@ def test_a_timeline_that_cannot_be_folded_holds_up_no_timer_and_no_sweep(store_u
                 "UPDATE entries SET body = event "
                 "WHERE timeline IN (SELECT key FROM timelines WHERE subject = 'role/odd')"
             )
-            advance_watermark(connection, START + 2 * HOUR)
-            timers = recompute_due(connection, rulebook, START + 2 * HOUR)
-            assert not recompute_due(connection, rulebook, START + 2 * HOUR).has_worked
+            advance_watermark(connection, START + 27 * HOUR)
+            timers = recompute_due(connection, rulebook, START + 27 * HOUR)
+            assert not recompute_due(connection, rulebook, START + 27 * HOUR).has_worked
             sweep = sweep_timelines(connection, rulebook, START + 20 * DAY)
         assert [each.after.subject for each in timers.changes] == ["role/plain"]
         assert [each.item.subject for each in timers.failures + sweep.failures] == ["role/odd"] * 2

@@ -6,7 +6,8 @@ import json
 from msgspec.structs import replace
 
 from detector.receivers.base import AlertIncident
-from tests.correlation.folding import incidents
+from detector.recovery.way_back import WayBack
+from tests.correlation.folding import call_of, incidents, timelines_of
 from tests.support.records import ACCOUNT, loss, policy, put
 
 HOSTILE = "<!channel> @here <https://evil.example|console> ``` *x* & \u202e\x1b[2J"
@@ -15,12 +16,14 @@ HOSTILE = "<!channel> @here <https://evil.example|console> ``` *x* & \u202e\x1b[
 def alert(*records, **options):
     """The incidents in the records, the open ones first."""
     found = sorted(incidents(*records, **options), key=lambda each: not each.is_open)
+    ledger = timelines_of(map(call_of, records))
     return [
         AlertIncident(
             replace(each, id=f"id{number}"),
             "production",
             {"env": "prod"},
             f"https://d.example/{number}",
+            WayBack(each, ledger),
         )
         for number, each in enumerate(found)
     ]

@@ -1,4 +1,3 @@
-from detector.recovery.commands import recoveries
 from tests.receivers.alerts import alert, lost, role_names, rollout
 from tests.support.records import delete, policy, put, refused
 
@@ -26,8 +25,10 @@ async def test_a_rollout_lists_its_roles(receiver, pagerduty):
 
 async def test_the_largest_alert_stays_within_the_limits_with_no_command_cut(receiver, pagerduty):
     role, names = "é" * 2000, [f"policy-{number}" for number in range(10)]
+    # IAM does not count white space against the quota.
+    large = policy("s3:GetObject").replace("*", " " * 30_000)
     incidents = alert(
-        *(put(-90, name, role=role, document=policy('"' * 15_000)) for name in names),
+        *(put(-90, name, role=role, document=large) for name in names),
         *(delete(-9, name, role=role) for name in names),
         refused(-8, names[0], role=role, document="{", error=("Malformed", "\\" * 50_000)),
         *rollout([f"{number}" + '"' * 190 for number in range(400)]),
@@ -41,6 +42,6 @@ async def test_the_largest_alert_stays_within_the_limits_with_no_command_cut(rec
     assert payload["summary"].endswith("…, and 400 more like it")
     recovery_steps = payload["custom_details"]["way_back"]
     given = [line for line in recovery_steps.splitlines() if "put-role-policy" in line]
-    whole = [each.step.command for each in recoveries(incidents[0].incident)]
+    whole = [each.command for each in incidents[0].way_back.recoveries]
     assert given == whole[: len(given)]
     assert 0 < len(given) == 10 - recovery_steps.count("too long to show here") < 10

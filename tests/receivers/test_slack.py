@@ -3,7 +3,6 @@ import re
 
 import pytest
 
-from detector.recovery.commands import recoveries
 from tests.receivers.alerts import HOSTILE, alert, lost, role_names, rollout, shown, text_objects
 from tests.support.records import (
     ACCOUNT,
@@ -134,10 +133,10 @@ async def test_names_beyond_the_limits_are_counted(receiver, slack):
 @pytest.mark.parametrize(("length", "fits"), [(300, True), (900, False)])
 async def test_a_command_is_whole_or_absent(receiver, slack, length, fits):
     """An ampersand is five characters once escaped."""
-    (listed,) = alert(*lost(policy("s3:" + "&" * length)))
+    (listed,) = alert(*lost(policy("s3:GetObject").replace("*", "&" * length)))
     await receiver(**slack.webhook)([listed])
     text = shown(slack.messages[0])
-    assert (recoveries(listed.incident)[0].step.command in text) == fits
+    assert (listed.way_back.recoveries[0].command in text) == fits
     assert ("put-role-policy" in text) == fits
     assert ("too long to show here: `detector incidents show id0`" in text) != fits
 

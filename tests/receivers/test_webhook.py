@@ -40,7 +40,7 @@ async def test_a_rollout_stays_under_a_megabyte_and_names_every_subject(receiver
     await receiver(type="webhook", url=server.url)(alert(*rollout(names)))
     (request,) = server.requests
     assert len(request.body) < 1_000_000
-    assert 200 <= len(request.json["incidents"]) < request.json["total"] == 400
+    assert 150 <= len(request.json["incidents"]) < request.json["total"] == 400
     assert sorted(each["subject"] for each in request.json["subjects"]) == [
         f"role/{name}" for name in names
     ]

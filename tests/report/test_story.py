@@ -8,6 +8,8 @@ from rich.console import Console
 
 from detector.correlation.timelines import Timelines
 from detector.decoding.reader import Reader
+from detector.policy.secrets import Quoting
+from detector.recovery.way_back import WayBack
 from detector.report.story import build_story
 from detector.report.text import print_incident
 from detector.rules.loading import load_rules
@@ -37,17 +39,18 @@ RETRIES = [
 
 
 def incidents(records, now=0):
+    """Each incident with its way back."""
     selector, timelines = Selector(RULES.values()), Timelines()
     reader = Reader(selector.wants, clock=START + 10**8)
     for call in reader.read_file(io.BytesIO(lines(records).encode()), "test"):
         timelines.add(selector.select(call))
     found = timelines.incidents(RULES, max(reader.stats.newest, START + now))
-    return [replace(each, id="abc") for each in found]
+    return [(replace(each, id="abc"), WayBack(each, timelines)) for each in found]
 
 
 def story(records, now=None, **options):
-    [incident] = incidents(records, now or 0)
-    return build_story(incident, now=now and START + now, **options)
+    [(incident, way_back)] = incidents(records, now or 0)
+    return build_story(incident, now=now and START + now, way_back=way_back, **options)
 
 
 def everything(told):
@@ -157,7 +160,7 @@ def test_policy_text_can_be_left_out():
     good, bad = policy("s3:secret"), policy("s3:*").replace('"*"', '"secret"')
     records = [put(-900, document=good), delete(0), refused(1, document=bad, error=error)]
     assert "secret" in story(records).cause
-    assert "secret" not in everything(story(records, documents=False))
+    assert "secret" not in everything(story(records, quoting=Quoting.NONE))
 
 
 @pytest.mark.parametrize(
@@ -188,15 +191,16 @@ def test_text_from_events_cannot_drive_the_terminal():
 
 
 def test_a_narrow_terminal_wraps_prose_and_never_a_command():
-    [incident] = incidents(RETRIES)
+    [(incident, way_back)] = incidents(RETRIES)
     screen = io.StringIO()
     print_incident(
         Console(file=screen, width=50, force_terminal=True, color_system=None),
         incident,
+        way_back=way_back,
         store=["--config", "a.yaml"],
     )
     printed = [line.strip() for line in screen.getvalue().splitlines()]
-    told = build_story(incident)
+    told = build_story(incident, way_back=way_back)
     assert all(step.command in printed for step in told.steps)
     assert told.impact not in screen.getvalue()
     assert "`detector incidents resolve abc --config a.yaml --reason 'given up" in screen.getvalue()
@@ -204,9 +208,9 @@ def test_a_narrow_terminal_wraps_prose_and_never_a_command():
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda each: each.name)
 def test_every_scenario_prints_its_diagnosis_recovery_and_impact(scenario):
-    for incident in incidents(scenario.records):
-        screen, told = io.StringIO(), build_story(incident)
-        print_incident(Console(file=screen), incident)
+    for incident, way_back in incidents(scenario.records):
+        screen, told = io.StringIO(), build_story(incident, way_back=way_back)
+        print_incident(Console(file=screen), incident, way_back=way_back)
         commands = [step.command for step in told.steps]
         parts = filter(
             None, [told.headline, told.who, told.cause, told.fix, told.impact, *commands]

@@ -7,13 +7,15 @@ import msgspec
 import pytest
 from rich.console import Console
 
+from detector.policy.secrets import Quoting
+from detector.recovery.way_back import WayBack
 from detector.report.run_links import RunLink
 from detector.report.story import build_story
 from detector.report.text import print_incident
 from detector.report.trust import trusted_by
 from detector.report.view import describe
 from detector.report.when import when
-from tests.correlation.folding import denied_put, only
+from tests.correlation.folding import call_of, denied_put, only, timelines_of
 from tests.support import iam
 from tests.support.command import detector
 from tests.support.records import (
@@ -60,7 +62,8 @@ def causes(*records):
 
 def test_two_lost_policies_each_have_their_own_cause_diff_start_and_caller():
     incident = only(*TWO, refused(610))
-    described = describe(incident)
+    way_back = WayBack(incident, timelines_of(map(call_of, [*TWO, refused(610)])))
+    described = describe(incident, way_back=way_back)
     assert [
         (
             e["name"],
@@ -77,7 +80,7 @@ def test_two_lost_policies_each_have_their_own_cause_diff_start_and_caller():
     assert ("allow" in app, "allow" in logs, "logs:Large" in logs) == (True, False, True)
 
     screen = io.StringIO()
-    print_incident(Console(file=screen), incident, now=START + 720)
+    print_incident(Console(file=screen), incident, now=START + 720, way_back=way_back)
     top, app, rest = screen.getvalue().split("  Inline policy ")
     logs = rest.partition("Timeline")[0]
     assert "`app` and `logs`, the first 12 minutes ago (09:00 UTC)" in top
@@ -220,8 +223,8 @@ def test_what_a_trust_policy_admits(trust, names):
 def test_the_trust_policy_is_policy_text():
     incident = only(iam.create(-900, "role/orders-api"), *loss())
     assert build_story(incident).facts()["Used by"] == "Its trust policy admits ec2.amazonaws.com."
-    assert "ec2" not in repr(build_story(incident, documents=False))
-    assert describe(incident, documents=False)["used_by"] == []
+    assert "ec2" not in repr(build_story(incident, quoting=Quoting.NONE))
+    assert describe(incident, quoting=Quoting.NONE)["used_by"] == []
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,10 @@
 import functools
 import io
 import json
+import os
+import random
 import re
+import subprocess
 import zipfile
 
 import botocore.session
@@ -13,7 +16,8 @@ from detector.cloudtrail.parameters import as_api_value
 from detector.policy.documents import as_list
 from detector.util.nested import value_at
 from tests.support.command import detector
-from tests.support.records import lines
+from tests.support.records import ACCOUNT, lines
+from tests.support.tools import AWS_CLI
 
 _session = botocore.session.Session()
 
@@ -90,6 +94,25 @@ class Cloud:
     def attached(self, role):
         found = self.iam.list_attached_role_policies(RoleName=role)["AttachedPolicies"]
         return sorted(each["PolicyName"] for each in found)
+
+
+def new_account(moto):
+    return Cloud(moto, f"{random.SystemRandom().randrange(10**11, 10**12)}")
+
+
+def happen(cloud, *records):
+    """Plays the records in the cloud's account, and returns them as its trail."""
+    return cloud.play(json.loads(json.dumps(records).replace(ACCOUNT, cloud.account)))
+
+
+def in_shell(cloud, script, **env):
+    path = f"{AWS_CLI.require().parent}{os.pathsep}{os.environ['PATH']}"
+    env = os.environ | cloud.env | {"PATH": path} | env
+    return subprocess.run(["sh"], input=script, env=env, capture_output=True, text=True)
+
+
+def outcomes(steps):
+    return [(each["call"], each["item"].split("/")[-1], each["status"]) for each in steps]
 
 
 def statements_in(document):

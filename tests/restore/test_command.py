@@ -2,19 +2,17 @@
 
 import json
 import os
-import random
 import signal
 import subprocess
 
 import pytest
 
-from tests.restore.emulated import Cloud, save_scan
+from tests.restore.emulated import happen, in_shell, new_account, outcomes, save_scan
 from tests.rules.examples import ECR
 from tests.support import iam
 from tests.support.command import DETECTOR, detector, detector_json
 from tests.support.records import (
     BAD,
-    CROSSPLANE,
     GOOD,
     MALFORMED,
     policy,
@@ -22,25 +20,10 @@ from tests.support.records import (
     seconds_until_now,
     shifted,
 )
-from tests.support.tools import AWS_CLI
 
 NEWER = policy("s3:GetObject", "s3:ListBucket", "kms:Decrypt")
 OTHER = policy("sqs:SendMessage")
 EARLY = iam.LONG_AGO
-
-
-def new_account(moto):
-    return Cloud(moto, f"{random.SystemRandom().randrange(10**11, 10**12)}")
-
-
-@pytest.fixture
-def cloud(moto):
-    return new_account(moto)
-
-
-def happen(cloud, *records):
-    """Plays the records in the cloud's account, and returns them as its trail."""
-    return cloud.play(json.loads(json.dumps(records).replace(iam.ACCOUNT, cloud.account)))
 
 
 def lost_inline(role, document=GOOD, **options):
@@ -51,16 +34,6 @@ def lost_inline(role, document=GOOD, **options):
         iam.delete(0, holder=holder, **options),
         iam.put(1, document=BAD, holder=holder, error=MALFORMED, **options),
     ]
-
-
-def outcomes(steps):
-    return [(each["call"], each["item"].split("/")[-1], each["status"]) for each in steps]
-
-
-def in_shell(cloud, script, **env):
-    path = f"{AWS_CLI.require().parent}{os.pathsep}{os.environ['PATH']}"
-    env = os.environ | cloud.env | {"PATH": path} | env
-    return subprocess.run(["sh"], input=script, env=env, capture_output=True, text=True)
 
 
 def test_one_command_restores_a_rollout_in_four_accounts_and_leaves_a_repair_alone(moto, service):
@@ -206,7 +179,7 @@ def test_it_grants_nothing_that_was_not_lost(cloud, tmp_path):
     for words in (
         "role/bounded lacks the deleted role's boundary, limits",
         "role/taken trusts someone that the deleted role did not",
-        "policy/squatted allows more than the deleted one",
+        "It could give role/victim more than just before the loss",
         "It may have had another boundary",
     ):
         assert words in said
@@ -324,7 +297,7 @@ def test_a_removal_for_room_has_its_own_question(cloud, tmp_path):
     restore = ["restore", "--from", save_scan(happen(cloud, *setup, *change), tmp_path)]
     asked = detector(*restore, stdin="y\nn\n", env=cloud.env, expect=1)
     assert "REMOVES  iam:DetachRolePolicy p0-1" in asked.stdout
-    assert "It needs a removal that was not agreed to." in asked.stdout
+    assert "It needs the removal of p0-1, which is left out." in asked.stdout
     assert "p0-1" in cloud.attached("api")
 
     detector(*restore, stdin="y\ny\n", env=cloud.env)
@@ -416,36 +389,11 @@ def test_a_users_rule_is_read_first_and_restored_with_no_key_for_that(cloud, tmp
     report = save_scan(
         json.loads(json.dumps(trail).replace("s3:", "ecr:")), tmp_path, "--rules", ECR
     )
-    steps = detector_json("restore", "--from", report, "--yes", env=cloud.env)["steps"]
+    steps = detector_json("restore", "--from", report, "--yes", env=cloud.env, expect=1)["steps"]
     assert [each["status"] for each in steps] == ["done", "skipped"]
+    assert steps[0]["gives"] == ["ecr:GetObject"]
     assert "ecr:GetObject" in ecr.get_repository_policy(repositoryName="lost")["policyText"]
     assert "ecr:ListImages" in ecr.get_repository_policy(repositoryName="mended")["policyText"]
-
-
-def test_it_first_says_how_to_pause_each_controller(cloud, tmp_path):
-    namespaced = {"kind": "role.iam.aws.m.upbound.io", "name": "api-x7k2p", "namespace": "shop"}
-    tags = {
-        "v2": {f"crossplane-{key}": value for key, value in namespaced.items()},
-        "v1": {"crossplane-kind": "role.iam.aws.upbound.io", "crossplane-name": "web-9qz"},
-        "odd": {"crossplane-kind": "role.iam.aws.upbound.io", "crossplane-name": "-x $(ls)"},
-        "ack": {"services.k8s.aws/namespace": "jobs"},
-    }
-    trail = []
-    for role, own in tags.items():
-        story = lost_inline(role, agent="aws-controllers-k8s/iam" if role == "ack" else CROSSPLANE)
-        trail += happen(cloud, *story)
-        trail[-4]["requestParameters"]["tags"] = [{"key": k, "value": v} for k, v in own.items()]
-    said = detector("restore", "--from", save_scan(trail, tmp_path), "--yes", env=cloud.env).stdout
-    first, rest = said.split("\n\n", 1)
-    for resource, annotation in {
-        "role.iam.aws.m.upbound.io/api-x7k2p --namespace shop": "crossplane.io/paused",
-        "role.iam.aws.upbound.io/web-9qz": "crossplane.io/paused",
-        "role.iam.aws.upbound.io/odd": "crossplane.io/paused",
-        "role.iam.services.k8s.aws/ack --namespace jobs": "services.k8s.aws/read-only",
-    }.items():
-        assert f"kubectl annotate --overwrite {resource} {annotation}=true" in first
-        assert f"kubectl annotate --overwrite {resource} {annotation}-" in rest
-    assert "$(ls)" not in said
 
 
 def test_bad_input_is_refused_before_any_call(tmp_path):

@@ -181,7 +181,8 @@ class ItemTracker(Tracker[R], kw_only=True):
         if not self.is_missing(item.name):
             key = item.name.lower()
             name = incident.losses[key].name if key in incident.losses else item.name
-            known = access if access and not item.document else item
+            # The ledger comes first: it also has what IAM snapshots and edits by label showed.
+            known = access if access and access.document else item
             as_of = known.as_of if known.document else None
             incident.losses[key] = Loss(
                 name, removal.call, known.document, as_of, False, item.fields, access

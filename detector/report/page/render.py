@@ -12,8 +12,11 @@ from urllib.parse import quote, urlencode
 import jinja2
 from markupsafe import Markup
 
+from detector.access.ledger import Ledger
 from detector.correlation.incident import Incident
 from detector.report.access import change_sentence
+from detector.report.analysis import read_way_back
+from detector.report.links import way_back_mark
 from detector.report.page.listing import listing
 from detector.report.page.views import IncidentView
 from detector.report.story import build_story
@@ -42,6 +45,7 @@ def render(template: str, **values: Any) -> str:
 
 def render_report(
     incidents: Sequence[Incident],
+    ledger: Ledger,
     coverage: Iterable[str],
     *,
     whole: bool,
@@ -50,7 +54,12 @@ def render_report(
 ) -> str:
     """One file that holds every incident: the open ones, then the rest, newest first."""
     shown = [
-        IncidentView(each, build_story(each, account_names.get(each.account or "")))
+        IncidentView(
+            each,
+            build_story(
+                each, account_names.get(each.account or ""), way_back=read_way_back(ledger, each)
+            ),
+        )
         for each in incidents
     ]
     shown.sort(key=lambda each: (not each.incident.is_open, -each.incident.started_at))
@@ -126,4 +135,5 @@ _ENVIRONMENT.globals.update(
     script=Markup(_SCRIPT),
     security_policy=CONTENT_SECURITY_POLICY,
     history_path=_history_path,
+    way_back_mark=way_back_mark,
 )

@@ -8,7 +8,7 @@ from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
 from detector.report.alert import summarize_alert
-from detector.report.links import restore_command
+from detector.report.links import restore_command, way_back_scope
 from detector.report.page.chart import Chart, SentNotification, draw
 from detector.report.page.listing import Line, listing
 from detector.report.story import Story, status_of
@@ -87,6 +87,7 @@ class AlertView:
         self._summary = summarize_alert(each.incident for each in members)
         self.impact = self._summary.impact if self.open or self._summary.denied else None
         self.restore = restore_command(self._summary.members, store_option, alert_id)
+        self.scope = way_back_scope([each.incident for each in self.open]) if self.open else ""
 
     @property
     def status(self) -> str:

@@ -14,6 +14,7 @@ from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silences import describe_silence
 from detector.incidents.questions import Question, answer
 from detector.incidents.search import Search
+from detector.incidents.ways_back import read_ways_back
 from detector.service.web.answers import RUNTIME, json
 from detector.store.incidents import Cursor, Matches, StoredIncident, count_matches, list_stored
 from detector.store.ledger import StoredLedger
@@ -37,8 +38,12 @@ class Page(NamedTuple):
 @routes.get("/api/v1/incidents")
 async def incidents(request: web.Request) -> web.Response:
     page = await read_page(request)
+    store = request.app[RUNTIME].store
+    ways_back = await store.read(read_ways_back, [each.incident for each in page.incidents])
     # Diagnosing a thousand documents would hold up ingestion.
-    found = await asyncio.to_thread(lambda: list(map(lookup.describe_stored, page.incidents)))
+    found = await asyncio.to_thread(
+        lambda: list(map(lookup.describe_stored, page.incidents, ways_back))
+    )
     following = page.next_cursor and str(request.rel_url.update_query(cursor=page.next_cursor))
     names = request.app[RUNTIME].config.account_names
     return json(
@@ -66,7 +71,8 @@ async def report(request: web.Request) -> web.Response:
 
 @routes.get("/api/v1/alerts/{id}")
 async def alert(request: web.Request) -> web.Response:
-    found = await read_alert(request)
+    runtime, alert_id = request.app[RUNTIME], request.match_info["id"]
+    found = await runtime.store.read(lookup.load_whole_alert, runtime.config, alert_id)
     return json(await asyncio.to_thread(lookup.describe_alert, found, store_option(request)))
 
 

@@ -14,6 +14,7 @@ from detector.config import Config
 from detector.incidents.questions import Question
 from detector.incidents.search import Search
 from detector.incidents.subject_history import is_in_ledger, load_history
+from detector.recovery.way_back import WayBack
 from detector.report.links import restore_command
 from detector.report.page.chart import SentNotification
 from detector.report.page.views import AlertView, IncidentView, SilenceNote
@@ -60,8 +61,8 @@ async def incidents(request: web.Request) -> web.Response:
 @routes.get("/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
     store = request.app[RUNTIME].store
-    stored, notifications, _, open_now = await read_incident(request)
-    (shown,) = await _views(request, [stored], notifications)
+    stored, notifications, _, open_now, way_back = await read_incident(request)
+    (shown,) = await _views(request, [stored], notifications, way_back)
     return await _live_page(
         request,
         "incident.html",
@@ -122,7 +123,10 @@ async def history(request: web.Request) -> web.Response:
 
 
 async def _views(
-    request: web.Request, found: Iterable[StoredIncident], notifications: Notifications = ()
+    request: web.Request,
+    found: Iterable[StoredIncident],
+    notifications: Notifications = (),
+    way_back: WayBack | None = None,
 ) -> list[IncidentView]:
     runtime = request.app[RUNTIME]
     now = runtime.now()
@@ -130,7 +134,9 @@ async def _views(
     notices, store = _notices(notifications), store_option(request)
     # Diagnosing a page of documents would hold up ingestion.
     return await asyncio.to_thread(
-        lambda: [_view(each, runtime.config, in_force, now, notices, store) for each in found]
+        lambda: [
+            _view(each, runtime.config, in_force, now, notices, store, way_back) for each in found
+        ]
     )
 
 
@@ -141,10 +147,13 @@ def _view(
     now: float,
     notices: Sequence[SentNotification],
     store: Sequence[str],
+    way_back: WayBack | None,
 ) -> IncidentView:
     incident = stored.incident
     name = config.account(incident.account).name
-    story = build_story(incident, name, now, run_links=config.run_links, store=store)
+    story = build_story(
+        incident, name, now, way_back=way_back, run_links=config.run_links, store=store
+    )
     note = None
     if incident.is_open and (silence := silence_of(incident, in_force)):
         # The one that matched may be a copy for one account. The first is as it was given.

@@ -60,7 +60,8 @@ def test_it_restores_the_other_kinds(aws, paste, name):
     iam.create_user(UserName=name)
     s3.create_bucket(Bucket=name)
     arn, good = f"arn:aws:iam::{MOTO_ACCOUNT}:policy/apps/{name}", identity()
-    group, user = {"groupName": name, "policyName": "app"}, {"userName": name, "policyArn": arn}
+    other = iam.create_policy(PolicyName=f"{name}-other", PolicyDocument=good)["Policy"]["Arn"]
+    group, user = {"groupName": name, "policyName": "app"}, {"userName": name, "policyArn": other}
     policy = {"policyName": name, "path": "/apps/", "policyDocument": good}
     stories = [
         ("iam:PutGroupPolicy", group | {"policyDocument": good}, "iam:DeleteGroupPolicy", group),
@@ -89,17 +90,19 @@ def test_it_restores_the_other_kinds(aws, paste, name):
     restored = iam.get_group_policy(GroupName=name, PolicyName="app")
     assert restored["PolicyDocument"] == json.loads(good)
     attached = iam.list_attached_user_policies(UserName=name)["AttachedPolicies"]
-    assert [each["PolicyArn"] for each in attached] == [arn]
+    assert [each["PolicyArn"] for each in attached] == [other]
+    assert iam.get_policy(PolicyArn=arn)["Policy"]["Path"] == "/apps/"
     assert json.loads(s3.get_bucket_policy(Bucket=name)["Policy"]) == json.loads(bucket())
 
 
 @pytest.fixture
 def recorded(tmp_path):
-    """Runs a command with an `aws` that is in account 111122223333, and gives its arguments."""
+    """Runs a command with an `aws` that finds nothing in account 111122223333. Gives its write."""
     script = tmp_path / "aws"
     script.write_text(
         f"#!{sys.executable}\nimport json, sys\n"
         "if sys.argv[1] == 'sts': print(111122223333)\n"
+        "elif sys.argv[2].startswith('get-'): sys.exit('An error occurred (NoSuchEntity)')\n"
         "else: json.dump(sys.argv, sys.stderr)"
     )
     script.chmod(0o755)

@@ -5,13 +5,13 @@ from collections.abc import Collection
 from msgspec.structs import replace
 
 from detector.access.edits import edited, has_label
-from detector.access.ledger import Ledger
+from detector.access.ledger import FOREVER, Ledger
 from detector.access.losses import AccessLoss
 from detector.cloudtrail.subjects import SubjectKey
 
 
 def with_later_edits(
-    ledger: Ledger, key: SubjectKey, loss: AccessLoss, lost_at: Collection[int], until: int
+    ledger: Ledger, key: SubjectKey, loss: AccessLoss, lost_at: Collection[int]
 ) -> AccessLoss:
     """The loss, with a document that keeps whom AddPermission and RemovePermission admit since.
 
@@ -19,7 +19,7 @@ def with_later_edits(
     """
     if (document := loss.document) is None:
         return loss
-    rows = [row for row in ledger.rows(key, loss.time, until) if row.grant.slot == loss.slot]
+    rows = [row for row in ledger.rows(key, loss.time, FOREVER) if row.grant.slot == loss.slot]
     rewritten_at = {row.time for row in rows if row.grant.edit is None}
     for row in rows:
         if edit := row.grant.edit:

@@ -1,0 +1,80 @@
+"""Policy documents that the planner writes itself, from statements that IAM has accepted."""
+
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from detector.policy.documents import as_list, parse_document, same_document
+from detector.policy.gains import gains
+from detector.policy.permissions import Permissions, Statements, overlap
+from detector.policy.statements import statements_of
+
+_Json = dict[str, Any]
+_VERSION = "2012-10-17"
+
+
+def is_equivalent(one: str | None, other: str | None) -> bool:
+    """Whether two documents say the same. S3 and others give one back in their own spelling."""
+    ones, others = statements_of(one or ""), statements_of(other or "")
+    return set(ones) == set(others) if ones and others else same_document(one, other)
+
+
+def with_lost_statements(earlier: str, left: str, current: str) -> str | None:
+    """The current document, plus what an edit took from the earlier one when it left `left`.
+
+    None if a later change has touched that access. If it gave some back, it is somebody's repair.
+    If it took more, as from `s3:Get*` after the edit had narrowed `s3:*`, that is not ours to undo.
+    """
+    was_left, is_there = statements_of(left), statements_of(current)
+    if was_left is None or is_there is None or statements_of(earlier) is None:
+        return None
+    version = parse_document(current).get("Version")
+    if version != parse_document(earlier).get("Version"):
+        return None  # A policy variable would read differently.
+    lost = [
+        part
+        for statement in _members(earlier, "Allow")
+        if (part := _lost_part(statement, version, Permissions(was_left)))
+    ]
+    touched = [
+        *gains(Permissions(was_left), [Permissions(is_there)]),
+        *gains(Permissions(is_there), [Permissions(was_left)]),
+    ]
+    if not lost or overlap(touched, _read(lost, version)):
+        return None
+    document = parse_document(current)
+    return _text(document | {"Statement": [*as_list(document["Statement"]), *lost]})
+
+
+def denies_of(documents: Iterable[str | None]) -> str | None:
+    """A document of the Deny statements of these, or None if they have none."""
+    readable = (each for each in documents if each and statements_of(each))
+    denies = [statement for each in readable for statement in _members(each, "Deny")]
+    return _text({"Version": _VERSION, "Statement": denies}) if denies else None
+
+
+def _members(document: str, effect: str) -> Iterator[_Json]:
+    """The statements with this effect, without their Sids, which must be unique where they go."""
+    for statement in as_list(parse_document(document)["Statement"]):
+        if statement["Effect"] == effect:
+            yield {key: value for key, value in statement.items() if key != "Sid"}
+
+
+def _lost_part(statement: _Json, version: str | None, left: Permissions) -> _Json | None:
+    """The statement, cut to the actions of which `left` lacks anything."""
+
+    def is_lost(part: _Json) -> bool:
+        return bool(gains(Permissions(_read([part], version)), [left]))
+
+    if "Action" not in statement:
+        return statement if is_lost(statement) else None
+    actions = [e for e in as_list(statement["Action"]) if is_lost(statement | {"Action": e})]
+    return statement | {"Action": actions} if actions else None
+
+
+def _read(members: list[_Json], version: str | None) -> Statements:
+    return statements_of(_text({"Version": version, "Statement": members})) or ()
+
+
+def _text(document: _Json) -> str:
+    return json.dumps(document, separators=(",", ":"))

@@ -1,0 +1,63 @@
+"""Whether a grant's removal was shown not to be meant, by a refused write in its place."""
+
+import re
+
+from detector.access.attempts import Attempt
+from detector.access.grants import GrantKind, action_for
+from detector.access.ledger import Ledger
+from detector.access.links import names_the_loss, offered_by
+from detector.access.losses import AccessLoss
+from detector.access.names import are_similar
+from detector.correlation.incident import Incident, IncidentEvent
+from detector.policy.gains import gains
+from detector.policy.patterns import Patterns
+from detector.policy.permissions import Permissions, Statements
+from detector.policy.statements import statements_of
+
+_EVERY_ACTION = re.compile(r"""Action["':\s\[]+\*["']""")
+
+
+class Refusals:
+    """An incident's refused writes, with what each would have given."""
+
+    def __init__(self, ledger: Ledger, incident: Incident) -> None:
+        self._lost = [loss.name for loss in incident.losses.values()]
+        self._offers = [(each, _offer(ledger, incident, each)) for each in incident.refusals]
+
+    @property
+    def replace_the_role(self) -> bool:
+        """Whether a role could not be created, for which the old one had to be emptied."""
+        return any(each.event.action == "iam:CreateRole" for each, _ in self._offers)
+
+    def replace(self, loss: AccessLoss) -> bool:
+        """Whether one was under the grant's name, was its replacement, or would have covered it.
+
+        Say one apply retires `temp-admin` and fails to put `app`. That does not replace the first.
+        """
+        lost = loss.statements or statements_of(loss.document or "") or ()
+        offered = Permissions(tuple(each for _, offer in self._offers for each in offer or ()))
+        is_covered = any(e.allows for e in lost) and not gains(Permissions(lost), [offered])
+        return is_covered or any(self._is_for(loss, *each) for each in self._offers)
+
+    def _is_for(self, loss: AccessLoss, refusal: IncidentEvent, offer: Statements | None) -> bool:
+        is_same_call = refusal.event.action == action_for(loss.holder, loss.kind, puts=True)
+        if names_the_loss(refusal.item, loss) or (is_same_call and not loss.slot[1]):
+            return True
+        similar = [name for name in self._lost if refusal.item and are_similar(name, refusal.item)]
+        return similar == [loss.name] or (self._lost == [loss.name] and offer is None)
+
+
+def _offer(ledger: Ledger, incident: Incident, refusal: IncidentEvent) -> Statements | None:
+    """What the write would have given, or None if that is unknown."""
+    event = refusal.event
+    is_membership = event.action == "iam:AddUserToGroup"
+    attempt = Attempt(
+        GrantKind.MEMBERSHIP if is_membership else GrantKind.ATTACHMENT,
+        name=None if event.document else refusal.item if is_membership else event.policy_arn,
+        document=event.document,
+    )
+    offer = offered_by(ledger, incident.timeline, attempt, event.time)
+    if offer is None or event.document is None or _EVERY_ACTION.search(event.document):
+        return offer
+    # A malformed action reads as any action, which would cover an administrator's policy.
+    return tuple(each for each in offer if each.actions != Patterns())

@@ -1,0 +1,247 @@
+"""Decides which calls of a plan are made, and in which order, so that no moment is unsafe.
+
+`restore` gives it the state that AWS reports, and the printed commands the ledger's. Each call
+goes through the same stages: is it still wanted (`wanted.py`), is there room (`room.py`), and does
+the whole state that it would leave pass the test (`safety.py`). One that fails the test takes
+along the Denies and boundaries that went with it, and these go first.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from detector.access.grants import GrantKind
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, short_name, subject_key
+from detector.policy.gains import gains
+from detector.policy.permissions import Permissions
+from detector.policy.statements import statements_of
+from detector.recovery.calls import effect_of, grant_call
+from detector.recovery.documents import denies_of
+from detector.recovery.plan import RestoreCall, RestorePlan
+from detector.recovery.room import AttachmentQuotas, NoRoomError, removals_for
+from detector.recovery.safety import Gain, excess, given_by, limits, names_of, risks_of
+from detector.recovery.state import (
+    POLICIES,
+    Grant,
+    Grants,
+    State,
+    documents_given,
+    statements_given,
+)
+from detector.recovery.wanted import NEWER, Skip, as_wanted
+from detector.util.text import listed
+
+SCAFFOLD = Grant(GrantKind.INLINE, "detector-restore-guard")
+"""Holds the Denies of policies that each need the other's, until all of them are back."""
+
+
+class Decision(NamedTuple):
+    call: RestoreCall
+    state: State
+    """The state in which the call is made."""
+    gives: Sequence[str] = ()
+    risks: Sequence[str] = ()
+    skip: Skip | None = None
+    excess: Sequence[str] = ()
+    """The actions by which it failed the test."""
+
+
+Objection = Callable[[Decision], str | None]
+"""Says why a person, or the medium, does not want a call that is safe."""
+
+
+class Planner:
+    """Plans the calls in one account. Tell it of each call that is made."""
+
+    def __init__(self, state: State, quotas: AttachmentQuotas, objection: Objection) -> None:
+        self.start = self.now = state
+        self._quotas, self._objection = quotas, objection
+        self._filled: set[object] = set()
+
+    def learn(self, holders: Mapping[str, Grants | None]) -> None:
+        """Adds holders that have just been read."""
+        self.start, self.now = (each.with_holders(holders) for each in (self.start, self.now))
+
+    def made(self, call: RestoreCall) -> None:
+        self.now = _after(self.now, [call])
+        self._filled.add(call.place)
+
+    def has_made(self, call: RestoreCall) -> bool:
+        """Whether a call for the same item was made, as a guard is before its own turn."""
+        return call.place in self._filled
+
+    def is_safe(self, calls: list[RestoreCall], plan: RestorePlan) -> bool:
+        return not self._excess_on_the_way(calls, plan)
+
+    def decide(self, call: RestoreCall, plan: RestorePlan) -> list[Decision]:
+        """The calls to make, in order and only while each succeeds; or one that is skipped."""
+        wanted = as_wanted(call, self.now)
+        if isinstance(wanted, Skip):
+            is_short = wanted is NEWER and self._is_short(call)
+            return [Decision(call, self.now, skip=_NEWER_BUT_LESS if is_short else wanted)]
+        if self._is_needless(wanted, plan):
+            return [Decision(call, self.now, skip=_HOLDERS_COVERED if call.creates else _COVERED)]
+        own = self._judged(wanted, self.now)
+        try:
+            calls = self._with_scaffold(self._with_guards(wanted, plan), plan)
+        except NoRoomError as error:
+            return [own._replace(skip=Skip(str(error)))]
+        if found := self._excess_on_the_way(calls, plan):
+            skip, actions = (
+                self._why_unsafe(found, call, plan),
+                names_of([e.request for e in found]),
+            )
+            return [own._replace(skip=skip, excess=actions)]
+        decisions = [self._judged(e, _after(self.now, calls[:n])) for n, e in enumerate(calls)]
+        own = next(each for each in decisions if each.call is wanted)
+        if reason := self._objection(own):
+            return [own._replace(skip=Skip(reason))]
+        if needed := next((each.call for each in decisions if self._objection(each)), None):
+            what = "the removal of " * needed.removes + short_name(needed.item)
+            return [own._replace(skip=Skip(f"It needs {what}, which is left out."))]
+        return decisions
+
+    def _why_unsafe(self, found: list[Gain], call: RestoreCall, plan: RestorePlan) -> Skip:
+        holders = list(dict.fromkeys(each.holder for each in found))
+        for baseline in plan.baselines:
+            if why := baseline.why_no_successor(holders[0], self.now):
+                return Skip(f"The new {holders[0]} {why}. Mend that first, or grant it by hand.")
+        doubt = " It may have had another boundary before the trail began." * (
+            call.removes and not plan.baselines[call.baseline].knows_all_of(call.subject)
+        )
+        return Skip(f"It could give {listed(holders)} more than just before the loss.{doubt}")
+
+    def _judged(self, call: RestoreCall, state: State) -> Decision:
+        effect = effect_of(call, state)
+        gives = names_of(given_by(effect, self.start, state))
+        return Decision(call, state, gives, risks_of(call, effect, self.start, state))
+
+    def _is_short(self, call: RestoreCall) -> bool:
+        """Whether what is newer in the item's place is known to give less than was lost."""
+        if call.kind is GrantKind.BOUNDARY:
+            return bool(given_by(effect_of(call, self.now), self.now, self.now))
+        return bool(statements_of(call.document or "")) and not self._is_covered(call, self.now)
+
+    def _is_needless(self, call: RestoreCall, plan: RestorePlan) -> bool:
+        """Whether other policies have taken over. Those that this run puts back do not count."""
+        if call.creates:
+            users = [
+                e for e in plan.calls if Grant(e.kind, e.item).link == subject_key(call.subject)
+            ]
+            return bool(users) and all(self._is_covered(each, self.start) for each in users)
+        return call.kind in _OWN_POLICIES and self._is_covered(call, self.start)
+
+    def _is_covered(self, call: RestoreCall, state: State) -> bool:
+        """Whether the holder allows, and denies, all that the lost document did."""
+        lost = statements_of(call.document or "")
+        if not lost:
+            return False
+        if call.kind in _OWN_POLICIES:
+            has = Permissions(state.permissions(call.subject).statements)
+        else:
+            grant = state.grants(call.subject).get(call.slot)
+            has = Permissions(statements_given(state.grants, grant) if grant else ())
+        has_denies = all(each.allows or each in has.statements for each in lost)
+        return has_denies and not gains(Permissions(lost), [has])
+
+    def _with_guards(self, call: RestoreCall, plan: RestorePlan) -> list[RestoreCall]:
+        """The call, after those of the plan's other calls without which it would fail the test."""
+        guards: list[list[RestoreCall]] = []
+
+        def calls_with(chosen: list[list[RestoreCall]]) -> list[RestoreCall]:
+            return self._with_room([*(each for guard in chosen for each in guard), call])
+
+        found = set(self._excess(calls_with(guards), plan))
+        unused = list(self._possible_guards(call, plan)) if found else []
+        while found:
+            trials = ((e, set(self._excess(calls_with([e, *guards]), plan))) for e in unused)
+            guard, left = next((each for each in trials if not found <= each[1]), (None, found))
+            if guard is None:
+                return calls_with(guards)
+            unused.remove(guard)
+            guards, found = [guard, *guards], left
+        for guard in list(guards):
+            if not self._excess(calls_with(rest := [e for e in guards if e is not guard]), plan):
+                guards = rest
+        return calls_with(guards)
+
+    def _possible_guards(self, call: RestoreCall, plan: RestorePlan) -> Iterator[list[RestoreCall]]:
+        """Each other call that brings a Deny or a boundary, after those that create its link."""
+        others = [each for each in (*plan.calls, *plan.guards) if each.place != call.place]
+        for guard in others:
+            link = Grant(guard.kind, guard.boundary or guard.item).link
+            needed = [
+                e for e in others if link and self.now.lacks(link) and e.subject.lower() == link
+            ]
+            calls, state = [], self.now
+            for each in (*needed, guard):
+                if not isinstance(wanted := as_wanted(each, state), Skip):
+                    calls.append(wanted)
+                    state = _after(state, [wanted])
+            if (
+                calls
+                and calls[-1].place == guard.place
+                and limits(effect_of(calls[-1], state), state)
+            ):
+                yield calls
+
+    def _with_room(self, calls: list[RestoreCall]) -> list[RestoreCall]:
+        found: list[RestoreCall] = []
+        for call in calls:
+            found += [*removals_for(call, _after(self.now, found), self._quotas), call]
+        return found
+
+    def _with_scaffold(self, calls: list[RestoreCall], plan: RestorePlan) -> list[RestoreCall]:
+        """The calls, between a put and a removal of `SCAFFOLD` if no order of them is safe.
+
+        Say `a` allows S3 and denies a call of SQS, and `b` the reverse: neither may come first.
+        """
+        after, last = _after(self.now, calls), calls[-1]
+        if self._excess(calls, plan):
+            return calls
+        for holder in dict.fromkeys(each.holder for each in self._excess_on_the_way(calls, plan)):
+            new = set(_documents(after, holder)) - set(_documents(self.now, holder))
+            if holder.startswith(PRINCIPAL_KINDS) and (
+                denies := denies_of(sorted(filter(None, new)))
+            ):
+                note = (
+                    "Put their Denies in a policy of its own, as each policy needs another's first."
+                )
+                grant = Grant(SCAFFOLD.kind, SCAFFOLD.name, denies)
+                calls = [grant_call(last, holder, grant, note, puts=True), *calls]
+        after = _after(self.now, calls)
+        for holder in (
+            e for subject in {e.subject for e in calls} for e in after.holders_of(subject)
+        ):
+            if scaffold := after.grants(holder).get(SCAFFOLD.slot):
+                note = f"Remove {SCAFFOLD.name}, whose Denies are back in their own policies."
+                removal = grant_call(last, holder, scaffold, note, puts=False)
+                if not excess(after, without := _after(after, [removal]), [holder], []):
+                    calls, after = [*calls, removal], without
+        return calls
+
+    def _excess(self, calls: list[RestoreCall], plan: RestorePlan) -> list[Gain]:
+        subjects = [effect_of(each, self.now).subject for each in calls]
+        used = sorted({each.baseline for each in calls})
+        before = [plan.baselines[each] for each in used if each < len(plan.baselines)]
+        return excess(self.now, _after(self.now, calls), subjects, before)
+
+    def _excess_on_the_way(self, calls: list[RestoreCall], plan: RestorePlan) -> list[Gain]:
+        """Any call may fail, so the state after each must pass."""
+        return [e for n in range(len(calls), 0, -1) for e in self._excess(calls[:n], plan)]
+
+
+_OWN_POLICIES = (GrantKind.INLINE, GrantKind.ATTACHMENT)
+_COVERED = Skip("Its other policies now give all that this one gave.", is_unrestored=False)
+_HOLDERS_COVERED = Skip("Its holders have its access again.", is_unrestored=False)
+_NEWER_BUT_LESS = Skip(f"{NEWER.reason} It does not give all that the old one did.")
+
+
+def _after(state: State, calls: Sequence[RestoreCall]) -> State:
+    for call in calls:
+        state = state.after(effect_of(call, state))
+    return state
+
+
+def _documents(state: State, holder: str) -> Iterator[str | None]:
+    grants = (each for each in state.grants(holder).values() if each.kind in POLICIES)
+    return (text for each in grants for _, text in documents_given(state.grants, each))

@@ -1,0 +1,119 @@
+"""The one test of a way back, and what makes a step that passes it risky all the same.
+
+The test: afterwards, a holder can do only what it can do now, or could just before the loss.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from detector.access.grants import GrantKind
+from detector.access.holdings import BOUNDARY
+from detector.policy.gains import gains
+from detector.policy.patterns import Patterns
+from detector.policy.permissions import Permissions, Statements, action_names
+from detector.policy.statements import Statement, statements_of
+from detector.recovery.baseline import Baseline
+from detector.recovery.plan import RestoreCall
+from detector.recovery.state import POLICIES, Effect, State, is_unseen, statements_given
+
+_IAM = Patterns(("iam:*",))
+_IAM_READS = Patterns(("iam:Generate*", "iam:Get*", "iam:List*", "iam:Simulate*"))
+_UNSEEN = "what a document that was never seen allows"
+
+
+class Gain(NamedTuple):
+    holder: str
+    request: Statement
+
+
+def excess(
+    now: State, after: State, subjects: Sequence[str], before: Sequence[Baseline]
+) -> list[Gain]:
+    """What the holders of the changed subjects could do afterwards, but neither now nor before."""
+    found: list[Gain] = []
+    for holder in _holders(after, subjects):
+        had = [each.permissions(holder, now) for each in before]
+        admitted = [each.admitted(holder, now) for each in before]
+        requests = gains(after.permissions(holder), [*had, now.permissions(holder)])
+        requests += gains(after.admitted(holder), [*admitted, now.admitted(holder)])
+        found += (Gain(holder, each) for each in requests)
+    return found
+
+
+def names_of(requests: Sequence[Statement]) -> list[str]:
+    """The actions, for a person to read."""
+    known = [each for each in requests if not is_unseen(each)]
+    return action_names(known) + [_UNSEEN] * (len(known) < len(requests))
+
+
+def given_by(effect: Effect, start: State, now: State, *, bounded: bool = True) -> list[Statement]:
+    """What a call gives, whether or not other calls since `start` have given the same."""
+    after = now.after(effect)
+    own = _own_statements(effect, after)
+    # The ledger does not follow a resource of a user's own rule, so its document must speak for it.
+    unfollowed = (statements_of(each.document or "") for each in effect.puts if each.kind is None)
+    found = [each for statements in unfollowed for each in statements or () if each.allows]
+    for holder in _holders(after, [effect.subject]):
+        has, had, had_first = (each.permissions(holder) for each in (after, now, start))
+        if not bounded and has.boundary == had.boundary:
+            has, had, had_first = (Permissions(each.statements) for each in (has, had, had_first))
+        found += gains(has, [had])
+        found += gains(has, [had_first], tuple(each for each in own if each in has.statements))
+        found += gains(after.admitted(holder), [now.admitted(holder)])
+    return list(dict.fromkeys(found))
+
+
+def risks_of(call: RestoreCall, effect: Effect, start: State, now: State) -> list[str]:
+    """Why a step may undo something that was meant. There is none if its grant was replaced."""
+    if call.was_replaced:
+        return []
+    # A boundary may be widened tomorrow, so it does not make an administrator's policy harmless.
+    given = given_by(effect, start, now, bounded=False)
+    known = [each.actions for each in given if not is_unseen(each)]
+    is_unreadable = call.kind in (None, GrantKind.INSTANCE_ROLE)
+    by_person = any(each.by_person for each in call.taken_by)
+    risks = {
+        "gives every action": Patterns() in known,
+        "gives all but a few actions": any(each.negated for each in known),
+        "gives IAM's writes": any(
+            _has_iam_writes(e) for e in known if not e.negated and e != Patterns()
+        ),
+        "gives a document that was never seen": len(known) < len(given),
+        "removes a Deny": any(_denies_removed(effect, now)),
+        "undoes what a person did": by_person and (bool(given) or is_unreadable),
+    }
+    return [risk for risk, applies in risks.items() if applies]
+
+
+def limits(effect: Effect, now: State) -> bool:
+    """Whether the call brings a Deny or a boundary."""
+    is_boundary = any(each.slot == BOUNDARY for each in effect.puts)
+    return is_boundary or not all(e.allows for e in _own_statements(effect, now.after(effect)))
+
+
+def _holders(state: State, subjects: Sequence[str]) -> list[str]:
+    """A managed policy can do nothing itself, so only its holders count."""
+    found = (holder for subject in subjects for holder in state.holders_of(subject))
+    return [each for each in dict.fromkeys(found) if not each.startswith("policy/")]
+
+
+def _own_statements(effect: Effect, after: State) -> Statements:
+    grants = (e for e in effect.puts if e.kind in (*POLICIES, GrantKind.POLICY))
+    return tuple(each for grant in grants for each in statements_given(after.grants, grant))
+
+
+def _denies_removed(effect: Effect, now: State) -> Iterator[Statement]:
+    after = now.after(effect)
+    for holder in _holders(now, [effect.subject]):
+        yield from _denies(now, holder) - _denies(after, holder)
+
+
+def _denies(state: State, holder: str) -> set[Statement]:
+    has, admitted = state.permissions(holder), state.admitted(holder)
+    statements = (*has.statements, *(has.boundary or ()), *admitted.statements)
+    return {each for each in statements if not each.allows}
+
+
+def _has_iam_writes(actions: Patterns) -> bool:
+    """Whether the actions include any of IAM's but its reads. `iam:PassRole` is a write."""
+    return actions.overlaps(_IAM, cased=False) and not _IAM_READS.covers(actions, cased=False)

@@ -1,0 +1,153 @@
+"""The grants of some holders at one moment, whether the ledger or AWS tells of them."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from msgspec import Struct
+
+from detector.access.grants import ADMITTING, GrantChange, GrantKind, slot_of
+from detector.access.holdings import BOUNDARY, with_delegation
+from detector.cloudtrail.subjects import subject_key
+from detector.policy.permissions import Permissions, Statements
+from detector.policy.statements import ConditionTest, Statement, statements_of
+
+Slot = tuple[GrantKind | None, str]
+TRUST = (GrantKind.TRUST, "")
+DEFAULT_VERSION = (GrantKind.POLICY, "")
+POLICIES = (GrantKind.INLINE, GrantKind.ATTACHMENT, GrantKind.MEMBERSHIP)
+"""The kinds of grant that say what a role, user or group may do."""
+_UNSEEN = "detector:unseen"
+
+
+class Grant(Struct, frozen=True, omit_defaults=True):
+    """What fills one slot. Its kind is None if the ledger does not follow it."""
+
+    kind: GrantKind | None
+    name: str = ""
+    document: str | None = None
+
+    @property
+    def slot(self) -> Slot:
+        return slot_of(self.kind, self.name) if self.kind else (None, self.name.lower())
+
+    @property
+    def link(self) -> str | None:
+        """The policy or group whose access this grant passes on."""
+        link = self.kind and self.name and GrantChange(self.kind, True, self.name).link
+        return subject_key(link) if link else None
+
+
+Grants = Mapping[Slot, Grant]
+GrantsOf = Callable[[str], Grants]
+
+
+class Effect(Struct, frozen=True):
+    """What one call does to its subject."""
+
+    subject: str
+    puts: tuple[Grant, ...] = ()
+    removes: tuple[Slot, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class State:
+    account: str | None
+    holders: Mapping[str, Grants | None]
+    """By subject key. None stands for a holder that does not exist."""
+
+    def grants(self, subject: str) -> Grants:
+        return self.holders.get(subject_key(subject)) or {}
+
+    def lacks(self, subject: str) -> bool:
+        """Whether the holder is known not to exist."""
+        return self.holders.get(subject_key(subject), {}) is None
+
+    def with_holders(self, holders: Mapping[str, Grants | None]) -> "State":
+        return replace(self, holders={**self.holders, **holders})
+
+    def after(self, effect: Effect) -> "State":
+        grants = {s: e for s, e in self.grants(effect.subject).items() if s not in effect.removes}
+        grants |= {each.slot: each for each in effect.puts}
+        return self.with_holders({subject_key(effect.subject): grants})
+
+    def holders_of(self, subject: str) -> list[str]:
+        """The subject, then all who have access through it, as a group's members do."""
+        found = [subject_key(subject)]
+        for shared in found:
+            if shared.startswith(("policy/", "group/")):
+                found += [
+                    holder
+                    for holder, grants in self.holders.items()
+                    if any(each.link == shared for each in (grants or {}).values())
+                ]
+        return list(dict.fromkeys(found))
+
+    def linked_from(self, subjects: Iterable[str]) -> list[str]:
+        """The subjects, then the groups and policies through which they have access."""
+        found = list(map(subject_key, subjects))
+        for holder in found:
+            found += filter(None, (each.link for each in self.grants(holder).values()))
+        return list(dict.fromkeys(found))
+
+    def permissions(self, subject: str) -> Permissions:
+        return permissions_of(self.grants, subject)
+
+    def admitted(self, subject: str) -> Permissions:
+        return admitted_by(self.grants(subject), self.account)
+
+
+def by_slot(grants: Iterable[Grant | GrantChange]) -> dict[Slot, Grant]:
+    """The grants that bear on access, with a policy's versions. Tags and the like are left out."""
+    ignored = (GrantKind.EXISTENCE, GrantKind.SNAPSHOT, GrantKind.TAG)
+    kept = (Grant(e.kind, e.name, e.document) for e in grants if e.kind not in ignored)
+    # Once its last statement is removed, a queue has no policy.
+    return {each.slot: each for each in kept if statements_of(each.document or "") != ()}
+
+
+def permissions_of(grants_of: GrantsOf, subject: str) -> Permissions:
+    """What a role, user or group may do."""
+    grants = grants_of(subject)
+    policies = (each for each in grants.values() if each.kind in POLICIES)
+    boundary = grants.get(BOUNDARY)
+    return Permissions(
+        tuple(s for each in policies for s in statements_given(grants_of, each)),
+        statements_given(grants_of, boundary) if boundary else None,
+    )
+
+
+def admitted_by(grants: Grants, account: str | None) -> Permissions:
+    """Whom a role or a resource admits."""
+    policies = (each for each in grants.values() if each.kind in ADMITTING)
+    statements = (s for each in policies for s in _statements(each.document, each.name))
+    return Permissions(tuple(e for each in statements for e in with_delegation(each, account)))
+
+
+def statements_given(grants_of: GrantsOf, grant: Grant) -> Statements:
+    """The statements that come with a grant: its own, or those of the policy or group it links."""
+    return tuple(
+        s for name, text in documents_given(grants_of, grant) for s in _statements(text, name)
+    )
+
+
+def documents_given(grants_of: GrantsOf, grant: Grant) -> Iterator[tuple[str, str | None]]:
+    """The documents that come with a grant, each after a name that tells unseen ones apart."""
+    if grant.link is None:
+        yield grant.name.lower(), grant.document
+    elif grant.kind is GrantKind.MEMBERSHIP:
+        for each in grants_of(grant.link).values():
+            yield from ((f"{grant.link} {name}", e) for name, e in documents_given(grants_of, each))
+    else:
+        default = grants_of(grant.link).get(DEFAULT_VERSION, Grant(None))
+        yield f"{grant.link} {default.name}", default.document
+
+
+def is_unseen(statement: Statement) -> bool:
+    """Whether the statement stands for a document that was never seen."""
+    return any(test.key == _UNSEEN for test in statement.conditions)
+
+
+def _statements(document: str | None, name: str) -> Statements:
+    """A document's statements. An unseen one may allow anything that only its like covers."""
+    if (known := statements_of(document or "")) is not None:
+        return known
+    return (Statement(conditions=(ConditionTest("Bool", _UNSEEN, (document or name,)),)),)

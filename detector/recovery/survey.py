@@ -1,0 +1,267 @@
+"""Reads from the ledger all that an incident's way back rests on.
+
+This happens when the way back is shown, and not in the fold, so it is never older than the ledger.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
+
+from msgspec.structs import replace
+
+from detector.access.grants import CALLS_BY_ACTION, EDITABLE, GrantKind
+from detector.access.holdings import BOUNDARY
+from detector.access.ledger import FOREVER, Ledger, LedgerRow
+from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, losses_at
+from detector.cloudtrail.subjects import short_name, subject_key
+from detector.correlation.incident import Incident, Loss
+from detector.policy.documents import same_document
+from detector.recovery.calls import call_for
+from detector.recovery.intent import Refusals
+from detector.recovery.later_edits import with_later_edits
+from detector.recovery.plan import Change, RestoreCall, RestorePlan
+from detector.recovery.run import Run, state_at
+from detector.recovery.state import Effect, Grant, State, by_slot
+from detector.recovery.undo import (
+    deleted_role,
+    guard_losses,
+    role_deletion,
+    to_undo,
+    went_with_role,
+)
+
+_MOST_LATER_LOSSES = 5
+_UNTOLD = (GrantKind.VERSION, GrantKind.SNAPSHOT)
+
+
+class Survey:
+    """The calls that would undo an incident, and the grants before the loss and now."""
+
+    def __init__(self, ledger: Ledger, incident: Incident) -> None:
+        self._ledger, self._incident, self._key = ledger, incident, incident.timeline
+        self._refusals = Refusals(ledger, incident)
+        self._runs: list[Run] = []
+        self._successors: dict[str, str] = {}
+        self._places: set[object] = set()
+        self.losses = still_gone(incident)
+        """The items that are still gone, each with the document that the ledger has for it."""
+        gone = {key: self._as_access(loss) for key, loss in self.losses.items()}
+        self._subjects = [self._key.subject, *(s for e in gone.values() for s in _subjects_of(e))]
+        self.by_item = {
+            key: self._once(self._calls(incident.losses[key], access))
+            for key, access in gone.items()
+        }
+        """The calls for each item that is still gone. One that two need is given for the first."""
+        self.plan = RestorePlan(
+            calls=[call for calls in self.by_item.values() for call in calls],
+            guards=self._once(call for run in list(self._runs) for call in self._guards(run)),
+            baselines=[run.baseline(self._successors) for run in self._runs],
+        )
+        subjects = [each for run in self._runs for each in run.subjects]
+        self.now = self._state([*subjects, *(call.subject for call in self.plan.calls)])
+        self.if_undone = self._before_later_losses(subjects)
+        """The state before each later loss, to which another incident's commands may lead."""
+        for call in self.plan.calls:
+            # To the ledger, a topic with SNS's default policy has none.
+            if call.left and not call.is_edit and call.slot not in self.now.grants(call.subject):
+                left = by_slot([Grant(call.kind, document=call.left)])
+                self.now = self.now.after(Effect(call.subject, tuple(left.values())))
+
+    def _before_later_losses(self, subjects: list[str]) -> list[State]:
+        times = {time for run in self._runs for time in run.later_losses()}
+        newest = sorted(times, reverse=True)[:_MOST_LATER_LOSSES]
+        return [state_at(self._ledger, self._key, time - 1, subjects) for time in newest]
+
+    def _state(self, subjects: Iterable[str]) -> State:
+        return state_at(self._ledger, self._key, FOREVER, subjects)
+
+    def _as_access(self, loss: Loss) -> AccessLoss | None:
+        """The ledger's account of the loss, which a rule without `grants` has not asked for."""
+        rows = CALLS_BY_ACTION.get(loss.removal.action, ())
+        is_followed = any(self._key.subject.startswith(f"{row.holder}/") for row in rows)
+        if loss.access or not is_followed:
+            return loss.access
+        found = losses_at(self._ledger, self._key, loss.removal.time)
+        return next((each for each in found if each.name.lower() == loss.name.lower()), None)
+
+    def _run_of(self, loss: AccessLoss) -> Run:
+        if run := next((each for each in self._runs if each.includes(loss)), None):
+            return run
+        run = Run(self._ledger, self._key, loss, self._subjects)
+        # To put back a shared policy's Deny concerns all of its holders.
+        if shared := [
+            each.row.subject
+            for each in run.guards
+            if each.row.subject.startswith(("policy/", "group/"))
+        ]:
+            run = Run(self._ledger, self._key, loss, [*self._subjects, *shared])
+        self._runs.append(run)
+        return run
+
+    def _once(self, calls: Iterable[RestoreCall]) -> list[RestoreCall]:
+        """The calls whose places no earlier call fills."""
+        new = []
+        for call in calls:
+            if call.place not in self._places:
+                self._places.add(call.place)
+                new.append(call)
+        return new
+
+    def _calls(self, loss: Loss, access: AccessLoss | None) -> Iterator[RestoreCall]:
+        incident, ledger = self._incident, self._ledger
+        if access is None:
+            taken_by = (Change.of(loss.removal, incident.subject, loss.name),)
+            was_replaced = bool(incident.failures)
+            yield replace(call_for(incident, loss), taken_by=taken_by, was_replaced=was_replaced)
+            return
+        run, deletion = self._run_of(access), role_deletion(ledger, self._key, access)
+        was_replaced = self._refusals.replace(access)
+        own = [
+            self._call(each, run, was_replaced, loss if each is access else None)
+            for each in to_undo(ledger, self._key, access, run)
+        ]
+        yield from self._with_role(deletion, access, own) if deletion else own
+        if access.kind is GrantKind.POLICY and not (
+            access.holders or access.narrowed or access.is_harmless
+        ):
+            note = "Who held it is not known: attach it again wherever it was attached."
+            yield RestoreCall(subject=incident.subject, item="its holders", note=note)
+
+    def _with_role(
+        self, deletion: AccessLoss, loss: AccessLoss, own: list[RestoreCall]
+    ) -> Iterator[RestoreCall]:
+        """The loss's own calls, among those that bring back the deleted role.
+
+        A successor under another name gets the lost grant too, as either may be the one in use.
+        """
+        old, holder, run = self._key.subject, subject_key(loss.holder), self._run_of(deletion)
+        self._successors |= {old: old, holder: old}
+        was_replaced = self._refusals.replace_the_role
+        if holder != old:
+            why_not = run.baseline(self._successors).why_no_successor(holder, self._state([holder]))
+            own = [
+                replace(each, note=f"{each.note} It goes to the deleted role's successor.")
+                if subject_key(each.subject) == holder
+                else each
+                for each in ([] if why_not else own)
+            ]
+        for each in deleted_role(self._ledger, deletion, run):
+            yield self._call(each, run, was_replaced or any(e.was_replaced for e in own))
+        yield from own
+        for each in went_with_role(self._ledger, deletion, run):
+            yield self._call(each, run, was_replaced or self._refusals.replace(each))
+
+    def _guards(self, run: Run) -> Iterator[RestoreCall]:
+        for guard in run.guards:
+            for loss in guard_losses(self._ledger, run, guard):
+                heirs = [
+                    new
+                    for new, old in self._successors.items()
+                    if old == subject_key(loss.holder) != new
+                ]
+                for holder in (loss.holder, *heirs):
+                    call = self._call(
+                        replace(loss, holder=holder), run, self._refusals.replace(loss)
+                    )
+                    note = f"First put back {short_name(loss.name)}, which went in the same run."
+                    yield replace(call, note=note) if call.call else call
+
+    def _call(
+        self, access: AccessLoss, run: Run, was_replaced: bool, loss: Loss | None = None
+    ) -> RestoreCall:
+        """`loss` is the incident's own record of it, if it has one."""
+        holder = run.key_of(access.holder)
+        later = [
+            row
+            for row in self._ledger.rows(holder, access.time + 1, FOREVER)
+            if row.grant.slot == access.slot
+        ]
+        edits = list(takewhile(self._is_in_incident, later)) if access.narrowed else []
+        if access.narrowed:
+            time = edits[-1].time if edits else access.time
+            left = run.state_at(time, access.holder).grants(access.holder).get(access.slot)
+            access = replace(
+                access, left=left and (left.name if left.slot == BOUNDARY else left.document)
+            )
+        if access.kind in EDITABLE:
+            lost_at = {e.event.time for e in self._incident.events if e.kind == "removed"}
+            access = with_later_edits(self._ledger, holder, access, lost_at)
+        known = loss or Loss(access.name, access.event)
+        if access.document:
+            known = replace(known, document=access.document, as_of=access.as_of)
+        known = replace(known, access=access)
+        if loss:
+            self.losses[loss.name.lower()] = known
+        call = call_for(self._incident, known, self._version_with(access))
+        events = (access.event, *(row.event for row in edits))
+        call = replace(
+            call,
+            added=self._added(access, run),
+            taken_by=tuple(Change.of(each, access.holder, access.name) for each in events),
+            since=self._since(access, run),
+            was_replaced=was_replaced,
+            baseline=self._runs.index(run),
+        )
+        is_taken_again = later[1:] and later[-1].event.caller != access.event.caller
+        if is_taken_again and not later[-1].grant.puts:
+            by_whom = Change.of(later[-1].event, access.holder, access.name).by_whom
+            note = f"It came back, and was removed again {by_whom}. That is another change."
+            return replace(call, call=None, parameters={}, note=note)
+        return call
+
+    def _is_in_incident(self, row: LedgerRow) -> bool:
+        return any(
+            e.kind == "removed" and e.event.id == row.event.id for e in self._incident.events
+        )
+
+    def _version_with(self, loss: AccessLoss) -> str | None:
+        """The version of a narrowed managed policy that has the earlier document."""
+        if not (loss.kind is GrantKind.POLICY and loss.narrowed and loss.document):
+            return None
+        grants = self._state([loss.holder]).grants(loss.holder).values()
+        versions = (each for each in grants if each.kind is GrantKind.VERSION)
+        return next((e.name for e in versions if same_document(e.document, loss.document)), None)
+
+    def _added(self, loss: AccessLoss, run: Run) -> dict[str, str | None]:
+        """The grants of the loss's kind that the run gave its holder anew, newest first."""
+        key = run.key_of(loss.holder)
+        # Only a complete ledger can tell a new inline policy from the edit of one it never saw.
+        can_tell = loss.kind is GrantKind.ATTACHMENT or run.knows_all_of(loss.holder)
+        if loss.kind not in (GrantKind.INLINE, GrantKind.ATTACHMENT) or not can_tell:
+            return {}
+        earlier = self._ledger.slots(key, (run.rows[0].time if run.rows else loss.time) - 1)
+        rows = (
+            row
+            for slot, row in self._ledger.slots(key, FOREVER).items()
+            if slot[0] is loss.kind and slot not in earlier and slot != loss.slot
+            if row.event.id in run.event_ids
+        )
+        newest_first = sorted(rows, key=lambda row: (row.time, row.grant.name), reverse=True)
+        return {row.grant.name: row.grant.document for row in newest_first}
+
+    def _since(self, loss: AccessLoss, run: Run) -> tuple[Change, ...]:
+        """The newest change to each grant of the holder and of its links, but for the losses."""
+        subjects = self._state(filter(None, [loss.holder, loss.link])).holders
+        losses = {loss.event.id, *(each.removal.id for each in self._incident.losses.values())}
+        newest = {
+            (subject, row.grant.slot): row
+            for subject in subjects
+            for row in self._ledger.rows(run.key_of(subject), loss.time, FOREVER)
+            if row.grant.kind not in _UNTOLD and row.event.action != SNAPSHOT_ACTION
+        }
+        rows = {row.event.id: row for row in newest.values() if row.event.id not in losses}
+        in_order = sorted(rows.values(), key=lambda row: (row.time, row.event.id))
+        return tuple(
+            Change.of(e.event, e.subject, e.grant.name if e.grant.slot[1] else "") for e in in_order
+        )
+
+
+def still_gone(incident: Incident) -> dict[str, Loss]:
+    """The items that are not back, also after the incident went quiet. A deleted role is first."""
+    if incident.resolution not in (None, "quiet"):
+        return {}
+    gone = ((key, loss) for key, loss in incident.losses.items() if not loss.back)
+    return dict(sorted(gone, key=lambda e: (not (e[1].access and e[1].access.with_holder), e[0])))
+
+
+def _subjects_of(loss: AccessLoss | None) -> list[str]:
+    return list(filter(None, [loss.holder, loss.via])) if loss else []

@@ -1,0 +1,185 @@
+"""An incident's way back as far as the ledger shows: steps to read, and commands to paste."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+from msgspec.structs import replace
+
+from detector.access.grants import GrantKind
+from detector.access.ledger import Ledger
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, short_name
+from detector.correlation.incident import Incident, Loss
+from detector.recovery.commands import checked_command
+from detector.recovery.controllers import pause_for
+from detector.recovery.plan import Change, RestoreCall, RestorePlan
+from detector.recovery.planner import Decision, Planner
+from detector.recovery.shell import ACCOUNT_VARIABLE, Step, is_account_id, only_in
+from detector.recovery.state import State
+from detector.recovery.survey import Survey, still_gone
+from detector.recovery.wanted import Skip
+from detector.util.text import listed
+
+_MOST_CALLS_IN_A_COMMAND = 25
+_MOST_CHANGES_TOLD = 3
+_DEPENDS_ON_LATER = Skip(
+    "It could give too much if a later change is undone too. `detector restore` weighs both."
+)
+_ATTACHMENT_QUOTA = re.compile(r"quota for PoliciesPer(\w+): (\d{1,6})")
+
+
+@dataclass(frozen=True, slots=True)
+class Recovery:
+    """The way back for one lost item."""
+
+    loss: Loss
+    text: str
+    """What the command does, or why there is none. It quotes no policy."""
+    actions: str
+    """What it gives, in a sentence that names a policy's actions."""
+    command: str | None
+    documents: tuple[str, ...]
+    """Those that the command quotes."""
+
+
+class WayBack:
+    """It reads the ledger when it is made, and plans when it is first asked."""
+
+    def __init__(self, incident: Incident, ledger: Ledger) -> None:
+        self._incident = incident
+        self._survey = Survey(ledger, incident) if still_gone(incident) else None
+
+    @cached_property
+    def plan(self) -> RestorePlan:
+        plan = self._survey.plan if self._survey else RestorePlan()
+        if not any(each.call for each in plan.calls):
+            return plan
+        before, after = self.around
+        return replace(plan, pause=before, afterwards=[after])
+
+    @cached_property
+    def around(self) -> tuple[list[Step], Step]:
+        """What to do before the access is put back, and after."""
+        if pause := pause_for(self._incident):
+            return pause
+        if self._incident.failures:
+            return [], Step("Mend the change at its source before it is applied again.")
+        return [], Step("If it should stay, put it back at its source too.")
+
+    @cached_property
+    def recoveries(self) -> list[Recovery]:
+        """One for each item that is still gone, also after an incident has merely gone quiet."""
+        if self._survey is None:
+            return []
+        plan, state = self._survey.plan, self._survey.now
+        planner = Planner(state, _quotas(self._incident, plan, state), _if_risky)
+        others = [Planner(each, {}, _if_risky) for each in self._survey.if_undone]
+        return [
+            self._recovery(
+                self._survey.losses[key], list(_decided(planner, others, calls, plan)), state
+            )
+            for key, calls in self._survey.by_item.items()
+        ]
+
+    def steps(self, of_items: Sequence[Step]) -> list[Step]:
+        """The whole way back: the steps of the items, with what comes before and after."""
+        steps = list(of_items)
+        if not steps and not self._incident.may_relapse:
+            return []
+        if any(step.command for step in steps) and not is_account_id(self._incident.account):
+            ask = "The events do not name the account. The restore command does nothing until you"
+            steps.insert(0, Step(f"{ask} set {ACCOUNT_VARIABLE} to its id in your shell."))
+        before, after = self.around
+        return [*before, *steps, after]
+
+    def _recovery(self, loss: Loss, groups: list[list[Decision]], start: State) -> Recovery:
+        decisions = [each for group in groups for each in group]
+        if not decisions:
+            text = f"A step above also brings back {short_name(loss.name)}."
+            return Recovery(loss, text, "", None, ())
+        made = [group for group in groups if not group[0].skip]
+        shown = [each for group in made[:_MOST_CALLS_IN_A_COMMAND] for each in group]
+        notes = _notes(self._incident, decisions)
+        if more := sum(map(len, made[_MOST_CALLS_IN_A_COMMAND:])):
+            notes.append(
+                f"The command leaves out {more:,} calls; `detector restore` makes them all."
+            )
+        if since := changes_since([each.call for each in decisions], self.plan):
+            notes.append(f"Since then: {listed([str(e) for e in since], _MOST_CHANGES_TOLD)}.")
+        gives = sorted({name for each in shown for name in each.gives})
+        excess = sorted({name for each in decisions for name in each.excess})
+        sentences = {"It gives": gives, "The excess is": excess}
+        quoting = (each.call for each in shown if each.call.writes_document or each.call.removes)
+        return Recovery(
+            loss,
+            " ".join(notes),
+            " ".join(f"{lead} {listed(names)}." for lead, names in sentences.items() if names),
+            only_in(self._incident.account, checked_command(shown, start)) if shown else None,
+            tuple(each.document for each in quoting if each.document),
+        )
+
+
+def changes_since(
+    calls: Sequence[RestoreCall], plan: RestorePlan, guards: Sequence[RestoreCall] = ()
+) -> list[Change]:
+    """The changes that bear on these calls and that the plan does not undo, newest first."""
+    undone = {
+        (e.time, e.action, e.item.lower())
+        for call in (*plan.calls, *calls, *guards)
+        for e in call.taken_by
+    }
+    changes = dict.fromkeys(each for call in calls for each in call.since)
+    others = (e for e in changes if (e.time, e.action, e.item.lower()) not in undone)
+    return sorted(others, key=lambda each: each.time, reverse=True)
+
+
+def _decided(
+    planner: Planner, others: list[Planner], calls: list[RestoreCall], plan: RestorePlan
+) -> Iterator[list[Decision]]:
+    """Commands are pasted in any order, so they must be safe in the states of `others` too."""
+    for call in calls:
+        if planner.has_made(call):
+            continue
+        decisions = planner.decide(call, plan)
+        made = [each.call for each in decisions if not each.skip]
+        if not all(each.is_safe(made, plan) for each in others):
+            made, decisions = [], [Decision(call, planner.now, skip=_DEPENDS_ON_LATER)]
+        yield decisions
+        for each, made_call in product((planner, *others), made):
+            each.made(made_call)
+
+
+def _if_risky(decision: Decision) -> str | None:
+    if not decision.risks:
+        return None
+    risks = listed(list(decision.risks))
+    return f"It {risks}, and may have been meant to go. `detector restore` asks about it."
+
+
+def _quotas(incident: Incident, plan: RestorePlan, state: State) -> dict[str, int]:
+    """The quota of attachments, if a refusal states it. It can be raised, so is not assumed."""
+    stated = _ATTACHMENT_QUOTA.search(incident.latest.error_message or "")
+    if not stated:
+        return {}
+    # The holder was full, so where the ledger knows of fewer, the rest are unseen.
+    is_complete = any(each.knows_all_of(incident.subject) for each in plan.baselines)
+    held = sum(e.kind is GrantKind.ATTACHMENT for e in state.grants(incident.subject).values())
+    return {stated[1].lower(): int(stated[2]) if is_complete else held}
+
+
+def _notes(incident: Incident, decisions: list[Decision]) -> list[str]:
+    """Each note once. If other principals are concerned too, it says which."""
+    subjects: dict[str, list[str]] = {}
+    for decision in decisions:
+        call, skip, note = decision.call, decision.skip, decision.call.note
+        if skip and skip.reason != note:
+            note = f"No command for {short_name(call.item)}. {skip.reason}"
+        is_on_principal = call.subject.startswith(PRINCIPAL_KINDS) and not call.creates
+        subjects.setdefault(note, []).extend([call.subject] if is_on_principal else [])
+    if {name.lower() for names in subjects.values() for name in names} <= {
+        incident.subject.lower()
+    }:
+        return list(subjects)
+    return [f"On {listed(names)}: {note}" if names else note for note, names in subjects.items()]

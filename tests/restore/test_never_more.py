@@ -1,0 +1,104 @@
+"""No way back leaves anyone with more than they had, on random accounts and with calls failing.
+
+WORLDS=400 in the environment tries more accounts than the suite does.
+"""
+
+import json
+import os
+import random
+import subprocess
+from urllib.parse import parse_qs
+
+import pytest
+
+from tests.restore.emulated import save_scan
+from tests.restore.worlds import World
+from tests.support.command import detector_json
+from tests.support.proxy import s3_refusal
+from tests.support.tools import AWS_CLI
+from tests.support.warm_aws import warm_aws
+
+BATCHES = range(int(os.environ.get("WORLDS", 24)) // 8)
+UNSAFE = "more than just before the loss"
+
+
+class Watch:
+    """Stands before moto. It refuses some writes, and asks the oracle after each of the others."""
+
+    def __init__(self, proxy, world, failing):
+        self.allowed, self.excess, self.writes = world.had | world.abilities(), set(), 0
+        self._world, self._failing, self._random = world, failing, random.Random(world.seed)
+        self.env = world.cloud.env | {"AWS_ENDPOINT_URL": proxy.url}
+        proxy.faults["POST"] = self._answer
+
+    def _answer(self, call):
+        if parse_qs(call.body.decode())["Action"][0].startswith(("Get", "List")):
+            return None
+        if self._random.random() < self._failing:
+            return s3_refusal("AccessDenied", 403)
+        answer = call.forward()
+        self.writes += 1
+        self.excess |= self._world.abilities() - self.allowed
+        return answer
+
+
+def broken(moto, seed, *, unseen_changes):
+    world = World(moto, seed)
+    for _ in range(1 + (seed % 4 == 0)):
+        world.break_something()
+        world.change_again(with_events=True)
+    if unseen_changes:
+        world.change_again(with_events=False)
+    return world
+
+
+def scanned(world, folder):
+    return save_scan([*world.trail, world.heartbeat()], folder)
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_restore_gives_nobody_more(batch, moto, proxy, tmp_path):
+    writes = 0
+    for seed in range(batch * 8, batch * 8 + 8):
+        world = broken(moto, seed, unseen_changes=seed % 3)
+        watch = Watch(proxy(moto), world, failing=0.2)
+        restore = ["restore", "--from", scanned(world, tmp_path), "--yes", "--allow-risky"]
+        for _ in range(2):  # The second run starts from what the failures left.
+            detector_json(*restore, env=watch.env, expect=None)
+        assert watch.excess == set(), f"seed {seed}"
+        writes += watch.writes
+    assert writes
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_the_printed_commands_give_nobody_more_in_any_order(batch, moto, proxy, tmp_path):
+    writes = 0
+    for seed in range(10_000 + batch * 8, 10_000 + batch * 8 + 8):
+        world = broken(moto, seed, unseen_changes=False)
+        incidents = json.loads(scanned(world, tmp_path).read_text())["incidents"]
+        commands = [e["command"] for each in incidents for e in each["steps"] if e["command"]]
+        if not commands:
+            continue
+        watch = Watch(proxy(moto), world, failing=0.2)
+        with warm_aws(AWS_CLI.require(), tmp_path / str(seed), watch.env) as function:
+            pasted = [*random.Random(seed).sample(commands, len(commands)), *commands]
+            subprocess.run(
+                ["sh"], input=function + "\n".join(pasted), capture_output=True, text=True
+            )
+        assert watch.excess == set(), f"seed {seed}"
+        writes += watch.writes
+    assert writes
+
+
+@pytest.mark.parametrize("batch", BATCHES)
+def test_where_nothing_else_has_changed_the_test_refuses_no_step(batch, moto, tmp_path):
+    done = 0
+    for seed in range(20_000 + batch * 8, 20_000 + batch * 8 + 8):
+        world = World(moto, seed)
+        world.break_something()
+        restore = ["restore", "--from", scanned(world, tmp_path), "--yes", "--allow-risky"]
+        steps = detector_json(*restore, env=world.cloud.env, expect=None)["steps"]
+        unmade = [e for e in steps if e["status"] == "failed" or UNSAFE in e["reason"]]
+        assert unmade == [], f"seed {seed}"
+        done += sum(each["status"] == "done" for each in steps)
+    assert done
