@@ -1,4 +1,4 @@
-"""Random accounts: roles, users and groups with grants, a run that breaks them, and later changes."""
+"""Random accounts: holders with grants, a run that breaks them, and later changes."""
 
 import json
 import random
