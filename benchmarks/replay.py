@@ -13,7 +13,7 @@ import orjson
 
 from benchmarks.dataset import Dataset
 from benchmarks.measure import compare, detector, run
-from tests.change.plans import allow, call, inline, plan
+from tests.check.plans import allow, call, inline, plan
 
 ALL = [allow("*")]
 # What is left of ALL. Each takes away the KMS action that CHECKED names.

@@ -11,9 +11,9 @@ import typer
 
 from detector.cli.output import Format, print_json
 from detector.cli.stored import connected
-from detector.history.ledger import read_ledger
-from detector.incidents.questions import Question, answer
+from detector.queries.questions import Question, answer
 from detector.report.access import Json
+from detector.scanning.ledger import read_ledger
 from detector.util.errors import UserError
 from detector.util.text import printable
 

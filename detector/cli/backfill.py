@@ -10,12 +10,12 @@ from detector.cli.options import (
 )
 from detector.cli.output import Format, print_json, print_table
 from detector.cli.stored import opened
-from detector.history.backfill import load_timelines
-from detector.history.reading import read_history
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.ways_back import read_ways_back
 from detector.report.coverage import coverage_lines, describe_coverage
 from detector.report.view import describe
+from detector.scanning.backfill import load_timelines
+from detector.scanning.reading import read_history
 from detector.util.terminal import complain
 
 

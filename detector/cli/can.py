@@ -14,7 +14,7 @@ from detector.cli.asking import (
 from detector.cli.options import FormatOption
 from detector.cli.output import Format
 from detector.cli.stored import StoreOption, UrlOption
-from detector.incidents.questions import Question
+from detector.queries.questions import Question
 from detector.report.access import answer_lines
 
 

@@ -7,15 +7,15 @@ from typing import Annotated
 
 import typer
 
-from detector.diagnosis.change.model import Lookup
-from detector.diagnosis.change.review import Review
-from detector.diagnosis.check.paths import check_paths
-from detector.diagnosis.check.sources import add_sources
-from detector.diagnosis.check.suppressions import read_suppressions, suppress
-from detector.diagnosis.check.uses import Use
-from detector.history.reading import read_calls
-from detector.report.check.formats import Format, render
-from detector.report.check.text import print_results
+from detector.check.formats.formats import Format, render
+from detector.check.formats.text import print_results
+from detector.check.inputs.paths import check_paths
+from detector.check.inputs.sources import add_sources
+from detector.check.inputs.suppressions import read_suppressions, suppress
+from detector.check.inputs.uses import Use
+from detector.check.review.model import Lookup
+from detector.check.review.review import Review
+from detector.scanning.reading import read_calls
 from detector.util.errors import UserError
 from detector.util.terminal import complain, console
 
@@ -126,7 +126,7 @@ def _lookup(
     if not (config_file or url or inputs):
         return None
     # The store is slow to import.
+    from detector.check.review.held import HeldLookup
     from detector.cli.asking import asker
-    from detector.incidents.held import HeldLookup
 
     return cache(HeldLookup(asker(config_file, url, inputs), account))

@@ -6,7 +6,7 @@ import typer
 
 from detector.cli.output import Format, print_json
 from detector.diagnosis.explain.findings import explain_output
-from detector.incidents.questions import changes_behind
+from detector.queries.questions import changes_behind
 from detector.report.findings import print_explanations
 from detector.util.errors import UserError
 from detector.util.terminal import console

@@ -10,7 +10,7 @@ from detector.cli.asking import (
 from detector.cli.options import FormatOption, SinceOption
 from detector.cli.output import Format
 from detector.cli.stored import StoreOption, UrlOption
-from detector.incidents.questions import Question
+from detector.queries.questions import Question
 from detector.report.access import history_lines
 
 

@@ -15,11 +15,11 @@ from detector.cli.options import (
 from detector.cli.output import print_json
 from detector.config import chosen_rules, load_account_names
 from detector.correlation.incident import Incident
-from detector.history.reading import read_history
-from detector.history.workers import default_jobs
 from detector.report.analysis import read_way_back
 from detector.report.coverage import coverage_lines, describe_coverage
 from detector.report.view import describe
+from detector.scanning.reading import read_history
+from detector.scanning.workers import default_jobs
 from detector.util.terminal import console
 
 

@@ -2,9 +2,9 @@ from typing import Protocol
 
 from detector.alerting.drills import DrillRun
 from detector.alerting.silence_request import SilenceRequest
-from detector.incidents.questions import Question
 from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
+from detector.queries.questions import Question
 from detector.report.access import Json
 
 

@@ -10,10 +10,10 @@ import msgspec
 
 from detector.alerting.drills import DrillRun
 from detector.alerting.silence_request import SilenceRequest
-from detector.incidents.questions import Question
 from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
 from detector.policy.documents import parse_document
+from detector.queries.questions import Question
 from detector.report.access import Json
 from detector.util.errors import NotFoundError, UserError
 from detector.util.nested import text_at

@@ -13,11 +13,11 @@ from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.alerting.silences import describe_silence, expire_silence
 from detector.config import Config
-from detector.incidents.questions import Question, answer
 from detector.incidents.resolve import Shown, require_ended, resolve_alert, resolve_incident
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.search import Search
 from detector.incidents.ways_back import read_ways_back
+from detector.queries.questions import Question, answer
 from detector.report.access import Json
 from detector.store.database import Store
 from detector.store.incidents import list_stored

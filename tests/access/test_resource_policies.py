@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from detector.access.questions import held_at
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.timelines import Timelines
+from detector.queries.ledger import held_at
 from detector.recovery.way_back import WayBack
 from detector.store.ledger import StoredLedger
 from detector.util.durations import DAY

@@ -12,9 +12,9 @@ from rich.console import Console
 from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silences import describe_silence
-from detector.incidents.questions import Question, answer
 from detector.incidents.search import Search
 from detector.incidents.ways_back import read_ways_back
+from detector.queries.questions import Question, answer
 from detector.service.web.answers import RUNTIME, json
 from detector.store.incidents import Cursor, Matches, StoredIncident, count_matches, list_stored
 from detector.store.ledger import StoredLedger

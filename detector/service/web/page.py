@@ -11,9 +11,9 @@ from msgspec.structs import asdict
 from detector.alerting.lookup import Notifications
 from detector.alerting.silences import silence_of, silences_in_force
 from detector.config import Config
-from detector.incidents.questions import Question
 from detector.incidents.search import Search
-from detector.incidents.subject_history import is_in_ledger, load_history
+from detector.queries.questions import Question
+from detector.queries.subject_history import is_in_ledger, load_history
 from detector.recovery.way_back import WayBack
 from detector.report.links import restore_command
 from detector.report.page.chart import SentNotification

@@ -1,0 +1,1 @@
+"""`detector check`: what AWS would refuse in a change, and what access it takes away."""

@@ -1,0 +1,67 @@
+"""As SARIF 2.1.0, for code scanning."""
+
+import hashlib
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import quote
+
+from detector.check.formats import wording
+from detector.check.inputs.report import Finding, Results
+from detector.util.text import printable
+
+_SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
+
+
+def describe_as_sarif(results: Results) -> dict[str, Any]:
+    found = [(name, finding, None) for name, finding in results.findings()]
+    suppressed = [
+        (name, *each) for name, report in results.reports.items() for each in report.suppressed
+    ]
+    causes = sorted({finding.diagnosis.cause for _, finding, _ in (*found, *suppressed)})
+    driver = {
+        "name": "cloudtrail-detector",
+        "version": version("cloudtrail-detector"),
+        "rules": [{"id": e.value, "shortDescription": {"text": e.summary}} for e in causes],
+    }
+    notes = [
+        f"Skipped in {n}: {note}" for n, each in results.reports.items() for note in each.skipped
+    ]
+    notes += wording.coverage_sentences(results.coverage) if results.coverage else []
+    invocation = {
+        "executionSuccessful": not results.problems,
+        "toolExecutionNotifications": [
+            {"level": level, "message": _message(printable(each))}
+            for level, texts in (("error", results.problems), ("note", notes))
+            for each in texts
+        ],
+    }
+    run = {
+        "tool": {"driver": driver},
+        "invocations": [invocation],
+        "results": [_result(*each) for each in (*found, *suppressed)],
+    }
+    return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
+
+
+def _result(name: str, finding: Finding, reason: str | None) -> dict[str, Any]:
+    file, line = wording.place_of(name, finding)
+    diagnosis = finding.diagnosis
+    location = {
+        "artifactLocation": {"uri": quote(file, errors="surrogateescape")},
+        "region": {"startLine": line or 1},
+    }
+    where = (finding.resource, finding.field, diagnosis.path, finding.principal, finding.account)
+    digest = hashlib.sha256(ascii((diagnosis.cause.value, diagnosis.level, *where)).encode())
+    return {
+        "ruleId": diagnosis.cause.value,
+        "level": diagnosis.level,
+        "message": _message(wording.message(finding)),
+        "locations": [{"physicalLocation": location}],
+        "partialFingerprints": {"finding/v1": digest.hexdigest()[:32]},
+        "suppressions": [{"kind": "external", "justification": reason}] if reason else [],
+    }
+
+
+def _message(text: str) -> dict[str, str]:
+    """In SARIF, braces mark a placeholder and `[text](target)` is a link."""
+    return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}

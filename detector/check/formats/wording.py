@@ -1,0 +1,88 @@
+"""The sentences that all formats share."""
+
+from collections.abc import Iterator
+
+from detector.check.inputs.report import BrokenCalls, Coverage, Finding, Results, Source
+from detector.check.review.differences import Difference
+from detector.policy.patterns import Patterns
+from detector.policy.permissions import action_names
+from detector.policy.statements import Statement
+from detector.util.durations import format_time
+from detector.util.text import counted, listed, printable
+
+CAVEATS = (
+    "Grants managed elsewhere may still cover a call.",
+    "Data events, such as s3:GetObject, are usually not recorded, and iam:PassRole never is.",
+)
+_MOST_NAMES = 12
+
+
+def summary(results: Results) -> str:
+    reports, levels = results.reports.values(), results.levels()
+    policies = counted(sum(report.policies for report in reports), "policy document")
+    counts = [counted(levels["error"], "error"), counted(levels["warning"], "warning")]
+    if suppressed := sum(len(report.suppressed) for report in reports):
+        counts.append(f"{suppressed:,} suppressed")
+    return f"Checked {policies} in {counted(len(reports), 'file')}: {', '.join(counts)}."
+
+
+def coverage_sentences(coverage: Coverage) -> list[str]:
+    if coverage.oldest is None or coverage.newest is None:
+        return ["There were no events to replay in this period."]
+    period = f"from {format_time(coverage.oldest)} to {format_time(coverage.newest)}"
+    seen = f"Saw {counted(coverage.events, 'event')} {period}"
+    replayed = f"replayed {counted(coverage.calls, 'call')} of the principals that lose access"
+    return [f"{seen}, and {replayed}.", *CAVEATS]
+
+
+def place_of(file: str, finding: Finding) -> Source:
+    """The line that a reviewer would change."""
+    return finding.source or Source(file, finding.line)
+
+
+def describe_calls(calls: BrokenCalls) -> str:
+    examples = f" ({listed(list(calls.examples), 3)})" if calls.examples else ""
+    times = counted(calls.times, "call")
+    return f"{calls.action}: {times}, last at {format_time(calls.last_at)}{examples}"
+
+
+def message(finding: Finding) -> str:
+    """All of a finding, as lines of plain text."""
+    diagnosis = finding.diagnosis
+    where = " ".join(filter(None, [finding.resource, finding.field, diagnosis.path]))
+    lines = [
+        ": ".join(filter(None, [where, diagnosis.detail])),
+        finding.loss,
+        *map(describe_calls, finding.calls),
+        *(f"Suspect: {each}" for each in diagnosis.suspects),
+        diagnosis.fix and f"Fix: {diagnosis.fix}",
+        *(finding.snippet or "").split("\n"),
+    ]
+    return "\n".join(map(printable, filter(None, lines)))
+
+
+def holder_of(difference: Difference) -> str:
+    holder = difference.holder
+    fate = " (deleted)" if holder.is_deleted else ""
+    return holder.subject + (f" (now {holder.successor})" if holder.successor else fate)
+
+
+def effects(difference: Difference) -> Iterator[tuple[str, str]]:
+    """Each as a verb, such as `loses`, and its object."""
+    loses = "loses" if difference.is_certain else "may lose"
+    for each in difference.lost:
+        yield loses, ("part of " if each in difference.narrowed else "") + _permission(each)
+    yield from (("gains", _permission(each)) for each in difference.gained)
+    if difference.unknown:
+        yield "unknown", listed(difference.unknown, _MOST_NAMES)
+
+
+def _permission(statement: Statement) -> str:
+    parts = [listed(action_names([statement]), _MOST_NAMES)]
+    for word, patterns in (("on", statement.resources), ("by", statement.principals)):
+        if patterns != Patterns():
+            included, excepted = (listed(list(side)) for side in patterns.sides())
+            parts.append(f"{word} {included}{f' but {excepted}' if excepted else ''}")
+    if any(not each.key.startswith("detector:") for each in statement.conditions):
+        parts.append("under a condition")
+    return " ".join(parts)

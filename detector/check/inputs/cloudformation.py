@@ -1,0 +1,133 @@
+"""The resources in CloudFormation and SAM templates, which are also what CDK writes to cdk.out."""
+
+from collections.abc import Hashable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from detector.check.inputs.intrinsics import Resolver
+from detector.check.inputs.located import position_of
+from detector.check.inputs.model import Holder, Resource, plain
+from detector.check.inputs.report import Finding, Report
+from detector.check.inputs.resources import check_resources
+from detector.policy.documents import as_list
+from detector.policy.finding import Cause
+from detector.util.nested import text_at, value_at
+
+# The types whose names mean something else to Terraform.
+_RENAMED = {"AWS::IAM::Policy": "iaminlinepolicy", "AWS::IAM::ManagedPolicy": "iampolicy"}
+_HOLDERS = ("Role", "User", "Group")
+_MAKES_A_ROLE = ("AWS::Serverless::Function", "AWS::Serverless::StateMachine")
+_NESTED = ("AWS::CloudFormation::Stack", "AWS::Serverless::Application")
+
+
+def is_template(value: Any) -> bool:
+    resources = value_at(value, "Resources")
+    return isinstance(resources, dict) and any(
+        "::" in text_at(each, "Type") or name.startswith("Fn::") for name, each in resources.items()
+    )
+
+
+def template_resources(template: dict[str, Any]) -> list[Resource]:
+    """The resources, with whatever depends on a parameter or a condition as an unknown value."""
+    return list(_resources(template, Resolver(template["Resources"])))
+
+
+def check_template(template: dict[str, Any]) -> Report:
+    resolver = Resolver(template["Resources"], branch=True)
+    report = _check(template, resolver)
+    if resolver.has_chosen:
+        report = _either(report, _check(template, replace(resolver, branch=False)))
+    report.declared = template_resources(template)
+    report.skipped += _unread(template)
+    transforms = as_list(template.get("Transform"))
+    if not all(str(each).startswith(("AWS::Serverless", "AWS::Lang")) for each in transforms):
+        report.findings = [_in_doubt(each, "A macro may change this.") for each in report.findings]
+        report.skipped.append("what the template's macros add or change")
+    return report
+
+
+def _check(template: dict[str, Any], resolver: Resolver) -> Report:
+    report = Report()
+    check_resources(list(_resources(template, resolver)), report)
+    return report
+
+
+def _resources(template: dict[str, Any], resolver: Resolver) -> Iterator[Resource]:
+    for name, declared in template["Resources"].items():
+        kind, properties = text_at(declared, "Type"), value_at(declared, "Properties")
+        values = resolver.resolve(properties) if kind else None
+        position = position_of(template["Resources"], name)
+        resource = Resource(
+            address=name,
+            type=_RENAMED.get(kind, plain(kind[5:].replace("::", "")))
+            if kind[:5] == "AWS::"
+            else "",
+            values=values if isinstance(values, dict) else {},
+            line=position and position.line,
+            unknown=["Properties"] if isinstance(values, str) else [],
+            is_conditional=bool(value_at(declared, "Condition")),
+            by_terraform=False,
+        )
+        resource.policy_name = text_at(resource.values, "PolicyName") or None
+        resource.holder, *resource.other_holders = _holders(name, kind, resource, resolver) or [
+            None
+        ]
+        yield resource
+
+
+def _holders(name: str, kind: str, resource: Resource, resolver: Resolver) -> list[Any]:
+    """Whose inline policies the resource holds."""
+    if kind in _MAKES_A_ROLE:
+        return [Holder("role", f"of {name}")]
+    if kind.removeprefix("AWS::IAM::") in _HOLDERS:
+        return [Holder(kind.removeprefix("AWS::IAM::").lower(), resolver.ref(name))]
+    if not kind.startswith("AWS::IAM::") or resource.type == "iampolicy":
+        return []
+    return [
+        Holder(holder.lower(), named)
+        for holder in _HOLDERS
+        for named in as_list(
+            resource.values.get(f"{holder}s", resource.values.get(f"{holder}Name"))
+        )
+        # What a function gives may differ from one use of it to the next.
+        if isinstance(named, str) and "${?Fn::" not in named
+    ]
+
+
+def _unread(template: dict[str, Any]) -> Iterator[str]:
+    for name, declared in template["Resources"].items():
+        kind, policies = text_at(declared, "Type"), value_at(declared, "Properties", "Policies")
+        if name.startswith("Fn::"):
+            yield f"{name}: the resources that it makes"
+        elif kind in _NESTED:
+            yield f"{name}: a nested stack; check its own template"
+        elif kind == "AWS::Serverless::Connector" or value_at(declared, "Connectors"):
+            yield f"{name}: the policies that SAM writes for a connector"
+        if kind in _MAKES_A_ROLE and any(
+            isinstance(each, dict) and any(key.endswith("Policy") for key in each)
+            for each in as_list(policies)
+        ):
+            yield f"{name}: the policies that SAM writes from its policy templates"
+
+
+def _either(one: Report, other: Report) -> Report:
+    """Joins the reports for conditions all true and all false. Only what both find is certain."""
+
+    def key(finding: Finding) -> Hashable:
+        # Paths and sizes shift when a condition drops a statement.
+        fault = finding.diagnosis
+        detail = "" if fault.cause is Cause.TOO_LARGE else fault.detail
+        return finding.resource, fault.cause, fault.level, detail
+
+    in_one, in_other = set(map(key, one.findings)), set(map(key, other.findings))
+    doubt = "That depends on the template's conditions."
+    return Report(
+        max(one.policies, other.policies),
+        [each if key(each) in in_other else _in_doubt(each, doubt) for each in one.findings]
+        + [_in_doubt(each, doubt) for each in other.findings if key(each) not in in_one],
+        list(dict.fromkeys(one.skipped + other.skipped)),
+    )
+
+
+def _in_doubt(finding: Finding, why: str) -> Finding:
+    return replace(finding, diagnosis=finding.diagnosis.in_doubt(why))

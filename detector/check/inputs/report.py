@@ -1,0 +1,118 @@
+"""What checking gives: for one file, and for a whole run."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from detector.check.inputs.model import Resource
+from detector.check.review.differences import Difference
+from detector.check.review.model import PlannedResource
+from detector.policy.finding import Diagnosis
+from detector.util.durations import format_time
+
+
+class UnrelatedError(Exception):
+    """The text is no policy, plan or manifest."""
+
+
+class UnreadableError(Exception):
+    """The text seems to be a plan or a manifest, but is damaged."""
+
+
+class Source(NamedTuple):
+    file: str
+    line: int | None
+
+
+class BrokenCalls(NamedTuple):
+    """The recorded calls for one action that a change would deny."""
+
+    action: str
+    times: int
+    last_at: int
+    examples: tuple[str, ...]
+    """Some of their resources; or for a trust policy, of their callers."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"action": self.action, "count": self.times, "last_at": format_time(self.last_at)}
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    diagnosis: Diagnosis
+    resource: str | None = None
+    field: str | None = None
+    line: int | None = None
+    loss: str | None = None
+    """A warning that applying this removes a working policy first."""
+    principal: str | None = None
+    account: str | None = None
+    calls: tuple[BrokenCalls, ...] = ()
+    snippet: str | None = None
+    """Terraform code that carries out the fix."""
+    source: Source | None = None
+    """Where the configuration of a plan has the resource."""
+
+    def to_json(self) -> dict[str, Any]:
+        return self.diagnosis.to_json() | {
+            "detail": " ".join(filter(None, [self.diagnosis.detail, self.loss])),
+            "fix": "\n".join(filter(None, [self.diagnosis.fix, self.snippet])),
+            "level": self.diagnosis.level,
+            "resource": self.resource,
+            "field": self.field,
+            "line": self.line,
+            "deletes_working_policy": self.loss is not None,
+            "principal": self.principal,
+            "account": self.account,
+            "calls": [each.to_json() for each in self.calls],
+            "source": self.source and self.source._asdict(),
+        }
+
+
+class Suppressed(NamedTuple):
+    finding: Finding
+    reason: str
+
+
+@dataclass(slots=True)
+class Report:
+    policies: int = 0
+    findings: list[Finding] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    planned: list[PlannedResource] = field(default_factory=list)
+    """What a Terraform plan does to grants."""
+    unevaluated: list[str] = field(default_factory=list)
+    """The addresses in a plan that change access in other ways than those."""
+    declared: list[Resource] = field(default_factory=list)
+    """The resources of a manifest or a template, to compare with what is in place."""
+    modules: dict[str, str] | None = None
+    """For a Terraform plan, the `source` of each module."""
+    differences: list[Difference] = field(default_factory=list)
+    suppressed: list[Suppressed] = field(default_factory=list)
+
+
+class Coverage(NamedTuple):
+    """The events that were replayed."""
+
+    events: int
+    calls: int
+    """Those that succeeded, and were made by a principal that changes."""
+    oldest: int | None
+    newest: int | None
+    accounts: list[str]
+
+
+@dataclass(slots=True)
+class Results:
+    reports: dict[str, Report] = field(default_factory=dict)
+    """By the name of the file."""
+    problems: list[str] = field(default_factory=list)
+    """What could not be read."""
+    coverage: Coverage | None = None
+
+    def findings(self) -> Iterator[tuple[str, Finding]]:
+        return ((name, each) for name, report in self.reports.items() for each in report.findings)
+
+    def levels(self) -> Counter[str]:
+        return Counter(each.diagnosis.level for _, each in self.findings())

@@ -1,0 +1,63 @@
+"""Findings that someone has accepted, each with a reason."""
+
+from dataclasses import replace
+from datetime import date
+from pathlib import Path
+
+from detector.check.inputs.report import Finding, Report, Suppressed
+from detector.policy.finding import Cause
+from detector.policy.patterns import matches
+from detector.util.errors import UserError
+from detector.util.settings import Settings, Text
+from detector.util.yamlfile import convert, read_yaml
+
+
+class Suppression(Settings, frozen=True):
+    """All that is given must match. `*` and `?` are wildcards."""
+
+    cause: Cause
+    reason: Text
+    file: Text = "*"
+    resource: Text = "*"
+    principal: Text = "*"
+    actions: list[Text] | None = None
+    """The calls that may break. Others of the same principal are still reported."""
+    until: date | None = None
+
+    def covers(self, file: str, finding: Finding) -> bool:
+        return (
+            self.cause is finding.diagnosis.cause
+            and matches(self.file, file)
+            and matches(self.resource, finding.resource or "")
+            and matches(self.principal, finding.principal or "", cased=False)
+        )
+
+    def covers_action(self, action: str) -> bool:
+        return any(matches(each, action, cased=False) for each in self.actions or ["*"])
+
+
+def read_suppressions(path: Path, today: date) -> list[Suppression]:
+    """Those that have not expired."""
+    found: list[Suppression] = convert(read_yaml(path) or [], list[Suppression], path)
+    for index, each in enumerate(found):
+        if not each.reason.strip():
+            raise UserError(f"{path}: [{index}].reason: Expected a reason, got only spaces")
+        if each.actions is not None and not (each.actions and each.cause is Cause.BREAKS_CALLS):
+            expected = f"Expected one or more, and only for {Cause.BREAKS_CALLS}"
+            raise UserError(f"{path}: [{index}].actions: {expected}")
+    return [each for each in found if each.until is None or today <= each.until]
+
+
+def suppress(file: str, report: Report, suppressions: list[Suppression]) -> None:
+    """Moves what is covered from the report's findings to its suppressed ones."""
+    for each in suppressions:
+        kept = []
+        for finding in report.findings:
+            covered = tuple(call for call in finding.calls if each.covers_action(call.action))
+            if not each.covers(file, finding) or (finding.calls and not covered):
+                kept.append(finding)
+                continue
+            report.suppressed.append(Suppressed(replace(finding, calls=covered), each.reason))
+            if rest := tuple(call for call in finding.calls if call not in covered):
+                kept.append(replace(finding, calls=rest))
+        report.findings = kept

@@ -1,0 +1,130 @@
+"""The resources in the output of `terraform show -json`, and what applying them deletes first."""
+
+import re
+from typing import Any
+
+import msgspec
+
+from detector.check.inputs.model import Holder, Resource, plain
+from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
+from detector.check.inputs.report import Report, UnreadableError
+from detector.check.inputs.resources import check_resources
+from detector.check.review.terraform import read_grants
+from detector.policy.documents import as_list, document_digest
+from detector.util.text import listed
+
+_AWS_TYPE = re.compile(r"(aws|awscc)_(\w+)")
+_INLINE_TYPE = re.compile(r"aws_iam_(role|user|group)_policy")
+_OTHER_ACCESS = re.compile(
+    r"aws_organizations_policy|aws_ssoadmin_\w*(policy|assignment|boundary)"
+    r"|awscc_(iam_|sso_|organizations_policy)"
+)
+_HOLDER_TYPE = re.compile(r"aws_iam_(role|user|group)")
+_CARRIES_POLICY = re.compile(r"aws_iam_role|aws_\w+_policy(_attachment)?")
+
+
+def check_plan(value: dict[str, Any]) -> Report:
+    try:
+        plan = Plan(value)
+    except msgspec.ValidationError as error:
+        raise UnreadableError(f"not a plan as `terraform show -json` writes it: {error}") from None
+    reader = _Reader(plan)
+    report = Report(planned=read_grants(plan), modules=plan.module_sources())
+    changing = (each for each in plan.changes if each.change.actions != ["no-op"])
+    report.unevaluated = [each.address for each in changing if _OTHER_ACCESS.match(each.type)]
+    if plan.errored:
+        report.skipped.append("planning failed, so the plan is not complete")
+    if not plan.has_changes:
+        report.skipped.append("the plan has no resource_changes, so no deletion can be seen")
+    kept = [each for each in plan.changes if each.change.after is not None]
+    check_resources([reader.resource(each) for each in kept], report)
+    return report
+
+
+class _Reader:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.deleted: dict[Holder, set[str]] = {}
+        """Inline policies that go away with a resource of their own."""
+        for each in plan.changes:
+            before, inline = each.change.before or {}, _INLINE_TYPE.fullmatch(each.type)
+            if inline and "delete" in each.change.actions:
+                holder = Holder(inline[1], str(before.get(inline[1])), self._scope(each))
+                self.deleted.setdefault(holder, set()).add(str(before.get("name")))
+
+    def resource(self, planned: ResourceChange) -> Resource:
+        change, holder = planned.change, self._holder(planned)
+        before, values = change.before or {}, dict(change.after or {})
+        deleted = self.deleted.get(holder, set()) if holder else set()
+        old, new = _inline_policies(before), _inline_policies(values)
+        unknown = [
+            path for path in marked_paths(change.after_unknown) if self._is_set(planned, path)
+        ]
+
+        of_aws = _AWS_TYPE.fullmatch(planned.type)
+        resource = Resource(
+            address=planned.address,
+            type=plain(of_aws[2]) if of_aws else "",
+            values=values,
+            holder=holder,
+            by_terraform=bool(of_aws and of_aws[1] == "aws"),
+            policy_name=values.get("name") if isinstance(values.get("name"), str) else None,
+            unknown=unknown,
+            sensitive=list(marked_paths(change.after_sensitive)),
+        )
+        if "create" not in change.actions:
+            resource.accepted = [value for key, value in before.items() if values.get(key) == value]
+            resource.accepted += [new[name] for name in old if _same(old[name], new.get(name))]
+        if deleted & old.keys() and before.get("inline_policy") == values.get("inline_policy"):
+            kept = (name for name in old if name not in deleted)
+            values["inline_policy"] = [{"name": name, "policy": old[name]} for name in kept]
+
+        if change.actions == ["delete", "create"] and _CARRIES_POLICY.fullmatch(planned.type):
+            resource.loss = (
+                f"The plan will delete the working {planned.address} before it creates this one, "
+                "leaving nothing in its place."
+            )
+        elif change.actions == ["update"]:
+            gone = [name for name in old if not _same(old[name], new.get(name))]
+            resource.inline_loss = _inline_loss(gone)
+        elif change.actions == ["create"]:
+            resource.inline_loss = _inline_loss(sorted(deleted))
+        return resource
+
+    def _scope(self, planned: ResourceChange) -> str:
+        return self.plan.provider(planned) or "aws"
+
+    def _is_set(self, planned: ResourceChange, path: str) -> bool:
+        """Whether the configuration sets the attribute, and does not leave it to AWS."""
+        return "[" in path or self.plan.is_set(planned, path) is not False
+
+    def _holder(self, planned: ResourceChange) -> Holder | None:
+        after = planned.change.after or {}
+        if own := _HOLDER_TYPE.fullmatch(planned.type):
+            return Holder(own[1], str(after.get("name") or planned.address), self._scope(planned))
+        inline = _INLINE_TYPE.fullmatch(planned.type)
+        if inline and after.get(inline[1]):
+            return Holder(inline[1], str(after[inline[1]]), self._scope(planned))
+        # The name of a role that the plan creates is not known, but the reference to it is.
+        target = inline and self.plan.one_referred_to(planned, inline[1], f"aws_iam_{inline[1]}")
+        return self._holder(target) if target else None
+
+
+def _inline_policies(values: dict[str, Any]) -> dict[str, str]:
+    blocks = [block for block in as_list(values.get("inline_policy")) if isinstance(block, dict)]
+    return {
+        str(block.get("name")): block["policy"]
+        for block in blocks
+        if block.get("policy") and isinstance(block["policy"], str)
+    }
+
+
+def _same(old: str, new: str | None) -> bool:
+    return new is not None and document_digest(old) == document_digest(new)
+
+
+def _inline_loss(names: list[str]) -> str | None:
+    if not names:
+        return None
+    what = f"inline {'policy' if len(names) == 1 else 'policies'} {listed(names)}"
+    return f"The plan will delete the working {what}, and AWS will refuse the replacement."

@@ -1,0 +1,58 @@
+"""Values that a template leaves until it is deployed, and what can be said in spite of them.
+
+Such a value is written `${?Label}`, alone or within a string. It reads as a policy variable whose
+value is not known, and may stand for a list or an object too.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from detector.check.inputs.uses import Use, check_as, check_size
+from detector.policy.documents import as_list
+from detector.policy.finding import Cause, Diagnosis
+from detector.policy.syntax import locate, plain_document, statements
+
+UNKNOWN = re.compile(r"\$\{\?[\w.: -]{1,300}\}")
+
+_NAME_FOR_ARN = re.compile(r'Resource "\$\{\?name of (\w+)\}')
+_ABOUT_A_VALUE = (Cause.INVALID_ACTION, Cause.INVALID_PRINCIPAL, Cause.INVALID_RESOURCE)
+
+
+def unknown(label: str) -> str:
+    return "${?" + (re.sub(r"[^\w.: -]", "", label)[:300] or "value") + "}"
+
+
+def unknown_name(logical_id: str) -> str:
+    """The name, and so not the ARN, that a resource will be given."""
+    return unknown(f"name of {logical_id}")
+
+
+def without_unknowns(text: str) -> str:
+    """The shortest that the text can turn out to be."""
+    return UNKNOWN.sub("", text)
+
+
+def check_despite_unknowns(text: str, use: Use, bucket: str | None) -> Iterator[Diagnosis]:
+    """The faults that a document has whatever its unknown values turn out to be."""
+    for fault in check_as(text, use, bucket):
+        if misused := _NAME_FOR_ARN.match(fault.detail):
+            detail = f"Ref gives the name or URL of {misused[1]}, and Resource needs its ARN."
+            yield replace(fault, detail=detail, fix=f"Use Fn::GetAtt {misused[1]}.Arn.")
+        elif fault.path is not None and not _rests_on_unknown(text, fault):
+            yield fault
+    yield from check_size(without_unknowns(text), use)
+
+
+def _rests_on_unknown(text: str, fault: Diagnosis) -> bool:
+    if fault.cause is Cause.KMS_LOCKOUT:
+        document = plain_document(text)
+        known = statements(document)
+        deciding = [
+            each.get(name) for _, each in known for name in ("Effect", "Action", "NotAction")
+        ]
+        others = [each for each in as_list(document["Statement"]) if not isinstance(each, dict)]
+        return bool(UNKNOWN.search(str([deciding, others])))
+    span = locate(text, fault.path)
+    element = text[span.start : span.end] if span and fault.cause in _ABOUT_A_VALUE else ""
+    return "${?" in fault.detail or "${?" in element

@@ -1,0 +1,1 @@
+"""Replays recent calls against the policies that a change would leave."""

@@ -1,0 +1,76 @@
+"""What each principal gains and loses."""
+
+from collections.abc import Iterator, Set
+from typing import NamedTuple
+
+from detector.access.grants import ADMITTING
+from detector.access.holdings import BOUNDARY, Holdings
+from detector.check.review.outcome import HolderChange
+from detector.policy.evaluation import NamedPolicy
+from detector.policy.permissions import Permissions, Statements, lost_between, overlap
+from detector.policy.statements import statements_of
+
+
+class Difference(NamedTuple):
+    holder: HolderChange
+    gained: Statements
+    lost: Statements
+    narrowed: Statements
+    """Those of `lost` of which some part is kept."""
+    unknown: list[str]
+    """The policies that come, go or change, and are unknown. All of them if any is sensitive."""
+    is_certain: bool
+    """Nothing unknown comes or may stay, which might keep what is lost."""
+
+
+def difference_of(holder: HolderChange, sensitive: Set[str]) -> Difference | None:
+    """None if it has the same access afterwards, by whichever grants."""
+    old, new = set(_policies(holder.before)), set(_policies(holder.after))
+    if old != new and any(each.document in sensitive for each in old | new):
+        return Difference(holder, (), (), (), sorted({each.name for each in old ^ new}), False)
+    gained: Statements = ()
+    lost: Statements = ()
+    narrowed: Statements = ()
+    for admitting in (False, True):
+        had, has = (e.permissions(admitting=admitting) for e in (holder.before, holder.after))
+        gone = _only_in(had, has)
+        gained, lost = gained + _only_in(has, had), lost + gone
+        narrowed += tuple(each for each in gone if overlap(has.statements, (each,)))
+    unknown = sorted({each.name for each in old ^ new if is_unknown(each)})
+    if not (gained or lost or unknown):
+        return None
+    may_give_back = any(is_unknown(each) or "${?" in (each.document or "") for each in new - old)
+    return Difference(
+        holder, gained, lost, narrowed, unknown, not (may_give_back or holder.at_best)
+    )
+
+
+def may_lose(holder: HolderChange, difference: Difference | None) -> bool:
+    """A new Deny or boundary can also take away what a grant that was not seen allows."""
+    old, new = holder.before.permissions(), holder.after.permissions()
+    adds_deny = any(not each.allows and each not in old.statements for each in new.statements)
+    narrows = adds_deny or new.boundary not in (None, old.boundary)
+    loses = difference is not None and bool(difference.lost or difference.unknown)
+    return (narrows or loses or holder.is_deleted) and not holder.is_new
+
+
+def policies_of(holdings: Holdings, *, admitting: bool) -> list[NamedPolicy]:
+    """The policies that say whom it admits, or else what it may do. The boundary is not one."""
+    return [
+        policy
+        for slot, grant in holdings.grants.items()
+        if slot != BOUNDARY and (slot[0] in ADMITTING) == admitting
+        for policy in grant.policies
+    ]
+
+
+def is_unknown(policy: NamedPolicy) -> bool:
+    return statements_of(policy.document or "") is None
+
+
+def _policies(holdings: Holdings) -> Iterator[NamedPolicy]:
+    return (policy for grant in holdings.grants.values() for policy in grant.policies)
+
+
+def _only_in(one: Permissions, other: Permissions) -> Statements:
+    return lost_between(one, other, one.statements)

@@ -1,0 +1,282 @@
+"""What every holder has before and after a change, as two states of the ledger."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from detector.access.grants import BOOKKEEPING, GrantKind
+from detector.access.holdings import Holdings, holdings_at
+from detector.access.names import are_similar
+from detector.check.review.model import (
+    Action,
+    Grants,
+    Held,
+    Lookup,
+    Place,
+    PlannedGrant,
+    PlannedResource,
+    account_id,
+    by_place,
+    unknown_grant,
+)
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
+from detector.correlation.timelines import Timelines
+from detector.policy.documents import same_document
+from detector.rules.entry import Entry
+
+_K = GrantKind
+# Names are compared in pairs, and among more new ones than this a likeness says little.
+_MOST_COMPARED = 500
+# The one managed policy that is known without being read.
+_ADMINISTRATOR = "aws-policy/administratoraccess"
+_ALLOWS_ALL = '{"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}'
+
+
+@dataclass(frozen=True)
+class HolderChange:
+    """A holder whose grants change, or those of its policies or groups."""
+
+    key: SubjectKey
+    subject: str
+    account: str | None
+    before: Holdings
+    after: Holdings
+    at_best: Holdings | None
+    """`after`, with the grants that may or may not be removed. None if there are none."""
+    resource: PlannedResource
+    """The resource that most directly changes it."""
+    successor: str | None
+    """The new name of a principal that is renamed. `after` is what that one has."""
+    is_new: bool
+    is_deleted: bool
+
+
+class Outcome:
+    def __init__(self, resources: list[PlannedResource], lookup: Lookup | None) -> None:
+        self.resources = resources
+        self.held: dict[SubjectKey, Held] = {}
+        """What the ledger has said of each holder that it knows."""
+        self.before = self._current(lookup)
+        self._places = _by_holder(self.before)
+        self.removed: dict[Place, PlannedResource] = {}
+        """Each grant that is removed, even if only for a moment, with what removes it."""
+        self.after = self._applied()
+
+    def places(self, holder: SubjectKey) -> list[Place]:
+        """Those that the holder fills before the change."""
+        return self._places.get(holder, [])
+
+    def links(self) -> set[SubjectKey]:
+        """The policies and groups that someone has before the change."""
+        return set(filter(None, map(_link, self.before.values())))
+
+    def holders(self) -> Iterator[HolderChange]:
+        causes, successors = self._causes(), self._successors()
+        before, after = _ledger(self.before), _ledger(self.after)
+        unsure = self._unsure()
+        at_best = _ledger(unsure | self.after) if unsure else None
+        names = {e.holder: e.subject for e in (*self.after.values(), *self.before.values())}
+        remaining = {place.holder for place in self.after}
+        for key in sorted(causes.keys() - set(successors.values()), key=str):
+            had, has = holdings_at(before, key, 0), holdings_at(after, successors.get(key, key), 0)
+            best = at_best and holdings_at(at_best, successors.get(key, key), 0)
+            is_gone = key not in remaining and Place(key, _K.EXISTENCE) in self.removed
+            yield HolderChange(
+                key,
+                names.get(key, key.subject),
+                account_id(key.account) or (self.held[key].account if key in self.held else None),
+                had,
+                has,
+                best if best and best != has else None,
+                causes[key],
+                names[successors[key]] if key in successors else None,
+                is_new=Place(key, _K.EXISTENCE) in self.after and not self.places(key),
+                is_deleted=is_gone and key not in successors,
+            )
+
+    def _current(self, lookup: Lookup | None) -> Grants:
+        """What a resource manages outranks what one observed, and that outranks the ledger."""
+        planned: Grants = {}
+        for each in self.resources:
+            planned |= {p: e for p, e in each.observed.items() if e.document or p not in planned}
+        for each in self.resources:
+            planned |= each.before
+        known = self._looked_up(planned, lookup) if lookup else {}
+        is_whole = {place.holder for place in planned if place.kind is _K.SNAPSHOT}
+        known = {place: each for place, each in known.items() if place.holder not in is_whole}
+        return known | {p: e for p, e in planned.items() if e.document or p not in known}
+
+    def _looked_up(self, planned: Grants, lookup: Lookup) -> Grants:
+        """What the ledger has of the holders that change, and of all that they link."""
+        links: defaultdict[SubjectKey, set[SubjectKey]] = defaultdict(set)
+        members: defaultdict[SubjectKey, set[SubjectKey]] = defaultdict(set)
+        for grant in (*planned.values(), *(e for r in self.resources for e in r.after.values())):
+            if link := _link(grant):
+                links[grant.holder].add(link)
+                members[link].add(grant.holder)
+        touched = (key for each in self.resources for key in _touched(each))
+        changed = {key for key in touched if key.subject.startswith((*PRINCIPAL_KINDS, "policy/"))}
+        # Roles and users are taken first: the names of policies are less likely to be unique.
+        pending, asked = [(key, True) for key in sorted(changed, key=lambda e: e.subject)], set()
+        known: Grants = {}
+        while pending:
+            if (item := pending.pop()) in asked:
+                continue
+            asked.add(item)
+            key, changes = item
+            if found := lookup(key.account, key.subject):
+                self.held[key] = found
+            held = found or Held(None, [], [], False)
+            known |= by_place(*held.grants)
+            linked = {*links[key], *filter(None, map(_link, held.grants))}
+            pending += [(each, False) for each in linked - changed]
+            if changes:
+                holders = {SubjectKey.of(key.account, each) for each in held.holders}
+                pending += [(each, True) for each in holders | members[key]]
+        return known
+
+    def _applied(self) -> Grants:
+        """Removals come before puts, as a healthy apply has them, but for create_before_destroy."""
+        for each in self.resources:
+            self.removed |= dict.fromkeys(self._stripped(each), each)
+        for each in self.resources:
+            self.removed |= dict.fromkeys(each.removals, each)
+        for place, each in list(self.removed.items()):
+            for held in self.places(place.holder) if place.kind is _K.EXISTENCE else ():
+                self.removed.setdefault(held, each)
+        grants = {place: each for place, each in self.before.items() if place not in self.removed}
+        for each in self.resources:
+            grants |= each.puts
+        for each in self.resources:
+            for place in undone_by_destroy(each):
+                grants.pop(place, None)
+        return grants | by_place(*self._unplaced())
+
+    def _stripped(self, resource: PlannedResource, *, unsure: bool = False) -> Iterator[Place]:
+        """What its exclusive lists omit; with `unsure`, only those that are not certain."""
+        for each in resource.exclusive if resource.action is not Action.KEEP else ():
+            for place in () if unsure and each.is_certain else self.places(each.subject):
+                if place.kind is each.kind and place not in each.keeps:
+                    yield place
+
+    def _unsure(self) -> Grants:
+        """The grants that count as removed, though they may stay."""
+        return {
+            place: self.before[place]
+            for each in self.resources
+            for place in self._stripped(each, unsure=True)
+            if place not in self.after and self.removed[place] is each
+        }
+
+    def _unplaced(self) -> Iterator[PlannedGrant]:
+        """An unknown grant for each principal that a grant with no known holder may go to.
+
+        That is its former holder, or one that is being created, as only its name can be unknown.
+        """
+        unplaced = [each for each in self.resources if each.unplaced]
+        for each in unplaced:
+            yield from (unknown_grant(place.holder, each.address) for place in each.before)
+        by_type = {each.unplaced: each.address for each in unplaced}
+        for place in filter(_is_principal, (p for each in self.resources for p in each.puts)):
+            if address := by_type.get(place.holder.subject.partition("/")[0]):
+                yield unknown_grant(place.holder, address)
+
+    def _causes(self) -> dict[SubjectKey, PlannedResource]:
+        """Each holder that changes, directly or through a link, and a resource that does it."""
+        putters = {place: each for each in self.resources for place in each.puts}
+        causes: dict[SubjectKey, PlannedResource] = {}
+        changed = [
+            place
+            for place in self.before | self.after
+            if not _is_same(self.before.get(place), self.after.get(place))
+        ]
+        # Later ones win: what loses something is a likelier cause than what only adds.
+        changed.sort(key=lambda each: (each in self.before, each not in self.after))
+        for place in changed:
+            if cause := (putters if place in self.after else self.removed).get(place):
+                causes[place.holder] = cause
+        for kinds in ((_K.ATTACHMENT, _K.BOUNDARY), (_K.MEMBERSHIP,)):
+            for grant in (*self.before.values(), *self.after.values()):
+                if grant.kind in kinds and (link := _link(grant)) in causes and link:
+                    causes.setdefault(grant.holder, causes[link])
+        return causes
+
+    def _successors(self) -> dict[SubjectKey, SubjectKey]:
+        """For a principal that is deleted, the new one at its address or with a similar name."""
+        made = [(e, p) for e in self.resources for p in e.puts if _is_principal(p)]
+        new = [(each, place.holder) for each, place in made if place not in self.before]
+        by_address = {(each.file, each.address): key for each, key in new}
+        fresh = [key for each, key in new if each.action is Action.CREATE]
+        fresh = fresh if len(fresh) <= _MOST_COMPARED else []
+        found = {}
+        for place, each in self.removed.items():
+            if _is_principal(place) and place not in self.after:
+                similar = [key for key in fresh if _may_succeed(place.holder, key)]
+                own = by_address.get((each.file, each.address))
+                if successor := own or (similar[0] if len(similar) == 1 else None):
+                    found[place.holder] = successor
+        return found
+
+
+def undone_by_destroy(resource: PlannedResource) -> list[Place]:
+    """The grants that create_before_destroy writes again, and then removes with the old object."""
+    if resource.action is not Action.CREATE_BEFORE_DESTROY:
+        return []
+    same = [place for place in resource.after if place in resource.before]
+    # A role or a policy cannot be created twice, so that apply stops with nothing lost.
+    return [] if any(place.kind is _K.EXISTENCE for place in same) else same
+
+
+def _ledger(grants: Grants) -> Timelines:
+    """A ledger that holds these grants from time 0."""
+    links = filter(None, map(_link, grants.values()))
+    known = [
+        PlannedGrant(key.account, key.subject, _K.POLICY, document=_ALLOWS_ALL)
+        for key in links
+        if key.subject == _ADMINISTRATOR
+    ]
+    every = by_place(*known) | {
+        p: e for p, e in grants.items() if e.document or p.kind != _K.POLICY
+    }
+    ledger = Timelines()
+    for key, places in _by_holder(every).items():
+        own = [every[place] for place in places if place.kind not in BOOKKEEPING]
+        # What is managed elsewhere is outside the answer, so each holder counts as fully known.
+        own.append(PlannedGrant(key.account, key.subject, _K.SNAPSHOT))
+        entry = Entry(own[0].subject, Event("", 0, ""), grants=tuple(e.change for e in own))
+        ledger.add([(key, entry)])
+    return ledger
+
+
+def _by_holder(places: Iterable[Place]) -> dict[SubjectKey, list[Place]]:
+    found: dict[SubjectKey, list[Place]] = {}
+    for place in places:
+        found.setdefault(place.holder, []).append(place)
+    return found
+
+
+def _touched(resource: PlannedResource) -> set[SubjectKey]:
+    lists = resource.exclusive if resource.action is not Action.KEEP else []
+    places = (*resource.puts, *resource.removals)
+    return {place.holder for place in places} | {each.subject for each in lists}
+
+
+def _link(grant: PlannedGrant) -> SubjectKey | None:
+    link = grant.change.link
+    return SubjectKey.of(grant.account, link) if link else None
+
+
+def _is_same(old: PlannedGrant | None, new: PlannedGrant | None) -> bool:
+    if old is None or new is None:
+        return False
+    return _link(old) == _link(new) and same_document(old.document, new.document)
+
+
+def _is_principal(place: Place) -> bool:
+    return place.kind is _K.EXISTENCE and place.holder.subject.startswith(PRINCIPAL_KINDS)
+
+
+def _may_succeed(old: SubjectKey, new: SubjectKey) -> bool:
+    is_same_type = old.subject.partition("/")[0] == new.subject.partition("/")[0]
+    return old.account == new.account and is_same_type and are_similar(old.subject, new.subject)

@@ -1,0 +1,239 @@
+"""Plans that lose access though AWS accepts every call in them."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from detector.access.grants import ALWAYS_IN_PLACE, BOOKKEEPING, GrantKind
+from detector.check.review.model import Action, Grants, Place, PlannedGrant, PlannedResource
+from detector.check.review.outcome import Outcome, undone_by_destroy
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
+from detector.policy.finding import Cause, Diagnosis
+from detector.util.text import listed
+
+# The default quota of attachments, and the highest that it can be raised to.
+_ATTACHMENT_QUOTAS = {"role": (10, 25), "user": (10, 20), "group": (10,)}
+
+_Owners = dict[Place, list[PlannedResource]]
+
+
+class Risk(NamedTuple):
+    resource: PlannedResource
+    subject: str
+    diagnosis: Diagnosis
+    snippet: str | None = None
+
+
+def find_risks(outcome: Outcome) -> Iterator[Risk]:
+    declared: _Owners = defaultdict(list)
+    for each in outcome.resources:
+        for place in each.after:
+            declared[place].append(each)
+    for each in outcome.resources:
+        yield from _removed_under_another(each, declared, outcome)
+        yield from _same_name(each)
+        yield from _replaced_bare(each, declared, outcome)
+    yield from _stripped(outcome, declared)
+    yield from _past_quota(outcome)
+
+
+def _warning(cause: Cause, detail: str, fix: str) -> Diagnosis:
+    return Diagnosis(cause, detail, fix, level="warning")
+
+
+def _removed_under_another(
+    resource: PlannedResource, declared: _Owners, outcome: Outcome
+) -> Iterator[Risk]:
+    """One resource removes a grant that another creates, or believes to be in place."""
+    reported = set()
+    for place, grant in resource.removals.items():
+        others = [each for each in declared.get(place, ()) if each is not resource]
+        is_list = any(each.subject == place.holder for each in resource.exclusive)
+        if place.kind in ALWAYS_IN_PLACE or place in resource.after or is_list or not others:
+            continue
+        if (other := others[0]).address in reported:
+            continue
+        reported.add(other.address)
+        if place in other.puts:
+            yield _moved(resource, other, place)
+        elif place not in outcome.after and place not in resource.drifted:
+            detail = (
+                f"{resource.address} removes {grant}, which {other.address} declares too. AWS "
+                "keeps one such grant, so it will be gone until the next apply."
+            )
+            snippet = _removed_block(resource) if resource.action is Action.DELETE else None
+            fix = "Take this one out of the state without destroying it, or apply twice."
+            yield Risk(
+                resource, grant.subject, _warning(Cause.DECLARED_TWICE, detail, fix), snippet
+            )
+
+
+def _moved(old: PlannedResource, new: PlannedResource, place: Place) -> Risk:
+    grant = old.before[place]
+    what = grant.subject if place.kind is GrantKind.EXISTENCE else str(grant)
+    danger = (
+        "If the creation comes first it fails, and then the old one is deleted."
+        if place.kind is GrantKind.EXISTENCE
+        else "If the removal lands last, the grant is gone and the apply still succeeds."
+    )
+    detail = (
+        f"{old.address} removes {what}, and {new.address} creates it. Terraform does not order "
+        f"the two. {danger}"
+    )
+    fix, snippet = "Apply the removal by itself first, or apply twice.", None
+    if (old.type, old.action, new.action) == (new.type, Action.DELETE, Action.CREATE):
+        fix = "Tell Terraform that only the address changes, with a moved block."
+        snippet = f"moved {{\n  from = {old.address}\n  to   = {new.address}\n}}"
+    elif old.action is Action.DELETE and place.kind is not GrantKind.EXISTENCE:
+        fix = "Take the old resource out of the state without destroying it."
+        snippet = _removed_block(old)
+    return Risk(new, grant.subject, _warning(Cause.ADDRESS_CHANGED, detail, fix), snippet)
+
+
+def _removed_block(resource: PlannedResource) -> str | None:
+    """A removed block cannot name one instance of several."""
+    if "[" in resource.address:
+        return None
+    return f"removed {{\n  from = {resource.address}\n  lifecycle {{\n    destroy = false\n  }}\n}}"
+
+
+def _same_name(resource: PlannedResource) -> Iterator[Risk]:
+    same = [place for place in resource.after if place in resource.before]
+    if resource.action is not Action.CREATE_BEFORE_DESTROY or not same:
+        return
+    grant = resource.before[same[0]]
+    if undone_by_destroy(resource):
+        detail = (
+            f"With create_before_destroy, Terraform writes {grant} again and then destroys the "
+            "old one, which is the same grant. The apply succeeds and leaves it gone."
+        )
+    else:
+        detail = (
+            f"With create_before_destroy, Terraform creates {grant.subject} while the old one "
+            "still has that name. AWS refuses, and the apply stops part of the way."
+        )
+    fix = (
+        "Give the new one another name, as name_prefix does, or drop create_before_destroy. It "
+        "may be inherited from a resource that depends on this one."
+    )
+    yield Risk(resource, grant.subject, _warning(Cause.SAME_NAME, detail, fix))
+
+
+def _replaced_bare(
+    resource: PlannedResource, declared: _Owners, outcome: Outcome
+) -> Iterator[Risk]:
+    old, new = _principal(resource.before), _principal(resource.after)
+    is_replaced = resource.action in (Action.REPLACE, Action.CREATE_BEFORE_DESTROY)
+    if not (old and new and is_replaced):
+        return
+    # What only the deletion removes, no other resource meant to.
+    left = [
+        place
+        for place in outcome.places(old.holder)
+        if outcome.removed.get(place) is resource
+        if place.kind not in BOOKKEEPING and place not in resource.before
+        if place._replace(holder=new.holder) not in outcome.after
+    ]
+    if left:
+        names = [_with_owner(outcome, place, declared) for place in left]
+        detail = (
+            f"{resource.address} is replaced, which removes all that {old.subject} has. The plan "
+            f"does not put back {listed(names, 10)}."
+        )
+        fix = (
+            "Have each of these resources replaced with it, or apply twice. Grant again what is "
+            "managed elsewhere."
+        )
+        trigger = f"replace_triggered_by = [{_local(resource.address)}.unique_id]"
+        warning = _warning(Cause.REPLACED_BARE, detail, fix)
+        yield Risk(resource, old.subject, warning, f"lifecycle {{\n  {trigger}\n}}")
+
+
+def _principal(grants: Grants) -> PlannedGrant | None:
+    """The role, user or group that a resource is."""
+    made = (each for each in grants.values() if each.kind is GrantKind.EXISTENCE)
+    return next((each for each in made if each.subject.startswith(PRINCIPAL_KINDS)), None)
+
+
+def _stripped(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
+    """An exclusive list omits a grant that another resource declares, or that someone added."""
+    in_list: defaultdict[tuple[GrantKind, SubjectKey], dict[Place, None]] = defaultdict(dict)
+    for place in (*outcome.before, *declared):
+        in_list[place.kind, place.holder][place] = None
+        linked = f"group/{place.name}" if place.kind is GrantKind.MEMBERSHIP else place.name
+        in_list[place.kind, SubjectKey(place.holder.account, linked)][place] = None
+    for resource in outcome.resources:
+        places = [
+            place
+            for each in resource.exclusive
+            for place in (in_list[each.kind, each.subject] if each.is_certain else ())
+            if place not in each.keeps and _is_anothers(place, resource, declared, outcome)
+        ]
+        if resource.action is Action.DELETE:
+            places = [place for place in resource.before if place in resource.drifted]
+        if places:
+            grant = outcome.before.get(places[0]) or outcome.after[places[0]]
+            names = [_with_owner(outcome, place, declared) for place in places]
+            is_now = any(outcome.removed.get(place) is resource for place in places)
+            detail = (
+                f"{resource.address} owns a whole list, and {'this' if is_now else 'the next'} "
+                f"apply removes what others have put there: {listed(names, 10)}."
+            )
+            fix = "Add them to its list, or use one resource for each grant instead."
+            yield Risk(resource, grant.subject, _warning(Cause.STRIPS_GRANTS, detail, fix))
+
+
+def _is_anothers(
+    place: Place, resource: PlannedResource, declared: _Owners, outcome: Outcome
+) -> bool:
+    if others := declared.get(place):
+        return any(each.action is not Action.KEEP for each in (resource, *others))
+    if outcome.removed.get(place, resource) is not resource:
+        return False
+    is_first_apply = resource.action is Action.CREATE
+    return is_first_apply or (resource.action is not Action.KEEP and place in resource.drifted)
+
+
+def _past_quota(outcome: Outcome) -> Iterator[Risk]:
+    added: defaultdict[SubjectKey, dict[Place, PlannedResource]] = defaultdict(dict)
+    for resource in outcome.resources:
+        for place in resource.puts:
+            if place.kind is GrantKind.ATTACHMENT and place not in outcome.before:
+                added[place.holder][place] = resource
+    for holder, new in added.items():
+        old = [place for place in outcome.places(holder) if place.kind is GrantKind.ATTACHMENT]
+        quotas = _ATTACHMENT_QUOTAS[holder.subject.partition("/")[0]]
+        quota = next((each for each in quotas if each >= len(old)), None)
+        kept = [place for place in old if place in outcome.after]
+        # Only a replacement is sure to detach before it attaches.
+        racing = [
+            place
+            for place in old
+            if place not in outcome.after and outcome.removed[place].action is not Action.REPLACE
+        ]
+        total = len(kept) + len(new)
+        if quota is None or total + len(racing) <= quota:
+            continue
+        place, resource = list(new.items())[-1]
+        subject = resource.after[place].subject
+        count = (
+            f"{subject} would have {total} managed policies"
+            if total > quota
+            else f"Until its detachments land, {subject} may have {total + len(racing)} policies"
+        )
+        which = "the default quota" if quota == quotas[0] else "the highest quota"
+        loss = " What the plan detaches may be gone by then." if len(kept) < len(old) else ""
+        detail = f"{count}, and {which} is {quota}. AWS refuses the attachments past it.{loss}"
+        fix = "Merge policies, or detach in an earlier apply. Service Quotas shows the account's."
+        yield Risk(resource, subject, _warning(Cause.TOO_MANY_ATTACHED, detail, fix))
+
+
+def _with_owner(outcome: Outcome, place: Place, declared: _Owners) -> str:
+    grant = outcome.before.get(place) or outcome.after[place]
+    owners = declared.get(place)
+    return f"{grant} ({owners[0].address if owners else 'managed elsewhere'})"
+
+
+def _local(address: str) -> str:
+    """The address within its module."""
+    return address[address.rindex("aws_iam_") :] if "aws_iam_" in address else address

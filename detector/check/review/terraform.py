@@ -1,0 +1,347 @@
+"""The grants that each resource of a Terraform plan holds before and after it is applied."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from detector.access.grants import GrantKind, policy_subject
+from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
+from detector.check.review.deferred import deferred_document
+from detector.check.review.model import (
+    Action,
+    Exclusive,
+    Grants,
+    PlannedGrant,
+    PlannedResource,
+    by_place,
+    unknown_document,
+)
+from detector.cloudtrail.subjects import SubjectKey
+from detector.policy.documents import as_list
+from detector.util.nested import text_at, value_at
+
+_K = GrantKind
+_PRINCIPALS = ("role", "user", "group")
+
+
+class _Field(NamedTuple):
+    """A kind of grant that a resource type makes. The last three name its attributes."""
+
+    holder_type: str
+    kind: GrantKind
+    holder: str
+    name: str | None = None
+    document: str | None = None
+
+
+def _principal_types(holder: str) -> Iterator[tuple[str, list[_Field]]]:
+    prefix = f"aws_iam_{holder}"
+    yield f"{prefix}_policy", [_Field(holder, _K.INLINE, holder, "name", "policy")]
+    yield f"{prefix}_policy_attachment", [_Field(holder, _K.ATTACHMENT, holder, "policy_arn")]
+    attachments = _Field(holder, _K.ATTACHMENT, f"{holder}_name", "policy_arns")
+    yield f"{prefix}_policy_attachments_exclusive", [attachments]
+    inline = _Field(holder, _K.INLINE, f"{holder}_name", "policy_names")
+    yield f"{prefix}_policies_exclusive", [inline]
+
+
+_FIELDS = {
+    **{name: fields for each in _PRINCIPALS for name, fields in _principal_types(each)},
+    "aws_iam_role": [
+        _Field("role", _K.EXISTENCE, "name"),
+        _Field("role", _K.TRUST, "name", document="assume_role_policy"),
+        _Field("role", _K.BOUNDARY, "name", "permissions_boundary"),
+    ],
+    "aws_iam_user": [
+        _Field("user", _K.EXISTENCE, "name"),
+        _Field("user", _K.BOUNDARY, "name", "permissions_boundary"),
+    ],
+    "aws_iam_group": [_Field("group", _K.EXISTENCE, "name")],
+    "aws_iam_policy": [
+        _Field("policy", _K.EXISTENCE, "name"),
+        _Field("policy", _K.POLICY, "name", document="policy"),
+    ],
+    "aws_iam_policy_attachment": [
+        _Field(each, _K.ATTACHMENT, f"{each}s", "policy_arn") for each in _PRINCIPALS
+    ],
+    "aws_iam_user_group_membership": [_Field("user", _K.MEMBERSHIP, "user", "groups")],
+    "aws_iam_group_membership": [_Field("user", _K.MEMBERSHIP, "users", "group")],
+    "aws_s3_bucket_policy": [_Field("bucket", _K.BUCKET_POLICY, "bucket", document="policy")],
+    "aws_sqs_queue_policy": [_Field("queue", _K.QUEUE_POLICY, "queue_url", document="policy")],
+    "aws_sns_topic_policy": [_Field("topic", _K.TOPIC_POLICY, "arn", document="policy")],
+    "aws_kms_key": [_Field("key", _K.KEY_POLICY, "key_id", document="policy")],
+    "aws_kms_key_policy": [_Field("key", _K.KEY_POLICY, "key_id", document="policy")],
+}
+# A role reads both lists from IAM. It manages them only if the configuration sets them.
+_ROLE_LISTS = {
+    "inline_policy": _Field("role", _K.INLINE, "name", "inline_policy"),
+    "managed_policy_arns": _Field("role", _K.ATTACHMENT, "name", "managed_policy_arns"),
+}
+_LISTS_OF_HOLDERS = ("aws_iam_policy_attachment", "aws_iam_group_membership")
+# For each thing that a grant can name: the resource that makes one, and where its name is.
+_MAKERS = {
+    **{each: (f"aws_iam_{each}", "name") for each in (*_PRINCIPALS, "policy")},
+    "bucket": ("aws_s3_bucket", "bucket"),
+    "queue": ("aws_sqs_queue", "name"),
+    "topic": ("aws_sns_topic", "name"),
+    "key": ("aws_kms_key", "key_id"),
+}
+_LINKS = {_K.ATTACHMENT: "policy", _K.BOUNDARY: "policy", _K.MEMBERSHIP: "group"}
+_ACTIONS = {
+    ("create",): Action.CREATE,
+    ("update",): Action.UPDATE,
+    ("delete",): Action.DELETE,
+    ("delete", "create"): Action.REPLACE,
+    ("create", "delete"): Action.CREATE_BEFORE_DESTROY,
+}
+_ACCOUNT = re.compile(r"arn:[^:]*:[^:]*:[^:]*:(\d{12}):")
+
+
+def read_grants(plan: Plan) -> list[PlannedResource]:
+    reader = _Reader(plan)
+    every = [each for each in (*plan.changes, *plan.others) if each.type in _FIELDS]
+    managed = [reader.resource(each) for each in every if each.mode == "managed"]
+    policies = [e for e in every if (e.mode, e.type) == ("data", "aws_iam_policy")]
+    return managed + [reader.policy_data(each) for each in policies]
+
+
+class _Names(NamedTuple):
+    known: list[str]
+    is_whole: bool
+
+
+class _Reader:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def resource(self, planned: ResourceChange) -> PlannedResource:
+        change, fields = planned.change, _FIELDS[planned.type]
+        action = _ACTIONS.get(tuple(change.actions), Action.KEEP)
+        found = PlannedResource(address=planned.address, type=planned.type, action=action)
+        found.sensitive = _sensitive(planned)
+        before = self._before(planned, fields, change.before)
+        if "forget" in change.actions:  # It leaves the state, and stays in AWS.
+            found.observed = before
+        else:
+            found.before = before
+        if change.after is not None:
+            for field in fields:
+                self._add_after(found, planned, field)
+
+        if planned.type == "aws_iam_role":
+            self._add_role_lists(found, planned)
+        elif planned.type.endswith("_exclusive"):
+            self._make_exclusive(found, planned, fields[0])
+        elif planned.type in _LISTS_OF_HOLDERS and change.after is not None:
+            self._add_list_of_holders(found, planned, fields[0])
+        if drift := self._plan.drift.get(planned.address):
+            every = [*fields, *(_ROLE_LISTS.values() if planned.type == "aws_iam_role" else ())]
+            applied, current = (
+                self._before(planned, every, e) for e in (drift.before, drift.after)
+            )
+            found.drifted = current.keys() - applied.keys()
+        return found
+
+    def policy_data(self, planned: ResourceChange) -> PlannedResource:
+        """`data "aws_iam_policy"` is the only way for a plan to hold one of AWS's own policies."""
+        arn, document = (text_at(planned.change.after, key) for key in ("arn", "policy"))
+        subject = policy_subject(arn)
+        policy = PlannedGrant(self._account(planned), subject, _K.POLICY, "", document or None)
+        return PlannedResource(
+            address=planned.address, action=Action.KEEP, observed=by_place(policy)
+        )
+
+    def _before(self, planned: ResourceChange, fields: list[_Field], values: Any) -> Grants:
+        grants: Grants = {}
+        for field in fields:
+            names = _known(values, field.name) if field.name else [""]
+            grants |= self._grants(planned, field, values, _known(values, field.holder), names)
+        return grants
+
+    def _add_after(self, found: PlannedResource, planned: ResourceChange, field: _Field) -> None:
+        holders = self._names(planned, field.holder, field.holder_type)
+        names = _Names([""], True)
+        if field.name:
+            names = self._names(planned, field.name, _LINKS.get(field.kind))
+        listed = names.known
+        if not names.is_whole:
+            listed = [*listed, self._stand_in(planned, _LINKS.get(field.kind))]
+        values = planned.change.after or {}
+        if field.document and not values.get(field.document):
+            source = self._plan.only_source(planned, field.document, "aws_iam_policy_document")
+            values = values | {field.document: source and deferred_document(source.change)}
+        found.after |= self._grants(planned, field, values, holders.known, listed)
+        if not holders.is_whole and field.holder_type in _PRINCIPALS:
+            found.unplaced = field.holder_type
+
+    def _grants(
+        self,
+        planned: ResourceChange,
+        field: _Field,
+        values: Any,
+        holders: list[str],
+        names: list[str],
+    ) -> Grants:
+        account, unknown = self._account(planned), unknown_document(planned.address)
+        blocks = as_list(value_at(values, "inline_policy"))
+        inline = {text_at(each, "name"): text_at(each, "policy") for each in blocks}
+
+        def document(name: str) -> str | None:
+            if field.name == "inline_policy":
+                return inline.get(name) or unknown
+            return (text_at(values, field.document) or unknown) if field.document else None
+
+        subjects = [f"{field.holder_type}/{_last_part(each)}" for each in holders]
+        return by_place(
+            *(PlannedGrant(account, s, field.kind, n, document(n)) for s in subjects for n in names)
+        )
+
+    def _add_role_lists(self, found: PlannedResource, planned: ResourceChange) -> None:
+        before, after = planned.change.before or {}, planned.change.after
+        if before.keys() >= _ROLE_LISTS.keys():
+            found.observed |= self._before(planned, [_Field("role", _K.SNAPSHOT, "name")], before)
+        for attribute, field in _ROLE_LISTS.items():
+            found.observed |= self._before(planned, [field], before)
+            if after is None or not self._manages(planned, attribute):
+                continue
+            own = PlannedResource(address=found.address, action=found.action)
+            self._add_after(own, planned, field)
+            found.before |= self._before(planned, [field], before)
+            found.after |= own.after
+            found.exclusive += self._exclusive(planned, field, own.after)
+
+    def _manages(self, planned: ResourceChange, attribute: str) -> bool:
+        """A dynamic block is not in the configuration, so it shows only by changing the list."""
+        change = planned.change
+        old, new = value_at(change.before, attribute), value_at(change.after, attribute)
+        is_written = bool(new) if "create" in change.actions else new is not None and new != old
+        return bool(self._plan.is_set(planned, attribute)) or is_written
+
+    def _make_exclusive(
+        self, found: PlannedResource, planned: ResourceChange, field: _Field
+    ) -> None:
+        """Destroying such a resource removes nothing, and it writes no inline policy."""
+        found.observed, found.before = found.observed | found.before, {}
+        if planned.change.after is not None:
+            found.exclusive = self._exclusive(planned, field, found.after)
+        if field.kind is _K.ATTACHMENT:
+            found.before = {p: e for p, e in found.observed.items() if p in found.after}
+        else:
+            found.after, found.unplaced = {}, None
+
+    def _exclusive(self, planned: ResourceChange, field: _Field, kept: Grants) -> list[Exclusive]:
+        is_whole = self._names(planned, field.name or "", _LINKS.get(field.kind)).is_whole
+        account, holders = self._account(planned), self._names(planned, field.holder, field[0])
+        keys = (SubjectKey.of(account, f"{field.holder_type}/{each}") for each in holders.known)
+        return [Exclusive(field.kind, key, frozenset(kept), is_whole) for key in keys]
+
+    def _add_list_of_holders(
+        self, found: PlannedResource, planned: ResourceChange, field: _Field
+    ) -> None:
+        for name in self._names(planned, field.name or "", _LINKS[field.kind]).known:
+            subject = policy_subject(name) if field.kind is _K.ATTACHMENT else f"group/{name}"
+            key = SubjectKey.of(self._account(planned), subject)
+            keeps = frozenset(found.after)
+            found.exclusive.append(Exclusive(field.kind, key, keeps, not found.unplaced))
+
+    def _names(self, planned: ResourceChange, attribute: str, made: str | None) -> _Names:
+        """The values of an attribute. An unknown one is named after the resource it is from."""
+        change = planned.change
+        known, marks = _known(change.after, attribute), value_at(change.after_unknown, attribute)
+        unknown = [e for e in marked_paths(marks, attribute) if not e.endswith(".policy")]
+        if not unknown or made is None:
+            return _Names(known, not unknown)
+        maker = _MAKERS[made][0]
+        if planned.type == maker:
+            return _Names([self._name_of(planned, made)], True)
+        if attribute.endswith("s"):
+            referred = self._plan.referred_to(planned, attribute, maker)
+            sources = [each for each in referred if "create" in each.change.actions]
+        else:
+            source = self._plan.one_referred_to(planned, attribute, maker)
+            sources = [source] if source else []
+        replaced = (self._replacements.get((maker, e)) for e in _known(change.before, attribute))
+        sources = sources or [each for each in replaced if each]
+        names = [self._name_of(each, made) for each in sources]
+        if made == "policy":
+            names = [self._arn(planned, each) for each in names]
+        is_counted = marks is not True or not attribute.endswith("s")
+        return _Names(known + names, is_counted and len(names) >= len(unknown))
+
+    def _name_of(self, planned: ResourceChange, made: str) -> str:
+        """Its name, or its address if AWS or Terraform will choose the name."""
+        return text_at(planned.change.after, _MAKERS[made][1]) or _as_name(planned.address)
+
+    def _stand_in(self, planned: ResourceChange, made: str | None) -> str:
+        name = _as_name(planned.address)
+        return self._arn(planned, name) if made == "policy" else name
+
+    def _arn(self, planned: ResourceChange, name: str) -> str:
+        return f"arn:aws:iam::{self._account(planned) or ''}:policy/{name}"
+
+    @cached_property
+    def _replacements(self) -> dict[tuple[str, str], ResourceChange]:
+        """Each resource that is replaced, by its type and the names that others knew it by."""
+        return {
+            (each.type, name): each
+            for each in self._plan.changes
+            if {"create", "delete"} <= set(each.change.actions)
+            for name in _known(each.change.before, "id") + _known(each.change.before, "arn")
+        }
+
+    def _account(self, planned: ResourceChange) -> str | None:
+        """A resource that has left the configuration has no provider, but its module may tell."""
+        provider = self._plan.provider(planned)
+        place = provider or planned.module_address
+        found = _own_account(planned) or self._accounts.get(place)
+        if found or provider not in (None, "aws"):
+            return found or provider
+        return self._accounts.get("aws")
+
+    @cached_property
+    def _accounts(self) -> dict[str, str]:
+        """The usual account of each provider and module, by the ARNs of its resources."""
+        seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for each in (*self._plan.changes, *self._plan.others):
+            if account := _own_account(each):
+                seen[self._plan.provider(each) or each.module_address or "aws"][account] += 1
+        return {place: counts.most_common(1)[0][0] for place, counts in seen.items()}
+
+
+def _own_account(planned: ResourceChange) -> str | None:
+    """Other data sources than the caller's identity often name what another account owns."""
+    values = planned.change.before or planned.change.after
+    if planned.mode != "managed" and planned.type != "aws_caller_identity":
+        return None
+    arns = (text_at(values, key) for key in ("arn", "policy_arn"))
+    is_iam = planned.type.startswith("aws_iam_")
+    found = (_ACCOUNT.match(each) for each in list(arns)[: 1 + is_iam])
+    return next((match[1] for match in found if match), None)
+
+
+def _known(values: Any, attribute: str) -> list[str]:
+    """The names in an attribute, which may be one name, a list of them, or blocks."""
+    items = (text_at(e, "name") or e for e in as_list(value_at(values, attribute)))
+    return [each for each in items if each and isinstance(each, str)]
+
+
+def _sensitive(planned: ResourceChange) -> set[str]:
+    change, found = planned.change, set()
+    for values, marks in (
+        (change.before, change.before_sensitive),
+        (change.after, change.after_sensitive),
+    ):
+        for attribute in {re.split(r"[.\[]", path)[0] for path in marked_paths(marks)}:
+            for each in as_list(value_at(values, attribute)):
+                found.add(each if isinstance(each, str) else text_at(each, "policy"))
+    return found
+
+
+def _as_name(address: str) -> str:
+    return re.sub("[/:]", "_", address)
+
+
+def _last_part(name: str) -> str:
+    """The name in a queue's URL or in an ARN."""
+    return re.split("[/:]", name.rstrip("/"))[-1]

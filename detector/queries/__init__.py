@@ -1,0 +1,1 @@
+"""Questions to the ledger: `history` and `can`."""

@@ -1,0 +1,275 @@
+"""Plans in the shapes that the one real plan does not have."""
+
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from detector.check.inputs.files import check_file
+from detector.check.inputs.report import UnreadableError
+from detector.check.review.review import Review
+from tests.check.plans import (
+    allow,
+    broken,
+    call,
+    change,
+    check,
+    document,
+    inline,
+    kept,
+    plan,
+    policy_arn,
+    role,
+)
+
+READS = [allow("s3:GetObject")]
+READ = call("s3:GetObject")
+REPLACE = ["delete", "create"]
+READER = {"name": "reader", "policy": document(*READS)}
+ERROR, WARNING = ({("role/api", each): ["s3:GetObject"]} for each in ("error", "warning"))
+
+
+def causes(folder, *changes, **more):
+    return [each["cause"] for each in check(folder, plan(*changes, **more))["findings"]]
+
+
+def attachment(name, holder="api"):
+    return {"role": holder, "policy_arn": policy_arn(name)}
+
+
+def attached(label, before, after, actions=None):
+    sides = (each and attachment(each) for each in (before, after))
+    return change(f"aws_iam_role_policy_attachment.{label}", *sides, actions)
+
+
+def refers(address, attribute, *references, **more):
+    return {"address": address, "expressions": {attribute: {"references": references}}, **more}
+
+
+NEW_ATTACHMENT = 'aws_iam_role_policy_attachment.new["a"]'
+MODULE = {
+    "outputs": {"arn": {"expression": {"references": ["aws_iam_policy.inner.arn"]}}},
+}
+
+
+@pytest.mark.parametrize(
+    ("references", "for_each", "expected"),
+    [
+        (['aws_iam_policy.p["a"].arn', 'aws_iam_policy.p["a"]', "aws_iam_policy.p"], None, {}),
+        (['aws_iam_policy.p["b"].arn', 'aws_iam_policy.p["b"]', "aws_iam_policy.p"], None, ERROR),
+        (["aws_iam_policy.p", "each.key"], None, {}),
+        (["each.value.arn", "each.value"], {"references": ["aws_iam_policy.p"]}, {}),
+        (["module.m.arn", "module.m"], None, {}),
+        (["local.arn"], None, WARNING),
+    ],
+)
+def test_an_unknown_arn_is_followed_to_its_policy(tmp_path, references, for_each, expected):
+    address = "aws_iam_role_policy_attachment.new"
+    resources = [refers(address, "policy_arn", *references, for_each_expression=for_each)]
+    unnamed = {"after_unknown": {"name": True}}
+    root = {"resources": resources, "module_calls": {"m": {"module": MODULE}}}
+    text = plan(
+        inline(READS, None),
+        change('aws_iam_policy.p["a"]', None, {"policy": document(*READS)}, **unnamed),
+        change('aws_iam_policy.p["b"]', None, {"policy": document(allow("sqs:*"))}, **unnamed),
+        change("module.m.aws_iam_policy.inner", None, READER) | {"module_address": "module.m"},
+        change(NEW_ATTACHMENT, None, {"role": "api"}, after_unknown={"policy_arn": True}),
+        configuration={"root_module": root},
+    )
+    assert broken(check(tmp_path, text, [READ])) == expected
+
+
+def test_an_attachment_follows_the_policy_that_is_replaced_under_it(tmp_path):
+    old = READER | {"arn": policy_arn("reader")}
+    unknown = {"after_unknown": {"policy_arn": True}}
+    again = change(NEW_ATTACHMENT, attachment("reader"), {"role": "api"}, REPLACE, **unknown)
+    for statements, expected in ((READS, {}), ([allow("sqs:*")], ERROR)):
+        new = {"name": "renamed", "policy": document(*statements)}
+        text = plan(change("aws_iam_policy.p", old, new, REPLACE), again)
+        assert broken(check(tmp_path, text, [READ])) == expected
+
+
+def test_a_grant_to_a_role_that_is_not_known_yet_is_a_doubt(tmp_path):
+    unknown = {"after_unknown": {"role": True}}
+    text = plan(
+        change("aws_iam_role.api", role(), {"name": "api", "path": "/new/"}, REPLACE),
+        inline(READS, None),
+        change("aws_iam_role_policy.new", None, READER, **unknown),
+    )
+    assert broken(check(tmp_path, text, [READ])) == WARNING
+
+
+@pytest.mark.parametrize(("name", "expected"), [("api-v2", {}), ("billing", ERROR)])
+def test_a_new_role_with_a_similar_name_succeeds_a_deleted_one(tmp_path, name, expected):
+    text = plan(
+        change("aws_iam_role.old", role(), None),
+        inline(READS, None),
+        change("aws_iam_role.new", None, {"name": name}),
+        inline(None, READS, f"role/{name}", "new"),
+    )
+    assert broken(check(tmp_path, text, [READ])) == expected
+
+
+def test_a_deleted_user_loses_even_what_was_granted_elsewhere(tmp_path):
+    text = plan(change("aws_iam_user.ann", {"name": "ann"}, None))
+    result = check(tmp_path, text, [call("s3:GetObject", by="user/ann")])
+    assert broken(result) == {("user/ann", "error"): ["s3:GetObject"]}
+
+
+def test_one_name_in_two_accounts_is_two_roles(tmp_path):
+    other = role() | {"arn": "arn:aws:iam::444455556666:role/api"}
+    changes = [
+        kept("module.a.aws_iam_role.api", role()) | {"module_address": "module.a"},
+        kept("module.b.aws_iam_role.api", other) | {"module_address": "module.b"},
+        inline(READS, None) | {"address": "module.a.aws_iam_role_policy.app"},
+        inline(None, READS) | {"address": "module.b.aws_iam_role_policy.app"},
+    ]
+    for each in changes:
+        each["module_address"] = each["address"][:8]
+    assert causes(tmp_path, *changes) == []
+    assert broken(check(tmp_path, plan(*changes), [READ])) == ERROR
+
+
+def test_a_user_loses_what_the_group_gave(tmp_path):
+    member = ({"user": "ann", "groups": each} for each in (["team", "all"], ["all"]))
+    left = change("aws_iam_user_group_membership.ann", *member)
+    groups = [inline(READS, READS, "group/team"), kept("aws_iam_group.all", {"name": "all"})]
+    result = check(tmp_path, plan(left, *groups), [call("s3:GetObject", by="user/ann")])
+    assert broken(result) == {("user/ann", "error"): ["s3:GetObject"]}
+
+
+def test_a_narrower_wildcard_is_said_to_keep_a_part(tmp_path):
+    text = plan(
+        inline([allow("s3:Get*")], [allow("s3:Get*", on="arn:aws:s3:::a/*"), allow("sqs:*")])
+    )
+    [listed] = check(tmp_path, text)["changes"]
+    assert listed["details"] == ["loses part of s3:Get*", "gains sqs:*"]
+
+
+def test_a_sensitive_policy_is_replayed_but_not_quoted(tmp_path):
+    edit = inline([*READS, allow("sqs:*", on="arn:aws:sqs:::hunter2")], [allow("sns:Publish")])
+    edit["change"] |= {"before_sensitive": {"policy": True}, "after_sensitive": {"policy": True}}
+    result = check(tmp_path, plan(edit), [READ])
+    assert broken(result) == ERROR
+    assert result["changes"][0]["unknown"] == ["app"]
+    assert "hunter2" not in json.dumps(result)
+
+
+@pytest.mark.parametrize(
+    ("held", "changes", "warns"),
+    [
+        (9, [attached("x", None, "x")], False),
+        (10, [attached("x", None, "x")], True),
+        (12, [attached("x", None, "x")], False),
+        (25, [attached("x", None, "x")], True),
+        (9, [attached("x", "x", "y", REPLACE)], False),
+        (9, [attached("x", "x", None), attached("y", None, "y")], True),
+        (11, [], False),
+    ],
+)
+def test_the_quota_of_attachments(tmp_path, held, changes, warns):
+    standing = (attached(f"p{n}", f"p{n}", f"p{n}") for n in range(held))
+    assert causes(tmp_path, *standing, *changes) == ["too-many-attached-policies"] * warns
+
+
+def test_a_role_with_its_own_list_fights_with_a_separate_attachment(tmp_path):
+    own = role(managed_policy_arns=[policy_arn("a")], inline_policy=[])
+    changes = kept("aws_iam_role.api", own), attached("b", None, "b")
+    configured = [{"address": "aws_iam_role.api", "expressions": {"managed_policy_arns": {}}}]
+    assert causes(tmp_path, *changes) == []
+    [finding] = check(tmp_path, plan(*changes, configured=configured))["findings"]
+    assert "the next apply removes" in finding["detail"]
+
+
+def test_an_exclusive_list_that_is_unknown_gives_only_a_doubt(tmp_path):
+    unknown = {"after_unknown": {"policy_names": True}}
+    exclusive = change("aws_iam_role_policies_exclusive.x", None, {"role_name": "api"}, **unknown)
+    result = check(tmp_path, plan(inline(READS, READS), exclusive), [READ])
+    assert len(result["findings"]) == 1
+    assert broken(result) == WARNING
+
+
+def test_destroying_an_exclusive_list_removes_nothing(tmp_path):
+    listed = {"role_name": "api", "policy_arns": [policy_arn("reader")]}
+    destroyed = change("aws_iam_role_policy_attachments_exclusive.x", listed, None)
+    result = check(tmp_path, plan(destroyed, kept("aws_iam_policy.p", READER)), [READ])
+    assert (result["findings"], result["changes"]) == ([], [])
+
+
+def test_a_role_at_a_new_address_needs_a_moved_block(tmp_path):
+    text = plan(change("aws_iam_role.a", role(), None), change("aws_iam_role.b", None, role()))
+    [finding] = check(tmp_path, text)["findings"]
+    assert "from = aws_iam_role.a\n  to   = aws_iam_role.b" in finding["fix"]
+
+
+def test_a_deposed_copy_takes_the_grant_of_the_current_one_with_it(tmp_path):
+    deposed = inline(READS, None)
+    result = check(tmp_path, plan(inline(READS, READS), deposed | {"deposed": "1a2b"}), [READ])
+    assert broken(result) == ERROR
+
+
+NAMES = st.sampled_from(["api", "a/b", "", policy_arn("p"), document(*READS), None, True, 3])
+VALUES = st.recursive(
+    NAMES,
+    lambda inner: (
+        st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(["name", "policy"]), inner)
+    ),
+    max_leaves=3,
+)
+ATTRIBUTES = st.dictionaries(
+    st.sampled_from(
+        [
+            "name",
+            "role",
+            "role_name",
+            "roles",
+            "user",
+            "users",
+            "group",
+            "groups",
+            "policy",
+            "policy_arn",
+            "policy_arns",
+            "arn",
+            "policy_names",
+            "inline_policy",
+            "managed_policy_arns",
+            "permissions_boundary",
+        ]
+    ),
+    st.just("api") | VALUES,
+    min_size=5,
+)
+TYPES = st.sampled_from(
+    [
+        "role",
+        "user",
+        "policy",
+        "role_policy",
+        "role_policy_attachment",
+        "policy_attachment",
+        "group_membership",
+        "role_policies_exclusive",
+        "role_policy_attachments_exclusive",
+        "user_group_membership",
+    ]
+)
+ACTIONS = st.sampled_from([None, REPLACE, REPLACE[::-1], ["forget"], ["update"], ["no-op"]])
+SIDE = st.none() | ATTRIBUTES
+
+
+@settings(max_examples=30)
+@given(st.lists(st.tuples(TYPES, SIDE, SIDE, ACTIONS, ATTRIBUTES), min_size=2, max_size=5))
+def test_no_odd_plan_gives_an_error_for_access_or_a_crash(rows):
+    changes = [
+        change(f"aws_iam_{kind}.r{number}", before, after, actions, after_unknown=unknown)
+        for number, (kind, before, after, actions, unknown) in enumerate(rows)
+    ]
+    try:
+        report = check_file(plan(*changes), None)
+    except UnreadableError:
+        return
+    report.findings.clear()
+    Review({"plan": report}, None, None)
+    assert {each.diagnosis.level for each in report.findings} <= {"warning"}
