@@ -3,6 +3,7 @@
 import json
 import random
 from datetime import datetime
+from pathlib import Path
 
 import pytest
 
@@ -10,12 +11,9 @@ from tests.correlation.folding import incidents
 from tests.support.command import scan
 from tests.support.records import START, lines
 from tests.support.service import without_ids
-from tests.support.shared import SHARED, needs_shared
 
-pytestmark = needs_shared
-
-FOLDER = SHARED / "recordings"
-ANSWERS = json.loads((FOLDER / "expected.json").read_text()) if FOLDER.is_dir() else {}
+FOLDER = Path(__file__).with_name("recordings")
+ANSWERS = json.loads((FOLDER / "expected.json").read_text())
 BROKEN, MENDED = "2026-03-03T09:29:00Z", "2026-03-03T09:55:00Z"
 
 

@@ -14,11 +14,8 @@ from tests.restore.emulated import Cloud, save_scan, statements_in
 from tests.support.command import detector_json, scan
 from tests.support.records import START, lines, record
 from tests.support.servers import free_port, serving
-from tests.support.shared import needs_shared
 from tests.support.shell import MOTO_ACCOUNT
 from tests.test_recordings import ANSWERS, BROKEN, records_of
-
-pytestmark = needs_shared
 
 PAGES = [name for name, each in ANSWERS.items() if each["answer"] == "page"]
 CHANGE_DAY = "2026-03-03"
