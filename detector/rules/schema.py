@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeGuard
 import msgspec
 from msgspec import Meta, Struct, field
 
+from detector.access.grants import BOOKKEEPING, GrantKind
 from detector.cloudtrail.subjects import SubjectKey, subject_name
 from detector.policy.documents import as_list
 from detector.rules.placeholders import check_placeholders
@@ -14,10 +15,9 @@ from detector.util.durations import DAY, HOUR, MINUTE, Seconds
 
 Severity = Literal["critical", "warning", "info"]
 Selection = str | dict[str, Any] | list[str | dict[str, Any]]
-LossKind = Literal[
-    "inline", "attachment", "membership", "boundary", "trust", "policy", "bucket-policy",
-    "queue-policy", "topic-policy", "key-policy", "instance-role", "narrowed",
-]  # fmt: skip
+NARROWED = "narrowed"
+LOSS_KINDS = [*(kind.value for kind in GrantKind if kind not in BOOKKEEPING), NARROWED]
+LossKind = Annotated[str, Meta(extra_json_schema={"enum": sorted(LOSS_KINDS)})]
 FieldName = Annotated[str, Meta(min_length=1)]
 
 TITLE_FIELDS = ("subject", "account", "region", "missing", "action", "error_code", "caller")
@@ -234,6 +234,11 @@ class LossRule(ItemRule, frozen=True, kw_only=True):
         bool, _says("Also honour `exclude` of the `replace` rule for the lost kind of grant.")
     ] = False
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for kind in () if self.grants == "all" else self.grants:
+            _check_choice("grants", kind, LOSS_KINDS)
+
     def judges(self, kind: str) -> bool:
         return self.grants == "all" or kind in self.grants
 
@@ -327,6 +332,11 @@ def json_schema() -> dict[str, Any]:
         "title": "A rule of cloudtrail-detector",
         **msgspec.json.schema(Rule, schema_hook=duration),
     }
+
+
+def _check_choice(key: str, value: str, choices: list[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"{key}: Expected one of {', '.join(choices)}, got `{value}`")
 
 
 def _check_title(title: str) -> None:
