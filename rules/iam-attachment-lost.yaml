@@ -6,15 +6,18 @@ description: >
   have followed: the new policy does not exist, the quota is full, or the caller may not attach it.
 runbook: >
   The permissions of that policy are gone now. Attach it again, then mend the change at its source.
+
 shape: replace
+grants: [attachment]
+within: 15m
+
+# The ledger judges this rule. These keys serve only an override that switches `grants` off.
 subject: principal
 item: requestParameters.policyArn
 remove: [iam:DetachRolePolicy, iam:DetachUserPolicy, iam:DetachGroupPolicy]
 apply: [iam:AttachRolePolicy, iam:AttachUserPolicy, iam:AttachGroupPolicy]
 create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup]
 destroy: [iam:DeleteRole, iam:DeleteUser, iam:DeleteGroup]
-within: 15m
-grants: [attachment]
 
 item_name: managed policy
 headline: {open: "lost {items}", ended: "was without {items}"}

@@ -7,15 +7,18 @@ description: >
 runbook: >
   The permissions of that policy are gone now. Pause the controller if one manages the principal,
   put the last good document back, then mend the policy at its source.
+
 shape: replace
+grants: [inline]
+within: 15m
+
+# The ledger judges this rule. These keys serve only an override that switches `grants` off.
 subject: principal
 item: requestParameters.policyName
 remove: [iam:DeleteRolePolicy, iam:DeleteUserPolicy, iam:DeleteGroupPolicy]
 apply: [iam:PutRolePolicy, iam:PutUserPolicy, iam:PutGroupPolicy]
 create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup]
 destroy: [iam:DeleteRole, iam:DeleteUser, iam:DeleteGroup]
-within: 15m
-grants: [inline]
 
 item_name: inline policy
 headline: {open: "lost {items}", ended: "was without {items}"}

@@ -7,14 +7,17 @@ description: >
 runbook: >
   A policy must be detached before it can be deleted, so everything that used it lacks it now.
   Create it again from the last good document, attach it where it was, then mend it at its source.
+
 shape: replace
+grants: [policy]
+within: 15m
+
+# The ledger judges this rule. These keys serve only an override that switches `grants` off.
 remove: [iam:DeletePolicy]
 apply: [iam:CreatePolicy]
 revise:
   - iam:SetDefaultPolicyVersion
   - {action: iam:CreatePolicyVersion, requestParameters.setAsDefault: true}
-within: 15m
-grants: [policy]
 
 item_name: managed policy
 headline: {open: was deleted, ended: was gone}

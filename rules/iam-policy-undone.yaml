@@ -32,19 +32,7 @@ wait: 5m
 standing_after: 2m
 quiet: 1d
 headline: {open: "lost {items}", ended: "was without {items}"}
-yields_to:
-  - iam-inline-policy-lost
-  - iam-attachment-lost
-  - iam-managed-policy-lost
-  - s3-bucket-policy-lost
-  - iam-removal-caused-denials
-  - iam-access-lost
-  - iam-access-undone
-  - iam-recreated-without-access
-  - iam-group-membership-lost
-  - policy-rejected
-  - write-retry-stuck
-  - policy-write-loop
+yields_to: auto
 tests:
   - name: the old resource deletes what the new one wrote
     fires: true

@@ -14,8 +14,6 @@ grants: all
 within: 1d
 # Over a day, so that a nightly job that is still broken is denied again before it ends.
 quiet: 26h
-yields_to:
-  - {rule: iam-inline-policy-lost, same_item: true}
 
 tests:
   - name: the role is denied what the removed policy allowed

@@ -30,16 +30,7 @@ per:
 count: 5
 lasting: 60s
 quiet: 15m
-yields_to:
-  - iam-inline-policy-lost
-  - iam-attachment-lost
-  - iam-managed-policy-lost
-  - s3-bucket-policy-lost
-  - iam-removal-caused-denials
-  - iam-access-lost
-  - iam-access-undone
-  - iam-recreated-without-access
-  - iam-group-membership-lost
+yields_to: auto
 tests:
   - name: a trust policy is refused for two minutes
     fires: true

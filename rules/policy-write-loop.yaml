@@ -31,20 +31,7 @@ destroy:
 per: [policy, document]
 count: 5
 quiet: 30m
-yields_to:
-  - iam-inline-policy-lost
-  - iam-attachment-lost
-  - iam-managed-policy-lost
-  - s3-bucket-policy-lost
-  - iam-removal-caused-denials
-  - iam-access-lost
-  - iam-access-undone
-  - iam-recreated-without-access
-  - iam-group-membership-lost
-  - policy-rejected
-  - write-retry-stuck
-  # Two owners with a document each are two runs, and one problem.
-  - policy-write-loop
+yields_to: auto
 tests:
   - name: a controller writes one trust policy at every poll
     fires: true

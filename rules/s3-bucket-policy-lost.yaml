@@ -5,13 +5,16 @@ description: A bucket policy was deleted, and S3 refused the put that should hav
 runbook: >
   What the policy allowed is refused now, and what it denied may be allowed. Put the last good
   document back, then mend the policy at its source.
+
 shape: replace
+grants: [bucket-policy]
+within: 15m
+
+# The ledger judges this rule. These keys serve only an override that switches `grants` off.
 remove: [s3:DeleteBucketPolicy]
 apply: [s3:PutBucketPolicy]
 create: [s3:CreateBucket]
 destroy: [s3:DeleteBucket]
-within: 15m
-grants: [bucket-policy]
 
 item_name: bucket policy
 headline: {open: lost its bucket policy, ended: was without its bucket policy}

@@ -23,17 +23,7 @@ per: [action, region, error_code]
 count: 10
 lasting: 5m
 quiet: 10m
-yields_to:
-  - iam-inline-policy-lost
-  - iam-attachment-lost
-  - iam-managed-policy-lost
-  - s3-bucket-policy-lost
-  - iam-removal-caused-denials
-  - iam-access-lost
-  - iam-access-undone
-  - iam-recreated-without-access
-  - iam-group-membership-lost
-  - policy-rejected
+yields_to: auto
 tests:
   - name: a database change is refused every minute
     fires: true

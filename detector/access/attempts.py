@@ -3,6 +3,7 @@
 import re
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from detector.access.drill import drill_run
 from detector.access.grants import (
@@ -16,7 +17,6 @@ from detector.access.grants import (
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.subjects import (
     resource_in_message,
-    subject_key,
     subject_name,
     target_in_message,
 )
@@ -29,24 +29,20 @@ _NAMED_IN_ARN = {"sqs": "queue", "sns": "topic"}
 
 
 class Attempt(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """What a call tried to do. Stored by position."""
+    """The grant that a call tried to put. Stored by position."""
 
     kind: GrantKind | None = None
-    """The grant that it would put. EXISTENCE is a new role or policy, and None anything else."""
+    """EXISTENCE for a new role or policy, and None for a write that would grant nothing."""
     holder: str | None = None
     name: str | None = None
     document: str | None = None
-
-    @property
-    def target(self) -> str | None:
-        """The existing holder at which a grant is aimed, empty if it names none, else None."""
-        if self.kind is None:
-            return None
-        return "" if self.kind is GrantKind.EXISTENCE else subject_key(self.holder or "")
+    ignored_by: tuple[str, ...] = ()
+    """The ids of the rules whose `ignore` selects this failure."""
+    is_drill: bool = False
 
 
 def may_be_attempt(call: Call) -> bool:
-    """Decided by the call's signature alone."""
+    """Whether calls of this signature can be attempts."""
     if not call.failed:
         return call.action == "iam:CreateRole"
     is_grant = any(row.puts for row in GRANTING_CALLS.get(call.action, ()))
@@ -54,23 +50,23 @@ def may_be_attempt(call: Call) -> bool:
 
 
 def attempt_of(call: Call) -> Attempt | None:
-    """For a call that `may_be_attempt`."""
-    if not call.caller or (call.failed and not _is_refusal(call)):
+    """The attempt of a call that `may_be_attempt`, or None if its failure was no refusal."""
+    if call.failed and not _is_refusal(call):
         return None
     for row in GRANTING_CALLS.get(call.action, ()):
         applies = row.when is None or not call.parameters or row.when(call)
         applies = applies and not _lacks_holder(call, row)
         if row.puts and applies and row.kind not in (GrantKind.BOUNDARY, GrantKind.VERSION):
-            return _grant_attempt(call, row)
+            return replace(_grant_attempt(call, row), is_drill=_is_drill(call))
     return None if call.throttled else Attempt()
 
 
 def _is_refusal(call: Call) -> bool:
-    """A failed write, but not a dry run, a drill, or one that found things as it wanted them."""
+    """Whether a failed write was meant to change something, unlike a dry run or a repeat."""
     code, message = call.error_code or "", call.error_message or ""
     return call.management and not (
         code == "DryRunOperation"
-        or _is_drill(call)
+        or code.endswith("NotEmpty")  # A teardown stops at data that must be kept.
         or call.parameters.get("dryRun") is True
         or _ALREADY_THERE.search(f"{code} {message}")
         or (_REMOVAL.match(call.action) and _NOT_THERE.search(code))
@@ -79,7 +75,6 @@ def _is_refusal(call: Call) -> bool:
 
 
 def _is_drill(call: Call) -> bool:
-    """A drill's refusal is meant, and says nothing of what else its caller was doing."""
     return bool(drill_run(call.parameters.get("policyName"), call.document, malformed=True))
 
 

@@ -1,4 +1,4 @@
-"""What the ledger can be asked, whether it is in memory or in the store."""
+"""The questions that the ledger answers, whether it is in memory or in the store."""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
@@ -10,16 +10,29 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from detector.access.attempts import Attempt
+from detector.access.attempt_log import (
+    AttemptedCall,
+    AttemptLog,
+    aimed_topic,
+    creations_topic,
+    refusals_topic,
+    refused_grants_topic,
+    unaimed_topic,
+)
 from detector.access.denials import DeniedCall
 from detector.access.edits import EMPTY_POLICY, Edit, edited
 from detector.access.grants import CANCEL_DELETION, EDITABLE, GrantChange, GrantKind, Slot
+from detector.access.names import stem_of
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import SubjectKey
+from detector.cloudtrail.subjects import SubjectKey, subject_key
+from detector.util.durations import MINUTE
 
 FOREVER = 2**53
 EXISTENCE: Slot = (GrantKind.EXISTENCE, "")
-_TIME = attrgetter("event.time")
+RETRIED_WITHIN = MINUTE
+"""How long a tool takes to retry a write that was throttled, or came before IAM had caught up."""
+# In a rollout, `tenant-1` is similar to every other tenant.
+_MOST_SIMILAR = 5
 _WITHIN_A_SECOND = attrgetter("grant.puts", "event.id")
 
 
@@ -46,18 +59,6 @@ class LedgerRow(NamedTuple):
     @property
     def is_deletion(self) -> bool:
         return self.grant.kind is GrantKind.EXISTENCE and not self.grant.puts
-
-
-class AttemptedCall(NamedTuple):
-    event: Event
-    attempt: Attempt
-
-    def topics(self, account: str | None) -> Iterator[str]:
-        """Those under which the ledger keeps it."""
-        if self.event.error_code:
-            yield refusals_topic(account, self.event.caller)
-        if self.attempt.target is not None:
-            yield attempts_topic(account, self.event.caller, self.attempt.target)
 
 
 class History:
@@ -148,17 +149,18 @@ def _applied(slots: dict[Slot, LedgerRow], rows: list[LedgerRow]) -> dict[Slot, 
 
 
 class Ledger(ABC):
-    """A read-only view. It says what each answer rested on, so a late event finds its readers."""
+    """A read-only view, which notes what each answer rests on so a late event finds its readers."""
 
     def __init__(self) -> None:
         self._histories: dict[SubjectKey, History] = {}
 
     def slots(self, key: SubjectKey, time: int) -> dict[Slot, LedgerRow]:
+        """The row that fills each of the holder's slots at the end of that second."""
         self.watch(grants_topic(key), -1, time)
         return self._history(key, time).at(time)
 
     def slots_once(self, key: SubjectKey, time: int) -> dict[Slot, LedgerRow]:
-        """As `slots`, for a second that may be long ago: the changes since are not loaded."""
+        """The slots at a second that may be long ago, without loading the changes since."""
         loaded = self._histories.get(key)
         self.watch(grants_topic(key), -1, time)
         return (loaded if loaded and loaded.since <= time else self.load_second(key, time)).at(time)
@@ -182,24 +184,68 @@ class Ledger(ABC):
         self.watch(holders_topic(key), -1, end)
         return sorted(self.load_holders(key, start, end), key=lambda row: (row.time, row.subject))
 
-    def attempts(
-        self, account: str | None, caller: str, start: int, end: int, target: str | None
+    def aimed_at(self, key: SubjectKey, start: int, end: int) -> Iterator[AttemptedCall]:
+        """The refused writes, by anyone, that would have created the holder or given it a grant."""
+        return self._attempts(aimed_topic(key), start, end)
+
+    def unaimed(
+        self, account: str | None, caller: str | None, action: str, start: int, end: int
     ) -> Iterator[AttemptedCall]:
-        """The caller's attempts with this `Attempt.target`, in time order."""
-        topic = attempts_topic(account, caller, target)
-        for each in self.load_attempts(topic, start, end):
-            self.watch(topic, start, each.event.time)
-            yield each
-        self.watch(topic, start, end)
+        """The caller's refused grants by this action whose records name no holder."""
+        return self._attempts(unaimed_topic(account, caller, action), start, end)
+
+    def refused_grants(
+        self, account: str | None, caller: str | None, start: int, end: int
+    ) -> Iterator[AttemptedCall]:
+        return self._attempts(refused_grants_topic(account, caller), start, end)
 
     def refusals(
         self, account: str | None, caller: str | None, start: int, end: int
     ) -> Iterator[AttemptedCall]:
-        """All that the caller was refused, in time order. It is read only as far as it is used."""
+        """The caller's refused writes of any kind."""
+        return self._attempts(refusals_topic(account, caller), start, end)
+
+    def lasting_refusals(
+        self, account: str | None, caller: str | None, start: int, end: int
+    ) -> Iterator[AttemptedCall]:
+        """The caller's refusals, less those whose retry went through at once."""
         topic = refusals_topic(account, caller)
-        yield from self.load_refusals(topic, start, end)
-        # A reader that stopped early has found what it looked for, and more would change nothing.
-        self.watch(topic, start, end)
+        log = self.load_attempts(topic, start, end)
+        if log.lasting is None:
+            holders = {key for call in log.calls if (key := call.holder_key(account))}
+            self.prefetch(holders, log.calls[0].event.time if log.calls else start)
+            log.lasting = AttemptLog(
+                call
+                for call in log.calls
+                if not self._is_granted(account, call, call.event.time + RETRIED_WITHIN)
+            )
+        return self._watched(topic, log.lasting, start, end)
+
+    def got_through(self, account: str | None, call: AttemptedCall, until: int) -> bool:
+        """Whether a refused grant was made after all, by the same action, holder and name."""
+        is_granted = self._is_granted(account, call, until)
+        # A later event can turn a no into a yes, but never a yes into a no.
+        if not is_granted and (key := call.holder_key(account)):
+            self.watch(grants_topic(key), call.event.time, until)
+        return is_granted
+
+    def creations(self, model: SubjectKey, caller: str | None, start: int, end: int) -> list[str]:
+        """The roles or policies named like `model` that the caller created, or tried to.
+
+        The model's own name comes first. Of the others, only the first few are given.
+        """
+        topic = creations_topic(model.account, caller, model.subject)
+        log = self.load_attempts(topic, start, end)
+        own = [model.subject] if any(log.named(model).between(start, end)) else []
+        similar: dict[str, None] = {}
+        stem = stem_of(model.subject)
+        for call in self._watched(topic, log.like(stem), start, end, stem):
+            similar[subject_key(call.attempt.holder or "")] = None
+            if len(similar) == _MOST_SIMILAR:
+                self.watch(aimed_topic(model), start, end)
+                self.watch(grants_topic(model), start, end)
+                break
+        return list(dict.fromkeys([*own, *similar]))
 
     def denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
         self.watch(denials_topic(key), start, end)
@@ -209,8 +255,9 @@ class Ledger(ABC):
         """Frees what has been loaded."""
         self._histories.clear()
 
-    def watch(self, topic: str, start: int, end: int) -> None:  # noqa: B027
-        """Notes that the reader depends on the events of a topic in this period."""
+    def watch(self, topic: str, start: int, end: int, like: str = "") -> None:  # noqa: B027
+        """Notes that the reader depends on a topic's events in the period, or on those whose
+        names have a stem `like` this one."""
 
     def prefetch(self, keys: Collection[SubjectKey], since: int) -> None:  # noqa: B027
         """Loads many holders at once, where that is cheaper."""
@@ -230,24 +277,38 @@ class Ledger(ABC):
     def load_holders(self, key: SubjectKey, start: int, end: int) -> Iterable[LedgerRow]: ...
 
     @abstractmethod
-    def load_attempts(self, topic: str, start: int, end: int) -> Iterable[AttemptedCall]: ...
-
-    @abstractmethod
-    def load_refusals(self, topic: str, start: int, end: int) -> Iterable[AttemptedCall]: ...
+    def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
+        """A log that covers the period, and may hold more."""
 
     @abstractmethod
     def load_denials(self, key: SubjectKey, start: int, end: int) -> Iterable[DeniedCall]: ...
+
+    def _attempts(self, topic: str, start: int, end: int) -> Iterator[AttemptedCall]:
+        return self._watched(topic, self.load_attempts(topic, start, end), start, end)
+
+    def _watched(
+        self, topic: str, log: AttemptLog, start: int, end: int, like: str = ""
+    ) -> Iterator[AttemptedCall]:
+        """The log's calls in the period. A reader that stops early depends on no later ones."""
+        for call in log.between(start, end):
+            self.watch(topic, start, call.event.time, like)
+            yield call
+        self.watch(topic, start, end, like)
+
+    def _is_granted(self, account: str | None, call: AttemptedCall, until: int) -> bool:
+        if (key := call.holder_key(account)) is None:
+            return False
+        event, name = call.event, "" if call.creates else (call.attempt.name or "").lower()
+        return any(
+            row.event.action == event.action and name in ("", row.grant.name.lower())
+            for _, rows in self._history(key, event.time).between(event.time, until)
+            for row in rows
+        )
 
     def _history(self, key: SubjectKey, since: int) -> History:
         if key not in self._histories or since < self._histories[key].since:
             self._histories[key] = self.load_history(key, since)
         return self._histories[key]
-
-
-def in_period(calls: list[AttemptedCall], start: int, end: int) -> Iterator[AttemptedCall]:
-    """`calls` are in time order."""
-    first, last = bisect_left(calls, start, key=_TIME), bisect_right(calls, end, key=_TIME)
-    return map(calls.__getitem__, range(first, last))
 
 
 @lru_cache(maxsize=1024)
@@ -261,11 +322,3 @@ def holders_topic(key: SubjectKey) -> str:
 
 def denials_topic(key: SubjectKey) -> str:
     return f"denials {key}"
-
-
-def attempts_topic(account: str | None, caller: str | None, target: str | None) -> str:
-    return f"attempts {account} {caller} {target}"
-
-
-def refusals_topic(account: str | None, caller: str | None) -> str:
-    return f"refusals {account} {caller}"

@@ -4,6 +4,10 @@ Links are by structure or by name, never by overlapping actions: many roles shar
 Content only vetoes.
 """
 
+from collections.abc import Iterator
+from itertools import islice
+
+from detector.access.attempt_log import AttemptedCall
 from detector.access.attempts import Attempt
 from detector.access.grants import (
     ADMITTING,
@@ -13,179 +17,174 @@ from detector.access.grants import (
     action_for,
     slot_of,
 )
+from detector.access.holder import Holder
 from detector.access.holdings import holdings_at
-from detector.access.ledger import AttemptedCall, Ledger, LedgerRow
+from detector.access.ledger import Ledger, LedgerRow
 from detector.access.losses import AccessLoss
-from detector.access.names import are_similar
 from detector.access.successors import fate_of, likely_successors
 from detector.cloudtrail.error_codes import DENIAL_CODES
-from detector.cloudtrail.subjects import SubjectKey, short_name, subject_key
+from detector.cloudtrail.subjects import SubjectKey, short_name, subject_name
 from detector.policy.permissions import Statements, overlap
 from detector.policy.statements import intended_statements, statements_of
 from detector.util.durations import DAY
 
 # A write that was refused in this time before the window is no part of the change.
 _FAILING_BEFORE = DAY
+# A refusal that names no holder fits every loss of a rollout, so each loss takes only a few.
+_MOST_UNAIMED = 20
+_MOST_HOLDERS_NAMED = 20
 
 
-def linked_refusals(
-    ledger: Ledger, key: SubjectKey, loss: AccessLoss, start: int, end: int, within: int
-) -> list[AttemptedCall]:
-    """The refusals, in time order, by which the caller of a loss tried to make up for it."""
-
-    def is_linked(call: AttemptedCall) -> bool:
-        if not call.attempt.target:
-            return _is_linked_by_name(ledger, key, loss, call, within)
-        if key.region not in (None, call.event.service_region):
-            return False
-        # Only what had happened by then may count, or a later event would change the past.
-        return call.attempt.target in _targets(ledger, key, loss, call.event.time, within)
-
-    if loss.event.caller is None:
-        return []
-    targets = _targets(ledger, key, loss, min(end, loss.time + 2 * within), within)
+def linked_refusals(holder: Holder, loss: AccessLoss, start: int, end: int) -> list[AttemptedCall]:
+    """The refusals by which the caller of a loss tried to make up for it."""
     found = [
-        call
-        for target in (*targets, "")
-        for call in ledger.attempts(key.account, loss.event.caller, start, end, target)
-        if call.event.error_code and is_linked(call)
+        *_aimed_at_relatives(holder, loss, start, end),
+        *_refused_creations(holder, loss, start, end),
+        *unaimed_counterparts(holder, loss, start, end),
     ]
-    return sorted(found, key=lambda call: (call.event.time, call.event.id))
+    return [call for call in found if not call.attempt.is_drill]
 
 
-def may_have_linked_refusal(
-    ledger: Ledger, key: SubjectKey, caller: str | None, start: int, end: int
-) -> bool:
-    """False if `linked_refusals` has none in a period in which the holder exists. Far cheaper."""
-    if caller is None:
-        return False
-    if key.subject.startswith(("user/", "group/")):
-        return any(ledger.refusals(key.account, caller, start, end))
-    return any(
-        call.event.error_code
-        for target in (key.subject, "")
-        for call in ledger.attempts(key.account, caller, start, end, target)
-    )
+def unaimed_counterparts(
+    holder: Holder, loss: AccessLoss, start: int, end: int
+) -> Iterator[AttemptedCall]:
+    """The remover's denied calls that would undo the removal, but name no holder.
+
+    For example, `RemoveUserFromGroup` succeeds, and then `AddUserToGroup` is denied.
+    """
+    action = action_for(holder.key.subject, loss.kind, puts=True) or ""
+    calls = holder.ledger.unaimed(holder.key.account, loss.event.caller, action, start, end)
+    return (call for call in islice(calls, _MOST_UNAIMED) if call.event.error_code in DENIAL_CODES)
 
 
-def was_failing_before(
-    ledger: Ledger, key: SubjectKey, loss: AccessLoss, call: AttemptedCall, within: int
-) -> bool:
-    """Whether the write was being refused well before the loss, and is not of the lost name."""
-    if names_the_loss(call.attempt.name, loss):
-        return False
-    end = loss.time - within - 1
-    caller, target = call.event.caller or "", call.attempt.target
-    earlier = ledger.attempts(key.account, caller, end - _FAILING_BEFORE, end, target)
-    same = [e for e in earlier if e.event.error_code and _identity(e) == _identity(call)]
-    return bool(same) and not got_through(ledger, key.account, same[-1], end)
+def is_counterpart(holder: Holder, loss: AccessLoss, call: AttemptedCall) -> bool:
+    """Whether the call puts the removed kind of grant on the very holder that lost it."""
+    kind = GrantKind.EXISTENCE if loss.deletes_policy else loss.kind
+    is_removal = not (loss.narrowed or loss.with_holder or loss.via)
+    is_aimed = call.attempt.kind is kind and call.holder_key(holder.key.account) == holder.key
+    return is_removal and is_aimed
 
 
-def is_vetoed(ledger: Ledger, key: SubjectKey, loss: AccessLoss, call: AttemptedCall) -> bool:
-    """Whether the content of the refused write shows that it was no replacement."""
-    attempt = call.attempt
-    if (attempt.holder or "").startswith("role/") and attempt.kind is GrantKind.EXISTENCE:
-        return False
-    if loss.with_holder:
-        return True
-    if not loss.narrowed and _is_same_slot(key, loss, attempt):
-        return False
-    gives_back = _gives_back(loss, attempt.kind, offered_by(ledger, key, attempt, call.event.time))
-    return gives_back is False or (gives_back is None and _overwrites(ledger, key, call))
-
-
-def gives_none_back(ledger: Ledger, key: SubjectKey, loss: AccessLoss, row: LedgerRow) -> bool:
-    """Whether a grant that went through is known to give back none of the loss."""
-    attempt = Attempt(row.grant.kind, row.subject, row.grant.name, row.grant.document)
-    return _gives_back(loss, attempt.kind, offered_by(ledger, key, attempt, row.time)) is False
-
-
-def got_through(ledger: Ledger, account: str | None, call: AttemptedCall, until: int) -> bool:
-    """Whether a refused grant was made after all, by the same call, target and name."""
-    event, attempt = call
-    if attempt.holder is None:
-        return False
-    key = SubjectKey.of(account, attempt.holder, event.service_region)
-    name = attempt.name if attempt.kind is not GrantKind.EXISTENCE else None
-    return any(
-        row.event.action == event.action and (not name or row.grant.name.lower() == name.lower())
-        for row in ledger.rows(key, event.time, until)
-    )
+def is_same_slot(holder: Holder, loss: AccessLoss, call: AttemptedCall) -> bool:
+    """Whether the call is under the lost name, or the holder has only one grant of the kind."""
+    is_own = call.attempt.kind is loss.kind and call.holder_key(holder.key.account) == holder.key
+    return (is_own and not loss.slot[1]) or names_the_loss(call.attempt.name, loss)
 
 
 def names_the_loss(name: str | None, loss: AccessLoss) -> bool:
     return name is not None and short_name(name).lower() == short_name(loss.name).lower()
 
 
-def _is_same_slot(key: SubjectKey, loss: AccessLoss, attempt: Attempt) -> bool:
-    if attempt.kind is loss.kind and attempt.target == key.subject and not loss.slot[1]:
-        return True
-    return names_the_loss(attempt.name, loss)
-
-
-def _identity(call: AttemptedCall) -> tuple[str, str, str]:
-    return call.event.action, (call.attempt.holder or "").lower(), (call.attempt.name or "").lower()
-
-
-def _targets(
-    ledger: Ledger, key: SubjectKey, loss: AccessLoss, until: int, within: int
-) -> list[str]:
-    """The holder, its successors, its groups, and a group's members."""
-    targets, until = [key.subject], max(until, loss.time)
-    for time in (loss.time - 1, until):
-        rows = ledger.slots(key, time).values()
-        targets += [row.grant.link or "" for row in rows if row.grant.kind is GrantKind.MEMBERSHIP]
-    if key.subject.startswith("group/"):
-        targets += [row.subject for row in ledger.holders(key, loss.time, loss.time)]
-    if deletion := fate_of(ledger, key, loss.time, until, within).deletion:
-        targets += [each.subject for each in likely_successors(ledger, key, deletion, until)]
-    return list(dict.fromkeys(map(subject_key, targets)))
-
-
-def _is_linked_by_name(
-    ledger: Ledger, key: SubjectKey, loss: AccessLoss, call: AttemptedCall, within: int
-) -> bool:
-    event, attempt = call
-    if attempt.kind is not GrantKind.EXISTENCE:
-        is_counterpart = event.action == action_for(key.subject, loss.kind, puts=True)
-        return is_counterpart and event.error_code in DENIAL_CODES
-    created = attempt.holder or ""
-    if created.startswith("role/"):
-        deletion = fate_of(ledger, key, loss.time, max(loss.time, event.time), within).deletion
-        return deletion is not None and are_similar(created, key.subject)
-    names = [key.subject, *loss.holders]
-    if loss.kind in (GrantKind.INLINE, GrantKind.ATTACHMENT):
-        names.append(loss.name)
-    return created.startswith("policy/") and any(are_similar(created, name) for name in names)
-
-
-def _overwrites(ledger: Ledger, key: SubjectKey, call: AttemptedCall) -> bool:
-    event, attempt = call
-    if attempt.kind is None or attempt.kind is GrantKind.EXISTENCE or attempt.holder is None:
+def was_failing_before(holder: Holder, loss: AccessLoss, call: AttemptedCall, end: int) -> bool:
+    """Whether the write was being refused in the day before `end`, and is not of the lost name."""
+    if names_the_loss(call.attempt.name, loss):
         return False
-    slots = ledger.slots(SubjectKey.of(key.account, attempt.holder, key.region), event.time)
-    return attempt.kind in ALWAYS_IN_PLACE or slot_of(attempt.kind, attempt.name or "") in slots
+    ledger, account, start = holder.ledger, holder.key.account, end - _FAILING_BEFORE
+    if key := call.holder_key(account):
+        earlier = ledger.aimed_at(key, start, end)
+    else:
+        earlier = ledger.unaimed(account, call.event.caller, call.event.action, start, end)
+    same = [other for other in earlier if _identity(other) == _identity(call)]
+    return bool(same) and not ledger.got_through(account, same[-1], end)
+
+
+def is_vetoed(holder: Holder, loss: AccessLoss, call: AttemptedCall) -> bool:
+    """Whether the content of the refused write shows that it was no replacement."""
+    attempt = call.attempt
+    if call.creates and (attempt.holder or "").startswith("role/"):
+        return False
+    if loss.with_holder:
+        return True
+    if not loss.narrowed and is_same_slot(holder, loss, call):
+        return False
+    offered = offered_by(holder.ledger, holder.key, attempt, call.event.time)
+    gives_back = _gives_back(loss, attempt.kind, offered)
+    return gives_back is False or (gives_back is None and _overwrites(holder, call))
+
+
+def gives_none_back(holder: Holder, loss: AccessLoss, row: LedgerRow) -> bool:
+    """Whether a grant that went through is known to give back none of the loss."""
+    attempt = Attempt(row.grant.kind, row.subject, row.grant.name, row.grant.document)
+    offered = offered_by(holder.ledger, holder.key, attempt, row.time)
+    return _gives_back(loss, attempt.kind, offered) is False
 
 
 def offered_by(ledger: Ledger, key: SubjectKey, attempt: Attempt, time: int) -> Statements | None:
-    """What the write would grant, or None if that is unknown."""
+    """The statements that the write would grant, or None if they are unknown."""
     link = attempt.kind and attempt.name and GrantChange(attempt.kind, True, attempt.name).link
     if not link:
         return intended_statements(attempt.document) if attempt.document else None
     linked = holdings_at(ledger, SubjectKey.of(key.account, link), time)
-    is_known = linked.is_complete and not any(each.is_opaque for each in linked.grants.values())
+    is_known = linked.is_complete and not any(grant.is_opaque for grant in linked.grants.values())
     return linked.permissions().statements if is_known else None
+
+
+def _aimed_at_relatives(
+    holder: Holder, loss: AccessLoss, start: int, end: int
+) -> Iterator[AttemptedCall]:
+    for relative in _relatives(holder, loss, end):
+        for call in holder.ledger.aimed_at(relative.key, start, end):
+            is_own = call.event.caller == loss.event.caller and not call.creates
+            # Only what had happened by then may count, or a later event would change the past.
+            if is_own and relative in _relatives(holder, loss, call.event.time):
+                yield call
+
+
+def _relatives(holder: Holder, loss: AccessLoss, until: int) -> list[Holder]:
+    """The holder, its successors, its groups, and a group's members."""
+    names, until = [], max(until, loss.time)
+    for time in (loss.time - 1, until) if holder.is_a("user") else ():
+        rows = holder.slots(time).values()
+        names += [row.grant.link or "" for row in rows if row.grant.kind is GrantKind.MEMBERSHIP]
+    if holder.is_a("group"):
+        names += [row.subject for row in holder.holders(loss.time, loss.time)]
+    deletion = fate_of(holder, loss.time, until).deletion
+    successors = likely_successors(holder, deletion, until) if deletion else []
+    return list(dict.fromkeys([holder, *map(holder.other, names), *successors]))
+
+
+def _refused_creations(
+    holder: Holder, loss: AccessLoss, start: int, end: int
+) -> Iterator[AttemptedCall]:
+    """The remover's refused creations of a successor, or of a policy named like the loss."""
+    names = [holder.key.subject, *loss.holders[:_MOST_HOLDERS_NAMED]]
+    if loss.kind in (GrantKind.INLINE, GrantKind.ATTACHMENT):
+        names.append(loss.name)
+    models = [holder.other(f"policy/{subject_name(name)}") for name in names]
+    if holder.is_a("role") and fate_of(holder, loss.time, end).deletion:
+        models.append(holder)
+    ledger, caller = holder.ledger, loss.event.caller
+    created = (name for model in models for name in ledger.creations(model.key, caller, start, end))
+    for target in dict.fromkeys(map(holder.other, created)):
+        for call in ledger.aimed_at(target.key, start, end):
+            time = max(loss.time, call.event.time)
+            is_needed = target.is_a("policy") or fate_of(holder, loss.time, time).deletion
+            if call.creates and call.event.caller == caller and is_needed:
+                yield call
+
+
+def _identity(call: AttemptedCall) -> tuple[str | None, str, str]:
+    return call.event.caller, call.event.action, (call.attempt.name or "").lower()
+
+
+def _overwrites(holder: Holder, call: AttemptedCall) -> bool:
+    event, attempt = call
+    if attempt.kind is None or call.creates or attempt.holder is None:
+        return False
+    slots = holder.other(attempt.holder).slots(event.time)
+    return attempt.kind in ALWAYS_IN_PLACE or slot_of(attempt.kind, attempt.name or "") in slots
 
 
 def _gives_back(
     loss: AccessLoss, kind: GrantKind | None, offered: Statements | None
 ) -> bool | None:
+    """Whether the offered statements give back any of the loss, or None if that is unknown."""
     if (kind in ADMITTING) != loss.admitting:
         return False
     if offered is None:
         return None
     # Where other grants cover all of it, the grant's own document says what it was for.
     lost = loss.statements or (() if loss.unknown else statements_of(loss.document or "") or ())
-    if overlap(lost, offered) or (loss.denies and not all(each.allows for each in offered)):
+    if overlap(lost, offered) or (loss.denies and not all(offer.allows for offer in offered)):
         return True
     return None if loss.unknown or not (lost or loss.denies) else False

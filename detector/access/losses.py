@@ -27,7 +27,7 @@ DISMANTLED_WITHIN = 2 * MINUTE
 
 
 class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
-    """What went with one grant. Every removal has one, even if nothing went."""
+    """The access that went with one grant. Every removal has one, even if nothing went."""
 
     holder: str
     event: Event
@@ -55,13 +55,28 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
     holders: tuple[str, ...] = ()
     """For a loss of a group or a managed policy, who had access through it."""
     left: str | None = None
-    """What the change left in the grant's place: a document, or the ARN of a boundary."""
+    """The document, or the ARN of a boundary, that the change left in the grant's place."""
     path: str | None = None
-    """That of a deleted role or group."""
+    """The path of a deleted role or group."""
+    carried_from: Event | None = None
+    """The end of an earlier incident that left the grant gone. Windows count from there."""
 
     @property
     def time(self) -> int:
         return self.event.time
+
+    @property
+    def counts_from(self) -> Event:
+        return self.carried_from or self.event
+
+    @property
+    def followed_from(self) -> int:
+        """The time from which a deletion of the holder bears on this loss."""
+        return self.carried_from.time + 1 if self.carried_from else self.event.time
+
+    @property
+    def deletes_policy(self) -> bool:
+        return self.kind is GrantKind.POLICY and not self.narrowed
 
     @property
     def slot(self) -> Slot:
@@ -87,7 +102,7 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     @property
     def undoes(self) -> str:
-        """The call that it amounts to, by which a rule's `restore` is chosen."""
+        """The call that the loss amounts to, by which a rule's `restore` is chosen."""
         if self.with_holder:
             return "iam:DeleteRole"
         if self.narrowed and self.via and self.via.startswith("policy/"):
@@ -167,7 +182,7 @@ def cause_of(
 def _before_dismantling(
     ledger: Ledger, key: SubjectKey, slot: Slot, before: Holdings, time: int
 ) -> Holdings:
-    """`before`, but with the group as it was, if it was emptied just before the user left it."""
+    """The holdings `before`, with the group as it was if it was emptied as the user left it."""
     earlier = holdings_at(ledger, key, time - 1 - DISMANTLED_WITHIN).grants.get(slot)
     if earlier is None:
         return before

@@ -1,6 +1,9 @@
 """Whether two names are likely to be of the same thing, before and after a rename."""
 
 import re
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 
 from detector.cloudtrail.subjects import subject_name
@@ -15,16 +18,47 @@ _CLOUDFORMATION_SUFFIX = re.compile(r"-(?=(?:.*[A-Z]){4})[A-Za-z\d]{12,13}$")
 _SHORTEST_STEM = 3
 
 
+class SimilarNames:
+    """An index of names, which finds those similar to one without comparing it to them all."""
+
+    def __init__(self, names: Iterable[str]) -> None:
+        self._by_stem = defaultdict(set)
+        for name in names:
+            self._by_stem[stem_of(name)].add(name)
+        self._forward = sorted(self._by_stem)
+        self._backward = sorted(stem[::-1] for stem in self._by_stem)
+
+    def like(self, stem: str) -> list[str]:
+        """The names that are similar to any name with this stem."""
+        half = max(len(stem) - 1, 0) // 2  # A slip leaves the first half or the last as it is.
+        candidates = {
+            *_starting_with(self._forward, stem[:half]),
+            *(other[::-1] for other in _starting_with(self._backward, stem[::-1][:half])),
+            *(self._by_stem.keys() & {stem[:length] for length in range(half)}),
+        }
+        similar = (other for other in candidates if _are_similar_stems(stem, other))
+        return [name for other in similar for name in self._by_stem[other]]
+
+
+def _starting_with(ordered: list[str], start: str) -> list[str]:
+    return ordered[bisect_left(ordered, start) : bisect_left(ordered, f"{start}\U0010ffff")]
+
+
 def are_similar(one: str, other: str) -> bool:
-    """Case, path and suffix aside, one starts with the other or they differ by one slip."""
-    shorter, longer = sorted((_stem(one), _stem(other)), key=len)
+    """Whether, case, path and suffix aside, one name starts with the other or is a slip from it."""
+    return _are_similar_stems(stem_of(one), stem_of(other))
+
+
+def _are_similar_stems(one: str, other: str) -> bool:
+    shorter, longer = sorted((one, other), key=len)
     if len(shorter) < _SHORTEST_STEM:
         return shorter == re.split(r"[-_.]", longer)[0]
     return longer.startswith(shorter) or _differ_by_a_slip(shorter, longer)
 
 
 @lru_cache(maxsize=16384)
-def _stem(name: str) -> str:
+def stem_of(name: str) -> str:
+    """The name without its path and suffix, in lower case: `api` of `role/API-v2`."""
     whole = subject_name(name)
     stem = _SUFFIX.sub("", _CLOUDFORMATION_SUFFIX.sub("", whole).lower())
     # The digit of `s3` is no suffix.
@@ -33,7 +67,7 @@ def _stem(name: str) -> str:
 
 
 def _differ_by_a_slip(shorter: str, longer: str) -> bool:
-    """One character is added, changed, or swapped with the next."""
+    """Whether one character is added, changed, or swapped with the next."""
     at = next(n for n, (a, b) in enumerate(zip(shorter, longer, strict=False)) if a != b)
     swapped = longer[at + 1 : at + 2] + longer[at] + longer[at + 2 :]
     return shorter[at:] in (longer[at + 1 :], swapped) or shorter[at + 1 :] == longer[at + 1 :]

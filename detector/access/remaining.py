@@ -5,12 +5,13 @@ from collections.abc import Collection, Iterator
 from msgspec.structs import replace
 
 from detector.access.grants import GrantKind
-from detector.access.holdings import BOUNDARY, Grant, Holdings, holdings_at, link_of
-from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
+from detector.access.holder import Holder
+from detector.access.holdings import BOUNDARY, Grant, Holdings, link_of
+from detector.access.ledger import EXISTENCE, FOREVER, LedgerRow
 from detector.access.losses import DISMANTLED_WITHIN, SNAPSHOT_ACTION, AccessLoss, next_change
-from detector.access.successors import fate_of, likely_successors
+from detector.access.successors import fate_of, late_successors, likely_successors
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import SubjectKey, subject_key
+from detector.cloudtrail.subjects import subject_key
 from detector.policy.permissions import lacking
 from detector.util.durations import MINUTE
 
@@ -18,125 +19,47 @@ from detector.util.durations import MINUTE
 _DETACHED_WITHIN = 15 * MINUTE
 
 
-def remaining(
-    ledger: Ledger, key: SubjectKey, loss: AccessLoss, time: int, within: int
-) -> AccessLoss:
-    """What is left of the loss, counting what a successor has. A teardown leaves nothing."""
-    if loss.kind is GrantKind.POLICY and not loss.narrowed:
-        return _of_deleted_policy(ledger, key, loss, time, within)
-    fate = fate_of(ledger, key, loss.time, time, within)
+def remaining(holder: Holder, loss: AccessLoss, time: int) -> AccessLoss:
+    """The part of the loss that is still gone, less what a successor has. A teardown has none."""
+    if loss.deletes_policy:
+        return _of_deleted_policy(holder, loss, time)
+    fate = fate_of(holder, loss.followed_from, time)
     if fate.is_torn_down:
         return _nothing(loss)
-    holdings = holdings_at(ledger, fate.heir, time) if fate.heir else Holdings({}, True)
+    holdings = fate.heir.holdings(time) if fate.heir else Holdings({}, True)
     grant, has = holdings.grants.get(loss.slot), holdings.permissions(admitting=loss.admitting)
-    if grant and grant.row.grant.edit and not _is_put_again(ledger, key, loss, time):
+    if grant and grant.row.grant.edit and not _is_put_again(holder, loss, time):
         grant = None  # A statement that is added by its label replaces no policy.
     if loss.slot == BOUNDARY:
-        unknown = (
-            loss.unknown and grant is not None and _is_unchanged(ledger, key, grant, loss, time)
-        )
+        unknown = loss.unknown and grant is not None and _is_unchanged(holder, grant, loss, time)
     else:
         unknown = loss.unknown and grant is None
     left = replace(
         loss,
-        holder=_spelled(ledger, fate.heir, time) if fate.heir and fate.heir != key else loss.holder,
         statements=lacking(has, loss.statements),
         unknown=unknown,
-        denies=tuple(each for each in loss.denies if each not in has.statements),
+        denies=tuple(deny for deny in loss.denies if deny not in has.statements),
         narrowed=loss.narrowed or grant is not None,
         with_holder=loss.with_holder and fate.heir is None,
     )
-    if fate.heir not in (None, key):
-        left = _less_own_return(ledger, key, left, time)
-    return _with_holders(ledger, key, left, time, within) if _is_shared(key) else left
-
-
-def _is_put_again(ledger: Ledger, key: SubjectKey, loss: AccessLoss, time: int) -> bool:
-    """Whether a whole document has been put in the lost grant's slot since the loss."""
-    grants = (row.grant for row in ledger.rows(key, loss.time, time))
-    return any(each.slot == loss.slot and each.puts and not each.edit for each in grants)
-
-
-def _less_own_return(ledger: Ledger, key: SubjectKey, loss: AccessLoss, time: int) -> AccessLoss:
-    """A role that is brought back beside its successor has its access, whatever that one has."""
-    own = holdings_at(ledger, key, time)
-    statements = lacking(own.permissions(admitting=loss.admitting), loss.statements)
-    return replace(
-        loss, statements=statements, unknown=loss.unknown and loss.slot not in own.grants
-    )
-
-
-def _spelled(ledger: Ledger, successor: SubjectKey, time: int) -> str:
-    return ledger.slots(successor, time)[EXISTENCE].subject
-
-
-def _is_shared(key: SubjectKey) -> bool:
-    return key.subject.startswith(("group/", "policy/"))
-
-
-def _nothing(loss: AccessLoss) -> AccessLoss:
-    return replace(loss, statements=(), unknown=False, denies=(), with_holder=False)
-
-
-def _is_unchanged(
-    ledger: Ledger, key: SubjectKey, boundary: Grant, loss: AccessLoss, time: int
-) -> bool:
-    link = link_of(key, boundary.row.grant)
-    versions = ledger.rows(link, loss.time + 1, time) if link else ()
-    is_edited = any(row.event.action != SNAPSHOT_ACTION for row in versions)
-    return boundary.row.time <= loss.time and not is_edited
-
-
-def _with_holders(
-    ledger: Ledger, key: SubjectKey, loss: AccessLoss, time: int, within: int
-) -> AccessLoss:
-    """Lists the holders of a group or policy. If none of them lacks it, nothing is gone."""
-    holders = loss.holders or _names(ledger.holders(key, loss.time, loss.time))
-    loss = replace(loss, holders=holders)
-    # A group that has no members yet is kept ready for them. An unused policy is just unused.
-    is_unused = loss.kind is GrantKind.POLICY and holdings_at(ledger, key, time).is_complete
-    if (holders or is_unused) and not first_lacking(ledger, key, loss, time, within):
-        return replace(_nothing(loss), denies=loss.denies if holders else ())
-    return loss
-
-
-def _of_deleted_policy(
-    ledger: Ledger, key: SubjectKey, loss: AccessLoss, time: int, within: int
-) -> AccessLoss:
-    """The loss is its former holders', and creating the policy again gives them nothing."""
-    if loss.holders:
-        is_over = is_attached_again(ledger, key, loss.time, loss.holders, time)
-        return (
-            _nothing(loss)
-            if is_over or not first_lacking(ledger, key, loss, time, within)
-            else loss
+    if fate.heir and fate.heir != holder:
+        left = replace(
+            _less_own_return(holder, left, time), holder=fate.heir.slots(time)[EXISTENCE].subject
         )
-    former = _names(ledger.holders(key, loss.time - _DETACHED_WITHIN, loss.time))
-    if not former and not holdings_at(ledger, key, loss.time - 1).is_complete:
-        return _nothing(loss) if holdings_at(ledger, key, time).grants else loss
-    # One from which someone else had detached it lost it to another change.
-    former = tuple(e for e in former if _was_detached_by_deleter(ledger, key, e, loss)) or former
-    lacking_it = tuple(name for name in former if _lacks(ledger, key, name, loss, time, within))
-    if lacking_it:
-        return replace(loss, holders=lacking_it)
-    return replace(_nothing(loss), denies=loss.denies if former else ())
+    return _with_holders(holder, left, time) if holder.is_a("group", "policy") else left
 
 
-def _was_detached_by_deleter(ledger: Ledger, key: SubjectKey, name: str, loss: AccessLoss) -> bool:
-    holder = SubjectKey.of(key.account, name)
-    return any(
-        not row.grant.puts
-        and link_of(holder, row.grant) == key
-        and row.event.caller == loss.event.caller
-        for row in ledger.rows(holder, loss.time - _DETACHED_WITHIN, loss.time)
-    )
+def is_back(holder: Holder, loss: AccessLoss, time: int) -> bool:
+    """Whether the access is back by any route, or a new grant stands in the removed one's place."""
+    if loss.is_harmless:  # No access went, so only the grant itself can come back.
+        return loss.slot in holder.slots(time)
+    left = remaining(holder, loss, time)
+    return left.is_harmless or (left.narrowed and not loss.narrowed)
 
 
-def is_attached_again(
-    ledger: Ledger, key: SubjectKey, since: int, holders: Collection[str], time: int
-) -> bool:
+def is_attached_again(policy: Holder, since: int, holders: Collection[str], time: int) -> bool:
     """Whether the policy exists, and its creator has attached it to any of `holders` again."""
-    created = ledger.slots(key, time).get(EXISTENCE)
+    created = policy.existence(time)
     if not (created and created.grant.puts and created.time >= since):
         return False
     if created.event.tool == "detector":  # `restore` never means to leave a holder out.
@@ -146,65 +69,121 @@ def is_attached_again(
         row.time >= created.time
         and row.event.caller == created.event.caller
         and subject_key(row.subject) in names
-        for row in ledger.holders(key, created.time, time)
+        for row in policy.holders(created.time, time)
     )
 
 
-def first_lacking(
-    ledger: Ledger, key: SubjectKey, loss: AccessLoss, time: int, within: int
-) -> str | None:
+def next_relevant_change(holder: Holder, loss: AccessLoss, time: int) -> int:
+    """The next second at which `remaining` may give another answer, or FOREVER."""
+    watched, times = [(holder, loss.followed_from)], []
+    if name := _first_lacking(holder, loss, time):
+        watched.append((holder.other(name), loss.time - holder.successor_within))
+    if loss.deletes_policy:
+        times += [row.time for row in holder.holders(time, FOREVER) if row.time > time]
+    for subject, since in watched:
+        fate = fate_of(subject, since, time)
+        keys = {subject.key, (fate.heir or subject).key}
+        times += (next_change(holder.ledger, key, time) for key in keys)
+        if fate.heir is None and fate.deletion:
+            times += _times_of_succession(subject, fate.deletion, time)
+    return min(times)
+
+
+def _times_of_succession(deleted: Holder, deletion: Event, time: int) -> Iterator[int]:
+    """The times at which a deleted role may get a successor, or be known to have none."""
+    deadline = deletion.time + deleted.successor_within
+    if time < deadline:
+        yield deadline
+    tried = likely_successors(deleted, deletion, deadline)
+    for successor in [*tried, *late_successors(deleted, deletion, FOREVER)] if tried else ():
+        yield next_change(deleted.ledger, successor.key, time)
+
+
+def _is_put_again(holder: Holder, loss: AccessLoss, time: int) -> bool:
+    """Whether a whole document has been put in the lost grant's slot since the loss."""
+    grants = (row.grant for row in holder.rows(loss.time, time))
+    return any(grant.slot == loss.slot and grant.puts and not grant.edit for grant in grants)
+
+
+def _less_own_return(holder: Holder, loss: AccessLoss, time: int) -> AccessLoss:
+    """The loss less what the role has again, if it was brought back beside its successor."""
+    own = holder.holdings(time)
+    statements = lacking(own.permissions(admitting=loss.admitting), loss.statements)
+    return replace(
+        loss, statements=statements, unknown=loss.unknown and loss.slot not in own.grants
+    )
+
+
+def _nothing(loss: AccessLoss) -> AccessLoss:
+    return replace(loss, statements=(), unknown=False, denies=(), with_holder=False)
+
+
+def _is_unchanged(holder: Holder, boundary: Grant, loss: AccessLoss, time: int) -> bool:
+    link = boundary.row.grant.link
+    versions = holder.other(link).rows(loss.time + 1, time) if link else ()
+    is_edited = any(row.event.action != SNAPSHOT_ACTION for row in versions)
+    return boundary.row.time <= loss.time and not is_edited
+
+
+def _with_holders(shared: Holder, loss: AccessLoss, time: int) -> AccessLoss:
+    """The loss of a group or policy, with its holders. If none lacks it, nothing is gone."""
+    holders = loss.holders or _names(shared.holders(loss.time, loss.time))
+    loss = replace(loss, holders=holders)
+    # A group that has no members yet is kept ready for them. An unused policy is just unused.
+    is_unused = loss.kind is GrantKind.POLICY and shared.holdings(time).is_complete
+    if (holders or is_unused) and not _first_lacking(shared, loss, time):
+        return replace(_nothing(loss), denies=loss.denies if holders else ())
+    return loss
+
+
+def _of_deleted_policy(policy: Holder, loss: AccessLoss, time: int) -> AccessLoss:
+    """The loss of a deleted policy's former holders, to whom creating it again gives nothing."""
+    if loss.holders:
+        is_over = is_attached_again(policy, loss.time, loss.holders, time)
+        return _nothing(loss) if is_over or not _first_lacking(policy, loss, time) else loss
+    former = _names(policy.holders(loss.time - _DETACHED_WITHIN, loss.time))
+    if not former and not policy.holdings(loss.time - 1).is_complete:
+        return _nothing(loss) if policy.holdings(time).grants else loss
+    # Skip holders whose attachment another caller removed: that is a separate loss.
+    former = (
+        tuple(name for name in former if _was_detached_by_deleter(policy, name, loss)) or former
+    )
+    if deprived := tuple(name for name in former if _lacks(policy, name, loss, time)):
+        return replace(loss, holders=deprived)
+    has_lost_deny = former and not policy.holdings(time).grants
+    return replace(_nothing(loss), denies=loss.denies if has_lost_deny else ())
+
+
+def _was_detached_by_deleter(policy: Holder, name: str, loss: AccessLoss) -> bool:
+    return any(
+        not row.grant.puts
+        and link_of(policy.key, row.grant) == policy.key
+        and row.event.caller == loss.event.caller
+        for row in policy.other(name).rows(loss.time - _DETACHED_WITHIN, loss.time)
+    )
+
+
+def _first_lacking(shared: Holder, loss: AccessLoss, time: int) -> str | None:
     """The first holder of a group or policy that has not got the access back."""
-    return next(
-        (name for name in loss.holders if _lacks(ledger, key, name, loss, time, within)), None
-    )
+    return next((name for name in loss.holders if _lacks(shared, name, loss, time)), None)
 
 
-def _lacks(
-    ledger: Ledger, key: SubjectKey, name: str, loss: AccessLoss, time: int, within: int
-) -> bool:
-    since = loss.time if loss.narrowed or loss.kind is not GrantKind.POLICY else loss.time - within
-    fate = fate_of(ledger, SubjectKey.of(key.account, name), since, time, within)
+def _lacks(shared: Holder, name: str, loss: AccessLoss, time: int) -> bool:
+    """Whether the named holder of a group or policy is still without the lost access."""
+    since = loss.time - shared.successor_within if loss.deletes_policy else loss.time
+    fate, key = fate_of(shared.other(name), since, time), shared.key
     if fate.heir is None:
         return not fate.is_torn_down
-    holdings = holdings_at(ledger, fate.heir, time)
-    if key.subject.startswith("group/"):
-        soon = ledger.slots(fate.heir, min(time, loss.time + DISMANTLED_WITHIN))
+    holdings = fate.heir.holdings(time)
+    if shared.is_a("group"):
+        soon = fate.heir.slots(min(time, loss.time + DISMANTLED_WITHIN))
         if all(link_of(key, row.grant) != key for row in soon.values()):
             return False  # It has left, so the loss is judged on the member.
     if loss.unknown and loss.kind is GrantKind.POLICY:
-        return all(link_of(key, each.row.grant) != key for each in holdings.grants.values())
+        return all(link_of(key, grant.row.grant) != key for grant in holdings.grants.values())
     return loss.unknown or bool(lacking(holdings.permissions(), loss.statements))
 
 
 def _names(rows: list[LedgerRow]) -> tuple[str, ...]:
     held = (row for row in rows if row.grant.kind is not GrantKind.BOUNDARY)
     return tuple(sorted({subject_key(row.subject): row.subject for row in held}.values()))
-
-
-def next_relevant_change(
-    ledger: Ledger, key: SubjectKey, loss: AccessLoss, time: int, within: int
-) -> int:
-    """The next second at which `remaining` may give another answer, or FOREVER."""
-    watched, times = [(key, loss.time)], []
-    if name := first_lacking(ledger, key, loss, time, within):
-        watched.append((SubjectKey.of(key.account, name), loss.time - within))
-    if loss.kind is GrantKind.POLICY and not loss.narrowed:
-        times += [row.time for row in ledger.holders(key, time, FOREVER) if row.time > time]
-    for each, since in watched:
-        fate = fate_of(ledger, each, since, time, within)
-        times += (next_change(ledger, holder, time) for holder in {each, fate.heir or each})
-        if fate.heir is None and fate.deletion:
-            times += _times_of_succession(ledger, each, fate.deletion, time, within)
-    return min(times)
-
-
-def _times_of_succession(
-    ledger: Ledger, key: SubjectKey, deletion: Event, time: int, within: int
-) -> Iterator[int]:
-    if time < deletion.time + within:
-        yield deletion.time + within
-    if deletion.caller:
-        later = ledger.attempts(key.account, deletion.caller, time + 1, FOREVER, "")
-        yield next((each.event.time for each in later), FOREVER)
-    for successor in likely_successors(ledger, key, deletion, time):
-        yield next_change(ledger, successor, time)

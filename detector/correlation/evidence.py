@@ -3,23 +3,38 @@
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from detector.access.ledger import AttemptedCall
+from detector.access.attempt_log import AttemptedCall
 from detector.access.losses import AccessLoss
+from detector.access.missed import EarlierDenials
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Impact
 
 
-class Sign(NamedTuple):
-    """Evidence that a loss was not meant."""
+class Finding(NamedTuple):
+    """One sign, found of one loss."""
 
     rule: str
     loss: AccessLoss
+    time: int
+    """When it falls due."""
     refusal: AttemptedCall | None = None
     denial: Event | None = None
-    earlier: Impact | None = None
-    """The denials since the loss, if no incident has counted them yet."""
+    is_direct: bool = False
+    """The refusal is of the removed kind of grant, on the holder that lost it."""
     is_open: bool = False
-    """Its loss is in an open incident, so no window applies."""
+    """The loss is in an open incident, so no window applies."""
+
+    @property
+    def is_timed(self) -> bool:
+        return self.refusal is None and self.denial is None
+
+
+class Denials(NamedTuple):
+    """The denials around a loss that is about to join an incident."""
+
+    since: Impact
+    before: dict[str, EarlierDenials]
+    """By the denied subject."""
 
 
 class Granted(NamedTuple):
@@ -27,20 +42,23 @@ class Granted(NamedTuple):
 
     event: Event
     name: str
+    document: str | None
+    is_new: bool
+    """The holder did not have a grant of that name."""
     may_replace: bool
-    """The holder did not have it, and it is not known to give nothing back."""
+    """It is new, and not known to give back none of the loss."""
 
 
 @dataclass(slots=True)
 class Evidence:
-    signs: list[Sign] = field(default_factory=list)
-    losses: dict[str, AccessLoss] = field(default_factory=dict)
-    """By item, what is gone of the removals that a refusal in this second may count against."""
-    vetoes: set[tuple[str, str]] = field(default_factory=set)
-    """The event id and item of each refusal that was no replacement for that item."""
-    regained: dict[str, Event] = field(default_factory=dict)
-    """By item, the event that gave its access back."""
+    findings: list[Finding] = field(default_factory=list)
+    denials: dict[tuple[str, int], Denials] = field(default_factory=dict)
+    """By the name and time of each loss that is new to its incident."""
+    refusals: list[AttemptedCall] = field(default_factory=list)
+    """Refusals that may be retries of a change whose loss is in an open incident."""
+    size_in_place: int = 0
+    regained: dict[str, Granted] = field(default_factory=dict)
+    """By item, the grant that gave its access back."""
     granted: list[Granted] = field(default_factory=list)
-    torn_down_by: Event | None = None
-    is_rollback: bool = False
-    """The subject is deleted, but only as a successor that its creator takes back."""
+    torn_down_by: dict[str, Event] = field(default_factory=dict)
+    """By rule, the deletion of the holder that ends its incident."""

@@ -7,7 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from detector.access.drill import drill_run
+from detector.access.drill import POLICY_NAME, drill_run
 from detector.access.losses import AccessLoss
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.ingress import IpPermission
@@ -37,7 +37,7 @@ class IncidentEvent(Struct, frozen=True, omit_defaults=True):
 
     @property
     def signature(self) -> tuple[str | None, ...]:
-        """What repeats of a call have in common."""
+        """The fields that repeats of a call have in common."""
         return self.kind, self.event.action, self.item, self.event.error_code
 
 
@@ -65,9 +65,9 @@ class Loss(Struct, omit_defaults=True):
     as_of: int | None = None
     back: bool = False
     fields: dict[str, Any] = {}
-    """What the rule's `restore` needs of the removal and the last put."""
+    """The fields that the rule's `restore` needs of the removal and the last put."""
     access: AccessLoss | None = None
-    """What the ledger says went with it."""
+    """The access that the ledger says went with it."""
     lost_more_at: int = 0
     """When a later edit of the item last took more."""
 
@@ -81,26 +81,14 @@ class Loss(Struct, omit_defaults=True):
         return list(self.fields.get(IP_PERMISSIONS, ()))
 
     def add_parts(self, parts: list[IpPermission], removed_by: str | None) -> None:
-        """What another caller removed is another change, and is not to be given back with this."""
+        """Adds rules that the same caller revoked. Another caller's are another change."""
         known = self.parts
         if removed_by == self.removal.caller and (new := [e for e in parts if e not in known]):
             self.fields = self.fields | {IP_PERMISSIONS: known + new}
 
-    @property
-    def needs_holders(self) -> bool:
-        """Whether it is a deleted managed policy, which is not back until it is attached."""
-        access = self.access
-        return bool(access and access.holders and access.kind == "policy" and not access.narrowed)
-
-    @property
-    def is_drill(self) -> bool:
-        """Whether it is a drill's policy, and no later edit under that name lost more."""
-        lost_more = self.access is not None and len(self.access.statements) > 1
-        return bool(drill_run(self.name, self.document)) and not lost_more
-
 
 class Wording(Struct, frozen=True, omit_defaults=True):
-    """What a rule says of its items: their name, and how to put them back."""
+    """A rule's words for its items: their name, and how to put them back."""
 
     subject_type: str | None = None
     item_name: str | None = None
@@ -108,12 +96,15 @@ class Wording(Struct, frozen=True, omit_defaults=True):
     restore: list[Restore] = []
     sees_success: bool = False
     """For a rule about repeated calls: it also watches for the call that ends them."""
+    has_no_way_back: bool = False
+    """The rule says `restore: []`, so it borrows no built-in rule's calls either."""
 
     @classmethod
     def of(cls, rule: Rule) -> "Wording":
         if not isinstance(rule, ItemRule):
             return cls(sees_success=isinstance(rule, RepeatRule) and bool(rule.until))
-        return cls(rule.subject_type, rule.item_name, rule.headline, as_list(rule.restore))
+        calls, is_off = as_list(rule.restore), rule.restore == []
+        return cls(rule.subject_type, rule.item_name, rule.headline, calls, has_no_way_back=is_off)
 
 
 class Incident(Struct, kw_only=True, omit_defaults=True):
@@ -156,12 +147,13 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     severity: Severity = "critical"
     title: str = ""
     runbook: str = ""
+    is_drill: bool = False
     last_used_at: int | None = None
     wording: Wording = field(default_factory=Wording)
     account: str | None = None
     region: str | None = None
     tags: dict[str, str] = {}
-    """Those of the role, user or managed policy, just before the loss."""
+    """The tags of the role, user or managed policy, just before the loss."""
     trust: str | None = None
     """The role's trust policy at that time."""
     holder_tags: dict[str, dict[str, str]] = {}
@@ -207,7 +199,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def callers(self) -> list[str]:
-        """Those who removed something, and last the caller of the newest call."""
+        """The callers who removed something, and last the caller of the newest call."""
         removers = {loss.removal.caller for loss in self.losses.values()} - {self.latest.caller}
         return [*sorted(filter(None, removers)), *filter(None, [self.latest.caller])]
 
@@ -218,9 +210,9 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         return bool(losses) and all(access and access.is_harmless for access in losses)
 
     @property
-    def is_drill(self) -> bool:
-        """Whether all that was lost is known to be a drill's policy."""
-        return bool(self.losses) and all(loss.is_drill for loss in self.losses.values())
+    def is_caused_by_drill(self) -> bool:
+        """Whether it is a drill, or about the refusals of drills that follow each other closely."""
+        return self.is_drill or bool(drill_run(POLICY_NAME, self.latest.document, malformed=True))
 
     def lacks(self, name: str | None) -> bool:
         loss = self.losses.get(name.lower()) if name else None
@@ -237,6 +229,11 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
             if before.signature == dropped.signature:
                 self.events[at] = replace(before, repeats=before.repeats + 1)
         self.events.append(IncidentEvent(kind, event.brief(), item, carried_over))
+
+    def note_end(self, kind: EventKind, event: Event, item: str | None) -> None:
+        self.resolved_by = event.caller
+        if not any(noted.event.id == event.id for noted in self.events):
+            self.note(kind, event, item)
 
     def record(self, event: Event, item: str | None) -> None:
         """Counts one more of the calls that the incident is about."""
@@ -261,7 +258,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
 
 
 def _refusal_key(event: Event, item: str | None) -> tuple[str, str | None]:
-    """A denied call names no item, and is told apart by its caller."""
+    """The key that tells refusals apart: the item, or for a call that names none, its caller."""
     return (item.lower(), None) if item else (event.action, event.caller)
 
 

@@ -5,21 +5,24 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Any
 
+from detector.access.attempt_log import AttemptedCall, AttemptLog
 from detector.access.denials import DeniedCall
 from detector.access.holdings import link_of
-from detector.access.ledger import FOREVER, AttemptedCall, History, Ledger, LedgerRow, in_period
+from detector.access.ledger import FOREVER, History, Ledger, LedgerRow
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.fold import Rules, State, by_second
 from detector.correlation.incident import Incident, assign_ids
 from detector.correlation.screening import rules_to_fold
-from detector.correlation.signs import SignFinder
+from detector.correlation.subject import Subject
 from detector.correlation.verdict import conclude, in_report_order
-from detector.correlation.witness import fold
+from detector.correlation.witness import Witness
 from detector.rules.entry import Entry, TimelineEntry, decode_entry, encode_entry, once_each
+
+_NO_ATTEMPTS = AttemptLog(())
 
 
 class Timelines(Ledger):
-    """Holds entries encoded, at a third of their size as objects."""
+    """A ledger that holds entries encoded, at a third of their size as objects."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -27,7 +30,7 @@ class Timelines(Ledger):
         self._changed: set[SubjectKey] = set()
         self._linked: defaultdict[SubjectKey, set[SubjectKey]] = defaultdict(set)
         self._attempted: defaultdict[str, list[bytes]] = defaultdict(list)
-        self._attempts = lru_cache(maxsize=1024)(self._decode_attempts)
+        self._attempts_of = lru_cache(maxsize=1024)(self._decode_attempts)
         self._entries = lru_cache(maxsize=256)(self._decode_entries)
 
     def add(self, entries: Iterable[TimelineEntry]) -> None:
@@ -36,7 +39,7 @@ class Timelines(Ledger):
             if entry.matches or entry.grants:
                 self._changed.add(key)
             if entry.attempt:
-                for topic in AttemptedCall(entry.event, entry.attempt).topics(key.account):
+                for topic, _ in AttemptedCall(entry.event, entry.attempt).filings(key.account):
                     self._attempted[topic].append(body)
             for grant in entry.grants:
                 if link := link_of(key, grant):
@@ -68,12 +71,11 @@ class Timelines(Ledger):
         """Every incident, oldest first. Entries from before `since` open none."""
         found: list[Incident] = []
         for key in sorted(self._changed, key=str):  # Denials alone open nothing.
-            timeline = self._entries(key)
-            if chosen := rules_to_fold(self, key, timeline, rules):
-                state, finder = State(), SignFinder(self, key, chosen, rules, since)
-                for _ in fold(state, chosen, finder, -1, list(by_second(timeline))):
-                    pass
-                found += conclude(state, chosen, self, key, now).incidents
+            timeline, subject = self._entries(key), Subject(self, key, rules.values(), since)
+            if chosen := rules_to_fold(subject, timeline, rules):
+                state = State()
+                Witness(state, chosen, subject, -1, list(by_second(timeline))).finish(now)
+                found += conclude(state, chosen, subject, now).incidents
             self.forget()
         found.sort(key=in_report_order)
         assign_ids(found)
@@ -96,10 +98,8 @@ class Timelines(Ledger):
                     if min(later, default=FOREVER) > start:
                         yield row
 
-    def load_attempts(self, topic: str, start: int, end: int) -> Iterator[AttemptedCall]:
-        return in_period(self._attempts(topic) if topic in self._attempted else [], start, end)
-
-    load_refusals = load_attempts
+    def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
+        return self._attempts_of(topic) if topic in self._attempted else _NO_ATTEMPTS
 
     def load_denials(self, key: SubjectKey, start: int, end: int) -> Iterator[DeniedCall]:
         for entry in self._entries(key):
@@ -109,7 +109,7 @@ class Timelines(Ledger):
     def _start_afresh(self) -> None:
         self.forget()
         self._entries.cache_clear()
-        self._attempts.cache_clear()
+        self._attempts_of.cache_clear()
 
     def _rows(self, key: SubjectKey) -> list[LedgerRow]:
         return [row for entry in self._entries(key) for row in entry.ledger_rows()]
@@ -117,6 +117,6 @@ class Timelines(Ledger):
     def _decode_entries(self, key: SubjectKey) -> list[Entry]:
         return once_each(map(decode_entry, self._encoded.get(key, ())))
 
-    def _decode_attempts(self, topic: str) -> list[AttemptedCall]:
+    def _decode_attempts(self, topic: str) -> AttemptLog:
         entries = once_each(map(decode_entry, self._attempted.get(topic, ())))
-        return [AttemptedCall(each.event, each.attempt) for each in entries if each.attempt]
+        return AttemptLog(AttemptedCall(e.event, e.attempt) for e in entries if e.attempt)

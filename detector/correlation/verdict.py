@@ -5,12 +5,12 @@ state does not depend on when it was computed, and nothing opens or ends by sile
 is behind. Opening alone does not wait for a source that is dead.
 """
 
-from bisect import bisect_right
 from dataclasses import dataclass
+from typing import Any
 
 from msgspec.structs import replace
 
-from detector.access.drill import POLICY_NAME, drill_run
+from detector.access.drill import drill_run
 from detector.access.ledger import FOREVER, Ledger
 from detector.access.profile import profile_before
 from detector.cloudtrail.subjects import (
@@ -20,14 +20,14 @@ from detector.cloudtrail.subjects import (
     subject_key,
     subject_name,
 )
-from detector.correlation.fold import Rules, State, is_weak
-from detector.correlation.incident import Incident, Wording
-from detector.rules.schema import Rule, YieldTo, consults_ledger
-from detector.util.durations import DAY
+from detector.correlation.fold import Rules, State
+from detector.correlation.incident import Incident, Loss, Wording
+from detector.correlation.subject import Subject
+from detector.correlation.suppression import unsuppressed
+from detector.rules.schema import Rule, consults_ledger
 
 _NAMES_IN_TITLE = 3
 _MOST_HOLDERS_READ = 200
-_LOSSES_MATTER_FOR = 30 * DAY
 _DRILL_RUNBOOK = "Do nothing. `detector drill` removed an unused policy, and will end this."
 
 
@@ -37,26 +37,29 @@ class Verdict:
     due_at: int | None
     """When the passing of time will next change the incidents."""
     opens_at: int | None
-    """When it will next open one."""
+    """When the passing of time will next open an incident."""
     denials_matter_until: int
     """A denial dated after this changes nothing."""
 
 
 def conclude(
-    state: State, rules: Rules, ledger: Ledger, key: SubjectKey, now: int, live: int = 0
+    state: State,
+    rules: Rules,
+    subject: Subject,
+    now: int,
+    live: int = 0,
+    deferred_to: int | None = None,
 ) -> Verdict:
     """The incidents as of `now`, and those that open by `live`, the live watermark.
 
-    This uses up `state`, which cannot be folded further.
+    `deferred_to` is the first timer that the fold has left. This uses up `state`.
     """
-    matter_until = max(
-        (tracker.denials_matter_until(rule) for rule, tracker in state.tracked(rules)), default=0
-    )
-    standing: dict[str, list[Incident]] = {}
-    openings, expiries = [], []
-    for rule, tracker in state.tracked(rules):
-        tracker.elapse(rule, FOREVER)
-        for incident in (*tracker.ended, *tracker.ongoing()):
+    standing, expiries = [], []
+    openings, matter_until = ([], 0) if deferred_to is None else ([deferred_to], FOREVER)
+    for rule, part in state.of_rules(rules):
+        matter_until = max(matter_until, part.denials_matter_until(rule))
+        part.elapse(rule, FOREVER)
+        for incident in (*part.ended, *part.ongoing()):
             matter_until = max(matter_until, _counts_until(incident, rule))
             if incident.visible_from > max(now, live):
                 openings.append(incident.visible_from)
@@ -64,17 +67,12 @@ def conclude(
             if incident.resolution == "quiet" and (expiry := incident.resolved_at or 0) > now:
                 expiries.append(expiry)
                 incident.resolution = incident.resolved_at = None
-            standing.setdefault(rule.id, []).append(incident)
-    spans = {rule_id: _Spans(incidents) for rule_id, incidents in standing.items()}
+            standing.append(_finished(incident, rule, subject.key, state.last_used_at))
     incidents = [
-        _finished(incident, rules[rule_id], key, state.last_used_at)
-        for rule_id, found in standing.items()
-        for incident in found
+        _with_profiles(incident, subject.ledger, subject.key)
+        for incident in unsuppressed(standing, rules)
         if not is_settled(incident, state.settled_before)
-        and not _yields(incident, rules[rule_id], spans)
-        and not (is_weak(rules[rule_id]) and _is_superseded(incident, rules, spans))
     ]
-    incidents = [_with_profiles(each, ledger, key) for each in incidents]
     return Verdict(
         sorted(incidents, key=in_report_order),
         due_at=min(openings + expiries, default=None),
@@ -94,26 +92,28 @@ def is_settled(incident: Incident, before: int) -> bool:
     return incident.resolved_at is not None and incident.resolved_at < before
 
 
-def settle(state: State, rules: Rules, through: int, now: int) -> None:
-    """Drops the incidents that nothing after `through` can change, so a state stays small."""
-    state.settled_before = cut = max(state.settled_before, min(through, now))
-    state.covered, state.meant = (
-        {item: time for item, time in each.items() if time > through - _LOSSES_MATTER_FOR}
-        for each in (state.covered, state.meant)
-    )
-    tracked = list(state.tracked(rules))
-    # An incident that others may yield to stays for as long as they do.
-    newest_events = {
-        time for _, tracker in tracked for time in tracker.newest_events(ended_since=cut)
-    }
-    for rule, tracker in tracked:
-        tracker.ended = [
+def settled(state: State, rules: Rules, through: int, now: int) -> State:
+    """A copy of `state` to save, without the incidents that nothing after `through` can change.
+
+    A rule that is switched off misses entries, so its state is left out too.
+    """
+    cut = max(state.settled_before, min(through, now))
+    parts = list(state.of_rules(rules))
+    # An incident that may suppress others stays for as long as they do.
+    newest_events = {time for _, part in parts for time in part.newest_events(ended_since=cut)}
+    trackers: dict[str, Any] = {}
+    episodes: dict[str, Any] = {}
+    for rule, part in parts:
+        ended = [
             incident
-            for incident in tracker.ended
+            for incident in part.ended
             if not is_settled(incident, cut) or any(map(incident.covers, newest_events))
         ]
-        if tracker.is_blank() and not tracker.ended and tracker.denials_matter_until(rule) < cut:
-            del state.trackers[rule.id]
+        if ended or not part.is_blank() or part.denials_matter_until(rule) >= cut:
+            (episodes if consults_ledger(rule) else trackers)[rule.id] = replace(part, ended=ended)
+    kept = replace(state.episodes, by_rule=episodes)
+    kept.forget_before(through)
+    return replace(state, trackers=trackers, episodes=kept, settled_before=cut)
 
 
 def in_report_order(incident: Incident) -> tuple[int, str, str, str, str, str, int]:
@@ -128,53 +128,8 @@ def in_report_order(incident: Incident) -> tuple[int, str, str, str, str, str, i
     )
 
 
-class _Spans:
-    """The incidents of one rule, searchable by time: a flapping subject can have thousands."""
-
-    def __init__(self, incidents: list[Incident]) -> None:
-        self._incidents = sorted(incidents, key=lambda each: (each.started_at, each.key))
-        self._reach: list[int] = []
-        reach = 0
-        for incident in self._incidents:
-            reach = max(reach, FOREVER if incident.resolved_at is None else incident.resolved_at)
-            self._reach.append(reach)
-
-    def covering(self, time: int) -> list[Incident]:
-        first = bisect_right(self._reach, time - 1)
-        last = bisect_right(self._incidents, time, key=lambda each: each.started_at)
-        return [each for each in self._incidents[first:last] if each.covers(time)]
-
-
-def _yields(incident: Incident, rule: Rule, spans: dict[str, _Spans]) -> bool:
-    for each in rule.yields_to:
-        to = YieldTo(rule=each) if isinstance(each, str) else each
-        for other in spans[to.rule].covering(incident.last_seen_at) if to.rule in spans else ():
-            if other is incident:
-                break  # Within its own rule, an incident yields only to older ones.
-            if other.is_drill and not _is_caused_by_drill(incident):
-                continue  # Most receivers do not hear of a drill, so it speaks for nothing real.
-            if not to.same_item or incident.losses.keys() <= other.losses.keys():
-                return True
-    return False
-
-
-def _is_caused_by_drill(incident: Incident) -> bool:
-    """Whether it is a drill, or about the refusals of drills that follow each other closely."""
-    return incident.is_drill or bool(
-        drill_run(POLICY_NAME, incident.latest.document, malformed=True)
-    )
-
-
-def _is_superseded(warning: Incident, rules: Rules, spans: dict[str, _Spans]) -> bool:
-    """Whether firmer signs have put all of its losses into other incidents."""
-    firm = (each for rule_id, each in spans.items() if not is_weak(rules[rule_id]))
-    others = (other for each in firm for other in each.covering(warning.last_seen_at))
-    about_losses = (each for each in others if any(e.access for e in each.losses.values()))
-    return warning.losses.keys() <= {item for each in about_losses for item in each.losses}
-
-
 def _with_profiles(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incident:
-    """Adds tags and trust as of the start, or for a role that was deleted, as of that."""
+    """The incident with tags and trust as of its start, or as of its role's deletion."""
     losses = (each.access for each in incident.losses.values())
     time = next((each.time for each in losses if each and each.with_holder), incident.started_at)
     until = FOREVER if incident.resolved_at is None else incident.resolved_at - 1
@@ -191,6 +146,7 @@ def _finished(
     incident: Incident, rule: Rule, key: SubjectKey, last_used_at: int | None
 ) -> Incident:
     names = [short_name(name) for name in incident.missing or incident.removed]
+    is_drill = bool(incident.losses) and all(map(_is_drill, incident.losses.values()))
     more = len(names) - _NAMES_IN_TITLE
     title = rule.title.format(
         subject=incident.subject,
@@ -208,8 +164,9 @@ def _finished(
         if rule.severity == "critical" and incident.is_harmless
         else rule.severity,
         last_used_at=last_used_at if incident.is_open else None,
-        title=f"Drill: {title}" if incident.is_drill else title,
-        runbook=_DRILL_RUNBOOK if incident.is_drill else rule.runbook.strip(),
+        is_drill=is_drill,
+        title=f"Drill: {title}" if is_drill else title,
+        runbook=_DRILL_RUNBOOK if is_drill else rule.runbook.strip(),
         wording=Wording.of(rule),
         account=key.account,
         predecessor=None if subject_key(incident.subject) == key.subject else key.subject,
@@ -218,10 +175,7 @@ def _finished(
     )
 
 
-def settled(state: State, rules: Rules, through: int, now: int) -> State:
-    """A copy of `state` to save. The original keeps ended incidents that are not stored yet."""
-    # A rule that is switched off misses entries, so its state would be wrong if it came back.
-    trackers = {rule.id: replace(tracker) for rule, tracker in state.tracked(rules)}
-    copy = replace(state, trackers=trackers)
-    settle(copy, rules, through, now)
-    return copy
+def _is_drill(loss: Loss) -> bool:
+    """Whether the loss is a drill's policy, and no later edit under that name lost more."""
+    lost_more = loss.access is not None and len(loss.access.statements) > 1
+    return bool(drill_run(loss.name, loss.document)) and not lost_more

@@ -1,329 +1,305 @@
 """Reads the ledger for the fold, which does no reading of its own.
 
-It walks a timeline's seconds together with those in which only the ledger has news, such as a
-refusal on another subject or a timer running out, and hands the fold the evidence of each.
+The witness walks a timeline's seconds together with those in which only the ledger has news, such
+as a refusal on another subject or a timer running out, and hands the fold the evidence of each.
 """
 
 import heapq
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 
-from detector.access.attempts import Attempt
+from detector.access.attempt_log import AttemptedCall
 from detector.access.denials import DeniedCall
 from detector.access.grants import BOOKKEEPING, GrantKind
+from detector.access.holder import Holder
 from detector.access.holdings import link_of
-from detector.access.ledger import FOREVER, AttemptedCall, LedgerRow
-from detector.access.links import gives_none_back, is_vetoed
+from detector.access.ledger import FOREVER, LedgerRow
+from detector.access.links import gives_none_back, unaimed_counterparts
 from detector.access.losses import AccessLoss, change_times
-from detector.access.remaining import next_relevant_change
+from detector.access.remaining import is_back, next_relevant_change
 from detector.access.successors import Fate, fate_of, is_rollback, likely_successors
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
-from detector.correlation.evidence import Evidence, Granted, Sign
-from detector.correlation.fold import Rules, State, is_weak, step
-from detector.correlation.incident import Impact, Incident
-from detector.correlation.missed import MissedAccess
-from detector.correlation.shapes.losses import LossTracker
-from detector.correlation.signs import SignFinder
-from detector.rules.entry import Entry, EventRole
-from detector.rules.schema import LossRule, consults_ledger
+from detector.correlation.episode import Episode
+from detector.correlation.evidence import Denials, Evidence, Finding, Granted
+from detector.correlation.finder import Finder
+from detector.correlation.fold import Rules, State, step
+from detector.correlation.incident import Impact
+from detector.correlation.signs import sign_of
+from detector.correlation.subject import Subject
+from detector.rules.entry import Entry
+from detector.rules.schema import LedgerRule
 
 Second = tuple[int, list[Entry]]
 # Denials are counted for this many holders of a lost policy. It may have thousands.
 _MOST_HOLDERS_COUNTED = 200
 
 
-def fold(
-    state: State,
-    rules: Rules,
-    finder: SignFinder,
-    checkpoint: int,
-    seconds: list[Second],
-    until: int = FOREVER,
-) -> Iterator[tuple[int, int]]:
-    """Steps `state` from `checkpoint` to `until`.
+@dataclass(slots=True)
+class _News:
+    """All that happens in one second."""
 
-    Before each step it yields the time and the number of events, so the caller can save the state.
-    It does not while a teardown is in doubt, as an incident may yet end at an earlier time.
-    """
-    witness = _Witness(state, rules, finder, checkpoint, seconds)
-    while (time := witness.next_time()) <= until and time < FOREVER:
-        if time > witness.teardown_due:
-            yield time, witness.size_at(time)
-        state.elapse(rules, time)
-        step(state, rules, time, *witness.take(time), may_open=time >= finder.since)
-        witness.follow_open_losses(time)
+    entries: list[Entry] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    refusals: dict[str, AttemptedCall] = field(default_factory=dict)
+    denials: dict[str, DeniedCall] = field(default_factory=dict)
+    """Those of other subjects, such as a group's members."""
+
+    def __len__(self) -> int:
+        return len(self.entries) + len(self.findings) + len(self.refusals) + len(self.denials)
 
 
-class _Witness:
+class Witness:
+    """Steps a state from its checkpoint through a timeline's later seconds."""
+
     def __init__(
-        self, state: State, rules: Rules, finder: SignFinder, checkpoint: int, seconds: list[Second]
+        self, state: State, rules: Rules, subject: Subject, checkpoint: int, seconds: list[Second]
     ) -> None:
-        self._state, self._rules, self._finder = state, rules, finder
-        self._ledger, self._key = finder.ledger, finder.key
-        self._missed = MissedAccess(finder)
-        self._entries = dict(seconds)
-        self._times = list(self._entries)
-        self._signs: defaultdict[int, list[Sign]] = defaultdict(list)
-        self._denials: defaultdict[int, dict[str, DeniedCall]] = defaultdict(dict)
-        self._checks: dict[tuple[str, int], int] = {}
-        """When to look again at each open loss, by its item and time."""
-        self._retries: dict[tuple[str, int], dict[int, list[AttemptedCall]]] = {}
-        self._relatives: set[SubjectKey] = set()
-        self.teardown_due = -FOREVER
-        """When a deleted holder can no longer get a successor."""
-        if not finder.rules:
-            return
-        aimed = (t for t, entries in seconds for e in entries if e.attempt and e.attempt.target)
-        self._schedule(finder.after(checkpoint, max(aimed, default=state.refused_at or -FOREVER)))
-        self._follow_relatives(checkpoint)
-        self.follow_open_losses(checkpoint)
-
-    def next_time(self) -> int:
-        return self._times[0] if self._times else FOREVER
-
-    def size_at(self, time: int) -> int:
-        sources: Iterable[Mapping[int, Sized]] = (
-            self._entries,
-            self._signs,
-            self._denials,
-            *self._retries.values(),
-        )
-        return sum(len(each.get(time, ())) for each in sources)
-
-    def take(self, time: int) -> tuple[list[Entry], Evidence | None]:
-        """The entries and the evidence of the next second."""
-        while self.next_time() == time:
-            heapq.heappop(self._times)
-        entries = self._entries.pop(time, [])
+        self._state, self._rules, self._subject = state, rules, subject
+        self._finder = Finder(subject, rules.values())
+        self._ledger, self._key, self._holder = subject.ledger, subject.key, self._finder.holder
+        self._news = {time: _News(entries) for time, entries in seconds}
+        self._times = list(self._news)
+        self._last_event_at = self._times[-1] if seconds else checkpoint
+        self._checks: dict[tuple[str, str, int], int] = {}
+        """When to look again at each open loss, by its rule, name and time."""
+        self._followed: set[tuple[object, ...]] = set()
+        self._teardown_due = -FOREVER
+        self.deferred_to: int | None = None
+        """The time of the first timer that `run` has left for a later fold."""
         if not self._finder.rules:
-            return entries, None
-        evidence = Evidence()
-        self._check_open_losses(time, evidence)
-        if failed := [entry for entry in entries if entry.event.error_code]:
-            self._weigh_refusals(time, entries, failed, evidence)
-        relatives = [e for _, e in sorted(self._denials.pop(time, {}).items()) if self._concerns(e)]
-        own = [DeniedCall(self._key, e.subject, e.event, e.denial) for e in entries if e.denial]
-        signs = sorted(self._signs.pop(time, []), key=_likeliest_first)
-        open_losses = []
-        for rule, _, loss in self._open_losses():
-            open_losses.append(loss)
-            retries = self._retries.get((loss.name.lower(), loss.time), {}).get(time, ())
-            signs += (Sign(rule.id, loss, call, is_open=True) for call in retries)
-        for denied in sorted([*own, *relatives], key=lambda each: each.event.id):
-            signs += self._missed.signs(denied, open_losses)
-        confirmed = filter(None, (self._finder.confirmed(sign, time) for sign in signs))
-        evidence.signs = [self._with_impact(sign, time) for sign in confirmed]
-        evidence.is_rollback = any(self._is_rollback(entry) for entry in entries)
-        return entries + [Entry(e.subject, e.event, denial=e.denial) for e in relatives], evidence
+            return
+        refused = (time for time, entries in seconds for e in entries if e.is_aimed_refusal)
+        subject.refused_at = max(refused, default=state.refused_at or -FOREVER)
+        self._schedule(self._finder.due_after(checkpoint))
+        self._follow_relatives(checkpoint)
+        self._follow_episodes(checkpoint)
 
-    def follow_open_losses(self, time: int) -> None:
-        """Schedules all that can end an open incident, or count in it."""
-        open_losses = {(each[2].name.lower(), each[2].time): each for each in self._open_losses()}
-        self._checks = {key: at for key, at in self._checks.items() if key in open_losses}
-        self._retries = {key: each for key, each in self._retries.items() if key in open_losses}
-        for identity, (rule, incident, loss) in open_losses.items():
-            if self._checks.get(identity, time) <= time:
-                at = next_relevant_change(
-                    self._ledger, self._key, loss, time, rule.successor_within
-                )
-                self._checks[identity] = at
-                heapq.heappush(self._times, at)
-            if incident.failures and identity not in self._retries:
-                retries = self._retries[identity] = defaultdict(list)
-                for call in self._finder.later_refusals(rule, loss, time):
-                    retries[call.event.time].append(call)
-                    heapq.heappush(self._times, call.event.time)
-            if not is_weak(rule):
-                holders = _counted_holders(loss)
-                self._follow_denials(
-                    (SubjectKey.of(self._key.account, e, self._key.region) for e in holders), time
-                )
+    def run(self, now: int = FOREVER, until: int = FOREVER) -> Iterator[tuple[int, int]]:
+        """Steps the state up to `until`. Timers after both `now` and the last event are deferred.
 
-    def _open_losses(self) -> Iterator[tuple[LossRule, Incident, AccessLoss]]:
-        for rule, _, incident in self._state.open_incidents(self._rules):
-            if consults_ledger(rule):
-                losses = (each.access for each in incident.losses.values() if not each.back)
-                yield from (
-                    (rule, incident, each) for each in losses if each and not each.is_harmless
-                )
+        Before each step it yields the time and the number of events, so the caller can save the
+        state. It does not while a teardown is in doubt, as an incident may yet end earlier.
+        """
+        while self._times and (time := self._times[0]) <= until:
+            if time > max(now, self._last_event_at) and not self._checks:
+                self.deferred_to = time
+                return
+            if time > self._teardown_due:
+                yield time, len(self._news[time])
+            for rule, episode, _ in list(self._state.episodes.open(self._rules)):
+                episode.elapse(rule, time)
+            news = self._news.pop(heapq.heappop(self._times))
+            entries, evidence = (
+                self._weigh(time, news) if self._finder.rules else (news.entries, None)
+            )
+            step(
+                self._state,
+                self._rules,
+                time,
+                entries,
+                evidence,
+                may_open=time >= self._subject.since,
+            )
+            self._follow_episodes(time)
 
-    def _schedule(self, signs: Iterable[tuple[int, Sign]]) -> None:
-        for time, sign in signs:
-            self._signs[time].append(sign)
+    def finish(self, now: int = FOREVER, until: int = FOREVER) -> None:
+        for _ in self.run(now, until):
+            pass
+
+    def _at(self, time: int, *, is_event: bool = True) -> _News:
+        if is_event:
+            self._last_event_at = max(self._last_event_at, time)
+        if time not in self._news:
+            self._news[time] = _News()
             heapq.heappush(self._times, time)
+        return self._news[time]
+
+    def _schedule(self, findings: Iterable[Finding]) -> None:
+        for finding in findings:
+            self._at(finding.time, is_event=not finding.is_timed).findings.append(finding)
+
+    def _open_losses(self) -> Iterator[tuple[LedgerRule, Episode, AccessLoss]]:
+        for rule, episode, _ in self._state.episodes.open(self._rules):
+            yield from ((rule, episode, loss) for loss in episode.open_losses())
+
+    def _follow_episodes(self, time: int) -> None:
+        """Schedules all that can end an open incident or count in it, or reopen an ended one."""
+        checks = {}
+        for rule, episode, loss in self._open_losses():
+            holder, identity = self._subject.holder(rule), (rule.id, loss.name, loss.time)
+            if (due := self._checks.get(identity, time)) <= time:
+                due = next_relevant_change(holder, loss, time)
+            if due < FOREVER:
+                self._at(due, is_event=False)
+            checks[identity] = due
+            for name, earlier in episode.earlier_denials.get(loss.name.lower(), {}).items():
+                self._subject.earlier_denials[name, loss.time, loss.name] = earlier
+            if episode.failures:
+                self._follow_retries(holder, episode, loss, time)
+            if not sign_of(rule).is_weak and self._is_new("holders", *identity):
+                self._follow_denials((holder.other(e).key for e in _counted_holders(loss)), time)
+        self._checks = checks
+        for loss in self._state.episodes.carried.values():
+            is_recent = time <= loss.counts_from.time + self._finder.reach
+            if is_recent and self._is_new("carried", loss.name, loss.counts_from.time):
+                found = self._finder.due(loss, self._finder.signs.values())
+                self._schedule(each for each in found if each.refusal and each.time > time)
+
+    def _is_new(self, *followed: object) -> bool:
+        is_new = followed not in self._followed
+        self._followed.add(followed)
+        return is_new
+
+    def _follow_retries(
+        self, holder: Holder, episode: Episode, loss: AccessLoss, time: int
+    ) -> None:
+        calls: list[AttemptedCall] = []
+        for name in {subject_key(loss.holder), *(failure.holder for failure in episode.failures)}:
+            if name and self._is_new("retries", name):
+                calls += self._ledger.aimed_at(holder.other(name).key, time + 1, FOREVER)
+            elif not name and self._is_new("unaimed", loss.name, loss.time):
+                calls += unaimed_counterparts(holder, loss, loss.time, FOREVER)
+        for call in calls:
+            if call.event.time > time:
+                self._at(call.event.time).refusals[call.event.id] = call
 
     def _follow_relatives(self, checkpoint: int) -> None:
-        """A group's members, and a role's successor, are denied what it has lost."""
-        key, start = self._key, max(checkpoint - self._missed.window, 0)
-        if key.subject.startswith("group/"):
-            if times := change_times(self._ledger, key, start, FOREVER):
-                members = self._ledger.holders(key, start, max(times) + self._missed.window)
+        """Schedules the denials of a group's members, and of a deleted role's successor."""
+        reach = self._finder.denial_reach
+        start = max(checkpoint - reach, 0)
+        if self._holder.is_a("group"):
+            if times := change_times(self._ledger, self._key, start, FOREVER):
+                members = self._holder.holders(start, max(times) + reach)
                 self._follow_denials(
-                    (SubjectKey.of(key.account, e.subject) for e in members), checkpoint
+                    (self._holder.other(e.subject).key for e in members), checkpoint
                 )
             return
-        own = (e.event for each in self._entries.values() for e in each if e.deletes_subject)
-        for deletion in filter(None, [self._state.deletion, *own]):
-            if deletion.time >= start:
-                self._follow_denials(self._successors(deletion), checkpoint)
+        own = (e.event for news in self._news.values() for e in news.entries if e.deletes_subject)
+        for deletion in [self._state.deletion, *own]:
+            if deletion and deletion.time >= start:
+                self._follow_denials((e.key for e in self._finder.successors(deletion)), checkpoint)
 
     def _follow_denials(self, keys: Iterable[SubjectKey], after: int) -> None:
-        for key in set(keys) - self._relatives - {self._key}:
-            self._relatives.add(key)
-            for denied in self._ledger.denials(key, after + 1, FOREVER):
-                self._denials[denied.event.time][denied.event.id] = denied
-                heapq.heappush(self._times, denied.event.time)
+        for key in keys:
+            if key != self._key and self._is_new("denials", key):
+                for denied in self._ledger.denials(key, after + 1, FOREVER):
+                    self._at(denied.event.time).denials[denied.event.id] = denied
+
+    def _weigh(self, time: int, news: _News) -> tuple[list[Entry], Evidence]:
+        """A second's entries, with other subjects' denials that count, and its evidence."""
+        evidence = Evidence(refusals=[call for _, call in sorted(news.refusals.items())])
+        self._check_open_losses(time, evidence)
+        relatives = [denied for denied in news.denials.values() if self._concerns(denied)]
+        own = [
+            DeniedCall(self._key, e.subject, e.event, e.denial) for e in news.entries if e.denial
+        ]
+        order = list(self._finder.signs)
+        findings = sorted(news.findings, key=lambda e: (*_likeliest_first(e), order.index(e.rule)))
+        open_losses = [loss for *_, loss in self._open_losses() if loss.takes_access]
+        for denied in sorted([*own, *relatives], key=lambda denied: denied.event.id):
+            findings += self._finder.on_denial(denied, open_losses)
+        evidence.findings = list(self._finder.confirmed(findings))
+        for finding in evidence.findings:
+            self._read_denials(finding, evidence)
+        if evidence.refusals or any(finding.refusal for finding in evidence.findings):
+            evidence.size_in_place = self._finder.size_in_place(time)
+        others = [Entry(denied.subject, denied.event, denial=denied.denial) for denied in relatives]
+        return news.entries + others, evidence
 
     def _concerns(self, denied: DeniedCall) -> bool:
         """Whether another subject's denial counts here."""
         time, subject = denied.event.time, denied.key.subject
         for rule, _, loss in self._open_losses():
-            if not is_weak(rule) and subject in map(subject_key, _counted_holders(loss)):
+            if not sign_of(rule).is_weak and subject in map(subject_key, _counted_holders(loss)):
                 return True
-        start = max(time - self._missed.window, 0)
-        if self._key.subject.startswith("group/"):
-            links = (
-                link_of(denied.key, row.grant)
-                for row in self._ledger.slots(denied.key, time).values()
-            )
-            return self._key in links and bool(change_times(self._ledger, self._key, start, time))
+        start = max(time - self._finder.denial_reach, 0)
+        if self._holder.is_a("group"):
+            rows = self._ledger.slots(denied.key, time).values()
+            is_member = self._key in (link_of(denied.key, row.grant) for row in rows)
+            return is_member and bool(change_times(self._ledger, self._key, start, time))
         deletion = self._state.deletion
         if deletion is None or deletion.time < start:
             return False
-        return denied.key in self._successors(deletion, time)
-
-    def _successors(self, deletion: Event, until: int = FOREVER) -> list[SubjectKey]:
-        end = min(until, deletion.time + self._finder.successor_within)
-        return likely_successors(self._ledger, self._key, deletion, end)
+        return denied.key in (each.key for each in likely_successors(self._holder, deletion, time))
 
     def _check_open_losses(self, time: int, evidence: Evidence) -> None:
-        for rule, _, loss in self._open_losses():
-            if self._checks.get((loss.name.lower(), loss.time)) != time:
+        for rule, episode, loss in self._open_losses():
+            if self._checks.get((rule.id, loss.name, loss.time)) != time:
                 continue
-            fate = fate_of(self._ledger, self._key, loss.time, time, rule.successor_within)
-            if loss.kind is GrantKind.POLICY and not loss.narrowed:
-                fate = Fate(self._key)
-            if fate.is_torn_down and fate.deletion:
-                waits = rule.successor_within if self._key.subject.startswith("role/") else 0
-                self.teardown_due = max(self.teardown_due, fate.deletion.time + waits)
-                if time >= fate.deletion.time + waits:
-                    evidence.torn_down_by = fate.deletion
-                continue
-            left = self._finder.remaining(loss, time, rule)
-            rows = change_times(self._ledger, fate.heir or self._key, time, time).get(time, [])
-            if left.is_harmless or (left.narrowed and not loss.narrowed):
-                evidence.regained[loss.name.lower()] = self._giver(loss, rows, time)
-            else:
-                evidence.granted += self._granted(left, rows, time)
-
-    def _giver(self, loss: AccessLoss, rows: list[LedgerRow], time: int) -> Event:
-        """The event that brought the access back, which may be on a holder of this subject."""
-        for name in loss.holders if not rows else ():
-            if rows := change_times(
-                self._ledger, SubjectKey.of(self._key.account, name), time, time
-            ).get(time, []):
-                break
-        return rows[-1].event if rows else Event(f"regained:{time}", time, "detector:Regained")
-
-    def _granted(self, loss: AccessLoss, rows: list[LedgerRow], time: int) -> Iterator[Granted]:
-        for row in rows:
-            if row.grant.puts and row.grant.kind not in (*BOOKKEEPING, GrantKind.BOUNDARY):
-                holder = SubjectKey.of(self._key.account, row.subject, self._key.region)
-                is_new = row.grant.slot not in self._ledger.slots(holder, time - 1)
-                may_replace = is_new and not gives_none_back(self._ledger, self._key, loss, row)
-                yield Granted(row.event, row.grant.name, may_replace)
-
-    def _weigh_refusals(
-        self, time: int, entries: list[Entry], failed: list[Entry], evidence: Evidence
-    ) -> None:
-        """For each refusal that a rule counts by itself: what is gone, and what vetoes it."""
-        for rule in self._finder.rules:
-            refused = [e for e in failed if _role_in(e, rule, EventRole.REFUSED)]
-            for loss in self._removals(rule, time, entries) if refused else ():
-                item = loss.name.lower()
-                evidence.losses[item] = left = self._finder.remaining(loss, time, rule)
-                is_owned = self._finder.belongs_to_policy(loss, time, ever=False) or any(
-                    r is not rule and not is_weak(r) and e.name == loss.name
-                    for r, _, e in self._open_losses()
-                )
-                for entry in refused:
-                    call = AttemptedCall(entry.event, entry.attempt or Attempt())
-                    if is_owned or (
-                        entry.attempt and is_vetoed(self._ledger, self._key, left, call)
-                    ):
-                        evidence.vetoes.add((entry.event.id, item))
-
-    def _removals(self, rule: LossRule, time: int, entries: list[Entry]) -> Iterator[AccessLoss]:
-        """The losses of the removals that the rule has in mind, and no incident of it has."""
-        tracker = self._state.trackers.get(rule.id)
-        removed = {name: time for e in entries for name in _role_in(e, rule, EventRole.REMOVE)}
-        if isinstance(tracker, LossTracker):
-            earlier = {
-                item.name.lower(): each.call.time
-                for item, each in tracker.removals()
-                if not tracker.is_missing(item.name)
-            }
-            removed = earlier | removed
-        for item, at in removed.items():
-            yield from (
-                e
-                for e in self._finder.losses_at(at)
-                if e.name.lower() == item and rule.judges(e.kind)
+            holder = self._subject.holder(rule)
+            fate = (
+                Fate(holder) if loss.deletes_policy else fate_of(holder, loss.followed_from, time)
             )
+            rows = self._rows_at((fate.heir or holder).key, time)
+            if episode.is_refused_on(self._key.subject, loss) and (
+                deletion := _deletion_at(holder, loss, time)
+            ):
+                evidence.torn_down_by[rule.id] = deletion
+            elif fate.is_torn_down and fate.deletion:
+                due = fate.deletion.time + (rule.successor_within if holder.is_a("role") else 0)
+                self._teardown_due = max(self._teardown_due, due)
+                if time >= due:
+                    evidence.torn_down_by[rule.id] = fate.deletion
+            elif is_back(holder, loss, time):
+                evidence.regained[loss.name.lower()] = self._giver(holder, loss, rows, time)
+            else:
+                evidence.granted += [_granted(holder, loss, row) for row in rows if _gives(row)]
 
-    def _is_rollback(self, entry: Entry) -> bool:
-        if not entry.deletes_subject:
-            return False
-        return any(
-            is_rollback(self._ledger, self._key, entry.event, rule.successor_within)
-            and fate_of(
-                self._ledger, self._key, loss.time, entry.event.time - 1, rule.successor_within
-            ).deletion
-            for rule, _, loss in self._open_losses()
-        )
+    def _rows_at(self, key: SubjectKey, time: int) -> list[LedgerRow]:
+        return change_times(self._ledger, key, time, time).get(time, [])
 
-    def _with_impact(self, sign: Sign, time: int) -> Sign:
-        """Adds the denials since the loss, unless an incident has them already."""
-        loss = sign.loss
-        incidents = (
-            each
-            for rule, each, _ in self._open_losses()
-            if is_weak(rule) == is_weak(self._rules[sign.rule])
-        )
-        # The fold drops these signs, and reading for each denial all before it would be quadratic.
-        item, state = loss.name.lower(), self._state
-        covered = state.covered.get(item, -1) if is_weak(self._rules[sign.rule]) else -1
-        is_dropped = loss.time <= max(covered, state.meant.get(item, -1))
-        if is_dropped or any(each.lacks(loss.name) for each in incidents):
-            return sign
-        impact = Impact()
-        for name in _counted_holders(loss):
-            key = SubjectKey.of(self._key.account, name, self._key.region)
-            for each in self._ledger.denials(key, loss.time, time - 1):
-                if (each.denial.principal is not None) == loss.admitting:
-                    impact.add(each.denial.action)
-        return sign._replace(earlier=impact)
+    def _giver(self, holder: Holder, loss: AccessLoss, rows: list[LedgerRow], time: int) -> Granted:
+        """The grant that brought the access back, which may be on a holder of this subject."""
+        of_holders = (self._rows_at(holder.other(name).key, time) for name in loss.holders)
+        if rows := rows or next(filter(None, of_holders), []):
+            best = max(
+                reversed(rows), key=lambda row: (row.grant.puts, row.grant.slot == loss.slot)
+            )
+            return _granted(holder, loss, best)
+        event = Event(f"regained:{time}", time, "detector:Regained")
+        return Granted(event, loss.name, None, is_new=False, may_replace=False)
+
+    def _read_denials(self, finding: Finding, evidence: Evidence) -> None:
+        """Adds the denials around the finding's loss, unless its incident has them already."""
+        loss, episodes = finding.loss, self._state.episodes
+        start, home = loss.counts_from.time, episodes.home_of(self._rules, finding)
+        episode = episodes.by_rule.get(home or "")
+        is_known = episode and episode.incident and episode.incident.lacks(loss.name)
+        if home is None or is_known or (loss.name, start) in evidence.denials:
+            return
+        denials = evidence.denials[loss.name, start] = Denials(Impact(), {})
+        for key in (self._holder.other(name).key for name in _counted_holders(loss)):
+            denials.before[key.subject] = self._subject.denials_before(key, loss)
+            for denied in self._ledger.denials(key, start, finding.time - 1):
+                if (denied.denial.principal is not None) == loss.admitting:
+                    denials.since.add(denied.denial.action)
+
+
+def _deletion_at(holder: Holder, loss: AccessLoss, time: int) -> Event | None:
+    """The holder's deletion in that second, unless it only rolls back a new successor."""
+    deletion = next((row.event for row in holder.rows(time, time) if row.is_deletion), None)
+    is_successor = deletion and fate_of(holder, loss.followed_from, time - 1).deletion
+    return None if deletion and is_successor and is_rollback(holder, deletion) else deletion
+
+
+def _gives(row: LedgerRow) -> bool:
+    return row.grant.puts and row.grant.kind not in (*BOOKKEEPING, GrantKind.BOUNDARY)
+
+
+def _granted(holder: Holder, loss: AccessLoss, row: LedgerRow) -> Granted:
+    is_new = row.grant.slot not in holder.other(row.subject).slots(row.time - 1)
+    may_replace = is_new and not gives_none_back(holder, loss, row)
+    return Granted(row.event, row.grant.name, row.grant.document, is_new, may_replace)
 
 
 def _counted_holders(loss: AccessLoss) -> tuple[str, ...]:
     return loss.holders[:_MOST_HOLDERS_COUNTED] or (loss.holder,)
 
 
-def _role_in(entry: Entry, rule: LossRule, role: EventRole) -> list[str]:
-    """The items for which the entry plays this role in the rule."""
-    return [(e.item or "").lower() for e in entry.matches if e.rule == rule.id and e.role is role]
-
-
-def _likeliest_first(sign: Sign) -> tuple[bool, bool, int, str, str, str]:
-    """The first sign of a second chooses the rule: a refusal of the lost kind of grant, if any."""
-    loss, refusal = sign.loss, sign.refusal
+def _likeliest_first(finding: Finding) -> tuple[bool, bool, bool, int, str, str]:
+    """The sort key that lets a refusal of the lost kind of grant, if any, choose the rule."""
+    loss, refusal = finding.loss, finding.refusal
     is_other_kind = refusal is None or refusal.attempt.kind is not loss.kind
-    return (
-        is_other_kind,
-        loss.with_holder,
-        loss.time,
-        loss.name,
-        refusal.event.id if refusal else "",
-        sign.rule,
-    )
+    event_id = refusal.event.id if refusal else ""
+    return not finding.is_direct, is_other_kind, loss.with_holder, loss.time, loss.name, event_id

@@ -7,16 +7,12 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection
 
+from detector.access.attempt_log import AttemptedCall
 from detector.access.holdings import link_of
-from detector.access.ledger import (
-    AttemptedCall,
-    denials_topic,
-    grants_topic,
-    holders_topic,
-)
+from detector.access.ledger import denials_topic, grants_topic, holders_topic
 from detector.access.losses import change_times
 from detector.cloudtrail.subjects import SubjectKey
-from detector.correlation.missed import denial_window
+from detector.correlation.finder import denial_reach
 from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.incidents.recompute import (
     BATCH,
@@ -40,7 +36,7 @@ from detector.store.timelines import (
     lock_timelines,
     storage_key,
 )
-from detector.store.watches import mark_stale, save_watches, watchers
+from detector.store.watches import News, mark_stale, save_watches, watchers
 from detector.util.durations import DAY, MINUTE
 
 # An entry with more after it is folded in the background, together with the others that are late.
@@ -81,7 +77,7 @@ def append_entries(
     record_attempts(connection, new, clock)
 
     ledger = StoredLedger(connection)
-    changed_from = _own_changes(connection, ledger, new, own, rulebook, clock)
+    changed_from = _own_changes(connection, ledger, new, own, rulebook)
     locked = {timeline.key: timeline for timeline in own.values()}
     readers = watchers(connection, _topics(new))
     others = readers.keys() - locked.keys()
@@ -168,7 +164,6 @@ def _own_changes(
     new: EntriesByTimeline,
     locked: dict[SubjectKey, Timeline],
     rulebook: Rulebook,
-    clock: float,
 ) -> dict[bytes, int]:
     """The time of each timeline's oldest new entry, less denials that can change nothing."""
     oldest: dict[bytes, int] = {}
@@ -180,30 +175,29 @@ def _own_changes(
                 oldest[timeline.key] = entry.event.time
                 break  # The fold takes in all that follows.
             idle.setdefault(key, []).append(entry.event.time)
-    if idle and (window := denial_window(rulebook.rules.values())):
+    if idle and (window := denial_reach(rulebook.rules.values())):
         ledger.prefetch(idle, min(denied[0] for denied in idle.values()) - window - 1)
         read = {}
         for key, denied in idle.items():
             if change_times(ledger, key, denied[0] - window, denied[-1]):
                 oldest[locked[key].key] = denied[0]
             read[locked[key].key] = ledger.take_watches(key)
-        save_watches(connection, read, clock)
+        save_watches(connection, read)
     return oldest
 
 
-def _topics(new: EntriesByTimeline) -> dict[str, list[int]]:
-    """The times of the new events, by each topic under which a fold may have read them."""
-    times: defaultdict[str, list[int]] = defaultdict(list)
+def _topics(new: EntriesByTimeline) -> News:
+    """The new events, by each topic under which a fold may have read them."""
+    news = defaultdict(list)
     for key, entries in new.items():
-        if denied := [entry.event.time for entry in entries if entry.denial]:
-            times[denials_topic(key)] = denied
-        if changed := [entry.event.time for entry in entries if entry.grants]:
-            times[grants_topic(key)] = changed
         for entry in entries:
-            for grant in entry.grants:
-                if link := link_of(key, grant):
-                    times[holders_topic(link)].append(entry.event.time)
+            topics = [denials_topic(key)] if entry.denial else []
+            if entry.grants:
+                links = filter(None, (link_of(key, grant) for grant in entry.grants))
+                topics += [grants_topic(key), *map(holders_topic, links)]
             if entry.attempt:
-                for topic in AttemptedCall(entry.event, entry.attempt).topics(key.account):
-                    times[topic].append(entry.event.time)
-    return times
+                filings = AttemptedCall(entry.event, entry.attempt).filings(key.account)
+                topics += [topic for topic, _ in filings]
+            for topic in topics:
+                news[topic].append((entry.event.time, entry.subject))
+    return news

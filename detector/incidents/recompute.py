@@ -13,9 +13,9 @@ from detector.access.ledger import FOREVER
 from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.fold import Rules, State, end_of_removal_windows
 from detector.correlation.screening import rules_to_fold
-from detector.correlation.signs import SignFinder
+from detector.correlation.subject import Subject
 from detector.correlation.verdict import conclude, settled
-from detector.correlation.witness import Second, fold
+from detector.correlation.witness import Second, Witness
 from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.incidents.reconcile import Change, Reconciler
 from detector.incidents.rulebook import Rulebook
@@ -134,8 +134,9 @@ def recompute(
         # Settled incidents are gone from the state, but late denials still count in them.
         earlier = timeline.denials_matter_until
         floor = state.settled_before if earlier == FOREVER else earlier
+        subject = Subject(ledger, timeline.name, rulebook.rules.values())
         whole = None if key in checkpoints else _to_screen(tail, changed_from[timeline])
-        if whole is not None and not rules_to_fold(ledger, timeline.name, whole, rules):
+        if whole is not None and not rules_to_fold(subject, whole, rules):
             read[key] = ledger.take_watches(timeline.name)
             reconciler.compare(timeline, rules, [])
             until = max(end_of_removal_windows(rules, whole), floor)
@@ -149,11 +150,11 @@ def recompute(
                 )
             )
             continue
-        finder = SignFinder(ledger, timeline.name, rules, rulebook.rules)
         seconds = list(_seconds(timeline, tail, changed_from[timeline]))
         since_snapshot = len(tail) - sum(len(each) for _, each in seconds)  # The idle denials.
         spacing = _spacing(state)
-        for time, events in fold(state, rules, finder, checkpoint, seconds):
+        witness = Witness(state, rules, subject, checkpoint, seconds)
+        for time, events in witness.run(max(own_now, watermarks.live)):
             if since_snapshot >= spacing and time - 1 > checkpoint:
                 since_snapshot, checkpoint = 0, time - 1
                 final_up_to = _final_up_to(state, rules, checkpoint, own_now)
@@ -162,7 +163,7 @@ def recompute(
                 saved.append(snapshots.snapshot_row(key, checkpoint, to_save))
             since_snapshot += events
             folded_to[key] = max(time, folded_to[key])
-        verdict = conclude(state, rules, ledger, timeline.name, own_now, watermarks.live)
+        verdict = conclude(state, rules, subject, own_now, watermarks.live, witness.deferred_to)
         read[key] = ledger.take_watches(timeline.name)
         reconciler.compare(timeline, rules, verdict.incidents)
         matter_until = max(verdict.denials_matter_until, floor)
@@ -178,7 +179,7 @@ def recompute(
     snapshots.insert_snapshots(connection, saved)
     save_timelines(connection, updated)
     end_open_watches(connection, folded_to)
-    save_watches(connection, read, clock)
+    save_watches(connection, read)
     return reconciler.save()
 
 
@@ -202,10 +203,10 @@ def _final_up_to(state: State, rules: Rules, through: int, now: int) -> int:
     if now >= through or not _ended(state):
         return now
     timers = [FOREVER]
-    for rule, tracker in state.tracked(rules):
-        elapsed = deepcopy(replace(tracker, ended=[]))
+    for rule, part in state.of_rules(rules):
+        elapsed = deepcopy(replace(part, ended=[]))
         elapsed.elapse(rule, FOREVER)
-        for incident in (*tracker.ended, *elapsed.ended, *elapsed.ongoing()):
+        for incident in (*part.ended, *elapsed.ended, *elapsed.ongoing()):
             timers.append(incident.visible_from)
             if incident.resolution == "quiet":
                 timers.append(incident.resolved_at or 0)
@@ -218,7 +219,8 @@ def _spacing(state: State) -> int:
 
 
 def _ended(state: State) -> int:
-    return sum(len(tracker.ended) for tracker in state.trackers.values())
+    parts = (*state.trackers.values(), *state.episodes.by_rule.values())
+    return sum(len(part.ended) for part in parts)
 
 
 def _prefetch(

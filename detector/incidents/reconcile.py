@@ -100,8 +100,8 @@ class Reconciler:
                 keys = timelines_of_replacement(old)
                 rows = [*on_timelines(self._connection, keys, old.started_at), *unsaved]
                 others = {e.incident.id: e.incident for e in rows if e.timeline in keys}
-                rule = self._rulebook.rules.get(old.rule)
-                row.incident.replaced_by = replacement_of(old, rule, others.values())
+                rules = self._rulebook.rules
+                row.incident.replaced_by = replacement_of(old, rules, others.values())
 
     def _pinned_versions(self, timeline: Timeline) -> dict[str, str]:
         stored = self._stored[timeline.key]

@@ -1,14 +1,21 @@
-"""Keeps the store bounded: old entries are folded into a timeline's base, and dropped."""
+"""Keeps the store bounded, without changing what any later fold finds.
+
+Old entries are folded into their timeline's base, and dropped. Whatever a fold from that base would
+read is kept: its watches hold on to attempts and to other subjects' denials, and an open incident
+to its account's ledger.
+"""
 
 from collections.abc import Sequence
 
 from sqlalchemy import Connection
 
-from detector.access.ledger import denials_topic
+from detector.access.ledger import FOREVER, denials_topic
+from detector.access.losses import change_times
+from detector.access.missed import USUAL_WITHIN
 from detector.correlation.fold import Rules, by_second
-from detector.correlation.signs import SignFinder
+from detector.correlation.subject import Subject
 from detector.correlation.verdict import settled
-from detector.correlation.witness import fold
+from detector.correlation.witness import Witness
 from detector.incidents.isolation import Failure, isolating
 from detector.incidents.recompute import Recomputed
 from detector.incidents.reconcile import INCIDENTS_KEPT, Reconciler
@@ -17,19 +24,19 @@ from detector.store import snapshots, timelines
 from detector.store.alerts import delete_empty_alerts
 from detector.store.database import allow_statements, lock
 from detector.store.heartbeats import delete_heartbeats
-from detector.store.incidents import delete_ended
+from detector.store.incidents import delete_ended, oldest_open
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_writes import delete_old_attempts, delete_old_grants
+from detector.store.schema import BEFORE_ALL
 from detector.store.set_aside import delete_set_aside
 from detector.store.silences import delete_silences
 from detector.store.timelines import Timeline
-from detector.store.watches import delete_old_watches, is_watched
+from detector.store.watches import save_watches, trim_watches, watched_since, watched_until
 from detector.util.durations import DAY, HOUR
 
 HORIZON = 14 * DAY  # The longest that SQS keeps a message.
-DENIAL_HORIZON = DAY
-# Longer than any entry whose fold may read them.
-_LEDGER_HORIZON = HORIZON + 3 * DAY
+# A denial can follow its loss by a day, and is weighed against those of the day before that.
+_LOOKBACK = DAY + USUAL_WITHIN
 SWEEP_BATCH = 50
 _LONGEST_DELETE = 45
 
@@ -62,54 +69,79 @@ def sweep_history(connection: Connection, clock: float) -> None:
 
 
 def sweep_ledger(connection: Connection, clock: float, history: float) -> None:
-    """`history` is how long changes are kept."""
+    """Deletes the changes that are older than `history`, and old attempts."""
     allow_statements(connection, _LONGEST_DELETE)
-    delete_old_grants(connection, clock - history)
-    delete_old_attempts(connection, clock - _LEDGER_HORIZON)
-    delete_old_watches(connection, clock - _LEDGER_HORIZON)
+    oldest = oldest_open(connection, clock - history + _LOOKBACK)
+    held = {account: start - _LOOKBACK for account, start in oldest.items()}
+    delete_old_grants(connection, clock - history, held)
+    delete_old_attempts(connection, clock - HORIZON - _LOOKBACK)
 
 
 def _sweep(
     connection: Connection, timeline: Timeline, rules: Rules, rulebook: Rulebook, clock: float
 ) -> None:
-    # The fold of a group or a policy reads its holders' denials, for as long as its own entries.
-    is_read = is_watched(connection, denials_topic(timeline.name))
-    key, denials_before = timeline.key, clock - (_LEDGER_HORIZON if is_read else DENIAL_HORIZON)
-    # Denials that changed nothing go without moving the base, which would shut out a late removal.
-    timelines.delete_denials(connection, key, timeline.denials_matter_until, denials_before)
-    # A loss is judged against the denials of the day before it.
-    base, any_kept = timelines.expired_entries(
-        connection, key, clock - HORIZON, denials_before, DAY
-    )
-    if base is not None:
+    key, horizon = timeline.key, int(clock - HORIZON)
+    _drop_idle_denials(connection, timeline, clock)
+    last_expired, first_kept = timelines.expired_entries(connection, timeline, horizon)
+    # A base shuts out older events, so it moves no further than there is something to let go of.
+    expired_until = min(horizon, (first_kept or FOREVER) - 1)
+    base = max(last_expired, min(watched_until(connection, key), expired_until))
+    if base > timeline.base and last_expired > BEFORE_ALL:
         _advance_base(connection, timeline, rules, rulebook, base)
         timeline = timeline._replace(base=base, checkpoint=max(base, timeline.checkpoint))
-    if not any_kept and _holds_nothing(connection, key, rules, clock):
+    unwatched = watched_since(connection, denials_topic(timeline.name)) - 1
+    unread = min(timeline.base, expired_until - _LOOKBACK, unwatched)
+    timelines.delete_denials(connection, key, BEFORE_ALL, unread, clock)
+    is_idle = first_kept is None and timelines.first_denial(connection, key, BEFORE_ALL) is None
+    if is_idle and _holds_nothing(connection, key, rules, clock):
         timelines.delete_timeline(connection, key)
     else:
-        pause = 12 * HOUR if any_kept else 7 * DAY
+        pause = 7 * DAY if is_idle else 12 * HOUR
         timelines.save_timelines(connection, [timeline._replace(sweep_at=clock + pause)])
+
+
+def _drop_idle_denials(connection: Connection, timeline: Timeline, clock: float) -> None:
+    """Denials come in floods, so those that are far from any change go early. The base stays."""
+    after = timeline.denials_matter_until
+    first = timelines.first_denial(connection, timeline.key, after)
+    until = min(int(clock - _LOOKBACK), watched_since(connection, denials_topic(timeline.name)) - 1)
+    if first is None or first > until:
+        return
+    for change in change_times(
+        StoredLedger(connection), timeline.name, first, until + USUAL_WITHIN
+    ):
+        last = min(until, change - USUAL_WITHIN - 1)
+        timelines.delete_denials(connection, timeline.key, after, last, clock - _LOOKBACK)
+        after = max(after, change)
+    timelines.delete_denials(connection, timeline.key, after, until, clock - _LOOKBACK)
 
 
 def _advance_base(
     connection: Connection, timeline: Timeline, rules: Rules, rulebook: Rulebook, base: int
 ) -> None:
-    key = timeline.key
+    key, every_rule = timeline.key, rulebook.rules.values()
     through, state = snapshots.newest_up_to(connection, key, base)
     seconds = list(by_second(timelines.entries_between(connection, key, through, base)))
-    finder = SignFinder(StoredLedger(connection), timeline.name, rules, rulebook.rules)
-    for _ in fold(state, rules, finder, through, seconds, until=base):
-        pass
+    subject = Subject(StoredLedger(connection), timeline.name, every_rule)
+    Witness(state, rules, subject, through, seconds).finish(until=base)
     snapshots.delete_snapshots(connection, key, base)
     row = snapshots.snapshot_row(key, base, settled(state, rules, base, timeline.now))
     snapshots.insert_snapshots(connection, [row])
-    timelines.delete_entries(connection, key, base)
+    timelines.delete_changes(connection, key, base)
+    trim_watches(connection, key, base - _LOOKBACK)
+    # An open incident reads further back, as for the refused successor of its role.
+    if any(state.episodes.open(rules)):
+        ledger = StoredLedger(connection)
+        Witness(state, rules, Subject(ledger, timeline.name, every_rule), base, [])
+        read = ledger.take_watches(timeline.name)
+        periods = {topic: (since, min(until, base)) for topic, (since, until) in read.items()}
+        save_watches(connection, {key: periods})
 
 
 def _holds_nothing(connection: Connection, key: bytes, rules: Rules, clock: float) -> bool:
     if timelines.has_incidents(connection, key):
         return False
     _, state = snapshots.newest_up_to(connection, key, int(clock))
-    for rule, tracker in state.tracked(rules):
-        tracker.elapse(rule, int(clock - HORIZON))
-    return all(tracker.is_blank() for _, tracker in state.tracked(rules))
+    for rule, part in state.of_rules(rules):
+        part.elapse(rule, int(clock - HORIZON))
+    return all(part.is_blank() for _, part in state.of_rules(rules))

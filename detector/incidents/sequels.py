@@ -7,9 +7,10 @@ from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER
 from detector.cloudtrail.subjects import SubjectKey
+from detector.correlation.fold import Rules
 from detector.correlation.incident import Incident
+from detector.correlation.suppression import suppresses
 from detector.report.alert import worst_first
-from detector.rules.schema import Rule
 from detector.store.incidents import StoredIncident, find_incident, on_timelines
 from detector.store.timelines import storage_key
 
@@ -40,18 +41,17 @@ def open_sequels(
 
 
 def timelines_of_replacement(withdrawn: Incident) -> set[bytes]:
-    """Its own, and those of the policies and groups that it had its access from."""
+    """The incident's own timeline, and those of the policies and groups that gave its access."""
     links = filter(None, (each.access and each.access.link for each in withdrawn.losses.values()))
     keys = (SubjectKey.of(withdrawn.account, link) for link in links)
     return set(map(storage_key, [withdrawn.timeline, *keys]))
 
 
-def replacement_of(old: Incident, rule: Rule | None, others: Iterable[Incident]) -> str | None:
+def replacement_of(old: Incident, rules: Rules, others: Iterable[Incident]) -> str | None:
     """The id of the incident that takes the place of `old`, which is about to be withdrawn.
 
     `others` are on the `timelines_of_replacement`.
     """
-    yields_to = {e if isinstance(e, str) else e.rule for e in rule.yields_to} if rule else set()
 
     def takes_its_place(other: Incident) -> bool:
         overlaps = other.covers(old.started_at) or old.covers(other.started_at)
@@ -61,7 +61,7 @@ def replacement_of(old: Incident, rule: Rule | None, others: Iterable[Incident])
             return bool(other.losses)
         is_same_run = (other.rule, other.key) == (old.rule, old.key)
         shares_an_item = not old.losses.keys().isdisjoint(other.losses)
-        return is_same_run or shares_an_item or other.rule in yields_to
+        return is_same_run or shares_an_item or suppresses(other, old, rules)
 
     found = min(filter(takes_its_place, others), key=worst_first, default=None)
     return found.id if found else None

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from msgspec.structs import replace
 
 from detector.access.grants import GrantChange, GrantKind
+from detector.access.holder import Holder
 from detector.access.holdings import BOUNDARY, SNAPSHOT, grant_name
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
 from detector.access.losses import AccessLoss, losses_at
@@ -41,7 +42,7 @@ def role_deletion(ledger: Ledger, key: SubjectKey, loss: AccessLoss) -> AccessLo
     """The deletion of the role, if it came with the loss or after it."""
     if not key.subject.startswith("role/"):
         return None
-    if (row := deletion_since(ledger, key, loss.time, FOREVER)) is None:
+    if (row := deletion_since(Holder(ledger, key), loss.time, FOREVER)) is None:
         return None
     slots = ledger.slots(key, row.time - 1)
     trust, boundary = slots.get(TRUST), slots.get(BOUNDARY)

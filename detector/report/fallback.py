@@ -58,12 +58,7 @@ def in_brief(incident: Incident) -> Incident:
         runbook=f"{NOTE} {incident.runbook}".strip(),
         losses={
             key: Loss(
-                loss.name,
-                loss.removal.brief(),
-                # Without its document, a drill would be sent as a real loss.
-                loss.document if loss.is_drill else None,
-                back=loss.back,
-                lost_more_at=loss.lost_more_at,
+                loss.name, loss.removal.brief(), back=loss.back, lost_more_at=loss.lost_more_at
             )
             for key, loss in incident.losses.items()
         },

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident
-from detector.correlation.shapes.losses import RETRYING_WITHIN
+from detector.correlation.rule_state import RETRYING_WITHIN
 from detector.policy.finding import Diagnosis
 from detector.policy.secrets import Quoting
 from detector.recovery.calls import noun_of

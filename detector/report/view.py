@@ -127,4 +127,4 @@ def _describe_event(noted: IncidentEvent) -> dict[str, Any]:
 
 
 def _event_id(noted: IncidentEvent) -> str:
-    return noted.event.id.removeprefix("denial:")
+    return noted.event.id.removeprefix("denial:").removesuffix(":resource")

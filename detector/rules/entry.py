@@ -78,6 +78,10 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     def deletes_subject(self) -> bool:
         return _DELETION in self.grants
 
+    @property
+    def is_aimed_refusal(self) -> bool:
+        return bool(self.attempt and self.attempt.holder and self.event.error_code)
+
     def ledger_rows(self) -> list[LedgerRow]:
         if not self.grants:
             return []

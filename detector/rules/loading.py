@@ -12,7 +12,7 @@ from detector.rules.schema import Rule
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert, read_yaml
 
-_SELECTING_KEYS = {"remove", "apply", "revise", "ignore", "subject", "item"}
+_SELECTING_KEYS = {"remove", "apply", "revise", "subject", "item"}
 Overrides = Mapping[str, Mapping[str, Any]]
 
 
@@ -82,7 +82,7 @@ def _yaml_files(folder: Path) -> list[Path]:
 
 
 def _check_yields_to(rule: Rule, rules: dict[str, Rule], origin: object) -> None:
-    for other in rule.yields_to:
+    for other in () if rule.yields_to == "auto" else rule.yields_to:
         name = other if isinstance(other, str) else other.rule
         if name not in rules:
             raise UserError(f"{origin}: yields_to: Expected the id of a rule, got `{name}`")
@@ -101,7 +101,7 @@ def _overridden(rules: dict[str, Rule], overrides: Overrides) -> dict[str, Rule]
         source = rule_source(rules[rule_id])
         if "title" in changes:
             source.pop("headline", None)  # It would hide the new title.
-        if changes.keys() & _SELECTING_KEYS and source.get("remove"):
+        if changes.keys() & _SELECTING_KEYS and (source | changes).get("remove"):
             source.pop("grants", None)  # The ledger would see the calls that they now leave out.
         rules[rule_id] = parse_rule(source | changes, place)
         _check_yields_to(rules[rule_id], rules, place)

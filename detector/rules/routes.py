@@ -18,11 +18,11 @@ from detector.rules.schema import (
     Extract,
     ItemRule,
     PerField,
-    RemovalRule,
     RepeatRule,
     ReplaceRule,
     Rule,
     Value,
+    consults_ledger,
 )
 from detector.rules.selection import Clause, Condition, compile_selection
 from detector.util.nested import value_at
@@ -74,7 +74,8 @@ def routes_of(rule: Rule) -> Iterator[Route]:
             whole = Clause((*clause.conditions, *also), (*clause.exclusions, *unless))
             yield Route(rule, role, whole, subject, _match_maker(rule, role))
 
-    if isinstance(rule, RemovalRule) and rule.grants:
+    ignored = ignored_by(rule)
+    if consults_ledger(rule):
         return  # The ledger supplies all of its evidence.
     yield from routes("create", EventRole.CREATE, _SUCCEEDED)
     yield from routes("destroy", EventRole.DESTROY, _SUCCEEDED)
@@ -86,8 +87,12 @@ def routes_of(rule: Rule) -> Iterator[Route]:
     yield from routes("apply", EventRole.APPLY, _SUCCEEDED)
     yield from routes("revise", EventRole.REVISE, _SUCCEEDED)
     if isinstance(rule, ReplaceRule):
-        ignored = _compiled("ignore", compile_selection, rule.ignore)
         yield from routes("apply", EventRole.REFUSED, _FAILED, unless=(_TARGET_MISSING, *ignored))
+
+
+def ignored_by(rule: Rule) -> tuple[Clause, ...]:
+    """The failures that do not count for the rule."""
+    return _compiled("ignore", compile_selection, getattr(rule, "ignore", []))
 
 
 def _subject_getter(rule: Rule) -> TextOf:

@@ -1,8 +1,9 @@
 """The rule format. These types are also the source of the published JSON Schema."""
 
 from fnmatch import fnmatchcase
+from importlib.resources import files
 from string import Formatter
-from typing import Annotated, Any, Literal, TypeGuard
+from typing import Annotated, Any, ClassVar, Literal, TypeGuard, get_args
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -18,6 +19,9 @@ Selection = str | dict[str, Any] | list[str | dict[str, Any]]
 NARROWED = "narrowed"
 LOSS_KINDS = [*(kind.value for kind in GrantKind if kind not in BOOKKEEPING), NARROWED]
 LossKind = Annotated[str, Meta(extra_json_schema={"enum": sorted(LOSS_KINDS)})]
+# Each module there is a sign. A `removal` rule can name any but that of the shape `replace`.
+_SIGN_FILES = (file.name for file in files("detector").joinpath("correlation/signs").iterdir())
+EVIDENCE = sorted({name.partition(".")[0] for name in _SIGN_FILES if name[0] != "_"} - {"refused"})
 FieldName = Annotated[str, Meta(min_length=1)]
 
 TITLE_FIELDS = ("subject", "account", "region", "missing", "action", "error_code", "caller")
@@ -186,7 +190,8 @@ class BaseRule(Strict, tag_field="shape", frozen=True, kw_only=True):
     create: Annotated[Selection, _says("Calls that create the subject.")] = []
     destroy: Annotated[Selection, _says("Calls that delete the subject, ending an incident.")] = []
     yields_to: Annotated[
-        list[str | YieldTo], _says("Rules whose incidents on the same subject hide this rule's.")
+        list[str | YieldTo] | Literal["auto"],
+        _says("Rules whose incidents on the subject hide this rule's, or auto: any that say more."),
     ] = []
     exclude: Annotated[Exclusions, _says("What to leave alone.")] = field(
         default_factory=Exclusions
@@ -218,7 +223,9 @@ class ItemRule(BaseRule, frozen=True, kw_only=True):
     item_name: Annotated[str | None, _says("What an item is called: `inline policy`.")] = None
     document: Annotated[FieldName | None, _says("Where `apply` carries the document.")] = None
     headline: Annotated[Headline | None, _says("By default, the title is the headline.")] = None
-    restore: Annotated[Restore | list[Restore], _says("How to put an item back.")] = []
+    restore: Annotated[
+        Restore | list[Restore] | None, _says("How to put an item back. With [], no way is shown.")
+    ] = None
 
 
 class LossRule(ItemRule, frozen=True, kw_only=True):
@@ -231,7 +238,7 @@ class LossRule(ItemRule, frozen=True, kw_only=True):
         Seconds, _says("How soon after a role is deleted a similar one is its successor.")
     ] = _seconds(2 * MINUTE)
     inherit_exclusions: Annotated[
-        bool, _says("Also honour `exclude` of the `replace` rule for the lost kind of grant.")
+        bool, _says("Also honour `exclude` and `ignore` of the `replace` rule for the lost grant.")
     ] = False
 
     def __post_init__(self) -> None:
@@ -246,6 +253,7 @@ class LossRule(ItemRule, frozen=True, kw_only=True):
 class ReplaceRule(LossRule, tag="replace", frozen=True, kw_only=True):
     """Something was removed, and what should replace it was refused."""
 
+    evidence: ClassVar[str] = "refused"
     within: Annotated[
         Seconds, _says("How long after a removal a failure under the same name counts.")
     ] = _seconds(15 * MINUTE)
@@ -262,8 +270,9 @@ class RemovalRule(LossRule, tag="removal", frozen=True, kw_only=True):
     """Something was removed, and other evidence than a refusal says that this was a mistake."""
 
     evidence: Annotated[
-        Literal["denied", "undone", "recreated", "suspected"],
-        _says("What shows the mistake. The last two need `grants`."),
+        str,
+        Meta(extra_json_schema={"enum": EVIDENCE}),
+        _says("What shows the mistake. All but denied and undone need `grants`."),
     ]
     within: Annotated[Seconds, _says("The most between the removal and its evidence.")] = _seconds(
         HOUR
@@ -286,7 +295,8 @@ class RemovalRule(LossRule, tag="removal", frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.evidence in ("recreated", "suspected") and not self.grants:
+        _check_choice("evidence", self.evidence, EVIDENCE)
+        if self.evidence not in ("denied", "undone") and not self.grants:
             raise ValueError(f"evidence: `{self.evidence}` needs `grants`")
 
 
@@ -317,10 +327,16 @@ class RepeatRule(BaseRule, tag="repeat", frozen=True, kw_only=True):
 
 
 Rule = ReplaceRule | RemovalRule | QuotaRule | RepeatRule
+LedgerRule = ReplaceRule | RemovalRule
 
 
-def consults_ledger(rule: Rule) -> TypeGuard[ReplaceRule | RemovalRule]:
+def consults_ledger(rule: Rule) -> TypeGuard[LedgerRule]:
     return isinstance(rule, LossRule) and bool(rule.grants)
+
+
+def is_as_severe(rule: BaseRule, other: BaseRule) -> bool:
+    worst_first = get_args(Severity)
+    return worst_first.index(rule.severity) <= worst_first.index(other.severity)
 
 
 def json_schema() -> dict[str, Any]:

@@ -6,6 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from detector.access.attempts import Attempt, attempt_of, may_be_attempt
 from detector.access.denials import denied_calls
@@ -14,8 +15,8 @@ from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import GLOBAL_SERVICES
 from detector.cloudtrail.subjects import SubjectKey
 from detector.rules.entry import Entry, EventRole, RuleMatch, TimelineEntry
-from detector.rules.routes import MatchOf, Route, SubjectField, routes_of
-from detector.rules.schema import Rule
+from detector.rules.routes import MatchOf, Route, SubjectField, ignored_by, routes_of
+from detector.rules.schema import Rule, consults_ledger
 from detector.rules.selection import Clause
 
 
@@ -49,6 +50,8 @@ class _Plan(NamedTuple):
     matchers: dict[SubjectField, _Matcher]
     grant_calls: list[GrantCall]
     may_be_attempt: bool
+    ignoring: list[tuple[str, Clause]]
+    """The `ignore` selections of rules with `grants` that may match, with the rules' ids."""
     is_denial: bool
     is_global: bool
 
@@ -58,9 +61,13 @@ class Selector:
 
     def __init__(self, rules: Iterable[Rule]) -> None:
         self._by_action: dict[str | None, list[Route]] = {}
-        for route in (route for rule in rules for route in routes_of(rule)):
-            for action in route.clause.actions() or [None]:
-                self._by_action.setdefault(action, []).append(route)
+        self._ignoring: list[tuple[str, Clause]] = []
+        for rule in rules:
+            for route in routes_of(rule):
+                for action in route.clause.actions() or [None]:
+                    self._by_action.setdefault(action, []).append(route)
+            if consults_ledger(rule):
+                self._ignoring += [(rule.id.partition("@")[0], e) for e in ignored_by(rule)]
         self._plans = lru_cache(maxsize=16384)(self._plan)
 
     def wants(self, signature: CallSignature) -> bool:
@@ -93,6 +100,7 @@ class Selector:
             matchers,
             grant_calls=[] if sample.failed else CALLS_BY_ACTION.get(sample.action, []),
             may_be_attempt=may_be_attempt(sample),
+            ignoring=[pair for pair in self._ignoring if sample.failed and pair[1].narrow(sample)],
             is_denial=sample.denied,
             is_global=sample.service in GLOBAL_SERVICES,
         )
@@ -127,6 +135,8 @@ def _entries(call: Call, plan: _Plan) -> list[TimelineEntry]:
     if plan.grant_calls and (changed := grant_changes(call, plan.grant_calls)):
         part_on(changed[0], region).grants = changed[1]
     if plan.may_be_attempt and (attempt := attempt_of(call)):
+        if ignoring := {rule_id for rule_id, clause in plan.ignoring if clause.matches(call)}:
+            attempt = replace(attempt, ignored_by=tuple(sorted(ignoring)))
         part_on(attempt.holder or call.subject, region).attempt = attempt
     if not parts:
         return []

@@ -19,7 +19,7 @@ from detector.access.observed import Observed
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.config import IamSettings
 from detector.correlation.incident import Incident
-from detector.correlation.timed_signs import DECIDED_WITHIN
+from detector.correlation.signs.undone import DECIDED_WITHIN
 from detector.incidents.append import Appended, append_entries
 from detector.incidents.iam_snapshots import deletion_entry, snapshot_entries, with_items
 from detector.policy.documents import document_size
@@ -49,6 +49,7 @@ class LiveIam:
     def __init__(self, runtime: Runtime, settings: IamSettings) -> None:
         self._runtime, self._settings = runtime, settings
         self._own: iam.Identity | None = None
+        self._ties: set[tuple[SubjectKey, int]] = set()
         self._decided: set[tuple[SubjectKey, int]] = set()
 
     async def run(self) -> None:
@@ -97,6 +98,8 @@ class LiveIam:
                         for subject, incidents in subjects.items():
                             with self._counted(account):
                                 await _in_time(self._recheck(client, account, subject, incidents))
+                                key = SubjectKey.of(account, subject)
+                                self._decided |= {tie for tie in self._ties if tie[0] == key}
             await asyncio.sleep(max(self._settings.recheck_every, 1))
 
     async def _due(self) -> dict[str, dict[str, list[Incident]]]:
@@ -106,7 +109,7 @@ class LiveIam:
         # Only IAM can say whether a put or a removal of the same second came last.
         ties = {e for e in await store.read(recent_ties, dated - DECIDED_WITHIN) if e[1] < dated}
         due |= {key: [] for key, _ in ties - self._decided}
-        self._decided = ties
+        self._ties, self._decided = ties, self._decided & ties
         for incident in await store.read(list_incidents, Filter("open")):
             # Sorted before the evidence, a snapshot would disprove the incident, not end it.
             if (incident.missing or incident.size_in_place) and dated > _opened_at(incident):

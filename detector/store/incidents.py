@@ -9,8 +9,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.access.drill import POLICY_NAME, drill_document
-from detector.correlation.incident import Incident, Loss
+from detector.correlation.incident import Incident
 from detector.report.fallback import UNREADABLE_NOTE, note_failure, stand_in_event
 from detector.store.database import upsert
 from detector.store.schema import EventText, incidents, snapshots, timelines
@@ -220,6 +219,13 @@ def _conditions(wanted: Filter) -> Iterator[sa.ColumnElement[bool]]:
         yield incidents.c.started_at <= wanted.until
 
 
+def oldest_open(connection: Connection, before: float) -> dict[str, int]:
+    """By account, the start of the oldest open incident, where that is before the given time."""
+    old = IS_OPEN, incidents.c.started_at < before, incidents.c.account.is_not(None)
+    query = sa.select(incidents.c.account, sa.func.min(incidents.c.started_at)).where(*old)
+    return {row[0]: row[1] for row in connection.execute(query.group_by(incidents.c.account))}
+
+
 def _incident(connection: Connection, row: Any) -> Incident:
     try:
         return msgspec.structs.replace(_decode(row.body), id=row.id)
@@ -232,15 +238,12 @@ def _stand_in(connection: Connection, row: Any) -> Incident:
     """What the columns say of an incident whose body cannot be read: enough to page and to list."""
     region = connection.scalar(sa.select(timelines.c.region).where(timelines.c.key == row.timeline))
     latest = stand_in_event(row.started_at, (row.caller or "").rpartition(" ")[2] or None, region)
-    # Only its loss tells a drill from a real incident.
-    drill = Loss(POLICY_NAME, latest, drill_document("aws", "Unreadable"))
     return Incident(
-        **{column: getattr(row, column) for column in _COPIED_COLUMNS if column != "is_drill"},
+        **{column: getattr(row, column) for column in _COPIED_COLUMNS},
         region=region,
         last_seen_at=row.started_at,
         resolution=None if row.ended_at is None else "quiet",
         latest=latest,
-        losses={POLICY_NAME: drill} if row.is_drill else {},
         title=f"{row.subject} has an incident of the rule {row.rule}",
         runbook=UNREADABLE_NOTE,
     )

@@ -1,32 +1,32 @@
 """Reads the ledger: grants, their documents, and callers' attempts."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from detector.access.attempt_log import AttemptedCall, AttemptLog
 from detector.access.denials import DeniedCall
 from detector.access.ledger import (
     FOREVER,
-    AttemptedCall,
     History,
     Ledger,
     LedgerRow,
     denials_topic,
     grants_topic,
-    in_period,
 )
 from detector.cloudtrail.subjects import SubjectKey
 from detector.store.database import select_among
 from detector.store.schema import attempts, documents, ledger
 from detector.store.timelines import digest_of, entries_between, storage_key
+from detector.store.watches import Read
 from detector.util.durations import MINUTE
 
 # Readers look a little further back each time they ask, so this much more is loaded at once.
-_MARGIN = 30 * MINUTE
+_MARGIN, _ATTEMPTS_MARGIN = 30 * MINUTE, 3 * MINUTE
 _decode_row = msgspec.msgpack.Decoder(LedgerRow).decode
 _decode_attempt = msgspec.msgpack.Decoder(AttemptedCall).decode
 _WITH_TEXT = sa.select(ledger.c.holder, ledger.c.body, documents.c.text).outerjoin(
@@ -41,10 +41,7 @@ _ATTEMPTS = (
     sa.select(attempts.c.body)
     .where(attempts.c.topic == sa.bindparam("topic"))
     .where(attempts.c.time.between(sa.bindparam("start"), sa.bindparam("end")))
-    .order_by(attempts.c.time, attempts.c.event)
 )
-_FIRST_ATTEMPT = _ATTEMPTS.limit(1)
-_LATER_ATTEMPTS = _ATTEMPTS.offset(1)
 
 
 class StoredLedger(Ledger):
@@ -53,18 +50,18 @@ class StoredLedger(Ledger):
     def __init__(self, connection: Connection) -> None:
         super().__init__()
         self._connection = connection
-        self._attempts: dict[str, tuple[int, int, list[AttemptedCall]]] = {}
-        self._read: dict[str, tuple[int, int]] = {}
+        self._logs: dict[str, list[tuple[int, int, AttemptLog]]] = defaultdict(list)
+        self._read: dict[tuple[str, str], tuple[int, int]] = {}
 
-    def watch(self, topic: str, start: int, end: int) -> None:
-        since, until = self._read.get(topic, (start, end))
-        self._read[topic] = min(since, start), min(max(until, end), FOREVER)
+    def watch(self, topic: str, start: int, end: int, like: str = "") -> None:
+        since, until = self._read.get((topic, like), (start, end))
+        self._read[topic, like] = min(since, start), min(max(until, end), FOREVER)
 
-    def take_watches(self, reader: SubjectKey) -> dict[str, tuple[int, int]]:
+    def take_watches(self, reader: SubjectKey) -> Read:
         """The period read of each topic since the last call, less the reader's own events."""
         read, self._read = self._read, {}
         for own in (grants_topic(reader), denials_topic(reader)):
-            read.pop(own, None)
+            read.pop((own, ""), None)
         return read
 
     def prefetch(self, keys: Collection[SubjectKey], since: int) -> None:
@@ -99,26 +96,15 @@ class StoredLedger(Ledger):
         query = sa.select(ledger.c.body).where(ledger.c.link == storage_key(key), *period)
         return map(_decode_row, self._connection.scalars(query).all())
 
-    def load_attempts(self, topic: str, start: int, end: int) -> Iterator[AttemptedCall]:
-        since, until, calls = self._attempts.get(topic, (FOREVER, -1, []))
-        if start < since or end > until:
-            since, until = min(since, start - _MARGIN), max(until, end + _MARGIN)
-            found = self._read_attempts(_ATTEMPTS, topic, since, until)
-            calls = sorted(found, key=lambda each: (each.event.time, each.event.id))
-            self._attempts[topic] = since, until, calls
-        return in_period(calls, start, end)
-
-    def load_refusals(self, topic: str, start: int, end: int) -> Iterator[AttemptedCall]:
-        # A broken rollout has thousands within minutes, and the first is nearly always enough.
-        for first in self._read_attempts(_FIRST_ATTEMPT, topic, start, end):
-            yield first
-            yield from self._read_attempts(_LATER_ATTEMPTS, topic, start, end)
-
-    def _read_attempts(
-        self, query: sa.Select[Any], topic: str, start: int, end: int
-    ) -> Iterator[AttemptedCall]:
-        given = {"topic": digest_of(topic), "start": start, "end": end}
-        return map(_decode_attempt, self._connection.scalars(query, given).all())
+    def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
+        for since, until, log in reversed(self._logs[topic]):
+            if since <= start and end <= until:
+                return log
+        since, until = start - _ATTEMPTS_MARGIN, end + _ATTEMPTS_MARGIN
+        given = {"topic": digest_of(topic), "start": since, "end": until}
+        log = AttemptLog(map(_decode_attempt, self._connection.scalars(_ATTEMPTS, given).all()))
+        self._logs[topic].append((since, until, log))
+        return log
 
     def load_denials(self, key: SubjectKey, start: int, end: int) -> Iterator[DeniedCall]:
         found = entries_between(

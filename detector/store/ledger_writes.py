@@ -1,19 +1,22 @@
 """Adds to the ledger, and deletes what is old."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from functools import lru_cache
 from itertools import pairwise
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from detector.access.attempt_log import AttemptedCall
 from detector.access.grants import EDITABLE, Slot
 from detector.access.holdings import link_of
-from detector.access.ledger import FOREVER, AttemptedCall, LedgerRow
+from detector.access.ledger import FOREVER, LedgerRow
 from detector.rules.entry import EntriesByTimeline, Entry
-from detector.store.schema import attempts, documents, ledger, storable
+from detector.store.schema import attempts, documents, ledger, storable, watches
 from detector.store.timelines import digest_of, event_key, storage_key
 from detector.store.upserts import BulkUpsert, overwriting
 from detector.store.values import execute_with_values
@@ -93,22 +96,33 @@ def record_attempts(connection: Connection, entries: EntriesByTimeline, clock: f
     rows = []
     for key, own in entries.items():
         for call in (AttemptedCall(each.event, each.attempt) for each in own if each.attempt):
-            rest = call.event.time, event_key(call.event), clock, _encode(call)
-            rows += [(digest_of(topic), *rest) for topic in call.topics(key.account)]
+            rest = call.event.time, event_key(call.event), clock
+            rows += [
+                (digest_of(t), *rest, _encode(filed)) for t, filed in call.filings(key.account)
+            ]
     _ATTEMPTS.run(connection, rows)
 
 
-def delete_old_grants(connection: Connection, before: float) -> None:
-    """Deletes what was over by then: changes, holders that were deleted, and their documents."""
-    old = ledger.c.stored_at < before
-    connection.execute(ledger.delete().where(old, ledger.c.until < before))
-    last = ledger.alias("last")
+def delete_old_grants(connection: Connection, before: float, held: Mapping[str, float]) -> None:
+    """Deletes what was over by then: changes, holders that were deleted, and their documents.
+
+    `held` gives an earlier time for some accounts.
+    """
+
+    def cutoff(table: sa.FromClause) -> Any:
+        return sa.case(dict(held), value=table.c.account, else_=before) if held else before
+
+    old = ledger.c.stored_at < before, ledger.c.until < before, ledger.c.until < cutoff(ledger)
+    connection.execute(ledger.delete().where(*old))
+    last, again = ledger.alias("last"), ledger.alias("again")
     # By the end of a key's wait, a deletion that was cancelled has gone with the old changes above.
     wait = sa.case((last.c.subject.startswith("key/"), _LONGEST_KEY_WAIT), else_=0)
-    deleted = (last.c.deletes_holder, last.c.time + wait < before, last.c.stored_at < before)
-    with_holder = sa.exists().where(
-        last.c.holder == ledger.c.holder, last.c.time >= ledger.c.time, *deleted
-    )
+    deleted = (last.c.deletes_holder, last.c.time + wait < cutoff(last), last.c.stored_at < before)
+    # A holder that is created again in the second of its deletion has that second's grants.
+    same = (again.c[name] == last.c[name] for name in ("holder", "slot", "time"))
+    is_recreated = sa.exists().where(*same, ~again.c.deletes_holder).correlate(last)
+    went = sa.or_(ledger.c.time < last.c.time, sa.and_(ledger.c.time == last.c.time, ~is_recreated))
+    with_holder = sa.exists().where(last.c.holder == ledger.c.holder, went, *deleted)
     connection.execute(
         ledger.delete().where(
             ledger.c.holder.in_(sa.select(last.c.holder).where(*deleted)), with_holder
@@ -119,6 +133,10 @@ def delete_old_grants(connection: Connection, before: float) -> None:
 
 
 def delete_old_attempts(connection: Connection, before: float) -> None:
-    connection.execute(
-        attempts.delete().where(attempts.c.stored_at < before, attempts.c.time < before)
+    """Deletes the old attempts that no timeline would read again if it were folded afresh."""
+    is_watched = sa.exists().where(
+        watches.c.topic == attempts.c.topic,
+        attempts.c.time.between(watches.c.since, watches.c.until),
     )
+    old = attempts.c.stored_at < before, attempts.c.time < before
+    connection.execute(attempts.delete().where(*old, ~is_watched))

@@ -19,7 +19,7 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = "0008"
+REVISION = "0009"
 BEFORE_ALL = -1
 
 
@@ -134,9 +134,10 @@ watches = Table(
     metadata,
     Column("timeline", Bytes, primary_key=True),
     Column("topic", Bytes, primary_key=True),
+    # If not empty, it read only the creations whose name is similar to this one.
+    Column("named_like", EventText, primary_key=True),
     Column("since", BigInteger, nullable=False),
     Column("until", BigInteger, nullable=False),
-    Column("stored_at", Double, nullable=False),
     Index("ix_watches_topic", "topic", "until"),
 )
 

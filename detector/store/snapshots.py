@@ -14,7 +14,7 @@ from detector.store.schema import BEFORE_ALL, snapshots, timelines
 from detector.store.timelines import AMONG_KEYS
 from detector.util.errors import UserError
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 
 AT_CHECKPOINT = sa.and_(
     snapshots.c.timeline == timelines.c.key, snapshots.c.through == timelines.c.checkpoint

@@ -204,25 +204,36 @@ def has_more_entries(connection: Connection, key: bytes, since: int, count: int)
 
 
 def expired_entries(
-    connection: Connection, key: bytes, before: float, denials_before: float, margin: int
-) -> tuple[int | None, bool]:
-    """The time of the last entry that is `margin` before any that is kept, and whether any is."""
-    own = entries.c.timeline == key
-    expired = _older_than(sa.case((entries.c.is_denial, denials_before), else_=before))
-    first_kept = connection.scalar(sa.select(sa.func.min(entries.c.time)).where(own, ~expired))
-    older = sa.true() if first_kept is None else entries.c.time < first_kept - margin
-    last = connection.scalar(sa.select(sa.func.max(entries.c.time)).where(own, older))
-    return last, first_kept is not None
+    connection: Connection, timeline: Timeline, before: float
+) -> tuple[int, int | None]:
+    """The times of the last expired entry, or else the base, and of the first entry to keep."""
+    own = entries.c.timeline == timeline.key, entries.c.time > timeline.base
+    first = sa.select(sa.func.min(entries.c.time)).where(*own, ~_older_than(before))
+    first_kept = connection.scalar(first)
+    older = sa.true() if first_kept is None else entries.c.time < first_kept
+    last = connection.scalar(sa.select(sa.func.max(entries.c.time)).where(*own, older))
+    return timeline.base if last is None else last, first_kept
 
 
-def delete_denials(connection: Connection, key: bytes, after: int, before: float) -> None:
-    own = (entries.c.timeline == key, entries.c.is_denial, entries.c.time > after)
-    connection.execute(entries.delete().where(*own, _older_than(before)))
+def first_denial(connection: Connection, key: bytes, after: int) -> int | None:
+    own = entries.c.timeline == key, entries.c.is_denial, entries.c.time > after
+    first: int | None = connection.scalar(sa.select(sa.func.min(entries.c.time)).where(*own))
+    return first
 
 
-def delete_entries(connection: Connection, key: bytes, until: int) -> None:
-    connection.execute(entries.delete().where(entries.c.timeline == key, entries.c.time <= until))
+def delete_denials(
+    connection: Connection, key: bytes, after: int, until: int, clock: float
+) -> None:
+    """Deletes the denials of a period, except those dated or stored after `clock`."""
+    own = entries.c.timeline == key, entries.c.is_denial, _older_than(clock)
+    connection.execute(entries.delete().where(*own, entries.c.time.between(after + 1, until)))
 
 
-def _older_than(cutoff: Any) -> sa.ColumnElement[bool]:
+def delete_changes(connection: Connection, key: bytes, until: int) -> None:
+    """Deletes the entries up to that time that are not denials."""
+    own = entries.c.timeline == key, ~entries.c.is_denial
+    connection.execute(entries.delete().where(*own, entries.c.time <= until))
+
+
+def _older_than(cutoff: float) -> sa.ColumnElement[bool]:
     return sa.and_(entries.c.time < cutoff, entries.c.stored_at < cutoff)

@@ -2,19 +2,23 @@
 
 from bisect import bisect_left
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER
+from detector.access.names import SimilarNames
 from detector.store.database import select_among
-from detector.store.schema import incidents, stale, timelines, watches
+from detector.store.schema import incidents, stale, storable, timelines, watches
 from detector.store.timelines import digest_of
 from detector.store.upserts import BulkUpsert
 
-Read = Mapping[str, tuple[int, int]]
-"""The period that was read of each topic."""
+Read = Mapping[tuple[str, str], tuple[int, int]]
+"""The period that was read, by topic and the name that it was searched for, if any."""
+News = Mapping[str, list[tuple[int, str]]]
+"""By topic, the time of each new event and the subject that it names."""
 _STALE = sa.select(stale).join(timelines, timelines.c.key == stale.c.timeline)
 _END_OPEN = watches.update().where(
     watches.c.timeline == sa.bindparam("folded"), watches.c.until == FOREVER
@@ -26,18 +30,17 @@ _WATCHING = sa.select(watches).where(
 _WIDENING = BulkUpsert(
     watches,
     "since = CASE WHEN excluded.since < stored.since THEN excluded.since ELSE stored.since END, "
-    "until = CASE WHEN excluded.until > stored.until THEN excluded.until ELSE stored.until END, "
-    "stored_at = excluded.stored_at",
+    "until = CASE WHEN excluded.until > stored.until THEN excluded.until ELSE stored.until END",
 )
 _MARK_STALE = BulkUpsert(stale, "since = excluded.since WHERE excluded.since < stored.since")
 
 
-def save_watches(connection: Connection, by_timeline: Mapping[bytes, Read], clock: float) -> None:
-    """A period only widens, as a fold from a checkpoint does not read again what came before."""
+def save_watches(connection: Connection, by_timeline: Mapping[bytes, Read]) -> None:
+    """Widens the periods. A fold from a checkpoint does not read again what came before it."""
     rows = (
-        (timeline, digest_of(topic), since, until, clock)
+        (timeline, digest_of(topic), storable(like), since, until)
         for timeline, read in by_timeline.items()
-        for topic, (since, until) in read.items()
+        for (topic, like), (since, until) in read.items()
     )
     _WIDENING.run(connection, rows)
 
@@ -48,15 +51,25 @@ def end_open_watches(connection: Connection, folded_to: Mapping[bytes, int]) -> 
     connection.execute(_END_OPEN, rows)
 
 
-def watchers(connection: Connection, times: Mapping[str, list[int]]) -> dict[bytes, int]:
+def watchers(connection: Connection, news: News) -> dict[bytes, int]:
     """The timelines that have read past new events, each with the earliest such event's time."""
-    by_digest = {digest_of(topic): sorted(each) for topic, each in times.items()}
+    by_digest = {digest_of(topic): sorted(events) for topic, events in news.items()}
     if not by_digest:
         return {}
-    earliest = min(each[0] for each in by_digest.values())
+
+    @cache
+    def names_in(topic: bytes) -> SimilarNames:
+        return SimilarNames(name for _, name in by_digest[topic])
+
+    @cache
+    def times_in(topic: bytes, stem: str) -> list[int]:
+        names = set(names_in(topic).like(stem)) if stem else None
+        return [time for time, name in by_digest[topic] if names is None or name in names]
+
+    earliest = min(events[0][0] for events in by_digest.values())
     found: dict[bytes, int] = {}
     for watch in select_among(connection, _WATCHING, by_digest, earliest=earliest):
-        new = by_digest[watch.topic]
+        new = times_in(watch.topic, watch.named_like)
         index = bisect_left(new, watch.since)
         if index < len(new) and new[index] <= watch.until:
             found[watch.timeline] = min(new[index], found.get(watch.timeline, FOREVER))
@@ -93,13 +106,21 @@ def _stale(paging_since: float | None) -> sa.Select[Any]:
     return _STALE.where(sa.exists().where(*own, *unalerted))
 
 
-def is_watched(connection: Connection, topic: str) -> bool:
-    return bool(
-        connection.scalar(sa.select(sa.exists().where(watches.c.topic == digest_of(topic))))
-    )
+def watched_since(connection: Connection, topic: str) -> int:
+    """The earliest time that any timeline has read of the topic, or FOREVER."""
+    query = sa.select(sa.func.min(watches.c.since)).where(watches.c.topic == digest_of(topic))
+    since = connection.scalar(query)
+    return FOREVER if since is None else since
 
 
-def delete_old_watches(connection: Connection, before: float) -> None:
-    connection.execute(
-        watches.delete().where(watches.c.until < before, watches.c.stored_at < before)
-    )
+def watched_until(connection: Connection, timeline: bytes) -> int:
+    """The latest time that the timeline has read of any topic."""
+    query = sa.select(sa.func.max(watches.c.until)).where(watches.c.timeline == timeline)
+    return connection.scalar(query) or 0
+
+
+def trim_watches(connection: Connection, timeline: bytes, before: int) -> None:
+    """Lets go of what the timeline has read before that time."""
+    own = watches.c.timeline == timeline
+    connection.execute(watches.delete().where(own, watches.c.until < before))
+    connection.execute(watches.update().where(own, watches.c.since < before).values(since=before))

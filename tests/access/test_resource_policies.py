@@ -331,6 +331,7 @@ def test_order_batches_and_retention_change_no_document(store_url, it, seed):
             assert stored_documents(store, it.subject, time) == documents_in(
                 in_memory, it.subject, time
             )
+        store.resolve_all()
         rows, store.clock = store.rows("ledger"), 100 * DAY
         store.sweep()
         assert store.rows("ledger") < rows / 4

@@ -4,8 +4,12 @@ import msgspec
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from detector.correlation.fold import State, by_second, step
-from detector.correlation.verdict import conclude, is_settled, settle
+from detector.access.ledger import FOREVER
+from detector.correlation.fold import State, by_second
+from detector.correlation.subject import Subject
+from detector.correlation.verdict import conclude, is_settled, settled
+from detector.correlation.witness import Witness
+from detector.util.durations import DAY
 from tests.correlation.folding import (
     RULES,
     call_of,
@@ -53,15 +57,18 @@ def test_a_state_that_is_settled_and_stored_after_every_second_folds_to_the_same
     now += START
     ledger = timelines_of(map(call_of, records))
     for key, entries in ledger:
-        whole, stored = State(), State()
-        for time, group in by_second(entries):
-            step(whole, RULES, time, group)
-            step(stored, RULES, time, group)
-            settle(stored, RULES, time, now)
+        whole, stored, checkpoint = State(), State(), -1
+        seconds = list(by_second(entries))
+        Witness(whole, RULES, Subject(ledger, key, RULES.values()), -1, seconds).finish()
+        for time in [*(time for time, _ in seconds), FOREVER]:
+            later = [second for second in seconds if second[0] > checkpoint]
+            subject = Subject(ledger, key, RULES.values())
+            Witness(stored, RULES, subject, checkpoint, later).finish(until=time)
+            stored, checkpoint = settled(stored, RULES, min(time, now - DAY), now), time
             stored = msgspec.msgpack.decode(msgspec.msgpack.encode(stored), type=State)
         expected = [
             each
-            for each in conclude(whole, RULES, ledger, key, now).incidents
+            for each in conclude(whole, RULES, subject, now).incidents
             if not is_settled(each, stored.settled_before)
         ]
-        assert conclude(stored, RULES, ledger, key, now).incidents == expected
+        assert conclude(stored, RULES, subject, now).incidents == expected

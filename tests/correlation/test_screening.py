@@ -4,9 +4,9 @@ import random
 
 from detector.correlation.fold import State, by_second
 from detector.correlation.screening import rules_to_fold
-from detector.correlation.signs import SignFinder
+from detector.correlation.subject import Subject
 from detector.correlation.verdict import conclude
-from detector.correlation.witness import fold
+from detector.correlation.witness import Witness
 from detector.util.durations import DAY
 from tests.correlation.folding import RULES, call_of, timelines_of
 from tests.incidents.test_pure_function import lifetimes, story, story_across_subjects
@@ -14,9 +14,9 @@ from tests.support.records import START
 
 
 def folded(timelines, key, timeline, rules, now):
-    state, finder = State(), SignFinder(timelines, key, rules, RULES)
-    list(fold(state, rules, finder, -1, list(by_second(timeline))))
-    return conclude(state, rules, timelines, key, now).incidents
+    state, subject = State(), Subject(timelines, key, RULES.values())
+    Witness(state, rules, subject, -1, list(by_second(timeline))).finish()
+    return conclude(state, rules, subject, now).incidents
 
 
 def test_the_rules_that_are_left_out_would_have_found_nothing():
@@ -28,7 +28,7 @@ def test_the_rules_that_are_left_out_would_have_found_nothing():
         timelines, now = timelines_of(map(call_of, records)), START + end + DAY
         for key, timeline in timelines:
             if any(entry.matches or entry.grants for entry in timeline):
-                chosen = rules_to_fold(timelines, key, timeline, RULES)
+                chosen = rules_to_fold(Subject(timelines, key, RULES.values()), timeline, RULES)
                 expected = folded(timelines, key, timeline, RULES, now)
                 assert folded(timelines, key, timeline, chosen, now) == expected, (seed, key)
                 left_out, found = left_out + (not chosen), found + len(expected)

@@ -1,25 +1,10 @@
 import pytest
 
 from detector.rules.loading import load_rules
-from tests.correlation.folding import RULES, incidents, only, spans
-from tests.support.records import ACCOUNT, delete, denied, loss, policy, put, refused
+from tests.correlation.folding import incidents, only, spans
+from tests.support.records import ACCOUNT, BAD, delete, denied, loss, policy, put, record, refused
 
 LOST = "iam-inline-policy-lost"
-TABLE = [
-    LOST,
-    "iam-attachment-lost",
-    "iam-managed-policy-lost",
-    "s3-bucket-policy-lost",
-    "iam-removal-caused-denials",
-    "iam-access-lost",
-    "iam-access-undone",
-    "iam-recreated-without-access",
-    "iam-group-membership-lost",
-    "policy-rejected",
-    "write-retry-stuck",
-    "policy-write-loop",
-    "iam-policy-undone",
-]
 
 
 def fired(*records, **options):
@@ -30,9 +15,33 @@ def retries(start, **options):
     return [refused(start + minute * 60, **options) for minute in range(12)]
 
 
-@pytest.mark.parametrize("warning", TABLE[-4:])
-def test_a_warning_yields_to_the_rules_above_it(warning):
-    assert set(RULES[warning].yields_to) - {warning} == set(TABLE[: TABLE.index(warning)])
+def test_a_loss_of_any_rule_explains_the_retries_on_its_subject():
+    url = {"queueUrl": f"https://sqs.us-east-1.amazonaws.com/{ACCOUNT}/jobs"}
+    function = {"functionName": "resize", "statementId": "s3"}
+    story = [
+        record(0, "sqs:SetQueueAttributes", url | {"attributes": {"Policy": ""}}),
+        record(0, "lambda:RemovePermission", function),
+    ]
+    for at in range(1, 720, 60):
+        request = url | {"attributes": {"Policy": BAD}}
+        story.append(record(at, "sqs:SetQueueAttributes", request, error=("Invalid", "")))
+        story.append(record(at, "lambda:AddPermission", function, error=("Invalid", "")))
+    assert fired(*story) == ["lambda-permission-lost", "sqs-queue-policy-lost"]
+    assert fired(*story[2:]) == ["write-retry-stuck"] * 2
+
+
+def test_a_rejected_policy_does_not_explain_another_call_that_is_stuck():
+    tag = {"roleName": "orders-api"}
+    stuck = [record(at, "iam:TagRole", tag, error=("Invalid", "")) for at in range(0, 720, 60)]
+    assert fired(*retries(0), *stuck) == ["policy-rejected", "write-retry-stuck"]
+
+
+@pytest.mark.parametrize(
+    ("yields_to", "shown"), [([], True), (["iam-attachment-lost"], True), ([LOST], False)]
+)
+def test_a_rule_that_lists_what_it_yields_to_yields_to_nothing_else(yields_to, shown):
+    rules = load_rules(overrides={"policy-rejected": {"yields_to": yields_to}})
+    assert ("policy-rejected" in fired(delete(0), *retries(1), rules=rules)) == shown
 
 
 def test_a_loss_with_every_symptom_is_one_incident():

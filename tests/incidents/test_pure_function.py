@@ -1,8 +1,10 @@
 """Incidents are a pure function of the set of events."""
 
 import json
+import os
 import random
 import uuid
+from collections import defaultdict
 from itertools import chain, zip_longest
 
 import pytest
@@ -10,19 +12,22 @@ from msgspec.structs import replace
 
 from detector.correlation.verdict import in_report_order
 from detector.incidents.recompute import READERS_AT_ONCE
-from detector.util.durations import DAY
+from detector.util.durations import DAY, HOUR
 from tests.support import iam
 from tests.support.records import (
     ACCOUNT,
     BAD,
     CROSSPLANE,
     GOOD,
+    START,
     delete,
     denied,
     policy,
     put,
     record,
     refused,
+    seconds_of,
+    shifted,
 )
 from tests.support.store import driven, folded_in_memory
 
@@ -194,10 +199,44 @@ def test_dropping_entries_behind_the_horizon_changes_nothing(store_url, seed):
         store.file(old)
         store.clock = 16 * DAY
         store.sweep()
-        assert store.rows("entries") == 0
+        assert store.rows("entries") < len(old) / 2, "only some denials are left"
         store.file(new)
         store.catch_up(end)
         assert listed(store.incidents()) == listed(folded_in_memory(old + new, end))
+
+
+def sixty_days(chance):
+    """Stories in four accounts that break off for hours or weeks, and so leave incidents open."""
+    records = []
+    for account in range(4):
+        at = 0
+        while at < 58 * DAY:
+            tell = chance.choice([story, story_across_subjects, story_across_subjects, lifetimes])
+            told, end = tell(chance, chance.choice([2, 4, 8, 16]))
+            moved = json.dumps(shifted(told, at)).replace(ACCOUNT, f"{account:012}")
+            records += [each | {"eventID": f"{at}-{each['eventID']}"} for each in json.loads(moved)]
+            at += end + chance.choice([HOUR, 20 * HOUR, 25 * HOUR, 3 * DAY, 18 * DAY])
+    return records
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STORIES", 3))))
+def test_retention_changes_nothing_over_sixty_days(store_url, seed):
+    chance = random.Random(seed)
+    records = [each for each in sixty_days(chance) if seconds_of(each) < 60 * DAY]
+    by_arrival = defaultdict(list)
+    for each in records:
+        by_arrival[(seconds_of(each) + chance.choice([0, 0, 0, HOUR])) // (12 * HOUR)].append(each)
+    with driven(store_url) as store:
+        for half_day in range(122):
+            store.clock = (half_day + 1) * 12 * HOUR
+            assert store.file(by_arrival[half_day]).too_late == 0
+            store.catch_up(store.clock - HOUR)
+            store.sweep()
+        assert store.rows("entries") < len(records) / 1.5, "the sweeps should have had work"
+        store.refold()
+        expected = listed(folded_in_memory(records, store.clock - HOUR))
+        assert any(each.is_open and each.started_at < START + 40 * DAY for each in expected)
+        assert listed(store.incidents()) == expected
 
 
 def test_a_late_version_judges_every_holder_again_however_many(store_url):

@@ -112,10 +112,10 @@ def test_a_file_saved_on_windows_reads_like_a_clean_one(tmp_path, encoding):
     assert load_rules([tmp_path])["mine"] == parse_rule(repeat_rule(), "clean")
 
 
-def test_a_copy_of_a_built_in_under_another_id_finds_the_same(tmp_path):
+def test_a_copy_of_a_built_in_under_another_id_takes_its_place(tmp_path):
     text = (builtin_folder() / f"{LOST}.yaml").read_text()
     save(tmp_path, text.replace(f"id: {LOST}", "id: mine"))
-    builtin, mine = incidents(*loss(), rules=load_rules([tmp_path]))
+    [builtin], [mine] = incidents(*loss()), incidents(*loss(), rules=load_rules([tmp_path]))
     assert (mine.rule, mine.title) == ("mine", builtin.title)
 
 

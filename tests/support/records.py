@@ -95,6 +95,11 @@ def seconds_until_now():
     return int(time.time()) - START
 
 
+def seconds_of(record):
+    """The `at` of a record."""
+    return int(datetime.fromisoformat(record["eventTime"]).timestamp()) - START
+
+
 def shifted(records, by):
     def moved(text):
         return format_time(datetime.fromisoformat(text).timestamp() + by)

@@ -10,6 +10,7 @@ from detector.decoding.reader import Reader
 from detector.incidents import retention
 from detector.incidents.append import append_entries
 from detector.incidents.recompute import recompute_due, recompute_stale
+from detector.incidents.resolve import resolve_incident
 from detector.incidents.rulebook import Rulebook
 from detector.rules.loading import load_rules
 from detector.rules.selector import Selector
@@ -17,6 +18,7 @@ from detector.store import positions
 from detector.store.database import Store
 from detector.store.incidents import Filter, list_incidents
 from detector.store.schema import metadata
+from detector.store.watches import mark_stale
 from detector.util.durations import DAY
 from tests.support.records import START, lines
 
@@ -63,6 +65,20 @@ class DrivenStore:
             positions.advance_watermark(connection, START + now)
             for step in (recompute_due, recompute_stale):
                 _until_done(step, connection, clock)
+
+    def refold(self):
+        """Folds every timeline again from its base, as a late event would."""
+        with self.store.transaction() as connection:
+            keys = connection.scalars(sa.select(metadata.tables["timelines"].c.key))
+            mark_stale(connection, dict.fromkeys(keys, 0))
+            _until_done(recompute_stale, connection, START + self.clock)
+
+    def resolve_all(self):
+        for incident in self.incidents().values():
+            if incident.is_open:
+                with self.store.transaction() as connection:
+                    clock = START + self.clock
+                    resolve_incident(connection, incident.id, "on-call", "", _RULEBOOK, clock)
 
     def sweep(self):
         with self.store.transaction() as connection:

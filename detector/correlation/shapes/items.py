@@ -6,7 +6,6 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from detector.access.ledger import FOREVER
-from detector.access.losses import AccessLoss
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.ingress import IpPermission
 from detector.correlation.incident import EventKind, Impact, Incident, Loss, Resolution
@@ -29,7 +28,7 @@ class Removal(Struct, omit_defaults=True):
     """The caller and time that windows start from: the call, or an earlier incident's end."""
     impact: Impact = field(default_factory=Impact)
     parts: list[IpPermission] | None = None
-    """What it took, of an item that can go piece by piece: a port's rules."""
+    """The parts that it took, of an item that can go piece by piece: a port's rules."""
     earlier: list["Removal"] = []
     """The recent removals of the item's other parts, oldest first."""
 
@@ -54,7 +53,7 @@ class ItemTracker(Tracker[R], kw_only=True):
     last_removal_at: int = 0
 
     def window(self, rule: R) -> int:
-        """For how long after a removal an incident can still open on it."""
+        """The time after a removal in which an incident can still open on it."""
         return 0
 
     def step(self, rule: R, matched: MatchedEntry) -> None:
@@ -76,7 +75,7 @@ class ItemTracker(Tracker[R], kw_only=True):
             case EventRole.CREATE:
                 self.subject_deleted = False
             case EventRole.DESTROY:
-                self.destroyed(matched)
+                self._destroyed(matched)
             case EventRole.RESOLVE:
                 self._resolved_by_hand(matched)
 
@@ -147,20 +146,13 @@ class ItemTracker(Tracker[R], kw_only=True):
         )
         self.subject_deleted = False
         if self.incident and self.is_missing(name):
-            loss = self.incident.losses[name.lower()]
-            if loss.needs_holders or (loss.access and loss.access.narrowed):
-                return
-            loss.back = True
+            self.incident.losses[name.lower()].back = True
             self.incident.note("seen" if from_snapshot else "put", event, name)
 
     def denied(self, rule: R, matched: MatchedEntry) -> None:
         assert matched.entry.denial is not None
         action = matched.entry.denial.action
-        # A principal that was not admitted is the impact of a lost trust or resource policy only.
-        losses = self.incident.losses.values() if self.incident else ()
-        if matched.entry.denial.principal and not any(
-            e.access and e.access.admitting for e in losses
-        ):
+        if matched.entry.denial.principal:  # The subject was the resource, not the one denied.
             return
         for _, removal in self.removals():
             if matched.event.time <= removal.counts_from.time + self.window(rule):
@@ -169,7 +161,7 @@ class ItemTracker(Tracker[R], kw_only=True):
             self.incident.impact.add(action)
             self.incident.note("denied", matched.event, action)
 
-    def lose(self, item: Item, removal: Removal, access: AccessLoss | None = None) -> Incident:
+    def lose(self, item: Item, removal: Removal) -> Incident:
         """Counts a removal into the open incident, opening one if need be."""
         time = removal.counts_from.time
         incident = self.incident = self.incident or Incident(
@@ -181,11 +173,9 @@ class ItemTracker(Tracker[R], kw_only=True):
         if not self.is_missing(item.name):
             key = item.name.lower()
             name = incident.losses[key].name if key in incident.losses else item.name
-            # The ledger comes first: it also has what IAM snapshots and edits by label showed.
-            known = access if access and access.document else item
-            as_of = known.as_of if known.document else None
+            as_of = item.as_of if item.document else None
             incident.losses[key] = Loss(
-                name, removal.call, known.document, as_of, False, item.fields, access
+                name, removal.call, item.document, as_of, False, item.fields
             )
             incident.note(
                 "removed", removal.counts_from, name, removal.counts_from.id != removal.call.id
@@ -198,9 +188,7 @@ class ItemTracker(Tracker[R], kw_only=True):
     ) -> None:
         incident = self.incident
         assert incident is not None
-        if not any(noted.event.id == event.id for noted in incident.events):
-            incident.note(kind, event, item)
-        incident.resolved_by = event.caller
+        incident.note_end(kind, event, item)
         self.incident = None
         self.end(incident, resolution, max(event.time, incident.last_seen_at))
 
@@ -215,7 +203,7 @@ class ItemTracker(Tracker[R], kw_only=True):
             if known is None or not same_document(known.document, document):
                 self.applied(rule, matched, name, document)
 
-    def destroyed(self, matched: MatchedEntry) -> None:
+    def _destroyed(self, matched: MatchedEntry) -> None:
         self.subject_deleted = True
         for item in self.items.values():
             item.gone_at = item.gone_at or matched.event.time
@@ -223,7 +211,7 @@ class ItemTracker(Tracker[R], kw_only=True):
             self.close("deleted", "deleted", matched.event)
 
     def _resolved_by_hand(self, matched: MatchedEntry) -> None:
-        incident = self.resolve_by_hand(matched)
+        incident = self.resolve_by_hand(matched.entry, matched.match)
         if incident is None:
             return
         if incident is self.incident:

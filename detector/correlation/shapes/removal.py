@@ -7,13 +7,10 @@ OPEN --every item is back--> restored
 OPEN --`quiet` passes with no more evidence--> quiet
 OPEN --destroy--> deleted
 OPEN --resolve--> manual
-
-With `grants`, the ledger finds the evidence, and the transitions of `losses` open the incident.
 """
 
 from detector.correlation.incident import Incident
-from detector.correlation.shapes.items import Item, Removal
-from detector.correlation.shapes.losses import LossTracker
+from detector.correlation.shapes.items import Item, ItemTracker, Removal
 from detector.correlation.shapes.tracker import ByRole, MatchedEntry
 from detector.policy.evaluation import may_allow
 from detector.rules.entry import Entry, EventRole
@@ -21,7 +18,7 @@ from detector.rules.schema import RemovalRule
 from detector.util.durations import any_between
 
 
-class RemovalTracker(LossTracker[RemovalRule], tag="removal", kw_only=True):
+class RemovalTracker(ItemTracker[RemovalRule], tag="removal", kw_only=True):
     undone: list[str] = []
     """Items that were put and removed, oldest first, while they may still come back."""
 
@@ -107,7 +104,7 @@ class RemovalTracker(LossTracker[RemovalRule], tag="removal", kw_only=True):
 
     def _expire(self, rule: RemovalRule, time: int) -> None:
         incident = self.incident
-        if incident is None or incident.never_quiet or rule.quiet is None:
+        if incident is None or rule.quiet is None:
             return
         if incident.last_seen_at + rule.quiet <= time:
             self.incident = None

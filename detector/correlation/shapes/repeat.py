@@ -47,7 +47,7 @@ class RepeatTracker(Tracker[RepeatRule], tag="repeat", kw_only=True):
                 for each in list(self.runs):
                     self._finish(each, "deleted", matched)
             case EventRole.RESOLVE:
-                incident = self.resolve_by_hand(matched)
+                incident = self.resolve_by_hand(matched.entry, matched.match)
                 if incident and key in self.runs and self.runs[key].draft is incident:
                     self.runs[key].draft = None
 

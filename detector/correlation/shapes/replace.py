@@ -7,24 +7,34 @@
     OPEN --resolve--> manual
 
 After `restored` or `deleted`, an item that is still gone counts as removed at that moment.
-With `grants`, the transitions of `losses` apply too.
 """
 
 from collections.abc import Iterator
 
+from msgspec import Struct
+
 from detector.cloudtrail.event import Event
-from detector.correlation.evidence import Evidence
 from detector.correlation.incident import EventKind, Incident, Resolution
-from detector.correlation.shapes.items import Item, Removal
-from detector.correlation.shapes.losses import Failure, LossTracker
+from detector.correlation.rule_state import is_retrying
+from detector.correlation.shapes.items import Item, ItemTracker, Removal
 from detector.correlation.shapes.tracker import ByRole, MatchedEntry
 from detector.policy.documents import document_digest, same_document
 from detector.rules.entry import Entry, EventRole
 from detector.rules.schema import ReplaceRule
-from detector.util.durations import DAY
 
 
-class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
+class Failure(Struct, frozen=True, omit_defaults=True):
+    """A caller's newest refused `apply` under one name, which has not gone through since."""
+
+    name: str | None
+    caller: str | None
+    time: int
+    document_digest: str | None
+
+
+class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
+    failures: list[Failure] = []
+
     @staticmethod
     def could_open(rule: ReplaceRule, matched: ByRole, timeline: list[Entry]) -> bool:
         return EventRole.REFUSED in matched
@@ -42,13 +52,6 @@ class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
         else:
             names = {failure.name for failure in self.failures if failure.name}
             self.incident.awaited = sorted(name for name in names if not self.is_in_place(name))
-
-    def elapse(self, rule: ReplaceRule, time: int) -> None:
-        incident = self.incident
-        if incident and incident.is_harmless and incident.last_seen_at + DAY <= time:
-            self.incident, self.failures = None, []
-            self.end(incident, "quiet", incident.last_seen_at + DAY)
-        super().elapse(rule, time)
 
     def applied(
         self, rule: ReplaceRule, matched: MatchedEntry, name: str, document: str | None
@@ -68,8 +71,6 @@ class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
 
         def went_through(failure: Failure) -> bool:
             own = failure.caller == event.caller and not from_snapshot
-            if failure.linked_action:
-                return False  # The ledger says when that one has.
             if failure.name is None:
                 return own
             if failure.name in incident.losses:
@@ -78,7 +79,8 @@ class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
             later = event.time - failure.time > rule.same_caller_within
             return failure.name == key or (own and corrected and later)
 
-        if self.drop_failures(went_through) or not incident.missing:
+        self.failures = [failure for failure in self.failures if not went_through(failure)]
+        if not (self.failures and incident.missing):
             incident.may_relapse = self._is_restored_by_hand(incident, matched, key, document)
             self.close("restored", "seen" if from_snapshot else "put", event, name)
 
@@ -100,7 +102,7 @@ class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
         unexplained = event.error_code == "NoSuchEntity" and not event.error_message
         if matched.excluded or (unexplained and self.subject_deleted):
             return
-        key, evidence = name and name.lower(), matched.evidence or Evidence()
+        key = name and name.lower()
         already_failing = any(
             failure.name == key and (key is not None or failure.caller == event.caller)
             for failure in self.failures
@@ -110,16 +112,23 @@ class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
             age = event.time - removal.counts_from.time
             same_name = item.name.lower() == key and (age <= rule.within or already_failing)
             same_run = removal.counts_from.caller == event.caller and age <= rule.same_caller_within
-            is_vetoed = (event.id, item.name.lower()) in evidence.vetoes
             # A revoke that names no rule may have been of any port, also one that seems in place.
             may_be_gone = not self.is_in_place(name) or removal.parts == []
-            if (same_name or (same_run and may_be_gone)) and not is_vetoed:
-                self.lose(item, removal, evidence.losses.get(item.name.lower()))
+            if same_name or (same_run and may_be_gone):
+                self.lose(item, removal)
                 counts = True
         if counts and self.incident:
-            self.incident.size_in_place = self.size_in_place()
-            digest = event.document and document_digest(event.document)
-            self.count(event, name, Failure(key, event.caller, event.time, digest))
+            self._count(self.incident, event, name)
+
+    def _count(self, incident: Incident, event: Event, name: str | None) -> None:
+        incident.size_in_place = self.size_in_place()
+        if incident.latest.id == event.id:  # One call can be refused for several ports.
+            incident.set_latest(event, name)
+        else:
+            incident.record(event, name)
+        key, digest = name and name.lower(), event.document and document_digest(event.document)
+        others = [old for old in self.failures if (old.name, old.caller) != (key, event.caller)]
+        self.failures = [*others, Failure(key, event.caller, event.time, digest)]
 
     def _removals_for(self, caller: str | None) -> Iterator[tuple[Item, Removal]]:
         """The removals that this caller's refusal may be for: of an item, its own if it has any."""
@@ -132,7 +141,7 @@ class ReplaceTracker(LossTracker[ReplaceRule], tag="replace", kw_only=True):
         self, incident: Incident, matched: MatchedEntry, key: str, document: str | None
     ) -> bool:
         """Whether a controller that still wants the refused document will undo this repair."""
-        if not self.is_retrying(matched.event.time):
+        if not (self.failures and is_retrying(incident, matched.event)):
             return False
         if matched.match.role is not EventRole.SNAPSHOT:
             return True

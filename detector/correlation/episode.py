@@ -1,0 +1,411 @@
+"""The life of an incident about lost access: how it opens, merges and ends.
+
+The ledger finds losses, and signs say which of them were not meant. This module only decides what
+each second's evidence does to the incidents of one subject. It reads nothing itself.
+
+    none --a finding--> OPEN
+    OPEN --a finding of the same loss, or of the same change--> OPEN      it joins
+    OPEN --such a finding, by a graver rule--> OPEN                       under that rule
+    OPEN --a retry is refused, or the subject is denied--> OPEN           it is counted
+    OPEN --the access is back, by any route--> restored
+    OPEN --every refused change has gone through--> restored
+    OPEN --the holder is deleted, and has no successor--> deleted
+    OPEN --the holder is deleted, while its own grant is refused--> deleted
+    OPEN --the rule's `quiet` passes, and nothing was refused--> quiet
+    OPEN --a person resolves it--> manual, and no later finding of those losses counts
+
+One problem is one incident. An incident of a weak sign, or of a loss that took no known access,
+is *doubtful*: it gives up each loss of which a firm sign is found.
+
+An incident can end with a grant still gone, as when a rename goes through at last. That grant is
+*carried over*: it counts as removed again at that moment, so a new refusal opens a new incident.
+"""
+
+from collections.abc import Collection, Iterator, Mapping
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from detector.access.attempt_log import AttemptedCall
+from detector.access.grants import action_for
+from detector.access.ledger import FOREVER
+from detector.access.links import names_the_loss
+from detector.access.losses import SNAPSHOT_ACTION, AccessLoss
+from detector.access.missed import EarlierDenials
+from detector.access.names import are_similar
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import short_name, subject_key
+from detector.correlation.evidence import Evidence, Finding, Granted
+from detector.correlation.incident import EventKind, Incident, Loss, Resolution
+from detector.correlation.rule_state import RuleState, is_retrying
+from detector.correlation.signs import sign_of
+from detector.policy.documents import document_digest, same_document
+from detector.policy.permissions import Permissions, lacking
+from detector.rules.entry import Entry
+from detector.rules.schema import (
+    LedgerRule,
+    RemovalRule,
+    ReplaceRule,
+    Rule,
+    consults_ledger,
+    is_as_severe,
+)
+from detector.util.durations import DAY, MINUTE
+
+_ONE_CHANGE = 2 * MINUTE
+# Long enough to know a refusal again when it is linked to a second loss.
+_COUNTED_FOR = 5 * MINUTE
+_HARMLESS_FOR = DAY
+_LOSSES_MATTER_FOR = 30 * DAY
+
+
+class Failure(Struct, frozen=True, omit_defaults=True):
+    """A caller's newest refused grant under one name, which has not gone through since."""
+
+    action: str
+    caller: str | None
+    time: int
+    holder: str | None = None
+    name: str | None = None
+    document_digest: str | None = None
+
+    @property
+    def creates_role(self) -> bool:
+        return self.action == "iam:CreateRole"
+
+
+class Episode(RuleState[LedgerRule], kw_only=True):
+    """One rule's open incident on the subject, if it has one, and those that have ended."""
+
+    incident: Incident | None = None
+    failures: list[Failure] = []
+    counted: dict[str, int] = {}
+    """The times of the refusals that were counted lately, by event id."""
+    earlier_denials: dict[str, dict[str, EarlierDenials]] = {}
+    """By item and subject, the denials of the day before the loss. They outlive their entries."""
+
+    def ongoing(self) -> list[Incident]:
+        return [self.incident] if self.incident else []
+
+    def denials_matter_until(self, rule: LedgerRule) -> int:
+        return FOREVER if self.incident else 0
+
+    def elapse(self, rule: LedgerRule, time: int) -> None:
+        if (incident := self.incident) is None:
+            return
+        limit = rule.quiet if isinstance(rule, RemovalRule) and not incident.never_quiet else None
+        quiet = _HARMLESS_FOR if incident.is_harmless else limit
+        if quiet and incident.last_seen_at + quiet <= time:
+            self.end(incident, "quiet", incident.last_seen_at + quiet)
+
+    def end(self, incident: Incident, resolution: Resolution, time: int) -> None:
+        super().end(incident, resolution, time)
+        if incident is self.incident:
+            self.clear()
+
+    def clear(self) -> None:
+        self.incident, self.failures, self.counted, self.earlier_denials = None, [], {}, {}
+
+    def open_losses(self) -> list[AccessLoss]:
+        losses = self.incident.losses.values() if self.incident else ()
+        return [loss.access for loss in losses if loss.access and not loss.back]
+
+    def is_refused_on(self, subject: str, loss: AccessLoss) -> bool:
+        """Whether the call that would undo the removal is itself failing on this subject."""
+        undoing = None if loss.narrowed else action_for(subject, loss.kind, puts=True)
+        return any((each.holder, each.action) == (subject, undoing) for each in self.failures)
+
+    def add(self, finding: Finding, evidence: Evidence) -> Incident:
+        """Counts the finding into the open incident, opening one if need be."""
+        access, time = finding.loss, finding.time
+        incident = self.incident = self.incident or Incident(
+            subject=access.holder,
+            started_at=FOREVER,
+            last_seen_at=0,
+            latest=access.event,
+            visible_from=time,
+        )
+        if not finding.is_timed:
+            incident.visible_from = 0
+        if incident.lacks(access.name):
+            _add_further_loss(incident, access)
+        else:
+            self._add_loss(incident, access, evidence)
+        if finding.refusal:
+            self.count(finding.refusal, time, evidence.size_in_place)
+        elif not incident.failures:
+            incident.latest, incident.latest_item = access.event, access.name
+        seen_at = access.time if finding.is_timed else time
+        incident.last_seen_at = max(incident.last_seen_at, seen_at)
+        return incident
+
+    def count(self, refusal: AttemptedCall, time: int, size_in_place: int) -> None:
+        (event, attempt), incident = refusal, self.incident
+        if incident is None or event.id in self.counted:
+            return
+        seen_at, event = incident.last_seen_at, replace(event, document=refusal.document)
+        incident.record(event, attempt.name)
+        incident.last_seen_at = max(seen_at, time)
+        incident.never_quiet, incident.size_in_place = True, size_in_place
+        recent = {key: at for key, at in self.counted.items() if at > time - _COUNTED_FOR}
+        self.counted = recent | {event.id: time}
+        holder, name = attempt.holder and subject_key(attempt.holder), _lower(attempt.name)
+        digest = event.document and document_digest(event.document)
+        others = [old for old in self.failures if (old.name, old.caller) != (name, event.caller)]
+        self.failures = [*others, Failure(event.action, event.caller, time, holder, name, digest)]
+
+    def is_retry(self, refusal: AttemptedCall) -> bool:
+        """Whether a later refusal is still about the change that failed."""
+        event, attempt = refusal
+        holder, name = attempt.holder and subject_key(attempt.holder), _lower(attempt.name)
+        for failure in self.failures:
+            is_own = failure.caller == event.caller
+            is_same = (failure.action, failure.name) == (event.action, name) and (is_own or name)
+            if failure.holder == holder and (is_same or (failure.creates_role and is_own)):
+                return True
+        return bool(self.failures) and any(
+            subject_key(loss.holder) == holder
+            and (names_the_loss(name, loss) or (attempt.kind is loss.kind and not loss.slot[1]))
+            for loss in self.open_losses()
+        )
+
+    def regain(self, item: str, grant: Granted) -> bool:
+        """Marks the item as back. Returns whether that was the last of the lost access."""
+        incident, event = self.incident, grant.event
+        if incident is None or not incident.lacks(item):
+            return False
+        loss, is_snapshot = incident.losses[item], event.action == SNAPSHOT_ACTION
+        loss.back = True
+        incident.note("seen" if is_snapshot else "put", event, loss.name)
+        if any(incident.is_harmless or not other.is_harmless for other in self.open_losses()):
+            return False
+        # An IAM snapshot does not say who put the grant, but only a person would put the old one.
+        by_hand = (
+            same_document(loss.document, grant.document)
+            if is_snapshot
+            else event.caller not in (None, *(failure.caller for failure in self.failures))
+        )
+        incident.may_relapse = bool(self.failures) and by_hand and is_retrying(incident, event)
+        return True
+
+    def let_through(self, rule: LedgerRule, grant: Granted) -> bool:
+        """Forgets the failures that the grant makes good. Returns whether it was the last."""
+        before = self.failures
+        self.failures = [failure for failure in before if not self._is_made(rule, failure, grant)]
+        # A role that could not be created at first is there, if it has just been given a grant.
+        is_done = self.failures != before and all(other.creates_role for other in self.failures)
+        # A deleted policy is back only when its holders have it.
+        return is_done and not any(
+            loss.deletes_policy and loss.holders for loss in self.open_losses()
+        )
+
+    def give_up(self, item: str) -> None:
+        """Hands a loss over to another incident. With none left, this one never was."""
+        if self.incident and self.incident.lacks(item):
+            del self.incident.losses[item]
+            self.incident.events = [
+                noted for noted in self.incident.events if _lower(noted.item) != item
+            ]
+            if not self.incident.missing:
+                self.clear()
+
+    def _add_loss(self, incident: Incident, access: AccessLoss, evidence: Evidence) -> None:
+        item, removal = access.name.lower(), access.counts_from
+        denials = evidence.denials.get((access.name, removal.time))
+        if removal.time < incident.started_at:
+            incident.started_at = removal.time
+            incident.impact = denials.since.copy() if denials else incident.impact
+        self.earlier_denials = self.earlier_denials | {item: denials.before if denials else {}}
+        as_of = access.as_of if access.document else None
+        incident.losses[item] = Loss(
+            access.name, access.event, access.document, as_of, access=access
+        )
+        incident.note("removed", removal, access.name, carried_over=bool(access.carried_from))
+
+    def _is_made(self, rule: LedgerRule, failure: Failure, grant: Granted) -> bool:
+        """Whether the grant is the refused one, or its correction, going through."""
+        event, is_own = grant.event, failure.caller == grant.event.caller
+        if failure.name is None:
+            return is_own and failure.action == event.action
+        assert self.incident is not None
+        name = short_name(failure.name)
+        is_lost_name = name in map(short_name, self.incident.losses)
+        if name == short_name(grant.name).lower():
+            # Under a lost name, someone else's put is a repair, and the change still fails.
+            return not failure.creates_role and (is_own or not is_lost_name)
+        if not (is_own and grant.is_new and grant.name.lower() not in self.incident.losses):
+            return False
+        # The same document under yet another name, in a later run, corrects a mistyped name.
+        one_run = rule.same_caller_within if isinstance(rule, ReplaceRule) else MINUTE
+        is_corrected = (
+            grant.document is not None
+            and not is_lost_name
+            and event.time - failure.time > one_run
+            and failure.document_digest == document_digest(grant.document)
+        )
+        return is_corrected or (grant.may_replace and are_similar(failure.name, grant.name))
+
+
+class Episodes(Struct, omit_defaults=True):
+    """The episodes of one subject, and what later findings must know of earlier incidents."""
+
+    by_rule: dict[str, Episode] = {}
+    covered: dict[str, int] = {}
+    """By item, the newest loss that a firm sign put in an incident. No weak sign of it counts."""
+    meant: dict[str, int] = {}
+    """By item, the newest loss that was resolved by hand. No sign of a loss up to then counts."""
+    carried: dict[str, AccessLoss] = {}
+    """By item, the grants that were still gone when their incident ended."""
+
+    def open(self, rules: Mapping[str, Rule]) -> Iterator[tuple[LedgerRule, Episode, Incident]]:
+        for rule_id, episode in sorted(self.by_rule.items()):
+            if episode.incident and (rule := rules.get(rule_id)) and consults_ledger(rule):
+                yield rule, episode, episode.incident
+
+    def step(
+        self,
+        rules: Mapping[str, Rule],
+        entries: list[Entry],
+        evidence: Evidence,
+        tracked: Collection[str],
+        time: int,
+    ) -> None:
+        """Applies one second. `tracked` are the items in incidents of rules without `grants`."""
+        for rule, episode, _ in list(self.open(rules)):
+            for refusal in filter(episode.is_retry, evidence.refusals):
+                if rule.id not in refusal.attempt.ignored_by:
+                    episode.count(refusal, time, evidence.size_in_place)
+            self._end_if_mended(rule, episode, evidence)
+        for finding in evidence.findings:
+            if finding.is_direct or finding.loss.name.lower() not in tracked:
+                self._add(rules, finding, evidence)
+        for rule, episode, incident in list(self.open(rules)):
+            for item in tracked if not incident.failures else ():
+                episode.give_up(item)
+            if not _is_doubtful(rule, incident):
+                self.covered |= {item: loss.removal.time for item, loss in incident.losses.items()}
+            for entry in entries:
+                _count_denial(incident, entry)
+        for entry in entries:
+            self._resolve_by_hand(entry)
+
+    def home_of(self, rules: Mapping[str, Rule], finding: Finding) -> str | None:
+        """The id of the rule whose incident the finding joins or opens. None if it is dropped."""
+        rule, loss, item = rules[finding.rule], finding.loss, finding.loss.name.lower()
+        assert consults_ledger(rule)
+        carried = None if loss.carried_from or not finding.refusal else self.carried.get(item)
+        if loss.time <= max(self.meant.get(item, -1), carried.time if carried else -1):
+            return None
+        firm = {
+            e.id: incident for e, _, incident in self.open(rules) if not _is_doubtful(e, incident)
+        }
+        owner = next((owner for owner, incident in firm.items() if incident.lacks(item)), None)
+        if sign_of(rule).is_weak:
+            return None if owner or loss.time <= self.covered.get(item, -1) else rule.id
+        if owner is None and not loss.is_harmless:
+            owner = next((other for other in firm if _is_same_change(firm[other], loss)), None)
+        return owner or rule.id
+
+    def forget_before(self, time: int) -> None:
+        oldest = time - _LOSSES_MATTER_FOR
+        self.covered = {item: at for item, at in self.covered.items() if at > oldest}
+        self.meant = {item: at for item, at in self.meant.items() if at > oldest}
+        self.carried = {
+            item: loss for item, loss in self.carried.items() if loss.counts_from.time > oldest
+        }
+
+    def _add(self, rules: Mapping[str, Rule], finding: Finding, evidence: Evidence) -> None:
+        if (home := self.home_of(rules, finding)) is None:
+            return
+        rule, item = rules[finding.rule], finding.loss.name.lower()
+        episode = self.by_rule.setdefault(home, Episode())
+        if home != rule.id and not is_as_severe(rules[home], rule):
+            episode = self._hand_over(episode, rule.id)
+        incident = episode.add(finding, evidence)
+        incident.never_quiet |= isinstance(rule, RemovalRule) and rule.quiet is None
+        assert consults_ledger(rule)
+        if not (sign_of(rule).is_weak or finding.loss.is_harmless):
+            for other_rule, other, doubted in list(self.open(rules)):
+                if other is not episode and _is_doubtful(other_rule, doubted):
+                    other.give_up(item)
+
+    def _hand_over(self, episode: Episode, rule_id: str) -> Episode:
+        """Moves an open incident to another rule, unless that rule has one open already."""
+        heir = self.by_rule.setdefault(rule_id, Episode())
+        if heir.incident:
+            return episode
+        heir = self.by_rule[rule_id] = replace(episode, ended=heir.ended)
+        episode.clear()
+        return heir
+
+    def _end_if_mended(self, rule: LedgerRule, episode: Episode, evidence: Evidence) -> None:
+        for item, grant in evidence.regained.items():
+            if episode.regain(item, grant):
+                return self._close(episode, "restored", "put", grant.event)
+        for grant in evidence.granted:
+            if episode.let_through(rule, grant):
+                return self._close(episode, "restored", "put", grant.event, grant.name)
+        if deletion := evidence.torn_down_by.get(rule.id):
+            return self._close(episode, "deleted", "deleted", deletion)
+        return None
+
+    def _close(
+        self,
+        episode: Episode,
+        resolution: Resolution,
+        kind: EventKind,
+        event: Event,
+        item: str | None = None,
+    ) -> None:
+        incident = episode.incident
+        assert incident is not None
+        for loss in episode.open_losses() if incident.failures else ():
+            if not (loss.narrowed or loss.with_holder):
+                self.carried[loss.name.lower()] = replace(loss, carried_from=event)
+        incident.note_end(kind, event, item)
+        episode.end(incident, resolution, max(event.time, incident.last_seen_at))
+
+    def _resolve_by_hand(self, entry: Entry) -> None:
+        for match in entry.matches if entry.resolve else ():
+            assert entry.resolve is not None
+            for item in map(str.lower, match.held):
+                self.meant[item] = entry.resolve.lost_at.get(item, entry.resolve.last_seen_at)
+            if episode := self.by_rule.get(match.rule):
+                episode.resolve_by_hand(entry, match)
+
+
+def _is_doubtful(rule: LedgerRule, incident: Incident) -> bool:
+    return sign_of(rule).is_weak or incident.is_harmless
+
+
+def _is_same_change(incident: Incident, loss: AccessLoss) -> bool:
+    return any(
+        other.removal.caller == loss.event.caller
+        and abs(other.removal.time - loss.time) <= _ONE_CHANGE
+        for other in incident.losses.values()
+    )
+
+
+def _add_further_loss(incident: Incident, access: AccessLoss) -> None:
+    """Counts another edit of an item that the incident already has."""
+    loss = incident.losses[access.name.lower()]
+    if loss.access and access.time != loss.access.time:
+        known = Permissions(loss.access.statements)
+        if more := lacking(known, access.statements):
+            loss.access = replace(loss.access, statements=known.statements + more, left=access.left)
+            loss.lost_more_at = max(loss.lost_more_at, access.time)
+            incident.note("removed", access.event, access.name)
+
+
+def _count_denial(incident: Incident, entry: Entry) -> None:
+    """Counts a denial as impact. One on the subject as a resource needs a lost resource policy."""
+    if (denial := entry.denial) is None:
+        return
+    losses = (loss.access for loss in incident.losses.values())
+    if not denial.principal or any(loss and loss.admitting for loss in losses):
+        incident.impact.add(denial.action)
+        incident.note("denied", entry.event, denial.action)
+
+
+def _lower(name: str | None) -> str | None:
+    return name and name.lower()

@@ -1,0 +1,173 @@
+"""Puts each loss and denial of a subject to the signs, and confirms what they find."""
+
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import Any
+
+from detector.access.denials import Denial, DeniedCall
+from detector.access.grants import BOOKKEEPING, GrantKind
+from detector.access.holder import Holder
+from detector.access.ledger import FOREVER, LedgerRow
+from detector.access.losses import AccessLoss, change_times, only_adds
+from detector.access.missed import may_explain
+from detector.access.remaining import remaining
+from detector.access.successors import lasting_deletion, likely_successors
+from detector.cloudtrail.event import Event
+from detector.correlation.evidence import Finding
+from detector.correlation.signs import Sign, sign_of
+from detector.correlation.subject import Subject
+from detector.policy.documents import document_size
+from detector.rules.loading import builtin_rules
+from detector.rules.schema import Rule, consults_ledger
+
+# A role with grants that come and go all day has any number of losses that fit a denial.
+_MOST_BLAMED = 10
+
+
+def denial_reach(rules: Iterable[Rule]) -> int:
+    """For how long after a loss a denial can be a sign under these rules."""
+    reaches = (sign_of(rule).denial_reach(rule) for rule in rules if consults_ledger(rule))
+    return max(reaches, default=0)
+
+
+class Finder:
+    """The signs of the rules in force on one subject. A user's rule comes before a built-in."""
+
+    def __init__(self, subject: Subject, rules: Iterable[Rule]) -> None:
+        self.subject, self._ledger, self._key = subject, subject.ledger, subject.key
+        builtin = builtin_rules()
+        self.rules = sorted(filter(consults_ledger, rules), key=lambda rule: rule.id in builtin)
+        within = max((rule.successor_within for rule in self.rules), default=0)
+        self.holder = Holder(subject.ledger, subject.key, within)
+        self._recent_losses: list[AccessLoss] = []
+        self._scanned_to: int | None = None
+        self._fitting: dict[Denial, tuple[int, list[AccessLoss]]] = {}
+        self._successors: dict[Event, list[Holder]] = {}
+
+    @cached_property
+    def signs(self) -> dict[str, Sign[Any]]:
+        return {rule.id: sign_of(rule)(self.subject, rule) for rule in self.rules}
+
+    @cached_property
+    def reach(self) -> int:
+        return max((sign_of(rule).reach(rule) for rule in self.rules), default=0)
+
+    @cached_property
+    def denial_reach(self) -> int:
+        return denial_reach(self.rules)
+
+    def due_after(self, checkpoint: int) -> Iterator[Finding]:
+        """The findings that may fall due after `checkpoint`, other than those of denials."""
+        start = max(checkpoint - self.reach, 0)
+        for time, rows in self._ledger.changes(self._key, start, FOREVER):
+            if signs := self._signs_that_may_follow(time, rows):
+                for loss in self.subject.losses_at(time):
+                    found = () if loss.via else self.due(loss, signs)
+                    yield from (finding for finding in found if finding.time > checkpoint)
+        # A change to a policy is judged on the policy, unless this holder is refused a grant.
+        if (refused_at := self.subject.refused_at) >= start - self.reach:
+            for time in change_times(self._ledger, self._key, start, refused_at + self.reach):
+                for loss in self.subject.losses_at(time):
+                    found = self.due(loss, self.signs.values()) if loss.via else ()
+                    yield from (finding for finding in found if finding.time > checkpoint)
+
+    def due(self, loss: AccessLoss, signs: Iterable[Sign[Any]]) -> Iterator[Finding]:
+        """The loss's findings. Of the rules with one sign, only the first sets a timer."""
+        timed = set()
+        for sign in signs:
+            for finding in sign.due(loss) if type(sign) not in timed and sign.judges(loss) else ():
+                if not self.subject.excludes(sign.rule, finding.loss, finding.refusal):
+                    if finding.is_timed and sign.rule.judges(loss.kind):
+                        timed.add(type(sign))
+                    yield finding
+
+    def on_denial(self, denied: DeniedCall, open_losses: Iterable[AccessLoss]) -> Iterator[Finding]:
+        """The findings that a denial gives. Denials must come in time order."""
+        event, denial = denied.event, denied.denial
+        if not self.denial_reach or (denial.blames_guardrail and not denial.blames_boundary):
+            return
+        ongoing = {
+            (lost.time, lost.slot): lost for lost in open_losses if may_explain(lost, denial)
+        }
+        recent = {(lost.time, lost.slot): lost for lost in self._recent(denial, event.time)}
+        for identity, loss in sorted((recent | ongoing).items()):
+            is_open = identity in ongoing
+            for sign in self.signs.values():
+                counts = sign.counts(denied, loss, 0 if is_open else event.time - loss.time)
+                if counts and not self.subject.excludes(sign.rule, loss, None):
+                    yield Finding(sign.rule.id, loss, event.time, denial=event, is_open=is_open)
+
+    def confirmed(self, findings: Iterable[Finding]) -> Iterator[Finding]:
+        """The findings that hold, with what is left of their losses. One event gives each once."""
+        seen = set()
+        for finding in findings:
+            sign, loss, time = self.signs[finding.rule], finding.loss, finding.time
+            cause = finding.refusal.event if finding.refusal else finding.denial
+            identity = type(sign), loss.time, loss.slot, cause and cause.id
+            if identity in seen:
+                continue
+            left = remaining(sign.holder, loss, time)
+            if sign.holds(finding, left) and (finding.is_open or self._is_new(sign, finding, left)):
+                seen.add(identity)
+                yield finding._replace(loss=left)
+
+    def loss_times(self, start: int, end: int) -> list[int]:
+        """The seconds in the period that may have a loss which a denial can be blamed on."""
+        ledger, key = self._ledger, self._key
+        changes = change_times(ledger, key, max(start, 0), end)
+        return [time for time, rows in changes.items() if not only_adds(ledger, key, time, rows)]
+
+    def successors(self, deletion: Event) -> list[Holder]:
+        if deletion not in self._successors:
+            self._successors[deletion] = likely_successors(self.holder, deletion, FOREVER)
+        return self._successors[deletion]
+
+    def size_in_place(self, time: int) -> int:
+        """The characters of the subject's known inline policies, which share one quota."""
+        grants = (row.grant for row in self.holder.slots(time).values())
+        inline = (grant.document for grant in grants if grant.kind is GrantKind.INLINE)
+        return sum(map(document_size, filter(None, inline)))
+
+    def _is_new(self, sign: Sign[Any], finding: Finding, left: AccessLoss) -> bool:
+        """Whether the loss is this subject's own, and has lasted without a break."""
+        return not (
+            self.subject.belongs_to_policy(left, finding.time, ever=sign.is_weak)
+            or self.subject.has_been_back(sign.rule, finding.loss, finding.time)
+        )
+
+    def _signs_that_may_follow(self, time: int, rows: list[LedgerRow]) -> list[Sign[Any]]:
+        """The signs with anything odd near this second. With none, no loss is measured."""
+        if not (takers := [row for row in rows if self._may_take_away(row)]):
+            return []
+        gone = lasting_deletion(self.holder, time, time + self.reach)
+        gone_at = gone.time if gone and not self.successors(gone) else FOREVER
+        if self.holder.is_a("policy"):  # Its deletion is no teardown of those who hold it.
+            gone_at = FOREVER
+        signs = self.signs.values() if gone_at > time else ()
+        return [sign for sign in signs if any(sign.may_follow(row, gone_at) for row in takers)]
+
+    def _may_take_away(self, row: LedgerRow) -> bool:
+        grant = row.grant
+        if not grant.puts or grant.kind is GrantKind.BOUNDARY:
+            return grant.kind is not GrantKind.VERSION
+        if grant.kind in BOOKKEEPING:
+            return False
+        old = self.holder.slots(row.time - 1).get(grant.slot)
+        return old is not None and old.grant != grant
+
+    def _recent(self, denial: Denial, time: int) -> list[AccessLoss]:
+        """The newest losses within reach that may explain the denial."""
+        oldest = time - self.denial_reach
+        start = oldest if self._scanned_to is None else max(oldest, self._scanned_to + 1)
+        for second in self.loss_times(start, time) if start <= time else ():
+            # What a member loses through a group is judged on the group.
+            self._recent_losses += [
+                loss
+                for loss in self.subject.losses_at(second)
+                if not (loss.via and loss.kind is GrantKind.MEMBERSHIP)
+            ]
+        self._scanned_to = time
+        checked, fitting = self._fitting.get(denial, (0, []))
+        fitting += [loss for loss in self._recent_losses[checked:] if may_explain(loss, denial)]
+        self._fitting[denial] = len(self._recent_losses), fitting
+        return [loss for loss in fitting[-_MOST_BLAMED:] if loss.time >= oldest]

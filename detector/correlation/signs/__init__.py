@@ -1,0 +1,83 @@
+"""Signs that a loss was not meant. Most losses are meant, so only a sign makes an incident.
+
+Each module here holds one subclass of `Sign`, and is named like the `evidence` of its rules:
+`undone.py` serves `evidence: undone`. Nothing lists them.
+
+A sign may rest only on events up to the time at which it falls due. That keeps a saved fold right
+until an event arrives that is older than it.
+"""
+
+from collections.abc import Iterable
+from functools import cache
+from importlib import import_module
+from typing import Any, ClassVar, Generic, TypeVar
+
+from detector.access.denials import DeniedCall
+from detector.access.grants import GrantKind
+from detector.access.holder import Holder
+from detector.access.ledger import LedgerRow
+from detector.access.losses import AccessLoss
+from detector.correlation.evidence import Finding
+from detector.correlation.subject import Subject
+from detector.rules.schema import LedgerRule, LossRule
+
+R = TypeVar("R", bound=LossRule)
+
+
+class Sign(Generic[R]):
+    """One rule's search of one subject's losses. A sign overrides `due`, `counts` or both."""
+
+    is_weak: ClassVar[bool] = False
+    """A weak sign only raises a doubt, and gives way to any other sign of the same loss."""
+
+    def __init__(self, subject: Subject, rule: R) -> None:
+        self.subject, self.rule, self.ledger, self.key = subject, rule, subject.ledger, subject.key
+        self.holder = Holder(subject.ledger, subject.key, rule.successor_within)
+
+    @classmethod
+    def reach(cls, rule: R) -> int:
+        """The longest time from a loss to a finding of `due`."""
+        raise NotImplementedError
+
+    @classmethod
+    def denial_reach(cls, rule: R) -> int:
+        """The longest time from a loss to a denial that `counts`."""
+        return 0
+
+    def may_follow(self, row: LedgerRow, gone_at: int) -> bool:
+        """Whether the change is worth measuring. `gone_at` is when the holder is torn down.
+
+        This is only for speed: answer no where `due` would find nothing that holds.
+        """
+        return True
+
+    def judges(self, loss: AccessLoss) -> bool:
+        """Whether `due` is asked about the loss.
+
+        An added Deny is containment. A changed policy is judged on the policy and not on each
+        holder, and a deleted one on each holder and not on the policy.
+        """
+        adds_deny = loss.added and loss.kind is not GrantKind.BOUNDARY
+        return loss.takes_access and not (adds_deny or loss.via or loss.deletes_policy)
+
+    def due(self, loss: AccessLoss) -> Iterable[Finding]:
+        """The findings that the loss may give, each with the time at which it falls due."""
+        return ()
+
+    def counts(self, denied: DeniedCall, loss: AccessLoss, age: int) -> bool:
+        """Whether a denial, `age` seconds after a loss that may explain it, is a finding."""
+        return False
+
+    def holds(self, finding: Finding, left: AccessLoss) -> bool:
+        """Whether the finding stands when it falls due. `left` is what is still gone by then."""
+        return left.takes_access and self.rule.judges(left.kind)
+
+
+def sign_of(rule: LedgerRule) -> type[Sign[Any]]:
+    return _sign_named(rule.evidence)
+
+
+@cache
+def _sign_named(evidence: str) -> type[Sign[Any]]:
+    module = import_module(f"{__name__}.{evidence}")
+    return next(sign for sign in Sign.__subclasses__() if sign.__module__ == module.__name__)

@@ -1,0 +1,73 @@
+"""The weak sign `suspected`: something suggests that a loss was not meant, and nothing shows it.
+
+- The run that removed a standing grant was also refused something else.
+- A person is denied what was lost.
+- A document that was never seen is removed, and a new denial follows.
+"""
+
+from collections.abc import Iterator
+
+from detector.access.denials import DeniedCall
+from detector.access.ledger import RETRIED_WITHIN, LedgerRow
+from detector.access.losses import AccessLoss
+from detector.access.missed import is_allowed, is_lost
+from detector.access.remaining import remaining
+from detector.cloudtrail.tools import TOOLS
+from detector.correlation.evidence import Finding
+from detector.correlation.signs import Sign
+from detector.rules.schema import RemovalRule
+
+
+class Suspected(Sign[RemovalRule]):
+    is_weak = True
+
+    @classmethod
+    def reach(cls, rule: RemovalRule) -> int:
+        return max(rule.wait, rule.within + RETRIED_WITHIN)
+
+    @classmethod
+    def denial_reach(cls, rule: RemovalRule) -> int:
+        return max(rule.person_within, rule.unknown_within)
+
+    def may_follow(self, row: LedgerRow, gone_at: int) -> bool:
+        start, end = row.time - self.rule.within, row.time + self.rule.within
+        return row.time + self.rule.wait < gone_at and any(
+            self.ledger.refusals(self.key.account, row.event.caller, start, end)
+        )
+
+    def due(self, loss: AccessLoss) -> Iterator[Finding]:
+        tool = TOOLS.get(loss.event.tool or "")
+        # A controller always has something failing.
+        if loss.seen and loss.event.caller and not (loss.with_holder or (tool and tool.reconciles)):
+            # A refusal late in the window needs until the second time to be seen to last.
+            for delay in {self.rule.wait, self.reach(self.rule)}:
+                yield Finding(self.rule.id, loss, loss.time + delay)
+
+    def counts(self, denied: DeniedCall, loss: AccessLoss, age: int) -> bool:
+        left, denial = remaining(self.holder, loss, denied.event.time), denied.denial
+        if lost := is_lost(left, denial):
+            is_due = denial.by_person and age <= self.rule.person_within
+        else:
+            is_due = left.unknown and age <= self.rule.unknown_within
+        return (
+            is_due
+            and not is_allowed(self.ledger, denied)
+            and not self.subject.is_usual(denied, loss, if_allowed=lost and not left.unknown)
+        )
+
+    def holds(self, finding: Finding, left: AccessLoss) -> bool:
+        if not super().holds(finding, left):
+            return False
+        return finding.denial is not None or (
+            self._has_run_failed(finding.loss, finding.time)
+            and self.subject.was_standing(finding.loss, self.rule.standing_after or 0)
+        )
+
+    def _has_run_failed(self, loss: AccessLoss, time: int) -> bool:
+        start = loss.time - self.rule.within
+        end, account = min(loss.time + self.rule.within, time - RETRIED_WITHIN), self.key.account
+        return any(
+            not self.subject.ignores(self.rule, loss, call)
+            and not self.ledger.got_through(account, call, time)
+            for call in self.ledger.lasting_refusals(account, loss.event.caller, start, end)
+        )

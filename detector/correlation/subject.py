@@ -1,0 +1,124 @@
+"""The subject of a timeline, with the answers about its losses that several signs need."""
+
+from collections.abc import Iterable
+
+from detector.access.attempt_log import AttemptedCall
+from detector.access.denials import DeniedCall
+from detector.access.grants import GrantKind, Slot
+from detector.access.holder import Holder
+from detector.access.holdings import holdings_at
+from detector.access.ledger import FOREVER, Ledger
+from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, losses_at
+from detector.access.missed import EarlierDenials, denials_before, had_access, last_denied_at
+from detector.access.remaining import is_attached_again, next_relevant_change, remaining
+from detector.access.successors import fate_of
+from detector.cloudtrail.subjects import SubjectKey
+from detector.policy.permissions import lacking
+from detector.rules.schema import LossRule, ReplaceRule, Rule
+
+
+class Subject:
+    """The subject in hand, for one fold. Each answer is worked out once."""
+
+    def __init__(
+        self, ledger: Ledger, key: SubjectKey, every_rule: Iterable[Rule], since: int = 0
+    ) -> None:
+        """`every_rule` includes those that exclude the subject. A loss before `since` is none."""
+        self.ledger, self.key, self.since = ledger, key, since
+        self.refused_at = -FOREVER
+        """When a write aimed at the subject was last refused."""
+        self.earlier_denials: dict[tuple[str, int, str], EarlierDenials] = {}
+        """By the denied subject and a loss's time and name, its denials in the day before."""
+        self._every_rule = every_rule
+        self._losses: dict[int, list[AccessLoss]] = {}
+        self._back: dict[tuple[int, Slot], tuple[int, bool]] = {}
+
+    def holder(self, rule: LossRule) -> Holder:
+        return Holder(self.ledger, self.key, rule.successor_within)
+
+    def losses_at(self, time: int) -> list[AccessLoss]:
+        if time not in self._losses:
+            is_judged = time >= self.since
+            self._losses[time] = losses_at(self.ledger, self.key, time) if is_judged else []
+        return self._losses[time]
+
+    def was_standing(self, loss: AccessLoss, after: int) -> bool:
+        """Whether the lost access had been held for over `after` seconds."""
+        then = loss.time - after - 1
+        holdings = holdings_at(self.ledger, self.key, then)
+        had = holdings.permissions(admitting=loss.admitting)
+        if loss.slot in holdings.grants or lacking(had, loss.statements) != loss.statements:
+            return True
+        # An IAM snapshot shows a grant that is older than the snapshot.
+        rows = self.ledger.rows(self.key, then + 1, loss.time - 1)
+        return any(e.grant.slot == loss.slot and e.event.action == SNAPSHOT_ACTION for e in rows)
+
+    def denials_before(self, key: SubjectKey, loss: AccessLoss) -> EarlierDenials:
+        if (identity := (key.subject, loss.time, loss.name)) not in self.earlier_denials:
+            self.earlier_denials[identity] = denials_before(self.ledger, key, loss)
+        return self.earlier_denials[identity]
+
+    def is_usual(self, denied: DeniedCall, loss: AccessLoss, *, if_allowed: bool) -> bool:
+        """Whether the caller was getting this denial before the loss.
+
+        With `if_allowed`, only if it had the access then. Otherwise it was given the access since.
+        """
+        time = last_denied_at(self.denials_before(denied.key, loss), denied.denial)
+        return time is not None and (not if_allowed or had_access(self.ledger, denied, loss, time))
+
+    def has_been_back(self, rule: LossRule, loss: AccessLoss, time: int) -> bool:
+        """Whether the loss was mended before `time`. What is gone by then is a later loss."""
+        holder, since = self.holder(rule), loss.followed_from
+        checked, was_back = self._back.get((since, loss.slot), (loss.counts_from.time, False))
+        while not was_back and (checked_next := next_relevant_change(holder, loss, checked)) < time:
+            checked = checked_next
+            if loss.is_harmless:
+                was_back = loss.slot in holder.slots(checked)
+            elif loss.deletes_policy or fate_of(holder, since, checked).heir:
+                left = remaining(holder, loss, checked)
+                was_back = not left.takes_access if loss.takes_access else left.is_harmless
+        self._back[since, loss.slot] = checked, was_back
+        return was_back
+
+    def excludes(self, rule: LossRule, loss: AccessLoss, call: AttemptedCall | None) -> bool:
+        """Whether the subject, the remover or the refused caller is left alone."""
+        callers = {loss.counts_from.caller, call.event.caller if call else None}
+        rules = self._with_lenders(rule, loss)
+        return any(other.exclude.cover(self.key, caller) for other in rules for caller in callers)
+
+    def ignores(self, rule: LossRule, loss: AccessLoss, call: AttemptedCall) -> bool:
+        ignoring = call.attempt.ignored_by
+        return bool(ignoring) and any(
+            each.id in ignoring for each in self._with_lenders(rule, loss)
+        )
+
+    def belongs_to_policy(self, loss: AccessLoss, time: int, *, ever: bool) -> bool:
+        """Whether the lost attachment is of a policy that was deleted and refused its recreation.
+
+        That is one incident on the policy: with `ever` for good, else until it is attached again.
+        """
+        if loss.kind is not GrantKind.ATTACHMENT or loss.event.caller is None or not loss.link:
+            return False
+        key = SubjectKey.of(self.key.account, loss.link)
+        rule = next(iter(self._replacing([GrantKind.POLICY])), None)
+        if rule is None or rule.exclude.cover(key, loss.event.caller):
+            return False
+        policy = Holder(self.ledger, key, rule.successor_within)
+        rows = policy.rows(loss.time, min(time, loss.time + rule.within))
+        if (deletion := next((row.event for row in rows if row.is_deletion), None)) is None:
+            return False
+        tried = self.ledger.aimed_at(key, deletion.time, min(time, deletion.time + rule.within))
+        if not any(call.creates and rule.id not in call.attempt.ignored_by for call in tried):
+            return False
+        former = [row.subject for row in policy.holders(loss.time - rule.within, deletion.time)]
+        return ever or not is_attached_again(policy, deletion.time, former, time)
+
+    def _with_lenders(self, rule: LossRule, loss: AccessLoss) -> list[LossRule]:
+        """The rule, and those whose `exclude` and `ignore` it inherits for this loss."""
+        # A role that is deleted loses every kind of policy.
+        kinds = [GrantKind.INLINE, GrantKind.ATTACHMENT] if loss.with_holder else [loss.kind]
+        return [rule, *self._replacing(kinds)] if rule.inherit_exclusions else [rule]
+
+    def _replacing(self, kinds: list[GrantKind]) -> list[ReplaceRule]:
+        rules = (rule for rule in self._every_rule if isinstance(rule, ReplaceRule))
+        return [rule for rule in rules if any(kind in rule.grants for kind in kinds)]
