@@ -3,7 +3,7 @@
 The test: afterwards, a holder can do only what it can do now, or could just before the loss.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from detector.access.grants import GrantKind
@@ -46,8 +46,11 @@ def names_of(requests: Sequence[Statement]) -> list[str]:
     return action_names(known) + [_UNSEEN] * (len(known) < len(requests))
 
 
-def given_by(effect: Effect, start: State, now: State, *, bounded: bool = True) -> list[Statement]:
-    """What a call gives, whether or not other calls since `start` have given the same."""
+def given_by(effect: Effect, start: State, now: State, *, limited: bool = True) -> list[Statement]:
+    """What a call gives, whether or not other calls since `start` have given the same.
+
+    Unless `limited`, the Denies and the boundary that it leaves in place are taken to be gone.
+    """
     after = now.after(effect)
     own = _own_statements(effect, after)
     # The ledger does not follow a resource of a user's own rule, so its document must speak for it.
@@ -55,8 +58,8 @@ def given_by(effect: Effect, start: State, now: State, *, bounded: bool = True) 
     found = [each for statements in unfollowed for each in statements or () if each.allows]
     for holder in _holders(after, [effect.subject]):
         has, had, had_first = (each.permissions(holder) for each in (after, now, start))
-        if not bounded and has.boundary == had.boundary:
-            has, had, had_first = (Permissions(each.statements) for each in (has, had, had_first))
+        if not limited:
+            has, had, had_first = (_without_limits(e, has, had) for e in (has, had, had_first))
         found += gains(has, [had])
         found += gains(has, [had_first], tuple(each for each in own if each in has.statements))
         found += gains(after.admitted(holder), [now.admitted(holder)])
@@ -67,19 +70,18 @@ def risks_of(call: RestoreCall, effect: Effect, start: State, now: State) -> lis
     """Why a step may undo something that was meant. There is none if its grant was replaced."""
     if call.was_replaced:
         return []
-    # A boundary may be widened tomorrow, so it does not make an administrator's policy harmless.
-    given = given_by(effect, start, now, bounded=False)
+    # A Deny or a boundary may go tomorrow, so it does not make an administrator's policy harmless.
+    given = given_by(effect, start, now, limited=False)
     known = [each.actions for each in given if not is_unseen(each)]
     is_unreadable = call.kind in (None, GrantKind.INSTANCE_ROLE)
     by_person = any(each.by_person for each in call.taken_by)
+    after, holders = now.after(effect), _holders(now, [effect.subject])
     risks = {
         "gives every action": Patterns() in known,
         "gives all but a few actions": any(each.negated for each in known),
-        "gives IAM's writes": any(
-            _has_iam_writes(e) for e in known if not e.negated and e != Patterns()
-        ),
+        "gives IAM's writes": any(map(_has_iam_writes, known)),
         "gives a document that was never seen": len(known) < len(given),
-        "removes a Deny": any(_denies_removed(effect, now)),
+        "removes a Deny": any(_denies(now, e) - _denies(after, e) for e in holders),
         "undoes what a person did": by_person and (bool(given) or is_unreadable),
     }
     return [risk for risk, applies in risks.items() if applies]
@@ -102,10 +104,11 @@ def _own_statements(effect: Effect, after: State) -> Statements:
     return tuple(each for grant in grants for each in statements_given(after.grants, grant))
 
 
-def _denies_removed(effect: Effect, now: State) -> Iterator[Statement]:
-    after = now.after(effect)
-    for holder in _holders(now, [effect.subject]):
-        yield from _denies(now, holder) - _denies(after, holder)
+def _without_limits(permissions: Permissions, has: Permissions, had: Permissions) -> Permissions:
+    """The permissions, less the Denies and the boundary that `has` and `had` share."""
+    shared = set(has.statements) & set(had.statements)
+    kept = tuple(each for each in permissions.statements if each.allows or each not in shared)
+    return Permissions(kept, None if has.boundary == had.boundary else permissions.boundary)
 
 
 def _denies(state: State, holder: str) -> set[Statement]:
@@ -115,5 +118,6 @@ def _denies(state: State, holder: str) -> set[Statement]:
 
 
 def _has_iam_writes(actions: Patterns) -> bool:
-    """Whether the actions include any of IAM's but its reads. `iam:PassRole` is a write."""
-    return actions.overlaps(_IAM, cased=False) and not _IAM_READS.covers(actions, cased=False)
+    """Whether the actions name any of IAM's but its reads. `iam:PassRole` is a write."""
+    is_named = not actions.negated and actions != Patterns() and actions.overlaps(_IAM, cased=False)
+    return is_named and not _IAM_READS.covers(actions, cased=False)

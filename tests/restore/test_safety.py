@@ -12,6 +12,7 @@ from tests.support.records import BAD, GOOD, MALFORMED, policy, record
 EARLY = iam.LONG_AGO
 ALL_OF_S3, GUARD = policy("s3:*"), policy("s3:DeleteBucket", effect="Deny")
 ADMIN, OTHER = policy("*"), policy("sqs:SendMessage")
+NO_DELETE = policy("ssm:DeleteParameter", effect="Deny")
 PERSON = "AWSReservedSSO_Admin_0123456789abcdef"
 WAYS = pytest.mark.parametrize("way", ["restore", "script", "printed commands"])
 
@@ -307,3 +308,11 @@ def test_it_never_writes_to_organizations(cloud, tmp_path):
     report.write_text(report.read_text().replace("iam:PutRolePolicy", "organizations:AttachPolicy"))
     [step] = planned(cloud, report, "--yes")
     assert (step["status"], "never writes to Organizations" in step["reason"]) == ("skipped", True)
+
+
+def test_a_deny_that_contains_a_role_does_not_make_its_admin_harmless(cloud, tmp_path):
+    contain = iam.put(40, "contain", policy("*", effect="Deny"), by="security")
+    change = [iam.delete(0, by="security"), iam.denied(30), contain]
+    report = save_scan(happen(cloud, *role(app=ADMIN), *change), tmp_path)
+    assert printed(report) == []
+    assert (undo("restore", cloud, report)[0], list(cloud.inline("api"))) == (1, ["contain"])
