@@ -8,11 +8,14 @@ from detector.access.ledger import Ledger
 from detector.access.links import names_the_loss, offered_by
 from detector.access.losses import AccessLoss
 from detector.access.names import are_similar
+from detector.cloudtrail.error_codes import DENIAL_CODES
+from detector.cloudtrail.subjects import short_name
 from detector.correlation.incident import Incident, IncidentEvent
 from detector.policy.gains import gains
 from detector.policy.patterns import Patterns
 from detector.policy.permissions import Permissions, Statements
 from detector.policy.statements import statements_of
+from detector.recovery.run import ONE_RUN
 
 _EVERY_ACTION = re.compile(r"""Action["':\s\[]+\*["']""")
 
@@ -23,6 +26,8 @@ class Refusals:
     def __init__(self, ledger: Ledger, incident: Incident) -> None:
         self._lost = [loss.name for loss in incident.losses.values()]
         self._offers = [(each, _offer(ledger, incident, each)) for each in incident.refusals]
+        before = (ledger.slots(incident.timeline, incident.started_at - e) for e in (ONE_RUN, 1))
+        self._held = {short_name(name) for slots in before for _, name in slots if name}
 
     @property
     def replace_the_role(self) -> bool:
@@ -30,19 +35,27 @@ class Refusals:
         return any(each.event.action == "iam:CreateRole" for each, _ in self._offers)
 
     def replace(self, loss: AccessLoss) -> bool:
-        """Whether one was under the grant's name, was its replacement, or would have covered it.
+        """Whether a write was under the grant's name, was its replacement, or would have covered it.
 
         Say one apply retires `temp-admin` and fails to put `app`. That does not replace the first.
         """
+        offers = [
+            (each, offer)
+            for each, offer in self._offers
+            # An intruder who tries to take the grant back is denied too.
+            if each.event.caller == loss.event.caller or each.event.error_code not in DENIAL_CODES
+        ]
         lost = loss.statements or statements_of(loss.document or "") or ()
-        offered = Permissions(tuple(each for _, offer in self._offers for each in offer or ()))
+        offered = Permissions(tuple(each for _, offer in offers for each in offer or ()))
         is_covered = any(e.allows for e in lost) and not gains(Permissions(lost), [offered])
-        return is_covered or any(self._is_for(loss, *each) for each in self._offers)
+        return is_covered or any(self._is_for(loss, *each) for each in offers)
 
     def _is_for(self, loss: AccessLoss, refusal: IncidentEvent, offer: Statements | None) -> bool:
         is_same_call = refusal.event.action == action_for(loss.holder, loss.kind, puts=True)
         if names_the_loss(refusal.item, loss) or (is_same_call and not loss.slot[1]):
             return True
+        if short_name(refusal.item or "").lower() in self._held:
+            return False  # The write was for another grant.
         similar = [name for name in self._lost if refusal.item and are_similar(name, refusal.item)]
         return similar == [loss.name] or (self._lost == [loss.name] and offer is None)
 

@@ -316,3 +316,18 @@ def test_a_deny_that_contains_a_role_does_not_make_its_admin_harmless(cloud, tmp
     report = save_scan(happen(cloud, *role(app=ADMIN), *change), tmp_path)
     assert printed(report) == []
     assert (undo("restore", cloud, report)[0], list(cloud.inline("api"))) == (1, ["contain"])
+
+
+def test_a_refused_edit_of_one_policy_does_not_replace_its_namesake(cloud, tmp_path):
+    setup = [*role(app=GOOD), iam.put(EARLY + 1, "app-admin", ADMIN)]
+    report = save_scan(happen(cloud, *setup, iam.delete(0, "app-admin"), refusal()), tmp_path)
+    assert [each["risks"] for each in planned(cloud, report)] == [["gives every action"]]
+
+
+@pytest.mark.parametrize(("remover", "is_risky"), [("security", True), ("api", False)])
+def test_being_denied_the_write_shows_a_mistake_only_by_its_own_maker(
+    remover, is_risky, cloud, tmp_path
+):
+    retaken = iam.put(9, document=ADMIN, by="api", error=("AccessDenied", "not authorized"))
+    trail = happen(cloud, *role(app=ADMIN), iam.delete(0, by=remover), retaken)
+    assert {each["risky"] for each in planned(cloud, save_scan(trail, tmp_path))} == {is_risky}
