@@ -28,8 +28,8 @@ def with_lost_statements(earlier: str, left: str, current: str) -> str | None:
     was_left, is_there = statements_of(left), statements_of(current)
     if was_left is None or is_there is None or statements_of(earlier) is None:
         return None
-    version = parse_document(current).get("Version")
-    if version != parse_document(earlier).get("Version"):
+    document = parse_document(current)
+    if (version := document.get("Version")) != parse_document(earlier).get("Version"):
         return None  # A policy variable would read differently.
     lost = [
         part
@@ -40,10 +40,21 @@ def with_lost_statements(earlier: str, left: str, current: str) -> str | None:
         *gains(Permissions(was_left), [Permissions(is_there)]),
         *gains(Permissions(is_there), [Permissions(was_left)]),
     ]
-    if not lost or overlap(touched, _read(lost, version)):
-        return None
-    document = parse_document(current)
-    return _text(document | {"Statement": [*as_list(document["Statement"]), *lost]})
+    lost += [
+        deny
+        for deny in _members(earlier, "Deny")
+        if _read([deny], version)[0] not in is_there and overlap(_reach([deny]), _reach(lost))
+    ]
+    merged = _text(document | {"Statement": [*as_list(document["Statement"]), *lost]})
+    # A Deny that the edit added would still override them.
+    is_futile = lacks_what_went(earlier, left, Permissions(statements_of(merged) or ()))
+    return None if not lost or is_futile or overlap(touched, _reach(lost)) else merged
+
+
+def lacks_what_went(earlier: str | None, left: str | None, has: Permissions) -> bool:
+    """Whether `has` lacks some of what `earlier` allowed and `left`, which replaced it, did not."""
+    had, kept = (Permissions(statements_of(each or "") or ()) for each in (earlier, left))
+    return bool(gains(had, [has, kept]))
 
 
 def denies_of(documents: Iterable[str | None]) -> str | None:
@@ -70,6 +81,11 @@ def _lost_part(statement: _Json, version: str | None, left: Permissions) -> _Jso
         return statement if is_lost(statement) else None
     actions = [e for e in as_list(statement["Action"]) if is_lost(statement | {"Action": e})]
     return statement | {"Action": actions} if actions else None
+
+
+def _reach(members: list[_Json]) -> Statements:
+    """The requests to which the statements apply, whatever their effect."""
+    return _read([each | {"Effect": "Allow"} for each in members], _VERSION)
 
 
 def _read(members: list[_Json], version: str | None) -> Statements:

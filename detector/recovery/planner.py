@@ -11,11 +11,10 @@ from typing import NamedTuple
 
 from detector.access.grants import GrantKind
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, short_name, subject_key
-from detector.policy.gains import gains
 from detector.policy.permissions import Permissions
 from detector.policy.statements import statements_of
 from detector.recovery.calls import effect_of, grant_call
-from detector.recovery.documents import denies_of
+from detector.recovery.documents import denies_of, lacks_what_went
 from detector.recovery.plan import RestoreCall, RestorePlan
 from detector.recovery.room import AttachmentQuotas, NoRoomError, removals_for
 from detector.recovery.safety import Gain, excess, given_by, limits, names_of, risks_of
@@ -119,7 +118,7 @@ class Planner:
         """Whether what is newer in the item's place is known to give less than was lost."""
         if call.kind is GrantKind.BOUNDARY:
             return bool(given_by(effect_of(call, self.now), self.now, self.now))
-        return bool(statements_of(call.document or "")) and not self._is_covered(call, self.now)
+        return not self._is_covered(call, self.now) and bool(statements_of(call.document or ""))
 
     def _is_needless(self, call: RestoreCall, plan: RestorePlan) -> bool:
         """Whether other policies have taken over. Those that this run puts back do not count."""
@@ -131,7 +130,7 @@ class Planner:
         return call.kind in _OWN_POLICIES and self._is_covered(call, self.start)
 
     def _is_covered(self, call: RestoreCall, state: State) -> bool:
-        """Whether the holder allows, and denies, all that the lost document did."""
+        """Whether the holder allows, and denies, all that went with the lost document."""
         lost = statements_of(call.document or "")
         if not lost:
             return False
@@ -141,7 +140,7 @@ class Planner:
             grant = state.grants(call.subject).get(call.slot)
             has = Permissions(statements_given(state.grants, grant) if grant else ())
         has_denies = all(each.allows or each in has.statements for each in lost)
-        return has_denies and not gains(Permissions(lost), [has])
+        return has_denies and not lacks_what_went(call.document, call.left, has)
 
     def _with_guards(self, call: RestoreCall, plan: RestorePlan) -> list[RestoreCall]:
         """The call, after those of the plan's other calls without which it would fail the test."""

@@ -331,3 +331,20 @@ def test_being_denied_the_write_shows_a_mistake_only_by_its_own_maker(
     retaken = iam.put(9, document=ADMIN, by="api", error=("AccessDenied", "not authorized"))
     trail = happen(cloud, *role(app=ADMIN), iam.delete(0, by=remover), retaken)
     assert {each["risky"] for each in planned(cloud, save_scan(trail, tmp_path))} == {is_risky}
+
+
+def test_lost_statements_come_back_with_their_deny_and_only_once(cloud, tmp_path):
+    story = narrowed(both(policy("ssm:*"), NO_DELETE, ALL_OF_S3), ALL_OF_S3)
+    trail = happen(cloud, *story, iam.new_version(300, GOOD, version="v3", by="security"))
+    report = save_scan(trail, tmp_path)
+    for _ in range(2):
+        assert undo("restore", cloud, report)[0] == 0
+        assert default_version(cloud) == json.loads(both(GOOD, policy("ssm:*"), NO_DELETE))
+
+
+def test_statements_that_a_deny_would_still_override_are_not_called_restored(cloud, tmp_path):
+    left = both(policy("ssm:*"), policy("ssm:GetParameter", effect="Deny"))
+    later = iam.new_version(300, both(left, OTHER), version="v3", by="other")
+    report = save_scan(happen(cloud, *narrowed(policy("ssm:*"), left), later), tmp_path)
+    assert undo("restore", cloud, report)[0] == 1
+    assert default_version(cloud) == json.loads(both(left, OTHER))
