@@ -12,7 +12,7 @@ from detector.cloudtrail.parameters import as_api_value
 from detector.cloudtrail.subjects import resource_name, short_name
 from detector.correlation.incident import Incident, Loss, Wording
 from detector.recovery.plan import RestoreCall
-from detector.recovery.state import DEFAULT_VERSION, Effect, Grant, State, by_slot
+from detector.recovery.state import DEFAULT_VERSION, Effect, Grant, State, by_slot, version_in
 from detector.rules.loading import builtin_rules
 from detector.rules.placeholders import MissingValueError, fill, placeholders_in
 from detector.rules.schema import Restore
@@ -107,8 +107,8 @@ def effect_of(call: RestoreCall, state: State) -> Effect:
     subject, changes = changed or (call.subject, ())
     puts = by_slot(each for each in changes if each.puts)
     if (default := puts.get(DEFAULT_VERSION)) and default.document is None:
-        version = state.grants(subject).get((GrantKind.VERSION, default.name.lower()))
-        puts[DEFAULT_VERSION] = replace(default, document=version and version.document)
+        document = version_in(state.grants(subject), default.name)
+        puts[DEFAULT_VERSION] = replace(default, document=document)
     return Effect(subject, tuple(puts.values()), tuple(e.slot for e in changes if not e.puts))
 
 

@@ -77,7 +77,7 @@ def _slot(subject: str, grant: Grant, state: State) -> Iterator[str]:
 
 
 def _policy(arn: str, state: State) -> Iterator[str]:
-    """Tests that a managed policy is absent, or has its document, if that is known."""
+    """Tests that a managed policy is absent, or has its document or version, if that is known."""
     subject = Grant(GrantKind.ATTACHMENT, arn).link or ""
     default = Reading("iam:GetPolicy", {"PolicyArn": arn}, "Policy.DefaultVersionId")
     grant = state.grants(subject).get(DEFAULT_VERSION)
@@ -87,6 +87,8 @@ def _policy(arn: str, state: State) -> Iterator[str]:
         version = Reading("iam:GetPolicyVersion", {"PolicyArn": arn}, "PolicyVersion.Document")
         read = f'{_read(version, None)} --version-id "$({_read(default, None)})"'
         yield _has_document(read, grant.document, is_parsed=True, keeps_order=True)
+    elif grant and grant.name:
+        yield f'[ "$({_read(default, None)})" = {shlex.quote(grant.name)} ]'
 
 
 def _test(reading: Reading, region: str | None, item: Grant, current: Grant | None) -> str:

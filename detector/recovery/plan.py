@@ -58,7 +58,7 @@ class RestoreCall(Struct, frozen=True, kw_only=True):
     boundary: str | None = None
     """The document that the item had, and the permissions boundary that its holder had."""
     left: str | None = None
-    """The document or boundary that the change left. Anything else there is a later change."""
+    """The document, boundary or unseen version that the change left. Anything else came later."""
     is_edit: bool = False
     """The item is in place, and gives less."""
     writes_document: bool = False

@@ -137,8 +137,13 @@ def documents_given(grants_of: GrantsOf, grant: Grant) -> Iterator[tuple[str, st
         for each in grants_of(grant.link).values():
             yield from ((f"{grant.link} {name}", e) for name, e in documents_given(grants_of, each))
     else:
-        default = grants_of(grant.link).get(DEFAULT_VERSION, Grant(None))
-        yield f"{grant.link} {default.name}", default.document
+        default = (policy := grants_of(grant.link)).get(DEFAULT_VERSION, Grant(None))
+        yield f"{grant.link} {default.name}", default.document or version_in(policy, default.name)
+
+
+def version_in(policy: Grants, name: str | None) -> str | None:
+    """The document of a managed policy's version, if that is known."""
+    return policy.get((GrantKind.VERSION, (name or "").lower()), Grant(None)).document
 
 
 def is_unseen(statement: Statement) -> bool:

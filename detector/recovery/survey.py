@@ -9,7 +9,6 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from detector.access.grants import CALLS_BY_ACTION, EDITABLE, GrantKind
-from detector.access.holdings import BOUNDARY
 from detector.access.ledger import FOREVER, Ledger, LedgerRow
 from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, losses_at
 from detector.cloudtrail.subjects import short_name, subject_key
@@ -179,9 +178,7 @@ class Survey:
         if access.narrowed:
             time = edits[-1].time if edits else access.time
             left = run.state_at(time, access.holder).grants(access.holder).get(access.slot)
-            access = replace(
-                access, left=left and (left.name if left.slot == BOUNDARY else left.document)
-            )
+            access = replace(access, left=left and (left.document or left.name or None))
         if access.kind in EDITABLE:
             lost_at = {e.event.time for e in self._incident.events if e.kind == "removed"}
             access = with_later_edits(self._ledger, holder, access, lost_at)

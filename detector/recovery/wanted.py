@@ -11,7 +11,7 @@ from detector.policy.statements import statements_of
 from detector.recovery.calls import iam_call
 from detector.recovery.documents import is_equivalent, with_lost_statements
 from detector.recovery.plan import RestoreCall
-from detector.recovery.state import Grant, State
+from detector.recovery.state import Grant, State, version_in
 
 
 class Skip(NamedTuple):
@@ -44,7 +44,8 @@ def as_wanted(call: RestoreCall, state: State) -> RestoreCall | Skip:
         return IN_PLACE if current.name.lower() == call.item.lower() else NEWER
     if is_equivalent(current.document, call.document):
         return IN_PLACE
-    if call.left and is_equivalent(current.document, call.left):
+    call = replace(call, left=version_in(state.grants(call.subject), call.left) or call.left)
+    if call.left and (call.left == current.name or is_equivalent(current.document, call.left)):
         return _with_its_version(call, state)
     return _over_later_change(call, current) or NEWER
 
@@ -53,9 +54,8 @@ def _with_its_version(call: RestoreCall, state: State) -> RestoreCall:
     """The call, or one that writes a new version if the one that it names is not as it was."""
     if call.call != "iam:SetDefaultPolicyVersion":
         return call
-    slot = Grant(GrantKind.VERSION, call.parameters.get("VersionId", "")).slot
-    version = state.grants(call.subject).get(slot)
-    if version and same_document(version.document, call.document):
+    version = version_in(state.grants(call.subject), call.parameters.get("VersionId"))
+    if version and same_document(version, call.document):
         return call
     note = f"Put back the earlier document of {short_name(call.item)} as a new version."
     return iam_call(replace(call, note=note), "iam:CreatePolicyVersion")

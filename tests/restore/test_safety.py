@@ -348,3 +348,26 @@ def test_statements_that_a_deny_would_still_override_are_not_called_restored(clo
     report = save_scan(happen(cloud, *narrowed(policy("ssm:*"), left), later), tmp_path)
     assert undo("restore", cloud, report)[0] == 1
     assert default_version(cloud) == json.loads(both(left, OTHER))
+
+
+@WAYS
+def test_a_rollback_to_a_version_that_was_never_seen_is_undone(way, cloud, tmp_path):
+    happen(cloud, iam.create_policy(EARLY, document=OTHER))
+    to_v1 = {"policyArn": iam.arn("shared"), "versionId": "v1"}
+    change = [record(0, "iam:SetDefaultPolicyVersion", to_v1), iam.denied(30)]
+    trail = happen(cloud, *role(), iam.attach(EARLY + 1), iam.new_version(-9000, GOOD), *change)
+    report = save_scan(trail, tmp_path)
+    if way == "printed commands":
+        happen(cloud, iam.new_version(60, OTHER))
+        assert "Nothing was changed" in undo(way, cloud, report)[1]
+        happen(cloud, change[0])
+    assert (undo(way, cloud, report)[0], default_version(cloud)) == (0, json.loads(GOOD))
+
+
+def test_a_policy_whose_default_version_was_never_seen_is_attached_again(cloud, tmp_path):
+    happen(cloud, iam.create_policy(EARLY))
+    to_v1 = {"policyArn": iam.arn("shared"), "versionId": "v1"}
+    setup = [*role(), iam.attach(EARLY + 1), record(-9000, "iam:SetDefaultPolicyVersion", to_v1)]
+    trail = happen(cloud, *setup, iam.detach(0), iam.attach(1, error=iam.LIMIT))
+    assert undo("restore", cloud, save_scan(trail, tmp_path))[0] == 0
+    assert cloud.attached("api") == ["shared"]
