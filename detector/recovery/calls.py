@@ -1,6 +1,8 @@
 """Builds an API call from a rule's `restore`, and says what a call does to the grants."""
 
 import re
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 from msgspec.structs import replace
@@ -110,6 +112,11 @@ def effect_of(call: RestoreCall, state: State) -> Effect:
         document = version_in(state.grants(subject), default.name)
         puts[DEFAULT_VERSION] = replace(default, document=document)
     return Effect(subject, tuple(puts.values()), tuple(e.slot for e in changes if not e.puts))
+
+
+def made_in(state: State, calls: Iterable[RestoreCall]) -> State:
+    """The state after the calls."""
+    return reduce(lambda now, call: now.after(effect_of(call, now)), calls, state)
 
 
 def item_name_of(incident: Incident, loss: Loss) -> str | None:

@@ -10,11 +10,14 @@ import zlib
 from collections.abc import Iterator, Sequence
 
 from detector.access.grants import GrantKind
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS
 from detector.policy.documents import parse_document
+from detector.policy.gains import gains
+from detector.recovery.calls import made_in
 from detector.recovery.plan import RestoreCall
 from detector.recovery.reads import Reading, principal_reading, reading_of
 from detector.recovery.shell import aws
-from detector.recovery.state import DEFAULT_VERSION, POLICIES, Grant, State, statements_given
+from detector.recovery.state import DEFAULT_VERSION, POLICIES, Effect, Grant, State
 
 _IS_ABSENT = "2>&1 | grep -qE '^null$|occurred .(NoSuch|[A-Za-z]*NotFound)'"
 # All but IAM's inline and managed policies come back in AWS's own order and spelling.
@@ -24,17 +27,18 @@ _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 def checks_for(calls: Sequence[RestoreCall], now: State, start: State) -> list[str]:
     """The tests that these calls rest on, where `now` is `start` after the earlier steps."""
-    checks = [check for call in calls for check in _own(call, now)]
-    links = (Grant(each.kind, each.boundary or each.item).link for each in calls)
+    checks, after = [check for call in calls for check in _own(call, now)], made_in(now, calls)
+    for subject in dict.fromkeys(each.subject for each in calls):
+        checks += _of_limits(subject, now, after)
     holders = [holder for each in calls for holder in now.holders_of(each.subject)]
-    for subject in now.linked_from([*holders, *filter(None, links)]):
+    for subject in now.linked_from([*holders, *filter(None, (e.grant.link for e in calls))]):
         checks += _of_earlier_steps(subject, now, start)
     return list(dict.fromkeys(checks))
 
 
 def _own(call: RestoreCall, now: State) -> Iterator[str]:
     """Tests the call's item, and the document of the policy that it attaches."""
-    wanted = Grant(call.kind, call.boundary or call.item)
+    wanted = call.grant
     if call.kind is GrantKind.POLICY:
         yield from _policy(call.item, now)
     elif now.lacks(call.subject):
@@ -49,15 +53,24 @@ def _own(call: RestoreCall, now: State) -> Iterator[str]:
         yield from _policy(wanted.name, now)
 
 
+def _of_limits(holder: str, now: State, after: State) -> Iterator[str]:
+    """Tests each Deny and boundary of the holder without which the calls would give it more."""
+    intended = after.permissions(holder)
+    for subject in (e for e in now.linked_from([holder]) if e.startswith(PRINCIPAL_KINDS)):
+        for limit in filter(now.is_limit, now.grants(subject).values()):
+            has, had = (each.after(Effect(subject, removes=(limit.slot,))) for each in (after, now))
+            if gains(has.permissions(holder), [intended, had.permissions(holder)]):
+                yield from _slot(subject, limit, now)
+                yield from _policy(limit.name, now) if limit.name.startswith("arn:") else ()
+            else:  # Of two that deny the same, the second is then tested.
+                after, now = has, had
+
+
 def _of_earlier_steps(subject: str, now: State, start: State) -> Iterator[str]:
     """Tests that the earlier steps were made, but for those that only added an Allow."""
     had, has = start.grants(subject), now.grants(subject)
     for slot, grant in {**had, **has}.items():
-        only_adds = (
-            slot not in had
-            and grant.kind in POLICIES
-            and all(each.allows for each in statements_given(now.grants, grant))
-        )
+        only_adds = slot not in had and grant.kind in POLICIES and not now.is_limit(grant)
         if had.get(slot) == has.get(slot) or only_adds:
             continue
         if slot != DEFAULT_VERSION:

@@ -80,6 +80,11 @@ class RestoreCall(Struct, frozen=True, kw_only=True):
         return Grant(self.kind, self.item).slot
 
     @property
+    def grant(self) -> Grant:
+        """The item, or for a boundary, the policy that it is to be."""
+        return Grant(self.kind, self.boundary or self.item)
+
+    @property
     def creates(self) -> bool:
         """Whether it brings back a role, a group or a managed policy."""
         return self.kind in (GrantKind.EXISTENCE, GrantKind.POLICY) and not self.is_edit

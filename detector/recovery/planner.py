@@ -13,11 +13,11 @@ from detector.access.grants import GrantKind
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, short_name, subject_key
 from detector.policy.permissions import Permissions
 from detector.policy.statements import statements_of
-from detector.recovery.calls import effect_of, grant_call
+from detector.recovery.calls import effect_of, grant_call, made_in
 from detector.recovery.documents import denies_of, lacks_what_went
 from detector.recovery.plan import RestoreCall, RestorePlan
 from detector.recovery.room import AttachmentQuotas, NoRoomError, removals_for
-from detector.recovery.safety import Gain, excess, given_by, limits, names_of, risks_of
+from detector.recovery.safety import Gain, excess, given_by, names_of, risks_of
 from detector.recovery.state import (
     POLICIES,
     Grant,
@@ -61,7 +61,7 @@ class Planner:
         self.start, self.now = (each.with_holders(holders) for each in (self.start, self.now))
 
     def made(self, call: RestoreCall) -> None:
-        self.now = _after(self.now, [call])
+        self.now = made_in(self.now, [call])
         self._filled.add(call.place)
 
     def has_made(self, call: RestoreCall) -> bool:
@@ -90,7 +90,7 @@ class Planner:
                 names_of([e.request for e in found]),
             )
             return [own._replace(skip=skip, excess=actions)]
-        decisions = [self._judged(e, _after(self.now, calls[:n])) for n, e in enumerate(calls)]
+        decisions = [self._judged(e, made_in(self.now, calls[:n])) for n, e in enumerate(calls)]
         own = next(each for each in decisions if each.call is wanted)
         if reason := self._objection(own):
             return [own._replace(skip=Skip(reason))]
@@ -123,9 +123,7 @@ class Planner:
     def _is_needless(self, call: RestoreCall, plan: RestorePlan) -> bool:
         """Whether other policies have taken over. Those that this run puts back do not count."""
         if call.creates:
-            users = [
-                e for e in plan.calls if Grant(e.kind, e.item).link == subject_key(call.subject)
-            ]
+            users = [each for each in plan.calls if each.grant.link == subject_key(call.subject)]
             return bool(users) and all(self._is_covered(each, self.start) for each in users)
         return call.kind in _OWN_POLICIES and self._is_covered(call, self.start)
 
@@ -167,26 +165,21 @@ class Planner:
         """Each other call that brings a Deny or a boundary, after those that create its link."""
         others = [each for each in (*plan.calls, *plan.guards) if each.place != call.place]
         for guard in others:
-            link = Grant(guard.kind, guard.boundary or guard.item).link
-            needed = [
-                e for e in others if link and self.now.lacks(link) and e.subject.lower() == link
-            ]
+            is_gone = (link := guard.grant.link) and self.now.lacks(link)
+            needed = [each for each in others if each.subject.lower() == link] if is_gone else []
             calls, state = [], self.now
             for each in (*needed, guard):
                 if not isinstance(wanted := as_wanted(each, state), Skip):
                     calls.append(wanted)
-                    state = _after(state, [wanted])
-            if (
-                calls
-                and calls[-1].place == guard.place
-                and limits(effect_of(calls[-1], state), state)
-            ):
+                    state = made_in(state, [wanted])
+            is_wanted = calls and calls[-1].place == guard.place
+            if is_wanted and any(map(state.is_limit, effect_of(calls[-1], state).puts)):
                 yield calls
 
     def _with_room(self, calls: list[RestoreCall]) -> list[RestoreCall]:
         found: list[RestoreCall] = []
         for call in calls:
-            found += [*removals_for(call, _after(self.now, found), self._quotas), call]
+            found += [*removals_for(call, made_in(self.now, found), self._quotas), call]
         return found
 
     def _with_scaffold(self, calls: list[RestoreCall], plan: RestorePlan) -> list[RestoreCall]:
@@ -194,7 +187,7 @@ class Planner:
 
         Say `a` allows S3 and denies a call of SQS, and `b` the reverse: neither may come first.
         """
-        after, last = _after(self.now, calls), calls[-1]
+        after, last = made_in(self.now, calls), calls[-1]
         if self._excess(calls, plan):
             return calls
         for holder in dict.fromkeys(each.holder for each in self._excess_on_the_way(calls, plan)):
@@ -207,14 +200,14 @@ class Planner:
                 )
                 grant = Grant(SCAFFOLD.kind, SCAFFOLD.name, denies)
                 calls = [grant_call(last, holder, grant, note, puts=True), *calls]
-        after = _after(self.now, calls)
+        after = made_in(self.now, calls)
         for holder in (
             e for subject in {e.subject for e in calls} for e in after.holders_of(subject)
         ):
             if scaffold := after.grants(holder).get(SCAFFOLD.slot):
                 note = f"Remove {SCAFFOLD.name}, whose Denies are back in their own policies."
                 removal = grant_call(last, holder, scaffold, note, puts=False)
-                if not excess(after, without := _after(after, [removal]), [holder], []):
+                if not excess(after, without := made_in(after, [removal]), [holder], []):
                     calls, after = [*calls, removal], without
         return calls
 
@@ -222,7 +215,7 @@ class Planner:
         subjects = [effect_of(each, self.now).subject for each in calls]
         used = sorted({each.baseline for each in calls})
         before = [plan.baselines[each] for each in used if each < len(plan.baselines)]
-        return excess(self.now, _after(self.now, calls), subjects, before)
+        return excess(self.now, made_in(self.now, calls), subjects, before)
 
     def _excess_on_the_way(self, calls: list[RestoreCall], plan: RestorePlan) -> list[Gain]:
         """Any call may fail, so the state after each must pass."""
@@ -233,12 +226,6 @@ _OWN_POLICIES = (GrantKind.INLINE, GrantKind.ATTACHMENT)
 _COVERED = Skip("Its other policies now give all that this one gave.", is_unrestored=False)
 _HOLDERS_COVERED = Skip("Its holders have its access again.", is_unrestored=False)
 _NEWER_BUT_LESS = Skip(f"{NEWER.reason} It does not give all that the old one did.")
-
-
-def _after(state: State, calls: Sequence[RestoreCall]) -> State:
-    for call in calls:
-        state = state.after(effect_of(call, state))
-    return state
 
 
 def _documents(state: State, holder: str) -> Iterator[str | None]:

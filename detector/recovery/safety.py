@@ -7,10 +7,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from detector.access.grants import GrantKind
-from detector.access.holdings import BOUNDARY
 from detector.policy.gains import gains
 from detector.policy.patterns import Patterns
-from detector.policy.permissions import Permissions, Statements, action_names
+from detector.policy.permissions import Permissions, action_names
 from detector.policy.statements import Statement, statements_of
 from detector.recovery.baseline import Baseline
 from detector.recovery.plan import RestoreCall
@@ -52,7 +51,8 @@ def given_by(effect: Effect, start: State, now: State, *, limited: bool = True) 
     Unless `limited`, the Denies and the boundary that it leaves in place are taken to be gone.
     """
     after = now.after(effect)
-    own = _own_statements(effect, after)
+    policies = (each for each in effect.puts if each.kind in (*POLICIES, GrantKind.POLICY))
+    own = [each for grant in policies for each in statements_given(after.grants, grant)]
     # The ledger does not follow a resource of a user's own rule, so its document must speak for it.
     unfollowed = (statements_of(each.document or "") for each in effect.puts if each.kind is None)
     found = [each for statements in unfollowed for each in statements or () if each.allows]
@@ -87,21 +87,10 @@ def risks_of(call: RestoreCall, effect: Effect, start: State, now: State) -> lis
     return [risk for risk, applies in risks.items() if applies]
 
 
-def limits(effect: Effect, now: State) -> bool:
-    """Whether the call brings a Deny or a boundary."""
-    is_boundary = any(each.slot == BOUNDARY for each in effect.puts)
-    return is_boundary or not all(e.allows for e in _own_statements(effect, now.after(effect)))
-
-
 def _holders(state: State, subjects: Sequence[str]) -> list[str]:
     """A managed policy can do nothing itself, so only its holders count."""
     found = (holder for subject in subjects for holder in state.holders_of(subject))
     return [each for each in dict.fromkeys(found) if not each.startswith("policy/")]
-
-
-def _own_statements(effect: Effect, after: State) -> Statements:
-    grants = (e for e in effect.puts if e.kind in (*POLICIES, GrantKind.POLICY))
-    return tuple(each for grant in grants for each in statements_given(after.grants, grant))
 
 
 def _without_limits(permissions: Permissions, has: Permissions, had: Permissions) -> Permissions:

@@ -92,6 +92,11 @@ class State:
     def permissions(self, subject: str) -> Permissions:
         return permissions_of(self.grants, subject)
 
+    def is_limit(self, grant: Grant) -> bool:
+        """Whether the grant is a boundary, or a policy or group with a Deny."""
+        statements = statements_given(self.grants, grant) if grant.kind not in ADMITTING else ()
+        return grant.slot == BOUNDARY or not all(each.allows for each in statements)
+
     def admitted(self, subject: str) -> Permissions:
         return admitted_by(self.grants(subject), self.account)
 

@@ -30,7 +30,7 @@ def as_wanted(call: RestoreCall, state: State) -> RestoreCall | Skip:
         return Skip(call.note)
     if call.creates:
         return call if state.lacks(call.subject) else Skip("It exists again.", is_unrestored=False)
-    link = Grant(call.kind, call.boundary or call.item).link if not call.removes else None
+    link = call.grant.link if not call.removes else None
     if missing := next((each for each in (call.subject, link) if each and state.lacks(each)), None):
         return Skip(f"{missing} does not exist.")
     current = state.grants(call.subject).get(call.slot)

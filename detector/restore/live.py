@@ -91,7 +91,7 @@ async def _bearing_on(account: Account, call: RestoreCall) -> list[str]:
     names = [own]
     for name in names:
         names += await _holders_of(account, name)
-    return [*names, *_links([Grant(call.kind, call.boundary or call.item)] * (not call.removes))]
+    return [*names, *_links([call.grant] * (not call.removes))]
 
 
 async def _holders_of(account: Account, name: str) -> list[str]:

@@ -8,7 +8,6 @@ from detector.access.grants import GrantKind
 from detector.cloudtrail.subjects import short_name, subject_key
 from detector.recovery.planner import SCAFFOLD
 from detector.recovery.shell import Step
-from detector.recovery.state import Grant
 from detector.restore.incidents import ReportedIncident
 from detector.restore.steps import RestoreStep
 from detector.util.text import counted, listed
@@ -99,8 +98,7 @@ def _differences(step: RestoreStep) -> Iterator[str]:
         return
     told = {(subject_key(e.subject), e.item.lower()) for e in call.since}
     planned = {each.place for each in (*plan.calls, *plan.guards)}
-    link = Grant(call.kind, call.boundary or call.item).link
-    for subject in state.linked_from(filter(None, [call.subject, link])):
+    for subject in state.linked_from(filter(None, [call.subject, call.grant.link])):
         for grant in plan.baselines[call.baseline].differences(subject, state):
             is_told = (subject, grant.slot[1]) in told or (
                 subject,

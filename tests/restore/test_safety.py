@@ -371,3 +371,21 @@ def test_a_policy_whose_default_version_was_never_seen_is_attached_again(cloud, 
     trail = happen(cloud, *setup, iam.detach(0), iam.attach(1, error=iam.LIMIT))
     assert undo("restore", cloud, save_scan(trail, tmp_path))[0] == 0
     assert cloud.attached("api") == ["shared"]
+
+
+@pytest.mark.parametrize("way", ["script", "printed commands"])
+@pytest.mark.parametrize("limit", ["guard", "boundary", "unrelated"])
+def test_a_command_changes_nothing_once_a_limit_on_what_it_gives_has_gone(
+    way, limit, cloud, tmp_path
+):
+    limits = iam.create_policy(EARLY, "limits", policy("s3:Get*", "s3:Delete*"))
+    setup = [limits, *role(app=ALL_OF_S3, guard=GUARD, unrelated=NO_DELETE), iam.bound(EARLY + 2)]
+    report = save_scan(happen(cloud, *setup, iam.delete(0), refusal()), tmp_path)
+    script = "\n".join(printed(report))
+    if way == "script":
+        script = detector("restore", "--from", report, "--script", env=cloud.env).stdout
+
+    unbound = iam.on(60, "Delete{}PermissionsBoundary", "role/api")
+    happen(cloud, unbound if limit == "boundary" else iam.delete(60, limit))
+    made = in_shell(cloud, script).returncode == 0
+    assert made == ("app" in cloud.inline("api")) == (limit == "unrelated")
