@@ -104,17 +104,18 @@ class _Planning:
     def __init__(self, incidents: Sequence[ReportedIncident], objection: Objection) -> None:
         self._incidents, self._objection = incidents, objection
         self._steps: dict[str, list[RestoreStep]] = {each.id: [] for each in incidents}
+        self._retried: dict[str | None, list[RestoreStep]] = {}
         self._reported: set[object] = set()
         self._at_once = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
 
     async def run(self, access: Access) -> list[RestoreStep]:
-        """The steps, in the order of the incidents."""
+        """The steps, in the order of the incidents, and then those that had to wait for them."""
         by_account: defaultdict[str | None, list[ReportedIncident]] = defaultdict(list)
         for incident in self._incidents:
             if incident.restore.calls:
                 by_account[incident.account].append(incident)
         await asyncio.gather(*(self._in_account(*each, access) for each in by_account.items()))
-        return [step for each in self._steps.values() for step in each]
+        return [step for each in (*self._steps.values(), *self._retried.values()) for step in each]
 
     async def proceed(
         self,
@@ -136,7 +137,8 @@ class _Planning:
         return None
 
     def report(self, step: RestoreStep) -> None:
-        self._steps[step.incident.id].append(step)
+        retried = self._retried.get(step.incident.account) if step.status != "skipped" else None
+        (self._steps[step.incident.id] if retried is None else retried).append(step)
         self._reported.add((step.incident.id, step.call.place))
 
     async def _in_account(
@@ -156,9 +158,10 @@ class _Planning:
                 planner = Planner(State(account_id, {}), quotas, self._objection)
                 refused = [await self._take(account, planner, each) for each in incidents]
                 # What failed the test may pass now, as when a widened policy has been put back.
+                self._retried[account_id] = []
                 for incident, calls in zip(incidents, refused, strict=True):
                     for call in calls:
-                        await self._take_call(account, planner, incident, call, is_final=True)
+                        await self._take_call(account, planner, incident, call)
         except _FAILURES as error:
             for incident in incidents:
                 self._fail(incident, incident.restore.calls, error, "sts:AssumeRole")
@@ -177,15 +180,9 @@ class _Planning:
         return [e for e in plan.calls if not await self._take_call(account, planner, incident, e)]
 
     async def _take_call(
-        self,
-        account: Account,
-        planner: Planner,
-        incident: ReportedIncident,
-        call: RestoreCall,
-        *,
-        is_final: bool = False,
+        self, account: Account, planner: Planner, incident: ReportedIncident, call: RestoreCall
     ) -> bool:
-        """Returns whether the call has been dealt with. Unless `is_final`, an unsafe one is not."""
+        """Returns whether the call has been dealt with. An unsafe one is left for a second try."""
         if (incident.id, call.place) in self._reported:
             return True  # It went earlier, as another call's guard.
         try:
@@ -198,7 +195,7 @@ class _Planning:
             if skip
             else planner.decide(call, incident.restore)
         )
-        if decisions[0].excess and not is_final:
+        if decisions[0].excess and incident.account not in self._retried:
             return False
         if skip := decisions[0].skip:
             self.report(RestoreStep(incident, decisions[0], "skipped", *skip, start=planner.start))

@@ -389,3 +389,13 @@ def test_a_command_changes_nothing_once_a_limit_on_what_it_gives_has_gone(
     happen(cloud, unbound if limit == "boundary" else iam.delete(60, limit))
     made = in_shell(cloud, script).returncode == 0
     assert made == ("app" in cloud.inline("api")) == (limit == "unrelated")
+
+
+def test_the_script_makes_a_step_after_the_one_that_it_waits_for(cloud, tmp_path):
+    """`shared` may be attached to `api` only once its edit is undone for `jobs`."""
+    holders = [iam.create(EARLY, "role/jobs"), iam.attach(EARLY + 1, holder="role/jobs")]
+    setup = [iam.create_policy(EARLY), *role(), iam.attach(EARLY + 1), *holders]
+    lost = [iam.detach(0), iam.denied(20), iam.denied(21)]
+    edit = [iam.new_version(600, OTHER, by="other"), iam.denied(630, holder="role/jobs")]
+    report = save_scan(happen(cloud, *setup, *lost, *edit), tmp_path)
+    assert (undo("script", cloud, report)[0], cloud.attached("api")) == (0, ["shared"])
