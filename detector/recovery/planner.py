@@ -75,8 +75,8 @@ class Planner:
         """The calls to make, in order and only while each succeeds; or one that is skipped."""
         wanted = as_wanted(call, self.now)
         if isinstance(wanted, Skip):
-            is_short = wanted is NEWER and self._is_short(call)
-            return [Decision(call, self.now, skip=_NEWER_BUT_LESS if is_short else wanted)]
+            short = wanted is NEWER and self._is_short(call) and not self._is_needless(call, plan)
+            return [Decision(call, self.now, skip=_NEWER_BUT_LESS if short else wanted)]
         if self._is_needless(wanted, plan):
             return [Decision(call, self.now, skip=_HOLDERS_COVERED if call.creates else _COVERED)]
         own = self._judged(wanted, self.now)

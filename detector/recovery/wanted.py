@@ -28,8 +28,10 @@ def as_wanted(call: RestoreCall, state: State) -> RestoreCall | Skip:
     """The call as it fits the state, or why it is not made."""
     if call.call is None:
         return Skip(call.note)
-    if call.creates:
-        return call if state.lacks(call.subject) else Skip("It exists again.", is_unrestored=False)
+    if call.creates and state.lacks(call.subject):
+        return call
+    if call.kind is GrantKind.EXISTENCE:
+        return Skip("It exists again.", is_unrestored=False)
     link = call.grant.link if not call.removes else None
     if missing := next((each for each in (call.subject, link) if each and state.lacks(each)), None):
         return Skip(f"{missing} does not exist.")

@@ -343,11 +343,12 @@ def test_lost_statements_come_back_with_their_deny_and_only_once(cloud, tmp_path
 
 
 def test_statements_that_a_deny_would_still_override_are_not_called_restored(cloud, tmp_path):
-    left = both(policy("ssm:*"), policy("ssm:GetParameter", effect="Deny"))
-    later = iam.new_version(300, both(left, OTHER), version="v3", by="other")
-    report = save_scan(happen(cloud, *narrowed(policy("ssm:*"), left), later), tmp_path)
+    left = both(OTHER, policy("ssm:GetParameter", effect="Deny"))
+    later = iam.new_version(300, both(left, GOOD), version="v3", by="other")
+    setup = narrowed(both(OTHER, policy("ssm:*")), left)
+    report = save_scan(happen(cloud, *setup, iam.denied(31, "ssm:PutParameter"), later), tmp_path)
     assert undo("restore", cloud, report)[0] == 1
-    assert default_version(cloud) == json.loads(both(left, OTHER))
+    assert default_version(cloud) == json.loads(both(left, GOOD))
 
 
 @WAYS
@@ -399,3 +400,14 @@ def test_the_script_makes_a_step_after_the_one_that_it_waits_for(cloud, tmp_path
     edit = [iam.new_version(600, OTHER, by="other"), iam.denied(630, holder="role/jobs")]
     report = save_scan(happen(cloud, *setup, *lost, *edit), tmp_path)
     assert (undo("script", cloud, report)[0], cloud.attached("api")) == (0, ["shared"])
+
+
+def test_a_policy_that_was_created_again_with_less_is_not_called_restored(cloud, tmp_path):
+    setup = [iam.create_policy(EARLY, document=both(GOOD, OTHER)), *role(), iam.attach(EARLY + 1)]
+    change = [iam.detach(0), iam.delete_policy(1), iam.create_policy(2, error=MALFORMED)]
+    again = iam.create_policy(600, document=OTHER, by="other")
+    status, said = undo(
+        "restore", cloud, save_scan(happen(cloud, *setup, *change, again), tmp_path)
+    )
+    assert (status, cloud.attached("api")) == (1, ["shared"])
+    assert "It does not give all that the old one did." in said
