@@ -3,7 +3,7 @@
 import re
 from enum import Enum, auto
 
-_SECRET_KEY = re.compile(r"sts:ExternalId|aws:Referer|aws:UserAgent", re.IGNORECASE)
+_SECRET_KEY = re.compile(r"(sts|aws)\W{1,2}(External.?Id|Referr?er|User.?Agent)", re.IGNORECASE)
 _ESCAPE = re.compile(r"\\u00([0-7][0-9a-f])", re.IGNORECASE)
 
 
@@ -27,7 +27,7 @@ class Quoting(Enum):
 def _holds_secret(document: str | None) -> bool:
     """Whether the text names a condition key whose value lets its holder in.
 
-    It goes by the text, since a refused document may not be JSON at all.
+    It goes by the text, since a refused document may misspell the key, or not be JSON at all.
     """
     text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)), document or "")
     return bool(_SECRET_KEY.search(text))
