@@ -11,7 +11,7 @@ none of some others. Nothing is gained if every region is provably empty.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import product
 from typing import NamedTuple
 
@@ -36,6 +36,13 @@ def gains(
 
     `among` limits the answer to what these Allow statements give.
     """
+    return [] if permissions in others else list(_gains(permissions, tuple(others), among))
+
+
+@lru_cache(maxsize=4096)
+def _gains(
+    permissions: Permissions, others: tuple[Permissions, ...], among: Statements | None
+) -> Statements:
     denies = _denies(permissions)
     bounds = [()] if permissions.boundary is None else [(e,) for e in _allows(permissions.boundary)]
     regions = [
@@ -46,7 +53,7 @@ def gains(
     for other in others:
         refused = (each for region in regions for each in _refused_by(other, region))
         regions = [each for each in refused if not _is_plainly_empty(each)]
-    return list(dict.fromkeys(each for region in regions for each in _requests_in(region)))
+    return tuple(dict.fromkeys(each for region in regions for each in _requests_in(region)))
 
 
 def _allows(statements: Iterable[Statement]) -> Statements:
@@ -72,9 +79,7 @@ def _refused_by(permissions: Permissions, region: _Region) -> Iterator[_Region]:
 def _is_plainly_empty(region: _Region) -> bool:
     """Whether whole statements show it to be empty, which spares splitting most regions."""
     inside, outside = region
-    return any(each in outside for each in inside) or any(
-        covers(other, each) for other in outside for each in inside
-    )
+    return any(each in outside or any(covers(other, each) for other in outside) for each in inside)
 
 
 def _requests_in(region: _Region) -> Iterator[Statement]:

@@ -57,10 +57,9 @@ def lacks_what_went(earlier: str | None, left: str | None, has: Permissions) -> 
     return bool(gains(had, [has, kept]))
 
 
-def denies_of(documents: Iterable[str | None]) -> str | None:
+def denies_of(documents: Iterable[str]) -> str | None:
     """A document of the Deny statements of these, or None if they have none."""
-    readable = (each for each in documents if each and statements_of(each))
-    denies = [statement for each in readable for statement in _members(each, "Deny")]
+    denies = [deny for each in filter(statements_of, documents) for deny in _members(each, "Deny")]
     return _text({"Version": _VERSION, "Statement": denies}) if denies else None
 
 

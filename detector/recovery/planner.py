@@ -79,17 +79,13 @@ class Planner:
             return [Decision(call, self.now, skip=_NEWER_BUT_LESS if short else wanted)]
         if self._is_needless(wanted, plan):
             return [Decision(call, self.now, skip=_HOLDERS_COVERED if call.creates else _COVERED)]
-        own = self._judged(wanted, self.now)
         try:
             calls = self._with_scaffold(self._with_guards(wanted, plan), plan)
         except NoRoomError as error:
-            return [own._replace(skip=Skip(str(error)))]
+            return [self._judged(wanted, self.now)._replace(skip=Skip(str(error)))]
         if found := self._excess_on_the_way(calls, plan):
-            skip, actions = (
-                self._why_unsafe(found, call, plan),
-                names_of([e.request for e in found]),
-            )
-            return [own._replace(skip=skip, excess=actions)]
+            own = self._judged(wanted, self.now)._replace(skip=self._why_unsafe(found, call, plan))
+            return [own._replace(excess=names_of([each.request for each in found]))]
         decisions = [self._judged(e, made_in(self.now, calls[:n])) for n, e in enumerate(calls)]
         own = next(each for each in decisions if each.call is wanted)
         if reason := self._objection(own):
@@ -188,22 +184,15 @@ class Planner:
         Say `a` allows S3 and denies a call of SQS, and `b` the reverse: neither may come first.
         """
         after, last = made_in(self.now, calls), calls[-1]
-        if self._excess(calls, plan):
-            return calls
-        for holder in dict.fromkeys(each.holder for each in self._excess_on_the_way(calls, plan)):
-            new = set(_documents(after, holder)) - set(_documents(self.now, holder))
-            if holder.startswith(PRINCIPAL_KINDS) and (
-                denies := denies_of(sorted(filter(None, new)))
-            ):
-                note = (
-                    "Put their Denies in a policy of its own, as each policy needs another's first."
-                )
+        # If the end fails the test too, no scaffold helps, and `decide` refuses the calls.
+        for holder in dict.fromkeys(e.holder for e in self._excess_on_the_way(calls[:-1], plan)):
+            denies = denies_of(sorted(_documents(after, holder) - _documents(self.now, holder)))
+            if denies and holder.startswith(PRINCIPAL_KINDS):
+                note = "Put their Denies in one policy, as each policy needs another's first."
                 grant = Grant(SCAFFOLD.kind, SCAFFOLD.name, denies)
                 calls = [grant_call(last, holder, grant, note, puts=True), *calls]
         after = made_in(self.now, calls)
-        for holder in (
-            e for subject in {e.subject for e in calls} for e in after.holders_of(subject)
-        ):
+        for holder in dict.fromkeys(e for call in calls for e in after.holders_of(call.subject)):
             if scaffold := after.grants(holder).get(SCAFFOLD.slot):
                 note = f"Remove {SCAFFOLD.name}, whose Denies are back in their own policies."
                 removal = grant_call(last, holder, scaffold, note, puts=False)
@@ -228,6 +217,6 @@ _HOLDERS_COVERED = Skip("Its holders have its access again.", is_unrestored=Fals
 _NEWER_BUT_LESS = Skip(f"{NEWER.reason} It does not give all that the old one did.")
 
 
-def _documents(state: State, holder: str) -> Iterator[str | None]:
+def _documents(state: State, holder: str) -> set[str]:
     grants = (each for each in state.grants(holder).values() if each.kind in POLICIES)
-    return (text for each in grants for _, text in documents_given(state.grants, each))
+    return {text for each in grants for _, text in documents_given(state.grants, each) if text}

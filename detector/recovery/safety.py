@@ -61,7 +61,8 @@ def given_by(effect: Effect, start: State, now: State, *, limited: bool = True) 
         if not limited:
             has, had, had_first = (_without_limits(e, has, had) for e in (has, had, had_first))
         found += gains(has, [had])
-        found += gains(has, [had_first], tuple(each for each in own if each in has.statements))
+        if had_first != had:
+            found += gains(has, [had_first], tuple(e for e in own if e in has.statements))
         found += gains(after.admitted(holder), [now.admitted(holder)])
     return list(dict.fromkeys(found))
 
