@@ -26,13 +26,13 @@ class Known(Struct, frozen=True, omit_defaults=True):
     added: tuple[Grant, ...] = ()
     """The grants that came later, without their documents."""
     is_complete: bool = False
-    """It had nothing else. For a policy or a group, it had no other holders either."""
+    """The holder had nothing else. For a policy or a group, it had no other holders either."""
     succeeds: str | None = None
     """The deleted role whose place this one takes. A role that is created again names itself."""
 
 
 class Baseline(Struct, frozen=True):
-    """What was never seen counts as unchanged, so each answer is filled in from a later state."""
+    """The grants just before a loss. Those never seen are filled in from a later state."""
 
     holders: dict[str, Known]
 

@@ -9,7 +9,7 @@ import shlex
 import zlib
 from collections.abc import Iterator, Sequence
 
-from detector.access.grants import GrantKind
+from detector.access.grants import GrantKind, policy_subject
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS
 from detector.policy.documents import parse_document
 from detector.policy.gains import gains
@@ -91,7 +91,7 @@ def _slot(subject: str, grant: Grant, state: State) -> Iterator[str]:
 
 def _policy(arn: str, state: State) -> Iterator[str]:
     """Tests that a managed policy is absent, or has its document or version, if that is known."""
-    subject = Grant(GrantKind.ATTACHMENT, arn).link or ""
+    subject = policy_subject(arn)
     default = Reading("iam:GetPolicy", {"PolicyArn": arn}, "Policy.DefaultVersionId")
     grant = state.grants(subject).get(DEFAULT_VERSION)
     if state.lacks(subject):

@@ -66,14 +66,14 @@ class RestoreCall(Struct, frozen=True, kw_only=True):
     """What the same run gave the subject, newest first. It may go if the quota is taken."""
     read: Read | None = None
     removes: bool = False
-    """It takes away something that is in place."""
+    """The call takes away something that is in place."""
     taken_by: tuple[Change, ...] = ()
     since: tuple[Change, ...] = ()
     """The newest change to each grant that bears on it, since it was taken."""
     was_replaced: bool = False
     """A write under its name, or as its replacement, was refused: so it was not meant to go."""
     baseline: int = 0
-    """Its place in the plan's `baselines`."""
+    """The call's place in the plan's `baselines`."""
 
     @property
     def slot(self) -> Slot:
@@ -86,7 +86,7 @@ class RestoreCall(Struct, frozen=True, kw_only=True):
 
     @property
     def creates(self) -> bool:
-        """Whether it brings back a role, a group or a managed policy."""
+        """Whether the call brings back a role, a group or a managed policy."""
         return self.kind in (GrantKind.EXISTENCE, GrantKind.POLICY) and not self.is_edit
 
     @property
@@ -100,5 +100,5 @@ class RestorePlan(Struct, frozen=True, kw_only=True):
     calls: list[RestoreCall] = []
     afterwards: list[Step] = []
     guards: list[RestoreCall] = []
-    """They put back the Denies and boundaries that the same run took, where a call needs them."""
+    """The calls that put back the Denies and boundaries that the run took, if one is needed."""
     baselines: list[Baseline] = []

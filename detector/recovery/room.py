@@ -20,7 +20,7 @@ AttachmentQuotas = Mapping[str, int]
 
 
 class NoRoomError(Exception):
-    """Its message says what a person must choose."""
+    """A quota is full. The message says what a person must choose."""
 
 
 def removals_for(call: RestoreCall, state: State, quotas: AttachmentQuotas) -> list[RestoreCall]:

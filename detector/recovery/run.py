@@ -15,6 +15,7 @@ from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.recovery.baseline import Baseline, Known
 from detector.recovery.state import (
     DEFAULT_VERSION,
+    SHARED,
     Grant,
     Slot,
     State,
@@ -71,12 +72,8 @@ class Run:
 
     def baseline(self, successors: dict[str, str]) -> Baseline:
         """`successors` gives the deleted role whose place each role takes."""
-        return Baseline(
-            {
-                subject: replace(self._known(subject), succeeds=successors.get(subject))
-                for subject in self.subjects
-            }
-        )
+        known = {e: replace(self._known(e), succeeds=successors.get(e)) for e in self.subjects}
+        return Baseline(known)
 
     def includes(self, loss: AccessLoss) -> bool:
         """Whether a later loss has this one's baseline, as the run only removed in between."""
@@ -137,7 +134,7 @@ class Run:
         """The subject, and all who have had access through it since the run may have begun."""
         found = [subject_key(subject)]
         for shared in found:
-            if shared.startswith(("policy/", "group/")):
+            if shared.startswith(SHARED):
                 rows = self._ledger.holders(self.key_of(shared), self._loss.time - ONE_RUN, FOREVER)
                 found += dict.fromkeys(subject_key(row.subject) for row in rows)
         return found

@@ -16,6 +16,8 @@ TRUST = (GrantKind.TRUST, "")
 DEFAULT_VERSION = (GrantKind.POLICY, "")
 POLICIES = (GrantKind.INLINE, GrantKind.ATTACHMENT, GrantKind.MEMBERSHIP)
 """The kinds of grant that say what a role, user or group may do."""
+SHARED = ("policy/", "group/")
+"""The types of subject through which others have access."""
 _UNSEEN = "detector:unseen"
 
 
@@ -74,7 +76,7 @@ class State:
         """The subject, then all who have access through it, as a group's members do."""
         found = [subject_key(subject)]
         for shared in found:
-            if shared.startswith(("policy/", "group/")):
+            if shared.startswith(SHARED):
                 found += [
                     holder
                     for holder, grants in self.holders.items()
@@ -129,9 +131,7 @@ def admitted_by(grants: Grants, account: str | None) -> Permissions:
 
 def statements_given(grants_of: GrantsOf, grant: Grant) -> Statements:
     """The statements that come with a grant: its own, or those of the policy or group it links."""
-    return tuple(
-        s for name, text in documents_given(grants_of, grant) for s in _statements(text, name)
-    )
+    return tuple(s for name, e in documents_given(grants_of, grant) for s in _statements(e, name))
 
 
 def documents_given(grants_of: GrantsOf, grant: Grant) -> Iterator[tuple[str, str | None]]:

@@ -9,7 +9,7 @@ from itertools import takewhile
 from msgspec.structs import replace
 
 from detector.access.grants import CALLS_BY_ACTION, EDITABLE, GrantKind
-from detector.access.ledger import FOREVER, Ledger, LedgerRow
+from detector.access.ledger import FOREVER, Ledger
 from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, losses_at
 from detector.cloudtrail.subjects import short_name, subject_key
 from detector.correlation.incident import Incident, Loss
@@ -19,7 +19,7 @@ from detector.recovery.intent import Refusals
 from detector.recovery.later_edits import with_later_edits
 from detector.recovery.plan import Change, RestoreCall, RestorePlan
 from detector.recovery.run import Run, state_at
-from detector.recovery.state import Effect, Grant, State, by_slot
+from detector.recovery.state import SHARED, Effect, Grant, State, by_slot
 from detector.recovery.undo import (
     deleted_role,
     guard_losses,
@@ -38,6 +38,7 @@ class Survey:
     def __init__(self, ledger: Ledger, incident: Incident) -> None:
         self._ledger, self._incident, self._key = ledger, incident, incident.timeline
         self._refusals = Refusals(ledger, incident)
+        self._removals = {e.event.id: e.event.time for e in incident.events if e.kind == "removed"}
         self._runs: list[Run] = []
         self._successors: dict[str, str] = {}
         self._places: set[object] = set()
@@ -87,11 +88,7 @@ class Survey:
             return run
         run = Run(self._ledger, self._key, loss, self._subjects)
         # To put back a shared policy's Deny concerns all of its holders.
-        if shared := [
-            each.row.subject
-            for each in run.guards
-            if each.row.subject.startswith(("policy/", "group/"))
-        ]:
+        if shared := [row.subject for row, _ in run.guards if row.subject.startswith(SHARED)]:
             run = Run(self._ledger, self._key, loss, [*self._subjects, *shared])
         self._runs.append(run)
         return run
@@ -152,15 +149,10 @@ class Survey:
     def _guards(self, run: Run) -> Iterator[RestoreCall]:
         for guard in run.guards:
             for loss in guard_losses(self._ledger, run, guard):
-                heirs = [
-                    new
-                    for new, old in self._successors.items()
-                    if old == subject_key(loss.holder) != new
-                ]
+                key, was_replaced = subject_key(loss.holder), self._refusals.replace(loss)
+                heirs = [new for new, old in self._successors.items() if old == key != new]
                 for holder in (loss.holder, *heirs):
-                    call = self._call(
-                        replace(loss, holder=holder), run, self._refusals.replace(loss)
-                    )
+                    call = self._call(replace(loss, holder=holder), run, was_replaced)
                     note = f"First put back {short_name(loss.name)}, which went in the same run."
                     yield replace(call, note=note) if call.call else call
 
@@ -169,19 +161,15 @@ class Survey:
     ) -> RestoreCall:
         """`loss` is the incident's own record of it, if it has one."""
         holder = run.key_of(access.holder)
-        later = [
-            row
-            for row in self._ledger.rows(holder, access.time + 1, FOREVER)
-            if row.grant.slot == access.slot
-        ]
-        edits = list(takewhile(self._is_in_incident, later)) if access.narrowed else []
+        rows = self._ledger.rows(holder, access.time + 1, FOREVER)
+        later = [row for row in rows if row.grant.slot == access.slot]
+        edits = list(takewhile(lambda e: access.narrowed and e.event.id in self._removals, later))
         if access.narrowed:
             time = edits[-1].time if edits else access.time
             left = run.state_at(time, access.holder).grants(access.holder).get(access.slot)
             access = replace(access, left=left and (left.document or left.name or None))
         if access.kind in EDITABLE:
-            lost_at = {e.event.time for e in self._incident.events if e.kind == "removed"}
-            access = with_later_edits(self._ledger, holder, access, lost_at)
+            access = with_later_edits(self._ledger, holder, access, set(self._removals.values()))
         known = loss or Loss(access.name, access.event)
         if access.document:
             known = replace(known, document=access.document, as_of=access.as_of)
@@ -204,11 +192,6 @@ class Survey:
             note = f"It came back, and was removed again {by_whom}. That is another change."
             return replace(call, call=None, parameters={}, note=note)
         return call
-
-    def _is_in_incident(self, row: LedgerRow) -> bool:
-        return any(
-            e.kind == "removed" and e.event.id == row.event.id for e in self._incident.events
-        )
 
     def _version_with(self, loss: AccessLoss) -> str | None:
         """The version of a narrowed managed policy that has the earlier document."""

@@ -38,14 +38,14 @@ class Recovery:
     text: str
     """What the command does, or why there is none. It quotes no policy."""
     actions: str
-    """What it gives, in a sentence that names a policy's actions."""
+    """What the command gives, in a sentence that names a policy's actions."""
     command: str | None
     documents: tuple[str, ...]
-    """Those that the command quotes."""
+    """The documents that the command quotes."""
 
 
 class WayBack:
-    """It reads the ledger when it is made, and plans when it is first asked."""
+    """An incident's way back, read from the ledger at once and planned when first asked for."""
 
     def __init__(self, incident: Incident, ledger: Ledger) -> None:
         self._incident = incident
@@ -70,7 +70,7 @@ class WayBack:
 
     @cached_property
     def recoveries(self) -> list[Recovery]:
-        """One for each item that is still gone, also after an incident has merely gone quiet."""
+        """A way back for each item that is still gone, also after an incident has merely gone quiet."""
         if self._survey is None:
             return []
         plan, state = self._survey.plan, self._survey.now
@@ -178,8 +178,6 @@ def _notes(incident: Incident, decisions: list[Decision]) -> list[str]:
             note = f"No command for {short_name(call.item)}. {skip.reason}"
         is_on_principal = call.subject.startswith(PRINCIPAL_KINDS) and not call.creates
         subjects.setdefault(note, []).extend([call.subject] if is_on_principal else [])
-    if {name.lower() for names in subjects.values() for name in names} <= {
-        incident.subject.lower()
-    }:
+    if all(e.lower() == incident.subject.lower() for names in subjects.values() for e in names):
         return list(subjects)
     return [f"On {listed(names)}: {note}" if names else note for note, names in subjects.items()]

@@ -6,7 +6,7 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
-from detector.access.grants import GrantKind
+from detector.access.grants import GrantKind, policy_subject
 from detector.cloudtrail.call import document_text
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, resource_name, subject_key
 from detector.recovery.plan import RestoreCall, RestorePlan
@@ -134,5 +134,4 @@ def _links(grants: Iterable[Grant]) -> list[str]:
 
 
 def _key_of(name: str) -> str:
-    is_arn = name.startswith("arn:")
-    return (Grant(GrantKind.ATTACHMENT, name).link if is_arn else None) or subject_key(name)
+    return subject_key(policy_subject(name) if name.startswith("arn:") else name)

@@ -34,9 +34,7 @@ assume() {
 
 
 def script_lines(
-    incidents: Sequence[ReportedIncident],
-    steps: Sequence[RestoreStep],
-    access: Access,
+    incidents: Sequence[ReportedIncident], steps: Sequence[RestoreStep], access: Access
 ) -> Iterator[str]:
     """A step that is not planned is a comment. Text from events is one line, so it stays one."""
     yield from _SCRIPT_OPENING.splitlines()

@@ -127,11 +127,8 @@ class _Planning:
         """Takes calls that are wanted, safe and agreed to."""
         for each in decisions:
             planner.made(each.call)
-            self.report(
-                RestoreStep(
-                    incident, each, "planned", each.call.note, True, planner.start, decisions
-                )
-            )
+            note, start = each.call.note, planner.start
+            self.report(RestoreStep(incident, each, "planned", note, True, start, decisions))
 
     def passes_over(self) -> Skip | None:
         return None
@@ -148,11 +145,7 @@ class _Planning:
             if account_id is None or not is_account_id(account_id):
                 raise NoAccessError("the events do not name the account; use the printed command")
             async with self._at_once, entered(account_id, access) as account:
-                every = (
-                    call
-                    for each in incidents
-                    for call in (*each.restore.calls, *each.restore.guards)
-                )
+                every = (call for e in incidents for call in (*e.restore.calls, *e.restore.guards))
                 attaches = any(call.kind is GrantKind.ATTACHMENT for call in every)
                 quotas = await live.attachment_quotas(account) if attaches else {}
                 planner = Planner(State(account_id, {}), quotas, self._objection)
@@ -190,11 +183,8 @@ class _Planning:
         except _FAILURES as error:
             self._fail(incident, [call], error, "reading it first")
             return True
-        decisions = (
-            [Decision(call, planner.now, skip=skip)]
-            if skip
-            else planner.decide(call, incident.restore)
-        )
+        unmade = skip and [Decision(call, planner.now, skip=skip)]
+        decisions = unmade or planner.decide(call, incident.restore)
         if decisions[0].excess and incident.account not in self._retried:
             return False
         if skip := decisions[0].skip:
@@ -204,16 +194,10 @@ class _Planning:
         return True
 
     def _fail(
-        self,
-        incident: ReportedIncident,
-        calls: list[RestoreCall],
-        error: Exception,
-        permission: str,
+        self, incident: ReportedIncident, calls: list[RestoreCall], error: Exception, doing: str
     ) -> None:
         for call in calls:
-            self.report(
-                _failed(incident, Decision(call, State(incident.account, {})), error, permission)
-            )
+            self.report(_failed(incident, Decision(call, State(None, {})), error, doing))
 
 
 class _Execution(_Planning):
@@ -267,10 +251,9 @@ class _Execution(_Planning):
     ) -> bool:
         """Returns whether the call succeeded."""
         call = decision.call
+        waits = _WAITS_FOR_IAM if incident.account in self._created_in else ()
         try:
-            await _call(
-                account, call, _WAITS_FOR_IAM if incident.account in self._created_in else ()
-            )
+            await _call(account, call, waits)
         except _FAILURES as error:
             self.report(_refused(incident, decision, error))
             return False

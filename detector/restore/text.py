@@ -12,11 +12,7 @@ from detector.restore.incidents import ReportedIncident
 from detector.restore.steps import RestoreStep
 from detector.util.text import counted, listed
 
-_ONE_A_HOLDER = (GrantKind.BOUNDARY, GrantKind.TRUST)
-_SINGLE_NAMES: dict[object, str] = {
-    GrantKind.BOUNDARY: "the boundary",
-    GrantKind.TRUST: "the trust policy",
-}
+_ONE_A_HOLDER: dict[object, str] = {GrantKind.BOUNDARY: "boundary", GrantKind.TRUST: "trust policy"}
 _MOST_ACTIONS = 12
 _INDENT = " " * 14
 
@@ -78,9 +74,7 @@ def closing_lines(steps: Sequence[RestoreStep]) -> Iterator[str]:
         yield f"Not fully restored: {listed(list(left), 20)}."
     if changed := {step.incident.id: step.incident for step in steps if step.status == "done"}:
         yield "Each incident ends when CloudTrail shows its repair. Still to do:"
-        yield from instructions(
-            [e for each in changed.values() for e in each.restore.afterwards], "  "
-        )
+        yield from instructions([s for e in changed.values() for s in e.restore.afterwards], "  ")
 
 
 def _by_incident(numbered: list[tuple[int | None, RestoreStep]]) -> Iterator[str]:
@@ -97,20 +91,14 @@ def _differences(step: RestoreStep) -> Iterator[str]:
     if not (state and plan.baselines) or subject_key(call.subject) not in state.holders:
         return
     told = {(subject_key(e.subject), e.item.lower()) for e in call.since}
-    planned = {each.place for each in (*plan.calls, *plan.guards)}
     for subject in state.linked_from(filter(None, [call.subject, call.grant.link])):
+        own = (each for each in (*plan.calls, *plan.guards) if subject_key(each.subject) == subject)
+        planned = {SCAFFOLD.slot, *(each.slot for each in own)}
         for grant in plan.baselines[call.baseline].differences(subject, state):
-            is_told = (subject, grant.slot[1]) in told or (
-                subject,
-                call.region,
-                grant.slot,
-            ) in planned
-            if not (is_told or grant.slot == SCAFFOLD.slot or state.lacks(subject)):
-                name = (
-                    short_name(grant.name)
-                    if grant.slot[1]
-                    else _SINGLE_NAMES.get(grant.kind, "the document")
-                )
+            is_told = grant.slot in planned or (subject, grant.slot[1]) in told
+            if not (is_told or state.lacks(subject)):
+                single = f"the {_ONE_A_HOLDER.get(grant.kind, 'document')}"
+                name = short_name(grant.name) if grant.slot[1] else single
                 yield f"{name} of {subject} is not as it was"
 
 
