@@ -35,7 +35,7 @@ class Refusals:
         return any(each.event.action == "iam:CreateRole" for each, _ in self._offers)
 
     def replace(self, loss: AccessLoss) -> bool:
-        """Whether a write was under the grant's name, was its replacement, or would have covered it.
+        """Whether a write had the grant's name, was its replacement, or would have covered it.
 
         Say one apply retires `temp-admin` and fails to put `app`. That does not replace the first.
         """

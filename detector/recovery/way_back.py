@@ -70,7 +70,7 @@ class WayBack:
 
     @cached_property
     def recoveries(self) -> list[Recovery]:
-        """A way back for each item that is still gone, also after an incident has merely gone quiet."""
+        """A way back for each item that is still gone, also after an incident has gone quiet."""
         if self._survey is None:
             return []
         plan, state = self._survey.plan, self._survey.now
