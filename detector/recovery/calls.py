@@ -1,6 +1,8 @@
 """Builds an API call from a rule's `restore`, and says what a call does to the grants."""
 
 import re
+from collections.abc import Iterable
+from functools import reduce
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,7 +14,7 @@ from detector.cloudtrail.parameters import as_api_value
 from detector.cloudtrail.subjects import resource_name, short_name
 from detector.correlation.incident import Incident, Loss, Wording
 from detector.recovery.plan import RestoreCall
-from detector.recovery.state import DEFAULT_VERSION, Effect, Grant, State, by_slot
+from detector.recovery.state import DEFAULT_VERSION, Effect, Grant, State, by_slot, version_in
 from detector.rules.loading import builtin_rules
 from detector.rules.placeholders import MissingValueError, fill, placeholders_in
 from detector.rules.schema import Restore
@@ -107,9 +109,14 @@ def effect_of(call: RestoreCall, state: State) -> Effect:
     subject, changes = changed or (call.subject, ())
     puts = by_slot(each for each in changes if each.puts)
     if (default := puts.get(DEFAULT_VERSION)) and default.document is None:
-        version = state.grants(subject).get((GrantKind.VERSION, default.name.lower()))
-        puts[DEFAULT_VERSION] = replace(default, document=version and version.document)
+        document = version_in(state.grants(subject), default.name)
+        puts[DEFAULT_VERSION] = replace(default, document=document)
     return Effect(subject, tuple(puts.values()), tuple(e.slot for e in changes if not e.puts))
+
+
+def made_in(state: State, calls: Iterable[RestoreCall]) -> State:
+    """The state after the calls."""
+    return reduce(lambda now, call: now.after(effect_of(call, now)), calls, state)
 
 
 def item_name_of(incident: Incident, loss: Loss) -> str | None:

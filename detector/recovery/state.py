@@ -16,6 +16,8 @@ TRUST = (GrantKind.TRUST, "")
 DEFAULT_VERSION = (GrantKind.POLICY, "")
 POLICIES = (GrantKind.INLINE, GrantKind.ATTACHMENT, GrantKind.MEMBERSHIP)
 """The kinds of grant that say what a role, user or group may do."""
+SHARED = ("policy/", "group/")
+"""The types of subject through which others have access."""
 _UNSEEN = "detector:unseen"
 
 
@@ -74,7 +76,7 @@ class State:
         """The subject, then all who have access through it, as a group's members do."""
         found = [subject_key(subject)]
         for shared in found:
-            if shared.startswith(("policy/", "group/")):
+            if shared.startswith(SHARED):
                 found += [
                     holder
                     for holder, grants in self.holders.items()
@@ -91,6 +93,11 @@ class State:
 
     def permissions(self, subject: str) -> Permissions:
         return permissions_of(self.grants, subject)
+
+    def is_limit(self, grant: Grant) -> bool:
+        """Whether the grant is a boundary, or a policy or group with a Deny."""
+        statements = statements_given(self.grants, grant) if grant.kind not in ADMITTING else ()
+        return grant.slot == BOUNDARY or not all(each.allows for each in statements)
 
     def admitted(self, subject: str) -> Permissions:
         return admitted_by(self.grants(subject), self.account)
@@ -124,9 +131,7 @@ def admitted_by(grants: Grants, account: str | None) -> Permissions:
 
 def statements_given(grants_of: GrantsOf, grant: Grant) -> Statements:
     """The statements that come with a grant: its own, or those of the policy or group it links."""
-    return tuple(
-        s for name, text in documents_given(grants_of, grant) for s in _statements(text, name)
-    )
+    return tuple(s for name, e in documents_given(grants_of, grant) for s in _statements(e, name))
 
 
 def documents_given(grants_of: GrantsOf, grant: Grant) -> Iterator[tuple[str, str | None]]:
@@ -137,8 +142,13 @@ def documents_given(grants_of: GrantsOf, grant: Grant) -> Iterator[tuple[str, st
         for each in grants_of(grant.link).values():
             yield from ((f"{grant.link} {name}", e) for name, e in documents_given(grants_of, each))
     else:
-        default = grants_of(grant.link).get(DEFAULT_VERSION, Grant(None))
-        yield f"{grant.link} {default.name}", default.document
+        default = (policy := grants_of(grant.link)).get(DEFAULT_VERSION, Grant(None))
+        yield f"{grant.link} {default.name}", default.document or version_in(policy, default.name)
+
+
+def version_in(policy: Grants, name: str | None) -> str | None:
+    """The document of a managed policy's version, if that is known."""
+    return policy.get((GrantKind.VERSION, (name or "").lower()), Grant(None)).document
 
 
 def is_unseen(statement: Statement) -> bool:

@@ -104,17 +104,18 @@ class _Planning:
     def __init__(self, incidents: Sequence[ReportedIncident], objection: Objection) -> None:
         self._incidents, self._objection = incidents, objection
         self._steps: dict[str, list[RestoreStep]] = {each.id: [] for each in incidents}
+        self._retried: dict[str | None, list[RestoreStep]] = {}
         self._reported: set[object] = set()
         self._at_once = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
 
     async def run(self, access: Access) -> list[RestoreStep]:
-        """The steps, in the order of the incidents."""
+        """The steps, in the order of the incidents, and then those that had to wait for them."""
         by_account: defaultdict[str | None, list[ReportedIncident]] = defaultdict(list)
         for incident in self._incidents:
             if incident.restore.calls:
                 by_account[incident.account].append(incident)
         await asyncio.gather(*(self._in_account(*each, access) for each in by_account.items()))
-        return [step for each in self._steps.values() for step in each]
+        return [step for each in (*self._steps.values(), *self._retried.values()) for step in each]
 
     async def proceed(
         self,
@@ -126,17 +127,15 @@ class _Planning:
         """Takes calls that are wanted, safe and agreed to."""
         for each in decisions:
             planner.made(each.call)
-            self.report(
-                RestoreStep(
-                    incident, each, "planned", each.call.note, True, planner.start, decisions
-                )
-            )
+            note, start = each.call.note, planner.start
+            self.report(RestoreStep(incident, each, "planned", note, True, start, decisions))
 
     def passes_over(self) -> Skip | None:
         return None
 
     def report(self, step: RestoreStep) -> None:
-        self._steps[step.incident.id].append(step)
+        retried = self._retried.get(step.incident.account) if step.status != "skipped" else None
+        (self._steps[step.incident.id] if retried is None else retried).append(step)
         self._reported.add((step.incident.id, step.call.place))
 
     async def _in_account(
@@ -146,19 +145,16 @@ class _Planning:
             if account_id is None or not is_account_id(account_id):
                 raise NoAccessError("the events do not name the account; use the printed command")
             async with self._at_once, entered(account_id, access) as account:
-                every = (
-                    call
-                    for each in incidents
-                    for call in (*each.restore.calls, *each.restore.guards)
-                )
+                every = (call for e in incidents for call in (*e.restore.calls, *e.restore.guards))
                 attaches = any(call.kind is GrantKind.ATTACHMENT for call in every)
                 quotas = await live.attachment_quotas(account) if attaches else {}
                 planner = Planner(State(account_id, {}), quotas, self._objection)
                 refused = [await self._take(account, planner, each) for each in incidents]
                 # What failed the test may pass now, as when a widened policy has been put back.
+                self._retried[account_id] = []
                 for incident, calls in zip(incidents, refused, strict=True):
                     for call in calls:
-                        await self._take_call(account, planner, incident, call, is_final=True)
+                        await self._take_call(account, planner, incident, call)
         except _FAILURES as error:
             for incident in incidents:
                 self._fail(incident, incident.restore.calls, error, "sts:AssumeRole")
@@ -177,15 +173,9 @@ class _Planning:
         return [e for e in plan.calls if not await self._take_call(account, planner, incident, e)]
 
     async def _take_call(
-        self,
-        account: Account,
-        planner: Planner,
-        incident: ReportedIncident,
-        call: RestoreCall,
-        *,
-        is_final: bool = False,
+        self, account: Account, planner: Planner, incident: ReportedIncident, call: RestoreCall
     ) -> bool:
-        """Returns whether the call has been dealt with. Unless `is_final`, an unsafe one is not."""
+        """Returns whether the call has been dealt with. An unsafe one is left for a second try."""
         if (incident.id, call.place) in self._reported:
             return True  # It went earlier, as another call's guard.
         try:
@@ -193,12 +183,9 @@ class _Planning:
         except _FAILURES as error:
             self._fail(incident, [call], error, "reading it first")
             return True
-        decisions = (
-            [Decision(call, planner.now, skip=skip)]
-            if skip
-            else planner.decide(call, incident.restore)
-        )
-        if decisions[0].excess and not is_final:
+        unmade = skip and [Decision(call, planner.now, skip=skip)]
+        decisions = unmade or planner.decide(call, incident.restore)
+        if decisions[0].excess and incident.account not in self._retried:
             return False
         if skip := decisions[0].skip:
             self.report(RestoreStep(incident, decisions[0], "skipped", *skip, start=planner.start))
@@ -207,16 +194,10 @@ class _Planning:
         return True
 
     def _fail(
-        self,
-        incident: ReportedIncident,
-        calls: list[RestoreCall],
-        error: Exception,
-        permission: str,
+        self, incident: ReportedIncident, calls: list[RestoreCall], error: Exception, doing: str
     ) -> None:
         for call in calls:
-            self.report(
-                _failed(incident, Decision(call, State(incident.account, {})), error, permission)
-            )
+            self.report(_failed(incident, Decision(call, State(None, {})), error, doing))
 
 
 class _Execution(_Planning):
@@ -270,10 +251,9 @@ class _Execution(_Planning):
     ) -> bool:
         """Returns whether the call succeeded."""
         call = decision.call
+        waits = _WAITS_FOR_IAM if incident.account in self._created_in else ()
         try:
-            await _call(
-                account, call, _WAITS_FOR_IAM if incident.account in self._created_in else ()
-            )
+            await _call(account, call, waits)
         except _FAILURES as error:
             self.report(_refused(incident, decision, error))
             return False

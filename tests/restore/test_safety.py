@@ -12,6 +12,7 @@ from tests.support.records import BAD, GOOD, MALFORMED, policy, record
 EARLY = iam.LONG_AGO
 ALL_OF_S3, GUARD = policy("s3:*"), policy("s3:DeleteBucket", effect="Deny")
 ADMIN, OTHER = policy("*"), policy("sqs:SendMessage")
+NO_DELETE = policy("ssm:DeleteParameter", effect="Deny")
 PERSON = "AWSReservedSSO_Admin_0123456789abcdef"
 WAYS = pytest.mark.parametrize("way", ["restore", "script", "printed commands"])
 
@@ -307,3 +308,106 @@ def test_it_never_writes_to_organizations(cloud, tmp_path):
     report.write_text(report.read_text().replace("iam:PutRolePolicy", "organizations:AttachPolicy"))
     [step] = planned(cloud, report, "--yes")
     assert (step["status"], "never writes to Organizations" in step["reason"]) == ("skipped", True)
+
+
+def test_a_deny_that_contains_a_role_does_not_make_its_admin_harmless(cloud, tmp_path):
+    contain = iam.put(40, "contain", policy("*", effect="Deny"), by="security")
+    change = [iam.delete(0, by="security"), iam.denied(30), contain]
+    report = save_scan(happen(cloud, *role(app=ADMIN), *change), tmp_path)
+    assert printed(report) == []
+    assert (undo("restore", cloud, report)[0], list(cloud.inline("api"))) == (1, ["contain"])
+
+
+def test_a_refused_edit_of_one_policy_does_not_replace_its_namesake(cloud, tmp_path):
+    setup = [*role(app=GOOD), iam.put(EARLY + 1, "app-admin", ADMIN)]
+    report = save_scan(happen(cloud, *setup, iam.delete(0, "app-admin"), refusal()), tmp_path)
+    assert [each["risks"] for each in planned(cloud, report)] == [["gives every action"]]
+
+
+@pytest.mark.parametrize(("remover", "is_risky"), [("security", True), ("api", False)])
+def test_being_denied_the_write_shows_a_mistake_only_by_its_own_maker(
+    remover, is_risky, cloud, tmp_path
+):
+    retaken = iam.put(9, document=ADMIN, by="api", error=("AccessDenied", "not authorized"))
+    trail = happen(cloud, *role(app=ADMIN), iam.delete(0, by=remover), retaken)
+    assert {each["risky"] for each in planned(cloud, save_scan(trail, tmp_path))} == {is_risky}
+
+
+def test_lost_statements_come_back_with_their_deny_and_only_once(cloud, tmp_path):
+    story = narrowed(both(policy("ssm:*"), NO_DELETE, ALL_OF_S3), ALL_OF_S3)
+    trail = happen(cloud, *story, iam.new_version(300, GOOD, version="v3", by="security"))
+    report = save_scan(trail, tmp_path)
+    for _ in range(2):
+        assert undo("restore", cloud, report)[0] == 0
+        assert default_version(cloud) == json.loads(both(GOOD, policy("ssm:*"), NO_DELETE))
+
+
+def test_statements_that_a_deny_would_still_override_are_not_called_restored(cloud, tmp_path):
+    left = both(OTHER, policy("ssm:GetParameter", effect="Deny"))
+    later = iam.new_version(300, both(left, GOOD), version="v3", by="other")
+    setup = narrowed(both(OTHER, policy("ssm:*")), left)
+    report = save_scan(happen(cloud, *setup, iam.denied(31, "ssm:PutParameter"), later), tmp_path)
+    assert undo("restore", cloud, report)[0] == 1
+    assert default_version(cloud) == json.loads(both(left, GOOD))
+
+
+@WAYS
+def test_a_rollback_to_a_version_that_was_never_seen_is_undone(way, cloud, tmp_path):
+    happen(cloud, iam.create_policy(EARLY, document=OTHER))
+    to_v1 = {"policyArn": iam.arn("shared"), "versionId": "v1"}
+    change = [record(0, "iam:SetDefaultPolicyVersion", to_v1), iam.denied(30)]
+    trail = happen(cloud, *role(), iam.attach(EARLY + 1), iam.new_version(-9000, GOOD), *change)
+    report = save_scan(trail, tmp_path)
+    if way == "printed commands":
+        happen(cloud, iam.new_version(60, OTHER))
+        assert "Nothing was changed" in undo(way, cloud, report)[1]
+        happen(cloud, change[0])
+    assert (undo(way, cloud, report)[0], default_version(cloud)) == (0, json.loads(GOOD))
+
+
+def test_a_policy_whose_default_version_was_never_seen_is_attached_again(cloud, tmp_path):
+    happen(cloud, iam.create_policy(EARLY))
+    to_v1 = {"policyArn": iam.arn("shared"), "versionId": "v1"}
+    setup = [*role(), iam.attach(EARLY + 1), record(-9000, "iam:SetDefaultPolicyVersion", to_v1)]
+    trail = happen(cloud, *setup, iam.detach(0), iam.attach(1, error=iam.LIMIT))
+    assert undo("restore", cloud, save_scan(trail, tmp_path))[0] == 0
+    assert cloud.attached("api") == ["shared"]
+
+
+@pytest.mark.parametrize("way", ["script", "printed commands"])
+@pytest.mark.parametrize("limit", ["guard", "boundary", "unrelated"])
+def test_a_command_changes_nothing_once_a_limit_on_what_it_gives_has_gone(
+    way, limit, cloud, tmp_path
+):
+    limits = iam.create_policy(EARLY, "limits", policy("s3:Get*", "s3:Delete*"))
+    setup = [limits, *role(app=ALL_OF_S3, guard=GUARD, unrelated=NO_DELETE), iam.bound(EARLY + 2)]
+    report = save_scan(happen(cloud, *setup, iam.delete(0), refusal()), tmp_path)
+    script = "\n".join(printed(report))
+    if way == "script":
+        script = detector("restore", "--from", report, "--script", env=cloud.env).stdout
+
+    unbound = iam.on(60, "Delete{}PermissionsBoundary", "role/api")
+    happen(cloud, unbound if limit == "boundary" else iam.delete(60, limit))
+    made = in_shell(cloud, script).returncode == 0
+    assert made == ("app" in cloud.inline("api")) == (limit == "unrelated")
+
+
+def test_the_script_makes_a_step_after_the_one_that_it_waits_for(cloud, tmp_path):
+    """`shared` may be attached to `api` only once its edit is undone for `jobs`."""
+    holders = [iam.create(EARLY, "role/jobs"), iam.attach(EARLY + 1, holder="role/jobs")]
+    setup = [iam.create_policy(EARLY), *role(), iam.attach(EARLY + 1), *holders]
+    lost = [iam.detach(0), iam.denied(20), iam.denied(21)]
+    edit = [iam.new_version(600, OTHER, by="other"), iam.denied(630, holder="role/jobs")]
+    report = save_scan(happen(cloud, *setup, *lost, *edit), tmp_path)
+    assert (undo("script", cloud, report)[0], cloud.attached("api")) == (0, ["shared"])
+
+
+def test_a_policy_that_was_created_again_with_less_is_not_called_restored(cloud, tmp_path):
+    setup = [iam.create_policy(EARLY, document=both(GOOD, OTHER)), *role(), iam.attach(EARLY + 1)]
+    change = [iam.detach(0), iam.delete_policy(1), iam.create_policy(2, error=MALFORMED)]
+    again = iam.create_policy(600, document=OTHER, by="other")
+    status, said = undo(
+        "restore", cloud, save_scan(happen(cloud, *setup, *change, again), tmp_path)
+    )
+    assert (status, cloud.attached("api")) == (1, ["shared"])
+    assert "It does not give all that the old one did." in said
