@@ -14,18 +14,12 @@ from detector.access.grants import (
     name_of,
 )
 from detector.cloudtrail.call import Call
-from detector.cloudtrail.subjects import (
-    resource_in_message,
-    subject_key,
-    subject_name,
-    target_in_message,
-)
+from detector.cloudtrail.subjects import subject_key, subject_name, target_in_message
 
 _ALREADY_THERE = re.compile(r"AlreadyExist|AlreadyOwned|Duplicate|QueueNameExists|already exists?")
 _NOT_THERE = re.compile(r"NoSuch|NotFound|NonExistent|DoesNotExist")
 _HOLDER_MISSING = re.compile(r"The user with name|Instance Profile")
 _REMOVAL = re.compile(r"[\w-]+:(Delete|Detach|Remove|Revoke|Deregister|Disassociate|Untag)")
-_NAMED_IN_ARN = {"sqs": "queue", "sns": "topic"}
 
 
 class Attempt(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -92,7 +86,7 @@ def _lacks_holder(call: Call, row: GrantCall) -> bool:
 
 def _grant_attempt(call: Call, row: GrantCall) -> Attempt:
     holder, name = holder_of(call, row.holder), name_of(call, row)
-    if holder is None and (named := _named_in_message(call)):
+    if holder is None and (named := target_in_message(call.service, call.error_message or "")):
         # A denied AddUserToGroup names the group, and a denied PassRole the role.
         if named.startswith(f"{row.holder}/"):
             holder = named
@@ -105,10 +99,3 @@ def _grant_attempt(call: Call, row: GrantCall) -> Attempt:
     return Attempt(
         row.kind, holder, name if row.kind is not GrantKind.POLICY else None, document_of(call, row)
     )
-
-
-def _named_in_message(call: Call) -> str | None:
-    message = call.error_message or ""
-    if call.service in _NAMED_IN_ARN and (arn := resource_in_message(message)):
-        return f"{_NAMED_IN_ARN[call.service]}/{arn.rpartition(':')[2]}"
-    return target_in_message(call.service, message)

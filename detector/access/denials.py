@@ -7,8 +7,11 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from detector.access.grants import ADMITTING, GRANT_CALLS
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.cloudtrail.subjects import SubjectKey, resource_in_message, subject_of_arn
 from detector.policy.authorization import permission_name
 from detector.policy.documents import as_list
@@ -19,9 +22,7 @@ _ACTION = re.compile(r"ot authorized to perform:? ([\w-]+:\w+)")
 _USER = re.compile(r"User: (arn:\S+)")
 _BOUNDARY = re.compile(r"permissions? boundary")
 _GUARDRAILS = ("explicit deny", "control polic", "endpoint policy", "session policy", " boundary")
-_RESOURCE = re.compile(
-    r"arn:[^:]*:(?P<service>s3|sqs|sns|kms|iam):(?P<region>[^:]*):(?P<account>\d*):(?P<name>.+)"
-)
+_WITH_OWN_POLICY = tuple({f"{row.holder}/" for row in GRANT_CALLS if row.kind in ADMITTING})
 
 
 class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -78,15 +79,12 @@ def denied_calls(call: Call) -> list[DeniedCall]:
     found = []
     # Denials come in floods, so little of each is kept. The prefix keeps the event apart from the
     # call's own when a role is denied a change to itself.
-    if call.caller and caller.startswith(("role/", "user/")):
-        key = SubjectKey.of(call.caller.split(":")[4], caller)
+    if caller.startswith(("role/", "user/")):
+        key = SubjectKey.of(Arn.parse(call.caller).account, caller)
         event = Event(f"denial:{call.id}", call.time, call.action)
         found.append(DeniedCall(key, caller, event, denial))
-    if (
-        denial.resource
-        and (resource := _holder_denied_on(call, denial))
-        and (principal := message.user or _principal(call))
-    ):
+    resource = denial.resource and _holder_denied_on(call, denial.resource, denial.action)
+    if resource and (principal := message.user or _principal(call)):
         event = Event(f"denial:{call.id}:resource", call.time, call.action, call.caller)
         not_admitted = replace(denial, principal=principal, claims=_claims(call))
         found.append(DeniedCall(*resource, event, not_admitted))
@@ -115,8 +113,8 @@ def _resource_in_record(call: Call) -> str | None:
     if call.service != "s3":
         return None
     path = "/".join(filter(None, (text_at(call.parameters, e) for e in ("bucketName", "key"))))
-    partition = (call.caller or "").partition(":")[2].partition(":")[0] or "aws"
-    return f"arn:{partition}:s3:::{path}" if path else None
+    partition = Arn.parse(call.caller).partition or "aws"
+    return RESOURCE_TYPES["bucket"].arn(path, partition) if path else None
 
 
 def _resource_owner(call: Call) -> str | None:
@@ -125,21 +123,22 @@ def _resource_owner(call: Call) -> str | None:
     return next(filter(str.isdigit, (text_at(each, "accountId") for each in listed)), None)
 
 
-def _holder_denied_on(call: Call, denial: Denial) -> tuple[SubjectKey, str] | None:
-    arn = _RESOURCE.fullmatch(denial.resource or "")
-    if arn is None or (arn["service"] == "iam") != denial.action.startswith("sts:"):
+def _holder_denied_on(call: Call, resource: str, action: str) -> tuple[SubjectKey, str] | None:
+    """The resource whose own policy has a say in the call. A trust policy has one only in STS."""
+    subject = subject_of_arn(resource) or ""
+    has_say = subject.startswith("role/") == action.startswith("sts:")
+    if not (has_say and subject.startswith(_WITH_OWN_POLICY)):
         return None
-    prefix = {"sqs": "queue", "sns": "topic"}.get(arn["service"])
-    subject = f"{prefix}/{arn['name']}" if prefix else subject_of_arn(arn[0])
-    account = arn["account"] or _resource_owner(call) or call.account
-    return (SubjectKey.of(account, subject, arn["region"] or None), subject) if subject else None
+    arn = Arn.parse(resource)
+    account = arn.account if arn.account.isdigit() else _resource_owner(call) or call.account
+    return SubjectKey.of(account, subject, arn.region or None), subject
 
 
 def _principal(call: Call) -> str | None:
     """Who was denied. The resource owner's copy of a record may name only their account."""
     identity = call.record.get("userIdentity")
     provider = text_at(identity, "identityProvider")
-    if (call.caller or "").startswith("arn:") and not provider:
+    if Arn.parse(call.caller) and not provider:
         return call.caller
     return text_at(identity, "invokedBy") or provider or text_at(identity, "accountId") or None
 

@@ -7,6 +7,7 @@ read in a bucket that cannot exist: S3 refuses a name with an underscore.
 import json
 from typing import Any
 
+from detector.cloudtrail.arn import Arn
 from detector.policy.documents import parse_document
 
 POLICY_NAME = "cloudtrail-detector-drill"
@@ -25,8 +26,8 @@ def drill_run(name: object, document: str | None, *, malformed: bool = False) ->
     if name != POLICY_NAME or not document:
         return None
     match parsed := parse_document(document):
-        case {"Statement": [{"Sid": str(run), "Resource": str(arn)}]} if ":" in arn:
-            return run if parsed == _policy(arn.split(":")[1], run, malformed) else None
+        case {"Statement": [{"Sid": str(run), "Resource": str(arn)}]}:
+            return run if parsed == _policy(Arn.parse(arn).partition, run, malformed) else None
     return None
 
 

@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import partition_of
+from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.policy.documents import as_list, parse_document
 from detector.policy.statements import statements_of
 from detector.util.nested import text_at
@@ -70,8 +71,9 @@ def _queue_arn(call: Call, partition: str) -> str | None:
     """A queue's URL ends in its account and its name."""
     rest, _, name = text_at(call.parameters, "queueUrl").rstrip("/").rpartition("/")
     account = rest[-12:] if _ACCOUNT.fullmatch(rest[-12:]) else call.account
-    is_known = name and account and call.region
-    return f"arn:{partition}:sqs:{call.region}:{account}:{name}" if is_known else None
+    if not (name and account and call.region):
+        return None
+    return RESOURCE_TYPES["queue"].arn(name, partition, call.region, account)
 
 
 def _statements(document: str) -> list[Any]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from detector.access.edits import Edit, has_label, policy_added_by
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call, document_text
-from detector.cloudtrail.subjects import subject_name
+from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.policy.patterns import Patterns
 from detector.policy.statements import ConditionTest, statements_of
 from detector.util.nested import text_at, value_at
@@ -118,7 +120,7 @@ def _resets_topic_policy(call: Call) -> bool:
     if len(statements) != 1 or not has_label(text, "__default_statement_ID"):
         return False
     # People edit the default statement and keep its Sid, so it must still admit only the owner.
-    owner = text_at(call.parameters, "topicArn").rpartition(":")[0].rpartition(":")[2]
+    owner = Arn.parse(text_at(call.parameters, "topicArn")).account
     only = statements[0]
     return (only.allows, only.principals) == (True, Patterns()) and any(
         only.conditions == (ConditionTest("StringEquals", key, (owner,)),)
@@ -211,17 +213,6 @@ GRANTING_CALLS = {
     if action != CANCEL_DELETION and (granting := [row for row in rows if row.kind is not _K.TAG])
 }
 """`CALLS_BY_ACTION` without tags and a cancelled deletion, which stand in for no lost grant."""
-_HOLDER_PATHS = {
-    "role": ("roleName",),
-    "user": ("userName",),
-    "group": ("groupName",),
-    _PROFILE: ("instanceProfileName",),
-    "policy": ("policyArn", "policyName"),
-    "bucket": ("bucketName",),
-    "queue": ("queueUrl", "queueName"),
-    "topic": ("topicArn", "name"),
-    "key": ("keyId", "/responseElements.keyMetadata.keyId"),
-}
 
 
 def grant_changes(call: Call, rows: list[GrantCall]) -> tuple[str, tuple[GrantChange, ...]] | None:
@@ -262,9 +253,10 @@ def tag_changes(tags: object, *, puts: bool) -> list[GrantChange]:
 
 
 def holder_of(call: Call, holder_type: str) -> str | None:
-    for path in _HOLDER_PATHS[holder_type]:
+    resource = RESOURCE_TYPES[holder_type]
+    for path in resource.named_by:
         if (name := value_of(call, path)) and isinstance(name, str):
-            return f"{holder_type}/{subject_name(name.rstrip('/')).rpartition(':')[2]}"
+            return resource.subject(name)
     return None
 
 
@@ -287,9 +279,10 @@ def value_of(call: Call, path: str) -> object:
     return value_at(root, *path.removeprefix("/").split("."))
 
 
+@lru_cache(maxsize=4096)
 def policy_subject(arn: str) -> str:
-    """`policy/NAME`. AWS's own policies are apart, since an account can reuse their names."""
-    return f"{'aws-policy' if ':iam::aws:' in arn else 'policy'}/{subject_name(arn)}"
+    """`policy/NAME`, or `aws-policy/NAME` for one of AWS's own."""
+    return RESOURCE_TYPES["aws-policy"].subject_of_arn(arn) or RESOURCE_TYPES["policy"].subject(arn)
 
 
 def action_for(holder: str, kind: GrantKind, *, puts: bool) -> str | None:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from detector.access.grants import ADMITTING, BOOKKEEPING, GrantChange, GrantKind, Slot, slot_of
 from detector.access.ledger import EXISTENCE, Ledger, LedgerRow
-from detector.cloudtrail.subjects import SubjectKey, subject_name
+from detector.cloudtrail.subjects import SubjectKey, resource_name
 from detector.policy.evaluation import Decision, NamedPolicy, Request, evaluate
 from detector.policy.permissions import Permissions, Statements
 from detector.policy.statements import ConditionTest, Statement, statements_of
@@ -134,8 +134,8 @@ def grant_name(subject: str, grant: GrantChange) -> str:
         case GrantKind.BOUNDARY:
             return "permissions boundary"
         case GrantKind.POLICY:
-            return subject_name(subject)
-    return grant.name or subject_name(subject)
+            return resource_name(subject)
+    return grant.name or resource_name(subject)
 
 
 def _default_version(slots: dict[Slot, LedgerRow]) -> str | None:

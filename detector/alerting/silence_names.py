@@ -5,14 +5,16 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import NamedTuple
 
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.event import Event, partition_of
+from detector.cloudtrail.resources import RESOURCE_TYPES, TYPES_OF_SERVICE
 from detector.cloudtrail.subjects import resource_name, subject_name
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
 from detector.util.errors import UserError
 
 _WILD = re.compile(r"[*?\[]")
-_IAM_KINDS = ("role", "user", "group", "policy", "instance-profile")
+_IAM_KINDS = [row.name for row in TYPES_OF_SERVICE["iam"]]
 # A name, with a detail that a subject does not have: a path, a session, an object, a version.
 _DETAILED = [
     re.compile(pattern, re.IGNORECASE)
@@ -23,18 +25,7 @@ _DETAILED = [
         r"(?P<start>.*:function:)(?P<name>[^:]+)(?P<detail>:.*)",
     )
 ]
-# For each kind of subject, its ARN between the partition and the name.
-_ARN_FORMS = {kind: f"iam::{{account}}:{kind}/" for kind in _IAM_KINDS} | {
-    "aws-policy": "iam::aws:policy/",
-    "bucket": "s3:::",
-    "key": "kms:{region}:{account}:key/",
-    "queue": "sqs:{region}:{account}:",
-    "topic": "sns:{region}:{account}:",
-    "function": "lambda:{region}:{account}:function:",
-    "sg": "ec2:{region}:{account}:security-group/",
-}
 _RESOURCE_TYPE = re.compile(r"(?:[^:]*:){5}([\w-]+[:/])")
-_ROLE_ARN = re.compile(r"arn:([^:]+):iam::(\d+):role/")
 
 _REGION, _ACCOUNT = r"[a-z]+(-[a-z]+)+-\d+", r"\d{12}"
 # By service, the region, account and resource that the ARN of a subject or a caller can have.
@@ -95,8 +86,8 @@ def check_caller(glob: str) -> None:
 
 def account_in(glob: str) -> str | None:
     """The one account that an ARN is limited to."""
-    match = re.match(rf"arn:(?:[^:]*:){{3}}({_ACCOUNT}):", glob)
-    return match[1] if match else None
+    account = Arn.parse(glob).account
+    return account if re.fullmatch(_ACCOUNT, account) else None
 
 
 @lru_cache(maxsize=1024)
@@ -114,26 +105,23 @@ def _arn_of(incident: Incident, glob: str) -> str:
     subject, call = incident.subject, incident.latest
     if subject.startswith("arn:"):
         return _shortened(subject).glob
+    partition, region, account = partition_of(call), incident.region or "", incident.account or ""
     kind, _, name = subject.partition("/")
-    if subject.startswith("sg-"):
-        kind, name = "sg", subject
-    if name and kind in _ARN_FORMS:
-        start = _ARN_FORMS[kind].format(region=incident.region, account=incident.account)
-    else:
-        resource_type = match[1] if (match := _RESOURCE_TYPE.match(glob)) else ""
-        service = call.action.partition(":")[0]
-        start = f"{service}:{incident.region or ''}:{incident.account}:{resource_type}"
-        name = resource_name(subject, incident.wording.subject_type)
-    return f"arn:{partition_of(call)}:{start}{name}"
+    if name and kind in RESOURCE_TYPES:
+        return RESOURCE_TYPES[kind].arn(name, partition, region, account)
+    start = match[1] if (match := _RESOURCE_TYPE.match(glob)) else ""
+    start = "security-group/" if subject.startswith("sg-") else start
+    resource = start + resource_name(subject, incident.wording.subject_type)
+    return str(Arn(partition, call.action.partition(":")[0], region, account, resource))
 
 
 def _arns_of_caller(call: Event) -> list[str]:
     """Its ARN with and without the path, and that of its session."""
     caller = call.caller or ""
     arns = [caller, _shortened(caller).glob]
-    if role := _ROLE_ARN.match(caller):
-        session = f"{subject_name(caller)}/{call.session or ''}"
-        arns.append(f"arn:{role[1]}:sts::{role[2]}:assumed-role/{session}")
+    if (role := Arn.parse(caller)).resource.startswith("role/"):
+        session = f"assumed-role/{subject_name(caller)}/{call.session or ''}"
+        arns.append(str(role._replace(service="sts", resource=session)))
     return arns
 
 

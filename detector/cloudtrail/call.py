@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 import orjson
 
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.error_codes import DENIAL_CODES, is_throttling, normalise_error_code
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.services import action_of
@@ -24,7 +25,8 @@ _READ_VERB = re.compile(
     r"|Simulate|Preview|Estimate|Filter|View|Decrypt|Encrypt|Verify|GenerateDataKey|AssumeRole)"
     r"(?![a-z])"
 )
-_ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/(.*)")
+# These requests name a key store and a mobile app, which would pass for a key and a topic.
+_WITHOUT_TARGET = ("kms:CreateKey", "sns:CreatePlatformApplication")
 _DOCUMENT_PARAMETERS = ("policyDocument", "assumeRolePolicyDocument", "bucketPolicy", "policy")
 
 
@@ -155,7 +157,7 @@ class Call:
         return None
 
     def _find_target(self) -> str | None:
-        if self.action == "kms:CreateKey":  # Its parameters can name a key store, never the key.
+        if self.action in _WITHOUT_TARGET:
             return None
         return target_in_request(self.service, self.parameters) or target_in_message(
             self.service, self.error_message or ""
@@ -187,11 +189,7 @@ def _identify(identity: dict[str, Any]) -> tuple[str | None, str | None]:
     arn, context = _text(identity, "arn"), identity.get("sessionContext")
     issuer = _text(context.get("sessionIssuer"), "arn") if type(context) is dict else None
     if arn and ":assumed-role/" in arn:
-        if issuer:
-            return issuer, arn.rpartition("/")[2]
-        if assumed := _ASSUMED_ROLE.fullmatch(arn):
-            partition, account, role, session = assumed.groups()
-            return f"arn:{partition}:iam::{account}:role/{role}", session
+        return issuer or str(Arn.parse(arn).assumed_role or arn), arn.rpartition("/")[2]
     if named := issuer or arn:
         return named, None
     names = (_text(identity, key) for key in ("userName", "invokedBy", "principalId"))

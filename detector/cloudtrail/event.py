@@ -1,7 +1,6 @@
-import re
-
 import msgspec
 
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.services import GLOBAL_SERVICES
 
 _PARTITION_OF_REGION = {
@@ -53,9 +52,6 @@ class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
 
 
 def partition_of(event: Event) -> str:
-    if arn := re.match(r"arn:([^:]+):", event.caller or ""):
-        return arn[1]
     region = event.region or ""
-    return next(
-        (name for key, name in _PARTITION_OF_REGION.items() if region.startswith(key)), "aws"
-    )
+    by_region = (name for start, name in _PARTITION_OF_REGION.items() if region.startswith(start))
+    return Arn.parse(event.caller).partition or next(by_region, "aws")

@@ -4,33 +4,22 @@ import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-PRINCIPAL_KINDS = ("role/", "user/", "group/")
-_IAM_KINDS = (*PRINCIPAL_KINDS, "policy/", "aws-policy/", "instance-profile/")
+from detector.cloudtrail.arn import Arn
+from detector.cloudtrail.resources import RESOURCE_TYPES, TYPES_OF_SERVICE
 
-_TARGET_PARAMETERS = {
-    "iam": (
-        ("roleName", "role"),
-        ("userName", "user"),
-        ("groupName", "group"),
-        ("policyArn", "policy"),
-        ("policyName", "policy"),
-    ),
-    "s3": (("bucketName", "bucket"),),
-    "kms": (("keyId", "key"),),
-}
+PRINCIPAL_KINDS = ("role/", "user/", "group/")
+_IAM_KINDS = tuple(f"{row.name}/" for row in TYPES_OF_SERVICE["iam"])
+_GLOBAL_KINDS = tuple(
+    f"{row.name}/" for row in RESOURCE_TYPES.values() if "{region}" not in row.arn_start
+)
 _IDENTIFYING_NAMES = tuple(
     re.compile(f"^{word.lower()}$|{word}$|{word.upper()}$")
     for word in ("Identifier", "Arn", "Id", "Name")
 )
-_GLOBAL_ARN = re.compile(r"arn:[^:]*:[^:]*::")
-_DENIED_RESOURCE = re.compile(r'on resource: "?(?:(role|user|group|policy) )?([^\s"]+)')
-_OVERSIZED = re.compile(r"bytes exceeded for (role|user|group):? ([\w+=,.@-]*\w)")
-_ARN_SUBJECT = re.compile(
-    r"arn:[^:]*:(?:"
-    r"iam::[^:]*:(?P<kind>role|user|group|policy)/(?:.*/)?(?P<name>[^/]+)"
-    r"|s3:::(?P<bucket>[^/]+).*"
-    r"|kms:[^:]*:[^:]*:key/(?P<key>.+))"
+_DENIED_RESOURCE = re.compile(
+    r'on resource: "?(?:(role|user|group|policy|instance profile) )?([^\s"]+)'
 )
+_OVERSIZED = re.compile(r"bytes exceeded for (role|user|group):? ([\w+=,.@-]*\w)")
 
 
 def subject_key(subject: str) -> str:
@@ -39,28 +28,46 @@ def subject_key(subject: str) -> str:
 
 
 def subject_name(subject: str) -> str:
-    """`orders-api` from `role/orders-api`; also the last part of an ARN."""
+    """The part after the last slash: `api` from `role/api`, or from that role's ARN."""
     return subject.rpartition("/")[2]
 
 
+def resource_name(subject: str, subject_type: str | None = None) -> str:
+    """The name that AWS's API takes: `team/api` from `repository/team/api`."""
+    kind, _, name = subject.partition("/")
+    return name if name and (kind in RESOURCE_TYPES or kind == subject_type) else subject
+
+
+def short_name(item: str) -> str:
+    """The last part of an ARN. Any other name is returned whole."""
+    return subject_name(item) if item.startswith("arn:") else item
+
+
 @lru_cache(maxsize=4096)
-def subject_of_arn(arn: str) -> str | None:
-    match = _ARN_SUBJECT.fullmatch(arn)
-    if match is None:
-        return None
-    if match["kind"]:
-        return f"{match['kind']}/{match['name']}"
-    return f"bucket/{match['bucket']}" if match["bucket"] else f"key/{match['key']}"
+def subject_of_arn(text: str, service: str | None = None) -> str | None:
+    """`role/ci` for that role or a session of it. None if no type, or none of `service`, fits."""
+    arn = Arn.parse(text)
+    if role := arn.assumed_role:
+        arn, text = role, str(role)
+    for row in TYPES_OF_SERVICE.get(service or arn.service, ()):
+        if subject := row.subject_of_arn(text):
+            return subject
+    return None
 
 
 def target_in_request(service: str, parameters: dict[str, Any]) -> str | None:
-    for parameter, kind in _TARGET_PARAMETERS.get(service, ()):
-        value = parameters.get(parameter)
-        if value and isinstance(value, str):
-            return f"{kind}/{subject_name(value)}"
+    for row in TYPES_OF_SERVICE.get(service, ()):
+        for name in row.named_by:
+            if (value := parameters.get(name)) and isinstance(value, str):
+                return row.subject(value)
+    value = identifier_in(parameters)
+    return (subject_of_arn(value, service) or value) if value else None
+
+
+def identifier_in(parameters: dict[str, Any]) -> str | None:
+    """The value that most likely names a request's target, such as its `dBInstanceIdentifier`."""
     for name in _identifying(tuple(parameters)):
-        value = parameters[name]
-        if value and isinstance(value, str):
+        if (value := parameters[name]) and isinstance(value, str):
             return value
     return None
 
@@ -72,33 +79,29 @@ def _identifying(names: tuple[str, ...]) -> list[str]:
     return [name for pattern in _IDENTIFYING_NAMES for name in filter(pattern.search, in_order)]
 
 
+@lru_cache(maxsize=256)  # A flood repeats a few messages.
 def target_in_message(service: str, message: str) -> str | None:
     """The target that an error names. Denied and oversized calls have no request."""
     match = _DENIED_RESOURCE.search(message) or _OVERSIZED.search(message)
-    if match is None or service not in _TARGET_PARAMETERS:
+    if match is None or service not in TYPES_OF_SERVICE:
         return None
-    kind, resource = match.groups()
-    return f"{kind}/{subject_name(resource)}" if kind else subject_of_arn(resource)
+    row, named = RESOURCE_TYPES.get((match[1] or "").replace(" ", "-")), match[2]
+    return row.subject(named) if row else subject_of_arn(named.rstrip(",."), service)
 
 
-def resource_name(subject: str, subject_type: str | None = None) -> str:
-    """The name that AWS's API takes: the subject without its type."""
-    is_typed = subject.startswith((*_IAM_KINDS, "bucket/", "key/", f"{subject_type}/"))
-    return subject.partition("/")[2] if is_typed else subject
-
-
-def short_name(item: str) -> str:
-    """The last part of an ARN. Any other name is returned whole."""
-    return subject_name(item) if item.startswith("arn:") else item
+def resource_in_message(message: str) -> str | None:
+    """The ARN that a denial names."""
+    match = _DENIED_RESOURCE.search(message)
+    return match[2].rstrip(",.") if match and match[2].startswith("arn:") else None
 
 
 def is_global(subject: str) -> bool:
     """Whether the subject's name means the same thing in every region."""
-    return subject.startswith((*_IAM_KINDS, "bucket/")) or bool(_GLOBAL_ARN.match(subject))
+    return not arn.region if (arn := Arn.parse(subject)) else subject.startswith(_GLOBAL_KINDS)
 
 
 class SubjectKey(NamedTuple):
-    """A subject in the form that compares. It keys timelines and the ledger."""
+    """A subject in the form that compares, which keys timelines and the ledger."""
 
     account: str | None
     subject: str
@@ -111,9 +114,3 @@ class SubjectKey(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.account or ''} {self.subject}" + (f" {self.region}" if self.region else "")
-
-
-def resource_in_message(message: str) -> str | None:
-    """The ARN that a denial names."""
-    match = _DENIED_RESOURCE.search(message)
-    return match[2].rstrip(",.") if match and match[2].startswith("arn:") else None

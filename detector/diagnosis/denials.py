@@ -3,13 +3,13 @@
 import re
 from typing import Any
 
+from detector.cloudtrail.arn import Arn
 from detector.diagnosis.refusal import Captured, Refusal
 from detector.policy.documents import as_list
 from detector.policy.finding import Cause, Diagnosis
 from detector.policy.syntax import statements
 from detector.policy.types import PolicyType
 
-_SESSION = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/.*")
 _LACKING = re.compile(r"because ?no ?([a-z -]{1,40}?) ?allows", re.IGNORECASE)
 _DENYING = re.compile(
     r"explicit ?deny(?: ?in ?(?:an|a|the) ?([a-z -]{1,30}?(?:policy|boundary)))?", re.IGNORECASE
@@ -42,8 +42,9 @@ def access_denied(refusal: Refusal, captured: Captured) -> Diagnosis:
         return Diagnosis(Cause.PUBLIC_POLICY, detail, fix)
     implied = "s3:PutBucketPolicy" if refusal.kind is PolicyType.BUCKET else "the call"
     action = captured.get("action") or refusal.action or implied
-    caller = _SESSION.sub(r"role \3 of account \2", captured.get("caller") or refusal.caller or "")
-    who = caller or "the caller"
+    who = captured.get("caller") or refusal.caller or "the caller"
+    if role := Arn.parse(who).assumed_role:
+        who = f"{role.resource.replace('/', ' ')} of account {role.account}"
     if denying := _DENYING.search(refusal.message):
         where = f"the {denying[1].lower()}" if denying[1] else "a policy"
         owned = where if denying[1] else "that policy"

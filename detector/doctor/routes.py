@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import orjson
 
+from detector.cloudtrail.arn import Arn
 from detector.doctor.matching import matches
 from detector.doctor.samples import SampleCall
 from detector.rules.pattern import Pattern
@@ -11,21 +12,6 @@ from detector.sources.aws import Client, aws_client
 
 PERMISSIONS = "events:ListEventBuses, events:ListRuleNamesByTarget and events:DescribeRule"
 WITH_READ_ONLY_CALLS = "ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS"
-
-
-class Arn(NamedTuple):
-    partition: str
-    service: str
-    region: str
-    account: str
-    resource: str
-
-    @classmethod
-    def parse(cls, text: str) -> "Arn":
-        return cls(*text.split(":", 5)[1:])
-
-    def __str__(self) -> str:
-        return ":".join(["arn", *self])
 
 
 class BusRule(NamedTuple):

@@ -7,8 +7,8 @@ from fnmatch import fnmatchcase
 from typing import Any
 from urllib.parse import unquote_plus
 
+from detector.cloudtrail.arn import Arn
 from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked
-from detector.doctor.routes import Arn
 from detector.doctor.trail import PERMISSIONS, Trail, judge_trail, trails_in
 from detector.doctor.transport import Transport
 from detector.sources.aws import Client, advice, aws_client

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from detector.cloudtrail.arn import Arn
 from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked
-from detector.doctor.routes import Arn, BusRule
+from detector.doctor.routes import BusRule
 from detector.policy.documents import as_list
 from detector.sources.aws import aws_client
 from detector.sources.settings import KinesisSettings, SqsSettings
@@ -41,8 +42,8 @@ class Transport(NamedTuple):
 
 async def describe(settings: SqsSettings | KinesisSettings) -> Transport:
     if isinstance(settings, KinesisSettings):
-        if settings.stream.count(":") >= len(Arn._fields):
-            return Transport(Arn.parse(settings.stream), [])
+        if arn := Arn.parse(settings.stream):
+            return Transport(arn, [])
         async with aws_client("kinesis", settings.region) as kinesis:
             reply = await kinesis.describe_stream_summary(StreamName=settings.stream)
         return Transport(Arn.parse(reply["StreamDescriptionSummary"]["StreamARN"]), [])

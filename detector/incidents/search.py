@@ -6,12 +6,12 @@ from typing import Literal
 
 from msgspec import Struct
 
-from detector.cloudtrail.subjects import subject_of_arn
+from detector.cloudtrail.arn import Arn
+from detector.cloudtrail.subjects import is_global, resource_name, subject_of_arn
 from detector.decoding.period import parse_when
 from detector.store.incidents import Filter
 from detector.util.durations import DAY
 
-_ARN = re.compile(r"arn:[^:]*:[^:]*:[^:]*:(?P<account>[0-9]*)[^:]*:(?P<resource>.+)")
 _SESSION = re.compile(r"assumed-role/([^/]+)")
 # What a name picks up when it is copied out of a chat or a log.
 _STRAY = " \t\r\n\u00a0\u200b`'\""
@@ -36,8 +36,8 @@ class Search(Struct, frozen=True, kw_only=True):
             for each in (self.account, self.subject, self.caller, self.since, self.until)
         )
         account = account_ids.get(account, account)
-        if arn := _ARN.fullmatch(subject):
-            account = account or arn["account"]
+        if (arn := Arn.parse(subject)).account.isdigit():
+            account = account or arn.account
         if session := _SESSION.search(caller):
             caller = f"/{session[1]}"  # Calls are recorded under the role, whose ARN has a path.
         return Filter(
@@ -54,8 +54,7 @@ class Search(Struct, frozen=True, kw_only=True):
         )
 
 
-def _name_in(arn: re.Match[str]) -> str:
-    """The subject that the ARN means, or where its type is not known, its last part."""
-    if session := _SESSION.match(arn["resource"]):
-        return f"role/{session[1]}"
-    return subject_of_arn(arn[0]) or re.split("[/:]", arn["resource"])[-1] or arn[0]
+def _name_in(arn: Arn) -> str:
+    """The ARN's subject if that is global, or else its name: a rule may leave the type out."""
+    subject = subject_of_arn(str(arn)) or re.split("[/:]", arn.resource)[-1] or str(arn)
+    return subject if is_global(subject) else resource_name(subject)

@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import msgspec
 import orjson
 
+from detector.cloudtrail.arn import Arn
 from detector.policy.catalogue import is_known_action, resource_patterns
 from detector.policy.documents import as_list
 from detector.policy.patterns import any_pattern
@@ -56,7 +57,7 @@ class ResourceFinder:
     def __init__(self, permission: str, caller: str, region: str | None) -> None:
         self._permission, self._region = permission, region
         self._service = permission.partition(":")[0]
-        _, self._partition, _, _, self._account, *_ = caller.split(":")
+        self._partition, _, _, self._account, _ = Arn.parse(caller)
         self._s3_prefix = f"arn:{self._partition}:s3:::"
         self._types = resource_patterns(permission) if is_known_action(permission) else None
         self.reads_record = bool(self._types)

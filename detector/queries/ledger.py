@@ -1,32 +1,19 @@
 """What people ask the ledger: who changed a holder, and whether it may do something."""
 
-import re
 from typing import NamedTuple
 
-from detector.access.grants import ADMITTING, BOOKKEEPING, policy_subject
+from detector.access.grants import ADMITTING, BOOKKEEPING
 from detector.access.holdings import BOUNDARY, Holdings, grant_name, holdings_at
 from detector.access.ledger import EXISTENCE, Ledger, LedgerRow
 from detector.access.losses import cause_of, change_times, losses_at
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key, subject_name
+from detector.cloudtrail.resources import RESOURCE_TYPES
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key, subject_of_arn
 from detector.policy.evaluation import Decision, Request, applies
 from detector.policy.permissions import action_names, lacking, lost_between
 from detector.util.errors import NotFoundError, UserError
 from detector.util.text import listed
-
-_TYPES = (
-    "role",
-    "user",
-    "group",
-    "policy",
-    "aws-policy",
-    "instance-profile",
-    "bucket",
-    "queue",
-    "topic",
-    "key",
-)
-_ARN = re.compile(r"arn:[^:]*:(?P<service>[^:]*):(?P<region>[^:]*):(?P<account>[^:]*):(?P<name>.+)")
 
 
 class UnknownHolderError(NotFoundError):
@@ -54,12 +41,14 @@ class Answer(NamedTuple):
 
 def find_holder(ledger: Ledger, text: str, account: str | None, region: str | None) -> SubjectKey:
     """The holder that a subject, an ARN or a bare name means."""
-    subjects = [f"{each}/{text.strip()}" for each in _TYPES]
-    if arn := _ARN.fullmatch(text.strip()):
-        account = arn["account"] if arn["account"].isdigit() else account
-        region, subjects = arn["region"] or region, [_subject_of(arn)]
-    elif (kind := text.strip().partition("/")[0].lower()) in _TYPES and "/" in text:
-        subjects = [f"{kind}/{subject_name(text.strip())}"]
+    text = text.strip()
+    kind, _, name = text.partition("/")
+    subjects = [f"{type_name}/{text}" for type_name in RESOURCE_TYPES]
+    if arn := Arn.parse(text):
+        account = arn.account if arn.account.isdigit() else account
+        region, subjects = arn.region or region, [subject_of_arn(text) or text]
+    elif name and (resource := RESOURCE_TYPES.get(kind.lower())):
+        subjects = [resource.subject(name)]
     found = [
         key
         for subject in subjects
@@ -104,18 +93,6 @@ def ask(ledger: Ledger, key: SubjectKey, request: Request, time: int) -> Answer:
                 changes = _changes_at(ledger, key, at, rows)
                 return Answer(decision, holdings, next(e for e in changes if e.event == loss.event))
     return Answer(decision, holdings, None)
-
-
-def _subject_of(arn: re.Match[str]) -> str:
-    kind, _, name = arn["name"].partition("/")
-    match arn["service"]:
-        case "sqs" | "sns":
-            return f"{'queue' if arn['service'] == 'sqs' else 'topic'}/{kind}"
-        case "s3":
-            return f"bucket/{kind}"
-        case "sts":
-            return f"role/{name.partition('/')[0]}"
-    return policy_subject(arn[0]) if kind == "policy" else f"{kind}/{subject_name(name)}"
 
 
 def _changes_at(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from urllib.parse import quote
 
 from detector.cloudtrail.event import partition_of
+from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.correlation.incident import Incident
 from detector.recovery.calls import call_for, noun_of
 from detector.recovery.survey import still_gone
@@ -22,21 +23,13 @@ def console_url(incident: Incident) -> str | None:
     """None for a subject with no page of its own, or a partition with no known console."""
     console = _CONSOLES.get(partition_of(incident.latest))
     kind, _, name = incident.subject.partition("/")
-    if console is None or not name:
+    page = RESOURCE_TYPES[kind].console if kind in RESOURCE_TYPES else None
+    region = incident.latest.region or ""
+    if not (console and name and page) or ("{region}" in page and not region):
         return None
-    name, region = quote(name, safe=""), quote(incident.latest.region or "", safe="")
-    match kind:
-        case "role" | "user" | "group":
-            return f"{console}/iam/home#/{kind}s/details/{name}"
-        case "policy" if arn := incident.latest.policy_arn:
-            return f"{console}/iam/home#/policies/details/{quote(arn, safe='')}"
-        case "policy":
-            return f"{console}/iam/home#/policies"
-        case "bucket":
-            return f"{console}/s3/buckets/{name}?tab=permissions"
-        case "key" if region:
-            return f"{console}/kms/home?region={region}#/kms/keys/{name}"
-    return None
+    if kind == "policy" and (arn := incident.latest.policy_arn):
+        page, name = page + "/details/{name}", arn
+    return f"{console}/{page.format(name=quote(name, safe=''), region=quote(region, safe=''))}"
 
 
 def restore_command(

@@ -7,6 +7,7 @@ from operator import attrgetter
 from typing import Any
 
 from detector.cloudtrail.call import Call
+from detector.cloudtrail.subjects import identifier_in
 
 DERIVED_FIELDS = (
     "account",
@@ -75,6 +76,8 @@ Getter = Callable[[Call], list[Any]]
 
 def getter(name: str) -> Getter:
     """Reads a field's values: none if it is absent, several if its path crosses a list."""
+    if name in ("target", "subject"):
+        return lambda call: _spellings(call, getattr(call, name))
     if name in DERIVED_FIELDS:
         derived = attrgetter(name)
         return lambda call: [] if (value := derived(call)) is None else [value]
@@ -96,6 +99,12 @@ def text_getter(name: str) -> Callable[[Call], str | None]:
         return (str(found[0]) if len(found) == 1 else ",".join(map(str, found))) or None
 
     return text_of
+
+
+def _spellings(call: Call, subject: str | None) -> list[Any]:
+    """`topic/alerts`, and the topic's ARN too: rules of release 0.2 know only the second."""
+    as_requested = call.service not in ("iam", "kms", "s3") and identifier_in(call.parameters)
+    return list(filter(None, {subject, as_requested}))
 
 
 def _refuse_unknown(first: str, name: str) -> None:

@@ -6,6 +6,7 @@ from pathlib import Path
 import orjson
 
 from detector.access.observed import in_authorization_details
+from detector.cloudtrail.arn import Arn
 from detector.correlation.timelines import Timelines
 from detector.decoding.times import exact_time
 from detector.incidents.iam_snapshots import snapshot_entries
@@ -53,7 +54,7 @@ def _add_details(timelines: Timelines, name: str) -> None:
     # The file does not say when it was made. Dated by the last thing that it shows, it is right
     # whether the events are from before or after that.
     dated = max(filter(None, map(exact_time, _DATE.findall(text))), default=0)
-    accounts = (each.arn.split(":")[4] for each in found if each.arn.count(":") >= 5)
+    accounts = (Arn.parse(holder.arn).account for holder in found)
     account = next(filter(str.isdigit, accounts), None)
     entries = [
         e for each in found for e in snapshot_entries(timelines, account, each, dated, dated)

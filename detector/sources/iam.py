@@ -8,6 +8,7 @@ from botocore.exceptions import ClientError
 
 from detector.access.grants import GrantKind
 from detector.access.observed import Observed, in_authorization_details, policy_in, principal_in
+from detector.cloudtrail.arn import Arn
 from detector.sources.aws import Client, aws_client, error_code, is_denial
 
 
@@ -23,7 +24,7 @@ class NoAccessError(Exception):
 async def own_identity() -> Identity:
     async with aws_client("sts") as sts:
         caller = await sts.get_caller_identity()
-    return Identity(caller["Arn"].split(":")[1], caller["Account"])
+    return Identity(Arn.parse(caller["Arn"]).partition, caller["Account"])
 
 
 @asynccontextmanager
@@ -35,7 +36,7 @@ async def iam_in(
     reached = own.account
     if role:
         arn = role_arn(role, own.partition, account)
-        reached = arn.split(":")[4]
+        reached = Arn.parse(arn).account
     if reached != account:
         raise NoAccessError(f"the credentials are for account {reached}; set `iam.role`")
     if role:

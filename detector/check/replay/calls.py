@@ -12,6 +12,7 @@ import orjson
 from detector.check.replay.tallies import CallCounter, Caller, Replayed, last_time
 from detector.check.review.admitted import Admissions
 from detector.check.review.outcome import HolderChange
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import action_of
 from detector.cloudtrail.subjects import subject_key, subject_of_arn
@@ -146,7 +147,7 @@ class Replay:
         return caller if self._followed(caller) else None
 
     def _caller(self, call: Call) -> Caller | None:
-        if call.caller and call.caller.startswith("arn:"):
+        if call.caller and Arn.parse(call.caller):
             return Caller(call.caller)
         identity = call.record.get("userIdentity")
         kind, name = text_at(identity, "type"), text_at(identity, "userName")
@@ -219,5 +220,4 @@ def _principal(call: Call) -> str | None:
     if call.action != "sts:AssumeRole":
         provider = text_at(identity, "identityProvider")
         return text_at(call.parameters, "principalArn") or provider or None
-    is_arn = (call.caller or "").startswith("arn:")
-    return call.caller if is_arn else text_at(identity, "invokedBy") or None
+    return call.caller if Arn.parse(call.caller) else text_at(identity, "invokedBy") or None

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from detector.check.review.admitted import Admission, Admissions
 from detector.check.review.outcome import HolderChange
 from detector.check.review.verdicts import BROKEN, ActionJudge, FrozenContext, Verdict
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.subjects import subject_name
 from detector.decoding.skims import CallSkim
 from detector.policy.catalogue import is_known_action
@@ -30,7 +31,7 @@ class Caller(NamedTuple):
 
     @property
     def account(self) -> str | None:
-        return self.arn.split(":")[4] or None
+        return Arn.parse(self.arn).account or None
 
 
 @dataclass(slots=True)

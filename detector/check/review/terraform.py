@@ -18,6 +18,8 @@ from detector.check.review.model import (
     by_place,
     unknown_document,
 )
+from detector.cloudtrail.arn import Arn
+from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.documents import as_list
 from detector.util.nested import text_at, value_at
@@ -95,7 +97,6 @@ _ACTIONS = {
     ("delete", "create"): Action.REPLACE,
     ("create", "delete"): Action.CREATE_BEFORE_DESTROY,
 }
-_ACCOUNT = re.compile(r"arn:[^:]*:[^:]*:[^:]*:(\d{12}):")
 
 
 def read_grants(plan: Plan) -> list[PlannedResource]:
@@ -192,7 +193,7 @@ class _Reader:
                 return inline.get(name) or unknown
             return (text_at(values, field.document) or unknown) if field.document else None
 
-        subjects = [f"{field.holder_type}/{_last_part(each)}" for each in holders]
+        subjects = map(RESOURCE_TYPES[field.holder_type].subject, holders)
         return by_place(
             *(PlannedGrant(account, s, field.kind, n, document(n)) for s in subjects for n in names)
         )
@@ -314,10 +315,9 @@ def _own_account(planned: ResourceChange) -> str | None:
     values = planned.change.before or planned.change.after
     if planned.mode != "managed" and planned.type != "aws_caller_identity":
         return None
-    arns = (text_at(values, key) for key in ("arn", "policy_arn"))
-    is_iam = planned.type.startswith("aws_iam_")
-    found = (_ACCOUNT.match(each) for each in list(arns)[: 1 + is_iam])
-    return next((match[1] for match in found if match), None)
+    keys = ("arn", "policy_arn") if planned.type.startswith("aws_iam_") else ("arn",)
+    accounts = (Arn.parse(text_at(values, key)).account for key in keys)
+    return next(filter(str.isdigit, accounts), None)
 
 
 def _known(values: Any, attribute: str) -> list[str]:
@@ -340,8 +340,3 @@ def _sensitive(planned: ResourceChange) -> set[str]:
 
 def _as_name(address: str) -> str:
     return re.sub("[/:]", "_", address)
-
-
-def _last_part(name: str) -> str:
-    """The name in a queue's URL or in an ARN."""
-    return re.split("[/:]", name.rstrip("/"))[-1]

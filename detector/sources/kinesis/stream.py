@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
+from detector.cloudtrail.arn import Arn
 from detector.sources.aws import CALL_SECONDS, Client, aws_client, calling
 from detector.sources.settings import KinesisSettings
 from detector.util.deadline import deadline
@@ -80,7 +81,6 @@ class Stream:
 
 @asynccontextmanager
 async def open_stream(settings: KinesisSettings) -> AsyncIterator[Stream]:
-    arn = settings.stream.split(":")
-    region = settings.region or (arn[3] if len(arn) > 3 else None)
+    region = settings.region or Arn.parse(settings.stream).region or None
     async with aws_client("kinesis", region, connections=CALLS_AT_ONCE + 1) as client:
         yield Stream(client, settings.stream)
