@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from detector.cloudtrail.call import Call, document_text
 from detector.cloudtrail.ingress import permissions_by_port
-from detector.cloudtrail.subjects import subject_name
+from detector.cloudtrail.subjects import resource_name, subject_name
 from detector.policy.documents import document_digest
 from detector.rules.entry import EventRole, RuleMatch
 from detector.rules.fields import SIGNATURE_FIELDS, getter, text_getter
@@ -94,7 +94,9 @@ def _subject_getter(rule: Rule) -> TextOf:
     name_of = _text_getter(rule.subject)
     if rule.subject_type is None:
         return name_of
-    return lambda call: (name := name_of(call)) and f"{rule.subject_type}/{name}"
+    # A target comes with a type, which the rule's own replaces.
+    bare = resource_name if rule.subject in ("target", "subject") else str
+    return lambda call: (name := name_of(call)) and f"{rule.subject_type}/{bare(name)}"
 
 
 def _match_maker(rule: Rule, role: EventRole) -> Callable[[Call], RuleMatch | MatchOf]:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from detector.access.grants import BOOKKEEPING, GrantKind
-from detector.cloudtrail.subjects import SubjectKey, subject_name
+from detector.cloudtrail.subjects import SubjectKey, resource_name, subject_name
 from detector.policy.documents import as_list
 from detector.rules.placeholders import check_placeholders
 from detector.util.durations import DAY, HOUR, MINUTE, Seconds
@@ -35,7 +35,7 @@ def _seconds(default: int) -> Any:
 def matches_any(value: str | None, globs: list[str]) -> bool:
     """Globs ignore case, and match a whole subject or ARN, or just its last name."""
     text = (value or "").lower()
-    spellings = {text, subject_name(text), text.rpartition(":")[2]}
+    spellings = {text, subject_name(text), resource_name(text), text.rpartition(":")[2]}
     return any(fnmatchcase(each, glob.lower()) for glob in globs for each in spellings)
 
 
