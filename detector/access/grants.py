@@ -1,9 +1,9 @@
-"""The kinds of grant, and the table of the calls that change them."""
+"""The table of grants: one row for each kind, with the calls that put and remove it."""
 
-from collections.abc import Callable, Iterator
-from enum import StrEnum
+from collections.abc import Callable
+from enum import Flag, StrEnum, auto
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from msgspec import Struct
 
@@ -15,77 +15,32 @@ from detector.policy.patterns import Patterns
 from detector.policy.statements import ConditionTest, statements_of
 from detector.util.nested import text_at, value_at
 
-
-class GrantKind(StrEnum):
-    INLINE = "inline"
-    ATTACHMENT = "attachment"
-    MEMBERSHIP = "membership"
-    BOUNDARY = "boundary"
-    TRUST = "trust"
-    POLICY = "policy"
-    """A managed policy's default version."""
-    BUCKET_POLICY = "bucket-policy"
-    QUEUE_POLICY = "queue-policy"
-    TOPIC_POLICY = "topic-policy"
-    KEY_POLICY = "key-policy"
-    INSTANCE_ROLE = "instance-role"
-    # These four grant nothing, but are kept in the same way. The middle two name the holder's path.
-    VERSION = "version"
-    EXISTENCE = "existence"
-    SNAPSHOT = "snapshot"
-    TAG = "tag"
-    """Its name is the tag's key, and its document the value."""
-
-
-_K = GrantKind
-BOOKKEEPING = frozenset({_K.VERSION, _K.EXISTENCE, _K.SNAPSHOT, _K.TAG})
-ADMITTING = frozenset({_K.TRUST, _K.BUCKET_POLICY, _K.QUEUE_POLICY, _K.TOPIC_POLICY, _K.KEY_POLICY})
-"""The kinds that say whom the holder admits, and not what it may do."""
-ALWAYS_IN_PLACE = frozenset({_K.TRUST, _K.POLICY, _K.KEY_POLICY})
-EDITABLE = frozenset({_K.QUEUE_POLICY, _K.TOPIC_POLICY})
-"""The kinds whose statements can be added and removed by label."""
 CANCEL_DELETION = "kms:CancelKeyDeletion"
-_MANY_A_HOLDER = frozenset({_K.INLINE, _K.ATTACHMENT, _K.MEMBERSHIP, _K.VERSION, _K.TAG})
-_LINKING = frozenset({_K.ATTACHMENT, _K.BOUNDARY, _K.MEMBERSHIP})
+_PRINCIPALS = "role user group"
+_ATTRIBUTE = "attributes.Policy"
+_NEW_VERSION = "/responseElements.policyVersion.versionId"
+_FIRST_VERSION = "/responseElements.policy.defaultVersionId"
 _MOST_TAGS = 50  # IAM's quota.
 
-Slot = tuple[GrantKind, str]
-"""A place in which a holder has at most one grant."""
+
+class _Is(Flag):
+    ONE_A_HOLDER = 0
+    MANY_A_HOLDER = auto()
+    LINK = auto()
+    """The grant passes on the access of the policy or group that it names."""
+    ADMITTING = auto()
+    """The grant says whom the holder admits, and not what the holder may do."""
+    ALWAYS_IN_PLACE = auto()
+    BOOKKEEPING = auto()
+    """The kind grants nothing, but is kept like a grant."""
 
 
-def slot_of(kind: GrantKind, name: str) -> Slot:
-    return kind, name.lower() if kind in _MANY_A_HOLDER else ""
+class _Put(NamedTuple):
+    """A call that puts a grant. `name` and `document` are paths in the request."""
 
-
-class GrantChange(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """What one event did to one slot of its subject. Stored by position."""
-
-    kind: GrantKind
-    puts: bool
-    name: str = ""
-    document: str | None = None
-    edit: Edit | None = None
-    """Set if it changed one statement. A `History` fills in the `document` that resulted."""
-
-    @property
-    def slot(self) -> Slot:
-        return slot_of(self.kind, self.name)
-
-    @property
-    def link(self) -> str | None:
-        """The policy or group whose access this grant passes on."""
-        if self.kind not in _LINKING:
-            return None
-        return f"group/{self.name}" if self.kind is _K.MEMBERSHIP else policy_subject(self.name)
-
-
-class GrantCall(NamedTuple):
-    """A row of the table. `name` and `document` are paths in the request."""
-
+    holders: str
+    """Resource types, with spaces between them. `{}` in the action stands for each in turn."""
     action: str
-    holder: str
-    kind: GrantKind
-    puts: bool
     name: str | None = None
     document: str | None = None
     when: Callable[[Call], bool] | None = None
@@ -93,7 +48,11 @@ class GrantCall(NamedTuple):
     """The call puts or removes one statement, and leaves the rest of the document."""
 
 
-def _given(path: str) -> Callable[[Call], bool]:
+class _Remove(_Put):
+    """A call that removes a grant."""
+
+
+def _has(path: str) -> Callable[[Call], bool]:
     return lambda call: value_of(call, path) is not None
 
 
@@ -102,11 +61,11 @@ def _sets_default(call: Call) -> bool:
 
 
 def _sets_queue_policy(call: Call) -> bool:
-    return bool(value_of(call, "attributes.Policy"))
+    return bool(value_of(call, _ATTRIBUTE))
 
 
 def _clears_queue_policy(call: Call) -> bool:
-    return value_of(call, "attributes.Policy") == ""
+    return value_of(call, _ATTRIBUTE) == ""
 
 
 def _sets_topic_policy(call: Call) -> bool:
@@ -128,82 +87,147 @@ def _resets_topic_policy(call: Call) -> bool:
     )
 
 
-def _principal_calls(holder: str) -> Iterator[GrantCall]:
-    of = holder.title()
-    yield GrantCall(f"iam:Put{of}Policy", holder, _K.INLINE, True, "policyName", "policyDocument")
-    yield GrantCall(f"iam:Delete{of}Policy", holder, _K.INLINE, False, "policyName")
-    yield GrantCall(f"iam:Attach{of}Policy", holder, _K.ATTACHMENT, True, "policyArn")
-    yield GrantCall(f"iam:Detach{of}Policy", holder, _K.ATTACHMENT, False, "policyArn")
-    yield GrantCall(f"iam:Create{of}", holder, _K.EXISTENCE, True, "path")
-    yield GrantCall(f"iam:Delete{of}", holder, _K.EXISTENCE, False)
-    if holder != "group":
-        arn = "permissionsBoundary"
-        yield GrantCall(f"iam:Put{of}PermissionsBoundary", holder, _K.BOUNDARY, True, arn)
-        yield GrantCall(f"iam:Delete{of}PermissionsBoundary", holder, _K.BOUNDARY, False)
-        yield GrantCall(f"iam:Create{of}", holder, _K.BOUNDARY, True, arn, when=_given(arn))
+class GrantKind(StrEnum):
+    """Each member is a row: its stored value, its traits and its calls.
 
+    A kind's usual put and removal come before its others, since `action_for` takes the first.
+    """
 
-def _tag_calls(holder: str) -> Iterator[GrantCall]:
-    of = holder.title()
-    yield GrantCall(f"iam:Create{of}", holder, _K.TAG, True, "tags")
-    yield GrantCall(f"iam:Tag{of}", holder, _K.TAG, True, "tags")
-    yield GrantCall(f"iam:Untag{of}", holder, _K.TAG, False, "tagKeys")
+    traits: _Is
+    calls: tuple[_Put, ...]
 
+    def __new__(cls, value: str, traits: _Is = _Is.ONE_A_HOLDER, *calls: _Put) -> Self:
+        kind = str.__new__(cls, value)
+        kind._value_, kind.traits, kind.calls = value, traits, calls
+        return kind
 
-_DOCUMENT = "policyDocument"
-_NEW_VERSION = "/responseElements.policyVersion.versionId"
-_FIRST_VERSION = "/responseElements.policy.defaultVersionId"
-_PROFILE = "instance-profile"
-# fmt: off
-GRANT_CALLS = (
-    *(row for holder in ("role", "user", "group") for row in _principal_calls(holder)),
-    GrantCall("iam:UpdateAssumeRolePolicy", "role", _K.TRUST, True, None, _DOCUMENT),
-    GrantCall("iam:CreateRole", "role", _K.TRUST, True, None, "assumeRolePolicyDocument"),
-    GrantCall("iam:AddUserToGroup", "user", _K.MEMBERSHIP, True, "groupName"),
-    GrantCall("iam:RemoveUserFromGroup", "user", _K.MEMBERSHIP, False, "groupName"),
-    GrantCall("iam:AddRoleToInstanceProfile", _PROFILE, _K.INSTANCE_ROLE, True, "roleName"),
-    GrantCall("iam:RemoveRoleFromInstanceProfile", _PROFILE, _K.INSTANCE_ROLE, False, "roleName"),
-    GrantCall("iam:DeleteInstanceProfile", _PROFILE, _K.EXISTENCE, False),
+    # fmt: off
+    INLINE = ("inline", _Is.MANY_A_HOLDER,
+        _Put(_PRINCIPALS, "iam:Put{}Policy", "policyName", "policyDocument"),
+        _Remove(_PRINCIPALS, "iam:Delete{}Policy", "policyName"))
+    ATTACHMENT = ("attachment", _Is.MANY_A_HOLDER | _Is.LINK,
+        _Put(_PRINCIPALS, "iam:Attach{}Policy", "policyArn"),
+        _Remove(_PRINCIPALS, "iam:Detach{}Policy", "policyArn"))
+    MEMBERSHIP = ("membership", _Is.MANY_A_HOLDER | _Is.LINK,
+        _Put("user", "iam:AddUserToGroup", "groupName"),
+        _Remove("user", "iam:RemoveUserFromGroup", "groupName"))
+    BOUNDARY = ("boundary", _Is.LINK,
+        _Put("role user", "iam:Put{}PermissionsBoundary", "permissionsBoundary"),
+        _Put("role user", "iam:Create{}", "permissionsBoundary", when=_has("permissionsBoundary")),
+        _Remove("role user", "iam:Delete{}PermissionsBoundary"))
+    TRUST = ("trust", _Is.ADMITTING | _Is.ALWAYS_IN_PLACE,
+        _Put("role", "iam:UpdateAssumeRolePolicy", document="policyDocument"),
+        _Put("role", "iam:CreateRole", document="assumeRolePolicyDocument"))
+    POLICY = ("policy", _Is.ALWAYS_IN_PLACE,  # A managed policy's default version.
+        _Put("policy", "iam:CreatePolicyVersion", document="policyDocument", when=_sets_default),
+        _Put("policy", "iam:SetDefaultPolicyVersion", "versionId"),
+        _Put("policy", "iam:CreatePolicy", document="policyDocument"),
+        _Remove("policy", "iam:DeletePolicy"))
+    BUCKET_POLICY = ("bucket-policy", _Is.ADMITTING,
+        _Put("bucket", "s3:PutBucketPolicy", document="bucketPolicy"),
+        _Remove("bucket", "s3:DeleteBucketPolicy"))
+    QUEUE_POLICY = ("queue-policy", _Is.ADMITTING,
+        _Put("queue", "sqs:SetQueueAttributes", document=_ATTRIBUTE, when=_sets_queue_policy),
+        _Put("queue", "sqs:CreateQueue", document=_ATTRIBUTE, when=_sets_queue_policy),
+        _Put("queue", "sqs:AddPermission", by_label=True),
+        _Remove("queue", "sqs:SetQueueAttributes", when=_clears_queue_policy),
+        _Remove("queue", "sqs:RemovePermission", by_label=True))
+    TOPIC_POLICY = ("topic-policy", _Is.ADMITTING,
+        _Put("topic", "sns:SetTopicAttributes", None, "attributeValue", _sets_topic_policy),
+        _Put("topic", "sns:CreateTopic", document=_ATTRIBUTE, when=_has(_ATTRIBUTE)),
+        _Put("topic", "sns:AddPermission", by_label=True),
+        _Remove("topic", "sns:SetTopicAttributes", None, "attributeValue", _resets_topic_policy),
+        _Remove("topic", "sns:RemovePermission", by_label=True))
+    KEY_POLICY = ("key-policy", _Is.ADMITTING | _Is.ALWAYS_IN_PLACE,
+        _Put("key", "kms:PutKeyPolicy", document="policy"),
+        _Put("key", "kms:CreateKey", document="policy", when=_has("policy")))
+    INSTANCE_ROLE = ("instance-role", _Is.ONE_A_HOLDER,
+        _Put("instance-profile", "iam:AddRoleToInstanceProfile", "roleName"),
+        _Remove("instance-profile", "iam:RemoveRoleFromInstanceProfile", "roleName"))
 
-    GrantCall("iam:CreatePolicyVersion", "policy", _K.POLICY, True, None, _DOCUMENT, _sets_default),
-    GrantCall("iam:CreatePolicyVersion", "policy", _K.VERSION, True, _NEW_VERSION, _DOCUMENT),
-    GrantCall("iam:SetDefaultPolicyVersion", "policy", _K.POLICY, True, "versionId"),
-    GrantCall("iam:DeletePolicyVersion", "policy", _K.VERSION, False, "versionId"),
-    GrantCall("iam:CreatePolicy", "policy", _K.EXISTENCE, True),
-    GrantCall("iam:CreatePolicy", "policy", _K.POLICY, True, None, _DOCUMENT),
-    GrantCall("iam:CreatePolicy", "policy", _K.VERSION, True, _FIRST_VERSION, _DOCUMENT),
-    GrantCall("iam:DeletePolicy", "policy", _K.POLICY, False),
-    GrantCall("iam:DeletePolicy", "policy", _K.EXISTENCE, False),
-
-    *(row for holder in ("role", "user", "policy") for row in _tag_calls(holder)),
-
+    VERSION = ("version", _Is.BOOKKEEPING | _Is.MANY_A_HOLDER,
+        _Put("policy", "iam:CreatePolicyVersion", _NEW_VERSION, "policyDocument"),
+        _Put("policy", "iam:CreatePolicy", _FIRST_VERSION, "policyDocument"),
+        _Remove("policy", "iam:DeletePolicyVersion", "versionId"))
     # Creating a bucket, queue or topic succeeds if it exists, so that says nothing of its grants.
-    GrantCall("s3:PutBucketPolicy", "bucket", _K.BUCKET_POLICY, True, None, "bucketPolicy"),
-    GrantCall("s3:DeleteBucketPolicy", "bucket", _K.BUCKET_POLICY, False),
-    GrantCall("s3:DeleteBucket", "bucket", _K.EXISTENCE, False),
-    GrantCall("sqs:SetQueueAttributes", "queue", _K.QUEUE_POLICY, True, None, "attributes.Policy",
-              _sets_queue_policy),
-    GrantCall("sqs:CreateQueue", "queue", _K.QUEUE_POLICY, True, None, "attributes.Policy",
-              _sets_queue_policy),
-    GrantCall("sqs:SetQueueAttributes", "queue", _K.QUEUE_POLICY, False, when=_clears_queue_policy),
-    GrantCall("sqs:AddPermission", "queue", _K.QUEUE_POLICY, True, by_label=True),
-    GrantCall("sqs:RemovePermission", "queue", _K.QUEUE_POLICY, False, by_label=True),
-    GrantCall("sqs:DeleteQueue", "queue", _K.EXISTENCE, False),
-    GrantCall("sns:SetTopicAttributes", "topic", _K.TOPIC_POLICY, True, None, "attributeValue",
-              _sets_topic_policy),
-    GrantCall("sns:CreateTopic", "topic", _K.TOPIC_POLICY, True, None, "attributes.Policy",
-              _given("attributes.Policy")),
-    GrantCall("sns:SetTopicAttributes", "topic", _K.TOPIC_POLICY, False, None, "attributeValue",
-              _resets_topic_policy),
-    GrantCall("sns:AddPermission", "topic", _K.TOPIC_POLICY, True, by_label=True),
-    GrantCall("sns:RemovePermission", "topic", _K.TOPIC_POLICY, False, by_label=True),
-    GrantCall("sns:DeleteTopic", "topic", _K.EXISTENCE, False),
-    GrantCall("kms:PutKeyPolicy", "key", _K.KEY_POLICY, True, None, "policy"),
-    GrantCall("kms:CreateKey", "key", _K.KEY_POLICY, True, None, "policy", _given("policy")),
-    GrantCall("kms:ScheduleKeyDeletion", "key", _K.EXISTENCE, False),
-    GrantCall(CANCEL_DELETION, "key", _K.EXISTENCE, True),
+    EXISTENCE = ("existence", _Is.BOOKKEEPING,  # Named by the holder's path, as a snapshot is.
+        _Put(_PRINCIPALS, "iam:Create{}", "path"),
+        _Put("policy", "iam:CreatePolicy"),
+        _Put("key", CANCEL_DELETION),
+        *(_Remove(row.name, row.deleted_by) for row in RESOURCE_TYPES.values() if row.deleted_by))
+    SNAPSHOT = ("snapshot", _Is.BOOKKEEPING)
+    TAG = ("tag", _Is.BOOKKEEPING | _Is.MANY_A_HOLDER,  # Its document is the tag's value.
+        _Put("role user policy", "iam:Create{}", "tags"),
+        _Put("role user policy", "iam:Tag{}", "tags"),
+        _Remove("role user policy", "iam:Untag{}", "tagKeys"))
+    # fmt: on
+
+
+def _kinds(trait: _Is) -> frozenset[GrantKind]:
+    return frozenset(kind for kind in GrantKind if trait in kind.traits)
+
+
+_K = GrantKind
+ADMITTING = _kinds(_Is.ADMITTING)
+ALWAYS_IN_PLACE = _kinds(_Is.ALWAYS_IN_PLACE)
+BOOKKEEPING = _kinds(_Is.BOOKKEEPING)
+EDITABLE = frozenset(kind for kind in GrantKind if any(call.by_label for call in kind.calls))
+_MANY_A_HOLDER = _kinds(_Is.MANY_A_HOLDER)
+_LINKING = _kinds(_Is.LINK)
+
+Slot = tuple[GrantKind, str]
+"""A place in which a holder has at most one grant."""
+
+
+def slot_of(kind: GrantKind, name: str) -> Slot:
+    return kind, name.lower() if kind in _MANY_A_HOLDER else ""
+
+
+class GrantChange(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """What one event did to one slot of its subject. Stored by position."""
+
+    kind: GrantKind
+    puts: bool
+    name: str = ""
+    document: str | None = None
+    edit: Edit | None = None
+    """Set if the event changed one statement. A `History` fills in the `document` that resulted."""
+
+    @property
+    def slot(self) -> Slot:
+        return slot_of(self.kind, self.name)
+
+    @property
+    def link(self) -> str | None:
+        """The policy or group whose access this grant passes on."""
+        if self.kind not in _LINKING:
+            return None
+        return f"group/{self.name}" if self.kind is _K.MEMBERSHIP else policy_subject(self.name)
+
+
+class GrantCall(NamedTuple):
+    """A call of the table, spelled out for one type of holder."""
+
+    action: str
+    holder: str
+    kind: GrantKind
+    puts: bool
+    name: str | None
+    document: str | None
+    when: Callable[[Call], bool] | None
+    by_label: bool
+
+
+GRANT_CALLS = sorted(
+    (
+        GrantCall(call.action.format(holder.title()), holder, kind, type(call) is _Put, *call[2:])
+        for kind in GrantKind
+        for call in kind.calls
+        for holder in call.holders.split()
+    ),
+    # `CreateRole` makes the role first, and then puts its trust policy.
+    key=lambda row: not (row.kind is _K.EXISTENCE and row.puts),
 )
-# fmt: on
 CALLS_BY_ACTION = {
     action: [row for row in GRANT_CALLS if row.action == action] for action, *_ in GRANT_CALLS
 }
@@ -216,10 +240,7 @@ GRANTING_CALLS = {
 
 
 def grant_changes(call: Call, rows: list[GrantCall]) -> tuple[str, tuple[GrantChange, ...]] | None:
-    """The holder that a successful call changed, and how. None if it changed no grant.
-
-    `rows` are those of its action.
-    """
+    """The holder whose grants a successful call changed, and how, by the `rows` of its action."""
     holder = holder_of(call, rows[0].holder)
     if holder is None:
         return None
@@ -242,7 +263,7 @@ def _changes_by(call: Call, row: GrantCall) -> list[GrantChange]:
 
 
 def tag_changes(tags: object, *, puts: bool) -> list[GrantChange]:
-    """From a list of keys, or of pairs as CloudTrail or the API spells them."""
+    """The changes of tags in a list of keys, or of pairs as CloudTrail or the API spells them."""
     changes = {}
     for tag in tags[:_MOST_TAGS] if isinstance(tags, list) else ():
         key = tag if isinstance(tag, str) else text_at(tag, "key") or text_at(tag, "Key")
