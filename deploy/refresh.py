@@ -19,7 +19,7 @@ IN_THE_CHART = (
 
 
 def fresh_copies(rule_folders: list[Path]) -> dict[Path, str]:
-    pattern = forwarding_for(load_rules(rule_folders).values()).pattern
+    pattern, _ = forwarding_for(load_rules(rule_folders).values())
     template = DEPLOY / "cloudformation/forwarder.yaml"
     return {
         DEPLOY / "terraform/pattern.json": json.dumps(pattern, indent=2) + "\n",

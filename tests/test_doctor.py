@@ -20,15 +20,15 @@ from tests.support.command import detector
 from tests.support.records import loss
 from tests.support.servers import free_port
 
-PATTERN = forwarding_for(load_rules().values()).pattern
+PATTERN, _ = forwarding_for(load_rules().values())
 ORG = "o-a1b2c3d4e5"
 NOBODY = {"type": "webhook", "url": "http://127.0.0.1:9"}
 OWN_RULE = """
-id: table-deleted
+id: my-rule
 severity: warning
-title: "{subject} keeps being deleted"
+title: "{subject} again"
 shape: repeat
-match: {action: "dynamodb:DeleteTable"}
+match: {action: "ACTION"}
 count: 2
 quiet: 10m
 runbook: Find out why.
@@ -256,7 +256,7 @@ def test_a_rule_in_the_wrong_state(wired, state, effect):
 
 
 def test_a_stale_pattern(wired):
-    wired.rule(pattern=json.loads(json.dumps(PATTERN).replace("DeleteRolePolicy", "TagRole")))
+    wired.rule(pattern=json.loads(json.dumps(PATTERN).replace("CreateTags", "DeleteRolePolicy")))
     said = only("fail rule pattern", wired.service)
     assert "is stale: it drops iam:DeleteRolePolicy, needed by " in said
     assert "detector rules pattern" in said
@@ -268,17 +268,30 @@ def test_the_pattern_from_before_the_ledger(wired):
     assert "is stale: it drops iam:AddRoleToInstanceProfile, iam:AddUserToGroup" in said
 
 
-def test_a_pattern_that_predates_a_rule_of_ones_own(wired, tmp_path):
-    (tmp_path / "own.yaml").write_text(OWN_RULE)
-    wired.service.configure(rules=str(tmp_path / "own.yaml"))
-    assert "dynamodb:DeleteTable, needed by table-deleted" in only(
-        "fail rule pattern", wired.service
-    )
+def test_the_pattern_that_named_each_write(wired):
+    wired.rule(pattern=json.loads(Path(__file__).with_name("pattern_0002.json").read_text()))
+    said = only("fail rule pattern", wired.service)
+    assert "is stale: it drops " in said
+    assert "deploy this release's module or forwarder template" in said
+
+
+@pytest.mark.parametrize("action", ["sts:AssumeRole", "ec2:CreateTags", "s3:PutObject"])
+def test_a_pattern_that_predates_a_rule_of_ones_own(wired, tmp_path, action):
+    rule = tmp_path / "own.yaml"
+    rule.write_text(OWN_RULE.replace("ACTION", "dynamodb:DeleteTable"))
+    wired.service.configure(rules=str(rule))
+    assert troubles(wired.service) == {}
+
+    rule.write_text(OWN_RULE.replace("ACTION", action))
+    said = only("fail rule pattern", wired.service)
+    assert f"it drops {action}" in said
+    assert "needed by my-rule" in said
+    wired.rule(pattern=json.loads(detector("rules", "pattern", "--rules", rule).stdout))
+    assert troubles(wired.service) == {}
 
 
 def test_rules_written_by_hand_may_share_the_work(wired):
-    services = ["iam", "kms", "s3", "sns", "sqs", "lambda", "ec2"]
-    wired.rule(pattern={"source": [f"aws.{each}" for each in services]}, State="ENABLED")
+    wired.rule(pattern={"detail": {"readOnly": [False]}}, State="ENABLED")
     found = troubles(wired.service)
     assert list(found) == ["fail rule state", "fail rule pattern"]
     assert "denied reads" in found["fail rule pattern"]

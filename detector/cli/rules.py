@@ -66,10 +66,10 @@ def test(
 def pattern(folders: RulesOption = None, config_file: RulesConfigOption = None) -> None:
     """Print the EventBridge pattern that forwards what the rules need."""
 
-    forwarding = forwarding_for(chosen_rules(folders, config_file).values())
-    print(compact(forwarding.pattern))
-    if forwarding.warning:
-        complain(f"warning: {forwarding.warning}")
+    forwarded, warning = forwarding_for(chosen_rules(folders, config_file).values())
+    print(compact(forwarded))
+    if warning:
+        complain(f"warning: {warning}")
 
 
 @app.command()

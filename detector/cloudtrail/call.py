@@ -20,7 +20,7 @@ from detector.cloudtrail.subjects import (
 )
 from detector.cloudtrail.tools import tool_of
 
-_READ_VERB = re.compile(
+READ_VERB = re.compile(
     r"(Batch|Admin)?(Get|List|Describe|Head|Lookup|Search|Query|Scan|Select|Check|Test|Validate"
     r"|Simulate|Preview|Estimate|Filter|View|Decrypt|Encrypt|Verify|GenerateDataKey|AssumeRole)"
     r"(?![a-z])"
@@ -109,7 +109,7 @@ class Call:
         read_only = self.record.get("readOnly")
         if isinstance(read_only, bool):
             return not read_only
-        return not _READ_VERB.match(self.record["eventName"])
+        return not READ_VERB.match(self.record["eventName"])
 
     @property
     def management(self) -> bool:

@@ -10,6 +10,7 @@ DENIAL_CODES = (
     "Forbidden",
     "Unauthorized",
 )
+RECORDED_DENIAL_CODES = [start + code for start in ("", "Client.") for code in DENIAL_CODES]
 _THROTTLING = re.compile(
     r"Throttl|TooManyRequests|RequestLimitExceeded|ThroughputExceeded|SlowDown|RateExceeded"
 )

@@ -66,8 +66,8 @@ def _pattern(region: str, routes: list[Route], dropped: Needed) -> Result:
         Status.FAIL,
         f"the pattern of {_names(stale)} is stale: it drops {listed(calls)}, "
         f"needed by {listed(rule_ids)}",
-        "Replace it, in every account and region, with the output of `detector rules pattern` "
-        "(with `--rules DIR` for rules of your own).",
+        "In every account and region, deploy this release's module or forwarder template. If you "
+        "give it a pattern, print that anew with `detector rules pattern --config FILE`.",
     )
 
 

@@ -4,15 +4,18 @@ A deployed pattern is judged by which of these it lets through, so one that is w
 or is wider, is as good as ours.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import product
 from typing import Any, NamedTuple
 
-from detector.cloudtrail.error_codes import DENIAL_CODES
+from detector.cloudtrail.call import READ_VERB
+from detector.cloudtrail.error_codes import RECORDED_DENIAL_CODES
 from detector.rules.needs import Need, ledger_needs, needs_of
 from detector.rules.schema import Rule
 
 _OTHER = "Other"
+_DATA_EVENT = re.compile(r"(Object|Item|Message|Record)s?$|^(Invoke|Publish)")
 
 
 class SampleCall(NamedTuple):
@@ -28,9 +31,9 @@ class SampleCall(NamedTuple):
     def __str__(self) -> str:
         if self.name == _OTHER:
             calls = "reads" if self.read_only else "writes"
-            if self.error_code and any(code in self.error_code for code in DENIAL_CODES):
+            if self.error_code in RECORDED_DENIAL_CODES:
                 return f"denied {calls}"
-            return f"failed {calls}" if self.error_code else f"other {calls}"
+            return f"failed {calls}" if self.error_code else f"other management {calls}"
         action = f"{self.source.partition('.')[0]}:{self.name}"
         return f"failed {action}" if self.error_code else action
 
@@ -44,8 +47,8 @@ class SampleCall(NamedTuple):
                 "eventSource": self.source,
                 "eventName": self.name,
                 "eventType": "AwsApiCall",
-                "eventCategory": "Management",
-                "managementEvent": True,
+                "eventCategory": "Data" if _DATA_EVENT.search(self.name) else "Management",
+                "managementEvent": not _DATA_EVENT.search(self.name),
                 "readOnly": self.read_only,
                 "awsRegion": region,
                 "recipientAccountId": account,
@@ -58,7 +61,8 @@ class SampleCall(NamedTuple):
 def calls_needed(rules: Iterable[Rule]) -> dict[SampleCall, list[str]]:
     """A sample of each kind of call that the rules need, with the ids of the rules that need it."""
     needed: dict[SampleCall, list[str]] = {}
-    by_reader = {rule.id: needs_of(rule) for rule in rules} | {"the ledger": ledger_needs()}
+    by_reader = {rule.id: needs_of(rule) for rule in rules}
+    by_reader["the ledger"] = {*ledger_needs(), Need(write=True)}
     for reader, needs in by_reader.items():
         for call in dict.fromkeys(call for need in sorted(needs) for call in _calls(need)):
             needed.setdefault(call, []).append(reader)
@@ -66,10 +70,10 @@ def calls_needed(rules: Iterable[Rule]) -> dict[SampleCall, list[str]]:
 
 
 def _calls(need: Need) -> Iterator[SampleCall]:
-    source = f"{need.source.start.partition('.')[0] or 'other'}.amazonaws.com"
-    name = need.name.start or _OTHER
-    read_only = [name.lower().startswith(("get", "list", "describe"))]
+    source = f"{need.source.rstrip('*').partition('.')[0] or 'other'}.amazonaws.com"
+    name = need.name.rstrip("*") or _OTHER
+    read_only = [bool(READ_VERB.match(name))]
     if name == _OTHER and not need.write:
         read_only.append(True)
-    codes = [need.code.start or _OTHER] if need.failed else [None, _OTHER]
-    return (SampleCall(source, name, *each) for each in product(codes, read_only))
+    codes = RECORDED_DENIAL_CODES if need.denied else [_OTHER] if need.failed else [None, _OTHER]
+    return (SampleCall(source, name, *outcome) for outcome in product(codes, read_only))

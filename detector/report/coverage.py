@@ -1,12 +1,13 @@
 """What an input covered, and which rules it could not serve: an empty result must not mislead."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from typing import Any
 
 from detector.cloudtrail.services import IAM_REGIONS
 from detector.decoding.outcomes import ReadStats
 from detector.rules.entry import EventRole
-from detector.rules.needs import Text, needs_of, rests_on_denials
+from detector.rules.needs import needs_of, rests_on_denials
 from detector.rules.routes import routes_of
 from detector.rules.schema import QuotaRule, RepeatRule, ReplaceRule, Rule
 from detector.rules.selection import Clause
@@ -21,7 +22,6 @@ def describe_coverage(
     stats: ReadStats, rules: Iterable[Rule], unserved: Mapping[str, str]
 ) -> dict[str, Any]:
     """`unserved` has the reasons that the events themselves do not show."""
-    sources = {Text(each.lower(), whole=True) for each in stats.sources}
     return {
         "accounts": sorted(stats.accounts),
         "regions": sorted(stats.regions),
@@ -32,7 +32,7 @@ def describe_coverage(
         "unserved_rules": [
             {"rule": rule.id, "reason": reason}
             for rule in rules
-            if (reason := unserved.get(rule.id) or _obstacle(rule, stats, sources))
+            if (reason := unserved.get(rule.id) or _obstacle(rule, stats))
         ],
     }
 
@@ -67,14 +67,14 @@ def _listed(names: list[str]) -> str:
     return printable(", ".join(names[:_LISTED]) + more) or "not stated in the input"
 
 
-def _obstacle(rule: Rule, stats: ReadStats, sources: set[Text]) -> str | None:
+def _obstacle(rule: Rule, stats: ReadStats) -> str | None:
     """Why the rule could find nothing here, or nothing in a part of the input."""
     counted = stats.read - stats.future
     if not counted:
         return "the input has no events"
     needs = needs_of(rule, _OPENING_ROLES)
-    services = sorted({_service_name(need.service or need.source.start) for need in needs})
-    if not any(need.source.covers(source) for need in needs for source in sources):
+    services = sorted({_service_name(need.service or need.source.rstrip("*")) for need in needs})
+    if not any(fnmatchcase(seen.lower(), need.source) for need in needs for seen in stats.sources):
         reason = f"the input has no {listed(services, joiner='or')} events"
         if "IAM" in services and stats.regions and stats.regions.isdisjoint(IAM_REGIONS.values()):
             reason += " (IAM's are recorded in us-east-1 only)"

@@ -9,7 +9,7 @@ from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 from botocore.session import Session
 
 from detector.cloudtrail.error_codes import is_throttling
-from detector.cloudtrail.services import recording_region
+from detector.cloudtrail.services import VERSIONED_SERVICES, recording_region
 from detector.rules.entry import EventRole
 from detector.rules.needs import Need, needs_of, rests_on_denials
 from detector.rules.schema import Rule
@@ -41,12 +41,13 @@ def plan_for(rules: Iterable[Rule]) -> Plan:
     queries, unserved = set(), {}
     for rule in rules:
         needs = needs_of(rule, set(EventRole) - {EventRole.DENIAL})
-        for need in filter(lambda each: each.name.whole, needs):
+        named = {need for need in needs if "*" not in need.name}
+        for need in named:
             # A name with no service may be one of IAM's, or a regional one.
             for service in [need.service] if need.service else ["iam", ""]:
                 where = recording_region(service, region)
                 queries |= {Query(where, name) for name in _event_names(need)}
-        if not all(need.name.whole for need in needs):
+        if named != needs:
             unserved[rule.id] = "a lookup finds only the calls that a rule names in full"
         elif rests_on_denials(rule):
             unserved[rule.id] = "a lookup cannot ask for denials"
@@ -103,8 +104,8 @@ def _is_passing(error: Exception) -> bool:
 
 def _event_names(need: Need) -> list[str]:
     """Each name under which CloudTrail may have recorded the call."""
-    name = need.name.start
-    if not (need.versioned and need.service):
+    name = need.name
+    if need.service not in VERSIONED_SERVICES or name[-1].isdigit():
         return [name]
     # The version is the date in the call's URL.
     model = Session().get_service_model(need.service)

@@ -116,7 +116,7 @@ def muted_by(site, **globs):
         (f"arn:aws:sqs:{HERE}:jobs", {"queue/jobs"}),
         (f"arn:aws:sqs:*:{ACCOUNT}:j*", {"queue/jobs", "queue/jobs eu-west-1"}),
         (f"arn:aws:sns:{HERE}:jobs", set()),
-        (f"arn:aws:sns:{HERE}:news", {f"arn:aws:sns:{HERE}:news"}),
+        (f"arn:aws:sns:{HERE}:news", {"topic/news"}),
         (f"arn:aws:kms:{HERE}:key/1234abcd", {"key/1234abcd"}),
         (f"arn:aws:kms:us-east-1:{OTHER}:key/1234abcd", set()),
         (f"arn:aws:lambda:{HERE}:function:resize:live", {"function/resize"}),

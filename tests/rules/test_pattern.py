@@ -9,6 +9,7 @@ from moto.events.models import EventPattern
 
 from detector.cloudtrail.call import Call
 from detector.decoding.reader import Reader
+from detector.doctor.samples import calls_needed
 from detector.rules.loading import parse_rule
 from detector.rules.pattern import compact, forwarding_for
 from detector.rules.selector import Selector
@@ -30,7 +31,7 @@ def matcher(pattern):
 
 
 def matcher_for(*rules):
-    return matcher(compact(forwarding_for(rules).pattern))
+    return matcher(compact(forwarding_for(rules)[0]))
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def test_it_changes_no_scenario(scenario, forwards):
 
 
 @needs_shared
-def test_it_forwards_every_real_event_that_a_rule_selects_and_few_others(forwards):
+def test_it_forwards_every_real_event_that_a_rule_selects_and_a_minority_of_all(forwards):
     reader, calls = Reader(lambda kind: True, clock=time.time()), []
     for path in sorted((SHARED / "corpus").rglob("*.json*")):
         with path.open("rb") as stream:
@@ -64,7 +65,7 @@ def test_it_forwards_every_real_event_that_a_rule_selects_and_few_others(forward
     assert len(calls) > 3900
     selector = Selector(RULES.values())
     assert [call.id for call in calls if selector.select(call) and not forwards(call.record)] == []
-    assert sum(forwards(call.record) for call in calls) < len(calls) / 5
+    assert sum(forwards(call.record) for call in calls) < len(calls) * 0.4
     assert_changes_no_incident(calls, forwards)
 
 
@@ -74,6 +75,7 @@ def without(key, raw):
 
 FAILED_WRITE = record(0, "rds:ModifyDBInstance", error=("InvalidDBInstanceState", ""))
 DENIED_READ = denied(0, "sqs:ListQueues")
+MANAGEMENT, DATA = {"eventCategory": "Management"}, {"eventCategory": "Data"}
 
 
 @pytest.mark.parametrize(
@@ -90,11 +92,15 @@ DENIED_READ = denied(0, "sqs:ListQueues")
         pytest.param(DENIED_READ | {"errorCode": "AccessDeniedException"}, True, id="KMS's"),
         pytest.param(DENIED_READ | {"userIdentity": {"arn": "x"}}, True, id="no identity type"),
         pytest.param(DENIED_READ | {"userIdentity": {"type": "IAMUser"}}, True, id="a user's"),
-        pytest.param(DENIED_READ | {"userIdentity": {"type": "Root"}}, False, id="the root's"),
+        pytest.param(DENIED_READ | {"userIdentity": {"type": "Root"}}, True, id="the root's"),
         pytest.param(DENIED_READ | {"errorCode": "NoSuchEntity"}, False, id="a failed read"),
         pytest.param(record(0, "iam:GetRolePolicy"), False, id="a read"),
-        pytest.param(record(0, "rds:ModifyDBInstance"), False, id="another write"),
-        pytest.param(record(0, "ssm:CreateUser"), False, id="another service"),
+        pytest.param(record(0, "kms:RetireGrant"), True, id="a KMS grant"),
+        pytest.param(record(0, "organizations:MoveAccount") | MANAGEMENT, True, id="any write"),
+        pytest.param(record(0, "logs:CreateLogStream"), False, id="a chatty write"),
+        pytest.param(record(0, "ec2:CreateTags", error=("Oops", "")), True, id="a failed one"),
+        pytest.param(record(0, "s3:PutObject") | DATA, False, id="a data event"),
+        pytest.param(denied(0, "s3:GetObject") | DATA, True, id="a denied one"),
     ],
 )
 def test_what_the_built_ins_need(raw, forwarded, forwards):
@@ -110,7 +116,7 @@ def test_what_the_built_ins_need(raw, forwarded, forwards):
         ("ec2:create*", "ec2:CreateVpc", None),
         ("ec2:*Vpc", "ec2:CreateVpc", None),
         ("e?2:Create?pc", "ec2:CreateVpc", None),
-        ("lambda:CreateFunction", "lambda:CreateFunction20150331", None),
+        ("lambda:UpdateFunctionCode", "lambda:UpdateFunctionCode20150331v2", None),
         ("*:UpdateDistribution", "cloudfront:UpdateDistribution2020_05_31", None),
         ("cloudwatch:DeleteAlarms", "monitoring:DeleteAlarms", None),
         ("cloud*:DeleteAlarms", "monitoring:DeleteAlarms", None),
@@ -131,9 +137,26 @@ def test_a_users_rule_gets_what_it_selects_and_not_everything(selection, logged,
     rule = parse_rule(repeat_rule(selection), "test")
     raw = record(0, logged, error=code and (code, ""))
     assert Selector([rule]).select(call_of(raw))
-    assert matcher_for(rule)(raw)
+    assert matcher_for(rule)(raw | DATA)  # The pattern's fixed part takes no such event.
     assert matcher_for(rule, *RULES.values())(raw)
     assert not matcher_for(rule)(record(0, "sts:GetCallerIdentity"))
+
+
+@pytest.mark.parametrize("action", ["ec2:CreateTags", "secretsmanager:GetSecretValue"])
+def test_a_users_rule_adds_a_chatty_write_or_a_read_and_not_its_neighbours(
+    action, forwards, tmp_path
+):
+    printed = detector("rules", "pattern", "--rules", save(tmp_path, repeat_rule(action)))
+    widened = matcher(printed.stdout)
+    assert (forwards(record(0, action)), widened(record(0, action))) == (False, True)
+    assert not any(widened(record(0, other)) for other in ("ec2:DeleteTags", "ec2:DescribeVpcs"))
+    assert printed.stderr == ""
+
+
+def test_the_fixed_part_has_all_that_the_built_ins_need(forwards):
+    events = [call.as_event("111122223333", "us-east-1") for call in calls_needed(RULES.values())]
+    assert len(events) > 100
+    assert [event["detail"] for event in events if not forwards(event["detail"])] == []
 
 
 def test_a_rule_that_can_match_any_call_forwards_everything_and_says_so(tmp_path):
@@ -157,5 +180,5 @@ def test_too_many_actions_widen_the_pattern_and_lose_none(count, spell):
     pattern, warning = forwarding_for([rule, *RULES.values()])
     forwards = matcher(compact(pattern))
     assert "widened" in warning
-    assert all(map(forwards, [put(0), DENIED_READ, *(record(0, each) for each in actions)]))
+    assert all(map(forwards, [put(0), DENIED_READ, *(record(0, each) | DATA for each in actions)]))
     assert not forwards(record(0, "sts:GetCallerIdentity"))
