@@ -1,4 +1,4 @@
-"""The policy that a drill loses, by which its incident is told from a real one.
+"""The policy that a drill loses, which tells the drill's incident from a real one.
 
 A role's name plays no part. Whoever has lost only this policy has lost nothing, since it allows one
 read in a bucket that cannot exist: S3 refuses a name with an underscore.
@@ -13,16 +13,15 @@ from detector.policy.documents import parse_document
 POLICY_NAME = "cloudtrail-detector-drill"
 
 _BUCKET = "cloudtrail-detector-drill_no-such-bucket"
-_INVALID_EFFECT = "Drill"
 
 
 def drill_document(partition: str, run: str, *, malformed: bool = False) -> str:
-    """`run` is letters and digits that tell one drill from the next."""
+    """The drill's policy. `run` is letters and digits that tell one drill from the next."""
     return json.dumps(_policy(partition, run, malformed))
 
 
 def drill_run(name: object, document: str | None, *, malformed: bool = False) -> str | None:
-    """The run that wrote this inline policy, or None if it is not exactly a drill's."""
+    """The run that wrote this inline policy, or None if the policy is not exactly a drill's."""
     if name != POLICY_NAME or not document:
         return None
     match parsed := parse_document(document):
@@ -34,7 +33,7 @@ def drill_run(name: object, document: str | None, *, malformed: bool = False) ->
 def _policy(partition: str, run: str, malformed: bool) -> dict[str, Any]:
     statement = {
         "Sid": run,
-        "Effect": _INVALID_EFFECT if malformed else "Allow",
+        "Effect": "Drill" if malformed else "Allow",
         "Action": "s3:GetObject",
         "Resource": f"arn:{partition}:s3:::{_BUCKET}/nothing",
     }

@@ -26,23 +26,20 @@ class Edit(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     added: str | None = None
     """A policy of the added statement alone, or None if the event does not give it."""
 
-    @property
-    def is_known(self) -> bool:
-        return bool(self.label) and not (self.adds and self.added is None)
-
 
 def edited(document: str | None, edits: Collection[Edit]) -> str | None:
-    """The document after these edits, one for each label. None if it or an edit is unknown."""
-    if document is None or statements_of(document) is None or not all(e.is_known for e in edits):
+    """The document after these edits, one a label. None if the document or an edit is unknown."""
+    are_known = all(edit.label and (edit.added or not edit.adds) for edit in edits)
+    if document is None or statements_of(document) is None or not are_known:
         return None
-    labels, before = {each.label for each in edits}, _statements(document)
-    after = [each for each in before if text_at(each, "Sid") not in labels]
-    after += [new for each in edits if each.added for new in _statements(each.added)]
+    labels, before = {edit.label for edit in edits}, _statements(document)
+    after = [statement for statement in before if text_at(statement, "Sid") not in labels]
+    after += [statement for edit in edits if edit.added for statement in _statements(edit.added)]
     return document if after == before else _with_statements(document, after)
 
 
 def has_label(document: str, label: str) -> bool:
-    return any(text_at(each, "Sid") == label for each in _statements(document))
+    return any(text_at(statement, "Sid") == label for statement in _statements(document))
 
 
 def policy_added_by(call: Call) -> str | None:
@@ -53,15 +50,15 @@ def policy_added_by(call: Call) -> str | None:
     actions = as_list(request.get("actions") or request.get("actionname"))
     partition = partition_of(call.to_event())
     resource = text_at(request, "topicarn") or _queue_arn(call, partition)
-    are_accounts = accounts and all(_ACCOUNT.fullmatch(str(each)) for each in accounts)
-    are_actions = actions and all(isinstance(each, str) for each in actions)
+    are_accounts = accounts and all(_ACCOUNT.fullmatch(str(account)) for account in accounts)
+    are_actions = actions and all(isinstance(action, str) for action in actions)
     if not (resource and are_accounts and are_actions):
         return None
     statement = {
         "Sid": text_at(request, "label"),
         "Effect": "Allow",
-        "Principal": {"AWS": [f"arn:{partition}:iam::{each}:root" for each in accounts]},
-        "Action": [f"{call.service.upper()}:{each}" for each in actions],
+        "Principal": {"AWS": [f"arn:{partition}:iam::{account}:root" for account in accounts]},
+        "Action": [f"{call.service.upper()}:{action}" for action in actions],
         "Resource": resource,
     }
     return _with_statements(EMPTY_POLICY, [statement])
@@ -71,9 +68,8 @@ def _queue_arn(call: Call, partition: str) -> str | None:
     """A queue's URL ends in its account and its name."""
     rest, _, name = text_at(call.parameters, "queueUrl").rstrip("/").rpartition("/")
     account = rest[-12:] if _ACCOUNT.fullmatch(rest[-12:]) else call.account
-    if not (name and account and call.region):
-        return None
-    return RESOURCE_TYPES["queue"].arn(name, partition, call.region, account)
+    queue = RESOURCE_TYPES["queue"]
+    return name and account and call.region and queue.arn(name, partition, call.region, account)
 
 
 def _statements(document: str) -> list[Any]:

@@ -1,9 +1,9 @@
 """The table of grants: one row for each kind, with the calls that put and remove it."""
 
 from collections.abc import Callable
-from enum import Flag, StrEnum, auto
-from functools import lru_cache
-from typing import NamedTuple, Self
+from enum import Flag, StrEnum
+from functools import lru_cache, partial
+from typing import NamedTuple, Self, cast
 
 from msgspec import Struct
 
@@ -22,50 +22,34 @@ _NEW_VERSION = "/responseElements.policyVersion.versionId"
 _FIRST_VERSION = "/responseElements.policy.defaultVersionId"
 _MOST_TAGS = 50  # IAM's quota.
 
-
-class _Is(Flag):
-    ONE_A_HOLDER = 0
-    MANY_A_HOLDER = auto()
-    LINK = auto()
-    """The grant passes on the access of the policy or group that it names."""
-    ADMITTING = auto()
-    """The grant says whom the holder admits, and not what the holder may do."""
-    ALWAYS_IN_PLACE = auto()
-    BOOKKEEPING = auto()
-    """The kind grants nothing, but is kept like a grant."""
+_Trait = Flag("_Trait", "ONE MANY NAMES_POLICY ADMITTING ALWAYS_IN_PLACE BOOKKEEPING")
+"""`MANY` is for a kind of which a holder has several, each under its own name."""
 
 
-class _Put(NamedTuple):
-    """A call that puts a grant. `name` and `document` are paths in the request."""
+class GrantCall(NamedTuple):
+    """A call that puts or removes a grant. `name` and `document` are paths in the request."""
 
-    holders: str
-    """Resource types, with spaces between them. `{}` in the action stands for each in turn."""
+    holder: str
+    """A resource type. The table may give several, for which `{}` stands in the action."""
     action: str
     name: str | None = None
     document: str | None = None
     when: Callable[[Call], bool] | None = None
     by_label: bool = False
     """The call puts or removes one statement, and leaves the rest of the document."""
+    puts: bool = True
+    kind: "GrantKind" = cast("GrantKind", None)  # The row of the table fills this in.
 
 
-class _Remove(_Put):
-    """A call that removes a grant."""
+_put, _remove = GrantCall, partial(GrantCall, puts=False)
 
 
 def _has(path: str) -> Callable[[Call], bool]:
-    return lambda call: value_of(call, path) is not None
+    return lambda call: bool(value_of(call, path))
 
 
-def _sets_default(call: Call) -> bool:
-    return str(call.parameters.get("setAsDefault")).lower() == "true"
-
-
-def _sets_queue_policy(call: Call) -> bool:
-    return bool(value_of(call, _ATTRIBUTE))
-
-
-def _clears_queue_policy(call: Call) -> bool:
-    return value_of(call, _ATTRIBUTE) == ""
+def _is(path: str, text: str) -> Callable[[Call], bool]:
+    return lambda call: str(value_of(call, path)).lower() == text
 
 
 def _sets_topic_policy(call: Call) -> bool:
@@ -88,92 +72,96 @@ def _resets_topic_policy(call: Call) -> bool:
 
 
 class GrantKind(StrEnum):
-    """Each member is a row: its stored value, its traits and its calls.
+    """Each member is a row: a stored value, traits, and calls, with the usual put first."""
 
-    A kind's usual put and removal come before its others, since `action_for` takes the first.
-    """
+    traits: _Trait
+    calls: list[GrantCall]
 
-    traits: _Is
-    calls: tuple[_Put, ...]
-
-    def __new__(cls, value: str, traits: _Is = _Is.ONE_A_HOLDER, *calls: _Put) -> Self:
+    def __new__(cls, value: str, traits: _Trait = _Trait.ONE, *calls: GrantCall) -> Self:
         kind = str.__new__(cls, value)
-        kind._value_, kind.traits, kind.calls = value, traits, calls
+        kind._value_, kind.traits = value, traits
+        kind.calls = [
+            call._replace(holder=holder, action=call.action.format(holder.title()), kind=kind)
+            for call in calls
+            for holder in call.holder.split()
+        ]
         return kind
 
     # fmt: off
-    INLINE = ("inline", _Is.MANY_A_HOLDER,
-        _Put(_PRINCIPALS, "iam:Put{}Policy", "policyName", "policyDocument"),
-        _Remove(_PRINCIPALS, "iam:Delete{}Policy", "policyName"))
-    ATTACHMENT = ("attachment", _Is.MANY_A_HOLDER | _Is.LINK,
-        _Put(_PRINCIPALS, "iam:Attach{}Policy", "policyArn"),
-        _Remove(_PRINCIPALS, "iam:Detach{}Policy", "policyArn"))
-    MEMBERSHIP = ("membership", _Is.MANY_A_HOLDER | _Is.LINK,
-        _Put("user", "iam:AddUserToGroup", "groupName"),
-        _Remove("user", "iam:RemoveUserFromGroup", "groupName"))
-    BOUNDARY = ("boundary", _Is.LINK,
-        _Put("role user", "iam:Put{}PermissionsBoundary", "permissionsBoundary"),
-        _Put("role user", "iam:Create{}", "permissionsBoundary", when=_has("permissionsBoundary")),
-        _Remove("role user", "iam:Delete{}PermissionsBoundary"))
-    TRUST = ("trust", _Is.ADMITTING | _Is.ALWAYS_IN_PLACE,
-        _Put("role", "iam:UpdateAssumeRolePolicy", document="policyDocument"),
-        _Put("role", "iam:CreateRole", document="assumeRolePolicyDocument"))
-    POLICY = ("policy", _Is.ALWAYS_IN_PLACE,  # A managed policy's default version.
-        _Put("policy", "iam:CreatePolicyVersion", document="policyDocument", when=_sets_default),
-        _Put("policy", "iam:SetDefaultPolicyVersion", "versionId"),
-        _Put("policy", "iam:CreatePolicy", document="policyDocument"),
-        _Remove("policy", "iam:DeletePolicy"))
-    BUCKET_POLICY = ("bucket-policy", _Is.ADMITTING,
-        _Put("bucket", "s3:PutBucketPolicy", document="bucketPolicy"),
-        _Remove("bucket", "s3:DeleteBucketPolicy"))
-    QUEUE_POLICY = ("queue-policy", _Is.ADMITTING,
-        _Put("queue", "sqs:SetQueueAttributes", document=_ATTRIBUTE, when=_sets_queue_policy),
-        _Put("queue", "sqs:CreateQueue", document=_ATTRIBUTE, when=_sets_queue_policy),
-        _Put("queue", "sqs:AddPermission", by_label=True),
-        _Remove("queue", "sqs:SetQueueAttributes", when=_clears_queue_policy),
-        _Remove("queue", "sqs:RemovePermission", by_label=True))
-    TOPIC_POLICY = ("topic-policy", _Is.ADMITTING,
-        _Put("topic", "sns:SetTopicAttributes", None, "attributeValue", _sets_topic_policy),
-        _Put("topic", "sns:CreateTopic", document=_ATTRIBUTE, when=_has(_ATTRIBUTE)),
-        _Put("topic", "sns:AddPermission", by_label=True),
-        _Remove("topic", "sns:SetTopicAttributes", None, "attributeValue", _resets_topic_policy),
-        _Remove("topic", "sns:RemovePermission", by_label=True))
-    KEY_POLICY = ("key-policy", _Is.ADMITTING | _Is.ALWAYS_IN_PLACE,
-        _Put("key", "kms:PutKeyPolicy", document="policy"),
-        _Put("key", "kms:CreateKey", document="policy", when=_has("policy")))
-    INSTANCE_ROLE = ("instance-role", _Is.ONE_A_HOLDER,
-        _Put("instance-profile", "iam:AddRoleToInstanceProfile", "roleName"),
-        _Remove("instance-profile", "iam:RemoveRoleFromInstanceProfile", "roleName"))
+    INLINE = ("inline", _Trait.MANY,
+        _put(_PRINCIPALS, "iam:Put{}Policy", "policyName", "policyDocument"),
+        _remove(_PRINCIPALS, "iam:Delete{}Policy", "policyName"))
+    ATTACHMENT = ("attachment", _Trait.MANY | _Trait.NAMES_POLICY,
+        _put(_PRINCIPALS, "iam:Attach{}Policy", "policyArn"),
+        _remove(_PRINCIPALS, "iam:Detach{}Policy", "policyArn"))
+    MEMBERSHIP = ("membership", _Trait.MANY,
+        _put("user", "iam:AddUserToGroup", "groupName"),
+        _remove("user", "iam:RemoveUserFromGroup", "groupName"))
+    BOUNDARY = ("boundary", _Trait.NAMES_POLICY,
+        _put("role user", "iam:Put{}PermissionsBoundary", "permissionsBoundary"),
+        _put("role user", "iam:Create{}", "permissionsBoundary", when=_has("permissionsBoundary")),
+        _remove("role user", "iam:Delete{}PermissionsBoundary"))
+    TRUST = ("trust", _Trait.ADMITTING | _Trait.ALWAYS_IN_PLACE,
+        _put("role", "iam:UpdateAssumeRolePolicy", document="policyDocument"),
+        _put("role", "iam:CreateRole", document="assumeRolePolicyDocument"))
+    POLICY = ("policy", _Trait.ALWAYS_IN_PLACE,  # A managed policy's default version.
+        _put("policy", "iam:CreatePolicyVersion", document="policyDocument",
+             when=_is("setAsDefault", "true")),
+        _put("policy", "iam:SetDefaultPolicyVersion", "versionId"),
+        _put("policy", "iam:CreatePolicy", document="policyDocument"),
+        _remove("policy", "iam:DeletePolicy"))
+    BUCKET_POLICY = ("bucket-policy", _Trait.ADMITTING,
+        _put("bucket", "s3:PutBucketPolicy", document="bucketPolicy"),
+        _remove("bucket", "s3:DeleteBucketPolicy"))
+    QUEUE_POLICY = ("queue-policy", _Trait.ADMITTING,
+        _put("queue", "sqs:SetQueueAttributes", document=_ATTRIBUTE, when=_has(_ATTRIBUTE)),
+        _put("queue", "sqs:CreateQueue", document=_ATTRIBUTE, when=_has(_ATTRIBUTE)),
+        _put("queue", "sqs:AddPermission", by_label=True),
+        _remove("queue", "sqs:SetQueueAttributes", when=_is(_ATTRIBUTE, "")),
+        _remove("queue", "sqs:RemovePermission", by_label=True))
+    TOPIC_POLICY = ("topic-policy", _Trait.ADMITTING,
+        _put("topic", "sns:SetTopicAttributes", None, "attributeValue", _sets_topic_policy),
+        _put("topic", "sns:CreateTopic", document=_ATTRIBUTE, when=_has(_ATTRIBUTE)),
+        _put("topic", "sns:AddPermission", by_label=True),
+        _remove("topic", "sns:SetTopicAttributes", None, "attributeValue", _resets_topic_policy),
+        _remove("topic", "sns:RemovePermission", by_label=True))
+    KEY_POLICY = ("key-policy", _Trait.ADMITTING | _Trait.ALWAYS_IN_PLACE,
+        _put("key", "kms:PutKeyPolicy", document="policy"),
+        _put("key", "kms:CreateKey", document="policy", when=_has("policy")))
+    INSTANCE_ROLE = ("instance-role", _Trait.ONE,
+        _put("instance-profile", "iam:AddRoleToInstanceProfile", "roleName"),
+        _remove("instance-profile", "iam:RemoveRoleFromInstanceProfile", "roleName"))
 
-    VERSION = ("version", _Is.BOOKKEEPING | _Is.MANY_A_HOLDER,
-        _Put("policy", "iam:CreatePolicyVersion", _NEW_VERSION, "policyDocument"),
-        _Put("policy", "iam:CreatePolicy", _FIRST_VERSION, "policyDocument"),
-        _Remove("policy", "iam:DeletePolicyVersion", "versionId"))
+    VERSION = ("version", _Trait.BOOKKEEPING | _Trait.MANY,
+        _put("policy", "iam:CreatePolicyVersion", _NEW_VERSION, "policyDocument"),
+        _put("policy", "iam:CreatePolicy", _FIRST_VERSION, "policyDocument"),
+        _remove("policy", "iam:DeletePolicyVersion", "versionId"))
     # Creating a bucket, queue or topic succeeds if it exists, so that says nothing of its grants.
-    EXISTENCE = ("existence", _Is.BOOKKEEPING,  # Named by the holder's path, as a snapshot is.
-        _Put(_PRINCIPALS, "iam:Create{}", "path"),
-        _Put("policy", "iam:CreatePolicy"),
-        _Put("key", CANCEL_DELETION),
-        *(_Remove(row.name, row.deleted_by) for row in RESOURCE_TYPES.values() if row.deleted_by))
-    SNAPSHOT = ("snapshot", _Is.BOOKKEEPING)
-    TAG = ("tag", _Is.BOOKKEEPING | _Is.MANY_A_HOLDER,  # Its document is the tag's value.
-        _Put("role user policy", "iam:Create{}", "tags"),
-        _Put("role user policy", "iam:Tag{}", "tags"),
-        _Remove("role user policy", "iam:Untag{}", "tagKeys"))
+    EXISTENCE = ("existence", _Trait.BOOKKEEPING,  # Named by the holder's path, as a snapshot is.
+        _put(_PRINCIPALS, "iam:Create{}", "path"),
+        _put("policy", "iam:CreatePolicy"),
+        _put("key", CANCEL_DELETION),
+        *(_remove(row.name, row.deleted_by) for row in RESOURCE_TYPES.values() if row.deleted_by))
+    SNAPSHOT = ("snapshot", _Trait.BOOKKEEPING)
+    TAG = ("tag", _Trait.BOOKKEEPING | _Trait.MANY,  # Its document is the tag's value.
+        _put("role user policy", "iam:Create{}", "tags"),
+        _put("role user policy", "iam:Tag{}", "tags"),
+        _remove("role user policy", "iam:Untag{}", "tagKeys"))
     # fmt: on
 
 
-def _kinds(trait: _Is) -> frozenset[GrantKind]:
+def _kinds(trait: _Trait) -> frozenset[GrantKind]:
     return frozenset(kind for kind in GrantKind if trait in kind.traits)
 
 
-_K = GrantKind
-ADMITTING = _kinds(_Is.ADMITTING)
-ALWAYS_IN_PLACE = _kinds(_Is.ALWAYS_IN_PLACE)
-BOOKKEEPING = _kinds(_Is.BOOKKEEPING)
+ADMITTING = _kinds(_Trait.ADMITTING)
+"""The kinds that say whom the holder admits, and not what the holder may do."""
+ALWAYS_IN_PLACE = _kinds(_Trait.ALWAYS_IN_PLACE)
+BOOKKEEPING = _kinds(_Trait.BOOKKEEPING)
+"""The kinds that grant nothing, but are kept like grants."""
 EDITABLE = frozenset(kind for kind in GrantKind if any(call.by_label for call in kind.calls))
-_MANY_A_HOLDER = _kinds(_Is.MANY_A_HOLDER)
-_LINKING = _kinds(_Is.LINK)
+_MANY_A_HOLDER = _kinds(_Trait.MANY)
+_NAMING_A_POLICY = _kinds(_Trait.NAMES_POLICY)
 
 Slot = tuple[GrantKind, str]
 """A place in which a holder has at most one grant."""
@@ -200,41 +188,23 @@ class GrantChange(Struct, frozen=True, array_like=True, omit_defaults=True, gc=F
     @property
     def link(self) -> str | None:
         """The policy or group whose access this grant passes on."""
-        if self.kind not in _LINKING:
-            return None
-        return f"group/{self.name}" if self.kind is _K.MEMBERSHIP else policy_subject(self.name)
-
-
-class GrantCall(NamedTuple):
-    """A call of the table, spelled out for one type of holder."""
-
-    action: str
-    holder: str
-    kind: GrantKind
-    puts: bool
-    name: str | None
-    document: str | None
-    when: Callable[[Call], bool] | None
-    by_label: bool
+        if self.kind is GrantKind.MEMBERSHIP:
+            return f"group/{self.name}"
+        return policy_subject(self.name) if self.kind in _NAMING_A_POLICY else None
 
 
 GRANT_CALLS = sorted(
-    (
-        GrantCall(call.action.format(holder.title()), holder, kind, type(call) is _Put, *call[2:])
-        for kind in GrantKind
-        for call in kind.calls
-        for holder in call.holders.split()
-    ),
+    (call for kind in GrantKind for call in kind.calls),
     # `CreateRole` makes the role first, and then puts its trust policy.
-    key=lambda row: not (row.kind is _K.EXISTENCE and row.puts),
+    key=lambda row: not (row.kind is GrantKind.EXISTENCE and row.puts),
 )
 CALLS_BY_ACTION = {
-    action: [row for row in GRANT_CALLS if row.action == action] for action, *_ in GRANT_CALLS
+    action: [row for row in GRANT_CALLS if row.action == action] for _, action, *_ in GRANT_CALLS
 }
 GRANTING_CALLS = {
-    action: granting
+    action: kept
     for action, rows in CALLS_BY_ACTION.items()
-    if action != CANCEL_DELETION and (granting := [row for row in rows if row.kind is not _K.TAG])
+    if action != CANCEL_DELETION and (kept := [row for row in rows if row.kind != GrantKind.TAG])
 }
 """`CALLS_BY_ACTION` without tags and a cancelled deletion, which stand in for no lost grant."""
 
@@ -242,14 +212,12 @@ GRANTING_CALLS = {
 def grant_changes(call: Call, rows: list[GrantCall]) -> tuple[str, tuple[GrantChange, ...]] | None:
     """The holder whose grants a successful call changed, and how, by the `rows` of its action."""
     holder = holder_of(call, rows[0].holder)
-    if holder is None:
-        return None
     changes = [change for row in rows for change in _changes_by(call, row)]
-    return (holder, tuple(changes)) if changes else None
+    return (holder, tuple(changes)) if holder and changes else None
 
 
 def _changes_by(call: Call, row: GrantCall) -> list[GrantChange]:
-    if row.kind is _K.TAG:
+    if row.kind is GrantKind.TAG:
         return tag_changes(value_of(call, row.name or ""), puts=row.puts)
     if row.when and not row.when(call):
         return []
@@ -269,7 +237,7 @@ def tag_changes(tags: object, *, puts: bool) -> list[GrantChange]:
         key = tag if isinstance(tag, str) else text_at(tag, "key") or text_at(tag, "Key")
         value = text_at(tag, "value") or text_at(tag, "Value")
         if key:
-            changes[key.lower()] = GrantChange(_K.TAG, puts, key, value or None)
+            changes[key.lower()] = GrantChange(GrantKind.TAG, puts, key, value or None)
     return list(changes.values())
 
 
@@ -308,5 +276,5 @@ def policy_subject(arn: str) -> str:
 
 def action_for(holder: str, kind: GrantKind, *, puts: bool) -> str | None:
     """The call that puts or removes a grant of this kind on this holder."""
-    wanted = (holder.partition("/")[0], kind, puts)
-    return next((row.action for row in GRANT_CALLS if row[1:4] == wanted), None)
+    rows = (row for row in kind.calls if row.puts == puts and holder.startswith(f"{row.holder}/"))
+    return next((row.action for row in rows), None)

@@ -23,24 +23,19 @@ _IF_OWN_POLICY_ALLOWS = ConditionTest(operator="Bool", key="detector:delegated",
 class Grant(NamedTuple):
     row: LedgerRow
     policies: tuple[NamedPolicy, ...]
-    """One, or for a membership all of the group's."""
+    """The grant's policy, or for a membership all of the group's."""
     account: str | None
-
-    @classmethod
-    def unseen(cls, removal: LedgerRow, account: str | None) -> "Grant":
-        """A grant that is known only from its removal."""
-        return cls(removal, (NamedPolicy(removal.grant.name, None),), account)
 
     @property
     def statements(self) -> Statements:
-        found = tuple(s for each in self.policies for s in statements_of(each.document or "") or ())
+        found = (s for policy in self.policies for s in statements_of(policy.document or "") or ())
         if self.row.grant.kind in ADMITTING:
-            return tuple(part for each in found for part in with_delegation(each, self.account))
-        return found
+            found = (part for whole in found for part in with_delegation(whole, self.account))
+        return tuple(found)
 
     @property
     def is_opaque(self) -> bool:
-        return any(statements_of(each.document or "") is None for each in self.policies)
+        return any(statements_of(policy.document or "") is None for policy in self.policies)
 
     @property
     def document(self) -> str | None:
@@ -54,7 +49,7 @@ class Holdings:
     """The holder was seen created or in an IAM snapshot, so it has no other grants."""
 
     def permissions(self, *, admitting: bool = False) -> Permissions:
-        """What is known of whom it admits, or else of what it may do."""
+        """Whom the holder is known to admit, or else what the holder is known to be allowed."""
         return self._admitted if admitting else self._allowed
 
     def decide(self, request: Request, *, admitting: bool) -> Decision:
@@ -118,11 +113,11 @@ def _policies(
     if grant.kind is not GrantKind.MEMBERSHIP:
         return (NamedPolicy(grant.name, policy_document(ledger, link, time)),)
     group = holdings_at(ledger, link, time)
-    policies = [policy for _, each in sorted(group.grants.items()) for policy in each.policies]
+    policies = [policy for _, held in sorted(group.grants.items()) for policy in held.policies]
     unseen = [] if group.is_complete else [NamedPolicy("other policies", None)]
     return tuple(
-        NamedPolicy(f"{each.name} of group {grant.name}", each.document)
-        for each in (*policies, *unseen)
+        NamedPolicy(f"{policy.name} of group {grant.name}", policy.document)
+        for policy in (*policies, *unseen)
     )
 
 
@@ -157,5 +152,5 @@ def with_delegation(statement: Statement, account: str | None) -> Iterator[State
         return
     conditions = (*statement.conditions, _IF_OWN_POLICY_ALLOWS)
     yield replace(statement, principals=replace(named, values=(own,)), conditions=conditions)
-    if others := tuple(each for each in named.values if each != own):
+    if others := tuple(principal for principal in named.values if principal != own):
         yield replace(statement, principals=replace(named, values=others))

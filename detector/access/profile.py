@@ -1,4 +1,4 @@
-"""The tags and trust policy of a holder, which say whose it is and what uses it."""
+"""The tags and trust policy of a holder, which name its owner and its users."""
 
 from typing import NamedTuple
 
@@ -7,7 +7,7 @@ from detector.access.holdings import SNAPSHOT
 from detector.access.ledger import Ledger, LedgerRow
 from detector.cloudtrail.subjects import SubjectKey
 
-_TAGGED = ("role/", "user/", "policy/")
+_TAGGED = tuple({f"{call.holder}/" for call in GrantKind.TAG.calls})
 
 
 class Profile(NamedTuple):
@@ -16,26 +16,22 @@ class Profile(NamedTuple):
 
 
 def profile_before(ledger: Ledger, key: SubjectKey, time: int, until: int) -> Profile:
-    """The profile just before `time`.
-
-    If the holder's first IAM snapshot comes after that and by `until`, it fills in the gaps.
-    """
+    """The holder's profile just before `time`. A first IAM snapshot by `until` fills in gaps."""
     if not key.subject.startswith(_TAGGED):
         return Profile({}, None)
     # A holder that is created in that very second has nothing before it.
-    rows = _profile_rows(ledger.slots_once(key, time - 1)) or _profile_rows(
-        ledger.slots_once(key, time)
-    )
+    rows = _profile_rows(ledger, key, time - 1) or _profile_rows(ledger, key, time)
     snapshot = ledger.slots_once(key, until).get(SNAPSHOT)
     if snapshot and snapshot.time >= time:
-        found = _profile_rows(ledger.slots_once(key, snapshot.time))
+        found = _profile_rows(ledger, key, snapshot.time)
         rows = {slot: row for slot, row in found.items() if row.event == snapshot.event} | rows
     grants = [row.grant for _, row in sorted(rows.items())]
     return Profile(
-        {each.name: each.document or "" for each in grants if each.kind is GrantKind.TAG},
-        next((each.document for each in grants if each.kind is GrantKind.TRUST), None),
+        {grant.name: grant.document or "" for grant in grants if grant.kind is GrantKind.TAG},
+        next((grant.document for grant in grants if grant.kind is GrantKind.TRUST), None),
     )
 
 
-def _profile_rows(slots: dict[Slot, LedgerRow]) -> dict[Slot, LedgerRow]:
+def _profile_rows(ledger: Ledger, key: SubjectKey, time: int) -> dict[Slot, LedgerRow]:
+    slots = ledger.slots_once(key, time)
     return {slot: row for slot, row in slots.items() if slot[0] in (GrantKind.TAG, GrantKind.TRUST)}

@@ -103,7 +103,7 @@ def _shortened(glob: str) -> _Short:
 def _arn_of(incident: Incident, glob: str) -> str:
     """The subject's ARN. A bare name does not say of what type it is, so that is the glob's."""
     subject, call = incident.subject, incident.latest
-    if subject.startswith("arn:"):
+    if Arn.parse(subject):
         return _shortened(subject).glob
     partition, region, account = partition_of(call), incident.region or "", incident.account or ""
     kind, _, name = subject.partition("/")
@@ -116,7 +116,7 @@ def _arn_of(incident: Incident, glob: str) -> str:
 
 
 def _arns_of_caller(call: Event) -> list[str]:
-    """Its ARN with and without the path, and that of its session."""
+    """The caller's ARN with and without its path, and the ARN of its session."""
     caller = call.caller or ""
     arns = [caller, _shortened(caller).glob]
     if (role := Arn.parse(caller)).resource.startswith("role/"):

@@ -64,7 +64,7 @@ class Call:
             _text(record, "errorMessage") or _message_in_response(record)
         )
         self.parameters = _mapping(record, "requestParameters")
-        self._target: str | None = ""  # Not looked for yet.
+        self._target = None if self.action in _WITHOUT_TARGET else ""  # Empty until it is read.
         self._identity = _mapping(record, "userIdentity")
         self.caller, self.session = _identify(self._identity)
 
@@ -85,8 +85,12 @@ class Call:
             policy_arn=_text(parameters, "policyArn"),
             source_identity=_text(identity.get("sessionContext"), "sourceIdentity"),
             on_behalf_of=_text(identity.get("onBehalfOf"), "userId"),
-            in_console=record.get("sessionCredentialFromConsole") in ("true", True),
+            in_console=self.in_console,
         )
+
+    @property
+    def in_console(self) -> bool:
+        return self.record.get("sessionCredentialFromConsole") in ("true", True)
 
     @property
     def tool(self) -> str | None:
@@ -119,7 +123,8 @@ class Call:
     @property
     def target(self) -> str | None:
         if self._target == "":
-            self._target = self._find_target()
+            requested = target_in_request(self.service, self.parameters)
+            self._target = requested or target_in_message(self.service, self.error_message or "")
         return self._target
 
     @property
@@ -156,17 +161,10 @@ class Call:
                 return document_text(value)
         return None
 
-    def _find_target(self) -> str | None:
-        if self.action in _WITHOUT_TARGET:
-            return None
-        return target_in_request(self.service, self.parameters) or target_in_message(
-            self.service, self.error_message or ""
-        )
-
 
 @lru_cache(maxsize=8192)
 def _names(source: str, name: str, code: str | None) -> tuple[str, str, str | None]:
-    """The action, the service and the error code."""
+    """A signature's action, service and error code, as rules spell them."""
     action = action_of(source, name)
     return action, action.partition(":")[0], code and normalise_error_code(code)
 
@@ -190,10 +188,8 @@ def _identify(identity: dict[str, Any]) -> tuple[str | None, str | None]:
     issuer = _text(context.get("sessionIssuer"), "arn") if type(context) is dict else None
     if arn and ":assumed-role/" in arn:
         return issuer or str(Arn.parse(arn).assumed_role or arn), arn.rpartition("/")[2]
-    if named := issuer or arn:
-        return named, None
     names = (_text(identity, key) for key in ("userName", "invokedBy", "principalId"))
-    return next(filter(None, names), None), None
+    return issuer or arn or next(filter(None, names), None), None
 
 
 def _text(mapping: Any, key: str) -> str | None:

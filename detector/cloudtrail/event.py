@@ -1,19 +1,11 @@
 import msgspec
 
 from detector.cloudtrail.arn import Arn
-from detector.cloudtrail.services import GLOBAL_SERVICES
-
-_PARTITION_OF_REGION = {
-    "us-gov-": "aws-us-gov",
-    "cn-": "aws-cn",
-    "eusc-": "aws-eusc",
-    "us-iso": "aws-iso",
-    "eu-iso": "aws-iso",
-}
+from detector.cloudtrail.services import GLOBAL_SERVICES, partition_of_region
 
 
 class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """What is kept of one API call. Stored by position, so a new field goes last."""
+    """The fields that are kept of one API call. Stored by position, so a new field goes last."""
 
     id: str
     time: int
@@ -35,9 +27,7 @@ class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
 
     @property
     def by_person(self) -> bool:
-        """Whether the caller works in the console or through Identity Center."""
-        is_permission_set = "/AWSReservedSSO_" in (self.caller or "")
-        return self.in_console or self.tool == "console" or is_permission_set
+        return is_person(self.caller, self.tool, in_console=self.in_console)
 
     @property
     def service_region(self) -> str | None:
@@ -45,13 +35,16 @@ class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
         return None if self.action.partition(":")[0] in GLOBAL_SERVICES else self.region
 
     def brief(self) -> "Event":
-        """The same without its bulky fields."""
+        """The event without its document and error message."""
         if self.document is None and self.error_message is None:
             return self
         return msgspec.structs.replace(self, document=None, error_message=None)
 
 
+def is_person(caller: str | None, tool: str | None, *, in_console: bool) -> bool:
+    """Whether the caller works in the console or through Identity Center."""
+    return in_console or tool == "console" or "/AWSReservedSSO_" in (caller or "")
+
+
 def partition_of(event: Event) -> str:
-    region = event.region or ""
-    by_region = (name for start, name in _PARTITION_OF_REGION.items() if region.startswith(start))
-    return Arn.parse(event.caller).partition or next(by_region, "aws")
+    return Arn.parse(event.caller).partition or partition_of_region(event.region or "")

@@ -9,7 +9,7 @@ from detector.cloudtrail.call import Call
 from detector.util.nested import text_at, value_at
 
 IpPermission = dict[str, Any]
-"""One rule with one source, as EC2's API takes it."""
+"""A rule with one source, as EC2's API takes it."""
 
 _PROTOCOLS = {"1": "icmp", "6": "tcp", "17": "udp", "58": "icmpv6", "all": "-1"}
 _NUMBER = re.compile(r"-?\d{1,5}")
@@ -35,7 +35,7 @@ _SOURCE_KINDS = (
 
 
 class _Rule(NamedTuple):
-    """What makes two rules the same one to EC2."""
+    """The parts of a rule by which EC2 tells it from another."""
 
     protocol: str
     ports: tuple[int, int] | None
@@ -44,14 +44,14 @@ class _Rule(NamedTuple):
 
 
 _Rules = dict[_Rule, dict[str, str]]
-"""With each rule, its description and the owner of the group that it names."""
+"""Rules, each with its description and the owner of the group that it names."""
 
 
 def permissions_by_port(call: Call) -> dict[str, list[IpPermission]]:
     """The call's rules by first port, or by protocol where that has none.
 
-    A revoke that took nothing has none. A port whose rules the event does not give has an empty
-    list, and so has the group's id if the event names no port.
+    A revoke that took nothing has no rules. A port whose rules the event does not give has an
+    empty list, and so has the group's id if the event names no port.
     """
     answer = call.record.get("responseElements")
     revoked = value_at(answer, "revokedSecurityGroupRuleSet")
@@ -63,10 +63,10 @@ def permissions_by_port(call: Call) -> dict[str, list[IpPermission]]:
     if went := dict(_answered(_items(revoked), requested)):
         return _by_port(went)
     # In a default VPC, revoking a rule that is not there succeeds.
-    absent = [_rules_in([each]) for each in _items(value_at(answer, "unknownIpPermissionSet"))]
-    if requested and all(each and each.keys() <= requested.keys() for each in absent):
+    absent = [_rules_in([entry]) for entry in _items(value_at(answer, "unknownIpPermissionSet"))]
+    if requested and all(rules and rules.keys() <= requested.keys() for rules in absent):
         return _by_port({k: v for k, v in requested.items() if not any(k in e for e in absent)})
-    names = [_port_name(*_traffic(each)) for each in asked]
+    names = [_port_name(*_traffic(permission)) for permission in asked]
     return {name: [] for name in filter(None, names)} or {text_at(call.parameters, "groupId"): []}
 
 
@@ -97,11 +97,11 @@ def _rules_in(permissions: Iterable[Any]) -> _Rules:
 
 
 def _answered(revoked: list[Any], requested: _Rules) -> Iterator[tuple[_Rule, dict[str, str]]]:
-    for each in revoked:
+    for entry in revoked:
         for kind in _SOURCE_KINDS:
-            if rule := _rule(each, kind, text_at(each, kind.answer_key)):
+            if rule := _rule(entry, kind, text_at(entry, kind.answer_key)):
                 # Only the request names the owner of a group in another account.
-                yield rule, requested.get(rule, {}) | _details(each)
+                yield rule, requested.get(rule, {}) | _details(entry)
 
 
 def _rule(permission: Any, kind: _SourceKind, source: str) -> _Rule | None:
@@ -117,7 +117,7 @@ def _rule(permission: Any, kind: _SourceKind, source: str) -> _Rule | None:
 
 
 def _traffic(permission: Any) -> tuple[str, tuple[int, int] | None]:
-    """The protocol and the ports. EC2 ignores the ports of a protocol that has none."""
+    """A rule's protocol and ports. EC2 ignores the ports of a protocol that has none."""
     given, first, last = (value_at(permission, key) for key in ("ipProtocol", "fromPort", "toPort"))
     protocol = str(given).lower() if isinstance(given, str | int) else ""
     protocol = _PROTOCOLS.get(protocol, protocol)

@@ -6,17 +6,15 @@ _RENAMED = {"groups": "userIdGroupPairs"}  # In EC2's IpPermissions.
 
 
 def as_api_value(value: Any, *, capitalise: bool) -> Any:
-    """CloudTrail starts keys in lower case, and wraps EC2's lists as `{"items": [...]}`."""
+    """`[{"CidrIp": ...}]` from CloudTrail's `{"items": [{"cidrIp": ...}]}`."""
     if isinstance(value, list):
-        return [as_api_value(each, capitalise=capitalise) for each in value]
+        return [as_api_value(item, capitalise=capitalise) for item in value]
     if not isinstance(value, dict):
         return value
     if value.keys() == {"items"}:
         return as_api_value(value["items"], capitalise=capitalise)
-    named: dict[str, Any] = {
-        str(_RENAMED.get(key, key)): each for key, each in value.items() if each != {}
-    }
+    named = {_RENAMED.get(key, str(key)): inner for key, inner in value.items() if inner != {}}
     return {
-        key[:1].upper() + key[1:] if capitalise else key: as_api_value(each, capitalise=capitalise)
-        for key, each in named.items()
+        key[:1].upper() + key[1:] if capitalise else key: as_api_value(inner, capitalise=capitalise)
+        for key, inner in named.items()
     }

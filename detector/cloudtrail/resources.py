@@ -10,23 +10,21 @@ _LAST_PART = r"(?:.*/)?([^/]+)/*"  # After an IAM path, or at the end of a queue
 @dataclass(frozen=True)
 class ResourceType:
     name: str
+    service: str
     arn_start: str
-    """The ARN between its partition and the name. A type without `{region}` is global."""
+    """The ARN between the service and the name. A type without `{region}` is global."""
     named_by: tuple[str, ...] = ()
     """The request parameters that name the resource. A path from `/` is in the whole record."""
     deleted_by: str | None = None
     """The call that deletes the resource, if the ledger follows its grants."""
     spelling: str = "(.+)"
-    """Finds the name in such a parameter, and in the rest of the ARN."""
+    """A pattern whose group is the name, in such a parameter or in the rest of the ARN."""
     console: str | None = None
     """The resource's page in the AWS console."""
 
-    @property
-    def service(self) -> str:
-        return self.arn_start.partition(":")[0]
-
     def arn(self, name: str, partition: str, region: str = "", account: str = "") -> str:
-        return f"arn:{partition}:{self.arn_start.format(region=region, account=account)}{name}"
+        start = self.arn_start.format(region=region, account=account)
+        return f"arn:{partition}:{self.service}:{start}{name}"
 
     def subject(self, text: str) -> str:
         """`function/f` from `f`, `f:live` or the function's ARN."""
@@ -34,7 +32,7 @@ class ResourceType:
         return f"{self.name}/{found[2] if found else re.split('[/:]', text)[-1]}"
 
     def subject_of_arn(self, arn: str) -> str | None:
-        """None unless the ARN is that of one resource of this type."""
+        """The ARN's subject, if the ARN is that of one resource of this type."""
         found = self._pattern.fullmatch(arn)
         return f"{self.name}/{found[2]}" if found and found[1] and found[2] != "*" else None
 
@@ -46,28 +44,25 @@ class ResourceType:
 # Where a request or an ARN fits several rows, the first gives the subject.
 # fmt: off
 RESOURCE_TYPES = {row.name: row for row in (
-    ResourceType("role", "iam::{account}:role/", ("roleName",), "iam:DeleteRole", _LAST_PART,
-                 "iam/home#/roles/details/{name}"),
-    ResourceType("user", "iam::{account}:user/", ("userName",), "iam:DeleteUser", _LAST_PART,
-                 "iam/home#/users/details/{name}"),
-    ResourceType("group", "iam::{account}:group/", ("groupName",), "iam:DeleteGroup", _LAST_PART,
-                 "iam/home#/groups/details/{name}"),
+    *(ResourceType(kind, "iam", f":{{account}}:{kind}/", (f"{kind}Name",),
+                   f"iam:Delete{kind.title()}", _LAST_PART, f"iam/home#/{kind}s/details/{{name}}")
+      for kind in ("role", "user", "group")),
     # AWS's own policies are apart, since an account can reuse their names.
-    ResourceType("aws-policy", "iam::aws:policy/", spelling=_LAST_PART),
-    ResourceType("policy", "iam::{account}:policy/", ("policyArn", "policyName"),
+    ResourceType("aws-policy", "iam", ":aws:policy/", spelling=_LAST_PART),
+    ResourceType("policy", "iam", ":{account}:policy/", ("policyArn", "policyName"),
                  "iam:DeletePolicy", _LAST_PART, "iam/home#/policies"),
-    ResourceType("instance-profile", "iam::{account}:instance-profile/", ("instanceProfileName",),
-                 "iam:DeleteInstanceProfile", _LAST_PART),
-    ResourceType("bucket", "s3:::", ("bucketName",), "s3:DeleteBucket", "([^/:]+)(?:/.*)?",
+    ResourceType("instance-profile", "iam", ":{account}:instance-profile/",
+                 ("instanceProfileName",), "iam:DeleteInstanceProfile", _LAST_PART),
+    ResourceType("bucket", "s3", "::", ("bucketName",), "s3:DeleteBucket", "([^/:]+)(?:/.*)?",
                  "s3/buckets/{name}?tab=permissions"),
-    ResourceType("queue", "sqs:{region}:{account}:", ("queueUrl", "queueName"), "sqs:DeleteQueue",
-                 _LAST_PART),
-    ResourceType("topic", "sns:{region}:{account}:", ("topicArn", "name"), "sns:DeleteTopic",
+    ResourceType("queue", "sqs", "{region}:{account}:", ("queueUrl", "queueName"),
+                 "sqs:DeleteQueue", _LAST_PART),
+    ResourceType("topic", "sns", "{region}:{account}:", ("topicArn", "name"), "sns:DeleteTopic",
                  "([^/:]+)(?::[^:]*)?"),
-    ResourceType("key", "kms:{region}:{account}:key/",
+    ResourceType("key", "kms", "{region}:{account}:key/",
                  ("keyId", "/responseElements.keyMetadata.keyId"), "kms:ScheduleKeyDeletion",
                  _LAST_PART, "kms/home?region={region}#/kms/keys/{name}"),
-    ResourceType("function", "lambda:{region}:{account}:function:", ("functionName",),
+    ResourceType("function", "lambda", "{region}:{account}:function:", ("functionName",),
                  spelling=r"(?:\d+:function:)?([^:]+)(?::[^:]*)?"),
 )}
 # fmt: on

@@ -15,15 +15,17 @@ PERMISSION_PREFIXES = {
     "servicecatalog-appregistry": "servicecatalog",
     "taxconsole": "tax",
 }
-"""More of those. Rules name these services by their endpoint, so only denials are translated."""
+"""IAM's prefixes for services that rules name by endpoint, so that only denials are translated."""
 VERSIONED_SERVICES = ("cloudfront", "lambda")
-"""Their event names end in an API version, as in CreateFunction20150331."""
+"""The services whose event names end in an API version, as in CreateFunction20150331."""
 GLOBAL_SERVICES = dict.fromkeys(
     ("account", "cloudfront", "iam", "organizations", "route53", "route53domains", "shield", "waf"),
     "us-east-1",
 ) | dict.fromkeys(("globalaccelerator", "networkmanager"), "us-west-2")
-"""Each with the one region in which its calls are recorded."""
+"""Each global service, with the one region in which its calls are recorded."""
 
+_PARTITIONS = {"us-gov-": "aws-us-gov", "cn-": "aws-cn", "eusc-": "aws-eusc"}
+_PARTITIONS |= dict.fromkeys(("us-iso", "eu-iso"), "aws-iso")
 _API_VERSION = re.compile(r"(20\d{6}|20\d\d_\d\d_\d\d)(v\d+)?$")
 
 
@@ -34,10 +36,13 @@ def action_of(event_source: str, event_name: str) -> str:
     return f"{ACTION_PREFIXES.get(service, service)}:{_API_VERSION.sub('', event_name)}"
 
 
+def partition_of_region(region: str) -> str:
+    return next((name for start, name in _PARTITIONS.items() if region.startswith(start)), "aws")
+
+
 def recording_region(service: str, region: str) -> str:
     """Where CloudTrail records the calls to `service` of someone who works in `region`."""
     if service not in GLOBAL_SERVICES:
         return region
-    if region.startswith("us-gov-"):
-        return IAM_REGIONS["aws-us-gov"]
-    return IAM_REGIONS["aws-cn"] if region.startswith("cn-") else GLOBAL_SERVICES[service]
+    partition = partition_of_region(region)
+    return GLOBAL_SERVICES[service] if partition == "aws" else IAM_REGIONS.get(partition, region)

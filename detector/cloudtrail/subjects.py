@@ -60,8 +60,7 @@ def target_in_request(service: str, parameters: dict[str, Any]) -> str | None:
         for name in row.named_by:
             if (value := parameters.get(name)) and isinstance(value, str):
                 return row.subject(value)
-    value = identifier_in(parameters)
-    return (subject_of_arn(value, service) or value) if value else None
+    return (value := identifier_in(parameters)) and (subject_of_arn(value, service) or value)
 
 
 def identifier_in(parameters: dict[str, Any]) -> str | None:

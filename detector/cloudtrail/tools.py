@@ -9,9 +9,9 @@ class Tool(NamedTuple):
     name: str
     markers: tuple[str, ...]
     reconciles: bool = False
-    """It retries for ever, and undoes what others change."""
+    """The tool retries for ever, and undoes what others change."""
     keeps_state: bool = False
-    """It believes that what it has written is in place."""
+    """The tool believes that what it has written is in place."""
 
 
 # The first match wins: Crossplane, Pulumi and OpenTofu also name the Terraform code they run.

@@ -20,7 +20,7 @@ class Transport(NamedTuple):
     arn: Arn
     allowed: list[dict[str, Any]]
     """The Allow statements of a queue's policy."""
-    dead_letters: Arn | None = None
+    dead_letters: Arn = Arn()
 
     @property
     def takes_notices(self) -> bool:
@@ -54,11 +54,10 @@ async def describe(settings: SqsSettings | KinesisSettings) -> Transport:
         orjson.loads(attributes.get(key) or "{}") for key in ("Policy", "RedrivePolicy")
     )
     statements = as_list(policy.get("Statement"))
-    dead_letters = redrive.get("deadLetterTargetArn")
     return Transport(
         Arn.parse(attributes["QueueArn"]),
         [each for each in statements if each.get("Effect") == "Allow"],
-        Arn.parse(dead_letters) if dead_letters else None,
+        Arn.parse(redrive.get("deadLetterTargetArn")),
     )
 
 

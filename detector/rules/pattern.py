@@ -16,7 +16,6 @@ Pattern = dict[str, Any]
 QUOTA = 2048
 # The Terraform module adds a test of `source`, and EventBridge counts that too.
 _MAX_CHARACTERS = QUOTA - len(',"source":[{"prefix":"aws."}]')
-_NAME_LENGTHS = (64, 12, 6, 3, 0)
 _ABSENT = {"exists": False}
 # Agents and AWS's own services make these writes all day, and no access depends on them.
 _CHATTY = (
@@ -43,7 +42,7 @@ def forwarding_for(rules: Iterable[Rule]) -> tuple[Pattern, str | None]:
         if Need() in needs:
             return everything, f"{rule.id} can match any call, so the pattern forwards every event"
     warning = None
-    for length in _NAME_LENGTHS:
+    for length in (64, 12, 6, 3, 0):  # Shorter names are fewer, and match more.
         pattern = everything | {"detail": {"$or": [_MANAGEMENT_WRITES, *_branches(needs, length)]}}
         if len(compact(pattern)) <= _MAX_CHARACTERS:
             return pattern, warning

@@ -16,6 +16,7 @@ from sqlalchemy import Connection
 from detector.access.grants import GrantKind
 from detector.access.ledger import EXISTENCE, FOREVER
 from detector.access.observed import Observed
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.config import IamSettings
 from detector.correlation.incident import Incident
@@ -48,7 +49,7 @@ log = structlog.get_logger()
 class LiveIam:
     def __init__(self, runtime: Runtime, settings: IamSettings) -> None:
         self._runtime, self._settings = runtime, settings
-        self._own: iam.Identity | None = None
+        self._own: Arn | None = None
         self._decided: set[tuple[SubjectKey, int]] = set()
 
     async def run(self) -> None:
@@ -179,7 +180,7 @@ class LiveIam:
 
         self._runtime.committed((await self._runtime.store.write(append)).changes)
 
-    async def _identity(self) -> iam.Identity:
+    async def _identity(self) -> Arn:
         self._own = self._own or await _in_time(iam.own_identity())
         return self._own
 

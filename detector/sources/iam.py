@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from botocore.exceptions import ClientError
 
@@ -12,24 +12,18 @@ from detector.cloudtrail.arn import Arn
 from detector.sources.aws import Client, aws_client, error_code, is_denial
 
 
-class Identity(NamedTuple):
-    partition: str
-    account: str
-
-
 class NoAccessError(Exception):
     pass
 
 
-async def own_identity() -> Identity:
+async def own_identity() -> Arn:
     async with aws_client("sts") as sts:
-        caller = await sts.get_caller_identity()
-    return Identity(Arn.parse(caller["Arn"]).partition, caller["Account"])
+        return Arn.parse((await sts.get_caller_identity())["Arn"])
 
 
 @asynccontextmanager
 async def iam_in(
-    account: str, own: Identity, role: str | None, external_id: str | None
+    account: str, own: Arn, role: str | None, external_id: str | None
 ) -> AsyncIterator[Client]:
     """An IAM client for exactly this account, since role names repeat across accounts."""
     credentials = {}

@@ -142,8 +142,7 @@ class Replay:
 
     def _find_followed_caller(self, arn: str) -> Caller | None:
         """The role or user behind this `userIdentity.arn`, if its calls are replayed."""
-        record = {"eventName": "", "userIdentity": {"arn": arn}}
-        caller = Caller(Call(record, "", 0, None).caller or "")
+        caller = Caller(str(Arn.parse(arn).assumed_role or arn))
         return caller if self._followed(caller) else None
 
     def _caller(self, call: Call) -> Caller | None:
