@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from tests.restore.emulated import happen, in_shell, new_account, outcomes, save_scan
-from tests.rules.examples import ECR
+from tests.rules.examples import DYNAMODB, ECR
 from tests.support import iam
 from tests.support.command import DETECTOR, detector, detector_json
 from tests.support.records import (
@@ -394,6 +394,26 @@ def test_a_users_rule_is_read_first_and_restored_with_no_key_for_that(cloud, tmp
     assert steps[0]["gives"] == ["ecr:GetObject"]
     assert "ecr:GetObject" in ecr.get_repository_policy(repositoryName="lost")["policyText"]
     assert "ecr:ListImages" in ecr.get_repository_policy(repositoryName="mended")["policyText"]
+
+
+def test_the_example_rule_restores_a_resource_that_the_ledger_does_not_follow(cloud, tmp_path):
+    detector("rules", "test", "dynamodb-table-policy-lost", "--rules", DYNAMODB)
+    dynamodb, good = cloud.client("dynamodb"), policy("dynamodb:GetItem")
+    arn = dynamodb.create_table(
+        TableName="orders",
+        KeySchema=[{"AttributeName": "id", "KeyType": "HASH"}],
+        AttributeDefinitions=[{"AttributeName": "id", "AttributeType": "S"}],
+        BillingMode="PAY_PER_REQUEST",
+    )["TableDescription"]["TableArn"]
+    table, options = {"resourceArn": arn}, {"account": cloud.account}
+    trail = [
+        record(EARLY, "dynamodb:PutResourcePolicy", table | {"policy": good}, **options),
+        record(0, "dynamodb:DeleteResourcePolicy", table, **options),
+        record(1, "dynamodb:PutResourcePolicy", table, error=MALFORMED, **options),
+    ]
+    report = save_scan(trail, tmp_path, "--rules", DYNAMODB)
+    detector("restore", "--from", report, "--yes", env=cloud.env)
+    assert dynamodb.get_resource_policy(ResourceArn=arn)["Policy"] == good
 
 
 def test_bad_input_is_refused_before_any_call(tmp_path):

@@ -4,7 +4,9 @@ from pathlib import Path
 
 import yaml
 
-ECR = Path(__file__).parents[2] / "docs/examples/ecr-repository-policy-lost.yaml"
+DYNAMODB = Path(__file__).parents[2] / "docs/examples/dynamodb-table-policy-lost.yaml"
+ECR = Path(__file__).with_name("own_ecr_rule.yaml")
+"""The example that release 0.2 gave its users."""
 
 
 def repeat_rule(match="ec2:RunInstances", **keys):
