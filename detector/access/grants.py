@@ -128,6 +128,9 @@ class GrantKind(StrEnum):
     KEY_POLICY = ("key-policy", _Trait.ADMITTING | _Trait.ALWAYS_IN_PLACE,
         _put("key", "kms:PutKeyPolicy", document="policy"),
         _put("key", "kms:CreateKey", document="policy", when=_has("policy")))
+    REPOSITORY_POLICY = ("repository-policy", _Trait.ADMITTING,
+        _put("repository", "ecr:SetRepositoryPolicy", document="policyText"),
+        _remove("repository", "ecr:DeleteRepositoryPolicy"))
     INSTANCE_ROLE = ("instance-role", _Trait.ONE,
         _put("instance-profile", "iam:AddRoleToInstanceProfile", "roleName"),
         _remove("instance-profile", "iam:RemoveRoleFromInstanceProfile", "roleName"))

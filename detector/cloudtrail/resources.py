@@ -64,6 +64,8 @@ RESOURCE_TYPES = {row.name: row for row in (
                  _LAST_PART, "kms/home?region={region}#/kms/keys/{name}"),
     ResourceType("function", "lambda", "{region}:{account}:function:", ("functionName",),
                  spelling=r"(?:\d+:function:)?([^:]+)(?::[^:]*)?"),
+    ResourceType("repository", "ecr", "{region}:{account}:repository/", ("repositoryName",),
+                 "ecr:DeleteRepository"),
 )}
 # fmt: on
 TYPES_OF_SERVICE = {
