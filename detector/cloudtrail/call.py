@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 import orjson
 
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.error_codes import DENIAL_CODES, is_throttling, normalise_error_code
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.services import action_of
@@ -19,12 +20,13 @@ from detector.cloudtrail.subjects import (
 )
 from detector.cloudtrail.tools import tool_of
 
-_READ_VERB = re.compile(
+READ_VERB = re.compile(
     r"(Batch|Admin)?(Get|List|Describe|Head|Lookup|Search|Query|Scan|Select|Check|Test|Validate"
     r"|Simulate|Preview|Estimate|Filter|View|Decrypt|Encrypt|Verify|GenerateDataKey|AssumeRole)"
     r"(?![a-z])"
 )
-_ASSUMED_ROLE = re.compile(r"arn:([^:]+):sts::(\d+):assumed-role/([^/]+)/(.*)")
+# These requests name a key store and a mobile app, which would pass for a key and a topic.
+_WITHOUT_TARGET = ("kms:CreateKey", "sns:CreatePlatformApplication")
 _DOCUMENT_PARAMETERS = ("policyDocument", "assumeRolePolicyDocument", "bucketPolicy", "policy")
 
 
@@ -62,7 +64,7 @@ class Call:
             _text(record, "errorMessage") or _message_in_response(record)
         )
         self.parameters = _mapping(record, "requestParameters")
-        self._target: str | None = ""  # Not looked for yet.
+        self._target = None if self.action in _WITHOUT_TARGET else ""  # Empty until it is read.
         self._identity = _mapping(record, "userIdentity")
         self.caller, self.session = _identify(self._identity)
 
@@ -83,8 +85,12 @@ class Call:
             policy_arn=_text(parameters, "policyArn"),
             source_identity=_text(identity.get("sessionContext"), "sourceIdentity"),
             on_behalf_of=_text(identity.get("onBehalfOf"), "userId"),
-            in_console=record.get("sessionCredentialFromConsole") in ("true", True),
+            in_console=self.in_console,
         )
+
+    @property
+    def in_console(self) -> bool:
+        return self.record.get("sessionCredentialFromConsole") in ("true", True)
 
     @property
     def tool(self) -> str | None:
@@ -107,7 +113,7 @@ class Call:
         read_only = self.record.get("readOnly")
         if isinstance(read_only, bool):
             return not read_only
-        return not _READ_VERB.match(self.record["eventName"])
+        return not READ_VERB.match(self.record["eventName"])
 
     @property
     def management(self) -> bool:
@@ -117,7 +123,8 @@ class Call:
     @property
     def target(self) -> str | None:
         if self._target == "":
-            self._target = self._find_target()
+            requested = target_in_request(self.service, self.parameters)
+            self._target = requested or target_in_message(self.service, self.error_message or "")
         return self._target
 
     @property
@@ -154,17 +161,10 @@ class Call:
                 return document_text(value)
         return None
 
-    def _find_target(self) -> str | None:
-        if self.action == "kms:CreateKey":  # Its parameters can name a key store, never the key.
-            return None
-        return target_in_request(self.service, self.parameters) or target_in_message(
-            self.service, self.error_message or ""
-        )
-
 
 @lru_cache(maxsize=8192)
 def _names(source: str, name: str, code: str | None) -> tuple[str, str, str | None]:
-    """The action, the service and the error code."""
+    """A signature's action, service and error code, as rules spell them."""
     action = action_of(source, name)
     return action, action.partition(":")[0], code and normalise_error_code(code)
 
@@ -187,15 +187,9 @@ def _identify(identity: dict[str, Any]) -> tuple[str | None, str | None]:
     arn, context = _text(identity, "arn"), identity.get("sessionContext")
     issuer = _text(context.get("sessionIssuer"), "arn") if type(context) is dict else None
     if arn and ":assumed-role/" in arn:
-        if issuer:
-            return issuer, arn.rpartition("/")[2]
-        if assumed := _ASSUMED_ROLE.fullmatch(arn):
-            partition, account, role, session = assumed.groups()
-            return f"arn:{partition}:iam::{account}:role/{role}", session
-    if named := issuer or arn:
-        return named, None
+        return issuer or str(Arn.parse(arn).assumed_role or arn), arn.rpartition("/")[2]
     names = (_text(identity, key) for key in ("userName", "invokedBy", "principalId"))
-    return next(filter(None, names), None), None
+    return issuer or arn or next(filter(None, names), None), None
 
 
 def _text(mapping: Any, key: str) -> str | None:

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import orjson
 
+from detector.cloudtrail.arn import Arn
 from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked
-from detector.doctor.routes import Arn, BusRule
+from detector.doctor.routes import BusRule
 from detector.policy.documents import as_list
 from detector.sources.aws import aws_client
 from detector.sources.settings import KinesisSettings, SqsSettings
@@ -19,7 +20,7 @@ class Transport(NamedTuple):
     arn: Arn
     allowed: list[dict[str, Any]]
     """The Allow statements of a queue's policy."""
-    dead_letters: Arn | None = None
+    dead_letters: Arn = Arn()
 
     @property
     def takes_notices(self) -> bool:
@@ -41,8 +42,8 @@ class Transport(NamedTuple):
 
 async def describe(settings: SqsSettings | KinesisSettings) -> Transport:
     if isinstance(settings, KinesisSettings):
-        if settings.stream.count(":") >= len(Arn._fields):
-            return Transport(Arn.parse(settings.stream), [])
+        if arn := Arn.parse(settings.stream):
+            return Transport(arn, [])
         async with aws_client("kinesis", settings.region) as kinesis:
             reply = await kinesis.describe_stream_summary(StreamName=settings.stream)
         return Transport(Arn.parse(reply["StreamDescriptionSummary"]["StreamARN"]), [])
@@ -53,11 +54,10 @@ async def describe(settings: SqsSettings | KinesisSettings) -> Transport:
         orjson.loads(attributes.get(key) or "{}") for key in ("Policy", "RedrivePolicy")
     )
     statements = as_list(policy.get("Statement"))
-    dead_letters = redrive.get("deadLetterTargetArn")
     return Transport(
         Arn.parse(attributes["QueueArn"]),
         [each for each in statements if each.get("Effect") == "Allow"],
-        Arn.parse(dead_letters) if dead_letters else None,
+        Arn.parse(redrive.get("deadLetterTargetArn")),
     )
 
 

@@ -225,7 +225,8 @@ def _wording_for(incident: Incident, loss: Loss) -> Wording:
     """The rule's own, unless only a built-in rule says how to undo this removal."""
     if any(each.undoes(_removal(loss)) for each in incident.wording.restore):
         return incident.wording
-    for wording in map(Wording.of, builtin_rules().values()):
+    lenders = () if incident.wording.has_no_way_back else builtin_rules().values()
+    for wording in map(Wording.of, lenders):
         if any(each.after and each.undoes(_removal(loss)) for each in wording.restore):
             return wording
     return incident.wording

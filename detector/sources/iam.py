@@ -2,40 +2,35 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from botocore.exceptions import ClientError
 
 from detector.access.grants import GrantKind
 from detector.access.observed import Observed, in_authorization_details, policy_in, principal_in
+from detector.cloudtrail.arn import Arn
 from detector.sources.aws import Client, aws_client, error_code, is_denial
-
-
-class Identity(NamedTuple):
-    partition: str
-    account: str
 
 
 class NoAccessError(Exception):
     pass
 
 
-async def own_identity() -> Identity:
+async def own_identity() -> Arn:
     async with aws_client("sts") as sts:
-        caller = await sts.get_caller_identity()
-    return Identity(caller["Arn"].split(":")[1], caller["Account"])
+        return Arn.parse((await sts.get_caller_identity())["Arn"])
 
 
 @asynccontextmanager
 async def iam_in(
-    account: str, own: Identity, role: str | None, external_id: str | None
+    account: str, own: Arn, role: str | None, external_id: str | None
 ) -> AsyncIterator[Client]:
     """An IAM client for exactly this account, since role names repeat across accounts."""
     credentials = {}
     reached = own.account
     if role:
         arn = role_arn(role, own.partition, account)
-        reached = arn.split(":")[4]
+        reached = Arn.parse(arn).account
     if reached != account:
         raise NoAccessError(f"the credentials are for account {reached}; set `iam.role`")
     if role:

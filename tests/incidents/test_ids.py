@@ -41,8 +41,8 @@ def test_an_incident_that_a_late_event_disproves_is_withdrawn_and_can_return(sto
 
 def test_two_incidents_that_start_in_one_second_have_different_ids(store_url):
     with driven(store_url) as store:
-        store.file([delete(0), delete(0, "logs"), refused(0), put(0)])
-        store.file([refused(1, "logs")])
+        store.file([delete(0), delete(0, "logs", by="other"), refused(1), put(2)])
+        store.file([refused(3, "logs")])
         incidents = store.incidents().values()
     assert sorted(each.is_open for each in incidents) == [False, True]
     assert len({each.started_at for each in incidents}) == 1

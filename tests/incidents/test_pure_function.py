@@ -10,6 +10,7 @@ from itertools import chain, zip_longest
 import pytest
 from msgspec.structs import replace
 
+from detector.access.ledger import FOREVER
 from detector.correlation.verdict import in_report_order
 from detector.incidents.recompute import READERS_AT_ONCE
 from detector.util.durations import DAY, HOUR
@@ -19,7 +20,6 @@ from tests.support.records import (
     BAD,
     CROSSPLANE,
     GOOD,
-    START,
     delete,
     denied,
     policy,
@@ -235,7 +235,7 @@ def test_retention_changes_nothing_over_sixty_days(store_url, seed):
         assert store.rows("entries") < len(records) / 1.5, "the sweeps should have had work"
         store.refold()
         expected = listed(folded_in_memory(records, store.clock - HOUR))
-        assert any(each.is_open and each.started_at < START + 40 * DAY for each in expected)
+        assert any((each.resolved_at or FOREVER) - each.started_at > 16 * DAY for each in expected)
         assert listed(store.incidents()) == expected
 
 

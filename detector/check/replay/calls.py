@@ -12,6 +12,7 @@ import orjson
 from detector.check.replay.tallies import CallCounter, Caller, Replayed, last_time
 from detector.check.review.admitted import Admissions
 from detector.check.review.outcome import HolderChange
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import action_of
 from detector.cloudtrail.subjects import subject_key, subject_of_arn
@@ -141,12 +142,11 @@ class Replay:
 
     def _find_followed_caller(self, arn: str) -> Caller | None:
         """The role or user behind this `userIdentity.arn`, if its calls are replayed."""
-        record = {"eventName": "", "userIdentity": {"arn": arn}}
-        caller = Caller(Call(record, "", 0, None).caller or "")
+        caller = Caller(str(Arn.parse(arn).assumed_role or arn))
         return caller if self._followed(caller) else None
 
     def _caller(self, call: Call) -> Caller | None:
-        if call.caller and call.caller.startswith("arn:"):
+        if call.caller and Arn.parse(call.caller):
             return Caller(call.caller)
         identity = call.record.get("userIdentity")
         kind, name = text_at(identity, "type"), text_at(identity, "userName")
@@ -219,5 +219,4 @@ def _principal(call: Call) -> str | None:
     if call.action != "sts:AssumeRole":
         provider = text_at(identity, "identityProvider")
         return text_at(call.parameters, "principalArn") or provider or None
-    is_arn = (call.caller or "").startswith("arn:")
-    return call.caller if is_arn else text_at(identity, "invokedBy") or None
+    return call.caller if Arn.parse(call.caller) else text_at(identity, "invokedBy") or None
