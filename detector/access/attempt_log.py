@@ -47,9 +47,8 @@ class AttemptedCall(NamedTuple):
             return
         brief = AttemptedCall(event.brief(), replace(attempt, document=None))
         if event.error_code:
-            yield refusals_topic(account, event.caller), brief
-        if event.error_code and attempt.kind:
-            yield refused_grants_topic(account, event.caller), brief
+            topic = refused_grants_topic if attempt.kind else other_refusals_topic
+            yield topic(account, event.caller), brief
         if key and self.creates:
             yield creations_topic(account, event.caller, key.subject), brief
 
@@ -59,8 +58,6 @@ class AttemptLog:
 
     def __init__(self, calls: Iterable[AttemptedCall]) -> None:
         self.calls = sorted(calls, key=_ORDER)
-        self.lasting: AttemptLog | None = None
-        """The refusals among them that no retry mended at once, when the ledger has sorted them."""
         self._alike: dict[str, AttemptLog] = {}
 
     def between(self, start: int, end: int) -> Iterator[AttemptedCall]:
@@ -99,8 +96,8 @@ def unaimed_topic(account: str | None, caller: str | None, action: str) -> str:
     return f"unaimed {account} {caller} {action}"
 
 
-def refusals_topic(account: str | None, caller: str | None) -> str:
-    return f"refusals {account} {caller}"
+def other_refusals_topic(account: str | None, caller: str | None) -> str:
+    return f"other refusals {account} {caller}"
 
 
 def refused_grants_topic(account: str | None, caller: str | None) -> str:

@@ -15,7 +15,7 @@ from detector.access.attempt_log import (
     AttemptLog,
     aimed_topic,
     creations_topic,
-    refusals_topic,
+    other_refusals_topic,
     refused_grants_topic,
     unaimed_topic,
 )
@@ -25,12 +25,9 @@ from detector.access.grants import CANCEL_DELETION, EDITABLE, GrantChange, Grant
 from detector.access.names import stem_of
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
-from detector.util.durations import MINUTE
 
 FOREVER = 2**53
 EXISTENCE: Slot = (GrantKind.EXISTENCE, "")
-RETRIED_WITHIN = MINUTE
-"""How long a tool takes to retry a write that was throttled, or came before IAM had caught up."""
 # In a rollout, `tenant-1` is similar to every other tenant.
 _MOST_SIMILAR = 5
 _WITHIN_A_SECOND = attrgetter("grant.puts", "event.id")
@@ -199,35 +196,24 @@ class Ledger(ABC):
     ) -> Iterator[AttemptedCall]:
         return self._attempts(refused_grants_topic(account, caller), start, end)
 
-    def refusals(
+    def other_refusals(
         self, account: str | None, caller: str | None, start: int, end: int
     ) -> Iterator[AttemptedCall]:
-        """The caller's refused writes of any kind."""
-        return self._attempts(refusals_topic(account, caller), start, end)
-
-    def lasting_refusals(
-        self, account: str | None, caller: str | None, start: int, end: int
-    ) -> Iterator[AttemptedCall]:
-        """The caller's refusals, less those whose retry went through at once."""
-        topic = refusals_topic(account, caller)
-        log = self.load_attempts(topic, start, end)
-        if log.lasting is None:
-            holders = {key for call in log.calls if (key := call.holder_key(account))}
-            self.prefetch(holders, log.calls[0].event.time if log.calls else start)
-            log.lasting = AttemptLog(
-                call
-                for call in log.calls
-                if not self._is_granted(account, call, call.event.time + RETRIED_WITHIN)
-            )
-        return self._watched(topic, log.lasting, start, end)
+        """The caller's refused writes that would have granted nothing."""
+        return self._attempts(other_refusals_topic(account, caller), start, end)
 
     def got_through(self, account: str | None, call: AttemptedCall, until: int) -> bool:
         """Whether a refused grant was made after all, by the same action, holder and name."""
-        is_granted = self._is_granted(account, call, until)
-        # A later event can turn a no into a yes, but never a yes into a no.
-        if not is_granted and (key := call.holder_key(account)):
-            self.watch(grants_topic(key), call.event.time, until)
-        return is_granted
+        if (key := call.holder_key(account)) is None:
+            return False
+        event, name = call.event, "" if call.creates else (call.attempt.name or "").lower()
+        for _, rows in self._history(key, event.time).between(event.time, until):
+            if any(
+                e.event.action == event.action and name in ("", e.grant.name.lower()) for e in rows
+            ):
+                return True  # No later event can change this answer, so it needs no watch.
+        self.watch(grants_topic(key), event.time, until)
+        return False
 
     def creations(self, model: SubjectKey, caller: str | None, start: int, end: int) -> list[str]:
         """The roles or policies named like `model` that the caller created, or tried to.
@@ -294,16 +280,6 @@ class Ledger(ABC):
             self.watch(topic, start, call.event.time, like)
             yield call
         self.watch(topic, start, end, like)
-
-    def _is_granted(self, account: str | None, call: AttemptedCall, until: int) -> bool:
-        if (key := call.holder_key(account)) is None:
-            return False
-        event, name = call.event, "" if call.creates else (call.attempt.name or "").lower()
-        return any(
-            row.event.action == event.action and name in ("", row.grant.name.lower())
-            for _, rows in self._history(key, event.time).between(event.time, until)
-            for row in rows
-        )
 
     def _history(self, key: SubjectKey, since: int) -> History:
         if key not in self._histories or since < self._histories[key].since:

@@ -2,7 +2,7 @@
 
 Old entries are folded into their timeline's base, and dropped. Whatever a fold from that base would
 read is kept: its watches hold on to attempts and to other subjects' denials, and an open incident
-to its account's ledger.
+to the grants that were in place when it began.
 """
 
 from collections.abc import Sequence
@@ -24,7 +24,7 @@ from detector.store import snapshots, timelines
 from detector.store.alerts import delete_empty_alerts
 from detector.store.database import allow_statements, lock
 from detector.store.heartbeats import delete_heartbeats
-from detector.store.incidents import delete_ended, oldest_open
+from detector.store.incidents import delete_ended
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_writes import delete_old_attempts, delete_old_grants
 from detector.store.schema import BEFORE_ALL
@@ -71,9 +71,7 @@ def sweep_history(connection: Connection, clock: float) -> None:
 def sweep_ledger(connection: Connection, clock: float, history: float) -> None:
     """Deletes the changes that are older than `history`, and old attempts."""
     allow_statements(connection, _LONGEST_DELETE)
-    oldest = oldest_open(connection, clock - history + _LOOKBACK)
-    held = {account: start - _LOOKBACK for account, start in oldest.items()}
-    delete_old_grants(connection, clock - history, held)
+    delete_old_grants(connection, clock - history, _LOOKBACK)
     delete_old_attempts(connection, clock - HORIZON - _LOOKBACK)
 
 

@@ -219,13 +219,6 @@ def _conditions(wanted: Filter) -> Iterator[sa.ColumnElement[bool]]:
         yield incidents.c.started_at <= wanted.until
 
 
-def oldest_open(connection: Connection, before: float) -> dict[str, int]:
-    """By account, the start of the oldest open incident, where that is before the given time."""
-    old = IS_OPEN, incidents.c.started_at < before, incidents.c.account.is_not(None)
-    query = sa.select(incidents.c.account, sa.func.min(incidents.c.started_at)).where(*old)
-    return {row[0]: row[1] for row in connection.execute(query.group_by(incidents.c.account))}
-
-
 def _incident(connection: Connection, row: Any) -> Incident:
     try:
         return msgspec.structs.replace(_decode(row.body), id=row.id)

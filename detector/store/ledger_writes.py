@@ -1,7 +1,6 @@
 """Adds to the ledger, and deletes what is old."""
 
 from collections import defaultdict
-from collections.abc import Mapping
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -16,7 +15,7 @@ from detector.access.grants import EDITABLE, Slot
 from detector.access.holdings import link_of
 from detector.access.ledger import FOREVER, LedgerRow
 from detector.rules.entry import EntriesByTimeline, Entry
-from detector.store.schema import attempts, documents, ledger, storable, watches
+from detector.store.schema import attempts, documents, incidents, ledger, storable, watches
 from detector.store.timelines import digest_of, event_key, storage_key
 from detector.store.upserts import BulkUpsert, overwriting
 from detector.store.values import execute_with_values
@@ -103,21 +102,32 @@ def record_attempts(connection: Connection, entries: EntriesByTimeline, clock: f
     _ATTEMPTS.run(connection, rows)
 
 
-def delete_old_grants(connection: Connection, before: float, held: Mapping[str, float]) -> None:
+def delete_old_grants(connection: Connection, before: float, margin: int) -> None:
     """Deletes what was over by then: changes, holders that were deleted, and their documents.
 
-    `held` gives an earlier time for some accounts.
+    An open incident keeps its subject's changes, and all that its account held `margin` either
+    side of its start.
     """
 
-    def cutoff(table: sa.FromClause) -> Any:
-        return sa.case(dict(held), value=table.c.account, else_=before) if held else before
+    def is_needed(row: sa.FromClause, since: Any, until: Any) -> sa.ColumnElement[bool]:
+        start = incidents.c.started_at
+        was_held = sa.and_(since <= start + margin, until >= start - margin)
+        is_open = incidents.c.ended_at.is_(None), incidents.c.account == row.c.account
+        needs = sa.or_(incidents.c.timeline == row.c.holder, was_held)
+        return sa.exists().where(*is_open, start < before + margin, needs).correlate(row)
 
-    old = ledger.c.stored_at < before, ledger.c.until < before, ledger.c.until < cutoff(ledger)
-    connection.execute(ledger.delete().where(*old))
+    old = ledger.c.stored_at < before, ledger.c.until < before
+    connection.execute(
+        ledger.delete().where(*old, ~is_needed(ledger, ledger.c.time, ledger.c.until))
+    )
     last, again = ledger.alias("last"), ledger.alias("again")
     # By the end of a key's wait, a deletion that was cancelled has gone with the old changes above.
     wait = sa.case((last.c.subject.startswith("key/"), _LONGEST_KEY_WAIT), else_=0)
-    deleted = (last.c.deletes_holder, last.c.time + wait < cutoff(last), last.c.stored_at < before)
+    born = sa.select(sa.func.min(again.c.time)).where(again.c.holder == last.c.holder)
+    deleted = (
+        *(last.c.deletes_holder, last.c.time + wait < before, last.c.stored_at < before),
+        ~is_needed(last, born.correlate(last).scalar_subquery(), last.c.time),
+    )
     # A holder that is created again in the second of its deletion has that second's grants.
     same = (again.c[name] == last.c[name] for name in ("holder", "slot", "time"))
     is_recreated = sa.exists().where(*same, ~again.c.deletes_holder).correlate(last)

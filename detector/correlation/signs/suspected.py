@@ -6,16 +6,25 @@
 """
 
 from collections.abc import Iterator
+from itertools import islice
 
+from detector.access.attempt_log import AttemptedCall
 from detector.access.denials import DeniedCall
-from detector.access.ledger import RETRIED_WITHIN, LedgerRow
+from detector.access.ledger import LedgerRow
 from detector.access.losses import AccessLoss
 from detector.access.missed import is_allowed, is_lost
 from detector.access.remaining import remaining
+from detector.cloudtrail.event import Event
 from detector.cloudtrail.tools import TOOLS
 from detector.correlation.evidence import Finding
 from detector.correlation.signs import Sign
 from detector.rules.schema import RemovalRule
+from detector.util.durations import MINUTE
+
+# How long a tool takes to retry a write that was throttled, or came before IAM had caught up.
+_RETRIED_WITHIN = MINUTE
+# A large apply has thousands of refused grants whose retries go through.
+_MOST_GRANTS_WEIGHED = 20
 
 
 class Suspected(Sign[RemovalRule]):
@@ -23,17 +32,15 @@ class Suspected(Sign[RemovalRule]):
 
     @classmethod
     def reach(cls, rule: RemovalRule) -> int:
-        return max(rule.wait, rule.within + RETRIED_WITHIN)
+        return max(rule.wait, rule.within + _RETRIED_WITHIN)
 
     @classmethod
     def denial_reach(cls, rule: RemovalRule) -> int:
         return max(rule.person_within, rule.unknown_within)
 
     def may_follow(self, row: LedgerRow, gone_at: int) -> bool:
-        start, end = row.time - self.rule.within, row.time + self.rule.within
-        return row.time + self.rule.wait < gone_at and any(
-            self.ledger.refusals(self.key.account, row.event.caller, start, end)
-        )
+        refusals = self._refusals(row.event, row.time + self.rule.within)
+        return row.time + self.rule.wait < gone_at and any(refusals)
 
     def due(self, loss: AccessLoss) -> Iterator[Finding]:
         tool = TOOLS.get(loss.event.tool or "")
@@ -64,10 +71,17 @@ class Suspected(Sign[RemovalRule]):
         )
 
     def _has_run_failed(self, loss: AccessLoss, time: int) -> bool:
-        start = loss.time - self.rule.within
-        end, account = min(loss.time + self.rule.within, time - RETRIED_WITHIN), self.key.account
         return any(
             not self.subject.ignores(self.rule, loss, call)
-            and not self.ledger.got_through(account, call, time)
-            for call in self.ledger.lasting_refusals(account, loss.event.caller, start, end)
+            and not self.ledger.got_through(self.key.account, call, time)
+            for call in self._refusals(loss.event, time - _RETRIED_WITHIN)
         )
+
+    def _refusals(self, removal: Event, until: int) -> Iterator[AttemptedCall]:
+        """The remover's refusals around the removal, up to `until`."""
+        start, end = removal.time - self.rule.within, min(removal.time + self.rule.within, until)
+        account, caller = self.key.account, removal.caller
+        for first, last in ((removal.time, end), (start, min(removal.time - 1, end))):
+            grants = self.ledger.refused_grants(account, caller, first, last)
+            yield from islice(grants, _MOST_GRANTS_WEIGHED)
+        yield from self.ledger.other_refusals(account, caller, start, end)

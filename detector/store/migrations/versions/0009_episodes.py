@@ -234,9 +234,7 @@ def _file(
         topics[f"unaimed {account} {caller} {event[_ACTION]}"] = whole
     if not any(attempt[5:]):
         if failed:
-            topics[f"refusals {account} {caller}"] = brief
-        if failed and kind:
-            topics[f"refused grants {account} {caller}"] = brief
+            topics[f"{'refused grants' if kind else 'other refusals'} {account} {caller}"] = brief
         if holder and kind == "existence":
             topics[f"creations {account} {caller} {holder.partition('/')[0]}"] = brief
     row = {"time": event[_TIME], "event": _digest(event[_ID], 12), "stored_at": at}
