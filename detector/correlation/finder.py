@@ -103,7 +103,7 @@ class Finder:
         for finding in findings:
             sign, loss, time = self.signs[finding.rule], finding.loss, finding.time
             cause = finding.refusal.event if finding.refusal else finding.denial
-            identity = type(sign), loss.time, loss.slot, cause and cause.id
+            identity = type(sign), loss.time, loss.carried_from, loss.slot, cause and cause.id
             if identity in seen:
                 continue
             left = remaining(sign.holder, loss, time)

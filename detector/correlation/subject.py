@@ -31,7 +31,7 @@ class Subject:
         """By the denied subject and a loss's time and name, its denials in the day before."""
         self._every_rule = every_rule
         self._losses: dict[int, list[AccessLoss]] = {}
-        self._back: dict[tuple[int, Slot], tuple[int, bool]] = {}
+        self._back: dict[tuple[int, int, Slot], tuple[int, bool]] = {}
 
     def holder(self, rule: LossRule) -> Holder:
         return Holder(self.ledger, self.key, rule.successor_within)
@@ -69,7 +69,8 @@ class Subject:
     def has_been_back(self, rule: LossRule, loss: AccessLoss, time: int) -> bool:
         """Whether the loss was mended before `time`. What is gone by then is a later loss."""
         holder, since = self.holder(rule), loss.followed_from
-        checked, was_back = self._back.get((since, loss.slot), (loss.counts_from.time, False))
+        identity = loss.time, since, loss.slot
+        checked, was_back = self._back.get(identity, (loss.counts_from.time, False))
         while not was_back and (checked_next := next_relevant_change(holder, loss, checked)) < time:
             checked = checked_next
             if loss.is_harmless:
@@ -77,12 +78,12 @@ class Subject:
             elif loss.deletes_policy or fate_of(holder, since, checked).heir:
                 left = remaining(holder, loss, checked)
                 was_back = not left.takes_access if loss.takes_access else left.is_harmless
-        self._back[since, loss.slot] = checked, was_back
+        self._back[identity] = checked, was_back
         return was_back
 
     def excludes(self, rule: LossRule, loss: AccessLoss, call: AttemptedCall | None) -> bool:
         """Whether the subject, the remover or the refused caller is left alone."""
-        callers = {loss.counts_from.caller, call.event.caller if call else None}
+        callers = {loss.event.caller, call.event.caller if call else None}
         rules = self._with_lenders(rule, loss)
         return any(other.exclude.cover(self.key, caller) for other in rules for caller in callers)
 

@@ -74,14 +74,10 @@ class Refused(Sign[ReplaceRule]):
         removal, rule = loss.counts_from, self.rule
         end = removal.time + max(rule.within, rule.same_caller_within)
         for call in self.ledger.aimed_at(self.key, removal.time, end):
-            if not is_counterpart(self.holder, loss, call):
-                continue
             age, is_own = call.event.time - removal.time, call.event.caller == removal.caller
-            is_soon = is_own and age <= rule.same_caller_within
-            if is_same_slot(self.holder, loss, call):
-                if is_soon or age <= rule.within:
-                    yield call
-            elif is_soon and not (call.attempt.is_drill or self._is_routine(loss, call)):
+            is_soon = is_own and age <= rule.same_caller_within and not call.attempt.is_drill
+            is_named = age <= rule.within and is_same_slot(self.holder, loss, call)
+            if (is_soon or is_named) and is_counterpart(self.holder, loss, call):
                 yield call
 
     def _linked(self, loss: AccessLoss) -> Iterator[AttemptedCall]:
@@ -92,12 +88,8 @@ class Refused(Sign[ReplaceRule]):
             if is_retry and is_same_slot(self.holder, loss, call):
                 continue  # `within` alone decides that one.
             is_aimed = not loss.via or call.holder_key(self.key.account) == self.key
-            if is_aimed and not self._is_routine(loss, call):
+            if is_aimed and not was_failing_before(self.holder, loss, call, start - 1):
                 yield call
-
-    def _is_routine(self, loss: AccessLoss, call: AttemptedCall) -> bool:
-        before = loss.counts_from.time - self.rule.linked_within - 1
-        return was_failing_before(self.holder, loss, call, before)
 
     def _is_removed(self, finding: Finding) -> bool:
         """Whether the grant is still gone from a holder that is still there."""
