@@ -60,6 +60,8 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The path of a deleted role or group."""
     carried_from: Event | None = None
     """The end of an earlier incident that left the grant gone. Windows count from there."""
+    there_from: int = 0
+    """For a holder that was torn down and made again, the time from which it is the new one."""
 
     @property
     def time(self) -> int:
@@ -72,7 +74,7 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
     @property
     def followed_from(self) -> int:
         """The time from which a deletion of the holder bears on this loss."""
-        return self.carried_from.time + 1 if self.carried_from else self.event.time
+        return max(self.there_from, self.carried_from.time + 1 if self.carried_from else self.time)
 
     @property
     def deletes_policy(self) -> bool:

@@ -143,7 +143,7 @@ class Finder:
         gone_at = gone.time if gone and not self.successors(gone) else FOREVER
         if self.holder.is_a("policy"):  # Its deletion is no teardown of those who hold it.
             gone_at = FOREVER
-        signs = self.signs.values() if gone_at > time else ()
+        signs = self.signs.values() if max(gone_at, self.subject.refused_at) > time else ()
         return [sign for sign in signs if any(sign.may_follow(row, gone_at) for row in takers)]
 
     def _may_take_away(self, row: LedgerRow) -> bool:

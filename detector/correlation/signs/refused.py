@@ -5,8 +5,10 @@ For example, `DeleteRolePolicy app` succeeds, and `PutRolePolicy app` fails as m
 
 from collections.abc import Iterator
 
+from msgspec.structs import replace
+
 from detector.access.attempt_log import AttemptedCall
-from detector.access.grants import GrantKind
+from detector.access.grants import GrantKind, action_for
 from detector.access.ledger import LedgerRow
 from detector.access.links import (
     is_counterpart,
@@ -18,6 +20,7 @@ from detector.access.links import (
 from detector.access.losses import SNAPSHOT_ACTION, AccessLoss
 from detector.access.remaining import is_back, remaining
 from detector.access.successors import fate_of
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS
 from detector.correlation.evidence import Finding
 from detector.correlation.signs import Sign
 from detector.rules.schema import NARROWED, ReplaceRule
@@ -57,7 +60,8 @@ class Refused(Sign[ReplaceRule]):
                 continue
             if not self.ledger.got_through(self.key.account, call, time):
                 is_direct = call.event.id in direct
-                yield Finding(self.rule.id, loss, time, refusal=call, is_direct=is_direct)
+                blamed = self._on_new_holder(loss, call) if is_direct else loss
+                yield Finding(self.rule.id, blamed, time, refusal=call, is_direct=is_direct)
 
     def holds(self, finding: Finding, left: AccessLoss) -> bool:
         assert finding.refusal is not None
@@ -91,6 +95,20 @@ class Refused(Sign[ReplaceRule]):
             if is_aimed and not was_failing_before(self.holder, loss, call, start - 1):
                 yield call
 
+    def _on_new_holder(self, loss: AccessLoss, call: AttemptedCall) -> AccessLoss:
+        """The loss, as that of a holder that was torn down and is there again for the refusal."""
+        time, latest = call.event.time, self.holder.existence(call.event.time)
+        if latest is None or latest.time < loss.time or latest.event.id == loss.event.id:
+            return loss
+        # A resource's creation is not in the ledger, but a put that finds none is no refusal.
+        is_put = call.event.action == action_for(self.key.subject, loss.kind, puts=True)
+        is_shown = (
+            is_put and time > latest.time and not self.key.subject.startswith(PRINCIPAL_KINDS)
+        )
+        is_there = latest.is_creation or is_shown
+        is_new = is_there and fate_of(self.holder, loss.time, time).is_torn_down
+        return replace(loss, there_from=latest.time + 1) if is_new else loss
+
     def _is_removed(self, finding: Finding) -> bool:
         """Whether the grant is still gone from a holder that is still there."""
         loss, time = finding.loss, finding.time
@@ -100,5 +118,5 @@ class Refused(Sign[ReplaceRule]):
             return True
         heir = fate_of(self.holder, loss.followed_from, time).heir
         latest = heir and heir.existence(time)
-        is_deleted = latest and latest.is_deletion and latest.time >= loss.counts_from.time
-        return heir is not None and not is_deleted
+        since = max(loss.counts_from.time, loss.there_from)
+        return heir is not None and not (latest and latest.is_deletion and latest.time >= since)
