@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from detector.access.attempts import Attempt
 from detector.access.grants import GrantKind
 from detector.access.names import SimilarNames
+from detector.cloudtrail.error_codes import DENIAL_CODES
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
 
@@ -75,6 +76,10 @@ class AttemptLog:
                 call for holder in holders for call in self._by_holder[holder]
             )
         return self._alike[stem]
+
+    @cached_property
+    def denied(self) -> "AttemptLog":
+        return AttemptLog(call for call in self.calls if call.event.error_code in DENIAL_CODES)
 
     @cached_property
     def _by_holder(self) -> dict[str, list[AttemptedCall]]:

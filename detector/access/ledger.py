@@ -188,8 +188,9 @@ class Ledger(ABC):
     def unaimed(
         self, account: str | None, caller: str | None, action: str, start: int, end: int
     ) -> Iterator[AttemptedCall]:
-        """The caller's refused grants by this action whose records name no holder."""
-        return self._attempts(unaimed_topic(account, caller, action), start, end)
+        """The caller's denied grants by this action whose records name no holder."""
+        topic = unaimed_topic(account, caller, action)
+        return self._watched(topic, self.load_attempts(topic, start, end).denied, start, end)
 
     def refused_grants(
         self, account: str | None, caller: str | None, start: int, end: int

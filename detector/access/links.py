@@ -22,7 +22,6 @@ from detector.access.holdings import holdings_at
 from detector.access.ledger import Ledger, LedgerRow
 from detector.access.losses import AccessLoss
 from detector.access.successors import fate_of, likely_successors
-from detector.cloudtrail.error_codes import DENIAL_CODES
 from detector.cloudtrail.subjects import SubjectKey, short_name, subject_name
 from detector.policy.permissions import Statements, overlap
 from detector.policy.statements import intended_statements, statements_of
@@ -54,7 +53,7 @@ def unaimed_counterparts(
     """
     action = action_for(holder.key.subject, loss.kind, puts=True) or ""
     calls = holder.ledger.unaimed(holder.key.account, loss.event.caller, action, start, end)
-    return (call for call in islice(calls, _MOST_UNAIMED) if call.event.error_code in DENIAL_CODES)
+    return islice(calls, _MOST_UNAIMED)
 
 
 def is_counterpart(holder: Holder, loss: AccessLoss, call: AttemptedCall) -> bool:

@@ -43,3 +43,12 @@ def test_a_bucket_that_is_made_again_and_refused_its_policy():
     assert found(*story, call(3, "PutBucketPolicy", "NoSuchBucket")) == []
     story += [call(2, "CreateBucket"), call(3, "PutBucketPolicy", "MalformedPolicy")]
     assert spans(*story, call(60, "PutBucketPolicy")) == [(0, "restored", 60)]
+
+
+@pytest.mark.parametrize("since", [-6000, -60])
+def test_throttled_calls_do_not_hide_a_denial_that_names_no_holder(since):
+    def add(at, code):
+        return record(at, "iam:AddUserToGroup", error=(code, ""))
+
+    throttled = [add(since + number, "Throttling") for number in range(25)]
+    assert pages(*throttled, iam.leave(0), add(1, "AccessDenied")) == ["iam-group-membership-lost"]
