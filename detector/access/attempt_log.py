@@ -65,9 +65,6 @@ class AttemptLog:
         first = bisect_left(self.calls, start, key=_TIME)
         return map(self.calls.__getitem__, range(first, bisect_right(self.calls, end, key=_TIME)))
 
-    def named(self, key: SubjectKey) -> "AttemptLog":
-        return AttemptLog(self._by_holder.get(key.subject, ()))
-
     def like(self, stem: str) -> "AttemptLog":
         """The attempts whose holder has a similar name, as `role/api-v2` is to the stem `api`."""
         if stem not in self._alike:

@@ -22,7 +22,7 @@ from detector.access.attempt_log import (
 from detector.access.denials import DeniedCall
 from detector.access.edits import EMPTY_POLICY, Edit, edited
 from detector.access.grants import CANCEL_DELETION, EDITABLE, GrantChange, GrantKind, Slot
-from detector.access.names import stem_of
+from detector.access.names import searches
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 
@@ -216,23 +216,25 @@ class Ledger(ABC):
         self.watch(grants_topic(key), event.time, until)
         return False
 
-    def creations(self, model: SubjectKey, caller: str | None, start: int, end: int) -> list[str]:
-        """The roles or policies named like `model` that the caller created, or tried to.
+    def creations(
+        self, model: SubjectKey, caller: str | None, start: int, end: int
+    ) -> dict[str, int]:
+        """When the caller first tried to create each role or policy that is named like `model`.
 
-        The model's own name comes first. Of the others, only the first few are given.
+        Each search gives only its first few, and a narrower one follows if it may have had more.
         """
         topic = creations_topic(model.account, caller, model.subject)
-        log = self.load_attempts(topic, start, end)
-        own = [model.subject] if any(log.named(model).between(start, end)) else []
-        similar: dict[str, None] = {}
-        stem = stem_of(model.subject)
-        for call in self._watched(topic, log.like(stem), start, end, stem):
-            similar[subject_key(call.attempt.holder or "")] = None
-            if len(similar) == _MOST_SIMILAR:
-                self.watch(aimed_topic(model), start, end)
-                self.watch(grants_topic(model), start, end)
+        log, found = self.load_attempts(topic, start, end), dict[str, int]()
+        for search in searches(model.subject):
+            first: dict[str, int] = {}
+            for call in self._watched(topic, log.like(search), start, end, search):
+                first.setdefault(subject_key(call.attempt.holder or ""), call.event.time)
+                if len(first) == _MOST_SIMILAR:
+                    break
+            found |= first
+            if len(first) < _MOST_SIMILAR:
                 break
-        return list(dict.fromkeys([*own, *similar]))
+        return found
 
     def denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
         self.watch(denials_topic(key), start, end)

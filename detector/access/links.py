@@ -21,7 +21,7 @@ from detector.access.holder import Holder
 from detector.access.holdings import holdings_at
 from detector.access.ledger import Ledger, LedgerRow
 from detector.access.losses import AccessLoss
-from detector.access.successors import fate_of, likely_successors
+from detector.access.successors import created_like, fate_of, likely_successors
 from detector.cloudtrail.subjects import SubjectKey, short_name, subject_name
 from detector.policy.permissions import Statements, overlap
 from detector.policy.statements import intended_statements, statements_of
@@ -152,13 +152,12 @@ def _refused_creations(
     models = [holder.other(f"policy/{subject_name(name)}") for name in names]
     if holder.is_a("role") and fate_of(holder, loss.time, end).deletion:
         models.append(holder)
-    ledger, caller = holder.ledger, loss.event.caller
-    created = (name for model in models for name in ledger.creations(model.key, caller, start, end))
-    for target in dict.fromkeys(map(holder.other, created)):
-        for call in ledger.aimed_at(target.key, start, end):
+    created = (target for model in models for target in created_like(model, loss.event, start, end))
+    for target in dict.fromkeys(created):
+        for call in holder.ledger.aimed_at(target.key, start, end):
             time = max(loss.time, call.event.time)
             is_needed = target.is_a("policy") or fate_of(holder, loss.time, time).deletion
-            if call.creates and call.event.caller == caller and is_needed:
+            if call.creates and call.event.caller == loss.event.caller and is_needed:
                 yield call
 
 

@@ -16,20 +16,28 @@ _SUFFIX = re.compile(
 )
 _CLOUDFORMATION_SUFFIX = re.compile(r"-(?=(?:.*[A-Z]){4})[A-Za-z\d]{12,13}$")
 _SHORTEST_STEM = 3
+_DIGITS = re.compile(r"\d+")
 
 
 class SimilarNames:
     """An index of names, which finds those similar to one without comparing it to them all."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._by_stem = defaultdict(set)
-        for name in names:
+        self._by_stem, self._by_whole = defaultdict(set), defaultdict(set)
+        for name in set(names):
             self._by_stem[stem_of(name)].add(name)
-        self._forward = sorted(self._by_stem)
+            self._by_whole[subject_name(name).lower()].add(name)
+        self._forward, self._whole = sorted(self._by_stem), sorted(self._by_whole)
         self._backward = sorted(stem[::-1] for stem in self._by_stem)
 
     def like(self, stem: str) -> list[str]:
-        """The names that are similar to any name with this stem."""
+        """The names that are similar to any with this stem, or that fit one of the `searches`."""
+        if stem.endswith("$"):
+            return list(self._by_whole.get(stem[:-1], ()))
+        if stem.endswith("*"):
+            longer = _starting_with(self._whole, stem[:-1])
+            fitting = (whole for whole in longer if not whole[len(stem) - 1 :][:1].isdigit())
+            return [name for whole in fitting for name in self._by_whole[whole]]
         half = max(len(stem) - 1, 0) // 2  # A slip leaves the first half or the last as it is.
         candidates = {
             *_starting_with(self._forward, stem[:half]),
@@ -38,6 +46,24 @@ class SimilarNames:
         }
         similar = (other for other in candidates if _are_similar_stems(stem, other))
         return [name for other in similar for name in self._by_stem[other]]
+
+
+def searches(name: str) -> tuple[str, str, str]:
+    """Ever narrower searches for `role/tenant-7`: `tenant-8`, `tenant-7-v2`, and itself."""
+    whole = subject_name(name).lower()
+    return stem_of(name), f"{whole}*", f"{whole}$"
+
+
+def sibling_in(name: str, model: str) -> str | None:
+    """The model's name with another number, as `tenant-8-v2` has `tenant-8` for `tenant-7`."""
+    own, whole = subject_name(model).lower(), subject_name(name).lower()
+    found = _numbered(*_DIGITS.split(own)).match(whole)
+    return found[0] if found and found[0] != own else None
+
+
+@lru_cache(maxsize=1024)
+def _numbered(*words: str) -> re.Pattern[str]:
+    return re.compile(_DIGITS.pattern.join(map(re.escape, words)))
 
 
 def _starting_with(ordered: list[str], start: str) -> list[str]:

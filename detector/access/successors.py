@@ -7,8 +7,10 @@ the deletion: `DeleteRole api`, then `CreateRole api-v2`.
 from typing import NamedTuple
 
 from detector.access.holder import Holder
-from detector.access.ledger import LedgerRow
+from detector.access.ledger import EXISTENCE, LedgerRow
+from detector.access.names import sibling_in
 from detector.cloudtrail.event import Event
+from detector.util.durations import HOUR
 
 
 class Fate(NamedTuple):
@@ -28,8 +30,11 @@ def fate_of(holder: Holder, since: int, time: int) -> Fate:
     fate = _first_to_stay(tried, deletion, time)
     if fate is None:
         # The mended change may give it another name, and anyone may bring the role itself back.
-        later = [*late_successors(holder, deletion, time), holder]
-        fate = _first_to_stay(later, deletion, time)
+        later = late_successors(holder, deletion, time)
+        if not any(sibling_in(first.key.subject, holder.key.subject) for first in tried):
+            # A change that kept the number of `tenant-7` is not mended by a new `tenant-99`.
+            later = [late for late in later if not sibling_in(late.key.subject, holder.key.subject)]
+        fate = _first_to_stay([*later, holder], deletion, time)
     return fate or Fate(None, deletion)
 
 
@@ -71,11 +76,24 @@ def _first_deletion(holder: Holder, start: int, end: int) -> LedgerRow | None:
     return next((row for row in holder.rows(start, end) if row.is_deletion), None)
 
 
+def created_like(model: Holder, change: Event, start: int, end: int) -> list[Holder]:
+    """The roles or policies that a change's caller tried to create for `model`, nearest first."""
+    tried, own = model.ledger.creations(model.key, change.caller, start, end), model.key.subject
+    names = [name for name, time in tried.items() if not _is_for_sibling(model, name, change, time)]
+    return list(map(model.other, sorted(names, key=lambda name: (name != own, own not in name))))
+
+
+def _is_for_sibling(model: Holder, name: str, change: Event, time: int) -> bool:
+    """Whether `tenant-8-v2` is for the role `tenant-8`, which is old or has just been deleted."""
+    sibling = sibling_in(name, model.key.subject)
+    slots = model.other(f"role/{sibling}").slots(time - 1) if sibling else {}
+    latest = slots.get(EXISTENCE)
+    return latest.is_deletion == (latest.time > change.time - HOUR) if latest else bool(slots)
+
+
 def _created_by_deleter(holder: Holder, deletion: Event, start: int, end: int) -> list[Holder]:
-    if not (deletion.caller and holder.is_a("role") and start <= end):
-        return []
-    created = holder.ledger.creations(holder.key, deletion.caller, start, end)
-    return [holder.other(name) for name in created]
+    may_have_any = deletion.caller and holder.is_a("role") and start <= end
+    return created_like(holder, deletion, start, end) if may_have_any else []
 
 
 def _first_to_stay(tried: list[Holder], deletion: Event, time: int) -> Fate | None:
