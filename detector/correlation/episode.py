@@ -49,6 +49,7 @@ from detector.rules.schema import (
     Rule,
     consults_ledger,
     is_as_severe,
+    matches_any,
 )
 from detector.util.durations import DAY, MINUTE
 
@@ -105,6 +106,9 @@ class Episode(RuleState[LedgerRule], kw_only=True):
 
     def clear(self) -> None:
         self.incident, self.failures, self.counted, self.earlier_denials = None, [], {}, {}
+
+    def lacks(self, name: str) -> bool:
+        return self.incident is not None and self.incident.lacks(name)
 
     def open_losses(self) -> list[AccessLoss]:
         losses = self.incident.losses.values() if self.incident else ()
@@ -273,7 +277,8 @@ class Episodes(Struct, omit_defaults=True):
         """Applies one second. `tracked` are the items in incidents of rules without `grants`."""
         for rule, episode, _ in list(self.open(rules)):
             for refusal in filter(episode.is_retry, evidence.refusals):
-                if rule.id not in refusal.attempt.ignored_by:
+                is_excluded = matches_any(refusal.event.caller, rule.exclude.callers)
+                if not (is_excluded or rule.id in refusal.attempt.ignored_by):
                     episode.count(refusal, time, evidence.size_in_place)
             self._end_if_mended(rule, episode, evidence)
         for finding in evidence.findings:
@@ -296,15 +301,18 @@ class Episodes(Struct, omit_defaults=True):
         carried = None if loss.carried_from or not finding.refusal else self.carried.get(item)
         if loss.time <= max(self.meant.get(item, -1), carried.time if carried else -1):
             return None
-        firm = {
-            e.id: incident for e, _, incident in self.open(rules) if not _is_doubtful(e, incident)
-        }
+        firm, twin = {}, None
+        for other, _, incident in self.open(rules):
+            if not _is_doubtful(other, incident):
+                firm[other.id] = incident
+            elif other.evidence == rule.evidence and incident.lacks(item):
+                twin = other.id  # A rule and a user's copy of it share one incident.
         owner = next((owner for owner, incident in firm.items() if incident.lacks(item)), None)
         if sign_of(rule).is_weak:
-            return None if owner or loss.time <= self.covered.get(item, -1) else rule.id
+            return None if owner or loss.time <= self.covered.get(item, -1) else twin or rule.id
         if owner is None and not loss.is_harmless:
             owner = next((other for other in firm if _is_same_change(firm[other], loss)), None)
-        return owner or rule.id
+        return owner or twin or rule.id
 
     def forget_before(self, time: int) -> None:
         oldest = time - _LOSSES_MATTER_FOR
@@ -317,25 +325,28 @@ class Episodes(Struct, omit_defaults=True):
     def _add(self, rules: Mapping[str, Rule], finding: Finding, evidence: Evidence) -> None:
         if (home := self.home_of(rules, finding)) is None:
             return
-        rule, item = rules[finding.rule], finding.loss.name.lower()
+        rule, owner, item = rules[finding.rule], rules[home], finding.loss.name.lower()
+        assert consults_ledger(rule)
+        assert consults_ledger(owner)
         episode = self.by_rule.setdefault(home, Episode())
-        if home != rule.id and not is_as_severe(rules[home], rule):
-            episode = self._hand_over(episode, rule.id)
+        is_judged = owner.evidence == rule.evidence and episode.lacks(item)
+        if not (is_judged or is_as_severe(owner, rule)):
+            episode = self._hand_over(episode, rule.id, item)
         incident = episode.add(finding, evidence)
         incident.never_quiet |= isinstance(rule, RemovalRule) and rule.quiet is None
-        assert consults_ledger(rule)
         if not (sign_of(rule).is_weak or finding.loss.is_harmless):
             for other_rule, other, doubted in list(self.open(rules)):
                 if other is not episode and _is_doubtful(other_rule, doubted):
                     other.give_up(item)
 
-    def _hand_over(self, episode: Episode, rule_id: str) -> Episode:
-        """Moves an open incident to another rule, unless that rule has one open already."""
+    def _hand_over(self, episode: Episode, rule_id: str, item: str) -> Episode:
+        """Moves an open incident to another rule, or only the item if that rule has one open."""
         heir = self.by_rule.setdefault(rule_id, Episode())
         if heir.incident:
-            return episode
-        heir = self.by_rule[rule_id] = replace(episode, ended=heir.ended)
-        episode.clear()
+            episode.give_up(item)
+        else:
+            heir = self.by_rule[rule_id] = replace(episode, ended=heir.ended)
+            episode.clear()
         return heir
 
     def _end_if_mended(self, rule: LedgerRule, episode: Episode, evidence: Evidence) -> None:

@@ -144,7 +144,9 @@ class Finder:
         if self.holder.is_a("policy"):  # Its deletion is no teardown of those who hold it.
             gone_at = FOREVER
         signs = self.signs.values() if max(gone_at, self.subject.refused_at) > time else ()
-        return [sign for sign in signs if any(sign.may_follow(row, gone_at) for row in takers)]
+        # Rules with one sign go together, since the first of them takes the others' timers.
+        kept = {type(sign) for sign in signs for row in takers if sign.may_follow(row, gone_at)}
+        return [sign for sign in signs if type(sign) in kept]
 
     def _may_take_away(self, row: LedgerRow) -> bool:
         grant = row.grant

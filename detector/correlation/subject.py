@@ -1,6 +1,6 @@
 """The subject of a timeline, with the answers about its losses that several signs need."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from detector.access.attempt_log import AttemptedCall
 from detector.access.denials import DeniedCall
@@ -83,15 +83,14 @@ class Subject:
 
     def excludes(self, rule: LossRule, loss: AccessLoss, call: AttemptedCall | None) -> bool:
         """Whether the subject, the remover or the refused caller is left alone."""
-        callers = {loss.event.caller, call.event.caller if call else None}
-        rules = self._with_lenders(rule, loss)
-        return any(other.exclude.cover(self.key, caller) for other in rules for caller in callers)
+        callers = loss.event.caller, call.event.caller if call else None
+        return self._is_left_alone(
+            rule, loss, lambda other: any(other.exclude.cover(self.key, one) for one in callers)
+        )
 
     def ignores(self, rule: LossRule, loss: AccessLoss, call: AttemptedCall) -> bool:
         ignoring = call.attempt.ignored_by
-        return bool(ignoring) and any(
-            each.id in ignoring for each in self._with_lenders(rule, loss)
-        )
+        return bool(ignoring) and self._is_left_alone(rule, loss, lambda by: by.id in ignoring)
 
     def belongs_to_policy(self, loss: AccessLoss, time: int, *, ever: bool) -> bool:
         """Whether the lost attachment is of a policy that was deleted and refused its recreation.
@@ -101,8 +100,8 @@ class Subject:
         if loss.kind is not GrantKind.ATTACHMENT or loss.event.caller is None or not loss.link:
             return False
         key = SubjectKey.of(self.key.account, loss.link)
-        rule = next(iter(self._replacing([GrantKind.POLICY])), None)
-        if rule is None or rule.exclude.cover(key, loss.event.caller):
+        rules, caller = self._replacing(GrantKind.POLICY), loss.event.caller
+        if not (rule := next((one for one in rules if not one.exclude.cover(key, caller)), None)):
             return False
         policy = Holder(self.ledger, key, rule.successor_within)
         rows = policy.rows(loss.time, min(time, loss.time + rule.within))
@@ -114,12 +113,14 @@ class Subject:
         former = [row.subject for row in policy.holders(loss.time - rule.within, deletion.time)]
         return ever or not is_attached_again(policy, deletion.time, former, time)
 
-    def _with_lenders(self, rule: LossRule, loss: AccessLoss) -> list[LossRule]:
-        """The rule, and those whose `exclude` and `ignore` it inherits for this loss."""
+    def _is_left_alone(
+        self, rule: LossRule, loss: AccessLoss, leaves: Callable[[LossRule], bool]
+    ) -> bool:
+        """Whether the rule `leaves` the loss, or inherits that from every rule for its kind."""
         # A role that is deleted loses every kind of policy.
         kinds = [GrantKind.INLINE, GrantKind.ATTACHMENT] if loss.with_holder else [loss.kind]
-        return [rule, *self._replacing(kinds)] if rule.inherit_exclusions else [rule]
+        lenders = filter(None, map(self._replacing, kinds)) if rule.inherit_exclusions else ()
+        return leaves(rule) or any(all(map(leaves, rules)) for rules in lenders)
 
-    def _replacing(self, kinds: list[GrantKind]) -> list[ReplaceRule]:
-        rules = (rule for rule in self._every_rule if isinstance(rule, ReplaceRule))
-        return [rule for rule in rules if any(kind in rule.grants for kind in kinds)]
+    def _replacing(self, kind: GrantKind) -> list[ReplaceRule]:
+        return [r for r in self._every_rule if isinstance(r, ReplaceRule) and r.judges(kind)]

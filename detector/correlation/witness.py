@@ -264,8 +264,7 @@ class Witness:
         """Adds the denials around the finding's loss, unless its incident has them already."""
         loss, episodes = finding.loss, self._state.episodes
         start, home = loss.counts_from.time, episodes.home_of(self._rules, finding)
-        episode = episodes.by_rule.get(home or "")
-        is_known = episode and episode.incident and episode.incident.lacks(loss.name)
+        is_known = home in episodes.by_rule and episodes.by_rule[home].lacks(loss.name)
         if home is None or is_known or (loss.name, start) in evidence.denials:
             return
         denials = evidence.denials[loss.name, start] = Denials(Impact(), {})

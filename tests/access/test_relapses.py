@@ -2,10 +2,10 @@
 
 import pytest
 
-from tests.access.stories import FAILS, SEND, role
+from tests.access.stories import FAILS, SEND, found, pages, role
 from tests.correlation.folding import denied_put, spans
 from tests.support import iam
-from tests.support.records import delete, put, refused
+from tests.support.records import delete, put, record, refused
 
 LOST = "iam-inline-policy-lost"
 
