@@ -7,7 +7,7 @@ on. In order:
 1. A loss, with a firm sign. Lost access explains every refusal and rewrite around it.
 2. A run of refused calls. Where two rules count one action, that which needs fewer calls says it.
 3. A run of calls that succeed. Two owners that overwrite each other are two runs, and one problem.
-4. A removal, by a rule that is itself `auto`.
+4. A removal, by a rule that is itself `auto`. A weak sign of the same loss says as much.
 """
 
 from bisect import bisect_right
@@ -17,6 +17,7 @@ from detector.access.ledger import FOREVER
 from detector.correlation.fold import Rules
 from detector.correlation.incident import Incident
 from detector.correlation.signs import sign_of
+from detector.rules.loading import builtin_rules
 from detector.rules.schema import RepeatRule, Rule, YieldTo, consults_ledger, is_as_severe
 
 
@@ -39,7 +40,7 @@ def suppresses(other: Incident, incident: Incident, rules: Rules) -> bool:
     if not (rule and other_rule) or (other.is_drill and not incident.is_caused_by_drill):
         return False
     if rule.yields_to == "auto":
-        return _says_more(other, other_rule, incident, rule)
+        return _says_more(other, incident, rules)
     if other.rule == incident.rule and _age(other) >= _age(incident):
         return False
     named = (YieldTo(rule=to) if isinstance(to, str) else to for to in rule.yields_to)
@@ -47,10 +48,13 @@ def suppresses(other: Incident, incident: Incident, rules: Rules) -> bool:
     return any(to.rule == other.rule and (is_same_item or not to.same_item) for to in named)
 
 
-def _says_more(other: Incident, other_rule: Rule, incident: Incident, rule: Rule) -> bool:
+def _says_more(other: Incident, incident: Incident, rules: Rules) -> bool:
+    rule, other_rule = rules[incident.rule], rules[other.rule]
     if other_rule.yields_to != "auto":
-        is_weak = consults_ledger(other_rule) and sign_of(other_rule).is_weak
-        return bool(other.losses) and not is_weak and is_as_severe(other_rule, rule)
+        if consults_ledger(other_rule) and sign_of(other_rule).is_weak:
+            return bool(incident.losses) and incident.losses.keys() <= other.losses.keys()
+        is_grave = consults_ledger(other_rule) or is_as_severe(other_rule, rule)
+        return bool(other.losses) and is_grave and not suppresses(incident, other, rules)
     theirs, own = _rank(other, other_rule), _rank(incident, rule)
     if other.failures and incident.failures:
         is_same_call = other.latest.action == incident.latest.action
@@ -58,10 +62,9 @@ def _says_more(other: Incident, other_rule: Rule, incident: Incident, rule: Rule
     return theirs < own
 
 
-def _rank(incident: Incident, rule: Rule) -> tuple[int, int, tuple[int, str], str]:
-    if isinstance(rule, RepeatRule):
-        return 2 if incident.failures else 3, rule.count, _age(incident), rule.id
-    return 4, 0, _age(incident), rule.id
+def _rank(incident: Incident, rule: Rule) -> tuple[int, int, tuple[int, str], bool, str]:
+    kind = (2 if incident.failures else 3, rule.count) if isinstance(rule, RepeatRule) else (4, 0)
+    return *kind, _age(incident), rule.id in builtin_rules(), rule.id
 
 
 def _age(incident: Incident) -> tuple[int, str]:

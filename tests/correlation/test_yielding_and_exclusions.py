@@ -1,7 +1,8 @@
 import pytest
+from msgspec.structs import replace
 
 from detector.rules.loading import load_rules
-from tests.correlation.folding import incidents, only, spans
+from tests.correlation.folding import RULES, incidents, only, spans
 from tests.support.records import ACCOUNT, BAD, delete, denied, loss, policy, put, record, refused
 
 LOST = "iam-inline-policy-lost"
@@ -108,3 +109,22 @@ def test_an_excluded_callers_calls_do_not_count_in_a_run():
     rules = excluding("policy-write-loop", callers=["ci"])
     writes = [put(at, by=by) for at in range(5) for by in ("ci", "deployer")]
     assert only(*writes, rules=rules).count == 5
+
+
+@pytest.mark.parametrize(
+    ("override", "shown"),
+    [({"severity": "info"}, LOST), ({"yields_to": ["policy-rejected"]}, "policy-rejected")],
+)
+def test_a_tuned_loss_and_its_retries_are_still_one_incident(override, shown):
+    assert fired(delete(0), *retries(1), rules=load_rules(overrides={LOST: override})) == [shown]
+
+
+def test_a_brief_grant_that_a_person_misses_is_one_warning():
+    assert fired(put(0), delete(30), denied(60, agent="Mozilla/5"), now=900) == [
+        "iam-access-dropped"
+    ]
+
+
+def test_a_copy_of_a_rule_about_retries_hides_its_model():
+    rules = RULES | {"zz": replace(RULES["policy-rejected"], id="zz")}
+    assert fired(*retries(0), rules=rules) == ["zz"]
