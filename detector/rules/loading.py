@@ -1,18 +1,21 @@
 """Loads the built-in rules and the user's folders, and applies the config's overrides."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from functools import cache
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from detector.rules.routes import routes_of
-from detector.rules.schema import Rule
+from detector.rules.schema import Rule, consults_ledger
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert, read_yaml
 
 _SELECTING_KEYS = {"remove", "apply", "revise", "subject", "item"}
+_TRACKER_KEYS = sorted({*_SELECTING_KEYS, "create", "destroy", "subject_type", "document"})
 Overrides = Mapping[str, Mapping[str, Any]]
 
 
@@ -34,7 +37,14 @@ def load_rules(folders: Iterable[Path] = (), overrides: Overrides | None = None)
         rules[rule.id], origins[rule.id] = rule, path
     for rule_id, path in origins.items():
         _check_yields_to(rules[rule_id], rules, path)
-    return _overridden(rules, overrides or {})
+    rules = _overridden(rules, overrides or {})
+    # What a built-in says beside `grants`, the ledger does too.
+    shipped = list(filter(consults_ledger, builtin_rules().values()))
+    for rule, key in product(filter(consults_ledger, rules.values()), _TRACKER_KEYS):
+        if all(getattr(rule, key) != getattr(builtin, key) for builtin in shipped):
+            message = "rule %s: `%s` has no effect, since a rule with `grants` reads the ledger"
+            logging.getLogger("detector").warning(message, rule.id, key)
+    return rules
 
 
 @cache

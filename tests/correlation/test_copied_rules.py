@@ -72,3 +72,18 @@ def test_an_excluded_callers_retry_is_not_counted():
     rules = load_rules(overrides={INLINE: {"exclude": {"callers": ["sandbox"]}}})
     retries = [iam.put(1, **FAILS), iam.put(60, by="sandbox", **FAILS)]
     assert only(*role(), iam.delete(0), *retries, rules=rules).failures == 1
+
+
+@pytest.mark.parametrize(
+    ("rule_id", "override", "key"),
+    [
+        ("sqs-queue-policy-lost", {"apply": "sqs:AddPermission"}, "apply"),
+        (INLINE, {"destroy": "iam:DeleteUser"}, "destroy"),
+        (INLINE, {"remove": "iam:DeleteRolePolicy", "grants": ["inline"]}, "remove"),
+        (INLINE, {"remove": "iam:DeleteRolePolicy"}, None),
+        (INLINE, {"within": "1m"}, None),
+    ],
+)
+def test_a_key_that_the_ledger_passes_over_is_warned_of(caplog, rule_id, override, key):
+    load_rules(overrides={rule_id: override})
+    assert [record.args for record in caplog.records] == ([(rule_id, key)] if key else [])
