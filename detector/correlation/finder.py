@@ -76,6 +76,8 @@ class Finder:
         timed = set()
         for sign in signs:
             for finding in sign.due(loss) if type(sign) not in timed and sign.judges(loss) else ():
+                is_in_reach = finding.time <= loss.counts_from.time + sign.reach(sign.rule)
+                assert is_in_reach, f"{type(sign).__name__} must give a longer `reach`"
                 if not self.subject.excludes(sign.rule, finding.loss, finding.refusal):
                     if finding.is_timed and sign.rule.judges(loss.kind):
                         timed.add(type(sign))
@@ -92,8 +94,9 @@ class Finder:
         recent = {(lost.time, lost.slot): lost for lost in self._recent(denial, event.time)}
         for identity, loss in sorted((recent | ongoing).items()):
             is_open = identity in ongoing
+            age = 0 if is_open else event.time - loss.time
             for sign in self.signs.values():
-                counts = sign.counts(denied, loss, 0 if is_open else event.time - loss.time)
+                counts = age <= sign.denial_reach(sign.rule) and sign.counts(denied, loss, age)
                 if counts and not self.subject.excludes(sign.rule, loss, None):
                     yield Finding(sign.rule.id, loss, event.time, denial=event, is_open=is_open)
 

@@ -87,3 +87,9 @@ def test_an_excluded_callers_retry_is_not_counted():
 def test_a_key_that_the_ledger_passes_over_is_warned_of(caplog, rule_id, override, key):
     load_rules(overrides={rule_id: override})
     assert [record.args for record in caplog.records] == ([(rule_id, key)] if key else [])
+
+
+@pytest.mark.parametrize(("after", "count"), [("1m", 1), ("1h", 0)])
+def test_standing_after_holds_for_a_denial_too(after, count):
+    rules = load_rules(overrides={"iam-removal-caused-denials": {"standing_after": after}})
+    assert len(found(iam.put(-600), iam.delete(0), iam.denied(60), rules=rules)) == count

@@ -10,6 +10,7 @@ until an event arrives that is older than it.
 from collections.abc import Iterable
 from functools import cache
 from importlib import import_module
+from inspect import getmembers, isclass
 from typing import Any, ClassVar, Generic, TypeVar
 
 from detector.access.denials import DeniedCall
@@ -19,13 +20,13 @@ from detector.access.ledger import LedgerRow
 from detector.access.losses import AccessLoss
 from detector.correlation.evidence import Finding
 from detector.correlation.subject import Subject
-from detector.rules.schema import LedgerRule, LossRule
+from detector.rules.schema import LedgerRule, RemovalRule
 
-R = TypeVar("R", bound=LossRule)
+R = TypeVar("R", bound=LedgerRule)
 
 
 class Sign(Generic[R]):
-    """One rule's search of one subject's losses. A sign overrides `due`, `counts` or both."""
+    """One rule's search of one subject's losses. A sign needs only `due`, `counts` or both."""
 
     is_weak: ClassVar[bool] = False
     """A weak sign only raises a doubt, and gives way to any other sign of the same loss."""
@@ -37,19 +38,19 @@ class Sign(Generic[R]):
     @classmethod
     def reach(cls, rule: R) -> int:
         """The longest time from a loss to a finding of `due`."""
-        raise NotImplementedError
+        return 0 if cls.due is Sign.due else rule.within + getattr(rule, "wait", 0)
 
     @classmethod
     def denial_reach(cls, rule: R) -> int:
-        """The longest time from a loss to a denial that `counts`."""
-        return 0
+        """The longest time from a loss to a denial that `counts` is asked about."""
+        return 0 if cls.counts is Sign.counts else rule.within
 
     def may_follow(self, row: LedgerRow, gone_at: int) -> bool:
         """Whether the change is worth measuring. `gone_at` is when the holder is torn down.
 
         This is only for speed: answer no where `due` would find nothing that holds.
         """
-        return True
+        return type(self).due is not Sign.due
 
     def judges(self, loss: AccessLoss) -> bool:
         """Whether `due` is asked about the loss.
@@ -70,7 +71,9 @@ class Sign(Generic[R]):
 
     def holds(self, finding: Finding, left: AccessLoss) -> bool:
         """Whether the finding stands when it falls due. `left` is what is still gone by then."""
-        return left.takes_access and self.rule.judges(left.kind)
+        after = getattr(self.rule, "standing_after", None)
+        is_lost = left.takes_access and self.rule.judges(left.kind)
+        return is_lost and (after is None or self.subject.was_standing(finding.loss, after))
 
 
 def sign_of(rule: LedgerRule) -> type[Sign[Any]]:
@@ -80,4 +83,5 @@ def sign_of(rule: LedgerRule) -> type[Sign[Any]]:
 @cache
 def _sign_named(evidence: str) -> type[Sign[Any]]:
     module = import_module(f"{__name__}.{evidence}")
-    return next(sign for sign in Sign.__subclasses__() if sign.__module__ == module.__name__)
+    own = (cls for _, cls in getmembers(module, isclass) if cls.__module__ == module.__name__)
+    return next(cls for cls in own if issubclass(cls, Sign))

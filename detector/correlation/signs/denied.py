@@ -1,7 +1,6 @@
 """The sign `denied`: a workload is denied what it has lost."""
 
 from detector.access.denials import DeniedCall
-from detector.access.ledger import LedgerRow
 from detector.access.losses import AccessLoss
 from detector.access.missed import is_allowed, is_lost
 from detector.access.remaining import remaining
@@ -10,19 +9,8 @@ from detector.rules.schema import RemovalRule
 
 
 class Denied(Sign[RemovalRule]):
-    @classmethod
-    def reach(cls, rule: RemovalRule) -> int:
-        return 0
-
-    @classmethod
-    def denial_reach(cls, rule: RemovalRule) -> int:
-        return rule.within
-
-    def may_follow(self, row: LedgerRow, gone_at: int) -> bool:
-        return False
-
     def counts(self, denied: DeniedCall, loss: AccessLoss, age: int) -> bool:
-        if denied.denial.by_person or age > self.rule.within:
+        if denied.denial.by_person:
             return False
         left = remaining(self.holder, loss, denied.event.time)
         return (

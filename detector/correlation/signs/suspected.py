@@ -63,12 +63,9 @@ class Suspected(Sign[RemovalRule]):
         )
 
     def holds(self, finding: Finding, left: AccessLoss) -> bool:
-        if not super().holds(finding, left):
-            return False
-        return finding.denial is not None or (
-            self._has_run_failed(finding.loss, finding.time)
-            and self.subject.was_standing(finding.loss, self.rule.standing_after or 0)
-        )
+        if finding.denial:  # It shows that the grant was in use, however new.
+            return left.takes_access and self.rule.judges(left.kind)
+        return self._has_run_failed(finding.loss, finding.time) and super().holds(finding, left)
 
     def _has_run_failed(self, loss: AccessLoss, time: int) -> bool:
         return any(

@@ -23,10 +23,6 @@ DECIDED_WITHIN = 15 * MINUTE
 
 
 class Undone(Sign[RemovalRule]):
-    @classmethod
-    def reach(cls, rule: RemovalRule) -> int:
-        return rule.wait
-
     def may_follow(self, row: LedgerRow, gone_at: int) -> bool:
         return row.time + self.rule.wait < gone_at and (
             row.event.action == SNAPSHOT_ACTION or self._is_rewritten(row.grant.slot, row.event)
@@ -38,11 +34,7 @@ class Undone(Sign[RemovalRule]):
             yield Finding(self.rule.id, blamed, loss.time + self.rule.wait)
 
     def holds(self, finding: Finding, left: AccessLoss) -> bool:
-        return (
-            super().holds(finding, left)
-            and not left.narrowed
-            and self.subject.was_standing(finding.loss, self.rule.standing_after or 0)
-        )
+        return not left.narrowed and super().holds(finding, left)
 
     def _undoing(self, loss: AccessLoss) -> Event | None:
         """The removal, if its caller had just written the grant with a tool that keeps state."""
