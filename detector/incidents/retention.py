@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from detector.access.ledger import FOREVER, denials_topic
 from detector.access.losses import change_times
 from detector.access.missed import USUAL_WITHIN
+from detector.correlation.finder import denial_reach
 from detector.correlation.fold import Rules, by_second
 from detector.correlation.subject import Subject
 from detector.correlation.verdict import settled
@@ -88,7 +89,8 @@ def _sweep(
         _advance_base(connection, timeline, rules, rulebook, base)
         timeline = timeline._replace(base=base, checkpoint=max(base, timeline.checkpoint))
     unwatched = watched_since(connection, denials_topic(timeline.name)) - 1
-    unread = min(timeline.base, expired_until - _LOOKBACK, unwatched)
+    lookback = max(_LOOKBACK, denial_reach(rules.values()) + USUAL_WITHIN)
+    unread = min(timeline.base, expired_until - lookback, unwatched)
     timelines.delete_denials(connection, key, BEFORE_ALL, unread, clock)
     is_idle = first_kept is None and timelines.first_denial(connection, key, BEFORE_ALL) is None
     if is_idle and _holds_nothing(connection, key, rules, clock):

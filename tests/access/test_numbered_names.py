@@ -9,7 +9,7 @@ from tests.support.records import seconds_of
 from tests.support.store import driven, folded_in_memory
 
 REFUSED = (1, 9)
-OPEN = [f"critical iam-access-lost role/tenant-{number} open" for number in REFUSED]
+OPEN = [f"critical iam-inline-policy-lost role/tenant-{number} open" for number in REFUSED]
 
 
 def replaced(suffix):
@@ -50,11 +50,11 @@ def test_a_refused_policy_concerns_only_the_tenant_that_it_is_named_after():
             records.append(iam.create_policy(3 + number, name, **FAILS))
         else:
             records += [iam.create_policy(3 + number, name), iam.attach(4 + number, name, holder)]
-    assert found(*records) == [line.replace("access", "inline-policy") for line in OPEN]
+    assert found(*records) == OPEN
 
 
 def test_the_next_number_is_a_successor_if_no_role_had_it():
     story = [*role(holder="role/api-1"), iam.delete(0, holder="role/api-1")]
     story += [iam.destroy(1, "role/api-1"), iam.create(2, "role/api-2", **FAILS)]
     mended = [iam.create(900, "role/api-3"), iam.put(901, holder="role/api-3")]
-    assert found(*story, *mended) == ["critical iam-access-lost role/api-1 restored"]
+    assert found(*story, *mended) == ["critical iam-inline-policy-lost role/api-1 restored"]

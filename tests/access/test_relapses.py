@@ -26,7 +26,7 @@ def test_a_grant_that_an_incident_left_gone_pages_at_once_when_it_is_refused():
 
 @pytest.mark.parametrize(("holder", "at"), [("user/ops", 2), ("group/ops", 2), ("role/api", 200)])
 def test_a_holder_that_is_made_again_and_refused_its_old_policy(holder, at):
-    story = [*role(holder=holder), iam.delete(0, holder=holder), iam.destroy(0, holder)]
+    story = [*role(holder=holder), iam.delete(0, holder=holder), iam.destroy(1, holder)]
     refusal = iam.put(at + 1, holder=holder, **FAILS)
     assert found(*story, refusal) == []
     story += [iam.create(at, holder), refusal]

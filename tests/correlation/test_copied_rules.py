@@ -13,6 +13,7 @@ from tests.support import iam
 from tests.support.iam import LONG_AGO
 
 INLINE, UNDONE, DROPPED = "iam-inline-policy-lost", "iam-access-undone", "iam-access-dropped"
+LEDGER_RULES = list(filter(consults_ledger, RULES.values()))
 REWRITTEN = [*role(), iam.put(0), iam.delete(1)]
 
 
@@ -21,7 +22,7 @@ def with_copy(rule_id, **changes):
     return RULES | {"mine": parse_rule(source, "mine.yaml")}
 
 
-@pytest.mark.parametrize("rule", filter(consults_ledger, RULES.values()), ids=lambda rule: rule.id)
+@pytest.mark.parametrize("rule", LEDGER_RULES, ids=lambda rule: rule.id)
 @pytest.mark.parametrize(
     "changes",
     [{}, {"severity": "info"}, {"within": "3m"}, {"wait": "10m"}, {"exclude": {"callers": ["x"]}}],

@@ -1,8 +1,13 @@
 import pytest
 import sqlalchemy as sa
 
+from detector.incidents.rulebook import Rulebook
+from detector.rules.loading import load_rules
 from detector.store.schema import metadata
 from detector.util.durations import DAY, HOUR
+from tests.access.stories import FAILS, SEND, role
+from tests.support import iam
+from tests.support import store as driving
 from tests.support.records import GOOD, delete, denied, loss, put, record, refused
 from tests.support.store import driven
 
@@ -112,3 +117,33 @@ def test_an_incident_goes_after_ninety_days_and_stays_gone(store_url):
         store.sweep()
         store.file([put(91 * DAY, "other")])
         assert store.incidents() == {}
+
+
+def pass_days(store, days):
+    for day in days:
+        store.catch_up(day * DAY)
+        store.sweep()
+
+
+def test_a_long_incident_stays_ended_when_its_first_events_expire(store_url):
+    story = [*role(), iam.delete(0), iam.destroy(1), iam.create(2, "role/api-v2", **FAILS)]
+    with driven(store_url) as store:
+        store.file(story)
+        pass_days(store, range(1, 41, 3))
+        store.file([iam.create(40 * DAY, "role/api-v2"), iam.put(40 * DAY, holder="role/api-v2")])
+        for day in range(41, 90, 4):
+            pass_days(store, [day])
+            store.refold()
+            assert [found.resolution for found in store.incidents().values()] == ["restored"]
+
+
+def test_a_usual_denial_is_kept_for_as_long_as_a_rule_looks_back(store_url, monkeypatch):
+    rules = load_rules(overrides={"iam-removal-caused-denials": {"within": "7d"}})
+    monkeypatch.setattr(driving, "_RULEBOOK", Rulebook(rules))
+    with driven(store_url) as store:
+        store.file([*role(), iam.denied(-600), iam.delete(0), iam.denied(6 * DAY)])
+        store.file([iam.denied(6 * DAY + 1, "sqs:SendMessage"), iam.put(7 * DAY, "other", SEND)])
+        for day in range(15, 23):
+            pass_days(store, [day])
+            store.refold()
+            assert store.incidents() == {}
