@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from msgspec.structs import replace
 
@@ -81,6 +81,12 @@ class Holdings:
 
 
 def holdings_at(ledger: Ledger, key: SubjectKey, time: int) -> Holdings:
+    if (known := ledger.remembered.get(key)) is None or known[0] != time:
+        known = ledger.remembered[key] = time, _read_holdings(ledger, key, time)
+    return cast(Holdings, known[1])
+
+
+def _read_holdings(ledger: Ledger, key: SubjectKey, time: int) -> Holdings:
     slots = ledger.slots(key, time)
     grants = {
         slot: Grant(row, _policies(ledger, key, row, slots, time), key.account)

@@ -150,6 +150,9 @@ class Ledger(ABC):
 
     def __init__(self) -> None:
         self._histories: dict[SubjectKey, History] = {}
+        self._links: dict[SubjectKey, tuple[int, list[tuple[LedgerRow, int]]]] = {}
+        self.remembered: dict[SubjectKey, tuple[int, object]] = {}
+        """Each holder's holdings at the last time asked. A role may lose a hundred grants."""
 
     def slots(self, key: SubjectKey, time: int) -> dict[Slot, LedgerRow]:
         """The row that fills each of the holder's slots at the end of that second."""
@@ -179,7 +182,10 @@ class Ledger(ABC):
     def holders(self, key: SubjectKey, start: int, end: int) -> list[LedgerRow]:
         """The attachments or memberships of this policy or group in the period, oldest first."""
         self.watch(holders_topic(key), -1, end)
-        return sorted(self.load_holders(key, start, end), key=lambda row: (row.time, row.subject))
+        if key not in self._links or start < self._links[key][0]:
+            links = self.load_holders(key, start)
+            self._links[key] = start, sorted(links, key=lambda at: (at[0].time, at[0].subject))
+        return [row for row, until in self._links[key][1] if until > start and row.time <= end]
 
     def aimed_at(self, key: SubjectKey, start: int, end: int) -> Iterator[AttemptedCall]:
         """The refused writes, by anyone, that would have created the holder or given it a grant."""
@@ -242,7 +248,7 @@ class Ledger(ABC):
 
     def forget(self) -> None:
         """Frees what has been loaded."""
-        self._histories.clear()
+        self._histories, self._links, self.remembered = {}, {}, {}
 
     def watch(self, topic: str, start: int, end: int, like: str = "") -> None:  # noqa: B027
         """Notes that the reader depends on a topic's events in the period, or on those whose
@@ -263,7 +269,8 @@ class Ledger(ABC):
     def load_history(self, key: SubjectKey, since: int) -> History: ...
 
     @abstractmethod
-    def load_holders(self, key: SubjectKey, start: int, end: int) -> Iterable[LedgerRow]: ...
+    def load_holders(self, key: SubjectKey, since: int) -> Iterable[tuple[LedgerRow, int]]:
+        """The attachments or memberships that lasted past `since`, each with its end."""
 
     @abstractmethod
     def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:

@@ -83,8 +83,8 @@ def was_failing_before(holder: Holder, loss: AccessLoss, call: AttemptedCall, en
         earlier = ledger.aimed_at(key, start, end)
     else:
         earlier = ledger.unaimed(account, call.event.caller, call.event.action, start, end)
-    same = [other for other in earlier if _identity(other) == _identity(call)]
-    return bool(same) and not ledger.got_through(account, same[-1], end)
+    same = (other for other in reversed(list(earlier)) if _identity(other) == _identity(call))
+    return (last := next(same, None)) is not None and not ledger.got_through(account, last, end)
 
 
 def is_vetoed(holder: Holder, loss: AccessLoss, call: AttemptedCall) -> bool:

@@ -76,7 +76,7 @@ def is_attached_again(policy: Holder, since: int, holders: Collection[str], time
 def next_relevant_change(holder: Holder, loss: AccessLoss, time: int) -> int:
     """The next second at which `remaining` may give another answer, or FOREVER."""
     watched, times = [(holder, loss.followed_from)], []
-    if name := _first_lacking(holder, loss, time):
+    if name := _one_lacking(holder, loss, time):
         watched.append((holder.other(name), loss.time - holder.successor_within))
     if loss.deletes_policy:
         times += [row.time for row in holder.holders(time, FOREVER) if row.time > time]
@@ -131,7 +131,7 @@ def _with_holders(shared: Holder, loss: AccessLoss, time: int) -> AccessLoss:
     loss = replace(loss, holders=holders)
     # A group that has no members yet is kept ready for them. An unused policy is just unused.
     is_unused = loss.kind is GrantKind.POLICY and shared.holdings(time).is_complete
-    if (holders or is_unused) and not _first_lacking(shared, loss, time):
+    if (holders or is_unused) and not _one_lacking(shared, loss, time):
         return replace(_nothing(loss), denies=loss.denies if holders else ())
     return loss
 
@@ -140,7 +140,7 @@ def _of_deleted_policy(policy: Holder, loss: AccessLoss, time: int) -> AccessLos
     """The loss of a deleted policy's former holders, to whom creating it again gives nothing."""
     if loss.holders:
         is_over = is_attached_again(policy, loss.time, loss.holders, time)
-        return _nothing(loss) if is_over or not _first_lacking(policy, loss, time) else loss
+        return _nothing(loss) if is_over or not _one_lacking(policy, loss, time) else loss
     former = _names(policy.holders(loss.time - _DETACHED_WITHIN, loss.time))
     if not former and not policy.holdings(loss.time - 1).is_complete:
         return _nothing(loss) if policy.holdings(time).grants else loss
@@ -163,9 +163,9 @@ def _was_detached_by_deleter(policy: Holder, name: str, loss: AccessLoss) -> boo
     )
 
 
-def _first_lacking(shared: Holder, loss: AccessLoss, time: int) -> str | None:
-    """The first holder of a group or policy that has not got the access back."""
-    return next((name for name in loss.holders if _lacks(shared, name, loss, time)), None)
+def _one_lacking(shared: Holder, loss: AccessLoss, time: int) -> str | None:
+    """A holder that has not got the access back. Repairs go by the alphabet, so this does not."""
+    return next((name for name in loss.holders[::-1] if _lacks(shared, name, loss, time)), None)
 
 
 def _lacks(shared: Holder, name: str, loss: AccessLoss, time: int) -> bool:

@@ -110,8 +110,10 @@ class Subject:
         tried = self.ledger.aimed_at(key, deletion.time, min(time, deletion.time + rule.within))
         if not any(call.creates and rule.id not in call.attempt.ignored_by for call in tried):
             return False
+        if ever or not policy.holdings(time).grants:  # Its holders may be thousands.
+            return True
         former = [row.subject for row in policy.holders(loss.time - rule.within, deletion.time)]
-        return ever or not is_attached_again(policy, deletion.time, former, time)
+        return not is_attached_again(policy, deletion.time, former, time)
 
     def _is_left_alone(
         self, rule: LossRule, loss: AccessLoss, leaves: Callable[[LossRule], bool]

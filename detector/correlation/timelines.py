@@ -44,7 +44,7 @@ class Timelines(Ledger):
             for grant in entry.grants:
                 if link := link_of(key, grant):
                     self._linked[link].add(key)
-        if self._histories:  # It has been read since the last entries came.
+        if self._histories or self._links:  # It has been read since the last entries came.
             self._start_afresh()
 
     def merge(self, other: "Timelines") -> None:
@@ -87,16 +87,12 @@ class Timelines(Ledger):
     def load_history(self, key: SubjectKey, since: int) -> History:
         return History(self._rows(key), -FOREVER)
 
-    def load_holders(self, key: SubjectKey, start: int, end: int) -> Iterator[LedgerRow]:
+    def load_holders(self, key: SubjectKey, since: int) -> Iterator[tuple[LedgerRow, int]]:
         for holder in self._linked.get(key, ()):
-            rows = self._rows(holder)
-            for row in rows:
-                if row.grant.puts and row.time <= end and link_of(holder, row.grant) == key:
-                    later = (
-                        e.time for e in rows if e.grant.slot == row.grant.slot and e.time > row.time
-                    )
-                    if min(later, default=FOREVER) > start:
-                        yield row
+            for row in (rows := self._rows(holder)):
+                if row.grant.puts and link_of(holder, row.grant) == key:
+                    times = (other.time for other in rows if other.grant.slot == row.grant.slot)
+                    yield row, next((time for time in times if time > row.time), FOREVER)
 
     def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
         return self._attempts_of(topic) if topic in self._attempted else _NO_ATTEMPTS

@@ -59,7 +59,7 @@ class StoredLedger(Ledger):
 
     def take_watches(self, reader: SubjectKey) -> Read:
         """The period read of each topic since the last call, less the reader's own events."""
-        read, self._read = self._read, {}
+        read, self._read, self.remembered = self._read, {}, {}  # The next reader watches anew.
         for own in (grants_topic(reader), denials_topic(reader)):
             read.pop((own, ""), None)
         return read
@@ -91,10 +91,10 @@ class StoredLedger(Ledger):
         found = self._connection.execute(query)
         return History((_with_document(body, text) for _, body, text in found), time)
 
-    def load_holders(self, key: SubjectKey, start: int, end: int) -> Iterable[LedgerRow]:
-        period = (ledger.c.until > start, ledger.c.time <= end)
-        query = sa.select(ledger.c.body).where(ledger.c.link == storage_key(key), *period)
-        return map(_decode_row, self._connection.scalars(query).all())
+    def load_holders(self, key: SubjectKey, since: int) -> Iterable[tuple[LedgerRow, int]]:
+        query = sa.select(ledger.c.body, ledger.c.until).where(ledger.c.link == storage_key(key))
+        found = self._connection.execute(query.where(ledger.c.until > since))
+        return [(_decode_row(body), until) for body, until in found]
 
     def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
         for since, until, log in reversed(self._logs[topic]):
