@@ -26,7 +26,7 @@ _WITH_OWN_POLICY = tuple({f"{row.holder}/" for row in GRANT_CALLS if row.kind in
 
 
 class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """What a denied call lacked, and what AWS blamed. Stored by position."""
+    """The permission that a denied call lacked, and what AWS blamed. Stored by position."""
 
     action: str
     blames_guardrail: bool

@@ -175,7 +175,7 @@ def slot_of(kind: GrantKind, name: str) -> Slot:
 
 
 class GrantChange(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
-    """What one event did to one slot of its subject. Stored by position."""
+    """The change that one event made to one slot of its subject. Stored by position."""
 
     kind: GrantKind
     puts: bool

@@ -1,4 +1,4 @@
-"""What a holder has at one second, through its attachments and groups too."""
+"""The grants that a holder has at one second, through its attachments and groups too."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a holder could do at one second, and could not at the next."""
+"""Losses: access that a holder had at one second, and not at the next."""
 
 from collections.abc import Iterator
 

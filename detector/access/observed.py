@@ -1,4 +1,4 @@
-"""What IAM itself says that a holder has, and how that differs from the ledger."""
+"""A holder's grants as IAM itself lists them, and how they differ from the ledger."""
 
 from collections.abc import Iterator
 from typing import Any, NamedTuple

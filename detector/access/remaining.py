@@ -145,10 +145,8 @@ def _of_deleted_policy(policy: Holder, loss: AccessLoss, time: int) -> AccessLos
     if not former and not policy.holdings(loss.time - 1).is_complete:
         return _nothing(loss) if policy.holdings(time).grants else loss
     # Skip holders whose attachment another caller removed: that is a separate loss.
-    former = (
-        tuple(name for name in former if _was_detached_by_deleter(policy, name, loss)) or former
-    )
-    if deprived := tuple(name for name in former if _lacks(policy, name, loss, time)):
+    own = tuple(name for name in former if _was_detached_by_deleter(policy, name, loss))
+    if deprived := tuple(name for name in own or former if _lacks(policy, name, loss, time)):
         return replace(loss, holders=deprived)
     has_lost_deny = former and not policy.holdings(time).grants
     return replace(_nothing(loss), denies=loss.denies if has_lost_deny else ())

@@ -1,4 +1,4 @@
-"""What became of a holder after a loss: it lives on, has a successor, or was torn down.
+"""The fate of a holder after a loss: it lives on, has a successor, or was torn down.
 
 A successor is a role with a similar name that the deleting caller creates, or tries to, soon after
 the deletion: `DeleteRole api`, then `CreateRole api-v2`.

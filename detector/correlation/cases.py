@@ -19,14 +19,14 @@ _START = 1_735_689_600  # 2025-01-01T00:00:00Z
 
 
 class CaseRunner:
-    """All the rules take part in each case, so that yielding is tested too."""
+    """Runs each case with every rule in force, so that yielding is tested too."""
 
     def __init__(self, rules: Rules) -> None:
         self._rules = rules
         self._selector = Selector(rules.values())
 
     def problem_with(self, rule: Rule, case: Case) -> str | None:
-        """What was expected and what came, or None if the case passes."""
+        """A message that says how the case failed, or None if the case passes."""
         calls = list(_calls(case))
         timelines = Timelines()
         for call in calls:

@@ -36,21 +36,13 @@ from detector.access.names import are_similar
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import short_name, subject_key
 from detector.correlation.evidence import Evidence, Finding, Granted
-from detector.correlation.incident import EventKind, Incident, Loss, Resolution
+from detector.correlation.incident import Incident, Loss, Resolution
 from detector.correlation.rule_state import RuleState, is_retrying
 from detector.correlation.signs import sign_of
 from detector.policy.documents import document_digest, same_document
 from detector.policy.permissions import Permissions, lacking
 from detector.rules.entry import Entry
-from detector.rules.schema import (
-    LedgerRule,
-    RemovalRule,
-    ReplaceRule,
-    Rule,
-    consults_ledger,
-    is_as_severe,
-    matches_any,
-)
+from detector.rules.schema import LedgerRule, RemovalRule, Rule, consults_ledger, is_as_severe
 from detector.util.durations import DAY, MINUTE
 
 _ONE_CHANGE = 2 * MINUTE
@@ -205,12 +197,10 @@ class Episode(RuleState[LedgerRule], kw_only=True):
 
     def give_up(self, item: str) -> None:
         """Hands a loss over to another incident. With none left, this one never was."""
-        if self.incident and self.incident.lacks(item):
-            del self.incident.losses[item]
-            self.incident.events = [
-                noted for noted in self.incident.events if _lower(noted.item) != item
-            ]
-            if not self.incident.missing:
+        if (incident := self.incident) and incident.lacks(item):
+            del incident.losses[item]
+            incident.events = [noted for noted in incident.events if _lower(noted.item) != item]
+            if not incident.missing:
                 self.clear()
 
     def _add_loss(self, incident: Incident, access: AccessLoss, evidence: Evidence) -> None:
@@ -221,9 +211,8 @@ class Episode(RuleState[LedgerRule], kw_only=True):
             incident.impact = denials.since.copy() if denials else incident.impact
         self.earlier_denials = self.earlier_denials | {item: denials.before if denials else {}}
         as_of = access.as_of if access.document else None
-        incident.losses[item] = Loss(
-            access.name, access.event, access.document, as_of, access=access
-        )
+        loss = Loss(access.name, access.event, access.document, as_of, access=access)
+        incident.losses[item] = loss
         incident.note("removed", removal, access.name, carried_over=bool(access.carried_from))
 
     def _is_made(self, rule: LedgerRule, failure: Failure, grant: Granted) -> bool:
@@ -240,7 +229,7 @@ class Episode(RuleState[LedgerRule], kw_only=True):
         if not (is_own and grant.is_new and grant.name.lower() not in self.incident.losses):
             return False
         # The same document under yet another name, in a later run, corrects a mistyped name.
-        one_run = rule.same_caller_within if isinstance(rule, ReplaceRule) else MINUTE
+        one_run = getattr(rule, "same_caller_within", MINUTE)
         is_corrected = (
             grant.document is not None
             and not is_lost_name
@@ -277,7 +266,7 @@ class Episodes(Struct, omit_defaults=True):
         """Applies one second. `tracked` are the items in incidents of rules without `grants`."""
         for rule, episode, _ in list(self.open(rules)):
             for refusal in filter(episode.is_retry, evidence.refusals):
-                is_excluded = matches_any(refusal.event.caller, rule.exclude.callers)
+                is_excluded = rule.exclude.has_caller(refusal.event.caller)
                 if not (is_excluded or rule.id in refusal.attempt.ignored_by):
                     episode.count(refusal, time, evidence.size_in_place)
             self._end_if_mended(rule, episode, evidence)
@@ -352,29 +341,21 @@ class Episodes(Struct, omit_defaults=True):
     def _end_if_mended(self, rule: LedgerRule, episode: Episode, evidence: Evidence) -> None:
         for item, grant in evidence.regained.items():
             if episode.regain(item, grant):
-                return self._close(episode, "restored", "put", grant.event)
+                return self._close(episode, "restored", grant.event)
         for grant in evidence.granted:
             if episode.let_through(rule, grant):
-                return self._close(episode, "restored", "put", grant.event, grant.name)
-        if deletion := evidence.torn_down_by.get(rule.id):
-            return self._close(episode, "deleted", "deleted", deletion)
-        return None
+                return self._close(episode, "restored", grant.event, grant.name)
+        deletion = evidence.torn_down_by.get(rule.id)
+        return self._close(episode, "deleted", deletion) if deletion else None
 
-    def _close(
-        self,
-        episode: Episode,
-        resolution: Resolution,
-        kind: EventKind,
-        event: Event,
-        item: str | None = None,
-    ) -> None:
+    def _close(self, episode: Episode, how: Resolution, by: Event, item: str | None = None) -> None:
         incident = episode.incident
         assert incident is not None
         for loss in episode.open_losses() if incident.failures else ():
             if not (loss.narrowed or loss.with_holder):
-                self.carried[loss.name.lower()] = replace(loss, carried_from=event)
-        incident.note_end(kind, event, item)
-        episode.end(incident, resolution, max(event.time, incident.last_seen_at))
+                self.carried[loss.name.lower()] = replace(loss, carried_from=by)
+        incident.note_end("deleted" if how == "deleted" else "put", by, item)
+        episode.end(incident, how, max(by.time, incident.last_seen_at))
 
     def _resolve_by_hand(self, entry: Entry) -> None:
         for match in entry.matches if entry.resolve else ():

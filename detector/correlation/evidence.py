@@ -1,4 +1,4 @@
-"""What the ledger shows of one timeline in one second, as plain values for the fold."""
+"""The evidence that the ledger gives on one timeline in one second, as plain values for the fold."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -11,12 +11,12 @@ from detector.correlation.incident import Impact
 
 
 class Finding(NamedTuple):
-    """One sign, found of one loss."""
+    """A sign that was found of a loss."""
 
     rule: str
     loss: AccessLoss
     time: int
-    """When it falls due."""
+    """When the finding falls due."""
     refusal: AttemptedCall | None = None
     denial: Event | None = None
     is_direct: bool = False
@@ -46,7 +46,7 @@ class Granted(NamedTuple):
     is_new: bool
     """The holder did not have a grant of that name."""
     may_replace: bool
-    """It is new, and not known to give back none of the loss."""
+    """The grant is new, and not known to give back none of the loss."""
 
 
 @dataclass(slots=True)

@@ -30,7 +30,6 @@ from detector.rules.schema import (
     ReplaceRule,
     Rule,
     consults_ledger,
-    matches_any,
 )
 
 Rules = Mapping[str, Rule]
@@ -50,7 +49,7 @@ _ORDER_IF_RECREATED = _ORDER | {EventRole.DESTROY: _ORDER[EventRole.CREATE] - 0.
 
 
 class State(Struct, omit_defaults=True):
-    """All that the fold carries from one second to the next, for one timeline."""
+    """The state that the fold carries from one second to the next, for one timeline."""
 
     trackers: dict[str, AnyTracker] = {}
     episodes: Episodes = field(default_factory=Episodes)
@@ -141,9 +140,7 @@ def rules_covering(rules: Rules, key: SubjectKey) -> Rules:
 
 def _refused_items(state: State, rules: Rules) -> set[str]:
     """The items that a `replace` tracker has in an open incident."""
-    trackers = (
-        tracker for _, tracker in state.tracked(rules) if isinstance(tracker, ReplaceTracker)
-    )
+    trackers = (tracker for rule, tracker in state.tracked(rules) if isinstance(rule, ReplaceRule))
     incidents = (incident for tracker in trackers for incident in tracker.ongoing())
     return {name.lower() for incident in incidents for name in incident.missing}
 
@@ -155,8 +152,7 @@ def _step_trackers(
     for entry in entries:
         for match in entry.matches:
             if (rule := rules.get(match.rule)) and not consults_ledger(rule):
-                callers = rule.exclude.callers
-                is_excluded = bool(callers) and matches_any(entry.event.caller, callers)
+                is_excluded = rule.exclude.has_caller(entry.event.caller)
                 by_rule[rule.id].append(MatchedEntry(entry, match, is_excluded or not may_open))
     if denials := [entry for entry in entries if entry.denial]:
         listening = (r.id for r, t in state.tracked(rules) if time <= t.denials_matter_until(r))

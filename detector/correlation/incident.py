@@ -120,9 +120,9 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     resolved_by: str | None = None
     reason: str | None = None
     may_relapse: bool = False
-    """It was restored by hand, under a controller that will remove the policy again."""
+    """The grant was put back by hand, under a controller that will remove it again."""
     replaced_by: str | None = None
-    """For a withdrawn one, the id of the incident that took its place."""
+    """For a withdrawn incident, the id of the incident that took its place."""
 
     losses: dict[str, Loss] = {}
     awaited: list[str] = []
@@ -135,7 +135,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     earlier_refusals: list[IncidentEvent] = []
     """The newest refusal under each name other than `latest_item`, whole. Oldest first."""
     never_quiet: bool = False
-    """It has evidence that silence cannot end, whatever its rule says."""
+    """The incident has evidence that silence cannot end, whatever its rule says."""
     size_in_place: int = 0
     """Characters of the subject's documents that are known to be in place."""
     impact: Impact = field(default_factory=Impact)
@@ -181,7 +181,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def fingerprint(self) -> str:
-        """A digest of its losses. A retry, a denial or a partial repair leaves it as it is."""
+        """A digest of the losses, which no retry, denial or partial repair changes."""
         losses = sorted((item, loss.last_lost_at) for item, loss in self.losses.items())
         return hashlib.sha256(repr(losses).encode()).hexdigest()[:8]
 
@@ -211,7 +211,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def is_caused_by_drill(self) -> bool:
-        """Whether it is a drill, or about the refusals of drills that follow each other closely."""
+        """Whether the incident is a drill, or about the refusals of drills in close succession."""
         return self.is_drill or bool(drill_run(POLICY_NAME, self.latest.document, malformed=True))
 
     def lacks(self, name: str | None) -> bool:

@@ -23,7 +23,7 @@ class Subject:
     def __init__(
         self, ledger: Ledger, key: SubjectKey, every_rule: Iterable[Rule], since: int = 0
     ) -> None:
-        """`every_rule` includes those that exclude the subject. A loss before `since` is none."""
+        """`every_rule` has even the rules that exclude the subject. Losses count from `since`."""
         self.ledger, self.key, self.since = ledger, key, since
         self.refused_at = -FOREVER
         """When a write aimed at the subject was last refused."""

@@ -117,15 +117,9 @@ def settled(state: State, rules: Rules, through: int, now: int) -> State:
 
 
 def in_report_order(incident: Incident) -> tuple[int, str, str, str, str, str, int]:
-    return (
-        incident.started_at,
-        incident.account or "",
-        incident.subject,
-        incident.region or "",
-        incident.rule,
-        incident.key,
-        FOREVER if incident.resolved_at is None else incident.resolved_at,
-    )
+    where = incident.account or "", incident.subject, incident.region or ""
+    end = FOREVER if incident.resolved_at is None else incident.resolved_at
+    return incident.started_at, *where, incident.rule, incident.key, end
 
 
 def _with_profiles(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incident:
@@ -157,12 +151,11 @@ def _finished(
         error_code=incident.latest.error_code or "no error",
         caller=subject_name(incident.latest.caller or "an unknown caller"),
     )
+    is_lowered = rule.severity == "critical" and incident.is_harmless
     return replace(
         incident,
         rule=rule.id,
-        severity="warning"
-        if rule.severity == "critical" and incident.is_harmless
-        else rule.severity,
+        severity="warning" if is_lowered else rule.severity,
         last_used_at=last_used_at if incident.is_open else None,
         is_drill=is_drill,
         title=f"Drill: {title}" if is_drill else title,

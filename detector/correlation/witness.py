@@ -27,7 +27,7 @@ from detector.correlation.fold import Rules, State, step
 from detector.correlation.incident import Impact
 from detector.correlation.signs import sign_of
 from detector.correlation.subject import Subject
-from detector.rules.entry import Entry
+from detector.rules.entry import Entry, denials_among
 from detector.rules.schema import LedgerRule
 
 Second = tuple[int, list[Entry]]
@@ -37,13 +37,13 @@ _MOST_HOLDERS_COUNTED = 200
 
 @dataclass(slots=True)
 class _News:
-    """All that happens in one second."""
+    """The entries, findings, refusals and denials of one second."""
 
     entries: list[Entry] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
     refusals: dict[str, AttemptedCall] = field(default_factory=dict)
     denials: dict[str, DeniedCall] = field(default_factory=dict)
-    """Those of other subjects, such as a group's members."""
+    """The denials of other subjects, such as a group's members."""
 
     def __len__(self) -> int:
         return len(self.entries) + len(self.findings) + len(self.refusals) + len(self.denials)
@@ -90,17 +90,9 @@ class Witness:
             for rule, episode, _ in list(self._state.episodes.open(self._rules)):
                 episode.elapse(rule, time)
             news = self._news.pop(heapq.heappop(self._times))
-            entries, evidence = (
-                self._weigh(time, news) if self._finder.rules else (news.entries, None)
-            )
-            step(
-                self._state,
-                self._rules,
-                time,
-                entries,
-                evidence,
-                may_open=time >= self._subject.since,
-            )
+            entries, evidence = self._weigh(time, news)
+            may_open = time >= self._subject.since
+            step(self._state, self._rules, time, entries, evidence, may_open=may_open)
             self._follow_episodes(time)
 
     def finish(self, now: int = FOREVER, until: int = FOREVER) -> None:
@@ -138,7 +130,7 @@ class Witness:
             if episode.failures:
                 self._follow_retries(holder, episode, loss, time)
             if not sign_of(rule).is_weak and self._is_new("holders", *identity):
-                self._follow_denials((holder.other(e).key for e in _counted_holders(loss)), time)
+                self._follow_denials(_counted_holders(loss), time)
         self._checks = checks
         for loss in self._state.episodes.carried.values():
             is_recent = time <= loss.counts_from.time + self._finder.reach
@@ -171,31 +163,30 @@ class Witness:
         if self._holder.is_a("group"):
             if times := change_times(self._ledger, self._key, start, FOREVER):
                 members = self._holder.holders(start, max(times) + reach)
-                self._follow_denials(
-                    (self._holder.other(e.subject).key for e in members), checkpoint
-                )
+                self._follow_denials((row.subject for row in members), checkpoint)
             return
         own = (e.event for news in self._news.values() for e in news.entries if e.deletes_subject)
         for deletion in [self._state.deletion, *own]:
             if deletion and deletion.time >= start:
-                self._follow_denials((e.key for e in self._finder.successors(deletion)), checkpoint)
+                successors = self._finder.successors(deletion)
+                self._follow_denials((heir.key.subject for heir in successors), checkpoint)
 
-    def _follow_denials(self, keys: Iterable[SubjectKey], after: int) -> None:
-        for key in keys:
+    def _follow_denials(self, subjects: Iterable[str], after: int) -> None:
+        for key in (self._holder.other(subject).key for subject in subjects):
             if key != self._key and self._is_new("denials", key):
                 for denied in self._ledger.denials(key, after + 1, FOREVER):
                     self._at(denied.event.time).denials[denied.event.id] = denied
 
-    def _weigh(self, time: int, news: _News) -> tuple[list[Entry], Evidence]:
+    def _weigh(self, time: int, news: _News) -> tuple[list[Entry], Evidence | None]:
         """A second's entries, with other subjects' denials that count, and its evidence."""
+        if not self._finder.rules:
+            return news.entries, None
         evidence = Evidence(refusals=[call for _, call in sorted(news.refusals.items())])
         self._check_open_losses(time, evidence)
         relatives = [denied for denied in news.denials.values() if self._concerns(denied)]
-        own = [
-            DeniedCall(self._key, e.subject, e.event, e.denial) for e in news.entries if e.denial
-        ]
+        own = denials_among(self._key, news.entries)
         order = list(self._finder.signs)
-        findings = sorted(news.findings, key=lambda e: (*_likeliest_first(e), order.index(e.rule)))
+        findings = sorted(news.findings, key=lambda found: _likeliest_first(found, order))
         open_losses = [loss for *_, loss in self._open_losses() if loss.takes_access]
         for denied in sorted([*own, *relatives], key=lambda denied: denied.event.id):
             findings += self._finder.on_denial(denied, open_losses)
@@ -228,9 +219,8 @@ class Witness:
             if self._checks.get((rule.id, loss.name, loss.time)) != time:
                 continue
             holder = self._subject.holder(rule)
-            fate = (
-                Fate(holder) if loss.deletes_policy else fate_of(holder, loss.followed_from, time)
-            )
+            since = loss.followed_from
+            fate = Fate(holder) if loss.deletes_policy else fate_of(holder, since, time)
             rows = self._rows_at((fate.heir or holder).key, time)
             if episode.is_refused_on(self._key.subject, loss) and (
                 deletion := _deletion_at(holder, loss, time)
@@ -296,9 +286,9 @@ def _counted_holders(loss: AccessLoss) -> tuple[str, ...]:
     return loss.holders[:_MOST_HOLDERS_COUNTED] or (loss.holder,)
 
 
-def _likeliest_first(finding: Finding) -> tuple[bool, bool, bool, int, str, str]:
+def _likeliest_first(finding: Finding, rules: list[str]) -> tuple[object, ...]:
     """The sort key that lets a refusal of the lost kind of grant, if any, choose the rule."""
     loss, refusal = finding.loss, finding.refusal
     is_other_kind = refusal is None or refusal.attempt.kind is not loss.kind
-    event_id = refusal.event.id if refusal else ""
-    return not finding.is_direct, is_other_kind, loss.with_holder, loss.time, loss.name, event_id
+    ties = loss.time, loss.name, refusal.event.id if refusal else "", rules.index(finding.rule)
+    return not finding.is_direct, is_other_kind, loss.with_holder, *ties

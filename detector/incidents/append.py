@@ -86,15 +86,10 @@ def append_entries(
     for key in readers.keys() & locked.keys():
         time = max(readers[key], locked[key].base + 1)
         changed_from[key] = min(time, changed_from.get(key, time))
-    stale |= {
-        key: time
-        for key, time in changed_from.items()
-        if fold_later
-        or (
-            time < locked[key].checkpoint - MINUTE
-            and has_more_entries(connection, key, time, REFOLDED_AT_ONCE)
-        )
-    }
+    for key, time in changed_from.items():
+        is_late = time < locked[key].checkpoint - MINUTE
+        if fold_later or (is_late and has_more_entries(connection, key, time, REFOLDED_AT_ONCE)):
+            stale[key] = time
     if stale:
         mark_stale(connection, stale)
     changed = {locked[key]: time for key, time in changed_from.items() if key not in stale}

@@ -16,7 +16,7 @@ from detector.rules.selector import Selector
 def snapshot_entries(
     ledger: Ledger, account: str | None, observed: Observed, dated: int, read_at: int
 ) -> list[TimelineEntry]:
-    """What is in place counts from `dated`, and what is gone from `read_at`.
+    """An IAM snapshot's entries: puts count from `dated`, and removals from `read_at`.
 
     IAM is eventually consistent. So a stale answer sorts before the removal that it has missed,
     and a removal that it shows sorts after the call that made it.

@@ -14,7 +14,7 @@ from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.fold import Rules, State, end_of_removal_windows
 from detector.correlation.screening import rules_to_fold
 from detector.correlation.subject import Subject
-from detector.correlation.verdict import conclude, settled
+from detector.correlation.verdict import Verdict, conclude, settled
 from detector.correlation.witness import Second, Witness
 from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.incidents.reconcile import Change, Reconciler
@@ -41,7 +41,7 @@ class Recomputed(NamedTuple):
     changes: list[Change]
     failures: list[Failure[SubjectKey]]
     has_worked: bool
-    """There was something to do, so there may be more."""
+    """The batch had work in it, so there may be more."""
 
 
 def lock_accounts(connection: Connection, accounts: Iterable[str | None]) -> None:
@@ -137,43 +137,31 @@ def recompute(
         subject = Subject(ledger, timeline.name, rulebook.rules.values())
         whole = None if key in checkpoints else _to_screen(tail, changed_from[timeline])
         if whole is not None and not rules_to_fold(subject, whole, rules):
-            read[key] = ledger.take_watches(timeline.name)
-            reconciler.compare(timeline, rules, [])
-            until = max(end_of_removal_windows(rules, whole), floor)
-            updated.append(
-                timeline._replace(
-                    checkpoint=checkpoint,
-                    now=own_now,
-                    due_at=None,
-                    opens_at=None,
-                    denials_matter_until=until,
-                )
-            )
-            continue
-        seconds = list(_seconds(timeline, tail, changed_from[timeline]))
-        since_snapshot = len(tail) - sum(len(each) for _, each in seconds)  # The idle denials.
-        spacing = _spacing(state)
-        witness = Witness(state, rules, subject, checkpoint, seconds)
-        for time, events in witness.run(max(own_now, watermarks.live)):
-            if since_snapshot >= spacing and time - 1 > checkpoint:
-                since_snapshot, checkpoint = 0, time - 1
-                final_up_to = _final_up_to(state, rules, checkpoint, own_now)
-                to_save = settled(state, rules, checkpoint, final_up_to)
-                spacing = _spacing(to_save)
-                saved.append(snapshots.snapshot_row(key, checkpoint, to_save))
-            since_snapshot += events
-            folded_to[key] = max(time, folded_to[key])
-        verdict = conclude(state, rules, subject, own_now, watermarks.live, witness.deferred_to)
+            verdict = Verdict([], None, None, end_of_removal_windows(rules, whole))
+        else:
+            seconds = list(_seconds(timeline, tail, changed_from[timeline]))
+            since_snapshot = len(tail) - sum(len(kept) for _, kept in seconds)  # The idle denials.
+            spacing = _spacing(state)
+            witness = Witness(state, rules, subject, checkpoint, seconds)
+            for time, events in witness.run(max(own_now, watermarks.live)):
+                if since_snapshot >= spacing and time - 1 > checkpoint:
+                    since_snapshot, checkpoint = 0, time - 1
+                    final_up_to = _final_up_to(state, rules, checkpoint, own_now)
+                    to_save = settled(state, rules, checkpoint, final_up_to)
+                    spacing = _spacing(to_save)
+                    saved.append(snapshots.snapshot_row(key, checkpoint, to_save))
+                since_snapshot += events
+                folded_to[key] = max(time, folded_to[key])
+            verdict = conclude(state, rules, subject, own_now, watermarks.live, witness.deferred_to)
         read[key] = ledger.take_watches(timeline.name)
         reconciler.compare(timeline, rules, verdict.incidents)
-        matter_until = max(verdict.denials_matter_until, floor)
         updated.append(
             timeline._replace(
                 checkpoint=checkpoint,
                 now=own_now,
                 due_at=verdict.due_at,
                 opens_at=verdict.opens_at,
-                denials_matter_until=matter_until,
+                denials_matter_until=max(verdict.denials_matter_until, floor),
             )
         )
     snapshots.insert_snapshots(connection, saved)

@@ -79,7 +79,7 @@ def _resolve(
     clock: float,
     shown: Shown | None,
 ) -> Resolved:
-    """Ends those that are as they were shown, or without `shown`, all."""
+    """Ends the incidents that are as they were shown, or without `shown`, all of them."""
     entries = [
         _entry(each, by, reason, clock)
         for each in incidents

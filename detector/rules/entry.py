@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, msgpack
 
 from detector.access.attempts import Attempt
-from detector.access.denials import Denial
+from detector.access.denials import Denial, DeniedCall
 from detector.access.grants import GrantChange, GrantKind
 from detector.access.ledger import LedgerRow
 from detector.cloudtrail.event import Event
@@ -101,6 +101,10 @@ def by_timeline(entries: Iterable[TimelineEntry]) -> dict[SubjectKey, list[Entry
     for key, entry in entries:
         grouped[key].append(entry)
     return dict(grouped)
+
+
+def denials_among(key: SubjectKey, entries: Iterable[Entry]) -> list[DeniedCall]:
+    return [DeniedCall(key, one.subject, one.event, one.denial) for one in entries if one.denial]
 
 
 def once_each(entries: Iterable[Entry]) -> list[Entry]:

@@ -58,8 +58,10 @@ class Exclusions(Strict, frozen=True):
         if not (self.accounts or self.subjects or self.callers):
             return False
         pairs = ((key.account, self.accounts), (key.subject, self.subjects))
-        by_caller = caller is not None and matches_any(caller, self.callers)
-        return by_caller or any(globs and matches_any(value, globs) for value, globs in pairs)
+        return self.has_caller(caller) or any(matches_any(*pair) for pair in pairs)
+
+    def has_caller(self, caller: str | None) -> bool:
+        return bool(self.callers and caller) and matches_any(caller, self.callers)
 
 
 class YieldTo(Strict, frozen=True):

@@ -1,7 +1,7 @@
 """Reads the ledger: grants, their documents, and callers' attempts."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 import msgspec
 import sqlalchemy as sa
@@ -10,15 +10,9 @@ from sqlalchemy import Connection
 
 from detector.access.attempt_log import AttemptedCall, AttemptLog
 from detector.access.denials import DeniedCall
-from detector.access.ledger import (
-    FOREVER,
-    History,
-    Ledger,
-    LedgerRow,
-    denials_topic,
-    grants_topic,
-)
+from detector.access.ledger import FOREVER, History, Ledger, LedgerRow, denials_topic, grants_topic
 from detector.cloudtrail.subjects import SubjectKey
+from detector.rules.entry import denials_among
 from detector.store.database import select_among
 from detector.store.schema import attempts, documents, ledger
 from detector.store.timelines import digest_of, entries_between, storage_key
@@ -106,11 +100,10 @@ class StoredLedger(Ledger):
         self._logs[topic].append((since, until, log))
         return log
 
-    def load_denials(self, key: SubjectKey, start: int, end: int) -> Iterator[DeniedCall]:
-        found = entries_between(
-            self._connection, storage_key(key), start - 1, end, denials_only=True
-        )
-        return (DeniedCall(key, e.subject, e.event, e.denial) for e in found if e.denial)
+    def load_denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
+        stored = storage_key(key)
+        found = entries_between(self._connection, stored, start - 1, end, denials_only=True)
+        return denials_among(key, found)
 
 
 def _with_document(body: bytes, text: bytes | None) -> LedgerRow:

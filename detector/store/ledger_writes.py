@@ -58,18 +58,10 @@ def record_grants(connection: Connection, entries: EntriesByTimeline, clock: flo
                 if text := grant.document:
                     digests[text] = digests.get(text) or digest_of(text)
                     grant = replace(grant, document=None)
-                values.append(
-                    (
-                        *(holder, slot_key, event.time, event_key(event)),
-                        ends[event.time] if stays else event.time,
-                        *name,
-                        storage_key(link) if link else None,
-                        is_deletion,
-                        digests[text] if text else None,
-                        clock,
-                        _encode((subject, event, grant)),
-                    )
-                )
+                until = ends[event.time] if stays else event.time
+                where = holder, slot_key, event.time, event_key(event), until, *name
+                what = storage_key(link) if link else None, is_deletion, digests.get(text or "")
+                values.append((*where, *what, clock, _encode((subject, event, grant))))
     _DOCUMENTS.run(connection, ((digest, clock, text.encode()) for text, digest in digests.items()))
     _GRANTS.run(connection, values)
     execute_with_values(connection, _SET_UNTIL, sorted(changed))

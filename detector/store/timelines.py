@@ -33,14 +33,14 @@ class Timeline(NamedTuple):
     key: bytes
     account: str | None
     subject: str
-    base: int
-    checkpoint: int
-    now: int
-    due_at: int | None
-    denials_matter_until: int
-    sweep_at: float
-    region: str | None
-    opens_at: int | None
+    base: int = BEFORE_ALL
+    checkpoint: int = BEFORE_ALL
+    now: int = 0
+    due_at: int | None = None
+    denials_matter_until: int = 0
+    sweep_at: float = 0
+    region: str | None = None
+    opens_at: int | None = None
 
     @property
     def name(self) -> SubjectKey:
@@ -75,22 +75,12 @@ def lock_timelines(
 
 
 def _blank(key: SubjectKey, sweep_at: float) -> Timeline:
-    return Timeline(
-        key=storage_key(key),
-        account=storable(key.account),
-        subject=storable(key.subject) or "",
-        base=BEFORE_ALL,
-        checkpoint=BEFORE_ALL,
-        now=0,
-        due_at=None,
-        denials_matter_until=0,
-        sweep_at=sweep_at,
-        region=storable(key.region),
-        opens_at=None,
-    )
+    account, subject, region = map(storable, key)
+    return Timeline(storage_key(key), account, subject or "", sweep_at=sweep_at, region=region)
 
 
 _LOCK_EXISTING = sa.select(timelines).where(AMONG_KEYS).order_by(timelines.c.key).with_for_update()
+_SAVED = ("base", "checkpoint", "now", "due_at", "opens_at", "denials_matter_until", "sweep_at")
 _SAVE = timelines.update().where(timelines.c.key == sa.bindparam("saved"))
 
 
@@ -106,16 +96,7 @@ def lock_due(connection: Connection, column: str, time: float, limit: int) -> li
 
 
 def save_timelines(connection: Connection, changed: Iterable[Timeline]) -> None:
-    columns = (
-        "base",
-        "checkpoint",
-        "now",
-        "due_at",
-        "opens_at",
-        "denials_matter_until",
-        "sweep_at",
-    )
-    rows = [{"saved": each.key} | {c: getattr(each, c) for c in columns} for each in changed]
+    rows = [{"saved": row.key} | {name: getattr(row, name) for name in _SAVED} for row in changed]
     connection.execute(_SAVE, rows)
 
 
@@ -124,9 +105,8 @@ def has_incidents(connection: Connection, key: bytes) -> bool:
 
 
 def delete_timeline(connection: Connection, key: bytes) -> None:
-    connection.execute(snapshots.delete().where(snapshots.c.timeline == key))
-    connection.execute(stale.delete().where(stale.c.timeline == key))
-    connection.execute(watches.delete().where(watches.c.timeline == key))
+    for table in (snapshots, stale, watches):
+        connection.execute(table.delete().where(table.c.timeline == key))
     connection.execute(timelines.delete().where(timelines.c.key == key))
 
 

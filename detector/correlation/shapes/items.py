@@ -28,7 +28,7 @@ class Removal(Struct, omit_defaults=True):
     """The caller and time that windows start from: the call, or an earlier incident's end."""
     impact: Impact = field(default_factory=Impact)
     parts: list[IpPermission] | None = None
-    """The parts that it took, of an item that can go piece by piece: a port's rules."""
+    """The removed parts of an item that can go piece by piece: a port's rules."""
     earlier: list["Removal"] = []
     """The recent removals of the item's other parts, oldest first."""
 
@@ -40,7 +40,7 @@ class Item(Struct, omit_defaults=True):
     put_at: int | None = None
     put_by: str | None = None
     since: int | None = None
-    """When it was first put, if it has been in place ever since."""
+    """When the item was first put, if it has been in place ever since."""
     gone_at: int | None = None
     removal: Removal | None = None
     fields: dict[str, Any] = {}
@@ -135,15 +135,8 @@ class ItemTracker(Tracker[R], kw_only=True):
         put_at = None if from_snapshot else event.time
         old = self.items[name.lower()] if self.is_in_place(name) else None
         since = old.since or old.as_of if old else put_at or 0
-        self.items[name.lower()] = Item(
-            name,
-            document,
-            event.time,
-            put_at,
-            event.caller,
-            since,
-            fields=matched.match.fields or {},
-        )
+        item = Item(name, document, event.time, put_at, event.caller, since)
+        item.fields, self.items[name.lower()] = matched.match.fields or {}, item
         self.subject_deleted = False
         if self.incident and self.is_missing(name):
             self.incident.losses[name.lower()].back = True

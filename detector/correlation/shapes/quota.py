@@ -6,7 +6,7 @@ OPEN --destroy--> deleted
 OPEN --resolve--> manual, and nothing opens until it has been under the mark again
 """
 
-from detector.correlation.incident import Incident
+from detector.correlation.incident import EventKind, Incident
 from detector.correlation.shapes.items import ItemTracker
 from detector.correlation.shapes.tracker import ByRole, MatchedEntry
 from detector.rules.entry import Entry, EventRole
@@ -15,7 +15,7 @@ from detector.rules.schema import QuotaRule
 
 class QuotaTracker(ItemTracker[QuotaRule], tag="quota", kw_only=True):
     reported: bool = False
-    """It has been over the mark since the last incident, even if that was resolved by hand."""
+    """The size has stayed over the mark since the last incident, even one resolved by hand."""
 
     @staticmethod
     def could_open(rule: QuotaRule, matched: ByRole, timeline: list[Entry]) -> bool:
@@ -32,21 +32,13 @@ class QuotaTracker(ItemTracker[QuotaRule], tag="quota", kw_only=True):
         if size * 100 < rule.limit * rule.percent:
             self.reported = False
             if self.incident:
-                self.close(
-                    "restored",
-                    "removed" if role is EventRole.REMOVE else "put",
-                    matched.event,
-                    matched.match.item,
-                )
+                kind: EventKind = "removed" if role is EventRole.REMOVE else "put"
+                self.close("restored", kind, event, matched.match.item)
             return
         if not self.reported and not matched.excluded:
             self.reported = True
-            self.incident = Incident(
-                subject=matched.entry.subject,
-                started_at=event.time,
-                last_seen_at=event.time,
-                latest=event,
-            )
+            subject, at = matched.entry.subject, event.time
+            self.incident = Incident(subject=subject, started_at=at, last_seen_at=at, latest=event)
         if self.incident and (role is EventRole.APPLY or size != self.incident.size_in_place):
             self.incident.record(event, matched.match.item)
             self.incident.size_in_place = size

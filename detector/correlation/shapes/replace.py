@@ -61,11 +61,8 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
         incident = self.incident
         if incident is None:
             return
-        key, event, from_snapshot = (
-            name.lower(),
-            matched.event,
-            matched.match.role is EventRole.SNAPSHOT,
-        )
+        key, event = name.lower(), matched.event
+        from_snapshot = matched.match.role is EventRole.SNAPSHOT
         is_new_name = key not in incident.losses and not was_in_place
         digest = document and document_digest(document)
 
