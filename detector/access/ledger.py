@@ -31,6 +31,7 @@ EXISTENCE: Slot = (GrantKind.EXISTENCE, "")
 # In a rollout, `tenant-1` is similar to every other tenant.
 _MOST_SIMILAR = 5
 _WITHIN_A_SECOND = attrgetter("grant.puts", "event.id")
+_IN_ORDER = attrgetter("event.time", "event.id")
 
 
 class LedgerRow(NamedTuple):
@@ -216,7 +217,8 @@ class Ledger(ABC):
         event, name = call.event, "" if call.creates else (call.attempt.name or "").lower()
         for _, rows in self._history(key, event.time).between(event.time, until):
             if any(
-                e.event.action == event.action and name in ("", e.grant.name.lower()) for e in rows
+                row.event.action == event.action and name in ("", row.grant.name.lower())
+                for row in rows
             ):
                 return True  # No later event can change this answer, so it needs no watch.
         self.watch(grants_topic(key), event.time, until)
@@ -244,7 +246,7 @@ class Ledger(ABC):
 
     def denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
         self.watch(denials_topic(key), start, end)
-        return sorted(self.load_denials(key, start, end), key=lambda e: (e.event.time, e.event.id))
+        return sorted(self.load_denials(key, start, end), key=_IN_ORDER)
 
     def forget(self) -> None:
         """Frees what has been loaded."""

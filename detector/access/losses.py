@@ -117,7 +117,7 @@ def change_times(
 ) -> dict[int, list[LedgerRow]]:
     """The rows of each second in which the holder, or a policy or group that it had, changed."""
     found = {time: list(rows) for time, rows in ledger.changes(key, start, end)}
-    rows = [*ledger.slots(key, start - 1).values(), *(r for each in found.values() for r in each)]
+    rows = [*ledger.slots(key, start - 1).values(), *(r for rows in found.values() for r in rows)]
     for link in sorted(filter(None, {link_of(key, row.grant) for row in rows}), key=str):
         for time, linked in change_times(ledger, link, start, end).items():
             found.setdefault(time, []).extend(linked)
@@ -138,7 +138,7 @@ def only_adds(ledger: Ledger, key: SubjectKey, time: int, rows: list[LedgerRow])
     for row in rows:
         grant = row.grant
         if subject_key(row.subject) != key.subject:
-            touches = any(each.grant.link for each in had)
+            touches = any(held.grant.link for held in had)
         elif grant.kind is GrantKind.EXISTENCE:
             touches = bool(had) or not grant.puts
         else:
@@ -150,7 +150,7 @@ def only_adds(ledger: Ledger, key: SubjectKey, time: int, rows: list[LedgerRow])
 
 def losses_at(ledger: Ledger, key: SubjectKey, time: int) -> list[AccessLoss]:
     rows = list(ledger.rows(key, time, time))
-    before, after = (holdings_at(ledger, key, each) for each in (time - 1, time))
+    before, after = (holdings_at(ledger, key, second) for second in (time - 1, time))
     removed = {row.grant.slot for row in rows if row.grant.kind not in BOOKKEEPING}
     losses: list[AccessLoss] = []
     for slot in sorted({*before.grants, *after.grants, *removed}):
@@ -237,11 +237,11 @@ def _left_by(cause: LedgerRow, new: Grant | None, *, is_own: bool) -> str | None
 def _measured(
     loss: AccessLoss, old: Grant | None, new: Grant | None, before: Holdings, after: Holdings
 ) -> Iterator[AccessLoss]:
-    had, has = (each.permissions(admitting=loss.admitting) for each in (before, after))
+    had, has = (held.permissions(admitting=loss.admitting) for held in (before, after))
     went = old.statements if old else ()
     if loss.slot == BOUNDARY:
         if new:
-            unseen = not after.is_complete or any(each.is_opaque for each in after.grants.values())
+            unseen = not after.is_complete or any(held.is_opaque for held in after.grants.values())
             previous = old.row.grant.name if old else None
             statements = lost_between(had, has, had.statements)
             yield replace(loss, statements=statements, unknown=unseen, previous=previous)
@@ -253,7 +253,7 @@ def _measured(
         loss,
         statements=lost_between(had, has, had.statements if adds_deny else went),
         unknown=new is None and old is not None and old.is_opaque,
-        denies=tuple(each for each in went if not each.allows and each not in has.statements),
+        denies=tuple(deny for deny in went if not deny.allows and deny not in has.statements),
     )
     if new is None or loss.statements:
         yield loss

@@ -92,7 +92,7 @@ def _matches(loss: AccessLoss, denial: Denial) -> bool:
     request, statements = denial.request, loss.statements
     if (denial.principal or "").isdigit():  # The owner's copy of a record names only the account.
         anyone = Patterns((principal_pattern(denial.principal or ""),))
-        of_account = (each for each in statements if each.principals.overlaps(anyone))
+        of_account = (lost for lost in statements if lost.principals.overlaps(anyone))
         statements = tuple(replace(statement, principals=Patterns()) for statement in of_account)
     return any(applies(statement, request) is not False for statement in statements)
 

@@ -1,4 +1,4 @@
-"""The evidence that the ledger gives on one timeline in one second, as plain values for the fold."""
+"""The ledger's evidence on one timeline in one second, as plain values for the fold."""
 
 from dataclasses import dataclass, field
 from typing import NamedTuple

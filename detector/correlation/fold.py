@@ -160,7 +160,7 @@ def _step_trackers(
             match = RuleMatch(rule_id, EventRole.DENIAL)
             by_rule[rule_id] += (MatchedEntry(entry, match, False) for entry in denials)
     for rule_id, matched in by_rule.items():
-        rule, roles = rules[rule_id], {each.match.role for each in matched}
+        rule, roles = rules[rule_id], {item.match.role for item in matched}
         if not isinstance(state.trackers.get(rule_id), _TRACKERS[type(rule)]):
             if roles <= _IGNORED_WHEN_BLANK:
                 continue
@@ -168,5 +168,5 @@ def _step_trackers(
         tracker: Tracker[Any] = state.trackers[rule_id]
         tracker.elapse(rule, time)
         order = _ORDER_IF_RECREATED if EventRole.CREATE in roles else _ORDER
-        for each in sorted(matched, key=lambda each: order[each.match.role]):
-            tracker.step(rule, each)
+        for item in sorted(matched, key=lambda one: order[one.match.role]):
+            tracker.step(rule, item)

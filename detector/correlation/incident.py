@@ -82,9 +82,9 @@ class Loss(Struct, omit_defaults=True):
 
     def add_parts(self, parts: list[IpPermission], removed_by: str | None) -> None:
         """Adds rules that the same caller revoked. Another caller's are another change."""
-        known = self.parts
-        if removed_by == self.removal.caller and (new := [e for e in parts if e not in known]):
-            self.fields = self.fields | {IP_PERMISSIONS: known + new}
+        new = [part for part in parts if part not in self.parts]
+        if new and removed_by == self.removal.caller:
+            self.fields = self.fields | {IP_PERMISSIONS: self.parts + new}
 
 
 class Wording(Struct, frozen=True, omit_defaults=True):
@@ -250,7 +250,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
 
     def _keep_latest_refusal(self, replaced: tuple[str, str | None]) -> None:
         """Keeps `latest` before it is overwritten, so that each lost item has its own cause."""
-        kept = [each for each in self.refusals if _refusal_key(each.event, each.item) != replaced]
+        kept = [old for old in self.refusals if _refusal_key(old.event, old.item) != replaced]
         self.earlier_refusals = kept[-_MOST_EARLIER_REFUSALS:]
 
     def covers(self, time: int) -> bool:

@@ -18,7 +18,8 @@ def rules_to_fold(subject: Subject, timeline: list[Entry], rules: Rules) -> Rule
     key = subject.key
     chosen = rules_covering(trackers_that_could_open(rules, timeline), key)
     if any(subject.ledger.changes(key, 0, FOREVER)):
-        consulting = rules_covering({e.id: e for e in rules.values() if consults_ledger(e)}, key)
+        covering = rules_covering(rules, key).values()
+        consulting = {rule.id: rule for rule in covering if consults_ledger(rule)}
         # They share out the findings among themselves, so it is all of them or none.
         if _may_have_sign(Finder(subject, consulting.values()), timeline):
             chosen = {**chosen, **consulting}

@@ -51,7 +51,7 @@ class Subject:
             return True
         # An IAM snapshot shows a grant that is older than the snapshot.
         rows = self.ledger.rows(self.key, then + 1, loss.time - 1)
-        return any(e.grant.slot == loss.slot and e.event.action == SNAPSHOT_ACTION for e in rows)
+        return (loss.slot, SNAPSHOT_ACTION) in ((row.grant.slot, row.event.action) for row in rows)
 
     def denials_before(self, key: SubjectKey, loss: AccessLoss) -> EarlierDenials:
         if (identity := (key.subject, loss.time, loss.name)) not in self.earlier_denials:

@@ -115,4 +115,4 @@ class Timelines(Ledger):
 
     def _decode_attempts(self, topic: str) -> AttemptLog:
         entries = once_each(map(decode_entry, self._attempted.get(topic, ())))
-        return AttemptLog(AttemptedCall(e.event, e.attempt) for e in entries if e.attempt)
+        return AttemptLog(AttemptedCall(one.event, one.attempt) for one in entries if one.attempt)

@@ -124,8 +124,8 @@ def in_report_order(incident: Incident) -> tuple[int, str, str, str, str, str, i
 
 def _with_profiles(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incident:
     """The incident with tags and trust as of its start, or as of its role's deletion."""
-    losses = (each.access for each in incident.losses.values())
-    time = next((each.time for each in losses if each and each.with_holder), incident.started_at)
+    losses = (loss.access for loss in incident.losses.values())
+    time = next((loss.time for loss in losses if loss and loss.with_holder), incident.started_at)
     until = FOREVER if incident.resolved_at is None else incident.resolved_at - 1
     tags, trust = profile_before(ledger, key, time, until)
     holder_tags = {

@@ -69,7 +69,7 @@ class Witness:
         """The time of the first timer that `run` has left for a later fold."""
         if not self._finder.rules:
             return
-        refused = (time for time, entries in seconds for e in entries if e.is_aimed_refusal)
+        refused = (time for time, entries in seconds for entry in entries if entry.is_aimed_refusal)
         subject.refused_at = max(refused, default=state.refused_at or -FOREVER)
         self._schedule(self._finder.due_after(checkpoint))
         self._follow_relatives(checkpoint)
@@ -136,7 +136,7 @@ class Witness:
             is_recent = time <= loss.counts_from.time + self._finder.reach
             if is_recent and self._is_new("carried", loss.name, loss.counts_from.time):
                 found = self._finder.due(loss, self._finder.signs.values())
-                self._schedule(each for each in found if each.refusal and each.time > time)
+                self._schedule(due for due in found if due.refusal and due.time > time)
 
     def _is_new(self, *followed: object) -> bool:
         is_new = followed not in self._followed
@@ -165,7 +165,8 @@ class Witness:
                 members = self._holder.holders(start, max(times) + reach)
                 self._follow_denials((row.subject for row in members), checkpoint)
             return
-        own = (e.event for news in self._news.values() for e in news.entries if e.deletes_subject)
+        entries = (entry for news in self._news.values() for entry in news.entries)
+        own = (entry.event for entry in entries if entry.deletes_subject)
         for deletion in [self._state.deletion, *own]:
             if deletion and deletion.time >= start:
                 successors = self._finder.successors(deletion)
@@ -212,7 +213,7 @@ class Witness:
         deletion = self._state.deletion
         if deletion is None or deletion.time < start:
             return False
-        return denied.key in (each.key for each in likely_successors(self._holder, deletion, time))
+        return denied.key in (heir.key for heir in likely_successors(self._holder, deletion, time))
 
     def _check_open_losses(self, time: int, evidence: Evidence) -> None:
         for rule, episode, loss in self._open_losses():

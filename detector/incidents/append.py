@@ -82,7 +82,7 @@ def append_entries(
     readers = watchers(connection, _topics(new))
     others = readers.keys() - locked.keys()
     stale = {key: readers.pop(key) for key in others} if len(others) > READERS_AT_ONCE else {}
-    locked |= {each.key: each for each in lock_existing(connection, readers.keys() - locked.keys())}
+    locked |= {row.key: row for row in lock_existing(connection, readers.keys() - locked.keys())}
     for key in readers.keys() & locked.keys():
         time = max(readers[key], locked[key].base + 1)
         changed_from[key] = min(time, changed_from.get(key, time))
@@ -106,8 +106,8 @@ def append_isolating(
         connection, entries, lambda some: append_entries(connection, some, rulebook, clock)
     )
     changes = [change for part in parts for change in part.changes]
-    too_late, left_stale = sum(e.too_late for e in parts), any(e.left_stale for e in parts)
-    return Appended(changes, too_late, left_stale), failures
+    too_late = sum(part.too_late for part in parts)
+    return Appended(changes, too_late, any(part.left_stale for part in parts)), failures
 
 
 def retry_set_aside(connection: Connection, rulebook: Rulebook, clock: float) -> Recomputed:
@@ -129,7 +129,8 @@ def retry_set_aside(connection: Connection, rulebook: Rulebook, clock: float) ->
 
 def _under_pinned_versions(connection: Connection, given: EntriesByTimeline) -> EntriesByTimeline:
     """The timelines with matches of earlier versions of rules, keeping those that still count."""
-    earlier = {key for key, own in given.items() for e in own for m in e.matches if "@" in m.rule}
+    matches = ((key, entry.matches) for key, own in given.items() for entry in own)
+    earlier = {key for key, own in matches for match in own if "@" in match.rule}
     if not earlier:
         return {}
     pinned = versions_by_timeline(connection, [storage_key(key) for key in earlier])

@@ -41,7 +41,9 @@ def with_items(entry: Entry, observed: Observed, selector: Selector) -> Entry:
         for match in _matches(selector, action, observed.subject, {parameter: "any"}):
             if match.role is EventRole.APPLY:
                 held.setdefault(match.rule, []).extend(names)
-    matches = tuple(RuleMatch(rule, EventRole.SNAPSHOT, None, tuple(e)) for rule, e in held.items())
+    matches = tuple(
+        RuleMatch(rule, EventRole.SNAPSHOT, None, tuple(names)) for rule, names in held.items()
+    )
     used = observed.last_used and int(observed.last_used.timestamp())
     return replace(entry, matches=matches, documents=inline, last_used_at=used)
 
@@ -49,7 +51,7 @@ def with_items(entry: Entry, observed: Observed, selector: Selector) -> Entry:
 def deletion_entry(account: str, subject: str, dated: int, selector: Selector) -> TimelineEntry:
     """For a principal that IAM no longer has."""
     found = _matches(selector, f"Delete{subject.partition('/')[0].title()}", subject, {})
-    matches = tuple(each for each in found if each.role is EventRole.DESTROY)
+    matches = tuple(match for match in found if match.role is EventRole.DESTROY)
     grants = (GrantChange(GrantKind.EXISTENCE, False),)
     return SubjectKey.of(account, subject), Entry(subject, _event(dated), matches, grants=grants)
 
@@ -63,7 +65,8 @@ def _matches(
         "eventName": action,
         "requestParameters": {f"{kind}Name": name, **request},
     }
-    return [match for _, e in selector.select(Call(record, "", 0, None)) for match in e.matches]
+    selected = selector.select(Call(record, "", 0, None))
+    return [match for _, entry in selected for match in entry.matches]
 
 
 def _event(dated: int, suffix: str = "") -> Event:

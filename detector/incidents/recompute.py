@@ -46,7 +46,7 @@ class Recomputed(NamedTuple):
 
 def lock_accounts(connection: Connection, accounts: Iterable[str | None]) -> None:
     """A fold reads other subjects of its account, so it must not miss another replica's commit."""
-    for account in sorted({each or "" for each in accounts}):
+    for account in sorted({name or "" for name in accounts}):
         lock(connection, f"account {account}")
 
 
@@ -74,7 +74,7 @@ def recompute_stale(
         return Recomputed([], [], has_worked=False)
     lock_accounts(connection, accounts)
     since = take_stale(connection, accounts[0], READERS_AT_ONCE, paging_since)
-    changed = {e: max(since[e.key], e.base + 1) for e in lock_existing(connection, since)}
+    changed = {row: max(since[row.key], row.base + 1) for row in lock_existing(connection, since)}
     return _recompute_each(connection, changed, rulebook, clock, now)
 
 
@@ -93,7 +93,7 @@ def _recompute_each(
 
     results, failures = isolating(connection, list(changed_from), work)
     for timeline, _ in failures:
-        due_at, opens_at = (each + RETRY_AFTER for each in current_watermarks(connection))
+        due_at, opens_at = (time + RETRY_AFTER for time in current_watermarks(connection))
         # The retry cannot tell which denials are new, so it must pass over none.
         retried = timeline._replace(due_at=due_at, opens_at=opens_at, denials_matter_until=FOREVER)
         save_timelines(connection, [retried])
@@ -119,7 +119,7 @@ def recompute(
     watermarks = current_watermarks(connection)
     now = max(now, watermarks.now)
     by_key = {timeline.key: timeline for timeline in changed_from}
-    late = {each.key: time for each, time in changed_from.items() if time <= each.checkpoint}
+    late = {row.key: time for row, time in changed_from.items() if time <= row.checkpoint}
     snapshots.rewind(connection, late)
     checkpoints = snapshots.checkpoints(connection, by_key)
     _prefetch(ledger, by_key.values(), checkpoints)

@@ -79,13 +79,13 @@ class Reconciler:
                 )
 
     def save(self) -> list[Change]:
-        new, taken = [each.incident for each in self._new], set[str]()
+        new, taken = [row.incident for row in self._new], set[str]()
         while new:  # Almost always once.
             assign_ids(new, taken)
-            if not (clashes := existing_ids(self._connection, [each.id for each in new])):
+            if not (clashes := existing_ids(self._connection, [incident.id for incident in new])):
                 break
             taken |= clashes
-        pairs = [*self._changed, *((None, each) for each in self._new)]
+        pairs = [*self._changed, *((None, row) for row in self._new)]
         self._note_replacements([row for _, row in pairs])
         save_incidents(
             self._connection,
@@ -99,13 +99,13 @@ class Reconciler:
             if row.incident.resolution == "withdrawn":
                 keys = timelines_of_replacement(old)
                 rows = [*on_timelines(self._connection, keys, old.started_at), *unsaved]
-                others = {e.incident.id: e.incident for e in rows if e.timeline in keys}
+                others = {near.incident.id: near.incident for near in rows if near.timeline in keys}
                 rules = self._rulebook.rules
                 row.incident.replaced_by = replacement_of(old, rules, others.values())
 
     def _pinned_versions(self, timeline: Timeline) -> dict[str, str]:
         stored = self._stored[timeline.key]
-        return {each.incident.rule: each.rule_version for each in stored if each.incident.is_open}
+        return {row.incident.rule: row.rule_version for row in stored if row.incident.is_open}
 
     def _update(self, stored: StoredIncident, incident: Incident) -> None:
         if incident == stored.incident:
@@ -125,17 +125,18 @@ def _match(
     overlaps. Also returns the stored ones left over."""
     free = sorted(stored, key=_oldest_first)
     by_start: dict[tuple[str, str, int], list[StoredIncident]] = {}
-    for each in free:
-        by_start.setdefault(_start(each.incident), []).append(each)
+    for row in free:
+        by_start.setdefault(_start(row.incident), []).append(row)
     pairs: list[tuple[Incident, StoredIncident | None]] = []
     for incident in folded:
         alike = by_start.get(_start(incident))
         standing = alike and alike[0].incident.resolution != "withdrawn"
         pairs.append((incident, alike.pop(0) if alike and standing else None))
     claimed = {match.incident.id for _, match in pairs if match}
-    free = [each for each in free if each.incident.id not in claimed]
+    free = [row for row in free if row.incident.id not in claimed]
     for index, (incident, match) in enumerate(pairs):
-        if not match and (match := next((e for e in free if _overlap(e.incident, incident)), None)):
+        overlapping = (row for row in free if _overlap(row.incident, incident))
+        if not match and (match := next(overlapping, None)):
             free.remove(match)
             pairs[index] = (incident, match)
     return pairs, free

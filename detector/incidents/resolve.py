@@ -43,7 +43,7 @@ def resolve_incident(
     stored = require_incident(connection, incident_id)
     if not (incident := stored.incident).is_open:
         ended = f"incident {incident_id} is already resolved ({incident.resolution})"
-        sequels = listed([each.id for each in open_sequels(connection, [stored])[incident_id]])
+        sequels = listed([sequel.id for sequel in open_sequels(connection, [stored])[incident_id]])
         raise ConflictError(f"{ended}; its problem is open now in {sequels}" if sequels else ended)
     return _resolve(connection, [incident], by, reason, rulebook, clock, shown)
 
@@ -57,7 +57,7 @@ def resolve_alert(
     clock: float,
     shown: Shown | None = None,
 ) -> Resolved:
-    still_open = [each for each, *_ in require_members(connection, alert_id) if each.is_open]
+    still_open = [member for member, *_ in require_members(connection, alert_id) if member.is_open]
     if not still_open:
         raise ConflictError(f"the incidents of alert {alert_id} are already resolved")
     return _resolve(connection, still_open, by, reason, rulebook, clock, shown)
@@ -81,16 +81,16 @@ def _resolve(
 ) -> Resolved:
     """Ends the incidents that are as they were shown, or without `shown`, all of them."""
     entries = [
-        _entry(each, by, reason, clock)
-        for each in incidents
-        if shown is None or shown.get(each.id) == each.fingerprint
+        _entry(incident, by, reason, clock)
+        for incident in incidents
+        if shown is None or shown.get(incident.id) == incident.fingerprint
     ]
     changes = append_entries(connection, entries, rulebook, clock).changes
     # The fold has the last word: it may have met a loss that was committed a moment ago.
     changed = {change.after.id: change.after for change in changes}
-    after = [changed.get(each.id, each) for each in incidents]
-    left_open = {each.id: _why_open(each, shown) for each in after if each.is_open}
-    return Resolved([each for each in after if not each.is_open], left_open, changes)
+    after = [changed.get(incident.id, incident) for incident in incidents]
+    left_open = {incident.id: _why_open(incident, shown) for incident in after if incident.is_open}
+    return Resolved([incident for incident in after if not incident.is_open], left_open, changes)
 
 
 def _why_open(incident: Incident, shown: Shown | None) -> str:

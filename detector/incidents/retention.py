@@ -46,7 +46,7 @@ def sweep_timelines(connection: Connection, rulebook: Rulebook, clock: float) ->
     """Sweeps one batch of timelines."""
 
     def sweep(some: Sequence[Timeline]) -> None:
-        reconciler = Reconciler(connection, [each.key for each in some], rulebook, clock)
+        reconciler = Reconciler(connection, [timeline.key for timeline in some], rulebook, clock)
         for timeline in some:
             _sweep(connection, timeline, reconciler.rules_for(timeline), rulebook, clock)
 

@@ -32,8 +32,8 @@ class Search(Struct, frozen=True, kw_only=True):
 
     def to_filter(self, clock: float, account_ids: Mapping[str, str]) -> Filter:
         account, subject, caller, since, until = (
-            each.strip(_STRAY)
-            for each in (self.account, self.subject, self.caller, self.since, self.until)
+            value.strip(_STRAY)
+            for value in (self.account, self.subject, self.caller, self.since, self.until)
         )
         account = account_ids.get(account, account)
         if (arn := Arn.parse(subject)).account.isdigit():

@@ -20,21 +20,21 @@ def open_sequels(
 ) -> dict[str, list[Incident]]:
     """By the id of each ended incident, those in which its problem is open now, worst first."""
     chains = {
-        each.incident.id: _with_replacements(connection, each)
-        for each in found
-        if not each.incident.is_open
+        row.incident.id: _with_replacements(connection, row)
+        for row in found
+        if not row.incident.is_open
     }
-    keys = {each.timeline for chain in chains.values() for each in chain}
+    keys = {row.timeline for chain in chains.values() for row in chain}
     still_open = defaultdict(list)
-    for each in on_timelines(connection, keys, FOREVER):
-        still_open[each.timeline].append(each)
+    for row in on_timelines(connection, keys, FOREVER):
+        still_open[row.timeline].append(row)
     sequels = {}
     for incident_id, chain in chains.items():
         own = {
             other.incident.id: other.incident
-            for each in chain
-            for other in still_open[each.timeline]
-            if _goes_on_in(each, other)
+            for row in chain
+            for other in still_open[row.timeline]
+            if _goes_on_in(row, other)
         }
         sequels[incident_id] = sorted(own.values(), key=worst_first)
     return sequels
@@ -42,7 +42,7 @@ def open_sequels(
 
 def timelines_of_replacement(withdrawn: Incident) -> set[bytes]:
     """The incident's own timeline, and those of the policies and groups that gave its access."""
-    links = filter(None, (each.access and each.access.link for each in withdrawn.losses.values()))
+    links = filter(None, (loss.access and loss.access.link for loss in withdrawn.losses.values()))
     keys = (SubjectKey.of(withdrawn.account, link) for link in links)
     return set(map(storage_key, [withdrawn.timeline, *keys]))
 

@@ -12,4 +12,4 @@ from detector.store.ledger import StoredLedger
 
 def read_ways_back(connection: Connection, incidents: Iterable[Incident]) -> list[WayBack | None]:
     ledger = StoredLedger(connection)
-    return [read_way_back(ledger, each) for each in incidents]
+    return [read_way_back(ledger, incident) for incident in incidents]

@@ -40,7 +40,7 @@ def matches_any(value: str | None, globs: list[str]) -> bool:
     """Globs ignore case, and match a whole subject or ARN, or just its last name."""
     text = (value or "").lower()
     spellings = {text, subject_name(text), resource_name(text), text.rpartition(":")[2]}
-    return any(fnmatchcase(each, glob.lower()) for glob in globs for each in spellings)
+    return any(fnmatchcase(spelling, glob.lower()) for glob in globs for spelling in spellings)
 
 
 class Strict(Struct, forbid_unknown_fields=True, kw_only=True, frozen=True):
@@ -358,7 +358,7 @@ def _check_choice(key: str, value: str, choices: list[str]) -> None:
 
 
 def _check_title(title: str) -> None:
-    known = ", ".join(f"{{{each}}}" for each in TITLE_FIELDS)
+    known = ", ".join(f"{{{name}}}" for name in TITLE_FIELDS)
     try:
         parts = list(Formatter().parse(title))
     except ValueError:

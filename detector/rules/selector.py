@@ -39,7 +39,7 @@ class _Matcher:
     def matches(self, call: Call, subject: str) -> tuple[RuleMatch, ...]:
         found = self._settled
         for alternatives, match in self._open:
-            if not alternatives or any(each.matches(call) for each in alternatives):
+            if not alternatives or any(clause.matches(call) for clause in alternatives):
                 found += (match,) if isinstance(match, RuleMatch) else match(call, subject)
         return found
 
@@ -67,7 +67,8 @@ class Selector:
                 for action in route.clause.actions() or [None]:
                     self._by_action.setdefault(action, []).append(route)
             if consults_ledger(rule):
-                self._ignoring += [(rule.id.partition("@")[0], e) for e in ignored_by(rule)]
+                rule_id = rule.id.partition("@")[0]
+                self._ignoring += [(rule_id, clause) for clause in ignored_by(rule)]
         self._plans = lru_cache(maxsize=16384)(self._plan)
 
     def wants(self, signature: CallSignature) -> bool:
@@ -142,6 +143,6 @@ def _entries(call: Call, plan: _Plan) -> list[TimelineEntry]:
         return []
     event = call.to_event()
     return [
-        (key, Entry(e.subject, event, e.matches, grants=e.grants, attempt=e.attempt))
-        for key, e in parts.items()
+        (key, Entry(part.subject, event, part.matches, grants=part.grants, attempt=part.attempt))
+        for key, part in parts.items()
     ]

@@ -86,7 +86,7 @@ def _slot_key(slot: Slot) -> bytes:
 def record_attempts(connection: Connection, entries: EntriesByTimeline, clock: float) -> None:
     rows = []
     for key, own in entries.items():
-        for call in (AttemptedCall(each.event, each.attempt) for each in own if each.attempt):
+        for call in (AttemptedCall(entry.event, entry.attempt) for entry in own if entry.attempt):
             rest = call.event.time, event_key(call.event), clock
             rows += [
                 (digest_of(t), *rest, _encode(filed)) for t, filed in call.filings(key.account)

@@ -68,7 +68,7 @@ def lock_timelines(
 ) -> dict[SubjectKey, Timeline]:
     """Locks each timeline, and creates those that are new. Lock their accounts first."""
     by_stored = {storage_key(key): key for key in keys}
-    locked = {by_stored[each.key]: each for each in lock_existing(connection, by_stored)}
+    locked = {by_stored[row.key]: row for row in lock_existing(connection, by_stored)}
     new = {key: _blank(key, sweep_at) for key in keys if key not in locked}
     _CREATE.run(connection, new.values())
     return locked | new

@@ -126,7 +126,7 @@ class ItemTracker(Tracker[R], kw_only=True):
             if old and parts is not None:
                 past, newest = event.time - self.window(rule), replace(old, earlier=[])
                 item.removal.earlier = [
-                    each for each in (*old.earlier, newest) if each.counts_from.time >= past
+                    other for other in (*old.earlier, newest) if other.counts_from.time >= past
                 ]
             self.last_removal_at = event.time
 

@@ -98,7 +98,7 @@ class RemovalTracker(ItemTracker[RemovalRule], tag="removal", kw_only=True):
             if self.is_missing(item.name) or matched.event.time - removal.call.time <= rule.within
             if item.document and may_allow(item.document, denial.action)
         ]
-        if blamed and any(may_allow(each, denial.action) for each in self.documents_in_place()):
+        if blamed and any(may_allow(kept, denial.action) for kept in self.documents_in_place()):
             return []
         return blamed
 

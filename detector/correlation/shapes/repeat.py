@@ -44,8 +44,8 @@ class RepeatTracker(Tracker[RepeatRule], tag="repeat", kw_only=True):
             case EventRole.UNTIL if key in self.runs:
                 self._finish(key, "restored", matched)
             case EventRole.DESTROY:
-                for each in list(self.runs):
-                    self._finish(each, "deleted", matched)
+                for run_key in list(self.runs):
+                    self._finish(run_key, "deleted", matched)
             case EventRole.RESOLVE:
                 incident = self.resolve_by_hand(matched.entry, matched.match)
                 if incident and key in self.runs and self.runs[key].draft is incident:

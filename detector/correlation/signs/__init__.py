@@ -20,7 +20,7 @@ from detector.access.ledger import LedgerRow
 from detector.access.losses import AccessLoss
 from detector.correlation.evidence import Finding
 from detector.correlation.subject import Subject
-from detector.rules.schema import LedgerRule, RemovalRule
+from detector.rules.schema import LedgerRule
 
 R = TypeVar("R", bound=LedgerRule)
 
