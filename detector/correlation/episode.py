@@ -109,7 +109,7 @@ class Episode(RuleState[LedgerRule], kw_only=True):
     def is_refused_on(self, subject: str, loss: AccessLoss) -> bool:
         """Whether the call that would undo the removal is itself failing on this subject."""
         undoing = None if loss.narrowed else action_for(subject, loss.kind, puts=True)
-        return (subject, undoing) in ((failure.holder, failure.action) for failure in self.failures)
+        return any(fail.holder == subject and fail.action == undoing for fail in self.failures)
 
     def add(self, finding: Finding, evidence: Evidence) -> Incident:
         """Counts the finding into the open incident, opening one if need be."""

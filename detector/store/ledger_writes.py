@@ -97,17 +97,16 @@ def record_attempts(connection: Connection, entries: EntriesByTimeline, clock: f
 def delete_old_grants(connection: Connection, before: float, margin: int) -> None:
     """Deletes what was over by then: changes, holders that were deleted, and their documents.
 
-    An incident that had not ended by then may be folded again. It keeps its subject's changes, and
-    all that its account held `margin` either side of its start.
+    A stored incident may be folded again, so it keeps its subject's changes, and all that its
+    account held `margin` either side of its start.
     """
 
     def is_needed(row: sa.FromClause, since: Any, until: Any) -> sa.ColumnElement[bool]:
         start = incidents.c.started_at
         was_held = sa.and_(since <= start + margin, until >= start - margin)
-        is_open = sa.or_(incidents.c.ended_at.is_(None), incidents.c.ended_at >= before)
         needs = sa.or_(incidents.c.timeline == row.c.holder, was_held)
         is_near = incidents.c.account == row.c.account, start < before + margin
-        return sa.exists().where(is_open, *is_near, needs).correlate(row)
+        return sa.exists().where(*is_near, needs).correlate(row)
 
     old = ledger.c.stored_at < before, ledger.c.until < before
     connection.execute(

@@ -147,3 +147,12 @@ def test_a_usual_denial_is_kept_for_as_long_as_a_rule_looks_back(store_url, monk
             pass_days(store, [day])
             store.refold()
             assert store.incidents() == {}
+
+
+def test_an_ended_incident_keeps_its_tags_when_it_is_folded_again(store_url):
+    story = [iam.create(-900, tags={"team": "web"}), iam.delete(0), iam.put(1, **FAILS)]
+    with driven(store_url) as store:
+        store.file([*story, iam.destroy(60)])
+        pass_days(store, (1, 20, 40, 60))
+        store.refold()
+        assert [found.tags for found in store.incidents().values()] == [{"team": "web"}]
