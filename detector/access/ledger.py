@@ -22,7 +22,6 @@ from detector.access.attempt_log import (
 from detector.access.denials import DeniedCall
 from detector.access.edits import EMPTY_POLICY, Edit, edited
 from detector.access.grants import CANCEL_DELETION, EDITABLE, GrantChange, GrantKind, Slot
-from detector.access.names import searches
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 
@@ -225,16 +224,16 @@ class Ledger(ABC):
         return False
 
     def creations(
-        self, model: SubjectKey, caller: str | None, start: int, end: int
+        self, model: SubjectKey, caller: str | None, searches: Iterable[str], start: int, end: int
     ) -> dict[str, int]:
         """When the caller first tried to create each role or policy that is named like `model`.
 
         Each search gives only its first few, and a narrower one follows if it may have had more.
         """
         topic = creations_topic(model.account, caller, model.subject)
-        log, found = self.load_attempts(topic, start, end), dict[str, int]()
-        for search in searches(model.subject):
-            first: dict[str, int] = {}
+        found: dict[str, int] = {}
+        for search in searches:
+            log, first = self.load_attempts(topic, start, end), dict[str, int]()
             for call in self._watched(topic, log.like(search), start, end, search):
                 first.setdefault(subject_key(call.attempt.holder or ""), call.event.time)
                 if len(first) == _MOST_SIMILAR:

@@ -54,6 +54,11 @@ def searches(name: str) -> tuple[str, str, str]:
     return stem_of(name), f"{whole}*", f"{whole}$"
 
 
+def is_numbered(name: str) -> bool:
+    """Whether a number is a word of the name, as in `tenant-7-api` and not in `s3-reader`."""
+    return any(map(str.isdigit, re.split(r"[-_.]", name)))
+
+
 def sibling_in(name: str, model: str) -> str | None:
     """The model's name with another number, as `tenant-8-v2` has `tenant-8` for `tenant-7`."""
     own, whole = subject_name(model).lower(), subject_name(name).lower()

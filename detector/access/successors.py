@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from detector.access.holder import Holder
 from detector.access.ledger import EXISTENCE, LedgerRow
-from detector.access.names import sibling_in
+from detector.access.names import is_numbered, searches, sibling_in
 from detector.cloudtrail.event import Event
 from detector.util.durations import HOUR
 
@@ -27,26 +27,27 @@ def fate_of(holder: Holder, since: int, time: int) -> Fate:
     deletion = row.event
     if not (tried := likely_successors(holder, deletion, time)):
         return Fate(None, deletion, is_torn_down=True)
-    fate = _first_to_stay(tried, deletion, time)
-    if fate is None:
-        # The mended change may give it another name, and anyone may bring the role itself back.
-        later = late_successors(holder, deletion, time)
-        if not any(sibling_in(first.key.subject, holder.key.subject) for first in tried):
-            # A change that kept the number of `tenant-7` is not mended by a new `tenant-99`.
-            later = [late for late in later if not sibling_in(late.key.subject, holder.key.subject)]
-        fate = _first_to_stay([*later, holder], deletion, time)
-    return fate or Fate(None, deletion)
+    # The mended change may give the role another name, and anyone may bring the role itself back.
+    return (
+        _first_to_stay(tried, deletion, time)
+        or _first_to_stay([*late_successors(holder, deletion, time), holder], deletion, time)
+        or Fate(None, deletion)
+    )
 
 
 def likely_successors(holder: Holder, deletion: Event, time: int) -> list[Holder]:
     """The roles that were tried as successors by `time`, the holder's own name first."""
     end = min(time, deletion.time + holder.successor_within)
-    return _created_by_deleter(holder, deletion, deletion.time, end)
+    is_possible = deletion.caller and holder.is_a("role")
+    return created_like(holder, deletion, deletion.time, end) if is_possible else []
 
 
 def late_successors(holder: Holder, deletion: Event, time: int) -> list[Holder]:
     """The similar roles that the deleting caller went on to try, once its first try had failed."""
-    return _created_by_deleter(holder, deletion, deletion.time + holder.successor_within + 1, time)
+    own, start = holder.key.subject, deletion.time + holder.successor_within + 1
+    # A change that kept the number of `tenant-7` is not mended by a new `tenant-99`.
+    is_kept = (own in first.key.subject for first in likely_successors(holder, deletion, time))
+    return created_like(holder, deletion, start, time, narrow=is_numbered(own) and all(is_kept))
 
 
 def lasting_deletion(holder: Holder, start: int, end: int) -> Event | None:
@@ -76,9 +77,13 @@ def _first_deletion(holder: Holder, start: int, end: int) -> LedgerRow | None:
     return next((row for row in holder.rows(start, end) if row.is_deletion), None)
 
 
-def created_like(model: Holder, change: Event, start: int, end: int) -> list[Holder]:
+def created_like(
+    model: Holder, change: Event, start: int, end: int, *, narrow: bool = False
+) -> list[Holder]:
     """The roles or policies that a change's caller tried to create for `model`, nearest first."""
-    tried, own = model.ledger.creations(model.key, change.caller, start, end), model.key.subject
+    own = model.key.subject
+    wanted = searches(own)[narrow:] if start <= end else ()
+    tried = model.ledger.creations(model.key, change.caller, wanted, start, end)
     names = [name for name, time in tried.items() if not _is_for_sibling(model, name, change, time)]
     return list(map(model.other, sorted(names, key=lambda name: (name != own, own not in name))))
 
@@ -89,11 +94,6 @@ def _is_for_sibling(model: Holder, name: str, change: Event, time: int) -> bool:
     slots = model.other(f"role/{sibling}").slots(time - 1) if sibling else {}
     latest = slots.get(EXISTENCE)
     return latest.is_deletion == (latest.time > change.time - HOUR) if latest else bool(slots)
-
-
-def _created_by_deleter(holder: Holder, deletion: Event, start: int, end: int) -> list[Holder]:
-    may_have_any = deletion.caller and holder.is_a("role") and start <= end
-    return created_like(holder, deletion, start, end) if may_have_any else []
 
 
 def _first_to_stay(tried: list[Holder], deletion: Event, time: int) -> Fate | None:

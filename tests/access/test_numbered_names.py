@@ -2,6 +2,7 @@
 
 import pytest
 
+from detector.incidents import recompute
 from tests.access.stories import FAILS, found, role
 from tests.incidents.test_pure_function import listed
 from tests.support import iam
@@ -58,3 +59,10 @@ def test_the_next_number_is_a_successor_if_no_role_had_it():
     story += [iam.destroy(1, "role/api-1"), iam.create(2, "role/api-2", **FAILS)]
     mended = [iam.create(900, "role/api-3"), iam.put(901, holder="role/api-3")]
     assert found(*story, *mended) == ["critical iam-inline-policy-lost role/api-1 restored"]
+
+
+def test_a_new_tenant_has_no_other_tenants_incident_folded_again(tmp_path, monkeypatch):
+    with driven(f"sqlite:///{tmp_path}/store.db") as store:
+        store.file(replaced("-v2"))
+        monkeypatch.setattr(recompute, "Witness", None)
+        store.file([iam.create(900, "role/tenant-99")])
