@@ -22,7 +22,6 @@ from detector.access.attempt_log import (
 from detector.access.denials import DeniedCall
 from detector.access.edits import EMPTY_POLICY, Edit, edited
 from detector.access.grants import CANCEL_DELETION, EDITABLE, GrantChange, GrantKind, Slot
-from detector.access.names import stem_of
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 
@@ -31,6 +30,7 @@ EXISTENCE: Slot = (GrantKind.EXISTENCE, "")
 # In a rollout, `tenant-1` is similar to every other tenant.
 _MOST_SIMILAR = 5
 _WITHIN_A_SECOND = attrgetter("grant.puts", "event.id")
+_IN_ORDER = attrgetter("event.time", "event.id")
 
 
 class LedgerRow(NamedTuple):
@@ -150,6 +150,9 @@ class Ledger(ABC):
 
     def __init__(self) -> None:
         self._histories: dict[SubjectKey, History] = {}
+        self._links: dict[SubjectKey, tuple[int, list[tuple[LedgerRow, int]]]] = {}
+        self.remembered: dict[SubjectKey, tuple[int, object]] = {}
+        """Each holder's holdings at the last time asked. A role may lose a hundred grants."""
 
     def slots(self, key: SubjectKey, time: int) -> dict[Slot, LedgerRow]:
         """The row that fills each of the holder's slots at the end of that second."""
@@ -179,7 +182,10 @@ class Ledger(ABC):
     def holders(self, key: SubjectKey, start: int, end: int) -> list[LedgerRow]:
         """The attachments or memberships of this policy or group in the period, oldest first."""
         self.watch(holders_topic(key), -1, end)
-        return sorted(self.load_holders(key, start, end), key=lambda row: (row.time, row.subject))
+        if key not in self._links or start < self._links[key][0]:
+            links = self.load_holders(key, start)
+            self._links[key] = start, sorted(links, key=lambda at: (at[0].time, at[0].subject))
+        return [row for row, until in self._links[key][1] if until > start and row.time <= end]
 
     def aimed_at(self, key: SubjectKey, start: int, end: int) -> Iterator[AttemptedCall]:
         """The refused writes, by anyone, that would have created the holder or given it a grant."""
@@ -188,8 +194,9 @@ class Ledger(ABC):
     def unaimed(
         self, account: str | None, caller: str | None, action: str, start: int, end: int
     ) -> Iterator[AttemptedCall]:
-        """The caller's refused grants by this action whose records name no holder."""
-        return self._attempts(unaimed_topic(account, caller, action), start, end)
+        """The caller's denied grants by this action whose records name no holder."""
+        topic = unaimed_topic(account, caller, action)
+        return self._watched(topic, self.load_attempts(topic, start, end).denied, start, end)
 
     def refused_grants(
         self, account: str | None, caller: str | None, start: int, end: int
@@ -209,37 +216,40 @@ class Ledger(ABC):
         event, name = call.event, "" if call.creates else (call.attempt.name or "").lower()
         for _, rows in self._history(key, event.time).between(event.time, until):
             if any(
-                e.event.action == event.action and name in ("", e.grant.name.lower()) for e in rows
+                row.event.action == event.action and name in ("", row.grant.name.lower())
+                for row in rows
             ):
                 return True  # No later event can change this answer, so it needs no watch.
         self.watch(grants_topic(key), event.time, until)
         return False
 
-    def creations(self, model: SubjectKey, caller: str | None, start: int, end: int) -> list[str]:
-        """The roles or policies named like `model` that the caller created, or tried to.
+    def creations(
+        self, model: SubjectKey, caller: str | None, searches: Iterable[str], start: int, end: int
+    ) -> dict[str, int]:
+        """When the caller first tried to create each role or policy that is named like `model`.
 
-        The model's own name comes first. Of the others, only the first few are given.
+        Each search gives only its first few, and a narrower one follows if it may have had more.
         """
         topic = creations_topic(model.account, caller, model.subject)
-        log = self.load_attempts(topic, start, end)
-        own = [model.subject] if any(log.named(model).between(start, end)) else []
-        similar: dict[str, None] = {}
-        stem = stem_of(model.subject)
-        for call in self._watched(topic, log.like(stem), start, end, stem):
-            similar[subject_key(call.attempt.holder or "")] = None
-            if len(similar) == _MOST_SIMILAR:
-                self.watch(aimed_topic(model), start, end)
-                self.watch(grants_topic(model), start, end)
+        found: dict[str, int] = {}
+        for search in searches:
+            log, first = self.load_attempts(topic, start, end), dict[str, int]()
+            for call in self._watched(topic, log.like(search), start, end, search):
+                first.setdefault(subject_key(call.attempt.holder or ""), call.event.time)
+                if len(first) == _MOST_SIMILAR:
+                    break
+            found |= first
+            if len(first) < _MOST_SIMILAR:
                 break
-        return list(dict.fromkeys([*own, *similar]))
+        return found
 
     def denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
         self.watch(denials_topic(key), start, end)
-        return sorted(self.load_denials(key, start, end), key=lambda e: (e.event.time, e.event.id))
+        return sorted(self.load_denials(key, start, end), key=_IN_ORDER)
 
     def forget(self) -> None:
         """Frees what has been loaded."""
-        self._histories.clear()
+        self._histories, self._links, self.remembered = {}, {}, {}
 
     def watch(self, topic: str, start: int, end: int, like: str = "") -> None:  # noqa: B027
         """Notes that the reader depends on a topic's events in the period, or on those whose
@@ -260,7 +270,8 @@ class Ledger(ABC):
     def load_history(self, key: SubjectKey, since: int) -> History: ...
 
     @abstractmethod
-    def load_holders(self, key: SubjectKey, start: int, end: int) -> Iterable[LedgerRow]: ...
+    def load_holders(self, key: SubjectKey, since: int) -> Iterable[tuple[LedgerRow, int]]:
+        """The attachments or memberships that lasted past `since`, each with its end."""
 
     @abstractmethod
     def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:

@@ -36,20 +36,13 @@ from detector.access.names import are_similar
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import short_name, subject_key
 from detector.correlation.evidence import Evidence, Finding, Granted
-from detector.correlation.incident import EventKind, Incident, Loss, Resolution
+from detector.correlation.incident import Incident, Loss, Resolution
 from detector.correlation.rule_state import RuleState, is_retrying
 from detector.correlation.signs import sign_of
 from detector.policy.documents import document_digest, same_document
 from detector.policy.permissions import Permissions, lacking
 from detector.rules.entry import Entry
-from detector.rules.schema import (
-    LedgerRule,
-    RemovalRule,
-    ReplaceRule,
-    Rule,
-    consults_ledger,
-    is_as_severe,
-)
+from detector.rules.schema import LedgerRule, RemovalRule, Rule, consults_ledger, is_as_severe
 from detector.util.durations import DAY, MINUTE
 
 _ONE_CHANGE = 2 * MINUTE
@@ -106,6 +99,9 @@ class Episode(RuleState[LedgerRule], kw_only=True):
     def clear(self) -> None:
         self.incident, self.failures, self.counted, self.earlier_denials = None, [], {}, {}
 
+    def lacks(self, name: str) -> bool:
+        return self.incident is not None and self.incident.lacks(name)
+
     def open_losses(self) -> list[AccessLoss]:
         losses = self.incident.losses.values() if self.incident else ()
         return [loss.access for loss in losses if loss.access and not loss.back]
@@ -113,7 +109,7 @@ class Episode(RuleState[LedgerRule], kw_only=True):
     def is_refused_on(self, subject: str, loss: AccessLoss) -> bool:
         """Whether the call that would undo the removal is itself failing on this subject."""
         undoing = None if loss.narrowed else action_for(subject, loss.kind, puts=True)
-        return any((each.holder, each.action) == (subject, undoing) for each in self.failures)
+        return any(fail.holder == subject and fail.action == undoing for fail in self.failures)
 
     def add(self, finding: Finding, evidence: Evidence) -> Incident:
         """Counts the finding into the open incident, opening one if need be."""
@@ -201,12 +197,10 @@ class Episode(RuleState[LedgerRule], kw_only=True):
 
     def give_up(self, item: str) -> None:
         """Hands a loss over to another incident. With none left, this one never was."""
-        if self.incident and self.incident.lacks(item):
-            del self.incident.losses[item]
-            self.incident.events = [
-                noted for noted in self.incident.events if _lower(noted.item) != item
-            ]
-            if not self.incident.missing:
+        if (incident := self.incident) and incident.lacks(item):
+            del incident.losses[item]
+            incident.events = [noted for noted in incident.events if _lower(noted.item) != item]
+            if not incident.missing:
                 self.clear()
 
     def _add_loss(self, incident: Incident, access: AccessLoss, evidence: Evidence) -> None:
@@ -217,9 +211,8 @@ class Episode(RuleState[LedgerRule], kw_only=True):
             incident.impact = denials.since.copy() if denials else incident.impact
         self.earlier_denials = self.earlier_denials | {item: denials.before if denials else {}}
         as_of = access.as_of if access.document else None
-        incident.losses[item] = Loss(
-            access.name, access.event, access.document, as_of, access=access
-        )
+        loss = Loss(access.name, access.event, access.document, as_of, access=access)
+        incident.losses[item] = loss
         incident.note("removed", removal, access.name, carried_over=bool(access.carried_from))
 
     def _is_made(self, rule: LedgerRule, failure: Failure, grant: Granted) -> bool:
@@ -236,7 +229,7 @@ class Episode(RuleState[LedgerRule], kw_only=True):
         if not (is_own and grant.is_new and grant.name.lower() not in self.incident.losses):
             return False
         # The same document under yet another name, in a later run, corrects a mistyped name.
-        one_run = rule.same_caller_within if isinstance(rule, ReplaceRule) else MINUTE
+        one_run = getattr(rule, "same_caller_within", MINUTE)
         is_corrected = (
             grant.document is not None
             and not is_lost_name
@@ -273,7 +266,8 @@ class Episodes(Struct, omit_defaults=True):
         """Applies one second. `tracked` are the items in incidents of rules without `grants`."""
         for rule, episode, _ in list(self.open(rules)):
             for refusal in filter(episode.is_retry, evidence.refusals):
-                if rule.id not in refusal.attempt.ignored_by:
+                is_excluded = rule.exclude.has_caller(refusal.event.caller)
+                if not (is_excluded or rule.id in refusal.attempt.ignored_by):
                     episode.count(refusal, time, evidence.size_in_place)
             self._end_if_mended(rule, episode, evidence)
         for finding in evidence.findings:
@@ -296,15 +290,18 @@ class Episodes(Struct, omit_defaults=True):
         carried = None if loss.carried_from or not finding.refusal else self.carried.get(item)
         if loss.time <= max(self.meant.get(item, -1), carried.time if carried else -1):
             return None
-        firm = {
-            e.id: incident for e, _, incident in self.open(rules) if not _is_doubtful(e, incident)
-        }
+        firm, twin = {}, None
+        for other, _, incident in self.open(rules):
+            if not _is_doubtful(other, incident):
+                firm[other.id] = incident
+            elif other.evidence == rule.evidence and incident.lacks(item):
+                twin = other.id  # A rule and a user's copy of it share one incident.
         owner = next((owner for owner, incident in firm.items() if incident.lacks(item)), None)
         if sign_of(rule).is_weak:
-            return None if owner or loss.time <= self.covered.get(item, -1) else rule.id
+            return None if owner or loss.time <= self.covered.get(item, -1) else twin or rule.id
         if owner is None and not loss.is_harmless:
             owner = next((other for other in firm if _is_same_change(firm[other], loss)), None)
-        return owner or rule.id
+        return owner or twin or rule.id
 
     def forget_before(self, time: int) -> None:
         oldest = time - _LOSSES_MATTER_FOR
@@ -317,53 +314,48 @@ class Episodes(Struct, omit_defaults=True):
     def _add(self, rules: Mapping[str, Rule], finding: Finding, evidence: Evidence) -> None:
         if (home := self.home_of(rules, finding)) is None:
             return
-        rule, item = rules[finding.rule], finding.loss.name.lower()
+        rule, owner, item = rules[finding.rule], rules[home], finding.loss.name.lower()
+        assert consults_ledger(rule)
+        assert consults_ledger(owner)
         episode = self.by_rule.setdefault(home, Episode())
-        if home != rule.id and not is_as_severe(rules[home], rule):
-            episode = self._hand_over(episode, rule.id)
+        is_judged = owner.evidence == rule.evidence and episode.lacks(item)
+        if not (is_judged or is_as_severe(owner, rule)):
+            episode = self._hand_over(episode, rule.id, item)
         incident = episode.add(finding, evidence)
         incident.never_quiet |= isinstance(rule, RemovalRule) and rule.quiet is None
-        assert consults_ledger(rule)
         if not (sign_of(rule).is_weak or finding.loss.is_harmless):
             for other_rule, other, doubted in list(self.open(rules)):
                 if other is not episode and _is_doubtful(other_rule, doubted):
                     other.give_up(item)
 
-    def _hand_over(self, episode: Episode, rule_id: str) -> Episode:
-        """Moves an open incident to another rule, unless that rule has one open already."""
+    def _hand_over(self, episode: Episode, rule_id: str, item: str) -> Episode:
+        """Moves an open incident to another rule, or only the item if that rule has one open."""
         heir = self.by_rule.setdefault(rule_id, Episode())
         if heir.incident:
-            return episode
-        heir = self.by_rule[rule_id] = replace(episode, ended=heir.ended)
-        episode.clear()
+            episode.give_up(item)
+        else:
+            heir = self.by_rule[rule_id] = replace(episode, ended=heir.ended)
+            episode.clear()
         return heir
 
     def _end_if_mended(self, rule: LedgerRule, episode: Episode, evidence: Evidence) -> None:
         for item, grant in evidence.regained.items():
             if episode.regain(item, grant):
-                return self._close(episode, "restored", "put", grant.event)
+                return self._close(episode, "restored", grant.event)
         for grant in evidence.granted:
             if episode.let_through(rule, grant):
-                return self._close(episode, "restored", "put", grant.event, grant.name)
-        if deletion := evidence.torn_down_by.get(rule.id):
-            return self._close(episode, "deleted", "deleted", deletion)
-        return None
+                return self._close(episode, "restored", grant.event, grant.name)
+        deletion = evidence.torn_down_by.get(rule.id)
+        return self._close(episode, "deleted", deletion) if deletion else None
 
-    def _close(
-        self,
-        episode: Episode,
-        resolution: Resolution,
-        kind: EventKind,
-        event: Event,
-        item: str | None = None,
-    ) -> None:
+    def _close(self, episode: Episode, how: Resolution, by: Event, item: str | None = None) -> None:
         incident = episode.incident
         assert incident is not None
         for loss in episode.open_losses() if incident.failures else ():
             if not (loss.narrowed or loss.with_holder):
-                self.carried[loss.name.lower()] = replace(loss, carried_from=event)
-        incident.note_end(kind, event, item)
-        episode.end(incident, resolution, max(event.time, incident.last_seen_at))
+                self.carried[loss.name.lower()] = replace(loss, carried_from=by)
+        incident.note_end("deleted" if how == "deleted" else "put", by, item)
+        episode.end(incident, how, max(by.time, incident.last_seen_at))
 
     def _resolve_by_hand(self, entry: Entry) -> None:
         for match in entry.matches if entry.resolve else ():

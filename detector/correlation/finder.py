@@ -76,6 +76,8 @@ class Finder:
         timed = set()
         for sign in signs:
             for finding in sign.due(loss) if type(sign) not in timed and sign.judges(loss) else ():
+                is_in_reach = finding.time <= loss.counts_from.time + sign.reach(sign.rule)
+                assert is_in_reach, f"{type(sign).__name__} must give a longer `reach`"
                 if not self.subject.excludes(sign.rule, finding.loss, finding.refusal):
                     if finding.is_timed and sign.rule.judges(loss.kind):
                         timed.add(type(sign))
@@ -92,8 +94,9 @@ class Finder:
         recent = {(lost.time, lost.slot): lost for lost in self._recent(denial, event.time)}
         for identity, loss in sorted((recent | ongoing).items()):
             is_open = identity in ongoing
+            age = 0 if is_open else event.time - loss.time
             for sign in self.signs.values():
-                counts = sign.counts(denied, loss, 0 if is_open else event.time - loss.time)
+                counts = age <= sign.denial_reach(sign.rule) and sign.counts(denied, loss, age)
                 if counts and not self.subject.excludes(sign.rule, loss, None):
                     yield Finding(sign.rule.id, loss, event.time, denial=event, is_open=is_open)
 
@@ -103,7 +106,7 @@ class Finder:
         for finding in findings:
             sign, loss, time = self.signs[finding.rule], finding.loss, finding.time
             cause = finding.refusal.event if finding.refusal else finding.denial
-            identity = type(sign), loss.time, loss.slot, cause and cause.id
+            identity = type(sign), loss.time, loss.carried_from, loss.slot, cause and cause.id
             if identity in seen:
                 continue
             left = remaining(sign.holder, loss, time)
@@ -143,8 +146,10 @@ class Finder:
         gone_at = gone.time if gone and not self.successors(gone) else FOREVER
         if self.holder.is_a("policy"):  # Its deletion is no teardown of those who hold it.
             gone_at = FOREVER
-        signs = self.signs.values() if gone_at > time else ()
-        return [sign for sign in signs if any(sign.may_follow(row, gone_at) for row in takers)]
+        signs = self.signs.values() if max(gone_at, self.subject.refused_at) > time else ()
+        # Rules with one sign go together, since the first of them takes the others' timers.
+        kept = {type(sign) for sign in signs for row in takers if sign.may_follow(row, gone_at)}
+        return [sign for sign in signs if type(sign) in kept]
 
     def _may_take_away(self, row: LedgerRow) -> bool:
         grant = row.grant

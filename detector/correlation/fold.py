@@ -30,7 +30,6 @@ from detector.rules.schema import (
     ReplaceRule,
     Rule,
     consults_ledger,
-    matches_any,
 )
 
 Rules = Mapping[str, Rule]
@@ -50,7 +49,7 @@ _ORDER_IF_RECREATED = _ORDER | {EventRole.DESTROY: _ORDER[EventRole.CREATE] - 0.
 
 
 class State(Struct, omit_defaults=True):
-    """All that the fold carries from one second to the next, for one timeline."""
+    """The state that the fold carries from one second to the next, for one timeline."""
 
     trackers: dict[str, AnyTracker] = {}
     episodes: Episodes = field(default_factory=Episodes)
@@ -141,9 +140,7 @@ def rules_covering(rules: Rules, key: SubjectKey) -> Rules:
 
 def _refused_items(state: State, rules: Rules) -> set[str]:
     """The items that a `replace` tracker has in an open incident."""
-    trackers = (
-        tracker for _, tracker in state.tracked(rules) if isinstance(tracker, ReplaceTracker)
-    )
+    trackers = (tracker for rule, tracker in state.tracked(rules) if isinstance(rule, ReplaceRule))
     incidents = (incident for tracker in trackers for incident in tracker.ongoing())
     return {name.lower() for incident in incidents for name in incident.missing}
 
@@ -155,8 +152,7 @@ def _step_trackers(
     for entry in entries:
         for match in entry.matches:
             if (rule := rules.get(match.rule)) and not consults_ledger(rule):
-                callers = rule.exclude.callers
-                is_excluded = bool(callers) and matches_any(entry.event.caller, callers)
+                is_excluded = rule.exclude.has_caller(entry.event.caller)
                 by_rule[rule.id].append(MatchedEntry(entry, match, is_excluded or not may_open))
     if denials := [entry for entry in entries if entry.denial]:
         listening = (r.id for r, t in state.tracked(rules) if time <= t.denials_matter_until(r))
@@ -164,7 +160,7 @@ def _step_trackers(
             match = RuleMatch(rule_id, EventRole.DENIAL)
             by_rule[rule_id] += (MatchedEntry(entry, match, False) for entry in denials)
     for rule_id, matched in by_rule.items():
-        rule, roles = rules[rule_id], {each.match.role for each in matched}
+        rule, roles = rules[rule_id], {item.match.role for item in matched}
         if not isinstance(state.trackers.get(rule_id), _TRACKERS[type(rule)]):
             if roles <= _IGNORED_WHEN_BLANK:
                 continue
@@ -172,5 +168,5 @@ def _step_trackers(
         tracker: Tracker[Any] = state.trackers[rule_id]
         tracker.elapse(rule, time)
         order = _ORDER_IF_RECREATED if EventRole.CREATE in roles else _ORDER
-        for each in sorted(matched, key=lambda each: order[each.match.role]):
-            tracker.step(rule, each)
+        for item in sorted(matched, key=lambda one: order[one.match.role]):
+            tracker.step(rule, item)

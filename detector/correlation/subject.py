@@ -1,6 +1,6 @@
 """The subject of a timeline, with the answers about its losses that several signs need."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from detector.access.attempt_log import AttemptedCall
 from detector.access.denials import DeniedCall
@@ -23,7 +23,7 @@ class Subject:
     def __init__(
         self, ledger: Ledger, key: SubjectKey, every_rule: Iterable[Rule], since: int = 0
     ) -> None:
-        """`every_rule` includes those that exclude the subject. A loss before `since` is none."""
+        """`every_rule` has even the rules that exclude the subject. Losses count from `since`."""
         self.ledger, self.key, self.since = ledger, key, since
         self.refused_at = -FOREVER
         """When a write aimed at the subject was last refused."""
@@ -31,7 +31,7 @@ class Subject:
         """By the denied subject and a loss's time and name, its denials in the day before."""
         self._every_rule = every_rule
         self._losses: dict[int, list[AccessLoss]] = {}
-        self._back: dict[tuple[int, Slot], tuple[int, bool]] = {}
+        self._back: dict[tuple[int, int, Slot], tuple[int, bool]] = {}
 
     def holder(self, rule: LossRule) -> Holder:
         return Holder(self.ledger, self.key, rule.successor_within)
@@ -51,7 +51,7 @@ class Subject:
             return True
         # An IAM snapshot shows a grant that is older than the snapshot.
         rows = self.ledger.rows(self.key, then + 1, loss.time - 1)
-        return any(e.grant.slot == loss.slot and e.event.action == SNAPSHOT_ACTION for e in rows)
+        return (loss.slot, SNAPSHOT_ACTION) in ((row.grant.slot, row.event.action) for row in rows)
 
     def denials_before(self, key: SubjectKey, loss: AccessLoss) -> EarlierDenials:
         if (identity := (key.subject, loss.time, loss.name)) not in self.earlier_denials:
@@ -69,7 +69,8 @@ class Subject:
     def has_been_back(self, rule: LossRule, loss: AccessLoss, time: int) -> bool:
         """Whether the loss was mended before `time`. What is gone by then is a later loss."""
         holder, since = self.holder(rule), loss.followed_from
-        checked, was_back = self._back.get((since, loss.slot), (loss.counts_from.time, False))
+        identity = loss.time, since, loss.slot
+        checked, was_back = self._back.get(identity, (loss.counts_from.time, False))
         while not was_back and (checked_next := next_relevant_change(holder, loss, checked)) < time:
             checked = checked_next
             if loss.is_harmless:
@@ -77,20 +78,19 @@ class Subject:
             elif loss.deletes_policy or fate_of(holder, since, checked).heir:
                 left = remaining(holder, loss, checked)
                 was_back = not left.takes_access if loss.takes_access else left.is_harmless
-        self._back[since, loss.slot] = checked, was_back
+        self._back[identity] = checked, was_back
         return was_back
 
     def excludes(self, rule: LossRule, loss: AccessLoss, call: AttemptedCall | None) -> bool:
         """Whether the subject, the remover or the refused caller is left alone."""
-        callers = {loss.counts_from.caller, call.event.caller if call else None}
-        rules = self._with_lenders(rule, loss)
-        return any(other.exclude.cover(self.key, caller) for other in rules for caller in callers)
+        callers = loss.event.caller, call.event.caller if call else None
+        return self._is_left_alone(
+            rule, loss, lambda other: any(other.exclude.cover(self.key, one) for one in callers)
+        )
 
     def ignores(self, rule: LossRule, loss: AccessLoss, call: AttemptedCall) -> bool:
         ignoring = call.attempt.ignored_by
-        return bool(ignoring) and any(
-            each.id in ignoring for each in self._with_lenders(rule, loss)
-        )
+        return bool(ignoring) and self._is_left_alone(rule, loss, lambda by: by.id in ignoring)
 
     def belongs_to_policy(self, loss: AccessLoss, time: int, *, ever: bool) -> bool:
         """Whether the lost attachment is of a policy that was deleted and refused its recreation.
@@ -100,8 +100,8 @@ class Subject:
         if loss.kind is not GrantKind.ATTACHMENT or loss.event.caller is None or not loss.link:
             return False
         key = SubjectKey.of(self.key.account, loss.link)
-        rule = next(iter(self._replacing([GrantKind.POLICY])), None)
-        if rule is None or rule.exclude.cover(key, loss.event.caller):
+        rules, caller = self._replacing(GrantKind.POLICY), loss.event.caller
+        if not (rule := next((one for one in rules if not one.exclude.cover(key, caller)), None)):
             return False
         policy = Holder(self.ledger, key, rule.successor_within)
         rows = policy.rows(loss.time, min(time, loss.time + rule.within))
@@ -110,15 +110,19 @@ class Subject:
         tried = self.ledger.aimed_at(key, deletion.time, min(time, deletion.time + rule.within))
         if not any(call.creates and rule.id not in call.attempt.ignored_by for call in tried):
             return False
+        if ever or not policy.holdings(time).grants:  # Its holders may be thousands.
+            return True
         former = [row.subject for row in policy.holders(loss.time - rule.within, deletion.time)]
-        return ever or not is_attached_again(policy, deletion.time, former, time)
+        return not is_attached_again(policy, deletion.time, former, time)
 
-    def _with_lenders(self, rule: LossRule, loss: AccessLoss) -> list[LossRule]:
-        """The rule, and those whose `exclude` and `ignore` it inherits for this loss."""
+    def _is_left_alone(
+        self, rule: LossRule, loss: AccessLoss, leaves: Callable[[LossRule], bool]
+    ) -> bool:
+        """Whether the rule `leaves` the loss, or inherits that from every rule for its kind."""
         # A role that is deleted loses every kind of policy.
         kinds = [GrantKind.INLINE, GrantKind.ATTACHMENT] if loss.with_holder else [loss.kind]
-        return [rule, *self._replacing(kinds)] if rule.inherit_exclusions else [rule]
+        lenders = filter(None, map(self._replacing, kinds)) if rule.inherit_exclusions else ()
+        return leaves(rule) or any(all(map(leaves, rules)) for rules in lenders)
 
-    def _replacing(self, kinds: list[GrantKind]) -> list[ReplaceRule]:
-        rules = (rule for rule in self._every_rule if isinstance(rule, ReplaceRule))
-        return [rule for rule in rules if any(kind in rule.grants for kind in kinds)]
+    def _replacing(self, kind: GrantKind) -> list[ReplaceRule]:
+        return [r for r in self._every_rule if isinstance(r, ReplaceRule) and r.judges(kind)]

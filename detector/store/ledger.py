@@ -1,7 +1,7 @@
 """Reads the ledger: grants, their documents, and callers' attempts."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 import msgspec
 import sqlalchemy as sa
@@ -10,15 +10,9 @@ from sqlalchemy import Connection
 
 from detector.access.attempt_log import AttemptedCall, AttemptLog
 from detector.access.denials import DeniedCall
-from detector.access.ledger import (
-    FOREVER,
-    History,
-    Ledger,
-    LedgerRow,
-    denials_topic,
-    grants_topic,
-)
+from detector.access.ledger import FOREVER, History, Ledger, LedgerRow, denials_topic, grants_topic
 from detector.cloudtrail.subjects import SubjectKey
+from detector.rules.entry import denials_among
 from detector.store.database import select_among
 from detector.store.schema import attempts, documents, ledger
 from detector.store.timelines import digest_of, entries_between, storage_key
@@ -59,7 +53,7 @@ class StoredLedger(Ledger):
 
     def take_watches(self, reader: SubjectKey) -> Read:
         """The period read of each topic since the last call, less the reader's own events."""
-        read, self._read = self._read, {}
+        read, self._read, self.remembered = self._read, {}, {}  # The next reader watches anew.
         for own in (grants_topic(reader), denials_topic(reader)):
             read.pop((own, ""), None)
         return read
@@ -91,10 +85,10 @@ class StoredLedger(Ledger):
         found = self._connection.execute(query)
         return History((_with_document(body, text) for _, body, text in found), time)
 
-    def load_holders(self, key: SubjectKey, start: int, end: int) -> Iterable[LedgerRow]:
-        period = (ledger.c.until > start, ledger.c.time <= end)
-        query = sa.select(ledger.c.body).where(ledger.c.link == storage_key(key), *period)
-        return map(_decode_row, self._connection.scalars(query).all())
+    def load_holders(self, key: SubjectKey, since: int) -> Iterable[tuple[LedgerRow, int]]:
+        query = sa.select(ledger.c.body, ledger.c.until).where(ledger.c.link == storage_key(key))
+        found = self._connection.execute(query.where(ledger.c.until > since))
+        return [(_decode_row(body), until) for body, until in found]
 
     def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
         for since, until, log in reversed(self._logs[topic]):
@@ -106,11 +100,10 @@ class StoredLedger(Ledger):
         self._logs[topic].append((since, until, log))
         return log
 
-    def load_denials(self, key: SubjectKey, start: int, end: int) -> Iterator[DeniedCall]:
-        found = entries_between(
-            self._connection, storage_key(key), start - 1, end, denials_only=True
-        )
-        return (DeniedCall(key, e.subject, e.event, e.denial) for e in found if e.denial)
+    def load_denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
+        stored = storage_key(key)
+        found = entries_between(self._connection, stored, start - 1, end, denials_only=True)
+        return denials_among(key, found)
 
 
 def _with_document(body: bytes, text: bytes | None) -> LedgerRow:

@@ -58,18 +58,10 @@ def record_grants(connection: Connection, entries: EntriesByTimeline, clock: flo
                 if text := grant.document:
                     digests[text] = digests.get(text) or digest_of(text)
                     grant = replace(grant, document=None)
-                values.append(
-                    (
-                        *(holder, slot_key, event.time, event_key(event)),
-                        ends[event.time] if stays else event.time,
-                        *name,
-                        storage_key(link) if link else None,
-                        is_deletion,
-                        digests[text] if text else None,
-                        clock,
-                        _encode((subject, event, grant)),
-                    )
-                )
+                until = ends[event.time] if stays else event.time
+                where = holder, slot_key, event.time, event_key(event), until, *name
+                what = storage_key(link) if link else None, is_deletion, digests.get(text or "")
+                values.append((*where, *what, clock, _encode((subject, event, grant))))
     _DOCUMENTS.run(connection, ((digest, clock, text.encode()) for text, digest in digests.items()))
     _GRANTS.run(connection, values)
     execute_with_values(connection, _SET_UNTIL, sorted(changed))
@@ -94,7 +86,7 @@ def _slot_key(slot: Slot) -> bytes:
 def record_attempts(connection: Connection, entries: EntriesByTimeline, clock: float) -> None:
     rows = []
     for key, own in entries.items():
-        for call in (AttemptedCall(each.event, each.attempt) for each in own if each.attempt):
+        for call in (AttemptedCall(entry.event, entry.attempt) for entry in own if entry.attempt):
             rest = call.event.time, event_key(call.event), clock
             rows += [
                 (digest_of(t), *rest, _encode(filed)) for t, filed in call.filings(key.account)
@@ -105,16 +97,16 @@ def record_attempts(connection: Connection, entries: EntriesByTimeline, clock: f
 def delete_old_grants(connection: Connection, before: float, margin: int) -> None:
     """Deletes what was over by then: changes, holders that were deleted, and their documents.
 
-    An open incident keeps its subject's changes, and all that its account held `margin` either
-    side of its start.
+    A stored incident may be folded again, so it keeps its subject's changes, and all that its
+    account held `margin` either side of its start.
     """
 
     def is_needed(row: sa.FromClause, since: Any, until: Any) -> sa.ColumnElement[bool]:
         start = incidents.c.started_at
         was_held = sa.and_(since <= start + margin, until >= start - margin)
-        is_open = incidents.c.ended_at.is_(None), incidents.c.account == row.c.account
         needs = sa.or_(incidents.c.timeline == row.c.holder, was_held)
-        return sa.exists().where(*is_open, start < before + margin, needs).correlate(row)
+        is_near = incidents.c.account == row.c.account, start < before + margin
+        return sa.exists().where(*is_near, needs).correlate(row)
 
     old = ledger.c.stored_at < before, ledger.c.until < before
     connection.execute(

@@ -61,11 +61,8 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
         incident = self.incident
         if incident is None:
             return
-        key, event, from_snapshot = (
-            name.lower(),
-            matched.event,
-            matched.match.role is EventRole.SNAPSHOT,
-        )
+        key, event = name.lower(), matched.event
+        from_snapshot = matched.match.role is EventRole.SNAPSHOT
         is_new_name = key not in incident.losses and not was_in_place
         digest = document and document_digest(document)
 
@@ -134,7 +131,7 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
         """The removals that this caller's refusal may be for: of an item, its own if it has any."""
         for item, newest in self.removals():
             every = [*newest.earlier, newest]
-            for removal in [each for each in every if each.call.caller == caller] or every:
+            for removal in [one for one in every if one.call.caller == caller] or every:
                 yield item, removal
 
     def _is_restored_by_hand(
