@@ -1,8 +1,9 @@
 """A store of each format must open in every later release. Add a dump for each new format; never
 edit an old one.
 
-Each was written by the service: `orders-api` has lost `app` and has paged after 20 failures and a
-denial, and the incident of `given-up` was resolved by hand.
+Each was written by the service of its format, from a file and with a PagerDuty on loopback:
+`orders-api` has lost `app` and has paged after 20 failures and a denial, and the incident of
+`given-up` was resolved by hand. The rows of `positions` and `replicas` were then deleted.
 """
 
 import json

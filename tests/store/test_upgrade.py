@@ -6,16 +6,10 @@ has only been revoked, and the loss of `muted` is under a silence.
 """
 
 import json
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
-import sqlalchemy as sa
-from alembic import command, config
-
-import detector.store
-from detector.store.database import Store
 from tests.rules.examples import save
+from tests.support.dumps import load_dump
 from tests.support.records import GOOD, denied, loss, policy, put, record, refused
 
 GROUP_RULE = {
@@ -34,28 +28,14 @@ def authorize(at, group, region, **options):
     return record(at, GROUP_RULE["apply"], {"groupId": group}, region=region, **options)
 
 
-def load_dump(url, dump):
-    """Copies the dump's rows into an empty store of its format."""
-    with closing(sqlite3.connect(":memory:")) as old, Store(url) as store:
-        old.executescript(dump.read_text())
-        old.row_factory = sqlite3.Row
-        # The dump ages, and would in time be cleaned up as the service starts.
-        old.execute("UPDATE timelines SET sweep_at = 1e12")
-        old.execute("UPDATE silences SET expires_at = 4e9")
-        with store.transaction() as connection:
-            settings = config.Config(attributes={"connection": connection})
-            settings.set_main_option("script_location", f"{detector.store.__path__[0]}/migrations")
-            command.upgrade(settings, old.execute("SELECT * FROM alembic_version").fetchone()[0])
-            tables = sa.MetaData()
-            tables.reflect(connection)
-            for name, table in tables.tables.items():
-                connection.execute(table.delete())
-                for row in old.execute(f"SELECT * FROM {name}"):
-                    connection.execute(table.insert(), dict(row))
+def load_mid_incident(url):
+    # The dump ages, and would in time be cleaned up as the service starts.
+    kept = "UPDATE timelines SET sweep_at = 1e12; UPDATE silences SET expires_at = 4e9"
+    load_dump(url, Path(__file__).with_name("in_mid_incident.sql"), kept)
 
 
 def test_nothing_is_repeated_or_lost(service, pagerduty, store_url, tmp_path):
-    load_dump(store_url, Path(__file__).with_name("in_mid_incident.sql"))
+    load_mid_incident(store_url)
     rules = str(save(tmp_path, GROUP_RULE))
     running = service(store=store_url, rules=rules, receivers=[pagerduty.config]).start()
     running.feed([refused(300), authorize(300, "sg-1", "eu-west-1", error=FULL)])
@@ -97,7 +77,7 @@ def test_nothing_is_repeated_or_lost(service, pagerduty, store_url, tmp_path):
 
 
 def test_the_ledger_begins_with_the_documents_that_the_store_knew(service, store_url):
-    load_dump(store_url, Path(__file__).with_name("in_mid_incident.sql"))
+    load_mid_incident(store_url)
     running = service(store=store_url).start()
     logs = policy("logs:PutLogEvents")
     told = json.loads(running.get("/api/v1/history?subject=role/quiet")[1])
