@@ -128,6 +128,29 @@ def test_a_put_and_a_removal_in_one_second_are_decided_by_iam(service, account):
     assert (incident["rule"], incident["subject"]) == ("iam-access-undone", f"role/{gone.name}")
 
 
+def test_a_tie_is_checked_again_after_a_read_of_iam_fails(service, account, proxy):
+    role, flaky, refused = Role(account.url, account.id), proxy(account.url), []
+    overrides, env = {"iam-access-undone": {"wait": 1}}, {"AWS_ENDPOINT_URL": flaky.url}
+    running = service(iam={"recheck_every": "1s"}, overrides=overrides, env=env).start()
+    running.until(lambda: running.metric("detector_iam_looks_total", outcome="ok"))
+
+    def refuse_once(call):
+        if refused or role.name.encode() not in call.body:
+            return None
+        refused.append(call)
+        # The client would itself retry a throttle or a 500.
+        return 403, {}, b"<ErrorResponse><Error><Code>AccessDenied</Code></Error></ErrorResponse>"
+
+    flaky.faults["POST"] = refuse_once
+    role.delete()
+    at, holder = seconds_until_now() - 1, f"role/{role.name}"
+    calls = [(iam.put, LONG_AGO), (iam.put, at), (iam.delete, at)]
+    running.feed([call(time, holder=holder, account=account.id) for call, time in calls])
+    running.until(lambda: running.metric("detector_iam_looks_total", outcome="failed") == 1)
+    [incident] = running.until(lambda: running.incidents("open"), timeout=20)
+    assert (incident["rule"], incident["subject"]) == ("iam-access-undone", holder)
+
+
 def test_an_alert_says_when_the_role_was_last_used(service, account, pagerduty):
     role = Role(account.url, account.id)
     used = account.client("sts").assume_role(
