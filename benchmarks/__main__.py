@@ -7,7 +7,17 @@ from pathlib import Path
 from tests.support.environment import isolate
 from tests.support.shared import SHARED
 
-PARTS = ("scanning", "replay", "streaming", "queueing", "scaling", "sharing", "sizing", "idle")
+PARTS = (
+    "scanning",
+    "replay",
+    "streaming",
+    "queueing",
+    "scaling",
+    "sharing",
+    "load",
+    "sizing",
+    "idle",
+)
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--only", choices=PARTS, action="append", help="one part; can be repeated")
