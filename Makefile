@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/uv/bin/uv
 RUN := $(UV) run --quiet --locked --all-extras
 
-.PHONY: demo test lint format bench tools deploy-files
+.PHONY: demo test test-fast lint format bench tools deploy-files
 
 demo: $(UV)
 	$(UV) run --quiet --locked --no-dev detector demo $(ARGS)
@@ -11,6 +11,9 @@ demo: $(UV)
 # Most tests wait on a process or a server, so there are more workers than cores.
 test: tools
 	$(RUN) pytest --numprocesses 4 --dist worksteal $(ARGS)
+
+test-fast: $(UV)
+	$(RUN) pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not server and not slow" $(ARGS)
 
 lint: $(UV)
 	$(RUN) ruff check .

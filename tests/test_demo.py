@@ -12,6 +12,8 @@ import pytest
 
 from tests.support.command import DETECTOR, detector
 
+pytestmark = pytest.mark.slow
+
 
 def test_once_tells_the_story_beside_a_taken_port_and_leaves_nothing(tmp_path):
     with contextlib.ExitStack() as stack:

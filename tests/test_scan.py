@@ -76,6 +76,7 @@ def test_the_rows_pasted_in_the_crossplane_report():
     assert incident["started_at"] == "2025-01-15T07:16:44Z"
 
 
+@pytest.mark.slow
 def test_one_story_gives_one_incident_through_every_wrapper(tmp_path):
     expected = scan("-", stdin=lines(STORY))["incidents"]
     assert len(expected) == 1

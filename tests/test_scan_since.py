@@ -10,6 +10,8 @@ from tests.support import iam
 from tests.support.command import detector_json, scan
 from tests.support.records import START, lines, policy, record
 
+pytestmark = pytest.mark.slow
+
 SINCE = ("--since", format_time(START))
 EARLY = -30 * DAY
 

@@ -3,10 +3,13 @@ import subprocess
 import sys
 import zipfile
 
+import pytest
+
 from tests.support.shared import REPOSITORY
 from tests.support.tools import TOOLS
 
 
+@pytest.mark.slow
 def test_the_wheel_holds_all_that_the_demo_needs(tmp_path):
     """Rules, migrations and templates are data files, which a build can leave out."""
     build = [TOOLS / "uv/bin/uv", "build", "--quiet", "--wheel", "--out-dir", tmp_path]

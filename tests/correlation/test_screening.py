@@ -2,6 +2,8 @@
 
 import random
 
+import pytest
+
 from detector.correlation.fold import State, by_second
 from detector.correlation.screening import rules_to_fold
 from detector.correlation.subject import Subject
@@ -19,6 +21,7 @@ def folded(timelines, key, timeline, rules, now):
     return conclude(state, rules, subject, now).incidents
 
 
+@pytest.mark.slow
 def test_the_rules_that_are_left_out_would_have_found_nothing():
     left_out = found = 0
     for seed in range(300):

@@ -15,6 +15,7 @@ FLOODS = {
 
 
 @pytest.mark.parametrize("name", FLOODS)
+@pytest.mark.slow
 def test_a_flood_is_given_up_with_one_rejection(name):
     start, piece, as_file = FLOODS[name]
     flood = start + piece * (8_000_000 // len(piece))

@@ -187,6 +187,7 @@ def test_calls_that_queue_for_an_unreachable_store_share_one_deadline():
             mute.accept()
 
 
+@pytest.mark.slow
 def test_a_command_waits_its_turn_at_sqlite_for_longer_than_the_service_does(tmp_path):
     with Store(f"sqlite:///{tmp_path}/store.db") as store:
         store.migrate()

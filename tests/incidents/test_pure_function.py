@@ -156,6 +156,7 @@ def listed(incidents):
 
 @pytest.mark.parametrize("seed", range(6))
 @pytest.mark.parametrize("tell", [story, story_across_subjects])
+@pytest.mark.slow
 def test_order_repeats_batches_and_restarts_change_nothing(store_url, tell, seed):
     chance = random.Random(seed)
     records, end = tell(chance, 150)
@@ -220,6 +221,7 @@ def sixty_days(chance):
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("STORIES", 3))))
+@pytest.mark.slow
 def test_retention_changes_nothing_over_sixty_days(store_url, seed):
     chance = random.Random(seed)
     records = [each for each in sixty_days(chance) if seconds_of(each) < 60 * DAY]

@@ -40,6 +40,7 @@ def bytes_held(store):
 
 
 @pytest.mark.timeout(600)
+@pytest.mark.slow
 def test_four_months_of_traffic_leave_the_size_level_and_the_count_exact(store_url):
     sizes = {}
     with driven(store_url) as store:

@@ -3,6 +3,7 @@
 import json
 import time
 
+import pytest
 from moto.iam.aws_managed_policies import aws_managed_policies_data
 
 from detector.cloudtrail.call import Call
@@ -24,6 +25,7 @@ def errors_in(folder, documents):
     return errors
 
 
+@pytest.mark.slow
 def test_aws_managed_policies_have_no_error_but_size(tmp_path):
     policies = json.loads(aws_managed_policies_data).values()
     documents = [json.dumps(policy["Document"]) for policy in policies]

@@ -3,6 +3,7 @@
 import json
 from itertools import product
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -72,6 +73,7 @@ def allowed(statements, boundary):
 
 @settings(max_examples=400)
 @given(related_holders())
+@pytest.mark.slow
 def test_every_request_that_only_the_first_allows_is_among_the_gains(holders):
     first, *others = holders
     found = gains(permissions(*first), [permissions(*each) for each in others])

@@ -237,6 +237,7 @@ VALUES = st.recursive(
 
 
 @given(st.dictionaries(WORDS, VALUES, max_size=4), st.sampled_from([None, *PolicyType]))
+@pytest.mark.slow
 def test_any_statement_gives_findings_that_can_be_placed_and_printed(changes, kind):
     text = document(statement() | changes)
     describe_savings(text)

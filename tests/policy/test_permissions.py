@@ -178,6 +178,7 @@ def test_a_policy_of_hundreds_of_actions_on_dozens_of_resources():
     assert lost(before, after) == read(allow(actions[0], resources))
 
 
+@pytest.mark.slow
 def test_the_largest_managed_policy_against_others():
     managed = json.loads(aws_managed_policies_data)
     read_only, audit, admin = (

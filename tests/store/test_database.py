@@ -36,6 +36,7 @@ def test_replicas_that_start_together_migrate_once(postgres, service):
         assert store.rows("watermark") == 1
 
 
+@pytest.mark.slow
 def test_writers_that_meet_on_the_same_timelines_neither_deadlock_nor_lose_a_count(store_url):
     roles = [f"role-{number}" for number in range(20)]
 
