@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from detector.client.base import Client
+from detector.client import Client
 from detector.client.service import ServiceClient
 from detector.client.store import StoreClient
 from detector.config import Config, load_config

@@ -13,7 +13,13 @@ from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.alerting.silences import describe_silence, expire_silence
 from detector.config import Config
-from detector.incidents.resolve import Shown, require_ended, resolve_alert, resolve_incident
+from detector.incidents.resolve import (
+    Resolved,
+    Shown,
+    require_ended,
+    resolve_alert,
+    resolve_incident,
+)
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.search import Search
 from detector.incidents.ways_back import read_ways_back
@@ -42,6 +48,7 @@ class StoreClient:
         lookup.print_stored(console(), self._config, found, self._store_option, time.time())
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:
+        """A table needs only the `brief` keys."""
         found = self._read(list_stored, search.to_filter(time.time(), self._config.account_ids))
         if brief:
             described = list(map(lookup.describe_briefly, found))
@@ -61,20 +68,14 @@ class StoreClient:
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None
     ) -> Json:
-        with self._store.transaction() as connection:
-            rulebook = self._rulebook(connection)
-            resolved = resolve_incident(
-                connection, incident_id, by, reason, rulebook, time.time(), shown
-            )
-        require_ended(resolved)
-        return self.incident(incident_id) | lookup.describe_resolved(resolved)
+        """The incident as it then is, and what was `resolved`."""
+        outcome = self._resolve(resolve_incident, incident_id, by, reason, shown)
+        return self.incident(incident_id) | outcome
 
     def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:
-        with self._store.transaction() as connection:
-            rulebook = self._rulebook(connection)
-            resolved = resolve_alert(connection, alert_id, by, reason, rulebook, time.time())
-        require_ended(resolved)
-        return self.alert(alert_id) | lookup.describe_resolved(resolved)
+        """The alert as it then is, and what was `resolved` and `left_open`."""
+        outcome = self._resolve(resolve_alert, alert_id, by, reason, None)
+        return self.alert(alert_id) | outcome
 
     def drill_progress(self, drill: DrillRun) -> Json:
         progress = self._read(drill_progress, self._config, drill, time.time())
@@ -97,7 +98,12 @@ class StoreClient:
         with self._store.transaction(writes=False) as connection:
             return query(connection, *args, **kwargs)
 
-    def _rulebook(self, connection: Connection) -> Rulebook:
+    def _resolve(
+        self, resolve: Callable[..., Resolved], which: str, by: str, why: str, shown: Shown | None
+    ) -> Json:
         rulebook = Rulebook(self._config.load_rules())
-        rulebook.register(connection)
-        return rulebook
+        with self._store.transaction() as connection:
+            rulebook.register(connection)
+            resolved = resolve(connection, which, by, why, rulebook, time.time(), shown)
+        require_ended(resolved)
+        return lookup.describe_resolved(resolved)

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from detector.alerting.drills import DrillProgress, DrillRun
-from detector.client.base import Client
+from detector.client import Client
 from detector.drill import waits
 from detector.drill.role import DrillError, DrillRole
 from detector.report.access import Json
