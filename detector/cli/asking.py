@@ -9,7 +9,8 @@ from typing import Annotated
 
 import typer
 
-from detector.cli.output import Format, print_json
+from detector.cli.options import Format
+from detector.cli.output import print_json
 from detector.cli.stored import connected
 from detector.queries.questions import Question, answer
 from detector.report.access import Json
@@ -47,7 +48,7 @@ def asker(
 
 
 def print_answer(described: Json, lines: Callable[[Json], Iterable[str]], output: Format) -> None:
-    if output is Format.JSON:
+    if output == "json":
         print_json(described)
     else:
         print(*map(printable, lines(described)), sep="\n")

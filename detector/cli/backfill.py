@@ -8,7 +8,7 @@ from detector.cli.options import (
     SinceOption,
     UntilOption,
 )
-from detector.cli.output import Format, print_json, print_table
+from detector.cli.output import print_json, print_table
 from detector.cli.stored import opened
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.ways_back import read_ways_back
@@ -25,7 +25,7 @@ def backfill(
     since: SinceOption = None,
     until: UntilOption = None,
     lookup: LookupOption = None,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Load history into the store. The service alerts for what is still open."""
 
@@ -41,7 +41,7 @@ def backfill(
 
     stats = history.stats
     coverage = describe_coverage(stats, rulebook.rules.values(), history.unserved)
-    if output is Format.JSON:
+    if output == "json":
         print_json(
             {
                 "events": stats.totals() | {"too_late": loaded.too_late},

@@ -12,7 +12,6 @@ from detector.cli.asking import (
     print_answer,
 )
 from detector.cli.options import FormatOption
-from detector.cli.output import Format
 from detector.cli.stored import StoreOption, UrlOption
 from detector.queries.questions import Question
 from detector.report.access import answer_lines
@@ -35,7 +34,7 @@ def can(
     config_file: StoreOption = None,
     url: UrlOption = None,
     inputs: FromOption = None,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Say whether an action is allowed, by which statement, and which change took it away."""
     question = Question(

@@ -1,9 +1,8 @@
 import sys
 from datetime import UTC, datetime
-from enum import StrEnum
 from functools import cache
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, cast, get_args
 
 import typer
 
@@ -15,14 +14,10 @@ from detector.check.inputs.suppressions import read_suppressions, suppress
 from detector.check.inputs.uses import Use
 from detector.check.review.model import Lookup
 from detector.check.review.review import Review
+from detector.policy.finding import Level
 from detector.scanning.reading import read_calls
 from detector.util.errors import UserError
 from detector.util.terminal import complain, console
-
-
-class FailOn(StrEnum):
-    ERROR = "error"
-    WARNING = "warning"
 
 
 def check(
@@ -64,12 +59,12 @@ def check(
     suppressions: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Accepted findings, each with a reason.")
     ] = None,
-    fail_on: Annotated[FailOn, typer.Option(help="The least level that exits 1.")] = FailOn.ERROR,
+    fail_on: Annotated[Level, typer.Option(help="The least level that exits 1.")] = "error",
     source: Annotated[
         Path | None,
         typer.Option(metavar="DIR", help="A plan's .tf files, if they are not beside it."),
     ] = None,
-    output: Annotated[Format, typer.Option("--format")] = Format.TEXT,
+    output: Annotated[Format, typer.Option("--format")] = "text",
     saved: Annotated[
         list[str] | None,
         typer.Option("--save", metavar="FORMAT=FILE", help="Also write this. Can be repeated."),
@@ -98,7 +93,7 @@ def check(
         add_sources(report, source or Path(name).parent)
         suppress(name, report, accepted)
 
-    if output is not Format.TEXT:
+    if output != "text":
         sys.stdout.buffer.write(render(results, output))
     elif results.reports or not results.problems:
         print_results(console(), results)
@@ -115,9 +110,9 @@ def check(
 
 def _parse_save(text: str) -> tuple[Format, Path]:
     form, _, path = text.partition("=")
-    if form not in list(Format) or not path:
+    if form not in get_args(Format) or not path:
         raise UserError(f"--save: Expected FORMAT=FILE, such as sarif=check.sarif, got {text!r}")
-    return Format(form), Path(path)
+    return cast(Format, form), Path(path)
 
 
 def _lookup(

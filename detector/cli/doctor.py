@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from detector.cli.options import ConfigOption, FormatOption
-from detector.cli.output import Format, print_json
+from detector.cli.output import print_json
 from detector.config import load_config
 from detector.doctor.checkup import run_checks
 from detector.doctor.receivers import chosen_receivers, send_tests
@@ -35,7 +35,7 @@ def doctor(
     resolve_after: Annotated[
         str, typer.Option(metavar="DURATION", help="How long the test alert stays open.")
     ] = "5s",
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Check that everything is wired up, and say how to mend it. Exits with 1 if a check fails."""
 
@@ -53,7 +53,7 @@ def doctor(
 
     def note(result: Result) -> None:
         results.append(result._replace(detail=redact(result.detail, config.secrets())))
-        if output is Format.TEXT:
+        if output == "text":
             _print(results[-1])
 
     async def examine() -> None:
@@ -64,7 +64,7 @@ def doctor(
 
     asyncio.run(examine())
     counts = Counter(result.status.value for result in results)
-    if output is Format.JSON:
+    if output == "json":
         print_json({"checks": [result._asdict() for result in results]})
     else:
         print("\n" + ", ".join(f"{counts[each]} {each}" for each in _STYLES if counts[each]))

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from detector.cli.options import FormatOption
-from detector.cli.output import Format, print_json
+from detector.cli.output import print_json
 from detector.cli.stored import StoreOption, UrlOption, connected, current_user
 from detector.drill.stages import Drill, Stage
 from detector.restore.account import Access
@@ -32,7 +32,7 @@ def drill(
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long each stage may wait.")
     ] = "10m",
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Lose and restore a harmless policy, and time the way to the receivers. 1 if a stage fails."""
     try:
@@ -45,8 +45,8 @@ def drill(
         raise UserError(f"--account: Expected 12 digits, got {account!r}")
     with connected(config_file, url) as client:
         run = Drill(client, role, account, Access(assume, current_user(), "drill"), seconds)
-        asyncio.run(run.run(_print if output is Format.TEXT else lambda _: None))
-    if output is Format.JSON:
+        asyncio.run(run.run(_print if output == "text" else lambda _: None))
+    if output == "json":
         print_json(run.to_json())
     elif run.failed_stage:
         print(f"\nThe drill failed at the stage `{run.failed_stage}`.")

@@ -4,7 +4,8 @@ from typing import Annotated
 
 import typer
 
-from detector.cli.output import Format, print_json
+from detector.cli.options import Format
+from detector.cli.output import print_json
 from detector.diagnosis.explain.findings import explain_output
 from detector.queries.questions import changes_behind
 from detector.report.findings import print_explanations
@@ -33,7 +34,7 @@ def explain(
     inputs: Annotated[
         list[str] | None, typer.Option("--from", metavar="INPUT", help="Or look in these events.")
     ] = None,
-    output: Annotated[Format, typer.Option("--format")] = Format.TEXT,
+    output: Annotated[Format, typer.Option("--format")] = "text",
 ) -> None:
     """Say why Terraform, Crossplane, kops, CloudFormation or the AWS CLI failed, and the fix."""
 
@@ -52,7 +53,7 @@ def explain(
         from detector.cli.asking import asker  # The store is slow to import.
 
         lost_by = changes_behind(found, asker(config_file, url, inputs))
-    if output is Format.JSON:
+    if output == "json":
         more = {each: {"count": found[each], "lost_by": lost_by.get(each)} for each in found}
         print_json({"findings": [each.to_json() | more[each] for each in found]})
     else:

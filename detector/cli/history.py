@@ -8,7 +8,6 @@ from detector.cli.asking import (
     print_answer,
 )
 from detector.cli.options import FormatOption, SinceOption
-from detector.cli.output import Format
 from detector.cli.stored import StoreOption, UrlOption
 from detector.queries.questions import Question
 from detector.report.access import history_lines
@@ -23,7 +22,7 @@ def history(
     config_file: StoreOption = None,
     url: UrlOption = None,
     inputs: FromOption = None,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Show who changed a role, user, policy or resource, and what it held at a time."""
     question = Question(subject=subject, account=account, region=region, since=since, at=at)

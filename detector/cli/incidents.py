@@ -1,13 +1,13 @@
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
-from detector.cli.options import FormatOption
-from detector.cli.output import Format, print_json, print_table
+from detector.cli.options import WHEN, FormatOption
+from detector.cli.output import print_json, print_table
 from detector.cli.stored import StoreOption, UrlOption, connected, current_user
 from detector.incidents.search import Search
 from detector.report.access import Json
+from detector.rules.schema import Severity
 from detector.util.errors import UserError
 from detector.util.terminal import complain
 from detector.util.text import counted, printable
@@ -15,42 +15,30 @@ from detector.util.text import counted, printable
 app = typer.Typer(no_args_is_help=True, help="Read and resolve the incidents in the store.")
 
 _ID_HELP = "From `detector incidents list`."
-_WHEN = "a time, a date, or a duration ago such as 24h"
+Status = Literal["open", "resolved", "all"]
 Name = Annotated[str, typer.Option(metavar="NAME", help="Part of a name, or a whole ARN.")]
-
-
-class Status(StrEnum):
-    OPEN = "open"
-    RESOLVED = "resolved"
-    ALL = "all"
-
-
-class Severity(StrEnum):
-    CRITICAL = "critical"
-    WARNING = "warning"
-    INFO = "info"
 
 
 @app.command("list")
 def list_command(
     config_file: StoreOption = None,
     url: UrlOption = None,
-    status: Annotated[Status, typer.Option(help="Which incidents to list.")] = Status.ALL,
+    status: Annotated[Status, typer.Option(help="Which incidents to list.")] = "all",
     severity: Annotated[Severity | None, typer.Option(help="Only of this severity.")] = None,
     rule: Annotated[str, typer.Option(metavar="ID", help="Only of this rule.")] = "",
     alert: Annotated[str, typer.Option(metavar="ID", help="Only in this alert.")] = "",
     account: Annotated[str, typer.Option(help="An id or a name.")] = "",
     subject: Name = "",
     caller: Name = "",
-    since: Annotated[str, typer.Option(metavar="WHEN", help=f"Begun since {_WHEN}.")] = "",
-    until: Annotated[str, typer.Option(metavar="WHEN", help=f"Begun by {_WHEN}.")] = "",
-    output: FormatOption = Format.TEXT,
+    since: Annotated[str, typer.Option(metavar="WHEN", help=f"Begun since {WHEN}.")] = "",
+    until: Annotated[str, typer.Option(metavar="WHEN", help=f"Begun by {WHEN}.")] = "",
+    output: FormatOption = "text",
 ) -> None:
     """List incidents, newest first."""
 
     search = Search(
-        status=status.value,
-        severity=severity.value if severity else "",
+        status=status,
+        severity=severity or "",
         rule=rule,
         alert=alert,
         account=account,
@@ -60,9 +48,9 @@ def list_command(
         until=until,
     )
     with connected(config_file, url) as client:
-        found = client.incidents(search, brief=output is Format.TEXT)
+        found = client.incidents(search, brief=output == "text")
     incidents = found["incidents"]
-    if output is Format.JSON:
+    if output == "json":
         print_json({"incidents": incidents})
         return
     rows = [_row(each, found["account_names"]) for each in incidents]
@@ -78,12 +66,12 @@ def show(
     incident_id: Annotated[str, typer.Argument(metavar="ID", help=_ID_HELP)],
     config_file: StoreOption = None,
     url: UrlOption = None,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Show one incident: what happened, why, and the way back."""
 
     with connected(config_file, url) as client:
-        if output is Format.JSON:
+        if output == "json":
             print_json(client.incident(incident_id))
         else:
             client.print_incident(incident_id)

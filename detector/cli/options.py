@@ -1,11 +1,9 @@
 """The options that several commands share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
-
-from detector.cli.output import Format
 
 ConfigOption = Annotated[
     Path, typer.Option("--config", "-c", envvar="DETECTOR_CONFIG", help="The config file.")
@@ -17,10 +15,11 @@ RulesOption = Annotated[
 RulesConfigOption = Annotated[
     Path | None, typer.Option("--config", "-c", help="Use this config's rules and overrides.")
 ]
+Format = Literal["text", "json"]
 FormatOption = Annotated[Format, typer.Option("--format", help="The form of the output.")]
 
 
-_WHEN = "a time, a date, or a duration ago such as 24h"
+WHEN = "a time, a date, or a duration ago such as 24h"
 InputsArgument = Annotated[
     list[str] | None,
     typer.Argument(
@@ -28,12 +27,12 @@ InputsArgument = Annotated[
     ),
 ]
 SinceOption = Annotated[
-    str | None, typer.Option(metavar="WHEN", help=f"Leave out events before {_WHEN}.")
+    str | None, typer.Option(metavar="WHEN", help=f"Leave out events before {WHEN}.")
 ]
 UntilOption = Annotated[
-    str | None, typer.Option(metavar="WHEN", help=f"Leave out events after {_WHEN}.")
+    str | None, typer.Option(metavar="WHEN", help=f"Leave out events after {WHEN}.")
 ]
 LookupOption = Annotated[
     str | None,
-    typer.Option(metavar="WHEN", help=f"Ask the CloudTrail API for the events since {_WHEN}."),
+    typer.Option(metavar="WHEN", help=f"Ask the CloudTrail API for the events since {WHEN}."),
 ]

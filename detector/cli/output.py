@@ -2,16 +2,10 @@
 
 import sys
 from collections.abc import Sequence
-from enum import StrEnum
 
 import orjson
 
 from detector.util.text import printable
-
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
 
 
 def print_json(value: object) -> None:

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from detector.cli.options import ConfigOption, FormatOption
-from detector.cli.output import Format, print_json, print_table
+from detector.cli.output import print_json, print_table
 from detector.cli.stored import opened
 from detector.store.quarantine import list_rejected
 from detector.util.durations import format_time
@@ -12,7 +12,7 @@ from detector.util.durations import format_time
 def quarantine(
     config_file: ConfigOption,
     limit: Annotated[int, typer.Option(min=1, max=1000, help="How many to show.")] = 20,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """List the newest records that the service could not read; JSON has their content too."""
 
@@ -29,7 +29,7 @@ def quarantine(
         }
         for row in rows
     ]
-    if output is Format.JSON:
+    if output == "json":
         print_json({"records": records})
     else:
         columns = ("at", "source", "place", "detail")

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from detector.cli.options import FormatOption
-from detector.cli.output import Format, print_json
+from detector.cli.output import print_json
 from detector.cli.stored import StoreOption, UrlOption, connected, current_user
 from detector.incidents.search import Search
 from detector.restore import text
@@ -48,10 +48,10 @@ def restore(
         typer.Option(metavar="GLOB", help="Leave out the steps on this item or subject."),
     ] = None,
     script: Annotated[bool, typer.Option("--script", help="Print it as a shell script.")] = False,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """Undo losses, with your own AWS credentials. Shows the plan first, and asks."""
-    if script and (yes or output is Format.JSON):
+    if script and (yes or output == "json"):
         raise UserError("--script only prints the plan; leave out --yes and --format")
     incidents = _chosen(ids or [], alert, config_file, url, report)
     access = Access(role, current_user())
@@ -63,7 +63,7 @@ def restore(
         raise typer.Exit(any(e.is_unrestored and e.status != "planned" for e in steps))
 
     # With --format json, standard output holds the JSON alone.
-    show = complain if output is Format.JSON else lambda line: print(printable(line), flush=True)
+    show = complain if output == "json" else lambda line: print(printable(line), flush=True)
     for line in text.plan_lines(incidents, steps, asks=not yes):
         show(line)
     agreed = [step for step in steps if step.status == "planned"]
@@ -75,7 +75,7 @@ def restore(
         steps = carry_out(incidents, access, objection, lambda e: show(text.progress_line(e)))
     for line in text.closing_lines(steps):
         show(line)
-    if output is Format.JSON:
+    if output == "json":
         print_json({"steps": [step.to_json() for step in steps]})
     raise typer.Exit(any(step.is_unrestored for step in steps))
 

@@ -3,7 +3,7 @@ from typing import Annotated
 import typer
 
 from detector.cli.options import FormatOption, RulesConfigOption, RulesOption
-from detector.cli.output import Format, print_json, print_table
+from detector.cli.output import print_json, print_table
 from detector.config import chosen_rules
 from detector.correlation.cases import CaseRunner
 from detector.rules.pattern import compact, forwarding_for
@@ -21,11 +21,11 @@ _LISTED = ("id", "severity", "shape", "title", "description", "runbook")
 def list_rules(
     folders: RulesOption = None,
     config_file: RulesConfigOption = None,
-    output: FormatOption = Format.TEXT,
+    output: FormatOption = "text",
 ) -> None:
     """List the built-in rules and yours."""
     rules = chosen_rules(folders, config_file).values()
-    if output is Format.JSON:
+    if output == "json":
         listed = [{key: getattr(rule, key).strip() for key in _LISTED} for rule in rules]
         print_json({"rules": listed})
         return

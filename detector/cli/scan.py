@@ -1,6 +1,5 @@
 import sys
-from enum import StrEnum
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -21,17 +20,14 @@ from detector.report.view import describe
 from detector.scanning.reading import read_history
 from detector.scanning.workers import default_jobs
 from detector.util.terminal import console
+from detector.util.text import counted
 
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    HTML = "html"
+Format = Literal["text", "json", "html"]
 
 
 def scan(
     inputs: InputsArgument = None,
-    output: Annotated[Format, typer.Option("--format", help="How to report.")] = Format.TEXT,
+    output: Annotated[Format, typer.Option("--format", help="How to report.")] = "text",
     rule_folders: RulesOption = None,
     config_file: RulesConfigOption = None,
     since: Annotated[
@@ -71,12 +67,12 @@ def scan(
     stats = history.stats
     incidents = history.timelines.incidents(rules, history.now, history.since)
     coverage = describe_coverage(stats, rules.values(), history.unserved)
-    if output is Format.JSON:
+    if output == "json":
         described = [
             describe(each, way_back=read_way_back(history.timelines, each)) for each in incidents
         ]
         print_json({"events": stats.totals(), "incidents": described, "coverage": coverage})
-    elif output is Format.HTML:
+    elif output == "html":
         from detector.report.page.render import render_report  # Jinja is slow to import.
 
         report = render_report(
@@ -109,5 +105,4 @@ def _print_incidents(incidents: list[Incident], ledger: Ledger, *, complete: boo
     for incident in incidents:
         print_incident(terminal, incident, way_back=read_way_back(ledger, incident))
     still_open = sum(incident.is_open for incident in incidents)
-    plural = "" if len(incidents) == 1 else "s"
-    print(f"{len(incidents):,} incident{plural}{caveat}, {still_open:,} open.")
+    print(f"{counted(len(incidents), 'incident')}{caveat}, {still_open:,} open.")

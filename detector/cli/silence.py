@@ -4,7 +4,7 @@ import typer
 
 from detector.alerting.silence_request import SilenceRequest
 from detector.cli.options import FormatOption
-from detector.cli.output import Format, print_json, print_table
+from detector.cli.output import print_json, print_table
 from detector.cli.stored import StoreOption, UrlOption, connected, current_user
 from detector.store.silences import MATCHERS
 from detector.util.terminal import complain
@@ -53,13 +53,13 @@ def add(
 
 @app.command("list")
 def list_command(
-    config_file: StoreOption = None, url: UrlOption = None, output: FormatOption = Format.TEXT
+    config_file: StoreOption = None, url: UrlOption = None, output: FormatOption = "text"
 ) -> None:
     """List the silences in force."""
 
     with connected(config_file, url) as client:
         silences = client.silences()
-    if output is Format.JSON:
+    if output == "json":
         print_json({"silences": silences})
         return
     rows = [

@@ -1,7 +1,7 @@
 """The formats, by name."""
 
-from enum import StrEnum
 from io import StringIO
+from typing import Literal
 
 import orjson
 from rich.console import Console
@@ -13,27 +13,21 @@ from detector.check.formats.sarif import describe_as_sarif
 from detector.check.formats.text import print_results
 from detector.check.inputs.report import Results
 
-
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-    SARIF = "sarif"
-    GITHUB = "github"
-    MARKDOWN = "markdown"
+Format = Literal["text", "json", "sarif", "github", "markdown"]
 
 
 def render(results: Results, output: Format) -> bytes:
     options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE
     match output:
-        case Format.JSON:
+        case "json":
             return orjson.dumps(describe_results(results), option=options)
-        case Format.SARIF:
+        case "sarif":
             return orjson.dumps(describe_as_sarif(results), option=options)
-        case Format.GITHUB:
+        case "github":
             return "".join(f"{line}\n" for line in github_lines(results)).encode()
-        case Format.MARKDOWN:
+        case "markdown":
             return render_markdown(results).encode()
-        case Format.TEXT:
+        case "text":
             text = StringIO()
             print_results(Console(file=text, markup=False, emoji=False, soft_wrap=True), results)
             return text.getvalue().encode()
