@@ -101,19 +101,6 @@ class Config(Settings, frozen=True, dict=True):
         """The one part that changes: whoever opens the store teaches it the organisation."""
         return AccountDirectory(self.accounts, self.organization, self.without_heartbeats)
 
-    def account(self, account_id: str | None) -> Account:
-        return self.directory.get(account_id)
-
-    @property
-    def account_ids(self) -> dict[str, str]:
-        """By the account's name."""
-        return self.directory.ids
-
-    @property
-    def account_names(self) -> dict[str, str]:
-        """By the account's id."""
-        return self.directory.names
-
     def load_rules(self, more_folders: Sequence[Path] = ()) -> Rules:
         return load_rules([*map(Path, as_list(self.rules)), *more_folders], self.overrides)
 
@@ -133,15 +120,19 @@ def load_config(path: Path) -> Config:
     return _build(_read(path), path)
 
 
-def load_rule_settings(path: Path) -> Config:
-    """Only `rules` and `overrides`, so that the secrets need not be at hand."""
-    source = _read(path)
-    return _build({key: source[key] for key in source.keys() & {"rules", "overrides"}}, path)
+def chosen_rules(folders: list[Path] | None, config_file: Path | None) -> Rules:
+    """The built-in rules and those in `folders`, with the config's rules and overrides if given."""
+    config = _load_only(config_file, "rules", "overrides") if config_file else Config()
+    return config.load_rules(folders or ())
 
 
 def load_account_names(path: Path) -> dict[str, str]:
-    """Reads only `accounts`, for the same reason."""
-    return _build({"accounts": _read(path).get("accounts")}, path).account_names
+    return _load_only(path, "accounts").directory.names
+
+
+def _load_only(path: Path, *keys: str) -> Config:
+    """Only these keys of the file, so that the secrets need not be at hand."""
+    return _build({key: value for key, value in _read(path).items() if key in keys}, path)
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -205,11 +196,3 @@ def _require_unique_names(key: str, parts: Sequence[Named]) -> None:
     for name in names:
         if names.count(name) > 1:
             raise ValueError(f"{key}: two are named `{name}`; give each a `name` of its own")
-
-
-def chosen_rules(folders: list[Path] | None, config_file: Path | None) -> Rules:
-    """The built-in rules and those in `folders`, with the config's rules and overrides if given."""
-    if config_file is None:
-        return load_rules(folders or ())
-
-    return load_rule_settings(config_file).load_rules(folders or ())

@@ -287,7 +287,7 @@ class Dispatcher:
         config = self._config
         listed = []
         for member in attempt.alert.members:
-            account = config.account(member.incident.account)
+            account = config.directory.get(member.incident.account)
             base = config.external_url
             url = base and f"{base.rstrip('/')}/incidents/{member.incident.id}"
             listed.append(

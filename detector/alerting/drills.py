@@ -56,7 +56,7 @@ def drill_progress(
         connection, Filter(account=drill.account, name=key.subject), _NEWEST_INCIDENTS
     )
     if not (own := [each for each in recent if _is_of_run(each.incident, drill.run)]):
-        account = config.account(drill.account)
+        account = config.directory.get(drill.account)
         asking = [
             ReceiverProgress(each.name)
             for each in config.receivers

@@ -154,7 +154,7 @@ def _notified(
         if receiver not in routed_elsewhere
         and joined_at <= sent.at <= (ended_at if sent.kind == "update" else math.inf)
     ]
-    name = config.account(stored.incident.account).name
+    name = config.directory.get(stored.incident.account).name
     return Notified(stored, own, name, sequels.get(stored.incident.id, ()))
 
 

@@ -24,7 +24,7 @@ def is_routed(config: Config, receiver: ReceiverSettings, incident: Incident) ->
 
 def _passes_routes(config: Config, receiver: ReceiverSettings, incident: Incident) -> bool:
     """A name or a label that has not been read from AWS Organizations yet keeps no one out."""
-    account = config.account(incident.account)
+    account = config.directory.get(incident.account)
     if config.directory.is_unknown(incident.account):
         labels = {key: globs for key, globs in receiver.labels.items() if key in account.labels}
         receiver = replace(receiver, labels=labels)
@@ -41,7 +41,7 @@ def grouping_labels(config: Config, account_id: str | None) -> list[tuple[str, s
     A tag can differ in every account, which would split a rollout into as many pages. So the
     organisation's labels count only if something routes by them, as Alertmanager may by any.
     """
-    labels = config.account(account_id).labels
+    labels = config.directory.get(account_id).labels
     if not any(isinstance(each, AlertmanagerSettings) for each in config.receivers):
         counted = set(config.directory.configured(account_id).labels)
         counted.update(*(each.labels for each in config.receivers))

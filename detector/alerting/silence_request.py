@@ -68,7 +68,7 @@ def _checked(config: Config, request: SilenceRequest) -> SilenceRequest:
     if caller:
         check_caller(caller)
     if account and (owner := account_in(subject or "")):
-        spellings = (owner, config.account(owner).name)
+        spellings = (owner, config.directory.get(owner).name)
         if not any(matches_any(each, [account]) for each in spellings):
             raise UserError(f"--subject is in account {owner}, which --account leaves out")
     return replace(request, account=account, subject=subject, caller=caller, rule=rule)

@@ -37,7 +37,7 @@ def add_silence(
 ) -> Silence:
     """`account` is an id, a name, or a glob on either."""
     if account and not (ID_OR_GLOB.fullmatch(account) or _accounts_named(config, account)):
-        names = listed(sorted(config.account_ids), 10) or "none"
+        names = listed(sorted(config.directory.ids), 10) or "none"
         raise UserError(
             f"no account is named {account}; give its 12-digit id, or a known name ({names})"
         )
@@ -69,7 +69,7 @@ def silences_in_force(connection: Connection, config: Config, clock: float) -> l
 
 
 def _accounts_named(config: Config, glob: str) -> list[str]:
-    return [key for key, name in config.account_names.items() if matches_any(name, [glob])]
+    return [key for key, name in config.directory.names.items() if matches_any(name, [glob])]
 
 
 def silence_of(incident: Incident, silences: Iterable[Silence]) -> Silence | None:

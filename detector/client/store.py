@@ -49,20 +49,20 @@ class StoreClient:
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:
         """A table needs only the `brief` keys."""
-        found = self._read(list_stored, search.to_filter(time.time(), self._config.account_ids))
+        found = self._read(list_stored, search.to_filter(time.time(), self._config.directory.ids))
         if brief:
             described = list(map(lookup.describe_briefly, found))
         else:
             ways_back = self._read(read_ways_back, [each.incident for each in found])
             described = list(map(lookup.describe_stored, found, ways_back))
-        return {"incidents": described, "account_names": self._config.account_names}
+        return {"incidents": described, "account_names": self._config.directory.names}
 
     def alert(self, alert_id: str) -> Json:
         found = self._read(lookup.load_whole_alert, self._config, alert_id)
         return lookup.describe_alert(found, self._store_option)
 
     def ask(self, question: Question) -> Json:
-        account_ids = self._config.account_ids
+        account_ids = self._config.directory.ids
         return self._read(lambda c: answer(StoredLedger(c), question, time.time(), account_ids))
 
     def resolve_incident(

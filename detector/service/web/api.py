@@ -45,7 +45,7 @@ async def incidents(request: web.Request) -> web.Response:
         lambda: list(map(lookup.describe_stored, page.incidents, ways_back))
     )
     following = page.next_cursor and str(request.rel_url.update_query(cursor=page.next_cursor))
-    names = request.app[RUNTIME].config.account_names
+    names = request.app[RUNTIME].config.directory.names
     return json(
         {"incidents": found, "next": following, **page.matches._asdict(), "account_names": names}
     )
@@ -100,7 +100,7 @@ async def ask_ledger(request: web.Request) -> web.Response:
     if request.path.endswith("/can") != bool(question.action):
         raise UserError("action: expected for `can`, and not for `history`")
     described = await runtime.store.read(
-        lambda c: answer(StoredLedger(c), question, runtime.now(), runtime.config.account_ids)
+        lambda c: answer(StoredLedger(c), question, runtime.now(), runtime.config.directory.ids)
     )
     return json(described)
 
@@ -141,7 +141,7 @@ async def read_page(request: web.Request) -> Page:
         if not (match := re.fullmatch(r"([0-9]{1,15})-([0-9a-f]+)", cursor)):
             raise UserError("cursor: expected the value from a `next` link")
         after = Cursor(int(match[1]), match[2])
-    wanted = read_search(request).to_filter(runtime.now(), runtime.config.account_ids)
+    wanted = read_search(request).to_filter(runtime.now(), runtime.config.directory.ids)
     found, matches = await runtime.store.read(
         lambda c: (list_stored(c, wanted, size + 1, after), count_matches(c, wanted))
     )

@@ -111,7 +111,7 @@ async def history(request: web.Request) -> web.Response:
     question = Question(subject=asked["subject"], **given, context=[])
     try:
         found = await runtime.store.read(
-            load_history, question, runtime.now(), runtime.config.account_ids
+            load_history, question, runtime.now(), runtime.config.directory.ids
         )
     except StoreError:
         raise
@@ -150,7 +150,7 @@ def _view(
     way_back: WayBack | None,
 ) -> IncidentView:
     incident = stored.incident
-    name = config.account(incident.account).name
+    name = config.directory.get(incident.account).name
     story = build_story(
         incident, name, now, way_back=way_back, run_links=config.run_links, store=store
     )
@@ -195,7 +195,7 @@ async def _live_page(
         now=now,
         source_troubles=troubles,
         here=request.raw_path[1:],
-        account_names=config.account_names,
+        account_names=config.directory.names,
         has_write_token=config.write_token is not None,
         **values,
     )
