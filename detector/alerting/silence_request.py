@@ -1,21 +1,24 @@
 """A silence as it is asked for: on the command line, through the API or on the page."""
 
 import glob
+import secrets
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 from sqlalchemy import Connection
 
+from detector.alerting.routing import ID_OR_GLOB
 from detector.alerting.silence_names import account_in, check_caller, check_subject
-from detector.alerting.silences import add_silence
+from detector.alerting.silences import accounts_named
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
 from detector.store.alerts import require_members
 from detector.store.incidents import require_incident
-from detector.store.silences import Silence
+from detector.store.silences import Silence, insert_silence
 from detector.util.durations import parse_duration
 from detector.util.errors import UserError
+from detector.util.text import listed
 
 
 class SilenceRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -23,6 +26,7 @@ class SilenceRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
     reason: str
     by: str = ""
     account: str | None = None
+    """An id, a name, or a glob on either."""
     subject: str | None = None
     caller: str | None = None
     rule: str | None = None
@@ -44,19 +48,22 @@ def place_silence(
     if request.alert:  # Every silence has a glob, and an alert's incidents share their rule.
         rule = require_members(connection, request.alert)[0].incident.rule
         request = replace(request, rule=request.rule or rule)
-    return add_silence(
-        connection,
-        config,
-        account=request.account,
-        subject=request.subject,
-        caller=request.caller,
-        rule=request.rule,
-        alert=request.alert or None,
-        seconds=seconds,
-        reason=request.reason,
-        by=request.by,
-        clock=clock,
-    )
+    account = request.account
+    if account and not (ID_OR_GLOB.fullmatch(account) or accounts_named(config, account)):
+        names = listed(sorted(config.directory.ids), 10) or "none"
+        raise UserError(
+            f"no account is named {account}; give its 12-digit id, or a known name ({names})"
+        )
+    globs = (account, request.subject, request.caller, request.rule)
+    if not any(globs):
+        raise UserError(
+            "give --account, --subject, --caller or --rule, or else --incident or --alert; "
+            "`--rule '*'` mutes all"
+        )
+    reason, by, alert = request.reason, request.by, request.alert or None
+    silence = Silence(secrets.token_hex(4), *globs, reason, by, clock, clock + seconds, alert)
+    insert_silence(connection, silence)
+    return silence
 
 
 def _checked(config: Config, request: SilenceRequest) -> SilenceRequest:

@@ -1,6 +1,5 @@
 """Silences: for a while, incidents that match are recorded and shown, but notify no one."""
 
-import secrets
 from collections.abc import Iterable
 from dataclasses import asdict, replace
 from typing import Any
@@ -12,44 +11,12 @@ from detector.alerting.silence_names import names_caller, names_subject
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
-from detector.store.silences import Silence, end_silence, insert_silence, list_silences
+from detector.store.silences import Silence, end_silence, list_silences
 from detector.util.durations import format_time
-from detector.util.errors import NotFoundError, UserError
-from detector.util.text import listed
+from detector.util.errors import NotFoundError
 
 RECHECK_SECONDS = 2
 """How often a silenced incident is looked at, since its silence may be ended early."""
-
-
-def add_silence(
-    connection: Connection,
-    config: Config,
-    *,
-    account: str | None,
-    subject: str | None,
-    caller: str | None,
-    rule: str | None,
-    seconds: float,
-    reason: str,
-    by: str,
-    clock: float,
-    alert: str | None = None,
-) -> Silence:
-    """`account` is an id, a name, or a glob on either."""
-    if account and not (ID_OR_GLOB.fullmatch(account) or _accounts_named(config, account)):
-        names = listed(sorted(config.directory.ids), 10) or "none"
-        raise UserError(
-            f"no account is named {account}; give its 12-digit id, or a known name ({names})"
-        )
-    globs = (account, subject, caller, rule)
-    if not any(globs):
-        raise UserError(
-            "give --account, --subject, --caller or --rule, or else --incident or --alert; "
-            "`--rule '*'` mutes all"
-        )
-    silence = Silence(secrets.token_hex(4), *globs, reason, by, clock, clock + seconds, alert)
-    insert_silence(connection, silence)
-    return silence
 
 
 def expire_silence(connection: Connection, silence_id: str, clock: float) -> None:
@@ -64,11 +31,11 @@ def silences_in_force(connection: Connection, config: Config, clock: float) -> l
         replace(silence, account=account_id)
         for silence in silences
         if silence.account and not ID_OR_GLOB.fullmatch(silence.account)
-        for account_id in _accounts_named(config, silence.account)
+        for account_id in accounts_named(config, silence.account)
     ]
 
 
-def _accounts_named(config: Config, glob: str) -> list[str]:
+def accounts_named(config: Config, glob: str) -> list[str]:
     return [key for key, name in config.directory.names.items() if matches_any(name, [glob])]
 
 

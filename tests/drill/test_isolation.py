@@ -7,7 +7,7 @@ import pytest
 from detector.access.drill import POLICY_NAME, drill_document
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.grouping import plan_alerts
-from detector.alerting.silences import add_silence
+from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.config import Config
 from detector.drill import waits
 from detector.drill.role import DrillError
@@ -139,8 +139,8 @@ def test_a_drill_that_no_one_would_hear_of_fails_at_once(store_url):
 
         store.file(drill_loss())
         with store.store.transaction() as connection:
-            globs = {"account": ACCOUNT, "subject": None, "caller": None, "rule": None}
-            add_silence(connection, config, **globs, seconds=HOUR, reason="", by="", clock=START)
+            request = SilenceRequest(duration=HOUR, reason="", account=ACCOUNT)
+            place_silence(connection, config, request, START)
             with pytest.raises(DrillError, match="silence"):
                 waits.alert_is_accepted(drill_progress(connection, config, run, START))
             later = DrillRun(ACCOUNT, DRILL_ROLE, "Drill2")
