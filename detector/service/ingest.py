@@ -9,12 +9,7 @@ from dataclasses import dataclass, field, replace
 import structlog
 from sqlalchemy import Connection
 
-from detector.decoding.outcomes import (
-    ReadStats,
-    Reason,
-    Rejection,
-    S3Notification,
-)
+from detector.decoding.outcomes import ReadStats, Reason, Rejection, S3Notification
 from detector.decoding.prefilter import Known
 from detector.decoding.reader import Readable
 from detector.incidents.append import Appended, append_entries, append_isolating
@@ -162,7 +157,7 @@ class Ingest:
 
     def _heard(self) -> None:
         self._heard_at = time.monotonic()
-        self._runtime.made_progress(f"source {self._name}")
+        self._runtime.progress.made(f"source {self._name}")
 
     def _can_wait(self, position: Position) -> bool:
         if self._runtime.wants_every_report or position.shard not in self._saved:

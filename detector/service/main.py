@@ -14,7 +14,6 @@ import aiohttp
 import structlog
 from aiohttp import web
 
-from detector.alerting.dispatcher import Dispatcher
 from detector.alerting.grouping import resume_alerting
 from detector.config import Config
 from detector.incidents.rulebook import Rulebook
@@ -22,6 +21,7 @@ from detector.receivers.base import SEND_TIMEOUT
 from detector.receivers.factory import build_receiver
 from detector.service.catch_up import CatchUp
 from detector.service.clock import Clock
+from detector.service.dispatcher import Dispatcher
 from detector.service.ingest import Ingest
 from detector.service.metrics import Metrics
 from detector.service.progress import Progress

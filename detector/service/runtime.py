@@ -43,15 +43,6 @@ class Runtime:
     def now(self) -> float:
         return self.clock.now()
 
-    def holds_pages(self) -> bool:
-        return self.catch_up.holds_pages()
-
-    def made_progress(self, loop: str) -> None:
-        self.progress.made(loop)
-
-    def count_notification(self, receiver: str, outcome: str) -> None:
-        self.metrics.notifications.labels(receiver, outcome).inc()
-
     def folds_failed(self, failures: Iterable[Failure[SubjectKey]]) -> None:
         """Counts and logs the subjects that were left for later, so that the rest could go on."""
         for key, error in failures:
@@ -59,7 +50,7 @@ class Runtime:
             log.error("cannot work out one subject; retrying later", **key._asdict(), error=error)
 
     def alerting_failed(self, failures: Iterable[Failure[str]]) -> None:
-        """The same for incidents and alerts, by id."""
+        """Counts and logs, by id, the incidents and alerts that were left for later."""
         for key, error in failures:
             self.metrics.isolated.labels("alert").inc()
             log.error("cannot alert on one incident or alert; retrying later", id=key, error=error)

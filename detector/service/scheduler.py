@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 import structlog
 from sqlalchemy import Connection
 
-from detector.alerting.dispatcher import LEASE_SECONDS
 from detector.alerting.grouping import (
     LONGEST_BACKLOG_WAIT,
     RETRY_FAILED_AFTER,
@@ -21,6 +20,7 @@ from detector.incidents.isolation import RETRY_AFTER, LeftOut
 from detector.incidents.recompute import Recomputed, recompute_due, recompute_stale
 from detector.incidents.retention import sweep_history, sweep_ledger, sweep_timelines
 from detector.service.catch_up import read_up_to
+from detector.service.dispatcher import LEASE_SECONDS
 from detector.service.runtime import Runtime
 from detector.store import alerts, clock_steps, positions, set_aside
 from detector.store.agenda import Agenda, read_agenda

@@ -3,11 +3,11 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from itertools import count
-from typing import NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, TypeVar
 
 import structlog
 from sqlalchemy import Connection
@@ -25,8 +25,7 @@ from detector.alerting.drills import record_success
 from detector.alerting.grouping import RETRY_FAILED_AFTER
 from detector.alerting.routing import is_routed
 from detector.alerting.silences import silences_in_force
-from detector.config import Config
-from detector.incidents.isolation import Failure, LeftOut, isolating
+from detector.incidents.isolation import LeftOut, isolating
 from detector.incidents.ways_back import read_ways_back
 from detector.receivers.base import (
     SEND_TIMEOUT,
@@ -42,9 +41,10 @@ from detector.receivers.settings import ReceiverSettings
 from detector.recovery.way_back import WayBack
 from detector.report.alert import worst_first
 from detector.report.fallback import in_brief, note_failure
+from detector.service.runtime import Runtime
 from detector.store import deliveries
 from detector.store.alerts import members_of, note_first_send
-from detector.store.database import Store, StoreError
+from detector.store.database import StoreError
 from detector.store.deliveries import Delivery, DeliveryState
 from detector.store.incidents import StoredIncident
 from detector.store.silences import Silence
@@ -75,29 +75,11 @@ class Attempt(NamedTuple):
     ways_back: dict[str, WayBack | None]
 
 
-class Host(Protocol):
-    """What a dispatcher needs of the service."""
-
-    config: Config
-    store: Store
-
-    def now(self) -> float: ...
-
-    def holds_pages(self) -> bool:
-        """Whether the store may be out of date, so that nothing new should be triggered."""
-
-    def made_progress(self, loop: str) -> None: ...
-
-    def count_notification(self, receiver: str, outcome: str) -> None: ...
-
-    def alerting_failed(self, failures: Iterable[Failure[str]]) -> None: ...
-
-
 class Dispatcher:
-    def __init__(self, host: Host, settings: ReceiverSettings, receiver: Receiver) -> None:
+    def __init__(self, runtime: Runtime, settings: ReceiverSettings, receiver: Receiver) -> None:
         self.wakeup = Wakeup()
-        self._host, self._settings, self._receiver = host, settings, receiver
-        self._config, self._store, self._name = host.config, host.store, settings.name
+        self._runtime, self._settings, self._receiver = runtime, settings, receiver
+        self._config, self._store, self._name = runtime.config, runtime.store, settings.name
         self._log = log.bind(receiver=self._name)
         self._paused_until = 0.0
         self._left_out = LeftOut()
@@ -124,10 +106,10 @@ class Dispatcher:
         if (paused_for := self._paused_until - time.monotonic()) > 0:
             return paused_for
         due_at = await self._store.read(deliveries.next_due_at, self._name, self._left_out.ids())
-        return math.inf if due_at is None else due_at - self._host.now()
+        return math.inf if due_at is None else due_at - self._runtime.now()
 
     def _claim(self, connection: Connection) -> Attempt | None:
-        clock = self._host.now()
+        clock = self._runtime.now()
         silences = silences_in_force(connection, self._config, clock)
         for _ in range(_CHECKS_PER_TRANSACTION):
             delivery = deliveries.next_due(connection, self._name, clock, self._left_out.ids())
@@ -143,27 +125,21 @@ class Dispatcher:
     ) -> Attempt | None:
         """Begins an attempt if there is something to send, and else says when to look again."""
         members = members_of(connection, delivery.alert)
-        routed = list(filter(self._is_routed, members))
+        routed = [
+            each for each in members if is_routed(self._config, self._settings, each.incident)
+        ]
         if not routed and delivery.state.owed_resolve and delivery.state.history:
             routed = members  # It was told under other routes, and must hear the end.
         alert = AlertState(routed, silences, self._config.hold, clock)
-        match (
-            next_notification(alert, delivery.state, self._settings.capabilities)
-            if routed
-            else Wait(None)
-        ):
-            case Send("trigger") if self._host.holds_pages():
+        capabilities = self._settings.capabilities
+        match next_notification(alert, delivery.state, capabilities) if routed else Wait(None):
+            case Send("trigger") if self._runtime.catch_up.holds_pages():
                 deliveries.hold_back(connection, delivery, clock + _RECHECK_SECONDS)
             case Send(kind):
                 delivery = delivery._replace(leased_until=clock + LEASE_SECONDS)
                 deliveries.begin_attempt(connection, delivery, about_to_send(delivery.state, kind))
-                return Attempt(
-                    delivery,
-                    kind,
-                    alert,
-                    _count_open(members) - _count_open(routed),
-                    _ways_back(connection, routed),
-                )
+                unrouted = _count_open(members) - _count_open(routed)
+                return Attempt(delivery, kind, alert, unrouted, _ways_back(connection, routed))
             case Wait(until):
                 deliveries.put_off(connection, delivery, until)
         return None
@@ -175,18 +151,15 @@ class Dispatcher:
         results, failures = isolating(connection, [delivery.alert], lambda _: work())
         if failures:
             self._left_out.add(delivery.alert, retry_in)
-            self._host.alerting_failed(failures)
+            self._runtime.alerting_failed(failures)
             return None
         return results[0]
-
-    def _is_routed(self, member: StoredIncident) -> bool:
-        return is_routed(self._config, self._settings, member.incident)
 
     async def _attempt(self, attempt: Attempt) -> Attempt | None:
         """Sends, and records the outcome. Returns the next attempt, if that claimed one."""
         delivery, kind, alert, *_ = attempt
         context = {"alert": delivery.alert, "kind": kind}
-        if self._host.now() >= delivery.leased_until:
+        if self._runtime.now() >= delivery.leased_until:
             self._log.warning("the lease ran out before the send; leaving it", **context)
             return None
         try:
@@ -199,7 +172,7 @@ class Dispatcher:
         else:
             sent = after_sending(delivery.state, kind, alert, memo)
             following = await self._record(attempt, sent, None)
-            self._host.count_notification(self._name, "sent")
+            self._runtime.metrics.notifications.labels(self._name, "sent").inc()
             self._log.info("notified", **context)
             return following
 
@@ -213,7 +186,7 @@ class Dispatcher:
         state = about_to_send(delivery.state, kind) if failure.maybe_delivered else delivery.state
         await self._record(attempt, state, wait)
         outcome = "refused" if failure.permanent else "failed"
-        self._host.count_notification(self._name, outcome)
+        self._runtime.metrics.notifications.labels(self._name, outcome).inc()
         self._log.error(
             f"notification {outcome}", error=str(failure), retry_in=round(wait), **context
         )
@@ -261,7 +234,7 @@ class Dispatcher:
         self, connection: Connection, attempt: Attempt, state: DeliveryState, retry_in: float | None
     ) -> bool:
         """False while a replica that took over is in mid-send: its record would replace this."""
-        delivery, clock = attempt.delivery, self._host.now()
+        delivery, clock = attempt.delivery, self._runtime.now()
         if (stored := deliveries.lock_delivery(connection, delivery)) is None:
             return True
         if stored.leased_until == delivery.leased_until:
@@ -281,24 +254,15 @@ class Dispatcher:
         return True
 
     def _made_progress(self) -> None:
-        self._host.made_progress(f"receiver {self._name}")
+        self._runtime.progress.made(f"receiver {self._name}")
 
     def _notification(self, attempt: Attempt) -> Notification:
-        config = self._config
-        listed = []
-        for member in attempt.alert.members:
-            account = config.directory.get(member.incident.account)
-            base = config.external_url
-            url = base and f"{base.rstrip('/')}/incidents/{member.incident.id}"
-            listed.append(
-                AlertIncident(
-                    member.incident,
-                    account.name,
-                    account.labels,
-                    url,
-                    attempt.ways_back.get(member.incident.id),
-                )
-            )
+        config, listed = self._config, []
+        for incident in (member.incident for member in attempt.alert.members):
+            account, base = config.directory.get(incident.account), config.external_url
+            url = base and f"{base.rstrip('/')}/incidents/{incident.id}"
+            way_back = attempt.ways_back.get(incident.id)
+            listed.append(AlertIncident(incident, account.name, account.labels, url, way_back))
         delivery = attempt.delivery
         return Notification(
             attempt.kind,
