@@ -10,13 +10,12 @@
 
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from detector.alerting.firing import fires_until
 from detector.alerting.silences import RECHECK_SECONDS, silence_of
 from detector.correlation.incident import Incident
 from detector.receivers.base import Memo, NotificationKind
@@ -34,6 +33,8 @@ FIRST_FOLLOW_UP_GAP = 5
 LONGEST_FOLLOW_UP_GAP = 5 * MINUTE
 RESOLVE_REPEATED_FOR = 5 * MINUTE
 ONE_CHANGE_TAKES = 5 * MINUTE
+# Longer than a controller's drift poll, so that it has had its chance to undo a restore by hand.
+RELAPSE_WAIT = 15 * MINUTE
 _CLOCKS_DIFFER_BY = 1
 
 
@@ -88,6 +89,17 @@ class AlertState:
         incidents = (member.incident for member in self.members)
         shown = [(e.subject, e.resolution, e.missing, e.count, e.impact.denied) for e in incidents]
         return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
+
+
+def fires_until(members: Iterable[Lifespan], hold: float) -> float:
+    """When an alert stops firing: never while an incident is open. `members` go oldest first."""
+    until: dict[bytes, float] = {}
+    for timeline, ended_at, may_relapse in members:
+        if ended_at is None:
+            return math.inf
+        # Once a relapse has come and been mended, an earlier restore by hand needs no watching.
+        until[timeline] = ended_at + (max(hold, RELAPSE_WAIT) if may_relapse else hold)
+    return max(until.values(), default=-math.inf)
 
 
 def next_notification(

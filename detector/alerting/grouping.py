@@ -7,7 +7,7 @@ from typing import NamedTuple
 import structlog
 from sqlalchemy import Connection
 
-from detector.alerting.firing import RELAPSE_WAIT, fires_until
+from detector.alerting.decision import RELAPSE_WAIT, fires_until
 from detector.alerting.routing import grouping_labels
 from detector.alerting.silences import RECHECK_SECONDS, silence_of, silences_in_force
 from detector.cloudtrail.subjects import subject_name
@@ -16,7 +16,7 @@ from detector.correlation.incident import Incident
 from detector.incidents.isolation import Failure, isolating
 from detector.store import alerts
 from detector.store.database import lock
-from detector.store.deliveries import DeliveryState, mark_stale, retry_at_once
+from detector.store.deliveries import DeliveryState, mark_stale
 from detector.store.incidents import StoredIncident
 from detector.store.silences import Silence
 from detector.util.durations import MINUTE
@@ -50,41 +50,12 @@ def plan_alerts(
     lock(connection, "alerts")
     due = alerts.due_for_review(connection, clock, REVIEW_BATCH, left_out)
     parts, failures = isolating(
-        connection, due, lambda some: _review(connection, some, config, clock, read_up_to)
+        connection, due, lambda some: _Grouper(connection, config, clock).review(some, read_up_to)
     )
     return Planned(
         [incident for part in parts for incident in part],
         [Failure(stored.incident.id, error) for stored, error in failures],
     )
-
-
-def _review(
-    connection: Connection,
-    due: Sequence[StoredIncident],
-    config: Config,
-    clock: float,
-    read_up_to: float,
-) -> list[Incident]:
-    grouper = _Grouper(connection, config, clock)
-    silences = silences_in_force(connection, config, clock)
-    alerted_before = alerts.timelines_with_alerts(connection, {each.timeline for each in due})
-    changed, waiting = set(), {}
-    for stored in due:
-        alert = stored.alert
-        if alert is None and stored.ended_at is None:
-            # A relapse waits for nothing: it must keep its alert from resolving.
-            if stored.timeline in alerted_before and not stored.incident.is_drill:
-                alert = grouper.relapsed_alert(stored)
-            if not alert and (until := _wait_until(stored, config, silences, clock, read_up_to)):
-                waiting[stored.incident.id] = until
-                continue
-            alert = alert or grouper.first_alert(stored.incident)
-        alerts.save_review(connection, stored.incident.id, alert, clock, None)
-        if alert:
-            changed.add(alert)
-    alerts.put_off_reviews(connection, waiting)
-    mark_stale(connection, changed, [receiver.name for receiver in config.receivers])
-    return [each.incident for each in due]
 
 
 def adopt(
@@ -104,19 +75,6 @@ def adopt(
         mark_stale(connection, [alert], keyed, state=DeliveryState(owed_resolve=True))
 
 
-def _wait_until(
-    stored: StoredIncident, config: Config, silences: list[Silence], clock: float, read_up_to: float
-) -> float | None:
-    """When to look again, or None if the incident should be alerted now."""
-    held_until = stored.opened_at + config.hold
-    if clock < held_until:
-        return held_until
-    # The repair may be among the events that are still waiting to be read.
-    if read_up_to < held_until and clock < held_until + LONGEST_BACKLOG_WAIT:
-        return clock + _BACKLOG_RECHECK
-    return clock + RECHECK_SECONDS if silence_of(stored.incident, silences) else None
-
-
 class _Grouper:
     """Finds or creates alerts, within one transaction."""
 
@@ -124,7 +82,41 @@ class _Grouper:
         self._connection, self._config, self._clock = connection, config, clock
         self._by_group: dict[str, str] = {}
 
-    def relapsed_alert(self, stored: StoredIncident) -> str | None:
+    def review(self, due: Sequence[StoredIncident], read_up_to: float) -> list[Incident]:
+        connection, config, clock = self._connection, self._config, self._clock
+        silences = silences_in_force(connection, config, clock)
+        alerted_before = alerts.timelines_with_alerts(connection, {each.timeline for each in due})
+        changed, waiting = set(), {}
+        for stored in due:
+            alert = stored.alert
+            if alert is None and stored.ended_at is None:
+                # A relapse waits for nothing: it must keep its alert from resolving.
+                if stored.timeline in alerted_before and not stored.incident.is_drill:
+                    alert = self._relapsed_alert(stored)
+                if not alert and (until := self._wait_until(stored, silences, read_up_to)):
+                    waiting[stored.incident.id] = until
+                    continue
+                alert = alert or self._first_alert(stored.incident)
+            alerts.save_review(connection, stored.incident.id, alert, clock, None)
+            if alert:
+                changed.add(alert)
+        alerts.put_off_reviews(connection, waiting)
+        mark_stale(connection, changed, [receiver.name for receiver in config.receivers])
+        return [each.incident for each in due]
+
+    def _wait_until(
+        self, stored: StoredIncident, silences: list[Silence], read_up_to: float
+    ) -> float | None:
+        """When to look again, or None if the incident should be alerted now."""
+        clock, held_until = self._clock, stored.opened_at + self._config.hold
+        if clock < held_until:
+            return held_until
+        # The repair may be among the events that are still waiting to be read.
+        if read_up_to < held_until and clock < held_until + LONGEST_BACKLOG_WAIT:
+            return clock + _BACKLOG_RECHECK
+        return clock + RECHECK_SECONDS if silence_of(stored.incident, silences) else None
+
+    def _relapsed_alert(self, stored: StoredIncident) -> str | None:
         """The alert of a recent incident of this rule and subject, if it was still firing.
 
         Other subjects can keep an alert firing for weeks. A new loss would go unnoticed in it.
@@ -135,7 +127,7 @@ class _Grouper:
         )
         return self._first_firing(recent, stored.opened_at)
 
-    def first_alert(self, incident: Incident) -> str:
+    def _first_alert(self, incident: Incident) -> str:
         """Joins or creates one. A new one waits for the caller's incidents that are on hold."""
         alert, config = self.join_or_create(incident), self._config
         caller, since = subject_name(incident.latest.caller or ""), self._clock - config.hold
@@ -167,12 +159,6 @@ class _Grouper:
             if at <= fires_until(alerts.lifespans_of(self._connection, alert), self._config.hold):
                 return alert
         return None
-
-
-def resume_alerting(connection: Connection, config: Config, *, alone: bool) -> None:
-    """Takes over the alerts of an earlier run. `alone` says that no replica holds a lease."""
-    retry_at_once(connection, end_leases=alone)
-    route_again(connection, config)
 
 
 def route_again(connection: Connection, config: Config) -> None:

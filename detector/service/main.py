@@ -14,7 +14,7 @@ import aiohttp
 import structlog
 from aiohttp import web
 
-from detector.alerting.grouping import resume_alerting
+from detector.alerting.grouping import route_again
 from detector.config import Config
 from detector.incidents.rulebook import Rulebook
 from detector.receivers.base import SEND_TIMEOUT
@@ -34,6 +34,7 @@ from detector.store.accounts import list_members
 from detector.store.agenda import read_agenda
 from detector.store.clock_steps import last_running_at
 from detector.store.database import Store, StoreError, lock
+from detector.store.deliveries import retry_at_once
 from detector.util.errors import UserError
 
 DRAIN_SECONDS = SEND_TIMEOUT + 2
@@ -132,7 +133,8 @@ def _prepare(config: Config, store: Store, rulebook: Rulebook) -> Runtime:
         if alone:
             positions.end_leases(connection)
         config.directory.learn(list_members(connection))
-        resume_alerting(connection, config, alone=alone)
+        retry_at_once(connection, end_leases=alone)
+        route_again(connection, config)
         rulebook.register(connection)
     catch_up, progress = CatchUp(), Progress()
     catch_up.interrupted(since=time.monotonic() - (clock.now() - last_ran_at))
