@@ -23,11 +23,9 @@ from detector.receivers.base import (
 )
 from detector.receivers.factory import build_receiver
 from detector.receivers.settings import ReceiverSettings
-from detector.rules.schema import Severity
+from detector.report.alert import gravity
 from detector.util.errors import UserError
 from detector.util.text import listed
-
-_GRAVEST_FIRST: tuple[Severity, ...] = ("critical", "warning", "info")
 
 
 def chosen_receivers(config: Config, names: Sequence[str]) -> list[ReceiverSettings]:
@@ -82,7 +80,7 @@ def _test_incident(settings: ReceiverSettings, incident_id: str) -> Incident:
     return Incident(
         id=incident_id,
         rule="doctor-test",
-        severity=next((each for each in _GRAVEST_FIRST if each in settings.severities), "info"),
+        severity=max(settings.severities, key=gravity, default="info"),
         title="TEST: a test alert from `detector doctor`; nothing is wrong",
         runbook="Do nothing. It shows that alerts arrive here, and will resolve by itself.",
         subject="test/detector-doctor",

@@ -1,9 +1,9 @@
 """The protocol between the dispatcher, which decides what to send, and a receiver."""
 
 import asyncio
-from collections.abc import Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
 from detector.correlation.incident import Incident
 from detector.recovery.way_back import WayBack
@@ -43,29 +43,26 @@ class Notification:
     run_links: Sequence[RunLink] = ()
 
 
+@dataclass(eq=False)
 class DeliveryError(Exception):
-    def __init__(
-        self,
-        message: str,
-        *,
-        permanent: bool = False,
-        maybe_delivered: bool = True,
-        retry_after: float | None = None,
-    ) -> None:
-        super().__init__(message)
-        self.permanent = permanent
-        self.maybe_delivered = maybe_delivered
-        self.retry_after = retry_after
+    message: str
+    permanent: bool = False
+    maybe_delivered: bool = True
+    retry_after: float | None = None
+    reason: str | None = None
+    """The server's word for a refusal, if it gave one that is safe to log."""
+
+    def __str__(self) -> str:
+        return self.message
 
 
-class Receiver(Protocol):
-    async def send(self, notification: Notification) -> Memo:
-        """One attempt. Raises DeliveryError if it fails; the dispatcher does the retrying."""
+Receiver = Callable[[Notification], Awaitable[Memo]]
+"""Makes one attempt. Raises DeliveryError if it fails; the dispatcher does the retrying."""
 
 
 async def send_in_time(receiver: Receiver, notification: Notification) -> Memo:
     try:
         async with asyncio.timeout(SEND_TIMEOUT):
-            return await receiver.send(notification)
+            return await receiver(notification)
     except TimeoutError:
         raise DeliveryError(f"no answer within {SEND_TIMEOUT} s") from None

@@ -1,5 +1,7 @@
 """Builds a receiver from its settings."""
 
+from functools import partial
+
 from aiohttp import ClientSession
 
 from detector.receivers import alertmanager, log, pagerduty, slack, webhook
@@ -18,14 +20,14 @@ def build_receiver(settings: ReceiverSettings, session: ClientSession) -> Receiv
 
     match settings:
         case PagerDutySettings():
-            return pagerduty.PagerDutyReceiver(settings, session)
-        case SlackSettings(token=None):
-            return slack.SlackWebhookReceiver(settings, session)
+            return partial(pagerduty.send, settings, session)
+        case SlackSettings(webhook_url=str(url)):
+            return partial(slack.send_by_webhook, url, settings.documents, session)
         case SlackSettings():
-            return slack.SlackBotReceiver(settings, session)
+            return slack.SlackBotReceiver(settings, session).send
         case AlertmanagerSettings():
-            return alertmanager.AlertmanagerReceiver(settings, session)
+            return alertmanager.AlertmanagerReceiver(settings, session).send
         case WebhookSettings():
-            return webhook.WebhookReceiver(settings, session)
+            return partial(webhook.send, settings, session)
         case LogSettings():
-            return log.LogReceiver(settings)
+            return partial(log.send, settings)

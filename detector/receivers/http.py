@@ -25,12 +25,6 @@ class Answer(NamedTuple):
     """The server's word for what went wrong, if it is safe to log."""
 
 
-class RefusalError(DeliveryError):
-    """The server answered, and the answer was no."""
-
-    reason: str | None = None
-
-
 async def post(
     session: aiohttp.ClientSession, url: str, body: bytes, headers: Mapping[str, str] = {}
 ) -> Answer:
@@ -55,17 +49,16 @@ async def post(
     return answer
 
 
-def _refusal(response: aiohttp.ClientResponse, reason: str | None) -> RefusalError:
+def _refusal(response: aiohttp.ClientResponse, reason: str | None) -> DeliveryError:
     status = response.status
     permanent = status < 500 and status not in _WORTH_RETRYING
-    refusal = RefusalError(
+    return DeliveryError(
         ": ".join(filter(None, [f"HTTP {status}", reason])),
         permanent=permanent,
         maybe_delivered=status >= 500,
         retry_after=None if permanent else _seconds(response.headers.get("Retry-After", "")),
+        reason=reason,
     )
-    refusal.reason = reason
-    return refusal
 
 
 def _seconds(retry_after: str) -> float | None:

@@ -17,18 +17,16 @@ _ROOM_FOR_COMMANDS = 100_000
 _ROOM_FOR_SUBJECTS = 60_000
 
 
-class PagerDutyReceiver:
-    def __init__(self, settings: PagerDutySettings, session: ClientSession) -> None:
-        self._settings, self._session = settings, session
-
-    async def send(self, notification: Notification) -> Memo:
-        event = {"routing_key": self._settings.routing_key, "dedup_key": notification.alert_id}
-        if notification.kind == "resolve":
-            event["event_action"] = "resolve"
-        else:
-            event |= _trigger(AlertContent(notification, self._settings.documents))
-        await post(self._session, self._settings.url, orjson.dumps(event))
-        return {}
+async def send(
+    settings: PagerDutySettings, session: ClientSession, notification: Notification
+) -> Memo:
+    event = {"routing_key": settings.routing_key, "dedup_key": notification.alert_id}
+    if notification.kind == "resolve":
+        event["event_action"] = "resolve"
+    else:
+        event |= _trigger(AlertContent(notification, settings.documents))
+    await post(session, settings.url, orjson.dumps(event))
+    return {}
 
 
 def _trigger(content: AlertContent) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from aiohttp import ClientSession
 
 from detector.receivers.base import DeliveryError, Memo, Notification
 from detector.receivers.content import AlertContent
-from detector.receivers.http import Answer, RefusalError, post
+from detector.receivers.http import Answer, post
 from detector.receivers.settings import SlackSettings
 from detector.receivers.slack_blocks import Message, bare_message, full_message, short_message
 
@@ -18,19 +18,16 @@ _TOO_MUCH = ("invalid_blocks", "invalid_blocks_format", "msg_blocks_too_long", "
 _GONE = ("message_not_found", "cant_update_message", "edit_window_closed", "channel_not_found")
 
 
-class SlackWebhookReceiver:
-    def __init__(self, settings: SlackSettings, session: ClientSession) -> None:
-        self._settings, self._session = settings, session
+async def send_by_webhook(
+    url: str, documents: bool, session: ClientSession, notification: Notification
+) -> Memo:
+    async def call(message: Message) -> Answer:
+        return _ok(await post(session, url, orjson.dumps(message)))
 
-    async def send(self, notification: Notification) -> Memo:
-        content = AlertContent(notification, self._settings.documents)
-        layout = full_message if notification.kind == "trigger" else short_message
-        await _send_or_shorten(self._post, layout(content), content)
-        return {}
-
-    async def _post(self, message: Message) -> Answer:
-        assert self._settings.webhook_url is not None
-        return _ok(await post(self._session, self._settings.webhook_url, orjson.dumps(message)))
+    content = AlertContent(notification, documents)
+    layout = full_message if notification.kind == "trigger" else short_message
+    await _send_or_shorten(call, layout(content), content)
+    return {}
 
 
 class SlackBotReceiver:
@@ -71,7 +68,7 @@ class SlackBotReceiver:
             await _send_or_shorten(
                 partial(self._call, "chat.update", memo), full_message(content), content
             )
-        except RefusalError as refusal:
+        except DeliveryError as refusal:
             if refusal.reason in _GONE:
                 return False
             raise
@@ -92,7 +89,7 @@ async def _send_or_shorten(
     """Sends the message, or a bare one if Slack refuses it as too large."""
     try:
         return await call(message)
-    except RefusalError as refusal:
+    except DeliveryError as refusal:
         if refusal.reason not in _TOO_MUCH:
             raise
     return await call(bare_message(content))
@@ -102,10 +99,9 @@ def _ok(answer: Answer) -> Answer:
     """Raises if the answer is a failure, which Slack's API sends with HTTP 200."""
     if answer.fields.get("ok", True):
         return answer
-    refusal = RefusalError(
+    raise DeliveryError(
         f"Slack answered {answer.reason or 'ok: false'}",
         permanent=answer.reason not in (*_PASSING, *_MAY_HAVE_WORKED),
         maybe_delivered=answer.reason in _MAY_HAVE_WORKED,
+        reason=answer.reason,
     )
-    refusal.reason = answer.reason
-    raise refusal

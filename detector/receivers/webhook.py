@@ -23,63 +23,63 @@ _ROOM = 950_000
 _ROOM_FOR_SUBJECTS = 200_000
 
 
-class WebhookReceiver:
-    def __init__(self, settings: WebhookSettings, session: ClientSession) -> None:
-        self._settings, self._session = settings, session
+async def send(
+    settings: WebhookSettings, session: ClientSession, notification: Notification
+) -> Memo:
+    # Diagnosing hundreds of documents would hold up ingestion.
+    body = await asyncio.to_thread(_body, notification, settings.documents)
+    timestamp = str(int(notification.clock))
+    headers = {"X-Detector-Timestamp": timestamp}
+    if secret := settings.secret:
+        signature = hmac.new(secret.encode(), f"{timestamp}.".encode() + body, "sha256")
+        headers["X-Detector-Signature"] = f"sha256={signature.hexdigest()}"
+    await post(session, settings.url, body, headers)
+    return {}
 
-    async def send(self, notification: Notification) -> Memo:
-        # Diagnosing hundreds of documents would hold up ingestion.
-        body = await asyncio.to_thread(self._body, notification)
-        timestamp = str(int(notification.clock))
-        headers = {"X-Detector-Timestamp": timestamp}
-        if secret := self._settings.secret:
-            signature = hmac.new(secret.encode(), f"{timestamp}.".encode() + body, "sha256")
-            headers["X-Detector-Signature"] = f"sha256={signature.hexdigest()}"
-        await post(self._session, self._settings.url, body, headers)
-        return {}
 
-    def _body(self, notification: Notification) -> bytes:
-        content = AlertContent(notification, self._settings.documents)
-        members = sorted(notification.incidents, key=lambda each: worst_first(each.incident))
-        described = (self._describe(each, notification, content.store) for each in members)
-        subjects = _as_many_as_fit(map(_mention, members), _ROOM_FOR_SUBJECTS)
-        return orjson.dumps(
-            {
-                "version": 1,
-                "kind": notification.kind,
-                "alert_id": notification.alert_id,
-                "status": "resolved" if notification.kind == "resolve" else "open",
-                "sent_at": format_time(notification.clock),
-                "summary": content.headline(1024),
-                "url": content.url,
-                "restore_command": content.restore_command,
-                "impact": {
-                    "denied": content.summary.denied,
-                    "actions": sorted(content.summary.actions),
-                },
-                "total": len(members),
-                "subjects": subjects,
-                "incidents": _as_many_as_fit(described, _ROOM - len(orjson.dumps(subjects))),
-            }
-        )
-
-    def _describe(
-        self, listed: AlertIncident, notification: Notification, store: list[str]
-    ) -> dict[str, Any]:
-        incident = listed.incident
-        described = describe(
-            incident,
-            way_back=listed.way_back,
-            quoting=Quoting.for_receiver(self._settings.documents),
-            alert_id=notification.alert_id,
-            store=store,
-        )
-        return described | {
-            "account_name": listed.account_name,
-            "account_labels": dict(listed.account_labels),
-            "url": listed.url,
-            "run_url": run_url_of(incident, notification.run_links),
+def _body(notification: Notification, documents: bool) -> bytes:
+    content = AlertContent(notification, documents)
+    members = sorted(notification.incidents, key=lambda each: worst_first(each.incident))
+    described = (_describe(each, notification, content.store, documents) for each in members)
+    subjects = _as_many_as_fit(map(_mention, members), _ROOM_FOR_SUBJECTS)
+    return orjson.dumps(
+        {
+            "version": 1,
+            "kind": notification.kind,
+            "alert_id": notification.alert_id,
+            "status": "resolved" if notification.kind == "resolve" else "open",
+            "sent_at": format_time(notification.clock),
+            "summary": content.headline(1024),
+            "url": content.url,
+            "restore_command": content.restore_command,
+            "impact": {
+                "denied": content.summary.denied,
+                "actions": sorted(content.summary.actions),
+            },
+            "total": len(members),
+            "subjects": subjects,
+            "incidents": _as_many_as_fit(described, _ROOM - len(orjson.dumps(subjects))),
         }
+    )
+
+
+def _describe(
+    listed: AlertIncident, notification: Notification, store: list[str], documents: bool
+) -> dict[str, Any]:
+    incident = listed.incident
+    described = describe(
+        incident,
+        way_back=listed.way_back,
+        quoting=Quoting.for_receiver(documents),
+        alert_id=notification.alert_id,
+        store=store,
+    )
+    return described | {
+        "account_name": listed.account_name,
+        "account_labels": dict(listed.account_labels),
+        "url": listed.url,
+        "run_url": run_url_of(incident, notification.run_links),
+    }
 
 
 def _mention(listed: AlertIncident) -> dict[str, Any]:

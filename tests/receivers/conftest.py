@@ -19,9 +19,7 @@ async def receiver():
             built = build_receiver(msgspec.convert(config, ReceiverSettings), session)
 
             def send(incidents, kind="trigger", memo=None, **more):
-                return built.send(
-                    Notification(kind, "a1", incidents, time.time(), memo or {}, **more)
-                )
+                return built(Notification(kind, "a1", incidents, time.time(), memo or {}, **more))
 
             return send
 
