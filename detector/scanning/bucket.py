@@ -4,12 +4,15 @@ import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, contextmanager
+from functools import partial
 from io import BytesIO
 from typing import Any, NamedTuple
 
 from detector.decoding.limits import MIB
+from detector.decoding.period import Period
 from detector.decoding.reader import Readable
 from detector.decoding.wrappers import OTHER_LOGS
+from detector.scanning.inputs import Input, failing, is_incidental
 from detector.sources.aws import as_os_error, blocking_client
 from detector.util.durations import HOUR, format_time
 
@@ -35,7 +38,23 @@ class Listing(NamedTuple):
     """By the folder that could not be listed."""
 
 
-class Bucket:
+def bucket_inputs(url: str, period: Period) -> list[Input]:
+    name, _, prefix = url.removeprefix("s3://").partition("/")
+    try:
+        bucket = _Bucket(name)
+    except OSError as error:
+        return [failing(url, error)]
+    objects, _, errors = bucket.find(prefix, period.since, period.until)
+    inputs = [failing(f"s3://{name}/{folder}", error) for folder, error in errors.items()]
+    inputs += [
+        Input(f"s3://{name}/{key}", partial(bucket.open, objects, index), size, is_incidental(key))
+        for index, (key, size) in enumerate(objects)
+    ]
+    when = "" if period == Period() else " for this period"
+    return inputs or [failing(url, OSError(f"there are no files{when} under this prefix"))]
+
+
+class _Bucket:
     """Every failure is an OSError, as with a local file."""
 
     def __init__(self, name: str) -> None:

@@ -2,6 +2,9 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from functools import partial
+from io import BytesIO
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import orjson
@@ -13,9 +16,11 @@ from detector.cloudtrail.services import VERSIONED_SERVICES, recording_region
 from detector.rules.entry import EventRole
 from detector.rules.needs import Need, needs_of, rests_on_denials
 from detector.rules.schema import Rule
+from detector.scanning.inputs import Input, failing
 from detector.sources.aws import as_os_error, blocking_client, default_region, error_code, explained
 from detector.util.backoff import backoff
-from detector.util.durations import DAY
+from detector.util.durations import DAY, format_time
+from detector.util.terminal import complain
 
 KEPT_SECONDS = 90 * DAY
 # An account may ask twice a second in each region, all of its callers together.
@@ -54,7 +59,25 @@ def plan_for(rules: Iterable[Rule]) -> Plan:
     return Plan(sorted(queries), unserved)
 
 
-class EventHistory:
+def lookup_inputs(queries: Iterable[Query], since: int, until: int) -> Iterator[Input]:
+    """A page each, asked for as it is needed."""
+    for region, group in groupby(queries, lambda query: query.region):
+        names = [query.event_name for query in group]
+        complain(
+            f"Looking up {len(names)} calls in {region}, from {format_time(since)} to "
+            f"{format_time(until)}. At AWS's rate limit this takes "
+            f"{len(names) * SECONDS_BETWEEN_CALLS:.0f}s or more."
+        )
+        try:
+            history = _EventHistory(region)
+            for name in names:
+                for number, page in enumerate(history.pages(name, since, until), 1):
+                    yield Input(f"{name} in {region}, page {number}", partial(BytesIO, page))
+        except OSError as error:
+            yield failing(f"the event history of {region}", error)
+
+
+class _EventHistory:
     """Of one region. Every failure is an OSError."""
 
     def __init__(self, region: str) -> None:

@@ -58,35 +58,6 @@ class History:
         self.recognised += other.recognised
 
 
-def read_inputs(
-    inputs: Iterable[Input],
-    rules: Collection[Rule],
-    period: Period,
-    clock: float,
-    jobs: int = 1,
-    *,
-    with_earlier: bool = False,
-) -> History:
-    """Problems go to standard error as they are found. `inputs` may be produced lazily.
-
-    Up to `jobs` processes share the files. That changes neither the result nor the messages.
-    `with_earlier` keeps the events from before the period too, for the documents that they hold.
-    """
-    loader = _Loader(list(rules), period, clock, with_earlier)
-    with _progress_of(inputs) as progress:
-        if jobs > 1 and len(shares := shares_of(inputs)) > 1:
-            history = History(ReadStats())
-            for part, transcript in in_processes(loader.load_quietly, shares, jobs):
-                history.merge(part)
-                transcript.replay(progress)
-        else:
-            history = loader.load(inputs, progress)
-        _sum_up(history, progress)
-    end = history.stats.newest if period.until is None else period.until
-    history.now, history.since = min(end or 0, int(clock)), period.since or 0
-    return history
-
-
 def read_calls(
     names: list[str],
     since: str | None,
@@ -112,12 +83,31 @@ class _Loader:
     rules: list[Rule]
     period: Period
     clock: float
-    with_earlier: bool
+    with_earlier: bool = False
+    """Keeps the events from before the period too, for the documents that they hold."""
     known: Known = field(default_factory=Known)
 
     @cached_property
     def selector(self) -> Selector:
         return Selector(self.rules)
+
+    def read(self, inputs: Iterable[Input], jobs: int = 1) -> History:
+        """Problems go to standard error as they are found. `inputs` may be produced lazily.
+
+        Up to `jobs` processes share the files. That changes neither the result nor the messages.
+        """
+        with _progress_of(inputs) as progress:
+            if jobs > 1 and len(shares := shares_of(inputs)) > 1:
+                history = History(ReadStats())
+                for part, transcript in in_processes(self.load_quietly, shares, jobs):
+                    history.merge(part)
+                    transcript.replay(progress)
+            else:
+                history = self.load(inputs, progress)
+            _sum_up(history, progress)
+        end = history.stats.newest if self.period.until is None else self.period.until
+        history.now, history.since = min(end or 0, int(self.clock)), self.period.since or 0
+        return history
 
     def load(self, inputs: Iterable[Input], progress: Reporter) -> History:
         period, select = self.period, self.selector.select
@@ -210,12 +200,10 @@ def read_history(
         if not names:
             raise UserError("name an INPUT, such as a file, a folder or -, or use --lookup 24h")
         period = Period.parse(since, until, clock)
-        found = _find(names, period)
-        return read_inputs(found, rules, period, clock, jobs, with_earlier=with_earlier)
+        return _Loader(list(rules), period, clock, with_earlier).read(_find(names, period), jobs)
 
     # botocore is slow to import.
-    from detector.scanning.lookup import KEPT_SECONDS, plan_for
-    from detector.scanning.remote import lookup_inputs
+    from detector.scanning.lookup import KEPT_SECONDS, lookup_inputs, plan_for
 
     if since is not None:
         raise UserError("--lookup already says since when; leave out --since")
@@ -227,7 +215,7 @@ def read_history(
     # The period bounds the lookup alone: older files beside it may hold the last good documents.
     period = Period(None, end)
     inputs = chain(_find(names or [], period), lookup_inputs(plan.queries, start, end))
-    history = read_inputs(inputs, rules, period, clock)
+    history = _Loader(list(rules), period, clock).read(inputs)
     history.unserved = {} if names else plan.unserved
     return history
 
@@ -236,7 +224,7 @@ def _find(names: list[str], period: Period) -> list[Input]:
     urls = [name for name in dict.fromkeys(names) if name.startswith("s3://")]
     inputs = find_inputs(name for name in names if name not in urls)
     for url in urls:
-        from detector.scanning.remote import bucket_inputs
+        from detector.scanning.bucket import bucket_inputs
 
         inputs += bucket_inputs(url, period)
     return inputs
