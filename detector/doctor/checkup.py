@@ -6,13 +6,13 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from detector.config import Config, IamSettings
 from detector.correlation.fold import Rules
 from detector.doctor.accounts import check_grouping, check_heartbeats, check_organization
-from detector.doctor.result import AWS_ERRORS, Result, Status
+from detector.doctor.result import Result, Status
 from detector.doctor.storage import check_store
 from detector.doctor.transport import describe
 from detector.doctor.wiring import check_wiring
 from detector.receivers.settings import LogSettings
 from detector.sources import iam
-from detector.sources.aws import advice
+from detector.sources.aws import AWS_ERRORS, advice
 from detector.sources.factory import build_source
 from detector.sources.settings import KinesisSettings, SourceSettings, SqsSettings
 from detector.util.errors import UserError, describe_error

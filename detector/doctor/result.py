@@ -1,11 +1,7 @@
 from enum import StrEnum
 from typing import NamedTuple
 
-from botocore.exceptions import BotoCoreError, ClientError
-
 from detector.sources.aws import advice
-
-AWS_ERRORS = (BotoCoreError, ClientError)
 
 
 class Status(StrEnum):

@@ -1,9 +1,11 @@
 """EventBridge gets CloudTrail's events only while a trail is logging them."""
 
+from collections import defaultdict
+from collections.abc import Container, Iterator
 from typing import Any
 
-from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked
-from detector.sources.aws import aws_client
+from detector.doctor.result import Result, Status, not_checked
+from detector.sources.aws import AWS_ERRORS, aws_client
 
 PERMISSIONS = "cloudtrail:DescribeTrails, GetTrailStatus and GetEventSelectors"
 _BEST_FIRST = (Status.OK, Status.UNKNOWN, Status.WARN, Status.FAIL)
@@ -57,7 +59,8 @@ async def judge_trail(trail: Trail, region: str, *, for_iam: bool) -> Result:
     if for_iam and not trail.get("IncludeGlobalServiceEvents"):
         command = "update-trail --include-global-service-events --name"
         return mend(Status.FAIL, "leaves out global services, and IAM is one", command)
-    logged = _management_calls(selectors)
+    management = list(_management_selectors(selectors))
+    logged = {each for calls, _ in management for each in calls}
     fix = "Have its event selectors take management events, both read and write."
     if "writes" not in logged:
         return Result("trail", Status.FAIL, f"trail {name} logs no management writes", fix)
@@ -67,37 +70,25 @@ async def judge_trail(trail: Trail, region: str, *, for_iam: bool) -> Result:
     if failure := status.get("LatestDeliveryError"):
         detail = f"trail {name} cannot deliver its files: {failure}"
         return Result("trail", Status.WARN, detail, "Mend its bucket's policy, or its key's.")
-    if not _logs_kms(selectors):
+    if all(_KMS in excluded for _, excluded in management):
         detail = f"trail {name} leaves out KMS, so a lost key policy or a denied key goes unseen"
         return Result("trail", Status.WARN, detail, f"Stop its event selectors excluding {_KMS}.")
     return Result("trail", Status.OK, f"trail {name} is logging {region}")
 
 
-def _logs_kms(selectors: dict[str, Any]) -> bool:
-    """Whether some selector of management events does not exclude it."""
-    excluded = [
-        each.get("ExcludeManagementEventSources", ())
-        for each in selectors.get("EventSelectors") or ()
-        if each.get("IncludeManagementEvents", True)
-    ]
-    for each in selectors.get("AdvancedEventSelectors") or ():
-        fields = {field["Field"]: field for field in each["FieldSelectors"]}
-        if "Management" in fields.get("eventCategory", {}).get("Equals", ()):
-            excluded.append(fields.get("eventSource", {}).get("NotEquals", ()))
-    return not excluded or any(_KMS not in each for each in excluded)
-
-
-def _management_calls(selectors: dict[str, Any]) -> set[str]:
-    both = {"reads", "writes"}
+def _management_selectors(selectors: dict[str, Any]) -> Iterator[tuple[set[str], Container[str]]]:
+    """Of each selector of management events, the calls that it logs and the sources it excludes."""
+    both, only = {"reads", "writes"}, {"ReadOnly": {"reads"}, "WriteOnly": {"writes"}}
     basic, advanced = selectors.get("EventSelectors"), selectors.get("AdvancedEventSelectors")
-    logged = set() if basic or advanced else both
+    if not (basic or advanced):
+        yield both, ()
     for each in basic or ():
         if each.get("IncludeManagementEvents", True):
-            only = {"ReadOnly": {"reads"}, "WriteOnly": {"writes"}}
-            logged |= only.get(each.get("ReadWriteType"), both)
+            calls = only.get(each.get("ReadWriteType"), both)
+            yield calls, each.get("ExcludeManagementEventSources", ())
     for each in advanced or ():
-        equals = {field["Field"]: field.get("Equals", []) for field in each["FieldSelectors"]}
-        if "Management" in equals.get("eventCategory", ()):
-            values = equals.get("readOnly", ())
-            logged |= {"reads" if value == "true" else "writes" for value in values} or both
-    return logged
+        fields = defaultdict(dict, {field["Field"]: field for field in each["FieldSelectors"]})
+        if "Management" in fields["eventCategory"].get("Equals", ()):
+            values = fields["readOnly"].get("Equals", ())
+            calls = {"reads" if value == "true" else "writes" for value in values} or both
+            yield calls, fields["eventSource"].get("NotEquals", ())

@@ -8,10 +8,10 @@ from typing import Any
 from urllib.parse import unquote_plus
 
 from detector.cloudtrail.arn import Arn
-from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked
+from detector.doctor.result import Result, Status, not_checked
 from detector.doctor.trail import PERMISSIONS, Trail, judge_trail, trails_in
 from detector.doctor.transport import Transport
-from detector.sources.aws import Client, advice, aws_client
+from detector.sources.aws import AWS_ERRORS, Client, advice, aws_client
 from detector.util.durations import DAY, format_time
 from detector.util.text import listed
 

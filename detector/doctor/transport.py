@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import orjson
 
 from detector.cloudtrail.arn import Arn
-from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked
+from detector.doctor.result import Result, Status, not_checked
 from detector.doctor.routes import BusRule
 from detector.policy.documents import as_list
-from detector.sources.aws import aws_client
+from detector.sources.aws import AWS_ERRORS, aws_client
 from detector.sources.settings import KinesisSettings, SqsSettings
 from detector.sources.sqs.queue import region_of as queue_region
 from detector.util.text import counted, listed

@@ -11,18 +11,13 @@ from botocore.session import Session
 from detector.cloudtrail.services import IAM_REGIONS
 from detector.correlation.fold import Rules
 from detector.doctor.eventbridge import Needed, carrying_calls, judge_routes
-from detector.doctor.result import AWS_ERRORS, Result, Status, not_checked
-from detector.doctor.routes import (
-    PERMISSIONS,
-    BusRule,
-    Route,
-    routes_from,
-    rules_sending_to,
-)
+from detector.doctor.result import Result, Status, not_checked
+from detector.doctor.routes import PERMISSIONS, BusRule, Route, routes_from, rules_sending_to
 from detector.doctor.samples import calls_needed
 from detector.doctor.trail import check_trail, trails_in
 from detector.doctor.trail_queue import check_trail_queue
 from detector.doctor.transport import Transport, check_dead_letters, check_queue_policy
+from detector.sources.aws import AWS_ERRORS
 from detector.sources.iam import own_identity
 from detector.util.text import listed
 

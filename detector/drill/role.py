@@ -12,7 +12,7 @@ from detector.access.drill import POLICY_NAME, drill_document, drill_run
 from detector.alerting.drills import DrillRun
 from detector.policy.documents import as_list
 from detector.restore.account import Access, Account, entered
-from detector.sources.aws import advice, error_code
+from detector.sources.aws import AWS_ERRORS, advice, error_code, unless_missing
 from detector.sources.iam import NoAccessError, own_identity
 
 _TRUST = {
@@ -41,7 +41,7 @@ class DrillRole:
         """Finds the account, where none was given."""
         try:
             own = await own_identity()
-        except (BotoCoreError, ClientError) as error:
+        except AWS_ERRORS as error:
             raise DrillError(advice(error, "sts:GetCallerIdentity")) from None
         self._partition, self.account = own.partition, self.account or own.account
         if self.account == own.account:
@@ -127,12 +127,8 @@ class DrillRole:
         return drill_run(POLICY_NAME, json.dumps(held["PolicyDocument"])) is None
 
     async def _read(self, account: Account) -> dict[str, Any] | None:
-        try:
-            return dict((await self._call(account, "GetRole"))["Role"])
-        except ClientError as error:
-            if error_code(error) == "NoSuchEntity":
-                return None
-            raise
+        answer = await unless_missing(self._call(account, "GetRole"))
+        return dict(answer["Role"]) if answer else None
 
     async def _put(self, account: Account, *, malformed: bool = False) -> None:
         document = drill_document(self._partition, self._run, malformed=malformed)

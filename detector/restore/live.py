@@ -13,7 +13,7 @@ from detector.recovery.plan import RestoreCall, RestorePlan
 from detector.recovery.reads import Reading
 from detector.recovery.state import Grant, Slot, by_slot
 from detector.restore.account import Account
-from detector.sources.aws import is_denial, is_not_found
+from detector.sources.aws import is_denial, unless_missing
 from detector.sources.iam import NoAccessError, read_policy, read_principal
 from detector.util.nested import value_at
 
@@ -54,12 +54,7 @@ async def _read_versions(account: Account, arn: str) -> list[Grant]:
 
 async def read_item(account: Account, call: RestoreCall, reading: Reading) -> Grant | None:
     """What a resource holds in the place of the call's item."""
-    try:
-        answer = await account.call(reading.call, reading.parameters, call.region)
-    except ClientError as error:
-        if is_not_found(error):
-            return None
-        raise
+    answer = await unless_missing(account.call(reading.call, reading.parameters, call.region))
     value = answer if reading.path == "@" else value_at(answer, *reading.path.split("."))
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     if not value or (reading.is_list and json.dumps(call.item) not in text):
@@ -102,19 +97,14 @@ async def _holders_of(account: Account, name: str) -> list[str]:
     else:
         return []
     pages = (await account.client("iam")).get_paginator(operation).paginate(**asked)
-    try:
-        return [holder async for page in pages for holder in _principals_in(page)]
-    except ClientError as error:
-        if is_not_found(error):
-            return []
-        raise
+    return _principals_in(await unless_missing(pages.build_full_result()) or {})
 
 
-def _principals_in(page: dict[str, Any]) -> list[str]:
+def _principals_in(answer: dict[str, Any]) -> list[str]:
     return [
         f"{of.lower()}/{each[f'{of}Name']}"
         for of in _TYPES
-        for each in page.get(f"Policy{of}s") or page.get(f"{of}s", ())
+        for each in answer.get(f"Policy{of}s") or answer.get(f"{of}s", ())
     ]
 
 

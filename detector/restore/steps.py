@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-from botocore.exceptions import BotoCoreError, ClientError, ParamValidationError
+from botocore.exceptions import ClientError, ParamValidationError
 from msgspec import Struct, to_builtins
 
 from detector.access.grants import GrantKind
@@ -22,13 +22,13 @@ from detector.recovery.way_back import changes_since
 from detector.restore import live
 from detector.restore.account import Access, Account, entered
 from detector.restore.incidents import ReportedIncident
-from detector.sources.aws import advice, error_code
+from detector.sources.aws import AWS_ERRORS, advice, error_code
 from detector.sources.iam import NoAccessError
 
 Status = Literal["planned", "done", "skipped", "failed"]
 
 _ACCOUNTS_AT_ONCE = 8
-_FAILURES = (BotoCoreError, ClientError, NoAccessError, TimeoutError)
+_FAILURES = (*AWS_ERRORS, NoAccessError, TimeoutError)
 _ALREADY_THERE = ("AlreadyExists", "Duplicate")
 # IAM can take some seconds to know of a role or a policy that was just created.
 _WAITS_FOR_IAM = (1, 2, 4, 8)

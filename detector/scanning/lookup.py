@@ -8,7 +8,7 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 import orjson
-from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
+from botocore.exceptions import ClientError, HTTPClientError
 from botocore.session import Session
 
 from detector.cloudtrail.error_codes import is_throttling
@@ -17,7 +17,14 @@ from detector.rules.entry import EventRole
 from detector.rules.needs import Need, needs_of, rests_on_denials
 from detector.rules.schema import Rule
 from detector.scanning.inputs import Input, failing
-from detector.sources.aws import as_os_error, blocking_client, default_region, error_code, explained
+from detector.sources.aws import (
+    AWS_ERRORS,
+    as_os_error,
+    blocking_client,
+    default_region,
+    error_code,
+    explained,
+)
 from detector.util.backoff import backoff
 from detector.util.durations import DAY, format_time
 from detector.util.terminal import complain
@@ -106,7 +113,7 @@ class _EventHistory:
         for attempt in range(1, ATTEMPTS):
             try:
                 return self._call_in_turn(request)
-            except (BotoCoreError, ClientError) as error:
+            except AWS_ERRORS as error:
                 if not _is_passing(error):
                     raise
                 time.sleep(backoff(attempt, 10, first=SECONDS_BETWEEN_CALLS))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import cache
 from typing import Any
@@ -23,6 +23,8 @@ DEFAULT_REGION = "us-east-1"
 
 CALL_SECONDS = 10
 """The deadline of a call that the service makes, with its retries."""
+
+AWS_ERRORS = (BotoCoreError, ClientError)
 
 _ATTEMPTS = 3
 
@@ -64,6 +66,16 @@ def is_not_found(error: BaseException) -> bool:
     return bool(re.search("NotFound|NoSuch|NonExistent|DoesNotExist", error_code(error)))
 
 
+async def unless_missing(call: Awaitable[Any]) -> Any:
+    """The call's answer, or None if what it asks about does not exist."""
+    try:
+        return await call
+    except ClientError as error:
+        if is_not_found(error):
+            return None
+        raise
+
+
 def advice(error: Exception, permission: str) -> str:
     """What went wrong with a call, and what to do about it."""
     code = error_code(error)
@@ -85,7 +97,7 @@ def explained(what: str, permission: str) -> Iterator[None]:
     """Turns a failed call into a UserError."""
     try:
         yield
-    except (BotoCoreError, ClientError) as error:
+    except AWS_ERRORS as error:
         raise UserError(f"{what}: {advice(error, permission)}") from None
 
 
@@ -105,7 +117,7 @@ def as_os_error(permission: str) -> Iterator[None]:
     """Turns a failed call into an OSError, for input that is read like a file."""
     try:
         yield
-    except (BotoCoreError, ClientError) as error:
+    except AWS_ERRORS as error:
         raise OSError(advice(error, permission)) from None
 
 

@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 from detector.access.grants import GrantKind
 from detector.access.observed import Observed, in_authorization_details, policy_in, principal_in
 from detector.cloudtrail.arn import Arn
-from detector.sources.aws import Client, aws_client, error_code, is_denial
+from detector.sources.aws import Client, aws_client, is_denial, unless_missing
 
 
 class NoAccessError(Exception):
@@ -58,12 +58,8 @@ async def read_principal(iam: Client, subject: str) -> Observed | None:
         pages = iam.get_paginator(operation).paginate(**named)
         return [each async for page in pages for each in page[key]]
 
-    try:
-        names = await listed(f"list_{kind}_policies", "PolicyNames")
-    except ClientError as error:
-        if error_code(error) == "NoSuchEntity":
-            return None
-        raise
+    if (names := await unless_missing(listed(f"list_{kind}_policies", "PolicyNames"))) is None:
+        return None
     get_policy = getattr(iam, f"get_{kind}_policy")
     detail: dict[str, Any] = named | {
         f"{of}PolicyList": [await get_policy(PolicyName=each, **named) for each in names],
@@ -90,12 +86,9 @@ async def read_principal(iam: Client, subject: str) -> Observed | None:
 
 async def read_policy(iam: Client, arn: str) -> Observed | None:
     """A managed policy's default version, or None if there is no such policy."""
-    try:
-        default = (await iam.get_policy(PolicyArn=arn))["Policy"]["DefaultVersionId"]
-    except ClientError as error:
-        if error_code(error) == "NoSuchEntity":
-            return None
-        raise
+    if (found := await unless_missing(iam.get_policy(PolicyArn=arn))) is None:
+        return None
+    default = found["Policy"]["DefaultVersionId"]
     version = (await iam.get_policy_version(PolicyArn=arn, VersionId=default))["PolicyVersion"]
     return policy_in({"Arn": arn, "PolicyVersionList": [version | {"IsDefaultVersion": True}]})
 

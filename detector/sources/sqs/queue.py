@@ -8,9 +8,9 @@ from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
 
 import structlog
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 
-from detector.sources.aws import CALL_SECONDS, Client, aws_client, calling, is_denial
+from detector.sources.aws import AWS_ERRORS, CALL_SECONDS, Client, aws_client, calling, is_denial
 from detector.sources.base import Message
 from detector.sources.settings import SqsSettings
 from detector.util.backoff import backoff
@@ -115,7 +115,7 @@ class Queue:
             try:
                 async with deadline(CALL_SECONDS, "SQS"):
                     problems = await self._send_batch(call, entries)
-            except (BotoCoreError, ClientError, TimeoutError) as error:
+            except (*AWS_ERRORS, TimeoutError) as error:
                 problems = [str(error)]
             if problems:
                 log.warning(f"cannot {verb} some messages", queue=self.name, error=problems[0])
