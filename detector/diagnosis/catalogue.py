@@ -1,42 +1,21 @@
 """The known error messages, which are rows of `messages.yaml`, and how a row is read."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property
 from pathlib import Path
+from pkgutil import resolve_name
 
 from msgspec import Struct
 
-from detector.diagnosis import calls, denials, limits, malformed
-from detector.diagnosis.refusal import Captured, Refusal
+from detector.diagnosis import limits
+from detector.diagnosis.refusal import Refusal
 from detector.policy.finding import Cause, Diagnosis
 from detector.policy.types import PolicyType
 from detector.util.yamlfile import convert, read_yaml
 
 _FILE = Path(__file__).with_name("messages.yaml")
-_READERS: dict[str, Callable[[Refusal, Captured], Diagnosis]] = {
-    reader.__name__: reader
-    for reader in (
-        calls.invalid_arn,
-        calls.missing_linked_role,
-        calls.not_found,
-        calls.policy_not_found,
-        denials.access_denied,
-        limits.inline_too_large,
-        limits.kops_size,
-        limits.too_many_attached,
-        limits.trust_too_large,
-        malformed.invalid_principal,
-        malformed.legacy_parsing,
-        malformed.malformed,
-        malformed.malformed_for_organizations,
-        malformed.malformed_or_principal,
-        malformed.missing_element,
-        malformed.not_json,
-        malformed.refused_action,
-    )
-}
 
 
 class Message(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -57,7 +36,7 @@ class Message(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     kind: PolicyType | None = None
     """The kind of policy that the message shows the document to be."""
     read: str = ""
-    """The function that diagnoses it, where fixed words will not do."""
+    """The function that diagnoses it where fixed words will not do, as `module:name`."""
     cause: Cause = Cause.UNKNOWN
     about: str = ""
     """Picks, among the document's faults of this cause, the one that the message is about."""
@@ -79,7 +58,7 @@ class Message(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         refusal = replace(refusal, named_type=self.kind)
         captured = {name: value.strip() for name, value in match.groupdict("").items()}
         if self.read:
-            found = _READERS[self.read](refusal, captured)
+            found: Diagnosis = resolve_name(f"{__package__}.{self.read}")(refusal, captured)
             is_open = bool(found.suspects)
             return replace(found, suspects=self.suspects + found.suspects) if is_open else found
         escaped = {name: re.escape(value) for name, value in captured.items()}

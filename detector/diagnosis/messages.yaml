@@ -5,27 +5,27 @@
 
 - says: Syntax errors in policy
   example: Syntax errors in policy.
-  read: malformed
+  read: malformed:malformed
 - says: policy failed legacy parsing
   example: The policy failed legacy parsing
-  read: legacy_parsing
+  read: malformed:legacy_parsing
 - says: >-
     (?:policy|policies|content|policy_document)"? contains (?:an )?invalid JSON|Policies must be
     valid JSON|JSON strings must not have leading spaces
   example: This policy contains invalid Json
-  read: not_json
+  read: malformed:not_json
 - says: >-
     (?:statement must contain|Missing required field|(?:contains|has) a statement with no)
     (?P<element>Principal|Resource|Action|Effect|Statement)
   example: Policy statement must contain resources.
-  read: missing_element
+  read: malformed:missing_element
 - says: >-
     Invalid principal in policy: [\w.]{1,80}: The passed in policy has a statement with no
     (?P<element>Principal)
   example: >-
     Invalid principal in policy: com.amazon.balsa.error.InvalidPolicyException: The passed in
     policy has a statement with no principals!
-  read: missing_element
+  read: malformed:missing_element
 - says: Could not parse the policy:? Statement is empty|Policy has no statements
   example: "Could not parse the policy: Statement is empty!"
   cause: policy-missing-element
@@ -35,10 +35,10 @@
 - says: >-
     Invalid principal in policy(?:: "(?P<type>\w{1,20})" : "(?P<name>[^"\\]{1,300}))?
   example: 'Invalid principal in policy: "AWS":"arn:aws:iam::111122223333:role/new"'
-  read: invalid_principal
+  read: malformed:invalid_principal
 - says: one or more invalid principals|contained an invalid principal
   example: Policy contains a statement with one or more invalid principals.
-  read: invalid_principal
+  read: malformed:invalid_principal
 - says: Federated principals must be valid domain names
   example: Federated principals must be valid domain names or SAML metadata ARNs
   cause: invalid-principal
@@ -212,7 +212,7 @@
 - says: >-
     Maximum policy size of (?P<limit>\d{1,9}) bytes exceeded for (?P<holder>role|user|group)
   example: Maximum policy size of 10240 bytes exceeded for role api
-  read: inline_too_large
+  read: limits:inline_too_large
 - says: 'quota for PolicySize: (?P<limit>\d{1,9})'
   example: "Cannot exceed quota for PolicySize: 6144"
   cause: policy-too-large
@@ -220,7 +220,7 @@
   fix: "The limit cannot be raised: split the statements over several managed policies."
 - says: 'quota for ACLSizePerRole: (?P<limit>\d{1,9})'
   example: "Cannot exceed quota for ACLSizePerRole: 2048"
-  read: trust_too_large
+  read: limits:trust_too_large
 - says: >-
     'policy(?:Document|Text)?' failed to satisfy constraint: '?Member must have length less than
     or equal to (?P<limit>\d{1,9})
@@ -237,7 +237,7 @@
   fix: Shorten the session policy, or pass fewer session tags.
 - says: 'quota for PoliciesPer(?P<holder>Role|User|Group): (?P<limit>\d{1,9})'
   example: "Cannot exceed quota for PoliciesPerRole: 10"
-  read: too_many_attached
+  read: limits:too_many_attached
 - says: managed policy can have up to (?P<limit>\d{1,9}) versions
   example: A managed policy can have up to 5 versions.
   cause: too-many-policy-versions
@@ -259,10 +259,10 @@
     The (?P<type>(?:role|user|group) policy|role|user|group|policy|instance profile) with name
     (?P<name>[\w+=,.@-]{1,128}?) cannot be found
   example: The role with name api cannot be found.
-  read: not_found
+  read: calls:not_found
 - says: Policy (?P<arn>arn:\S{1,300}?) (?:does not exist|was not found)
   example: Policy arn:aws:iam::aws:policy/Billing does not exist or is not attachable.
-  read: policy_not_found
+  read: calls:policy_not_found
 - says: Cannot attach a Service Role Policy to a Customer Role
   example: Cannot attach a Service Role Policy to a Customer Role.
   cause: policy-not-attachable
@@ -287,7 +287,7 @@
   fix: Refer to the existing provider, and do not create it here. Other roles may depend on it.
 - says: Unable to assume the service[\s-]?linked role
   example: Unable to assume the service linked role.
-  read: missing_linked_role
+  read: calls:missing_linked_role
 - says: >-
     (?:at '|specified value for )(?P<field>(?:role|user|group|policy)Name)(?:' failed to satisfy|
     is invalid)
@@ -297,7 +297,7 @@
   fix: "Use letters, digits and _+=,.@- only: at most 64 for a role or user, 128 for a policy."
 - says: \bARN (?P<value>\S{1,300}?) is not valid
   example: ARN ReadOnlyAccess is not valid.
-  read: invalid_arn
+  read: calls:invalid_arn
 - says: Cannot delete entity, must (?P<step>\w[\w\s]{1,50}?) first
   example: Cannot delete entity, must detach all policies first.
   cause: entity-in-use
@@ -334,10 +334,10 @@
     (?:User: (?P<caller>\S{1,300}?) )?is not authorized to perform:?
     (?P<action>[\w-]{1,60}:\w{1,100}?)(?=\W|$|on resource:|onresource)
   example: "User: arn:aws:iam::111122223333:user/ci is not authorized to perform: iam:GetRole"
-  read: access_denied
+  read: denials:access_denied
 - says: 'API: (?P<action>[\w-]{1,60}:\w{1,100}?) Access Denied'
   example: "API: s3:PutBucketPolicy Access Denied"
-  read: access_denied
+  read: denials:access_denied
 - says: Cross-account pass role is not allowed
   example: Cross-account pass role is not allowed.
   cause: access-denied
@@ -417,12 +417,12 @@
 - says: "Policy Error: PrincipalNotFound"
   example: "Invalid parameter: Policy Error: PrincipalNotFound"
   kind: topic
-  read: invalid_principal
+  read: malformed:invalid_principal
 - says: "(?:Invalid parameter|Reason): Policy Error"
   example: "Invalid parameter: Policy Error: null"
   kind: topic
   vague: true
-  read: malformed_or_principal
+  read: malformed:malformed_or_principal
 - says: Policy statement action out of service scope
   example: "Invalid parameter: Policy statement action out of service scope!"
   kind: topic
@@ -440,7 +440,7 @@
 - says: Invalid value for the parameter Policy
   example: "InvalidAttributeValue: Invalid value for the parameter Policy."
   kind: queue
-  read: malformed_or_principal
+  read: malformed:malformed_or_principal
 - says: must have exactly one resource
   near: (?i)queue|sqs
   example: "Each statement in the policy of an SQS queue must have exactly one resource."
@@ -481,24 +481,24 @@
 - says: "'PolicyText' failed to satisfy constraint: 'Principal not found"
   example: "Invalid parameter at 'PolicyText' failed to satisfy constraint: 'Principal not found'"
   kind: repository
-  read: invalid_principal
+  read: malformed:invalid_principal
 - says: Invalid repository policy provided
   example: "failed to satisfy constraint: 'Invalid repository policy provided'"
   kind: repository
-  read: malformed_or_principal
+  read: malformed:malformed_or_principal
   suspects: ["a Resource element, which a repository policy cannot have"]
 - says: Invalid registry policy provided
   example: "failed to satisfy constraint: 'Invalid registry policy provided'"
   kind: resource
-  read: malformed_or_principal
+  read: malformed:malformed_or_principal
 - says: resource policy contains an unsupported principal
   example: This resource policy contains an unsupported principal.
   kind: resource
-  read: invalid_principal
+  read: malformed:invalid_principal
 - says: resource policy contains a syntax error|This policy has invalid syntax
   example: This resource policy contains a syntax error.
   kind: resource
-  read: malformed
+  read: malformed:malformed
 - says: did not prevent broad access|PublicPolicyException
   example: "PublicPolicyException: The resource policy did not prevent broad access to the secret."
   cause: public-policy-blocked
@@ -514,7 +514,7 @@
 - says: 'The following action names are invalid:? "?(?P<action>[\w-]{1,60}:[\w*]{1,100})'
   example: 'Invalid policy document: The following action names are invalid: "dynamodb:ListStreams"'
   kind: resource
-  read: refused_action
+  read: malformed:refused_action
 - says: The relative-id "?(?P<resource>[^"\s]{1,300})"? is invalid for ARN
   example: 'Invalid policy document: The relative-id "table/a/stream/*" is invalid for ARN'
   kind: resource
@@ -568,7 +568,7 @@
     statements or split it into several policies.
 - says: policy document does not meet the requirements of the specified policy type
   example: The provided policy document does not meet the requirements of the specified policy type.
-  read: malformed_for_organizations
+  read: malformed:malformed_for_organizations
   suspects:
     - a type that does not suit the content, such as a tag policy sent as an SCP
     - Principal in an SCP, or Allow in an RCP
@@ -601,7 +601,7 @@
   example: Invalid PermissionsPolicy Document
   kind: identity
   vague: true
-  read: malformed
+  read: malformed:malformed
 - says: >-
     InlinePolicy Document is (?P<size>\d{1,9}) bytes which has exceeded the maximum limit of
     (?P<limit>\d{1,9})
@@ -666,7 +666,7 @@
 - says: "InvalidTypeException: Error setting policy"
   example: "InvalidTypeException: Error setting policy: [...]"
   kind: resource
-  read: malformed_or_principal
+  read: malformed:malformed_or_principal
 - says: >-
     Unable to validate the following destination configurations|Insufficient(?:S3Bucket|SnsTopic|
     Delivery)Policy|Access Denied for bucket
@@ -694,12 +694,12 @@
   near: *from_aws
   example: "Policy contains an unknown principal. (Service: Efs, Status Code: 400)"
   vague: true
-  read: invalid_principal
+  read: malformed:invalid_principal
 - says: Invalid policy document|InvalidPolicyDocument|InvalidPolicyException
   near: *from_aws
   example: "BadRequestException: Invalid policy document. Check the syntax. status code: 400"
   vague: true
-  read: malformed_or_principal
+  read: malformed:malformed_or_principal
 
 # Tools, before they call AWS
 
@@ -707,10 +707,10 @@
     (?P<read_back>reading actual policy document: )?policy size was (?P<size>\d{1,9})\. Policy
     cannot exceed (?P<limit>\d{1,9}) bytes
   example: policy size was 11310. Policy cannot exceed 10240 bytes.
-  read: kops_size
+  read: limits:kops_size
 - says: '"(?P<field>[\w.\[\]-]{1,100})" \((?P<value>[^()]{0,300})\) is an invalid ARN'
   example: '"role_arn" (api) is an invalid ARN: arn: invalid prefix'
-  read: invalid_arn
+  read: calls:invalid_arn
 - says: >-
     "for_each" (?:value depends on resource attributes|(?:map|set) includes (?:keys|values) derived
     from resource attributes)
@@ -737,7 +737,7 @@
     PolicyStatement (?:used in an? [\w-]{1,20} policy )?must specify at least one
     (?:IAM |')?(?P<element>principal|resource|action)
   example: A PolicyStatement used in a resource-based policy must specify at least one IAM principal.
-  read: missing_element
+  read: malformed:missing_element
 - says: identity-based policy cannot specify any IAM principals
   example: A PolicyStatement used in an identity-based policy cannot specify any IAM principals.
   kind: identity
