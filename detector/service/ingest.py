@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import structlog
 from sqlalchemy import Connection
@@ -43,10 +43,8 @@ IDLE_SAVE_SECONDS = 4.9
 log = structlog.get_logger()
 
 
-@dataclass(slots=True)
-class _Saved:
-    appended: Appended = field(default_factory=Appended)
-    failures: list[Failure[TimelineEntry]] = field(default_factory=list)
+_Saved = tuple[Appended, list[Rejection]]
+"""What a commit added, and all that it put in the quarantine."""
 
 
 class Ingest:
@@ -170,12 +168,6 @@ class Ingest:
         is_same = position in (later, replace(later, cursor=None))
         return is_same and not position.behind and time.monotonic() < saved_at + IDLE_SAVE_SECONDS
 
-    async def _read(
-        self, intake: Intake, bodies: Sequence[bytes], message_at: Callable[[int], Message]
-    ) -> None:
-        with self._called():
-            await asyncio.to_thread(intake.read_messages, bodies, message_at)
-
     async def _finish(self, intake: Intake, positions: Sequence[Position]) -> None:
         with self._called():
             if intake.has_read:
@@ -219,7 +211,7 @@ class Ingest:
                 folds.done()
 
     async def _commit(self, batch: Batch, positions: Sequence[Position]) -> None:
-        saved = _Saved()
+        saved: _Saved = Appended(), []
         if batch.entries or batch.future or batch.heartbeats or batch.rejections or positions:
             try:
                 saved = await self._write(batch, positions, carefully=False)
@@ -230,7 +222,7 @@ class Ingest:
         saved_at = time.monotonic()
         self._saved |= {position.shard: (position, saved_at) for position in positions}
         self._heard()
-        self._report(batch, saved)
+        self._report(batch, *saved)
 
     async def _write(
         self, batch: Batch, positions: Sequence[Position], *, carefully: bool
@@ -252,25 +244,23 @@ class Ingest:
         clock, rulebook = self.now(), self._runtime.rulebook
         aside = [(each, float(each[1].event.time - DAY)) for each in batch.future]
         if carefully:
-            saved = _Saved(*append_isolating(connection, batch.entries, rulebook, clock))
-            aside += [(failure.item, clock + RETRY_AFTER) for failure in saved.failures]
+            appended, failures = append_isolating(connection, batch.entries, rulebook, clock)
+            aside += [(failure.item, clock + RETRY_AFTER) for failure in failures]
             isolating(connection, aside, lambda some: put_aside(connection, some, clock))
             isolating(connection, batch.heartbeats, lambda e: save_heartbeats(connection, e, clock))
         else:
-            saved = _Saved(
-                append_entries(
-                    connection, batch.entries, rulebook, clock, fold_later=batch.fold_later
-                )
+            entries, failures = batch.entries, []
+            appended = append_entries(
+                connection, entries, rulebook, clock, fold_later=batch.fold_later
             )
             put_aside(connection, aside, clock)
             save_heartbeats(connection, batch.heartbeats, clock)
-        rejections = [*batch.rejections, *map(_unsaved, saved.failures)]
+        rejections = [*batch.rejections, *map(_unsaved, failures)]
         keep_rejected(connection, self._name, rejections, clock)
         stored_positions.save_positions(connection, self._name, positions, clock)
-        return saved
+        return appended, rejections
 
-    def _report(self, batch: Batch, saved: _Saved) -> None:
-        appended, rejections = saved.appended, [*batch.rejections, *map(_unsaved, saved.failures)]
+    def _report(self, batch: Batch, appended: Appended, rejections: list[Rejection]) -> None:
         self._runtime.committed(appended.changes)
         if appended.left_stale:
             self._runtime.scheduler_wakeup.wake()
@@ -310,7 +300,8 @@ class _Delivery:
 
     async def add(self, bodies: Sequence[bytes], message_at: Callable[[int], Message]) -> bool:
         if bodies:
-            await self.ingest._read(self.intake, bodies, message_at)
+            with self.ingest._called():
+                await asyncio.to_thread(self.intake.read_messages, bodies, message_at)
         return self.intake.has_room
 
     async def commit(self, positions: Sequence[Position]) -> list[tuple[Message, S3Notification]]:

@@ -45,24 +45,27 @@ class Resolve(Action, frozen=True):
 
 
 @routes.post("/api/v1/incidents/{id}/resolve")
-@routes.post("/incidents/{id}/resolve")
 async def resolve_one(request: web.Request) -> web.Response:
-    resolved = await _resolve(request, resolve_incident)
-    if not is_for_scripts(request):
-        return await _back_unless_left_open(request, resolved)
+    require_ended(resolved := await _resolve(request, resolve_incident))
     described = await asyncio.to_thread(lookup.describe_incident, await api.read_incident(request))
     return json(described | lookup.describe_resolved(resolved))
 
 
 @routes.post("/api/v1/alerts/{id}/resolve")
-@routes.post("/alerts/{id}/resolve")
 async def resolve_all(request: web.Request) -> web.Response:
-    resolved = await _resolve(request, resolve_alert)
-    if not is_for_scripts(request):
-        return await _back_unless_left_open(request, resolved)
+    require_ended(resolved := await _resolve(request, resolve_alert))
     found, store = await api.read_alert(request), api.store_option(request)
     described = await asyncio.to_thread(lookup.describe_alert, found, store)
     return json(described | lookup.describe_resolved(resolved))
+
+
+@routes.post("/{what:incidents|alerts}/{id}/resolve")
+async def resolve_by_form(request: web.Request) -> web.Response:
+    is_alert = request.match_info["what"] == "alerts"
+    resolved = await _resolve(request, resolve_alert if is_alert else resolve_incident)
+    if not resolved.left_open:
+        return await _back(request)
+    return await html(request, "left_open.html", 200 if resolved.ended else 409, resolved=resolved)
 
 
 @routes.post("/api/v1/silences")
@@ -98,15 +101,7 @@ async def _resolve(request: web.Request, resolve: Callable[..., Resolved]) -> Re
         resolve, which, asked.by, asked.reason, runtime.rulebook, now, asked.shown
     )
     runtime.committed(resolved.changes)
-    if is_for_scripts(request):
-        require_ended(resolved)
     return resolved
-
-
-async def _back_unless_left_open(request: web.Request, resolved: Resolved) -> web.Response:
-    if not resolved.left_open:
-        return await _back(request)
-    return await html(request, "left_open.html", 200 if resolved.ended else 409, resolved=resolved)
 
 
 async def _fields(request: web.Request) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """The pages: the list, an incident, an alert, the silences, and a subject's history."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,7 +10,6 @@ from msgspec.structs import asdict
 
 from detector.alerting.lookup import Notifications
 from detector.alerting.silences import silence_of, silences_in_force
-from detector.config import Config
 from detector.incidents.search import Search
 from detector.queries.questions import Question
 from detector.queries.subject_history import is_in_ledger, load_history
@@ -129,36 +128,24 @@ async def _views(
     way_back: WayBack | None = None,
 ) -> list[IncidentView]:
     runtime = request.app[RUNTIME]
-    now = runtime.now()
-    in_force = await runtime.store.read(silences_in_force, runtime.config, now)
+    config, now = runtime.config, runtime.now()
+    in_force = await runtime.store.read(silences_in_force, config, now)
     notices, store = _notices(notifications), store_option(request)
+
+    def view(stored: StoredIncident) -> IncidentView:
+        incident = stored.incident
+        name = config.directory.get(incident.account).name
+        story = build_story(
+            incident, name, now, way_back=way_back, run_links=config.run_links, store=store
+        )
+        note = None
+        if incident.is_open and (silence := silence_of(incident, in_force)):
+            # The one that matched may be a copy for one account. The first is as it was given.
+            note = _note(next(each for each in in_force if each.id == silence.id))
+        return IncidentView(incident, story, now, notices, note, stored.alert)
+
     # Diagnosing a page of documents would hold up ingestion.
-    return await asyncio.to_thread(
-        lambda: [
-            _view(each, runtime.config, in_force, now, notices, store, way_back) for each in found
-        ]
-    )
-
-
-def _view(
-    stored: StoredIncident,
-    config: Config,
-    in_force: Sequence[Silence],
-    now: float,
-    notices: Sequence[SentNotification],
-    store: Sequence[str],
-    way_back: WayBack | None,
-) -> IncidentView:
-    incident = stored.incident
-    name = config.directory.get(incident.account).name
-    story = build_story(
-        incident, name, now, way_back=way_back, run_links=config.run_links, store=store
-    )
-    note = None
-    if incident.is_open and (silence := silence_of(incident, in_force)):
-        # The one that matched may be a copy for one account. The first is as it was given.
-        note = _note(next(each for each in in_force if each.id == silence.id))
-    return IncidentView(incident, story, now, notices, note, stored.alert)
+    return await asyncio.to_thread(lambda: list(map(view, found)))
 
 
 def _list_query(request: web.Request) -> str:
