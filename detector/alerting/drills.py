@@ -13,8 +13,8 @@ from detector.config import AccountId, Config
 from detector.correlation.incident import Incident
 from detector.store.alerts import members_of
 from detector.store.database import lock
-from detector.store.deliveries import DeliveryState
-from detector.store.drills import deliveries_of, save_success
+from detector.store.deliveries import DeliveryState, deliveries_of
+from detector.store.drills import save_success
 from detector.store.incidents import Filter, StoredIncident, list_stored
 from detector.store.ledger import StoredLedger
 
@@ -100,11 +100,11 @@ def _is_of_run(incident: Incident, run: str) -> bool:
 def _receivers(
     connection: Connection, config: Config, stored: StoredIncident
 ) -> list[ReceiverProgress]:
-    deliveries = deliveries_of(connection, stored.alert) if stored.alert else {}
+    told = {e.receiver: (e.attempts, e.state) for e in deliveries_of(connection, stored.alert)}
     found = []
     for receiver in config.receivers:
         if is_routed(config, receiver, stored.incident):
-            attempts, state = deliveries.get(receiver.name, (0, DeliveryState()))
+            attempts, state = told.get(receiver.name, (0, DeliveryState()))
             sent = {each.kind: each.at for each in state.history}
             found.append(
                 ReceiverProgress(receiver.name, sent.get("trigger"), sent.get("resolve"), attempts)

@@ -50,13 +50,13 @@ class Alert(NamedTuple):
 def load_incident(connection: Connection, config: Config, incident_id: str) -> Notified:
     stored = require_incident(connection, incident_id)
     sequels = open_sequels(connection, [stored])
-    found = _notified(config, stored, sent_for(connection, incident_id), sequels)
+    found = _notified(config, stored, sent_for(connection, stored.alert), sequels)
     return with_ways_back(connection, [found])[0]
 
 
 def load_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
     members = sorted(require_members(connection, alert_id), key=lambda e: worst_first(e.incident))
-    sent = sent_for(connection, members[0].incident.id)
+    sent = sent_for(connection, alert_id)
     sequels = open_sequels(connection, members)
     return Alert(alert_id, [_notified(config, each, sent, sequels) for each in members], sent)
 

@@ -36,8 +36,7 @@ def backfill(
         # Unlike `scan`, this keeps no earlier event: the store would page for a loss among them.
         history = read_history(inputs, rulebook.selecting, since=since, until=until, lookup=lookup)
         loaded = load_timelines(store, config, rulebook, history.timelines, history.now)
-        with store.transaction(writes=False) as connection:
-            ways_back = read_ways_back(connection, loaded.incidents)
+        ways_back = store.query(read_ways_back, loaded.incidents)
 
     stats = history.stats
     coverage = describe_coverage(stats, rulebook.rules.values(), history.unserved)

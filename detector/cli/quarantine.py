@@ -16,8 +16,8 @@ def quarantine(
 ) -> None:
     """List the newest records that the service could not read; JSON has their content too."""
 
-    with opened(config_file) as (_, store), store.transaction(writes=False) as connection:
-        rows = list_rejected(connection, limit)
+    with opened(config_file) as (_, store):
+        rows = store.query(list_rejected, limit)
     records = [
         {
             "at": format_time(row.stored_at),

@@ -36,8 +36,7 @@ def opened(path: Path, *, create: bool = False) -> Iterator[tuple[Config, Store]
         if store.file and not store.file.exists() and not create:
             raise UserError(f"there is no store at {store.file}; `detector run` creates it")
         store.migrate()
-        with store.transaction(writes=False) as connection:
-            config.directory.learn(list_members(connection))
+        config.directory.learn(store.query(list_members))
         yield config, store
 
 

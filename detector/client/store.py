@@ -3,10 +3,8 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
 
 import msgspec
-from sqlalchemy import Connection
 
 from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
@@ -31,9 +29,6 @@ from detector.store.ledger import StoredLedger
 from detector.store.silences import list_silences
 from detector.util.terminal import console
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 
 class StoreClient:
     def __init__(self, config: Config, store: Store, config_file: Path) -> None:
@@ -41,29 +36,35 @@ class StoreClient:
         self._store_option = ["--config", str(config_file)]
 
     def incident(self, incident_id: str) -> Json:
-        return lookup.describe_incident(self._read(lookup.load_incident, self._config, incident_id))
+        return lookup.describe_incident(
+            self._store.query(lookup.load_incident, self._config, incident_id)
+        )
 
     def print_incident(self, incident_id: str) -> None:
-        found = self._read(lookup.load_incident, self._config, incident_id)
+        found = self._store.query(lookup.load_incident, self._config, incident_id)
         lookup.print_stored(console(), self._config, found, self._store_option, time.time())
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:
         """A table needs only the `brief` keys."""
-        found = self._read(list_stored, search.to_filter(time.time(), self._config.directory.ids))
+        found = self._store.query(
+            list_stored, search.to_filter(time.time(), self._config.directory.ids)
+        )
         if brief:
             described = list(map(lookup.describe_briefly, found))
         else:
-            ways_back = self._read(read_ways_back, [each.incident for each in found])
+            ways_back = self._store.query(read_ways_back, [each.incident for each in found])
             described = list(map(lookup.describe_stored, found, ways_back))
         return {"incidents": described, "account_names": self._config.directory.names}
 
     def alert(self, alert_id: str) -> Json:
-        found = self._read(lookup.load_whole_alert, self._config, alert_id)
+        found = self._store.query(lookup.load_whole_alert, self._config, alert_id)
         return lookup.describe_alert(found, self._store_option)
 
     def ask(self, question: Question) -> Json:
         account_ids = self._config.directory.ids
-        return self._read(lambda c: answer(StoredLedger(c), question, time.time(), account_ids))
+        return self._store.query(
+            lambda c: answer(StoredLedger(c), question, time.time(), account_ids)
+        )
 
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None
@@ -78,11 +79,11 @@ class StoreClient:
         return self.alert(alert_id) | outcome
 
     def drill_progress(self, drill: DrillRun) -> Json:
-        progress = self._read(drill_progress, self._config, drill, time.time())
+        progress = self._store.query(drill_progress, self._config, drill, time.time())
         return dict(msgspec.to_builtins(progress))
 
     def silences(self) -> list[Json]:
-        return list(map(describe_silence, self._read(list_silences, time.time())))
+        return list(map(describe_silence, self._store.query(list_silences, time.time())))
 
     def add_silence(self, request: SilenceRequest) -> Json:
         with self._store.transaction() as connection:
@@ -91,12 +92,6 @@ class StoreClient:
     def expire_silence(self, silence_id: str) -> None:
         with self._store.transaction() as connection:
             expire_silence(connection, silence_id, time.time())
-
-    def _read(
-        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        with self._store.transaction(writes=False) as connection:
-            return query(connection, *args, **kwargs)
 
     def _resolve(
         self, resolve: Callable[..., Resolved], which: str, by: str, why: str, shown: Shown | None

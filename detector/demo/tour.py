@@ -17,7 +17,7 @@ from detector.receivers.content import AlertContent
 from detector.report.text import print_field
 from detector.service.runtime import Runtime
 from detector.store.deliveries import sent_for
-from detector.store.incidents import Filter, list_incidents
+from detector.store.incidents import Filter, list_stored
 from detector.util.terminal import console
 
 _SECONDS_TO_READ = 1.5
@@ -126,8 +126,9 @@ class _Narrator:
 
 
 def _sent(connection: Connection, kind: NotificationKind, role: str) -> Notification | None:
-    for incident in list_incidents(connection, Filter()):
-        for _, sent in sent_for(connection, incident.id):
+    for stored in list_stored(connection, Filter()):
+        incident = stored.incident
+        for _, sent in sent_for(connection, stored.alert):
             if sent.kind == kind and incident.subject == f"role/{role}":
                 [way_back] = read_ways_back(connection, [incident])
                 listed = AlertIncident(

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 import sqlalchemy as sa
-from alembic.runtime.migration import MigrationContext
 
 from detector.accounts import Member
 from detector.decoding.outcomes import Heartbeat
 from detector.doctor.result import Result, Status
 from detector.store.accounts import list_members
-from detector.store.database import Store
+from detector.store.database import Store, revision_of
 from detector.store.heartbeats import list_heartbeats
 from detector.store.schema import REVISION, watermark
 from detector.util.errors import UserError
@@ -51,8 +50,7 @@ def _without_contents(store: Store) -> Result | None:
         return Result("store", Status.FAIL, f"{blocked} is missing or cannot be written", fix)
     if store.file and not store.file.exists():
         return Result("store", Status.OK, f"`detector run` will create {store.file}")
-    with store.transaction(writes=False) as connection:
-        revision = MigrationContext.configure(connection).get_current_revision()
+    revision = store.query(revision_of)
     if revision is None or revision < REVISION:
         return Result("store", Status.OK, f"{store.name} answers; `detector run` will migrate it")
     if revision > REVISION:

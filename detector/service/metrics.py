@@ -30,7 +30,7 @@ from detector.store.deliveries import count_pending
 from detector.store.drills import last_successes
 from detector.store.heartbeats import list_heartbeats
 from detector.store.incidents import count_open
-from detector.store.positions import current_watermark, source_lags
+from detector.store.positions import current_watermarks, source_lags
 from detector.store.set_aside import count_set_aside
 from detector.util.durations import DAY, HOUR, MINUTE
 
@@ -192,7 +192,7 @@ class Metrics:
             "watermark_timestamp_seconds",
             "The time up to which every source is complete.",
             [],
-            [(current_watermark(connection),)],
+            [(current_watermarks(connection).now,)],
         )
 
     def _counter(self, name: str, help_text: str, **labels: Sequence[str]) -> Counter:

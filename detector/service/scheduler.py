@@ -240,7 +240,7 @@ class Scheduler:
 
     async def _store_answers(self) -> bool:
         try:
-            await self._store.read(positions.current_watermark)
+            await self._store.read(positions.current_watermarks)
         except StoreError:
             return False
         return True

@@ -96,9 +96,8 @@ class Store:
             raise UserError(f"store: {path}: {error.strerror}") from None
 
     def migrate(self) -> None:
-        with self.transaction(writes=False) as connection:
-            if _revision(connection) == REVISION:
-                return
+        if self.query(revision_of) == REVISION:
+            return
         with self.transaction() as connection:
             allow_statements(connection, HOUR)
             lock(connection, "migrate")
@@ -123,6 +122,13 @@ class Store:
             if error.connection_invalidated and not is_committing:
                 raise _ConnectionLostError(message) from None
             raise (UnsavableError if is_data_fault(error) else StoreError)(message) from None
+
+    def query(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Reads in the calling thread, as a command does."""
+        with self.transaction(writes=False) as connection:
+            return query(connection, *args, **kwargs)
 
     async def write(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
@@ -267,7 +273,7 @@ def _postgres_engine(url: sa.URL, closed: threading.Event) -> sa.Engine:
     return postgres.create_engine(url, closed)
 
 
-def _revision(connection: Connection) -> str | None:
+def revision_of(connection: Connection) -> str | None:
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
     return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
@@ -283,6 +289,6 @@ def _upgrade(connection: Connection, name: str) -> None:
         command.upgrade(settings, "head")
     except util.CommandError:
         raise UserError(
-            f"store {name} has format {_revision(connection)}, written by a later release; "
+            f"store {name} has format {revision_of(connection)}, written by a later release; "
             f"this one reads up to {REVISION}"
         ) from None

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from detector.report.fallback import note_failure
 from detector.store.bulk import update_where_accepted
 from detector.store.database import upsert
-from detector.store.schema import deliveries, incidents
+from detector.store.schema import deliveries
 
 HISTORY_AT_EACH_END = 10
 
@@ -52,15 +52,6 @@ class Delivery(NamedTuple):
 
 
 _decode = msgspec.msgpack.Decoder(DeliveryState).decode
-
-
-def decode_state(alert: str, told: bytes) -> DeliveryState:
-    """If it cannot be read, the receiver may hold the alert or not: it is told again either way."""
-    try:
-        return _decode(told)
-    except (msgspec.DecodeError, TypeError, ValueError) as error:
-        note_failure(f"alert {alert}", error, "has lost what a receiver was told")
-        return DeliveryState(owed_resolve=True)
 
 
 def mark_stale(
@@ -163,20 +154,25 @@ def count_pending(connection: Connection) -> dict[str, int]:
     return dict(connection.execute(query.group_by(deliveries.c.receiver)).all())
 
 
-def sent_for(connection: Connection, incident_id: str) -> list[tuple[str, Sent]]:
-    """When each receiver was told of the incident's alert, oldest first."""
-    query = (
-        sa.select(deliveries)
-        .join(incidents, incidents.c.alert == deliveries.c.alert)
-        .where(incidents.c.id == incident_id)
-    )
-    found = map(_delivery, connection.execute(query))
+def deliveries_of(connection: Connection, alert: str | None) -> list[Delivery]:
+    rows = connection.execute(sa.select(deliveries).where(deliveries.c.alert == alert))
+    return list(map(_delivery, rows))
+
+
+def sent_for(connection: Connection, alert: str | None) -> list[tuple[str, Sent]]:
+    """When each receiver was told of the alert, oldest first."""
+    found = deliveries_of(connection, alert)
     sent = [(delivery.receiver, each) for delivery in found for each in delivery.state.history]
     return sorted(sent, key=lambda pair: pair[1].at)
 
 
 def _delivery(row: sa.Row[Any]) -> Delivery:
-    state = decode_state(row.alert, row.told)
+    try:
+        state = _decode(row.told)
+    except (msgspec.DecodeError, TypeError, ValueError) as error:
+        # The receiver may hold the alert or not: it is told again either way.
+        note_failure(f"alert {row.alert}", error, "has lost what a receiver was told")
+        state = DeliveryState(owed_resolve=True)
     return Delivery(row.alert, row.receiver, row.attempts, state, row.leased_until)
 
 

@@ -1,11 +1,10 @@
-"""When a drill last went the whole way in each account, and what each receiver has had of one."""
+"""When a drill last went the whole way in each account."""
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.store.database import upsert
-from detector.store.deliveries import DeliveryState, decode_state
-from detector.store.schema import deliveries, drills
+from detector.store.schema import drills
 
 
 def save_success(connection: Connection, account: str, at: float) -> None:
@@ -19,9 +18,3 @@ def save_success(connection: Connection, account: str, at: float) -> None:
 
 def last_successes(connection: Connection) -> dict[str, float]:
     return dict(connection.execute(sa.select(drills.c.account, drills.c.succeeded_at)).all())
-
-
-def deliveries_of(connection: Connection, alert: str) -> dict[str, tuple[int, DeliveryState]]:
-    """By receiver, the attempts since its last success, and what it was told."""
-    rows = connection.execute(sa.select(deliveries).where(deliveries.c.alert == alert))
-    return {row.receiver: (row.attempts, decode_state(alert, row.told)) for row in rows}

@@ -164,11 +164,6 @@ def end_leases(connection: Connection, replica: str | None = None) -> None:
     )
 
 
-def current_watermark(connection: Connection) -> int:
-    now: int = connection.execute(sa.select(watermark.c.now)).scalar_one()
-    return now
-
-
 def current_watermarks(connection: Connection) -> Watermarks:
     return Watermarks._make(connection.execute(_WATERMARKS).one())
 

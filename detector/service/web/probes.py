@@ -2,7 +2,7 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from detector.service.web.answers import RUNTIME
-from detector.store.positions import current_watermark
+from detector.store.positions import current_watermarks
 
 routes = web.RouteTableDef()
 
@@ -20,7 +20,7 @@ async def readyz(request: web.Request) -> web.Response:
     """Ready if the store answers. A source that is down is shown here, but does not count: the
     page is needed most then, and Kubernetes sends nothing to a pod that is not ready."""
     runtime = request.app[RUNTIME]
-    await runtime.store.read(current_watermark)
+    await runtime.store.read(current_watermarks)
     return web.json_response({"status": "ready", "sources": runtime.sources_up})
 
 
