@@ -41,18 +41,18 @@ def check_resource(
         yield Diagnosis(Cause.INVALID_RESOURCE, detail, fix, path, level=level)
 
 
-def not_an_arn(field: str, value: str, path: str | None = None) -> Diagnosis:
+def not_an_arn(field: str, value: str) -> Diagnosis:
     multi_region = value.startswith("mrk-") and KEY_ID.fullmatch(value)
     about_keys = re.search("kms|key", field, re.IGNORECASE)
     if multi_region or (about_keys and KEY_ID.fullmatch(value)):
         what = "a multi-Region key id, as mrk- shows" if multi_region else "a key id"
         detail = f"{field} needs the key's ARN, but {quoted(value)} is {what}."
-        return Diagnosis(Cause.KEY_ID_NOT_ARN, detail, KEY_ARN_FIX, path)
+        return Diagnosis(Cause.KEY_ID_NOT_ARN, detail, KEY_ARN_FIX)
     detail = f"{field} needs an ARN, but holds {quoted(value)}."
     fix = "Pass the resource's arn attribute (status.atProvider.arn in Crossplane), not its name."
     if value.startswith("arn:"):
         fix = "Write it as arn:partition:service:region:account:resource."
-    return Diagnosis(Cause.INVALID_ARN, detail, fix, path)
+    return Diagnosis(Cause.INVALID_ARN, detail, fix)
 
 
 def _arn_fault(resource: str) -> tuple[str, str, Level] | None:

@@ -7,20 +7,13 @@ from typing import Any
 
 from detector.policy.actions import nearest
 from detector.policy.finding import Cause, Diagnosis, Level, quoted
+from detector.policy.operators import ORDERINGS
 from detector.policy.syntax import child, items
 from detector.policy.types import PolicyType
 
-_ORDERINGS = (
-    "Equals",
-    "NotEquals",
-    "LessThan",
-    "LessThanEquals",
-    "GreaterThan",
-    "GreaterThanEquals",
-)
 _MATCHES = ("Equals", "NotEquals", "Like", "NotLike")
 _BASES = (
-    *(f"{family}{test}" for family in ("Numeric", "Date") for test in _ORDERINGS),
+    *(f"{family}{test}" for family in ("Numeric", "Date") for test in (*ORDERINGS, "NotEquals")),
     *(f"{family}{test}" for family in ("String", "Arn") for test in _MATCHES),
     *("StringEqualsIgnoreCase", "StringNotEqualsIgnoreCase", "IpAddress", "NotIpAddress"),
     *("Bool", "BinaryEquals", "BinaryNotEquals", "Null"),

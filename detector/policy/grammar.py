@@ -6,13 +6,13 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
+from detector.policy import services
 from detector.policy.actions import LookupBudget, check_action, nearest
 from detector.policy.arns import check_resource
 from detector.policy.conditions import check_condition
 from detector.policy.evaluation import may_allow
 from detector.policy.finding import Cause, Diagnosis, Level, quoted
 from detector.policy.principals import check_principal
-from detector.policy.services import check_for_service
 from detector.policy.syntax import Members, NotJsonError, child, items, read_json, statements
 from detector.policy.types import PolicyType, possible_types
 
@@ -180,7 +180,8 @@ def _check_statement(
             yield from _sparing_templates(value, check_principal(where, value, kind))
         elif name.removeprefix("Not") in _PAIRED:
             yield from _check_strings(where, name, value, kind, bucket, budget)
-    yield from check_for_service(path, statement, kind)
+    if check_for_service := services.CHECKS.get(kind):
+        yield from check_for_service(path, statement)
 
 
 def _check_presence(

@@ -20,7 +20,7 @@ _OPERATOR = re.compile(
     r"((?:String|Numeric|Date|Bool|Binary|Arn|IpAddress|NotIpAddress|Null)\w*?)(IfExists)?"
 )
 _LAST_CHARACTER = "\U0010ffff"
-_ORDERINGS = {
+ORDERINGS = {
     "Equals": operator.eq,
     "LessThan": operator.lt,
     "LessThanEquals": operator.le,
@@ -139,9 +139,9 @@ def _compare(name: str, wanted: str, value: str, context: Context | None) -> boo
             inner, outer = (ipaddress.ip_network(each, strict=False) for each in (value, wanted))
             return inner[0] in outer and inner[-1] in outer
         if name.startswith("Numeric"):
-            return bool(_ORDERINGS[name.removeprefix("Numeric")](Decimal(value), Decimal(wanted)))
+            return bool(ORDERINGS[name.removeprefix("Numeric")](Decimal(value), Decimal(wanted)))
         if name.startswith("Date"):
-            return bool(_ORDERINGS[name.removeprefix("Date")](_seconds(value), _seconds(wanted)))
+            return bool(ORDERINGS[name.removeprefix("Date")](_seconds(value), _seconds(wanted)))
     except (ValueError, ArithmeticError, KeyError):
         pass
     return None

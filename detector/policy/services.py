@@ -24,13 +24,6 @@ _PERHAPS_ON_A_TOPIC = ("sns:tagresource", "sns:untagresource", "sns:confirmsubsc
 _MOST_QUEUE_ACTIONS = 7
 
 
-def check_for_service(
-    path: str, statement: dict[str, Any], kind: PolicyType
-) -> Iterator[Diagnosis]:
-    if check := _CHECKS.get(kind):
-        yield from check(path, statement)
-
-
 def _strings(statement: dict[str, Any], name: str) -> list[str]:
     return [each for each in as_list(statement.get(name)) if isinstance(each, str)]
 
@@ -88,7 +81,7 @@ def _check_resource_control(path: str, statement: dict[str, Any]) -> Iterator[Di
         yield Diagnosis(Cause.INVALID_PRINCIPAL, detail, fix, child(path, "Principal"))
 
 
-_CHECKS = {
+CHECKS = {
     PolicyType.BUCKET: _check_bucket,
     PolicyType.TOPIC: _check_topic,
     PolicyType.QUEUE: _check_queue,

@@ -108,28 +108,21 @@ def _spans(text: str) -> dict[str, Span] | Span:
         return Span(start, min(start + 1, len(text)))
     spans: dict[str, Span] = {}
     tokens = _TOKEN.finditer(text)
-    first = next(tokens)
-    _measure(tokens, first, first.start(), "", spans)
+
+    def measure(token: re.Match[str], start: int, path: str) -> None:
+        opener, index = token[0], 0
+        while opener in ("{", "[") and (token := next(tokens))[0] not in ("}", "]"):
+            if token[0] == ",":
+                index += 1
+            elif opener == "[":
+                measure(token, token.start(), child(path, index))
+            else:
+                _colon, value = next(tokens), next(tokens)
+                measure(value, token.start(), child(path, json.loads(token[0])))
+        spans[path] = Span(start, token.end())
+
+    measure(first := next(tokens), first.start(), "")
     return spans
-
-
-def _measure(
-    tokens: Iterator[re.Match[str]],
-    token: re.Match[str],
-    start: int,
-    path: str,
-    spans: dict[str, Span],
-) -> None:
-    opener, index = token[0], 0
-    while opener in ("{", "[") and (token := next(tokens))[0] not in ("}", "]"):
-        if token[0] == ",":
-            index += 1
-        elif opener == "[":
-            _measure(tokens, token, token.start(), child(path, index), spans)
-        else:
-            _colon, value = next(tokens), next(tokens)
-            _measure(tokens, value, token.start(), child(path, json.loads(token[0])), spans)
-    spans[path] = Span(start, token.end())
 
 
 def _integer(digits: str) -> int | float:

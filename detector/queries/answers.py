@@ -3,10 +3,10 @@
 from detector.access.grants import GrantKind
 from detector.access.holdings import grant_name, link_of
 from detector.access.ledger import Ledger
-from detector.cloudtrail.subjects import SubjectKey
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.policy.documents import as_list, parse_document
 from detector.policy.evaluation import Request
-from detector.queries.ledger import AccessChange, ask, changes_of, held_at
+from detector.queries.ledger import AccessChange, change_that_took, changes_of, held_at
 from detector.report.access import Json
 from detector.report.fallback import json_document
 from detector.util.durations import format_time
@@ -48,7 +48,14 @@ def _held_by(ledger: Ledger, key: SubjectKey, at: int) -> list[str]:
 
 
 def describe_answer(ledger: Ledger, key: SubjectKey, request: Request, at: int) -> Json:
-    decision, holdings, lost_by = ask(ledger, key, request, at)
+    """A request with a principal, or about a resource, asks whom the holder admits."""
+    is_identity = key.subject.startswith((*PRINCIPAL_KINDS, "policy/", "aws-policy/"))
+    admitting = request.principal is not None or not is_identity
+    holdings, lost_by = held_at(ledger, key, at), None
+    decision = holdings.decide(request, admitting=admitting)
+    if decision.outcome != "allowed":
+        has = holdings.permissions(admitting=admitting)
+        lost_by = change_that_took(ledger, key, request, has, at, admitting)
     statements = [
         {
             "policy": each.policy.name,

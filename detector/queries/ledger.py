@@ -9,9 +9,9 @@ from detector.access.losses import cause_of, change_times, losses_at
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.resources import RESOURCE_TYPES
-from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key, subject_of_arn
-from detector.policy.evaluation import Decision, Request, applies
-from detector.policy.permissions import action_names, lacking, lost_between
+from detector.cloudtrail.subjects import SubjectKey, subject_key, subject_of_arn
+from detector.policy.evaluation import Request, applies
+from detector.policy.permissions import Permissions, action_names, lacking, lost_between
 from detector.util.errors import NotFoundError, UserError
 from detector.util.text import listed
 
@@ -31,12 +31,6 @@ class AccessChange(NamedTuple):
     lost: list[str]
     unknown: list[str]
     """The grants that came or went, and whose documents were never seen."""
-
-
-class Answer(NamedTuple):
-    decision: Decision
-    holdings: Holdings
-    lost_by: AccessChange | None
 
 
 def find_holder(ledger: Ledger, text: str, account: str | None, region: str | None) -> SubjectKey:
@@ -78,21 +72,16 @@ def changes_of(ledger: Ledger, key: SubjectKey, start: int, end: int) -> list[Ac
     return [change for time, rows in seconds for change in _changes_at(ledger, key, time, rows)]
 
 
-def ask(ledger: Ledger, key: SubjectKey, request: Request, time: int) -> Answer:
-    """A request with a principal, or about a resource, asks whom the holder admits."""
-    is_identity = key.subject.startswith((*PRINCIPAL_KINDS, "policy/", "aws-policy/"))
-    admitting = request.principal is not None or not is_identity
-    holdings = held_at(ledger, key, time)
-    decision = holdings.decide(request, admitting=admitting)
-    has = holdings.permissions(admitting=admitting)
-    seconds = {} if decision.outcome == "allowed" else change_times(ledger, key, 0, time)
-    for at, rows in reversed(seconds.items()):
+def change_that_took(
+    ledger: Ledger, key: SubjectKey, request: Request, has: Permissions, time: int, admitting: bool
+) -> AccessChange | None:
+    """The last change that took away something that the request needs, and that is not back."""
+    for at, rows in reversed(change_times(ledger, key, 0, time).items()):
         for loss in losses_at(ledger, key, at):
             gone = lacking(has, loss.statements) if loss.admitting == admitting else ()
             if any(applies(each, request) is not False for each in gone):
-                changes = _changes_at(ledger, key, at, rows)
-                return Answer(decision, holdings, next(e for e in changes if e.event == loss.event))
-    return Answer(decision, holdings, None)
+                return next(e for e in _changes_at(ledger, key, at, rows) if e.event == loss.event)
+    return None
 
 
 def _changes_at(
