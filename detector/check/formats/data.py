@@ -11,19 +11,18 @@ from detector.util.text import printable
 
 
 def describe_results(results: Results) -> dict[str, Any]:
-    named = [({"file": printable(name)}, report) for name, report in results.reports.items()]
     return {
-        "findings": [file | each.to_json() for file, report in named for each in report.findings],
-        "skipped": [file | {"detail": note} for file, report in named for note in report.skipped],
-        "policies": sum(report.policies for _, report in named),
-        "changes": [file | _change(each) for file, report in named for each in report.differences],
-        "suppressed": [
-            file | finding.to_json() | {"reason": reason}
-            for file, report in named
-            for finding, reason in report.suppressed
-        ],
+        "findings": [_in(name, each.to_json()) for name, each in results.findings()],
+        "skipped": [_in(name, {"detail": note}) for name, note in results.skipped()],
+        "policies": sum(report.policies for report in results.reports.values()),
+        "changes": [_in(name, _change(each)) for name, each in results.differences()],
+        "suppressed": [_in(n, e.to_json() | {"reason": why}) for n, e, why in results.suppressed()],
         "replay": results.coverage and _coverage(results.coverage),
     }
+
+
+def _in(file: str, described: dict[str, Any]) -> dict[str, Any]:
+    return {"file": printable(file)} | described
 
 
 def _change(difference: Difference) -> dict[str, Any]:

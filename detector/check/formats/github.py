@@ -17,15 +17,8 @@ def github_lines(results: Results) -> Iterator[str]:
         level, text = finding.diagnosis.level, wording.message(finding)
         yield _command(level, text, file=file, line=line, title=finding.diagnosis.cause)
     yield from (_command("error", printable(each), title="Not read") for each in results.problems)
-    reports = results.reports.items()
-    changes = (
-        f"{wording.holder_of(each)} {verb} {what}"
-        for _, report in reports
-        for each in report.differences
-        for verb, what in wording.effects(each)
-    )
-    yield from _notice("Access that changes", changes)
-    yield from _notice("Skipped", (f"{name}: {note}" for name, r in reports for note in r.skipped))
+    yield from _notice("Access that changes", map(" ".join, wording.changes(results)))
+    yield from _notice("Skipped", (f"{name}: {note}" for name, note in results.skipped()))
     if results.coverage:
         yield from _notice("Replay", wording.coverage_sentences(results.coverage))
     yield wording.summary(results)

@@ -35,23 +35,11 @@ def _blocks(results: Results) -> Iterator[str]:
     yield from (f"**Not read:** {_escaped(each)}" for each in results.problems)
     errors_first = sorted(results.findings(), key=lambda each: each[1].diagnosis.level)
     yield from (_finding(name, finding) for name, finding in errors_first)
-    reports = results.reports.items()
-    changes = [
-        [wording.holder_of(each), verb, what]
-        for _, report in reports
-        for each in report.differences
-        for verb, what in wording.effects(each)
-    ]
-    suppressed = [
-        [finding.diagnosis.cause, finding.resource or name, reason]
-        for name, report in reports
-        for finding, reason in report.suppressed
-    ]
-    skipped = [[name, note] for name, report in reports for note in report.skipped]
+    suppressed = [[e.diagnosis.cause, e.resource or n, why] for n, e, why in results.suppressed()]
     for title, header, rows in (
-        ("Access that changes", ["Principal", "Change", "Access"], changes),
+        ("Access that changes", ["Principal", "Change", "Access"], wording.changes(results)),
         ("Suppressed", ["Finding", "In", "Reason"], suppressed),
-        ("Skipped", ["File", "What"], skipped),
+        ("Skipped", ["File", "What"], list(map(list, results.skipped()))),
     ):
         if rows:
             yield f"### {title}\n\n{_table(header, rows)}"

@@ -13,19 +13,14 @@ _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 
 def describe_as_sarif(results: Results) -> dict[str, Any]:
-    found = [(name, finding, None) for name, finding in results.findings()]
-    suppressed = [
-        (name, *each) for name, report in results.reports.items() for each in report.suppressed
-    ]
-    causes = sorted({finding.diagnosis.cause for _, finding, _ in (*found, *suppressed)})
+    found = [*((name, each, None) for name, each in results.findings()), *results.suppressed()]
+    causes = sorted({finding.diagnosis.cause for _, finding, _ in found})
     driver = {
         "name": "cloudtrail-detector",
         "version": version("cloudtrail-detector"),
         "rules": [{"id": e.value, "shortDescription": {"text": e.summary}} for e in causes],
     }
-    notes = [
-        f"Skipped in {n}: {note}" for n, each in results.reports.items() for note in each.skipped
-    ]
+    notes = [f"Skipped in {name}: {note}" for name, note in results.skipped()]
     notes += wording.coverage_sentences(results.coverage) if results.coverage else []
     invocation = {
         "executionSuccessful": not results.problems,
@@ -38,7 +33,7 @@ def describe_as_sarif(results: Results) -> dict[str, Any]:
     run = {
         "tool": {"driver": driver},
         "invocations": [invocation],
-        "results": [_result(*each) for each in (*found, *suppressed)],
+        "results": [_result(*each) for each in found],
     }
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
 

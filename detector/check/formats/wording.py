@@ -67,6 +67,11 @@ def holder_of(difference: Difference) -> str:
     return holder.subject + (f" (now {holder.successor})" if holder.successor else fate)
 
 
+def changes(results: Results) -> list[list[str]]:
+    """Each effect on each holder, as the holder, a verb and its object."""
+    return [[holder_of(each), *said] for _, each in results.differences() for said in effects(each)]
+
+
 def effects(difference: Difference) -> Iterator[tuple[str, str]]:
     """Each as a verb, such as `loses`, and its object."""
     loses = "loses" if difference.is_certain else "may lose"

@@ -34,9 +34,10 @@ def template_resources(template: dict[str, Any]) -> list[Resource]:
 
 def check_template(template: dict[str, Any]) -> Report:
     resolver = Resolver(template["Resources"], branch=True)
-    report = _check(template, resolver)
+    report = check_resources(_resources(template, resolver), Report())
     if resolver.has_chosen:
-        report = _either(report, _check(template, replace(resolver, branch=False)))
+        otherwise = _resources(template, replace(resolver, branch=False))
+        report = _either(report, check_resources(otherwise, Report()))
     report.declared = template_resources(template)
     report.skipped += _unread(template)
     transforms = as_list(template.get("Transform"))
@@ -46,36 +47,27 @@ def check_template(template: dict[str, Any]) -> Report:
     return report
 
 
-def _check(template: dict[str, Any], resolver: Resolver) -> Report:
-    report = Report()
-    check_resources(list(_resources(template, resolver)), report)
-    return report
-
-
 def _resources(template: dict[str, Any], resolver: Resolver) -> Iterator[Resource]:
     for name, declared in template["Resources"].items():
         kind, properties = text_at(declared, "Type"), value_at(declared, "Properties")
         values = resolver.resolve(properties) if kind else None
+        of_aws = kind.removeprefix("AWS::") if kind.startswith("AWS::") else ""
         position = position_of(template["Resources"], name)
         resource = Resource(
             address=name,
-            type=_RENAMED.get(kind, plain(kind[5:].replace("::", "")))
-            if kind[:5] == "AWS::"
-            else "",
+            type=_RENAMED.get(kind, plain(of_aws.replace("::", ""))),
             values=values if isinstance(values, dict) else {},
             line=position and position.line,
-            unknown=["Properties"] if isinstance(values, str) else [],
+            unknown={"Properties": None} if isinstance(values, str) else {},
             is_conditional=bool(value_at(declared, "Condition")),
             by_terraform=False,
         )
         resource.policy_name = text_at(resource.values, "PolicyName") or None
-        resource.holder, *resource.other_holders = _holders(name, kind, resource, resolver) or [
-            None
-        ]
+        resource.holders = _holders(name, kind, resource, resolver)
         yield resource
 
 
-def _holders(name: str, kind: str, resource: Resource, resolver: Resolver) -> list[Any]:
+def _holders(name: str, kind: str, resource: Resource, resolver: Resolver) -> list[Holder]:
     """Whose inline policies the resource holds."""
     if kind in _MAKES_A_ROLE:
         return [Holder("role", f"of {name}")]

@@ -82,13 +82,12 @@ def policies_in(resource: Resource) -> Iterator[Policy | Unread]:
     for path in resource.unknown:
         if _may_hold_policy(resource, path):
             yield Unread(path, "is not known until apply")
-    unknown = set(resource.unknown)
 
     def within(outer: Any, path: str, field: str) -> Iterator[Policy | Unread]:
         """`field` is the path in plain spelling, without list indices."""
         for key, value in outer.items() if isinstance(outer, dict) else enumerate(outer):
             place = child(path, key)
-            if not isinstance(value, str | dict | list) or place in unknown:
+            if not isinstance(value, str | dict | list) or place in resource.unknown:
                 continue
             inner = field if isinstance(key, int) else child(field, plain(key))
             if not value:

@@ -54,8 +54,7 @@ def check_manifests(documents: list[Any]) -> Report:
         rest = _without_resources(document, address, report)
         if isinstance(rest, dict):
             resources.append(Resource(address=address or "a manifest", type="", values=rest))
-    check_resources(resources, report)
-    return report
+    return check_resources(resources, report)
 
 
 def _address(kind: str, name: str) -> str:
@@ -106,7 +105,7 @@ def _ack(manifest: dict[str, Any], group: re.Match[str]) -> Resource:
     )
     if resource.type in ("iamrole", "iamuser", "iamgroup") and (name := text_at(spec, "name")):
         # ACK chooses the account by namespace.
-        resource.holder = Holder(kind.lower(), name, text_at(manifest, "metadata", "namespace"))
+        resource.holders = [Holder(kind.lower(), name, resource.scope)]
     return resource
 
 
@@ -124,7 +123,7 @@ def _crossplane(
         address=_address(kind, name),
         type=plain(group[1] + kind),
         values=values,
-        unknown=list(dict.fromkeys(_patched(entry, patch_sets))),
+        unknown=dict.fromkeys(_patched(entry, patch_sets)),
         by_terraform=is_upjet,
     )
 
@@ -132,7 +131,7 @@ def _crossplane(
     scope = text_at(manifest, "spec", "providerConfigRef", "name") or "default"
     resource.name, resource.scope = "" if entry else text_at(values, "name") or external, scope
     if resource.type == "iamrole":
-        resource.holder = Holder("role", external, scope) if external else None
+        resource.holders = [Holder("role", external, scope)] if external else []
         resource.inline_loss = _INLINE_LOSS if is_upjet else None
     elif group[1] == "iam" and (inline := _INLINE_KIND.fullmatch(kind)):
         holder = inline[1].lower()
@@ -141,18 +140,18 @@ def _crossplane(
             for key in (holder, f"{holder}Name")
         )
         if (named := next(filter(None, names), "")) and holder not in resource.unknown:
-            resource.holder = Holder(holder, named, scope)
+            resource.holders = [Holder(holder, named, scope)]
         resource.policy_name = external or None
     return resource
 
 
 def _resolve_references(resources: list[Resource]) -> None:
     """Follows each roleRef to its Role, which may have another name in AWS."""
-    roles = {each.address: each.holder for each in resources if each.type == "iamrole"}
+    roles = {each.address: each.holders for each in resources if each.type == "iamrole"}
     for resource in resources:
         if resource.type == "iamrolepolicy":
             address = f"Role/{text_at(resource.values, 'roleRef', 'name')}"
-            resource.holder = roles.get(address, resource.holder)
+            resource.holders = roles.get(address, resource.holders)
 
 
 def _patched(entry: dict[str, Any], patch_sets: list[Any]) -> Iterator[str]:

@@ -32,14 +32,12 @@ class Resource:
     """What chooses a manifest's account."""
     is_whole_spec: bool = False
     """Whether its controller removes what it leaves out, as ACK's do."""
-    holder: Holder | None = None
-    """Whose inline policies these are."""
-    other_holders: list[Holder] = field(default_factory=list)
-    """CloudFormation can put one inline policy on several."""
+    holders: list[Holder] = field(default_factory=list)
+    """Whose inline policies these are. CloudFormation can put one on several."""
     policy_name: str | None = None
-    unknown: list[str] = field(default_factory=list)
-    """Paths in `values` that get their value only when applied."""
-    sensitive: list[str] = field(default_factory=list)
+    unknown: dict[str, None] = field(default_factory=dict)
+    """Paths in `values` that get their value only when applied, in order."""
+    sensitive: frozenset[str] = frozenset()
     accepted: list[str] = field(default_factory=list)
     """Documents that are in force already, and that will not be sent again."""
     inline_loss: str | None = None
@@ -57,22 +55,14 @@ class Resource:
         return self.values.get(self._keys.get(name, name))
 
     def is_unknown(self, path: str) -> bool:
-        return not self._unknown.isdisjoint(_with_enclosing(path))
+        return not self.unknown.keys().isdisjoint(_with_enclosing(path))
 
     def is_sensitive(self, path: str) -> bool:
-        return not self._sensitive.isdisjoint(_with_enclosing(path))
+        return not self.sensitive.isdisjoint(_with_enclosing(path))
 
     @cached_property
     def _keys(self) -> dict[str, str]:
         return {plain(key): key for key in self.values}
-
-    @cached_property
-    def _unknown(self) -> frozenset[str]:
-        return frozenset(self.unknown)
-
-    @cached_property
-    def _sensitive(self) -> frozenset[str]:
-        return frozenset(self.sensitive)
 
 
 def _with_enclosing(path: str) -> list[str]:

@@ -35,7 +35,6 @@ class ResourceChange(Struct):
     change: Change
     mode: str = "managed"
     module_address: str = ""
-    deposed: str | None = None
 
 
 class _Configured(Struct):
@@ -154,15 +153,14 @@ class Plan:
             found = by_index.get(_last_index(resource.address), [])
         return found[0] if len(found) == 1 else None
 
-    def only_source(
-        self, resource: ResourceChange, attribute: str, resource_type: str
-    ) -> ResourceChange | None:
-        """The same, if the attribute refers to nothing else, and so is taken whole from it."""
+    def only_document(self, resource: ResourceChange, attribute: str) -> ResourceChange | None:
+        """The `aws_iam_policy_document` that an attribute is, as it refers to nothing else."""
         configured = self._configured.get(without_indexes(resource.address))
         references = value_at(configured and configured.expressions, attribute, "references")
         names = {without_indexes(str(each)).removeprefix("data.") for each in as_list(references)}
         roots = {".".join(each.split(".")[:2]) for each in names} - {"count.index", "each.key"}
-        return self.one_referred_to(resource, attribute, resource_type) if len(roots) == 1 else None
+        source = self.one_referred_to(resource, attribute, "aws_iam_policy_document")
+        return source if len(roots) == 1 else None
 
     def _by_index(
         self, resource: ResourceChange, attribute: str, resource_type: str

@@ -70,11 +70,6 @@ class Finding:
         }
 
 
-class Suppressed(NamedTuple):
-    finding: Finding
-    reason: str
-
-
 @dataclass(slots=True)
 class Report:
     policies: int = 0
@@ -89,7 +84,8 @@ class Report:
     modules: dict[str, str] | None = None
     """For a Terraform plan, the `source` of each module."""
     differences: list[Difference] = field(default_factory=list)
-    suppressed: list[Suppressed] = field(default_factory=list)
+    suppressed: list[tuple[Finding, str]] = field(default_factory=list)
+    """Each with its reason."""
 
 
 class Coverage(NamedTuple):
@@ -113,6 +109,16 @@ class Results:
 
     def findings(self) -> Iterator[tuple[str, Finding]]:
         return ((name, each) for name, report in self.reports.items() for each in report.findings)
+
+    def differences(self) -> Iterator[tuple[str, Difference]]:
+        return ((name, e) for name, report in self.reports.items() for e in report.differences)
+
+    def skipped(self) -> Iterator[tuple[str, str]]:
+        return ((name, note) for name, report in self.reports.items() for note in report.skipped)
+
+    def suppressed(self) -> Iterator[tuple[str, Finding, str]]:
+        """The file, the finding and the reason of each."""
+        return ((name, *e) for name, report in self.reports.items() for e in report.suppressed)
 
     def levels(self) -> Counter[str]:
         return Counter(each.diagnosis.level for _, each in self.findings())

@@ -1,7 +1,7 @@
 """Checks AWS resources, whichever tool declares them: their policies, and the ARNs they need."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from detector.check.inputs.fields import Policy, Unread, policies_in
@@ -27,7 +27,8 @@ _NOT_SET = ("false", "none")
 _FILLED_IN_LATER = re.compile(r"\$\{|\$\(|\{\{")
 
 
-def check_resources(resources: list[Resource], report: Report) -> None:
+def check_resources(resources: Iterable[Resource], report: Report) -> Report:
+    """Adds what it finds to the report, and returns that."""
     inline: dict[Holder, dict[str, Policy]] = {}
     partly_known: dict[str, None] = {}
     # A plan lists a role's separate policies in the role too, as they were. Those come second.
@@ -53,17 +54,18 @@ def check_resources(resources: list[Resource], report: Report) -> None:
     if partly_known:
         places = listed(list(partly_known))
         report.skipped.append(f"the values not known until apply in the policies of {places}")
+    return report
 
 
 def _holders(resource: Resource, report: Report) -> list[Holder]:
     """Those to whose inline policies the resource's are added."""
     kinds = re.findall("user|group", resource.type)
     alone = Holder(kinds[0] if kinds else "role", f"in {resource.address}")
-    if resource.holder and resource.is_conditional and resource.type.endswith("policy"):
+    if resource.holders and resource.is_conditional and resource.type.endswith("policy"):
         # Two policies under different conditions may never be there at once.
-        return [alone._replace(kind=resource.holder.kind)]
-    if resource.holder:
-        return [resource.holder, *resource.other_holders]
+        return [alone._replace(kind=resource.holders[0].kind)]
+    if resource.holders:
+        return resource.holders
     if resource.type.endswith("policy"):
         note = f"its {alone.kind} is not known until apply, so its size is not added to the others"
         report.skipped.append(f"{resource.address}: {note}")

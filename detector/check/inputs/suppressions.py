@@ -4,7 +4,7 @@ from dataclasses import replace
 from datetime import date
 from pathlib import Path
 
-from detector.check.inputs.report import Finding, Report, Suppressed
+from detector.check.inputs.report import Finding, Report
 from detector.policy.finding import Cause
 from detector.policy.patterns import matches
 from detector.util.errors import UserError
@@ -57,7 +57,7 @@ def suppress(file: str, report: Report, suppressions: list[Suppression]) -> None
             if not each.covers(file, finding) or (finding.calls and not covered):
                 kept.append(finding)
                 continue
-            report.suppressed.append(Suppressed(replace(finding, calls=covered), each.reason))
+            report.suppressed.append((replace(finding, calls=covered), each.reason))
             if rest := tuple(call for call in finding.calls if call not in covered):
                 kept.append(replace(finding, calls=rest))
         report.findings = kept

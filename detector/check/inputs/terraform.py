@@ -10,7 +10,7 @@ from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
 from detector.check.inputs.report import Report, UnreadableError
 from detector.check.inputs.resources import check_resources
 from detector.check.review.terraform import read_grants
-from detector.policy.documents import as_list, document_digest
+from detector.policy.documents import as_list, same_document
 from detector.util.text import listed
 
 _AWS_TYPE = re.compile(r"(aws|awscc)_(\w+)")
@@ -37,8 +37,7 @@ def check_plan(value: dict[str, Any]) -> Report:
     if not plan.has_changes:
         report.skipped.append("the plan has no resource_changes, so no deletion can be seen")
     kept = [each for each in plan.changes if each.change.after is not None]
-    check_resources([reader.resource(each) for each in kept], report)
-    return report
+    return check_resources(map(reader.resource, kept), report)
 
 
 class _Reader:
@@ -57,24 +56,23 @@ class _Reader:
         before, values = change.before or {}, dict(change.after or {})
         deleted = self.deleted.get(holder, set()) if holder else set()
         old, new = _inline_policies(before), _inline_policies(values)
-        unknown = [
-            path for path in marked_paths(change.after_unknown) if self._is_set(planned, path)
-        ]
+        gone = [name for name in old if not same_document(old[name], new.get(name))]
+        unknown = (e for e in marked_paths(change.after_unknown) if self._is_set(planned, e))
 
         of_aws = _AWS_TYPE.fullmatch(planned.type)
         resource = Resource(
             address=planned.address,
             type=plain(of_aws[2]) if of_aws else "",
             values=values,
-            holder=holder,
+            holders=[holder] if holder else [],
             by_terraform=bool(of_aws and of_aws[1] == "aws"),
             policy_name=values.get("name") if isinstance(values.get("name"), str) else None,
-            unknown=unknown,
-            sensitive=list(marked_paths(change.after_sensitive)),
+            unknown=dict.fromkeys(unknown),
+            sensitive=frozenset(marked_paths(change.after_sensitive)),
         )
         if "create" not in change.actions:
             resource.accepted = [value for key, value in before.items() if values.get(key) == value]
-            resource.accepted += [new[name] for name in old if _same(old[name], new.get(name))]
+            resource.accepted += [new[name] for name in old if name not in gone]
         if deleted & old.keys() and before.get("inline_policy") == values.get("inline_policy"):
             kept = (name for name in old if name not in deleted)
             values["inline_policy"] = [{"name": name, "policy": old[name]} for name in kept]
@@ -85,7 +83,6 @@ class _Reader:
                 "leaving nothing in its place."
             )
         elif change.actions == ["update"]:
-            gone = [name for name in old if not _same(old[name], new.get(name))]
             resource.inline_loss = _inline_loss(gone)
         elif change.actions == ["create"]:
             resource.inline_loss = _inline_loss(sorted(deleted))
@@ -117,10 +114,6 @@ def _inline_policies(values: dict[str, Any]) -> dict[str, str]:
         for block in blocks
         if block.get("policy") and isinstance(block["policy"], str)
     }
-
-
-def _same(old: str, new: str | None) -> bool:
-    return new is not None and document_digest(old) == document_digest(new)
 
 
 def _inline_loss(names: list[str]) -> str | None:

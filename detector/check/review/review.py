@@ -85,7 +85,8 @@ class Review:
             self._reports[file].skipped.append(note)
 
     def _review(self, outcome: Outcome, account: str | None) -> None:
-        for resource, subject, diagnosis, snippet in find_risks(outcome):
+        for resource, subject, cause, detail, fix, snippet in find_risks(outcome):
+            diagnosis = Diagnosis(cause, detail, fix, level="warning")
             finding = replace(_finding(resource, diagnosis, subject), snippet=snippet)
             self._reports[resource.file].findings.append(finding)
         sensitive = {document for each in outcome.resources for document in each.sensitive}

@@ -8,7 +8,7 @@ from detector.access.grants import ALWAYS_IN_PLACE, BOOKKEEPING, GrantKind
 from detector.check.review.model import Action, Grants, Place, PlannedGrant, PlannedResource
 from detector.check.review.outcome import Outcome, undone_by_destroy
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
-from detector.policy.finding import Cause, Diagnosis
+from detector.policy.finding import Cause
 from detector.util.text import listed
 
 # The default quota of attachments, and the highest that it can be raised to.
@@ -20,7 +20,9 @@ _Owners = dict[Place, list[PlannedResource]]
 class Risk(NamedTuple):
     resource: PlannedResource
     subject: str
-    diagnosis: Diagnosis
+    cause: Cause
+    detail: str
+    fix: str
     snippet: str | None = None
 
 
@@ -35,10 +37,6 @@ def find_risks(outcome: Outcome) -> Iterator[Risk]:
         yield from _replaced_bare(each, declared, outcome)
     yield from _stripped(outcome, declared)
     yield from _past_quota(outcome)
-
-
-def _warning(cause: Cause, detail: str, fix: str) -> Diagnosis:
-    return Diagnosis(cause, detail, fix, level="warning")
 
 
 def _removed_under_another(
@@ -63,9 +61,7 @@ def _removed_under_another(
             )
             snippet = _removed_block(resource) if resource.action is Action.DELETE else None
             fix = "Take this one out of the state without destroying it, or apply twice."
-            yield Risk(
-                resource, grant.subject, _warning(Cause.DECLARED_TWICE, detail, fix), snippet
-            )
+            yield Risk(resource, grant.subject, Cause.DECLARED_TWICE, detail, fix, snippet)
 
 
 def _moved(old: PlannedResource, new: PlannedResource, place: Place) -> Risk:
@@ -87,7 +83,7 @@ def _moved(old: PlannedResource, new: PlannedResource, place: Place) -> Risk:
     elif old.action is Action.DELETE and place.kind is not GrantKind.EXISTENCE:
         fix = "Take the old resource out of the state without destroying it."
         snippet = _removed_block(old)
-    return Risk(new, grant.subject, _warning(Cause.ADDRESS_CHANGED, detail, fix), snippet)
+    return Risk(new, grant.subject, Cause.ADDRESS_CHANGED, detail, fix, snippet)
 
 
 def _removed_block(resource: PlannedResource) -> str | None:
@@ -116,7 +112,7 @@ def _same_name(resource: PlannedResource) -> Iterator[Risk]:
         "Give the new one another name, as name_prefix does, or drop create_before_destroy. It "
         "may be inherited from a resource that depends on this one."
     )
-    yield Risk(resource, grant.subject, _warning(Cause.SAME_NAME, detail, fix))
+    yield Risk(resource, grant.subject, Cause.SAME_NAME, detail, fix)
 
 
 def _replaced_bare(
@@ -145,8 +141,14 @@ def _replaced_bare(
             "managed elsewhere."
         )
         trigger = f"replace_triggered_by = [{_local(resource.address)}.unique_id]"
-        warning = _warning(Cause.REPLACED_BARE, detail, fix)
-        yield Risk(resource, old.subject, warning, f"lifecycle {{\n  {trigger}\n}}")
+        yield Risk(
+            resource,
+            old.subject,
+            Cause.REPLACED_BARE,
+            detail,
+            fix,
+            f"lifecycle {{\n  {trigger}\n}}",
+        )
 
 
 def _principal(grants: Grants) -> PlannedGrant | None:
@@ -180,7 +182,7 @@ def _stripped(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
                 f"apply removes what others have put there: {listed(names, 10)}."
             )
             fix = "Add them to its list, or use one resource for each grant instead."
-            yield Risk(resource, grant.subject, _warning(Cause.STRIPS_GRANTS, detail, fix))
+            yield Risk(resource, grant.subject, Cause.STRIPS_GRANTS, detail, fix)
 
 
 def _is_anothers(
@@ -225,7 +227,7 @@ def _past_quota(outcome: Outcome) -> Iterator[Risk]:
         loss = " What the plan detaches may be gone by then." if len(kept) < len(old) else ""
         detail = f"{count}, and {which} is {quota}. AWS refuses the attachments past it.{loss}"
         fix = "Merge policies, or detach in an earlier apply. Service Quotas shows the account's."
-        yield Risk(resource, subject, _warning(Cause.TOO_MANY_ATTACHED, detail, fix))
+        yield Risk(resource, subject, Cause.TOO_MANY_ATTACHED, detail, fix)
 
 
 def _with_owner(outcome: Outcome, place: Place, declared: _Owners) -> str:

@@ -170,7 +170,7 @@ class _Reader:
             listed = [*listed, self._stand_in(planned, _LINKS.get(field.kind))]
         values = planned.change.after or {}
         if field.document and not values.get(field.document):
-            source = self._plan.only_source(planned, field.document, "aws_iam_policy_document")
+            source = self._plan.only_document(planned, field.document)
             values = values | {field.document: source and deferred_document(source.change)}
         found.after |= self._grants(planned, field, values, holders.known, listed)
         if not holders.is_whole and field.holder_type in _PRINCIPALS:
