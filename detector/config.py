@@ -30,6 +30,7 @@ HeaderName = Annotated[str, Meta(pattern=r"^[A-Za-z0-9_-]+$")]
 _VARIABLE = re.compile(r"\$(\$?)\{(\w+)\}")
 _LISTEN = re.compile(r"(?:\[(?P<v6>[^\]]+)\]|(?P<host>[^:]*)):(?P<port>\d{1,5})")
 _SQLITE = "sqlite:///"
+_STORE = re.compile(rf"{_SQLITE}(?!(:memory:)?\Z)|postgres(ql)?(\+psycopg)?://")
 
 
 class IamSettings(Settings, frozen=True):
@@ -73,11 +74,7 @@ class Config(Settings, frozen=True, dict=True):
         match = _LISTEN.fullmatch(self.listen)
         if match is None or int(match["port"]) > 65535:
             raise ValueError("listen: Expected HOST:PORT, such as 127.0.0.1:9743")
-        is_file = self.store.startswith(_SQLITE) and self.store[len(_SQLITE) :] not in (
-            "",
-            ":memory:",
-        )
-        if not is_file and not re.match(r"postgres(ql)?(\+psycopg)?://", self.store):
+        if not _STORE.match(self.store):
             raise ValueError("store: Expected sqlite:///FILE or postgresql://...")
         if self.history < 30 * DAY:
             raise ValueError("history: Expected at least 30d, as incidents are judged by it")

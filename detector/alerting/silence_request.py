@@ -16,7 +16,7 @@ from detector.rules.schema import matches_any
 from detector.store.alerts import require_members
 from detector.store.incidents import require_incident
 from detector.store.silences import Silence, insert_silence
-from detector.util.durations import parse_duration
+from detector.util.durations import duration_option
 from detector.util.errors import UserError
 from detector.util.text import listed
 
@@ -38,10 +38,7 @@ class SilenceRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 def place_silence(
     connection: Connection, config: Config, request: SilenceRequest, clock: float
 ) -> Silence:
-    try:
-        seconds = parse_duration(request.duration)
-    except ValueError as error:
-        raise UserError(f"--for: {error}") from None
+    seconds = duration_option("--for", request.duration)
     request = _checked(config, request)
     if request.incident:
         request = _narrowed_to(require_incident(connection, request.incident).incident, request)

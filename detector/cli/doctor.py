@@ -10,7 +10,7 @@ from detector.config import load_config
 from detector.doctor.checkup import run_checks
 from detector.doctor.receivers import chosen_receivers, send_tests
 from detector.doctor.result import Result
-from detector.util.durations import parse_duration
+from detector.util.durations import duration_option
 from detector.util.errors import UserError
 from detector.util.logs import configure_logs, redact
 from detector.util.terminal import console
@@ -39,10 +39,7 @@ def doctor(
 ) -> None:
     """Check that everything is wired up, and say how to mend it. Exits with 1 if a check fails."""
 
-    try:
-        pause = parse_duration(resolve_after)
-    except ValueError as error:
-        raise UserError(f"--resolve-after: {error}") from None
+    pause = duration_option("--resolve-after", resolve_after)
     if names and not send_test:
         raise UserError("--receiver needs --send-test")
     config = load_config(config_file)

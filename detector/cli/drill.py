@@ -9,7 +9,7 @@ from detector.cli.output import print_json
 from detector.cli.stored import StoreOption, UrlOption, connected, current_user
 from detector.drill.stages import Drill, Stage
 from detector.restore.account import Access
-from detector.util.durations import parse_duration
+from detector.util.durations import duration_option
 from detector.util.errors import UserError
 from detector.util.text import printable
 
@@ -35,10 +35,7 @@ def drill(
     output: FormatOption = "text",
 ) -> None:
     """Lose and restore a harmless policy, and time the way to the receivers. 1 if a stage fails."""
-    try:
-        seconds = parse_duration(timeout)
-    except ValueError as error:
-        raise UserError(f"--timeout: {error}") from None
+    seconds = duration_option("--timeout", timeout)
     if not re.fullmatch(r"[\w+=,.@-]{1,64}", role, re.ASCII):
         raise UserError(f"--role: Expected a role's name, got {role!r}")
     if account is not None and not re.fullmatch(r"[0-9]{12}", account):

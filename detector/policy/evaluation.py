@@ -65,7 +65,7 @@ def evaluate(
     return Decision(outcomes[all_of(conditions)], found)
 
 
-def applies(statement: Statement, request: Request, *, variables: bool = True) -> bool | None:
+def applies(statement: Statement, request: Request) -> bool | None:
     """Whether the statement applies to the request, or None if that is unknown."""
     is_listed, is_excepted = (
         any(matches(each, request.action, cased=False) for each in side)
@@ -73,13 +73,12 @@ def applies(statement: Statement, request: Request, *, variables: bool = True) -
     )
     if is_excepted or not is_listed:
         return False
-    context = request.context if variables else None
     principal = request.principal and as_one_principal(principal_pattern(request.principal))
     return all_of(
         [
-            _includes(statement.resources, request.resource, context),
+            _includes(statement.resources, request.resource, request.context),
             _includes(statement.principals, principal, None),
-            *(holds(test, request.context, variables=variables) for test in statement.conditions),
+            *(holds(test, request.context, variables=True) for test in statement.conditions),
         ]
     )
 

@@ -64,10 +64,9 @@ def _entering(account: str, access: Access) -> str:
 
 
 def _commands(steps: Sequence[RestoreStep]) -> Iterator[str]:
-    for _, own in groupby(steps, lambda step: step.incident.id):
-        for number, step in enumerate(own):
-            if number == 0:
-                yield printable(f"# {heading(step.incident)}")
+    for incident, own in groupby(steps, lambda step: step.incident):
+        yield printable(f"# {heading(incident)}")
+        for step in own:
             yield from (printable(f"#{line}") for line in step_lines(step))
             if step.start and step.together and step.decision is step.together[-1]:
                 yield f"{{ {checked_command(step.together, step.start)}; }} >/dev/null || failed=1"

@@ -78,10 +78,9 @@ def closing_lines(steps: Sequence[RestoreStep]) -> Iterator[str]:
 
 
 def _by_incident(numbered: list[tuple[int | None, RestoreStep]]) -> Iterator[str]:
-    for _, own in groupby(numbered, lambda each: each[1].incident.id):
-        for index, (number, step) in enumerate(own):
-            if index == 0:
-                yield heading(step.incident)
+    for incident, own in groupby(numbered, lambda each: each[1].incident):
+        yield heading(incident)
+        for number, step in own:
             yield from step_lines(step, number)
 
 

@@ -17,8 +17,7 @@ from detector.access.ledger import FOREVER, LedgerRow
 from detector.rules.entry import EntriesByTimeline, Entry
 from detector.store.schema import attempts, documents, incidents, ledger, storable, watches
 from detector.store.timelines import digest_of, event_key, storage_key
-from detector.store.upserts import BulkUpsert, overwriting
-from detector.store.values import execute_with_values
+from detector.store.upserts import BulkUpsert, execute_with_values, overwriting
 from detector.util.durations import DAY
 
 _LONGEST_KEY_WAIT = 31 * DAY  # KMS waits up to 30 days, and may take one more.

@@ -4,6 +4,8 @@ import re
 from bisect import bisect_left, bisect_right
 from datetime import UTC, datetime
 
+from detector.util.errors import UserError
+
 MINUTE = 60
 HOUR = 60 * MINUTE
 DAY = 24 * HOUR
@@ -32,6 +34,14 @@ def parse_duration(value: object) -> float:
     if seconds > _LONGEST:
         raise ValueError(f"Expected a duration of at most ten years, got {value!r}")
     return seconds
+
+
+def duration_option(option: str, value: object) -> float:
+    """As `parse_duration`, with a UserError that names the option."""
+    try:
+        return parse_duration(value)
+    except ValueError as error:
+        raise UserError(f"{option}: {error}") from None
 
 
 def format_duration(seconds: float) -> str:

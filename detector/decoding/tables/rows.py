@@ -4,10 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.cloudtrail.subjects import subject_name
 from detector.decoding.outcomes import Reason, UnreadableError
 from detector.decoding.tables.cells import is_blank, plain_name
-from detector.decoding.tables.schemas import Schema, schema_of
+from detector.decoding.tables.schemas import OBJECT_FIELDS, Schema, schema_of
 from detector.decoding.tables.structs import parse_nested
 from detector.util.nested import text_at
 
@@ -32,7 +33,6 @@ _COPIED = (
     "recipientAccountId",
     "sessionCredentialFromConsole",
 )
-_PARSED = ("requestParameters", "responseElements", "additionalEventData")
 # A query may give each of these a column of its own, with or without the prefix.
 _FLATTENED = (
     *("roleName", "groupName", "bucketName", "keyId"),
@@ -75,7 +75,7 @@ _ALIASES = {
     "resourceType": ("resourcetypes",),
     "payload": ("cloudtrailevent", "message", "raw"),
 }
-_FIELDS = {field.lower().replace(".", ""): field for field in (*_COPIED, *_PARSED, *_ALIASES)}
+_FIELDS = {field.lower().replace(".", ""): field for field in (*_COPIED, *OBJECT_FIELDS, *_ALIASES)}
 _FIELDS_BY_ALIAS = {alias: field for field, aliases in _ALIASES.items() for alias in aliases}
 _SERVICE_BY_NAME = (
     (re.compile(r"(Role|User|Group)Policy$|PolicyVersion$|^(Create|Delete)Role$"), "iam"),
@@ -83,11 +83,8 @@ _SERVICE_BY_NAME = (
     (re.compile(r"KeyPolicy$"), "kms"),
 )
 _PARAMETERS = {
-    ("iam", "role"): "roleName",
-    ("iam", "user"): "userName",
-    ("iam", "group"): "groupName",
-    ("s3", "bucket"): "bucketName",
-    ("kms", "key"): "keyId",
+    (row.service, row.name): row.named_by[0]
+    for row in map(RESOURCE_TYPES.__getitem__, ("role", "user", "group", "bucket", "key"))
 }
 _RESOURCE_TYPE = re.compile(r"(?:AWS::)?(\w+)(?:::| )(\w+)")
 _POLICY_CHANGE = re.compile(r"(?P<verb>Put|Attach|Delete|Detach)(?P<holder>Role|User|Group)Policy")
@@ -165,7 +162,7 @@ def lacks_target(row: Row) -> bool:
 def record_of(row: Row) -> dict[str, Any]:
     cells = {field: cell for field, cell in row.cells.items() if not is_blank(cell)}
     record = {field: cells[field] for field in _COPIED if field in cells}
-    record |= {field: parse_nested(cells[field]) for field in _PARSED if field in cells}
+    record |= {field: parse_nested(cells[field]) for field in OBJECT_FIELDS if field in cells}
     name = record.setdefault("eventName", None)
     if isinstance(name, str) and not re.fullmatch(r"[A-Za-z][\w.:-]*", name):
         raise UnreadableError(Reason.BAD_FIELD, "the event name is not a name")

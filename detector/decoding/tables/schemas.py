@@ -12,7 +12,7 @@ from typing import Any
 from detector.decoding.tables.cells import is_blank, plain_name
 from detector.decoding.tables.structs import parse_nested
 
-_OBJECTS = ("requestParameters", "responseElements", "additionalEventData")
+OBJECT_FIELDS = ("requestParameters", "responseElements", "additionalEventData")
 _LISTS = ("tags", "tagKeys")
 _DEEPEST_PATH = 12
 _AWS_SOURCE = re.compile(r".+\.(amazonaws\.com(\.cn)?|aws)")
@@ -71,7 +71,7 @@ class Schema:
     def _collect_part(self, path: list[str], cell: Any, name: str, parts: dict[str, Any]) -> None:
         for index, step in enumerate(path[:-1], 1):
             name += plain_name(step)
-            if self._fields.get(name) in _OBJECTS:
+            if self._fields.get(name) in OBJECT_FIELDS:
                 parent = parts.setdefault(name, {})
                 if path[index:-1][:1] == ["bucketPolicy"]:
                     parent["bucketPolicy"] = None  # Its lists do not survive being taken apart.
