@@ -3,17 +3,21 @@
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar
 
 import msgspec
-from sqlalchemy import Connection
 
 from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.alerting.silences import describe_silence, expire_silence
 from detector.config import Config
-from detector.incidents.resolve import Shown, require_ended, resolve_alert, resolve_incident
+from detector.incidents.resolve import (
+    Resolved,
+    Shown,
+    require_ended,
+    resolve_alert,
+    resolve_incident,
+)
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.search import Search
 from detector.incidents.ways_back import read_ways_back
@@ -25,9 +29,6 @@ from detector.store.ledger import StoredLedger
 from detector.store.silences import list_silences
 from detector.util.terminal import console
 
-P = ParamSpec("P")
-T = TypeVar("T")
-
 
 class StoreClient:
     def __init__(self, config: Config, store: Store, config_file: Path) -> None:
@@ -35,53 +36,54 @@ class StoreClient:
         self._store_option = ["--config", str(config_file)]
 
     def incident(self, incident_id: str) -> Json:
-        return lookup.describe_incident(self._read(lookup.load_incident, self._config, incident_id))
+        return lookup.describe_incident(
+            self._store.query(lookup.load_incident, self._config, incident_id)
+        )
 
     def print_incident(self, incident_id: str) -> None:
-        found = self._read(lookup.load_incident, self._config, incident_id)
+        found = self._store.query(lookup.load_incident, self._config, incident_id)
         lookup.print_stored(console(), self._config, found, self._store_option, time.time())
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:
-        found = self._read(list_stored, search.to_filter(time.time(), self._config.account_ids))
+        """A table needs only the `brief` keys."""
+        found = self._store.query(
+            list_stored, search.to_filter(time.time(), self._config.directory.ids)
+        )
         if brief:
             described = list(map(lookup.describe_briefly, found))
         else:
-            ways_back = self._read(read_ways_back, [each.incident for each in found])
+            ways_back = self._store.query(read_ways_back, [each.incident for each in found])
             described = list(map(lookup.describe_stored, found, ways_back))
-        return {"incidents": described, "account_names": self._config.account_names}
+        return {"incidents": described, "account_names": self._config.directory.names}
 
     def alert(self, alert_id: str) -> Json:
-        found = self._read(lookup.load_whole_alert, self._config, alert_id)
+        found = self._store.query(lookup.load_whole_alert, self._config, alert_id)
         return lookup.describe_alert(found, self._store_option)
 
     def ask(self, question: Question) -> Json:
-        account_ids = self._config.account_ids
-        return self._read(lambda c: answer(StoredLedger(c), question, time.time(), account_ids))
+        account_ids = self._config.directory.ids
+        return self._store.query(
+            lambda c: answer(StoredLedger(c), question, time.time(), account_ids)
+        )
 
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None
     ) -> Json:
-        with self._store.transaction() as connection:
-            rulebook = self._rulebook(connection)
-            resolved = resolve_incident(
-                connection, incident_id, by, reason, rulebook, time.time(), shown
-            )
-        require_ended(resolved)
-        return self.incident(incident_id) | lookup.describe_resolved(resolved)
+        """The incident as it then is, and what was `resolved`."""
+        outcome = self._resolve(resolve_incident, incident_id, by, reason, shown)
+        return self.incident(incident_id) | outcome
 
     def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:
-        with self._store.transaction() as connection:
-            rulebook = self._rulebook(connection)
-            resolved = resolve_alert(connection, alert_id, by, reason, rulebook, time.time())
-        require_ended(resolved)
-        return self.alert(alert_id) | lookup.describe_resolved(resolved)
+        """The alert as it then is, and what was `resolved` and `left_open`."""
+        outcome = self._resolve(resolve_alert, alert_id, by, reason, None)
+        return self.alert(alert_id) | outcome
 
     def drill_progress(self, drill: DrillRun) -> Json:
-        progress = self._read(drill_progress, self._config, drill, time.time())
+        progress = self._store.query(drill_progress, self._config, drill, time.time())
         return dict(msgspec.to_builtins(progress))
 
     def silences(self) -> list[Json]:
-        return list(map(describe_silence, self._read(list_silences, time.time())))
+        return list(map(describe_silence, self._store.query(list_silences, time.time())))
 
     def add_silence(self, request: SilenceRequest) -> Json:
         with self._store.transaction() as connection:
@@ -91,13 +93,12 @@ class StoreClient:
         with self._store.transaction() as connection:
             expire_silence(connection, silence_id, time.time())
 
-    def _read(
-        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
-    ) -> T:
-        with self._store.transaction(writes=False) as connection:
-            return query(connection, *args, **kwargs)
-
-    def _rulebook(self, connection: Connection) -> Rulebook:
+    def _resolve(
+        self, resolve: Callable[..., Resolved], which: str, by: str, why: str, shown: Shown | None
+    ) -> Json:
         rulebook = Rulebook(self._config.load_rules())
-        rulebook.register(connection)
-        return rulebook
+        with self._store.transaction() as connection:
+            rulebook.register(connection)
+            resolved = resolve(connection, which, by, why, rulebook, time.time(), shown)
+        require_ended(resolved)
+        return lookup.describe_resolved(resolved)
