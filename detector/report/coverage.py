@@ -9,7 +9,7 @@ from detector.decoding.outcomes import ReadStats
 from detector.rules.entry import EventRole
 from detector.rules.needs import needs_of, rests_on_denials
 from detector.rules.routes import routes_of
-from detector.rules.schema import QuotaRule, RepeatRule, ReplaceRule, Rule
+from detector.rules.schema import QuotaRule, RepeatRule, ReplaceRule, Rule, consults_ledger
 from detector.rules.selection import Clause
 from detector.util.durations import format_time
 from detector.util.text import listed, printable
@@ -38,7 +38,7 @@ def describe_coverage(
 
 
 def coverage_lines(stats: ReadStats, coverage: dict[str, Any]) -> Iterator[str]:
-    """The same for a terminal."""
+    """The coverage as lines for a terminal."""
     asides = {
         "rejected": stats.rejected,
         "skipped as no API call": stats.skipped,
@@ -105,6 +105,8 @@ def _service_name(prefix: str) -> str:
 def _needs_request(rule: Rule, clauses: list[Clause]) -> bool:
     if isinstance(rule, QuotaRule) or rests_on_denials(rule):
         return True
+    if consults_ledger(rule):
+        return not rule.remove  # An export names what such a rule's calls remove.
     if isinstance(rule, RepeatRule) and "document" in rule.per:
         return True
     return all(
