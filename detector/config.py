@@ -55,6 +55,7 @@ class Config(Settings, frozen=True, dict=True):
     store: str = f"{_SQLITE}detector.db"
     hold: Duration = Duration(30)
     history: Duration = Duration(400 * DAY)
+    usage: bool = True
     token: Text | None = None
     write_token: Text | None = None
     user_header: HeaderName | None = None
@@ -121,6 +122,10 @@ def chosen_rules(folders: list[Path] | None, config_file: Path | None) -> Rules:
     """The built-in rules and those in `folders`, with the config's rules and overrides if given."""
     config = _load_only(config_file, "rules", "overrides") if config_file else Config()
     return config.load_rules(folders or ())
+
+
+def keeps_usage(config_file: Path | None) -> bool:
+    return config_file is None or _load_only(config_file, "usage").usage
 
 
 def load_account_names(path: Path) -> dict[str, str]:

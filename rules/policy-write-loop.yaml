@@ -3,23 +3,26 @@ severity: warning
 title: "{subject} is written the same policy again and again by {caller}"
 description: >
   One existing target was written the same policy document five times, less than half an hour
-  apart. Either a controller sees drift for ever, or two owners overwrite each other.
+  apart, or one policy was detached from it five times. Either a controller sees drift for ever, or two owners overwrite each other.
 runbook: >
   Compare the document that is sent with the one that AWS returns, and write it the way AWS does.
   If two resources manage this policy, leave it to one of them.
 shape: repeat
 subject: target
 match:
-  action:
-    - iam:PutRolePolicy
-    - iam:PutUserPolicy
-    - iam:PutGroupPolicy
-    - iam:CreatePolicyVersion
-    - iam:UpdateAssumeRolePolicy
-    - kms:PutKeyPolicy
-    - s3:PutBucketPolicy
-  failed: false
-  document|exists: true
+  - action:
+      - iam:PutRolePolicy
+      - iam:PutUserPolicy
+      - iam:PutGroupPolicy
+      - iam:CreatePolicyVersion
+      - iam:UpdateAssumeRolePolicy
+      - kms:PutKeyPolicy
+      - s3:PutBucketPolicy
+    failed: false
+    document|exists: true
+  # Each of these succeeds only if the policy has been given back since the last.
+  - action: [iam:DetachRolePolicy, iam:DetachUserPolicy, iam:DetachGroupPolicy]
+    failed: false
 create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup, iam:CreatePolicy, s3:CreateBucket]
 destroy:
   - iam:DeleteRole

@@ -1,6 +1,7 @@
 """Denied calls: whose access was lacking, and for what."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -16,12 +17,22 @@ from detector.cloudtrail.subjects import SubjectKey, resource_in_message, subjec
 from detector.policy.authorization import permission_name
 from detector.policy.documents import as_list
 from detector.policy.evaluation import Request
+from detector.usage.calls import ANY, Category, Usage, Use, cut, principal_on
 from detector.util.nested import text_at
 
 _ACTION = re.compile(r"ot authorized to perform:? ([\w-]+:\w+)")
 _USER = re.compile(r"User: (arn:\S+)")
-_BOUNDARY = re.compile(r"permissions? boundary")
 _GUARDRAILS = ("explicit deny", "control polic", "endpoint policy", "session policy", " boundary")
+_BLAMED = {
+    "service control polic": "scp",
+    "resource control polic": "rcp",
+    "endpoint policy": "endpoint",
+    "session policy": "session",
+    " boundary": "boundary",
+    "identity-based": "identity",
+    "resource-based": "resource",
+    "trust policy": "resource",
+}
 _WITH_OWN_POLICY = tuple({f"{row.holder}/" for row in GRANT_CALLS if row.kind in ADMITTING})
 
 
@@ -38,6 +49,10 @@ class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     """Set if the subject is not the caller, but the resource that did not admit this principal."""
     claims: tuple[tuple[str, str], ...] = ()
     """For a web identity, the condition keys that its token sets, with their values."""
+    blames: str = ""
+    """The kind of policy that the message names, as a value of `_BLAMED`."""
+    is_explicit: bool = False
+    category: Category = "read"
 
     @property
     def request(self) -> Request:
@@ -51,34 +66,87 @@ class DeniedCall(NamedTuple):
     event: Event
     denial: Denial
 
+    @classmethod
+    def like(cls, key: SubjectKey, use: Use, event: Event) -> "DeniedCall":
+        """A call of the holder's usage, as its denial would be."""
+        issuer = (use.principal or "").rpartition(":oidc-provider/")[2].lower()
+        claims = ((f"{issuer}:sub", use.sub),) if use.sub else ()
+        resource = None if use.resource == ANY else use.resource
+        # Usage has only the bucket of an object, which may be any in it.
+        if resource and use.action.startswith("s3:") and "Object" in use.action:
+            resource = None
+        denial = Denial(use.action, False, resource, principal=use.principal, claims=claims)
+        return cls(key, key.subject, replace(event, region=use.region), denial)
+
+    @property
+    def use(self) -> Use:
+        """The call as usage files it."""
+        return _use(self.key, self.event.region, self.denial)
+
+
+@lru_cache(maxsize=4096)
+def _use(key: SubjectKey, region: str | None, denial: Denial) -> Use:
+    principal = denial.principal and principal_on(key, denial.principal)
+    sub = next((value for name, value in denial.claims if name.endswith(":sub")), None)
+    return Use(denial.action, region, cut(denial.resource), principal, sub, denial.by_person)
+
+
+def count_denials(usage: Usage, denials: Iterable[DeniedCall]) -> None:
+    for denied in denials:
+        usage[denied.key].outcomes(denied.use).denied.add(denied.event.time)
+
 
 def denied_calls(call: Call) -> list[DeniedCall]:
     """The denial as the role or user met it, and as the resource that refused them did."""
-    action, arn, user, blames_guardrail, blames_boundary = _read_message(call.error_message or "")
+    action, arn, user, blames_guardrail, blames, is_explicit = _read_message(
+        call.error_message or ""
+    )
     action = action or permission_name(call.action)  # S3 often says only "Access Denied".
     arn, caller = arn or _resource_in_record(call), subject_of_arn(call.caller or "") or ""
     by_person = is_person(call.caller, call.tool, in_console=call.in_console)
-    denial = Denial(action, blames_guardrail, arn, by_person, blames_boundary)
+    category: Category = "data" if not call.management else "write" if call.write else "read"
+    denial = Denial(
+        action,
+        blames_guardrail,
+        arn,
+        by_person,
+        blames == "boundary",
+        None,
+        (),
+        blames,
+        is_explicit,
+        category,
+    )
     found = []
     # Denials come in floods, so little of each is kept. The prefix keeps the event apart from the
     # call's own when a role is denied a change to itself.
     if caller.startswith(("role/", "user/")):
         key = SubjectKey.of(Arn.parse(call.caller).account, caller)
-        event = Event(f"denial:{call.id}", call.time, call.action)
+        event = Event(
+            f"denial:{call.id}",
+            call.time,
+            call.action,
+            call.caller,
+            call.session,
+            region=call.region,
+        )
         found.append(DeniedCall(key, caller, event, denial))
     resource = arn and _holder_denied_on(call, arn, action)
     if resource and (principal := user or _principal(call)):
-        event = Event(f"denial:{call.id}:resource", call.time, call.action, call.caller)
+        event = Event(
+            f"denial:{call.id}:resource", call.time, call.action, call.caller, region=call.region
+        )
         not_admitted = replace(denial, principal=principal, claims=_claims(call))
         found.append(DeniedCall(*resource, event, not_admitted))
     return found
 
 
 @lru_cache(maxsize=256)  # A flood repeats a few messages.
-def _read_message(message: str) -> tuple[str | None, str | None, str | None, bool, bool]:
-    """The permission, resource and user named, and whether a guardrail or boundary is blamed."""
+def _read_message(message: str) -> tuple[str | None, str | None, str | None, bool, str, bool]:
+    """The permission, resource and user named, and what is blamed: a guardrail, which, a Deny."""
     action, user, lowered = _ACTION.search(message), _USER.search(message), message.lower()
-    blames = any(map(lowered.__contains__, _GUARDRAILS)), bool(_BOUNDARY.search(lowered))
+    kind = next((kind for words, kind in _BLAMED.items() if words in lowered), "")
+    blames = any(map(lowered.__contains__, _GUARDRAILS)), kind, "explicit deny" in lowered
     return action and action[1], resource_in_message(message), user and user[1], *blames
 
 

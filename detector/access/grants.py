@@ -131,6 +131,9 @@ class GrantKind(StrEnum):
     REPOSITORY_POLICY = ("repository-policy", _Trait.ADMITTING,
         _put("repository", "ecr:SetRepositoryPolicy", document="policyText"),
         _remove("repository", "ecr:DeleteRepositoryPolicy"))
+    PROVIDER = ("provider", _Trait.ADMITTING,  # It admits every web identity that a role trusts.
+        _put("oidc-provider", "iam:CreateOpenIDConnectProvider"),
+        _remove("oidc-provider", "iam:DeleteOpenIDConnectProvider"))
     INSTANCE_ROLE = ("instance-role", _Trait.ONE,
         _put("instance-profile", "iam:AddRoleToInstanceProfile", "roleName"),
         _remove("instance-profile", "iam:RemoveRoleFromInstanceProfile", "roleName"))
@@ -146,6 +149,8 @@ class GrantKind(StrEnum):
         _put("key", CANCEL_DELETION),
         *(_remove(row.name, row.deleted_by) for row in RESOURCE_TYPES.values() if row.deleted_by))
     SNAPSHOT = ("snapshot", _Trait.BOOKKEEPING)
+    NAMED_BY = ("named-by", _Trait.BOOKKEEPING | _Trait.MANY)  # See named.py.
+    CHANGE = ("change", _Trait.BOOKKEEPING | _Trait.MANY)  # See changes.py.
     TAG = ("tag", _Trait.BOOKKEEPING | _Trait.MANY,  # Its document is the tag's value.
         _put("role user policy", "iam:Create{}", "tags"),
         _put("role user policy", "iam:Tag{}", "tags"),

@@ -24,8 +24,12 @@ from detector.access.edits import EMPTY_POLICY, Edit, edited
 from detector.access.grants import CANCEL_DELETION, EDITABLE, GrantChange, GrantKind, Slot
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
+from detector.usage.calls import Calls, Use
+from detector.usage.history import CallHistory
+from detector.usage.minutes import start_of_minute
 
 FOREVER = 2**53
+_NOTES = (GrantKind.TAG, GrantKind.NAMED_BY)
 EXISTENCE: Slot = (GrantKind.EXISTENCE, "")
 # In a rollout, `tenant-1` is similar to every other tenant.
 _MOST_SIMILAR = 5
@@ -83,9 +87,9 @@ class History:
         return self._slots[index]
 
     def between(self, start: int, end: int) -> Iterator[tuple[int, list[LedgerRow]]]:
-        """Each second with changes, both ends included. A tag changes no access, so it is none."""
+        """Each second with changes, both ends included. A tag or note changes no access."""
         for index in range(bisect_left(self._times, start), bisect_right(self._times, end)):
-            if rows := [row for row in self._rows[index] if row.grant.kind is not GrantKind.TAG]:
+            if rows := [row for row in self._rows[index] if row.grant.kind not in _NOTES]:
                 yield self._times[index], rows
 
     def _after(self, index: int) -> dict[Slot, LedgerRow]:
@@ -150,6 +154,7 @@ class Ledger(ABC):
 
     def __init__(self) -> None:
         self._histories: dict[SubjectKey, History] = {}
+        self._calls: dict[tuple[SubjectKey, Use], CallHistory] = {}
         self._links: dict[SubjectKey, tuple[int, list[tuple[LedgerRow, int]]]] = {}
         self.remembered: dict[SubjectKey, tuple[int, object]] = {}
         """Each holder's holdings at the last time asked. A role may lose a hundred grants."""
@@ -225,17 +230,17 @@ class Ledger(ABC):
 
     def creations(
         self, model: SubjectKey, caller: str | None, searches: Iterable[str], start: int, end: int
-    ) -> dict[str, int]:
-        """When the caller first tried to create each role or policy that is named like `model`.
+    ) -> dict[str, Event]:
+        """The caller's first try to create each role or policy that is named like `model`.
 
         Each search gives only its first few, and a narrower one follows if it may have had more.
         """
         topic = creations_topic(model.account, caller, model.subject)
-        found: dict[str, int] = {}
+        found: dict[str, Event] = {}
         for search in searches:
-            log, first = self.load_attempts(topic, start, end), dict[str, int]()
+            log, first = self.load_attempts(topic, start, end), dict[str, Event]()
             for call in self._watched(topic, log.like(search), start, end, search):
-                first.setdefault(subject_key(call.attempt.holder or ""), call.event.time)
+                first.setdefault(subject_key(call.attempt.holder or ""), call.event)
                 if len(first) == _MOST_SIMILAR:
                     break
             found |= first
@@ -243,13 +248,32 @@ class Ledger(ABC):
                 break
         return found
 
+    def created_roles(
+        self, account: str | None, caller: str | None, start: int, end: int
+    ) -> Iterator[str]:
+        """The roles that the caller created in the period, the newest first."""
+        calls = list(self._attempts(creations_topic(account, caller, "role/"), start, end))
+        return (call.attempt.holder or "" for call in reversed(calls) if not call.event.error_code)
+
+    def usage(self, key: SubjectKey, action: str | None, start: int, end: int) -> Calls:
+        """The holder's calls of an action, or of all. The reader may look only at the period."""
+        self.watch(usage_topic(key, action), start_of_minute(start), end)
+        return self.load_usage(key, action)
+
+    def call_history(self, key: SubjectKey, use: Use, start: int, end: int) -> CallHistory:
+        """The outcomes of one call of the holder. The reader may look only at the period."""
+        calls = self.usage(key, use.action, start, end)
+        if (key, use) not in self._calls:
+            self._calls[key, use] = CallHistory.of(use, calls)
+        return self._calls[key, use]
+
     def denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
         self.watch(denials_topic(key), start, end)
         return sorted(self.load_denials(key, start, end), key=_IN_ORDER)
 
     def forget(self) -> None:
         """Frees what has been loaded."""
-        self._histories, self._links, self.remembered = {}, {}, {}
+        self._histories, self._links, self._calls, self.remembered = {}, {}, {}, {}
 
     def watch(self, topic: str, start: int, end: int, like: str = "") -> None:  # noqa: B027
         """Notes that the reader depends on a topic's events in the period, or on those whose
@@ -276,6 +300,9 @@ class Ledger(ABC):
     @abstractmethod
     def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
         """A log that covers the period, and may hold more."""
+
+    @abstractmethod
+    def load_usage(self, key: SubjectKey, action: str | None) -> Calls: ...
 
     @abstractmethod
     def load_denials(self, key: SubjectKey, start: int, end: int) -> Iterable[DeniedCall]: ...
@@ -305,6 +332,10 @@ def grants_topic(key: SubjectKey) -> str:
 
 def holders_topic(key: SubjectKey) -> str:
     return f"holders {key}"
+
+
+def usage_topic(key: SubjectKey, action: str | None) -> str:
+    return f"usage {key} {action}"
 
 
 def denials_topic(key: SubjectKey) -> str:

@@ -21,7 +21,7 @@ from detector.access.holder import Holder
 from detector.access.holdings import holdings_at
 from detector.access.ledger import Ledger, LedgerRow
 from detector.access.losses import AccessLoss
-from detector.access.successors import created_like, fate_of, likely_successors
+from detector.access.successors import created_like, deletion_since, fate_of, likely_successors
 from detector.cloudtrail.subjects import SubjectKey, short_name, subject_name
 from detector.policy.permissions import Statements, overlap
 from detector.policy.statements import intended_statements, statements_of
@@ -125,8 +125,17 @@ def _aimed_at_relatives(
         for call in holder.ledger.aimed_at(relative.key, start, end):
             is_own = call.event.caller == loss.event.caller and not call.creates
             # Only what had happened by then may count, or a later event would change the past.
-            if is_own and relative in _relatives(holder, loss, call.event.time):
+            if is_own and relative in _relatives(holder, loss, linked_at(holder, loss, call)):
                 yield call
+
+
+def linked_at(holder: Holder, loss: AccessLoss, call: AttemptedCall) -> int:
+    """When a refusal is seen to be for the loss. On a new role, only once the old one has gone."""
+    time, key = max(loss.time, call.event.time), call.holder_key(holder.key.account)
+    if call.creates or key in (None, holder.key) or not holder.is_a("role"):
+        return time
+    deletion = deletion_since(holder, loss.time, loss.time + holder.successor_within)
+    return max(time, deletion.time) if deletion else time
 
 
 def _relatives(holder: Holder, loss: AccessLoss, until: int) -> list[Holder]:

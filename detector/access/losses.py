@@ -15,7 +15,7 @@ from detector.access.grants import (
     slot_of,
 )
 from detector.access.holdings import BOUNDARY, Grant, Holdings, grant_name, holdings_at, link_of
-from detector.access.ledger import FOREVER, Ledger, LedgerRow
+from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.policy.permissions import Statements, lost_between
@@ -62,6 +62,8 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The end of an earlier incident that left the grant gone. Windows count from there."""
     there_from: int = 0
     """For a holder that was torn down and made again, the time from which it is the new one."""
+    was_lent: bool = False
+    """The access had been first given in the hour before, as in a rollback or a loan."""
 
     @property
     def time(self) -> int:
@@ -162,7 +164,26 @@ def losses_at(ledger: Ledger, key: SubjectKey, time: int) -> list[AccessLoss]:
             if old and not new and slot[0] is GrantKind.MEMBERSHIP:
                 had = _before_dismantling(ledger, key, slot, before, time)
             losses += _loss(cause, had.grants.get(slot), new, had, after)
-    return losses
+    return losses + list(_namings_lost(ledger, key, rows))
+
+
+def _namings_lost(ledger: Ledger, key: SubjectKey, rows: list[LedgerRow]) -> Iterator[AccessLoss]:
+    """For a role that is created again, a loss for each holder whose policy named the old one."""
+    for created in (row for row in rows if row.is_creation):
+        before = ledger.slots(key, created.time - 1)
+        if (latest := before.get(EXISTENCE)) and latest.is_deletion:
+            before = ledger.slots(key, latest.time - 1)
+        elif not any(row.is_deletion for row in rows):
+            return
+        for note in (row.grant for row in before.values() if row.grant.kind is GrantKind.NAMED_BY):
+            yield AccessLoss(
+                holder=created.subject,
+                event=created.event,
+                kind=note.kind,
+                name=f"its place in the policy of {note.name}",
+                unknown=True,
+                left=note.document,
+            )
 
 
 def cause_of(

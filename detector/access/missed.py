@@ -27,7 +27,7 @@ EarlierDenials = dict[str, list[tuple[int, Denial]]]
 
 
 def may_explain(loss: AccessLoss, denial: Denial) -> bool:
-    if loss.admitting != (denial.principal is not None):
+    if loss.admitting != (denial.principal is not None) or loss.kind is GrantKind.NAMED_BY:
         return False
     if loss.kind is GrantKind.BOUNDARY:
         return is_lost(loss, denial)
@@ -39,10 +39,10 @@ def is_lost(loss: AccessLoss, denial: Denial) -> bool:
     return _matches(loss, denial) or (loss.unknown and denial.blames_boundary)
 
 
-def is_allowed(ledger: Ledger, denied: DeniedCall) -> bool:
+def is_allowed(ledger: Ledger, denied: DeniedCall, time: int) -> bool:
     """Whether a known grant allows the denied call, on any resource if the denial names none."""
     denial = denied.denial
-    request, holdings = denial.request, holdings_at(ledger, denied.key, denied.event.time)
+    request, holdings = denial.request, holdings_at(ledger, denied.key, time)
     has = holdings.permissions(admitting=denial.principal is not None)
     if denial.blames_boundary and BOUNDARY in holdings.grants:
         denies = (statement for statement in has.boundary or () if not statement.allows)

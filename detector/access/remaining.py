@@ -8,15 +8,25 @@ from detector.access.grants import GrantKind
 from detector.access.holder import Holder
 from detector.access.holdings import BOUNDARY, Grant, Holdings, link_of
 from detector.access.ledger import EXISTENCE, FOREVER, LedgerRow
-from detector.access.losses import DISMANTLED_WITHIN, SNAPSHOT_ACTION, AccessLoss, next_change
-from detector.access.successors import fate_of, late_successors, likely_successors
+from detector.access.losses import (
+    DISMANTLED_WITHIN,
+    SNAPSHOT_ACTION,
+    AccessLoss,
+    change_times,
+    next_change,
+)
+from detector.access.named import names_old_role, naming_holder
+from detector.access.successors import fate_of, late_successors, tried_successors
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import subject_key
 from detector.policy.permissions import lacking
-from detector.util.durations import MINUTE
+from detector.util.durations import DAY, HOUR, MINUTE
 
 # Terraform detaches a policy everywhere before it deletes it, which can take a while.
 _DETACHED_WITHIN = 15 * MINUTE
+_LENT_WITHIN = HOUR
+# Access that was held at some time in this long before is coming back, and is no loan.
+_FIRST_WITHIN = 7 * DAY
 
 
 def remaining(holder: Holder, loss: AccessLoss, time: int) -> AccessLoss:
@@ -26,6 +36,11 @@ def remaining(holder: Holder, loss: AccessLoss, time: int) -> AccessLoss:
     fate = fate_of(holder, loss.followed_from, time)
     if fate.is_torn_down:
         return _nothing(loss)
+    if loss.kind is GrantKind.NAMED_BY:
+        naming = naming_holder(loss.left)
+        is_stale = names_old_role(holder.ledger, naming, holder.key, loss.time, time)
+        return loss if is_stale else _nothing(loss)
+    latest = holder.existence(time) if loss.there_from else None
     holdings = fate.heir.holdings(time) if fate.heir else Holdings({}, True)
     grant, has = holdings.grants.get(loss.slot), holdings.permissions(admitting=loss.admitting)
     if grant and grant.row.grant.edit and not _is_put_again(holder, loss, time):
@@ -40,7 +55,7 @@ def remaining(holder: Holder, loss: AccessLoss, time: int) -> AccessLoss:
         unknown=unknown,
         denies=tuple(deny for deny in loss.denies if deny not in has.statements),
         narrowed=loss.narrowed or grant is not None,
-        with_holder=loss.with_holder and fate.heir is None,
+        with_holder=loss.with_holder and (fate.heir is None or bool(latest and latest.is_deletion)),
     )
     if fate.heir and fate.heir != holder:
         left = replace(
@@ -55,6 +70,25 @@ def is_back(holder: Holder, loss: AccessLoss, time: int) -> bool:
         return loss.slot in holder.slots(time)
     left = remaining(holder, loss, time)
     return left.is_harmless or (left.narrowed and not loss.narrowed)
+
+
+def was_lent(holder: Holder, loss: AccessLoss) -> bool:
+    """Whether all that was lost is known to have been first given in the hour before."""
+    then = loss.time - _LENT_WITHIN
+    latest = holder.existence(loss.time - 1)
+    is_new = latest is not None and latest.is_creation and latest.time > then
+    earlier = list(change_times(holder.ledger, holder.key, then - _FIRST_WITHIN, then))
+    samples = [holder.holdings(time) for time in (then - _FIRST_WITHIN, *earlier[-20:], then)]
+    had = (holdings.permissions(admitting=loss.admitting) for holdings in samples)
+    if any(lacking(permissions, loss.statements) != loss.statements for permissions in had):
+        return False
+    grants = [(slot, grant) for holdings in samples for slot, grant in holdings.grants.items()]
+    if loss.unknown and any(slot == loss.slot for slot, _ in grants):
+        return False
+    is_known = is_new or samples[-1].is_complete
+    may_have_had = any(grant.is_opaque for slot, grant in grants if slot == loss.slot)
+    is_grant = loss.slot != BOUNDARY and not (loss.added or loss.holders)
+    return is_known and is_grant and loss.takes_access and not (may_have_had or loss.denies)
 
 
 def is_attached_again(policy: Holder, since: int, holders: Collection[str], time: int) -> bool:
@@ -78,6 +112,8 @@ def next_relevant_change(holder: Holder, loss: AccessLoss, time: int) -> int:
     watched, times = [(holder, loss.followed_from)], []
     if name := _one_lacking(holder, loss, time):
         watched.append((holder.other(name), loss.time - holder.successor_within))
+    if loss.kind is GrantKind.NAMED_BY:
+        times.append(next_change(holder.ledger, naming_holder(loss.left), time))
     if loss.deletes_policy:
         times += [row.time for row in holder.holders(time, FOREVER) if row.time > time]
     for subject, since in watched:
@@ -94,7 +130,7 @@ def _times_of_succession(deleted: Holder, deletion: Event, time: int) -> Iterato
     deadline = deletion.time + deleted.successor_within
     if time < deadline:
         yield deadline
-    tried = likely_successors(deleted, deletion, deadline)
+    tried = tried_successors(deleted, deletion, deadline)
     for successor in [*tried, *late_successors(deleted, deletion, FOREVER)] if tried else ():
         yield next_change(deleted.ledger, successor.key, time)
 

@@ -1,16 +1,19 @@
 """The fate of a holder after a loss: it lives on, has a successor, or was torn down.
 
 A successor is a role with a similar name that the deleting caller creates, or tries to, soon after
-the deletion: `DeleteRole api`, then `CreateRole api-v2`.
+the deletion or in the hour before it: `DeleteRole api`, then `CreateRole api-v2`. Under another
+name it must be of the same run, and must not be known to be for other work.
 """
 
 from typing import NamedTuple
 
+from detector.access.grants import GrantKind
 from detector.access.holder import Holder
 from detector.access.ledger import EXISTENCE, LedgerRow
 from detector.access.names import is_numbered, searches, sibling_in
 from detector.cloudtrail.event import Event
-from detector.util.durations import HOUR
+from detector.policy.statements import Statement, intended_statements
+from detector.util.durations import HOUR, MINUTE
 
 
 class Fate(NamedTuple):
@@ -36,10 +39,54 @@ def fate_of(holder: Holder, since: int, time: int) -> Fate:
 
 
 def likely_successors(holder: Holder, deletion: Event, time: int) -> list[Holder]:
-    """The roles that were tried as successors by `time`, the holder's own name first."""
+    """The roles that count as successors at `time`, the holder's own name first."""
+    tried = tried_successors(holder, deletion, time)
+    return [role for role in tried if not _is_for_other_work(holder, role, deletion, time)]
+
+
+def tried_successors(holder: Holder, deletion: Event, time: int) -> list[Holder]:
+    """The roles that the deleting run had tried to create by `time`, whatever they are for."""
+    if not (deletion.caller and holder.is_a("role")):
+        return []
     end = min(time, deletion.time + holder.successor_within)
-    is_possible = deletion.caller and holder.is_a("role")
-    return created_like(holder, deletion, deletion.time, end) if is_possible else []
+    after = created_like(holder, deletion, deletion.time, end, in_run=True)
+    before = created_like(holder, deletion, deletion.time - HOUR, deletion.time - 1, in_run=True)
+    # An earlier role of the holder's own name is the holder, and one that has gone again is none.
+    waiting = (role for role in before if role != holder and _is_there(role, deletion.time))
+    return list(dict.fromkeys([*after, *(waiting if before and _is_old(holder, deletion) else ())]))
+
+
+def _is_there(role: Holder, time: int) -> bool:
+    return (latest := role.existence(time)) is not None and latest.is_creation
+
+
+def _is_old(holder: Holder, deletion: Event) -> bool:
+    """Whether the deleted role is older than the deleting run, which may make several."""
+    created = holder.existence(deletion.time - 1)
+    return not (
+        created and created.time >= deletion.time - HOUR and created.event.is_of_run(deletion)
+    )
+
+
+def _is_for_other_work(holder: Holder, role: Holder, deletion: Event, time: int) -> bool:
+    """Whether the role has known or refused policies, and none names an action of the old role."""
+    if role == holder:
+        return False
+    until = min(time, deletion.time + HOUR)
+    refused = holder.ledger.aimed_at(role.key, deletion.time - HOUR, until)
+    documents = [call.attempt.document for call in refused if call.attempt.kind is GrantKind.INLINE]
+    new, old = (
+        role.holdings(until),
+        [holder.holdings(deletion.time - ago) for ago in (HOUR, MINUTE, 1)],
+    )
+    has = [*new.permissions().statements]
+    has += (
+        each for text in documents for each in intended_statements(text or "") or (Statement(),)
+    )
+    had = [statement for holdings in old for statement in holdings.permissions().statements]
+    grants = (grant for holdings in (new, *old) for grant in holdings.grants.values())
+    is_known = has and had and not any(grant.is_opaque for grant in grants)
+    return bool(is_known) and not any(a.actions.overlaps(b.actions) for a in has for b in had)
 
 
 def late_successors(holder: Holder, deletion: Event, time: int) -> list[Holder]:
@@ -78,13 +125,24 @@ def _first_deletion(holder: Holder, start: int, end: int) -> LedgerRow | None:
 
 
 def created_like(
-    model: Holder, change: Event, start: int, end: int, *, narrow: bool = False
+    model: Holder,
+    change: Event,
+    start: int,
+    end: int,
+    *,
+    narrow: bool = False,
+    in_run: bool = False,
 ) -> list[Holder]:
     """The roles or policies that a change's caller tried to create for `model`, nearest first."""
     own = model.key.subject
     wanted = searches(own)[narrow:] if start <= end else ()
     tried = model.ledger.creations(model.key, change.caller, wanted, start, end)
-    names = [name for name, time in tried.items() if not _is_for_sibling(model, name, change, time)]
+    names = [
+        name
+        for name, event in tried.items()
+        if name == own or not in_run or event.is_of_run(change)
+        if not _is_for_sibling(model, name, change, event.time)
+    ]
     return list(map(model.other, sorted(names, key=lambda name: (name != own, own not in name))))
 
 
@@ -100,7 +158,8 @@ def _first_to_stay(tried: list[Holder], deletion: Event, time: int) -> Fate | No
     """The fate of the first successor that was created and not rolled back."""
     for successor in tried:
         latest = successor.existence(time)
-        for created in (row for row in successor.rows(deletion.time, time) if row.is_creation):
+        rows = (successor.existence(deletion.time), *successor.rows(deletion.time, time))
+        for created in (row for row in rows if row and row.is_creation):
             gone = None if created == latest else _first_deletion(successor, created.time + 1, time)
             if gone is None:
                 return Fate(successor, deletion)

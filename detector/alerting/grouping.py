@@ -145,8 +145,13 @@ class _Grouper:
             return incident.id
         labels = grouping_labels(self._config, incident.account)
         # The role's name, not its ARN: one rollout runs under the same name in many accounts.
-        shared = (incident.rule, subject_name(incident.latest.caller or "").lower(), labels)
+        is_unexplained = incident.calls and not incident.causes
+        caller = "" if is_unexplained else subject_name(incident.latest.caller or "")
+        shared = (incident.rule, caller.lower(), labels)
         group = hashlib.sha256(repr(shared).encode()).hexdigest()[:32]
+        for cause in incident.causes[:1]:  # One cause is one alert, however late its next victim.
+            if alerted := alerts.alerts_with_cause(self._connection, group, cause):
+                return alerted[0]
         if group not in self._by_group:
             young = alerts.alerts_in_group(self._connection, group, self._clock - JOINABLE_FOR)
             if not (alert := self._first_firing(young, self._clock)):

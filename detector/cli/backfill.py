@@ -34,7 +34,9 @@ def backfill(
         with store.transaction() as connection:
             rulebook.register(connection)
         # Unlike `scan`, this keeps no earlier event: the store would page for a loss among them.
-        history = read_history(inputs, rulebook.selecting, since=since, until=until, lookup=lookup)
+        history = read_history(
+            inputs, rulebook.selecting, since=since, until=until, lookup=lookup, usage=config.usage
+        )
         loaded = load_timelines(store, config, rulebook, history.timelines, history.now)
         ways_back = store.query(read_ways_back, loaded.incidents)
 

@@ -12,7 +12,7 @@ from detector.cli.options import (
     UntilOption,
 )
 from detector.cli.output import print_json
-from detector.config import chosen_rules, load_account_names
+from detector.config import chosen_rules, keeps_usage, load_account_names
 from detector.correlation.incident import Incident
 from detector.report.analysis import read_way_back
 from detector.report.coverage import coverage_lines, describe_coverage
@@ -63,6 +63,7 @@ def scan(
         lookup=lookup,
         jobs=jobs or default_jobs(),
         with_earlier=True,
+        usage=keeps_usage(config_file),
     )
     stats = history.stats
     incidents = history.timelines.incidents(rules, history.now, history.since)

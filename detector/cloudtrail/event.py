@@ -2,6 +2,7 @@ import msgspec
 
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.services import GLOBAL_SERVICES, partition_of_region
+from detector.cloudtrail.tools import TOOLS
 
 
 class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -33,6 +34,12 @@ class Event(msgspec.Struct, frozen=True, array_like=True, omit_defaults=True, gc
     def service_region(self) -> str | None:
         """The region of the call, or None if its service is global."""
         return None if self.action.partition(":")[0] in GLOBAL_SERVICES else self.region
+
+    def is_of_run(self, other: "Event") -> bool:
+        """Whether both calls are of one run: one caller's session, or any of a controller's."""
+        tool = TOOLS.get(self.tool or "")
+        is_controller = tool is not None and tool.reconciles
+        return self.caller == other.caller and (is_controller or self.session == other.session)
 
     def brief(self) -> "Event":
         """The event without its document and error message."""

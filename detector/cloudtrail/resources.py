@@ -53,6 +53,8 @@ RESOURCE_TYPES = {row.name: row for row in (
                  "iam:DeletePolicy", _LAST_PART, "iam/home#/policies"),
     ResourceType("instance-profile", "iam", ":{account}:instance-profile/",
                  ("instanceProfileName",), "iam:DeleteInstanceProfile", _LAST_PART),
+    ResourceType("oidc-provider", "iam", ":{account}:oidc-provider/",
+                 ("openIDConnectProviderArn", "url"), spelling="(?:https://)?(.+)"),
     ResourceType("bucket", "s3", "::", ("bucketName",), "s3:DeleteBucket", "([^/:]+)(?:/.*)?",
                  "s3/buckets/{name}?tab=permissions"),
     ResourceType("queue", "sqs", "{region}:{account}:", ("queueUrl", "queueName"),

@@ -27,7 +27,7 @@ _TOOLS = (
     Tool("pulumi", "Pulumi", ("pulumi",), keeps_state=True),
     Tool("opentofu", "OpenTofu", ("opentofu",), keeps_state=True),
     Tool("terraform", "Terraform", ("terraform",), keeps_state=True),
-    Tool("cloudformation", "CloudFormation", ("cloudformation.amazonaws.com",)),
+    Tool("cloudformation", "CloudFormation", ("cloudformation.amazonaws.com",), keeps_state=True),
     Tool("cdk", "CDK", ("aws-cdk",)),
     Tool("detector", "the detector's command line", ("cloudtrail-detector",)),
     Tool("aws-cli", "the AWS CLI", ("aws-cli/",)),

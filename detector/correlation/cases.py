@@ -12,6 +12,7 @@ from detector.correlation.incident import Incident
 from detector.correlation.timelines import Timelines
 from detector.rules.schema import Case, CaseEvent, Rule
 from detector.rules.selector import Selector
+from detector.usage.counter import UsageCounter
 from detector.util.durations import format_time
 
 _ACCOUNT = "111122223333"
@@ -29,8 +30,11 @@ class CaseRunner:
         """A message that says how the case failed, or None if the case passes."""
         calls = list(_calls(case))
         timelines = Timelines()
+        counter = UsageCounter()
         for call in calls:
             timelines.add(self._selector.select(call))
+            counter.add_call(call)
+        timelines.all_usage.merge(counter.take())
         now = max(call.time for call in calls) if case.now is None else _START + case.now
         everything = timelines.incidents(self._rules, now)
         own = [incident for incident in everything if incident.rule == rule.id]

@@ -3,53 +3,65 @@
 The ledger finds losses, and signs say which of them were not meant. This module only decides what
 each second's evidence does to the incidents of one subject. It reads nothing itself.
 
-    none --a finding--> OPEN
+    none --a finding, or a denial that is blamed with no loss--> OPEN
     OPEN --a finding of the same loss, or of the same change--> OPEN      it joins
     OPEN --such a finding, by a graver rule--> OPEN                       under that rule
     OPEN --a retry is refused, or the subject is denied--> OPEN           it is counted
     OPEN --the access is back, by any route--> restored
+    OPEN --every denied call works again, and nothing was refused--> restored
     OPEN --every refused change has gone through--> restored
     OPEN --the holder is deleted, and has no successor--> deleted
     OPEN --the holder is deleted, while its own grant is refused--> deleted
     OPEN --the rule's `quiet` passes, and nothing was refused--> quiet
     OPEN --a person resolves it--> manual, and no later finding of those losses counts
 
-One problem is one incident. An incident of a weak sign, or of a loss that took no known access,
-is *doubtful*: it gives up each loss of which a firm sign is found.
+One problem is one incident. An incident of a weak sign, of a loss that took no known access, or
+of a loan, is *doubtful*: it gives up each loss of which a firm sign is found.
 
 An incident can end with a grant still gone, as when a rename goes through at last. That grant is
 *carried over*: it counts as removed again at that moment, so a new refusal opens a new incident.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from detector.access.attempt_log import AttemptedCall
+from detector.access.denials import DeniedCall
 from detector.access.grants import action_for
 from detector.access.ledger import FOREVER
 from detector.access.links import names_the_loss
 from detector.access.losses import SNAPSHOT_ACTION, AccessLoss
 from detector.access.missed import EarlierDenials
 from detector.access.names import are_similar
+from detector.access.suspects import Suspect, best_first
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import short_name, subject_key
-from detector.correlation.evidence import Evidence, Finding, Granted
-from detector.correlation.incident import Incident, Loss, Resolution
+from detector.correlation.evidence import Blame, Evidence, Finding, Granted
+from detector.correlation.incident import (
+    MOST_CALLS,
+    Incident,
+    Loss,
+    MissedCall,
+    Resolution,
+    call_key,
+)
+from detector.correlation.mending import SUCCESS
 from detector.correlation.rule_state import RuleState, is_retrying
 from detector.correlation.signs import sign_of
 from detector.policy.documents import document_digest, same_document
 from detector.policy.permissions import Permissions, lacking
 from detector.rules.entry import Entry
 from detector.rules.schema import LedgerRule, RemovalRule, Rule, consults_ledger, is_as_severe
+from detector.usage.calls import REMEMBERED_FOR
 from detector.util.durations import DAY, MINUTE
 
 _ONE_CHANGE = 2 * MINUTE
 # Long enough to know a refusal again when it is linked to a second loss.
 _COUNTED_FOR = 5 * MINUTE
 _HARMLESS_FOR = DAY
-_LOSSES_MATTER_FOR = 30 * DAY
+_LOSSES_MATTER_FOR = REMEMBERED_FOR + DAY
 
 
 class Failure(Struct, frozen=True, omit_defaults=True):
@@ -87,7 +99,7 @@ class Episode(RuleState[LedgerRule], kw_only=True):
         if (incident := self.incident) is None:
             return
         limit = rule.quiet if isinstance(rule, RemovalRule) and not incident.never_quiet else None
-        quiet = _HARMLESS_FOR if incident.is_harmless else limit
+        quiet = limit or (_HARMLESS_FOR if incident.is_doubtful else None)
         if quiet and incident.last_seen_at + quiet <= time:
             self.end(incident, "quiet", incident.last_seen_at + quiet)
 
@@ -121,10 +133,11 @@ class Episode(RuleState[LedgerRule], kw_only=True):
             latest=access.event,
             visible_from=time,
         )
-        if not finding.is_timed:
+        if not (finding.is_timed or finding.waits):
             incident.visible_from = 0
+        _add_calls(incident, finding.calls, finding.suspects)
         if incident.lacks(access.name):
-            _add_further_loss(incident, access)
+            _add_further_loss(incident, access, is_named=finding.is_direct and not access.was_lent)
         else:
             self._add_loss(incident, access, evidence)
         if finding.refusal:
@@ -134,6 +147,29 @@ class Episode(RuleState[LedgerRule], kw_only=True):
         seen_at = access.time if finding.is_timed else time
         incident.last_seen_at = max(incident.last_seen_at, seen_at)
         return incident
+
+    def blame(self, blame: Blame) -> None:
+        """Counts a denied call into the open incident, opening one if need be."""
+        denied, first = blame.call.latest, next(iter(blame.suspects), None)
+        is_excused = denied.denial.by_person or (first is not None and first.is_containment)
+        incident = self.incident = self.incident or Incident(
+            subject=denied.subject,
+            started_at=blame.call.first_at,
+            last_seen_at=denied.event.time,
+            latest=denied.event,
+            visible_from=denied.event.time,
+            is_excused=is_excused,
+        )
+        incident.is_excused &= is_excused
+        incident.started_at = min(incident.started_at, blame.call.first_at)
+        if first and first.proven:
+            incident.visible_from = 0
+        _add_calls(incident, [blame.call], blame.suspects)
+        if incident.suspects and not incident.losses:
+            incident.latest = incident.suspects[0].event
+        for event in blame.earlier:
+            incident.impact.add(denied.denial.action)
+            incident.note("denied", event, denied.denial.action)
 
     def count(self, refusal: AttemptedCall, time: int, size_in_place: int) -> None:
         (event, attempt), incident = refusal, self.incident
@@ -273,13 +309,15 @@ class Episodes(Struct, omit_defaults=True):
         for finding in evidence.findings:
             if finding.is_direct or finding.loss.name.lower() not in tracked:
                 self._add(rules, finding, evidence)
+        for blame in evidence.blames:
+            self.by_rule.setdefault(blame.rule, Episode()).blame(blame)
         for rule, episode, incident in list(self.open(rules)):
             for item in tracked if not incident.failures else ():
                 episode.give_up(item)
             if not _is_doubtful(rule, incident):
                 self.covered |= {item: loss.removal.time for item, loss in incident.losses.items()}
-            for entry in entries:
-                _count_denial(incident, entry)
+            for denied in evidence.denied:
+                _count_denial(incident, denied)
         for entry in entries:
             self._resolve_by_hand(entry)
 
@@ -290,18 +328,31 @@ class Episodes(Struct, omit_defaults=True):
         carried = None if loss.carried_from or not finding.refusal else self.carried.get(item)
         if loss.time <= max(self.meant.get(item, -1), carried.time if carried else -1):
             return None
-        firm, twin = {}, None
+        firm, twin, is_weak = {}, None, sign_of(rule).is_weak
         for other, _, incident in self.open(rules):
             if not _is_doubtful(other, incident):
                 firm[other.id] = incident
-            elif other.evidence == rule.evidence and incident.lacks(item):
-                twin = other.id  # A rule and a user's copy of it share one incident.
+            elif is_weak and not sign_of(other).is_weak:
+                # A loan or a harmless loss has its warning, and one rollback is one warning.
+                if incident.lacks(item) or (loss.was_lent and _is_same_change(incident, loss)):
+                    return None
+            elif incident.lacks(item) and (is_weak or other.evidence == rule.evidence):
+                twin = other.id  # Two doubts share an incident, as do a rule and a copy of it.
         owner = next((owner for owner, incident in firm.items() if incident.lacks(item)), None)
-        if sign_of(rule).is_weak:
+        if is_weak:
             return None if owner or loss.time <= self.covered.get(item, -1) else twin or rule.id
         if owner is None and not loss.is_harmless:
             owner = next((other for other in firm if _is_same_change(firm[other], loss)), None)
         return owner or twin or rule.id
+
+    def has_call(self, rules: Mapping[str, Rule], denied: DeniedCall, *, firmly: bool) -> bool:
+        """Whether an open incident is about the call already."""
+        return any(
+            (call := incident.calls.get(call_key(denied)))
+            and call.is_denied
+            and not (firmly and sign_of(rule).is_weak)
+            for rule, _, incident in self.open(rules)
+        )
 
     def forget_before(self, time: int) -> None:
         oldest = time - _LOSSES_MATTER_FOR
@@ -323,7 +374,7 @@ class Episodes(Struct, omit_defaults=True):
             episode = self._hand_over(episode, rule.id, item)
         incident = episode.add(finding, evidence)
         incident.never_quiet |= isinstance(rule, RemovalRule) and rule.quiet is None
-        if not (sign_of(rule).is_weak or finding.loss.is_harmless):
+        if not sign_of(rule).is_weak and (finding.loss.was_lent or not finding.loss.is_harmless):
             for other_rule, other, doubted in list(self.open(rules)):
                 if other is not episode and _is_doubtful(other_rule, doubted):
                     other.give_up(item)
@@ -345,29 +396,42 @@ class Episodes(Struct, omit_defaults=True):
         for grant in evidence.granted:
             if episode.let_through(rule, grant):
                 return self._close(episode, "restored", grant.event, grant.name)
+        if (mend := evidence.mended.get(rule.id)) and (incident := episode.incident):
+            self._carry_over(episode, replace(mend.event, time=mend.time))
+            if mend.is_presumed:
+                incident.is_presumed_mended, incident.resolved_by = True, mend.event.caller
+            else:
+                incident.note_end(
+                    "succeeded" if mend.event.action == SUCCESS else "put", mend.event, None
+                )
+            return episode.end(incident, "restored", mend.time)
         deletion = evidence.torn_down_by.get(rule.id)
         return self._close(episode, "deleted", deletion) if deletion else None
 
     def _close(self, episode: Episode, how: Resolution, by: Event, item: str | None = None) -> None:
         incident = episode.incident
         assert incident is not None
-        for loss in episode.open_losses() if incident.failures else ():
-            if not (loss.narrowed or loss.with_holder):
-                self.carried[loss.name.lower()] = replace(loss, carried_from=by)
+        if incident.failures:
+            self._carry_over(episode, by)
         incident.note_end("deleted" if how == "deleted" else "put", by, item)
         episode.end(incident, how, max(by.time, incident.last_seen_at))
+
+    def _carry_over(self, episode: Episode, end: Event) -> None:
+        for loss in episode.open_losses():
+            self.carried[loss.name.lower()] = replace(loss, carried_from=end)
 
     def _resolve_by_hand(self, entry: Entry) -> None:
         for match in entry.matches if entry.resolve else ():
             assert entry.resolve is not None
             for item in map(str.lower, match.held):
                 self.meant[item] = entry.resolve.lost_at.get(item, entry.resolve.last_seen_at)
-            if episode := self.by_rule.get(match.rule):
-                episode.resolve_by_hand(entry, match)
+            episode = self.by_rule.get(match.rule)
+            if episode and (incident := episode.resolve_by_hand(entry, match)):
+                self.meant |= dict.fromkeys(incident.calls, entry.event.time)
 
 
 def _is_doubtful(rule: LedgerRule, incident: Incident) -> bool:
-    return sign_of(rule).is_weak or incident.is_harmless
+    return sign_of(rule).is_weak or incident.is_doubtful
 
 
 def _is_same_change(incident: Incident, loss: AccessLoss) -> bool:
@@ -378,9 +442,25 @@ def _is_same_change(incident: Incident, loss: AccessLoss) -> bool:
     )
 
 
-def _add_further_loss(incident: Incident, access: AccessLoss) -> None:
-    """Counts another edit of an item that the incident already has."""
+def _add_calls(
+    incident: Incident, calls: Iterable[MissedCall], suspects: Iterable[Suspect]
+) -> None:
+    for call in calls:
+        known = incident.calls.get(key := call_key(call.latest))
+        if not (known and known.is_denied) and (known or len(incident.calls) < MOST_CALLS):
+            incident.calls[key] = call
+    if suspects:
+        incident.suspects = best_first([*incident.suspects, *suspects])
+
+
+def _add_further_loss(incident: Incident, access: AccessLoss, *, is_named: bool) -> None:
+    """Counts another edit of an item that the incident already has, or a refusal under its name."""
     loss = incident.losses[access.name.lower()]
+    is_standing = is_named or not (
+        access.was_lent or (loss.access and access.time == loss.access.time)
+    )
+    if loss.access and loss.access.was_lent and is_standing:
+        loss.access = replace(loss.access, was_lent=False)
     if loss.access and access.time != loss.access.time:
         known = Permissions(loss.access.statements)
         if more := lacking(known, access.statements):
@@ -389,14 +469,17 @@ def _add_further_loss(incident: Incident, access: AccessLoss) -> None:
             incident.note("removed", access.event, access.name)
 
 
-def _count_denial(incident: Incident, entry: Entry) -> None:
+def _count_denial(incident: Incident, denied: DeniedCall) -> None:
     """Counts a denial as impact. One on the subject as a resource needs a lost resource policy."""
-    if (denial := entry.denial) is None:
-        return
-    losses = (loss.access for loss in incident.losses.values())
-    if not denial.principal or any(loss and loss.admitting for loss in losses):
+    denial, call = denied.denial, incident.calls.get(key := call_key(denied))
+    if call and call.is_denied:
+        incident.calls[key] = replace(call, latest=denied)
+        if not incident.losses:
+            incident.last_seen_at = denied.event.time
+    losses = [loss.access for loss in incident.losses.values()]
+    if call or any(not denial.principal or (loss and loss.admitting) for loss in losses):
         incident.impact.add(denial.action)
-        incident.note("denied", entry.event, denial.action)
+        incident.note("denied", denied.event, denial.action)
 
 
 def _lower(name: str | None) -> str | None:

@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from detector.access.attempt_log import AttemptedCall
+from detector.access.denials import DeniedCall
 from detector.access.losses import AccessLoss
 from detector.access.missed import EarlierDenials
+from detector.access.suspects import Mend, Suspect
 from detector.cloudtrail.event import Event
-from detector.correlation.incident import Impact
+from detector.correlation.incident import Impact, MissedCall
 
 
 class Finding(NamedTuple):
@@ -23,10 +25,24 @@ class Finding(NamedTuple):
     """The refusal is of the removed kind of grant, on the holder that lost it."""
     is_open: bool = False
     """The loss is in an open incident, so no window applies."""
+    calls: tuple[MissedCall, ...] = ()
+    suspects: tuple[Suspect, ...] = ()
+    waits: bool = False
+    """A late success could still take the finding back, so it waits for every source."""
 
     @property
     def is_timed(self) -> bool:
         return self.refusal is None and self.denial is None
+
+
+class Blame(NamedTuple):
+    """A denial that is an incident by itself, with no loss in the ledger."""
+
+    rule: str
+    call: MissedCall
+    suspects: list[Suspect]
+    earlier: list[Event]
+    """The call's denials before this one, since it last worked."""
 
 
 class Denials(NamedTuple):
@@ -52,6 +68,11 @@ class Granted(NamedTuple):
 @dataclass(slots=True)
 class Evidence:
     findings: list[Finding] = field(default_factory=list)
+    denied: list[DeniedCall] = field(default_factory=list)
+    """The second's denials: the subject's own, and those of others that count here."""
+    blames: list[Blame] = field(default_factory=list)
+    mended: dict[str, Mend] = field(default_factory=dict)
+    """By rule, the success or change after which all the calls of its incident work again."""
     denials: dict[tuple[str, int], Denials] = field(default_factory=dict)
     """By the name and time of each loss that is new to its incident."""
     refusals: list[AttemptedCall] = field(default_factory=list)

@@ -2,23 +2,30 @@
 
 from collections.abc import Iterable, Iterator
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
+
+from msgspec.structs import replace
 
 from detector.access.denials import Denial, DeniedCall
-from detector.access.grants import BOOKKEEPING, GrantKind
+from detector.access.grants import BOOKKEEPING, GrantKind, Slot
 from detector.access.holder import Holder
 from detector.access.ledger import FOREVER, LedgerRow
+from detector.access.links import is_same_slot
 from detector.access.losses import AccessLoss, change_times, only_adds
 from detector.access.missed import may_explain
-from detector.access.remaining import remaining
-from detector.access.successors import lasting_deletion, likely_successors
+from detector.access.remaining import remaining, was_lent
+from detector.access.successors import lasting_deletion, tried_successors
+from detector.access.suspects import CallChanges
 from detector.cloudtrail.event import Event
+from detector.correlation.denial_case import BEFORE_NEW_DENIAL
 from detector.correlation.evidence import Finding
 from detector.correlation.signs import Sign, sign_of
 from detector.correlation.subject import Subject
 from detector.policy.documents import document_size
 from detector.rules.loading import builtin_rules
-from detector.rules.schema import Rule, consults_ledger
+from detector.rules.schema import LedgerRule, Rule, consults_ledger
+from detector.usage.calls import REMEMBERED_FOR
+from detector.util.durations import any_between
 
 # A role with grants that come and go all day has any number of losses that fit a denial.
 _MOST_BLAMED = 10
@@ -42,6 +49,8 @@ class Finder:
         self._recent_losses: list[AccessLoss] = []
         self._scanned_to: int | None = None
         self._fitting: dict[Denial, tuple[int, list[AccessLoss]]] = {}
+        self._lent: dict[tuple[int, Slot], bool] = {}
+        self._since_success: dict[int, list[int]] = {}
         self._successors: dict[Event, list[Holder]] = {}
 
     @cached_property
@@ -91,12 +100,13 @@ class Finder:
         ongoing = {
             (lost.time, lost.slot): lost for lost in open_losses if may_explain(lost, denial)
         }
-        recent = {(lost.time, lost.slot): lost for lost in self._recent(denial, event.time)}
+        fitting = (*self._older(denied), *self._recent(denial, event.time))
+        recent = {(lost.time, lost.slot): lost for lost in fitting}
         for identity, loss in sorted((recent | ongoing).items()):
             is_open = identity in ongoing
             age = 0 if is_open else event.time - loss.time
             for sign in self.signs.values():
-                counts = age <= sign.denial_reach(sign.rule) and sign.counts(denied, loss, age)
+                counts = sign.is_in_reach(denied, loss, age) and sign.counts(denied, loss, age)
                 if counts and not self.subject.excludes(sign.rule, loss, None):
                     yield Finding(sign.rule.id, loss, event.time, denial=event, is_open=is_open)
 
@@ -112,7 +122,34 @@ class Finder:
             left = remaining(sign.holder, loss, time)
             if sign.holds(finding, left) and (finding.is_open or self._is_new(sign, finding, left)):
                 seen.add(identity)
-                yield finding._replace(loss=left)
+                yield self._with_calls(sign, finding._replace(loss=self._if_lent(finding, left)))
+
+    def blaming(self, denied: DeniedCall) -> LedgerRule | None:
+        """The first rule for which a denial that no loss explains is an incident."""
+        for sign in self.signs.values():
+            if type(sign).blames is not Sign.blames and sign.blames(
+                case := self.subject.case_of(denied)
+            ):
+                caller = case.suspects[0].event.caller if case.suspects else None
+                if not sign.rule.exclude.has_caller(caller):
+                    return cast("LedgerRule", sign.rule)
+        return None
+
+    def may_count(self, denials: list[DeniedCall]) -> bool:
+        """Whether any of the subject's denials, in time order, may be a sign. Far cheaper."""
+        times = [denied.event.time for denied in denials]
+        losses = self.loss_times(times[0] - self.denial_reach, times[-1]) if self.rules else ()
+        if any(any_between(times, time, time + self.denial_reach) for time in losses):
+            return True
+        start, end = times[0] - REMEMBERED_FOR, times[-1]
+        for denied in {denied.use: denied for denied in denials if self.rules}.values():
+            history = self._ledger.call_history(self._key, denied.use, start, end)
+            changes = CallChanges(self._ledger, denied)
+            if history.succeeded.first(start, end) is not None or changes.may_have_suspect(
+                times[0] - BEFORE_NEW_DENIAL, end
+            ):
+                return True
+        return False
 
     def loss_times(self, start: int, end: int) -> list[int]:
         """The seconds in the period that may have a loss which a denial can be blamed on."""
@@ -122,7 +159,7 @@ class Finder:
 
     def successors(self, deletion: Event) -> list[Holder]:
         if deletion not in self._successors:
-            self._successors[deletion] = likely_successors(self.holder, deletion, FOREVER)
+            self._successors[deletion] = tried_successors(self.holder, deletion, FOREVER)
         return self._successors[deletion]
 
     def size_in_place(self, time: int) -> int:
@@ -130,6 +167,41 @@ class Finder:
         grants = (row.grant for row in self.holder.slots(time).values())
         inline = (grant.document for grant in grants if grant.kind is GrantKind.INLINE)
         return sum(map(document_size, filter(None, inline)))
+
+    def _if_lent(self, finding: Finding, left: AccessLoss) -> AccessLoss:
+        """The loss, marked if it was a loan. A refusal under the removed name makes it none."""
+        if finding.is_open:
+            return left
+        is_named = (
+            finding.is_direct
+            and finding.refusal
+            and is_same_slot(self.holder, left, finding.refusal)
+        )
+        if (identity := (left.time, left.slot)) not in self._lent:
+            self._lent[identity] = was_lent(self.holder, finding.loss)
+        return replace(left, was_lent=self._lent[identity] and not is_named)
+
+    def _with_calls(self, sign: Sign[Any], finding: Finding) -> Finding:
+        return finding._replace(calls=sign.missed(finding)) if finding.is_timed else finding
+
+    def _older(self, denied: DeniedCall) -> list[AccessLoss]:
+        """The losses beyond the reach of a denial that have come since its call last worked."""
+        start, end = (
+            self.subject.case_of(denied).changes_from,
+            denied.event.time - self.denial_reach,
+        )
+        if start >= end or denied.key != self._key:
+            return []
+        if start not in self._since_success:
+            self._since_success[start] = self.loss_times(start, FOREVER)[:_MOST_BLAMED]
+        seconds = (time for time in self._since_success[start] if time < end)
+        losses = (loss for time in seconds for loss in self._own_losses(time))
+        return [loss for loss in losses if may_explain(loss, denied.denial)]
+
+    def _own_losses(self, time: int) -> list[AccessLoss]:
+        """The losses of a second, less a member's through a group, which the group judges."""
+        losses = self.subject.losses_at(time)
+        return [loss for loss in losses if not (loss.via and loss.kind is GrantKind.MEMBERSHIP)]
 
     def _is_new(self, sign: Sign[Any], finding: Finding, left: AccessLoss) -> bool:
         """Whether the loss is this subject's own, and has lasted without a break."""
@@ -146,7 +218,7 @@ class Finder:
         gone_at = gone.time if gone and not self.successors(gone) else FOREVER
         if self.holder.is_a("policy"):  # Its deletion is no teardown of those who hold it.
             gone_at = FOREVER
-        signs = self.signs.values() if max(gone_at, self.subject.refused_at) > time else ()
+        signs = self.signs.values()
         # Rules with one sign go together, since the first of them takes the others' timers.
         kept = {type(sign) for sign in signs for row in takers if sign.may_follow(row, gone_at)}
         return [sign for sign in signs if type(sign) in kept]
@@ -154,9 +226,9 @@ class Finder:
     def _may_take_away(self, row: LedgerRow) -> bool:
         grant = row.grant
         if not grant.puts or grant.kind is GrantKind.BOUNDARY:
-            return grant.kind is not GrantKind.VERSION
-        if grant.kind in BOOKKEEPING:
-            return False
+            return grant.kind not in (GrantKind.VERSION, GrantKind.CHANGE)
+        if grant.kind in BOOKKEEPING:  # A role that is created again is a new principal.
+            return row.is_creation and self.holder.existence(row.time - 1) is not None
         old = self.holder.slots(row.time - 1).get(grant.slot)
         return old is not None and old.grant != grant
 
@@ -165,12 +237,7 @@ class Finder:
         oldest = time - self.denial_reach
         start = oldest if self._scanned_to is None else max(oldest, self._scanned_to + 1)
         for second in self.loss_times(start, time) if start <= time else ():
-            # What a member loses through a group is judged on the group.
-            self._recent_losses += [
-                loss
-                for loss in self.subject.losses_at(second)
-                if not (loss.via and loss.kind is GrantKind.MEMBERSHIP)
-            ]
+            self._recent_losses += self._own_losses(second)
         self._scanned_to = time
         checked, fitting = self._fitting.get(denial, (0, []))
         fitting += [loss for loss in self._recent_losses[checked:] if may_explain(loss, denial)]

@@ -7,8 +7,10 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from detector.access.denials import DeniedCall
 from detector.access.drill import POLICY_NAME, drill_run
 from detector.access.losses import AccessLoss
+from detector.access.suspects import Suspect
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.ingress import IpPermission
 from detector.cloudtrail.subjects import SubjectKey
@@ -17,10 +19,13 @@ from detector.rules.placeholders import IP_PERMISSIONS
 from detector.rules.schema import Headline, ItemRule, RepeatRule, Restore, Rule, Severity
 
 Resolution = Literal["restored", "deleted", "manual", "quiet", "withdrawn"]
-EventKind = Literal["removed", "failed", "written", "denied", "put", "deleted", "resolved", "seen"]
+EventKind = Literal[
+    "removed", "failed", "written", "denied", "put", "deleted", "resolved", "seen", "succeeded"
+]
 
 EVENTS_AT_EACH_END = 5
 MAX_DENIED_ACTIONS = 50
+MOST_CALLS = 50
 _MOST_EARLIER_REFUSALS = 10
 
 
@@ -54,6 +59,23 @@ class Impact(Struct, omit_defaults=True):
 
     def copy(self) -> "Impact":
         return Impact(self.denied, dict(self.actions))
+
+
+class MissedCall(Struct, frozen=True, omit_defaults=True):
+    """A call that is denied, or that is in use and has lost what it needs."""
+
+    latest: DeniedCall
+    """Its newest denial. If there has been none, a stand-in that is dated when it was missed."""
+    first_at: int
+    last_succeeded_at: int | None = None
+    """The last minute before that in which it worked."""
+    is_denied: bool = True
+
+
+def call_key(denied: DeniedCall) -> str:
+    """The key of a call in an incident."""
+    use = denied.use
+    return f"{denied.key.subject} {use.action} {use.resource} {use.principal} {use.sub}"
 
 
 class Loss(Struct, omit_defaults=True):
@@ -125,6 +147,14 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     """For a withdrawn incident, the id of the incident that took its place."""
 
     losses: dict[str, Loss] = {}
+    calls: dict[str, MissedCall] = {}
+    """By `call_key`, the calls that the incident is about."""
+    suspects: list[Suspect] = []
+    """The changes that may have stopped those calls, the likeliest first."""
+    is_excused: bool = False
+    """Only people were denied, or the change was containment. That is a warning at most."""
+    is_presumed_mended: bool = False
+    """It ended because a change that bears on its calls was followed by no denial."""
     awaited: list[str] = []
     """New names that were refused, and whose appearance would count toward the repair."""
     count: int = 0
@@ -208,6 +238,26 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         """Whether the ledger knows that no access went with what was removed."""
         losses = [loss.access for loss in self.losses.values()]
         return bool(losses) and all(access and access.is_harmless for access in losses)
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether it is a warning at most: nothing went, or only what had just been lent."""
+        losses = [loss.access for loss in self.losses.values()]
+        is_slight = bool(losses) and all(e and (e.is_harmless or e.was_lent) for e in losses)
+        return is_slight or self.is_excused
+
+    @property
+    def ended_by_timer(self) -> bool:
+        """Whether it ended by silence, which counts only once every source is read that far."""
+        return self.resolution == "quiet" or self.is_presumed_mended
+
+    @property
+    def causes(self) -> list[str]:
+        """The ids of the events that it is blamed on, the likeliest first."""
+        removals = sorted(
+            (loss.removal for loss in self.losses.values()), key=lambda e: (-e.time, e.id)
+        )
+        return [event.id for event in (*(each.event for each in self.suspects), *removals)]
 
     @property
     def is_caused_by_drill(self) -> bool:

@@ -48,12 +48,13 @@ class RuleState(Struct, Generic[R], kw_only=True, omit_defaults=True):
         resolve, event = entry.resolve, entry.event
         assert resolve is not None
         # While a source is behind, an incident that has run out of time is still shown as open.
-        expired = [incident for incident in self.ended if incident.resolution == "quiet"]
+        expired = [incident for incident in self.ended if incident.ended_by_timer]
         for incident in (*expired, *self.ongoing()):
             aimed_at = incident.key == match.item and incident.covers(resolve.last_seen_at)
             if aimed_at and not _has_lost_more(incident, match.held, resolve):
                 self.ended = [other for other in self.ended if other is not incident]
                 incident.resolved_by, incident.reason = event.caller, resolve.reason
+                incident.is_presumed_mended = False
                 incident.note("resolved", event)
                 self.end(incident, "manual", event.time)
                 return incident

@@ -8,16 +8,15 @@ from detector.access.ledger import FOREVER
 from detector.correlation.finder import Finder
 from detector.correlation.fold import Rules, rules_covering, trackers_that_could_open
 from detector.correlation.subject import Subject
-from detector.rules.entry import Entry
+from detector.rules.entry import Entry, denials_among
 from detector.rules.schema import consults_ledger
-from detector.util.durations import any_between
 
 
 def rules_to_fold(subject: Subject, timeline: list[Entry], rules: Rules) -> Rules:
     """The rules that may have an incident, in the order of `rules`."""
     key = subject.key
     chosen = rules_covering(trackers_that_could_open(rules, timeline), key)
-    if any(subject.ledger.changes(key, 0, FOREVER)):
+    if any(subject.ledger.changes(key, 0, FOREVER)) or any(entry.denial for entry in timeline):
         covering = rules_covering(rules, key).values()
         consulting = {rule.id: rule for rule in covering if consults_ledger(rule)}
         # They share out the findings among themselves, so it is all of them or none.
@@ -31,7 +30,10 @@ def _may_have_sign(finder: Finder, timeline: list[Entry]) -> bool:
     finder.subject.refused_at = max(refused, default=-FOREVER)
     return (
         _has_relatives(finder, timeline)
-        or _is_denied_after_a_loss(finder, timeline)
+        or (
+            bool(denials := denials_among(finder.subject.key, timeline))
+            and finder.may_count(denials)
+        )
         or any(finder.due_after(-1))
     )
 
@@ -41,10 +43,3 @@ def _has_relatives(finder: Finder, timeline: list[Entry]) -> bool:
     if not finder.holder.is_a("role"):
         return finder.holder.is_a("group")
     return any(finder.successors(entry.event) for entry in timeline if entry.deletes_subject)
-
-
-def _is_denied_after_a_loss(finder: Finder, timeline: list[Entry]) -> bool:
-    if not (denied := [entry.event.time for entry in timeline if entry.denial]):
-        return False
-    losses = finder.loss_times(denied[0] - finder.denial_reach, denied[-1])
-    return any(any_between(denied, time, time + finder.denial_reach) for time in losses)

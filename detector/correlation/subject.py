@@ -12,9 +12,14 @@ from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, losses_at
 from detector.access.missed import EarlierDenials, denials_before, had_access, last_denied_at
 from detector.access.remaining import is_attached_again, next_relevant_change, remaining
 from detector.access.successors import fate_of
+from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
+from detector.correlation.denial_case import DenialCase
 from detector.policy.permissions import lacking
 from detector.rules.schema import LossRule, ReplaceRule, Rule
+from detector.util.durations import MINUTE
+
+_SUCCESSOR_WITHIN = 2 * MINUTE
 
 
 class Subject:
@@ -29,12 +34,29 @@ class Subject:
         """When a write aimed at the subject was last refused."""
         self.earlier_denials: dict[tuple[str, int, str], EarlierDenials] = {}
         """By the denied subject and a loss's time and name, its denials in the day before."""
+        self.deletion: Event | None = None
+        """The subject's last deletion so far, which may have a successor."""
         self._every_rule = every_rule
+        self._case: DenialCase | None = None
         self._losses: dict[int, list[AccessLoss]] = {}
         self._back: dict[tuple[int, int, Slot], tuple[int, bool]] = {}
 
     def holder(self, rule: LossRule) -> Holder:
         return Holder(self.ledger, self.key, rule.successor_within)
+
+    def case_of(self, denied: DeniedCall) -> DenialCase:
+        """The case of a denial. One call's denials of one second share it."""
+        last = self._case and self._case.denied
+        if not (
+            last
+            and (last.key, last.event.time, last.denial)
+            == (denied.key, denied.event.time, denied.denial)
+        ):
+            is_successor = denied.key != self.key and self.key.subject.startswith("role/")
+            holder = Holder(self.ledger, self.key, _SUCCESSOR_WITHIN)
+            self._case = DenialCase(holder, denied, self.deletion if is_successor else None)
+        assert self._case is not None
+        return self._case
 
     def losses_at(self, time: int) -> list[AccessLoss]:
         if time not in self._losses:

@@ -39,6 +39,8 @@ def suppresses(other: Incident, incident: Incident, rules: Rules) -> bool:
     # Most receivers do not hear of a drill, so it speaks for nothing real.
     if not (rule and other_rule) or (other.is_drill and not incident.is_caused_by_drill):
         return False
+    if _is_doubt_about(incident, other, rules):
+        return True
     if rule.yields_to == "auto":
         return _says_more(other, incident, rules)
     if other.rule == incident.rule and _age(other) >= _age(incident):
@@ -48,13 +50,30 @@ def suppresses(other: Incident, incident: Incident, rules: Rules) -> bool:
     return any(to.rule == other.rule and (is_same_item or not to.same_item) for to in named)
 
 
+def _is_doubt_about(incident: Incident, other: Incident, rules: Rules) -> bool:
+    """Whether a weak sign's incident is about the calls or the change of a firm sign's."""
+    own, theirs = (rules[each.rule] for each in (incident, other))
+    is_weak = [consults_ledger(rule) and sign_of(rule).is_weak for rule in (own, theirs)]
+    is_shared = incident.calls.keys() & other.calls.keys() or {*incident.causes[:1]} & {
+        *other.causes
+    }
+    return is_weak == [True, False] and bool(incident.calls and is_shared)
+
+
 def _says_more(other: Incident, incident: Incident, rules: Rules) -> bool:
     rule, other_rule = rules[incident.rule], rules[other.rule]
     if other_rule.yields_to != "auto":
         if consults_ledger(other_rule) and sign_of(other_rule).is_weak:
             return bool(incident.losses) and incident.losses.keys() <= other.losses.keys()
         is_grave = consults_ledger(other_rule) or is_as_severe(other_rule, rule)
-        return bool(other.losses) and is_grave and not suppresses(incident, other, rules)
+        # A grant that flaps is rewritten before, between and after its losses.
+        is_loop = not (incident.losses or incident.failures or other.covers(incident.started_at))
+        return (
+            bool(other.losses or other.calls)
+            and is_grave
+            and not is_loop
+            and not suppresses(incident, other, rules)
+        )
     theirs, own = _rank(other, other_rule), _rank(incident, rule)
     if other.failures and incident.failures:
         is_same_call = other.latest.action == incident.latest.action

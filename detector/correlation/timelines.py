@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any
 
 from detector.access.attempt_log import AttemptedCall, AttemptLog
-from detector.access.denials import DeniedCall
+from detector.access.denials import DeniedCall, count_denials
 from detector.access.holdings import link_of
 from detector.access.ledger import FOREVER, History, Ledger, LedgerRow
 from detector.cloudtrail.subjects import SubjectKey
@@ -16,7 +16,15 @@ from detector.correlation.screening import rules_to_fold
 from detector.correlation.subject import Subject
 from detector.correlation.verdict import conclude, in_report_order
 from detector.correlation.witness import Witness
-from detector.rules.entry import Entry, TimelineEntry, decode_entry, encode_entry, once_each
+from detector.rules.entry import (
+    Entry,
+    TimelineEntry,
+    decode_entry,
+    denials_among,
+    encode_entry,
+    once_each,
+)
+from detector.usage.calls import Calls, Usage
 
 _NO_ATTEMPTS = AttemptLog(())
 
@@ -24,8 +32,10 @@ _NO_ATTEMPTS = AttemptLog(())
 class Timelines(Ledger):
     """A ledger that holds entries encoded, at a third of their size as objects."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_usage: bool = True) -> None:
         super().__init__()
+        self.all_usage = Usage()
+        self._keeps_usage = keeps_usage
         self._encoded: defaultdict[SubjectKey, list[bytes]] = defaultdict(list)
         self._changed: set[SubjectKey] = set()
         self._linked: defaultdict[SubjectKey, set[SubjectKey]] = defaultdict(set)
@@ -36,7 +46,9 @@ class Timelines(Ledger):
     def add(self, entries: Iterable[TimelineEntry]) -> None:
         for key, entry in entries:
             self._encoded[key].append(body := encode_entry(entry))
-            if entry.matches or entry.grants:
+            if entry.denial and self._keeps_usage:
+                count_denials(self.all_usage, denials_among(key, [entry]))
+            if entry.matches or entry.grants or entry.denial:
                 self._changed.add(key)
             if entry.attempt:
                 for topic, _ in AttemptedCall(entry.event, entry.attempt).filings(key.account):
@@ -55,14 +67,15 @@ class Timelines(Ledger):
         for key, holders in other._linked.items():
             self._linked[key] |= holders
         self._changed |= other._changed
+        self.all_usage.merge(other.all_usage)
         self._start_afresh()
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._encoded, self._changed, self._linked, self._attempted
+        return self._encoded, self._changed, self._linked, self._attempted, self.all_usage
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         Timelines.__init__(self)
-        self._encoded, self._changed, self._linked, self._attempted = state
+        self._encoded, self._changed, self._linked, self._attempted, self.all_usage = state
 
     def __iter__(self) -> Iterator[tuple[SubjectKey, list[Entry]]]:
         return ((key, self._entries(key)) for key in self._encoded)
@@ -70,7 +83,7 @@ class Timelines(Ledger):
     def incidents(self, rules: Rules, now: int, since: int = 0) -> list[Incident]:
         """Every incident, oldest first. Entries from before `since` open none."""
         found: list[Incident] = []
-        for key in sorted(self._changed, key=str):  # Denials alone open nothing.
+        for key in sorted(self._changed, key=str):
             timeline, subject = self._entries(key), Subject(self, key, rules.values(), since)
             if chosen := rules_to_fold(subject, timeline, rules):
                 state = State()
@@ -96,6 +109,11 @@ class Timelines(Ledger):
 
     def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
         return self._attempts_of(topic) if topic in self._attempted else _NO_ATTEMPTS
+
+    def load_usage(self, key: SubjectKey, action: str | None) -> Calls:
+        if (calls := self.all_usage.get(key)) is None:
+            return {}
+        return dict(calls) if action is None else calls.by_action.get(action, {})
 
     def load_denials(self, key: SubjectKey, start: int, end: int) -> Iterator[DeniedCall]:
         for entry in self._entries(key):

@@ -64,9 +64,10 @@ def conclude(
             if incident.visible_from > max(now, live):
                 openings.append(incident.visible_from)
                 continue
-            if incident.resolution == "quiet" and (expiry := incident.resolved_at or 0) > now:
+            if incident.ended_by_timer and (expiry := incident.resolved_at or 0) > now:
                 expiries.append(expiry)
-                incident.resolution = incident.resolved_at = None
+                incident.resolution = incident.resolved_at = incident.resolved_by = None
+                incident.is_presumed_mended = False
             standing.append(_finished(incident, rule, subject.key, state.last_used_at))
     incidents = [
         _with_profiles(incident, subject.ledger, subject.key)
@@ -140,10 +141,14 @@ def _finished(
     incident: Incident, rule: Rule, key: SubjectKey, last_used_at: int | None
 ) -> Incident:
     names = [short_name(name) for name in incident.missing or incident.removed]
+    calls = [call.latest for call in incident.calls.values()]
+    names = names or sorted({call.denial.action for call in calls})
+    denied = (short_name(call.denial.principal or call.subject) for call in calls)
     is_drill = bool(incident.losses) and all(map(_is_drill, incident.losses.values()))
     more = len(names) - _NAMES_IN_TITLE
     title = rule.title.format(
         subject=incident.subject,
+        denied=next(denied, incident.subject),
         account=key.account or "an unknown account",
         region=key.region or incident.latest.region or "an unknown region",
         missing=", ".join(names[:_NAMES_IN_TITLE]) + (f" and {more} more" if more > 0 else ""),
@@ -151,7 +156,7 @@ def _finished(
         error_code=incident.latest.error_code or "no error",
         caller=subject_name(incident.latest.caller or "an unknown caller"),
     )
-    is_lowered = rule.severity == "critical" and incident.is_harmless
+    is_lowered = rule.severity == "critical" and incident.is_doubtful
     return replace(
         incident,
         rule=rule.id,

@@ -8,6 +8,8 @@ import heapq
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from msgspec.structs import replace
+
 from detector.access.attempt_log import AttemptedCall
 from detector.access.denials import DeniedCall
 from detector.access.grants import BOOKKEEPING, GrantKind
@@ -18,17 +20,21 @@ from detector.access.links import gives_none_back, unaimed_counterparts
 from detector.access.losses import AccessLoss, change_times
 from detector.access.remaining import is_back, next_relevant_change
 from detector.access.successors import Fate, fate_of, is_rollback, likely_successors
+from detector.access.suspects import Mend
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
+from detector.correlation.denial_case import DenialCase
 from detector.correlation.episode import Episode
-from detector.correlation.evidence import Denials, Evidence, Finding, Granted
+from detector.correlation.evidence import Blame, Denials, Evidence, Finding, Granted
 from detector.correlation.finder import Finder
 from detector.correlation.fold import Rules, State, step
-from detector.correlation.incident import Impact
+from detector.correlation.incident import Impact, call_key
+from detector.correlation.mending import mend_of
 from detector.correlation.signs import sign_of
 from detector.correlation.subject import Subject
 from detector.rules.entry import Entry, denials_among
 from detector.rules.schema import LedgerRule
+from detector.util.durations import DAY
 
 Second = tuple[int, list[Entry]]
 # Denials are counted for this many holders of a lost policy. It may have thousands.
@@ -63,6 +69,8 @@ class Witness:
         self._last_event_at = self._times[-1] if seconds else checkpoint
         self._checks: dict[tuple[str, str, int], int] = {}
         """When to look again at each open loss, by its rule, name and time."""
+        self._mends: dict[str, tuple[int, Mend | None]] = {}
+        """By rule, how many calls its incident had, and the mend that they were to have."""
         self._followed: set[tuple[object, ...]] = set()
         self._teardown_due = -FOREVER
         self.deferred_to: int | None = None
@@ -82,7 +90,7 @@ class Witness:
         state. It does not while a teardown is in doubt, as an incident may yet end earlier.
         """
         while self._times and (time := self._times[0]) <= until:
-            if time > max(now, self._last_event_at) and not self._checks:
+            if time > max(now, self._last_event_at) and not (self._checks or self._mends):
                 self.deferred_to = time
                 return
             if time > self._teardown_due:
@@ -90,9 +98,9 @@ class Witness:
             for rule, episode, _ in list(self._state.episodes.open(self._rules)):
                 episode.elapse(rule, time)
             news = self._news.pop(heapq.heappop(self._times))
-            entries, evidence = self._weigh(time, news)
+            evidence = self._weigh(time, news)
             may_open = time >= self._subject.since
-            step(self._state, self._rules, time, entries, evidence, may_open=may_open)
+            step(self._state, self._rules, time, news.entries, evidence, may_open=may_open)
             self._follow_episodes(time)
 
     def finish(self, now: int = FOREVER, until: int = FOREVER) -> None:
@@ -132,11 +140,34 @@ class Witness:
             if not sign_of(rule).is_weak and self._is_new("holders", *identity):
                 self._follow_denials(_counted_holders(loss), time)
         self._checks = checks
+        self._follow_calls(time)
         for loss in self._state.episodes.carried.values():
-            is_recent = time <= loss.counts_from.time + self._finder.reach
+            is_recent = time <= loss.counts_from.time + self._finder.reach and not (
+                loss.narrowed or loss.with_holder
+            )
             if is_recent and self._is_new("carried", loss.name, loss.counts_from.time):
                 found = self._finder.due(loss, self._finder.signs.values())
                 self._schedule(due for due in found if due.refusal and due.time > time)
+
+    def _follow_calls(self, time: int) -> None:
+        """Schedules the mend of each incident's calls. A further denial can only put that off."""
+        mends = {}
+        for rule, _, incident in self._state.episodes.open(self._rules):
+            if incident.calls and not incident.never_quiet:
+                count, mend = self._mends.get(rule.id, (0, None))
+                if count != len(incident.calls) or (mend and mend.time <= time):
+                    mend = mend_of(self._ledger, incident)
+                if mend:
+                    self._at(max(mend.time, time + 1), is_event=False)
+                mends[rule.id] = len(incident.calls), mend
+        self._mends = mends
+
+    def _check_calls(self, time: int, evidence: Evidence) -> None:
+        for rule, _, incident in self._state.episodes.open(self._rules):
+            _, due = self._mends.get(rule.id, (0, None))
+            mend = mend_of(self._ledger, incident) if due and due.time <= time else None
+            if mend and mend.time <= time:
+                evidence.mended[rule.id] = mend._replace(time=time)
 
     def _is_new(self, *followed: object) -> bool:
         is_new = followed not in self._followed
@@ -178,26 +209,73 @@ class Witness:
                 for denied in self._ledger.denials(key, after + 1, FOREVER):
                     self._at(denied.event.time).denials[denied.event.id] = denied
 
-    def _weigh(self, time: int, news: _News) -> tuple[list[Entry], Evidence | None]:
-        """A second's entries, with other subjects' denials that count, and its evidence."""
+    def _weigh(self, time: int, news: _News) -> Evidence | None:
+        """The evidence of a second, or None if no rule consults the ledger."""
         if not self._finder.rules:
-            return news.entries, None
+            return None
         evidence = Evidence(refusals=[call for _, call in sorted(news.refusals.items())])
         self._check_open_losses(time, evidence)
+        self._check_calls(time, evidence)
         relatives = [denied for denied in news.denials.values() if self._concerns(denied)]
         own = denials_among(self._key, news.entries)
         order = list(self._finder.signs)
         findings = sorted(news.findings, key=lambda found: _likeliest_first(found, order))
         open_losses = [loss for *_, loss in self._open_losses() if loss.takes_access]
-        for denied in sorted([*own, *relatives], key=lambda denied: denied.event.id):
-            findings += self._finder.on_denial(denied, open_losses)
         evidence.findings = list(self._finder.confirmed(findings))
+        evidence.denied = sorted([*own, *relatives], key=lambda denied: denied.event.id)
+        self._subject.deletion = self._state.deletion
+        for denied in evidence.denied:
+            self._weigh_denial(denied, open_losses, evidence)
         for finding in evidence.findings:
             self._read_denials(finding, evidence)
         if evidence.refusals or any(finding.refusal for finding in evidence.findings):
             evidence.size_in_place = self._finder.size_in_place(time)
-        others = [Entry(denied.subject, denied.event, denial=denied.denial) for denied in relatives]
-        return news.entries + others, evidence
+        return evidence
+
+    def _weigh_denial(
+        self, denied: DeniedCall, open_losses: list[AccessLoss], evidence: Evidence
+    ) -> None:
+        """Adds the losses that the denial is a sign of, or else any blame of its own."""
+        episodes, time = self._state.episodes, denied.event.time
+        findings = list(self._finder.confirmed(self._finder.on_denial(denied, open_losses)))
+        is_known = not evidence.mended and episodes.has_call(
+            self._rules, denied, firmly=bool(findings)
+        )
+        if findings and not is_known:
+            case = self._subject.case_of(denied)
+            calls, suspects = (case.missed_call(time),), tuple(case.suspects)
+            findings = [
+                found._replace(calls=calls, suspects=suspects, waits=self._waits(found, case))
+                for found in findings
+            ]
+        evidence.findings += map(self._if_carried, findings)
+        is_member = denied.key != self._key and not self._holder.is_a("role")
+        if findings or is_known or is_member or time < self._subject.since:
+            return
+        if any(call_key(blame.call.latest) == call_key(denied) for blame in evidence.blames):
+            return
+        if rule := self._finder.blaming(denied):
+            case = self._subject.case_of(denied)
+            # A call that was resolved by hand counts again only once it has worked again.
+            if (case.last_success or 0) >= episodes.meant.get(call_key(denied), 0):
+                earlier = [other.event for other in case.denials_since()]
+                is_old = case.first_minute < time - DAY
+                first_at = case.first_minute if is_old else earlier[0].time if earlier else time
+                evidence.blames.append(
+                    Blame(rule.id, case.missed_call(first_at), case.suspects, earlier)
+                )
+
+    def _waits(self, finding: Finding, case: DenialCase) -> bool:
+        """Whether the finding rests on the call's having worked, and no suspect is proven."""
+        is_weak = self._finder.signs[finding.rule].is_weak
+        return finding.loss.unknown and not (is_weak or case.is_proven or case.last_success is None)
+
+    def _if_carried(self, finding: Finding) -> Finding:
+        """The finding, counting from the end of any earlier incident of its loss."""
+        carried = self._state.episodes.carried.get(finding.loss.name.lower())
+        if finding.is_open or carried is None or carried.time != finding.loss.time:
+            return finding
+        return finding._replace(loss=replace(finding.loss, carried_from=carried.carried_from))
 
     def _concerns(self, denied: DeniedCall) -> bool:
         """Whether another subject's denial counts here."""

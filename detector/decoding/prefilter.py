@@ -5,18 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from itertools import compress
-from typing import Any, cast
+from typing import Any, Protocol, cast
 
 from detector.cloudtrail.call import Call, CallSignature
 from detector.decoding.outcomes import ReadStats, UnreadableError, Wants
 from detector.decoding.records import LONGEST_NAME, account_id
-from detector.decoding.skims import CallSkim, Skim, skimmer_for
+from detector.decoding.skims import CallSkim, Skim, UseSkim, skimmer_for
 from detector.decoding.values import parse_json
 from detector.util.durations import DAY
 
 _MOST_REMEMBERED = 50_000
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _RUN = 250  # Few enough skims to stay in the processor's cache.
 _SKIMMER, _CALL_SKIMMER = skimmer_for(Skim), skimmer_for(CallSkim)
+_USE_SKIMMER = skimmer_for(UseSkim)
 
 Shortcut = Callable[[list[CallSkim]], bool]
 """Is offered wanted records that share a caller, a signature, a place and a type.
@@ -26,6 +28,14 @@ Returns whether it took them. If not, they are parsed in full.
 
 Remaining = list[tuple[int, Call | None]]
 """By index, each wanted call, and None for each value that needs the full checks."""
+
+
+class Counter(Protocol):
+    """Is shown every record of the period, wanted or not, and may be shown one twice."""
+
+    def add(self, records: list[UseSkim]) -> None: ...
+
+    def add_call(self, call: Call) -> None: ...
 
 
 @dataclass(slots=True)
@@ -57,11 +67,13 @@ class Prefilter:
         shortcut: Shortcut | None = None,
         *,
         with_earlier: bool = False,
+        counter: Counter | None = None,
     ) -> None:
+        self.counter = counter
         self.stats = ReadStats()
         self.wants = wants
         self.horizon = int(clock) + DAY
-        self.skimmer = _CALL_SKIMMER if shortcut else _SKIMMER
+        self.skimmer = _CALL_SKIMMER if shortcut else _USE_SKIMMER if counter else _SKIMMER
         self._known = known
         self._shortcut = shortcut
         self._since = since
@@ -107,6 +119,7 @@ class Prefilter:
             chosen = self._choose(records)
         if chosen is None:
             return list(self._one_by_one(skims, records, text_of))
+        self._show(records)
         remaining = [(each, _call(text_of(each), skims[each], records[each])) for each in chosen]
         if unchecked := {index for index, call in remaining if call is None}:
             self._count_all([time for index, time in enumerate(times) if index not in unchecked])
@@ -120,6 +133,14 @@ class Prefilter:
         )
         self.stats.outside += outside
         return outside
+
+    def show_call(self, call: Call) -> None:
+        """Shows the counter a record that was not skimmed, if it is of the period or before."""
+        is_early = call.time < self._earlier_than
+        if self.counter and (
+            is_early or self._start.timestamp() <= call.time < self._end.timestamp()
+        ):
+            self.counter.add_call(call)
 
     def wants_earlier(self, time: float, signature: CallSignature) -> bool:
         """Whether a record from before the period is wanted all the same."""
@@ -136,6 +157,10 @@ class Prefilter:
             stats.accounts.add(account)
         if region and isinstance(region, str):
             stats.regions.add(region)
+
+    def _show(self, records: list[Skim]) -> None:
+        if self.counter:
+            self.counter.add(cast("list[UseSkim]", records))
 
     def _choose(self, records: list[Skim]) -> list[int] | None:
         """The indexes of the wanted records, or None if one is of a kind not yet known."""
@@ -182,6 +207,9 @@ class Prefilter:
     ) -> Iterator[tuple[int, Call | None]]:
         """Filters a run record by record, when one is out of the period, new or unusual."""
         times = []
+        if self.counter:
+            start = _EPOCH if self._earlier_than else self._start
+            self._show([e for e in records if start <= e.event_time < self._end and e.is_plain])
         for index, record in enumerate(records):
             time = record.event_time
             if not self._start <= time < self._end:

@@ -28,7 +28,7 @@ from detector.decoding.outcomes import (
     UnreadableError,
     Wants,
 )
-from detector.decoding.prefilter import Known, Prefilter, Shortcut
+from detector.decoding.prefilter import Counter, Known, Prefilter, Shortcut
 from detector.decoding.records import account_id, account_of, check_signature, id_of, time_of
 from detector.decoding.scrubbing import excerpt_of
 from detector.decoding.tables.cells import is_blank
@@ -77,9 +77,17 @@ class Reader:
         known: Known | None = None,
         shortcut: Shortcut | None = None,
         with_earlier: bool = False,
+        counter: Counter | None = None,
     ) -> None:
         self._prefilter = Prefilter(
-            wants, known or Known(), clock, since, until, shortcut, with_earlier=with_earlier
+            wants,
+            known or Known(),
+            clock,
+            since,
+            until,
+            shortcut,
+            with_earlier=with_earlier,
+            counter=counter,
         )
         self.stats = self._prefilter.stats
 
@@ -244,7 +252,7 @@ class _Reading:
             return
         counted_before = stats.read - stats.future
         record = record_of(row)
-        outcomes = list(self._record(record, place))
+        outcomes = list(self._record(record, place, has_result=not lacks_result(row)))
         counted = stats.read - stats.future - counted_before
         stats.without_request += counted * lacks_request(row, record)
         stats.without_target += counted * lacks_target(row)
@@ -258,13 +266,21 @@ class _Reading:
         yield from outcomes
 
     def _record(
-        self, record: dict[str, Any], place: str, envelope_account: Any = None
+        self,
+        record: dict[str, Any],
+        place: str,
+        envelope_account: Any = None,
+        *,
+        has_result: bool = True,
     ) -> Iterator[Outcome]:
         prefilter = self._prefilter
         signature, time = check_signature(record), time_of(record)
         account = account_of(record, envelope_account)
         for doubt in time.doubts:
             yield from self._warning(place, doubt)
+        # An export without error codes cannot show that a call succeeded.
+        if prefilter.counter and has_result:
+            prefilter.show_call(Call(record, "", time.seconds, account))
         if prefilter.leaves_out(time.seconds):
             if prefilter.wants_earlier(time.seconds, signature):
                 yield Call(record, id_of(record, self._repeats), time.seconds, account)

@@ -64,6 +64,51 @@ class CallSkim(Skim, gc=False, rename="camel"):
     detail: "CallSkim | None" = None
 
 
+class Caller(msgspec.Struct, frozen=True, gc=False, rename="camel", cache_hash=True):
+    arn: str | None = None
+    account_id: str | None = None
+    user_name: str | None = None
+    invoked_by: str | None = None
+    identity_provider: str | None = None
+
+
+class Named(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults=True):
+    """The parameters of a request that can tell its resource."""
+
+    bucket_name: str | None = None
+    function_name: str | None = None
+    index_name: str | None = None
+    log_group_name: str | None = None
+    qualifier: str | None = None
+    queue_url: str | None = None
+    registry_id: str | None = None
+    repository_name: str | None = None
+    role_arn: str | None = None
+    secret_id: str | None = None
+    stream_name: str | None = None
+    table_name: str | None = None
+    topic_arn: str | None = None
+
+
+class Listed(msgspec.Struct, frozen=True, gc=False, rename="camel"):
+    """One of a record's `resources`."""
+
+    account_id: str | None = None
+    arn: str | None = msgspec.field(default=None, name="ARN")
+
+
+class UseSkim(Skim, gc=False, rename="camel"):
+    """A skim with what usage needs. All its parts can be hashed."""
+
+    user_identity: Caller | None = None
+    request_parameters: Named | str | None = None
+    resources: tuple[Listed, ...] | None = None
+    event_type: str | None = None
+    event_category: str | None = None
+    session_credential_from_console: str | bool | None = None
+    detail: "UseSkim | None" = None
+
+
 _Record = TypeVar("_Record")
 
 

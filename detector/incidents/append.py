@@ -8,11 +8,12 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection
 
 from detector.access.attempt_log import AttemptedCall
+from detector.access.denials import DeniedCall
 from detector.access.holdings import link_of
 from detector.access.ledger import denials_topic, grants_topic, holders_topic
-from detector.access.losses import change_times
 from detector.cloudtrail.subjects import SubjectKey
-from detector.correlation.finder import denial_reach
+from detector.correlation.finder import Finder, denial_reach
+from detector.correlation.subject import Subject
 from detector.incidents.isolation import RETRY_AFTER, Failure, isolating
 from detector.incidents.recompute import (
     BATCH,
@@ -23,7 +24,13 @@ from detector.incidents.recompute import (
 )
 from detector.incidents.reconcile import Change
 from detector.incidents.rulebook import Rulebook, for_open_incidents
-from detector.rules.entry import EntriesByTimeline, TimelineEntry, by_timeline, once_each
+from detector.rules.entry import (
+    EntriesByTimeline,
+    TimelineEntry,
+    by_timeline,
+    denials_among,
+    once_each,
+)
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_writes import record_attempts, record_grants
 from detector.store.rule_versions import versions_by_timeline
@@ -34,13 +41,18 @@ from detector.store.timelines import (
     insert_entries,
     lock_existing,
     lock_timelines,
+    outside_accounts,
     storage_key,
 )
+from detector.store.usage import record_usage
 from detector.store.watches import News, mark_stale, save_watches, watchers
+from detector.usage.calls import Usage
 from detector.util.durations import DAY, MINUTE
 
 # An entry with more after it is folded in the background, together with the others that are late.
 REFOLDED_AT_ONCE = 1000
+MINUTES_KEPT = 16 * DAY
+"""For how long usage has every minute: as long as a denial can be judged again."""
 
 
 @dataclass(slots=True)
@@ -57,16 +69,21 @@ def append_entries(
     clock: float,
     now: int = 0,
     *,
+    usage: Usage | None = None,
     fold_later: bool = False,
 ) -> Appended:
-    """`now` is for input that is known to be complete beyond the store's own watermark.
+    """Appends entries, and merges usage into the store.
+
+    `now` is for input that is known to be complete beyond the store's own watermark.
 
     With `fold_later`, every timeline that they change is only marked stale.
     """
-    if not entries:
+    if not (entries or usage):
         return Appended()
     given = by_timeline(entries)
-    lock_accounts(connection, (key.account for key in given))
+    accounts = {key.account for key in (*given, *(usage or ()))}
+    lock_accounts(connection, accounts)
+    used = record_usage(connection, usage, clock + MINUTES_KEPT) if usage else {}
     own = lock_timelines(connection, given, sweep_at=clock + DAY)
     given |= _under_pinned_versions(connection, given)
     in_time, too_late = _split_at_bases(given, own)
@@ -79,9 +96,11 @@ def append_entries(
     ledger = StoredLedger(connection)
     changed_from = _own_changes(connection, ledger, new, own, rulebook)
     locked = {timeline.key: timeline for timeline in own.values()}
-    readers = watchers(connection, _topics(new))
+    readers = watchers(connection, {**_topics(new), **used})
     others = readers.keys() - locked.keys()
-    stale = {key: readers.pop(key) for key in others} if len(others) > READERS_AT_ONCE else {}
+    if len(others) <= READERS_AT_ONCE:  # A fold needs the lock of its account.
+        others = outside_accounts(connection, others, accounts)
+    stale = {key: readers.pop(key) for key in others}
     locked |= {row.key: row for row in lock_existing(connection, readers.keys() - locked.keys())}
     for key in readers.keys() & locked.keys():
         time = max(readers[key], locked[key].base + 1)
@@ -98,13 +117,24 @@ def append_entries(
 
 
 def append_isolating(
-    connection: Connection, entries: Sequence[TimelineEntry], rulebook: Rulebook, clock: float
+    connection: Connection,
+    entries: Sequence[TimelineEntry],
+    rulebook: Rulebook,
+    clock: float,
+    usage: Usage | None = None,
 ) -> tuple[Appended, list[Failure[TimelineEntry]]]:
     """Appends the entries that can be saved, and returns the others too."""
-    lock_accounts(connection, (key.account for key, _ in entries))
+    lock_accounts(connection, (key.account for key in (*by_timeline(entries), *(usage or ()))))
+    # Usage that cannot be saved is dropped: the next success of its call says as much.
+    counted, _ = isolating(
+        connection,
+        list((usage or {}).items()),
+        lambda some: append_entries(connection, [], rulebook, clock, usage=Usage(some)),
+    )
     parts, failures = isolating(
         connection, entries, lambda some: append_entries(connection, some, rulebook, clock)
     )
+    parts = counted + parts
     changes = [change for part in parts for change in part.changes]
     too_late = sum(part.too_late for part in parts)
     return Appended(changes, too_late, any(part.left_stale for part in parts)), failures
@@ -163,22 +193,24 @@ def _own_changes(
 ) -> dict[bytes, int]:
     """The time of each timeline's oldest new entry, less denials that can change nothing."""
     oldest: dict[bytes, int] = {}
-    idle: dict[SubjectKey, list[int]] = {}
+    idle: dict[SubjectKey, list[DeniedCall]] = {}
     for key, entries in new.items():
         timeline = locked[key]
         for entry in entries:
             if not entry.denial or entry.event.time <= timeline.denials_matter_until:
                 oldest[timeline.key] = entry.event.time
                 break  # The fold takes in all that follows.
-            idle.setdefault(key, []).append(entry.event.time)
-    if idle and (window := denial_reach(rulebook.rules.values())):
-        ledger.prefetch(idle, min(denied[0] for denied in idle.values()) - window - 1)
-        read = {}
-        for key, denied in idle.items():
-            if change_times(ledger, key, denied[0] - window, denied[-1]):
-                oldest[locked[key].key] = denied[0]
-            read[locked[key].key] = ledger.take_watches(key)
-        save_watches(connection, read)
+            idle.setdefault(key, []).extend(denials_among(key, [entry]))
+    if not idle:
+        return oldest
+    rules, read = rulebook.rules.values(), {}
+    since = min(denials[0].event.time for denials in idle.values()) - denial_reach(rules) - 1
+    ledger.prefetch(idle, since)
+    for key, denials in idle.items():
+        if Finder(Subject(ledger, key, rules), rules).may_count(denials):
+            oldest[locked[key].key] = denials[0].event.time
+        read[locked[key].key] = ledger.take_watches(key)
+    save_watches(connection, read)
     return oldest
 
 

@@ -196,7 +196,7 @@ def _final_up_to(state: State, rules: Rules, through: int, now: int) -> int:
         elapsed.elapse(rule, FOREVER)
         for incident in (*part.ended, *elapsed.ended, *elapsed.ongoing()):
             timers.append(incident.visible_from)
-            if incident.resolution == "quiet":
+            if incident.ended_by_timer:
                 timers.append(incident.resolved_at or 0)
     return min(time for time in timers if time > now) - 1
 

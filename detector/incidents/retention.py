@@ -17,6 +17,7 @@ from detector.correlation.fold import Rules, by_second
 from detector.correlation.subject import Subject
 from detector.correlation.verdict import settled
 from detector.correlation.witness import Witness
+from detector.incidents.append import MINUTES_KEPT
 from detector.incidents.isolation import Failure, isolating
 from detector.incidents.recompute import Recomputed
 from detector.incidents.reconcile import INCIDENTS_KEPT, Reconciler
@@ -32,7 +33,9 @@ from detector.store.schema import BEFORE_ALL
 from detector.store.set_aside import delete_set_aside
 from detector.store.silences import delete_silences
 from detector.store.timelines import Timeline
+from detector.store.usage import tidy_usage
 from detector.store.watches import save_watches, trim_watches, watched_since, watched_until
+from detector.usage.calls import REMEMBERED_FOR
 from detector.util.durations import DAY, HOUR
 
 HORIZON = 14 * DAY  # The longest that SQS keeps a message.
@@ -74,6 +77,15 @@ def sweep_ledger(connection: Connection, clock: float, history: float) -> None:
     allow_statements(connection, _LONGEST_DELETE)
     delete_old_grants(connection, clock - history, _LOOKBACK)
     delete_old_attempts(connection, clock - HORIZON - _LOOKBACK)
+
+
+def sweep_usage(connection: Connection, clock: float, history: float) -> bool:
+    """Coarsens one batch of old usage. Returns whether there may be more."""
+    allow_statements(connection, _LONGEST_DELETE)
+    minutes_from = int(clock - MINUTES_KEPT)
+    hours_from = minutes_from - REMEMBERED_FOR - DAY
+    kept_from = minutes_from, hours_from, min(hours_from, int(clock - history))
+    return tidy_usage(connection, clock, kept_from, again_at=clock + 7 * DAY)
 
 
 def _sweep(

@@ -5,6 +5,8 @@ from functools import lru_cache
 from detector.cloudtrail.services import PERMISSION_PREFIXES
 from detector.policy.catalogue import actions_of
 
+NOT_CALLS = ("AwsServiceEvent", "AwsConsoleSignIn")
+"""The types of event that no policy was asked about."""
 _NEED_NONE = ("sts:GetCallerIdentity", "sts:GetSessionToken")
 _NO_PERMISSION_SERVICES = ("signin",)
 _S3_SETTINGS = (

@@ -24,7 +24,10 @@ _SIGN_FILES = (file.name for file in files("detector").joinpath("correlation/sig
 EVIDENCE = sorted({name.partition(".")[0] for name in _SIGN_FILES if name[0] != "_"} - {"refused"})
 FieldName = Annotated[str, Meta(min_length=1)]
 
-TITLE_FIELDS = ("subject", "account", "region", "missing", "action", "error_code", "caller")
+TITLE_FIELDS = (
+    *("subject", "account", "region", "missing"),
+    *("action", "error_code", "caller", "denied"),
+)
 
 
 def _says(description: str) -> Meta:

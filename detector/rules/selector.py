@@ -9,8 +9,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from detector.access.attempts import Attempt, attempt_of, may_be_attempt
+from detector.access.changes import ChangeCall, change_call, changes_by
 from detector.access.denials import denied_calls
 from detector.access.grants import CALLS_BY_ACTION, GrantCall, GrantChange, grant_changes
+from detector.access.named import notes_on_roles
 from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import GLOBAL_SERVICES
 from detector.cloudtrail.subjects import SubjectKey
@@ -49,11 +51,17 @@ class _Plan(NamedTuple):
 
     matchers: dict[SubjectField, _Matcher]
     grant_calls: list[GrantCall]
+    change_call: ChangeCall | None
     may_be_attempt: bool
     ignoring: list[tuple[str, Clause]]
     """The `ignore` selections of rules with `grants` that may match, with the rules' ids."""
     is_denial: bool
     is_global: bool
+
+    @property
+    def has_entries(self) -> bool:
+        """Whether the call can have any, other than as a denial."""
+        return bool(self.matchers or self.grant_calls or self.change_call) or self.may_be_attempt
 
 
 class Selector:
@@ -73,14 +81,12 @@ class Selector:
 
     def wants(self, signature: CallSignature) -> bool:
         plan = self._plans(signature)
-        return bool(plan.matchers or plan.grant_calls) or plan.may_be_attempt or plan.is_denial
+        return plan.has_entries or plan.is_denial
 
     def select(self, call: Call) -> list[TimelineEntry]:
         """The call's entries: for the rules that it matches, and for the ledger."""
         plan = self._plans(call.signature)
-        entries = (
-            _entries(call, plan) if plan.matchers or plan.grant_calls or plan.may_be_attempt else []
-        )
+        entries = _entries(call, plan) if plan.has_entries else []
         if plan.is_denial:
             for key, subject, event, denial in denied_calls(call):
                 entries.append((key, Entry(subject, event, (), denial)))
@@ -100,6 +106,7 @@ class Selector:
         return _Plan(
             matchers,
             grant_calls=[] if sample.failed else CALLS_BY_ACTION.get(sample.action, []),
+            change_call=None if sample.failed else change_call(sample.action),
             may_be_attempt=may_be_attempt(sample),
             ignoring=[pair for pair in self._ignoring if sample.failed and pair[1].narrow(sample)],
             is_denial=sample.denied,
@@ -130,11 +137,20 @@ def _entries(call: Call, plan: _Plan) -> list[TimelineEntry]:
         key = SubjectKey.of(call.account, subject, region)
         return parts.get(key) or parts.setdefault(key, _Part(subject))
 
+    def add_rows(key: SubjectKey, *grants: GrantChange) -> None:
+        parts.setdefault(key, _Part(key.subject)).grants += grants
+
     for (subject_of, is_regional), matcher in plan.matchers.items():
         if (subject := subject_of(call)) and (matches := matcher.matches(call, subject)):
             part_on(subject, region if is_regional else None).matches += matches
     if plan.grant_calls and (changed := grant_changes(call, plan.grant_calls)):
         part_on(changed[0], region).grants = changed[1]
+        holder = SubjectKey.of(call.account, changed[0], region)
+        for grant in changed[1]:
+            for role, note in notes_on_roles(holder, grant):
+                add_rows(role, note)
+    for key, rows in changes_by(call, plan.change_call) if plan.change_call else ():
+        add_rows(key, *rows)
     if plan.may_be_attempt and (attempt := attempt_of(call)):
         if ignoring := {rule_id for rule_id, clause in plan.ignoring if clause.matches(call)}:
             attempt = replace(attempt, ignored_by=tuple(sorted(ignoring)))

@@ -24,6 +24,7 @@ from detector.rules.selector import Selector
 from detector.scanning.inputs import Input, find_inputs
 from detector.scanning.progress import Progress, Reporter, Transcript
 from detector.scanning.workers import in_processes, shares_of
+from detector.usage.counter import UsageCounter
 from detector.util.durations import DAY
 from detector.util.errors import UserError
 
@@ -83,6 +84,7 @@ class _Loader:
     rules: list[Rule]
     period: Period
     clock: float
+    usage: bool
     with_earlier: bool = False
     """Keeps the events from before the period too, for the documents that they hold."""
     known: Known = field(default_factory=Known)
@@ -111,6 +113,7 @@ class _Loader:
 
     def load(self, inputs: Iterable[Input], progress: Reporter) -> History:
         period, select = self.period, self.selector.select
+        counter = UsageCounter() if self.usage else None
         reader = Reader(
             self.selector.wants,
             clock=self.clock,
@@ -118,8 +121,10 @@ class _Loader:
             until=period.until,
             known=self.known,
             with_earlier=self.with_earlier,
+            counter=counter,
         )
-        history, failures_from = History(reader.stats), (period.since or 0) - _FAILURES_MATTER_FOR
+        history = History(reader.stats, Timelines(keeps_usage=self.usage))
+        failures_from = (period.since or 0) - _FAILURES_MATTER_FOR
 
         def add(call: Call) -> None:
             if call.time >= failures_from or not call.failed:
@@ -127,6 +132,8 @@ class _Loader:
 
         for each in inputs:
             _read(each, reader, add, history, progress)
+        if counter:
+            history.timelines.all_usage.merge(counter.take())
         return history
 
     def load_quietly(self, inputs: list[Input]) -> tuple[History, Transcript]:
@@ -194,13 +201,16 @@ def read_history(
     lookup: str | None,
     jobs: int = 1,
     with_earlier: bool = False,
+    usage: bool = True,
 ) -> History:
     clock = time.time()
     if lookup is None:
         if not names:
             raise UserError("name an INPUT, such as a file, a folder or -, or use --lookup 24h")
         period = Period.parse(since, until, clock)
-        return _Loader(list(rules), period, clock, with_earlier).read(_find(names, period), jobs)
+        return _Loader(list(rules), period, clock, usage, with_earlier).read(
+            _find(names, period), jobs
+        )
 
     # botocore is slow to import.
     from detector.scanning.lookup import KEPT_SECONDS, lookup_inputs, plan_for
@@ -215,7 +225,7 @@ def read_history(
     # The period bounds the lookup alone: older files beside it may hold the last good documents.
     period = Period(None, end)
     inputs = chain(_find(names or [], period), lookup_inputs(plan.queries, start, end))
-    history = _Loader(list(rules), period, clock).read(inputs)
+    history = _Loader(list(rules), period, clock, usage).read(inputs)
     history.unserved = {} if names else plan.unserved
     return history
 

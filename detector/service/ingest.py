@@ -112,7 +112,9 @@ class Ingest:
         selector = self._runtime.rulebook.selector
         if selector is not self._selector:
             self._selector, self._known = selector, Known()
-        return _Delivery(self, Intake(selector, self._known, self.now()))
+        return _Delivery(
+            self, Intake(selector, self._known, self.now(), usage=self._runtime.config.usage)
+        )
 
     async def deliver_file(self, stream: Readable, name: str) -> None:
         intake = self.begin().intake
@@ -183,6 +185,7 @@ class Ingest:
         """Commits all of it in bounded transactions. The positions go with the last."""
         midway = [Position(each.shard, behind=True, lag=each.lag) for each in positions]
         while True:
+            await asyncio.to_thread(intake.count_usage)
             batch = intake.batch
             times = [entry.event.time for _, entry in batch.future]
             times += [heartbeat.time for heartbeat in batch.heartbeats]
@@ -212,7 +215,14 @@ class Ingest:
 
     async def _commit(self, batch: Batch, positions: Sequence[Position]) -> None:
         saved: _Saved = Appended(), []
-        if batch.entries or batch.future or batch.heartbeats or batch.rejections or positions:
+        if (
+            batch.entries
+            or batch.usage
+            or batch.future
+            or batch.heartbeats
+            or batch.rejections
+            or positions
+        ):
             try:
                 saved = await self._write(batch, positions, carefully=False)
             except Exception as error:
@@ -244,14 +254,16 @@ class Ingest:
         clock, rulebook = self.now(), self._runtime.rulebook
         aside = [(each, float(each[1].event.time - DAY)) for each in batch.future]
         if carefully:
-            appended, failures = append_isolating(connection, batch.entries, rulebook, clock)
+            appended, failures = append_isolating(
+                connection, batch.entries, rulebook, clock, batch.usage
+            )
             aside += [(failure.item, clock + RETRY_AFTER) for failure in failures]
             isolating(connection, aside, lambda some: put_aside(connection, some, clock))
             isolating(connection, batch.heartbeats, lambda e: save_heartbeats(connection, e, clock))
         else:
             entries, failures = batch.entries, []
             appended = append_entries(
-                connection, entries, rulebook, clock, fold_later=batch.fold_later
+                connection, entries, rulebook, clock, usage=batch.usage, fold_later=batch.fold_later
             )
             put_aside(connection, aside, clock)
             save_heartbeats(connection, batch.heartbeats, clock)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from detector.access.denials import count_denials
 from detector.cloudtrail.call import Call
 from detector.decoding.outcomes import (
     FutureCall,
@@ -16,9 +17,11 @@ from detector.decoding.outcomes import (
 from detector.decoding.prefilter import Known
 from detector.decoding.reader import Readable, Reader
 from detector.decoding.scrubbing import excerpt_of
-from detector.rules.entry import TimelineEntry
+from detector.rules.entry import TimelineEntry, denials_among
 from detector.rules.selector import Selector
 from detector.sources.base import Message
+from detector.usage.calls import Usage
+from detector.usage.counter import UsageCounter
 
 OUTCOMES_PER_COMMIT = 4000
 # A backlog is gathered up to this. Larger commits would be cheaper still, and take more memory.
@@ -32,6 +35,7 @@ class Batch:
     rejections: list[Rejection] = field(default_factory=list)
     warnings: list[ReadWarning] = field(default_factory=list)
     heartbeats: list[Heartbeat] = field(default_factory=list)
+    usage: Usage = field(default_factory=Usage)
     outcomes: int = 0
     is_last: bool = True
     fold_later: bool = False
@@ -40,9 +44,10 @@ class Batch:
 class Intake:
     """One delivery. One read stops when it has filled `batch`, and `read_on` starts the next."""
 
-    def __init__(self, selector: Selector, known: Known, clock: float) -> None:
+    def __init__(self, selector: Selector, known: Known, clock: float, *, usage: bool) -> None:
         self._selector = selector
-        self._reader = Reader(selector.wants, clock=clock, known=known)
+        self._counter = UsageCounter() if usage else None
+        self._reader = Reader(selector.wants, clock=clock, known=known, counter=self._counter)
         self._unread: Iterator[Outcome] = iter(())
         self.stats = self._reader.stats
         self.batch = Batch()
@@ -61,6 +66,13 @@ class Intake:
 
     def read_file(self, stream: Readable, name: str) -> None:
         self._fill(self._reader.read_file(stream, name))
+
+    def count_usage(self) -> None:
+        """Gives the batch the usage of all that has been read for it."""
+        if self._counter:
+            self.batch.usage = usage = self._counter.take()
+            for key, entry in self.batch.entries:
+                count_denials(usage, denials_among(key, [entry]) if entry.denial else ())
 
     def read_on(self) -> None:
         self.batch = Batch()

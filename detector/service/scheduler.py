@@ -18,7 +18,7 @@ from detector.alerting.grouping import (
 from detector.incidents.append import retry_set_aside
 from detector.incidents.isolation import RETRY_AFTER, LeftOut
 from detector.incidents.recompute import Recomputed, recompute_due, recompute_stale
-from detector.incidents.retention import sweep_history, sweep_ledger, sweep_timelines
+from detector.incidents.retention import sweep_history, sweep_ledger, sweep_timelines, sweep_usage
 from detector.service.catch_up import read_up_to
 from detector.service.dispatcher import LEASE_SECONDS
 from detector.service.runtime import Runtime
@@ -261,6 +261,8 @@ async def run_retention(runtime: Runtime) -> None:
                 more = swept.has_worked
             await store.write(sweep_history, now)
             await store.write(sweep_ledger, now, runtime.config.history)
+            while await store.write(sweep_usage, now, runtime.config.history):
+                pass
         except StoreError as error:
             log.error("cannot clean up; retrying later", error=str(error))
         await asyncio.sleep(HOUR)

@@ -182,6 +182,7 @@ def save_incidents(
         {c: getattr(each.incident, c) for c in _COPIED_COLUMNS}
         | {c: getattr(each, c) for c in ("timeline", "rule_version", "opened_at", "ended_at")}
         | {"caller": " ".join(each.incident.callers), "review_at": review_at}
+        | {"cause": next(iter(each.incident.causes), None)}
         | {"body": msgspec.msgpack.encode(each.incident)}
         for each, review_at in changed
     ]

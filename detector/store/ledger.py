@@ -16,7 +16,9 @@ from detector.rules.entry import denials_among
 from detector.store.database import select_among
 from detector.store.schema import attempts, documents, ledger
 from detector.store.timelines import digest_of, entries_between, storage_key
+from detector.store.usage import load_calls
 from detector.store.watches import Read
+from detector.usage.calls import Calls
 from detector.util.durations import MINUTE
 
 # Readers look a little further back each time they ask, so this much more is loaded at once.
@@ -45,6 +47,7 @@ class StoredLedger(Ledger):
         super().__init__()
         self._connection = connection
         self._logs: dict[str, list[tuple[int, int, AttemptLog]]] = defaultdict(list)
+        self._usage: dict[tuple[SubjectKey, str | None], Calls] = {}
         self._read: dict[tuple[str, str], tuple[int, int]] = {}
 
     def watch(self, topic: str, start: int, end: int, like: str = "") -> None:
@@ -99,6 +102,11 @@ class StoredLedger(Ledger):
         log = AttemptLog(map(_decode_attempt, self._connection.scalars(_ATTEMPTS, given).all()))
         self._logs[topic].append((since, until, log))
         return log
+
+    def load_usage(self, key: SubjectKey, action: str | None) -> Calls:
+        if (key, action) not in self._usage:
+            self._usage[key, action] = load_calls(self._connection, key, action)
+        return self._usage[key, action]
 
     def load_denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
         stored = storage_key(key)

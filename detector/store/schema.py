@@ -19,7 +19,7 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = "0009"
+REVISION = "0010"
 BEFORE_ALL = -1
 
 
@@ -117,6 +117,18 @@ documents = Table(
     Column("text", Bytes, nullable=False),
 )
 
+# Each call of each holder, with the minutes in which it succeeded and was denied.
+usage = Table(
+    "usage",
+    metadata,
+    # The holder's key, and then a digest of the action.
+    Column("calls", Bytes, primary_key=True),
+    Column("call", Bytes, primary_key=True),
+    Column("tidy_at", BigInteger, nullable=False),
+    Column("minutes", Bytes, nullable=False),
+    sqlite_with_rowid=False,
+)
+
 # Callers' refused writes and creations of roles, once under each topic by which they are read.
 attempts = Table(
     "attempts",
@@ -180,6 +192,8 @@ incidents = Table(
     # When it was put into its alert. Null if a release that did not record this put it there.
     Column("joined_at", Double),
     Column("is_drill", Boolean, nullable=False, server_default=false()),
+    # The id of the event that it is first blamed on.
+    Column("cause", EventText),
     Index("ix_incidents_timeline", "timeline", "resolved_at"),
     Index("ix_incidents_started_at", "started_at", "id"),
 )

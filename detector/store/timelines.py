@@ -89,6 +89,16 @@ def lock_existing(connection: Connection, keys: Collection[bytes]) -> list[Timel
     return list(map(Timeline._make, select_among(connection, _LOCK_EXISTING, keys)))
 
 
+def outside_accounts(
+    connection: Connection, keys: Collection[bytes], accounts: Collection[str | None]
+) -> set[bytes]:
+    """Those of the timelines that belong to none of these accounts."""
+    query = sa.select(timelines.c.key, timelines.c.account).where(AMONG_KEYS)
+    return {
+        key for key, account in select_among(connection, query, keys) if account not in accounts
+    }
+
+
 def lock_due(connection: Connection, column: str, time: float, limit: int) -> list[Timeline]:
     """Locks timelines whose `column` has passed, skipping those that another replica holds."""
     query = sa.select(timelines).where(timelines.c[column] <= time).limit(limit)

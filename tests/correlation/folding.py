@@ -6,6 +6,7 @@ from detector.cloudtrail.call import Call
 from detector.correlation.timelines import Timelines
 from detector.rules.loading import load_rules
 from detector.rules.selector import Selector
+from detector.usage.counter import UsageCounter
 from tests.support.records import ACCOUNT, START, record
 
 RULES = load_rules()
@@ -19,8 +20,11 @@ def call_of(raw):
 
 def timelines_of(calls, rules=RULES):
     selector, timelines = Selector(rules.values()), Timelines()
+    counter = UsageCounter()
     for call in calls:
         timelines.add(selector.select(call))
+        counter.add_call(call)
+    timelines.all_usage.merge(counter.take())
     return timelines
 
 

@@ -40,6 +40,7 @@ def record(
     agent=TERRAFORM,
     account=ACCOUNT,
     region="us-east-1",
+    session="run",
 ):
     """A call `at` seconds after START. `error` is a code and a message."""
     service, name = action.split(":")
@@ -57,7 +58,7 @@ def record(
         "userIdentity": {
             "type": "AssumedRole",
             "accountId": account,
-            "arn": f"arn:aws:sts::{account}:assumed-role/{by}/session-{at}",
+            "arn": f"arn:aws:sts::{account}:assumed-role/{by}/{session}",
             "sessionContext": {"sessionIssuer": {"arn": f"arn:aws:iam::{account}:role/{by}"}},
         },
         "requestParameters": request,

@@ -1,12 +1,12 @@
 """Drives a real store with no service around it, on a clock that the test sets."""
 
+import io
 from contextlib import contextmanager
 
 import sqlalchemy as sa
 
-from detector.cloudtrail.call import Call
 from detector.correlation.timelines import Timelines
-from detector.decoding.reader import Reader
+from detector.decoding.prefilter import Known
 from detector.incidents import retention
 from detector.incidents.append import append_entries
 from detector.incidents.recompute import recompute_due, recompute_stale
@@ -14,11 +14,13 @@ from detector.incidents.resolve import resolve_incident
 from detector.incidents.rulebook import Rulebook
 from detector.rules.loading import load_rules
 from detector.rules.selector import Selector
+from detector.service.intake import Intake
 from detector.store import positions
 from detector.store.database import Store
 from detector.store.incidents import Filter, list_incidents
 from detector.store.schema import metadata
 from detector.store.watches import mark_stale
+from detector.usage.calls import Usage
 from detector.util.durations import DAY
 from tests.support.records import START, lines
 
@@ -27,16 +29,29 @@ SELECTOR = Selector(RULES.values())
 _RULEBOOK = Rulebook(RULES)
 
 
+def read(records):
+    """The entries and the usage of the records, as the service would commit them."""
+    intake = Intake(SELECTOR, Known(), 2**32, usage=True)
+    intake.read_file(io.BytesIO(lines(records).encode()), "records")
+    entries, usage = [], Usage()
+    while True:
+        intake.count_usage()
+        entries += intake.batch.entries
+        usage.merge(intake.batch.usage)
+        if intake.batch.is_last:
+            return entries, usage
+        intake.read_on()
+
+
 def timeline_entries(records):
-    outcomes = Reader(SELECTOR.wants, clock=2**32).read_messages([lines(records).encode()], str)
-    calls = (each for _, each in outcomes if isinstance(each, Call))
-    return [filing for call in calls for filing in SELECTOR.select(call)]
+    return read(records)[0]
 
 
 def folded_in_memory(records, now):
     """What `scan` would find."""
     timelines = Timelines()
-    timelines.add(timeline_entries(records))
+    entries, timelines.all_usage = read(records)
+    timelines.add(entries)
     return {each.id: each for each in timelines.incidents(RULES, START + now)}
 
 
@@ -52,7 +67,8 @@ class DrivenStore:
         self.store, self.clock = store, 0
 
     def file(self, records, **options):
-        return self.append(timeline_entries(records), **options)
+        entries, usage = read(records)
+        return self.append(entries, usage=usage, **options)
 
     def append(self, entries, **options):
         with self.store.transaction() as connection:
@@ -85,6 +101,8 @@ class DrivenStore:
             _until_done(retention.sweep_timelines, connection, START + self.clock)
             retention.sweep_history(connection, START + self.clock)
             retention.sweep_ledger(connection, START + self.clock, 30 * DAY)
+            while retention.sweep_usage(connection, START + self.clock, 30 * DAY):
+                pass
 
     def incidents(self, *, withdrawn=False):
         with self.store.transaction(writes=False) as connection:

@@ -17,7 +17,12 @@ from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import action_of
 from detector.cloudtrail.subjects import subject_key, subject_of_arn
 from detector.decoding.skims import CallSkim
-from detector.policy.authorization import COPYING_CALLS, VERSIONED_PERMISSIONS, needed_permission
+from detector.policy.authorization import (
+    COPYING_CALLS,
+    NOT_CALLS,
+    VERSIONED_PERMISSIONS,
+    needed_permission,
+)
 from detector.policy.documents import parse_document
 from detector.policy.resources import read_of_copy
 from detector.util.nested import text_at
@@ -26,7 +31,6 @@ _MOST_REMEMBERED = 50_000
 _FEW = 50
 _MOST_WAITING = 2_000  # A skim keeps the buffer that it was read from in memory.
 _ASSUME_ROLE = ("AssumeRole", "AssumeRoleWithSAML", "AssumeRoleWithWebIdentity")
-_NOT_CALLS = ("AwsServiceEvent", "AwsConsoleSignIn")
 _T = TypeVar("_T")
 
 
@@ -90,7 +94,7 @@ class Replay:
     def add(self, call: Call) -> None:
         record = call.record
         source, name = record["eventSource"], record["eventName"]
-        if record.get("eventType") in _NOT_CALLS:
+        if record.get("eventType") in NOT_CALLS:
             return
         caller, role = self._caller(call), Caller(text_at(call.parameters, "roleArn"))
         caller = caller if caller and self._followed(caller) else None
@@ -121,7 +125,7 @@ class Replay:
         is_assumption = self._trust_changes and name in _ASSUME_ROLE
         if not (arn and all(ids)) or is_assumption or ":federated-user/" in arn:
             return False
-        if first.event_type not in _NOT_CALLS and (caller := self._followed_caller(arn)):
+        if first.event_type not in NOT_CALLS and (caller := self._followed_caller(arn)):
             counters = self._counters(caller, first.event_source, name, first.aws_region or None)
             if len(new := self._recent.unseen(calls, ids)) < _FEW:
                 self._waiting[counters] += new

@@ -18,7 +18,9 @@ from detector.access.grants import GrantKind
 from detector.access.holder import Holder
 from detector.access.ledger import LedgerRow
 from detector.access.losses import AccessLoss
+from detector.correlation.denial_case import DenialCase
 from detector.correlation.evidence import Finding
+from detector.correlation.incident import MissedCall
 from detector.correlation.subject import Subject
 from detector.rules.schema import LedgerRule
 
@@ -26,7 +28,7 @@ R = TypeVar("R", bound=LedgerRule)
 
 
 class Sign(Generic[R]):
-    """One rule's search of one subject's losses. A sign needs only `due`, `counts` or both."""
+    """One rule's search of one subject's losses. A sign needs only `due`, `counts` or `blames`."""
 
     is_weak: ClassVar[bool] = False
     """A weak sign only raises a doubt, and gives way to any other sign of the same loss."""
@@ -59,15 +61,28 @@ class Sign(Generic[R]):
         holder, and a deleted one on each holder and not on the policy.
         """
         adds_deny = loss.added and loss.kind is not GrantKind.BOUNDARY
-        return loss.takes_access and not (adds_deny or loss.via or loss.deletes_policy)
+        is_own = not (loss.via or loss.deletes_policy or loss.kind is GrantKind.NAMED_BY)
+        return loss.takes_access and is_own and not adds_deny
 
     def due(self, loss: AccessLoss) -> Iterable[Finding]:
         """The findings that the loss may give, each with the time at which it falls due."""
         return ()
 
+    def is_in_reach(self, denied: DeniedCall, loss: AccessLoss, age: int) -> bool:
+        """Whether `counts` is asked about a denial `age` seconds after a loss."""
+        return age <= self.denial_reach(self.rule)
+
     def counts(self, denied: DeniedCall, loss: AccessLoss, age: int) -> bool:
         """Whether a denial, `age` seconds after a loss that may explain it, is a finding."""
         return False
+
+    def blames(self, case: DenialCase) -> bool:
+        """Whether a denial for which no loss was found is an incident by itself."""
+        return False
+
+    def missed(self, finding: Finding) -> tuple[MissedCall, ...]:
+        """The calls that a timed finding is about. The incident ends when they work again."""
+        return ()
 
     def holds(self, finding: Finding, left: AccessLoss) -> bool:
         """Whether the finding stands when it falls due. `left` is what is still gone by then."""

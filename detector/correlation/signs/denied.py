@@ -1,4 +1,8 @@
-"""The sign `denied`: a workload is denied what it has lost."""
+"""The sign `denied`: a workload is denied what it has lost.
+
+A loss whose document was never seen counts too, as does one of any age, if the call worked until
+then.
+"""
 
 from detector.access.denials import DeniedCall
 from detector.access.losses import AccessLoss
@@ -9,12 +13,18 @@ from detector.rules.schema import RemovalRule
 
 
 class Denied(Sign[RemovalRule]):
+    def is_in_reach(self, denied: DeniedCall, loss: AccessLoss, age: int) -> bool:
+        return age <= self.rule.within or self.subject.case_of(denied).worked_before(loss)
+
     def counts(self, denied: DeniedCall, loss: AccessLoss, age: int) -> bool:
         if denied.denial.by_person:
             return False
         left = remaining(self.holder, loss, denied.event.time)
         return (
-            is_lost(left, denied.denial)
-            and not is_allowed(self.ledger, denied)
+            (
+                is_lost(left, denied.denial)
+                or (left.unknown and self.subject.case_of(denied).worked_before(loss))
+            )
+            and not is_allowed(self.ledger, denied, denied.event.time)
             and not self.subject.is_usual(denied, loss, if_allowed=not left.unknown)
         )

@@ -14,6 +14,7 @@ from detector.access.links import (
     is_counterpart,
     is_same_slot,
     is_vetoed,
+    linked_at,
     linked_refusals,
     was_failing_before,
 )
@@ -29,18 +30,20 @@ from detector.rules.schema import NARROWED, ReplaceRule
 class Refused(Sign[ReplaceRule]):
     @classmethod
     def reach(cls, rule: ReplaceRule) -> int:
-        return max(rule.within, rule.same_caller_within, rule.linked_within)
+        return max(rule.within, rule.same_caller_within, rule.linked_within, rule.successor_within)
 
     def may_follow(self, row: LedgerRow, gone_at: int) -> bool:
         rule, kind = self.rule, row.grant.kind
-        if not (kind is GrantKind.EXISTENCE or self._may_judge(kind)):
+        is_gone = max(gone_at, self.subject.refused_at) <= row.time
+        if is_gone or not (kind is GrantKind.EXISTENCE or self._may_judge(kind)):
             return False
         start, end = row.time - rule.linked_within, min(row.time + rule.linked_within, gone_at)
         refused = self.ledger.refused_grants(self.key.account, row.event.caller, start, end)
         return self.subject.refused_at >= start or any(refused)
 
     def judges(self, loss: AccessLoss) -> bool:
-        if loss.event.action == SNAPSHOT_ACTION or not self._may_judge(loss.kind):
+        is_no_removal = loss.event.action == SNAPSHOT_ACTION or loss.kind is GrantKind.NAMED_BY
+        if is_no_removal or not self._may_judge(loss.kind):
             return False
         if loss.via:  # The holder lost it through its policy, and was then refused a grant.
             is_attached = loss.via.startswith("policy/") and loss.kind is not GrantKind.MEMBERSHIP
@@ -55,7 +58,7 @@ class Refused(Sign[ReplaceRule]):
         is_plain = loss.takes_access and not (loss.deletes_policy or loss.carried_from)
         linked = {call.event.id: call for call in self._linked(loss)} if is_plain else {}
         for call in (linked | direct).values():
-            time = max(loss.time, call.event.time)
+            time = linked_at(self.holder, loss, call)
             if self.subject.ignores(self.rule, loss, call):
                 continue
             if not self.ledger.got_through(self.key.account, call, time):

@@ -3,6 +3,7 @@
 - The run that removed a standing grant was also refused something else.
 - A person is denied what was lost.
 - A document that was never seen is removed, and a new denial follows.
+- A call that was never seen to work is denied, just after a change that touches it.
 """
 
 from collections.abc import Iterator
@@ -16,6 +17,7 @@ from detector.access.missed import is_allowed, is_lost
 from detector.access.remaining import remaining
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.tools import TOOLS
+from detector.correlation.denial_case import DenialCase
 from detector.correlation.evidence import Finding
 from detector.correlation.signs import Sign
 from detector.rules.schema import RemovalRule
@@ -58,9 +60,12 @@ class Suspected(Sign[RemovalRule]):
             is_due = left.unknown and age <= self.rule.unknown_within
         return (
             is_due
-            and not is_allowed(self.ledger, denied)
+            and not is_allowed(self.ledger, denied, denied.event.time)
             and not self.subject.is_usual(denied, loss, if_allowed=lost and not left.unknown)
         )
+
+    def blames(self, case: DenialCase) -> bool:
+        return case.last_success is None and case.is_unexplained
 
     def holds(self, finding: Finding, left: AccessLoss) -> bool:
         if finding.denial:  # It shows that the grant was in use, however new.
@@ -69,7 +74,8 @@ class Suspected(Sign[RemovalRule]):
 
     def _has_run_failed(self, loss: AccessLoss, time: int) -> bool:
         return any(
-            not self.subject.ignores(self.rule, loss, call)
+            call.event.is_of_run(loss.event)
+            and not self.subject.ignores(self.rule, loss, call)
             and not self.ledger.got_through(self.key.account, call, time)
             for call in self._refusals(loss.event, time - _RETRIED_WITHIN)
         )

@@ -1,0 +1,45 @@
+"""Which policies name a role.
+
+AWS saves a role that a policy names as that role's unique id. So a role that is deleted and created
+again is a new principal, which a trust policy, resource policy or access entry saved before then no
+longer admits. Each such grant leaves a note on the role, so that its recreation finds them.
+"""
+
+from collections.abc import Iterator
+
+from detector.access.grants import ADMITTING, GrantChange, GrantKind
+from detector.access.ledger import Ledger
+from detector.cloudtrail.subjects import SubjectKey
+from detector.policy.statements import principal_pattern, statements_of
+
+_MOST_NAMED = 50
+
+
+def notes_on_roles(key: SubjectKey, grant: GrantChange) -> Iterator[tuple[SubjectKey, GrantChange]]:
+    """The note for each role that the holder's grant names."""
+    for role in _roles_named(grant):
+        yield role, GrantChange(GrantKind.NAMED_BY, True, key.subject, str(key))
+
+
+def naming_holder(note: str | None) -> SubjectKey:
+    """The holder whose grant left a note with this document."""
+    account, subject, *region = (note or " ").split(" ")
+    return SubjectKey(account or None, subject, *region[:1])
+
+
+def names_old_role(
+    ledger: Ledger, holder: SubjectKey, role: SubjectKey, created_at: int, time: int
+) -> bool:
+    """Whether a grant of the holder names the role, and was last saved before its creation."""
+    rows = ledger.slots(holder, time).values()
+    return any(row.time < created_at and role in _roles_named(row.grant) for row in rows)
+
+
+def _roles_named(grant: GrantChange) -> list[SubjectKey]:
+    if grant.kind not in ADMITTING or not grant.puts:
+        return []
+    allows = (each for each in statements_of(grant.document or "") or () if each.allows)
+    named = [principal for each in allows for principal in each.principals.sides()[0]]
+    parts = (principal.partition("/") for principal in [principal_pattern(grant.name), *named])
+    roles = (SubjectKey.of(account, role) for account, _, role in parts if role.startswith("role/"))
+    return list(dict.fromkeys(role for role in roles if "*" not in role.subject))[:_MOST_NAMED]

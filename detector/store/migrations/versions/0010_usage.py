@@ -1,0 +1,19 @@
+"""Adds usage, and the cause by which incidents are grouped."""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0010"
+down_revision = "0009"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "usage",
+        sa.Column("calls", sa.LargeBinary, primary_key=True),
+        sa.Column("call", sa.LargeBinary, primary_key=True),
+        sa.Column("tidy_at", sa.BigInteger, nullable=False),
+        sa.Column("minutes", sa.LargeBinary, nullable=False),
+        sqlite_with_rowid=False,
+    )
+    op.add_column("incidents", sa.Column("cause", sa.Text))

@@ -1,0 +1,1 @@
+"""Which calls succeeded, which were denied, and in which minutes."""

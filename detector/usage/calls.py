@@ -1,0 +1,198 @@
+"""The calls of each holder, with the minutes in which each succeeded or was denied.
+
+A call is filed under its caller, if that is a role or user. It is also filed under the resource
+whose own policy has a say in it, where it names its principal. So `role/api` reading a secret is
+one call of the role, and one of the secret.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+from detector.cloudtrail.arn import Arn
+from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
+from detector.policy.resources import SECRET_SUFFIX
+from detector.usage.minutes import Minutes
+from detector.util.durations import DAY
+
+REMEMBERED_FOR = 35 * DAY
+"""For how long a success shows that a call used to work."""
+IN_USE_WITHIN, IN_USE_HOURS = 7 * DAY, 3
+"""A call is in use if it succeeded in so many different hours of that time."""
+ANY = "*"
+MOST_RESOURCES, MOST_CALLS = 100, 5000
+COVERAGE = "coverage"
+"""The action under which an account's successes of each `Category` are filed."""
+_LONGEST_ARN = 1000
+
+Category = Literal["read", "write", "data"]
+
+
+class Use(NamedTuple):
+    """One call of a holder. Stored by position."""
+
+    action: str
+    """As IAM names it, or `SERVICE:*` for what the last-accessed report says."""
+    region: str | None = None
+    resource: str | None = None
+    """An ARN, cut to the bucket or log group. None if the record does not say, or else ANY."""
+    principal: str | None = None
+    """On a resource: a role or user of its account, another account, a service or a provider."""
+    sub: str | None = None
+    """The subject of a web identity."""
+    by_person: bool = False
+
+    @property
+    def is_whole_service(self) -> bool:
+        return self.action.endswith(":*")
+
+    def is_same_call(self, other: "Use") -> bool:
+        """Whether two records may be of one call. Denials often name no resource."""
+        pairs = ((self.region, other.region), (self.sub, other.sub))
+        return (
+            self.principal == other.principal
+            and all(one == another or None in (one, another) for one, another in pairs)
+            and _may_be_same(self.resource, other.resource)
+        )
+
+
+@dataclass(slots=True)
+class Outcomes:
+    succeeded: Minutes = field(default_factory=Minutes)
+    denied: Minutes = field(default_factory=Minutes)
+
+    def merge(self, other: "Outcomes") -> None:
+        self.succeeded.merge(other.succeeded)
+        self.denied.merge(other.denied)
+
+
+Calls = dict[Use, Outcomes]
+_FULL = Use("", resource=ANY)
+
+
+class HolderUsage:
+    """The calls of one holder, by action.
+
+    Past `MOST_RESOURCES` calls of one action, or `MOST_CALLS` in all, the resource is ANY. A group
+    that has overflowed still counts as full, so the result does not depend on the order of events.
+    """
+
+    __slots__ = ("_overflowed", "_size", "by_action")
+
+    def __init__(self) -> None:
+        self.by_action: defaultdict[str, Calls] = defaultdict(dict)
+        self._overflowed: set[str] = set()
+        self._size = 0
+
+    def __iter__(self) -> Iterator[tuple[Use, Outcomes]]:
+        return (call for calls in self.by_action.values() for call in calls.items())
+
+    def outcomes(self, use: Use) -> Outcomes:
+        """The outcomes of a call, which is added if it is new."""
+        if (found := self.by_action[use.action].get(use)) is not None:
+            return found
+        if use.action not in self._overflowed:
+            size = len(self.by_action[use.action])
+            if use.resource == ANY or size == MOST_RESOURCES or _FULL.action in self._overflowed:
+                self._overflow(use.action)
+                self._size += MOST_RESOURCES - size
+            self._size += 1
+            if use == _FULL or (self._size > MOST_CALLS and _FULL.action not in self._overflowed):
+                self.by_action[_FULL.action].setdefault(_FULL, Outcomes())
+                for action in self.by_action:
+                    self._overflow(action)
+        use = _on_any(use) if use.action in self._overflowed else use
+        return self.by_action[use.action].setdefault(use, Outcomes())
+
+    def merge(self, other: "HolderUsage") -> None:
+        for use, outcomes in other:
+            self.outcomes(use).merge(outcomes)
+
+    def _overflow(self, action: str) -> None:
+        merged: Calls = {}
+        for use, outcomes in self.by_action[action].items():
+            merged.setdefault(_on_any(use), Outcomes()).merge(outcomes)
+        self.by_action[action] = merged
+        self._overflowed.add(action)
+
+
+class Usage(dict[SubjectKey, HolderUsage]):
+    """The calls of many holders."""
+
+    def __missing__(self, key: SubjectKey) -> HolderUsage:
+        return self.setdefault(key, HolderUsage())
+
+    def merge(self, other: "Usage") -> None:
+        for key, calls in other.items():
+            if self.setdefault(key, calls) is not calls:
+                self[key].merge(calls)
+
+
+def coverage_key(account: str | None) -> SubjectKey:
+    return SubjectKey(account, "account")
+
+
+def coverage_use(category: Category) -> Use:
+    return Use(COVERAGE, resource=category)
+
+
+def category_of(read_only: bool | None, event_category: str | None) -> Category:
+    if event_category not in (None, "", "Management"):
+        return "data"
+    return "write" if read_only is False else "read"
+
+
+@lru_cache(maxsize=4096)
+def cut(resource: str | None) -> str | None:
+    """The resource as usage keeps it: a bucket for its objects, and a log group for its streams."""
+    arn = Arn.parse(resource)
+    if not (arn and resource) or len(resource) > _LONGEST_ARN:
+        return None
+    if arn.service == "s3" and not arn.account:
+        return resource.partition("/")[0]
+    if arn.service == "logs":
+        return str(arn._replace(resource=":".join(arn.resource.split(":")[:2])))
+    return resource
+
+
+def resource_holder(action: str, resource: str | None, owner: str | None) -> SubjectKey | None:
+    """The resource whose own policy has a say in the call. A role's has a say only in STS.
+
+    `owner` is the account to assume for a bucket, whose ARN has none.
+    """
+    arn, subject = Arn.parse(resource), subject_of_arn(resource or "")
+    is_assumed = (subject or "").startswith("role/") and action.startswith("sts:")
+    if subject is None or not (is_assumed or arn.service != "iam"):
+        return None
+    return SubjectKey.of(
+        arn.account if arn.account.isdigit() else owner, subject, arn.region or None
+    )
+
+
+def principal_on(key: SubjectKey, principal: str) -> str:
+    """The principal as a resource's usage names it. Of another account, only that is known."""
+    arn = Arn.parse(principal)
+    if not (subject := subject_of_arn(str(arn.assumed_role or principal))):
+        return arn.account if arn.resource == "root" else principal
+    if not subject.startswith(("role/", "user/")):
+        return principal
+    return (
+        f"arn:{arn.partition}:iam::{arn.account}:{subject}"
+        if arn.account == key.account
+        else arn.account
+    )
+
+
+def _on_any(use: Use) -> Use:
+    return use._replace(resource=ANY, sub=None)
+
+
+def _may_be_same(one: str | None, other: str | None) -> bool:
+    if one == other or one is None or other is None or ANY in (one, other):
+        return True
+    # A secret that was asked for by name lacks the end of its ARN, and a denial may lack it too.
+    names = sorted((one.removesuffix(SECRET_SUFFIX), other.removesuffix(SECRET_SUFFIX)), key=len)
+    is_secret = ":secret:" in one and names[1].startswith(names[0])
+    return is_secret and len(names[1]) - len(names[0]) in (0, len(SECRET_SUFFIX))

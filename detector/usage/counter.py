@@ -1,0 +1,173 @@
+"""Counts successful records into usage, from their skims and without parsing them in full."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+
+from detector.cloudtrail.arn import Arn
+from detector.cloudtrail.call import Call
+from detector.cloudtrail.event import is_person
+from detector.cloudtrail.services import action_of, partition_of_region
+from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
+from detector.decoding.skims import Caller, Listed, Named, UseSkim
+from detector.policy.authorization import NOT_CALLS, needed_permission
+from detector.policy.resources import ResourceFinder
+from detector.usage.calls import (
+    Usage,
+    Use,
+    category_of,
+    coverage_key,
+    coverage_use,
+    cut,
+    principal_on,
+    resource_holder,
+)
+from detector.usage.minutes import Minutes
+from detector.util.durations import DAY, MINUTE
+
+_MOST_WAITING = 50_000
+_NOTHING_NAMED = Named()
+
+
+class UsageCounter:
+    """Gathers records that are alike, and works out what call they are only once."""
+
+    def __init__(self) -> None:
+        self._usage = Usage()
+        self._waiting: dict[tuple[Any, ...], set[float]] = {}
+        self._records = 0
+
+    def add(self, records: Iterable[UseSkim]) -> None:
+        """A scan runs this loop for every record, so it does as little as it can."""
+        waiting, count = self._waiting, 0
+        for count, skim in enumerate(records):  # noqa: B007
+            if skim.error_code:
+                continue
+            alike = (
+                skim.user_identity,
+                skim.event_source,
+                skim.event_name,
+                skim.request_parameters,
+                skim.resources,
+                skim.aws_region,
+                skim.recipient_account_id,
+                skim.read_only,
+                skim.event_category,
+                skim.event_type,
+                skim.session_credential_from_console,
+            )
+            if (minutes := waiting.get(alike)) is None:
+                waiting[alike] = {skim.event_time.timestamp() // MINUTE}
+            else:
+                minutes.add(skim.event_time.timestamp() // MINUTE)
+        self._records += count + 1
+        if self._records >= _MOST_WAITING:
+            self._flush()
+
+    def add_call(self, call: Call) -> None:
+        """Adds a record that could not be skimmed, such as a row of an export."""
+        known = {
+            "eventTime": call.time,
+            "recipientAccountId": call.account or "",
+            "readOnly": not call.write,
+        }
+        # A field of an odd type leaves the record out, which errs toward no page.
+        with suppress(msgspec.ValidationError):
+            self.add([msgspec.convert(call.record | known, UseSkim, strict=False)])
+
+    def take(self) -> Usage:
+        """The usage that has been counted since the last call."""
+        self._flush()
+        usage, self._usage = self._usage, Usage()
+        return usage
+
+    def _flush(self) -> None:
+        usage = self._usage
+        for alike, numbers in self._waiting.items():
+            minutes = Minutes()
+            for number in numbers:
+                day, bit = divmod(int(number), DAY // MINUTE)
+                minutes[day] = minutes.get(day, 0) | 1 << bit
+            for key, use in _filings(*alike):
+                usage[key].outcomes(use).succeeded.merge(minutes)
+        self._waiting, self._records = {}, 0
+
+
+def _filings(
+    identity: Caller | None,
+    source: str,
+    name: str,
+    request: Named | str | None,
+    listed: tuple[Listed, ...] | None,
+    region: str,
+    account: str,
+    read_only: bool | None,
+    event_category: str | None,
+    event_type: str | None,
+    in_console: str | bool | None,
+) -> Iterator[tuple[SubjectKey, Use]]:
+    action = _permission(source, name)
+    if identity is None or action is None or event_type in NOT_CALLS:
+        return
+    yield _coverage(account, read_only, event_category)
+    caller, principal, by_person = _caller(identity, in_console in ("true", True))
+    named = request if isinstance(request, Named) and request != _NOTHING_NAMED else None
+    resources = _resources(action, named, listed, region, account) if named or listed else ()
+    if caller:
+        for resource in resources or (None,):
+            yield caller, Use(action, region or None, resource, None, None, by_person)
+    sub = identity.user_name if identity.identity_provider else None
+    for resource in resources if principal else ():
+        owner = next((each.account_id for each in listed or () if each.account_id), account)
+        if key := resource_holder(action, resource, owner or None):
+            use = Use(
+                action, region or None, resource, principal_on(key, principal), sub, by_person
+            )
+            yield key, use
+            if sub and (provider := subject_of_arn(principal)):
+                yield SubjectKey.of(key.account, provider), use
+
+
+@lru_cache(maxsize=8192)
+def _permission(source: str, name: str) -> str | None:
+    return needed_permission(action_of(source, name))
+
+
+@lru_cache(maxsize=1024)
+def _coverage(account: str, read_only: bool | None, category: str | None) -> tuple[SubjectKey, Use]:
+    return coverage_key(account or None), coverage_use(category_of(read_only, category))
+
+
+@lru_cache(maxsize=4096)
+def _caller(identity: Caller, in_console: bool) -> tuple[SubjectKey | None, str, bool]:
+    """The role or user behind the identity, its principal, and whether that is a person."""
+    arn = Arn.parse(identity.arn)
+    role = str(arn.assumed_role or arn) if arn else None
+    subject = subject_of_arn(role or "") or ""
+    key = SubjectKey.of(arn.account, subject) if subject.startswith(("role/", "user/")) else None
+    others = (identity.invoked_by, identity.identity_provider, identity.account_id)
+    principal = role if role and not identity.identity_provider else next(filter(None, others), "")
+    return key, principal, is_person(role, None, in_console=in_console)
+
+
+@lru_cache(maxsize=4096)
+def _resources(
+    action: str, named: Named | None, listed: tuple[Listed, ...] | None, region: str, account: str
+) -> tuple[str, ...]:
+    """The ARNs that the call was authorized against, cut as usage keeps them."""
+    parameters = msgspec.to_builtins(named) if named else {}
+    if "bucketName" in parameters:
+        parameters["key"] = "cut"
+    arns = [{"ARN": each.arn} for each in listed or ()]
+    found = _finder(action, region, account).find(parameters, arns)
+    return tuple(dict.fromkeys(filter(None, map(cut, found))))
+
+
+@lru_cache(maxsize=4096)
+def _finder(action: str, region: str, account: str) -> ResourceFinder:
+    return ResourceFinder(
+        action, f"arn:{partition_of_region(region)}:iam::{account}:root", region or None
+    )
