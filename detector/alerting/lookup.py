@@ -1,7 +1,7 @@
 """Stored incidents and alerts, with who was told of them, for the command line, API and page."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rich.console import Console
@@ -12,20 +12,20 @@ from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.incidents.resolve import Resolved
 from detector.incidents.sequels import open_sequels
-from detector.incidents.ways_back import read_ways_back
 from detector.recovery.way_back import WayBack
-from detector.report.alert import summarize_alert, worst_first
-from detector.report.links import restore_command
-from detector.report.mentions import show_mention
+from detector.report.alert import SentNotification, summarize_alert, worst_first
+from detector.report.analysis import read_way_back
+from detector.report.links import restore_command, show_mention
 from detector.report.text import print_incident
 from detector.report.view import describe
 from detector.store.alerts import require_members
-from detector.store.deliveries import Sent, sent_for
+from detector.store.deliveries import sent_for
 from detector.store.incidents import StoredIncident, require_incident
+from detector.store.ledger import StoredLedger
 from detector.util.durations import format_time
 from detector.util.text import printable
 
-Notifications = Sequence[tuple[str, Sent]]
+Notifications = Sequence[SentNotification]
 """What was sent to which receiver, oldest first."""
 
 
@@ -51,7 +51,7 @@ def load_incident(connection: Connection, config: Config, incident_id: str) -> N
     stored = require_incident(connection, incident_id)
     sequels = open_sequels(connection, [stored])
     found = _notified(config, stored, sent_for(connection, stored.alert), sequels)
-    return with_ways_back(connection, [found])[0]
+    return found._replace(way_back=read_way_back(StoredLedger(connection), stored.incident))
 
 
 def load_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
@@ -63,13 +63,14 @@ def load_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
 
 def load_whole_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
     """The alert, with the way back of each of its incidents."""
-    alert = load_alert(connection, config, alert_id)
-    return alert._replace(members=with_ways_back(connection, alert.members))
+    alert, ledger = load_alert(connection, config, alert_id), StoredLedger(connection)
+    whole = [e._replace(way_back=read_way_back(ledger, e.stored.incident)) for e in alert.members]
+    return alert._replace(members=whole)
 
 
-def with_ways_back(connection: Connection, found: Sequence[Notified]) -> list[Notified]:
-    ways_back = read_ways_back(connection, (each.stored.incident for each in found))
-    return [e._replace(way_back=way_back) for e, way_back in zip(found, ways_back, strict=True)]
+def read_ways_back(connection: Connection, incidents: Iterable[Incident]) -> list[WayBack | None]:
+    ledger = StoredLedger(connection)
+    return [read_way_back(ledger, incident) for incident in incidents]
 
 
 def describe_briefly(stored: StoredIncident) -> dict[str, Any]:
@@ -131,8 +132,8 @@ def print_stored(
     )
     if alert := found.stored.alert:
         console.out(f"  In alert {alert}", highlight=False)
-    for receiver, sent in found.notifications:
-        console.out(f"  {format_time(sent.at)}  {sent.kind} sent to {receiver}", highlight=False)
+    for at, receiver, kind in found.notifications:
+        console.out(f"  {format_time(at)}  {kind} sent to {receiver}", highlight=False)
     for each in found.open_now:
         line = f"OPEN NOW  {each.title}. See {show_mention(each.id, store_option)}."
         console.out(f"\n{printable(line)}", highlight=False)
@@ -149,17 +150,14 @@ def _notified(
     }
     joined_at, ended_at = stored.joined_at or stored.opened_at, stored.ended_at or math.inf
     own = [
-        (receiver, sent)
-        for receiver, sent in of_alert
-        if receiver not in routed_elsewhere
-        and joined_at <= sent.at <= (ended_at if sent.kind == "update" else math.inf)
+        sent
+        for sent in of_alert
+        if sent.receiver not in routed_elsewhere
+        and joined_at <= sent.time <= (ended_at if sent.kind == "update" else math.inf)
     ]
     name = config.directory.get(stored.incident.account).name
     return Notified(stored, own, name, sequels.get(stored.incident.id, ()))
 
 
-def _describe_sent(notifications: Notifications) -> list[dict[str, str]]:
-    return [
-        {"receiver": receiver, "kind": sent.kind, "at": format_time(sent.at)}
-        for receiver, sent in notifications
-    ]
+def _describe_sent(sent: Notifications) -> list[dict[str, str]]:
+    return [{"receiver": e.receiver, "kind": e.kind, "at": format_time(e.time)} for e in sent]

@@ -1,5 +1,6 @@
 import typer
 
+from detector.alerting.lookup import read_ways_back
 from detector.cli.options import (
     ConfigOption,
     FormatOption,
@@ -11,7 +12,6 @@ from detector.cli.options import (
 from detector.cli.output import print_json, print_table
 from detector.cli.stored import opened
 from detector.incidents.rulebook import Rulebook
-from detector.incidents.ways_back import read_ways_back
 from detector.report.coverage import coverage_lines, describe_coverage
 from detector.report.view import describe
 from detector.scanning.backfill import load_timelines

@@ -20,7 +20,6 @@ from detector.incidents.resolve import (
 )
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.search import Search
-from detector.incidents.ways_back import read_ways_back
 from detector.queries.questions import Question, answer
 from detector.report.access import Json
 from detector.store.database import Store
@@ -52,7 +51,7 @@ class StoreClient:
         if brief:
             described = list(map(lookup.describe_briefly, found))
         else:
-            ways_back = self._store.query(read_ways_back, [each.incident for each in found])
+            ways_back = self._store.query(lookup.read_ways_back, [e.incident for e in found])
             described = list(map(lookup.describe_stored, found, ways_back))
         return {"incidents": described, "account_names": self._config.directory.names}
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from rich.text import Text
 from sqlalchemy import Connection
 
+from detector.alerting.lookup import read_ways_back
 from detector.demo import story
-from detector.incidents.ways_back import read_ways_back
 from detector.receivers.base import AlertIncident, Notification, NotificationKind
 from detector.receivers.content import AlertContent
 from detector.report.text import print_field
@@ -128,11 +128,11 @@ class _Narrator:
 def _sent(connection: Connection, kind: NotificationKind, role: str) -> Notification | None:
     for stored in list_stored(connection, Filter()):
         incident = stored.incident
-        for _, sent in sent_for(connection, stored.alert):
+        for sent in sent_for(connection, stored.alert):
             if sent.kind == kind and incident.subject == f"role/{role}":
                 [way_back] = read_ways_back(connection, [incident])
                 listed = AlertIncident(
                     incident, story.ACCOUNTS[incident.account or ""], {}, None, way_back
                 )
-                return Notification(kind, incident.id, [listed], sent.at, {})
+                return Notification(kind, incident.id, [listed], sent.time, {})
     return None

@@ -10,10 +10,16 @@ from detector.policy.finding import Diagnosis
 from detector.policy.secrets import Quoting
 from detector.receivers.base import AlertIncident, Notification
 from detector.recovery.shell import Step
-from detector.report.alert import summarize_alert
-from detector.report.links import restore_command, way_back_mark, way_back_scope
-from detector.report.mentions import STORE_OPTIONS, list_mention, show_mention
-from detector.report.story import ITEM_FACTS, build_story, status_of
+from detector.report.alert import status_of, summarize_alert
+from detector.report.links import (
+    STORE_OPTIONS,
+    list_mention,
+    restore_command,
+    show_mention,
+    way_back_mark,
+    way_back_scope,
+)
+from detector.report.story import ITEM_FACTS, build_story
 from detector.util.text import counted, listed, printable
 
 Measure = Callable[[str], int]
@@ -71,12 +77,6 @@ class AlertContent:
         )
         self._unrouted = notification.unrouted
 
-    @property
-    def status(self) -> str:
-        """The status of the whole alert: "Ended" if its incidents ended in different ways."""
-        alike = len({each.incident.resolution for each in self.members}) == 1
-        return self.story.status if self.open or alike else "Ended"
-
     def headline(self, limit: int, measure: Measure = size) -> str:
         """The first line, cut to `limit` without losing the count of other incidents."""
         concerned = self.open or self.members
@@ -87,7 +87,8 @@ class AlertContent:
             others = f", and {len(concerned) - 1:,} more like it{where}"
         if self.is_group and self.open and self.summary.denied:
             others += f"; {counted(self.summary.denied, 'call')} denied"
-        first = self.story.headline if self.open else f"{self.status}: {self.story.headline}"
+        first = self.story.headline
+        first = first if self.open else f"{self.summary.status}: {first}"
         return clip(first, limit - measure(others), measure) + others
 
     def facts(self, each: int = _LONGEST_FACT, measure: Measure = size) -> dict[str, str]:

@@ -93,7 +93,7 @@ def _marked_headline(content: AlertContent) -> str:
     if content.open:
         mark = _SEVERITY_MARKS[content.lead.incident.severity]
     else:
-        mark = "✅" if content.status == "Restored" else "⚪"
+        mark = "✅" if content.summary.status == "Restored" else "⚪"
     return f"{mark} {content.headline(_LONGEST_HEADLINE, _json_size)}"
 
 

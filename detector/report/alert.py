@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from detector.correlation.incident import Incident
 from detector.rules.schema import Severity
@@ -13,17 +13,34 @@ _NO_DENIAL = (
     "No denial has been seen, which does not rule one out: data events such as s3:GetObject "
     "arrive only if the trail records them."
 )
+_ENDINGS = {
+    "restored": "Restored",
+    "deleted": "Ended by deletion",
+    "manual": "Resolved by hand",
+    "quiet": "Stopped",
+    "withdrawn": "Withdrawn",
+}
+
+
+class SentNotification(NamedTuple):
+    """A receiver was told."""
+
+    time: float
+    receiver: str
+    kind: str
 
 
 @dataclass(frozen=True, slots=True)
 class AlertSummary:
     members: list[Incident]
     """Worst first, and one for each subject: a relapse stands for the incident before it."""
+    status: str
+    """The worst one's, or `Ended` if they have all ended, and in different ways."""
     denied: int
     """The calls that were denied in all of its incidents, as are `actions` by action."""
     actions: dict[str, int]
     impact: str | None
-    """The same as a sentence, with the subjects that were denied most."""
+    """The denials as a sentence, with the subjects that were denied most."""
 
 
 def summarize_alert(incidents: Iterable[Incident]) -> AlertSummary:
@@ -36,7 +53,9 @@ def summarize_alert(incidents: Iterable[Incident]) -> AlertSummary:
         actions.update(each.impact.actions)
         subjects[each.subject, each.account] += each.impact.denied
     impact = _impact(members, +subjects, actions)
-    return AlertSummary(members, subjects.total(), dict(actions), impact and printable(impact))
+    statuses = set(map(status_of, members))
+    status = status_of(members[0]) if "Open" in statuses or len(statuses) == 1 else "Ended"
+    return AlertSummary(members, status, subjects.total(), actions, impact and printable(impact))
 
 
 def worst_first(incident: Incident) -> tuple[bool, int, int, bool, int, int, str, str]:
@@ -51,6 +70,10 @@ def worst_first(incident: Incident) -> tuple[bool, int, int, bool, int, int, str
         incident.subject,
         incident.id,
     )
+
+
+def status_of(incident: Incident) -> str:
+    return _ENDINGS[incident.resolution] if incident.resolution else "Open"
 
 
 def gravity(severity: Severity) -> int:

@@ -1,5 +1,7 @@
 """What can be worked out from an incident: its causes, and the steps that undo it."""
 
+import difflib
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -8,14 +10,16 @@ from detector.access.ledger import Ledger
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, Loss
 from detector.diagnosis.causes import diagnose_call, refusal_of
+from detector.policy.documents import parse_document
 from detector.policy.finding import Diagnosis
 from detector.policy.secrets import Quoting
 from detector.recovery.shell import Step
 from detector.recovery.way_back import Recovery, WayBack
-from detector.report.diffs import diff_of
 from detector.report.fallback import note_failure
+from detector.report.links import show_mention
 from detector.report.lost import Lost, concerned_losses, lost_in
-from detector.report.mentions import show_mention
+
+_MOST_LINES_COMPARED = 2000
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,8 +86,8 @@ def analyse(
 
     def diff(loss: Loss) -> tuple[str, ...]:
         refusal = refusal_of(incident, loss)
-        may_quote = quoting.allows(loss.document, refusal.event.document if refusal else None)
-        return diff_of(incident, loss) if may_quote else ()
+        documents = loss.document, refusal.event.document if refusal else None
+        return _diff(*documents) if quoting.allows(*documents) else ()
 
     def item(loss: Loss) -> ItemAnalysis:
         refusal = refusal_of(incident, loss)
@@ -106,3 +110,23 @@ def analyse(
     recoveries = list(map(recovery, way_back.recoveries)) if way_back else []
     steps = way_back.steps([each.step for each in recoveries]) if way_back else []
     return Analysis(lost, newest, items, recoveries, steps)
+
+
+def _diff(good: str | None, refused: str | None) -> tuple[str, ...]:
+    """The lines of a unified diff, from an item's last good document to the refused one."""
+    if not good or not refused:
+        return ()
+    # Text that is not JSON cannot be laid out, so it is compared with the other as written.
+    both_parse = parse_document(good) is not None and parse_document(refused) is not None
+    before, after = (_laid_out(text) if both_parse else text for text in (good, refused))
+    old, new = before.split("\n"), after.split("\n")
+    if max(len(old), len(new)) > _MOST_LINES_COMPARED:
+        return ()
+    return tuple(difflib.unified_diff(old, new, "last good", "refused", n=2, lineterm=""))
+
+
+def _laid_out(text: str) -> str:
+    try:
+        return json.dumps(parse_document(text), indent=2, sort_keys=True, ensure_ascii=False)
+    except RecursionError:
+        return text

@@ -46,7 +46,9 @@ def or_in_brief(
 
 def note_failure(what: str, error: Exception, outcome: str = "is shown in brief") -> None:
     # Without its message, which can quote a document.
-    logging.getLogger("detector").error("%s %s: %s", what, outcome, _origin(error))
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    origin = f"{type(error).__name__} at {frame.filename}, line {frame.lineno}"
+    logging.getLogger("detector").error("%s %s: %s", what, outcome, origin)
     for listener in listeners:
         listener()
 
@@ -87,8 +89,3 @@ def json_document(text: str) -> Any:
     except orjson.JSONEncodeError:  # Such as for half of a surrogate pair.
         return text
     return document
-
-
-def _origin(error: Exception) -> str:
-    frame = traceback.extract_tb(error.__traceback__)[-1]
-    return f"{type(error).__name__} at {frame.filename}, line {frame.lineno}"

@@ -1,4 +1,7 @@
-"""Where to go from an incident: the AWS console, and the command that undoes it."""
+"""Where to go from an incident: the AWS console, and commands, each as it can be run.
+
+`store` is the option that says where the incidents are kept. It is empty if that is not known.
+"""
 
 import shlex
 from collections.abc import Iterable, Sequence
@@ -10,13 +13,14 @@ from detector.correlation.incident import Incident
 from detector.recovery.calls import call_for, noun_of
 from detector.recovery.survey import still_gone
 from detector.report.fallback import or_in_brief
-from detector.util.text import plural
+from detector.util.text import plural, printable
 
 _CONSOLES = {
     "aws": "https://console.aws.amazon.com",
     "aws-us-gov": "https://console.amazonaws-us-gov.com",
     "aws-cn": "https://console.amazonaws.cn",
 }
+STORE_OPTIONS = "--url URL or --config FILE"
 
 
 def console_url(incident: Incident) -> str | None:
@@ -35,10 +39,7 @@ def console_url(incident: Incident) -> str | None:
 def restore_command(
     incidents: Iterable[Incident], store: Sequence[str], alert_id: str | None = None
 ) -> str | None:
-    """`detector restore` for an alert, or else for these incidents. None if it has nothing to do.
-
-    `store` is the option that says where they are kept, if that is known.
-    """
+    """`detector restore` for an alert, or else for these incidents. None with nothing to do."""
     still_open = [each for each in incidents if each.missing]
     if not any(map(items_with_way_back, still_open)):
         return None
@@ -67,3 +68,23 @@ def way_back_mark(incident: Incident) -> str | None:
 def items_with_way_back(incident: Incident) -> int:
     """For how many lost items the events give all that a call needs. It may yet be unsafe."""
     return sum(call_for(incident, loss).call is not None for loss in still_gone(incident).values())
+
+
+def show_mention(incident_id: str, store: Sequence[str]) -> str:
+    return _mention(["show", incident_id, *store], store)
+
+
+def list_mention(alert_id: str, store: Sequence[str]) -> str:
+    return _mention(["list", "--alert", alert_id, *store], store)
+
+
+def resolve_mention(incident: Incident, store: Sequence[str]) -> str:
+    """The command has the reason that a service asks for, and ends no loss after this message."""
+    options = ["--reason", "given up or moved", "--shown", incident.fingerprint]
+    mention = _mention(["resolve", incident.id, *store, *options], store)
+    return f"{mention}, with the write token in DETECTOR_TOKEN" if "--url" in store else mention
+
+
+def _mention(words: Sequence[str], store: Sequence[str]) -> str:
+    command = printable(shlex.join(["detector", "incidents", *words]))
+    return f"`{command}`" if store else f"`{command}` (add {STORE_OPTIONS})"

@@ -15,14 +15,13 @@ from detector.policy.secrets import Quoting
 from detector.recovery.calls import noun_of
 from detector.recovery.shell import Step
 from detector.recovery.way_back import WayBack
-from detector.report.alert import impact_of
+from detector.report.alert import impact_of, status_of
 from detector.report.analysis import Analysis, analyse
 from detector.report.fallback import is_stand_in, or_in_brief
 from detector.report.headline import headline_of
 from detector.report.items import ItemStory, cause_sentence, error_sentence, item_story
-from detector.report.links import console_url
+from detector.report.links import console_url, resolve_mention, show_mention
 from detector.report.lost import Lost, describe_loss
-from detector.report.mentions import resolve_mention, show_mention
 from detector.report.run_links import RunLink, run_url_of
 from detector.report.timeline import TimelineRow, timeline_rows
 from detector.report.trust import used_by
@@ -34,13 +33,6 @@ from detector.util.text import counted, listed, printable
 ITEM_FACTS = ("Who", "Error", "Cause", "Fix")
 """The facts that each lost item has for itself."""
 _TAGS_NAMED = 8
-_ENDINGS = {
-    "restored": "Restored",
-    "deleted": "Ended by deletion",
-    "manual": "Resolved by hand",
-    "quiet": "Stopped",
-    "withdrawn": "Withdrawn",
-}
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -162,10 +154,6 @@ def build_story(
         console_url=console_url(incident),
         timeline=timeline_rows(incident),
     )
-
-
-def status_of(incident: Incident) -> str:
-    return _ENDINGS[incident.resolution] if incident.resolution else "Open"
 
 
 def _line(text: str | None) -> str | None:

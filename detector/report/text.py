@@ -11,8 +11,7 @@ from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
 from detector.recovery.way_back import WayBack
 from detector.report.headline import headline_of
-from detector.report.links import restore_command
-from detector.report.mentions import STORE_OPTIONS
+from detector.report.links import STORE_OPTIONS, restore_command
 from detector.report.run_links import RunLink
 from detector.report.story import Story, build_story
 from detector.util.durations import DAY, format_time
@@ -68,6 +67,23 @@ def print_incident(
 
 def print_field(console: Console, label: str, text: str) -> None:
     _print_wrapped(console, f"  {label}".ljust(_LABEL_WIDTH), printable(text))
+
+
+def print_diagnosis(
+    console: Console, diagnosis: Diagnosis, danger: str | None, evidence: list[tuple[str, str]]
+) -> None:
+    """`evidence` has more labelled lines, which follow the cause."""
+    fields = [
+        ("Danger", danger),
+        ("Where", diagnosis.path),
+        ("Cause", diagnosis.detail),
+        *evidence,
+        *(("Suspect", suspect) for suspect in diagnosis.suspects),
+        ("Fix", diagnosis.fix),
+    ]
+    for label, text in fields:
+        if text:
+            print_field(console, label, text)
 
 
 def _print_facts(

@@ -7,7 +7,7 @@ from detector.correlation.incident import Incident, IncidentEvent
 from detector.util.durations import format_time
 from detector.util.text import printable
 
-_REPEATING = {"failed": "failed calls", "written": "writes", "denied": "denials"}
+REPEATING = {"failed": "failed calls", "written": "writes", "denied": "denials"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +33,7 @@ def timeline_rows(incident: Incident) -> tuple[TimelineRow, ...]:
             at_least = "" if is_exact else "at least "
             text += f", {at_least}{count:,} times until {format_time(last.event.time)}"
         if not is_exact and run is alike[-1]:
-            text += f" ({total:,} {_REPEATING[first.kind]} in all)"
+            text += f" ({total:,} {REPEATING[first.kind]} in all)"
         rows.append(TimelineRow(first.event.time, first.kind, printable(text)))
     return tuple(rows)
 
@@ -51,7 +51,7 @@ def _runs(events: list[IncidentEvent]) -> list[list[IncidentEvent]]:
     runs: list[list[IncidentEvent]] = []
     ongoing: dict[tuple[str | None, ...], list[IncidentEvent]] = {}
     for noted in events:
-        if noted.kind not in _REPEATING:
+        if noted.kind not in REPEATING:
             ongoing.clear()
         key = noted.signature
         if key not in ongoing:

@@ -23,10 +23,10 @@ from detector.alerting.decision import (
 )
 from detector.alerting.drills import record_success
 from detector.alerting.grouping import RETRY_FAILED_AFTER
+from detector.alerting.lookup import read_ways_back
 from detector.alerting.routing import is_routed
 from detector.alerting.silences import silences_in_force
 from detector.incidents.isolation import LeftOut, isolating
-from detector.incidents.ways_back import read_ways_back
 from detector.receivers.base import (
     SEND_TIMEOUT,
     AlertIncident,

@@ -7,6 +7,7 @@ import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from detector.report.alert import SentNotification
 from detector.report.fallback import note_failure
 from detector.store.bulk import update_where_accepted
 from detector.store.database import upsert
@@ -159,11 +160,11 @@ def deliveries_of(connection: Connection, alert: str | None) -> list[Delivery]:
     return list(map(_delivery, rows))
 
 
-def sent_for(connection: Connection, alert: str | None) -> list[tuple[str, Sent]]:
+def sent_for(connection: Connection, alert: str | None) -> list[SentNotification]:
     """When each receiver was told of the alert, oldest first."""
     found = deliveries_of(connection, alert)
-    sent = [(delivery.receiver, each) for delivery in found for each in delivery.state.history]
-    return sorted(sent, key=lambda pair: pair[1].at)
+    sent = (SentNotification(e.at, to.receiver, e.kind) for to in found for e in to.state.history)
+    return sorted(sent, key=lambda each: each.time)
 
 
 def _delivery(row: sa.Row[Any]) -> Delivery:

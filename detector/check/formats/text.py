@@ -5,7 +5,7 @@ from rich.text import Text
 
 from detector.check.formats import wording
 from detector.check.inputs.report import Finding, Results
-from detector.report.text import print_field
+from detector.report.text import print_diagnosis, print_field
 from detector.util.text import printable
 
 _LEVEL_STYLES = {"error": "bold red", "warning": "bold yellow"}
@@ -39,18 +39,10 @@ def _print_finding(console: Console, name: str, finding: Finding) -> None:
     within = printable(" ".join(filter(None, [finding.resource, finding.field])))
     badge = (f"{diagnosis.level} {diagnosis.cause}", _LEVEL_STYLES[diagnosis.level])
     console.print(Text.assemble((place, "bold"), ": ", badge, f"  {within}".rstrip()))
-    fields = [
-        ("Source", finding.source and f"{finding.source.file}:{finding.source.line}"),
-        ("Danger", finding.loss),
-        ("Where", diagnosis.path),
-        ("Cause", diagnosis.detail),
-        *(("Calls", wording.describe_calls(each)) for each in finding.calls),
-        *(("Suspect", suspect) for suspect in diagnosis.suspects),
-        ("Fix", diagnosis.fix),
-    ]
-    for label, text in fields:
-        if text:
-            print_field(console, label, text)
+    if finding.source:
+        print_field(console, "Source", f"{finding.source.file}:{finding.source.line}")
+    calls = [("Calls", wording.describe_calls(each)) for each in finding.calls]
+    print_diagnosis(console, diagnosis, finding.loss, calls)
     for line in finding.snippet.split("\n") if finding.snippet else ():
         console.print(f"    {printable(line)}")
     console.print()

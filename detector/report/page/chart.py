@@ -6,17 +6,8 @@ from typing import NamedTuple
 
 from detector.correlation.incident import EVENTS_AT_EACH_END, Incident, IncidentEvent
 from detector.recovery.calls import noun_of
-from detector.report.timeline import totals_of
-
-_LANE_NAMES = {"failed": "Failed calls", "written": "Writes", "denied": "Denials"}
-
-
-class SentNotification(NamedTuple):
-    """A receiver was told."""
-
-    time: float
-    receiver: str
-    kind: str
+from detector.report.alert import SentNotification
+from detector.report.timeline import REPEATING, totals_of
 
 
 class Point(NamedTuple):
@@ -40,9 +31,10 @@ class Lane(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Axis:
+class Chart:
     start: float
     end: float
+    lanes: list[Lane]
 
     def x(self, time: float) -> float:
         return round(100 * (time - self.start) / (self.end - self.start), 2)
@@ -59,34 +51,31 @@ class Axis:
         ]
 
 
-class Chart(NamedTuple):
-    axis: Axis
-    lanes: list[Lane]
-
-
 def draw(incident: Incident, notices: Sequence[SentNotification], now: float | None) -> Chart:
     times = [incident.last_seen_at, *(noted.event.time for noted in incident.events)]
     ended = incident.resolved_at or max(now or 0, *times)
     start = min(incident.started_at, *times, *(notice.time for notice in notices))
-    axis = Axis(start, max(start + 1, ended, *times, *(notice.time for notice in notices)))
+    chart = Chart(start, max(start + 1, ended, *times, *(notice.time for notice in notices)), [])
 
     totals = totals_of(incident)
     changes = [noted for noted in incident.events if noted.kind not in totals]
     gone = f"{noun_of(incident).rpartition(' ')[2].capitalize()} gone"
     name, kind = (gone, "gone") if incident.losses else ("Open", "lasting")
-    lanes = [Lane(name, None, axis.marks(changes), axis.band(incident.started_at, ended, kind))]
+    band = chart.band(incident.started_at, ended, kind)
+    chart.lanes.append(Lane(name, None, chart.marks(changes), band))
     for kind, count in totals.items():
-        if marks := axis.marks([noted for noted in incident.events if noted.kind == kind]):
-            lanes.append(Lane(_LANE_NAMES[kind], count, marks, _unkept(axis, marks, count)))
+        if marks := chart.marks([noted for noted in incident.events if noted.kind == kind]):
+            name = REPEATING[kind].capitalize()
+            chart.lanes.append(Lane(name, count, marks, _unkept(chart, marks, count)))
     if notices:
-        marks = [Point(axis.x(each.time), each.kind, each.time, each.receiver) for each in notices]
-        lanes.append(Lane("Alerts", None, marks))
-    return Chart(axis, lanes)
+        marks = [Point(chart.x(each.time), each.kind, each.time, each.receiver) for each in notices]
+        chart.lanes.append(Lane("Alerts", None, marks))
+    return chart
 
 
-def _unkept(axis: Axis, marks: list[Point], count: int) -> Band | None:
+def _unkept(chart: Chart, marks: list[Point], count: int) -> Band | None:
     """A band for the repeats between the first and last few, which are not kept."""
     if not EVENTS_AT_EACH_END < len(marks) < count:
         return None
     before, after = marks[EVENTS_AT_EACH_END - 1 : EVENTS_AT_EACH_END + 1]
-    return axis.band(before.time, after.time, f"more {before.kind}")
+    return chart.band(before.time, after.time, f"more {before.kind}")

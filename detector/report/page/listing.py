@@ -5,7 +5,7 @@ from typing import NamedTuple
 import msgspec
 
 from detector.policy.finding import Diagnosis
-from detector.policy.syntax import NotJsonError, Span, locate, read_json
+from detector.policy.syntax import NotJsonError, locate, read_json
 from detector.util.text import printable
 
 
@@ -18,7 +18,7 @@ class Line(NamedTuple):
 
 def listing(document: str, diagnosis: Diagnosis | None = None) -> list[Line]:
     text = _laid_out(document)
-    start, end = _mark(text, diagnosis)
+    start, end = (diagnosis and locate(text, diagnosis.path)) or (0, 0)
     lines, offset = [], 0
     for line in text.split("\n"):
         shown = line.removesuffix("\r")
@@ -30,10 +30,6 @@ def listing(document: str, diagnosis: Diagnosis | None = None) -> list[Line]:
         lines.append(Line(before, marked or " " * ends_mark, after, ends_mark))
         offset += len(line) + 1
     return lines
-
-
-def _mark(text: str, diagnosis: Diagnosis | None) -> Span:
-    return (diagnosis and locate(text, diagnosis.path)) or Span(0, 0)
 
 
 def _laid_out(document: str) -> str:

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
-from detector.report.alert import summarize_alert
+from detector.report.alert import SentNotification, summarize_alert
 from detector.report.links import restore_command, way_back_scope
-from detector.report.page.chart import Chart, SentNotification, draw
+from detector.report.page.chart import Chart, draw
 from detector.report.page.listing import Line, listing
-from detector.report.story import Story, status_of
+from detector.report.story import Story
 from detector.report.timeline import TimelineRow
 from detector.util.text import counted
 
@@ -84,23 +84,16 @@ class AlertView:
         self.id, self.members, self.entries = alert_id, members, _rows(notices)
         self.open = [each for each in members if each.incident.is_open]
         self.accounts = len({each.incident.account for each in self.open or members})
-        self._summary = summarize_alert(each.incident for each in members)
-        self.impact = self._summary.impact if self.open or self._summary.denied else None
-        self.restore = restore_command(self._summary.members, store_option, alert_id)
+        summary = summarize_alert(each.incident for each in members)
+        self.status = summary.status
+        self.impact = summary.impact if self.open or summary.denied else None
+        self.restore = restore_command(summary.members, store_option, alert_id)
         self.scope = way_back_scope([each.incident for each in self.open]) if self.open else ""
 
     @property
-    def status(self) -> str:
-        """`Ended`, if its incidents ended in different ways."""
-        statuses = set(map(status_of, self._summary.members))
-        return "Open" if self.open else "Ended" if len(statuses) > 1 else statuses.pop()
-
-    @property
     def tone(self) -> str:
-        if self.open:
-            return self.open[0].tone
-        is_restored = all(each.resolution == "restored" for each in self._summary.members)
-        return "restored" if is_restored else "ended"
+        ended = "restored" if self.status == "Restored" else "ended"
+        return self.open[0].tone if self.open else ended
 
     @property
     def standing(self) -> str:

@@ -13,7 +13,6 @@ from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silences import describe_silence
 from detector.incidents.search import Search
-from detector.incidents.ways_back import read_ways_back
 from detector.queries.questions import Question, answer
 from detector.service.web.answers import RUNTIME, json
 from detector.store.incidents import Cursor, Matches, StoredIncident, count_matches, list_stored
@@ -39,7 +38,7 @@ class Page(NamedTuple):
 async def incidents(request: web.Request) -> web.Response:
     page = await read_page(request)
     store = request.app[RUNTIME].store
-    ways_back = await store.read(read_ways_back, [each.incident for each in page.incidents])
+    ways_back = await store.read(lookup.read_ways_back, [each.incident for each in page.incidents])
     # Diagnosing a thousand documents would hold up ingestion.
     found = await asyncio.to_thread(
         lambda: list(map(lookup.describe_stored, page.incidents, ways_back))

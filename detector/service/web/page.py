@@ -15,7 +15,6 @@ from detector.queries.questions import Question
 from detector.queries.subject_history import is_in_ledger, load_history
 from detector.recovery.way_back import WayBack
 from detector.report.links import restore_command
-from detector.report.page.chart import SentNotification
 from detector.report.page.views import AlertView, IncidentView, SilenceNote
 from detector.report.story import build_story
 from detector.service.web.answers import RUNTIME, html
@@ -78,7 +77,7 @@ async def incident(request: web.Request) -> web.Response:
 async def alert(request: web.Request) -> web.Response:
     found = await read_alert(request)
     members = await _views(request, [each.stored for each in found.members])
-    shown = AlertView(found.id, members, _notices(found.notifications), store_option(request))
+    shown = AlertView(found.id, members, found.notifications, store_option(request))
     own = {each.stored.incident.id for each in found.members}
     elsewhere = {e.id: e for each in found.members for e in each.open_now if e.id not in own}
     return await _live_page(
@@ -130,7 +129,7 @@ async def _views(
     runtime = request.app[RUNTIME]
     config, now = runtime.config, runtime.now()
     in_force = await runtime.store.read(silences_in_force, config, now)
-    notices, store = _notices(notifications), store_option(request)
+    store = store_option(request)
 
     def view(stored: StoredIncident) -> IncidentView:
         incident = stored.incident
@@ -142,7 +141,7 @@ async def _views(
         if incident.is_open and (silence := silence_of(incident, in_force)):
             # The one that matched may be a copy for one account. The first is as it was given.
             note = _note(next(each for each in in_force if each.id == silence.id))
-        return IncidentView(incident, story, now, notices, note, stored.alert)
+        return IncidentView(incident, story, now, notifications, note, stored.alert)
 
     # Diagnosing a page of documents would hold up ingestion.
     return await asyncio.to_thread(lambda: list(map(view, found)))
@@ -152,10 +151,6 @@ def _list_query(request: web.Request) -> str:
     """The list's filter, which links carry along so that the way back keeps it."""
     kept = {key: value for key in _LIST_PARAMETERS if (value := request.query.get(key))}
     return f"?{urlencode(kept)}" if kept else ""
-
-
-def _notices(notifications: Notifications) -> list[SentNotification]:
-    return [SentNotification(sent.at, receiver, sent.kind) for receiver, sent in notifications]
 
 
 def _note(silence: Silence) -> SilenceNote:
