@@ -11,17 +11,11 @@ from detector.alerting.silence_names import names_caller, names_subject
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
-from detector.store.silences import Silence, end_silence, list_silences
+from detector.store.silences import Silence, list_silences
 from detector.util.durations import format_time
-from detector.util.errors import NotFoundError
 
 RECHECK_SECONDS = 2
 """How often a silenced incident is looked at, since its silence may be ended early."""
-
-
-def expire_silence(connection: Connection, silence_id: str, clock: float) -> None:
-    if not end_silence(connection, silence_id, clock):
-        raise NotFoundError(f"no silence in force has the id {silence_id}")
 
 
 def silences_in_force(connection: Connection, config: Config, clock: float) -> list[Silence]:

@@ -9,7 +9,7 @@ import msgspec
 from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silence_request import SilenceRequest, place_silence
-from detector.alerting.silences import describe_silence, expire_silence
+from detector.alerting.silences import describe_silence
 from detector.config import Config
 from detector.incidents.resolve import (
     Resolved,
@@ -25,7 +25,7 @@ from detector.report.access import Json
 from detector.store.database import Store
 from detector.store.incidents import list_stored
 from detector.store.ledger import StoredLedger
-from detector.store.silences import list_silences
+from detector.store.silences import expire_silence, list_silences
 from detector.util.terminal import console
 
 

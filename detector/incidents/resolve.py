@@ -1,6 +1,7 @@
 """Resolving incidents by hand. A resolve is one more entry on the incident's timeline."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from sqlalchemy import Connection
@@ -31,38 +32,6 @@ class Resolved(NamedTuple):
     changes: list[Change]
 
 
-def resolve_incident(
-    connection: Connection,
-    incident_id: str,
-    by: str,
-    reason: str,
-    rulebook: Rulebook,
-    clock: float,
-    shown: Shown | None = None,
-) -> Resolved:
-    stored = require_incident(connection, incident_id)
-    if not (incident := stored.incident).is_open:
-        ended = f"incident {incident_id} is already resolved ({incident.resolution})"
-        sequels = listed([sequel.id for sequel in open_sequels(connection, [stored])[incident_id]])
-        raise ConflictError(f"{ended}; its problem is open now in {sequels}" if sequels else ended)
-    return _resolve(connection, [incident], by, reason, rulebook, clock, shown)
-
-
-def resolve_alert(
-    connection: Connection,
-    alert_id: str,
-    by: str,
-    reason: str,
-    rulebook: Rulebook,
-    clock: float,
-    shown: Shown | None = None,
-) -> Resolved:
-    still_open = [member for member, *_ in require_members(connection, alert_id) if member.is_open]
-    if not still_open:
-        raise ConflictError(f"the incidents of alert {alert_id} are already resolved")
-    return _resolve(connection, still_open, by, reason, rulebook, clock, shown)
-
-
 def require_ended(resolved: Resolved) -> None:
     """Raises ConflictError if the resolve has ended nothing."""
     if not resolved.ended:
@@ -70,16 +39,34 @@ def require_ended(resolved: Resolved) -> None:
         raise ConflictError(f"nothing was resolved, so look again: {why}")
 
 
+def _open_incident(connection: Connection, incident_id: str) -> list[Incident]:
+    stored = require_incident(connection, incident_id)
+    if not (incident := stored.incident).is_open:
+        ended = f"incident {incident_id} is already resolved ({incident.resolution})"
+        sequels = listed([sequel.id for sequel in open_sequels(connection, [stored])[incident_id]])
+        raise ConflictError(f"{ended}; its problem is open now in {sequels}" if sequels else ended)
+    return [incident]
+
+
+def _open_members(connection: Connection, alert_id: str) -> list[Incident]:
+    still_open = [member for member, *_ in require_members(connection, alert_id) if member.is_open]
+    if not still_open:
+        raise ConflictError(f"the incidents of alert {alert_id} are already resolved")
+    return still_open
+
+
 def _resolve(
+    find: Callable[[Connection, str], list[Incident]],
     connection: Connection,
-    incidents: Sequence[Incident],
+    target_id: str,
     by: str,
     reason: str,
     rulebook: Rulebook,
     clock: float,
-    shown: Shown | None,
+    shown: Shown | None = None,
 ) -> Resolved:
     """Ends the incidents that are as they were shown, or without `shown`, all of them."""
+    incidents = find(connection, target_id)
     entries = [
         _entry(incident, by, reason, clock)
         for incident in incidents
@@ -91,6 +78,10 @@ def _resolve(
     after = [changed.get(incident.id, incident) for incident in incidents]
     left_open = {incident.id: _why_open(incident, shown) for incident in after if incident.is_open}
     return Resolved([incident for incident in after if not incident.is_open], left_open, changes)
+
+
+resolve_incident = partial(_resolve, _open_incident)
+resolve_alert = partial(_resolve, _open_members)
 
 
 def _why_open(incident: Incident, shown: Shown | None) -> str:

@@ -216,7 +216,7 @@ def end_stalled_sessions(connection: Connection) -> int:
         return 0
     from detector.store import postgres
 
-    return postgres.end_stalled_sessions(connection, list(metadata.tables))
+    return len(connection.execute(postgres.END_STALLED, {"tables": [*metadata.tables]}).all())
 
 
 def _begin_on_sqlite(connection: Connection, writes: bool, patience: float) -> None:

@@ -52,6 +52,7 @@ class Delivery(NamedTuple):
     """Also tells one attempt from another."""
 
 
+_encode = msgspec.msgpack.encode
 _decode = msgspec.msgpack.Decoder(DeliveryState).decode
 
 
@@ -76,7 +77,7 @@ def mark_stale(
         not_before=not_before,
         leased_until=0,
         attempts=0,
-        told=msgspec.msgpack.encode(state or DeliveryState()),
+        told=_encode(state or DeliveryState()),
     )
     connection.execute(insert.on_conflict_do_nothing(), rows)
 
@@ -117,24 +118,22 @@ def lock_delivery(connection: Connection, delivery: Delivery) -> Delivery | None
 
 def hold_back(connection: Connection, delivery: Delivery, until: float) -> None:
     """Unlike `put_off`, leaves it pending."""
-    connection.execute(_update(delivery).values(not_before=until))
+    _update(connection, delivery, not_before=until)
 
 
 def reconsider(connection: Connection, delivery: Delivery, state: DeliveryState) -> None:
     """Corrects what the receiver is known to hold, and has it compared with the alert again."""
-    encoded = msgspec.msgpack.encode(state)
-    connection.execute(_update(delivery).values(told=encoded, wake_at=0, leased_until=0))
+    _update(connection, delivery, told=_encode(state), wake_at=0, leased_until=0)
 
 
 def put_off(connection: Connection, delivery: Delivery, wake_at: float | None) -> None:
-    connection.execute(_update(delivery).values(wake_at=wake_at, attempts=0))
+    _update(connection, delivery, wake_at=wake_at, attempts=0)
 
 
 def begin_attempt(connection: Connection, delivery: Delivery, state: DeliveryState) -> None:
     """Leases the delivery. It stays due, to be taken up again if this replica dies."""
-    encoded = msgspec.msgpack.encode(state)
     values = {"attempts": delivery.attempts + 1, "leased_until": delivery.leased_until}
-    connection.execute(_update(delivery).values(**values, told=encoded))
+    _update(connection, delivery, **values, told=_encode(state))
 
 
 def end_attempt(
@@ -145,8 +144,7 @@ def end_attempt(
         kept = state.history[:HISTORY_AT_EACH_END] + state.history[-HISTORY_AT_EACH_END:]
         state = msgspec.structs.replace(state, history=kept)
     values = {"attempts": 0, "not_before": 0} if retry_at is None else {"not_before": retry_at}
-    encoded = msgspec.msgpack.encode(state)
-    connection.execute(_update(delivery).values(**values, leased_until=0, told=encoded))
+    _update(connection, delivery, **values, leased_until=0, told=_encode(state))
 
 
 def count_pending(connection: Connection) -> dict[str, int]:
@@ -185,5 +183,5 @@ def _own(delivery: Delivery) -> tuple[sa.ColumnElement[bool], ...]:
     return deliveries.c.alert == delivery.alert, deliveries.c.receiver == delivery.receiver
 
 
-def _update(delivery: Delivery) -> sa.Update:
-    return deliveries.update().where(*_own(delivery))
+def _update(connection: Connection, delivery: Delivery, **values: object) -> None:
+    connection.execute(deliveries.update().where(*_own(delivery)).values(values))

@@ -3,17 +3,16 @@
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.store.database import upsert
-from detector.store.schema import drills
+from detector.store.schema import drills, storable
+from detector.store.upserts import BulkUpsert
+
+_KEEPING_NEWER = BulkUpsert(
+    drills, "succeeded_at = excluded.succeeded_at WHERE excluded.succeeded_at > stored.succeeded_at"
+)
 
 
 def save_success(connection: Connection, account: str, at: float) -> None:
-    insert = upsert(connection, drills).values(account=account, succeeded_at=at)
-    connection.execute(
-        insert.on_conflict_do_update(
-            index_elements=["account"], set_={"succeeded_at": at}, where=drills.c.succeeded_at < at
-        )
-    )
+    _KEEPING_NEWER.run(connection, [(storable(account), at)])
 
 
 def last_successes(connection: Connection) -> dict[str, float]:

@@ -6,23 +6,16 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.decoding.outcomes import Heartbeat
-from detector.store.database import upsert
-from detector.store.schema import heartbeats
+from detector.store.schema import heartbeats, storable
+from detector.store.upserts import BulkUpsert, overwriting
+
+_KEEPING_NEWER = BulkUpsert(heartbeats, overwriting("time") + " WHERE excluded.time > stored.time")
 
 
 def save_heartbeats(connection: Connection, heard: Iterable[Heartbeat], clock: float) -> None:
-    in_lock_order = sorted(heard, key=lambda each: (each.account, each.region, each.time))
-    newest = {(each.account, each.region): min(each.time, int(clock)) for each in in_lock_order}
-    if not newest:
-        return
-    insert = upsert(connection, heartbeats)
-    statement = insert.on_conflict_do_update(
-        index_elements=["account", "region"],
-        set_={"time": insert.excluded.time},
-        where=insert.excluded.time > heartbeats.c.time,
-    )
-    rows = [{"account": key[0], "region": key[1], "time": time} for key, time in newest.items()]
-    connection.execute(statement, rows)
+    newest_last = sorted(heard, key=lambda each: each.time)
+    rows = ((storable(e.account), storable(e.region), min(e.time, int(clock))) for e in newest_last)
+    _KEEPING_NEWER.run(connection, rows)
 
 
 def list_heartbeats(connection: Connection) -> list[Heartbeat]:

@@ -79,21 +79,9 @@ def register_shards(
     if gone := known.keys() - cursors.keys():
         connection.execute(positions.delete().where(_AMONG_SHARDS), _among(source, gone))
     unread = {"caught_up_at": 0, "is_behind": True, "is_finished": False, "has_trail_files": False}
-    rows = [
-        {
-            "source": source,
-            "shard": shard,
-            "cursor": cursor,
-            "lag": 0,
-            "advanced_at": clock,
-            "updated_at": clock,
-            **unread,
-        }
-        for shard, cursor in cursors.items()
-        if shard not in known
-    ]
-    if rows:
-        connection.execute(positions.insert(), rows)
+    if new := [{"shard": key, "cursor": at} for key, at in cursors.items() if key not in known]:
+        insert = positions.insert().values(source=source, advanced_at=clock, updated_at=clock)
+        connection.execute(insert.values(lag=0, **unread), new)
     return load_positions(connection, source)
 
 

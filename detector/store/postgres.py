@@ -28,7 +28,7 @@ _OPTIONS = {
 _FIT_ENCODINGS = ("UTF8", "SQL_ASCII")
 
 # The server's own timeout does not cover a client that stops within a pipeline or a result.
-_END_STALLED_SESSIONS = sa.text(f"""
+END_STALLED = sa.text(f"""
     SELECT pg_terminate_backend(pid) FROM pg_stat_activity AS activity
     WHERE datname = current_database() AND usename = session_user
       AND state = 'active' AND wait_event_type = 'Client'
@@ -119,10 +119,6 @@ def allow_statements(connection: sa.Connection, seconds: int) -> None:
     driver = connection.connection.driver_connection
     assert isinstance(driver, _Connection)
     driver.statement_seconds = seconds
-
-
-def end_stalled_sessions(connection: sa.Connection, tables: list[str]) -> int:
-    return len(connection.execute(_END_STALLED_SESSIONS, {"tables": tables}).all())
 
 
 def _configure(connection: _Connection) -> None:

@@ -6,6 +6,7 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.store.schema import EventText, incidents, silences
+from detector.util.errors import NotFoundError
 
 MATCHERS = ("account", "subject", "caller", "rule", "alert")
 
@@ -38,12 +39,12 @@ def list_silences(connection: Connection, in_force_at: float) -> list[Silence]:
     return [Silence(**row._asdict(), members=_members(connection, row.alert)) for row in rows]
 
 
-def end_silence(connection: Connection, silence_id: str, clock: float) -> bool:
-    """False if no such silence is in force."""
+def expire_silence(connection: Connection, silence_id: str, clock: float) -> None:
     in_force = silences.update().where(
         silences.c.id == sa.literal(silence_id, EventText), silences.c.expires_at > clock
     )
-    return connection.execute(in_force.values(expires_at=clock)).rowcount > 0
+    if not connection.execute(in_force.values(expires_at=clock)).rowcount:
+        raise NotFoundError(f"no silence in force has the id {silence_id}")
 
 
 def delete_silences(connection: Connection, expired_before: float) -> None:

@@ -13,13 +13,14 @@ from msgspec import Meta, Struct
 
 from detector.alerting import lookup
 from detector.alerting.silence_request import SilenceRequest, place_silence
-from detector.alerting.silences import describe_silence, expire_silence
+from detector.alerting.silences import describe_silence
 from detector.incidents.resolve import Resolved, require_ended, resolve_alert, resolve_incident
 from detector.policy.documents import parse_document
 from detector.service.web import api
 from detector.service.web.access import is_same
 from detector.service.web.answers import RUNTIME, html, is_for_scripts, json, read_form, see_other
 from detector.service.web.visitor import VISITOR
+from detector.store.silences import expire_silence
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert
 
