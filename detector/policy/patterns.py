@@ -70,10 +70,10 @@ def matches(pattern: str, text: str, *, cased: bool = True) -> bool:
         pattern, text = pattern.lower(), text.lower()
     if "*" not in pattern and "?" not in pattern:
         return pattern == text
-    return bool(_compiled(pattern).fullmatch(text))
+    return bool(any_pattern((pattern,)).fullmatch(text))
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)  # One managed policy can have more patterns than `re` caches.
 def any_pattern(patterns: Texts) -> re.Pattern[str]:
     """Matches what one of the patterns does, of which there must be some."""
     return re.compile("|".join(map(as_regex, patterns)), re.DOTALL)
@@ -85,12 +85,6 @@ def as_regex(pattern: str, one: str = ".") -> str:
     if not rest:
         return first
     return first + "".join(f"(?>.*?{part})" for part in rest[:-1] if part) + f".*{rest[-1]}"
-
-
-@lru_cache(maxsize=8192)
-def _compiled(pattern: str) -> re.Pattern[str]:
-    # One managed policy can have more patterns than `re` caches.
-    return re.compile(as_regex(pattern), re.DOTALL)
 
 
 @lru_cache(maxsize=16384)

@@ -56,8 +56,7 @@ class Resolver:
         return self._call(name, value[name]) if len(value) == 1 else unknown(name)
 
     def members(self, value: dict[str, Any]) -> Mapping:
-        mapping = Mapping()
-        mapping.positions = getattr(value, "positions", {})
+        mapping = Mapping(placed_like=value)
         for key, member in value.items():
             if (resolved := self.resolve(member)) is not _NO_VALUE:
                 mapping[key] = resolved

@@ -21,8 +21,8 @@ class Position(NamedTuple):
 
 
 class Mapping(dict[str, Any]):
-    def __init__(self) -> None:
-        self.positions: dict[str, Position] = {}
+    def __init__(self, placed_like: object = None) -> None:
+        self.positions: dict[str, Position] = getattr(placed_like, "positions", {})
 
 
 class Sequence(list[Any]):

@@ -73,8 +73,7 @@ def _without_resources(value: Any, address: str, report: Report) -> Any:
         name = address.rpartition("/")[2]
         report.skipped.append(f"{name}: a function's template; check `crossplane render`")
         return None
-    rest = Mapping()
-    rest.positions = getattr(value, "positions", {})
+    rest = Mapping(placed_like=value)
     for key, member in value.items():
         if key != "kubectl.kubernetes.io/last-applied-configuration":
             rest[key] = _without_resources(member, address, report)

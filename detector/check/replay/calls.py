@@ -10,8 +10,8 @@ import msgspec
 import orjson
 
 from detector.check.replay.tallies import CallCounter, Caller, Replayed, last_time
-from detector.check.review.admitted import Admissions
 from detector.check.review.outcome import HolderChange
+from detector.check.review.verdicts import Admissions
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import action_of
@@ -165,24 +165,16 @@ class Replay:
     ) -> _Counters:
         action, followed = action_of(source, name), self._followed(caller)
 
-        def counters(permission: str | None, *, is_implied: bool) -> list[CallCounter]:
-            if not permission:
-                return []
-            return [
-                CallCounter(each, caller, permission, region, is_implied=is_implied)
-                for each in followed
-            ]
-
-        def with_versioned(permission: str | None, *, is_implied: bool) -> _Counters:
-            versioned = VERSIONED_PERMISSIONS.get(permission or "")
-            return _Counters(
-                plain=counters(permission, is_implied=is_implied),
-                versioned=counters(versioned, is_implied=is_implied),
+        def counters(permission: str | None, *, is_implied: bool) -> _Counters:
+            plain, versioned = (
+                [CallCounter(e, caller, p, region, is_implied=is_implied) for e in followed if p]
+                for p in (permission, VERSIONED_PERMISSIONS.get(permission or ""))
             )
+            return _Counters(plain, versioned)
 
-        found = with_versioned(needed_permission(action), is_implied=False)
+        found = counters(needed_permission(action), is_implied=False)
         if action in COPYING_CALLS:
-            found.of_source = with_versioned("s3:GetObject", is_implied=True)
+            found.of_source = counters("s3:GetObject", is_implied=True)
         return found
 
 

@@ -3,13 +3,19 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
-from detector.check.review.admitted import Admission, Admissions
 from detector.check.review.outcome import HolderChange
-from detector.check.review.verdicts import BROKEN, ActionJudge, FrozenContext, Verdict
+from detector.check.review.verdicts import (
+    BROKEN,
+    ActionJudge,
+    Admission,
+    Admissions,
+    FrozenContext,
+    Verdict,
+)
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.subjects import subject_name
 from detector.decoding.skims import CallSkim
@@ -67,13 +73,7 @@ class Replayed:
         self.broken: defaultdict[BrokenCall, Tally] = defaultdict(Tally)
         self.unmapped: set[str] = set()
         """The calls that it made whose permissions are not known."""
-        self._judges: dict[tuple[str, bool], ActionJudge] = {}
-
-    def judge(self, action: str, *, admitting: bool = False) -> ActionJudge:
-        if (action, admitting) not in self._judges:
-            judge = ActionJudge(self.holder.before, self.holder.after, action, admitting=admitting)
-            self._judges[action, admitting] = judge
-        return self._judges[action, admitting]
+        self.judge = cache(partial(ActionJudge, holder.before, holder.after))
 
     def is_in(self, account: str | None) -> bool:
         return None in (account, self.holder.account) or account == self.holder.account
@@ -179,7 +179,7 @@ class CallCounter:
     @cached_property
     def _at_best(self) -> ActionJudge | None:
         before, best = self._of.holder.before, self._of.holder.at_best
-        return ActionJudge(before, best, self._permission, admitting=False) if best else None
+        return ActionJudge(before, best, self._permission) if best else None
 
     @cached_property
     def _doubt(self) -> Verdict | None:

@@ -32,6 +32,7 @@ _INLINE = re.compile("iam(role|user|group|inline)policy")
 _ATTACHMENT = re.compile("iam(role|user|group)?policyattachment")
 _MEMBERSHIP = re.compile("iam(usergroup|group|groupuser)membership|iamusertogroupaddition")
 _STACK_VALUE = re.compile(r"\$\{\?AWS::\w+\}")
+_LACKS_NAME = "its principal's name is not known until it is deployed, so it is not compared"
 _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 
 
@@ -55,10 +56,7 @@ def read_declared(
             reader.planned.file = file
             planned.append(reader.planned)
             if reader.lacks_name:
-                why = (
-                    "its principal's name is not known until it is deployed, so it is not compared"
-                )
-                notes.append((file, f"{each.address}: {why}"))
+                notes.append((file, f"{each.address}: {_LACKS_NAME}"))
     return planned, notes
 
 

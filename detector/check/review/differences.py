@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Set
 from typing import NamedTuple
 
-from detector.access.grants import ADMITTING
-from detector.access.holdings import BOUNDARY, Holdings
+from detector.access.holdings import Holdings
 from detector.check.review.outcome import HolderChange
 from detector.policy.evaluation import NamedPolicy
-from detector.policy.permissions import Permissions, Statements, lost_between, overlap
+from detector.policy.permissions import Statements, lost_between, overlap
 from detector.policy.statements import statements_of
 
 
@@ -33,8 +32,8 @@ def difference_of(holder: HolderChange, sensitive: Set[str]) -> Difference | Non
     narrowed: Statements = ()
     for admitting in (False, True):
         had, has = (e.permissions(admitting=admitting) for e in (holder.before, holder.after))
-        gone = _only_in(had, has)
-        gained, lost = gained + _only_in(has, had), lost + gone
+        gone = lost_between(had, has, had.statements)
+        gained, lost = gained + lost_between(has, had, has.statements), lost + gone
         narrowed += tuple(each for each in gone if overlap(has.statements, (each,)))
     unknown = sorted({each.name for each in old ^ new if is_unknown(each)})
     if not (gained or lost or unknown):
@@ -54,23 +53,9 @@ def may_lose(holder: HolderChange, difference: Difference | None) -> bool:
     return (narrows or loses or holder.is_deleted) and not holder.is_new
 
 
-def policies_of(holdings: Holdings, *, admitting: bool) -> list[NamedPolicy]:
-    """The policies that say whom it admits, or else what it may do. The boundary is not one."""
-    return [
-        policy
-        for slot, grant in holdings.grants.items()
-        if slot != BOUNDARY and (slot[0] in ADMITTING) == admitting
-        for policy in grant.policies
-    ]
-
-
 def is_unknown(policy: NamedPolicy) -> bool:
     return statements_of(policy.document or "") is None
 
 
 def _policies(holdings: Holdings) -> Iterator[NamedPolicy]:
     return (policy for grant in holdings.grants.values() for policy in grant.policies)
-
-
-def _only_in(one: Permissions, other: Permissions) -> Statements:
-    return lost_between(one, other, one.statements)

@@ -141,14 +141,8 @@ def _replaced_bare(
             "managed elsewhere."
         )
         trigger = f"replace_triggered_by = [{_local(resource.address)}.unique_id]"
-        yield Risk(
-            resource,
-            old.subject,
-            Cause.REPLACED_BARE,
-            detail,
-            fix,
-            f"lifecycle {{\n  {trigger}\n}}",
-        )
+        snippet = f"lifecycle {{\n  {trigger}\n}}"
+        yield Risk(resource, old.subject, Cause.REPLACED_BARE, detail, fix, snippet)
 
 
 def _principal(grants: Grants) -> PlannedGrant | None:

@@ -1,5 +1,6 @@
 """Whether a change breaks a request that succeeded: surely, perhaps, or not at all."""
 
+from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 from itertools import chain
@@ -7,14 +8,18 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from detector.access.grants import ADMITTING
 from detector.access.holdings import BOUNDARY, Holdings
-from detector.check.review.differences import is_unknown, policies_of
+from detector.check.review.differences import is_unknown
+from detector.check.review.model import PlannedGrant
+from detector.cloudtrail.subjects import subject_key, subject_of_arn
 from detector.policy.evaluation import Decision, NamedPolicy, Request, applies, evaluate
 from detector.policy.finding import Level
 from detector.policy.operators import is_like
 from detector.policy.patterns import Patterns, any_pattern, matches
 from detector.policy.permissions import Permissions, Statements, lost_between
 from detector.policy.resources import SECRET_SUFFIX
+from detector.policy.statements import Statement, principal_pattern, statements_of
 from detector.util.text import listed
 
 FrozenContext = tuple[tuple[str, tuple[str, ...]], ...]
@@ -33,7 +38,7 @@ _DELEGATED = Verdict("warning", "whether the caller's own policies allow it")
 
 
 class _Grants(NamedTuple):
-    """One side of a holder, at one end of the change."""
+    """Whom a holder admits, or else what it may do, at one end of the change."""
 
     known: list[NamedPolicy]
     unknown: set[NamedPolicy]
@@ -42,7 +47,8 @@ class _Grants(NamedTuple):
 
     @classmethod
     def of(cls, holdings: Holdings, *, admitting: bool) -> "_Grants":
-        policies = policies_of(holdings, admitting=admitting)
+        side = [s for s in holdings.grants if s != BOUNDARY and (s[0] in ADMITTING) == admitting]
+        policies = [policy for slot in side for policy in holdings.grants[slot].policies]
         boundary = None if admitting else holdings.grants.get(BOUNDARY)
         return cls(
             [each for each in policies if not is_unknown(each)],
@@ -60,7 +66,7 @@ class _Grants(NamedTuple):
 class ActionJudge:
     """Judges one holder's requests for one action: what it does, or else whom it admits."""
 
-    def __init__(self, before: Holdings, after: Holdings, action: str, *, admitting: bool) -> None:
+    def __init__(self, before: Holdings, after: Holdings, action: str, *, admitting: bool = False):
         self._action, self._admitting = action, admitting
         self._before, self._after = (_Grants.of(e, admitting=admitting) for e in (before, after))
         had, has = (_for_action(e.permissions, action) for e in (self._before, self._after))
@@ -106,7 +112,8 @@ class ActionJudge:
         after, before = self._after.decide(request), self._before.decide(request)
         if any(applies(each, request) for each in self._new_denies):
             # What a Deny already covered did not succeed under these grants.
-            return None if _is_denied_explicitly(before) else BROKEN
+            was_denied = any(each.is_certain and not each.allows for each in before.statements)
+            return None if was_denied else BROKEN
         if after.outcome == "allowed":
             return self._doubt_of_boundary() or self._doubt_of_trust(request)
         unknown = self._after.unknown
@@ -151,10 +158,33 @@ def _for_action(permissions: Permissions, action: str) -> Permissions:
     return Permissions(cut(permissions.statements), None if boundary is None else cut(boundary))
 
 
-def _is_denied_explicitly(decision: Decision) -> bool:
-    return any(each.is_certain and not each.allows for each in decision.statements)
-
-
 def _unknown(policies: Iterable[NamedPolicy]) -> Verdict:
     names = listed(sorted(each.name for each in policies))
     return Verdict("warning", f"a document that is not known: {names}")
+
+
+class Admission(NamedTuple):
+    grant: PlannedGrant
+    statement: Statement
+
+    def may_cover(self, request: Request) -> bool:
+        # A trust policy or a key policy says `*` for its own resource.
+        target = subject_of_arn(request.resource or "")
+        is_own = target is None or subject_key(target) == self.grant.holder.subject
+        return is_own and applies(self.statement, request) is not False
+
+
+class Admissions:
+    """The resource policies in a change that admit a caller by name, which is enough by itself."""
+
+    def __init__(self, grants: Iterable[PlannedGrant]) -> None:
+        self._by_principal: defaultdict[str, list[Admission]] = defaultdict(list)
+        for grant in (each for each in grants if each.kind in ADMITTING):
+            for statement in statements_of(grant.document or "") or ():
+                for principal in statement.principals.sides()[0] if statement.allows else ():
+                    self._by_principal[principal].append(Admission(grant, statement))
+
+    def of(self, caller: str, action: str) -> list[Admission]:
+        """Those that may admit the caller to this action on some resource."""
+        named = (*self._by_principal[principal_pattern(caller)], *self._by_principal["*"])
+        return [each for each in named if each.may_cover(Request(action, principal=caller))]
