@@ -22,11 +22,6 @@ _MARK = "detector-pause"
 _IN_GIT = "Mend the change in Git, where the lasting fix belongs."
 
 
-class Pause(NamedTuple):
-    before: list[Step]
-    after: Step
-
-
 class _Controller(NamedTuple):
     name: str
     annotation: str
@@ -56,8 +51,8 @@ _ACK = _Controller(
 )
 
 
-def pause_for(incident: Incident) -> Pause | None:
-    """The steps around a repair, if a controller made the change."""
+def pause_for(incident: Incident) -> tuple[list[Step], Step] | None:
+    """The steps before a repair and the one after it, if a controller made the change."""
     tools = {incident.latest.tool, *(loss.removal.tool for loss in incident.losses.values())}
     controller = _CROSSPLANE if "crossplane" in tools else _ACK if "ack" in tools else None
     if controller is None:
@@ -72,7 +67,7 @@ def pause_for(incident: Incident) -> Pause | None:
             f"which resource is the right one: find it, check its account, and {by_hand} "
             f"{controller.caveat}"
         )
-        return Pause([Step(choose, listing)], Step(f"{_IN_GIT} Then remove that annotation."))
+        return [Step(choose, listing)], Step(f"{_IN_GIT} Then remove that annotation.")
 
     kind = incident.subject.partition("/")[0]
     # The same for each incident of a subject, so that the alert of a relapse can unpause too.
@@ -86,10 +81,8 @@ def pause_for(incident: Incident) -> Pause | None:
         f"the {kind} in this account, {by_hand}"
     )
     unpause = f"{_IN_GIT} Then unpause. This leaves alone what was paused before, or by hand."
-    return Pause(
-        [Step(pause, _pausing(controller, incident, kind, name, mark)), Step(check, listing)],
-        Step(unpause, _unpausing(controller, mark)),
-    )
+    before = [Step(pause, _pausing(controller, incident, kind, name, mark)), Step(check, listing)]
+    return before, Step(unpause, _unpausing(controller, mark))
 
 
 def _pausing(controller: _Controller, incident: Incident, kind: str, name: str, mark: str) -> str:

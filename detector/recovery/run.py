@@ -1,7 +1,7 @@
 """The run that made a loss, and what the ledger says came before and after it."""
 
 from collections.abc import Container, Iterable, Iterator
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -45,7 +45,7 @@ class Run:
         self, ledger: Ledger, key: SubjectKey, loss: AccessLoss, subjects: Iterable[str]
     ) -> None:
         self._ledger, self._key, self._loss = ledger, key, loss
-        self._states: dict[tuple[int, str], State] = {}
+        self.state_at = cache(lambda time, subject: state_at(ledger, key, time, [subject]))
         self.subjects = self._concerned(subjects)
 
     @cached_property
@@ -116,11 +116,6 @@ class Run:
             for taken in ([each for each in self.taken if not each.row.grant.puts], self.guards)
         )
         return removed | _grants_in(self._ledger, key, self._last_intact(key)) | guards
-
-    def state_at(self, time: int, subject: str) -> State:
-        if (time, subject) not in self._states:
-            self._states[time, subject] = state_at(self._ledger, self._key, time, [subject])
-        return self._states[time, subject]
 
     def knows_all_of(self, subject: str) -> bool:
         """Whether the ledger saw the holder created, or in an IAM snapshot, before the loss."""

@@ -16,7 +16,6 @@ from detector.correlation.incident import Incident, Loss
 from detector.policy.documents import same_document
 from detector.recovery.calls import call_for
 from detector.recovery.intent import Refusals
-from detector.recovery.later_edits import with_later_edits
 from detector.recovery.plan import Change, RestoreCall, RestorePlan
 from detector.recovery.run import Run, state_at
 from detector.recovery.state import SHARED, Effect, Grant, State, by_slot
@@ -26,6 +25,7 @@ from detector.recovery.undo import (
     role_deletion,
     to_undo,
     went_with_role,
+    with_later_edits,
 )
 
 _MOST_LATER_LOSSES = 5

@@ -4,10 +4,11 @@ A policy cannot be attached again once it is deleted, nor put on a role that is 
 took with them is described as further losses, so that the rules' `restore` says how to undo each.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from msgspec.structs import replace
 
+from detector.access.edits import edited, has_label
 from detector.access.grants import GrantChange, GrantKind
 from detector.access.holder import Holder
 from detector.access.holdings import BOUNDARY, SNAPSHOT, grant_name
@@ -85,6 +86,32 @@ def guard_losses(ledger: Ledger, run: Run, guard: Taken) -> Iterator[AccessLoss]
         loss = replace(loss, narrowed=True, left=left.document)
     yield from _deleted_link(ledger, loss, run)
     yield loss
+
+
+def with_later_edits(
+    ledger: Ledger, key: SubjectKey, loss: AccessLoss, lost_at: Collection[int]
+) -> AccessLoss:
+    """The loss, with a document that keeps whom AddPermission and RemovePermission admit since.
+
+    `lost_at` are the seconds of the changes that are to be undone: this loss, and any further one.
+    """
+    if (document := loss.document) is None:
+        return loss
+    rows = [row for row in ledger.rows(key, loss.time, FOREVER) if row.grant.slot == loss.slot]
+    rewritten_at = {row.time for row in rows if row.grant.edit is None}
+    for row in rows:
+        if edit := row.grant.edit:
+            is_the_loss = row.time in lost_at and row.time not in rewritten_at
+            # A label that is added again must not displace the lost statement of that name.
+            if not (has_label(document, edit.label) if edit.adds else is_the_loss):
+                document = edited(document, [edit]) or document
+    is_only_edited = bool(rows) and rewritten_at <= set(lost_at)
+    return replace(
+        loss,
+        document=document,
+        as_of=loss.as_of if document == loss.document else None,
+        left=rows[-1].grant.document if is_only_edited else loss.left,
+    )
 
 
 def as_loss(run: Run, holder: str, grant: Grant, event: Event) -> AccessLoss:

@@ -4,7 +4,7 @@ import asyncio
 import signal
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from botocore.exceptions import ClientError, ParamValidationError
 from msgspec import Struct, to_builtins
@@ -98,6 +98,14 @@ def carry_out(
     return asyncio.run(_Execution(incidents, objection, progress).run(access))
 
 
+class _Job(NamedTuple):
+    """One incident, with the clients and the planner of its account."""
+
+    incident: ReportedIncident
+    account: Account
+    planner: Planner
+
+
 class _Planning:
     """One pass over the incidents. The calls of one account are taken one after another."""
 
@@ -117,18 +125,12 @@ class _Planning:
         await asyncio.gather(*(self._in_account(*each, access) for each in by_account.items()))
         return [step for each in (*self._steps.values(), *self._retried.values()) for step in each]
 
-    async def proceed(
-        self,
-        account: Account,
-        planner: Planner,
-        incident: ReportedIncident,
-        decisions: list[Decision],
-    ) -> None:
+    async def proceed(self, job: _Job, decisions: list[Decision]) -> None:
         """Takes calls that are wanted, safe and agreed to."""
         for each in decisions:
-            planner.made(each.call)
-            note, start = each.call.note, planner.start
-            self.report(RestoreStep(incident, each, "planned", note, True, start, decisions))
+            job.planner.made(each.call)
+            note, start = each.call.note, job.planner.start
+            self.report(RestoreStep(job.incident, each, "planned", note, True, start, decisions))
 
     def passes_over(self) -> Skip | None:
         return None
@@ -149,33 +151,30 @@ class _Planning:
                 attaches = any(call.kind is GrantKind.ATTACHMENT for call in every)
                 quotas = await live.attachment_quotas(account) if attaches else {}
                 planner = Planner(State(account_id, {}), quotas, self._objection)
-                refused = [await self._take(account, planner, each) for each in incidents]
+                jobs = [_Job(each, account, planner) for each in incidents]
+                refused = [(job, call) for job in jobs for call in await self._take(job)]
                 # What failed the test may pass now, as when a widened policy has been put back.
                 self._retried[account_id] = []
-                for incident, calls in zip(incidents, refused, strict=True):
-                    for call in calls:
-                        await self._take_call(account, planner, incident, call)
+                for job, call in refused:
+                    await self._take_call(job, call)
         except _FAILURES as error:
             for incident in incidents:
                 self._fail(incident, incident.restore.calls, error, "sts:AssumeRole")
 
-    async def _take(
-        self, account: Account, planner: Planner, incident: ReportedIncident
-    ) -> list[RestoreCall]:
+    async def _take(self, job: _Job) -> list[RestoreCall]:
         """Takes the incident's calls, and returns those that failed the test."""
-        plan = incident.restore
+        plan, planner = job.incident.restore, job.planner
         try:
             if not self.passes_over():
-                planner.learn(await live.read_holders(account, plan, planner.now.holders))
+                planner.learn(await live.read_holders(job.account, plan, planner.now.holders))
         except _FAILURES as error:
-            self._fail(incident, plan.calls, error, "reading it first")
+            self._fail(job.incident, plan.calls, error, "reading it first")
             return []
-        return [e for e in plan.calls if not await self._take_call(account, planner, incident, e)]
+        return [e for e in plan.calls if not await self._take_call(job, e)]
 
-    async def _take_call(
-        self, account: Account, planner: Planner, incident: ReportedIncident, call: RestoreCall
-    ) -> bool:
+    async def _take_call(self, job: _Job, call: RestoreCall) -> bool:
         """Returns whether the call has been dealt with. An unsafe one is left for a second try."""
+        incident, account, planner = job
         if (incident.id, call.place) in self._reported:
             return True  # It went earlier, as another call's guard.
         try:
@@ -190,7 +189,7 @@ class _Planning:
         if skip := decisions[0].skip:
             self.report(RestoreStep(incident, decisions[0], "skipped", *skip, start=planner.start))
         else:
-            await self.proceed(account, planner, incident, decisions)
+            await self.proceed(job, decisions)
         return True
 
     def _fail(
@@ -225,39 +224,31 @@ class _Execution(_Planning):
         super().report(step)
         self._progress(step)
 
-    async def proceed(
-        self,
-        account: Account,
-        planner: Planner,
-        incident: ReportedIncident,
-        decisions: list[Decision],
-    ) -> None:
+    async def proceed(self, job: _Job, decisions: list[Decision]) -> None:
         """If one call fails, the rest are not made, and what was removed for it is put back."""
         reversals: list[RestoreCall] = []
         for index, decision in enumerate(decisions):
-            if await self._make(account, planner, incident, decision):
+            if await self._make(job, decision):
                 reversal = reversal_of(decision.call)
                 reversals = [*reversals, reversal] if reversal else []
                 continue
             for call in reversals:
-                await self._make(account, planner, incident, Decision(call, planner.now))
+                await self._make(job, Decision(call, job.planner.now))
             reason = f"It needs the call for {short_name(decision.call.item)}, which failed."
             for each in decisions[index + 1 :]:
-                self.report(RestoreStep(incident, each, "skipped", reason, is_unrestored=True))
+                self.report(RestoreStep(job.incident, each, "skipped", reason, is_unrestored=True))
             return
 
-    async def _make(
-        self, account: Account, planner: Planner, incident: ReportedIncident, decision: Decision
-    ) -> bool:
+    async def _make(self, job: _Job, decision: Decision) -> bool:
         """Returns whether the call succeeded."""
-        call = decision.call
+        incident, call = job.incident, decision.call
         waits = _WAITS_FOR_IAM if incident.account in self._created_in else ()
         try:
-            await _call(account, call, waits)
+            await _call(job.account, call, waits)
         except _FAILURES as error:
             self.report(_refused(incident, decision, error))
             return False
-        planner.made(call)
+        job.planner.made(call)
         if call.creates:
             self._created_in.add(incident.account)
         self.report(RestoreStep(incident, decision, "done", call.note))
