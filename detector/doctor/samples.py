@@ -13,6 +13,7 @@ from detector.cloudtrail.call import READ_VERB
 from detector.cloudtrail.error_codes import RECORDED_DENIAL_CODES
 from detector.rules.needs import Need, ledger_needs, needs_of
 from detector.rules.schema import Rule
+from detector.util.grouping import grouped
 
 _OTHER = "Other"
 _DATA_EVENT = re.compile(r"(Object|Item|Message|Record)s?$|^(Invoke|Publish)")
@@ -60,13 +61,12 @@ class SampleCall(NamedTuple):
 
 def calls_needed(rules: Iterable[Rule]) -> dict[SampleCall, list[str]]:
     """A sample of each kind of call that the rules need, with the ids of the rules that need it."""
-    needed: dict[SampleCall, list[str]] = {}
     by_reader = {rule.id: needs_of(rule) for rule in rules}
     by_reader["the ledger"] = {*ledger_needs(), Need(write=True)}
-    for reader, needs in by_reader.items():
-        for call in dict.fromkeys(call for need in sorted(needs) for call in _calls(need)):
-            needed.setdefault(call, []).append(reader)
-    return needed
+    calls = (
+        (c, key) for key, own in by_reader.items() for need in sorted(own) for c in _calls(need)
+    )
+    return grouped(dict.fromkeys(calls))
 
 
 def _calls(need: Need) -> Iterator[SampleCall]:

@@ -23,6 +23,7 @@ from detector.store.incidents import (
 )
 from detector.store.timelines import Timeline
 from detector.util.durations import DAY
+from detector.util.grouping import grouped
 
 INCIDENTS_KEPT = 90 * DAY
 
@@ -124,9 +125,7 @@ def _match(
     """Pairs each folded incident with the stored one that began with it, else the oldest that it
     overlaps. Also returns the stored ones left over."""
     free = sorted(stored, key=_oldest_first)
-    by_start: dict[tuple[str, str, int], list[StoredIncident]] = {}
-    for row in free:
-        by_start.setdefault(_start(row.incident), []).append(row)
+    by_start = grouped((_start(row.incident), row) for row in free)
     pairs: list[tuple[Incident, StoredIncident | None]] = []
     for incident in folded:
         alike = by_start.get(_start(incident))

@@ -1,6 +1,5 @@
 """Where the problem of an ended incident goes on: in one that took its place, or in a relapse."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
 from sqlalchemy import Connection
@@ -13,6 +12,7 @@ from detector.correlation.suppression import suppresses
 from detector.report.alert import worst_first
 from detector.store.incidents import StoredIncident, find_incident, on_timelines
 from detector.store.timelines import storage_key
+from detector.util.grouping import grouped
 
 
 def open_sequels(
@@ -25,9 +25,7 @@ def open_sequels(
         if not row.incident.is_open
     }
     keys = {row.timeline for chain in chains.values() for row in chain}
-    still_open = defaultdict(list)
-    for row in on_timelines(connection, keys, FOREVER):
-        still_open[row.timeline].append(row)
+    still_open = grouped((row.timeline, row) for row in on_timelines(connection, keys, FOREVER))
     sequels = {}
     for incident_id, chain in chains.items():
         own = {

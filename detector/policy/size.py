@@ -6,6 +6,7 @@ from typing import Any
 
 from detector.policy.documents import as_list, document_size
 from detector.policy.syntax import plain_document, statements
+from detector.util.grouping import grouped
 from detector.util.text import listed
 
 INLINE_LIMITS = {"role": 10_240, "group": 5_120, "user": 2_048}
@@ -30,9 +31,7 @@ def describe_size(text: str, limit: int | None) -> str:
 def describe_savings(text: str) -> str:
     found = statements(plain_document(text))
     bodies = [{key: each[key] for key in each if key != "Sid"} for _, each in found]
-    twins: dict[str, list[str]] = {}
-    for (path, _), body in zip(found, bodies, strict=True):
-        twins.setdefault(_compact(body), []).append(path)
+    twins = grouped((_compact(body), path) for (path, _), body in zip(found, bodies, strict=True))
     repeated = [paths for paths in twins.values() if len(paths) > 1]
     notes = [f"{listed(paths)} are identical." for paths in repeated[:3]]
     merged = _merged(_merged(bodies, "Action"), "Resource")
@@ -44,10 +43,7 @@ def describe_savings(text: str) -> str:
 
 def _merged(bodies: list[dict[str, Any]], element: str) -> list[dict[str, Any]]:
     """The statements, with those that differ only in `element` made into one."""
-    groups: dict[str, list[dict[str, Any]]] = {}
-    for body in bodies:
-        rest = {**body, element: None} if element in body else body
-        groups.setdefault(_compact(rest), []).append(body)
+    groups = grouped((_compact(e | {element: None} if element in e else e), e) for e in bodies)
     merged = []
     for first, *others in groups.values():
         each_value = (value for body in (first, *others) for value in as_list(body.get(element)))

@@ -20,6 +20,7 @@ from detector.report.links import (
     way_back_scope,
 )
 from detector.report.story import ITEM_FACTS, build_story
+from detector.util.grouping import grouped
 from detector.util.text import counted, listed, printable
 
 Measure = Callable[[str], int]
@@ -203,9 +204,7 @@ def _clipped(
 
 def _by_item(texts: list[tuple[str, str]]) -> str:
     """A line for each text, after the names of the items that it is about."""
-    names = defaultdict(list)
-    for name, text in texts:
-        names[text].append(f"`{name_of(name)}`")
+    names = grouped((text, f"`{name_of(name)}`") for name, text in texts)
     lines = [f"{listed(each, 3)}: {text}" for text, each in names.items()]
     if more := sum(map(len, list(names.values())[_MOST_ITEMS:])):
         lines[_MOST_ITEMS:] = [f"And {more:,} more."]

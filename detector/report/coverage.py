@@ -12,6 +12,7 @@ from detector.rules.routes import routes_of
 from detector.rules.schema import QuotaRule, RepeatRule, ReplaceRule, Rule, consults_ledger
 from detector.rules.selection import Clause
 from detector.util.durations import format_time
+from detector.util.grouping import grouped
 from detector.util.text import listed, printable
 
 _OPENING_ROLES = (EventRole.REMOVE, EventRole.APPLY, EventRole.REFUSED, EventRole.MATCH)
@@ -53,9 +54,7 @@ def coverage_lines(stats: ReadStats, coverage: dict[str, Any]) -> Iterator[str]:
     yield f"Period:   {coverage['from']} to {coverage['to']}"
     yield f"Accounts: {_listed(coverage['accounts'])}"
     yield f"Regions:  {_listed(coverage['regions'])}"
-    by_reason: dict[str, list[str]] = {}
-    for each in coverage["unserved_rules"]:
-        by_reason.setdefault(each["reason"], []).append(each["rule"])
+    by_reason = grouped((each["reason"], each["rule"]) for each in coverage["unserved_rules"])
     if by_reason:
         yield "This input cannot serve every rule:"
     for reason, rule_ids in by_reason.items():

@@ -6,6 +6,7 @@ from detector.recovery.calls import item_name_of
 from detector.report.lost import concerned_losses, lost_at
 from detector.report.when import period, when
 from detector.util.durations import MINUTE, format_time
+from detector.util.grouping import grouped
 from detector.util.text import listed, plural, printable
 
 
@@ -32,10 +33,7 @@ def headline_of(incident: Incident, account_name: str | None, now: float | None)
 
 def items_named(incident: Incident, losses: list[Loss]) -> str:
     """Such as "inline policies `a` and `b`"."""
-    by_noun: dict[str, list[str]] = {}
-    for loss in losses:
-        noun = item_name_of(incident, loss) or ""
-        by_noun.setdefault(noun, []).append(f"`{short_name(loss.name)}`")
+    by_noun = grouped((item_name_of(incident, e) or "", f"`{short_name(e.name)}`") for e in losses)
     return listed(
         [
             f"{plural(noun) if noun and names[1:] else noun} {listed(names)}".strip()

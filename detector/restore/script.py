@@ -10,6 +10,7 @@ from detector.restore.account import Access
 from detector.restore.incidents import ReportedIncident
 from detector.restore.steps import RestoreStep
 from detector.restore.text import heading, instructions, step_lines
+from detector.util.grouping import grouped
 from detector.util.text import printable
 
 _SCRIPT_OPENING = """\
@@ -42,9 +43,7 @@ def script_lines(
     if pauses := [step for each in incidents for step in each.restore.pause]:
         yield from ("", "# First pause the controller, or it will undo this:")
         yield from map(printable, instructions(pauses, "#   "))
-    by_account: dict[str, list[RestoreStep]] = {}
-    for step in steps:
-        by_account.setdefault(step.incident.account or "", []).append(step)
+    by_account = grouped((step.incident.account or "", step) for step in steps)
     for account, own in by_account.items():
         lines = list(_commands(own))
         if is_account_id(account) and any(step.status == "planned" for step in own):

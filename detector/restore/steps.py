@@ -2,7 +2,6 @@
 
 import asyncio
 import signal
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
 
@@ -24,6 +23,7 @@ from detector.restore.account import Access, Account, entered
 from detector.restore.incidents import ReportedIncident
 from detector.sources.aws import AWS_ERRORS, advice, error_code
 from detector.sources.iam import NoAccessError
+from detector.util.grouping import grouped
 
 Status = Literal["planned", "done", "skipped", "failed"]
 
@@ -118,10 +118,7 @@ class _Planning:
 
     async def run(self, access: Access) -> list[RestoreStep]:
         """The steps, in the order of the incidents, and then those that had to wait for them."""
-        by_account: defaultdict[str | None, list[ReportedIncident]] = defaultdict(list)
-        for incident in self._incidents:
-            if incident.restore.calls:
-                by_account[incident.account].append(incident)
+        by_account = grouped((each.account, each) for each in self._incidents if each.restore.calls)
         await asyncio.gather(*(self._in_account(*each, access) for each in by_account.items()))
         return [step for each in (*self._steps.values(), *self._retried.values()) for step in each]
 

@@ -1,6 +1,5 @@
 """Queries on the saved versions of rules."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping
 
 import sqlalchemy as sa
@@ -9,6 +8,7 @@ from sqlalchemy import Connection
 from detector.store.database import upsert
 from detector.store.incidents import IS_OPEN
 from detector.store.schema import incidents, rule_versions
+from detector.util.grouping import grouped
 
 _IN_USE = sa.select(incidents.c.rule_version).where(IS_OPEN).distinct()
 
@@ -29,10 +29,7 @@ def versions_in_use(connection: Connection) -> set[str]:
     return set(connection.scalars(_IN_USE))
 
 
-def versions_by_timeline(connection: Connection, keys: Collection[bytes]) -> dict[bytes, set[str]]:
-    """The same for each of these timelines."""
+def versions_by_timeline(connection: Connection, keys: Collection[bytes]) -> dict[bytes, list[str]]:
+    """For each of these timelines, the versions under which its open incidents began."""
     query = sa.select(incidents.c.timeline, incidents.c.rule_version)
-    versions = defaultdict(set)
-    for key, version in connection.execute(query.where(IS_OPEN, incidents.c.timeline.in_(keys))):
-        versions[key].add(version)
-    return versions
+    return grouped(connection.execute(query.where(IS_OPEN, incidents.c.timeline.in_(keys))).all())

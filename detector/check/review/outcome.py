@@ -1,7 +1,7 @@
 """What every holder has before and after a change, as two states of the ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from detector.access.grants import BOOKKEEPING, GrantKind
@@ -24,6 +24,7 @@ from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.correlation.timelines import Timelines
 from detector.policy.documents import same_document
 from detector.rules.entry import Entry
+from detector.util.grouping import grouped
 
 _K = GrantKind
 # Names are compared in pairs, and among more new ones than this a likeness says little.
@@ -58,7 +59,7 @@ class Outcome:
         self.held: dict[SubjectKey, Held] = {}
         """What the ledger has said of each holder that it knows."""
         self.before = self._current(lookup)
-        self._places = _by_holder(self.before)
+        self._places = grouped((place.holder, place) for place in self.before)
         self.removed: dict[Place, PlannedResource] = {}
         """Each grant that is removed, even if only for a moment, with what removes it."""
         self.after = self._applied()
@@ -240,20 +241,13 @@ def _ledger(grants: Grants) -> Timelines:
         p: e for p, e in grants.items() if e.document or p.kind != _K.POLICY
     }
     ledger = Timelines()
-    for key, places in _by_holder(every).items():
+    for key, places in grouped((place.holder, place) for place in every).items():
         own = [every[place] for place in places if place.kind not in BOOKKEEPING]
         # What is managed elsewhere is outside the answer, so each holder counts as fully known.
         own.append(PlannedGrant(key.account, key.subject, _K.SNAPSHOT))
         entry = Entry(own[0].subject, Event("", 0, ""), grants=tuple(e.change for e in own))
         ledger.add([(key, entry)])
     return ledger
-
-
-def _by_holder(places: Iterable[Place]) -> dict[SubjectKey, list[Place]]:
-    found: dict[SubjectKey, list[Place]] = {}
-    for place in places:
-        found.setdefault(place.holder, []).append(place)
-    return found
 
 
 def _touched(resource: PlannedResource) -> set[SubjectKey]:

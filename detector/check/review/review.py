@@ -20,6 +20,7 @@ from detector.decoding.outcomes import ReadStats
 from detector.policy.authorization import SECONDARY_PERMISSIONS
 from detector.policy.finding import Cause, Diagnosis, Level
 from detector.policy.permissions import action_names
+from detector.util.grouping import grouped
 from detector.util.text import counted, listed
 
 _WHICH_ACCOUNT = Verdict("warning", "which account is meant: give --account")
@@ -137,9 +138,7 @@ def _findings(replayed: Replayed, stats: ReadStats) -> Iterator[Finding]:
 
 
 def _by_action(found: list[tuple[BrokenCall, Tally]]) -> tuple[BrokenCalls, ...]:
-    tallies: defaultdict[str, list[Tally]] = defaultdict(list)
-    for call, tally in found:
-        tallies[call.action].append(tally)
+    tallies = grouped((call.action, tally) for call, tally in found)
     return tuple(
         BrokenCalls(
             action,

@@ -9,6 +9,7 @@ from detector.check.review.model import Action, Grants, Place, PlannedGrant, Pla
 from detector.check.review.outcome import Outcome, undone_by_destroy
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.policy.finding import Cause
+from detector.util.grouping import grouped
 from detector.util.text import listed
 
 # The default quota of attachments, and the highest that it can be raised to.
@@ -27,10 +28,7 @@ class Risk(NamedTuple):
 
 
 def find_risks(outcome: Outcome) -> Iterator[Risk]:
-    declared: _Owners = defaultdict(list)
-    for each in outcome.resources:
-        for place in each.after:
-            declared[place].append(each)
+    declared = grouped((place, each) for each in outcome.resources for place in each.after)
     for each in outcome.resources:
         yield from _removed_under_another(each, declared, outcome)
         yield from _same_name(each)
