@@ -15,7 +15,8 @@ def limit_exceeded(refusal: Refusal) -> Diagnosis:
     """Diagnoses LimitExceeded from the call alone, when its message is missing or unknown."""
     action = refusal.action or ""
     if put := _INLINE_PUT.fullmatch(action):
-        return _inline(refusal, put[1].lower(), size.INLINE_LIMITS[put[1].lower()])
+        limit = size.INLINE_LIMITS[put[1].lower()]
+        return inline_too_large(refusal, {"holder": put[1], "limit": str(limit)})
     if attach := re.fullmatch(r"iam:Attach(Role|User|Group)Policy", action):
         return too_many_attached(refusal, {"holder": attach[1]})
     suspects = {
@@ -36,10 +37,7 @@ def size_of(refusal: Refusal, limit: str | None = None) -> str:
 
 
 def inline_too_large(refusal: Refusal, captured: Captured) -> Diagnosis:
-    return _inline(refusal, captured["holder"].lower(), int(captured["limit"]))
-
-
-def _inline(refusal: Refusal, holder: str, limit: int) -> Diagnosis:
+    holder, limit = captured["holder"].lower(), int(captured["limit"])
     notes = [f"All inline policies of a {holder} together may have {limit} characters."]
     if refusal.document:
         notes.append(size.describe_size(refusal.document, limit))

@@ -90,16 +90,14 @@ def _changes_at(
     before, after = (holdings_at(ledger, key, each) for each in (time - 1, time))
     own = [row for row in rows if subject_key(row.subject) == key.subject]
     changes: dict[str, AccessChange] = {}
-    for row in own:
-        change = changes.setdefault(
-            row.event.id, AccessChange(row.event, row.subject, [], [], [], [])
-        )
-        if row.grant.kind not in BOOKKEEPING:
-            change.names.append(grant_name(row.subject, row.grant))
 
     def change_by(event: Event, subject: str) -> AccessChange:
         return changes.setdefault(event.id, AccessChange(event, subject, [], [], [], []))
 
+    for row in own:
+        change = change_by(row.event, row.subject)
+        if row.grant.kind not in BOOKKEEPING:
+            change.names.append(grant_name(row.subject, row.grant))
     for loss in losses_at(ledger, key, time):
         change = change_by(loss.event, loss.via or loss.holder)
         change.lost.extend(action_names(loss.statements))

@@ -80,9 +80,7 @@ class PagerDutySettings(BaseReceiverSettings, tag="pagerduty", frozen=True, kw_o
     url: Url = "https://events.pagerduty.com/v2/enqueue"
     severities: list[Severity] = field(default_factory=lambda: ["critical"])
 
-    @property
-    def capabilities(self) -> Capabilities:
-        return Capabilities(keyed=True)
+    capabilities = Capabilities(keyed=True)
 
 
 class SlackSettings(BaseReceiverSettings, tag="slack", frozen=True, kw_only=True):
@@ -106,9 +104,7 @@ class AlertmanagerSettings(BaseReceiverSettings, tag="alertmanager", frozen=True
     urls: Annotated[list[Url], Meta(min_length=1)]
     extra_labels: dict[LabelName, Text] = {}
 
-    @property
-    def capabilities(self) -> Capabilities:
-        return Capabilities(keyed=True, repeat_every=MINUTE)
+    capabilities = Capabilities(keyed=True, repeat_every=MINUTE)
 
 
 class WebhookSettings(BaseReceiverSettings, tag="webhook", frozen=True, kw_only=True):

@@ -26,15 +26,10 @@ async def iam_in(
     account: str, own: Arn, role: str | None, external_id: str | None
 ) -> AsyncIterator[Client]:
     """An IAM client for exactly this account, since role names repeat across accounts."""
-    credentials = {}
-    reached = own.account
-    if role:
-        arn = role_arn(role, own.partition, account)
-        reached = Arn.parse(arn).account
-    if reached != account:
+    arn = role and role_arn(role, own.partition, account)
+    if (reached := Arn.parse(arn).account if arn else own.account) != account:
         raise NoAccessError(f"the credentials are for account {reached}; set `iam.role`")
-    if role:
-        credentials = await assume(arn, "cloudtrail-detector", external_id)
+    credentials = await assume(arn, "cloudtrail-detector", external_id) if arn else {}
     async with aws_client("iam", connections=1, **credentials) as iam:
         yield iam
 

@@ -9,9 +9,8 @@ from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self
 
-import orjson
-
 from detector.decoding.limits import KIB, MIB
+from detector.policy.documents import parse_document
 from detector.sources.base import Message
 
 CHUNK_BYTES = MIB
@@ -75,6 +74,7 @@ class Tail:
             raise OSError(f"{path} is not a regular file")
         self.path = path
         self._file = path.open("rb", buffering=0)
+        self._descriptor = self._file.fileno()
         self.mark = self._mark_at(0)
         self._size_seen = (-1, 0.0)
         self._waiting_since: float | None = None
@@ -89,10 +89,6 @@ class Tail:
     @property
     def has_grown(self) -> bool:
         return os.fstat(self._descriptor).st_size > self.mark.offset
-
-    @property
-    def _descriptor(self) -> int:
-        return self._file.fileno()
 
     def holds(self, mark: FilePosition) -> bool:
         """Whether this is the file that was marked, or a copy of it."""
@@ -195,7 +191,4 @@ def _is_document(head: bytes) -> bool:
 
 def _is_json(line: bytes) -> bool:
     """Whether a last line with no newline parses, and so is whole."""
-    try:
-        return isinstance(orjson.loads(line.removeprefix(_BOM)), dict | list)
-    except orjson.JSONDecodeError:
-        return False
+    return isinstance(parse_document(line.removeprefix(_BOM)), dict | list)

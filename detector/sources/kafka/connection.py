@@ -1,6 +1,8 @@
 """A consumer for the configured brokers, with TLS, SASL or MSK's IAM tokens."""
 
 import asyncio
+import logging
+import math
 import re
 import ssl
 from collections.abc import AsyncIterator, Collection
@@ -12,11 +14,15 @@ from aiokafka.abc import AbstractTokenProvider
 
 from detector.sources.settings import KafkaSettings
 from detector.sources.stopping import briefly
+from detector.util.durations import MINUTE
 from detector.util.errors import UserError
 
 Consumer = Any
 
 _MSK_REGION = re.compile(r"\.kafka(?:-serverless)?\.([a-z0-9-]+)\.amazonaws\.")
+_LOGGERS = ("aiokafka", "aiokafka.consumer.fetcher", "aiokafka.consumer.group_coordinator")
+
+_said_at: dict[tuple[str, int], float] = {}
 
 
 def connection_options(settings: KafkaSettings) -> dict[str, Any]:
@@ -97,3 +103,17 @@ class _MskTokens(AbstractTokenProvider):  # type: ignore[misc]  # aiokafka has n
     async def token(self) -> str:
         token, _expiry = await asyncio.to_thread(self._sign, self._region)
         return str(token)
+
+
+def quieten_aiokafka() -> None:
+    """Rate-limits aiokafka, which in an outage logs the same errors a hundred times a second."""
+    for name in _LOGGERS:
+        logging.getLogger(name).addFilter(_once_a_minute)
+
+
+def _once_a_minute(record: logging.LogRecord) -> bool:
+    statement = (record.pathname, record.lineno)
+    if record.created < _said_at.get(statement, -math.inf) + MINUTE:
+        return False
+    _said_at[statement] = record.created
+    return True

@@ -13,8 +13,8 @@ from detector.sources.kafka.connection import (
     connection_options,
     open_consumer,
     partitions_of,
+    quieten_aiokafka,
 )
-from detector.sources.kafka.quiet import quieten_aiokafka
 from detector.sources.kafka.reading import FETCH_WAIT_MS, PATIENCE_SECONDS, Reading
 from detector.sources.settings import KafkaSettings
 from detector.util.deadline import deadline
