@@ -1,16 +1,22 @@
 import sys
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from rich.console import Console
+from rich.text import Text
 
 from detector.cli.options import Format
 from detector.cli.output import print_json
-from detector.diagnosis.explain.findings import explain_output
+from detector.diagnosis.explain.findings import Explanation, explain_output
 from detector.queries.questions import changes_behind
-from detector.report.findings import print_explanations
+from detector.report.access import Json, lost_by_sentence
+from detector.report.text import print_diagnosis
 from detector.util.errors import UserError
 from detector.util.terminal import console
+from detector.util.text import printable
 from detector.util.textfile import STANDARD_INPUT, read_text
 
 MAX_OUTPUT_MEBIBYTES = 8
@@ -57,4 +63,20 @@ def explain(
         more = {each: {"count": found[each], "lost_by": lost_by.get(each)} for each in found}
         print_json({"findings": [each.to_json() | more[each] for each in found]})
     else:
-        print_explanations(console(), found, lost_by)
+        _print_explanations(console(), found, lost_by)
+
+
+def _print_explanations(
+    console: Console, found: Counter[Explanation], lost_by: Mapping[Explanation, Json]
+) -> None:
+    for each, count in found.items():
+        diagnosis, times = each.diagnosis, f"({count:,} times)" if count > 1 else None
+        heading = printable("  ".join(filter(None, [each.resource, each.action, times])))
+        cause = (diagnosis.cause, "bold red")
+        console.print(Text.assemble(cause, (f"  {heading}".rstrip(), "bold")))
+        change = lost_by.get(each)
+        notes = [("Change", lost_by_sentence(change))] if change else []
+        print_diagnosis(console, diagnosis, each.loss, notes)
+        console.print()
+    if not found:
+        console.print("No known error was found in this text.")

@@ -17,10 +17,7 @@ Trail = dict[str, Any]
 async def trails_in(region: str) -> list[Trail]:
     """With those of the organisation, and multi-region ones whose home is elsewhere."""
     async with aws_client("cloudtrail", region) as cloudtrail:
-        trails: list[Trail] = (await cloudtrail.describe_trails(includeShadowTrails=True))[
-            "trailList"
-        ]
-    return trails
+        return list((await cloudtrail.describe_trails(includeShadowTrails=True))["trailList"])
 
 
 async def check_trail(region: str, *, for_iam: bool) -> Result:

@@ -26,6 +26,7 @@ from detector.util.durations import DAY
 from detector.util.grouping import grouped
 
 INCIDENTS_KEPT = 90 * DAY
+_start = attrgetter("rule", "key", "started_at")
 
 
 class Change(NamedTuple):
@@ -139,10 +140,6 @@ def _match(
             free.remove(match)
             pairs[index] = (incident, match)
     return pairs, free
-
-
-def _start(incident: Incident) -> tuple[str, str, int]:
-    return incident.rule, incident.key, incident.started_at
 
 
 def _oldest_first(stored: StoredIncident) -> tuple[bool, int, int]:

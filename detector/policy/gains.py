@@ -43,7 +43,7 @@ def gains(
 def _gains(
     permissions: Permissions, others: tuple[Permissions, ...], among: Statements | None
 ) -> Statements:
-    denies = _denies(permissions)
+    denies = permissions.denies
     bounds = [()] if permissions.boundary is None else [(e,) for e in _allows(permissions.boundary)]
     regions = [
         _Region((allow, *bound), denies)
@@ -60,18 +60,13 @@ def _allows(statements: Iterable[Statement]) -> Statements:
     return tuple(each for each in statements if each.allows)
 
 
-def _denies(permissions: Permissions) -> Statements:
-    statements = (*permissions.statements, *(permissions.boundary or ()))
-    return tuple(each for each in statements if not each.allows)
-
-
 def _refused_by(permissions: Permissions, region: _Region) -> Iterator[_Region]:
     """The parts of the region that the permissions refuse, one for each way of refusing."""
     inside, outside = region
     yield _Region(inside, outside + _allows(permissions.statements))
     if permissions.boundary is not None:
         yield _Region(inside, outside + _allows(permissions.boundary))
-    for deny in _denies(permissions):
+    for deny in permissions.denies:
         if deny not in outside:
             yield _Region((*inside, deny), outside)
 

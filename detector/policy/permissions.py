@@ -27,6 +27,10 @@ class Permissions(Struct, frozen=True, cache_hash=True):
     statements: Statements = ()
     boundary: Statements | None = None
 
+    @property
+    def denies(self) -> Statements:
+        return tuple(e for e in (*self.statements, *(self.boundary or ())) if not e.allows)
+
     def has(self, permission: Statement) -> bool:
         denies, groups = _covering_actions(self, permission.actions)
         return not any(covers(each, permission) for each in denies) and all(
@@ -37,9 +41,8 @@ class Permissions(Struct, frozen=True, cache_hash=True):
 @lru_cache(maxsize=4096)
 def lost_between(before: Permissions, after: Permissions, among: Statements) -> Statements:
     """The parts of the statements `among` that `before` has and `after` lacks."""
-    earlier = {*before.statements, *(before.boundary or ())}
-    later = (*after.statements, *(after.boundary or ()))
-    new_denies = [each for each in later if not each.allows and each not in earlier]
+    earlier = set(before.denies)
+    new_denies = [each for each in after.denies if each not in earlier]
     if not new_denies and before.boundary == after.boundary:
         among = tuple(each for each in among if each not in after.statements)
     candidates = list(_split(among))

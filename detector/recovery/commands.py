@@ -31,8 +31,7 @@ _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 def command_of(call: RestoreCall) -> str:
-    service, _, operation = (call.call or "").partition(":")
-    return aws(service, operation, call.parameters, call.region)
+    return aws(call.call or "", call.parameters, call.region)
 
 
 def checked_command(decisions: Sequence[Decision], start: State) -> str:
@@ -156,9 +155,8 @@ def _has_document(read: str, document: str, *, is_parsed: bool, keeps_order: boo
 
 
 def _read(reading: Reading, region: str | None) -> str:
-    service, _, operation = reading.call.partition(":")
     query = shlex.quote(f"to_string({reading.path} || null)")
-    return f"{aws(service, operation, reading.parameters, region)} --query {query} --output text"
+    return f"{aws(reading.call, reading.parameters, region)} --query {query} --output text"
 
 
 def _cksum(data: bytes) -> str:

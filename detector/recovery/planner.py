@@ -68,9 +68,6 @@ class Planner:
         """Whether a call for the same item was made, as a guard is before its own turn."""
         return call.place in self._filled
 
-    def is_safe(self, calls: list[RestoreCall], plan: RestorePlan) -> bool:
-        return not self._excess_on_the_way(calls, plan)
-
     def decide(self, call: RestoreCall, plan: RestorePlan) -> list[Decision]:
         """The calls to make, in order and only while each succeeds; or one that is skipped."""
         wanted = as_wanted(call, self.now)
@@ -83,7 +80,7 @@ class Planner:
             calls = self._with_scaffold(self._with_guards(wanted, plan), plan)
         except NoRoomError as error:
             return [self._judged(wanted, self.now)._replace(skip=Skip(str(error)))]
-        if found := self._excess_on_the_way(calls, plan):
+        if found := self.excess_on_the_way(calls, plan):
             own = self._judged(wanted, self.now)._replace(skip=self._why_unsafe(found, call, plan))
             return [own._replace(excess=names_of([each.request for each in found]))]
         decisions = [self._judged(e, made_in(self.now, calls[:n])) for n, e in enumerate(calls)]
@@ -185,7 +182,7 @@ class Planner:
         """
         after, last = made_in(self.now, calls), calls[-1]
         # If the end fails the test too, no scaffold helps, and `decide` refuses the calls.
-        for holder in dict.fromkeys(e.holder for e in self._excess_on_the_way(calls[:-1], plan)):
+        for holder in dict.fromkeys(e.holder for e in self.excess_on_the_way(calls[:-1], plan)):
             denies = denies_of(sorted(_documents(after, holder) - _documents(self.now, holder)))
             if denies and holder.startswith(PRINCIPAL_KINDS):
                 note = "Put their Denies in one policy, as each policy needs another's first."
@@ -206,7 +203,7 @@ class Planner:
         before = [plan.baselines[each] for each in used if each < len(plan.baselines)]
         return excess(self.now, made_in(self.now, calls), subjects, before)
 
-    def _excess_on_the_way(self, calls: list[RestoreCall], plan: RestorePlan) -> list[Gain]:
+    def excess_on_the_way(self, calls: list[RestoreCall], plan: RestorePlan) -> list[Gain]:
         """Any call may fail, so the state after each must pass."""
         return [e for n in range(len(calls), 0, -1) for e in self._excess(calls[:n], plan)]
 

@@ -102,9 +102,7 @@ def _without_limits(permissions: Permissions, has: Permissions, had: Permissions
 
 
 def _denies(state: State, holder: str) -> set[Statement]:
-    has, admitted = state.permissions(holder), state.admitted(holder)
-    statements = (*has.statements, *(has.boundary or ()), *admitted.statements)
-    return {each for each in statements if not each.allows}
+    return {*state.permissions(holder).denies, *state.admitted(holder).denies}
 
 
 def _has_iam_writes(actions: Patterns) -> bool:

@@ -144,7 +144,7 @@ def _decided(
             continue
         decisions = planner.decide(call, plan)
         made = [each.call for each in decisions if not each.skip]
-        if not all(each.is_safe(made, plan) for each in others):
+        if any(each.excess_on_the_way(made, plan) for each in others):
             made, decisions = [], [Decision(call, planner.now, skip=_DEPENDS_ON_LATER)]
         yield decisions
         for each, made_call in product((planner, *others), made):

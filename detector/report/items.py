@@ -8,11 +8,10 @@ from detector.cloudtrail.subjects import short_name
 from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
 from detector.report.analysis import Failure, ItemAnalysis
-from detector.report.headline import items_named
-from detector.report.lost import lost_at
+from detector.report.lost import items_named, lost_at
 from detector.report.run_links import RunLink, run_url
-from detector.report.when import when
 from detector.report.who import who_removed
+from detector.util.durations import when
 from detector.util.text import listed, printable
 
 
@@ -21,7 +20,6 @@ class ItemStory:
     name: str
     heading: str
     """Such as "Inline policy `app`, lost 4 minutes ago (14:15 UTC)"."""
-    started_at: int
     who: str
     run_url: str | None
     refused: Event | None
@@ -48,7 +46,6 @@ def item_story(
     return ItemStory(
         name=printable(short_name(loss.name)),
         heading=printable(f"{named[0].upper()}{named[1:]}, {verb} {when(start, now)}"),
-        started_at=start,
         who=printable(who_removed(incident, [loss], refused)),
         run_url=run_url(run_links, loss.removal, incident.account),
         refused=refused,

@@ -1,4 +1,4 @@
-"""What an incident says was lost: actions, unknown documents, and who held them."""
+"""What an incident says was lost: its headline, actions, unknown documents, and who held them."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,9 @@ from detector.correlation.incident import Incident, Loss
 from detector.policy.permissions import Statements, action_names
 from detector.policy.statements import statements_of
 from detector.recovery.calls import item_name_of, noun_of
-from detector.report.when import when
-from detector.util.text import listed
+from detector.util.durations import MINUTE, format_time, period, when
+from detector.util.grouping import grouped
+from detector.util.text import listed, plural, printable
 
 _ACTIONS_NAMED = 8
 
@@ -100,3 +101,44 @@ def _unknown(incident: Incident, losses: list[Loss]) -> str:
     if all((item_name_of(incident, loss) or "").endswith(("policy", "group")) for loss in losses):
         return f"The document of {names} was never seen, so what it allowed or denied is unknown."
     return f"Not seen to come back: {names}."
+
+
+def headline_of(incident: Incident, account_name: str | None, now: float | None) -> str:
+    """Which subject, in which account, lost what and when."""
+    where, wording = _where(incident, account_name), incident.wording.headline
+    losses = concerned_losses(incident)
+    starts = [lost_at(incident, loss) for loss in losses] or [incident.started_at]
+    start = when(min(starts), now)
+    lasted = incident.resolved_at is not None and (
+        f"for {period(incident.resolved_at - incident.started_at)} "
+        f"from {format_time(incident.started_at)}"
+    )
+    if not (wording and losses) or any(each.access and each.access.narrowed for each in losses):
+        return printable(f"{incident.title}{where}, {lasted or f'starting {start}'}")
+    if incident.resolution == "manual":  # That ends the incident, and not the loss.
+        lasted = False
+    state = wording.ended if lasted else wording.open
+    state = state.replace("{items}", items_named(incident, losses))
+    if not lasted and max(starts) - min(starts) >= MINUTE:
+        state += ", the first"
+    mark = "Drill: " if incident.is_drill else ""
+    return printable(f"{mark}{incident.subject}{where} {state} {lasted or start}")
+
+
+def items_named(incident: Incident, losses: list[Loss]) -> str:
+    """Such as "inline policies `a` and `b`"."""
+    by_noun = grouped((item_name_of(incident, e) or "", f"`{short_name(e.name)}`") for e in losses)
+    return listed(
+        [
+            f"{plural(noun) if noun and names[1:] else noun} {listed(names)}".strip()
+            for noun, names in by_noun.items()
+        ]
+    )
+
+
+def _where(incident: Incident, account_name: str | None) -> str:
+    account = incident.account
+    if account_name:
+        account = f"{account_name} ({account})" if account else account_name
+    places = ", ".join(filter(None, [account and f"account {account}", incident.region]))
+    return f" in {places}" if places else ""

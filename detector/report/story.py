@@ -18,16 +18,14 @@ from detector.recovery.way_back import WayBack
 from detector.report.alert import impact_of, status_of
 from detector.report.analysis import Analysis, analyse
 from detector.report.fallback import is_stand_in, or_in_brief
-from detector.report.headline import headline_of
 from detector.report.items import ItemStory, cause_sentence, error_sentence, item_story
 from detector.report.links import console_url, resolve_mention, show_mention
-from detector.report.lost import Lost, describe_loss
+from detector.report.lost import Lost, describe_loss, headline_of, lost_at
 from detector.report.run_links import RunLink, run_url_of
 from detector.report.timeline import TimelineRow, timeline_rows
 from detector.report.trust import used_by
-from detector.report.when import period, when
 from detector.report.who import actor, tool_name, who_removed
-from detector.util.durations import format_time
+from detector.util.durations import format_time, period, when
 from detector.util.text import counted, listed, printable
 
 ITEM_FACTS = ("Who", "Error", "Cause", "Fix")
@@ -127,8 +125,8 @@ def build_story(
     analysis = analyse(incident, way_back, quoting, store or ())
     failure = analysis.failure
     diagnosis = failure.diagnosis if failure else None
-    items = [item_story(incident, each, now, run_links) for each in analysis.items]
-    items.sort(key=lambda each: each.started_at)
+    oldest_first = sorted(analysis.items, key=lambda each: lost_at(incident, each.loss))
+    items = [item_story(incident, each, now, run_links) for each in oldest_first]
     tags = [f"{key}={value}" for key, value in incident.tags.items()]
     return Story(
         status=status_of(incident),

@@ -1,4 +1,4 @@
-"""An incident as a short report for the terminal."""
+"""An incident as a short report for the terminal. Give it a console with `soft_wrap`."""
 
 import textwrap
 import time
@@ -10,8 +10,8 @@ from rich.text import Text
 from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
 from detector.recovery.way_back import WayBack
-from detector.report.headline import headline_of
 from detector.report.links import STORE_OPTIONS, restore_command
+from detector.report.lost import headline_of
 from detector.report.run_links import RunLink
 from detector.report.story import Story, build_story
 from detector.util.durations import DAY, format_time
@@ -46,11 +46,9 @@ def print_incident(
     if now is None and time.time() - incident.started_at < DAY:
         # A scan cannot say what has happened since its input ends, but can say how long ago it was.
         headline = headline_of(incident, account_name, time.time())
-    _print(console, Text.assemble((badge.upper(), style), "  ", (headline, "bold")))
-    _print(
-        console,
-        Text(printable(f"  {incident.rule}, incident {incident.id}: {incident.title}"), "dim"),
-    )
+    console.print(Text.assemble((badge.upper(), style), "  ", (headline, "bold")))
+    about = printable(f"  {incident.rule}, incident {incident.id}: {incident.title}")
+    console.print(Text(about, "dim"))
     console.print()
     run_url = None if story.items_differ else story.run_url
     _print_facts(console, story.shared_facts(), story.diagnosis, run_url)
@@ -100,16 +98,16 @@ def _print_timeline(console: Console, story: Story) -> None:
     _print_heading(console, "Timeline")
     for row in story.timeline:
         at = (f"    {format_time(row.time)}  ", "dim")
-        _print(console, Text.assemble(at, (row.text, _ROW_STYLES.get(row.kind, ""))))
+        console.print(Text.assemble(at, (row.text, _ROW_STYLES.get(row.kind, ""))))
 
 
 def _print_diffs(console: Console, story: Story) -> None:
     for heading, diff in story.diffs().items():
         _print_heading(console, heading)
         for line in diff[:_MOST_DIFF_LINES]:
-            _print(console, Text(f"    {line}", _DIFF_STYLES.get(line[:1], "")))
+            console.print(Text(f"    {line}", _DIFF_STYLES.get(line[:1], "")))
         if (more := len(diff) - _MOST_DIFF_LINES) > 0:
-            _print(console, Text(f"    ... and {more} more lines in --format json", "dim"))
+            console.print(Text(f"    ... and {more} more lines in --format json", "dim"))
 
 
 def _print_steps(
@@ -120,19 +118,19 @@ def _print_steps(
     if restore:
         hint = "" if store else f" (add {STORE_OPTIONS})"
         _print_wrapped(console, "    ", f"One command shows the plan, and asks{hint}:")
-        _print(console, Text(f"       {printable(restore)}", "cyan"))
+        console.print(Text(f"       {printable(restore)}", "cyan"))
         _print_wrapped(console, "    ", "Or by hand:")
     for number, step in enumerate(story.steps, 1):
         _print_wrapped(console, f"    {number}. ", step.text)
         if step.command:
-            _print(console, Text(f"       {step.command}", "cyan"))
+            console.print(Text(f"       {step.command}", "cyan"))
     if story.resolve_note:
         console.print()
         _print_wrapped(console, "  ", story.resolve_note)
 
 
 def _print_heading(console: Console, heading: str) -> None:
-    _print(console, Text(f"\n  {heading}", "bold"))
+    console.print(Text(f"\n  {heading}", "bold"))
 
 
 def _print_wrapped(console: Console, lead: str, text: str) -> None:
@@ -147,8 +145,4 @@ def _print_wrapped(console: Console, lead: str, text: str) -> None:
             "`".join(parts), width, break_long_words=False, break_on_hyphens=False
         )
     body = f"\n{' ' * len(lead)}".join(lines).replace("\0", " ")
-    _print(console, Text.assemble((lead, "bold"), body))
-
-
-def _print(console: Console, text: Text) -> None:
-    console.print(text, soft_wrap=True)
+    console.print(Text.assemble((lead, "bold"), body))

@@ -20,7 +20,7 @@ class Options:
     allows_risky: bool
 
     def objection(self, decision: Decision) -> str | None:
-        if _is_named(decision, self.skipped):
+        if any(matches_any(e, self.skipped) for e in (decision.call.item, decision.call.subject)):
             return "It is left out by --skip."
         if decision.risks and not self.allows_risky:
             return f"It is risky: it {listed(list(decision.risks))}. --allow-risky makes it."
@@ -90,10 +90,6 @@ def _ask(question: str) -> list[str]:
 
 def _is_yes(answer: list[str]) -> bool:
     return answer in (["y"], ["yes"])
-
-
-def _is_named(decision: Decision, globs: list[str]) -> bool:
-    return any(matches_any(each, globs) for each in (decision.call.item, decision.call.subject))
 
 
 def _identity(decision: Decision) -> bytes:

@@ -2,6 +2,7 @@
 on every replica, so take its `max`, not its `sum`."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -78,14 +79,10 @@ class Metrics:
         self.organization_reads = self._counter(
             "organization_reads", "Reads of AWS Organizations.", outcome=("ok", "failed")
         )
-        self.source_up = Gauge(
-            "detector_source_up", "1 while it is being read.", ["source"], registry=self._registry
-        )
-        self.last_event = Gauge(
-            "detector_last_event_timestamp_seconds",
-            "Time of the newest event that this process has read.",
-            ["source"],
-            registry=self._registry,
+        gauge = partial(Gauge, namespace="detector", labelnames=["source"], registry=self._registry)
+        self.source_up = gauge("source_up", "1 while it is being read.")
+        self.last_event = gauge(
+            "last_event_timestamp_seconds", "Time of the newest event that this process has read."
         )
         self.duration = Histogram(
             "detector_incident_duration_seconds",

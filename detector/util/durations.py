@@ -1,10 +1,11 @@
-"""Lengths of time as people write them: `30s`, `15m`, `1h30m`."""
+"""Times and their lengths, as people write them (`30s`, `1h30m`) and read them."""
 
 import re
 from bisect import bisect_left, bisect_right
 from datetime import UTC, datetime
 
 from detector.util.errors import UserError
+from detector.util.text import counted
 
 MINUTE = 60
 HOUR = 60 * MINUTE
@@ -62,3 +63,20 @@ def format_time(seconds: float) -> str:
 def any_between(times: list[int], start: int, end: int) -> bool:
     """Whether any of the sorted times is in the period, both ends included."""
     return bisect_left(times, start) < bisect_right(times, end)
+
+
+def period(seconds: float) -> str:
+    """Such as `4 minutes`, rounded down."""
+    for unit, length, least in (("day", DAY, 2), ("hour", HOUR, 2), ("minute", MINUTE, 1)):
+        if seconds >= least * length:
+            return counted(int(seconds // length), unit)
+    return counted(int(seconds), "second")
+
+
+def when(time: float, now: float | None) -> str:
+    """`4 minutes ago (14:15 UTC)`, which stays true on a screen; without `now`, the full time."""
+    full = format_time(time)
+    if now is None or now < time:
+        return f"at {full}"
+    day = "" if time // DAY == now // DAY else f"{full[:10]} "
+    return f"{period(now - time)} ago ({day}{full[11:16]} UTC)"

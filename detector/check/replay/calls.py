@@ -9,9 +9,8 @@ from typing import Any, TypeVar
 import msgspec
 import orjson
 
-from detector.check.replay.tallies import CallCounter, Caller, Replayed, last_time
+from detector.check.replay.tallies import Admissions, CallCounter, Caller, Replayed, last_time
 from detector.check.review.outcome import HolderChange
-from detector.check.review.verdicts import Admissions
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call, CallSignature
 from detector.cloudtrail.services import action_of

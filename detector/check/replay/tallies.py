@@ -7,22 +7,18 @@ from functools import cache, cached_property, partial
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
+from detector.access.grants import ADMITTING
+from detector.check.review.model import PlannedGrant
 from detector.check.review.outcome import HolderChange
-from detector.check.review.verdicts import (
-    BROKEN,
-    ActionJudge,
-    Admission,
-    Admissions,
-    FrozenContext,
-    Verdict,
-)
+from detector.check.review.verdicts import BROKEN, ActionJudge, FrozenContext, Verdict
 from detector.cloudtrail.arn import Arn
-from detector.cloudtrail.subjects import subject_name
+from detector.cloudtrail.subjects import subject_key, subject_name, subject_of_arn
 from detector.decoding.skims import CallSkim
 from detector.policy.catalogue import is_known_action
-from detector.policy.evaluation import Request
+from detector.policy.evaluation import Request, applies
 from detector.policy.operators import Grouper
 from detector.policy.resources import ResourceFinder
+from detector.policy.statements import Statement, principal_pattern, statements_of
 
 _MOST_EXAMPLES = 3
 _MAY_STAY = Verdict("warning", "whether the change removes the grants that it does not list")
@@ -60,6 +56,33 @@ class BrokenCall(NamedTuple):
     verdict: Verdict
     admitting: bool = False
     """It is a call to assume the role, and not one that the role made."""
+
+
+class Admission(NamedTuple):
+    grant: PlannedGrant
+    statement: Statement
+
+    def may_cover(self, request: Request) -> bool:
+        # A trust policy or a key policy says `*` for its own resource.
+        target = subject_of_arn(request.resource or "")
+        is_own = target is None or subject_key(target) == self.grant.holder.subject
+        return is_own and applies(self.statement, request) is not False
+
+
+class Admissions:
+    """The resource policies in a change that admit a caller by name, which is enough by itself."""
+
+    def __init__(self, grants: Iterable[PlannedGrant]) -> None:
+        self._by_principal: defaultdict[str, list[Admission]] = defaultdict(list)
+        for grant in (each for each in grants if each.kind in ADMITTING):
+            for statement in statements_of(grant.document or "") or ():
+                for principal in statement.principals.sides()[0] if statement.allows else ():
+                    self._by_principal[principal].append(Admission(grant, statement))
+
+    def of(self, caller: str, action: str) -> list[Admission]:
+        """Those that may admit the caller to this action on some resource."""
+        named = (*self._by_principal[principal_pattern(caller)], *self._by_principal["*"])
+        return [each for each in named if each.may_cover(Request(action, principal=caller))]
 
 
 class Replayed:

@@ -59,14 +59,11 @@ class Outcome:
         self.held: dict[SubjectKey, Held] = {}
         """What the ledger has said of each holder that it knows."""
         self.before = self._current(lookup)
-        self._places = grouped((place.holder, place) for place in self.before)
+        self.places = grouped((place.holder, place) for place in self.before)
+        """Those that each holder fills before the change."""
         self.removed: dict[Place, PlannedResource] = {}
         """Each grant that is removed, even if only for a moment, with what removes it."""
         self.after = self._applied()
-
-    def places(self, holder: SubjectKey) -> list[Place]:
-        """Those that the holder fills before the change."""
-        return self._places.get(holder, [])
 
     def links(self) -> set[SubjectKey]:
         """The policies and groups that someone has before the change."""
@@ -92,7 +89,7 @@ class Outcome:
                 best if best and best != has else None,
                 causes[key],
                 names[successors[key]] if key in successors else None,
-                is_new=Place(key, _K.EXISTENCE) in self.after and not self.places(key),
+                is_new=Place(key, _K.EXISTENCE) in self.after and not self.places[key],
                 is_deleted=is_gone and key not in successors,
             )
 
@@ -144,7 +141,7 @@ class Outcome:
         for each in self.resources:
             self.removed |= dict.fromkeys(each.removals, each)
         for place, each in list(self.removed.items()):
-            for held in self.places(place.holder) if place.kind is _K.EXISTENCE else ():
+            for held in self.places[place.holder] if place.kind is _K.EXISTENCE else ():
                 self.removed.setdefault(held, each)
         grants = {place: each for place, each in self.before.items() if place not in self.removed}
         for each in self.resources:
@@ -157,7 +154,7 @@ class Outcome:
     def _stripped(self, resource: PlannedResource, *, unsure: bool = False) -> Iterator[Place]:
         """What its exclusive lists omit; with `unsure`, only those that are not certain."""
         for each in resource.exclusive if resource.action is not Action.KEEP else ():
-            for place in () if unsure and each.is_certain else self.places(each.subject):
+            for place in () if unsure and each.is_certain else self.places[each.subject]:
                 if place.kind is each.kind and place not in each.keeps:
                     yield place
 

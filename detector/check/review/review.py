@@ -8,13 +8,13 @@ from detector.access.grants import GrantKind
 from detector.check.inputs.model import Resource
 from detector.check.inputs.report import BrokenCalls, Coverage, Finding, Report
 from detector.check.replay.calls import Replay
-from detector.check.replay.tallies import BrokenCall, Replayed, Tally
+from detector.check.replay.tallies import Admissions, BrokenCall, Replayed, Tally
 from detector.check.review.declared import read_declared
 from detector.check.review.differences import difference_of, may_lose
 from detector.check.review.model import Lookup, PlannedResource
 from detector.check.review.outcome import HolderChange, Outcome
 from detector.check.review.risks import find_risks
-from detector.check.review.verdicts import Admissions, Verdict
+from detector.check.review.verdicts import Verdict
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.decoding.outcomes import ReadStats
 from detector.policy.authorization import SECONDARY_PERMISSIONS

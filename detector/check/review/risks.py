@@ -123,7 +123,7 @@ def _replaced_bare(
     # What only the deletion removes, no other resource meant to.
     left = [
         place
-        for place in outcome.places(old.holder)
+        for place in outcome.places[old.holder]
         if outcome.removed.get(place) is resource
         if place.kind not in BOOKKEEPING and place not in resource.before
         if place._replace(holder=new.holder) not in outcome.after
@@ -195,7 +195,7 @@ def _past_quota(outcome: Outcome) -> Iterator[Risk]:
             if place.kind is GrantKind.ATTACHMENT and place not in outcome.before:
                 added[place.holder][place] = resource
     for holder, new in added.items():
-        old = [place for place in outcome.places(holder) if place.kind is GrantKind.ATTACHMENT]
+        old = [place for place in outcome.places[holder] if place.kind is GrantKind.ATTACHMENT]
         quotas = _ATTACHMENT_QUOTAS[holder.subject.partition("/")[0]]
         quota = next((each for each in quotas if each >= len(old)), None)
         kept = [place for place in old if place in outcome.after]

@@ -1,6 +1,5 @@
 """Whether a change breaks a request that succeeded: surely, perhaps, or not at all."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from functools import partial
 from itertools import chain
@@ -11,15 +10,12 @@ from msgspec.structs import replace
 from detector.access.grants import ADMITTING
 from detector.access.holdings import BOUNDARY, Holdings
 from detector.check.review.differences import is_unknown
-from detector.check.review.model import PlannedGrant
-from detector.cloudtrail.subjects import subject_key, subject_of_arn
 from detector.policy.evaluation import Decision, NamedPolicy, Request, applies, evaluate
 from detector.policy.finding import Level
 from detector.policy.operators import is_like
 from detector.policy.patterns import Patterns, any_pattern, matches
 from detector.policy.permissions import Permissions, Statements, lost_between
 from detector.policy.resources import SECRET_SUFFIX
-from detector.policy.statements import Statement, principal_pattern, statements_of
 from detector.util.text import listed
 
 FrozenContext = tuple[tuple[str, tuple[str, ...]], ...]
@@ -161,30 +157,3 @@ def _for_action(permissions: Permissions, action: str) -> Permissions:
 def _unknown(policies: Iterable[NamedPolicy]) -> Verdict:
     names = listed(sorted(each.name for each in policies))
     return Verdict("warning", f"a document that is not known: {names}")
-
-
-class Admission(NamedTuple):
-    grant: PlannedGrant
-    statement: Statement
-
-    def may_cover(self, request: Request) -> bool:
-        # A trust policy or a key policy says `*` for its own resource.
-        target = subject_of_arn(request.resource or "")
-        is_own = target is None or subject_key(target) == self.grant.holder.subject
-        return is_own and applies(self.statement, request) is not False
-
-
-class Admissions:
-    """The resource policies in a change that admit a caller by name, which is enough by itself."""
-
-    def __init__(self, grants: Iterable[PlannedGrant]) -> None:
-        self._by_principal: defaultdict[str, list[Admission]] = defaultdict(list)
-        for grant in (each for each in grants if each.kind in ADMITTING):
-            for statement in statements_of(grant.document or "") or ():
-                for principal in statement.principals.sides()[0] if statement.allows else ():
-                    self._by_principal[principal].append(Admission(grant, statement))
-
-    def of(self, caller: str, action: str) -> list[Admission]:
-        """Those that may admit the caller to this action on some resource."""
-        named = (*self._by_principal[principal_pattern(caller)], *self._by_principal["*"])
-        return [each for each in named if each.may_cover(Request(action, principal=caller))]

@@ -19,13 +19,12 @@ from detector.config import Config, is_loopback
 from detector.service.web.answers import (
     OPEN_PATHS,
     RUNTIME,
-    VISITOR,
-    Visitor,
     html,
     is_for_scripts,
     read_form,
     refuse,
 )
+from detector.service.web.visitor import VISITOR, Visitor
 from detector.store.sessions import find_session
 from detector.util.text import printable
 

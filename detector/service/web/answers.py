@@ -3,13 +3,14 @@
 import asyncio
 import re
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import Any
 
 import orjson
 from aiohttp import web
 
 from detector.report.page.render import CONTENT_SECURITY_POLICY, render
 from detector.service.runtime import Runtime
+from detector.service.web.visitor import VISITOR, Visitor
 from detector.util.errors import UserError
 
 RUNTIME = web.AppKey("runtime", Runtime)
@@ -28,24 +29,6 @@ _DESTINATION = re.compile(
     r"((incidents|alerts)/[0-9a-z]+|silences|history(/(?!\.|%2[eE])[\w%+=,.@:~-]+)*)?(\?[!-~]*)?",
     re.ASCII,
 )
-
-
-class Visitor(NamedTuple):
-    """Who made a request, as far as the guard could tell."""
-
-    has_token: bool = False
-    has_session: bool = False
-    form_token: str | None = None
-    """Only with `write_token`: what this visitor's forms carry, and another site cannot know."""
-    user: str = ""
-    """The name that the sign-on proxy gave."""
-
-    @property
-    def may_act(self) -> bool:
-        return self.form_token is not None
-
-
-VISITOR = web.RequestKey("visitor", Visitor)
 
 
 def is_for_scripts(request: web.Request) -> bool:

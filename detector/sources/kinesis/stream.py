@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from detector.cloudtrail.arn import Arn
 from detector.sources.aws import CALL_SECONDS, Client, aws_client, calling
@@ -14,12 +14,6 @@ CALLS_AT_ONCE = 16
 RECORDS_PER_CALL = 1000
 
 _AT_TIME = "time:"
-
-
-class Layout(NamedTuple):
-    shards: list[str]
-    """Each id with the stream's creation time, since a recreated stream uses the same ids."""
-    retention: float
 
 
 def shard_id(shard: str) -> str:
@@ -37,7 +31,8 @@ class Stream:
         self._by_arn = {"StreamARN": name} if name.startswith("arn:") else {}
         self._named = self._by_arn or {"StreamName": name}
 
-    async def layout(self) -> Layout:
+    async def layout(self) -> tuple[list[str], float]:
+        """The shards and the retention. An id has the creation time, as a new stream reuses ids."""
         async with calling(f"stream {self.name}", "kinesis:DescribeStreamSummary"):
             described = await self._client.describe_stream_summary(**self._named)
         summary = described["StreamDescriptionSummary"]
@@ -50,7 +45,7 @@ class Stream:
                 page = await self._client.list_shards(**request)
             shards += [f"{shard['ShardId']}@{created}" for shard in page["Shards"]]
             if not page.get("NextToken"):
-                return Layout(shards, summary["RetentionPeriodHours"] * HOUR)
+                return shards, summary["RetentionPeriodHours"] * HOUR
             request = {"NextToken": page["NextToken"]}
 
     async def iterator(self, shard: str, cursor: str | None) -> str | None:
