@@ -10,15 +10,8 @@ from detector.policy.finding import Diagnosis
 from detector.policy.secrets import Quoting
 from detector.receivers.base import AlertIncident, Notification
 from detector.recovery.shell import Step
+from detector.report import links
 from detector.report.alert import status_of, summarize_alert
-from detector.report.links import (
-    STORE_OPTIONS,
-    list_mention,
-    restore_command,
-    show_mention,
-    way_back_mark,
-    way_back_scope,
-)
 from detector.report.story import ITEM_FACTS, build_story
 from detector.util.grouping import grouped
 from detector.util.text import counted, listed, printable
@@ -65,13 +58,13 @@ class AlertContent:
             run_links=notification.run_links,
             store=self.store,
         )
-        self.show_command = show_mention(lead.incident.id, self.store)
-        self._list_command = list_mention(alert_id, self.store)
+        self.show_command = links.show_mention(lead.incident.id, self.store)
+        self._list_command = links.list_mention(alert_id, self.store)
         self.url = f"{base}/alerts/{alert_id}" if base else lead.url
         """The alert's page. Unlike an incident's, it stays true when a relapse joins the alert."""
         other = lead.incident.replaced_by
         self._replacement_url = f"{base}/incidents/{other}" if base and other else None
-        self.restore_command = restore_command(
+        self.restore_command = links.restore_command(
             self.summary.members,
             self.store,
             alert_id if self.is_group else None,
@@ -115,8 +108,8 @@ class AlertContent:
         if self.restore_command is None:
             return None
         elsewhere = self._unrouted and f", and {self._unrouted:,} routed elsewhere"
-        scope = way_back_scope([each.incident for each in self.open]) + (elsewhere or "")
-        hints = "" if self.store else f" Add {STORE_OPTIONS}."
+        scope = links.way_back_scope([each.incident for each in self.open]) + (elsewhere or "")
+        hints = "" if self.store else f" Add {links.STORE_OPTIONS}."
         if len({each.incident.account for each in self.open}) > 1:
             hints += " Add --role NAME, a role that you can assume in each account."
         return Step(
@@ -166,14 +159,14 @@ class AlertContent:
         return lines
 
     def links(self) -> dict[str, str]:
-        links = {
+        urls = {
             "Alert page": self.url if self.url != self.lead.url else None,
             "Incident page": self.lead.url,
             "The incident that took its place": self._replacement_url,
             "Pipeline run": self.story.run_url,
             "AWS console": self.story.console_url,
         }
-        return {text: url for text, url in links.items() if url and size(url) <= _LONGEST_LINK}
+        return {text: url for text, url in urls.items() if url and size(url) <= _LONGEST_LINK}
 
     def _by_state_and_account(self) -> dict[str, list[str]]:
         groups = defaultdict(list)
@@ -181,7 +174,7 @@ class AlertContent:
             heading = f"{status_of(each.incident)} in {account_of(each)}"
             heading += f", {name_of(each.incident.region)}" if each.incident.region else ""
             other = each.incident.replaced_by
-            mark = f"now incident {other}" if other else way_back_mark(each.incident)
+            mark = f"now incident {other}" if other else links.way_back_mark(each.incident)
             groups[heading].append(name_of(each.incident.subject) + (f" ({mark})" if mark else ""))
         return groups
 

@@ -1,4 +1,4 @@
-"""An incident as a short report for the terminal. Give it a console with `soft_wrap`."""
+"""An incident as a short report for the terminal."""
 
 import textwrap
 import time
@@ -46,9 +46,9 @@ def print_incident(
     if now is None and time.time() - incident.started_at < DAY:
         # A scan cannot say what has happened since its input ends, but can say how long ago it was.
         headline = headline_of(incident, account_name, time.time())
-    console.print(Text.assemble((badge.upper(), style), "  ", (headline, "bold")))
+    _print(console, Text.assemble((badge.upper(), style), "  ", (headline, "bold")))
     about = printable(f"  {incident.rule}, incident {incident.id}: {incident.title}")
-    console.print(Text(about, "dim"))
+    _print(console, Text(about, "dim"))
     console.print()
     run_url = None if story.items_differ else story.run_url
     _print_facts(console, story.shared_facts(), story.diagnosis, run_url)
@@ -98,16 +98,16 @@ def _print_timeline(console: Console, story: Story) -> None:
     _print_heading(console, "Timeline")
     for row in story.timeline:
         at = (f"    {format_time(row.time)}  ", "dim")
-        console.print(Text.assemble(at, (row.text, _ROW_STYLES.get(row.kind, ""))))
+        _print(console, Text.assemble(at, (row.text, _ROW_STYLES.get(row.kind, ""))))
 
 
 def _print_diffs(console: Console, story: Story) -> None:
     for heading, diff in story.diffs().items():
         _print_heading(console, heading)
         for line in diff[:_MOST_DIFF_LINES]:
-            console.print(Text(f"    {line}", _DIFF_STYLES.get(line[:1], "")))
+            _print(console, Text(f"    {line}", _DIFF_STYLES.get(line[:1], "")))
         if (more := len(diff) - _MOST_DIFF_LINES) > 0:
-            console.print(Text(f"    ... and {more} more lines in --format json", "dim"))
+            _print(console, Text(f"    ... and {more} more lines in --format json", "dim"))
 
 
 def _print_steps(
@@ -118,19 +118,19 @@ def _print_steps(
     if restore:
         hint = "" if store else f" (add {STORE_OPTIONS})"
         _print_wrapped(console, "    ", f"One command shows the plan, and asks{hint}:")
-        console.print(Text(f"       {printable(restore)}", "cyan"))
+        _print(console, Text(f"       {printable(restore)}", "cyan"))
         _print_wrapped(console, "    ", "Or by hand:")
     for number, step in enumerate(story.steps, 1):
         _print_wrapped(console, f"    {number}. ", step.text)
         if step.command:
-            console.print(Text(f"       {step.command}", "cyan"))
+            _print(console, Text(f"       {step.command}", "cyan"))
     if story.resolve_note:
         console.print()
         _print_wrapped(console, "  ", story.resolve_note)
 
 
 def _print_heading(console: Console, heading: str) -> None:
-    console.print(Text(f"\n  {heading}", "bold"))
+    _print(console, Text(f"\n  {heading}", "bold"))
 
 
 def _print_wrapped(console: Console, lead: str, text: str) -> None:
@@ -145,4 +145,8 @@ def _print_wrapped(console: Console, lead: str, text: str) -> None:
             "`".join(parts), width, break_long_words=False, break_on_hyphens=False
         )
     body = f"\n{' ' * len(lead)}".join(lines).replace("\0", " ")
-    console.print(Text.assemble((lead, "bold"), body))
+    _print(console, Text.assemble((lead, "bold"), body))
+
+
+def _print(console: Console, text: Text) -> None:
+    console.print(text, soft_wrap=True)

@@ -14,7 +14,7 @@ from detector.report.story import build_story
 from detector.report.text import print_incident
 from detector.report.trust import trusted_by
 from detector.report.view import describe
-from detector.report.when import when
+from detector.util.durations import when
 from tests.correlation.folding import call_of, denied_put, only, timelines_of
 from tests.support import iam
 from tests.support.command import detector

@@ -61,7 +61,7 @@ async def report(request: web.Request) -> web.Response:
     runtime, found = request.app[RUNTIME], await read_incident(request)
     option = ["--url", url] if (url := request.query.get("url")) else store_option(request)
     text = io.StringIO()
-    console = Console(file=text, force_terminal=False, soft_wrap=True)
+    console = Console(file=text, force_terminal=False)
     await asyncio.to_thread(
         lookup.print_stored, console, runtime.config, found, option, runtime.now()
     )
