@@ -9,7 +9,7 @@ import msgspec
 from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silence_request import SilenceRequest, place_silence
-from detector.alerting.silences import describe_silence, expire_silence
+from detector.alerting.silences import describe_silence
 from detector.config import Config
 from detector.incidents.resolve import (
     Resolved,
@@ -20,13 +20,12 @@ from detector.incidents.resolve import (
 )
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.search import Search
-from detector.incidents.ways_back import read_ways_back
 from detector.queries.questions import Question, answer
 from detector.report.access import Json
 from detector.store.database import Store
 from detector.store.incidents import list_stored
 from detector.store.ledger import StoredLedger
-from detector.store.silences import list_silences
+from detector.store.silences import expire_silence, list_silences
 from detector.util.terminal import console
 
 
@@ -52,7 +51,7 @@ class StoreClient:
         if brief:
             described = list(map(lookup.describe_briefly, found))
         else:
-            ways_back = self._store.query(read_ways_back, [each.incident for each in found])
+            ways_back = self._store.query(lookup.read_ways_back, [e.incident for e in found])
             described = list(map(lookup.describe_stored, found, ways_back))
         return {"incidents": described, "account_names": self._config.directory.names}
 

@@ -10,10 +10,10 @@ from detector.policy.finding import Diagnosis
 from detector.policy.secrets import Quoting
 from detector.receivers.base import AlertIncident, Notification
 from detector.recovery.shell import Step
-from detector.report.alert import summarize_alert
-from detector.report.links import restore_command, way_back_mark, way_back_scope
-from detector.report.mentions import STORE_OPTIONS, list_mention, show_mention
-from detector.report.story import ITEM_FACTS, build_story, status_of
+from detector.report import links
+from detector.report.alert import status_of, summarize_alert
+from detector.report.story import ITEM_FACTS, build_story
+from detector.util.grouping import grouped
 from detector.util.text import counted, listed, printable
 
 Measure = Callable[[str], int]
@@ -58,24 +58,18 @@ class AlertContent:
             run_links=notification.run_links,
             store=self.store,
         )
-        self.show_command = show_mention(lead.incident.id, self.store)
-        self._list_command = list_mention(alert_id, self.store)
+        self.show_command = links.show_mention(lead.incident.id, self.store)
+        self._list_command = links.list_mention(alert_id, self.store)
         self.url = f"{base}/alerts/{alert_id}" if base else lead.url
         """The alert's page. Unlike an incident's, it stays true when a relapse joins the alert."""
         other = lead.incident.replaced_by
         self._replacement_url = f"{base}/incidents/{other}" if base and other else None
-        self.restore_command = restore_command(
+        self.restore_command = links.restore_command(
             self.summary.members,
             self.store,
             alert_id if self.is_group else None,
         )
         self._unrouted = notification.unrouted
-
-    @property
-    def status(self) -> str:
-        """The status of the whole alert: "Ended" if its incidents ended in different ways."""
-        alike = len({each.incident.resolution for each in self.members}) == 1
-        return self.story.status if self.open or alike else "Ended"
 
     def headline(self, limit: int, measure: Measure = size) -> str:
         """The first line, cut to `limit` without losing the count of other incidents."""
@@ -87,7 +81,8 @@ class AlertContent:
             others = f", and {len(concerned) - 1:,} more like it{where}"
         if self.is_group and self.open and self.summary.denied:
             others += f"; {counted(self.summary.denied, 'call')} denied"
-        first = self.story.headline if self.open else f"{self.status}: {self.story.headline}"
+        first = self.story.headline
+        first = first if self.open else f"{self.summary.status}: {first}"
         return clip(first, limit - measure(others), measure) + others
 
     def facts(self, each: int = _LONGEST_FACT, measure: Measure = size) -> dict[str, str]:
@@ -113,8 +108,8 @@ class AlertContent:
         if self.restore_command is None:
             return None
         elsewhere = self._unrouted and f", and {self._unrouted:,} routed elsewhere"
-        scope = way_back_scope([each.incident for each in self.open]) + (elsewhere or "")
-        hints = "" if self.store else f" Add {STORE_OPTIONS}."
+        scope = links.way_back_scope([each.incident for each in self.open]) + (elsewhere or "")
+        hints = "" if self.store else f" Add {links.STORE_OPTIONS}."
         if len({each.incident.account for each in self.open}) > 1:
             hints += " Add --role NAME, a role that you can assume in each account."
         return Step(
@@ -164,14 +159,14 @@ class AlertContent:
         return lines
 
     def links(self) -> dict[str, str]:
-        links = {
+        urls = {
             "Alert page": self.url if self.url != self.lead.url else None,
             "Incident page": self.lead.url,
             "The incident that took its place": self._replacement_url,
             "Pipeline run": self.story.run_url,
             "AWS console": self.story.console_url,
         }
-        return {text: url for text, url in links.items() if url and size(url) <= _LONGEST_LINK}
+        return {text: url for text, url in urls.items() if url and size(url) <= _LONGEST_LINK}
 
     def _by_state_and_account(self) -> dict[str, list[str]]:
         groups = defaultdict(list)
@@ -179,7 +174,7 @@ class AlertContent:
             heading = f"{status_of(each.incident)} in {account_of(each)}"
             heading += f", {name_of(each.incident.region)}" if each.incident.region else ""
             other = each.incident.replaced_by
-            mark = f"now incident {other}" if other else way_back_mark(each.incident)
+            mark = f"now incident {other}" if other else links.way_back_mark(each.incident)
             groups[heading].append(name_of(each.incident.subject) + (f" ({mark})" if mark else ""))
         return groups
 
@@ -202,9 +197,7 @@ def _clipped(
 
 def _by_item(texts: list[tuple[str, str]]) -> str:
     """A line for each text, after the names of the items that it is about."""
-    names = defaultdict(list)
-    for name, text in texts:
-        names[text].append(f"`{name_of(name)}`")
+    names = grouped((text, f"`{name_of(name)}`") for name, text in texts)
     lines = [f"{listed(each, 3)}: {text}" for text, each in names.items()]
     if more := sum(map(len, list(names.values())[_MOST_ITEMS:])):
         lines[_MOST_ITEMS:] = [f"And {more:,} more."]

@@ -10,9 +10,8 @@ from rich.text import Text
 from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
 from detector.recovery.way_back import WayBack
-from detector.report.headline import headline_of
-from detector.report.links import restore_command
-from detector.report.mentions import STORE_OPTIONS
+from detector.report.links import STORE_OPTIONS, restore_command
+from detector.report.lost import headline_of
 from detector.report.run_links import RunLink
 from detector.report.story import Story, build_story
 from detector.util.durations import DAY, format_time
@@ -48,10 +47,8 @@ def print_incident(
         # A scan cannot say what has happened since its input ends, but can say how long ago it was.
         headline = headline_of(incident, account_name, time.time())
     _print(console, Text.assemble((badge.upper(), style), "  ", (headline, "bold")))
-    _print(
-        console,
-        Text(printable(f"  {incident.rule}, incident {incident.id}: {incident.title}"), "dim"),
-    )
+    about = printable(f"  {incident.rule}, incident {incident.id}: {incident.title}")
+    _print(console, Text(about, "dim"))
     console.print()
     run_url = None if story.items_differ else story.run_url
     _print_facts(console, story.shared_facts(), story.diagnosis, run_url)
@@ -68,6 +65,23 @@ def print_incident(
 
 def print_field(console: Console, label: str, text: str) -> None:
     _print_wrapped(console, f"  {label}".ljust(_LABEL_WIDTH), printable(text))
+
+
+def print_diagnosis(
+    console: Console, diagnosis: Diagnosis, danger: str | None, evidence: list[tuple[str, str]]
+) -> None:
+    """`evidence` has more labelled lines, which follow the cause."""
+    fields = [
+        ("Danger", danger),
+        ("Where", diagnosis.path),
+        ("Cause", diagnosis.detail),
+        *evidence,
+        *(("Suspect", suspect) for suspect in diagnosis.suspects),
+        ("Fix", diagnosis.fix),
+    ]
+    for label, text in fields:
+        if text:
+            print_field(console, label, text)
 
 
 def _print_facts(

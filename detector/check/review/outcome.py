@@ -1,7 +1,7 @@
 """What every holder has before and after a change, as two states of the ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from detector.access.grants import BOOKKEEPING, GrantKind
@@ -24,6 +24,7 @@ from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.correlation.timelines import Timelines
 from detector.policy.documents import same_document
 from detector.rules.entry import Entry
+from detector.util.grouping import grouped
 
 _K = GrantKind
 # Names are compared in pairs, and among more new ones than this a likeness says little.
@@ -58,14 +59,11 @@ class Outcome:
         self.held: dict[SubjectKey, Held] = {}
         """What the ledger has said of each holder that it knows."""
         self.before = self._current(lookup)
-        self._places = _by_holder(self.before)
+        self.places = grouped((place.holder, place) for place in self.before)
+        """Those that each holder fills before the change."""
         self.removed: dict[Place, PlannedResource] = {}
         """Each grant that is removed, even if only for a moment, with what removes it."""
         self.after = self._applied()
-
-    def places(self, holder: SubjectKey) -> list[Place]:
-        """Those that the holder fills before the change."""
-        return self._places.get(holder, [])
 
     def links(self) -> set[SubjectKey]:
         """The policies and groups that someone has before the change."""
@@ -91,7 +89,7 @@ class Outcome:
                 best if best and best != has else None,
                 causes[key],
                 names[successors[key]] if key in successors else None,
-                is_new=Place(key, _K.EXISTENCE) in self.after and not self.places(key),
+                is_new=Place(key, _K.EXISTENCE) in self.after and not self.places[key],
                 is_deleted=is_gone and key not in successors,
             )
 
@@ -143,7 +141,7 @@ class Outcome:
         for each in self.resources:
             self.removed |= dict.fromkeys(each.removals, each)
         for place, each in list(self.removed.items()):
-            for held in self.places(place.holder) if place.kind is _K.EXISTENCE else ():
+            for held in self.places[place.holder] if place.kind is _K.EXISTENCE else ():
                 self.removed.setdefault(held, each)
         grants = {place: each for place, each in self.before.items() if place not in self.removed}
         for each in self.resources:
@@ -156,7 +154,7 @@ class Outcome:
     def _stripped(self, resource: PlannedResource, *, unsure: bool = False) -> Iterator[Place]:
         """What its exclusive lists omit; with `unsure`, only those that are not certain."""
         for each in resource.exclusive if resource.action is not Action.KEEP else ():
-            for place in () if unsure and each.is_certain else self.places(each.subject):
+            for place in () if unsure and each.is_certain else self.places[each.subject]:
                 if place.kind is each.kind and place not in each.keeps:
                     yield place
 
@@ -240,20 +238,13 @@ def _ledger(grants: Grants) -> Timelines:
         p: e for p, e in grants.items() if e.document or p.kind != _K.POLICY
     }
     ledger = Timelines()
-    for key, places in _by_holder(every).items():
+    for key, places in grouped((place.holder, place) for place in every).items():
         own = [every[place] for place in places if place.kind not in BOOKKEEPING]
         # What is managed elsewhere is outside the answer, so each holder counts as fully known.
         own.append(PlannedGrant(key.account, key.subject, _K.SNAPSHOT))
         entry = Entry(own[0].subject, Event("", 0, ""), grants=tuple(e.change for e in own))
         ledger.add([(key, entry)])
     return ledger
-
-
-def _by_holder(places: Iterable[Place]) -> dict[SubjectKey, list[Place]]:
-    found: dict[SubjectKey, list[Place]] = {}
-    for place in places:
-        found.setdefault(place.holder, []).append(place)
-    return found
 
 
 def _touched(resource: PlannedResource) -> set[SubjectKey]:

@@ -8,8 +8,7 @@ from detector.access.grants import GrantKind
 from detector.check.inputs.model import Resource
 from detector.check.inputs.report import BrokenCalls, Coverage, Finding, Report
 from detector.check.replay.calls import Replay
-from detector.check.replay.tallies import BrokenCall, Replayed, Tally
-from detector.check.review.admitted import Admissions
+from detector.check.replay.tallies import Admissions, BrokenCall, Replayed, Tally
 from detector.check.review.declared import read_declared
 from detector.check.review.differences import difference_of, may_lose
 from detector.check.review.model import Lookup, PlannedResource
@@ -21,6 +20,7 @@ from detector.decoding.outcomes import ReadStats
 from detector.policy.authorization import SECONDARY_PERMISSIONS
 from detector.policy.finding import Cause, Diagnosis, Level
 from detector.policy.permissions import action_names
+from detector.util.grouping import grouped
 from detector.util.text import counted, listed
 
 _WHICH_ACCOUNT = Verdict("warning", "which account is meant: give --account")
@@ -138,9 +138,7 @@ def _findings(replayed: Replayed, stats: ReadStats) -> Iterator[Finding]:
 
 
 def _by_action(found: list[tuple[BrokenCall, Tally]]) -> tuple[BrokenCalls, ...]:
-    tallies: defaultdict[str, list[Tally]] = defaultdict(list)
-    for call, tally in found:
-        tallies[call.action].append(tally)
+    tallies = grouped((call.action, tally) for call, tally in found)
     return tuple(
         BrokenCalls(
             action,

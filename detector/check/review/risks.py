@@ -9,6 +9,7 @@ from detector.check.review.model import Action, Grants, Place, PlannedGrant, Pla
 from detector.check.review.outcome import Outcome, undone_by_destroy
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.policy.finding import Cause
+from detector.util.grouping import grouped
 from detector.util.text import listed
 
 # The default quota of attachments, and the highest that it can be raised to.
@@ -27,10 +28,7 @@ class Risk(NamedTuple):
 
 
 def find_risks(outcome: Outcome) -> Iterator[Risk]:
-    declared: _Owners = defaultdict(list)
-    for each in outcome.resources:
-        for place in each.after:
-            declared[place].append(each)
+    declared = grouped((place, each) for each in outcome.resources for place in each.after)
     for each in outcome.resources:
         yield from _removed_under_another(each, declared, outcome)
         yield from _same_name(each)
@@ -125,7 +123,7 @@ def _replaced_bare(
     # What only the deletion removes, no other resource meant to.
     left = [
         place
-        for place in outcome.places(old.holder)
+        for place in outcome.places[old.holder]
         if outcome.removed.get(place) is resource
         if place.kind not in BOOKKEEPING and place not in resource.before
         if place._replace(holder=new.holder) not in outcome.after
@@ -141,14 +139,8 @@ def _replaced_bare(
             "managed elsewhere."
         )
         trigger = f"replace_triggered_by = [{_local(resource.address)}.unique_id]"
-        yield Risk(
-            resource,
-            old.subject,
-            Cause.REPLACED_BARE,
-            detail,
-            fix,
-            f"lifecycle {{\n  {trigger}\n}}",
-        )
+        snippet = f"lifecycle {{\n  {trigger}\n}}"
+        yield Risk(resource, old.subject, Cause.REPLACED_BARE, detail, fix, snippet)
 
 
 def _principal(grants: Grants) -> PlannedGrant | None:
@@ -203,7 +195,7 @@ def _past_quota(outcome: Outcome) -> Iterator[Risk]:
             if place.kind is GrantKind.ATTACHMENT and place not in outcome.before:
                 added[place.holder][place] = resource
     for holder, new in added.items():
-        old = [place for place in outcome.places(holder) if place.kind is GrantKind.ATTACHMENT]
+        old = [place for place in outcome.places[holder] if place.kind is GrantKind.ATTACHMENT]
         quotas = _ATTACHMENT_QUOTAS[holder.subject.partition("/")[0]]
         quota = next((each for each in quotas if each >= len(old)), None)
         kept = [place for place in old if place in outcome.after]

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from detector.access.grants import ADMITTING
 from detector.access.holdings import BOUNDARY, Holdings
-from detector.check.review.differences import is_unknown, policies_of
+from detector.check.review.differences import is_unknown
 from detector.policy.evaluation import Decision, NamedPolicy, Request, applies, evaluate
 from detector.policy.finding import Level
 from detector.policy.operators import is_like
@@ -33,7 +34,7 @@ _DELEGATED = Verdict("warning", "whether the caller's own policies allow it")
 
 
 class _Grants(NamedTuple):
-    """One side of a holder, at one end of the change."""
+    """Whom a holder admits, or else what it may do, at one end of the change."""
 
     known: list[NamedPolicy]
     unknown: set[NamedPolicy]
@@ -42,7 +43,8 @@ class _Grants(NamedTuple):
 
     @classmethod
     def of(cls, holdings: Holdings, *, admitting: bool) -> "_Grants":
-        policies = policies_of(holdings, admitting=admitting)
+        side = [s for s in holdings.grants if s != BOUNDARY and (s[0] in ADMITTING) == admitting]
+        policies = [policy for slot in side for policy in holdings.grants[slot].policies]
         boundary = None if admitting else holdings.grants.get(BOUNDARY)
         return cls(
             [each for each in policies if not is_unknown(each)],
@@ -60,7 +62,7 @@ class _Grants(NamedTuple):
 class ActionJudge:
     """Judges one holder's requests for one action: what it does, or else whom it admits."""
 
-    def __init__(self, before: Holdings, after: Holdings, action: str, *, admitting: bool) -> None:
+    def __init__(self, before: Holdings, after: Holdings, action: str, *, admitting: bool = False):
         self._action, self._admitting = action, admitting
         self._before, self._after = (_Grants.of(e, admitting=admitting) for e in (before, after))
         had, has = (_for_action(e.permissions, action) for e in (self._before, self._after))
@@ -106,7 +108,8 @@ class ActionJudge:
         after, before = self._after.decide(request), self._before.decide(request)
         if any(applies(each, request) for each in self._new_denies):
             # What a Deny already covered did not succeed under these grants.
-            return None if _is_denied_explicitly(before) else BROKEN
+            was_denied = any(each.is_certain and not each.allows for each in before.statements)
+            return None if was_denied else BROKEN
         if after.outcome == "allowed":
             return self._doubt_of_boundary() or self._doubt_of_trust(request)
         unknown = self._after.unknown
@@ -149,10 +152,6 @@ def _for_action(permissions: Permissions, action: str) -> Permissions:
 
     boundary = permissions.boundary
     return Permissions(cut(permissions.statements), None if boundary is None else cut(boundary))
-
-
-def _is_denied_explicitly(decision: Decision) -> bool:
-    return any(each.is_certain and not each.allows for each in decision.statements)
 
 
 def _unknown(policies: Iterable[NamedPolicy]) -> Verdict:
