@@ -29,7 +29,6 @@ from detector.usage.history import CallHistory
 from detector.usage.minutes import start_of_minute
 
 FOREVER = 2**53
-_NOTES = (GrantKind.TAG, GrantKind.NAMED_BY)
 EXISTENCE: Slot = (GrantKind.EXISTENCE, "")
 # In a rollout, `tenant-1` is similar to every other tenant.
 _MOST_SIMILAR = 5
@@ -87,9 +86,9 @@ class History:
         return self._slots[index]
 
     def between(self, start: int, end: int) -> Iterator[tuple[int, list[LedgerRow]]]:
-        """Each second with changes, both ends included. A tag or note changes no access."""
+        """Each second with changes, both ends included. A tag changes no access, so it is none."""
         for index in range(bisect_left(self._times, start), bisect_right(self._times, end)):
-            if rows := [row for row in self._rows[index] if row.grant.kind not in _NOTES]:
+            if rows := [row for row in self._rows[index] if row.grant.kind is not GrantKind.TAG]:
                 yield self._times[index], rows
 
     def _after(self, index: int) -> dict[Slot, LedgerRow]:

@@ -16,6 +16,7 @@ from detector.access.grants import (
 )
 from detector.access.holdings import BOUNDARY, Grant, Holdings, grant_name, holdings_at, link_of
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
+from detector.access.named import holders_naming
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.policy.permissions import Statements, lost_between
@@ -170,19 +171,16 @@ def losses_at(ledger: Ledger, key: SubjectKey, time: int) -> list[AccessLoss]:
 def _namings_lost(ledger: Ledger, key: SubjectKey, rows: list[LedgerRow]) -> Iterator[AccessLoss]:
     """For a role that is created again, a loss for each holder whose policy named the old one."""
     for created in (row for row in rows if row.is_creation):
-        before = ledger.slots(key, created.time - 1)
-        if (latest := before.get(EXISTENCE)) and latest.is_deletion:
-            before = ledger.slots(key, latest.time - 1)
-        elif not any(row.is_deletion for row in rows):
-            return
-        for note in (row.grant for row in before.values() if row.grant.kind is GrantKind.NAMED_BY):
+        earlier = (ledger.slots(key, created.time - 1).get(EXISTENCE), *rows)
+        is_again = any(row and row.is_deletion for row in earlier)
+        for holder in holders_naming(ledger, key, created.time) if is_again else ():
             yield AccessLoss(
                 holder=created.subject,
                 event=created.event,
-                kind=note.kind,
-                name=f"its place in the policy of {note.name}",
+                kind=GrantKind.NAMED_BY,
+                name=f"its place in the policy of {holder.subject}",
                 unknown=True,
-                left=note.document,
+                left=str(holder),
             )
 
 

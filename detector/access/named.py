@@ -2,7 +2,7 @@
 
 AWS saves a role that a policy names as that role's unique id. So a role that is deleted and created
 again is a new principal, which a trust policy, resource policy or access entry saved before then no
-longer admits. Each such grant leaves a note on the role, so that its recreation finds them.
+longer admits. Each such grant leaves a note, by which the role's recreation finds it.
 """
 
 from collections.abc import Iterator
@@ -18,13 +18,13 @@ _MOST_NAMED = 50
 def notes_on_roles(key: SubjectKey, grant: GrantChange) -> Iterator[tuple[SubjectKey, GrantChange]]:
     """The note for each role that the holder's grant names."""
     for role in _roles_named(grant):
-        yield role, GrantChange(GrantKind.NAMED_BY, True, key.subject, str(key))
+        yield _notes_key(role), GrantChange(GrantKind.NAMED_BY, True, str(key), str(key))
 
 
-def naming_holder(note: str | None) -> SubjectKey:
-    """The holder whose grant left a note with this document."""
-    account, subject, *region = (note or " ").split(" ")
-    return SubjectKey(account or None, subject, *region[:1])
+def holders_naming(ledger: Ledger, role: SubjectKey, time: int) -> list[SubjectKey]:
+    """The holders whose grants have named the role, at any time before this one."""
+    notes = {row.grant.name for row in ledger.rows(_notes_key(role), 0, time - 1)}
+    return list(map(SubjectKey.parse, sorted(notes)))
 
 
 def names_old_role(
@@ -33,6 +33,10 @@ def names_old_role(
     """Whether a grant of the holder names the role, and was last saved before its creation."""
     rows = ledger.slots(holder, time).values()
     return any(row.time < created_at and role in _roles_named(row.grant) for row in rows)
+
+
+def _notes_key(role: SubjectKey) -> SubjectKey:
+    return role._replace(subject=f"naming/{role.subject}")
 
 
 def _roles_named(grant: GrantChange) -> list[SubjectKey]:

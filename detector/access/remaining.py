@@ -15,10 +15,10 @@ from detector.access.losses import (
     change_times,
     next_change,
 )
-from detector.access.named import names_old_role, naming_holder
+from detector.access.named import names_old_role
 from detector.access.successors import fate_of, late_successors, tried_successors
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import subject_key
+from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.policy.permissions import lacking
 from detector.util.durations import DAY, HOUR, MINUTE
 
@@ -37,7 +37,7 @@ def remaining(holder: Holder, loss: AccessLoss, time: int) -> AccessLoss:
     if fate.is_torn_down:
         return _nothing(loss)
     if loss.kind is GrantKind.NAMED_BY:
-        naming = naming_holder(loss.left)
+        naming = SubjectKey.parse(loss.left or "")
         is_stale = names_old_role(holder.ledger, naming, holder.key, loss.time, time)
         return loss if is_stale else _nothing(loss)
     latest = holder.existence(time) if loss.there_from else None
@@ -113,7 +113,7 @@ def next_relevant_change(holder: Holder, loss: AccessLoss, time: int) -> int:
     if name := _one_lacking(holder, loss, time):
         watched.append((holder.other(name), loss.time - holder.successor_within))
     if loss.kind is GrantKind.NAMED_BY:
-        times.append(next_change(holder.ledger, naming_holder(loss.left), time))
+        times.append(next_change(holder.ledger, SubjectKey.parse(loss.left or ""), time))
     if loss.deletes_policy:
         times += [row.time for row in holder.holders(time, FOREVER) if row.time > time]
     for subject, since in watched:

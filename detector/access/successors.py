@@ -7,13 +7,15 @@ name it must be of the same run, and must not be known to be for other work.
 
 from typing import NamedTuple
 
-from detector.access.grants import GrantKind
 from detector.access.holder import Holder
 from detector.access.ledger import EXISTENCE, LedgerRow
 from detector.access.names import is_numbered, searches, sibling_in
 from detector.cloudtrail.event import Event
 from detector.policy.statements import Statement, intended_statements
 from detector.util.durations import HOUR, MINUTE
+
+# A run gives a new role its policies within this time.
+_EQUIPPED_WITHIN = 5 * MINUTE
 
 
 class Fate(NamedTuple):
@@ -72,9 +74,9 @@ def _is_for_other_work(holder: Holder, role: Holder, deletion: Event, time: int)
     """Whether the role has known or refused policies, and none names an action of the old role."""
     if role == holder:
         return False
-    until = min(time, deletion.time + HOUR)
+    until = min(time, deletion.time + _EQUIPPED_WITHIN)
     refused = holder.ledger.aimed_at(role.key, deletion.time - HOUR, until)
-    documents = [call.attempt.document for call in refused if call.attempt.kind is GrantKind.INLINE]
+    documents = [call.attempt.document for call in refused if not call.creates]
     new, old = (
         role.holdings(until),
         [holder.holdings(deletion.time - ago) for ago in (HOUR, MINUTE, 1)],

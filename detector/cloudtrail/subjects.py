@@ -111,5 +111,11 @@ class SubjectKey(NamedTuple):
     def of(account: str | None, subject: str, region: str | None = None) -> "SubjectKey":
         return SubjectKey(account, subject_key(subject), None if is_global(subject) else region)
 
+    @staticmethod
+    def parse(text: str) -> "SubjectKey":
+        """The key that `str` gave this text for."""
+        account, subject, *region = text.split(" ")
+        return SubjectKey(account or None, subject, *region[:1])
+
     def __str__(self) -> str:
         return f"{self.account or ''} {self.subject}" + (f" {self.region}" if self.region else "")

@@ -53,7 +53,7 @@ def suppresses(other: Incident, incident: Incident, rules: Rules) -> bool:
 def _is_doubt_about(incident: Incident, other: Incident, rules: Rules) -> bool:
     """Whether a weak sign's incident is about the calls or the change of a firm sign's."""
     own, theirs = (rules[each.rule] for each in (incident, other))
-    is_weak = [consults_ledger(rule) and sign_of(rule).is_weak for rule in (own, theirs)]
+    is_weak = [sign_of(rule).is_weak for rule in (own, theirs) if consults_ledger(rule)]
     is_shared = incident.calls.keys() & other.calls.keys() or {*incident.causes[:1]} & {
         *other.causes
     }

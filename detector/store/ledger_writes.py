@@ -11,9 +11,10 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from detector.access.attempt_log import AttemptedCall
-from detector.access.grants import EDITABLE, Slot
+from detector.access.grants import EDITABLE, GrantKind, Slot
 from detector.access.holdings import link_of
 from detector.access.ledger import FOREVER, LedgerRow
+from detector.cloudtrail.subjects import SubjectKey
 from detector.rules.entry import EntriesByTimeline, Entry
 from detector.store.schema import attempts, documents, incidents, ledger, storable, watches
 from detector.store.timelines import digest_of, event_key, storage_key
@@ -52,6 +53,8 @@ def record_grants(connection: Connection, entries: EntriesByTimeline, clock: flo
             for row in rows:
                 subject, event, grant = row
                 link, is_deletion = grant.puts and link_of(key, grant), row.is_deletion
+                if grant.kind is GrantKind.NAMED_BY:
+                    link = SubjectKey.parse(grant.name)
                 # Later edits start from what the removal of a queue's or topic's policy left.
                 stays = grant.puts or is_deletion or grant.kind in EDITABLE
                 if text := grant.document:
@@ -128,6 +131,15 @@ def delete_old_grants(connection: Connection, before: float, margin: int) -> Non
         ledger.delete().where(
             ledger.c.holder.in_(sa.select(last.c.holder).where(*deleted)), with_holder
         )
+    )
+    # Only a note of a naming has both a link and a document. It goes with the holder that left it.
+    is_note = (
+        ledger.c.link.is_not(None),
+        ledger.c.document.is_not(None),
+        ledger.c.stored_at < before,
+    )
+    connection.execute(
+        ledger.delete().where(*is_note, ~sa.exists().where(last.c.holder == ledger.c.link))
     )
     in_use = sa.exists().where(ledger.c.document == documents.c.digest)
     connection.execute(documents.delete().where(documents.c.stored_at < before, ~in_use))

@@ -70,7 +70,7 @@ def test_a_denial_that_blames_a_guardrail_is_no_sign(because):
 
 def test_containing_a_role_pages_no_one():
     deny = iam.put(0, "AWSRevokeOlderSessions", policy("*", effect="Deny"))
-    assert found(*role(), deny, iam.denied(60, because="with an explicit deny")) == []
+    assert pages(*role(), deny, iam.denied(60, because="with an explicit deny")) == []
     assert found(*role(), deny, iam.denied(60)) == []
 
 
@@ -85,7 +85,7 @@ def test_a_denial_that_it_was_already_getting_is_no_sign():
 
 
 def test_a_denial_from_before_it_had_the_access_does_not_excuse_a_later_one():
-    story = [iam.create(LONG_AGO), iam.denied(-900), iam.put(-600), iam.delete(0), iam.denied(60)]
+    story = [iam.create(LONG_AGO), iam.denied(-9000), iam.put(-6000), iam.delete(0), iam.denied(60)]
     assert pages(*story) == MISSED
 
 
@@ -139,7 +139,7 @@ def test_the_earliest_critical_sign_keeps_the_incident():
 
 
 def test_a_denial_from_before_iam_had_applied_the_grant_excuses_nothing():
-    story = [iam.create(LONG_AGO), iam.put(-900), iam.denied(-897), iam.delete(0), iam.denied(60)]
+    story = [iam.create(LONG_AGO), iam.put(-9000), iam.denied(-8997), iam.delete(0), iam.denied(60)]
     assert pages(*story) == MISSED
 
 

@@ -11,7 +11,7 @@ from detector.queries.ledger import held_at
 from detector.recovery.way_back import WayBack
 from detector.store.ledger import StoredLedger
 from detector.util.durations import DAY
-from tests.access.stories import FAILS, found
+from tests.access.stories import FAILS, found, pages
 from tests.correlation.folding import call_of, only, timelines_of
 from tests.incidents.test_pure_function import batches, listed
 from tests.support import iam
@@ -157,7 +157,7 @@ def test_a_document_that_was_never_seen_stays_unknown(it):
     assert offered(*edits, *it.broken()) is None
     earlier = [it.put(LONG_AGO, bank=BANK), it.call(-9000, it.deletion)]
     assert offered(*earlier, *edits, *it.broken()) is None
-    assert found(*edits, it.denied(-700, BANK)) == []
+    assert pages(*edits, it.denied(-700, BANK)) == []
 
 
 @pytest.mark.parametrize("name", ["AddPermission", "RemovePermission"])
