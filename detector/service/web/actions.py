@@ -60,9 +60,10 @@ async def resolve_all(request: web.Request) -> web.Response:
     return json(described | lookup.describe_resolved(resolved))
 
 
-@routes.post("/{what:incidents|alerts}/{id}/resolve")
+@routes.post("/incidents/{id}/resolve")
+@routes.post("/alerts/{id}/resolve")
 async def resolve_by_form(request: web.Request) -> web.Response:
-    is_alert = request.match_info["what"] == "alerts"
+    is_alert = request.path.startswith("/alerts/")
     resolved = await _resolve(request, resolve_alert if is_alert else resolve_incident)
     if not resolved.left_open:
         return await _back(request)
