@@ -16,6 +16,8 @@ from tests.support.records import ACCOUNT, lines, loss, put, record, seconds_unt
 from tests.support.servers import eventually
 from tests.support.shared import SHARED, needs_shared
 
+pytestmark = pytest.mark.slow
+
 CORPUS = {
     "s3-trail/invictus": (2900, 0),
     "s3-trail/flaws-org-layout": (185, 0),

@@ -31,6 +31,8 @@ from tests.decoding.shapes import (
     zipped,
 )
 
+pytestmark = pytest.mark.slow
+
 RULES = load_rules()
 SELECTOR = Selector(RULES.values())
 LINES = [dumps(each) for each in STORY]
