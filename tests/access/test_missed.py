@@ -71,7 +71,7 @@ def test_a_denial_that_blames_a_guardrail_is_no_sign(because):
 def test_containing_a_role_pages_no_one():
     deny = iam.put(0, "AWSRevokeOlderSessions", policy("*", effect="Deny"))
     assert pages(*role(), deny, iam.denied(60, because="with an explicit deny")) == []
-    assert found(*role(), deny, iam.denied(60)) == []
+    assert pages(*role(), deny, iam.denied(60)) == []
 
 
 def test_a_boundary_is_blamed_if_it_is_what_changed():
