@@ -113,6 +113,8 @@ def changes_by(call: Call, row: ChangeCall) -> Iterator[tuple[SubjectKey, tuple[
         )
         if policy_id and puts:
             yield control_policy_key(policy_id), puts
+        if row.gives:  # A policy that is not yet attached binds no one.
+            return
         order = ("accountId", "targetId", "sourceParentId", "destinationParentId")
         named = [*filter(None, (policy_id, *(text_at(call.parameters, key) for key in order)))]
     name = " ".join(list(dict.fromkeys(named))[:_MOST_NAMES]) or "-"

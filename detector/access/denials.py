@@ -146,7 +146,9 @@ def _read_message(message: str) -> tuple[str | None, str | None, str | None, boo
     """The permission, resource and user named, and what is blamed: a guardrail, which, a Deny."""
     action, user, lowered = _ACTION.search(message), _USER.search(message), message.lower()
     kind = next((kind for words, kind in _BLAMED.items() if words in lowered), "")
-    blames = any(map(lowered.__contains__, _GUARDRAILS)), kind, "explicit deny" in lowered
+    # Some services say "due to an explicit deny" of an SCP that only fails to allow the call.
+    is_explicit = ("with an explicit deny" if kind == "scp" else "explicit deny") in lowered
+    blames = any(map(lowered.__contains__, _GUARDRAILS)), kind, is_explicit
     return action and action[1], resource_in_message(message), user and user[1], *blames
 
 

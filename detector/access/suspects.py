@@ -17,7 +17,7 @@ from detector.access.denials import DeniedCall
 from detector.access.grants import ADMITTING, BOOKKEEPING, GrantKind, Slot
 from detector.access.holdings import BOUNDARY, Grant, grant_name, holdings_at, link_of
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
-from detector.access.losses import SNAPSHOT_ACTION, cause_of, change_times
+from detector.access.losses import SNAPSHOT_ACTION, cause_of, change_times, next_change
 from detector.access.missed import is_allowed
 from detector.access.named import names_old_role
 from detector.cloudtrail.arn import Arn
@@ -132,6 +132,12 @@ class CallChanges:
                 presumed = presumed or Mend(time + PRESUMED_MENDED_AFTER, event, is_presumed=True)
         return presumed
 
+    def next_change(self) -> int:
+        """The time of the first change after the denial that may touch the call, or FOREVER."""
+        after = self._denied.event.time
+        times = [next_change(self._ledger, side.key, after) for side in self.sides]
+        return min([*times, *(row.time for row in self._other_changes(after + 1, min(times)))])
+
     def _later_changes(self, after: int) -> Iterator[tuple[int, Event, _Side | None]]:
         """The changes after a time that bear on the call."""
         for side in self.sides:
@@ -140,7 +146,9 @@ class CallChanges:
                 before, seen = seen, self._bearing(side, time)
                 if seen != before:
                     yield time, rows[-1].event, side
-        yield from ((row.time, row.event, None) for row in self._other_changes(after + 1, FOREVER))
+        for row in self._other_changes(after + 1, FOREVER):
+            if not (self._denial.is_explicit and row.event.action.endswith(":AttachPolicy")):
+                yield row.time, row.event, None
 
     def _bearing(self, side: _Side, time: int) -> set[object]:
         """The statements that may apply to the call, and the grants whose documents are unknown."""
@@ -352,8 +360,11 @@ class CallChanges:
         kind = _CONTROL_POLICIES.get(new.get("type") or "", "" if new.get("type") else None)
         if kind not in (None, self._denial.blames):
             return None
-        before = None if event.action.endswith("AttachPolicy") else old.get("content")
-        after = None if event.action.endswith("DetachPolicy") else new.get("content")
+        attaches, detaches = map(event.action.endswith, ("AttachPolicy", "DetachPolicy"))
+        if detaches and self._denial.is_explicit:
+            return None
+        before = None if attaches else old.get("content")
+        after = None if detaches else new.get("content")
         context = {"aws:requestedregion": [self._denied.event.region or ""]}
         request = dataclasses.replace(self._denial.request, context=context)
         had, has = (

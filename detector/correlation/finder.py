@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from detector.access.denials import Denial, DeniedCall
 from detector.access.grants import BOOKKEEPING, GrantKind, Slot
 from detector.access.holder import Holder
+from detector.access.holdings import link_of, policy_document
 from detector.access.ledger import FOREVER, LedgerRow
 from detector.access.links import is_same_slot
 from detector.access.losses import AccessLoss, change_times, only_adds
@@ -25,7 +26,7 @@ from detector.policy.documents import document_size
 from detector.rules.loading import builtin_rules
 from detector.rules.schema import LedgerRule, Rule, consults_ledger
 from detector.usage.calls import REMEMBERED_FOR
-from detector.util.durations import any_between
+from detector.util.durations import HOUR, any_between
 
 # A role with grants that come and go all day has any number of losses that fit a denial.
 _MOST_BLAMED = 10
@@ -230,7 +231,16 @@ class Finder:
         if grant.kind in BOOKKEEPING:  # A role that is created again is a new principal.
             return row.is_creation and self.holder.existence(row.time - 1) is not None
         old = self.holder.slots(row.time - 1).get(grant.slot)
-        return old is not None and old.grant != grant
+        return old.grant != grant if old else self._may_add_deny(row)
+
+    def _may_add_deny(self, row: LedgerRow) -> bool:
+        """Whether a new grant has a Deny, on a holder that is old enough to be in use."""
+        created = self.holder.existence(row.time)
+        if created and created.time > row.time - HOUR:
+            return False
+        link = link_of(self._key, row.grant)
+        document = policy_document(self._ledger, link, row.time) if link else row.grant.document
+        return "Deny" in (document or "")
 
     def _recent(self, denial: Denial, time: int) -> list[AccessLoss]:
         """The newest losses within reach that may explain the denial."""

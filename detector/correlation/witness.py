@@ -20,7 +20,6 @@ from detector.access.links import gives_none_back, unaimed_counterparts
 from detector.access.losses import AccessLoss, change_times
 from detector.access.remaining import is_back, next_relevant_change
 from detector.access.successors import Fate, fate_of, is_rollback, likely_successors
-from detector.access.suspects import Mend
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.correlation.denial_case import DenialCase
@@ -28,8 +27,8 @@ from detector.correlation.episode import Episode
 from detector.correlation.evidence import Blame, Denials, Evidence, Finding, Granted
 from detector.correlation.finder import Finder
 from detector.correlation.fold import Rules, State, step
-from detector.correlation.incident import Impact, call_key
-from detector.correlation.mending import mend_of
+from detector.correlation.incident import Impact, Incident, call_key
+from detector.correlation.mending import Mends
 from detector.correlation.signs import sign_of
 from detector.correlation.subject import Subject
 from detector.rules.entry import Entry, denials_among
@@ -69,8 +68,7 @@ class Witness:
         self._last_event_at = self._times[-1] if seconds else checkpoint
         self._checks: dict[tuple[str, str, int], int] = {}
         """When to look again at each open loss, by its rule, name and time."""
-        self._mends: dict[str, tuple[int, Mend | None]] = {}
-        """By rule, how many calls its incident had, and the mend that they were to have."""
+        self._mends = Mends(subject.ledger)
         self._followed: set[tuple[object, ...]] = set()
         self._teardown_due = -FOREVER
         self.deferred_to: int | None = None
@@ -90,7 +88,7 @@ class Witness:
         state. It does not while a teardown is in doubt, as an incident may yet end earlier.
         """
         while self._times and (time := self._times[0]) <= until:
-            if time > max(now, self._last_event_at) and not (self._checks or self._mends):
+            if time > max(now, self._last_event_at) and not (self._checks or self._awaiting()):
                 self.deferred_to = time
                 return
             if time > self._teardown_due:
@@ -149,25 +147,20 @@ class Witness:
                 found = self._finder.due(loss, self._finder.signs.values())
                 self._schedule(due for due in found if due.refusal and due.time > time)
 
+    def _awaiting(self) -> dict[str, Incident]:
+        """By rule, the open incidents that end when their calls work again."""
+        found = self._state.episodes.open(self._rules)
+        return {rule.id: one for rule, _, one in found if one.calls and not one.never_quiet}
+
     def _follow_calls(self, time: int) -> None:
-        """Schedules the mend of each incident's calls. A further denial can only put that off."""
-        mends = {}
-        for rule, _, incident in self._state.episodes.open(self._rules):
-            if incident.calls and not incident.never_quiet:
-                count, mend = self._mends.get(rule.id, (0, None))
-                if count != len(incident.calls) or (mend and mend.time <= time):
-                    mend = mend_of(self._ledger, incident)
-                if mend:
-                    self._at(max(mend.time, time + 1), is_event=False)
-                mends[rule.id] = len(incident.calls), mend
-        self._mends = mends
+        for incident in self._awaiting().values():
+            if mend := self._mends.of(incident, time):
+                self._at(max(mend.time, time + 1), is_event=False)
 
     def _check_calls(self, time: int, evidence: Evidence) -> None:
-        for rule, _, incident in self._state.episodes.open(self._rules):
-            _, due = self._mends.get(rule.id, (0, None))
-            mend = mend_of(self._ledger, incident) if due and due.time <= time else None
-            if mend and mend.time <= time:
-                evidence.mended[rule.id] = mend._replace(time=time)
+        for rule, incident in self._awaiting().items():
+            if (mend := self._mends.of(incident, time)) and mend.time <= time:
+                evidence.mended[rule] = mend._replace(time=time)
 
     def _is_new(self, *followed: object) -> bool:
         is_new = followed not in self._followed

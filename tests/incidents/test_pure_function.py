@@ -14,6 +14,7 @@ from detector.access.ledger import FOREVER
 from detector.correlation.verdict import in_report_order
 from detector.incidents.recompute import READERS_AT_ONCE
 from detector.util.durations import DAY, HOUR
+from tests.incidents.stories_with_usage import story_with_usage
 from tests.support import iam
 from tests.support.records import (
     ACCOUNT,
@@ -154,8 +155,8 @@ def listed(incidents):
     return sorted(bare, key=lambda each: (in_report_order(each), repr(each)))
 
 
-@pytest.mark.parametrize("seed", range(6))
-@pytest.mark.parametrize("tell", [story, story_across_subjects])
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STORIES", 4))))
+@pytest.mark.parametrize("tell", [story, story_across_subjects, story_with_usage])
 @pytest.mark.slow
 def test_order_repeats_batches_and_restarts_change_nothing(store_url, tell, seed):
     chance = random.Random(seed)
@@ -180,7 +181,7 @@ def test_timelines_too_short_for_a_snapshot_end_as_in_memory(tmp_path):
     """Most of these are never folded, so only what was read to rule them out is watched."""
     chance, records = random.Random(0), []
     for number in range(45):
-        tell = (story, story_across_subjects, lifetimes)[number % 3]
+        tell = (story, story_across_subjects, lifetimes, story_with_usage)[number % 4]
         told = json.dumps(tell(chance, chance.choice([4, 8, 16]))[0])
         records.append(json.loads(told.replace(ACCOUNT, f"{number:012}")))
     with driven(f"sqlite:///{tmp_path}/store.db") as store:
@@ -212,8 +213,8 @@ def sixty_days(chance):
     for account in range(4):
         at = 0
         while at < 58 * DAY:
-            tell = chance.choice([story, story_across_subjects, story_across_subjects, lifetimes])
-            told, end = tell(chance, chance.choice([2, 4, 8, 16]))
+            tell = chance.choice([story, story_across_subjects, story_with_usage, lifetimes])
+            told, end = tell(chance, chance.choice([2, 4, 8, 16]) + 8 * (tell is story_with_usage))
             moved = json.dumps(shifted(told, at)).replace(ACCOUNT, f"{account:012}")
             records += [each | {"eventID": f"{at}-{each['eventID']}"} for each in json.loads(moved)]
             at += end + chance.choice([HOUR, 20 * HOUR, 25 * HOUR, 3 * DAY, 18 * DAY])

@@ -1,0 +1,118 @@
+"""A change takes what a workload uses, and nothing has been denied yet."""
+
+import json
+
+import pytest
+
+from detector.util.durations import DAY, HOUR
+from tests.access.stories import LATER, found, holders_of
+from tests.correlation.folding import only, span
+from tests.support import iam
+from tests.support.records import ACCOUNT, policy
+from tests.support.workload import READ, fails, in_use, works
+
+WARNING = "warning access-in-use-removed role/api open"
+NEEDED = policy(READ, "sqs:SendMessage")
+ROLE = [iam.create(-9 * DAY), iam.put(-9 * DAY + 1, "app", NEEDED)]
+TORN_DOWN = [*ROLE, *in_use(), iam.delete(0), iam.destroy(1)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        iam.delete(0),
+        iam.put(0, "app", policy("sqs:SendMessage")),
+        iam.put(0, "guard", policy("ssm:*", effect="Deny")),
+        iam.attach(0, "guard"),
+    ],
+)
+def test_it_warns_five_minutes_after_the_change(change):
+    guard = iam.create_policy(-DAY, "guard", policy("ssm:*", effect="Deny"))
+    assert found(*ROLE, *in_use(), guard, change, now=299) == []
+    assert found(*ROLE, *in_use(), guard, change, now=300) == [WARNING]
+
+
+@pytest.mark.parametrize(
+    "story",
+    [
+        [*in_use(), iam.put(0, "app", policy(READ))],
+        [*in_use()[1:], iam.delete(0)],
+        [*in_use(-7 * DAY), iam.delete(0)],
+        [*in_use(), iam.delete(0), iam.put(200, "renamed", NEEDED)],
+        [*in_use(), iam.put(-60, "wider", policy("ssm:*")), iam.delete(0)],
+        [*in_use(), iam.delete(0), works(120)],
+    ],
+    ids=["unused action", "2 hours", "last week", "back in time", "covered", "still works"],
+)
+def test_it_is_quiet_if_no_call_in_use_needs_what_went(story):
+    assert found(*ROLE, *story) == []
+
+
+def test_a_shared_policy_that_is_narrowed_is_one_warning():
+    calls = *in_use(), *in_use(by="web")
+    story = *holders_of(NEEDED, "role/api", "role/web"), *calls, iam.new_version(0, policy("sqs:*"))
+    incident = only(*story, now=LATER)
+    assert (incident.rule, incident.subject) == ("access-in-use-removed", "policy/shared")
+    assert {call.latest.subject for call in incident.calls.values()} == {"role/api", "role/web"}
+
+
+def test_the_first_denial_turns_the_warning_into_one_page():
+    story = *ROLE, *in_use(), iam.delete(0), fails(900)
+    assert found(*story) == ["critical iam-removal-caused-denials role/api open"]
+
+
+@pytest.mark.parametrize("mend", [iam.put(600, "narrow", policy(READ)), works(600)])
+def test_it_ends_when_the_call_is_allowed_or_works(mend):
+    assert span(only(*ROLE, *in_use(), iam.delete(0), mend, now=LATER)) == (0, "restored", 600)
+
+
+class TestADeletedRole:
+    def test_counts(self):
+        assert found(*TORN_DOWN) == [WARNING]
+
+    def test_not_if_it_was_under_a_day_old(self):
+        young = iam.create(-5 * HOUR), iam.put(-5 * HOUR, "app", NEEDED)
+        assert found(*young, *TORN_DOWN[2:]) == []
+
+    def test_not_if_its_successor_has_the_access(self):
+        successor = iam.create(-600, "role/api-v2"), iam.put(-599, "app", NEEDED, "role/api-v2")
+        assert found(*TORN_DOWN, *successor) == []
+
+    @pytest.mark.parametrize(("maker", "expected"), [("deployer", []), ("other-ci", [WARNING])])
+    def test_not_if_a_role_that_its_deleter_just_made_is_making_the_call(self, maker, expected):
+        moved = iam.create(-600, "role/Handler7F3A", by=maker), works(-60, by="Handler7F3A")
+        assert found(*TORN_DOWN, *moved) == expected
+
+
+class TestARecreatedRole:
+    TRUST = json.dumps(
+        {
+            "Statement": {
+                "Effect": "Allow",
+                "Action": "sts:AssumeRole",
+                "Principal": {"AWS": f"arn:aws:iam::{ACCOUNT}:role/api"},
+            }
+        }
+    )
+    STORY = (
+        iam.create(-DAY),
+        iam.create(-DAY + 1, "role/reader", TRUST),
+        iam.destroy(0),
+        iam.create(5),
+    )
+
+    def test_is_still_named_by_a_policy_that_was_saved_before(self):
+        assert found(*self.STORY) == [WARNING]
+
+    def test_is_admitted_once_that_is_saved_again(self):
+        assert found(*self.STORY, iam.set_trust(60, self.TRUST, "role/reader")) == []
+        late = iam.set_trust(900, self.TRUST, "role/reader")
+        assert span(only(*self.STORY, late, now=LATER))[1:] == ("restored", 900)
+
+
+@pytest.mark.parametrize(("gap", "flaps"), [(1500, True), (2000, False)])
+def test_a_grant_that_goes_and_comes_back_five_times_flaps(gap, flaps):
+    rounds = [(iam.detach(n * gap), iam.attach(n * gap + 5, by="rival")) for n in range(5)]
+    story = *holders_of(NEEDED, "role/api"), *(call for pair in rounds for call in pair)
+    expected = ["warning policy-write-loop role/api open"] * flaps
+    assert found(*story, now=4 * gap + 60) == expected
