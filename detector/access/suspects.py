@@ -142,9 +142,10 @@ class CallChanges:
         """The changes after a time that bear on the call."""
         for side in self.sides:
             seen = self._bearing(side, after)
-            for time, rows in change_times(self._ledger, side.key, after + 1, FOREVER).items():
+            for time in change_times(self._ledger, side.key, after + 1, FOREVER):
                 before, seen = seen, self._bearing(side, time)
-                if seen != before:
+                if seen != before:  # Read alone, the second has no rows of policies held later.
+                    rows = change_times(self._ledger, side.key, time, time)[time]
                     yield time, rows[-1].event, side
         for row in self._other_changes(after + 1, FOREVER):
             if not (self._denial.is_explicit and row.event.action.endswith(":AttachPolicy")):

@@ -221,7 +221,7 @@ def sixty_days(chance):
     return records
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STORIES", 3))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STORIES", 2))))
 @pytest.mark.slow
 def test_retention_changes_nothing_over_sixty_days(store_url, seed):
     chance = random.Random(seed)

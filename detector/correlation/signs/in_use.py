@@ -92,9 +92,8 @@ class InUse(Sign[RemovalRule]):
         time, denial = call.event.time, call.denial
         holder = self.holder._replace(key=call.key)
         holdings, latest = holder.holdings(time), holder.existence(time)
-        if (latest and latest.is_deletion) or (
-            loss.kind is GrantKind.PROVIDER and not loss.narrowed
-        ):
+        is_deleted = latest is not None and latest.is_deletion and latest.time >= loss.time
+        if is_deleted or (loss.kind is GrantKind.PROVIDER and not loss.narrowed):
             return True
         if call.use.is_whole_service:
             has = holdings.permissions().statements
