@@ -155,12 +155,21 @@ class DenialCase:
         event, account = self.denied.event, self.denied.key.account
         if event.action not in GRANTING_CALLS:
             return False
-        since = (self.last_success or self.time) - DAY
-        for call in self._ledger.refused_grants(account, event.caller, self.time, self.time):
-            key = None if call.creates else call.holder_key(account)
-            rows = self._ledger.rows(key, since, self.time) if key else None
-            if event.id.endswith(call.event.id) and (
-                rows is None or not all(e.grant.puts for e in rows)
-            ):
-                return True
-        return False
+        refused = self._ledger.refused_grants(account, event.caller, self.time, self.time)
+        if (
+            call := next((one for one in refused if event.id.endswith(one.event.id)), None)
+        ) is None:
+            return False
+        if call.creates or (key := call.holder_key(account)) is None:
+            return self._has_caller_removed_any()
+        rows = self._ledger.rows(key, (self.last_success or self.time) - DAY, self.time)
+        return not all(row.grant.puts for row in rows)
+
+    def _has_caller_removed_any(self) -> bool:
+        """Whether the caller has removed a grant since the hour before its first denial."""
+        start = self.first_minute - HOUR
+        return any(
+            outcomes.succeeded.first(start, self.time) is not None
+            for use, outcomes in self._ledger.usage(self.denied.key, None, start, self.time).items()
+            if not all(row.puts for row in GRANTING_CALLS.get(use.action, ()))
+        )

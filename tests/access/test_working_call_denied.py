@@ -131,6 +131,14 @@ def test_a_role_that_is_created_again_has_lost_its_kms_grants():
     assert found(*story, fails(60, **DECRYPT)) == [], "IAM may not have caught up with it yet"
 
 
+def test_a_denied_write_is_part_of_another_incident_only_if_it_follows_a_removal():
+    denial = {"error": ("AccessDenied", f"not authorized to perform: iam:CreateRole {BY_SCP}")}
+    story = iam.create(-DAY), attach_scp(0), iam.create(45, **denial)
+    assert found(*story) == ["critical working-call-denied role/deployer open"]
+    replacing = iam.put(-DAY + 1), iam.delete(39), iam.destroy(40)
+    assert [line.split()[2] for line in found(*story, *replacing)] == ["role/api"]
+
+
 class TestWithNoSuspect:
     DENIALS = (fails(0), fails(30), fails(61))
 
