@@ -13,6 +13,7 @@ pytest_plugins = [
     "tests.support.kafka",
     "tests.support.kubernetes",
     "tests.support.proxy",
+    "tests.support.iam_stand_in",
     "tests.support.service",
     "tests.support.shell",
 ]

@@ -147,6 +147,14 @@ Resources:
                   sts:ExternalId: !Ref ExternalId
               - ArnEquals:
                   aws:PrincipalArn: !Ref DetectorRoleArn
+          # EKS Pod Identity's session tags pass on to this session. By itself this admits nobody.
+          - Effect: Allow
+            Principal:
+              AWS: !Select [4, !Split [":", !Ref DetectorRoleArn]]
+            Action: sts:TagSession
+            Condition:
+              ArnEquals:
+                aws:PrincipalArn: !Ref DetectorRoleArn
       Policies:
         - PolicyName: read
           PolicyDocument:
@@ -154,12 +162,14 @@ Resources:
             Statement:
               - Effect: Allow
                 Action:
+                  - iam:GenerateServiceLastAccessedDetails
                   - iam:GetAccountAuthorizationDetails
                   - iam:GetGroupPolicy
                   - iam:GetPolicy
                   - iam:GetPolicyVersion
                   - iam:GetRole
                   - iam:GetRolePolicy
+                  - iam:GetServiceLastAccessedDetails
                   - iam:GetUser
                   - iam:GetUserPolicy
                   - iam:ListAttachedGroupPolicies

@@ -49,7 +49,7 @@ data "aws_iam_policy_document" "drill_runner_trust" {
     for_each = length(local.trusted_arns) > 0 ? [local.trusted_arns] : []
 
     content {
-      actions = ["sts:AssumeRole"]
+      actions = local.trusted_actions
 
       principals {
         type        = "AWS"

@@ -4,6 +4,9 @@ locals {
   trusts_nothing = var.irsa == null && length(var.trusted_services) + length(var.trusted_principal_arns) == 0
   trusted_arns   = local.trusts_nothing ? ["arn:${local.partition}:iam::${local.account}:root"] : tolist(var.trusted_principal_arns)
 
+  # A role that is named may be a pod's, which brings its session tags along.
+  trusted_actions = local.trusts_nothing ? ["sts:AssumeRole"] : ["sts:AssumeRole", "sts:TagSession"]
+
   # One without resources is left out.
   grants = {
     # The dead-letter queue is read by listing it as a source.
@@ -30,12 +33,14 @@ locals {
     }
     ReadIam = {
       actions = [
+        "iam:GenerateServiceLastAccessedDetails",
         "iam:GetAccountAuthorizationDetails",
         "iam:GetGroupPolicy",
         "iam:GetPolicy",
         "iam:GetPolicyVersion",
         "iam:GetRole",
         "iam:GetRolePolicy",
+        "iam:GetServiceLastAccessedDetails",
         "iam:GetUser",
         "iam:GetUserPolicy",
         "iam:ListAttachedGroupPolicies",
@@ -48,8 +53,9 @@ locals {
       ]
       resources = var.read_iam && !local.has_members ? ["*"] : []
     }
+    # EKS Pod Identity's session tags pass on to each role that is assumed, which takes TagSession.
     AssumeReaderRoles = {
-      actions   = ["sts:AssumeRole"]
+      actions   = ["sts:AssumeRole", "sts:TagSession"]
       resources = var.read_iam && local.has_members ? ["arn:${local.partition}:iam::*:role/${var.reader_role_name}"] : []
     }
     ReadOrganization = {
@@ -62,7 +68,7 @@ locals {
       resources = var.read_organization && var.management_account_id == null ? ["*"] : []
     }
     AssumeOrganizationReader = {
-      actions   = ["sts:AssumeRole"]
+      actions   = ["sts:AssumeRole", "sts:TagSession"]
       resources = local.organization_reader_arns
     }
     BackfillFromEventHistory = {
@@ -104,7 +110,7 @@ data "aws_iam_policy_document" "trust" {
     for_each = length(local.trusted_arns) > 0 ? [local.trusted_arns] : []
 
     content {
-      actions = ["sts:AssumeRole"]
+      actions = local.trusted_actions
 
       principals {
         type        = "AWS"

@@ -261,6 +261,8 @@ class Ledger(ABC):
 
     def call_history(self, key: SubjectKey, use: Use, start: int, end: int) -> CallHistory:
         """The outcomes of one call of the holder. The reader may look only at the period."""
+        if use.is_whole_service:
+            return CallHistory.of_service(use, self.usage(key, None, start, end))
         calls = self.usage(key, use.action, start, end)
         if (key, use) not in self._calls:
             self._calls[key, use] = CallHistory.of(use, calls)

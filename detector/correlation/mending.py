@@ -1,6 +1,7 @@
 """When the calls of an incident work again. A mend that gives only what they need is a mend."""
 
 from detector.access.holdings import holdings_at
+from detector.access.last_accessed import service_given_back
 from detector.access.ledger import FOREVER, Ledger
 from detector.access.suspects import CallChanges, Mend
 from detector.cloudtrail.event import Event
@@ -27,7 +28,11 @@ def _mend_of_call(ledger: Ledger, incident: Incident, call: MissedCall) -> Mend 
         if incident.suspects
         else []
     )
-    mend = changes.mend(next(iter(standing), None))
+    if denied.use.is_whole_service:
+        given = service_given_back(ledger, denied.key, denied.use.action, denied.event.time)
+        mend = Mend(given.time, given) if given else None
+    else:
+        mend = changes.mend(next(iter(standing), None))
     end = mend.time if mend else FOREVER
     if not _success_proves_it(ledger, incident, call):
         return mend

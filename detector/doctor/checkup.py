@@ -3,23 +3,22 @@
 import asyncio
 from collections.abc import AsyncIterator, Iterator, Sequence
 
-from detector.config import Config, IamSettings
+from detector.config import Config
 from detector.correlation.fold import Rules
 from detector.doctor.accounts import check_grouping, check_heartbeats, check_organization
+from detector.doctor.live_iam import check_iam
 from detector.doctor.result import Result, Status
 from detector.doctor.storage import check_store
 from detector.doctor.transport import describe
 from detector.doctor.wiring import check_wiring
 from detector.receivers.settings import LogSettings
-from detector.sources import iam
-from detector.sources.aws import AWS_ERRORS, advice
+from detector.sources.aws import AWS_ERRORS
 from detector.sources.factory import build_source
 from detector.sources.settings import KinesisSettings, SourceSettings, SqsSettings
 from detector.util.errors import UserError, describe_error
 from detector.util.text import counted, listed
 
 _PROBE_SECONDS = 60
-_ACCOUNTS_AT_ONCE = 8
 
 
 async def run_checks(config: Config, rules: Rules, regions: Sequence[str]) -> AsyncIterator[Result]:
@@ -43,7 +42,8 @@ async def run_checks(config: Config, rules: Rules, regions: Sequence[str]) -> As
                 yield result
             seen.add(result)
     if config.iam:
-        yield await _check_iam(config, config.iam)
+        async for result in check_iam(config, config.iam):
+            yield result
 
 
 async def _check_store_and_accounts(config: Config) -> AsyncIterator[Result]:
@@ -87,35 +87,3 @@ async def _check_source(settings: SourceSettings) -> Result:
     except Exception as error:
         fix = "Check its settings, and that this host can reach it."
         return Result(check, Status.FAIL, describe_error(error), fix)
-
-
-async def _check_iam(config: Config, settings: IamSettings) -> Result:
-    try:
-        own = await iam.own_identity()
-    except AWS_ERRORS as error:
-        return Result("iam", Status.FAIL, advice(error, "sts:GetCallerIdentity"))
-    accounts = settings.accounts or sorted(
-        {own.account, *(config.directory.active if settings.role else ())}
-    )
-    turn = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
-    problems = {}
-
-    async def look(account: str) -> None:
-        try:
-            async with (
-                turn,
-                iam.iam_in(account, own, settings.role, settings.external_id) as client,
-            ):
-                await client.get_account_authorization_details(Filter=["Group"], MaxItems=1)
-        except (*AWS_ERRORS, iam.NoAccessError) as error:
-            problems[account] = str(error)
-
-    await asyncio.gather(*map(look, accounts))
-    if not problems:
-        return Result("iam", Status.OK, f"IAM can be read in {counted(len(accounts), 'account')}")
-    return Result(
-        "iam",
-        Status.FAIL,
-        f"IAM cannot be read in {listed(sorted(problems))}: {problems[min(problems)]}",
-        "Set the module's `read_iam`, and give the forwarder template its DetectorRoleArn.",
-    )

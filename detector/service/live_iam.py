@@ -1,12 +1,13 @@
 """Takes IAM snapshots: daily of everything, and often of subjects with an open incident.
 
-They supply grants from before the service began, and repairs whose event never arrived.
+They supply grants from before the service began, and repairs whose event never arrived. The
+roles that they find have their last-accessed reports read, while nothing else is asking IAM.
 """
 
 import asyncio
 import contextlib
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import NoReturn, TypeVar
 
@@ -24,9 +25,10 @@ from detector.correlation.signs.undone import DECIDED_WITHIN
 from detector.incidents.append import Appended, append_entries
 from detector.incidents.iam_snapshots import deletion_entry, snapshot_entries, with_items
 from detector.policy.documents import document_size
+from detector.service.last_accessed import LastAccessedReader, Role, roles_to_read
 from detector.service.runtime import Runtime
 from detector.sources import iam
-from detector.sources.aws import Client
+from detector.sources.aws import Client, patiently
 from detector.store.incidents import Filter, list_incidents
 from detector.store.ledger import StoredLedger, recent_ties
 from detector.util.deadline import deadline
@@ -52,14 +54,22 @@ class LiveIam:
         self._own: Arn | None = None
         self._ties: set[tuple[SubjectKey, int]] = set()
         self._decided: set[tuple[SubjectKey, int]] = set()
+        self._looks: Counter[str] = Counter()
+        """By account, the snapshots and re-checks that are under way."""
+        self._reports = LastAccessedReader(
+            runtime, self._connect, is_busy=lambda account: self._looks[account] > 0
+        )
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as group:
             group.create_task(self._keep_snapshots())
             group.create_task(self._keep_rechecking())
+            if self._runtime.config.usage:
+                group.create_task(self._reports.run())
 
     async def _keep_snapshots(self) -> NoReturn:
         taken_at: dict[str, float] = {}
+        roles: dict[str, list[Role]] = {}
         while True:
             accounts = set(self._settings.accounts)
             with self._counted(None):
@@ -71,22 +81,30 @@ class LiveIam:
             for account in sorted(accounts):
                 if time.monotonic() - taken_at.get(account, -DAY) >= DAY:
                     with self._counted(account):
-                        await self._snapshot(account)
+                        roles[account] = await self._snapshot(account)
                         taken_at[account] = time.monotonic()
+            self._reports.follow({account: roles[account] for account in accounts & roles.keys()})
             await self._runtime.accounts_changed.pause(RETRY_SNAPSHOT_AFTER)
 
-    async def _snapshot(self, account: str) -> None:
-        async with self._client(account) as client:
-            dated = int(self._runtime.now()) - STALENESS
-            pages = iam.everything(client)
-            while (page := await _in_time(anext(pages, None))) is not None:
+    async def _snapshot(self, account: str) -> list[Role]:
+        """Takes the account's snapshot, and returns the roles whose reports are to be read."""
+        roles = []
+        async with self._look(account) as client:
+            pages = iam.SnapshotPages(client)
+            while pages.has_more:
+                dated, page = await patiently(lambda: self._dated_page(pages))
                 await self._append(
                     account,
                     page,
                     dated,
                     lambda each: bool(each.named(GrantKind.INLINE) or each.last_used),
                 )
-                dated = int(self._runtime.now()) - STALENESS
+                roles += roles_to_read(account, page)
+        return roles
+
+    async def _dated_page(self, pages: iam.SnapshotPages) -> tuple[int, list[Observed]]:
+        dated = int(self._runtime.now()) - STALENESS
+        return dated, await _in_time(pages.read_next())
 
     async def _keep_rechecking(self) -> NoReturn:
         while True:
@@ -95,7 +113,7 @@ class LiveIam:
                 due = await self._due()
             for account, subjects in due.items():
                 with self._counted(account):
-                    async with self._client(account) as client:
+                    async with self._look(account) as client:
                         for subject, incidents in subjects.items():
                             with self._counted(account):
                                 await _in_time(self._recheck(client, account, subject, incidents))
@@ -188,11 +206,21 @@ class LiveIam:
         return self._own
 
     @contextlib.asynccontextmanager
-    async def _client(self, account: str) -> AsyncIterator[Client]:
+    async def _connect(self, account: str) -> AsyncIterator[Client]:
         own, settings = await self._identity(), self._settings
         opening = iam.iam_in(account, own, settings.role, settings.external_id)
         async with contextlib.AsyncExitStack() as stack:
             yield await _in_time(stack.enter_async_context(opening))
+
+    @contextlib.asynccontextmanager
+    async def _look(self, account: str) -> AsyncIterator[Client]:
+        """A client for a snapshot or a re-check. No report is started while it is open."""
+        self._looks[account] += 1
+        try:
+            async with self._connect(account) as client:
+                yield client
+        finally:
+            self._looks[account] -= 1
         self._runtime.metrics.iam_looks.labels("ok").inc()
 
     @contextlib.contextmanager

@@ -76,6 +76,9 @@ class Metrics:
         )
         fallback.listeners.append(self.isolated.labels("render").inc)
         self.iam_looks = self._counter("iam_looks", "Looks at live IAM.", outcome=("ok", "failed"))
+        self.last_accessed_reads = self._counter(
+            "last_accessed_reads", "Reads of last-accessed reports.", outcome=("ok", "failed")
+        )
         self.organization_reads = self._counter(
             "organization_reads", "Reads of AWS Organizations.", outcome=("ok", "failed")
         )

@@ -1,11 +1,12 @@
 """AWS clients, on the standard credential chain and `AWS_ENDPOINT_URL`."""
 
+import asyncio
 import os
 import re
-from collections.abc import AsyncIterator, Awaitable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 from aiobotocore.config import AioConfig
 from aiobotocore.session import AioSession
@@ -13,10 +14,12 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError, ParamValidationError
 from botocore.session import Session
 
+from detector.util.backoff import backoff
 from detector.util.deadline import deadline
 from detector.util.errors import UserError
 
 Client = Any
+T = TypeVar("T")
 
 # IAM's events are recorded here, so it is the likeliest home of whatever carries them.
 DEFAULT_REGION = "us-east-1"
@@ -27,6 +30,8 @@ CALL_SECONDS = 10
 AWS_ERRORS = (BotoCoreError, ClientError)
 
 _ATTEMPTS = 3
+# About three minutes in all.
+_PATIENT_RETRIES, _LONGEST_PAUSE = 15, 15
 
 
 def aws_client(
@@ -64,6 +69,24 @@ def is_denial(error: BaseException) -> bool:
 
 def is_not_found(error: BaseException) -> bool:
     return bool(re.search("NotFound|NoSuch|NonExistent|DoesNotExist", error_code(error)))
+
+
+def is_overloaded(error: ClientError) -> bool:
+    """Whether AWS throttled the call, or failed by a fault of its own."""
+    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    return status in (429, 500, 502, 503, 504) or "Throttl" in error_code(error)
+
+
+async def patiently(call: Callable[[], Awaitable[T]]) -> T:
+    """The call's answer, after waiting out minutes of overload. botocore gives up in seconds."""
+    for failures in range(1, _PATIENT_RETRIES + 1):
+        try:
+            return await call()
+        except ClientError as error:
+            if not is_overloaded(error):
+                raise
+        await asyncio.sleep(backoff(failures, _LONGEST_PAUSE))
+    return await call()
 
 
 async def unless_missing(call: Awaitable[Any]) -> Any:

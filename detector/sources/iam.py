@@ -11,6 +11,12 @@ from detector.access.observed import Observed, in_authorization_details, policy_
 from detector.cloudtrail.arn import Arn
 from detector.sources.aws import Client, aws_client, is_denial, unless_missing
 
+# Pod Identity's session tags pass on to each role that its session assumes.
+ASSUME_PERMISSIONS = (
+    "sts:AssumeRole, and under EKS Pod Identity sts:TagSession, both in the caller's policy and "
+    "in the role's trust policy"
+)
+
 
 class NoAccessError(Exception):
     pass
@@ -34,14 +40,35 @@ async def iam_in(
         yield iam
 
 
-async def everything(iam: Client) -> AsyncIterator[list[Observed]]:
-    """Every principal, then the account's policies and AWS's that are in use, by the page."""
-    details, linked = iam.get_paginator("get_account_authorization_details"), set()
-    for kinds in (["Role", "User", "Group"], ["LocalManagedPolicy", "AWSManagedPolicy"]):
-        async for page in details.paginate(Filter=kinds):
-            found = list(in_authorization_details(page))
-            linked |= {grant.name for each in found for grant in each.grants if grant.link}
-            yield [e for e in found if e.arn in linked or not e.subject.startswith("aws-policy/")]
+class SnapshotPages:
+    """Every principal, then the account's policies and AWS's that are in use, by the page.
+
+    Unlike botocore's paginator, it keeps its place when a call fails.
+    """
+
+    def __init__(self, iam: Client) -> None:
+        self._iam = iam
+        self._filters = [["Role", "User", "Group"], ["LocalManagedPolicy", "AWSManagedPolicy"]]
+        self._place: dict[str, str] = {}
+        self._linked: set[str] = set()
+
+    @property
+    def has_more(self) -> bool:
+        return bool(self._filters)
+
+    async def read_next(self) -> list[Observed]:
+        request = {"Filter": self._filters[0], **self._place}
+        page = await self._iam.get_account_authorization_details(**request)
+        self._place = {"Marker": page["Marker"]} if page.get("IsTruncated") else {}
+        if not self._place:
+            del self._filters[0]
+        found = list(in_authorization_details(page))
+        self._linked |= {grant.name for holder in found for grant in holder.grants if grant.link}
+        return [
+            holder
+            for holder in found
+            if holder.arn in self._linked or not holder.subject.startswith("aws-policy/")
+        ]
 
 
 async def read_principal(iam: Client, subject: str) -> Observed | None:

@@ -9,7 +9,7 @@ from botocore.exceptions import ClientError
 
 from detector.accounts import Member, OrganizationSettings
 from detector.sources.aws import CALL_SECONDS, Client, aws_client, calling, error_code, explained
-from detector.sources.iam import assume
+from detector.sources.iam import ASSUME_PERMISSIONS, assume
 from detector.util.backoff import backoff
 from detector.util.deadline import deadline
 
@@ -26,7 +26,7 @@ async def read_members(settings: OrganizationSettings) -> list[Member]:
     """Makes one call at a time, as the rate limit is low. Raises UserError or TimeoutError."""
     credentials = {}
     if settings.role:
-        async with calling(f"role {settings.role}", "sts:AssumeRole"):
+        async with calling(f"role {settings.role}", ASSUME_PERMISSIONS):
             credentials = await assume(settings.role, "cloudtrail-detector", settings.external_id)
     with explained(_WHAT, _PERMISSIONS):
         async with aws_client("organizations", connections=1, **credentials) as client:

@@ -22,6 +22,15 @@ class CallHistory(Outcomes):
                 history.merge(outcomes)
         return history
 
+    @classmethod
+    def of_service(cls, service: Use, calls: Mapping[Use, Outcomes]) -> "CallHistory":
+        """The successes that the trail shows of `s3:*`. Last-accessed has only attempts."""
+        history, prefix = cls(), service.action.removesuffix("*")
+        for use, outcomes in calls.items():
+            if use.action.startswith(prefix) and not (use.is_whole_service or use.principal):
+                history.succeeded.merge(outcomes.succeeded)
+        return history
+
     def last_success(self, time: int) -> int | None:
         """The last minute up to `time` in which the call worked, if that is remembered."""
         return self.succeeded.last(time - REMEMBERED_FOR, time)

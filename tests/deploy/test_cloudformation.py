@@ -5,6 +5,7 @@ import re
 
 import yaml
 
+from detector.sources import last_accessed
 from tests.deploy.checkers import DEPLOY, ROOT, run
 from tests.support.account import WITH_READ_ONLY_CALLS
 from tests.support.aws import Queue
@@ -94,8 +95,16 @@ def test_the_reader_role_is_optional_and_trusts_only_the_detector(account):
     account.client("cloudformation").delete_stack(StackName="forwarder")
     deploy(account, "us-east-1", CentralBusArn=bus, DetectorRoleArn=DETECTOR_ROLE, ExternalId="x1")
     role = iam.get_role(RoleName="cloudtrail-detector-reader")["Role"]
-    assert DETECTOR_ROLE in str(role["AssumeRolePolicyDocument"])
-    assert "'sts:ExternalId': 'x1'" in str(role["AssumeRolePolicyDocument"])
+    assuming, tagging = role["AssumeRolePolicyDocument"]["Statement"]
+    assert (assuming["Action"], tagging["Action"]) == ("sts:AssumeRole", "sts:TagSession")
+    assert all(DETECTOR_ROLE in str(statement["Condition"]) for statement in (assuming, tagging))
+    assert "'sts:ExternalId': 'x1'" in str(assuming["Condition"])
+
+
+def test_the_template_and_the_module_allow_the_same_reads_of_iam():
+    in_template = re.findall(r"- (iam:\w+)", TEMPLATE.read_text())
+    assert in_template == re.findall(r'"(iam:\w+)"', (DEPLOY / "terraform/role.tf").read_text())
+    assert set(re.findall(r"iam:\w+", last_accessed.PERMISSIONS)) < set(in_template)
 
 
 def test_the_reader_roles_policy_is_enough_to_see_a_repair_and_the_organization(account, service):

@@ -189,10 +189,11 @@ def assert_the_role_reaches_its_resources(account, policy):
 
 
 def assert_access_is_narrow(account):
-    reads = ("Describe", "Get", "List", "Lookup", "Receive")
+    reads = ("Describe", "Generate", "Get", "List", "Lookup", "Receive")
+    consuming = {"sqs:DeleteMessage", "sqs:ChangeMessageVisibility"}
     for role, beyond_reading in (
-        ("cloudtrail-detector", {"sqs:DeleteMessage", "sqs:ChangeMessageVisibility"}),
-        ("streamed", {"sqs:DeleteMessage", "sqs:ChangeMessageVisibility", "sts:AssumeRole"}),
+        ("cloudtrail-detector", consuming),
+        ("streamed", {*consuming, "sts:AssumeRole", "sts:TagSession"}),
     ):
         actions = actions_in(policy_of(account, role))
         assert {

@@ -135,7 +135,7 @@ def test_a_tie_is_checked_again_after_a_read_of_iam_fails(service, account, prox
     running.until(lambda: running.metric("detector_iam_looks_total", outcome="ok"))
 
     def refuse_once(call):
-        if refused or role.name.encode() not in call.body:
+        if refused or f"RoleName={role.name}".encode() not in call.body:
             return None
         refused.append(call)
         # The client would itself retry a throttle or a 500.

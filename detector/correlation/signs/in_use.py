@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from detector.access.denials import DeniedCall
 from detector.access.grants import GrantKind
 from detector.access.holder import Holder
+from detector.access.last_accessed import allows_service
 from detector.access.ledger import LedgerRow
 from detector.access.losses import AccessLoss
 from detector.access.missed import is_allowed, is_lost
@@ -21,8 +22,6 @@ from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
 from detector.correlation.evidence import Finding
 from detector.correlation.incident import MOST_CALLS, MissedCall
 from detector.correlation.signs import Sign
-from detector.policy.patterns import Patterns
-from detector.policy.permissions import Statements
 from detector.rules.schema import RemovalRule
 from detector.usage.calls import IN_USE_WITHIN, Use, resource_holder
 from detector.usage.history import CallHistory
@@ -99,7 +98,8 @@ class InUse(Sign[RemovalRule]):
         if call.use.is_whole_service:
             has = holdings.permissions().statements
             is_known = not any(grant.is_opaque for grant in holdings.grants.values())
-            return is_known and _allows_any(loss.statements, call) and not _allows_any(has, call)
+            is_gone = not allows_service(has, denial.action)
+            return is_known and is_gone and allows_service(loss.statements, denial.action)
         is_denied = holdings.decide(denial.request, admitting=loss.admitting).outcome == "denied"
         if loss.unknown or loss.added:
             is_gone = is_denied and (loss.unknown or is_lost(loss, denial))
@@ -140,8 +140,3 @@ class InUse(Sign[RemovalRule]):
         is_new_role = maker.existence(start - 1) is None and maker.existence(time) is not None
         since = start if is_new_role else after
         return any(each.first(since, time) for each in (history.succeeded, history.denied))
-
-
-def _allows_any(statements: Statements, call: DeniedCall) -> bool:
-    service = Patterns((call.denial.action,))
-    return any(statement.allows and statement.actions.overlaps(service) for statement in statements)
