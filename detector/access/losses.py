@@ -127,6 +127,11 @@ def change_times(
     return dict(sorted(found.items()))
 
 
+def last_change_at(ledger: Ledger, key: SubjectKey, time: int) -> Event:
+    """The last event of a second in which the holder, or a policy or group that it had, changed."""
+    return change_times(ledger, key, time, time)[time][-1].event
+
+
 def next_change(ledger: Ledger, key: SubjectKey, after: int) -> int:
     """The next second in which the holder's access may change, or FOREVER."""
     own = next((time for time, _ in ledger.changes(key, after + 1, FOREVER)), FOREVER)

@@ -17,7 +17,7 @@ from detector.access.denials import DeniedCall
 from detector.access.grants import ADMITTING, BOOKKEEPING, GrantKind, Slot
 from detector.access.holdings import BOUNDARY, Grant, grant_name, holdings_at, link_of
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
-from detector.access.losses import SNAPSHOT_ACTION, cause_of, change_times, next_change
+from detector.access.losses import SNAPSHOT_ACTION, cause_of, change_times, last_change_at, next_change
 from detector.access.missed import is_allowed
 from detector.access.named import names_old_role
 from detector.cloudtrail.arn import Arn
@@ -144,9 +144,8 @@ class CallChanges:
             seen = self._bearing(side, after)
             for time in change_times(self._ledger, side.key, after + 1, FOREVER):
                 before, seen = seen, self._bearing(side, time)
-                if seen != before:  # Read alone, the second has no rows of policies held later.
-                    rows = change_times(self._ledger, side.key, time, time)[time]
-                    yield time, rows[-1].event, side
+                if seen != before:
+                    yield time, last_change_at(self._ledger, side.key, time), side
         for row in self._other_changes(after + 1, FOREVER):
             if not (self._denial.is_explicit and row.event.action.endswith(":AttachPolicy")):
                 yield row.time, row.event, None

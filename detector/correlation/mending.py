@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from detector.access.denials import DeniedCall
 from detector.access.holdings import holdings_at
+from detector.access.last_accessed import service_given_back
 from detector.access.ledger import FOREVER, Ledger
 from detector.access.suspects import CallChanges, Mend
 from detector.cloudtrail.event import Event
@@ -60,7 +61,11 @@ def _mend_of_call(
 ) -> Mend | None:
     """`since` is the time of the incident's oldest suspect."""
     standing = [] if since is None else changes.suspects(since, denied.event.time)
-    mend = changes.mend(next(iter(standing), None))
+    if denied.use.is_whole_service:
+        given = service_given_back(ledger, denied.key, denied.use.action, denied.event.time)
+        mend = Mend(given.time, given) if given else None
+    else:
+        mend = changes.mend(next(iter(standing), None))
     end = mend.time if mend else FOREVER
     # Usage has only the bucket of an object, and a success may have been on another object.
     if denied.use.resource != denied.denial.resource and (is_lost or _is_denied(ledger, denied)):
