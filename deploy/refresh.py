@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 
 from detector.rules.loading import load_rules
-from detector.rules.pattern import compact, forwarding_for
+from detector.rules.pattern import SUCCESSFUL_READS, Pattern, compact, forwarding_for
 
 DEPLOY = Path(__file__).parent
 # Helm reads nothing outside its chart.
@@ -21,13 +21,18 @@ IN_THE_CHART = (
 def fresh_copies(rule_folders: list[Path]) -> dict[Path, str]:
     pattern, _ = forwarding_for(load_rules(rule_folders).values())
     template = DEPLOY / "cloudformation/forwarder.yaml"
+    text = _with_pattern(template.read_text(), " - ", pattern)
     return {
         DEPLOY / "terraform/pattern.json": json.dumps(pattern, indent=2) + "\n",
-        template: re.sub(
-            r'(?<= - )\{"detail-type".*', lambda _: compact(pattern), template.read_text()
-        ),
+        DEPLOY / "terraform/reads_pattern.json": json.dumps(SUCCESSFUL_READS, indent=2) + "\n",
+        template: _with_pattern(text, "EventPattern: ", SUCCESSFUL_READS),
         **{CHART_FILES / path.name: path.read_text() for path in IN_THE_CHART},
     }
+
+
+def _with_pattern(template: str, after: str, pattern: Pattern) -> str:
+    """The template, with `pattern` in place of the one that follows the text `after`."""
+    return re.sub(rf'(?<={after})\{{"detail-type".*', lambda _: compact(pattern), template)
 
 
 def main() -> None:

@@ -25,6 +25,13 @@ Parameters:
     AllowedPattern: (\{.*\})?
     ConstraintDescription: must be empty or a JSON object on one line
     Default: ""
+  ForwardReads:
+    Type: String
+    Description: >-
+      Say true to forward successful management reads too, so that the detector knows which of them
+      work. That is several times as many events, and each is charged for; see docs/deploy.md.
+    AllowedValues: ["true", "false"]
+    Default: "false"
   DetectorRoleArn:
     Type: String
     Description: >-
@@ -71,6 +78,7 @@ Conditions:
   MakesOrganizationPolicy: !And
     - !Condition MakesReaderRole
     - !Equals [!Ref ReadsOrganization, "true"]
+  ForwardsReads: !Equals [!Ref ForwardReads, "true"]
   HasOwnPattern: !Not [!Equals [!Ref EventPattern, ""]]
   HasExternalId: !Not [!Equals [!Ref ExternalId, ""]]
 
@@ -86,6 +94,20 @@ Resources:
         - !Ref EventPattern
         # The next line is written by `make deploy-files`.
         - {"detail-type":[{"suffix":"via CloudTrail"}],"detail":{"$or":[{"eventCategory":["Management",{"exists":false}],"eventName":[{"anything-but":["CreateLogStream","PutEvaluations","SubmitContainerStateChange","SubmitTaskStateChange","PutComplianceItems","PutInventory","UpdateInstanceAssociationStatus","UpdateInstanceInformation","CreateTags","DeleteTags","CreateNetworkInterface","AttachNetworkInterface","DetachNetworkInterface","DeleteNetworkInterface"]}],"readOnly":[false,{"exists":false}]},{"errorCode":[{"exists":true}],"readOnly":[false,{"exists":false}]},{"errorCode":[{"prefix":"AccessDenied"},{"prefix":"UnauthorizedOperation"},{"prefix":"AuthorizationError"},{"prefix":"Forbidden"},{"prefix":"Unauthorized"},{"prefix":"Client.AccessDenied"},{"prefix":"Client.UnauthorizedOperation"},{"prefix":"Client.AuthorizationError"},{"prefix":"Client.Forbidden"},{"prefix":"Client.Unauthorized"}]}]}}
+      Targets:
+        - Id: detector
+          Arn: !Ref CentralBusArn
+          RoleArn: !GetAtt ForwarderRole.Arn
+
+  # A rule of its own, so that it works beside any EventPattern and takes none of its characters.
+  Reads:
+    Type: AWS::Events::Rule
+    Condition: ForwardsReads
+    Properties:
+      Description: Successful management reads, from which cloudtrail-detector learns which calls work.
+      State: ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS
+      # The next line is written by `make deploy-files`.
+      EventPattern: {"detail-type":["AWS API Call via CloudTrail"],"detail":{"eventCategory":["Management",{"exists":false}],"readOnly":[true],"errorCode":[{"exists":false}],"eventName":[{"anything-but":["GetCallerIdentity"]}],"userIdentity":{"invokedBy":[{"anything-but":["events.amazonaws.com"]},{"exists":false}]}}}
       Targets:
         - Id: detector
           Arn: !Ref CentralBusArn

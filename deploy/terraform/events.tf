@@ -1,5 +1,5 @@
 # Three rules feed the transport: this account's calls, its heartbeat, and whatever the forwarders
-# of other accounts and regions put on the bus.
+# of other accounts and regions put on the bus. With forward_reads, a fourth adds successful reads.
 
 locals {
   # Most denials are read-only calls, which a rule in any other state never sees.
@@ -10,11 +10,14 @@ locals {
 
   pattern = jsondecode(coalesce(var.event_pattern, file("${path.module}/pattern.json")))
 
-  rules = {
-    calls     = aws_cloudwatch_event_rule.calls
-    heartbeat = aws_cloudwatch_event_rule.heartbeat
-    forwarded = aws_cloudwatch_event_rule.forwarded
-  }
+  rules = merge(
+    {
+      calls     = aws_cloudwatch_event_rule.calls
+      heartbeat = aws_cloudwatch_event_rule.heartbeat
+      forwarded = aws_cloudwatch_event_rule.forwarded
+    },
+    { for rule in aws_cloudwatch_event_rule.reads : "reads" => rule },
+  )
   rule_arns = [for rule in local.rules : rule.arn]
 }
 
@@ -31,6 +34,17 @@ resource "aws_cloudwatch_event_rule" "calls" {
       error_message = "IAM events exist only in ${local.iam_region}: a rule in ${local.region} would never see a lost policy. Use a provider in ${local.iam_region}, or deploy the forwarder template there and set deployed_in_iam_region_too."
     }
   }
+}
+
+# A rule of its own, so that it works beside any event_pattern and takes none of its characters.
+resource "aws_cloudwatch_event_rule" "reads" {
+  count = var.forward_reads ? 1 : 0
+
+  name          = "${var.name}-reads"
+  description   = "Successful management reads, from which the detector learns which calls work."
+  state         = local.with_read_only_calls
+  event_pattern = jsonencode(merge(jsondecode(file("${path.module}/reads_pattern.json")), local.sent_by_aws))
+  tags          = var.tags
 }
 
 resource "aws_cloudwatch_event_rule" "heartbeat" {

@@ -31,6 +31,12 @@ variable "event_pattern" {
   }
 }
 
+variable "forward_reads" {
+  description = "Also forwards this account and region's successful management reads, so that the service knows which of them work. That is several times as many events; see docs/deploy.md. With `trail`, its files have them already."
+  type        = bool
+  default     = false
+}
+
 variable "deployed_in_iam_region_too" {
   description = "Allows a region other than IAM's. You must then deploy the forwarder template in IAM's region of this account."
   type        = bool

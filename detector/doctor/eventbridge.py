@@ -6,7 +6,7 @@ from itertools import chain
 from detector.doctor.matching import matches
 from detector.doctor.result import Result, Status
 from detector.doctor.routes import WITH_READ_ONLY_CALLS, BusRule, Route
-from detector.doctor.samples import SampleCall
+from detector.doctor.samples import SUCCESSFUL_READ, SUCCESSFUL_WRITE, SampleCall
 from detector.util.text import listed
 
 Needed = dict[SampleCall, list[str]]
@@ -56,8 +56,18 @@ def _state(routes: list[Route], by_call: dict[SampleCall, list[Route]]) -> Resul
 def _pattern(region: str, routes: list[Route], dropped: Needed) -> Result:
     rules = [rule for route in routes for rule in route]
     if not dropped:
-        return Result("rule pattern", Status.OK, f"what the rules need passes {_names(rules)}")
-    stale = (rule for rule in rules if not all(rule.matches(call, region) for call in dropped))
+        has_reads = any(
+            all(
+                rule.matches(SUCCESSFUL_READ, region) and rule.sees(SUCCESSFUL_READ)
+                for rule in route
+            )
+            for route in routes
+        )
+        reads = "and so do successful reads" if has_reads else "but successful reads do not"
+        detail = f"what the rules need passes {_names(rules)}, {reads}"
+        return Result("rule pattern", Status.OK, detail)
+    dropping = [rule for rule in rules if not all(rule.matches(call, region) for call in dropped)]
+    stale = [rule for rule in dropping if not _is_for_reads(rule, region)] or dropping
     iam_first = sorted(dropped, key=lambda call: (not call.is_iam, call.error_code is not None))
     calls = list(dict.fromkeys(map(str, iam_first)))
     rule_ids = sorted({rule_id for each in dropped.values() for rule_id in each})
@@ -69,6 +79,11 @@ def _pattern(region: str, routes: list[Route], dropped: Needed) -> Result:
         "In every account and region, deploy this release's module or forwarder template. If you "
         "give it a pattern, print that anew with `detector rules pattern --config FILE`.",
     )
+
+
+def _is_for_reads(rule: BusRule, region: str) -> bool:
+    """Whether the rule is like the one that `forward_reads` adds, which is meant to drop writes."""
+    return rule.matches(SUCCESSFUL_READ, region) and not rule.matches(SUCCESSFUL_WRITE, region)
 
 
 def _heartbeat(region: str, routes: list[Route]) -> Result:

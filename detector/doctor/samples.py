@@ -59,6 +59,11 @@ class SampleCall(NamedTuple):
         }
 
 
+SUCCESSFUL_READ = SampleCall("other.amazonaws.com", _OTHER, None, read_only=True)
+"""Usage gains by it, and no rule needs it."""
+SUCCESSFUL_WRITE = SUCCESSFUL_READ._replace(read_only=False)
+
+
 def calls_needed(rules: Iterable[Rule]) -> dict[SampleCall, list[str]]:
     """A sample of each kind of call that the rules need, with the ids of the rules that need it."""
     by_reader = {rule.id: needs_of(rule) for rule in rules}

@@ -1,4 +1,7 @@
-"""The EventBridge pattern: a fixed part that serves the built-ins, and what other rules add."""
+"""The EventBridge pattern: a fixed part that serves the built-ins, and what other rules add.
+
+Successful reads have a pattern of their own, for a second rule that is deployed only on request.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -28,6 +31,18 @@ _MANAGEMENT_WRITES = {
     "eventCategory": ["Management", _ABSENT],
     "eventName": [{"anything-but": _CHATTY}],
     "readOnly": [False, _ABSENT],
+}
+SUCCESSFUL_READS: Pattern = {
+    "detail-type": ["AWS API Call via CloudTrail"],
+    "detail": {
+        "eventCategory": ["Management", _ABSENT],
+        "readOnly": [True],
+        "errorCode": [_ABSENT],
+        # It needs no permission, so usage does not keep it.
+        "eventName": [{"anything-but": ["GetCallerIdentity"]}],
+        # EventBridge assumes a role to forward an event, and that read must not be forwarded too.
+        "userIdentity": {"invokedBy": [{"anything-but": ["events.amazonaws.com"]}, _ABSENT]},
+    },
 }
 
 

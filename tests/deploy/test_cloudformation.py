@@ -62,6 +62,18 @@ def test_events_of_two_regions_become_one_incident(account, service):
     assert report.count("OK       heartbeat rule") == report.count("OK       rule pattern") == 2
 
 
+def test_successful_reads_are_forwarded_on_request(account, service):
+    queue = Queue(account.url, visibility=30)
+    deploy(account, "us-east-1", CentralBusArn=central_bus(account, queue), ForwardReads="true")
+    with account.without_schedules():
+        account.put_calls([record(0, "ssm:GetParameter"), denied(5, "ssm:GetParameter")])
+    assert queue.size == 2
+
+    account.start_trail()
+    report = service(env=account.env, sources=[queue.source]).command("doctor").stdout
+    assert re.search(r"OK +rule pattern: .* and so do successful reads", report)
+
+
 def test_a_pattern_of_ones_own_replaces_the_built_in_one():
     """CloudFormation takes a pattern as text and moto does not, so this only reads the template."""
     template = yaml.load(TEMPLATE.read_text(), yaml.BaseLoader)

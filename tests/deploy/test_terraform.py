@@ -37,6 +37,7 @@ module "sqs" {
   organization_id    = "o-a1b2c3d4e5"
   member_account_ids = ["111122223333"]
   read_organization  = true
+  forward_reads      = true
   trail              = { bucket = "trail-files", manage_bucket_notification = true }
   irsa = {
     oidc_provider_arn = "arn:aws:iam::123456789012:oidc-provider/oidc.example/id/1"
@@ -127,7 +128,7 @@ def test_it_deploys_and_an_event_on_the_bus_becomes_an_incident(account, service
 def send_by_every_way(account, outputs):
     bus = outputs["bus_arn"]
     with account.without_schedules():
-        account.put_calls([record(0, "ec2:DescribeInstances")])
+        account.put_calls([record(0, "ec2:DescribeInstances"), record(0, "sts:GetCallerIdentity")])
         account.put_calls(loss(role="forged"), source="my.app")
         account.put_calls(loss(role="forged"), source="my.app", bus=bus)
         account.put_calls(loss(role="here"))
@@ -152,6 +153,7 @@ def assert_doctor_is_content(detector):
         ("config", "warn"),  # It has no receiver.
         ("dead letters", "warn"),
     ]
+    assert any(each["detail"].endswith("and so do successful reads") for each in checks)
     assert {each["check"] for each in checks} > {
         *("rule pattern", "queue policy", "heartbeat rule"),
         *("trail files", "trail notices", "organization"),
@@ -164,10 +166,10 @@ def assert_every_way_in_works(detector):
     detector.until(lambda: detector.metric("detector_events_skipped_total", source="events"))
     # S3's test message, and AWS Config's file.
     detector.until(lambda: detector.metric("detector_events_skipped_total", source="trail") >= 2)
-    detector.until(lambda: detector.metric("detector_events_total") >= 10)
+    detector.until(lambda: detector.metric("detector_events_total") >= 11)
     subjects = {each["subject"].removeprefix("role/") for each in detector.incidents()}
     assert subjects == {"here", "forwarded", "filed", "towered", "dead"}
-    assert detector.metric("detector_events_total") == 10
+    assert detector.metric("detector_events_total") == 11
     assert not detector.metric("detector_events_rejected_total")
 
 
@@ -237,6 +239,7 @@ def assert_the_stream_is_wired(account, outputs):
     config = {"sources": [source], "iam": {}, "organization": reader}
     assert yaml.safe_load(outputs["config"]) == config
     events = account.client("events", "eu-west-1")
+    assert "streamed-reads" not in [rule["Name"] for rule in events.list_rules()["Rules"]]
     rule = events.describe_rule(Name="streamed-calls")
     assert rule["State"] == WITH_READ_ONLY_CALLS
     assert json.loads(rule["EventPattern"])["detail"] == {"eventName": ["DeleteTable"]}
