@@ -29,6 +29,10 @@ def test_once_tells_the_story_beside_a_taken_port_and_leaves_nothing(tmp_path):
         "RESOLVED  Restored: role/invoice-worker",
         "ALERT  role/receipt-mailer is being denied what mail used to allow",
         "Access is lost now: kms:Decrypt.",
+        "ALERT  role/orders-api",
+        "governance-ci attached SCP region-lock",
+        "RESOLVED  Restored: role/orders-api",
+        "WARNING  role/nightly-report",
     ):
         assert told in result.stdout
     assert re.search(r"Page +http://127\.0\.0\.1:\d+/\n", result.stdout)
@@ -59,10 +63,12 @@ def test_it_serves_what_it_points_at_and_tells_alertmanager_until_ctrl_c(endpoin
             assert "role/invoice-worker" in get(links["Page"], token)
             assert "<mark>" in get(links["Incident"], token)
             incidents = json.loads(get(links["API"], token))["incidents"]
-            assert {each["subject"]: each["status"] for each in incidents} == {
-                "role/checkout-api": "open",
-                "role/invoice-worker": "resolved",
-                "role/receipt-mailer": "open",
+            assert {each["subject"]: (each["rule"], each["status"]) for each in incidents} == {
+                "role/checkout-api": ("iam-inline-policy-lost", "open"),
+                "role/invoice-worker": ("iam-inline-policy-lost", "resolved"),
+                "role/receipt-mailer": ("iam-removal-caused-denials", "open"),
+                "role/orders-api": ("working-call-denied", "resolved"),
+                "role/nightly-report": ("access-in-use-removed", "open"),
             }
             assert re.search(r"detector_incidents_open\{.*111122223333.* 1", get(links["Metrics"]))
             resolve = f"{links['API']}/{incidents[0]['id']}/resolve"

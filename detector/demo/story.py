@@ -4,12 +4,12 @@ import json
 import uuid
 from typing import Any, NamedTuple
 
-from detector.util.durations import DAY, format_time
+from detector.util.durations import DAY, HOUR, MINUTE, format_time
 
 Record = dict[str, Any]
 
-PRODUCTION, STAGING = "111122223333", "444455556666"
-ACCOUNTS = {PRODUCTION: "production", STAGING: "staging"}
+PRODUCTION, STAGING, MANAGEMENT = "111122223333", "444455556666", "999988887777"
+ACCOUNTS = {PRODUCTION: "production", STAGING: "staging", MANAGEMENT: "management"}
 
 _TERRAFORM_AGENT = "APN/1.0 HashiCorp/1.0 Terraform/1.9.5 terraform-provider-aws/5.80.0"
 _RECEIPTS = "arn:aws:s3:::checkout-receipts/*"
@@ -21,6 +21,7 @@ class _Caller(NamedTuple):
     account: str
     role: str
     agent: str
+    region: str = "us-east-1"
 
     def calls(
         self, at: float, action: str, request: Record, error: tuple[str, str] | None = None
@@ -34,7 +35,7 @@ class _Caller(NamedTuple):
             "eventSource": f"{service}.amazonaws.com",
             "eventName": name,
             "eventType": "AwsApiCall",
-            "awsRegion": "us-east-1",
+            "awsRegion": self.region,
             "recipientAccountId": self.account,
             "userAgent": self.agent,
             "userIdentity": {
@@ -61,10 +62,23 @@ _CHECKOUT = _Caller(PRODUCTION, "checkout-api", "aws-sdk-go-v2/1.32.6")
 _PLATFORM = _Caller(PRODUCTION, "platform-ci", _TERRAFORM_AGENT)
 _MAILER = _Caller(PRODUCTION, "receipt-mailer", "Boto3/1.40.0")
 _TERRAFORM = _Caller(STAGING, "terraform-ci", _TERRAFORM_AGENT)
+_ORDERS = _Caller(PRODUCTION, "orders-api", "aws-sdk-java/2.29.20", "eu-west-1")
+_REPORT = _Caller(PRODUCTION, "nightly-report", "Boto3/1.40.0")
+_GOVERNANCE = _Caller(MANAGEMENT, "governance-ci", _TERRAFORM_AGENT)
 
 _STORAGE = {"roleName": "checkout-api", "policyName": "storage"}
 _QUEUE = {"roleName": "invoice-worker", "policyName": "queue"}
 _MAIL = {"roleName": "receipt-mailer", "policyName": "mail"}
+_EXPORT = {"roleName": "nightly-report", "policyName": "export"}
+_REGION_LOCK = {"policyId": "p-7k2m9x4q", "targetId": PRODUCTION}
+_SECRET = f"arn:aws:secretsmanager:eu-west-1:{PRODUCTION}:secret:orders/db-Xk3f9Q"
+_RUN_QUERIES = {"Effect": "Allow", "Action": "athena:StartQueryExecution", "Resource": "*"}
+_DENY_OTHER_REGIONS = {
+    "Effect": "Deny",
+    "NotAction": ["iam:*", "organizations:*", "sts:*"],
+    "Resource": "*",
+    "Condition": {"StringNotEquals": {"aws:RequestedRegion": "us-east-1"}},
+}
 _MAIL_RECEIPTS = {"Effect": "Allow", "Action": ["ses:SendEmail", "kms:Decrypt"], "Resource": "*"}
 _USE_RECEIPTS = {
     "Effect": "Allow",
@@ -88,6 +102,19 @@ def good_policies(now: float) -> list[Record]:
         _put(_CROSSPLANE, now - 6 * DAY, _STORAGE, [_USE_RECEIPTS]),
         _put(_TERRAFORM, now - 2 * DAY, _QUEUE, [_READ_INVOICES]),
         _put(_PLATFORM, now - 4 * DAY, _MAIL, [_MAIL_RECEIPTS]),
+        _put(_PLATFORM, now - 9 * DAY, _EXPORT, [_RUN_QUERIES]),
+    ]
+
+
+def calls_that_work(now: float) -> list[Record]:
+    reads = (now - 5 * MINUTE - hours * HOUR for hours in range(24))
+    nights = (now - 9 * HOUR - days * DAY for days in range(5))
+    return [
+        *(
+            _ORDERS.calls(at, "secretsmanager:GetSecretValue", {"secretId": _SECRET})
+            for at in reads
+        ),
+        *(_REPORT.calls(at, "athena:StartQueryExecution", {}) for at in nights),
     ]
 
 
@@ -139,6 +166,33 @@ def an_edit_takes_too_much(now: float) -> list[Record]:
         _put(_PLATFORM, now - 20, _MAIL, [_MAIL_RECEIPTS | {"Action": "ses:SendEmail"}]),
         _MAILER.calls(now - 1, "kms:Decrypt", {}, ("AccessDenied", message)),
     ]
+
+
+def an_scp_stops_a_working_call(now: float) -> list[Record]:
+    content = json.dumps({"Version": "2012-10-17", "Statement": [_DENY_OTHER_REGIONS]})
+    policy = {"name": "region-lock", "type": "SERVICE_CONTROL_POLICY"}
+    created = _GOVERNANCE.calls(
+        now - 161, "organizations:CreatePolicy", policy | {"content": content}
+    )
+    answer = {"policy": {"policySummary": policy | {"id": _REGION_LOCK["policyId"]}}}
+    action = "secretsmanager:GetSecretValue"
+    message = (
+        f"User: {_ORDERS.session} is not authorized to perform: {action} on resource: {_SECRET} "
+        "with an explicit deny in a service control policy"
+    )
+    return [
+        created | {"responseElements": answer},
+        _GOVERNANCE.calls(now - 160, "organizations:AttachPolicy", _REGION_LOCK),
+        *(_ORDERS.calls(now - ago, action, {}, ("AccessDenied", message)) for ago in (120, 65, 10)),
+    ]
+
+
+def the_scp_is_detached(now: float) -> list[Record]:
+    return [_GOVERNANCE.calls(now, "organizations:DetachPolicy", _REGION_LOCK)]
+
+
+def a_policy_in_use_is_deleted(now: float) -> list[Record]:
+    return [_PLATFORM.calls(now - 6 * MINUTE, "iam:DeleteRolePolicy", _EXPORT)]
 
 
 def _put(

@@ -11,6 +11,7 @@ from rich.text import Text
 from sqlalchemy import Connection
 
 from detector.alerting.lookup import read_ways_back
+from detector.cloudtrail.subjects import subject_name
 from detector.demo import story
 from detector.receivers.base import AlertIncident, Notification, NotificationKind
 from detector.receivers.content import AlertContent
@@ -20,7 +21,7 @@ from detector.store.deliveries import sent_for
 from detector.store.incidents import Filter, list_stored
 from detector.util.terminal import console
 
-_SECONDS_TO_READ = 1.5
+_SECONDS_TO_READ = 0.9
 _SECONDS_BETWEEN_RETRIES = 30
 _WIDEST_PROSE = 100
 
@@ -35,9 +36,9 @@ async def _tell(runtime: Runtime, url: str, trail: Path, once: bool) -> None:
     narrator = _Narrator(runtime, trail, pause=0 if once else _SECONDS_TO_READ)
     narrator.say("This is the real service, reading made-up CloudTrail events from a file.", "dim")
     await narrator.play(
-        "1. Some days ago, three roles were given inline policies. The detector keeps each "
-        "document that IAM accepts.",
-        story.good_policies(time.time()),
+        "1. Some days ago, four roles were given inline policies. The detector keeps each "
+        "document that IAM accepts, and notes which calls succeed.",
+        story.good_policies(time.time()) + story.calls_that_work(time.time()),
     )
     await narrator.play(
         "2. Four minutes ago, a change to checkout-api's policy was merged. Crossplane deleted "
@@ -63,6 +64,23 @@ async def _tell(runtime: Runtime, url: str, trail: Path, once: bool) -> None:
         story.an_edit_takes_too_much(time.time()),
     )
     narrator.show(await narrator.alert("trigger", "receipt-mailer"), in_full=True)
+    await narrator.play(
+        "6. The management account attaches an SCP. None of orders-api's own policies has changed, "
+        "but a call that worked every hour is denied, and the alert names the suspect:",
+        story.an_scp_stops_a_working_call(time.time()),
+    )
+    narrator.show(await narrator.alert("trigger", "orders-api"), in_full=True)
+    await narrator.play(
+        "7. The SCP is detached, and that alert resolves too:",
+        story.the_scp_is_detached(time.time()),
+    )
+    narrator.show(await narrator.alert("resolve", "orders-api"))
+    await narrator.play(
+        "8. Six minutes ago, a policy of nightly-report was deleted. Nothing is denied yet, but "
+        "the job needs it every night, so there is a warning while there is time:",
+        story.a_policy_in_use_is_deleted(time.time()),
+    )
+    narrator.show(await narrator.alert("trigger", "nightly-report"), in_full=True)
 
     narrator.say("checkout-api is still without its policy. See it here:")
     for label, path in (
@@ -113,8 +131,13 @@ class _Narrator:
         return AlertContent(sent, documents=True)
 
     def show(self, alert: AlertContent, in_full: bool = False) -> None:
-        badge = ("ALERT", "bold red") if alert.open else ("RESOLVED", "bold green")
+        is_page = alert.lead.incident.severity == "critical"
+        badge = ("ALERT", "bold red") if is_page else ("WARNING", "bold yellow")
+        badge = badge if alert.open else ("RESOLVED", "bold green")
         self.terminal.print(Text.assemble("\n  ", badge, "  ", alert.headline(1024)))
+        for suspect in alert.lead.incident.suspects[:1] if in_full else ():
+            who = subject_name(suspect.event.caller or "someone")
+            print_field(self.terminal, "Suspect", f"{who} {suspect.what}.")
         for label, text in alert.facts().items():
             if in_full or label == ("Cause" if alert.open else "Ended"):
                 print_field(self.terminal, label, text)
