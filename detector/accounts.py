@@ -113,6 +113,10 @@ class AccountDirectory:
         member = self._members.get(account_id)
         return bool(member and not member.is_active and account_id not in self._configured)
 
+    def active_with(self, others: Iterable[str]) -> set[str]:
+        """The active accounts, and those of `others` that have not left."""
+        return {key for key in (*self._accounts, *others) if not self.has_left(key)}
+
     def is_unknown(self, account_id: str | None) -> bool:
         """Whether AWS Organizations may have a name or labels for it that are not read yet."""
         if self._organization is None or not account_id or account_id in self._members:

@@ -12,12 +12,12 @@ from moto.events.models import EventPattern
 
 from detector.doctor.matching import matches
 from detector.rules.loading import load_rules
-from detector.rules.pattern import forwarding_for
+from detector.rules.pattern import SUCCESSFUL_READS, forwarding_for
 from detector.util.durations import format_time
 from tests.support.account import WITH_READ_ONLY_CALLS
 from tests.support.aws import Queue
 from tests.support.command import detector
-from tests.support.records import loss
+from tests.support.records import loss, record, seconds_until_now
 from tests.support.servers import free_port
 
 PATTERN, _ = forwarding_for(load_rules().values())
@@ -107,6 +107,7 @@ def test_a_sound_set_up_passes_and_is_left_untouched(wired):
         "rule pattern",
     ):
         assert f"OK       {check}: " in report
+    assert "but successful reads do not" in report
     assert report.endswith("\n9 ok\n")
     assert not list(wired.service.folder.glob("*.db*"))
     untouched = wired.queue.client.receive_message(
@@ -255,10 +256,11 @@ def test_a_rule_in_the_wrong_state(wired, state, effect):
     assert WITH_READ_ONLY_CALLS in said
 
 
-def test_a_stale_pattern(wired):
+def test_a_stale_pattern_is_not_blamed_on_the_rule_for_reads(wired):
+    wired.rule("reads", pattern=SUCCESSFUL_READS)
     wired.rule(pattern=json.loads(json.dumps(PATTERN).replace("CreateTags", "DeleteRolePolicy")))
     said = only("fail rule pattern", wired.service)
-    assert "is stale: it drops iam:DeleteRolePolicy, needed by " in said
+    assert "of rule calls in us-east-1 is stale: it drops iam:DeleteRolePolicy, needed by " in said
     assert "detector rules pattern" in said
 
 
@@ -367,6 +369,7 @@ def test_it_runs_beside_the_service_and_names_a_silent_account(service, store_ur
     running.until(
         lambda: running.metric("detector_heartbeat_timestamp_seconds", account="444455556666")
     )
+    running.feed([record(seconds_until_now(), "ssm:GetParameter")])
     said = only("warn heartbeats", running)
     assert "444455556666" in said
     assert "111122223333" not in said

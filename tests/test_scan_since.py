@@ -41,7 +41,12 @@ def test_an_earlier_document_is_offered_and_its_event_is_not_counted_as_read(for
     [incident] = report["incidents"]
     assert incident["recovery"][0]["document"] == json.loads(BOTH)
     assert report["events"]["read"] == 2
-    assert report["coverage"] == since_start(*broken(0))["coverage"] | {"outside_period": 3}
+    # Earlier successes are usage all the same.
+    alone = since_start(*broken(0))["coverage"]
+    for key in ("accounts", "regions", "from", "to"):
+        assert report["coverage"][key] == alone[key]
+    assert report["coverage"]["outside_period"] == 3
+    assert report["coverage"]["usage"][1]["account"] == "200000000002"
 
 
 def test_a_rule_that_does_not_use_the_ledger_learns_too():

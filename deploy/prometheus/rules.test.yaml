@@ -293,6 +293,27 @@ tests:
               summary: The detector keeps failing to read IAM in some account.
               description: Alerts from there may lack the document to restore. `detector doctor` names the account.
 
+  - name: reads that stop while writes go on, and not those of an idle or a backfilled account
+    interval: 1m
+    input_series:
+      - {series: 'detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", account="stopped", category="read"}', values: 0+60x60 3600x240}
+      - {series: 'detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", account="stopped", category="write"}', values: 0+60x300}
+      - {series: 'detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", account="sound", category="read"}', values: 0+60x300}
+      - {series: 'detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", account="sound", category="write"}', values: 0+60x300}
+      - {series: 'detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", account="idle", category="read"}', values: 0+60x60 3600x240}
+      - {series: 'detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", account="idle", category="write"}', values: 0+60x60 3600x240}
+      - {series: 'detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", account="backfilled", category="read"}', values: 0x10 600x290}
+      - {series: 'detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", account="backfilled", category="write"}', values: 0+60x300}
+    alert_rule_test:
+      - {eval_time: 260m, alertname: DetectorReadsStopped}
+      - eval_time: 280m
+        alertname: DetectorReadsStopped
+        exp_alerts:
+          - exp_labels: {job: cloudtrail-detector, account: stopped, severity: warning}
+            exp_annotations:
+              summary: Successful reads have stopped arriving from account stopped, while its writes go on.
+              description: A read that stops working there may not page. Check its forwarder and the trail's queue, then backfill the gap.
+
   - name: an incident is counted once for two replicas, and info is left out
     interval: 1m
     input_series:

@@ -41,7 +41,9 @@ def backfill(
         ways_back = store.query(read_ways_back, loaded.incidents)
 
     stats = history.stats
-    coverage = describe_coverage(stats, rulebook.rules.values(), history.unserved)
+    coverage = describe_coverage(
+        stats, rulebook.rules.values(), history.unserved, history.usage_coverage
+    )
     if output == "json":
         print_json(
             {

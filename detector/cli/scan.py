@@ -67,7 +67,7 @@ def scan(
     )
     stats = history.stats
     incidents = history.timelines.incidents(rules, history.now, history.since)
-    coverage = describe_coverage(stats, rules.values(), history.unserved)
+    coverage = describe_coverage(stats, rules.values(), history.unserved, history.usage_coverage)
     if output == "json":
         described = [
             describe(each, way_back=read_way_back(history.timelines, each)) for each in incidents

@@ -1,4 +1,4 @@
-"""Checks that the organisation can be read, and that every account is heard from."""
+"""Checks that the organisation can be read, and that every account is heard from and has usage."""
 
 import time
 from collections import Counter
@@ -7,9 +7,13 @@ from collections.abc import Iterator, Sequence
 from detector.accounts import AccountDirectory, Member, OrganizationSettings, with_leavers
 from detector.alerting.routing import grouping_labels
 from detector.config import Config
+from detector.correlation.fold import Rules
 from detector.decoding.outcomes import Heartbeat
 from detector.doctor.result import Result, Status
+from detector.report.usage_note import USAGE_IS_OFF, recently_seen, usage_note
+from detector.rules.needs import rests_on_usage
 from detector.sources.organization import read_members
+from detector.usage.coverage import Coverage
 from detector.util.durations import MINUTE, format_duration
 from detector.util.errors import UserError
 from detector.util.text import counted, listed
@@ -84,3 +88,22 @@ def check_heartbeats(heartbeats: list[Heartbeat], config: Config) -> Iterator[Re
         )
     elif current:
         yield Result("heartbeats", Status.OK, f"{counted(len(current), 'forwarder')} heard from")
+
+
+def check_usage(coverage: Coverage | None, config: Config, rules: Rules) -> Iterator[Result]:
+    """Says which accounts have usage. It warns only while a rule that rests on usage is on."""
+    if not config.usage:
+        note, fix = USAGE_IS_OFF, "Remove that key"
+    elif coverage is None:
+        return
+    else:
+        directory, now = config.directory, time.time()
+        accounts = directory.active_with(recently_seen(coverage, now))
+        note = usage_note(coverage, accounts, directory.names, now)
+        fix = "Read the trail's files, or set `forward_reads` and the forwarders' ForwardReads"
+    detail = " ".join([f"{note.headline}.", *note.sentences])
+    resting = sorted(rule.id for rule in rules.values() if rests_on_usage(rule))
+    if note.lacks_reads and resting:
+        yield Result("usage", Status.WARN, detail, f"{fix}, for {listed(resting)}.")
+    else:
+        yield Result("usage", Status.OK, detail)

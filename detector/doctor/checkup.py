@@ -5,7 +5,12 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 
 from detector.config import Config, IamSettings
 from detector.correlation.fold import Rules
-from detector.doctor.accounts import check_grouping, check_heartbeats, check_organization
+from detector.doctor.accounts import (
+    check_grouping,
+    check_heartbeats,
+    check_organization,
+    check_usage,
+)
 from detector.doctor.result import Result, Status
 from detector.doctor.storage import check_store
 from detector.doctor.transport import describe
@@ -25,7 +30,7 @@ _ACCOUNTS_AT_ONCE = 8
 async def run_checks(config: Config, rules: Rules, regions: Sequence[str]) -> AsyncIterator[Result]:
     for result in _check_config(config, rules):
         yield result
-    async for result in _check_store_and_accounts(config):
+    async for result in _check_store_and_accounts(config, rules):
         yield result
     transports = []
     for source in config.sources:
@@ -46,7 +51,7 @@ async def run_checks(config: Config, rules: Rules, regions: Sequence[str]) -> As
         yield await _check_iam(config, config.iam)
 
 
-async def _check_store_and_accounts(config: Config) -> AsyncIterator[Result]:
+async def _check_store_and_accounts(config: Config, rules: Rules) -> AsyncIterator[Result]:
     store = await asyncio.to_thread(check_store, config.store)
     yield store.result
     if config.organization:
@@ -56,6 +61,8 @@ async def _check_store_and_accounts(config: Config) -> AsyncIterator[Result]:
     if store.heartbeats is not None:
         for result in check_heartbeats(store.heartbeats, config):
             yield result
+    for result in check_usage(store.coverage, config, rules):
+        yield result
 
 
 def _check_config(config: Config, rules: Rules) -> Iterator[Result]:

@@ -14,6 +14,8 @@ from detector.store.accounts import list_members
 from detector.store.database import Store, revision_of
 from detector.store.heartbeats import list_heartbeats
 from detector.store.schema import REVISION, watermark
+from detector.store.usage import load_coverage
+from detector.usage.coverage import Coverage
 from detector.util.errors import UserError
 
 
@@ -22,6 +24,8 @@ class StoreReport(NamedTuple):
     heartbeats: list[Heartbeat] | None = None
     """None unless a service of this release has used the store."""
     members: Sequence[Member] = ()
+    coverage: Coverage | None = None
+    """None whenever `heartbeats` is."""
 
 
 def check_store(url: str) -> StoreReport:
@@ -39,8 +43,9 @@ def _check(store: Store) -> StoreReport:
     with store.transaction() as connection:
         connection.execute(watermark.delete().where(sa.false()))
         heartbeats, members = list_heartbeats(connection), list_members(connection)
+        coverage = load_coverage(connection)
     result = Result("store", Status.OK, f"{store.name} can be read and written")
-    return StoreReport(result, heartbeats, members)
+    return StoreReport(result, heartbeats, members, coverage)
 
 
 def _without_contents(store: Store) -> Result | None:

@@ -6,11 +6,13 @@ from typing import Any
 
 from detector.cloudtrail.services import IAM_REGIONS
 from detector.decoding.outcomes import ReadStats
+from detector.report.usage_note import accounts_by_category
 from detector.rules.entry import EventRole
-from detector.rules.needs import needs_of, rests_on_denials
+from detector.rules.needs import needs_no_loss, needs_of, rests_on_denials, rests_on_usage
 from detector.rules.routes import routes_of
 from detector.rules.schema import QuotaRule, RepeatRule, ReplaceRule, Rule, consults_ledger
 from detector.rules.selection import Clause
+from detector.usage.coverage import CATEGORIES, Coverage
 from detector.util.durations import format_time
 from detector.util.grouping import grouped
 from detector.util.text import listed, printable
@@ -20,9 +22,12 @@ _LISTED = 8
 
 
 def describe_coverage(
-    stats: ReadStats, rules: Iterable[Rule], unserved: Mapping[str, str]
+    stats: ReadStats, rules: Iterable[Rule], unserved: Mapping[str, str], usage: Coverage | None
 ) -> dict[str, Any]:
-    """`unserved` has the reasons that the events themselves do not show."""
+    """The coverage as JSON.
+
+    `unserved` has the reasons that the events themselves do not show. `usage` is None if it is off.
+    """
     return {
         "accounts": sorted(stats.accounts),
         "regions": sorted(stats.regions),
@@ -30,10 +35,15 @@ def describe_coverage(
         "to": None if stats.newest is None else format_time(stats.newest),
         "outside_period": stats.outside,
         "future": stats.future,
+        "usage": None if usage is None else usage.as_json(),
         "unserved_rules": [
             {"rule": rule.id, "reason": reason}
             for rule in rules
-            if (reason := unserved.get(rule.id) or _obstacle(rule, stats))
+            if (
+                reason := unserved.get(rule.id)
+                or _obstacle(rule, stats)
+                or _lack_of_usage(rule, stats, usage)
+            )
         ],
     }
 
@@ -54,6 +64,9 @@ def coverage_lines(stats: ReadStats, coverage: dict[str, Any]) -> Iterator[str]:
     yield f"Period:   {coverage['from']} to {coverage['to']}"
     yield f"Accounts: {_listed(coverage['accounts'])}"
     yield f"Regions:  {_listed(coverage['regions'])}"
+    if (accounts := coverage["usage"]) is not None:
+        counts_seen = {key: sum(bool(account[key]) for account in accounts) for key in CATEGORIES}
+        yield f"Usage:    {accounts_by_category(counts_seen)}"
     by_reason = grouped((each["reason"], each["rule"]) for each in coverage["unserved_rules"])
     if by_reason:
         yield "This input cannot serve every rule:"
@@ -73,7 +86,8 @@ def _obstacle(rule: Rule, stats: ReadStats) -> str | None:
         return "the input has no events"
     needs = needs_of(rule, _OPENING_ROLES)
     services = sorted({_service_name(need.service or need.source.rstrip("*")) for need in needs})
-    if not any(fnmatchcase(seen.lower(), need.source) for need in needs for seen in stats.sources):
+    fits = (fnmatchcase(seen.lower(), need.source) for need in needs for seen in stats.sources)
+    if not (needs_no_loss(rule) or any(fits)):
         reason = f"the input has no {listed(services, joiner='or')} events"
         if "IAM" in services and stats.regions and stats.regions.isdisjoint(IAM_REGIONS.values()):
             reason += " (IAM's are recorded in us-east-1 only)"
@@ -81,7 +95,11 @@ def _obstacle(rule: Rule, stats: ReadStats) -> str | None:
     clauses = [route.clause for route in routes_of(rule) if route.role in _OPENING_ROLES]
     of_failures = isinstance(rule, ReplaceRule) or all(need.failed for need in needs)
     gaps = (
-        ("error codes", stats.without_result, of_failures or rests_on_denials(rule)),
+        (
+            "error codes",
+            stats.without_result,
+            of_failures or rests_on_denials(rule) or rests_on_usage(rule),
+        ),
         ("resource names", stats.without_target, rule.subject not in ("subject", "caller")),
         (
             "policy documents or other parameters",
@@ -93,6 +111,19 @@ def _obstacle(rule: Rule, stats: ReadStats) -> str | None:
         if lacking and matters:
             some = "1 exported event has" if lacking == 1 else f"{lacking:,} exported events have"
             return f"{'the export has' if lacking >= counted else some} no {what}"
+    return None
+
+
+def _lack_of_usage(rule: Rule, stats: ReadStats, usage: Coverage | None) -> str | None:
+    """Why the rule cannot know that a read used to work. Most denied calls are reads."""
+    if not rests_on_usage(rule):
+        return None
+    if usage is None:
+        return "the config says `usage: false`"
+    if not any("read" in account.seen for account in usage.values()):
+        return "the input has no successful reads"
+    if lacking := sorted(stats.accounts - usage.accounts_with("read")):
+        return f"the input has no successful reads of {listed(lacking, joiner='or')}"
     return None
 
 

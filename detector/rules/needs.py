@@ -64,7 +64,21 @@ def ledger_needs(kinds: Collection[str] = ()) -> set[Need]:
 
 
 def rests_on_denials(rule: Rule) -> bool:
-    return isinstance(rule, RemovalRule) and rule.evidence == "denied"
+    return isinstance(rule, RemovalRule) and rule.evidence in ("denied", "worked")
+
+
+def rests_on_usage(rule: Rule) -> bool:
+    """Whether the rule must know which calls succeed.
+
+    Successes are no `Need`: they are too many to forward by default or to look up, and the rule
+    works with whichever of them arrive.
+    """
+    return isinstance(rule, RemovalRule) and rule.evidence in ("worked", "in_use")
+
+
+def needs_no_loss(rule: Rule) -> bool:
+    """Whether the rule can fire on the calls of any service, with no change to a grant."""
+    return isinstance(rule, RemovalRule) and rule.evidence == "worked"
 
 
 def _covers(mine: Any, theirs: Any) -> bool:

@@ -25,6 +25,7 @@ from detector.scanning.inputs import Input, find_inputs
 from detector.scanning.progress import Progress, Reporter, Transcript
 from detector.scanning.workers import in_processes, shares_of
 from detector.usage.counter import UsageCounter
+from detector.usage.coverage import Coverage
 from detector.util.durations import DAY
 from detector.util.errors import UserError
 
@@ -47,6 +48,8 @@ class History:
     """How many inputs held CloudTrail, or something that travels with it."""
     unserved: dict[str, str] = field(default_factory=dict)
     """By rule, why the way of fetching may have left out its events."""
+    usage_coverage: Coverage | None = None
+    """None if usage is not kept."""
 
     @property
     def complete(self) -> bool:
@@ -109,6 +112,7 @@ class _Loader:
             _sum_up(history, progress)
         end = history.stats.newest if self.period.until is None else self.period.until
         history.now, history.since = min(end or 0, int(self.clock)), self.period.since or 0
+        history.usage_coverage = Coverage.of(history.timelines.all_usage) if self.usage else None
         return history
 
     def load(self, inputs: Iterable[Input], progress: Reporter) -> History:

@@ -200,6 +200,7 @@ class Ingest:
                 break
             await asyncio.to_thread(intake.read_on)
         self._count(intake.stats)
+        self._metrics.successes.labels(self._name).inc(intake.successes)
 
     async def _put_off_folds(self) -> None:
         """Those that are overdue are done here, so that reading waits for them."""

@@ -60,6 +60,11 @@ class Intake:
         batch = self.batch
         return batch.is_last and max(batch.outcomes, len(batch.entries)) < ENTRIES_GATHERED
 
+    @property
+    def successes(self) -> int:
+        """How many successful calls have been read for usage."""
+        return self._counter.successes if self._counter else 0
+
     def read_messages(self, bodies: Sequence[bytes], message_at: Callable[[int], Message]) -> None:
         assert self.batch.is_last
         self._fill(self._outcomes(bodies, message_at))

@@ -33,8 +33,10 @@ from detector.store.heartbeats import list_heartbeats
 from detector.store.incidents import count_open
 from detector.store.positions import current_watermarks, source_lags
 from detector.store.set_aside import count_set_aside
+from detector.store.usage import load_coverage
 from detector.util.durations import DAY, HOUR, MINUTE
 
+_SILENT_ACCOUNT_SHOWN_FOR = 14 * DAY
 _DURATION_BUCKETS = (30, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, 7 * DAY)
 
 
@@ -59,6 +61,11 @@ class Metrics:
             **source,
             reason=("future", "too_late"),
         )
+        self.successes = self._counter(
+            "usage_successes", "Successful calls read for usage, duplicates too.", **source
+        )
+        self.calls_stored: int | None = None
+        """Counted after each clean-up, since that is too slow to do for a scrape."""
         self.gaps = self._counter("source_gaps", "Times that records expired unread.", **source)
         self.source_failures = self._counter("source_failures", "Failed reads.", **source)
         self.opened = self._counter("incidents_opened", "Incidents opened.", **rule)
@@ -123,6 +130,12 @@ class Metrics:
                 [],
                 [(self._clock.disagreement,)],
             ),
+            _gauge(
+                "usage_calls",
+                "Calls in the store's usage, at this process's last hourly clean-up.",
+                [],
+                [] if self.calls_stored is None else [(self.calls_stored,)],
+            ),
         ]
         return generate_latest(self._registry) + generate_latest(_Fixed([*own, *stored]))
 
@@ -167,6 +180,12 @@ class Metrics:
             ((e.account, e.region, e.time) for e in heard if not directory.has_left(e.account)),
         )
         yield _gauge(
+            "usage_last_success_timestamp_seconds",
+            "The minute of each account's newest successful read, write and data event.",
+            ["account", "category"],
+            self._last_successes(connection) if self._config.usage else (),
+        )
+        yield _gauge(
             "drill_last_success_timestamp_seconds",
             "When a drill last reached its receivers, and was resolved there.",
             ["account"],
@@ -191,6 +210,14 @@ class Metrics:
             [],
             [(current_watermarks(connection).now,)],
         )
+
+    def _last_successes(self, connection: Connection) -> Iterator[tuple[str, str, int]]:
+        """At most three rows an account. As with heartbeats, those long silent are left out."""
+        since, directory = self._clock.now() - _SILENT_ACCOUNT_SHOWN_FOR, self._config.directory
+        for account, coverage in load_coverage(connection).items():
+            for category, seen in coverage.seen.items():
+                if account and seen.last_at >= since and not directory.has_left(account):
+                    yield account, category, seen.last_at
 
     def _counter(self, name: str, help_text: str, **labels: Sequence[str]) -> Counter:
         counter = Counter(f"detector_{name}", help_text, list(labels), registry=self._registry)

@@ -26,6 +26,7 @@ from detector.store import alerts, clock_steps, positions, set_aside
 from detector.store.agenda import Agenda, read_agenda
 from detector.store.database import StoreError, end_stalled_sessions
 from detector.store.positions import DEAD_AFTER, Shard
+from detector.store.usage import count_calls
 from detector.util.durations import HOUR, MINUTE
 from detector.util.wakeup import Wakeup
 
@@ -263,6 +264,7 @@ async def run_retention(runtime: Runtime) -> None:
             await store.write(sweep_ledger, now, runtime.config.history)
             while await store.write(sweep_usage, now, runtime.config.history):
                 pass
+            runtime.metrics.calls_stored = await store.read(count_calls)
         except StoreError as error:
             log.error("cannot clean up; retrying later", error=str(error))
         await asyncio.sleep(HOUR)

@@ -129,6 +129,18 @@ usage = Table(
     sqlite_with_rowid=False,
 )
 
+# A summary of each row of `usage` that holds an account's coverage, and the way to list those.
+usage_coverage = Table(
+    "usage_coverage",
+    metadata,
+    Column("calls", Bytes, primary_key=True),
+    Column("category", Text, primary_key=True),
+    Column("account", Text),
+    Column("first_at", BigInteger, nullable=False),
+    Column("last_at", BigInteger, nullable=False),
+    Column("days", Bytes, nullable=False),
+)
+
 # Callers' refused writes and creations of roles, once under each topic by which they are read.
 attempts = Table(
     "attempts",

@@ -1,4 +1,8 @@
-"""Usage in the store: one row for each call of a holder."""
+"""Usage in the store: one row for each call of a holder.
+
+The rows that hold an account's coverage are also summarised in `usage_coverage` whenever they
+change. So the coverage of all accounts is one small read, with no minutes to unpack.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -12,12 +16,13 @@ from sqlalchemy import Connection
 from detector.access.ledger import usage_topic
 from detector.cloudtrail.subjects import SubjectKey
 from detector.store.database import select_among
-from detector.store.schema import usage
+from detector.store.schema import usage, usage_coverage
 from detector.store.timelines import digest_of, storage_key
 from detector.store.upserts import BulkUpsert, overwriting
 from detector.store.watches import News
 from detector.usage.calls import (
     ANY,
+    COVERAGE,
     MOST_CALLS,
     MOST_RESOURCES,
     Calls,
@@ -25,7 +30,10 @@ from detector.usage.calls import (
     Outcomes,
     Usage,
     Use,
+    coverage_key,
+    coverage_use,
 )
+from detector.usage.coverage import CATEGORIES, Coverage, Seen
 from detector.usage.minutes import Minutes
 
 _BYTES_A_DAY = 1440 // 8
@@ -39,6 +47,8 @@ _OF_HOLDER = sa.select(usage).where(
     usage.c.calls.between(sa.bindparam("low"), sa.bindparam("high"))
 )
 _ROW = usage.c.calls == sa.bindparam("group"), usage.c.call == sa.bindparam("use")
+_CATEGORY_OF_CALL = {_encode(coverage_use(category)): category for category in CATEGORIES}
+_SAVE_COVERAGE = BulkUpsert(usage_coverage, overwriting("first_at", "last_at", "days"))
 
 
 def load_calls(connection: Connection, key: SubjectKey, action: str | None) -> Calls:
@@ -48,6 +58,29 @@ def load_calls(connection: Connection, key: SubjectKey, action: str | None) -> C
     return dict(_calls(select_among(connection, _OF_GROUPS, [_group(key, action)])))
 
 
+def load_coverage(connection: Connection, accounts: Iterable[str | None] | None = None) -> Coverage:
+    """The coverage of these accounts, or of all."""
+    query, coverage = sa.select(usage_coverage), Coverage()
+    if accounts is None:
+        rows = list(connection.execute(query))
+    else:
+        query = query.where(usage_coverage.c.calls.in_(sa.bindparam("keys", expanding=True)))
+        groups = {_group(coverage_key(account), COVERAGE) for account in accounts}
+        rows = select_among(connection, query, groups)
+    for _, category, account, first_at, last_at, days in rows:
+        coverage.add(account, category, Seen(first_at, last_at, int.from_bytes(days)))
+    return coverage
+
+
+def count_calls(connection: Connection) -> int:
+    """How many calls are stored. It reads the whole table."""
+    rows, of_coverage = (
+        connection.scalar(sa.select(sa.func.count()).select_from(table)) or 0
+        for table in (usage, usage_coverage)
+    )
+    return rows - of_coverage
+
+
 def record_usage(connection: Connection, new: Usage, tidy_at: float) -> News:
     """Merges usage into the store, and returns its new minutes. Lock its accounts first."""
     groups = {_group(key, action): key for key in new for action in ("", *new[key].by_action)}
@@ -55,7 +88,7 @@ def record_usage(connection: Connection, new: Usage, tidy_at: float) -> News:
     for row in select_among(connection, _OF_GROUPS, groups):
         stored[groups[row.calls]].update(_calls([row]))
     news: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
-    saved, gone = [], []
+    saved, gone, covered = [], [], []
     for key, calls in new.items():
         before = stored[key]
         if _has_new_call(before, calls) and _may_be_full(connection, key, calls):
@@ -68,12 +101,16 @@ def record_usage(connection: Connection, new: Usage, tidy_at: float) -> News:
                 saved.append(
                     (_group(key, use.action), _encode(use), int(tidy_at), _packed(outcomes))
                 )
+                if use.action == COVERAGE:
+                    row_key = _group(key, COVERAGE), use.resource
+                    covered.append((*row_key, key.account, *_summary(outcomes).values()))
                 times = [(time, "") for time in _new_times(outcomes, old or Outcomes())]
                 news[usage_topic(key, use.action)] += times
                 news[usage_topic(key, None)] += times
         merged = (use for use in before if use not in after.by_action[use.action])
         gone += [{"group": _group(key, use.action), "use": _encode(use)} for use in merged]
     _SAVE.run(connection, saved)
+    _SAVE_COVERAGE.run(connection, covered)
     if gone:
         connection.execute(usage.delete().where(*_ROW), gone)
     return {topic: times for topic, times in news.items() if times}
@@ -92,10 +129,25 @@ def tidy_usage(
             kept.append(key | {"minutes": _packed(new), "tidy_at": int(again_at)})
         else:
             gone.append(key)
+        if category := _CATEGORY_OF_CALL.get(row.call):
+            _tidy_coverage(connection, row.calls, category, new)
     for statement, rows in ((usage.update(), kept), (usage.delete(), gone)):
         if rows:
             connection.execute(statement.where(*_ROW), rows)
     return bool(kept or gone)
+
+
+def _tidy_coverage(connection: Connection, group: bytes, category: str, left: Outcomes) -> None:
+    table = usage_coverage
+    statement = table.update().values(_summary(left)) if left.succeeded else table.delete()
+    connection.execute(statement.where(table.c.calls == group, table.c.category == category))
+
+
+def _summary(outcomes: Outcomes) -> dict[str, Any]:
+    """The last columns of `usage_coverage`."""
+    first_at, last_at, day_bits = Seen.of(outcomes.succeeded)
+    days = day_bits.to_bytes((day_bits.bit_length() + 7) // 8)
+    return {"first_at": first_at, "last_at": last_at, "days": days}
 
 
 def _has_new_call(stored: Calls, new: HolderUsage) -> bool:

@@ -1,6 +1,6 @@
 """Counts successful records into usage, from their skims and without parsing them in full."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from detector.cloudtrail.arn import Arn
-from detector.cloudtrail.call import Call
+from detector.cloudtrail.call import READ_VERB, Call
 from detector.cloudtrail.event import is_person
 from detector.cloudtrail.services import action_of, partition_of_region
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
@@ -39,12 +39,15 @@ class UsageCounter:
         self._usage = Usage()
         self._waiting: dict[tuple[Any, ...], set[float]] = {}
         self._records = 0
+        self.successes = 0
+        """How many successful records it has been shown in all."""
 
-    def add(self, records: Iterable[UseSkim]) -> None:
+    def add(self, records: Sequence[UseSkim]) -> None:
         """A scan runs this loop for every record, so it does as little as it can."""
-        waiting, count = self._waiting, 0
-        for count, skim in enumerate(records):  # noqa: B007
+        waiting, failed = self._waiting, 0
+        for skim in records:
             if skim.error_code:
+                failed += 1
                 continue
             alike = (
                 skim.user_identity,
@@ -63,7 +66,8 @@ class UsageCounter:
                 waiting[alike] = {skim.event_time.timestamp() // MINUTE}
             else:
                 minutes.add(skim.event_time.timestamp() // MINUTE)
-        self._records += count + 1
+        self._records += len(records)
+        self.successes += len(records) - failed
         if self._records >= _MOST_WAITING:
             self._flush()
 
@@ -112,7 +116,8 @@ def _filings(
     action = _permission(source, name)
     if identity is None or action is None or event_type in NOT_CALLS:
         return
-    yield _coverage(account, read_only, event_category)
+    is_read = bool(READ_VERB.match(name)) if read_only is None else read_only
+    yield _coverage(account, is_read, event_category)
     caller, principal, by_person = _caller(identity, in_console in ("true", True))
     named = request if isinstance(request, Named) and request != _NOTHING_NAMED else None
     resources = _resources(action, named, listed, region, account) if named or listed else ()

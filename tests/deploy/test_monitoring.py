@@ -17,7 +17,7 @@ from detector.service.web.app import build_app
 from detector.util.durations import format_time
 from tests.deploy.checkers import DEPLOY, ROOT, run
 from tests.support.drills import drill_loss, drill_put
-from tests.support.records import ACCOUNT, loss, put, seconds_until_now
+from tests.support.records import ACCOUNT, loss, put, record, seconds_until_now
 from tests.support.servers import eventually, free_port, serving
 from tests.support.tools import PROMETHEUS, PROMTOOL
 
@@ -52,6 +52,7 @@ def start_with_an_open_incident(service):
     service.start().feed(drill_loss(seconds_until_now() - 60))
     service.until(lambda: service.logged("notified"))
     service.feed([drill_put(seconds_until_now()), *loss(seconds_until_now() - 120)])
+    service.feed([record(seconds_until_now(), "ssm:GetParameter")])
     service.until(lambda: service.metric("detector_drill_last_success_timestamp_seconds"))
     return service
 

@@ -120,6 +120,7 @@ def test_lookup_asks_for_the_calls_needed_within_the_rate_limit(proxy):
     assert all(when - began >= number / 2 for number, when in enumerate(in_iam_region))
     unserved = {each["rule"] for each in found["coverage"]["unserved_rules"]}
     assert {"iam-removal-caused-denials", "write-retry-stuck"} <= unserved
+    assert {"working-call-denied", "access-in-use-removed"} <= unserved
     assert "iam-inline-policy-lost" not in unserved
 
 

@@ -17,12 +17,14 @@ from detector.recovery.way_back import WayBack
 from detector.report.links import restore_command
 from detector.report.page.views import AlertView, IncidentView, SilenceNote
 from detector.report.story import build_story
+from detector.report.usage_note import USAGE_IS_OFF, UsageNote, recently_seen, usage_note
 from detector.service.web.answers import RUNTIME, html
 from detector.service.web.api import read_alert, read_incident, read_page, read_search, store_option
 from detector.store.database import StoreError
 from detector.store.incidents import Filter, StoredIncident, count_matches, count_open
 from detector.store.positions import source_lags
 from detector.store.silences import MATCHERS, Silence, list_silences
+from detector.store.usage import load_coverage
 from detector.util.durations import MINUTE, format_duration
 from detector.util.errors import NotFoundError, UserError
 
@@ -53,6 +55,7 @@ async def incidents(request: web.Request) -> web.Response:
         if "cursor" in url.query
         else None,
         older=cursor and url.update_query(cursor=cursor).raw_query_string,
+        usage=await _usage_note(request, search.account),
     )
 
 
@@ -145,6 +148,22 @@ async def _views(
 
     # Diagnosing a page of documents would hold up ingestion.
     return await asyncio.to_thread(lambda: list(map(view, found)))
+
+
+async def _usage_note(request: web.Request, chosen: str | None) -> UsageNote:
+    """The note on every account, or on the one by which the list is filtered."""
+    runtime = request.app[RUNTIME]
+    directory, now = runtime.config.directory, runtime.now()
+    if not runtime.config.usage:
+        return USAGE_IS_OFF
+    if not chosen:
+        coverage = await runtime.store.read(load_coverage)
+        accounts = directory.active_with(recently_seen(coverage, now))
+        return usage_note(coverage, accounts, directory.names, now)
+    account = directory.ids.get(chosen, chosen)
+    coverage = await runtime.store.read(load_coverage, [account])
+    note = usage_note(coverage, [account], directory.names, now)
+    return note._replace(sentences=[*note.sentences, coverage[account].sentence()])
 
 
 def _list_query(request: web.Request) -> str:

@@ -132,6 +132,22 @@ groups:
           summary: Neither events nor heartbeats reach the detector.
           description: Its sources answer, but nothing feeds them. Run `detector doctor`.
 
+      # Forwarding reads is optional, so this takes an account whose reads were arriving. A backfill
+      # moves the time only once.
+      - alert: DetectorReadsStopped
+        expr: |
+          max by (job, account) (detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", category="write"})
+          - max by (job, account) (detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", category="read"})
+          > 3 * 3600
+          and on (job, account)
+          changes(detector_usage_last_success_timestamp_seconds{job="cloudtrail-detector", category="read"}[12h]) >= 30
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Successful reads have stopped arriving from account {{ $labels.account }}, while its writes go on.
+          description: A read that stops working there may not page. Check its forwarder and the trail's queue, then backfill the gap.
+
       - alert: DetectorRecordsRejected
         expr: sum by (job, source, reason) (increase(detector_events_rejected_total{job="cloudtrail-detector"}[15m])) > 0
         labels:

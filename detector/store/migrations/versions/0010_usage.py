@@ -16,4 +16,13 @@ def upgrade() -> None:
         sa.Column("minutes", sa.LargeBinary, nullable=False),
         sqlite_with_rowid=False,
     )
+    op.create_table(
+        "usage_coverage",
+        sa.Column("calls", sa.LargeBinary, primary_key=True),
+        sa.Column("category", sa.Text, primary_key=True),
+        sa.Column("account", sa.Text),
+        sa.Column("first_at", sa.BigInteger, nullable=False),
+        sa.Column("last_at", sa.BigInteger, nullable=False),
+        sa.Column("days", sa.LargeBinary, nullable=False),
+    )
     op.add_column("incidents", sa.Column("cause", sa.Text))
