@@ -17,7 +17,13 @@ from detector.access.denials import DeniedCall
 from detector.access.grants import ADMITTING, BOOKKEEPING, GrantKind, Slot
 from detector.access.holdings import BOUNDARY, Grant, grant_name, holdings_at, link_of
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
-from detector.access.losses import SNAPSHOT_ACTION, cause_of, change_times, last_change_at, next_change
+from detector.access.losses import (
+    SNAPSHOT_ACTION,
+    cause_of,
+    change_times,
+    last_change_at,
+    next_change,
+)
 from detector.access.missed import is_allowed
 from detector.access.named import names_old_role
 from detector.cloudtrail.arn import Arn
