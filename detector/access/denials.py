@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from detector.access.grants import ADMITTING, GRANT_CALLS
+from detector.access.grants import ADMITTING, CLUSTER_ACCESS, GRANT_CALLS
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import Event, is_person
@@ -33,7 +33,9 @@ _BLAMED = {
     "resource-based": "resource",
     "trust policy": "resource",
 }
-_WITH_OWN_POLICY = tuple({f"{row.holder}/" for row in GRANT_CALLS if row.kind in ADMITTING})
+_WITH_OWN_POLICY = tuple(
+    {f"{row.holder}/" for row in GRANT_CALLS if row.kind in ADMITTING - CLUSTER_ACCESS}
+)
 
 
 class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):

@@ -7,6 +7,13 @@ from typing import NamedTuple, Self, cast
 
 from msgspec import Struct
 
+from detector.access.cluster_access import (
+    association_document,
+    association_name,
+    entry_document,
+    entry_name,
+    principal_of,
+)
 from detector.access.edits import Edit, has_label, policy_added_by
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call, document_text
@@ -15,7 +22,8 @@ from detector.policy.patterns import Patterns
 from detector.policy.statements import ConditionTest, statements_of
 from detector.util.nested import text_at, value_at
 
-CANCEL_DELETION = "kms:CancelKeyDeletion"
+CANCELS_DELETION = {"kms:CancelKeyDeletion": "key", "secretsmanager:RestoreSecret": "secret"}
+"""The calls that bring a holder back with the policy that it had."""
 _PRINCIPALS = "role user group"
 _ATTRIBUTE = "attributes.Policy"
 _NEW_VERSION = "/responseElements.policyVersion.versionId"
@@ -25,15 +33,18 @@ _MOST_TAGS = 50  # IAM's quota.
 _Trait = Flag("_Trait", "ONE MANY NAMES_POLICY ADMITTING ALWAYS_IN_PLACE BOOKKEEPING")
 """`MANY` is for a kind of which a holder has several, each under its own name."""
 
+_Field = str | Callable[[Call], str | None]
+"""A path in the request, or a function that reads the call."""
+
 
 class GrantCall(NamedTuple):
-    """A call that puts or removes a grant. `name` and `document` are paths in the request."""
+    """A call that puts or removes a grant."""
 
     holder: str
     """A resource type. The table may give several, for which `{}` stands in the action."""
     action: str
-    name: str | None = None
-    document: str | None = None
+    name: _Field | None = None
+    document: _Field | None = None
     when: Callable[[Call], bool] | None = None
     by_label: bool = False
     """The call puts or removes one statement, and leaves the rest of the document."""
@@ -131,6 +142,16 @@ class GrantKind(StrEnum):
     REPOSITORY_POLICY = ("repository-policy", _Trait.ADMITTING,
         _put("repository", "ecr:SetRepositoryPolicy", document="policyText"),
         _remove("repository", "ecr:DeleteRepositoryPolicy"))
+    SECRET_POLICY = ("secret-policy", _Trait.ADMITTING,
+        _put("secret", "secretsmanager:PutResourcePolicy", document="resourcePolicy"),
+        _remove("secret", "secretsmanager:DeleteResourcePolicy"))
+    ACCESS_ENTRY = ("access-entry", _Trait.ADMITTING | _Trait.MANY,
+        _put("cluster", "eks:CreateAccessEntry", entry_name, entry_document),
+        _put("cluster", "eks:UpdateAccessEntry", entry_name, entry_document),
+        _remove("cluster", "eks:DeleteAccessEntry", entry_name))
+    ACCESS_POLICY = ("access-policy", _Trait.ADMITTING | _Trait.MANY,
+        _put("cluster", "eks:AssociateAccessPolicy", association_name, association_document),
+        _remove("cluster", "eks:DisassociateAccessPolicy", association_name))
     PROVIDER = ("provider", _Trait.ADMITTING,  # It admits every web identity that a role trusts.
         _put("oidc-provider", "iam:CreateOpenIDConnectProvider"),
         _remove("oidc-provider", "iam:DeleteOpenIDConnectProvider"))
@@ -146,8 +167,13 @@ class GrantKind(StrEnum):
     EXISTENCE = ("existence", _Trait.BOOKKEEPING,  # Named by the holder's path, as a snapshot is.
         _put(_PRINCIPALS, "iam:Create{}", "path"),
         _put("policy", "iam:CreatePolicy"),
-        _put("key", CANCEL_DELETION),
+        *(_put(holder, action) for action, holder in CANCELS_DELETION.items()),
         *(_remove(row.name, row.deleted_by) for row in RESOURCE_TYPES.values() if row.deleted_by))
+    # When an access entry last began or ended. Unlike an update, that drops its access policies and
+    # binds its principal anew. A deletion is a put too, since the store keeps only those in place.
+    ENTRY_RESET = ("entry-reset", _Trait.BOOKKEEPING | _Trait.MANY,
+        _put("cluster", "eks:CreateAccessEntry", entry_name),
+        _put("cluster", "eks:DeleteAccessEntry", entry_name))
     SNAPSHOT = ("snapshot", _Trait.BOOKKEEPING)
     NAMED_BY = ("named-by", _Trait.BOOKKEEPING | _Trait.MANY)  # See named.py.
     CHANGE = ("change", _Trait.BOOKKEEPING | _Trait.MANY)  # See changes.py.
@@ -167,6 +193,8 @@ ADMITTING = _kinds(_Trait.ADMITTING)
 ALWAYS_IN_PLACE = _kinds(_Trait.ALWAYS_IN_PLACE)
 BOOKKEEPING = _kinds(_Trait.BOOKKEEPING)
 """The kinds that grant nothing, but are kept like grants."""
+CLUSTER_ACCESS = frozenset({GrantKind.ACCESS_ENTRY, GrantKind.ACCESS_POLICY})
+"""The kinds that admit to Kubernetes, and not to a call to AWS."""
 EDITABLE = frozenset(kind for kind in GrantKind if any(call.by_label for call in kind.calls))
 _MANY_A_HOLDER = _kinds(_Trait.MANY)
 _NAMING_A_POLICY = _kinds(_Trait.NAMES_POLICY)
@@ -177,6 +205,11 @@ Slot = tuple[GrantKind, str]
 
 def slot_of(kind: GrantKind, name: str) -> Slot:
     return kind, name.lower() if kind in _MANY_A_HOLDER else ""
+
+
+def reset_slot(slot: Slot) -> Slot | None:
+    """For an access entry or one of its policies, the slot that says when the entry was reset."""
+    return (GrantKind.ENTRY_RESET, principal_of(slot[1])) if slot[0] in CLUSTER_ACCESS else None
 
 
 class GrantChange(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -212,9 +245,10 @@ CALLS_BY_ACTION = {
 GRANTING_CALLS = {
     action: kept
     for action, rows in CALLS_BY_ACTION.items()
-    if action != CANCEL_DELETION and (kept := [row for row in rows if row.kind != GrantKind.TAG])
+    if action not in CANCELS_DELETION
+    if (kept := [row for row in rows if row.kind not in (GrantKind.TAG, GrantKind.ENTRY_RESET)])
 }
-"""`CALLS_BY_ACTION` without tags and a cancelled deletion, which stand in for no lost grant."""
+"""`CALLS_BY_ACTION` without what stands in for no lost grant, such as a tag."""
 
 
 def grant_changes(call: Call, rows: list[GrantCall]) -> tuple[str, tuple[GrantChange, ...]] | None:
@@ -259,7 +293,7 @@ def holder_of(call: Call, holder_type: str) -> str | None:
 
 def name_of(call: Call, row: GrantCall) -> str | None:
     name = row.name and value_of(call, row.name)
-    return name if isinstance(name, str) else None
+    return name if name and isinstance(name, str) else None
 
 
 def document_of(call: Call, row: GrantCall) -> str | None:
@@ -268,8 +302,10 @@ def document_of(call: Call, row: GrantCall) -> str | None:
     return document_text(value_of(call, row.document)) if row.document else None
 
 
-def value_of(call: Call, path: str) -> object:
+def value_of(call: Call, path: _Field) -> object:
     """The value at a path in the request, or in the whole record if the path starts with `/`."""
+    if not isinstance(path, str):
+        return path(call)
     if path.isalnum():
         return call.parameters.get(path)
     root = call.record if path.startswith("/") else call.parameters

@@ -21,7 +21,14 @@ from detector.access.attempt_log import (
 )
 from detector.access.denials import DeniedCall
 from detector.access.edits import EMPTY_POLICY, Edit, edited
-from detector.access.grants import CANCEL_DELETION, EDITABLE, GrantChange, GrantKind, Slot
+from detector.access.grants import (
+    CANCELS_DELETION,
+    EDITABLE,
+    GrantChange,
+    GrantKind,
+    Slot,
+    reset_slot,
+)
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.usage.calls import Calls, Use
@@ -54,7 +61,7 @@ class LedgerRow(NamedTuple):
 
     @property
     def cancels_deletion(self) -> bool:
-        return self.event.action == CANCEL_DELETION
+        return self.event.action in CANCELS_DELETION
 
     @property
     def is_deletion(self) -> bool:
@@ -95,7 +102,7 @@ class History:
         """The slots after the second at `index`. Those before it must be known."""
         slots = _applied(self._slots[index], self._rows[index])
         if (latest := slots.get(EXISTENCE)) and latest.cancels_deletion:
-            # A key that is waiting for its deletion keeps its policy, and can be given another.
+            # A key or secret that is waiting for its deletion keeps its policy.
             rows = (row for second in self._rows[: index + 1] for row in second)
             kept = [row for row in rows if row.grant.kind is not GrantKind.EXISTENCE]
             return _applied({EXISTENCE: latest}, kept)
@@ -140,6 +147,8 @@ def _applied(slots: dict[Slot, LedgerRow], rows: list[LedgerRow]) -> dict[Slot, 
     if existence and not existence[-1].grant.puts:
         return {EXISTENCE: existence[-1]}
     slots = {} if existence else dict(slots)
+    if resets := {row.grant.slot for row in rows if row.grant.kind is GrantKind.ENTRY_RESET}:
+        slots = {slot: row for slot, row in slots.items() if reset_slot(slot) not in resets}
     for row in rows:
         if row.grant.puts:
             slots[row.grant.slot] = row

@@ -9,9 +9,11 @@ from itertools import islice
 
 from detector.access.attempt_log import AttemptedCall
 from detector.access.attempts import Attempt
+from detector.access.cluster_access import principal_of
 from detector.access.grants import (
     ADMITTING,
     ALWAYS_IN_PLACE,
+    CLUSTER_ACCESS,
     GrantChange,
     GrantKind,
     action_for,
@@ -21,6 +23,7 @@ from detector.access.holder import Holder
 from detector.access.holdings import holdings_at
 from detector.access.ledger import Ledger, LedgerRow
 from detector.access.losses import AccessLoss
+from detector.access.names import are_similar
 from detector.access.successors import created_like, deletion_since, fate_of, likely_successors
 from detector.cloudtrail.subjects import SubjectKey, short_name, subject_name
 from detector.policy.permissions import Statements, overlap
@@ -94,6 +97,9 @@ def is_vetoed(holder: Holder, loss: AccessLoss, call: AttemptedCall) -> bool:
         return False
     if loss.with_holder:
         return True
+    if loss.kind in CLUSTER_ACCESS and attempt.name:  # Each entry is for a principal of its own.
+        old, new = (short_name(principal_of(name)) for name in (loss.name, attempt.name))
+        return not are_similar(old, new)
     if not loss.narrowed and is_same_slot(holder, loss, call):
         return False
     offered = offered_by(holder.ledger, holder.key, attempt, call.event.time)

@@ -12,6 +12,7 @@ from detector.access.grants import (
     GrantKind,
     Slot,
     action_for,
+    reset_slot,
     slot_of,
 )
 from detector.access.holdings import BOUNDARY, Grant, Holdings, grant_name, holdings_at, link_of
@@ -174,11 +175,13 @@ def _namings_lost(ledger: Ledger, key: SubjectKey, rows: list[LedgerRow]) -> Ite
         earlier = (ledger.slots(key, created.time - 1).get(EXISTENCE), *rows)
         is_again = any(row and row.is_deletion for row in earlier)
         for holder in holders_naming(ledger, key, created.time) if is_again else ():
+            is_cluster = holder.subject.startswith("cluster/")
+            place = "access entry on" if is_cluster else "place in the policy of"
             yield AccessLoss(
                 holder=created.subject,
                 event=created.event,
                 kind=GrantKind.NAMED_BY,
-                name=f"its place in the policy of {holder.subject}",
+                name=f"its {place} {holder.subject}",
                 unknown=True,
                 left=str(holder),
             )
@@ -194,6 +197,7 @@ def cause_of(
 ) -> LedgerRow | None:
     """The row that changed what a slot gives: its own, its holder's, or that of what it links."""
     own = [row for row in rows if row.grant.slot == slot]
+    own = own or [row for row in rows if row.grant.slot == reset_slot(slot)]
     own = own or [row for row in reversed(rows) if row.grant.kind is GrantKind.EXISTENCE]
     if not own and grant and (link := link_of(key, grant.row.grant)):
         own = change_times(ledger, link, time, time).get(time, [])

@@ -5,14 +5,17 @@ again is a new principal, which a trust policy, resource policy or access entry 
 longer admits. Each such grant leaves a note, by which the role's recreation finds it.
 """
 
+import re
 from collections.abc import Iterator
 
-from detector.access.grants import ADMITTING, GrantChange, GrantKind
-from detector.access.ledger import Ledger
+from detector.access.cluster_access import principal_of
+from detector.access.grants import ADMITTING, GrantChange, GrantKind, reset_slot
+from detector.access.ledger import Ledger, LedgerRow
 from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.statements import principal_pattern, statements_of
 
 _MOST_NAMED = 50
+_ROLE_ID = re.compile(r'"AROA[A-Z0-9]{12,}"')
 
 
 def notes_on_roles(key: SubjectKey, grant: GrantChange) -> Iterator[tuple[SubjectKey, GrantChange]]:
@@ -31,8 +34,28 @@ def names_old_role(
     ledger: Ledger, holder: SubjectKey, role: SubjectKey, created_at: int, time: int
 ) -> bool:
     """Whether a grant of the holder names the role, and was last saved before its creation."""
-    rows = ledger.slots(holder, time).values()
-    return any(row.time < created_at and role in _roles_named(row.grant) for row in rows)
+    slots = ledger.slots(holder, time)
+    for slot, row in slots.items():
+        if naming := _last_naming(ledger, holder, row, role):
+            # An access entry is bound to its role when it is created, and no update changes that.
+            bound = slots.get(reset) if (reset := reset_slot(slot)) else naming
+            if bound is None or bound.time < created_at:
+                return True
+    return False
+
+
+def _last_naming(
+    ledger: Ledger, holder: SubjectKey, row: LedgerRow | None, role: SubjectKey
+) -> LedgerRow | None:
+    """The row that names the role: this one, or the one before IAM showed a bare id in its place.
+
+    Once the role is deleted, an IAM snapshot reads its id where the policy had its ARN.
+    """
+    while row and role not in _roles_named(row.grant):
+        if row.grant.kind not in ADMITTING or not _ROLE_ID.search(row.grant.document or ""):
+            return None
+        row = ledger.slots_once(holder, row.time - 1).get(row.grant.slot)
+    return row
 
 
 def _notes_key(role: SubjectKey) -> SubjectKey:
@@ -44,6 +67,7 @@ def _roles_named(grant: GrantChange) -> list[SubjectKey]:
         return []
     allows = (each for each in statements_of(grant.document or "") or () if each.allows)
     named = [principal for each in allows for principal in each.principals.sides()[0]]
-    parts = (principal.partition("/") for principal in [principal_pattern(grant.name), *named])
+    own = principal_pattern(principal_of(grant.name))
+    parts = (principal.partition("/") for principal in [own, *named])
     roles = (SubjectKey.of(account, role) for account, _, role in parts if role.startswith("role/"))
     return list(dict.fromkeys(role for role in roles if "*" not in role.subject))[:_MOST_NAMED]

@@ -27,6 +27,7 @@ READ_VERB = re.compile(
 )
 # These requests name a key store and a mobile app, which would pass for a key and a topic.
 _WITHOUT_TARGET = ("kms:CreateKey", "sns:CreatePlatformApplication")
+_SECRET_MISSING = re.compile("(marked|scheduled) for deletion")
 _DOCUMENT_PARAMETERS = ("policyDocument", "assumeRolePolicyDocument", "bucketPolicy", "policy")
 
 
@@ -145,6 +146,8 @@ class Call:
             # An attach names two things, and only the message says which one is missing.
             attaches = self.action.startswith("iam:Attach")
             return not attaches or (bool(message) and ":policy/" not in message)
+        if self.service == "secretsmanager":  # Its messages do not name the secret.
+            return code == "ResourceNotFound" or bool(_SECRET_MISSING.search(message))
         if code.endswith("NotFound") and (target := self.target):
             return subject_name(target) in message
         return code == "NoSuchBucket"

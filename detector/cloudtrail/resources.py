@@ -5,6 +5,11 @@ from dataclasses import dataclass
 from functools import cached_property
 
 _LAST_PART = r"(?:.*/)?([^/]+)/*"  # After an IAM path, or at the end of a queue's URL.
+SECRET_SUFFIX = "-??????"
+"""Ends the ARN of a secret that was asked for by name. AWS appends six random characters."""
+ANY_SECRET_SUFFIX = r"-(?:[A-Za-z\d]{6}|\?{6})"
+# A name is whole, even `db-backup`. An ARN that ends like that is a full one, as AWS reads it too.
+_SECRET_NAME = f"(.+?)(?(1)(?:{ANY_SECRET_SUFFIX})?)"
 
 
 @dataclass(frozen=True)
@@ -18,7 +23,10 @@ class ResourceType:
     deleted_by: str | None = None
     """The call that deletes the resource, if the ledger follows its grants."""
     spelling: str = "(.+)"
-    """A pattern whose group is the name, in such a parameter or in the rest of the ARN."""
+    """A pattern whose group is the name, in such a parameter or in the rest of the ARN.
+
+    It can tell the two apart by group 1, which is the start of an ARN.
+    """
     console: str | None = None
     """The resource's page in the AWS console."""
 
@@ -68,6 +76,11 @@ RESOURCE_TYPES = {row.name: row for row in (
                  spelling=r"(?:\d+:function:)?([^:]+)(?::[^:]*)?"),
     ResourceType("repository", "ecr", "{region}:{account}:repository/", ("repositoryName",),
                  "ecr:DeleteRepository"),
+    ResourceType("secret", "secretsmanager", "{region}:{account}:secret:",
+                 ("/responseElements.name", "secretId", "name"), "secretsmanager:DeleteSecret",
+                 _SECRET_NAME, "secretsmanager/secret?name={name}&region={region}"),
+    ResourceType("cluster", "eks", "{region}:{account}:cluster/", ("clusterName", "name"),
+                 "eks:DeleteCluster", "([^/:]+)", "eks/home?region={region}#/clusters/{name}"),
 )}
 # fmt: on
 TYPES_OF_SERVICE = {

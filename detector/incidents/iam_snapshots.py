@@ -1,10 +1,13 @@
 """Turns what IAM says into entries, for the ledger and for the rules that follow items."""
 
+from collections.abc import Iterator
+
 from msgspec.structs import replace
 
 from detector.access.grants import GrantChange, GrantKind
-from detector.access.ledger import Ledger
+from detector.access.ledger import FOREVER, Ledger
 from detector.access.losses import SNAPSHOT_ACTION
+from detector.access.named import notes_on_roles
 from detector.access.observed import Observed, differences
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import Event
@@ -26,7 +29,18 @@ def snapshot_entries(
     entries = [Entry(observed.subject, _event(dated), grants=puts)]
     if removals:
         entries.append(Entry(observed.subject, _event(read_at, ":gone"), grants=removals))
-    return [(key, entry) for entry in entries]
+    return [*((key, entry) for entry in entries), *_missing_notes(ledger, key, observed, dated)]
+
+
+def _missing_notes(
+    ledger: Ledger, key: SubjectKey, observed: Observed, dated: int
+) -> Iterator[TimelineEntry]:
+    """The notes on the roles that the holder's trust policy names, where no event has left one."""
+    for grant in observed.grants:
+        for notes, note in notes_on_roles(key, grant):
+            if note.slot not in ledger.slots(notes, FOREVER):
+                # Many holders may name one role, and each needs an event of its own.
+                yield notes, Entry(notes.subject, _event(dated, f":{key}"), grants=(note,))
 
 
 def with_items(entry: Entry, observed: Observed, selector: Selector) -> Entry:

@@ -9,13 +9,11 @@ import msgspec
 import orjson
 
 from detector.cloudtrail.arn import Arn
+from detector.cloudtrail.resources import ANY_SECRET_SUFFIX, SECRET_SUFFIX
 from detector.policy.catalogue import is_known_action, resource_patterns
 from detector.policy.documents import as_list
 from detector.policy.patterns import any_pattern
 from detector.util.nested import text_at
-
-SECRET_SUFFIX = "-??????"
-"""Ends the ARN of a secret that was asked for by name. AWS appends six random characters."""
 
 # By service: the parameter that names the resource, and what comes before the name in its ARN.
 _NAMED_BY = {
@@ -29,6 +27,7 @@ _NAMED_BY = {
 _OWNERS = ("registryId", "queueOwnerAWSAccountId")
 _QUEUE = re.compile(r"https?://[^/]+/(\d{12})/([^/]+)")
 _RANDOM_SUFFIX = re.compile(r".*-(?![a-z]{6})[A-Za-z\d]{6}")
+_ENDS_LIKE_A_SUFFIX = re.compile(f"{ANY_SECRET_SUFFIX}$")
 _S3_OBJECT = "arn:*:s3:::*/*"
 _ACCESS_POINT = b":accesspoint/"
 
@@ -49,6 +48,14 @@ def read_of_copy(parameters: Any) -> dict[str, str]:
     # A source behind an access point is an ARN, which names no bucket.
     read = {} if bucket.startswith("arn:") else {"bucketName": bucket, "key": key}
     return read | {"versionId": version} if version else read
+
+
+def may_be_same_secret(one: str, other: str) -> bool:
+    """Whether two ARNs may be of one secret, where either may lack the random suffix."""
+    return ":secret:" in one and any(
+        partial.removesuffix(SECRET_SUFFIX) in (full, _ENDS_LIKE_A_SUFFIX.sub("", full))
+        for partial, full in ((one, other), (other, one))
+    )
 
 
 class ResourceFinder:
@@ -127,6 +134,8 @@ class ResourceFinder:
                 yield self._arn(f"secret:{secret}{SECRET_SUFFIX}")
             elif _RANDOM_SUFFIX.fullmatch(secret):
                 yield secret
+            elif not _ENDS_LIKE_A_SUFFIX.search(secret):  # `db-backup` may be a whole name.
+                yield secret + SECRET_SUFFIX
             return
         yield from (e for e in parameters.values() if isinstance(e, str) and e.startswith("arn:"))
         if queue := self._service == "sqs" and _QUEUE.fullmatch(text_at(parameters, "queueUrl")):

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from detector.policy.access_entries import as_policy
 from detector.policy.documents import as_list, parse_document
 from detector.policy.patterns import Patterns
 
@@ -38,7 +39,7 @@ def statements_of(document: str) -> tuple[Statement, ...] | None:
 
     They are in the language of 2012, so an older document's literal `${` becomes `${$}{`.
     """
-    parsed = parse_document(document)
+    parsed = as_policy(parse_document(document))
     if not isinstance(parsed, dict) or parsed.get("Statement") is None:
         return None
     members = as_list(parsed["Statement"])

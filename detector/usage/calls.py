@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple
 
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
-from detector.policy.resources import SECRET_SUFFIX
+from detector.policy.resources import may_be_same_secret
 from detector.usage.minutes import Minutes
 from detector.util.durations import DAY
 
@@ -164,7 +164,8 @@ def resource_holder(action: str, resource: str | None, owner: str | None) -> Sub
     """
     arn, subject = Arn.parse(resource), subject_of_arn(resource or "")
     is_assumed = (subject or "").startswith("role/") and action.startswith("sts:")
-    if subject is None or not (is_assumed or arn.service != "iam"):
+    # A cluster's access entries admit to Kubernetes, and have no say in a call to AWS.
+    if subject is None or not (is_assumed or arn.service not in ("iam", "eks")):
         return None
     return SubjectKey.of(
         arn.account if arn.account.isdigit() else owner, subject, arn.region or None
@@ -192,7 +193,4 @@ def _on_any(use: Use) -> Use:
 def _may_be_same(one: str | None, other: str | None) -> bool:
     if one == other or one is None or other is None or ANY in (one, other):
         return True
-    # A secret that was asked for by name lacks the end of its ARN, and a denial may lack it too.
-    names = sorted((one.removesuffix(SECRET_SUFFIX), other.removesuffix(SECRET_SUFFIX)), key=len)
-    is_secret = ":secret:" in one and names[1].startswith(names[0])
-    return is_secret and len(names[1]) - len(names[0]) in (0, len(SECRET_SUFFIX))
+    return may_be_same_secret(one, other)

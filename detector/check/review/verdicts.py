@@ -10,12 +10,12 @@ from msgspec.structs import replace
 from detector.access.grants import ADMITTING
 from detector.access.holdings import BOUNDARY, Holdings
 from detector.check.review.differences import is_unknown
+from detector.cloudtrail.resources import SECRET_SUFFIX
 from detector.policy.evaluation import Decision, NamedPolicy, Request, applies, evaluate
 from detector.policy.finding import Level
 from detector.policy.operators import is_like
 from detector.policy.patterns import Patterns, any_pattern, matches
 from detector.policy.permissions import Permissions, Statements, lost_between
-from detector.policy.resources import SECRET_SUFFIX
 from detector.util.text import listed
 
 FrozenContext = tuple[tuple[str, tuple[str, ...]], ...]
