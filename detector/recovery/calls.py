@@ -7,14 +7,31 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from detector.access.grants import ADMITTING, CALLS_BY_ACTION, GrantKind, action_for, grant_changes
+from detector.access.grants import (
+    ADMITTING,
+    CALLS_BY_ACTION,
+    CLUSTER_ACCESS,
+    GrantKind,
+    action_for,
+    grant_changes,
+)
+from detector.access.losses import AccessLoss
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import partition_of
 from detector.cloudtrail.parameters import as_api_value
-from detector.cloudtrail.subjects import resource_name, short_name
+from detector.cloudtrail.subjects import SubjectKey, resource_name, short_name
 from detector.correlation.incident import Incident, Loss, Wording
+from detector.policy.documents import parse_document
 from detector.recovery.plan import RestoreCall
-from detector.recovery.state import DEFAULT_VERSION, Effect, Grant, State, by_slot, version_in
+from detector.recovery.state import (
+    DEFAULT_VERSION,
+    POLICIES,
+    Effect,
+    Grant,
+    State,
+    by_slot,
+    version_in,
+)
 from detector.rules.loading import builtin_rules
 from detector.rules.placeholders import MissingValueError, fill, placeholders_in
 from detector.rules.schema import Restore
@@ -22,11 +39,11 @@ from detector.util.durations import format_time
 
 _PERMISSION_SET_ROLE = re.compile(r"role/AWSReservedSSO_(.+?)(?:_[0-9a-f]{16})?", re.IGNORECASE)
 _SERVICE_LINKED_ROLE = re.compile(r"role/AWSServiceRoleFor", re.IGNORECASE)
-_WHERE_ELSE = (
+WHERE_ELSE = (
     "Look in the Git history of its source, an earlier Terraform state, AWS Config's history of "
     "the resource, or CloudTrail's event history (90 days)."
 )
-# No rule undoes a loss by these, but they make room.
+# No rule undoes a loss by these, but they make room, or take off a Deny.
 _REMOVALS = [
     Restore(call=action, parameters={f"{holder}Name": "{name}", item: "{item}"})
     for holder in ("Role", "User", "Group")
@@ -36,9 +53,12 @@ _REMOVALS = [
     )
 ] + [
     Restore(
+        call="iam:RemoveUserFromGroup", parameters={"UserName": "{name}", "GroupName": "{item}"}
+    ),
+    Restore(
         call="iam:DeletePolicyVersion",
         parameters={"PolicyArn": "{policy_arn}", "VersionId": "{item}"},
-    )
+    ),
 ]
 
 
@@ -51,8 +71,10 @@ def call_for(incident: Incident, loss: Loss, version: str | None = None) -> Rest
     what = " ".join(filter(None, [item_name_of(incident, loss), item]))
     what = f"the earlier document of {what}" if loss.access and loss.access.narrowed else what
     found = _target(incident, loss, f"Put back {what}, which {loss.removal.action} removed.")
-    if reason := _why_iam_cannot_change(found.subject):
+    if reason := _why_iam_cannot_change(found.subject) or _why_only_by_hand(loss.access):
         return replace(found, note=reason)
+    if loss.access and loss.access.added and loss.access.kind in POLICIES:
+        return _taking_off(found, loss.access)
     for restore in _wording_for(incident, loss).restore:
         if not restore.undoes(_removal(loss)):
             continue
@@ -63,7 +85,8 @@ def call_for(incident: Incident, loss: Loss, version: str | None = None) -> Rest
         try:
             found = _filled(found, restore, known | values)
         except MissingValueError as missing:
-            found = replace(found, note=f"{note} {_lacking(str(missing))}")
+            lacking = "document" if found.kind in CLUSTER_ACCESS else str(missing)
+            found = replace(found, note=f"{note} {_lacking(lacking)}")
             continue
         if found.writes_document and loss.as_of is not None:
             note += f" The document is as it stood at {format_time(loss.as_of)}."
@@ -171,6 +194,42 @@ def _target(incident: Incident, loss: Loss, note: str) -> RestoreCall:
     )
 
 
+def _taking_off(target: RestoreCall, added: AccessLoss) -> RestoreCall:
+    """The call that removes a policy or group which came with a Deny."""
+    note = f"Take off {short_name(added.name)}, which {added.event.action} added."
+    document = added.left if added.kind is GrantKind.INLINE else None
+    target = replace(target, note=note, document=document, removes=True, lifts_deny=True)
+    return iam_call(target, action_for(added.holder, added.kind, puts=False) or "")
+
+
+def _why_only_by_hand(loss: AccessLoss | None) -> str | None:
+    if loss and loss.kind is GrantKind.NAMED_BY:
+        naming = SubjectKey.parse(loss.left or "")
+        place = (
+            f"{naming.subject} in account {naming.account}" if naming.account else naming.subject
+        )
+        how = f"save the policy of {place} again"
+        if naming.subject.startswith("cluster/"):
+            how = (
+                f"delete its access entry on {place}, and create it again with its access policies"
+            )
+        return (
+            f"The new {loss.holder} is another principal than the one that was named. If it should "
+            f"have the old one's access, {how}. No command does that, as this role never had it."
+        )
+    if loss and loss.kind is GrantKind.PROVIDER:
+        return (
+            f"Create the OIDC provider https://{loss.name} again by hand. The detector does not "
+            "keep its audiences."
+        )
+    if loss and loss.kind in CLUSTER_ACCESS and loss.narrowed:
+        return (
+            f"Put back the earlier settings of {short_name(loss.name)} by hand; `detector history "
+            f"{loss.holder}` shows them. No command overwrites an access entry or its scope."
+        )
+    return None
+
+
 def _why_iam_cannot_change(subject: str) -> str | None:
     if match := _PERMISSION_SET_ROLE.fullmatch(subject):
         return (
@@ -187,7 +246,7 @@ def _why_iam_cannot_change(subject: str) -> str | None:
 
 def _lacking(placeholder: str) -> str:
     if placeholder == "document":
-        return f"Its last good document was never seen. {_WHERE_ELSE}"
+        return f"Its last good document was never seen. {WHERE_ELSE}"
     name = "ARN" if placeholder == "policy_arn" else placeholder.rpartition(".")[2]
     return f"The events do not give its {name}."
 
@@ -200,7 +259,11 @@ def _values_of(incident: Incident, loss: Loss, version: str | None) -> dict[str,
     subject = access.holder if access else incident.subject
     subject_type = subject.partition("/")[0] if access else incident.wording.subject_type
     tags = [{"Key": key, "Value": value} for key, value in incident.tags.items()]
+    # An access entry's document has the parameters of the call that makes it.
+    is_request = access is not None and access.kind in CLUSTER_ACCESS
+    request = parse_document(loss.document) if is_request and loss.document else {}
     return {
+        **{f"requestParameters.{key}": value for key, value in request.items()},
         "name": resource_name(subject, subject_type),
         "item": loss.name,
         "document": loss.document,

@@ -136,7 +136,7 @@ def _test(reading: Reading, region: str | None, item: Grant, current: Grant | No
     read = _read(reading, region)
     is_boundary = item.kind is GrantKind.BOUNDARY
     if reading.is_list and (current or not is_boundary):
-        named = shlex.quote(json.dumps((current or item).name))
+        named = shlex.quote(json.dumps(reading.listed_as or (current or item).name))
         return f"{'' if current else '! '}{read} 2>&1 | grep -qiF {named}"
     if current is None:
         return f"{read} {_IS_ABSENT}"

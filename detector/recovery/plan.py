@@ -67,11 +67,15 @@ class RestoreCall(Struct, frozen=True, kw_only=True):
     read: Read | None = None
     removes: bool = False
     """The call takes away something that is in place."""
+    lifts_deny: bool = False
+    """That is a policy or group which the change added, and whose Deny stops a call."""
     taken_by: tuple[Change, ...] = ()
     since: tuple[Change, ...] = ()
     """The newest change to each grant that bears on it, since it was taken."""
     was_replaced: bool = False
     """A write under its name, or as its replacement, was refused: so it was not meant to go."""
+    risks: tuple[str, ...] = ()
+    """Why the call is risky whatever it gives, such as `undoes a change that is only suspected`."""
     baseline: int = 0
     """The call's place in the plan's `baselines`."""
 

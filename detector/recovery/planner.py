@@ -98,7 +98,9 @@ class Planner:
             if why := baseline.why_no_successor(holders[0], self.now):
                 return Skip(f"The new {holders[0]} {why}. Mend that first, or grant it by hand.")
         doubt = " It may have had another boundary before the trail began." * (
-            call.removes and not plan.baselines[call.baseline].knows_all_of(call.subject)
+            call.removes
+            and call.kind is GrantKind.BOUNDARY
+            and not plan.baselines[call.baseline].knows_all_of(call.subject)
         )
         return Skip(f"It could give {listed(holders)} more than just before the loss.{doubt}")
 
@@ -123,7 +125,7 @@ class Planner:
     def _is_covered(self, call: RestoreCall, state: State) -> bool:
         """Whether the holder allows, and denies, all that went with the lost document."""
         lost = statements_of(call.document or "")
-        if not lost:
+        if not lost or call.lifts_deny:
             return False
         if call.kind in _OWN_POLICIES:
             has = Permissions(state.permissions(call.subject).statements)
@@ -131,6 +133,9 @@ class Planner:
             grant = state.grants(call.subject).get(call.slot)
             has = Permissions(statements_given(state.grants, grant) if grant else ())
         has_denies = all(each.allows or each in has.statements for each in lost)
+        added = (left for left in statements_of(call.left or "") or () if left not in lost)
+        if any(not statement.allows and statement in has.statements for statement in added):
+            return False  # The edit's own Deny is still in force.
         return has_denies and not lacks_what_went(call.document, call.left, has)
 
     def _with_guards(self, call: RestoreCall, plan: RestorePlan) -> list[RestoreCall]:

@@ -20,10 +20,15 @@ class Reading(NamedTuple):
     """Where the answer has the item, with dots between keys. It is absent if that is empty."""
     is_list: bool = False
     """That place holds others too, so the item is there only if it is named."""
+    listed_as: str | None = None
+    """The item's name in that list, if it is not its own."""
 
 
 def reading_of(call: RestoreCall) -> Reading | None:
     """The rule's `read` for a resource's item, or else the `Get` call of the same name."""
+    if call.read and call.kind is GrantKind.ACCESS_POLICY:
+        read, policy = call.read, call.parameters.get("policyArn")
+        return Reading(read.call, read.parameters, read.path, is_list=True, listed_as=policy)
     if call.read:
         return Reading(call.read.call, call.read.parameters, call.read.path, call.document is None)
     service, _, operation = (call.call or "").partition(":")

@@ -27,7 +27,7 @@ def removals_for(call: RestoreCall, state: State, quotas: AttachmentQuotas) -> l
     """What must go before the call fits: only what its run added, or a policy's oldest version."""
     if call.call == "iam:CreatePolicyVersion":
         return _oldest_version(call, state)
-    if call.kind not in (GrantKind.INLINE, GrantKind.ATTACHMENT):
+    if call.removes or call.kind not in (GrantKind.INLINE, GrantKind.ATTACHMENT):
         return []
     holder_type = call.subject.partition("/")[0]
     limit = (INLINE_LIMITS if call.kind is GrantKind.INLINE else quotas).get(holder_type)
@@ -57,7 +57,8 @@ def removals_for(call: RestoreCall, state: State, quotas: AttachmentQuotas) -> l
 
 def reversal_of(removal: RestoreCall) -> RestoreCall | None:
     """The call that undoes a removal for room. A deleted version cannot be brought back."""
-    if not removal.removes or removal.kind not in (GrantKind.INLINE, GrantKind.ATTACHMENT):
+    is_for_room = removal.removes and not removal.lifts_deny
+    if not is_for_room or removal.kind not in (GrantKind.INLINE, GrantKind.ATTACHMENT):
         return None
     note = f"Put back {short_name(removal.item)}, since its room was not used."
     grant = Grant(removal.kind, removal.item, removal.document)

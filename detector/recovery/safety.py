@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from detector.access.grants import GrantKind
+from detector.policy.access_entries import ACCESS_POLICY
 from detector.policy.gains import gains
 from detector.policy.patterns import Patterns
 from detector.policy.permissions import Permissions, action_names
@@ -17,6 +18,7 @@ from detector.recovery.state import POLICIES, Effect, State, is_unseen, statemen
 
 _IAM = Patterns(("iam:*",))
 _IAM_READS = Patterns(("iam:Generate*", "iam:Get*", "iam:List*", "iam:Simulate*"))
+_CLUSTER_ADMIN = Patterns((f"{ACCESS_POLICY}*Admin*",))
 _UNSEEN = "what a document that was never seen allows"
 
 
@@ -69,8 +71,8 @@ def given_by(effect: Effect, start: State, now: State, *, limited: bool = True) 
 
 def risks_of(call: RestoreCall, effect: Effect, start: State, now: State) -> list[str]:
     """Why a step may undo something that was meant. There is none if its grant was replaced."""
-    if call.was_replaced:
-        return []
+    if call.was_replaced and not call.lifts_deny:
+        return list(call.risks)
     # A Deny or a boundary may go tomorrow, so it does not make an administrator's policy harmless.
     given = given_by(effect, start, now, limited=False)
     known = [each.actions for each in given if not is_unseen(each)]
@@ -81,11 +83,14 @@ def risks_of(call: RestoreCall, effect: Effect, start: State, now: State) -> lis
         "gives every action": Patterns() in known,
         "gives all but a few actions": any(each.negated for each in known),
         "gives IAM's writes": any(map(_has_iam_writes, known)),
+        "makes an administrator of a cluster": any(map(_has_cluster_admin, known)),
         "gives a document that was never seen": len(known) < len(given),
-        "removes a Deny": any(_denies(now, e) - _denies(after, e) for e in holders),
+        # An added policy is taken off only for its Deny, though the ledger may not have seen that.
+        "removes a Deny": call.lifts_deny
+        or any(_denies(now, e) - _denies(after, e) for e in holders),
         "undoes what a person did": by_person and (bool(given) or is_unreadable),
     }
-    return [risk for risk, applies in risks.items() if applies]
+    return [risk for risk, applies in risks.items() if applies] + list(call.risks)
 
 
 def _holders(state: State, subjects: Sequence[str]) -> list[str]:
@@ -103,6 +108,10 @@ def _without_limits(permissions: Permissions, has: Permissions, had: Permissions
 
 def _denies(state: State, holder: str) -> set[Statement]:
     return {*state.permissions(holder).denies, *state.admitted(holder).denies}
+
+
+def _has_cluster_admin(actions: Patterns) -> bool:
+    return not actions.negated and _CLUSTER_ADMIN.covers(actions, cased=False)
 
 
 def _has_iam_writes(actions: Patterns) -> bool:

@@ -105,7 +105,7 @@ class State:
 
 def by_slot(grants: Iterable[Grant | GrantChange]) -> dict[Slot, Grant]:
     """The grants that bear on access, with a policy's versions. Tags and the like are left out."""
-    ignored = (GrantKind.EXISTENCE, GrantKind.SNAPSHOT, GrantKind.TAG)
+    ignored = (GrantKind.EXISTENCE, GrantKind.SNAPSHOT, GrantKind.TAG, GrantKind.ENTRY_RESET)
     kept = (Grant(e.kind, e.name, e.document) for e in grants if e.kind not in ignored)
     # Once its last statement is removed, a queue has no policy.
     return {each.slot: each for each in kept if statements_of(each.document or "") != ()}

@@ -4,21 +4,24 @@ This happens when the way back is shown, and not in the fold, so it is never old
 """
 
 from collections.abc import Iterable, Iterator
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from msgspec.structs import replace
 
 from detector.access.grants import CALLS_BY_ACTION, EDITABLE, GrantKind
 from detector.access.ledger import FOREVER, Ledger
 from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, losses_at
+from detector.access.suspects import Suspect
 from detector.cloudtrail.subjects import short_name, subject_key
 from detector.correlation.incident import Incident, Loss
 from detector.policy.documents import same_document
+from detector.policy.statements import statements_of
 from detector.recovery.calls import call_for
 from detector.recovery.intent import Refusals
 from detector.recovery.plan import Change, RestoreCall, RestorePlan
 from detector.recovery.run import Run, state_at
 from detector.recovery.state import SHARED, Effect, Grant, State, by_slot
+from detector.recovery.suspects import as_loss, in_words, may_have_call, to_be_undone, with_risks
 from detector.recovery.undo import (
     deleted_role,
     guard_losses,
@@ -29,7 +32,7 @@ from detector.recovery.undo import (
 )
 
 _MOST_LATER_LOSSES = 5
-_UNTOLD = (GrantKind.VERSION, GrantKind.SNAPSHOT)
+_UNTOLD = (GrantKind.VERSION, GrantKind.SNAPSHOT, GrantKind.ENTRY_RESET)
 
 
 class Survey:
@@ -45,12 +48,29 @@ class Survey:
         self.losses = still_gone(incident)
         """The items that are still gone, each with the document that the ledger has for it."""
         gone = {key: self._as_access(loss) for key, loss in self.losses.items()}
-        self._subjects = [self._key.subject, *(s for e in gone.values() for s in _subjects_of(e))]
+        suspects = to_be_undone(incident)
+        undoable = [suspect for suspect in suspects if may_have_call(incident, suspect)]
+        # A role has no region, but the resource whose policy denies it may.
+        regions = (suspect.holder.region for suspect in undoable if suspect.holder)
+        self._near = self._key._replace(
+            region=self._key.region or next(filter(None, regions), None)
+        )
+        changed = {
+            suspect.event.id: as_loss(ledger, suspect)
+            for suspect in undoable
+            if suspect.holder and suspect.holder.region in (None, self._near.region)
+        }
+        concerned = (_subjects_of(loss) for loss in (*gone.values(), *changed.values()))
+        self._subjects = [self._key.subject, *chain.from_iterable(concerned)]
         self.by_item = {
             key: self._once(self._calls(incident.losses[key], access))
             for key, access in gone.items()
         }
         """The calls for each item that is still gone. One that two need is given for the first."""
+        for suspect in suspects:
+            key = suspect.event.id
+            if calls := self._once(self._undoing(suspect, changed.get(key))):
+                self.losses[key], self.by_item[key] = Loss(suspect.subject, suspect.event), calls
         self.plan = RestorePlan(
             calls=[call for calls in self.by_item.values() for call in calls],
             guards=self._once(call for run in list(self._runs) for call in self._guards(run)),
@@ -69,10 +89,10 @@ class Survey:
     def _before_later_losses(self, subjects: list[str]) -> list[State]:
         times = {time for run in self._runs for time in run.later_losses()}
         newest = sorted(times, reverse=True)[:_MOST_LATER_LOSSES]
-        return [state_at(self._ledger, self._key, time - 1, subjects) for time in newest]
+        return [state_at(self._ledger, self._near, time - 1, subjects) for time in newest]
 
     def _state(self, subjects: Iterable[str]) -> State:
-        return state_at(self._ledger, self._key, FOREVER, subjects)
+        return state_at(self._ledger, self._near, FOREVER, subjects)
 
     def _as_access(self, loss: Loss) -> AccessLoss | None:
         """The ledger's account of the loss, which a rule without `grants` has not asked for."""
@@ -86,10 +106,10 @@ class Survey:
     def _run_of(self, loss: AccessLoss) -> Run:
         if run := next((each for each in self._runs if each.includes(loss)), None):
             return run
-        run = Run(self._ledger, self._key, loss, self._subjects)
+        run = Run(self._ledger, self._near, loss, self._subjects)
         # To put back a shared policy's Deny concerns all of its holders.
         if shared := [row.subject for row, _ in run.guards if row.subject.startswith(SHARED)]:
-            run = Run(self._ledger, self._key, loss, [*self._subjects, *shared])
+            run = Run(self._ledger, self._near, loss, [*self._subjects, *shared])
         self._runs.append(run)
         return run
 
@@ -104,23 +124,36 @@ class Survey:
 
     def _calls(self, loss: Loss, access: AccessLoss | None) -> Iterator[RestoreCall]:
         incident, ledger = self._incident, self._ledger
-        if access is None:
+        if access is None or access.kind is GrantKind.NAMED_BY:
             taken_by = (Change.of(loss.removal, incident.subject, loss.name),)
             was_replaced = bool(incident.failures)
             yield replace(call_for(incident, loss), taken_by=taken_by, was_replaced=was_replaced)
             return
         run, deletion = self._run_of(access), role_deletion(ledger, self._key, access)
         was_replaced = self._refusals.replace(access)
-        own = [
-            self._call(each, run, was_replaced, loss if each is access else None)
-            for each in to_undo(ledger, self._key, access, run)
-        ]
+        own = []
+        for part in to_undo(ledger, self._key, access, run):
+            # A refused access entry does not show that each policy of the old one was to stay.
+            is_apart = part.kind is GrantKind.ACCESS_POLICY
+            is_replaced = self._refusals.replace(part) if is_apart else was_replaced
+            own.append(self._call(part, run, is_replaced, loss if part is access else None))
         yield from self._with_role(deletion, access, own) if deletion else own
         if access.kind is GrantKind.POLICY and not (
             access.holders or access.narrowed or access.is_harmless
         ):
             note = "Who held it is not known: attach it again wherever it was attached."
             yield RestoreCall(subject=incident.subject, item="its holders", note=note)
+
+    def _undoing(self, suspect: Suspect, loss: AccessLoss | None) -> list[RestoreCall]:
+        """The calls that undo a suspect, or else what a person must do."""
+        if loss is None:
+            return [in_words(self._incident, suspect)]
+        run = self._run_of(loss)
+        calls = (self._call(one, run, False) for one in to_undo(self._ledger, self._key, loss, run))
+        return [
+            with_risks(replace(call, region=run.key_of(call.subject).region), suspect)
+            for call in calls
+        ]
 
     def _with_role(
         self, deletion: AccessLoss, loss: AccessLoss, own: list[RestoreCall]
@@ -170,6 +203,8 @@ class Survey:
             access = replace(access, left=left and (left.document or left.name or None))
         if access.kind in EDITABLE:
             access = with_later_edits(self._ledger, holder, access, set(self._removals.values()))
+        if access.added and access.kind is GrantKind.INLINE and _may_hide_policy(access, run):
+            access = replace(access, added=False)
         known = loss or Loss(access.name, access.event)
         if access.document:
             known = replace(known, document=access.document, as_of=access.as_of)
@@ -187,7 +222,7 @@ class Survey:
             baseline=self._runs.index(run),
         )
         is_taken_again = later[1:] and later[-1].event.caller != access.event.caller
-        if is_taken_again and not later[-1].grant.puts:
+        if is_taken_again and not call.lifts_deny and not later[-1].grant.puts:
             by_whom = Change.of(later[-1].event, access.holder, access.name).by_whom
             note = f"It came back, and was removed again {by_whom}. That is another change."
             return replace(call, call=None, parameters={}, note=note)
@@ -236,11 +271,23 @@ class Survey:
 
 
 def still_gone(incident: Incident) -> dict[str, Loss]:
-    """The items that are not back, also after the incident went quiet. A deleted role is first."""
+    """The items that are not back, also after the incident went quiet."""
     if incident.resolution not in (None, "quiet"):
         return {}
     gone = ((key, loss) for key, loss in incident.losses.items() if not loss.back)
-    return dict(sorted(gone, key=lambda e: (not (e[1].access and e[1].access.with_holder), e[0])))
+    return dict(sorted(gone, key=lambda item: (not _carries_others(item[1].access), item[0])))
+
+
+def _carries_others(loss: AccessLoss | None) -> bool:
+    """Whether it is a deleted role or an access entry, without which no policy can come back."""
+    return loss is not None and (loss.with_holder or loss.kind is GrantKind.ACCESS_ENTRY)
+
+
+def _may_hide_policy(added: AccessLoss, run: Run) -> bool:
+    """Whether the put may have been an edit of an unseen policy, whose Allows must then stay."""
+    statements = statements_of(added.left or "")
+    only_denies = statements and not any(statement.allows for statement in statements)
+    return not (only_denies or run.knows_all_of(added.holder))
 
 
 def _subjects_of(loss: AccessLoss | None) -> list[str]:

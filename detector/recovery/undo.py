@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from msgspec.structs import replace
 
 from detector.access.edits import edited, has_label
-from detector.access.grants import GrantChange, GrantKind
+from detector.access.grants import GrantChange, GrantKind, reset_slot
 from detector.access.holder import Holder
 from detector.access.holdings import BOUNDARY, SNAPSHOT, grant_name
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
@@ -34,6 +34,9 @@ def to_undo(ledger: Ledger, key: SubjectKey, loss: AccessLoss, run: Run) -> Iter
     elif loss.kind is GrantKind.POLICY and not loss.narrowed:
         yield loss
         yield from _attachments(ledger, loss, run)
+    elif loss.kind is GrantKind.ACCESS_ENTRY and not loss.narrowed:
+        yield loss
+        yield from _access_policies(ledger, loss, run)
     elif not loss.with_holder:
         yield from _deleted_link(ledger, loss, run)
         yield loss
@@ -153,8 +156,17 @@ def _deleted_link(ledger: Ledger, loss: AccessLoss, run: Run) -> Iterator[Access
         yield replace(gone, event=event, kind=GrantKind.POLICY, document=loss.document)
 
 
-def _former_grants(ledger: Ledger, holder: str, deletion: Event, run: Run) -> Iterator[AccessLoss]:
-    """The policies of a deleted holder, less those that a change outside the run took."""
+def _access_policies(ledger: Ledger, entry: AccessLoss, run: Run) -> Iterator[AccessLoss]:
+    """The access policies that went with a deleted entry."""
+    for loss in _former_grants(ledger, entry.holder, entry.event, run, [GrantKind.ACCESS_POLICY]):
+        if reset_slot(loss.slot) == reset_slot(entry.slot):
+            yield loss
+
+
+def _former_grants(
+    ledger: Ledger, holder: str, deletion: Event, run: Run, kinds: Collection[GrantKind] = POLICIES
+) -> Iterator[AccessLoss]:
+    """The policies that a holder lost with a deletion, less those that another run took."""
     key = run.key_of(holder)
     removals = {
         each.grant.slot: each.row.event
@@ -164,7 +176,7 @@ def _former_grants(ledger: Ledger, holder: str, deletion: Event, run: Run) -> It
     to_the_end, in_place = ledger.slots(key, deletion.time - 1), ledger.slots(key, FOREVER)
     for grant in sorted(run.held(holder).values(), key=lambda each: str(each.slot)):
         went_with_it = grant.slot in removals or grant.slot in to_the_end
-        if grant.kind in POLICIES and grant.name and went_with_it and grant.slot not in in_place:
+        if grant.kind in kinds and grant.name and went_with_it and grant.slot not in in_place:
             loss = as_loss(run, holder, grant, removals.get(grant.slot, deletion))
             yield from _deleted_link(ledger, loss, run)
             yield loss

@@ -22,6 +22,8 @@ class Skip(NamedTuple):
 
 IN_PLACE = Skip("It is already in place.", is_unrestored=False)
 NEWER = Skip("Something newer is in its place, and is left alone.", is_unrestored=False)
+_GONE = Skip("It is gone already.", is_unrestored=False)
+_REWRITTEN = Skip("It has been rewritten since, and is left alone.")
 
 
 def as_wanted(call: RestoreCall, state: State) -> RestoreCall | Skip:
@@ -39,6 +41,9 @@ def as_wanted(call: RestoreCall, state: State) -> RestoreCall | Skip:
     if call.kind is GrantKind.BOUNDARY:
         arn = current.name if current else None
         return IN_PLACE if arn == call.boundary else call if arn == call.left else NEWER
+    if call.lifts_deny:
+        is_same = current and is_equivalent(current.document, call.document)
+        return call if is_same else _REWRITTEN if current else _GONE
     if current is None:
         was_there = call.is_edit and statements_of(call.left or "") != ()
         return Skip("A later change has removed it, and is left alone.") if was_there else call

@@ -19,6 +19,7 @@ from detector.recovery.planner import Decision, Planner
 from detector.recovery.shell import ACCOUNT_VARIABLE, Step, is_account_id, only_in
 from detector.recovery.state import State
 from detector.recovery.survey import Survey, still_gone
+from detector.recovery.suspects import to_be_undone, what_happened
 from detector.recovery.wanted import Skip
 from detector.util.text import listed
 
@@ -49,7 +50,8 @@ class WayBack:
 
     def __init__(self, incident: Incident, ledger: Ledger) -> None:
         self._incident = incident
-        self._survey = Survey(ledger, incident) if still_gone(incident) else None
+        self._suspects = to_be_undone(incident)
+        self._survey = Survey(ledger, incident) if still_gone(incident) or self._suspects else None
 
     @cached_property
     def plan(self) -> RestorePlan:
@@ -62,9 +64,15 @@ class WayBack:
     @cached_property
     def around(self) -> tuple[list[Step], Step]:
         """What to do before the access is put back, and after."""
-        if pause := pause_for(self._incident):
+        incident = self._incident
+        if self._suspects:  # It is what the suspect changed that a controller would change again.
+            first = self._suspects[0]
+            changed = replace(incident, subject=first.subject, account=first.account)
+            again = Step("Undo the change at its source too, or it will be made again.")
+            return pause_for(replace(changed, latest=first.event, predecessor=None)) or ([], again)
+        if pause := pause_for(incident):
             return pause
-        if self._incident.failures:
+        if incident.failures:
             return [], Step("Mend the change at its source before it is applied again.")
         return [], Step("If it should stay, put it back at its source too.")
 
@@ -102,6 +110,9 @@ class WayBack:
         made = [group for group in groups if not group[0].skip]
         shown = [each for group in made[:_MOST_CALLS_IN_A_COMMAND] for each in group]
         notes = _notes(self._incident, decisions)
+        for suspect in (one for one in self._suspects if one.event == loss.removal):
+            told = what_happened(self._incident, suspect)
+            notes = notes if notes[0].startswith(told) else [told, *notes]
         if more := sum(map(len, made[_MOST_CALLS_IN_A_COMMAND:])):
             notes.append(
                 f"The command leaves out {more:,} calls; `detector restore` makes them all."
@@ -155,7 +166,9 @@ def _if_risky(decision: Decision) -> str | None:
     if not decision.risks:
         return None
     risks = listed(list(decision.risks))
-    return f"It {risks}, and may have been meant to go. `detector restore` asks about it."
+    is_undo = decision.call.is_edit or decision.call.risks
+    doubt = "the change may have been meant" if is_undo else "may have been meant to go"
+    return f"It {risks}, and {doubt}. `detector restore` asks about it."
 
 
 def _quotas(incident: Incident, plan: RestorePlan, state: State) -> dict[str, int]:

@@ -12,6 +12,7 @@ from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.correlation.incident import Incident
 from detector.recovery.calls import call_for, noun_of
 from detector.recovery.survey import still_gone
+from detector.recovery.suspects import may_have_call, to_be_undone
 from detector.report.fallback import or_in_brief
 from detector.util.text import plural, printable
 
@@ -40,7 +41,7 @@ def restore_command(
     incidents: Iterable[Incident], store: Sequence[str], alert_id: str | None = None
 ) -> str | None:
     """`detector restore` for an alert, or else for these incidents. None with nothing to do."""
-    still_open = [each for each in incidents if each.missing]
+    still_open = [each for each in incidents if each.missing or (each.is_open and each.suspects)]
     if not any(map(items_with_way_back, still_open)):
         return None
     what = ["--alert", alert_id] if alert_id else [each.id for each in still_open]
@@ -66,8 +67,10 @@ def way_back_mark(incident: Incident) -> str | None:
 
 @or_in_brief
 def items_with_way_back(incident: Incident) -> int:
-    """For how many lost items the events give all that a call needs. It may yet be unsafe."""
-    return sum(call_for(incident, loss).call is not None for loss in still_gone(incident).values())
+    """For how many lost items or suspects the events give all that a call needs, safe or not."""
+    calls = (call_for(incident, loss).call for loss in still_gone(incident).values())
+    undoable = (may_have_call(incident, suspect) for suspect in to_be_undone(incident))
+    return sum(map(bool, (*calls, *undoable)))
 
 
 def show_mention(incident_id: str, store: Sequence[str]) -> str:

@@ -38,6 +38,7 @@ class ReportedIncident(Struct, frozen=True):
     impact: Impact
     items: list[Item]
     restore: RestorePlan
+    started_at: str | None = None
     region: str | None = None
     account_name: str | None = None
     alert_id: str | None = None
@@ -94,7 +95,10 @@ def less_resolved_by_hand(incident: ReportedIncident, stored: Iterable[Any]) -> 
         for other in stored
         if (other["resolution"], other["region"]) == ("manual", incident.region)
         and other["subject"].lower() == incident.subject.lower()
-        and lost & {(each["name"].lower(), each["started_at"]) for each in other["items"]}
+        and (
+            lost & {(each["name"].lower(), each["started_at"]) for each in other["items"]}
+            or (not lost and other["started_at"] == incident.started_at)
+        )
     ]
     if not resolves:
         return incident

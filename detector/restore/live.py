@@ -6,9 +6,12 @@ from typing import Any
 
 from botocore.exceptions import ClientError
 
+from detector.access.cluster_access import principal_of
 from detector.access.grants import GrantKind, policy_subject
 from detector.cloudtrail.call import document_text
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, resource_name, subject_key
+from detector.policy.access_entries import association_settings
+from detector.policy.documents import as_list
 from detector.recovery.plan import RestoreCall, RestorePlan
 from detector.recovery.reads import Reading
 from detector.recovery.state import Grant, Slot, by_slot
@@ -56,6 +59,10 @@ async def read_item(account: Account, call: RestoreCall, reading: Reading) -> Gr
     """What a resource holds in the place of the call's item."""
     answer = await unless_missing(account.call(reading.call, reading.parameters, call.region))
     value = answer if reading.path == "@" else value_at(answer, *reading.path.split("."))
+    if call.kind is GrantKind.ACCESS_POLICY:
+        own = (one for one in as_list(value) if value_at(one, "policyArn") == reading.listed_as)
+        settings = next((association_settings(principal_of(call.item), one) for one in own), None)
+        return Grant(call.kind, call.item, json.dumps(settings)) if settings else None
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     if not value or (reading.is_list and json.dumps(call.item) not in text):
         return None

@@ -140,6 +140,11 @@ class _Planning:
     async def _in_account(
         self, account_id: str | None, incidents: list[ReportedIncident], access: Access
     ) -> None:
+        if not any(call.call for incident in incidents for call in incident.restore.calls):
+            for incident in incidents:  # There are only words, which need no credentials.
+                for call in incident.restore.calls:
+                    self.report(_in_words(incident, call))
+            return
         try:
             if account_id is None or not is_account_id(account_id):
                 raise NoAccessError("the events do not name the account; use the printed command")
@@ -193,7 +198,8 @@ class _Planning:
         self, incident: ReportedIncident, calls: list[RestoreCall], error: Exception, doing: str
     ) -> None:
         for call in calls:
-            self.report(_failed(incident, Decision(call, State(None, {})), error, doing))
+            failed = _failed(incident, Decision(call, State(None, {})), error, doing)
+            self.report(failed if call.call else _in_words(incident, call))
 
 
 class _Execution(_Planning):
@@ -279,6 +285,12 @@ async def _call(account: Account, call: RestoreCall, waits: Sequence[int]) -> No
             if wait is None or error_code(error) != "NoSuchEntity":
                 raise
             await asyncio.sleep(wait)
+
+
+def _in_words(incident: ReportedIncident, call: RestoreCall) -> RestoreStep:
+    """The step for what no call can undo. Its note says what a person must do."""
+    decision = Decision(call, State(None, {}))
+    return RestoreStep(incident, decision, "skipped", call.note, is_unrestored=True)
 
 
 def _refused(incident: ReportedIncident, decision: Decision, error: Exception) -> RestoreStep:

@@ -104,6 +104,8 @@ def _differences(step: RestoreStep) -> Iterator[str]:
 def _why_nothing(incident: ReportedIncident) -> str:
     if incident.resolution == "manual":
         return "resolving it by hand marked the loss as meant. `detector history` has the documents"
+    if incident.resolution in (None, "quiet") and incident.impact.denied and not incident.items:
+        return "no change was seen that could be undone. The denial says which policy AWS blames"
     return f"it has ended as {incident.resolution}" if incident.resolution else "it removed nothing"
 
 
