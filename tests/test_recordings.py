@@ -1,5 +1,6 @@
-"""Real Terraform runs: a set-up, a change that may lose access, and its mend."""
+"""Real Terraform runs and stories of outages: a set-up, a change that may lose access, its mend."""
 
+import functools
 import json
 import random
 from datetime import datetime
@@ -7,13 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from tests.correlation.folding import incidents
+from tests.correlation.folding import RULES, call_of, incidents, timelines_of
 from tests.support.command import scan
 from tests.support.records import START, lines
 from tests.support.service import without_ids
 
 FOLDER = Path(__file__).with_name("recordings")
 ANSWERS = json.loads((FOLDER / "expected.json").read_text())
+FOLDERS = ("", "workloads", "outages")
+EVERY_ANSWER = {
+    str(Path(folder, name)): case["answer"]
+    for folder in FOLDERS
+    for name, case in json.loads((FOLDER / folder / "expected.json").read_text()).items()
+}
 BROKEN, MENDED = "2026-03-03T09:29:00Z", "2026-03-03T09:55:00Z"
 
 
@@ -22,23 +29,53 @@ def records_of(name, until=MENDED):
     return [each for each in records if each["eventTime"] <= until]
 
 
-def open_severities(name, until):
-    now = int(datetime.fromisoformat(until).timestamp()) - START
-    return [each.severity for each in incidents(*records_of(name, until), now=now) if each.is_open]
+def seconds(time):
+    return int(datetime.fromisoformat(time).timestamp())
 
 
-@pytest.mark.parametrize("name", ANSWERS)
+@functools.cache
+def open_at(name, until):
+    found = incidents(*records_of(name, until), now=seconds(until) - START)
+    return [incident for incident in found if incident.is_open]
+
+
+def pages(found):
+    return [one for one in found if one.is_open and one.severity == "critical"]
+
+
+def is_one_page(paged):
+    """Incidents on different subjects with the same first suspect are one alert."""
+    causes = {one.suspects[0].event.id if one.suspects else id(one) for one in paged}
+    return len(causes) == 1 and len({one.subject for one in paged}) == len(paged)
+
+
+@pytest.mark.parametrize("name", EVERY_ANSWER)
 def test_each_gets_its_answer_and_no_page_outlasts_the_mend(name):
-    found = open_severities(name, BROKEN)
+    found = open_at(name, BROKEN)
     is_right = {
-        "page": found.count("critical") == 1,
-        "warn": "warning" in found or "critical" in found,
-        "no page": "critical" not in found,
-        "quiet": found == [],
+        "page": is_one_page(pages(found)),
+        "warn": any(incident.severity != "info" for incident in found),
+        "no page": not pages(found),
+        "quiet": not found,
         "any": True,
     }
-    assert is_right[ANSWERS[name]["answer"]], found
-    assert "critical" not in open_severities(name, MENDED)
+    assert is_right[EVERY_ANSWER[name]], [(one.severity, one.rule, one.subject) for one in found]
+    assert pages(open_at(name, MENDED)) == []
+
+
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_a_folder_read_as_one_apply_gives_the_same_pages(folder):
+    names = [name for name in EVERY_ANSWER if Path(name).parent == Path(folder)]
+    undecided = [Path(name).name for name in names if EVERY_ANSWER[name] == "any"]
+    calls = [call_of(record) for name in names for record in records_of(name, BROKEN)]
+    together = timelines_of(calls).incidents(RULES, seconds(BROKEN))
+    alone = [incident for name in names for incident in open_at(name, BROKEN)]
+
+    def decided(found):
+        paged = {(incident.rule, incident.subject) for incident in pages(found)}
+        return {page for page in paged if not any(name in page[1] for name in undecided)}
+
+    assert decided(together) == decided(alone) != set()
 
 
 def test_run_agrees_with_scan_through_any_order_repeats_batches_and_restarts(service, store_url):

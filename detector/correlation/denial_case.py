@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from detector.access.changes import change_call
 from detector.access.denials import DeniedCall
 from detector.access.grants import GRANTING_CALLS, GrantKind
 from detector.access.holder import Holder
@@ -153,8 +154,10 @@ class DenialCase:
     def _is_refused_repair(self) -> bool:
         """Whether the call would have made up for a removal, and so is part of that incident."""
         event, account = self.denied.event, self.denied.key.account
-        if event.action not in GRANTING_CALLS:
-            return False
+        if event.action not in GRANTING_CALLS:  # Such as a Lambda permission that is replaced.
+            row = change_call(event.action)
+            own = {one.event.action for one in self.suspects if one.event.caller == event.caller}
+            return row is not None and row.gives and row.undoes in own
         since = (self.last_success or self.time) - DAY
         for call in self._ledger.refused_grants(account, event.caller, self.time, self.time):
             key = None if call.creates else call.holder_key(account)
