@@ -149,7 +149,7 @@ def test_it_grants_nothing_that_was_not_lost(cloud, tmp_path):
         iam.create(2, "role/taken", error=iam.LIMIT),
         # An earlier change took a policy away on purpose.
         iam.put(EARLY + 1, "admin", everything, "role/revoked"),
-        iam.delete(-780, "admin", "role/revoked"),
+        iam.delete(-780, "admin", "role/revoked", session="earlier"),
         *torn_down("revoked"),
         iam.create(2, "role/revoked", error=iam.LIMIT),
         *(iam.attach(EARLY + 1, holder=f"role/{each}") for each in ("holder", "former")),
