@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from detector.access.changes import change_call
 from detector.access.denials import DeniedCall
 from detector.access.grants import GRANTING_CALLS, GrantKind
 from detector.access.holder import Holder
@@ -153,12 +154,13 @@ class DenialCase:
     def _is_refused_repair(self) -> bool:
         """Whether the call would have made up for a removal, and so is part of that incident."""
         event, account = self.denied.event, self.denied.key.account
-        if event.action not in GRANTING_CALLS:
-            return False
+        if event.action not in GRANTING_CALLS:  # Such as a Lambda permission that is replaced.
+            change = change_call(event.action)
+            own = {one.event.action for one in self.suspects if one.event.caller == event.caller}
+            return change is not None and change.gives and change.undoes in own
         refused = self._ledger.refused_grants(account, event.caller, self.time, self.time)
-        if (
-            call := next((one for one in refused if event.id.endswith(one.event.id)), None)
-        ) is None:
+        call = next((one for one in refused if event.id.endswith(one.event.id)), None)
+        if call is None:
             return False
         if call.creates or (key := call.holder_key(account)) is None:
             return self._has_caller_removed_any()
