@@ -1,12 +1,13 @@
 id: access-in-use-removed
 severity: warning
-title: "{subject} has lost {missing}, which a workload relies on"
+title: "{subject} {loss}, which may break a workload"
 description: >
   A change took what a call in use needs, and five minutes on it is not back and the call has not
   worked since. Or a role was created again, and a policy still names the old one.
 runbook: >
-  Nothing has been denied yet, but the next call will be. Put the access back, or resolve this if the
-  workload no longer needs it. A policy that names a recreated role must be saved again.
+  The next call that needs this access is likely to be denied, and many denials never reach a trail.
+  Put the access back, or resolve this if it is no longer needed. A policy that names a recreated
+  role must be saved again.
 
 shape: removal
 evidence: in_use

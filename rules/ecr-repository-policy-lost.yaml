@@ -1,6 +1,6 @@
 id: ecr-repository-policy-lost
 severity: critical
-title: "{subject} has lost its repository policy"
+title: "{subject} lost its repository policy"
 description: >
   A repository's policy was deleted, and ECR refused the one that should have replaced it.
 runbook: >

@@ -1,9 +1,9 @@
 id: iam-access-dropped
 severity: warning
-title: "{subject} may not have been meant to lose {missing}"
+title: "{subject} {loss}, which may not have been meant"
 description: >
-  Access went in a run that also failed, or a person is denied it, or a policy that was never seen
-  went and a new denial followed.
+  Access went in a run that also failed, or a person is denied it, or a call that was never seen to
+  work is denied just after a change that touches it.
 runbook: >
   Ask whoever made the change whether this access should be gone. If it should, resolve this; if
   not, put it back and finish the change.

@@ -1,6 +1,6 @@
 id: iam-access-lost
 severity: critical
-title: "{subject} has lost access that {missing} gave, and its replacement was refused"
+title: "{subject} {loss}, and the write to make up for it was refused"
 description: >
   A policy was narrowed, a boundary tightened or a role deleted, and IAM refused the write that
   should have made up for it, such as the second half of a policy that was split.

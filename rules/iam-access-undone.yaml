@@ -1,6 +1,6 @@
 id: iam-access-undone
 severity: critical
-title: "{subject} has lost {missing}, which its own change had just written"
+title: "{subject} {loss}, which its own change had just written"
 description: >
   Terraform, OpenTofu, Pulumi or a controller wrote a standing grant again and then removed it. Two
   resources manage one grant, as after a move from count to for_each, and the old one went last.

@@ -1,11 +1,11 @@
 id: iam-attachment-lost
 severity: critical
-title: "{subject} has lost managed policy {missing}"
+title: "{subject} lost managed policy {missing}"
 description: >
   A managed policy was detached from a role, user or group, and IAM refused the attach that should
   have followed: the new policy does not exist, the quota is full, or the caller may not attach it.
 runbook: >
-  The permissions of that policy are gone now. Attach it again, then mend the change at its source.
+  What that policy alone allowed is gone now. Attach it again, then mend the change at its source.
 
 shape: replace
 grants: [attachment]
@@ -44,7 +44,7 @@ tests:
         request: &new {policyArn: "arn:aws:iam::111122223333:policy/new"}
         error: NoSuchEntity
         message: Policy arn:aws:iam::111122223333:policy/new does not exist or is not attachable.
-    expect: {title: role/api has lost managed policy old}
+    expect: {title: role/api lost managed policy old}
   - name: a healthy swap
     fires: false
     request: *old

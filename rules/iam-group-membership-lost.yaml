@@ -1,10 +1,10 @@
 id: iam-group-membership-lost
 severity: critical
-title: "{subject} has lost its membership of {missing}"
+title: "{subject} lost its membership of {missing}"
 description: >
   A user was removed from a group, and IAM refused the grant that should have replaced it.
 runbook: >
-  The group's permissions are gone now. Add the user again, then mend the change at its source.
+  What the group alone allowed is gone now. Add the user again, then mend the change at its source.
 
 shape: replace
 grants: [membership]

@@ -1,6 +1,6 @@
 id: iam-instance-profile-role-lost
 severity: critical
-title: "{subject} has lost its role {missing}"
+title: "{subject} lost its role {missing}"
 description: >
   A role was removed from an instance profile, and IAM refused to add the next one.
 runbook: >

@@ -20,7 +20,7 @@ revise:
   - {action: iam:CreatePolicyVersion, requestParameters.setAsDefault: true}
 
 item_name: managed policy
-headline: {open: was deleted, ended: was gone}
+headline: {open: was deleted, ended: was out of force}
 restore:
   after: iam:DeletePolicy
   call: iam:CreatePolicy

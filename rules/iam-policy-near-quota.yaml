@@ -1,6 +1,6 @@
 id: iam-policy-near-quota
 severity: info
-title: "{subject} is near the size limit for inline policies"
+title: "{subject} came near the size limit for inline policies"
 description: >
   The known inline policies of a role have reached 90% of the 10,240 characters that IAM allows for
   all of them together. The limit cannot be raised.

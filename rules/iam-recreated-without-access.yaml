@@ -1,6 +1,6 @@
 id: iam-recreated-without-access
 severity: critical
-title: "{subject} has not got {missing} back after a delete and a create"
+title: "{subject} {loss} through a delete and a create"
 description: >
   A role or a managed policy was deleted and created again under its name, as Terraform does when
   its path changes, and five minutes on none of the access is back.

@@ -1,9 +1,9 @@
 id: iam-removal-caused-denials
 severity: critical
-title: "{subject} is being denied what {missing} used to allow"
+title: "{subject} {loss}, and a denial followed"
 description: >
-  Access was taken away with no error, by a removal, an edit or a boundary, and within a day the
-  holder was denied what it had lost.
+  Access was taken away with no error, by a removal, an edit or a boundary, and a workload was then
+  denied it: within a day, or at any later time if the call had worked until then.
 runbook: >
   Ask whoever made the change whether the workload should still have this access. If it should, put
   the last good document back.

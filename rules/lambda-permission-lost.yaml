@@ -1,6 +1,6 @@
 id: lambda-permission-lost
 severity: critical
-title: "{subject} has lost permission {missing}"
+title: "{subject} lost permission {missing}"
 description: >
   A statement was removed from a function's policy, and Lambda refused its replacement.
 runbook: >

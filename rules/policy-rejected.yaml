@@ -1,11 +1,11 @@
 id: policy-rejected
 severity: warning
-title: "{action} for {subject} keeps being refused with {error_code}"
+title: "{action} for {subject} was refused again and again with {error_code}"
 description: >
   A policy was refused as malformed or too large five times over at least a minute, which is longer
   than a new principal usually takes to become valid.
 runbook: >
-  No access was lost, but the change is not in force. Mend the policy at its source.
+  The change is not in force. Mend the policy at its source.
 shape: repeat
 match:
   action: &policy_writes

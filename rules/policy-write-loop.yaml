@@ -1,6 +1,6 @@
 id: policy-write-loop
 severity: warning
-title: "{subject} is written the same policy again and again by {caller}"
+title: "{subject} had one policy written or detached again and again, last by {caller}"
 description: >
   One existing target was written the same policy document five times, less than half an hour
   apart, or one policy was detached from it five times. Either a controller sees drift for ever, or two owners overwrite each other.

@@ -1,6 +1,6 @@
 id: s3-bucket-policy-lost
 severity: critical
-title: "{subject} has lost its bucket policy"
+title: "{subject} lost its bucket policy"
 description: A bucket policy was deleted, and S3 refused the put that should have replaced it.
 runbook: >
   What the policy allowed is refused now, and what it denied may be allowed. Put the last good

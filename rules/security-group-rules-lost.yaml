@@ -1,6 +1,6 @@
 id: security-group-rules-lost
 severity: critical
-title: "{subject} has lost its ingress rule for {missing}"
+title: "{subject} lost its ingress rule for {missing}"
 description: >
   Ingress rules were revoked from a security group, and EC2 refused their replacement.
 runbook: >

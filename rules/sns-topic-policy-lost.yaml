@@ -1,6 +1,6 @@
 id: sns-topic-policy-lost
 severity: critical
-title: "{subject} has lost its topic policy"
+title: "{subject} lost its topic policy"
 description: >
   A topic's policy was reset to the default, and SNS refused the one that should have replaced it.
 runbook: >

@@ -1,6 +1,6 @@
 id: sqs-queue-policy-lost
 severity: critical
-title: "{subject} has lost its queue policy"
+title: "{subject} lost its queue policy"
 description: >
   A queue's policy was cleared, and SQS refused the one that should have replaced it.
 runbook: >

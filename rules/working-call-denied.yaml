@@ -7,7 +7,7 @@ description: >
   keeps being denied.
 runbook: >
   Start with the first suspect, and undo it at its source if it was not meant to stop this call. With
-  no suspect, read the denial's message for the kind of policy that AWS blames.
+  no suspect, start with the kind of policy that AWS blames.
 
 shape: removal
 evidence: worked

@@ -1,6 +1,6 @@
 id: write-retry-stuck
 severity: warning
-title: "{action} for {subject} keeps failing with {error_code}"
+title: "{action} for {subject} failed again and again with {error_code}"
 description: >
   One management write has failed ten times over at least five minutes, on one target and with one
   error. A controller is retrying a change that will not go through by itself.

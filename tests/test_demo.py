@@ -27,7 +27,7 @@ def test_once_tells_the_story_beside_a_taken_port_and_leaves_nothing(tmp_path):
         "6 calls denied",
         "aws iam put-role-policy --role-name checkout-api",
         "RESOLVED  Restored: role/invoice-worker",
-        "ALERT  role/receipt-mailer is being denied what mail used to allow",
+        "has been denied kms:Decrypt for",
         "Access is lost now: kms:Decrypt.",
     ):
         assert told in result.stdout

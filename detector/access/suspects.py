@@ -32,7 +32,7 @@ MOST_SUSPECTS = 5
 PRESUMED_MENDED_AFTER = 10 * MINUTE
 # A role with grants that come and go all day has any number of changes.
 _MOST_WEIGHED = 30
-_MOST_HOLDERS = 50
+MOST_HOLDERS = 50
 _CONTAINING = re.compile(r"AWSRevokeOlderSessions|AWSCompromisedKeyQuarantine|AWSDenyAll")
 _OVERWRITTEN = frozenset(GrantKind) - {
     GrantKind.ATTACHMENT,
@@ -73,8 +73,10 @@ class Mend(NamedTuple):
 def best_first(suspects: list[Suspect]) -> list[Suspect]:
     """The proven ones first, then the newest. One event is one suspect."""
     ranked = sorted(suspects, key=lambda one: (not one.proven, -one.event.time, one.event.id))
-    firsts = {one.event.id: one for one in reversed(ranked)}
-    return [one for one in ranked if firsts[one.event.id] is one][:MOST_SUSPECTS]
+    firsts: dict[str, Suspect] = {}
+    for suspect in ranked:
+        firsts.setdefault(suspect.event.id, suspect)
+    return list(firsts.values())[:MOST_SUSPECTS]
 
 
 class _Side(NamedTuple):
@@ -256,6 +258,10 @@ class CallChanges:
             what = f"deleted {cause.subject}"
         elif not is_own:
             what = f"changed {cause.subject}"
+        elif grant.kind is GrantKind.MEMBERSHIP:
+            what = (
+                f"{'added' if new else 'removed'} {cause.subject} {'to' if new else 'from'} {name}"
+            )
         elif side.admitting:
             what = (
                 f"{verb} the {grant.kind.value.removesuffix('-policy')} policy of {cause.subject}"
@@ -269,7 +275,7 @@ class CallChanges:
             is_containment=bool(new and _CONTAINING.match(name)) or any(map(_denies_all, added)),
             before=old.document if old else None,
             after=new.document if new else None,
-            others=tuple(sorted(others)[:_MOST_HOLDERS]),
+            others=tuple(sorted(others)[:MOST_HOLDERS]),
             holder=key,
             slot=slot,
         )
@@ -371,7 +377,8 @@ class CallChanges:
         label = (
             f"{(kind or self._denial.blames).upper()} {new['name']}" if new.get("name") else None
         )
-        where = f" {'to' if after or not before else 'from'} {targets[0]}" if targets else ""
+        side = "from" if event.action.endswith("DetachPolicy") else "to"
+        where = f" {side} {targets[0]}" if targets else ""
         return replace(
             suspect,
             subject=new.get("name") or policy_id,

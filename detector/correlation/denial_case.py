@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from detector.access.changes import change_call
 from detector.access.denials import DeniedCall
 from detector.access.grants import GRANTING_CALLS, GrantKind
 from detector.access.holder import Holder
@@ -53,10 +54,10 @@ class DenialCase:
         found = self._changes.suspects(self.changes_from, self.time)
         if self._replaced and self._replaced.time >= self.changes_from:
             key = self._holder.key
-            what = f"replaced {key.subject} with {self.denied.subject}"
-            found.append(
-                Suspect(event=self._replaced, subject=key.subject, account=key.account, what=what)
-            )
+            rows = self._ledger.rows(key, self._replaced.time, self._replaced.time)
+            old = next((row.subject for row in rows), key.subject)  # As it is spelled.
+            what = f"replaced {old} with {self.denied.subject}"
+            found.append(Suspect(event=self._replaced, subject=old, account=key.account, what=what))
         return best_first(found)
 
     @property
@@ -87,6 +88,8 @@ class DenialCase:
             ":role/" in principal or ":user/" in principal
         )
         if is_judged_elsewhere or (self._replaced and self.has_worked_itself) or not self.is_news:
+            return False
+        if any(map(self._would_take_back, self.suspects)):
             return False
         return not (any(map(self._shows_loss, self.suspects)) or self._is_refused_repair())
 
@@ -123,6 +126,12 @@ class DenialCase:
 
     def missed_call(self, first_at: int) -> MissedCall:
         return MissedCall(self.denied, first_at, self.last_success)
+
+    def _would_take_back(self, suspect: Suspect) -> bool:
+        """Whether the call is a refused replacement: `RemovePermission`, then `AddPermission`."""
+        event, call = self.denied.event, change_call(self.denied.event.action)
+        is_inverse = call is not None and call.gives and call.undoes == suspect.event.action
+        return is_inverse and event.caller == suspect.event.caller
 
     def _is_starting(self) -> bool:
         """Whether the caller or resource is so new that IAM may not have caught up with it."""

@@ -208,7 +208,12 @@ class Episode(RuleState[LedgerRule], kw_only=True):
             return False
         loss, is_snapshot = incident.losses[item], event.action == SNAPSHOT_ACTION
         loss.back = True
-        incident.note("seen" if is_snapshot else "put", event, loss.name)
+        if (
+            is_snapshot
+        ):  # It finds many grants at once, and does not say which one made up for this.
+            incident.note("seen", event, loss.name if grant.name.lower() in ("", item) else None)
+        else:
+            incident.note("put", event, grant.named)
         if any(incident.is_harmless or not other.is_harmless for other in self.open_losses()):
             return False
         # An IAM snapshot does not say who put the grant, but only a person would put the old one.
@@ -245,6 +250,9 @@ class Episode(RuleState[LedgerRule], kw_only=True):
         if removal.time < incident.started_at:
             incident.started_at = removal.time
             incident.impact = denials.since.copy() if denials else incident.impact
+        for key, call in incident.calls.items():
+            if denials and call.is_denied and denials.first_at.get(key, FOREVER) < call.first_at:
+                incident.calls[key] = replace(call, first_at=denials.first_at[key])
         self.earlier_denials = self.earlier_denials | {item: denials.before if denials else {}}
         as_of = access.as_of if access.document else None
         loss = Loss(access.name, access.event, access.document, as_of, access=access)
@@ -395,15 +403,13 @@ class Episodes(Struct, omit_defaults=True):
                 return self._close(episode, "restored", grant.event)
         for grant in evidence.granted:
             if episode.let_through(rule, grant):
-                return self._close(episode, "restored", grant.event, grant.name)
+                return self._close(episode, "restored", grant.event, grant.named)
         if (mend := evidence.mended.get(rule.id)) and (incident := episode.incident):
             self._carry_over(episode, replace(mend.event, time=mend.time))
-            if mend.is_presumed:
-                incident.is_presumed_mended, incident.resolved_by = True, mend.event.caller
-            else:
-                incident.note_end(
-                    "succeeded" if mend.event.action == SUCCESS else "put", mend.event, None
-                )
+            incident.is_presumed_mended = mend.is_presumed
+            incident.note_end(
+                "succeeded" if mend.event.action == SUCCESS else "put", mend.event, None
+            )
             return episode.end(incident, "restored", mend.time)
         deletion = evidence.torn_down_by.get(rule.id)
         return self._close(episode, "deleted", deletion) if deletion else None

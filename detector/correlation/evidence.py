@@ -51,6 +51,8 @@ class Denials(NamedTuple):
     since: Impact
     before: dict[str, EarlierDenials]
     """By the denied subject."""
+    first_at: dict[str, int]
+    """By `call_key`, when each call was first denied since the loss."""
 
 
 class Granted(NamedTuple):
@@ -63,6 +65,8 @@ class Granted(NamedTuple):
     """The holder did not have a grant of that name."""
     may_replace: bool
     """The grant is new, and not known to give back none of the loss."""
+    named: str | None = None
+    """What its call names: the grant, or for one that has no name, its holder."""
 
 
 @dataclass(slots=True)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from detector.access.attempt_log import AttemptedCall
 from detector.access.denials import DeniedCall
 from detector.access.drill import POLICY_NAME, drill_run
 from detector.access.losses import AccessLoss
@@ -15,12 +16,22 @@ from detector.cloudtrail.event import Event
 from detector.cloudtrail.ingress import IpPermission
 from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.documents import as_list
+from detector.policy.permissions import Statements
 from detector.rules.placeholders import IP_PERMISSIONS
 from detector.rules.schema import Headline, ItemRule, RepeatRule, Restore, Rule, Severity
 
 Resolution = Literal["restored", "deleted", "manual", "quiet", "withdrawn"]
 EventKind = Literal[
-    "removed", "failed", "written", "denied", "put", "deleted", "resolved", "seen", "succeeded"
+    "removed",
+    "failed",
+    "written",
+    "denied",
+    "put",
+    "deleted",
+    "resolved",
+    "seen",
+    "succeeded",
+    "changed",
 ]
 
 EVENTS_AT_EACH_END = 5
@@ -43,7 +54,8 @@ class IncidentEvent(Struct, frozen=True, omit_defaults=True):
     @property
     def signature(self) -> tuple[str | None, ...]:
         """The fields that repeats of a call have in common."""
-        return self.kind, self.event.action, self.item, self.event.error_code
+        writer = self.event.caller if self.kind == "written" else None
+        return self.kind, self.event.action, self.item, self.event.error_code, writer
 
 
 class Impact(Struct, omit_defaults=True):
@@ -107,6 +119,15 @@ class Loss(Struct, omit_defaults=True):
         new = [part for part in parts if part not in self.parts]
         if new and removed_by == self.removal.caller:
             self.fields = self.fields | {IP_PERMISSIONS: self.parts + new}
+
+
+class Replacement(Struct, frozen=True):
+    """A role that was deleted, and the one that was created for it, under its name or another."""
+
+    old: str
+    deletion: Event
+    new: str
+    creation: Event
 
 
 class Wording(Struct, frozen=True, omit_defaults=True):
@@ -191,6 +212,15 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
 
     predecessor: str | None = None
     """If the subject is a successor under another name, the deleted role that had the loss."""
+    replacement: Replacement | None = None
+    role_deletion: Event | None = None
+    """While the incident is open, its role's deletion, if no other stands in its place."""
+    trust_now: str | None = None
+    """While the incident is open, the role's trust policy as it stands."""
+    still_allowed: Statements = ()
+    """While the incident is open, the subject's Allows that give a part of what it lost."""
+    run_refusal: AttemptedCall | None = None
+    """Where no replacement was refused, another write of the remover's run that was."""
 
     @property
     def timeline(self) -> SubjectKey:

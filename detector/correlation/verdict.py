@@ -11,23 +11,20 @@ from typing import Any
 from msgspec.structs import replace
 
 from detector.access.drill import drill_run
-from detector.access.ledger import FOREVER, Ledger
-from detector.access.profile import profile_before
+from detector.access.ledger import FOREVER
 from detector.cloudtrail.subjects import (
     SubjectKey,
     is_global,
-    short_name,
     subject_key,
-    subject_name,
 )
+from detector.correlation.background import with_background
 from detector.correlation.fold import Rules, State
 from detector.correlation.incident import Incident, Loss, Wording
 from detector.correlation.subject import Subject
 from detector.correlation.suppression import unsuppressed
+from detector.correlation.titles import title_of
 from detector.rules.schema import Rule, consults_ledger
 
-_NAMES_IN_TITLE = 3
-_MOST_HOLDERS_READ = 200
 _DRILL_RUNBOOK = "Do nothing. `detector drill` removed an unused policy, and will end this."
 
 
@@ -70,7 +67,7 @@ def conclude(
                 incident.is_presumed_mended = False
             standing.append(_finished(incident, rule, subject.key, state.last_used_at))
     incidents = [
-        _with_profiles(incident, subject.ledger, subject.key)
+        _told(incident, rules[incident.rule], subject)
         for incident in unsuppressed(standing, rules)
         if not is_settled(incident, state.settled_before)
     ]
@@ -123,39 +120,16 @@ def in_report_order(incident: Incident) -> tuple[int, str, str, str, str, str, i
     return incident.started_at, *where, incident.rule, incident.key, end
 
 
-def _with_profiles(incident: Incident, ledger: Ledger, key: SubjectKey) -> Incident:
-    """The incident with tags and trust as of its start, or as of its role's deletion."""
-    losses = (loss.access for loss in incident.losses.values())
-    time = next((loss.time for loss in losses if loss and loss.with_holder), incident.started_at)
-    until = FOREVER if incident.resolved_at is None else incident.resolved_at - 1
-    tags, trust = profile_before(ledger, key, time, until)
-    holder_tags = {
-        name: found
-        for name in incident.holders[:_MOST_HOLDERS_READ]
-        if (found := profile_before(ledger, SubjectKey.of(key.account, name), time, until).tags)
-    }
-    return replace(incident, tags=tags, trust=trust, holder_tags=holder_tags)
+def _told(incident: Incident, rule: Rule, subject: Subject) -> Incident:
+    """The incident with its background and title, which only one that is shown needs."""
+    incident = with_background(incident, rule, subject.ledger, subject.key)
+    return replace(incident, title=title_of(incident, rule))
 
 
 def _finished(
     incident: Incident, rule: Rule, key: SubjectKey, last_used_at: int | None
 ) -> Incident:
-    names = [short_name(name) for name in incident.missing or incident.removed]
-    calls = [call.latest for call in incident.calls.values()]
-    names = names or sorted({call.denial.action for call in calls})
-    denied = (short_name(call.denial.principal or call.subject) for call in calls)
     is_drill = bool(incident.losses) and all(map(_is_drill, incident.losses.values()))
-    more = len(names) - _NAMES_IN_TITLE
-    title = rule.title.format(
-        subject=incident.subject,
-        denied=next(denied, incident.subject),
-        account=key.account or "an unknown account",
-        region=key.region or incident.latest.region or "an unknown region",
-        missing=", ".join(names[:_NAMES_IN_TITLE]) + (f" and {more} more" if more > 0 else ""),
-        action=incident.latest.action,
-        error_code=incident.latest.error_code or "no error",
-        caller=subject_name(incident.latest.caller or "an unknown caller"),
-    )
     is_lowered = rule.severity == "critical" and incident.is_doubtful
     return replace(
         incident,
@@ -163,7 +137,6 @@ def _finished(
         severity="warning" if is_lowered else rule.severity,
         last_used_at=last_used_at if incident.is_open else None,
         is_drill=is_drill,
-        title=f"Drill: {title}" if is_drill else title,
         runbook=_DRILL_RUNBOOK if is_drill else rule.runbook.strip(),
         wording=Wording.of(rule),
         account=key.account,

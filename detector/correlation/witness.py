@@ -22,7 +22,7 @@ from detector.access.remaining import is_back, next_relevant_change
 from detector.access.successors import Fate, fate_of, is_rollback, likely_successors
 from detector.access.suspects import Mend
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import SubjectKey, subject_key
+from detector.cloudtrail.subjects import SubjectKey, resource_name, subject_key
 from detector.correlation.denial_case import DenialCase
 from detector.correlation.episode import Episode
 from detector.correlation.evidence import Blame, Denials, Evidence, Finding, Granted
@@ -336,12 +336,13 @@ class Witness:
         is_known = home in episodes.by_rule and episodes.by_rule[home].lacks(loss.name)
         if home is None or is_known or (loss.name, start) in evidence.denials:
             return
-        denials = evidence.denials[loss.name, start] = Denials(Impact(), {})
+        denials = evidence.denials[loss.name, start] = Denials(Impact(), {}, {})
         for key in (self._holder.other(name).key for name in _counted_holders(loss)):
             denials.before[key.subject] = self._subject.denials_before(key, loss)
             for denied in self._ledger.denials(key, start, finding.time - 1):
                 if (denied.denial.principal is not None) == loss.admitting:
                     denials.since.add(denied.denial.action)
+                    denials.first_at.setdefault(call_key(denied), denied.event.time)
 
 
 def _deletion_at(holder: Holder, loss: AccessLoss, time: int) -> Event | None:
@@ -358,7 +359,9 @@ def _gives(row: LedgerRow) -> bool:
 def _granted(holder: Holder, loss: AccessLoss, row: LedgerRow) -> Granted:
     is_new = row.grant.slot not in holder.other(row.subject).slots(row.time - 1)
     may_replace = is_new and not gives_none_back(holder, loss, row)
-    return Granted(row.event, row.grant.name, row.grant.document, is_new, may_replace)
+    has_name = row.grant.name and row.grant.kind not in (*BOOKKEEPING, GrantKind.POLICY)
+    named = row.grant.name if has_name else resource_name(row.subject)
+    return Granted(row.event, row.grant.name, row.grant.document, is_new, may_replace, named)
 
 
 def _counted_holders(loss: AccessLoss) -> tuple[str, ...]:

@@ -12,6 +12,7 @@ from sqlalchemy import Connection
 from detector.access.ledger import FOREVER, denials_topic
 from detector.access.losses import change_times
 from detector.access.missed import USUAL_WITHIN
+from detector.correlation.background import with_background
 from detector.correlation.finder import denial_reach
 from detector.correlation.fold import Rules, by_second
 from detector.correlation.subject import Subject
@@ -145,6 +146,8 @@ def _advance_base(
     if any(state.episodes.open(rules)):
         ledger = StoredLedger(connection)
         Witness(state, rules, Subject(ledger, timeline.name, every_rule), base, [])
+        for rule, _, incident in state.episodes.open(rules):
+            with_background(incident, rule, ledger, timeline.name)
         read = ledger.take_watches(timeline.name)
         periods = {topic: (since, min(until, base)) for topic, (since, until) in read.items()}
         save_watches(connection, {key: periods})

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from detector.access.grants import ADMITTING, BOOKKEEPING
+from detector.access.grants import ADMITTING, BOOKKEEPING, GrantKind
 from detector.access.holdings import BOUNDARY, Holdings, grant_name, holdings_at
 from detector.access.ledger import EXISTENCE, Ledger, LedgerRow
 from detector.access.losses import cause_of, change_times, losses_at
@@ -99,6 +99,8 @@ def _changes_at(
         if row.grant.kind not in BOOKKEEPING:
             change.names.append(grant_name(row.subject, row.grant))
     for loss in losses_at(ledger, key, time):
+        if loss.kind is GrantKind.NAMED_BY:  # That is about another holder's policy.
+            continue
         change = change_by(loss.event, loss.via or loss.holder)
         change.lost.extend(action_names(loss.statements))
         change.unknown.extend([loss.name] * (loss.unknown and not loss.narrowed))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from detector.access.losses import change_times
+from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.queries.answers import describe_history
 from detector.queries.questions import Question, scope_of
@@ -27,7 +28,9 @@ class SubjectHistory(NamedTuple):
 
 
 def is_in_ledger(connection: Connection, key: SubjectKey) -> bool:
-    return key in StoredLedger(connection).subjects(key.subject)
+    """Whether the subject has a history. The ledger's own notes, such as `changes`, have none."""
+    is_resource = key.subject.partition("/")[0] in RESOURCE_TYPES
+    return is_resource and key in StoredLedger(connection).subjects(key.subject)
 
 
 def load_history(

@@ -138,8 +138,9 @@ def _identity(notification: Notification, extra_labels: dict[str, str]) -> Memo:
 
 def _annotations(content: AlertContent) -> dict[str, str]:
     annotations = {
-        "summary": content.headline(1024),
+        "summary": content.opening(1024),
         "description": "\n".join(f"{label}: {text}" for label, text in content.facts().items()),
+        "diff": content.change_diff(),
         "title": name_of(content.lead.incident.title),
         "runbook": content.facts().get("Runbook"),
         "way_back": content.recovery_steps(30_000),

@@ -5,6 +5,7 @@ Sizes are counted in UTF-8 bytes, which is never less than any receiver's own co
 
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import accumulate
 
 from detector.policy.finding import Diagnosis
 from detector.policy.secrets import Quoting
@@ -19,6 +20,7 @@ from detector.util.text import counted, listed, printable
 Measure = Callable[[str], int]
 
 _LONGEST_FACT = 2500
+_LONGEST_DIFF = 10_000
 _LONGEST_NAME = 200
 _LONGEST_LINK = 1400
 _LONGEST_STEP = 800
@@ -73,17 +75,27 @@ class AlertContent:
 
     def headline(self, limit: int, measure: Measure = size) -> str:
         """The first line, cut to `limit` without losing the count of other incidents."""
-        concerned = self.open or self.members
-        others = ""
-        if len(concerned) > 1:
-            accounts = len({each.incident.account for each in concerned})
-            where = f", in {accounts:,} accounts" if accounts > 1 else ""
-            others = f", and {len(concerned) - 1:,} more like it{where}"
+        others = self.summary.and_more
+        if (accounts := len({incident.account for incident in self.summary.concerned})) > 1:
+            others += f", in {accounts:,} accounts"
         if self.is_group and self.open and self.summary.denied:
             others += f"; {counted(self.summary.denied, 'call')} denied"
         first = self.story.headline
         first = first if self.open else f"{self.summary.status}: {first}"
         return clip(first, limit - measure(others), measure) + others
+
+    def opening(self, limit: int, measure: Measure = size) -> str:
+        """The headline and the lead, for where one line is all that may be read."""
+        lead = f". {clip(self.story.lead, limit // 2, measure)}" if self.story.lead else ""
+        return self.headline(limit - measure(lead), measure) + lead
+
+    def change_diff(self, limit: int = _LONGEST_DIFF, measure: Measure = size) -> str:
+        """The diff of the change, in as many whole lines as fit."""
+        lines = self.story.change_diff
+        ends = accumulate(measure(f"{line}\n") for line in lines)
+        fitting = sum(end <= limit for end in ends)
+        rest = [f"… and {counted(len(lines) - fitting, 'more line')}"] if lines[fitting:] else []
+        return "\n".join([*lines[:fitting], *rest])
 
     def facts(self, each: int = _LONGEST_FACT, measure: Measure = size) -> dict[str, str]:
         """The lead's facts, with the impact of all. Where its items differ, each is named."""

@@ -25,7 +25,7 @@ def _write(notification: Notification, documents: bool) -> None:
     whole = AlertContent(notification, documents)
     # A reader who takes any one line should learn of the others.
     group = {
-        "alert_summary": whole.headline(1024),
+        "alert_summary": whole.opening(1024),
         "alert_impact": whole.facts().get("Impact"),
         "alert_restore_command": whole.restore_command,
         "alert_url": whole.url,
@@ -35,7 +35,7 @@ def _write(notification: Notification, documents: bool) -> None:
         content = AlertContent(replace(notification, incidents=[listed]), documents)
         log.warning(
             "alert",
-            summary=content.headline(1024),
+            summary=content.opening(1024),
             kind=notification.kind,
             alert=notification.alert_id,
             incident=listed.incident.id,
@@ -48,6 +48,7 @@ def _write(notification: Notification, documents: bool) -> None:
             status="open" if incident.is_open else "resolved",
             resolution=incident.resolution,
             **content.fields(),
+            diff=content.change_diff() or None,
             way_back=content.recovery_steps(_ROOM_FOR_COMMANDS) or None,
             url=listed.url,
             run_url=content.story.run_url,

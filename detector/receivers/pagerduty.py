@@ -32,6 +32,7 @@ async def send(
 def _trigger(content: AlertContent) -> dict[str, Any]:
     lead, incident = content.lead, content.lead.incident
     details = {
+        "diff": content.change_diff(),
         **content.fields(),
         "title": name_of(incident.title),
         "region": incident.region,
@@ -43,7 +44,7 @@ def _trigger(content: AlertContent) -> dict[str, Any]:
     return {
         "event_action": "trigger",
         "payload": {
-            "summary": content.headline(_LONGEST_SUMMARY),
+            "summary": content.opening(_LONGEST_SUMMARY),
             "severity": incident.severity,
             "timestamp": format_time(incident.started_at),
             "source": account_of(lead),

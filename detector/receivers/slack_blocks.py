@@ -42,44 +42,44 @@ class _Budget:
 
 
 def full_message(content: AlertContent) -> Message:
-    """The room goes first to the restore command, then to facts, subjects, steps and diffs."""
-    title, restore = _title(content), _restore(content)
+    """The room goes first to the restore command, then to facts, the change, subjects and steps."""
+    title, restore = [_title(content), *_lead(content)], _restore(content)
     way_back = [_markup("*The way back*"), *restore] if restore or content.story.steps else []
-    budget = _Budget([title, *way_back, _footer(content)])
+    budget = _Budget([*title, *way_back, _footer(content)])
     facts = budget.take(
         (_facts(content, each) for each in (2500, 1000, 500, 250, 100)),
         _ROOM_FOR_FACTS_IN_GROUP if content.is_group else _ROOM_FOR_FACTS,
     )
+    change = budget.take([_change(content)])
     subjects = _subjects(content, budget, budget.room - _KEPT_FOR_STEPS)
     limits = ((10, 6000), (10, 3000), (10, 1000), (10, 0), (4, 0), (0, 0))
     steps = budget.take(_steps(content, most, commands) for most, commands in limits)
     diffs = [block for each in _diffs(content) for block in budget.take([each])]
     if content.is_group:
-        return _message(content, [title, *restore, *subjects, *facts, *diffs, *steps])
-    return _message(content, [title, *facts, *diffs, *way_back, *steps])
+        return _message(content, [*title, *change, *restore, *subjects, *facts, *diffs, *steps])
+    return _message(content, [*title, *change, *facts, *diffs, *way_back, *steps])
 
 
 def short_message(content: AlertContent) -> Message:
     """An update or a resolve, for a channel that has already seen the alert."""
     facts = content.facts(1000, _json_size)
     labels = ["Impact"] * bool(content.summary.denied) if content.is_group else ["Access", "Ended"]
-    headline = _plain(_marked_headline(content))
+    opening = [_plain(_marked_headline(content)), *(_lead(content) if content.open else ())]
     rest = [*(_plain(facts[each]) for each in labels if each in facts), *_restore(content)]
-    budget = _Budget([headline, *rest, _footer(content)])
-    return _message(content, [headline, *_subjects(content, budget, budget.room), *rest])
+    budget = _Budget([*opening, *rest, _footer(content)])
+    return _message(content, [*opening, *_subjects(content, budget, budget.room), *rest])
 
 
 def bare_message(content: AlertContent) -> Message:
     """The headline and the restore command, for when Slack refuses a fuller message."""
     pointer = f"Slack refused the full message. {content.show_command} prints it."
-    return _message(
-        content, [_plain(_marked_headline(content)), _plain(pointer), *_restore(content)]
-    )
+    headline = _plain(_marked_headline(content))
+    return _message(content, [headline, *_lead(content), _plain(pointer), *_restore(content)])
 
 
 def _message(content: AlertContent, blocks: list[Block]) -> Message:
     # `text` is what a notification shows. It has no plain form, so a joiner breaks up mentions.
-    text = _escape(content.headline(_LONGEST_SECTION // 2, _escaped_size))
+    text = _escape(content.opening(_LONGEST_SECTION // 2, _escaped_size))
     return {
         "text": re.sub(r"(?i)@(?=channel|here|everyone)", "@\u2060", text),
         "blocks": [*blocks, _footer(content)],
@@ -103,6 +103,16 @@ def _title(content: AlertContent) -> Block:
     return _plain(headline) | {"type": "header" if fits else "section"}
 
 
+def _lead(content: AlertContent) -> list[Block]:
+    lead = content.story.lead
+    return [_plain(clip(lead, _LONGEST_HEADLINE, _json_size))] if lead else []
+
+
+def _change(content: AlertContent) -> list[Block]:
+    diff = content.change_diff(_LONGEST_CODE // 2, _json_size)
+    return [_plain("The change:"), _code(diff)] if diff else []
+
+
 def _subjects(content: AlertContent, budget: _Budget, room: int) -> list[Block]:
     """As many names as fit. Each try leaves more for the blocks around them."""
     totals = range(room, 0, -200)
@@ -115,6 +125,8 @@ def _facts(content: AlertContent, each: int) -> list[Block]:
     lines = []
     if content.is_group:
         lines += [f"Impact: {facts.pop('Impact')}"] if "Impact" in facts else []
+        if content.summary.has_one_cause and (count := len(content.summary.concerned)) > 1:
+            lines.append(f"All {count:,} have that one change as their first suspect.")
         worst = "the worst" if content.open else "one of them"
         lines.append(f"What follows is about {worst}, {name_of(content.lead.incident.subject)}.")
     return _packed([*lines, *(f"{label}: {text}" for label, text in facts.items())], "\n\n")

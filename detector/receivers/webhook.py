@@ -49,7 +49,7 @@ def _body(notification: Notification, documents: bool) -> bytes:
             "alert_id": notification.alert_id,
             "status": "resolved" if notification.kind == "resolve" else "open",
             "sent_at": format_time(notification.clock),
-            "summary": content.headline(1024),
+            "summary": content.opening(1024),
             "url": content.url,
             "restore_command": content.restore_command,
             "impact": {

@@ -42,6 +42,24 @@ class AlertSummary:
     impact: str | None
     """The denials as a sentence, with the subjects that were denied most."""
 
+    @property
+    def concerned(self) -> list[Incident]:
+        """The open members, or once all have ended, all."""
+        return [member for member in self.members if member.is_open] or self.members
+
+    @property
+    def has_one_cause(self) -> bool:
+        """Whether those incidents all have the same first suspect."""
+        firsts = {one.suspects[0].event.id if one.suspects else None for one in self.concerned}
+        return len(firsts) == 1 and None not in firsts
+
+    @property
+    def and_more(self) -> str:
+        """What follows the worst one's headline, such as `, and 19 more like it`."""
+        more = len(self.concerned) - 1
+        likeness = "after the same change" if self.has_one_cause else "like it"
+        return f", and {more:,} more {likeness}" if more else ""
+
 
 def summarize_alert(incidents: Iterable[Incident]) -> AlertSummary:
     incidents = sorted(incidents, key=lambda each: (each.is_open, each.started_at, each.id))
@@ -73,6 +91,8 @@ def worst_first(incident: Incident) -> tuple[bool, int, int, bool, int, int, str
 
 
 def status_of(incident: Incident) -> str:
+    if incident.is_presumed_mended and incident.resolution == "restored":
+        return "Presumed mended"
     return _ENDINGS[incident.resolution] if incident.resolution else "Open"
 
 
@@ -83,7 +103,7 @@ def gravity(severity: Severity) -> int:
 
 def impact_of(incident: Incident) -> str | None:
     if denied := incident.impact.denied:
-        return f"{counted(denied, 'call')} denied since the loss: {_most(incident.impact.actions)}."
+        return f"{_denials(denied, [incident])}: {_most(incident.impact.actions)}."
     if not incident.losses:
         return None
     if not incident.subject.startswith(("role/", "user/")):
@@ -96,7 +116,7 @@ def _impact(
 ) -> str | None:
     if not subjects:
         return impact_of(members[0])
-    total = f"{counted(subjects.total(), 'call')} denied since the loss"
+    total = _denials(subjects.total(), members)
     if len(members) == 1:
         return f"{total}: {_most(actions)}."
     in_several = len({each.account for each in members}) > 1
@@ -105,6 +125,11 @@ def _impact(
         f"{total}, to {len(subjects):,} of the {len(members):,}: {_most(named)}. "
         f"By action: {_most(actions)}."
     )
+
+
+def _denials(count: int, incidents: list[Incident]) -> str:
+    since = " since the loss" if all(incident.losses for incident in incidents) else ""
+    return f"{counted(count, 'call')} denied{since}"
 
 
 def _most(counts: Mapping[str, int]) -> str:

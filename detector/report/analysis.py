@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 
+from detector.access.grants import GrantKind
 from detector.access.ledger import Ledger
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, Loss
@@ -58,6 +59,8 @@ class Analysis:
     """Those that are still gone, or once the incident has ended, all."""
     recoveries: list[ItemRecovery]
     steps: list[Step]
+    change_diff: tuple[str, ...]
+    """The diff of the first suspect, or with none, of an edit that took access away."""
 
 
 def read_way_back(ledger: Ledger, incident: Incident) -> WayBack | None:
@@ -87,7 +90,7 @@ def analyse(
     def diff(loss: Loss) -> tuple[str, ...]:
         refusal = refusal_of(incident, loss)
         documents = loss.document, refusal.event.document if refusal else None
-        return _diff(*documents) if quoting.allows(*documents) else ()
+        return _diff(*documents, "last good", "refused") if quoting.allows(*documents) else ()
 
     def item(loss: Loss) -> ItemAnalysis:
         refusal = refusal_of(incident, loss)
@@ -109,20 +112,33 @@ def analyse(
     lost = lost_in(incident) if quoting.allows() else lost_in(incident)._replace(actions=[])
     recoveries = list(map(recovery, way_back.recoveries)) if way_back else []
     steps = way_back.steps([each.step for each in recoveries]) if way_back else []
-    return Analysis(lost, newest, items, recoveries, steps)
+    changed = _changed_documents(incident)
+    change_diff = _diff(*changed, "before", "after") if quoting.allows(*changed) else ()
+    return Analysis(lost, newest, items, recoveries, steps, change_diff)
 
 
-def _diff(good: str | None, refused: str | None) -> tuple[str, ...]:
-    """The lines of a unified diff, from an item's last good document to the refused one."""
-    if not good or not refused:
+def _changed_documents(incident: Incident) -> tuple[str | None, str | None]:
+    """The documents before and after the change that the incident is blamed on."""
+    if incident.suspects:
+        return incident.suspects[0].before, incident.suspects[0].after
+    for access in (loss.access for loss in concerned_losses(incident)):
+        # What a change of boundary leaves in its place is an ARN, and no document.
+        if access and access.narrowed and access.kind is not GrantKind.BOUNDARY:
+            return access.document, access.left
+    return None, None
+
+
+def _diff(first: str | None, second: str | None, old_label: str, new_label: str) -> tuple[str, ...]:
+    """The lines of a unified diff from one document to another, if both are known."""
+    if not first or not second:
         return ()
     # Text that is not JSON cannot be laid out, so it is compared with the other as written.
-    both_parse = parse_document(good) is not None and parse_document(refused) is not None
-    before, after = (_laid_out(text) if both_parse else text for text in (good, refused))
+    both_parse = parse_document(first) is not None and parse_document(second) is not None
+    before, after = (_laid_out(text) if both_parse else text for text in (first, second))
     old, new = before.split("\n"), after.split("\n")
     if max(len(old), len(new)) > _MOST_LINES_COMPARED:
         return ()
-    return tuple(difflib.unified_diff(old, new, "last good", "refused", n=2, lineterm=""))
+    return tuple(difflib.unified_diff(old, new, old_label, new_label, n=2, lineterm=""))
 
 
 def _laid_out(text: str) -> str:

@@ -66,6 +66,7 @@ def in_brief(incident: Incident) -> Incident:
         },
         latest=incident.latest.brief(),
         earlier_refusals=[],
+        suspects=[replace(suspect, before=None, after=None) for suspect in incident.suspects],
         trust=None,
         wording=Wording(incident.wording.subject_type, incident.wording.item_name),
     )

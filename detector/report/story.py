@@ -17,14 +17,22 @@ from detector.recovery.shell import Step
 from detector.recovery.way_back import WayBack
 from detector.report.alert import impact_of, status_of
 from detector.report.analysis import Analysis, analyse
+from detector.report.denials import (
+    denied_sentence,
+    excuse_sentence,
+    lead_of,
+    others_sentence,
+    suspect_sentence,
+)
+from detector.report.ending import ending_of
 from detector.report.fallback import is_stand_in, or_in_brief
 from detector.report.items import ItemStory, cause_sentence, error_sentence, item_story
-from detector.report.links import console_url, resolve_mention, show_mention
+from detector.report.links import console_url, resolve_mention
 from detector.report.lost import Lost, describe_loss, headline_of, lost_at
 from detector.report.run_links import RunLink, run_url_of
 from detector.report.timeline import TimelineRow, timeline_rows
 from detector.report.trust import used_by
-from detector.report.who import actor, tool_name, who_removed
+from detector.report.who import actor, who_removed
 from detector.util.durations import format_time, period, when
 from detector.util.text import counted, listed, printable
 
@@ -38,12 +46,26 @@ class Story:
     status: str
     """`Open`, `Restored`, `Stopped` and so on."""
     headline: str
-    """Which subject, in which account, lost what and when."""
+    """Who, in which account, lost or is denied what, and since when."""
+    lead: str | None
+    """What follows the headline: when the call last worked, and what changed before it failed."""
+    change_diff: tuple[str, ...]
+    """The diff of that change. All of it is policy text."""
     title: str
     access: str | None
     """Whether access is lost. None once the incident has ended."""
     ending: str | None
     """How and when it ended. None while it is open."""
+    denied: str | None
+    """The denied calls, and the kind of policy that AWS blames."""
+    suspect: str | None
+    """Whether the first suspect is proven, and the others. With none, where else to look."""
+    others: str | None
+    """Who else that change may have hit."""
+    excuse: str | None
+    """Why the incident is only a warning."""
+    replaced: str | None
+    """That the role was deleted, and another created for it."""
     who: str
     """The caller, its session and its tool."""
     run_url: str | None
@@ -81,6 +103,11 @@ class Story:
         facts = {
             "Access": self.access,
             "Ended": self.ending,
+            "Denied": self.denied,
+            "Suspect": self.suspect,
+            "Others": self.others,
+            "Warning": self.excuse,
+            "Replaced": self.replaced,
             "Impact": self.impact,
             "Used by": self.used_by,
             "Tags": self.tags,
@@ -89,7 +116,7 @@ class Story:
             "Error": self.error,
             "Cause": self.cause,
             "Fix": self.fix,
-            "Runbook": self.runbook if self.access else None,
+            "Runbook": None if self.ending else self.runbook,
         }
         return {label: text for label, text in facts.items() if text}
 
@@ -131,12 +158,19 @@ def build_story(
     return Story(
         status=status_of(incident),
         headline=headline_of(incident, account_name, now),
+        lead=_line(lead_of(incident, now)),
+        change_diff=tuple(map(printable, analysis.change_diff)),
         title=printable(incident.title),
         access=_line(_access(incident, analysis.lost, now)),
-        ending=_line(_ending(incident, store or ())),
+        ending=_line(ending_of(incident, store or ())),
+        denied=_line(denied_sentence(incident)),
+        suspect=_line(suspect_sentence(incident)),
+        others=_line(others_sentence(incident)),
+        excuse=_line(excuse_sentence(incident)),
+        replaced=_line(_replaced(incident)),
         who=printable(_who(incident, analysis)),
         run_url=run_url_of(incident, run_links),
-        used_by=_line(used_by(incident.trust)) if quoting.allows() else None,
+        used_by=_line(used_by(incident.trust, incident.trust_now)) if quoting.allows() else None,
         tags=_line(listed(tags, _TAGS_NAMED)),
         activity=_line(_activity(incident, now)),
         error=_error(analysis, items),
@@ -159,12 +193,23 @@ def _line(text: str | None) -> str | None:
 
 
 def _resolve_note(incident: Incident, store: Sequence[str] | None) -> str | None:
-    if store is None or not incident.missing:
+    if store is None or not (incident.missing or (incident.is_open and incident.calls)):
         return None
-    return (
-        f"If the {noun_of(incident)} was given up or moved elsewhere, end this incident with "
-        f"{resolve_mention(incident, store)}."
+    meant = (
+        f"the {noun_of(incident)} was given up or moved elsewhere"
+        if incident.missing
+        else "the call is meant to be denied"
     )
+    return f"If {meant}, end this incident with {resolve_mention(incident, store)}."
+
+
+def _replaced(incident: Incident) -> str | None:
+    if (role := incident.replacement) is None:
+        return None
+    deleted, created = format_time(role.deletion.time), format_time(role.creation.time)
+    if role.old.lower() == role.new.lower():
+        return f"{role.old} was deleted at {deleted} and created again at {created}, with a new id."
+    return f"{role.old} was deleted at {deleted}, and replaced by {role.new}, created at {created}."
 
 
 def _access(incident: Incident, lost: Lost, now: float | None) -> str | None:
@@ -172,56 +217,18 @@ def _access(incident: Incident, lost: Lost, now: float | None) -> str | None:
         return "Unknown."
     if incident.missing:
         return describe_loss(incident, lost, now)
-    if not incident.is_open:
+    # A call that is denied has lost its access, and a run of writes may be taking some away.
+    if not (incident.is_open and (incident.failures or incident.size_in_place)):
         return None
     if incident.failures and incident.wording.sees_success:
         return "No loss of access was seen, but the change has not been seen to go through."
     return "No loss of access was seen."
 
 
-def _ending(incident: Incident, store: Sequence[str]) -> str | None:
-    if incident.resolved_at is None:
-        return None
-    at = format_time(incident.resolved_at)
-    if is_stand_in(incident):
-        return f"At {at}. How is not known."
-    by = f" by {incident.resolved_by}" if incident.resolved_by else ""
-    gone = [loss.name for loss in incident.losses.values() if not loss.back]
-    not_back = f" Not seen to come back: {listed(gone)}." if gone else ""
-    match incident.resolution:
-        case "restored" if incident.may_relapse:
-            tool = tool_name(incident.latest) or "The controller"
-            return f"Put back{by} at {at}. {tool} will remove it again unless paused or mended."
-        case "restored" if incident.losses:
-            return f"Restored{by} at {at}.{not_back}"
-        case "restored":
-            return f"A change{by} went through at {at}."
-        case "deleted":
-            return f"{incident.subject} was deleted{by} at {at}."
-        case "manual":
-            reason = f" Reason: {incident.reason}" if incident.reason else ""
-            return f"Resolved{by} at {at}.{not_back}{reason}"
-        case "quiet":
-            return _went_quiet(incident) + not_back
-        case _ if other := incident.replaced_by:
-            return f"Withdrawn: incident {other} took its place. See {show_mention(other, store)}."
-        case _:
-            return "Withdrawn: later events show that this was no incident, or part of another."
-
-
-def _went_quiet(incident: Incident) -> str:
-    last = format_time(incident.last_seen_at)
-    if incident.losses or not incident.failures:
-        return f"Nothing more was seen after {last}."
-    if incident.wording.sees_success:
-        return f"No more failures were seen after {last}, and no success either."
-    return (
-        f"No more failures were seen after {last}. "
-        "Whether the call went through or was given up is not known."
-    )
-
-
 def _who(incident: Incident, analysis: Analysis) -> str:
+    if not analysis.items and incident.suspects:
+        change = incident.suspects[0].event
+        return f"Changed by {actor(change)} at {format_time(change.time)}."
     if not analysis.items:
         return f"Called by {actor(incident.latest)}."
     refusals = (each.failure.call for each in analysis.items if each.failure)
@@ -242,7 +249,7 @@ def _activity(incident: Incident, now: float | None) -> str | None:
     if incident.failures:
         at = f" {last}" if incident.failures == 1 else f", the last {last}"
         return f"{counted(incident.failures, 'failed call')}{at}.{_retrying(incident, now)}"
-    if incident.losses or is_stand_in(incident):
+    if incident.losses or incident.calls or is_stand_in(incident):
         return None
     if incident.size_in_place:
         return f"Its known policies came to about {incident.size_in_place:,} characters {last}."

@@ -18,7 +18,13 @@ from detector.util.durations import DAY, format_time
 from detector.util.text import printable
 
 _SEVERITY_STYLES = {"critical": "bold red", "warning": "bold yellow", "info": "bold blue"}
-_ROW_STYLES = {"removed": "red", "failed": "yellow", "denied": "red", "put": "green"}
+_ROW_STYLES = {
+    "removed": "red",
+    "failed": "yellow",
+    "denied": "red",
+    "put": "green",
+    "succeeded": "green",
+}
 _DIFF_STYLES = {"+": "green", "-": "red", "@": "dim"}
 _LABEL_WIDTH = 11
 _WIDEST_PROSE = 100
@@ -47,8 +53,12 @@ def print_incident(
         # A scan cannot say what has happened since its input ends, but can say how long ago it was.
         headline = headline_of(incident, account_name, time.time())
     _print(console, Text.assemble((badge.upper(), style), "  ", (headline, "bold")))
+    if story.lead:
+        _print_wrapped(console, "  ", story.lead)
     about = printable(f"  {incident.rule}, incident {incident.id}: {incident.title}")
     _print(console, Text(about, "dim"))
+    if story.change_diff:
+        _print_diff(console, "The change", story.change_diff)
     console.print()
     run_url = None if story.items_differ else story.run_url
     _print_facts(console, story.shared_facts(), story.diagnosis, run_url)
@@ -58,7 +68,8 @@ def print_incident(
         _print_heading(console, item.heading)
         _print_facts(console, item.facts(), item.diagnosis, item.run_url)
     _print_timeline(console, story)
-    _print_diffs(console, story)
+    for heading, diff in story.diffs().items():
+        _print_diff(console, heading, diff)
     _print_steps(console, story, restore, store)
     console.print()
 
@@ -101,13 +112,12 @@ def _print_timeline(console: Console, story: Story) -> None:
         _print(console, Text.assemble(at, (row.text, _ROW_STYLES.get(row.kind, ""))))
 
 
-def _print_diffs(console: Console, story: Story) -> None:
-    for heading, diff in story.diffs().items():
-        _print_heading(console, heading)
-        for line in diff[:_MOST_DIFF_LINES]:
-            _print(console, Text(f"    {line}", _DIFF_STYLES.get(line[:1], "")))
-        if (more := len(diff) - _MOST_DIFF_LINES) > 0:
-            _print(console, Text(f"    ... and {more} more lines in --format json", "dim"))
+def _print_diff(console: Console, heading: str, diff: Sequence[str]) -> None:
+    _print_heading(console, heading)
+    for line in diff[:_MOST_DIFF_LINES]:
+        _print(console, Text(f"    {line}", _DIFF_STYLES.get(line[:1], "")))
+    if (more := len(diff) - _MOST_DIFF_LINES) > 0:
+        _print(console, Text(f"    ... and {more} more lines in --format json", "dim"))
 
 
 def _print_steps(

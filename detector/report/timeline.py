@@ -2,12 +2,15 @@
 
 from dataclasses import dataclass
 
+from detector.access.grants import GrantKind
+from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import short_name, subject_name
 from detector.correlation.incident import Incident, IncidentEvent
 from detector.util.durations import format_time
 from detector.util.text import printable
 
 REPEATING = {"failed": "failed calls", "written": "writes", "denied": "denials"}
+_NAMELESS = (GrantKind.TRUST, GrantKind.BOUNDARY, GrantKind.NAMED_BY)
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,7 +21,7 @@ class TimelineRow:
 
 
 def timeline_rows(incident: Incident) -> tuple[TimelineRow, ...]:
-    runs = _runs(sorted(incident.events, key=lambda noted: noted.event.time))
+    runs = _runs(events_of(incident))
     totals = totals_of(incident)
     rows = []
     for run in runs:
@@ -28,7 +31,7 @@ def timeline_rows(incident: Incident) -> tuple[TimelineRow, ...]:
         count = len(run) + (sum(noted.repeats for noted in run) if len(alike) == 1 else 0)
         total = totals.get(first.kind, 0)
         is_exact = total <= (count if len(alike) == 1 else sum(map(len, alike)))
-        text = _wording(first)
+        text = _wording(incident, first)
         if count > 1:
             at_least = "" if is_exact else "at least "
             text += f", {at_least}{count:,} times until {format_time(last.event.time)}"
@@ -36,6 +39,26 @@ def timeline_rows(incident: Incident) -> tuple[TimelineRow, ...]:
             text += f" ({total:,} {REPEATING[first.kind]} in all)"
         rows.append(TimelineRow(first.event.time, first.kind, printable(text)))
     return tuple(rows)
+
+
+def events_of(incident: Incident) -> list[IncidentEvent]:
+    """The incident's own events, with its first suspect and what became of its role, in order."""
+    changes = [IncidentEvent("changed", suspect.event.brief()) for suspect in incident.suspects[:1]]
+    if incident.role_deletion:
+        changes.append(IncidentEvent("changed", incident.role_deletion))
+    if role := incident.replacement:
+        changes += [
+            IncidentEvent("changed", role.deletion, subject_name(role.old)),
+            IncidentEvent("changed", role.creation, subject_name(role.new)),
+        ]
+    own = {noted.event.id for noted in incident.events}
+    added = {noted.event.id: noted for noted in changes if noted.event.id not in own}
+    return sorted([*incident.events, *added.values()], key=lambda noted: noted.event.time)
+
+
+def is_from_trail(event: Event) -> bool:
+    """Whether the event is a CloudTrail record, and not one that the detector made up."""
+    return not event.action.startswith("detector:")
 
 
 def totals_of(incident: Incident) -> dict[str, int]:
@@ -60,7 +83,7 @@ def _runs(events: list[IncidentEvent]) -> list[list[IncidentEvent]]:
     return runs
 
 
-def _wording(noted: IncidentEvent) -> str:
+def _wording(incident: Incident, noted: IncidentEvent) -> str:
     event = noted.event
     call = event.action.partition(":")[2] or event.action
     item = f" {short_name(noted.item)}" if noted.item else ""
@@ -70,11 +93,23 @@ def _wording(noted: IncidentEvent) -> str:
             return f"{call}{item} failed with {event.error_code}"
         case "denied":
             return f"{noted.item or event.action} was denied"
+        case "succeeded":
+            return "the call worked again, within this minute"
+        case "put" if not is_from_trail(event):
+            return "the access was back"
         case "seen":
             return f"an IAM snapshot found{item or ' it'} in place"
         case "resolved":
             return f"resolved{by}"
         case "removed" if noted.carried_over:
             return f"{item.strip() or 'it'} was still gone after {call}{by}"
+        case "removed" if _is_nameless(incident, noted):
+            return f"{call}{by}"
         case _:
             return f"{call}{item}{by}"
+
+
+def _is_nameless(incident: Incident, noted: IncidentEvent) -> bool:
+    """Whether the lost item goes by our words, such as `trust policy`, and not the call's."""
+    loss = incident.losses.get((noted.item or "").lower())
+    return bool(loss and loss.access and loss.access.kind in _NAMELESS)

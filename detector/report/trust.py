@@ -25,9 +25,15 @@ def trusted_by(trust: str | None) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def used_by(trust: str | None) -> str | None:
-    names = trusted_by(trust)
-    return f"Its trust policy admits {listed(names, _MOST_NAMED)}." if names else None
+def used_by(before: str | None, now: str | None) -> str | None:
+    """`before` is the trust policy as an incident began, and `now` as it stands, if known."""
+    if not (names := trusted_by(before)):
+        return None
+    admitted = listed(names, _MOST_NAMED)
+    if trusted_by(now) == names:
+        return f"Its trust policy admits {admitted}."
+    since = f" Now it admits {listed(trusted_by(now), _MOST_NAMED) or 'no one'}." if now else ""
+    return f"Before this began, its trust policy admitted {admitted}.{since}"
 
 
 def _lets_assume(statement: Statement) -> bool:

@@ -6,17 +6,23 @@ from typing import Any
 import msgspec
 import orjson
 
+from detector.access.suspects import Suspect
 from detector.cloudtrail.event import Event
-from detector.correlation.incident import Incident, IncidentEvent
+from detector.correlation.incident import Incident, IncidentEvent, MissedCall
+from detector.correlation.titles import denied_caller
 from detector.policy.secrets import Quoting
 from detector.recovery.plan import RestorePlan
 from detector.recovery.way_back import WayBack
 from detector.report.analysis import Failure, ItemAnalysis, ItemRecovery, analyse
+from detector.report.denials import excuse_of, lead_of, main_call
+from detector.report.ending import ending_of
 from detector.report.fallback import json_document, or_in_brief
-from detector.report.lost import lost_at
+from detector.report.lost import headline_of, lost_at
+from detector.report.timeline import events_of, is_from_trail
 from detector.report.trust import trusted_by
 from detector.report.who import identity_center_user
 from detector.util.durations import format_time
+from detector.util.text import printable
 
 
 @or_in_brief
@@ -31,7 +37,7 @@ def describe(
     """`restore` has every document, so only a medium that may quote all of them gets it."""
     plan = way_back.plan if way_back else RestorePlan()
     analysis = analyse(incident, way_back, quoting, store)
-    failure = analysis.failure
+    failure, events, call = analysis.failure, events_of(incident), main_call(incident)
     described = {
         "id": incident.id,
         "alert_id": alert_id,
@@ -39,17 +45,23 @@ def describe(
         "severity": incident.severity,
         "drill": incident.is_drill,
         "title": incident.title,
+        "summary": ". ".join(
+            filter(None, [headline_of(incident, None, None), lead_of(incident, None)])
+        ),
+        "only_a_warning": excuse_of(incident),
         "runbook": incident.runbook or None,
         "status": "open" if incident.is_open else "resolved",
         "resolution": incident.resolution,
+        "ending": ending_of(incident, store),
         "account": incident.account,
         "region": incident.region,
         "subject": incident.subject,
+        "predecessor": incident.replacement.old if incident.replacement else None,
         "tags": incident.tags,
         "used_by": trusted_by(incident.trust) if quoting.allows() else [],
         "started_at": format_time(incident.started_at),
         "last_seen_at": format_time(incident.last_seen_at),
-        "resolved_at": None if incident.resolved_at is None else format_time(incident.resolved_at),
+        "resolved_at": _time(incident.resolved_at),
         "resolved_by": incident.resolved_by,
         "reason": incident.reason,
         "replaced_by": incident.replaced_by,
@@ -58,15 +70,27 @@ def describe(
         "fingerprint": incident.fingerprint,
         "lost": analysis.lost._asdict(),
         "failures": incident.failures,
-        "event_ids": list(dict.fromkeys(_event_id(noted) for noted in incident.events)),
+        "event_ids": list(
+            dict.fromkeys(filter(None, (_event_id(noted.event) for noted in events)))
+        ),
         "caller": _describe_caller(failure.call if failure else incident.latest),
         **_describe_failure(failure),
         "items": [_describe_item(incident, each) for each in analysis.items],
         "recovery": [_describe_recovery(recovery) for recovery in analysis.recoveries],
         "steps": [{"text": step.text, "command": step.command} for step in analysis.steps],
         "restore": msgspec.to_builtins(plan) if quoting is Quoting.ALL else None,
-        "impact": {"denied": incident.impact.denied, "actions": sorted(incident.impact.actions)},
-        "timeline": [_describe_event(noted) for noted in incident.events],
+        "impact": {
+            "denied": incident.impact.denied,
+            "actions": sorted(incident.impact.actions),
+            "last_succeeded_at": _time(call.last_succeeded_at if call else None),
+        },
+        "calls": [_describe_call(missed) for _, missed in sorted(incident.calls.items())],
+        "suspects": list(map(_describe_suspect, incident.suspects)),
+        "change": {
+            "diff": "\n".join(map(printable, analysis.change_diff)) or None,
+            "others": list(incident.suspects[0].others) if incident.suspects else [],
+        },
+        "timeline": list(map(_describe_event, events)),
     }
     orjson.dumps(described)  # What cannot be written must fail here, and not in a whole list.
     return described
@@ -80,6 +104,32 @@ def _describe_caller(call: Event) -> dict[str, Any]:
         "session": call.session,
         "source_identity": call.source_identity,
         "identity_center_user": identity_center_user(call),
+    }
+
+
+def _describe_call(call: MissedCall) -> dict[str, Any]:
+    denied = call.latest
+    return {
+        "caller": denied_caller(denied),
+        "action": denied.denial.action,
+        "resource": denied.denial.resource,
+        "region": denied.event.region,
+        "first_denied_at": _time(call.first_at if call.is_denied else None),
+        "last_denied_at": _time(denied.event.time if call.is_denied else None),
+        "last_succeeded_at": _time(call.last_succeeded_at),
+    }
+
+
+def _describe_suspect(suspect: Suspect) -> dict[str, Any]:
+    event = suspect.event
+    return {
+        "time": format_time(event.time),
+        "action": event.action,
+        "subject": suspect.subject,
+        "account": suspect.account,
+        "caller": event.caller,
+        "event_id": _event_id(event),
+        "proven": suspect.proven,
     }
 
 
@@ -104,7 +154,7 @@ def _describe_recovery(recovery: ItemRecovery) -> dict[str, Any]:
     return {
         "item": recovery.item,
         "document": recovery.document and json_document(recovery.document),
-        "as_of": None if recovery.as_of is None else format_time(recovery.as_of),
+        "as_of": _time(recovery.as_of),
         "command": recovery.step.command,
         "note": recovery.step.text,
         "diff": "\n".join(recovery.diff) or None,
@@ -122,9 +172,15 @@ def _describe_event(noted: IncidentEvent) -> dict[str, Any]:
         "caller": event.caller,
         "session": event.session,
         "request_id": event.request_id,
-        "event_id": _event_id(noted),
+        "event_id": _event_id(event),
     }
 
 
-def _event_id(noted: IncidentEvent) -> str:
-    return noted.event.id.removeprefix("denial:").removesuffix(":resource")
+def _event_id(event: Event) -> str | None:
+    """CloudTrail's id of the event, if it has one."""
+    is_real = is_from_trail(event)
+    return event.id.removeprefix("denial:").removesuffix(":resource") if is_real else None
+
+
+def _time(time: int | None) -> str | None:
+    return None if time is None else format_time(time)

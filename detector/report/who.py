@@ -2,9 +2,13 @@
 
 import re
 
+from detector.access.attempt_log import AttemptedCall
+from detector.access.grants import GrantKind
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import short_name
 from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident, Loss
+from detector.correlation.titles import is_edit
 from detector.util.durations import format_time
 from detector.util.text import listed
 
@@ -16,11 +20,15 @@ def who_removed(incident: Incident, losses: list[Loss], refusal: Event | None) -
     for removal in removals:
         first.setdefault(actor(removal), removal.time)
     removers = [f"{name} at {format_time(time)}" for name, time in first.items()]
-    is_edit = all(loss.access and loss.access.narrowed for loss in losses)
-    verb, noun = ("Changed", "change") if is_edit else ("Removed", "removal")
+    verb, noun = ("Changed", "change") if all(map(is_edit, losses)) else ("Removed", "removal")
+    if all(loss.access and loss.access.kind is GrantKind.NAMED_BY for loss in losses):
+        return f"Created again by {listed(removers, 3)}."
     removed = f"{verb} by {listed(removers, 3)}."
+    if incident.run_refusal:
+        return f"{removed} In the same run, {_failure(incident.run_refusal)}."
     if not incident.failures:
-        return f"{removed} No put was seen to fail, so the {noun} may be deliberate."
+        calm = "No lasting failure of that run was seen around then"
+        return f"{removed} {calm}, so the {noun} may be deliberate."
     if refusal is None or actor(refusal) in first:
         return removed
     if refusal.session and any(_but_for_session(e) == _but_for_session(refusal) for e in removals):
@@ -53,6 +61,15 @@ def identity_center_user(event: Event) -> str | None:
 def tool_name(event: Event) -> str | None:
     tool = TOOLS.get(event.tool or "")
     return tool.name if tool else None
+
+
+def _failure(call: AttemptedCall) -> str:
+    """Such as `iam:PutRolePolicy app on role/api failed with Throttling at TIME`."""
+    event, attempt = call
+    name = f" {short_name(attempt.name)}" if attempt.name and not call.creates else ""
+    holder = f" on {attempt.holder}" if attempt.holder else ""
+    at = format_time(event.time)
+    return f"{event.action}{name}{holder} failed with {event.error_code} at {at}"
 
 
 def _but_for_session(event: Event) -> tuple[str | None, ...]:

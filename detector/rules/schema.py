@@ -25,7 +25,7 @@ EVIDENCE = sorted({name.partition(".")[0] for name in _SIGN_FILES if name[0] != 
 FieldName = Annotated[str, Meta(min_length=1)]
 
 TITLE_FIELDS = (
-    *("subject", "account", "region", "missing"),
+    *("subject", "account", "region", "missing", "loss"),
     *("action", "error_code", "caller", "denied"),
 )
 

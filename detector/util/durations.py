@@ -75,8 +75,13 @@ def period(seconds: float) -> str:
 
 def when(time: float, now: float | None) -> str:
     """`4 minutes ago (14:15 UTC)`, which stays true on a screen; without `now`, the full time."""
-    full = format_time(time)
     if now is None or now < time:
-        return f"at {full}"
-    day = "" if time // DAY == now // DAY else f"{full[:10]} "
-    return f"{period(now - time)} ago ({day}{full[11:16]} UTC)"
+        return f"at {format_time(time)}"
+    return f"{period(now - time)} ago ({format_minute(time, now)})"
+
+
+def format_minute(time: float, now: float | None) -> str:
+    """`14:15 UTC`, with the date unless that is `now`'s."""
+    full = format_time(time)
+    day = "" if now is not None and time // DAY == now // DAY else f"{full[:10]} "
+    return f"{day}{full[11:16]} UTC"

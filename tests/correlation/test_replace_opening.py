@@ -123,7 +123,7 @@ def test_names_compare_without_case_and_are_shown_as_a_call_spelled_them(only):
         delete(0, "App", role="Orders-Api"),
         refused(100, "aPP", role="orders-api"),
     )
-    assert incident.title == "role/Orders-Api has lost inline policy App"
+    assert incident.title == "role/Orders-Api lost inline policy App"
     assert incident.losses["app"].document == GOOD
 
 

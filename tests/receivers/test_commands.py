@@ -70,7 +70,7 @@ def test_each_command_runs_as_printed(service, endpoint, moto, source):
     for command in others:
         assert "role/api" in run(command, env=env, stdin="y\n").stdout
     assert list(cloud.inline("api")) == ["app"]
-    assert "role/api has lost inline policy app" in run(resolve, env=env).stdout
+    assert "role/api lost inline policy app" in run(resolve, env=env).stdout
     assert running.incidents()[0]["resolution"] == "manual"
 
 

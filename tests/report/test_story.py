@@ -58,7 +58,8 @@ def everything(told):
 
 
 def test_the_headline_says_who_lacks_what_where_and_since_when():
-    told = story(loss(), now=200, account_name="prod")
+    records = [delete(0, session="session-0"), refused(1, session="session-1")]
+    told = story(records, now=200, account_name="prod")
     assert told.headline == (
         "role/orders-api in account prod (111122223333) lost inline policy `app` "
         "3 minutes ago (09:00 UTC)"

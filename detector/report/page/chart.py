@@ -7,7 +7,7 @@ from typing import NamedTuple
 from detector.correlation.incident import EVENTS_AT_EACH_END, Incident, IncidentEvent
 from detector.recovery.calls import noun_of
 from detector.report.alert import SentNotification
-from detector.report.timeline import REPEATING, totals_of
+from detector.report.timeline import REPEATING, events_of, totals_of
 
 
 class Point(NamedTuple):
@@ -52,19 +52,20 @@ class Chart:
 
 
 def draw(incident: Incident, notices: Sequence[SentNotification], now: float | None) -> Chart:
-    times = [incident.last_seen_at, *(noted.event.time for noted in incident.events)]
+    events = events_of(incident)
+    times = [incident.last_seen_at, *(noted.event.time for noted in events)]
     ended = incident.resolved_at or max(now or 0, *times)
     start = min(incident.started_at, *times, *(notice.time for notice in notices))
     chart = Chart(start, max(start + 1, ended, *times, *(notice.time for notice in notices)), [])
 
     totals = totals_of(incident)
-    changes = [noted for noted in incident.events if noted.kind not in totals]
+    changes = [noted for noted in events if noted.kind not in totals]
     gone = f"{noun_of(incident).rpartition(' ')[2].capitalize()} gone"
     name, kind = (gone, "gone") if incident.losses else ("Open", "lasting")
     band = chart.band(incident.started_at, ended, kind)
     chart.lanes.append(Lane(name, None, chart.marks(changes), band))
     for kind, count in totals.items():
-        if marks := chart.marks([noted for noted in incident.events if noted.kind == kind]):
+        if marks := chart.marks([noted for noted in events if noted.kind == kind]):
             name = REPEATING[kind].capitalize()
             chart.lanes.append(Lane(name, count, marks, _unkept(chart, marks, count)))
     if notices:

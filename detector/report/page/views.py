@@ -12,7 +12,7 @@ from detector.report.links import restore_command, way_back_scope
 from detector.report.page.chart import Chart, draw
 from detector.report.page.listing import Line, listing
 from detector.report.story import Story
-from detector.report.timeline import TimelineRow
+from detector.report.timeline import TimelineRow, events_of
 from detector.util.text import counted
 
 _NOTICE_VERBS = {"trigger": "alerted", "update": "sent an update", "resolve": "told of the end"}
@@ -50,7 +50,12 @@ class IncidentView:
     def tone(self) -> str:
         if self.incident.is_open:
             return self.incident.severity
-        return "restored" if self.incident.resolution == "restored" else "ended"
+        return "restored" if self.story.status == "Restored" else "ended"
+
+    @property
+    def records(self) -> list[Event]:
+        """The events of its timeline, less a success, of which only the minute is known."""
+        return [noted.event for noted in events_of(self.incident) if noted.kind != "succeeded"]
 
     @property
     def chart(self) -> Chart:
@@ -69,6 +74,8 @@ class IncidentView:
             for each in items
             if each.diff or (each.refused and each.refused.document)
         ]
+        if not found and self.story.change_diff:
+            return []  # That has the change.
         return found or [_comparison(None, latest, None if items else self.story.diagnosis)]
 
 
@@ -85,7 +92,7 @@ class AlertView:
         self.open = [each for each in members if each.incident.is_open]
         self.accounts = len({each.incident.account for each in self.open or members})
         summary = summarize_alert(each.incident for each in members)
-        self.status = summary.status
+        self.status, self.and_more = summary.status, summary.and_more
         self.impact = summary.impact if self.open or summary.denied else None
         self.restore = restore_command(summary.members, store_option, alert_id)
         self.scope = way_back_scope([each.incident for each in self.open]) if self.open else ""
