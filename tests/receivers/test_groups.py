@@ -39,7 +39,10 @@ def test_every_receiver_leads_with_the_worst_and_teams_hear_of_their_own(
     records = [denied(at + 10, by="web-a"), *(denied(at + 10 + n, by="web-b") for n in range(2))]
     for number, (name, team) in enumerate(teams.items()):
         records += [iam.create(at - 900, f"role/{name}", tags={"Team": team})]
-        records += [put(at - 800, role=name), *loss(at + number, role=name)]
+        records += [
+            put(at - 800, role=name),
+            *loss(at + number, role=name, session=f"session-{at + number}"),
+        ]
     running.feed(records)
     servers = (pagerduty.endpoint, slack.endpoint, alertmanager, everything, payments, rest)
     running.until(lambda: all(e.accepted for e in servers) and running.logged("alert")[2:])
