@@ -138,19 +138,22 @@ def _advance_base(
     subject = Subject(StoredLedger(connection), timeline.name, every_rule)
     Witness(state, rules, subject, through, seconds).finish(until=base)
     snapshots.delete_snapshots(connection, key, base)
-    row = snapshots.snapshot_row(key, base, settled(state, rules, base, timeline.now))
+    kept = settled(state, rules, base, timeline.now)
+    row = snapshots.snapshot_row(key, base, kept)
     snapshots.insert_snapshots(connection, [row])
     timelines.delete_changes(connection, key, base)
     trim_watches(connection, key, base - _LOOKBACK)
-    # An open incident reads further back, as for the refused successor of its role.
+    # An open incident reads further back, as for the refused successor of its role. So does the
+    # background of any that a later fold will show again.
+    ledger = StoredLedger(connection)
     if any(state.episodes.open(rules)):
-        ledger = StoredLedger(connection)
         Witness(state, rules, Subject(ledger, timeline.name, every_rule), base, [])
-        for rule, _, incident in state.episodes.open(rules):
+    for rule, part in kept.of_rules(rules):
+        for incident in (*part.ended, *part.ongoing()):
             with_background(incident, rule, ledger, timeline.name)
-        read = ledger.take_watches(timeline.name)
-        periods = {topic: (since, min(until, base)) for topic, (since, until) in read.items()}
-        save_watches(connection, {key: periods})
+    read = ledger.take_watches(timeline.name)
+    periods = {topic: (since, min(until, base)) for topic, (since, until) in read.items()}
+    save_watches(connection, {key: periods})
 
 
 def _holds_nothing(connection: Connection, key: bytes, rules: Rules, clock: float) -> bool:
