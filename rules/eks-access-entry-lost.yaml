@@ -1,6 +1,6 @@
 id: eks-access-entry-lost
 severity: critical
-title: "{subject} has lost the access entry of {missing}"
+title: "{subject} lost the access entry of {missing}"
 description: >
   A cluster's access entry was deleted, and EKS refused the one that should have replaced it.
 runbook: >

@@ -86,8 +86,11 @@ class AlertState:
 
     def digest(self) -> str:
         """Changes whenever a message that shows the alert would."""
-        incidents = (member.incident for member in self.members)
-        shown = [(e.subject, e.resolution, e.missing, e.count, e.impact.denied) for e in incidents]
+        shown = [
+            (one.subject, one.resolution, one.missing, one.count, one.impact.denied)
+            + tuple(suspect.event.id for suspect in one.suspects)
+            for one in (member.incident for member in self.members)
+        ]
         return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
 
 

@@ -54,10 +54,10 @@ class DenialCase:
         found = self._changes.suspects(self.changes_from, self.time)
         if self._replaced and self._replaced.time >= self.changes_from:
             key = self._holder.key
-            what = f"replaced {key.subject} with {self.denied.subject}"
-            found.append(
-                Suspect(event=self._replaced, subject=key.subject, account=key.account, what=what)
-            )
+            rows = self._ledger.rows(key, self._replaced.time, self._replaced.time)
+            old = next((row.subject for row in rows), key.subject)  # As it is spelled.
+            what = f"replaced {old} with {self.denied.subject}"
+            found.append(Suspect(event=self._replaced, subject=old, account=key.account, what=what))
         return best_first(found)
 
     @property
@@ -88,6 +88,8 @@ class DenialCase:
             ":role/" in principal or ":user/" in principal
         )
         if is_judged_elsewhere or (self._replaced and self.has_worked_itself) or not self.is_news:
+            return False
+        if any(map(self._would_take_back, self.suspects)):
             return False
         return not (any(map(self._shows_loss, self.suspects)) or self._is_refused_repair())
 
@@ -125,6 +127,12 @@ class DenialCase:
     def missed_call(self, first_at: int) -> MissedCall:
         return MissedCall(self.denied, first_at, self.last_success)
 
+    def _would_take_back(self, suspect: Suspect) -> bool:
+        """Whether the call is a refused replacement: `RemovePermission`, then `AddPermission`."""
+        event, call = self.denied.event, change_call(self.denied.event.action)
+        is_inverse = call is not None and call.gives and call.undoes == suspect.event.action
+        return is_inverse and event.caller == suspect.event.caller
+
     def _is_starting(self) -> bool:
         """Whether the caller or resource is so new that IAM may not have caught up with it."""
         rows = (
@@ -154,10 +162,8 @@ class DenialCase:
     def _is_refused_repair(self) -> bool:
         """Whether the call would have made up for a removal, and so is part of that incident."""
         event, account = self.denied.event, self.denied.key.account
-        if event.action not in GRANTING_CALLS:  # Such as a Lambda permission that is replaced.
-            change = change_call(event.action)
-            own = {one.event.action for one in self.suspects if one.event.caller == event.caller}
-            return change is not None and change.gives and change.undoes in own
+        if event.action not in GRANTING_CALLS:
+            return False
         refused = self._ledger.refused_grants(account, event.caller, self.time, self.time)
         call = next((one for one in refused if event.id.endswith(one.event.id)), None)
         if call is None:

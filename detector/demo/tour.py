@@ -11,7 +11,6 @@ from rich.text import Text
 from sqlalchemy import Connection
 
 from detector.alerting.lookup import read_ways_back
-from detector.cloudtrail.subjects import subject_name
 from detector.demo import story
 from detector.receivers.base import AlertIncident, Notification, NotificationKind
 from detector.receivers.content import AlertContent
@@ -134,10 +133,7 @@ class _Narrator:
         is_page = alert.lead.incident.severity == "critical"
         badge = ("ALERT", "bold red") if is_page else ("WARNING", "bold yellow")
         badge = badge if alert.open else ("RESOLVED", "bold green")
-        self.terminal.print(Text.assemble("\n  ", badge, "  ", alert.headline(1024)))
-        for suspect in alert.lead.incident.suspects[:1] if in_full else ():
-            who = subject_name(suspect.event.caller or "someone")
-            print_field(self.terminal, "Suspect", f"{who} {suspect.what}.")
+        self.terminal.print(Text.assemble("\n  ", badge, "  ", alert.opening(1024)))
         for label, text in alert.facts().items():
             if in_full or label == ("Cause" if alert.open else "Ended"):
                 print_field(self.terminal, label, text)
