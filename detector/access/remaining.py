@@ -25,6 +25,7 @@ from detector.util.durations import DAY, HOUR, MINUTE
 # Terraform detaches a policy everywhere before it deletes it, which can take a while.
 _DETACHED_WITHIN = 15 * MINUTE
 _LENT_WITHIN = HOUR
+_NEVER_LENT = (GrantKind.BOUNDARY, GrantKind.NAMED_BY)
 # Access that was held at some time in this long before is coming back, and is no loan.
 _FIRST_WITHIN = 7 * DAY
 
@@ -87,7 +88,7 @@ def was_lent(holder: Holder, loss: AccessLoss) -> bool:
         return False
     is_known = is_new or samples[-1].is_complete
     may_have_had = any(grant.is_opaque for slot, grant in grants if slot == loss.slot)
-    is_grant = loss.slot != BOUNDARY and not (loss.added or loss.holders)
+    is_grant = loss.kind not in _NEVER_LENT and not (loss.added or loss.holders)
     return is_known and is_grant and loss.takes_access and not (may_have_had or loss.denies)
 
 

@@ -87,8 +87,7 @@ class AlertState:
     def digest(self) -> str:
         """Changes whenever a message that shows the alert would."""
         shown = [
-            (one.subject, one.resolution, one.missing, one.count, one.impact.denied)
-            + tuple(suspect.event.id for suspect in one.suspects)
+            (one.subject, one.resolution, one.missing, one.count, one.impact.denied, *one.suspects)
             for one in (member.incident for member in self.members)
         ]
         return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]

@@ -103,6 +103,7 @@ class TestARecreatedRole:
 
     def test_is_still_named_by_a_policy_that_was_saved_before(self):
         assert found(*self.STORY) == [WARNING]
+        assert not only(*self.STORY, now=LATER).is_doubtful, "it was no loan"
 
     def test_is_admitted_once_that_is_saved_again(self):
         assert found(*self.STORY, iam.set_trust(60, self.TRUST, "role/reader")) == []
