@@ -152,6 +152,8 @@ class GrantKind(StrEnum):
     ACCESS_POLICY = ("access-policy", _Trait.ADMITTING | _Trait.MANY,
         _put("cluster", "eks:AssociateAccessPolicy", association_name, association_document),
         _remove("cluster", "eks:DisassociateAccessPolicy", association_name))
+    # Only `check` compares these. The ledger does not follow them.
+    FUNCTION_PERMISSION = ("function-permission", _Trait.ADMITTING | _Trait.MANY)
     PROVIDER = ("provider", _Trait.ADMITTING,  # It admits every web identity that a role trusts.
         _put("oidc-provider", "iam:CreateOpenIDConnectProvider"),
         _remove("oidc-provider", "iam:DeleteOpenIDConnectProvider"))

@@ -40,6 +40,7 @@ class Cause(StrEnum):
     INVALID_NAME = "invalid-name", "A name is too long, or has a character that IAM refuses."
     FOR_EACH_UNKNOWN = "for-each-unknown", "Instances depend on values unknown until apply."
     BREAKS_CALLS = "breaks-recent-calls", "The change denies calls that succeeded lately."
+    UNVERIFIED_LOSS = "unverified-loss", "The change takes access whose use could not be seen."
     ADDRESS_CHANGED = "grant-changes-address", "One grant is destroyed and created at once."
     DECLARED_TWICE = "grant-declared-twice", "A grant that another resource declares is removed."
     SAME_NAME = "create-before-destroy-same-name", "The old and the new one have the same name."

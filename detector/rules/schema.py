@@ -17,7 +17,7 @@ from detector.util.durations import DAY, HOUR, MINUTE, Seconds
 Severity = Literal["critical", "warning", "info"]
 Selection = str | dict[str, Any] | list[str | dict[str, Any]]
 NARROWED = "narrowed"
-LOSS_KINDS = [*(kind.value for kind in GrantKind if kind not in BOOKKEEPING), NARROWED]
+LOSS_KINDS = [*(k.value for k in GrantKind if k.calls and k not in BOOKKEEPING), NARROWED]
 LossKind = Annotated[str, Meta(extra_json_schema={"enum": sorted(LOSS_KINDS)})]
 # Each module there is a sign. A `removal` rule can name any but that of the shape `replace`.
 _SIGN_FILES = (file.name for file in files("detector").joinpath("correlation/signs").iterdir())

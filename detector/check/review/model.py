@@ -13,7 +13,9 @@ _WORDS = {
     GrantKind.ATTACHMENT: "the attachment of {name} to {holder}",
     GrantKind.MEMBERSHIP: "the membership of {holder} in group {name}",
     GrantKind.BOUNDARY: "the permissions boundary of {holder}",
+    GrantKind.FUNCTION_PERMISSION: "the permission {name} of {holder}",
 }
+_NAMED = (GrantKind.INLINE, GrantKind.MEMBERSHIP, GrantKind.FUNCTION_PERMISSION)
 
 
 class Place(NamedTuple):
@@ -41,8 +43,7 @@ class PlannedGrant(NamedTuple):
         # An ARN that is not known yet has no path or partition, so policies compare by name.
         if self.kind is GrantKind.ATTACHMENT:
             return Place(self.holder, self.kind, subject_key(policy_subject(self.name)))
-        is_named = self.kind in (GrantKind.INLINE, GrantKind.MEMBERSHIP)
-        return Place(self.holder, self.kind, self.name.lower() if is_named else "")
+        return Place(self.holder, self.kind, self.name.lower() if self.kind in _NAMED else "")
 
     @property
     def change(self) -> GrantChange:
