@@ -45,6 +45,8 @@ class Member(Struct, frozen=True):
     tags: dict[str, str]
     is_active: bool
     """False once it is closed or has left. Its incidents still need its name."""
+    unit_ids: tuple[str, ...] = ()
+    is_management: bool = False
 
     @property
     def unit_path(self) -> str:
@@ -108,6 +110,9 @@ class AccountDirectory:
     @property
     def active(self) -> list[str]:
         return sorted(key for key in self._accounts if not self.has_left(key))
+
+    def member(self, account_id: str) -> Member | None:
+        return self._members.get(account_id)
 
     def has_left(self, account_id: str) -> bool:
         member = self._members.get(account_id)

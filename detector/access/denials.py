@@ -71,13 +71,11 @@ class DeniedCall(NamedTuple):
     @classmethod
     def like(cls, key: SubjectKey, use: Use, event: Event) -> "DeniedCall":
         """A call of the holder's usage, as its denial would be."""
-        issuer = (use.principal or "").rpartition(":oidc-provider/")[2].lower()
-        claims = ((f"{issuer}:sub", use.sub),) if use.sub else ()
         resource = None if use.resource == ANY else use.resource
-        # Usage has only the bucket of an object, which may be any in it.
-        if resource and use.action.startswith("s3:") and "Object" in use.action:
+        # Usage has only the bucket of an object or the group of a stream, which may be any in it.
+        if use.action.startswith("logs:") or (use.action[:3] == "s3:" and "Object" in use.action):
             resource = None
-        denial = Denial(use.action, False, resource, principal=use.principal, claims=claims)
+        denial = Denial(use.action, False, resource, principal=use.principal, claims=use.claims)
         return cls(key, key.subject, replace(event, region=use.region), denial)
 
     @property

@@ -18,6 +18,8 @@ BOUNDARY: Slot = (GrantKind.BOUNDARY, "")
 SNAPSHOT: Slot = (GrantKind.SNAPSHOT, "")
 _DEFAULT_VERSION: Slot = (GrantKind.POLICY, "")
 _IF_OWN_POLICY_ALLOWS = ConditionTest(operator="Bool", key="detector:delegated", values=("true",))
+WITHOUT_OWN_POLICY = {_IF_OWN_POLICY_ALLOWS.key: ["false"]}
+"""The context of a request that the caller's own policies do not allow."""
 
 
 class Grant(NamedTuple):

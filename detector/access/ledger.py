@@ -292,6 +292,10 @@ class Ledger(ABC):
     def prefetch(self, keys: Collection[SubjectKey], since: int) -> None:  # noqa: B027
         """Loads many holders at once, where that is cheaper."""
 
+    def load_usage_among(self, keys: Iterable[SubjectKey], action: str) -> Calls:
+        """The calls of one action by all these holders, which must have none in common."""
+        return {use: own for key in keys for use, own in self.load_usage(key, action).items()}
+
     def load_second(self, key: SubjectKey, time: int) -> History:
         """A history that is right at `time`."""
         return self._history(key, time)

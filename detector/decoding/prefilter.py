@@ -194,6 +194,7 @@ class Prefilter:
                 each.recipient_account_id,
                 each.aws_region,
                 each.event_type,
+                each.additional_event_data,
             ].append(each)
         answers = [self._is_wanted(alike[0]) for alike in by_kind.values()]
         if None in answers:

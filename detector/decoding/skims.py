@@ -48,22 +48,6 @@ class Skim(msgspec.Struct, gc=False, rename="camel"):
         )
 
 
-class Identity(msgspec.Struct, frozen=True, gc=False, rename="camel"):
-    arn: str | None = None
-    invoked_by: str | None = None
-
-
-class CallSkim(Skim, gc=False, rename="camel"):
-    """A skim that also says who called, and on what."""
-
-    event_id: str = msgspec.field(default="", name="eventID")
-    event_type: str | None = None
-    user_identity: Identity | None = None
-    request_parameters: msgspec.Raw = msgspec.Raw(b"null")
-    resources: msgspec.Raw = msgspec.Raw(b"null")
-    detail: "CallSkim | None" = None
-
-
 class Caller(msgspec.Struct, frozen=True, gc=False, rename="camel", cache_hash=True):
     arn: str | None = None
     account_id: str | None = None
@@ -76,6 +60,7 @@ class Named(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults
     """The parameters of a request that can tell its resource."""
 
     bucket_name: str | None = None
+    copy_source: str | None = msgspec.field(default=None, name="x-amz-copy-source")
     function_name: str | None = None
     index_name: str | None = None
     log_group_name: str | None = None
@@ -88,6 +73,7 @@ class Named(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults
     stream_name: str | None = None
     table_name: str | None = None
     topic_arn: str | None = None
+    version_id: str | int | None = None
 
 
 class Listed(msgspec.Struct, frozen=True, gc=False, rename="camel"):
@@ -97,14 +83,33 @@ class Listed(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     arn: str | None = msgspec.field(default=None, name="ARN")
 
 
-class UseSkim(Skim, gc=False, rename="camel"):
-    """A skim with what usage needs. All its parts can be hashed."""
+class Additional(msgspec.Struct, frozen=True, gc=False):
+    service: str | None = None
+
+
+class _CallerSkim(Skim, gc=False, rename="camel"):
+    """A skim that also says who made what kind of call."""
 
     user_identity: Caller | None = None
-    request_parameters: Named | str | None = None
-    resources: tuple[Listed, ...] | None = None
+    additional_event_data: Additional | None = None
     event_type: str | None = None
     event_category: str | None = None
+
+
+class CallSkim(_CallerSkim, gc=False, rename="camel"):
+    """A skim with what a replay needs: the event's id, and its whole request."""
+
+    event_id: str = msgspec.field(default="", name="eventID")
+    request_parameters: msgspec.Raw = msgspec.Raw(b"null")
+    resources: msgspec.Raw = msgspec.Raw(b"null")
+    detail: "CallSkim | None" = None
+
+
+class UseSkim(_CallerSkim, gc=False, rename="camel"):
+    """A skim with what usage needs. All its parts can be hashed."""
+
+    request_parameters: Named | str | None = None
+    resources: tuple[Listed, ...] | None = None
     session_credential_from_console: str | bool | None = None
     detail: "UseSkim | None" = None
 

@@ -1,8 +1,9 @@
 """Which permission a call needs. CloudTrail's event names are not always IAM's action names."""
 
+import re
 from functools import lru_cache
 
-from detector.cloudtrail.services import PERMISSION_PREFIXES
+from detector.cloudtrail.services import PERMISSION_PREFIXES, action_of
 from detector.policy.catalogue import actions_of
 
 NOT_CALLS = ("AwsServiceEvent", "AwsConsoleSignIn")
@@ -74,13 +75,28 @@ VERSIONED_PERMISSIONS = {
 """What a call needs instead if it names a version of the object."""
 COPYING_CALLS = ("s3:CopyObject", "s3:UploadPartCopy")
 """They need to read their source too, as a GetObject would."""
-SECONDARY_PERMISSIONS = (
-    "iam:PassRole",
-    "kms:ReEncryptTo",
-    "sts:SetSourceIdentity",
-    "sts:TagSession",
+SECONDARY_PERMISSIONS = {
+    "iam:PassRole": None,
+    "kms:ReEncryptTo": "kms:ReEncryptFrom",
+    "sts:SetSourceIdentity": "sts:AssumeRole",
+    "sts:TagSession": "sts:AssumeRole",
+}
+"""Those that no event is named for, each with the permission that it goes with, if there is one."""
+# AWS's own keys admit the whole account to these, when a service makes the call.
+_KEY_USE = re.compile(
+    r"kms:(Encrypt|Decrypt|ReEncrypt.*|GenerateDataKey.*|(Create|List)Grants?|DescribeKey)"
 )
-"""Those that some calls need beside their own, and that no event is named for."""
+
+
+def called_action(source: str, name: str, service: str | None) -> str:
+    """A record's action. `service` is its `additionalEventData.service`."""
+    is_scaling = service == "application-autoscaling"  # It logs under EC2 Auto Scaling's name.
+    return f"{service}:{name}" if is_scaling else action_of(source, name)
+
+
+def key_used_via(permission: str, invoked_by: str | None) -> str | None:
+    """The service that used a KMS key for the caller, who may then need no Allow of its own."""
+    return invoked_by if invoked_by and _KEY_USE.fullmatch(permission) else None
 
 
 def permission_name(action: str) -> str:

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from detector.policy.operators import Context, all_of, any_of, holds, is_like, negate
-from detector.policy.patterns import Patterns, matches
+from detector.policy.patterns import AnyOf, Patterns, matches
 from detector.policy.statements import Statement, as_one_principal, principal_pattern, statements_of
 
 Outcome = Literal["allowed", "denied", "unknown"]
@@ -24,7 +24,7 @@ class NamedPolicy(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Request:
-    """What is left as None, or out of `context`, is unknown."""
+    """What is left as None, or out of `context`, is unknown. An `AnyOf` is known in part."""
 
     action: str
     resource: str | None = None
@@ -73,7 +73,8 @@ def applies(statement: Statement, request: Request) -> bool | None:
     )
     if is_excepted or not is_listed:
         return False
-    principal = request.principal and as_one_principal(principal_pattern(request.principal))
+    if (principal := request.principal) and not isinstance(principal, AnyOf):
+        principal = as_one_principal(principal_pattern(principal))
     return all_of(
         [
             _includes(statement.resources, request.resource, request.context),
@@ -95,6 +96,9 @@ def _includes(patterns: Patterns, value: str | None, context: Context | None) ->
             return "*" in side or None
         return any_of(is_like(each, value, context) for each in side)
 
+    if isinstance(value, AnyOf):
+        some = Patterns((value,))
+        return patterns.covers(some) or (None if patterns.overlaps(some) else False)
     listed, excepted = patterns.sides()
     return all_of([is_among(listed), negate(is_among(excepted)) if excepted else True])
 

@@ -13,6 +13,12 @@ _PRIVATE_USE = {code: 0xE100 + code for code in range(128)}
 Texts = tuple[str, ...]
 
 
+class AnyOf(str):
+    """One value that matches this pattern, it is not known which: some object in a bucket."""
+
+    __slots__ = ()
+
+
 class Patterns(Struct, frozen=True, array_like=True, omit_defaults=True, cache_hash=True):
     """A statement's actions, resources or principals. `negated` is for NotAction and the like."""
 

@@ -12,7 +12,7 @@ from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.resources import ANY_SECRET_SUFFIX, SECRET_SUFFIX
 from detector.policy.catalogue import is_known_action, resource_patterns
 from detector.policy.documents import as_list
-from detector.policy.patterns import any_pattern
+from detector.policy.patterns import AnyOf, any_pattern
 from detector.util.nested import text_at
 
 # By service: the parameter that names the resource, and what comes before the name in its ARN.
@@ -28,6 +28,7 @@ _OWNERS = ("registryId", "queueOwnerAWSAccountId")
 _QUEUE = re.compile(r"https?://[^/]+/(\d{12})/([^/]+)")
 _RANDOM_SUFFIX = re.compile(r".*-(?![a-z]{6})[A-Za-z\d]{6}")
 _ENDS_LIKE_A_SUFFIX = re.compile(f"{ANY_SECRET_SUFFIX}$")
+_FUNCTION = re.compile(r"(arn:.+:function:)?([\w-]+)(?::([\w$-]+))?")
 _S3_OBJECT = "arn:*:s3:::*/*"
 _ACCESS_POINT = b":accesspoint/"
 
@@ -67,6 +68,7 @@ class ResourceFinder:
         self._partition, _, _, self._account, _ = Arn.parse(caller)
         self._s3_prefix = f"arn:{self._partition}:s3:::"
         self._types = resource_patterns(permission) if is_known_action(permission) else None
+        self._is_on_streams = any(":log-stream:" in pattern for pattern in self._types or ())
         self.reads_record = bool(self._types)
         """If not, `find` gives the same for every call."""
 
@@ -78,12 +80,22 @@ class ResourceFinder:
             return self._in_s3(self._types, parameters, listed)
         if not self._types:
             return ["*"] if self._service == "ec2" else []
+        if self._permission == "lambda:InvokeFunction" and (alias := self._alias(parameters)):
+            return [alias]
         if self._names_another(parameters):
             return []
         # A record also lists what the call only touched, so each must be of a type that it acts on.
         arns = (text_at(each, "ARN") for each in as_list(listed))
         is_of_type = any_pattern(self._types).fullmatch
         return list(filter(is_of_type, arns)) or list(filter(is_of_type, self._named(parameters)))
+
+    def uncut(self, kept: str | None) -> str | None:
+        """What is known of a call's resource from the ARN that usage keeps of it."""
+        if kept is None:
+            return next(iter(self.find({}, None)), None)
+        if self._service == "logs":  # Policies can tell `GROUP` from `GROUP:*`, which usage cannot.
+            return AnyOf(f"{kept}:log-stream:*") if self._is_on_streams else None
+        return AnyOf(f"{kept}/*") if _S3_OBJECT in (self._types or ()) else kept
 
     def find_objects(
         self, requests: Sequence[msgspec.Raw], listed: Sequence[msgspec.Raw]
@@ -109,8 +121,16 @@ class ResourceFinder:
         if not bucket or _ACCESS_POINT in orjson.dumps(listed):
             return []
         if _S3_OBJECT in types:
-            return [f"{prefix}{bucket}/{key}"] if key else []
+            return [f"{prefix}{bucket}/{key}" if key else AnyOf(f"{prefix}{bucket}/*")]
         return [f"{prefix}{bucket}"] if "arn:*:s3:::*" in types else []
+
+    def _alias(self, parameters: dict[str, Any]) -> str | None:
+        """The ARN of the alias or version that was invoked, if the request names one."""
+        named = _FUNCTION.fullmatch(text_at(parameters, "functionName"))
+        if not (named and (qualifier := named[3] or text_at(parameters, "qualifier"))):
+            return None
+        start = named[1] or self._arn("function:")
+        return start and f"{start}{named[2]}:{qualifier}"
 
     def _names_another(self, parameters: dict[str, Any]) -> bool:
         """Whether the record's ARNs may not be those that the call was authorized against."""
@@ -140,8 +160,10 @@ class ResourceFinder:
         yield from (e for e in parameters.values() if isinstance(e, str) and e.startswith("arn:"))
         if queue := self._service == "sqs" and _QUEUE.fullmatch(text_at(parameters, "queueUrl")):
             yield self._arn(queue[2], queue[1])
-        elif stream := self._service == "logs" and text_at(parameters, "logStreamName"):
-            yield self._arn(f"log-group:{text_at(parameters, 'logGroupName')}:log-stream:{stream}")
+        elif group := self._is_on_streams and text_at(parameters, "logGroupName"):
+            stream = text_at(parameters, "logStreamName")
+            arn = self._arn(f"log-group:{group}:log-stream:{stream or '*'}")
+            yield arn if stream else AnyOf(arn)
         elif self._service in _NAMED_BY and parameters.keys().isdisjoint(_OWNERS):
             parameter, before = _NAMED_BY[self._service]
             if (name := text_at(parameters, parameter)) and ":" not in name:

@@ -8,6 +8,7 @@ from typing import Any
 from botocore.exceptions import ClientError
 
 from detector.accounts import Member, OrganizationSettings
+from detector.cloudtrail.arn import Arn
 from detector.sources.aws import CALL_SECONDS, Client, aws_client, calling, error_code, explained
 from detector.sources.iam import ASSUME_PERMISSIONS, assume
 from detector.util.backoff import backoff
@@ -33,22 +34,26 @@ async def read_members(settings: OrganizationSettings) -> list[Member]:
             return [
                 member
                 for root in await _list(client.list_roots, "Roots")
-                async for member in _members_under(client, root["Id"], (root["Name"],))
+                async for member in _members_under(client, (root["Id"],), (root["Name"],))
             ]
 
 
 async def _members_under(
-    client: Client, parent: str, units: tuple[str, ...]
+    client: Client, ids: tuple[str, ...], units: tuple[str, ...]
 ) -> AsyncIterator[Member]:
+    """The accounts in the last of these units, and in the units below it."""
+    parent = ids[-1]
     for account in await _list(client.list_accounts_for_parent, "Accounts", ParentId=parent):
         # `State` replaces `Status`.
         is_active = account.get("State", account.get("Status")) == "ACTIVE"
         listed = await _list(client.list_tags_for_resource, "Tags", ResourceId=account["Id"])
         tags = {each["Key"]: each["Value"] for each in listed}
-        yield Member(account["Id"], account["Name"], units, tags, is_active)
+        # Every account's ARN is in the management account.
+        is_management = Arn.parse(account.get("Arn")).account == account["Id"]
+        yield Member(account["Id"], account["Name"], units, tags, is_active, ids, is_management)
     list_units = client.list_organizational_units_for_parent
     for unit in await _list(list_units, "OrganizationalUnits", ParentId=parent):
-        async for member in _members_under(client, unit["Id"], (*units, unit["Name"])):
+        async for member in _members_under(client, (*ids, unit["Id"]), (*units, unit["Name"])):
             yield member
 
 

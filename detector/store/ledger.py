@@ -16,7 +16,7 @@ from detector.rules.entry import denials_among
 from detector.store.database import select_among
 from detector.store.schema import attempts, documents, ledger
 from detector.store.timelines import digest_of, entries_between, storage_key
-from detector.store.usage import load_calls
+from detector.store.usage import load_calls, load_calls_among
 from detector.store.watches import Read
 from detector.usage.calls import Calls
 from detector.util.durations import MINUTE
@@ -107,6 +107,13 @@ class StoredLedger(Ledger):
         if (key, action) not in self._usage:
             self._usage[key, action] = load_calls(self._connection, key, action)
         return self._usage[key, action]
+
+    def load_usage_among(self, keys: Iterable[SubjectKey], action: str) -> Calls:
+        return load_calls_among(self._connection, keys, action)
+
+    def forget(self) -> None:
+        super().forget()
+        self._usage.clear()
 
     def load_denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
         stored = storage_key(key)

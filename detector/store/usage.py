@@ -55,7 +55,12 @@ def load_calls(connection: Connection, key: SubjectKey, action: str | None) -> C
     """The holder's calls of one action, or of all."""
     if action is None:
         return dict(_calls(connection.execute(_OF_HOLDER, _range(key))))
-    return dict(_calls(select_among(connection, _OF_GROUPS, [_group(key, action)])))
+    return load_calls_among(connection, [key], action)
+
+
+def load_calls_among(connection: Connection, keys: Iterable[SubjectKey], action: str) -> Calls:
+    """The calls of one action by all these holders."""
+    return dict(_calls(select_among(connection, _OF_GROUPS, (_group(k, action) for k in keys))))
 
 
 def load_coverage(connection: Connection, accounts: Iterable[str | None] | None = None) -> Coverage:

@@ -43,6 +43,14 @@ class Use(NamedTuple):
     sub: str | None = None
     """The subject of a web identity."""
     by_person: bool = False
+    via: str | None = None
+    """The service that used a KMS key for the caller. The key's policy alone may admit that."""
+
+    @property
+    def claims(self) -> tuple[tuple[str, str], ...]:
+        """The condition key that a web identity's subject sets, with its value."""
+        issuer = (self.principal or "").rpartition(":oidc-provider/")[2].lower()
+        return ((f"{issuer}:sub", self.sub),) if self.sub else ()
 
     @property
     def is_whole_service(self) -> bool:

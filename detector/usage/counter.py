@@ -10,11 +10,11 @@ import msgspec
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import READ_VERB, Call
 from detector.cloudtrail.event import is_person
-from detector.cloudtrail.services import action_of, partition_of_region
+from detector.cloudtrail.services import partition_of_region
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
-from detector.decoding.skims import Caller, Listed, Named, UseSkim
-from detector.policy.authorization import NOT_CALLS, needed_permission
-from detector.policy.resources import ResourceFinder
+from detector.decoding.skims import Additional, Caller, Listed, Named, UseSkim
+from detector.policy.authorization import (COPYING_CALLS, NOT_CALLS, VERSIONED_PERMISSIONS, called_action, key_used_via, needed_permission)
+from detector.policy.resources import ResourceFinder, read_of_copy
 from detector.usage.calls import (
     Usage,
     Use,
@@ -25,6 +25,7 @@ from detector.usage.calls import (
     principal_on,
     resource_holder,
 )
+from detector.usage.listing import add_listing
 from detector.usage.minutes import Minutes
 from detector.util.durations import DAY, MINUTE
 
@@ -37,6 +38,7 @@ class UsageCounter:
 
     def __init__(self) -> None:
         self._usage = Usage()
+        self._spellings: dict[SubjectKey, str] = {}
         self._waiting: dict[tuple[Any, ...], set[float]] = {}
         self._records = 0
         self.successes = 0
@@ -61,6 +63,7 @@ class UsageCounter:
                 skim.event_category,
                 skim.event_type,
                 skim.session_credential_from_console,
+                skim.additional_event_data,
             )
             if (minutes := waiting.get(alike)) is None:
                 waiting[alike] = {skim.event_time.timestamp() // MINUTE}
@@ -85,7 +88,8 @@ class UsageCounter:
     def take(self) -> Usage:
         """The usage that has been counted since the last call."""
         self._flush()
-        usage, self._usage = self._usage, Usage()
+        add_listing(self._usage, self._spellings)
+        usage, self._usage, self._spellings = self._usage, Usage(), {}
         return usage
 
     def _flush(self) -> None:
@@ -97,6 +101,8 @@ class UsageCounter:
                 minutes[day] = minutes.get(day, 0) | 1 << bit
             for key, use in _filings(*alike):
                 usage[key].outcomes(use).succeeded.merge(minutes)
+            if alike[0] and (caller := who_called(alike[0], False))[0]:
+                self._spellings[caller[0]] = subject_of_arn(caller[1]) or ""
         self._waiting, self._records = {}, 0
 
 
@@ -112,24 +118,32 @@ def _filings(
     event_category: str | None,
     event_type: str | None,
     in_console: str | bool | None,
+    additional: Additional | None,
 ) -> Iterator[tuple[SubjectKey, Use]]:
-    action = _permission(source, name)
+    action = _permission(source, name, additional.service if additional else None)
     if identity is None or action is None or event_type in NOT_CALLS:
         return
     is_read = bool(READ_VERB.match(name)) if read_only is None else read_only
     yield _coverage(account, is_read, event_category)
-    caller, principal, by_person = _caller(identity, in_console in ("true", True))
+    caller, principal, by_person = who_called(identity, in_console in ("true", True))
     named = request if isinstance(request, Named) and request != _NOTHING_NAMED else None
+    if named and named.version_id:
+        action = VERSIONED_PERMISSIONS.get(action, action)
+    if f"s3:{name}" in COPYING_CALLS:
+        read = msgspec.convert(read_of_copy(msgspec.to_builtins(named)), Named)
+        rest = region, account, read_only, event_category, event_type, in_console, None
+        yield from _filings(identity, source, "GetObject", read, None, *rest)
+    via = key_used_via(action, identity.invoked_by) if caller else None
     resources = _resources(action, named, listed, region, account) if named or listed else ()
     if caller:
         for resource in resources or (None,):
-            yield caller, Use(action, region or None, resource, None, None, by_person)
+            yield caller, Use(action, region or None, resource, None, None, by_person, via)
     sub = identity.user_name if identity.identity_provider else None
     for resource in resources if principal else ():
         owner = next((each.account_id for each in listed or () if each.account_id), account)
         if key := resource_holder(action, resource, owner or None):
             use = Use(
-                action, region or None, resource, principal_on(key, principal), sub, by_person
+                action, region or None, resource, principal_on(key, principal), sub, by_person, via
             )
             yield key, use
             if sub and (provider := subject_of_arn(principal)):
@@ -137,8 +151,8 @@ def _filings(
 
 
 @lru_cache(maxsize=8192)
-def _permission(source: str, name: str) -> str | None:
-    return needed_permission(action_of(source, name))
+def _permission(source: str, name: str, service: str | None) -> str | None:
+    return needed_permission(called_action(source, name, service))
 
 
 @lru_cache(maxsize=1024)
@@ -147,7 +161,7 @@ def _coverage(account: str, read_only: bool | None, category: str | None) -> tup
 
 
 @lru_cache(maxsize=4096)
-def _caller(identity: Caller, in_console: bool) -> tuple[SubjectKey | None, str, bool]:
+def who_called(identity: Caller, in_console: bool) -> tuple[SubjectKey | None, str, bool]:
     """The role or user behind the identity, its principal, and whether that is a person."""
     arn = Arn.parse(identity.arn)
     role = str(arn.assumed_role or arn) if arn else None
@@ -164,15 +178,13 @@ def _resources(
 ) -> tuple[str, ...]:
     """The ARNs that the call was authorized against, cut as usage keeps them."""
     parameters = msgspec.to_builtins(named) if named else {}
-    if "bucketName" in parameters:
-        parameters["key"] = "cut"
     arns = [{"ARN": each.arn} for each in listed or ()]
-    found = _finder(action, region, account).find(parameters, arns)
+    found = finder_for(action, region, account).find(parameters, arns)
     return tuple(dict.fromkeys(filter(None, map(cut, found))))
 
 
 @lru_cache(maxsize=4096)
-def _finder(action: str, region: str, account: str) -> ResourceFinder:
+def finder_for(action: str, region: str, account: str) -> ResourceFinder:
     return ResourceFinder(
         action, f"arn:{partition_of_region(region)}:iam::{account}:root", region or None
     )

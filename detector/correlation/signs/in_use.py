@@ -12,6 +12,8 @@ from msgspec.structs import replace
 from detector.access.denials import DeniedCall
 from detector.access.grants import GrantKind
 from detector.access.holder import Holder
+from detector.access.holdings import WITHOUT_OWN_POLICY
+from detector.policy.evaluation import Request, applies
 from detector.access.last_accessed import allows_service
 from detector.access.ledger import LedgerRow
 from detector.access.losses import AccessLoss
@@ -82,6 +84,8 @@ class InUse(Sign[RemovalRule]):
             if not (use.is_whole_service or history.is_in_use(loss.time)):
                 continue
             call = DeniedCall.like(heir.key, use, Event(f"in-use:{time}", time, use.action))
+            if use.via and not loss.admitting and self._key_may_admit(call, loss):
+                continue
             if self._needs(call, loss) and not any(
                 self._was_made(maker, use, after, time) for maker in self._makers(heir, loss, time)
             ):
@@ -107,6 +111,23 @@ class InUse(Sign[RemovalRule]):
                 is_denied or not is_allowed(self.ledger, call, time)
             )
         return is_gone and not self._is_allowed_by_other_side(call, loss)
+
+    def _key_may_admit(self, call: DeniedCall, loss: AccessLoss) -> bool:
+        """Whether a key that a service uses for the caller may go on admitting that by itself.
+
+        AWS's own keys do, and their policies are never in the ledger.
+        """
+        if loss.added or loss.there_from or loss.kind is GrantKind.BOUNDARY:
+            return False
+        denial, (account, subject, _) = call.denial, call.key
+        key = resource_holder(denial.action, denial.resource, account)
+        policy = self.holder._replace(key=key).holdings(call.event.time) if key else None
+        if not (policy and policy.grants) or any(g.is_opaque for g in policy.grants.values()):
+            return True
+        caller = f"arn:aws:iam::{account}:{subject}"
+        request = Request(denial.action, denial.resource, WITHOUT_OWN_POLICY, caller)
+        admitting = policy.permissions(admitting=True).statements
+        return any(one.allows and applies(one, request) is not False for one in admitting)
 
     def _is_allowed_by_other_side(self, call: DeniedCall, loss: AccessLoss) -> bool:
         """Whether the resource's policy makes up for the caller's, or the other way round."""
