@@ -5,6 +5,10 @@ inputs:
   files:
     description: Plans as JSON, manifests, templates, policies or folders, one a line.
     required: true
+  base:
+    description: The manifests or templates from before the change. By default, `files` at the pull request's base.
+  stack:
+    description: A template's stack, by which the names that CloudFormation generates are found.
   against:
     description: CloudTrail events to replay, as files, folders or s3://bucket/prefix, one a line.
   since:
@@ -12,7 +16,7 @@ inputs:
   from:
     description: What is in place, as events or the account's authorization details, one a line.
   url:
-    description: Or a running detector to ask for that. Give its token as DETECTOR_TOKEN in `env`.
+    description: Or a running detector to ask for that, and for the calls in use. Give its token as DETECTOR_TOKEN in `env`.
   account:
     description: The account's id, where the change names none.
   suppressions:
@@ -51,11 +55,34 @@ runs:
         "$RUNNER_TEMP/detector-uv/bin/uv" sync --quiet --locked --no-dev --no-editable \
           --python "$PYTHON" --project "$GITHUB_ACTION_PATH"
 
+    # Only the paths that are checked are copied: anything else in the base would count as deleted.
+    - id: base
+      shell: bash
+      env:
+        FILES: ${{ inputs.files }}
+        COMMIT: ${{ !inputs.base && github.event.pull_request.base.sha || '' }}
+      run: |
+        base="$RUNNER_TEMP/detector-base"
+        rm -rf "$base"
+        if [ -z "$COMMIT" ]; then exit 0; fi
+        if ! git cat-file -e "$COMMIT" 2> /dev/null && ! git fetch --quiet --depth=1 origin "$COMMIT"; then
+          echo "::warning title=No base::The pull request's base could not be fetched, so deleted resources are not seen."
+          exit 0
+        fi
+        mkdir "$base"
+        while read -r path; do
+          if [ -n "$path" ] && git cat-file -e "$COMMIT:./$path" 2> /dev/null; then
+            git --literal-pathspecs archive "$COMMIT" -- "$path" | tar -x -C "$base"
+          fi
+        done <<< "$FILES"
+
     # Inputs reach the script through the environment, so that none is read as shell code.
     - id: check
       shell: bash
       env:
         FILES: ${{ inputs.files }}
+        BASE: ${{ inputs.base }}
+        STACK: ${{ inputs.stack }}
         AGAINST: ${{ inputs.against }}
         SINCE: ${{ inputs.since }}
         FROM: ${{ inputs.from }}
@@ -72,6 +99,9 @@ runs:
             if [ -n "$value" ]; then args+=("$1$value"); fi
           done <<< "$2"
         }
+        if [ -d "$RUNNER_TEMP/detector-base" ]; then BASE="$RUNNER_TEMP/detector-base"; fi
+        add --base= "$BASE"
+        add --stack= "$STACK"
         add --against= "$AGAINST"
         add --since= "$SINCE"
         add --from= "$FROM"

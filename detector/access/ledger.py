@@ -292,6 +292,10 @@ class Ledger(ABC):
         """The holders of this name, in any account and region."""
 
     @abstractmethod
+    def subjects_starting(self, prefix: str) -> list[SubjectKey]:
+        """The holders whose subjects start like this."""
+
+    @abstractmethod
     def load_history(self, key: SubjectKey, since: int) -> History: ...
 
     @abstractmethod

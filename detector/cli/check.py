@@ -8,10 +8,10 @@ import typer
 
 from detector.check.formats.formats import Format, render
 from detector.check.formats.text import print_results
-from detector.check.inputs.paths import check_paths
-from detector.check.inputs.sources import add_sources
+from detector.check.inputs.paths import PathChecker
 from detector.check.inputs.suppressions import read_suppressions, suppress
 from detector.check.inputs.uses import Use
+from detector.check.review.generated import Search
 from detector.check.review.model import Lookup
 from detector.check.review.review import Review
 from detector.policy.finding import Level
@@ -32,6 +32,13 @@ def check(
     skip_unrelated: Annotated[
         bool, typer.Option("--skip-unrelated", help="Pass over files of other kinds.")
     ] = False,
+    base: Annotated[
+        Path | None,
+        typer.Option(metavar="PATH", help="The manifests or templates from before the change."),
+    ] = None,
+    stack: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A template's stack, for generated names.")
+    ] = None,
     against: Annotated[
         list[str] | None,
         typer.Option(metavar="INPUT", help="Replay the calls in these events. Can be repeated."),
@@ -81,16 +88,18 @@ def check(
     copies = list(map(_parse_save, saved or ()))
     accepted = read_suppressions(suppressions, datetime.now(UTC).date()) if suppressions else []
 
-    results = check_paths(files, kind, skip_unrelated=skip_unrelated)
-    review = Review(results.reports, _lookup(config_file, url, inputs, account), account)
+    checker = PathChecker(use=kind, skip_unrelated=skip_unrelated, source=source, stack=stack)
+    results = checker.check(files, base)
+    lookup, search = _lookup(config_file, url, inputs, account)
+    review = Review(results.reports, lookup, account, search)
     if against:
         replay = review.replay
         history = read_calls(against, since, replay.wants, replay.add, replay.add_skimmed)
         results.coverage = review.add_replayed(history.stats)
         if not history.complete:
             results.problems.append("not all of --against could be read, so calls may be missed")
+    results.locate_findings()
     for name, report in results.reports.items():
-        add_sources(report, source or Path(name).parent)
         suppress(name, report, accepted)
 
     if output != "text":
@@ -117,11 +126,12 @@ def _parse_save(text: str) -> tuple[Format, Path]:
 
 def _lookup(
     config_file: Path | None, url: str | None, inputs: list[str] | None, account: str | None
-) -> Lookup | None:
+) -> tuple[Lookup | None, Search | None]:
     if not (config_file or url or inputs):
-        return None
+        return None, None
     # The store is slow to import.
     from detector.check.review.held import HeldLookup
     from detector.cli.asking import asker
 
-    return cache(HeldLookup(asker(config_file, url, inputs), account))
+    lookup = HeldLookup(asker(config_file, url, inputs), account)
+    return cache(lookup), lookup.search

@@ -51,7 +51,8 @@ class ServiceClient:
 
     def ask(self, question: Question) -> Json:
         route = "can" if question.action else "history"
-        return self._call("GET", f"{route}?{_query(question)}", "complete")
+        expected = "holders" if question.like else "complete"
+        return self._call("GET", f"{route}?{_query(question)}", expected)
 
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None

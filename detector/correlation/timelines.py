@@ -97,6 +97,9 @@ class Timelines(Ledger):
     def subjects(self, subject: str) -> list[SubjectKey]:
         return [key for key in self._changed if key.subject == subject and self._rows(key)]
 
+    def subjects_starting(self, prefix: str) -> list[SubjectKey]:
+        return [key for key in self._changed if key.subject.startswith(prefix) and self._rows(key)]
+
     def load_history(self, key: SubjectKey, since: int) -> History:
         return History(self._rows(key), -FOREVER)
 

@@ -37,7 +37,8 @@ def check_condition(path: str, condition: Any, kind: PolicyType) -> Iterator[Dia
         if operator not in _OPERATORS:
             close = nearest(operator, _OPERATORS)
             detail = f"{quoted(operator)} is not a condition operator."
-            yield Diagnosis(Cause.SYNTAX, detail, f"Use {close}." if close else _SHAPE, where)
+            fault = Diagnosis(Cause.SYNTAX, detail, f"Use {close}." if close else _SHAPE, where)
+            yield fault.in_doubt("AWS may take it, as it has no keys.") if tests == {} else fault
         elif not isinstance(tests, dict):
             detail = f"{operator} holds {quoted(tests)}, and must map keys to values."
             yield Diagnosis(Cause.SYNTAX, detail, _SHAPE, where)

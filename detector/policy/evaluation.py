@@ -77,7 +77,7 @@ def applies(statement: Statement, request: Request) -> bool | None:
     return all_of(
         [
             _includes(statement.resources, request.resource, request.context),
-            _includes(statement.principals, principal, None),
+            _includes(statement.principals, principal, {}),
             *(holds(test, request.context, variables=True) for test in statement.conditions),
         ]
     )
@@ -89,7 +89,7 @@ def _matching(policy: NamedPolicy, request: Request) -> Iterator[MatchedStatemen
             yield MatchedStatement(policy, position, statement.allows, bool(result))
 
 
-def _includes(patterns: Patterns, value: str | None, context: Context | None) -> bool | None:
+def _includes(patterns: Patterns, value: str | None, context: Context) -> bool | None:
     def is_among(side: Sequence[str]) -> bool | None:
         if value is None:
             return "*" in side or None

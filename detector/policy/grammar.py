@@ -208,7 +208,9 @@ def _check_strings(
         if not isinstance(value, str):
             detail = f"{name} holds {quoted(value)} where a string belongs."
             fix = "Use a string or a flat list of strings: flatten it, and drop null entries."
-            yield Diagnosis(Cause.SYNTAX, detail, fix, place)
+            fault = Diagnosis(Cause.SYNTAX, detail, fix, place)
+            is_ignored = value is None and name.endswith("Resource")
+            yield fault.in_doubt("AWS may ignore it.") if is_ignored else fault
         elif name.endswith("Action"):
             yield from _sparing_templates(value, check_action(place, value, kind, budget))
         else:

@@ -17,6 +17,7 @@ _JSON_HINTS = (
     (re.compile(r"[“”‘’]"), "Replace the curly quotes with straight ones."),  # noqa: RUF001
     (re.compile(r"'"), "JSON takes double quotes, not single ones."),
     (re.compile(r"//|/\*|#"), "Remove the comment: JSON has none."),
+    (re.compile(r"\$\{jsonencode\("), "Only Terraform runs jsonencode: write the JSON itself."),
     (re.compile(r"\$\{|\{\{|%\{"), "A template placeholder was not filled in, or needs quotes."),
     (re.compile(r"\ufeff"), "Save the file without a byte order mark."),
     (re.compile(r"\xa0"), "Replace the no-break space with a plain one."),

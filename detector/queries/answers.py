@@ -2,10 +2,11 @@
 
 from detector.access.grants import GrantKind
 from detector.access.holdings import grant_name, link_of
-from detector.access.ledger import Ledger
-from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
+from detector.access.ledger import FOREVER, Ledger
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key
 from detector.policy.documents import as_list, parse_document
 from detector.policy.evaluation import Request
+from detector.policy.patterns import matches
 from detector.queries.ledger import AccessChange, change_that_took, changes_of, held_at
 from detector.report.access import Json
 from detector.report.fallback import json_document
@@ -36,6 +37,18 @@ def describe_history(ledger: Ledger, key: SubjectKey, since: int, at: int) -> Js
         "held_by": _held_by(ledger, key, at),
         "complete": holdings.is_complete,
     }
+
+
+def describe_matches(ledger: Ledger, pattern: str, account: str | None) -> Json:
+    """The holders that have a grant now and fit a pattern, each with the names of its grants."""
+    pattern, holders = subject_key(pattern), []
+    for key in sorted(ledger.subjects_starting(pattern.partition("*")[0]), key=str):
+        if account not in (None, key.account) or not matches(pattern, key.subject):
+            continue
+        if rows := [grant.row for grant in held_at(ledger, key, FOREVER).grants.values()]:
+            names = sorted(row.grant.name for row in rows if row.grant.name)
+            holders.append(key._asdict() | {"subject": rows[0].subject, "grants": names})
+    return {"holders": holders}
 
 
 def _held_by(ledger: Ledger, key: SubjectKey, at: int) -> list[str]:

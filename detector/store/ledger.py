@@ -74,8 +74,14 @@ class StoredLedger(Ledger):
         self._histories |= {key: History(rows[stored], since) for stored, key in wanted.items()}
 
     def subjects(self, subject: str) -> list[SubjectKey]:
+        return self._subjects(ledger.c.subject == subject)
+
+    def subjects_starting(self, prefix: str) -> list[SubjectKey]:
+        return self._subjects(ledger.c.subject.startswith(prefix, autoescape=True))
+
+    def _subjects(self, condition: sa.ColumnElement[bool]) -> list[SubjectKey]:
         columns = (ledger.c[name] for name in SubjectKey._fields)
-        query = sa.select(*columns).where(ledger.c.subject == subject).distinct()
+        query = sa.select(*columns).where(condition).distinct()
         return [SubjectKey._make(row) for row in self._connection.execute(query)]
 
     def load_history(self, key: SubjectKey, since: int) -> History:

@@ -3,8 +3,9 @@ on: pull_request
 
 permissions:
   contents: read
-  id-token: write
-  security-events: write
+  id-token: write # For Terraform's role.
+  security-events: write # For upload-sarif, which in a private repository needs the next too.
+  actions: read
 
 jobs:
   check:
@@ -27,8 +28,9 @@ jobs:
         uses: OWNER/cloudtrail-detector@A_TAG_OR_COMMIT
         with:
           files: infra/plan.json
-          against: s3://my-trail/AWSLogs/111122223333
-          since: 30d
+          url: https://detector.example.com
+        env:
+          DETECTOR_TOKEN: ${{ secrets.DETECTOR_TOKEN }}
       - if: ${{ !cancelled() && steps.detector.outputs.sarif }}
         uses: github/codeql-action/upload-sarif@v4
         with:

@@ -7,6 +7,7 @@ import yaml
 from detector.check.inputs.files import check_file
 from detector.check.inputs.report import UnreadableError
 from detector.check.inputs.uses import Use
+from tests.check.plans import run
 from tests.diagnosis.documents import GONE, bucket, identity, key, of_size, statement, trust
 from tests.support.command import detector, detector_json
 from tests.support.shared import REPOSITORY, SHARED, needs_shared
@@ -382,6 +383,12 @@ def test_a_manifest_gives_no_error_for_what_may_not_reach_aws_as_it_is():
     assert len(check_file(text, None).skipped) == 2
 
 
+def test_terraforms_expression_in_a_manifest_is_no_placeholder():
+    pasted = '${jsonencode({Statement = [{Resource = "${aws_sqs_queue.a.arn}"}]})}'
+    [finding] = findings(yaml.dump(managed("Policy", "p", policy=pasted)))
+    assert (finding["level"], finding["fix"][:14]) == ("error", "Only Terraform")
+
+
 def test_aliases_that_blow_a_manifest_up_are_refused():
     levels = [f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 9)}]" for n in range(1, 30)]
     with pytest.raises(UnreadableError, match="aliases"):
@@ -389,9 +396,11 @@ def test_aliases_that_blow_a_manifest_up_are_refused():
 
 
 @needs_shared
-def test_the_model_labelled_cases():
-    for name, want in json.loads((SHARED / "cases/check/expected.json").read_text()).items():
-        found = verdicts((SHARED / "cases/check" / name).read_text())
+@pytest.mark.parametrize("folder", ["cases/check", "cases/review/check"])
+def test_the_model_labelled_cases(folder):
+    for name, want in json.loads((SHARED / folder / "expected.json").read_text()).items():
+        result = json.loads(run(SHARED / folder / name, "--format", "json").stdout)
+        found = [(finding["level"], finding["cause"]) for finding in result["findings"]]
         assert {cause for level, cause in found if level == "error"} == set(want["errors"]), name
         assert {("warning", cause) for cause in want.get("warnings", ())} <= set(found), name
 

@@ -121,6 +121,27 @@ CASES = {
         ],
         NO_QUERY,
     ),
+    "crossplane, an external name with its role": (
+        [crossplane("RolePolicy", "x", "api:app", roleSelector={"a": "b"}, policy=NARROWED)],
+        NO_QUERY,
+    ),
+    "crossplane, by labels": (
+        [
+            crossplane("Role", "x") | {"metadata": {"name": "api", "labels": {"a": "b"}}},
+            crossplane(
+                "RolePolicy", "app", roleSelector={"matchLabels": {"a": "b"}}, policy=NARROWED
+            ),
+        ],
+        NO_QUERY,
+    ),
+    "crossplane, a policy named by its ARN": (
+        [crossplane("Policy", "x", SHARED_ARN, policy=NARROWED)],
+        NOBODY_HAS_QUEUES,
+    ),
+    "crossplane, a placeholder in another statement": (
+        [crossplane("RolePolicy", "app", role="api", policy=NARROWED.replace(ACCOUNT, "${id}"))],
+        NO_QUERY,
+    ),
     "crossplane, moved to a managed policy": (
         [
             crossplane("RolePolicy", "app", role="api", policy=NARROWED),

@@ -15,6 +15,7 @@ from tests.check.plans import (
     call,
     change,
     check,
+    deny,
     document,
     inline,
     kept,
@@ -159,13 +160,13 @@ def test_a_sensitive_policy_is_replayed_but_not_quoted(tmp_path):
 @pytest.mark.parametrize(
     ("held", "changes", "warns"),
     [
-        (9, [attached("x", None, "x")], False),
-        (10, [attached("x", None, "x")], True),
-        (12, [attached("x", None, "x")], False),
+        (19, [attached("x", None, "x")], False),
+        (20, [attached("x", None, "x")], True),
+        (22, [attached("x", None, "x")], False),
         (25, [attached("x", None, "x")], True),
-        (9, [attached("x", "x", "y", REPLACE)], False),
-        (9, [attached("x", "x", None), attached("y", None, "y")], True),
-        (11, [], False),
+        (19, [attached("x", "x", "y", REPLACE)], False),
+        (19, [attached("x", "x", None), attached("y", None, "y")], True),
+        (21, [], False),
     ],
 )
 def test_the_quota_of_attachments(tmp_path, held, changes, warns):
@@ -273,3 +274,125 @@ def test_no_odd_plan_gives_an_error_for_access_or_a_crash(rows):
     report.findings.clear()
     Review({"plan": report}, None, None)
     assert {each.diagnosis.level for each in report.findings} <= {"warning"}
+
+
+ROLE_ARN = role()["arn"]
+NAMING = document(allow("s3:GetObject", Principal={"AWS": ROLE_ARN}))
+BY_CONDITION = document(
+    allow("s3:GetObject", Principal="*", Condition={"ArnEquals": {"aws:PrincipalArn": ROLE_ARN}})
+)
+FUNCTION = {"role": ROLE_ARN, "environment": [{"variables": {"A": "b"}}]}
+ENTRY = {"cluster_name": "main", "principal_arn": ROLE_ARN}
+
+
+@pytest.mark.parametrize(
+    ("name", "others", "warns"),
+    [
+        ("api", [kept("aws_eks_access_entry.x", ENTRY)], True),
+        ("api", [change("aws_eks_access_entry.x", ENTRY, ENTRY, REPLACE)], False),
+        ("api", [kept("aws_s3_bucket_policy.x", {"bucket": "b", "policy": NAMING})], True),
+        ("api", [kept("aws_s3_bucket_policy.x", {"bucket": "b", "policy": BY_CONDITION})], False),
+        ("api", [kept("aws_iam_role.x", role("b", assume_role_policy=NAMING))], True),
+        ("api", [kept("aws_iam_policy.x", {"policy": document(allow("*", on=ROLE_ARN))})], False),
+        (
+            "api",
+            [
+                kept("aws_s3_bucket.x", {"policy": NAMING}),
+                change("aws_s3_bucket_policy.x", {"policy": NAMING}, {}),
+            ],
+            False,
+        ),
+        (
+            "api",
+            [change("aws_lambda_function.x", FUNCTION, {}, after_unknown={"role": True})],
+            True,
+        ),
+        (
+            "new",
+            [change("aws_lambda_function.x", FUNCTION, {}, after_unknown={"role": True})],
+            False,
+        ),
+        ("api", [kept("aws_lambda_function.x", {"role": ROLE_ARN, "environment": []})], False),
+        ("api", [kept("aws_ecs_task_definition.x", {"task_role_arn": ROLE_ARN})], False),
+        ("new", [kept("aws_ecs_task_definition.x", {"task_role_arn": ROLE_ARN})], True),
+    ],
+)
+def test_a_replaced_role_that_is_still_named(tmp_path, name, others, warns):
+    result = check(
+        tmp_path, plan(change("aws_iam_role.api", role(), {"name": name}, REPLACE), *others)
+    )
+    found = [e for e in result["findings"] if e["cause"] == "replaced-role-still-named"]
+    assert [others[0]["address"] in finding["detail"] for finding in found] == [True] * warns
+
+
+def replaced(planned):
+    return planned | {"change": planned["change"] | {"actions": REPLACE}}
+
+
+PERMISSION = {
+    "function_name": "f",
+    "principal": "sns.amazonaws.com",
+    "action": "lambda:InvokeFunction",
+    "statement_id": "a",
+}
+RENAMED = {"role": "api", "name": "new", "policy": document(*READS)}
+
+
+@pytest.mark.parametrize(
+    ("changes", "warns"),
+    [
+        ([attached("a", "a", "a", REPLACE)], True),
+        ([attached("a", "a", "b", REPLACE)], False),
+        ([replaced(inline(READS, READS))], True),
+        ([change("aws_iam_role_policy.a", RENAMED | {"name": "old"}, RENAMED, REPLACE)], True),
+        ([replaced(inline(READS, READS)), inline(READS, READS, label="copy")], False),
+        ([inline(READS, [*READS, allow("sqs:*")])], False),
+        ([change("aws_lambda_permission.a", PERMISSION, PERMISSION, REPLACE)], True),
+        (
+            [
+                change(
+                    "aws_lambda_permission.a",
+                    PERMISSION,
+                    PERMISSION | {"function_name": "g"},
+                    REPLACE,
+                )
+            ],
+            False,
+        ),
+        ([change("aws_eks_access_entry.a", ENTRY, ENTRY, REPLACE)], True),
+    ],
+)
+def test_a_grant_that_is_destroyed_before_it_is_created(tmp_path, changes, warns):
+    assert causes(tmp_path, *changes) == ["access-gap"] * warns
+
+
+def test_an_unknown_arn_may_be_the_one_that_create_before_destroy_detaches(tmp_path):
+    address, marks = "aws_iam_role_policy_attachment.a", {"after_unknown": {"policy_arn": True}}
+    again = change(address, attachment("a"), {"role": "api"}, REPLACE[::-1], **marks)
+    assert causes(tmp_path, again) == ["create-before-destroy-same-name"]
+
+
+@pytest.mark.parametrize(("roles", "warns"), [(["api"], False), (["api", "other"], True)])
+def test_destroying_a_policys_attachment_detaches_those_it_never_named(tmp_path, roles, warns):
+    gone = change(
+        "aws_iam_policy_attachment.a", {"policy_arn": policy_arn("a"), "roles": roles}, None
+    )
+    found = causes(tmp_path, kept("aws_iam_role.api", role()), gone)
+    assert found == ["exclusive-strips-grants"] * warns
+
+
+@pytest.mark.parametrize(
+    ("changed", "warns"),
+    [
+        ({}, True),
+        ({"Action": "s3:*", "Principal": {"AWS": "*"}}, True),
+        ({"Action": "s3:DeleteBucket"}, False),
+        ({"Action": "s3:*", "Resource": "arn:aws:s3:::b/*"}, False),
+        ({"Principal": {"AWS": ROLE_ARN}}, False),
+        ({"Condition": {"Bool": {"aws:SecureTransport": "false"}}}, False),
+    ],
+)
+def test_a_bucket_policy_that_nobody_could_mend(tmp_path, changed, warns):
+    statement = deny("s3:PutBucketPolicy", on="arn:aws:s3:::b", Principal="*") | changed
+    put = change("aws_s3_bucket_policy.b", None, {"bucket": "b", "policy": document(statement)})
+    assert causes(tmp_path, put) == ["bucket-lockout"] * warns

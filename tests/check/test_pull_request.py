@@ -16,6 +16,7 @@ from markdown_it import MarkdownIt
 
 from detector.util.errors import UserError
 from tests.check.plans import allow, broken, call, change, document, inline, plan, run
+from tests.check.test_declared import crossplane
 from tests.deploy import checkers
 from tests.support.records import lines
 from tests.support.shared import REPOSITORY
@@ -64,17 +65,16 @@ def test_sarif_meets_its_schema_and_points_at_the_configuration():
 
     def summary(each):
         place = each["locations"][0]["physicalLocation"]
-        reasons = [one["justification"] for one in each["suppressions"]]
         uri, line = place["artifactLocation"]["uri"], place["region"]["startLine"]
-        return each["ruleId"], each["level"], uri, line, reasons
+        return each["ruleId"], each["level"], uri, line
 
     [sarif] = log["runs"]
     assert list(map(summary, sarif["results"])) == [
-        ("breaks-recent-calls", "error", "modules/my%20app/iam.tf", 3, []),
-        ("policy-syntax", "error", "bad.json", 1, []),
-        ("grant-changes-address", "warning", "live/main.tf", 2, ["Applied in two steps"]),
+        ("breaks-recent-calls", "error", "modules/my%20app/iam.tf", 3),
+        ("policy-syntax", "error", "bad.json", 1),
     ]
-    assert len(sarif["tool"]["driver"]["rules"]) == 3
+    assert len(sarif["tool"]["driver"]["rules"]) == 2
+    assert "Applied in two steps" in str(sarif["invocations"][0]["toolExecutionNotifications"])
     assert sarif["invocations"][0]["executionSuccessful"] is False
     text = sarif["results"][0]["message"]["text"]
     assert "{{0}}" in text
@@ -183,18 +183,49 @@ def test_the_action_and_its_example_pass_actionlint(tmp_path):
     checkers.run(ACTIONLINT, cwd=tmp_path)
 
 
-def test_the_actions_script_annotates_summarises_and_fails(tmp_path):
-    step = ACTION["runs"]["steps"][-1]
-    given = {"files": "live/plan.json\n\n$(touch ran).json\n", "against": "events.jsonl"}
-    (tmp_path / "$(touch ran).json").write_text(document(allow("s3:GetObject")))
-    (tmp_path / "detector").symlink_to(sys.prefix)
-    env = {"RUNNER_TEMP": str(tmp_path), "GITHUB_OUTPUT": "out", "GITHUB_STEP_SUMMARY": "summary"}
-    for variable, expression in step["env"].items():
-        name = re.fullmatch(r"\$\{\{ inputs\.(\S+) }}", expression)[1]
-        env[variable] = given.get(name, ACTION["inputs"][name].get("default", ""))
-
+def run_step(name, folder, **variables):
+    """Runs one of the Action's scripts, as a runner does. Other variables have their defaults."""
+    [step] = (step for step in ACTION["runs"]["steps"] if step["id"] == name)
+    env = {"RUNNER_TEMP": str(folder), "GITHUB_OUTPUT": "out", "GITHUB_STEP_SUMMARY": "summary"}
+    env |= dict.fromkeys(step["env"], "") | {"FAIL_ON": ACTION["inputs"]["fail-on"]["default"]}
+    if not (folder / "detector").exists():
+        (folder / "detector").symlink_to(sys.prefix)
     bash = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]]
-    result = subprocess.run(bash, env=os.environ | env, capture_output=True, text=True)
+    return subprocess.run(bash, env=os.environ | env | variables, capture_output=True, text=True)
+
+
+@pytest.mark.slow
+def test_the_action_compares_with_the_pull_requests_base(tmp_path, monkeypatch):
+    def git(*args):
+        identity = ("-c", "user.name=test", "-c", "user.email=test@example.com")
+        return subprocess.check_output(["git", *identity, *args], text=True).strip()
+
+    for folder, role in (("k8s", "api"), ("unchecked", "other")):
+        manifest = crossplane("RolePolicy", "app", role=role, policy=document(allow("s3:*")))
+        (tmp_path / "origin" / folder).mkdir(parents=True)
+        (tmp_path / "origin" / folder / "a.yaml").write_text(yaml.dump(manifest))
+    monkeypatch.chdir(tmp_path / "origin")
+    git("init", "-q")
+    git("add", ".")
+    git("commit", "-qm", "Base")
+    base = git("rev-parse", "HEAD")
+    git("rm", "-qr", "k8s")
+    git("commit", "-qm", "Head")
+    git("clone", "-q", "--depth=1", Path.cwd().as_uri(), "../checkout")
+    monkeypatch.chdir(tmp_path / "checkout")
+
+    files = f"k8s/\n{tmp_path / 'live/plan.json'}"
+    assert run_step("base", tmp_path, FILES=files, COMMIT=base).returncode == 0
+    result = run_step("check", tmp_path, FILES="k8s/", AGAINST=str(tmp_path / "events.jsonl"))
+    assert (result.returncode, result.stderr) == (1, "")
+    assert "::error file=k8s/a.yaml" in result.stdout
+    assert "role/other" not in result.stdout
+
+
+def test_the_actions_script_annotates_summarises_and_fails(tmp_path):
+    (tmp_path / "$(touch ran).json").write_text(document(allow("s3:GetObject")))
+    files = "live/plan.json\n\n$(touch ran).json\n"
+    result = run_step("check", tmp_path, FILES=files, AGAINST="events.jsonl")
     assert (result.returncode, result.stderr) == (1, "")
     assert f"::error file={MODULE},line=3" in result.stdout
     assert "in 2 files: 1 error, 1 warning" in (tmp_path / "summary").read_text()
@@ -215,7 +246,9 @@ def test_an_arn_does_not_become_an_emoji(tmp_path):
 def test_what_a_folder_holds_unrendered_is_skipped_and_said(tmp_path):
     (folder := tmp_path / "module").mkdir()
     (folder / "main.tf").write_text('resource "aws_iam_policy" "app" {}')
-    assert "a folder with no JSON" in run(folder).stdout
+    result = run(folder)
+    assert (result.exit_code, "a folder with no JSON" in result.stderr) == (2, True)
+    assert run(folder, "--skip-unrelated").exit_code == 0
     (folder / "policy.template").write_text('{"Statement": [{"Resource": ${arns}}]}')
     result = run(folder)
     assert result.exit_code == 0

@@ -34,7 +34,7 @@ REFUSED = [
     (identity(Action="s3:GetObject, s3:PutObject"), ACTION, "Action", "colon"),
     (identity(Action="*:Describe*"), ACTION, "Action", "wildcards"),
     (identity(Resource=GONE), MISSING, "Resource", "missing"),
-    (identity(Resource=["*", None]), SYNTAX, "Resource[1]", "null"),
+    (identity(Action=["s3:*", None]), SYNTAX, "Action[1]", "null"),
     (identity(Resource=""), RESOURCE, "Resource", "empty"),
     (identity(Resource="reports"), RESOURCE, "Resource", "reports"),
     (identity(Resource="mrk-" + "0" * 32), RESOURCE, "Resource", "key id"),
@@ -78,6 +78,13 @@ def test_one_fault_is_one_error_at_its_element(text, cause, path, words):
     [fault] = check_policy(text)
     assert (fault.level, fault.cause, fault.path) == ("error", cause, f"Statement[0].{path}")
     assert words in f"{fault.detail} {fault.fix}"
+
+
+@pytest.mark.parametrize(
+    "text", [identity(Resource=["*", None]), identity(Resource=None), identity(Condition={"a": {}})]
+)
+def test_what_aws_may_let_pass_is_a_warning(text):
+    assert [(fault.level, fault.cause) for fault in check_policy(text)] == [("warning", SYNTAX)]
 
 
 @pytest.mark.parametrize(

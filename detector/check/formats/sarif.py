@@ -13,14 +13,15 @@ _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 
 def describe_as_sarif(results: Results) -> dict[str, Any]:
-    found = [*((name, each, None) for name, each in results.findings()), *results.suppressed()]
-    causes = sorted({finding.diagnosis.cause for _, finding, _ in found})
+    """A suppressed finding is only a note, since GitHub opens an alert for every result."""
+    found = list(results.findings())
+    causes = sorted({finding.diagnosis.cause for _, finding in found})
     driver = {
         "name": "cloudtrail-detector",
         "version": version("cloudtrail-detector"),
         "rules": [{"id": e.value, "shortDescription": {"text": e.summary}} for e in causes],
     }
-    notes = [f"Skipped in {name}: {note}" for name, note in results.skipped()]
+    notes = wording.notes(results)
     notes += wording.coverage_sentences(results.coverage) if results.coverage else []
     invocation = {
         "executionSuccessful": not results.problems,
@@ -38,7 +39,7 @@ def describe_as_sarif(results: Results) -> dict[str, Any]:
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
 
 
-def _result(name: str, finding: Finding, reason: str | None) -> dict[str, Any]:
+def _result(name: str, finding: Finding) -> dict[str, Any]:
     file, line = wording.place_of(name, finding)
     diagnosis = finding.diagnosis
     location = {
@@ -53,7 +54,6 @@ def _result(name: str, finding: Finding, reason: str | None) -> dict[str, Any]:
         "message": _message(wording.message(finding)),
         "locations": [{"physicalLocation": location}],
         "partialFingerprints": {"finding/v1": digest.hexdigest()[:32]},
-        "suppressions": [{"kind": "external", "justification": reason}] if reason else [],
     }
 
 

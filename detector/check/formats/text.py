@@ -21,13 +21,8 @@ def print_results(console: Console, results: Results) -> None:
             console.print()
     for name, finding in results.findings():
         _print_finding(console, name, finding)
-    for name, report in results.reports.items():
-        notes = [f"Skipped in {name}: {note}" for note in report.skipped]
-        for finding, reason in report.suppressed:
-            what = " ".join(filter(None, [finding.diagnosis.cause, finding.resource]))
-            notes.append(f"Suppressed in {name}: {what}: {reason}")
-        for note in notes:
-            console.print(Text(printable(note), "dim"))
+    for note in wording.notes(results):
+        console.print(Text(printable(note), "dim"))
     for sentence in wording.coverage_sentences(results.coverage) if results.coverage else ():
         console.print(sentence)
     console.print(wording.summary(results))

@@ -26,6 +26,15 @@ def summary(results: Results) -> str:
     return f"Checked {policies} in {counted(len(reports), 'file')}: {', '.join(counts)}."
 
 
+def notes(results: Results) -> list[str]:
+    """What was skipped, and then what was suppressed."""
+    found = [f"Skipped in {name}: {note}" for name, note in results.skipped()]
+    for name, finding, reason in results.suppressed():
+        what = " ".join(filter(None, [finding.diagnosis.cause, finding.resource]))
+        found.append(f"Suppressed in {name}: {what}: {reason}")
+    return found
+
+
 def coverage_sentences(coverage: Coverage) -> list[str]:
     if coverage.oldest is None or coverage.newest is None:
         return ["There were no events to replay in this period."]

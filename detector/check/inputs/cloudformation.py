@@ -60,6 +60,8 @@ def _resources(template: dict[str, Any], resolver: Resolver) -> Iterator[Resourc
             line=position and position.line,
             unknown={"Properties": None} if isinstance(values, str) else {},
             is_conditional=bool(value_at(declared, "Condition")),
+            is_retained=text_at(declared, "DeletionPolicy").startswith("Retain"),
+            name=text_at(values, f"{kind.rpartition('::')[2]}Name") or text_at(values, "Name"),
             by_terraform=False,
         )
         resource.policy_name = text_at(resource.values, "PolicyName") or None

@@ -56,7 +56,9 @@ _IN_ANOTHER_LANGUAGE = re.compile(
 )
 _EFFECT = re.compile(r"\bEffect\\*\"?\s*[:=]")
 _OTHER_ELEMENT = re.compile(r"\b(Statement|Action)\\*\"?\s*[:=]")
-PLACEHOLDER = re.compile(r"\$\{(?![\w.-]{1,100}:\w)|\$\(|\{\{")
+PLACEHOLDER = re.compile(r"\$\{(?![\w.-]{1,100}:\w|[*?$]\})|\$\(|\{\{")
+# No tool that fills in manifests runs Terraform's expressions, so AWS is sent these as they stand.
+_PASTED_HCL = re.compile(r"\s*\$\{\s*((jsonencode|templatefile|file)\(|data\.aws_iam_policy)")
 
 
 class Policy(NamedTuple):
@@ -145,7 +147,7 @@ def _at(resource: Resource, value: Any, path: str, field: str) -> Policy | Unrea
     if is_other_text and (use or _is_named_like_policy(resource, field)):
         if UNKNOWN.search(value):
             return Unread(path, "is not known until apply")
-        if resource.may_be_templated and PLACEHOLDER.search(value):
+        if resource.may_be_templated and PLACEHOLDER.search(value) and not _PASTED_HCL.match(value):
             return Unread(path, "has a placeholder, and is not JSON until that is filled in")
     if use and isinstance(value, dict) and any(key.startswith("Fn::") for key in value):
         return Unread(path, "has a YAML tag, for another tool to fill in")

@@ -2,13 +2,22 @@
 
 import json
 import re
+from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from detector.check.inputs.cloudformation import check_template, is_template
 from detector.check.inputs.located import read_documents
 from detector.check.inputs.manifests import API_GROUP, check_manifests
 from detector.check.inputs.plan import is_plan
-from detector.check.inputs.report import Finding, Report, UnreadableError, UnrelatedError
+from detector.check.inputs.report import (
+    Finding,
+    Report,
+    UnreadableError,
+    UnrelatedError,
+    UnrenderedError,
+)
 from detector.check.inputs.terraform import check_plan
 from detector.check.inputs.uses import MAX_POLICY_CHARACTERS, Use, check_as
 from detector.policy.documents import as_list, parse_document
@@ -34,10 +43,13 @@ _EXPECTED = (
 )
 
 
-def check_file(text: str, use: Use | None) -> Report:
-    """With `use`, the text is taken to be a policy unless it is plainly something else."""
+def check_file(text: str, use: Use | None, source: Path = Path()) -> Report:
+    """With `use`, the text is taken to be a policy unless it is plainly something else.
+
+    `source` is the folder of a plan's `.tf` files.
+    """
     try:
-        return _check_by_content(text, use)
+        return check_plan(text, source) if is_plan(text) else _check_by_content(text, use)
     except RecursionError:
         raise UnreadableError("nested too deeply to be a policy, a plan or a manifest") from None
 
@@ -48,9 +60,11 @@ def resembles_template(text: str) -> bool:
 
 
 def _check_by_content(text: str, use: Use | None) -> Report:
-    value = parse_document(text)
-    if isinstance(value, dict) and is_plan(value):
-        return check_plan(value)
+    # orjson first reserves many times the text's size, which is too much for a plan cut short.
+    try:
+        value = msgspec.json.decode(text)
+    except msgspec.DecodeError:
+        value = None
     if isinstance(value, dict) and "apiVersion" in value:
         return check_manifests([value])
     if is_template(value):
@@ -86,7 +100,7 @@ def _check_yaml(text: str, *, is_for_aws: bool) -> Report:
         documents = read_documents(text)
     except UnreadableError as error:
         if re.search(r"\{\{(?!resolve:)|\{%", text):
-            raise UnrelatedError("a template: render it, and check the result") from None
+            raise UnrenderedError("a template: render it, and check the result") from None
         raise error if is_for_aws else UnrelatedError(str(error)) from None
     if len(documents) == 1 and is_template(documents[0]):
         return check_template(documents[0])

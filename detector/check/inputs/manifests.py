@@ -39,6 +39,8 @@ def manifest_resources(documents: list[Any]) -> list[Resource]:
                 )
                 position = position_of(mapping, "kind")
                 resource.line, resource.may_be_templated = position and position.line, True
+                labels = value_at(mapping, "metadata", "labels")
+                resource.labels = labels if isinstance(labels, dict) else {}
                 resources.append(resource)
     _resolve_references(resources)
     return resources
@@ -93,12 +95,15 @@ def _mappings(document: Any) -> Iterator[dict[str, Any]]:
 
 def _ack(manifest: dict[str, Any], group: re.Match[str]) -> Resource:
     kind, spec = text_at(manifest, "kind"), manifest.get("spec")
+    annotations = value_at(manifest, "metadata", "annotations")
     resource = Resource(
         address=_address(kind, text_at(manifest, "metadata", "name")),
         type=plain(group[1] + kind),
         values=spec if isinstance(spec, dict) else {},
         by_terraform=False,
-        name=text_at(spec, "name"),
+        name=text_at(spec, "name") or text_at(spec, f"{kind.lower()}Name"),
+        is_retained=text_at(annotations, "services.k8s.aws/deletion-policy") == "retain",
+        is_read_only=text_at(annotations, "services.k8s.aws/read-only") == "true",
         scope=text_at(manifest, "metadata", "namespace"),
         is_whole_spec=True,
     )
@@ -118,29 +123,39 @@ def _crossplane(
         if isinstance(parameters := value_at(manifest, "spec", section), dict):
             values |= parameters
             values.positions |= getattr(parameters, "positions", {})
+    allowed = as_list(value_at(manifest, "spec", "managementPolicies") or "*")
+    is_orphaned = text_at(manifest, "spec", "deletionPolicy") == "Orphan"
     resource = Resource(
         address=_address(kind, name),
         type=plain(group[1] + kind),
         values=values,
         unknown=dict.fromkeys(_patched(entry, patch_sets)),
         by_terraform=is_upjet,
+        is_retained="Delete" not in allowed and (is_orphaned or "*" not in allowed),
+        is_read_only=allowed == ["Observe"],
     )
 
     external = text_at(manifest, "metadata", "annotations", "crossplane.io/external-name") or name
     scope = text_at(manifest, "spec", "providerConfigRef", "name") or "default"
-    resource.name, resource.scope = "" if entry else text_at(values, "name") or external, scope
+    # A policy's or a topic's external name can be its ARN, and a queue's its URL.
+    own = text_at(values, "name") or (
+        re.split("[:/]", external)[-1] if ":" in external else external
+    )
+    resource.name, resource.scope = "" if entry else own, scope
     if resource.type == "iamrole":
         resource.holders = [Holder("role", external, scope)] if external else []
         resource.inline_loss = _INLINE_LOSS if is_upjet else None
     elif group[1] == "iam" and (inline := _INLINE_KIND.fullmatch(kind)):
         holder = inline[1].lower()
+        if ":" in external and not values.get(holder):  # It is `ROLE:POLICY`.
+            values[holder] = external.partition(":")[0]
         names = (
             text_at(resource.values, key) or text_at(resource.values, f"{key}Ref", "name")
             for key in (holder, f"{holder}Name")
         )
         if (named := next(filter(None, names), "")) and holder not in resource.unknown:
             resource.holders = [Holder(holder, named, scope)]
-        resource.policy_name = external or None
+        resource.policy_name = own or None
     return resource
 
 

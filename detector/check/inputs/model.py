@@ -27,9 +27,14 @@ class Resource:
     values: dict[str, Any]
     line: int | None = None
     name: str = ""
-    """What a manifest makes it in AWS. Empty within a Composition, which names it later."""
+    """Its name in AWS. Empty if a Composition or CloudFormation chooses that."""
     scope: str = ""
-    """What chooses a manifest's account."""
+    """Its account, or what chooses a manifest's."""
+    labels: dict[str, Any] = field(default_factory=dict)
+    is_retained: bool = False
+    """Whether it stays in AWS when it is deleted from its file."""
+    is_read_only: bool = False
+    """Whether its controller only observes it."""
     is_whole_spec: bool = False
     """Whether its controller removes what it leaves out, as ACK's do."""
     holders: list[Holder] = field(default_factory=list)

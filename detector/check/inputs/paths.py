@@ -1,59 +1,148 @@
 """Checks the files and folders that the command was pointed at."""
 
+import os
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from detector.check.inputs.files import check_file, resembles_template
-from detector.check.inputs.report import Report, Results, UnreadableError, UnrelatedError
+from detector.check.inputs.report import (
+    Report,
+    Results,
+    UnreadableError,
+    UnrelatedError,
+    UnrenderedError,
+)
+from detector.check.inputs.stacks import stack_of
 from detector.check.inputs.uses import Use
 from detector.util.errors import UserError
-from detector.util.textfile import name_of, read_text
+from detector.util.textfile import STANDARD_INPUT, name_of, read_text
 
 MAX_MEBIBYTES = 128
 
 _SUFFIXES = (".json", ".yaml", ".yml", ".template")
 # Hidden things, and the folders in which CDK keeps the code of functions.
 _PASSED_OVER = re.compile(r"(^|/)(\.|asset\.[0-9a-f]+/)")
+_NOTHING_TO_CHECK = "a folder with no JSON, YAML or template; for HCL, check a plan"
 
 
-def check_paths(paths: list[Path], use: Use | None, *, skip_unrelated: bool) -> Results:
-    results = Results()
-    for path, is_named in _files(paths):
+@dataclass(frozen=True, kw_only=True)
+class PathChecker:
+    use: Use | None = None
+    skip_unrelated: bool = False
+    source: Path | None = None
+    """The folder of a plan's `.tf` files, if they are not beside it."""
+    stack: str | None = None
+
+    def check(self, paths: list[Path], base: Path | None) -> Results:
+        """`base` is a copy of the paths from before the change."""
+        results, before = Results(), _counterparts(paths, base) if base else {}
+        for path in paths:
+            files = _files_in(path) if path.is_dir() else [path]
+            if path != STANDARD_INPUT and any(file.is_relative_to(path) for file in before):
+                files = list(filter(Path.exists, files))  # The change may delete them all.
+            elif not files:
+                files = [path]
+            for file in files:
+                self._add(results, file, is_named=file == path)
+        _note_unplanned(results, paths)
+        templates = [name for name, report in results.reports.items() if report.stack]
+        if self.stack and templates[1:]:
+            raise UserError(f"--stack is for one template, but there are {len(templates)}")
+        if base and before and not base.is_dir() and len(templates) == 1:
+            before = {Path(templates[0]): base}
+        for file, old in before.items():
+            self._add_base(results, file, old)
+        return results
+
+    def _add(self, results: Results, path: Path, *, is_named: bool) -> None:
         name = name_of(path)
         try:
-            results.reports[name] = _check_path(path, use, is_named=is_named)
+            results.reports[name] = self._report(path, is_named=is_named)
         except UserError as error:
             results.problems.append(str(error))
         except (UnreadableError, UnrelatedError) as error:
-            if isinstance(error, UnreadableError) or (is_named and not skip_unrelated):
+            if isinstance(error, UnreadableError) or (is_named and not self.skip_unrelated):
                 results.problems.append(f"{name}: {error}")
             else:
-                results.reports[name] = Report(skipped=[str(error)])
-    return results
+                is_unrendered = isinstance(error, UnrenderedError)
+                results.reports[name] = Report(skipped=[str(error)], is_unrendered=is_unrendered)
 
-
-def _check_path(path: Path, use: Use | None, *, is_named: bool) -> Report:
-    if path.is_dir():
-        raise UnrelatedError("a folder with no JSON, YAML or template; for HCL, check a plan")
-    text = read_text(path, MAX_MEBIBYTES)
-    # Many tools use this suffix for text with placeholders.
-    if path.suffix.lower() == ".template" and not (is_named or resembles_template(text)):
-        raise UnrelatedError("not for CloudFormation: render it, and check the result")
-    return check_file(text, use)
-
-
-def _files(paths: list[Path]) -> Iterator[tuple[Path, bool]]:
-    """Each file, and whether it was named itself. A folder with none stands for itself."""
-    for path in paths:
-        if path.is_dir():
-            yield from ((each, False) for each in list(_files_in(path)) or [path])
+    def _add_base(self, results: Results, path: Path, old: Path) -> None:
+        """What a file declared counts as deleted only if the file is gone, or was read in full."""
+        name = name_of(path)
+        report = results.reports.get(name, None if path.exists() else Report())
+        if report is None or report.is_unrendered:
+            return
+        try:
+            base = self._report(old, is_named=False).declared
+        except UnrelatedError:
+            return
+        except (UserError, UnreadableError) as error:  # Or no change could mend the file.
+            report.skipped.append(f"its copy in --base, which cannot be read: {error}")
         else:
-            yield path, True
+            if report.stack or all(resource.may_be_templated for resource in base):
+                report.base = base
+            else:
+                report.skipped.append("its template is gone, which does not delete its stack")
+        if report.base or report.skipped:
+            results.reports[name] = report
+
+    def _report(self, path: Path, *, is_named: bool) -> Report:
+        if path.is_dir():
+            raise UnrelatedError(_NOTHING_TO_CHECK)
+        text = read_text(path, MAX_MEBIBYTES)
+        # Many tools use this suffix for text with placeholders.
+        if path.suffix.lower() == ".template" and not (is_named or resembles_template(text)):
+            raise UnrenderedError("not for CloudFormation: render it, and check the result")
+        report = check_file(text, self.use, self.source or path.parent)
+        if not all(resource.may_be_templated for resource in report.declared):
+            report.stack = stack_of(path, self.stack)
+        return report
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
-    for found in sorted(folder.rglob("*")):
-        is_passed_over = _PASSED_OVER.search(found.relative_to(folder).as_posix())
-        if found.suffix.lower() in _SUFFIXES and found.is_file() and not is_passed_over:
-            yield found
+def _note_unplanned(results: Results, paths: list[Path]) -> None:
+    """Says so if a folder has Terraform's source, and no plan was checked."""
+    reports = list(results.reports.values())
+    if reports and not any(report.locate for report in reports):
+        folders = (path for path in paths if path.is_dir() and any(path.rglob("*.tf")))
+        reports[0].skipped += [f"the .tf files in {folder}; check a plan" for folder in folders]
+
+
+def _counterparts(paths: list[Path], base: Path) -> dict[Path, Path]:
+    """The files in `base`, each by the path that it has after the change."""
+    if not base.exists():
+        raise UserError(f"--base: {base}: No such file or directory")
+    found = {}
+    for path, old in _pairs(paths, base):
+        if not old.is_dir():
+            found[path / old.name if path.is_dir() else path] = old
+        elif not path.is_file():
+            if path.resolve() in old.resolve().parents:
+                raise UserError(f"--base: {base} is inside {path}, so it would be checked too")
+            found |= {path / file.relative_to(old): file for file in _files_in(old)}
+    return found
+
+
+def _pairs(paths: list[Path], base: Path) -> Iterator[tuple[Path, Path]]:
+    """Each path with its copy. `base` mirrors the current folder, or stands for the paths."""
+    relative = {path: os.path.relpath(path) for path in paths}
+    mirrored = {path: base / name for path, name in relative.items() if not name.startswith("..")}
+    if any(map(Path.exists, mirrored.values())):
+        yield from ((path, old) for path, old in mirrored.items() if old.exists())
+    elif base.is_dir() and (paths[1:] or paths[0].is_file()):
+        yield from ((path, base / path.name) for path in paths if (base / path.name).exists())
+    else:
+        path = next((path for path in paths if path.name == base.name), paths[0])
+        if path == STANDARD_INPUT or path.exists():
+            yield path, base
+
+
+def _files_in(folder: Path) -> list[Path]:
+    return [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.suffix.lower() in _SUFFIXES and path.is_file()
+        if not _PASSED_OVER.search(path.relative_to(folder).as_posix())
+    ]

@@ -1,15 +1,15 @@
 """The output of `terraform show -json`, and which resources its unknown values will come from."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import msgspec
-from msgspec import Struct
+from msgspec import Raw, Struct
 
 from detector.policy.documents import as_list
 from detector.policy.syntax import child
-from detector.util.nested import value_at
+from detector.util.nested import text_at, value_at
 
 _KEY = r'\[(?:\d+|"(?:[^"\\]|\\.)*")\]'
 _INDEX = re.compile(_KEY)
@@ -27,6 +27,10 @@ class Change(Struct):
     after_unknown: Any = None
     before_sensitive: Any = None
     after_sensitive: Any = None
+
+    def __post_init__(self) -> None:
+        if self.after == self.before:  # Most of a large plan, which need not be held twice.
+            self.after = self.before
 
 
 class ResourceChange(Struct):
@@ -65,8 +69,9 @@ class _StateResource(Struct):
     address: str
     type: str
     mode: str = "managed"
-    values: dict[str, Any] = {}
-    sensitive_values: Any = None
+    # A plan repeats every resource three times, so these are decoded only when they are needed.
+    values: Raw = Raw(b"{}")
+    sensitive_values: Raw = Raw(b"null")
 
 
 class _StateModule(Struct):
@@ -90,21 +95,22 @@ class _Plan(Struct):
     resource_drift: list[ResourceChange] | None = None
     configuration: _Configuration | None = None
     errored: bool = False
+    complete: bool = True
 
 
 class Plan:
-    """Raises msgspec.ValidationError if the value is not laid out as a plan."""
+    """Raises msgspec.ValidationError if the JSON is not laid out as a plan."""
 
-    def __init__(self, value: dict[str, Any]) -> None:
-        plan = msgspec.convert(value, _Plan)
-        self.errored = plan.errored
+    def __init__(self, text: str) -> None:
+        plan = msgspec.json.decode(text, type=_Plan)
+        self.errored, self.is_complete = plan.errored, plan.complete
         self.has_changes = bool(plan.resource_changes)
         every = plan.resource_changes or list(_in_state(plan.planned_values.root_module, "create"))
         self.changes = [each for each in every if each.mode == "managed"]
         self.drift = {each.address: each.change for each in plan.resource_drift or ()}
         planned = {each.address for each in self.changes}
-        state = _in_state((plan.prior_state or _State()).values.root_module, "no-op")
-        self.others = [each for each in state if each.address not in planned]
+        state = (plan.prior_state or _State()).values.root_module
+        self.others = list(_in_state(state, "no-op", but=planned))
         """Data sources, and the resources that `-target` left out."""
 
         root = plan.configuration.root_module if plan.configuration else None
@@ -116,6 +122,7 @@ class Plan:
         }
         self._referred: dict[tuple[str, ...], dict[str | None, list[ResourceChange]]] = {}
         self._named: dict[str, list[ResourceChange]] = {}
+        self._by_address = {planned.address: planned for planned in (*self.others, *every)}
         for each in (each for each in every if each.change.after is not None):
             for name in {each.address, _LAST_INDEX.sub("", each.address)}:
                 self._named.setdefault(name, []).append(each)
@@ -133,6 +140,18 @@ class Plan:
         """Whether the configuration sets the attribute. None if the plan does not say."""
         configured = self._configured.get(without_indexes(resource.address))
         return attribute in configured.expressions if configured else None
+
+    def expression(self, resource: ResourceChange, attribute: str) -> Any:
+        """What the plan says of an attribute's expression: `constant_value` and `references`."""
+        configured = self._configured.get(without_indexes(resource.address))
+        return value_at(configured and configured.expressions, attribute)
+
+    def value_of(self, resource: ResourceChange, reference: str) -> str:
+        """The text that `aws_sqs_queue.jobs.arn` gives in a resource's module, if it is known."""
+        address, _, attribute = reference.rpartition(".")
+        target = self._by_address.get(_within(resource.module_address, address))
+        is_shown = target and not value_at(target.change.after_sensitive, attribute)
+        return text_at(target.change.after, attribute) if target and is_shown else ""
 
     def referred_to(
         self, resource: ResourceChange, attribute: str, resource_type: str
@@ -155,8 +174,7 @@ class Plan:
 
     def only_document(self, resource: ResourceChange, attribute: str) -> ResourceChange | None:
         """The `aws_iam_policy_document` that an attribute is, as it refers to nothing else."""
-        configured = self._configured.get(without_indexes(resource.address))
-        references = value_at(configured and configured.expressions, attribute, "references")
+        references = value_at(self.expression(resource, attribute), "references")
         names = {without_indexes(str(each)).removeprefix("data.") for each in as_list(references)}
         roots = {".".join(each.split(".")[:2]) for each in names} - {"count.index", "each.key"}
         source = self.one_referred_to(resource, attribute, "aws_iam_policy_document")
@@ -203,8 +221,13 @@ class Plan:
                 yield from self._named.get(address, ())
 
 
-def is_plan(value: dict[str, Any]) -> bool:
-    return "resource_changes" in value or "planned_values" in value
+def is_plan(text: str) -> bool:
+    """Whether it is valid JSON with a plan's keys. No value is built, as a plan can be large."""
+    try:
+        keys = msgspec.json.decode(text, type=dict[str, Raw])
+    except msgspec.DecodeError:
+        return False
+    return "resource_changes" in keys or "planned_values" in keys
 
 
 def without_indexes(address: str) -> str:
@@ -228,13 +251,17 @@ def _within(module: str, address: str) -> str:
     return f"{module}.{address}" if module else address
 
 
-def _in_state(module: _StateModule, action: str) -> Iterator[ResourceChange]:
-    for each in module.resources:
-        before, marks = None if action == "create" else each.values, each.sensitive_values
-        change = Change([action], before, each.values, None, marks, marks)
-        yield ResourceChange(each.address, each.type, change, each.mode, module.address)
+def _in_state(
+    module: _StateModule, action: str, but: Container[str] = ()
+) -> Iterator[ResourceChange]:
+    for stated in (stated for stated in module.resources if stated.address not in but):
+        values = msgspec.json.decode(stated.values, type=dict[str, Any])
+        before = None if action == "create" else values
+        marks = msgspec.json.decode(stated.sensitive_values)
+        change = Change([action], before, values, None, marks, marks)
+        yield ResourceChange(stated.address, stated.type, change, stated.mode, module.address)
     for nested in module.child_modules:
-        yield from _in_state(nested, action)
+        yield from _in_state(nested, action, but)
 
 
 def _module_calls(path: str, call: _ModuleCall) -> Iterator[tuple[str, _ModuleCall]]:

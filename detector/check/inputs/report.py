@@ -1,8 +1,8 @@
 """What checking gives: for one file, and for a whole run."""
 
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from detector.check.inputs.model import Resource
@@ -16,6 +16,10 @@ class UnrelatedError(Exception):
     """The text is no policy, plan or manifest."""
 
 
+class UnrenderedError(UnrelatedError):
+    """The text has placeholders, and may be a manifest or a policy once they are filled in."""
+
+
 class UnreadableError(Exception):
     """The text seems to be a plan or a manifest, but is damaged."""
 
@@ -23,6 +27,13 @@ class UnreadableError(Exception):
 class Source(NamedTuple):
     file: str
     line: int | None
+
+
+class Stack(NamedTuple):
+    name: str
+    account: str = ""
+    is_guess: bool = False
+    """The name is only the file's."""
 
 
 class BrokenCalls(NamedTuple):
@@ -81,8 +92,14 @@ class Report:
     """The addresses in a plan that change access in other ways than those."""
     declared: list[Resource] = field(default_factory=list)
     """The resources of a manifest or a template, to compare with what is in place."""
-    modules: dict[str, str] | None = None
-    """For a Terraform plan, the `source` of each module."""
+    base: list[Resource] = field(default_factory=list)
+    """The resources that the same file declared before the change."""
+    stack: Stack | None = None
+    """Where a template is deployed."""
+    is_unrendered: bool = False
+    """Whether it may declare resources that cannot be seen until it is rendered."""
+    locate: Callable[[str], Source | None] | None = None
+    """For a Terraform plan, finds an address in the configuration."""
     differences: list[Difference] = field(default_factory=list)
     suppressed: list[tuple[Finding, str]] = field(default_factory=list)
     """Each with its reason."""
@@ -119,6 +136,15 @@ class Results:
     def suppressed(self) -> Iterator[tuple[str, Finding, str]]:
         """The file, the finding and the reason of each."""
         return ((name, *e) for name, report in self.reports.items() for e in report.suppressed)
+
+    def locate_findings(self) -> None:
+        """Points each finding in a plan at its configuration."""
+        for report in self.reports.values():
+            if locate := report.locate:
+                report.findings = [
+                    replace(finding, source=locate(finding.resource or ""))
+                    for finding in report.findings
+                ]
 
     def levels(self) -> Counter[str]:
         return Counter(each.diagnosis.level for _, each in self.findings())

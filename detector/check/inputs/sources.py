@@ -1,46 +1,51 @@
-"""Finds a plan's resources in its configuration, so that a finding can point at a line."""
+"""Finds a plan's resources in its `.tf` files."""
 
 import os
 import re
-from dataclasses import replace
-from functools import lru_cache
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 
 from detector.check.inputs.plan import without_indexes
-from detector.check.inputs.report import Report, Source
+from detector.check.inputs.report import Source
 
 _BLOCK = re.compile(r'\s*(resource|module)\s+"([\w-]+)"(?:\s+"([\w-]+)")?')
 _MODULE = re.compile(r"module\.[\w-]+(?=\.)")
 
 
-def add_sources(report: Report, root: Path) -> None:
-    """`root` is the folder in which Terraform ran."""
-    if (modules := report.modules) is not None:
-        report.findings = [
-            replace(each, source=_source_of(each.resource or "", modules, root))
-            for each in report.findings
-        ]
+class Sources:
+    def __init__(self, root: Path, modules: dict[str, str]) -> None:
+        """`root` is the folder in which Terraform ran, and `modules` gives each one's `source`."""
+        self._root, self._modules = root, modules
+        self._blocks = cache(_blocks)
+
+    def place_of(self, address: str) -> Source | None:
+        """The resource's block; or its module's, if it is deleted or in a remote module."""
+        return self._find(address)[0]
+
+    def text_of(self, address: str) -> str:
+        """The source from the start of the resource's block, or nothing if that is not at hand."""
+        return self._find(address)[1]
+
+    def _find(self, address: str) -> tuple[Source | None, str]:
+        rest, path, folder, call = without_indexes(address), "", self._root, None
+        while module := _MODULE.match(rest):
+            rest, path = rest[module.end() + 1 :], f"{path}.{module[0]}".lstrip(".")
+            call, _ = self._blocks(folder).get(module[0], (call, ""))
+            if not self._modules.get(path, "").startswith(("./", "../")):
+                return call, ""
+            folder = Path(os.path.normpath(folder / self._modules[path]))
+        return self._blocks(folder).get(rest, (call, ""))
 
 
-def _source_of(address: str, modules: dict[str, str], folder: Path) -> Source | None:
-    """A resource that is deleted, or is in a module from elsewhere, is found at its module."""
-    rest, path, call = without_indexes(address), "", None
-    while module := _MODULE.match(rest):
-        rest, path = rest[module.end() + 1 :], f"{path}.{module[0]}".lstrip(".")
-        call = _blocks(folder).get(module[0], call)
-        if not modules.get(path, "").startswith(("./", "../")):
-            return call
-        folder = Path(os.path.normpath(folder / modules[path]))
-    return _blocks(folder).get(rest, call)
-
-
-@lru_cache(maxsize=256)
-def _blocks(folder: Path) -> dict[str, Source]:
+def _blocks(folder: Path) -> dict[str, tuple[Source, str]]:
+    """The place and the text of each resource and module call, by its address."""
     found = {}
     for file in filter(Path.is_file, sorted(folder.glob("*.tf"))):
-        for number, line in enumerate(file.read_text("utf-8-sig", "replace").split("\n"), 1):
-            if block := _BLOCK.match(line):
-                kind, first, second = block.groups()
-                name = f"module.{first}" if kind == "module" else f"{first}.{second}"
-                found[name] = Source(str(file), number)
+        lines = file.read_text("utf-8-sig", "replace").split("\n")
+        starts = {at: block for at, line in enumerate(lines) if (block := _BLOCK.match(line))}
+        for start, end in pairwise([*starts, len(lines)]):
+            kind, first, second = starts[start].groups()
+            name = f"module.{first}" if kind == "module" else f"{first}.{second}"
+            found[name] = Source(str(file), start + 1), "\n".join(lines[start:end])
     return found

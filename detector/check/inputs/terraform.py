@@ -1,14 +1,18 @@
 """The resources in the output of `terraform show -json`, and what applying them deletes first."""
 
 import re
+from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from detector.check.inputs.deferred import fill_in_documents
 from detector.check.inputs.model import Holder, Resource, plain
 from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
 from detector.check.inputs.report import Report, UnreadableError
 from detector.check.inputs.resources import check_resources
+from detector.check.inputs.sources import Sources
+from detector.check.review.replacements import replacement_findings
 from detector.check.review.terraform import read_grants
 from detector.policy.documents import as_list, same_document
 from detector.util.text import listed
@@ -23,17 +27,22 @@ _HOLDER_TYPE = re.compile(r"aws_iam_(role|user|group)")
 _CARRIES_POLICY = re.compile(r"aws_iam_role|aws_\w+_policy(_attachment)?")
 
 
-def check_plan(value: dict[str, Any]) -> Report:
+def check_plan(text: str, source: Path) -> Report:
     try:
-        plan = Plan(value)
+        plan = Plan(text)
     except msgspec.ValidationError as error:
         raise UnreadableError(f"not a plan as `terraform show -json` writes it: {error}") from None
+    sources = Sources(source, plan.module_sources())
+    fill_in_documents(plan, sources)
     reader = _Reader(plan)
-    report = Report(planned=read_grants(plan), modules=plan.module_sources())
+    report = Report(planned=read_grants(plan), locate=sources.place_of)
+    report.findings += replacement_findings(plan)
     changing = (each for each in plan.changes if each.change.actions != ["no-op"])
     report.unevaluated = [each.address for each in changing if _OTHER_ACCESS.match(each.type)]
     if plan.errored:
         report.skipped.append("planning failed, so the plan is not complete")
+    elif not plan.is_complete:
+        report.skipped.append("what the plan leaves out, as with -target or deferred changes")
     if not plan.has_changes:
         report.skipped.append("the plan has no resource_changes, so no deletion can be seen")
     kept = [each for each in plan.changes if each.change.after is not None]

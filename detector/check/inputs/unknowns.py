@@ -1,19 +1,23 @@
-"""Values that a template leaves until it is deployed, and what can be said in spite of them.
+"""Values that are not known until a change is applied, and what can be said in spite of them.
 
 Such a value is written `${?Label}`, alone or within a string. It reads as a policy variable whose
 value is not known, and may stand for a list or an object too.
 """
 
+import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
 
 from detector.check.inputs.uses import Use, check_as, check_size
-from detector.policy.documents import as_list
+from detector.policy.documents import as_list, parse_document
 from detector.policy.finding import Cause, Diagnosis
+from detector.policy.statements import statements_of
 from detector.policy.syntax import locate, plain_document, statements
 
 UNKNOWN = re.compile(r"\$\{\?[\w.: -]{1,300}\}")
+UNTIL_APPLY = "${?until apply}"
 
 _NAME_FOR_ARN = re.compile(r'Resource "\$\{\?name of (\w+)\}')
 _ABOUT_A_VALUE = (Cause.INVALID_ACTION, Cause.INVALID_PRINCIPAL, Cause.INVALID_RESOURCE)
@@ -31,6 +35,35 @@ def unknown_name(logical_id: str) -> str:
 def without_unknowns(text: str) -> str:
     """The shortest that the text can turn out to be."""
     return UNKNOWN.sub("", text)
+
+
+def evaluable(text: str) -> str | None:
+    """The document, spelt so that an unknown value casts doubt on its own statement alone.
+
+    None if it is no policy, or if an action, an effect or a whole statement is unknown.
+    """
+    statements = statements_of(text)
+    if statements is None or not UNKNOWN.search(text):
+        return None if statements is None else text
+    document = parse_document(text)
+    actions = "".join(action for statement in statements for action in statement.actions.values)
+    if "${?" in actions or document.get("Version") != "2012-10-17":
+        return None
+    for statement in as_list(document["Statement"]):
+        if UNKNOWN.search("".join(statement)):
+            return None
+        for element in statement.keys() & {"Principal", "NotPrincipal"}:
+            statement[element] = _wholly_unknown(statement[element])
+    return json.dumps(document, separators=(",", ":"), ensure_ascii=False)
+
+
+def _wholly_unknown(principal: Any) -> Any:
+    """Principals are not compared as ARNs, so one that is partly unknown may be anyone."""
+    if isinstance(principal, dict):
+        return {kind: _wholly_unknown(names) for kind, names in principal.items()}
+    if isinstance(principal, list):
+        return list(map(_wholly_unknown, principal))
+    return [principal, *UNKNOWN.findall(str(principal))][-1]
 
 
 def check_despite_unknowns(text: str, use: Use, bucket: str | None) -> Iterator[Diagnosis]:

@@ -1,5 +1,6 @@
 """What a policy is used as, which settles its grammar and its size limit."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
@@ -8,6 +9,8 @@ from detector.policy import size
 from detector.policy.documents import document_size
 from detector.policy.finding import Cause, Diagnosis, Level
 from detector.policy.grammar import check_policy
+from detector.policy.patterns import Patterns
+from detector.policy.statements import statements_of
 from detector.policy.syntax import plain_document
 from detector.policy.types import PolicyType, possible_types
 
@@ -103,6 +106,8 @@ def check_as(text: str, use: Use | None, bucket: str | None = None) -> list[Diag
     document = plain_document(text)
     if use is Use.MANAGED and isinstance(document, dict):
         faults += _check_managed_version(document)
+    if use is Use.BUCKET or (use is None and possible_types(document)[0] is PolicyType.BUCKET):
+        faults += _check_bucket_lockout(text)
     if use or (kind := possible_types(document)[0]) is PolicyType.IDENTITY:
         return faults + check_size(text, use)
     guessed = next(each for each in reversed(Use) if each.kind is kind)
@@ -122,6 +127,26 @@ def check_size(text: str, use: Use | None) -> list[Diagnosis]:
             level = _WHITESPACE_COUNTS[use] if limit.level == "error" else "warning"
             return [Diagnosis(Cause.TOO_LARGE, detail, "Minify the document.", level=level)]
     return []
+
+
+def _check_bucket_lockout(text: str) -> Iterator[Diagnosis]:
+    """A Deny of s3:PutBucketPolicy that covers the bucket, spares nobody and has no condition."""
+    for statement in statements_of(text) or ():
+        # A resource with a slash is an object's, and any other is taken to be this bucket.
+        names_bucket = any("/" not in resource for resource in statement.resources.values)
+        if (
+            not (statement.allows or statement.conditions)
+            and statement.principals == Patterns()
+            and statement.actions.covers(Patterns(("s3:PutBucketPolicy",)), cased=False)
+            and names_bucket != statement.resources.negated
+        ):
+            detail = (
+                "A statement denies s3:PutBucketPolicy to everyone, under no condition. While it "
+                "is in place, only the account's root user can put another policy."
+            )
+            fix = "Spare the role that applies it, with ArnNotLike on aws:PrincipalArn."
+            yield Diagnosis(Cause.BUCKET_LOCKOUT, detail, fix, "Statement", level="warning")
+            return
 
 
 def _check_managed_version(document: dict[str, object]) -> list[Diagnosis]:

@@ -1,28 +1,27 @@
-"""The grants that manifests and templates declare. Unlike a plan, they do not say what is there."""
+"""The grants that one resource of a manifest or a template declares."""
 
 import re
 from collections.abc import Iterator
-from typing import Any
-
-import orjson
+from typing import Any, NamedTuple
 
 from detector.access.grants import GrantKind
 from detector.check.inputs.fields import PLACEHOLDER
-from detector.check.inputs.model import Resource
-from detector.check.inputs.unknowns import UNKNOWN
+from detector.check.inputs.model import Resource, plain
+from detector.check.inputs.unknowns import unknown, without_unknowns
+from detector.check.review.generated import StackNames
 from detector.check.review.model import (
     Action,
     Exclusive,
-    Lookup,
     PlannedGrant,
     PlannedResource,
+    account_id,
     by_place,
-    unknown_document,
+    stand_in,
 )
 from detector.cloudtrail.call import document_text
-from detector.cloudtrail.subjects import SubjectKey
-from detector.policy.documents import as_list, parse_document
-from detector.policy.statements import statements_of
+from detector.cloudtrail.resources import RESOURCE_TYPES
+from detector.cloudtrail.subjects import SubjectKey, subject_name
+from detector.policy.documents import as_list
 from detector.util.nested import text_at, value_at
 
 _K = GrantKind
@@ -31,69 +30,96 @@ _PRINCIPAL = re.compile("iam(role|user|group)")
 _INLINE = re.compile("iam(role|user|group|inline)policy")
 _ATTACHMENT = re.compile("iam(role|user|group)?policyattachment")
 _MEMBERSHIP = re.compile("iam(usergroup|group|groupuser)membership|iamusertogroupaddition")
-_STACK_VALUE = re.compile(r"\$\{\?AWS::\w+\}")
-_LACKS_NAME = "its principal's name is not known until it is deployed, so it is not compared"
-_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_OTHER_ACCESS = re.compile(
+    r"eks(access|podidentity)\w+|sso(admin)?\w*(permissionset|policy|assignment)\w*|kmsgrant"
+    r"|\w+resourcepolicy|secretsmanagersecretpolicy|(ec2)?vpcendpoint(policy)?"
+    r"|iam(instanceprofile|oidcprovider|openidconnectprovider)"
+)
+_DOCUMENTS = ("policy", "policydocument", "document", "keypolicy", "repositorypolicytext")
+_OWN_RESOURCE = re.compile(r"\$\{\?(?:name of )?(\w+)(?:\.\w+)?\}")
+_WHOLE_PLACEHOLDER = re.compile(rf'(?:{PLACEHOLDER.pattern})([^{{}}()"]*)[}})]+')
+_LACKS_NAME = "whom it concerns is not known until it is deployed"
 
 
-def read_declared(
-    files: dict[str, list[Resource]], lookup: Lookup
-) -> tuple[list[PlannedResource], list[tuple[str, str]]]:
-    """What the files' IAM resources put in place; and by file, why some cannot be compared."""
-    # Manifests refer to one another across files, and a template only to itself.
-    in_manifests = {
-        (each.type, each.address.rpartition("/")[2]): each
-        for resources in files.values()
-        for each in resources
-        if each.may_be_templated
-    }
-    planned, notes = [], []
-    for file, resources in files.items():
-        in_template = {(each.type, each.address): each for each in resources}
-        for each in resources:
-            reader = _Reader(each, in_manifests if each.may_be_templated else in_template, lookup)
-            reader.read()
-            reader.planned.file = file
-            planned.append(reader.planned)
-            if reader.lacks_name:
-                notes.append((file, f"{each.address}: {_LACKS_NAME}"))
-    return planned, notes
+class _Holder(NamedTuple):
+    """A type of resource that has a policy: in a field of its own, or as a separate resource."""
+
+    kind: str
+    grant: GrantKind
+    named_by: tuple[str, ...]
+    """The fields in which the separate resource names it."""
 
 
-class _Reader:
-    def __init__(
-        self, resource: Resource, others: dict[tuple[str, str], Resource], lookup: Lookup
-    ) -> None:
-        self._resource, self._others, self._lookup = resource, others, lookup
-        self._account = None if resource.scope in ("", "default") else f"in {resource.scope}"
+_HOLDERS = {
+    "s3bucket": _Holder("bucket", _K.BUCKET_POLICY, ("bucket", "bucketname")),
+    "sqsqueue": _Holder("queue", _K.QUEUE_POLICY, ("queues", "queue", "queueurl")),
+    "snstopic": _Holder("topic", _K.TOPIC_POLICY, ("topics", "topicarn", "arn")),
+    "kmskey": _Holder("key", _K.KEY_POLICY, ("keyid",)),
+    "ecrrepository": _Holder("repository", _K.REPOSITORY_POLICY, ("repository",)),
+}
+
+
+class Surroundings(NamedTuple):
+    """What a resource can refer to: all the manifests, or the rest of its template."""
+
+    resources: dict[str, dict[str, Resource]]
+    """By type, and then by the name that references use."""
+    stack: StackNames | None = None
+    has_base: bool = False
+    """If so, a holder can be compared even though its name in AWS is not known."""
+
+    @classmethod
+    def of(
+        cls, resources: list[Resource], stack: StackNames | None = None, *, has_base: bool = False
+    ) -> "Surroundings":
+        by_type: dict[str, dict[str, Resource]] = {}
+        for resource in resources:
+            by_type.setdefault(resource.type, {})[subject_name(resource.address)] = resource
+        return cls(by_type, stack, has_base)
+
+
+class Declaration:
+    """A resource's grants, in `planned.after`. Their documents still have their unknown values."""
+
+    def __init__(self, file: str, resource: Resource, around: Surroundings) -> None:
+        self.resource, self.around = resource, around
         self.planned = PlannedResource(
-            address=resource.address, action=Action.UPDATE, line=resource.line
+            address=resource.address, action=Action.UPDATE, file=file, line=resource.line
         )
-        self.lacks_name = resource.type == "serverlessfunction" and bool(resource.get("policies"))
+        self.notes: list[str] = []
+        """What of it cannot be compared, and why."""
+        scope = resource.scope
+        self._account = account_id(scope) or (None if scope in ("", "default") else f"in {scope}")
+        if not resource.is_read_only:
+            self._read()
 
-    def read(self) -> None:
-        resource = self._resource
-        if own := _PRINCIPAL.fullmatch(resource.type):
-            if name := _name_of(resource):
+    def _read(self) -> None:
+        resource, kind = self.resource, self.resource.type
+        document = next(filter(None, map(resource.get, _DOCUMENTS)), "")
+        if own := _PRINCIPAL.fullmatch(kind):
+            for name in self._name_of(resource, own[1]):
                 self._read_principal(f"{own[1]}/{name}")
-            else:
-                self.lacks_name = True
-        elif _INLINE.fullmatch(resource.type):
+        elif _INLINE.fullmatch(kind):
             for subject in self._holders():
-                self._put_inline(subject, resource.policy_name or "", self._own_document())
-        elif resource.type == "iampolicy":
-            self._put(f"policy/{_policy_name(resource)}", _K.POLICY, "", self._own_document())
-            for subject in self._holders():
-                self._put(subject, _K.ATTACHMENT, _policy_arn(resource))
-        elif _ATTACHMENT.fullmatch(resource.type):
-            for subject in self._holders():
-                self._put_each(subject, _K.ATTACHMENT, self._policies("policyarn"))
-        elif _MEMBERSHIP.fullmatch(resource.type):
+                self._put_inline(subject, resource.policy_name or "", document)
+        elif kind == "iampolicy":
+            name = self._policy_name(resource)
+            self._put(f"policy/{name}", _K.POLICY, "", document)
+            self._attach([name])
+        elif _ATTACHMENT.fullmatch(kind):
+            self._attach(self._policies("policyarn"))
+        elif _MEMBERSHIP.fullmatch(kind):
             for user in self._principals("user"):
                 self._put_each(f"user/{user}", _K.MEMBERSHIP, self._principals("group"))
+        elif (holder_type := re.sub("(inline)?policy$", "", kind)) in _HOLDERS:
+            self._read_resource_policy(holder_type, resource.get("rawpolicy") or document)
+        elif kind in ("serverlessfunction", "serverlessstatemachine") and resource.get("policies"):
+            self._note(resource, "SAM writes its role; check the processed template")
+        elif _OTHER_ACCESS.fullmatch(kind):
+            self._note(resource, "access of this kind is not evaluated")
 
     def _read_principal(self, subject: str) -> None:
-        resource, get = self._resource, self._resource.get
+        resource, get = self.resource, self.resource.get
         self._put(subject, _K.EXISTENCE)
         if trust := get("assumerolepolicy") or get("assumerolepolicydocument"):
             self._put(subject, _K.TRUST, "", trust)
@@ -106,78 +132,128 @@ class _Reader:
             self._put_each(subject, _K.MEMBERSHIP, self._principals("group"))
 
         # Crossplane owns a list if it is given one, and ACK always does. CloudFormation removes
-        # only what the template had before, which is not known.
+        # only what the template had before.
         for kind, field in ((_K.INLINE, "inlinepolicy"), (_K.ATTACHMENT, "managedpolicyarns")):
             if not resource.may_be_templated:
                 self._own_list(subject, kind, is_certain=False)
             elif resource.is_whole_spec or get(field):
                 self._own_list(subject, kind, is_certain=True)
 
+    def _read_resource_policy(self, holder_type: str, document: Any) -> None:
+        kind, grant, named_by = _HOLDERS[holder_type]
+        if self.resource.type != holder_type:
+            names = self._named(kind, holder_type, named_by)
+        else:
+            names = self._name_of(self.resource, kind) if document else []
+        for name in names:
+            subject = f"{kind}/{name}" if "${?" in name else RESOURCE_TYPES[kind].subject(name)
+            self._put(subject, grant, "", document)
+
     def _own_list(self, subject: str, kind: GrantKind, *, is_certain: bool) -> None:
-        key, keeps = SubjectKey.of(self._account, subject), frozenset(self.planned.after)
-        self.planned.exclusive.append(Exclusive(kind, key, keeps, is_certain))
+        """A list that is not certain stands in for the base, which says what goes."""
+        if is_certain or not self.around.has_base:
+            key, keeps = SubjectKey.of(self._account, subject), frozenset(self.planned.after)
+            self.planned.exclusive.append(Exclusive(kind, key, keeps, is_certain))
 
     def _put_inline(self, subject: str, name: str, document: Any) -> None:
-        self._put(subject, _K.INLINE, name or self._resource.address, document or "")
+        self._put(subject, _K.INLINE, name or self.resource.address, document or "")
         if not _is_known(name):  # It may take the place of any that is there.
             self._own_list(subject, _K.INLINE, is_certain=False)
+
+    def _attach(self, policies: list[str]) -> None:
+        for subject in self._holders():
+            self._put_each(subject, _K.ATTACHMENT, policies)
 
     def _put_each(self, subject: str, kind: GrantKind, names: list[str]) -> None:
         for name in names:
             self._put(subject, kind, name)
 
     def _put(self, subject: str, kind: GrantKind, name: str = "", document: Any = None) -> None:
-        text = None if document is None else self._text(document, subject)
+        text = None if document is None else self._text(document)
         self.planned.after |= by_place(PlannedGrant(self._account, subject, kind, name, text))
 
-    def _text(self, document: Any, subject: str) -> str:
-        text = document_text(document) or ""
-        if _STACK_VALUE.search(text) and (held := self._lookup(self._account, subject)):
-            text = _with_stack_values(text, " ".join(e.document or "" for e in held.grants))
-        is_templated = self._resource.may_be_templated and PLACEHOLDER.search(text)
-        is_unsure = is_templated or self._resource.is_conditional or not _can_evaluate(text)
-        return unknown_document(self._resource.address) if is_unsure else text
-
-    def _own_document(self) -> Any:
-        get = self._resource.get
-        return get("policy") or get("policydocument") or get("document") or ""
+    def _text(self, document: Any) -> str:
+        """The document. One that may not be applied as it stands is marked, and so is no JSON."""
+        text, resource = document_text(document) or "", self.resource
+        is_unsure = resource.is_conditional or bool(resource.unknown)
+        if resource.may_be_templated:
+            text = _WHOLE_PLACEHOLDER.sub(lambda match: unknown(match[1]), text)
+            is_unsure |= bool(PLACEHOLDER.search(without_unknowns(text)))
+        return f"perhaps {text}" if is_unsure else text
 
     def _holders(self) -> list[str]:
         return [f"{kind}/{name}" for kind in _PRINCIPALS for name in self._principals(kind)]
 
     def _principals(self, kind: str) -> list[str]:
-        """The roles, users or groups that the resource names or refers to."""
-        fields = (kind, f"{kind}name", f"{kind}s")
-        names = [each for field in fields for each in as_list(self._resource.get(field))]
-        for reference in () if names else self._references(*fields):
-            target = self._others.get((f"iam{kind}", reference))
-            names.append(_name_of(target) if target else reference)
-        is_selected = any(self._resource.get(f"{each}selector") for each in fields) and not names
-        unknown = [str(each) for each in names if not _is_known(each)]
-        # The generated name of one of the template's own principals is no other's.
-        if is_selected or any(not each.startswith("${?name of ") for each in unknown):
-            self.planned.unplaced = kind
-        self.lacks_name |= is_selected or bool(unknown)
-        return list(filter(_is_known, names))
+        return self._named(kind, f"iam{kind}", (kind, f"{kind}name", f"{kind}s"))
+
+    def _named(self, kind: str, holder_type: str, fields: tuple[str, ...]) -> list[str]:
+        """The holders that these fields name or refer to."""
+        names = []
+        for target in self._targets(holder_type, fields):
+            if isinstance(target, Resource):
+                names += self._name_of(target, kind)
+            elif _is_known(re.split("[:/]", target)[-1]):
+                names.append(target)
+            else:
+                self._note(self.resource, _LACKS_NAME)
+                self.planned.unplaced = kind if kind in _PRINCIPALS else None
+        return names
 
     def _policies(self, *fields: str) -> list[str]:
-        """The ARNs of the managed policies in these fields. An unknown one links to nothing."""
-        given = [e for field in fields for e in as_list(self._resource.get(field))]
-        arns = []
-        for name in (*map(str, given), *self._references(*fields)):
-            # A Ref is written `${?LogicalId}`.
-            target = self._others.get(("iampolicy", name.removeprefix("${?").removesuffix("}")))
-            arn = name if name.startswith("arn:") else f"arn:aws:iam:::policy/{name}"
-            arns.append(_policy_arn(target) if target else arn)
-        if not arns and any(self._resource.get(f"{each}selector") for each in fields):
-            arns.append(f"arn:aws:iam:::policy/selected by {self._resource.address}")
-        return arns
+        """The ARNs of the managed policies in these fields, or their names if they have none."""
+        return [
+            # A colon in an unknown value would split the ARN.
+            target.replace("${?AWS::", "${?")
+            if isinstance(target, str)
+            else self._policy_name(target)
+            for target in self._targets("iampolicy", fields)
+        ]
 
-    def _references(self, *fields: str) -> Iterator[str]:
-        given = (self._resource.get(field + end) for field in fields for end in ("ref", "refs"))
-        for each in (each for value in given for each in as_list(value)):
-            if name := text_at(each, "name") or text_at(each, "from", "name"):
+    def _targets(self, target_type: str, fields: tuple[str, ...]) -> list[Resource | str]:
+        """What the fields give: a resource that is declared too, a name, or an unknown value."""
+        get, declared = self.resource.get, self.around.resources.get(target_type, {})
+        unsure = stand_in(self.resource.address)
+        if any(plain(path) in fields for path in self.resource.unknown):
+            return [unsure]
+        found: list[Resource | str] = []
+        for value in (str(value) for field in fields for value in as_list(get(field))):
+            own = _OWN_RESOURCE.fullmatch(value)
+            found.append(declared.get(own[1], value) if own else value)
+        # ACK adds its references to its list. Crossplane's only fill in a field that is left out.
+        if not found or self.resource.is_whole_spec:
+            found += [declared.get(name, name) for name in self._references(fields)]
+        for selector in () if found else filter(None, (get(f"{one}selector") for one in fields)):
+            selected = [other for other in declared.values() if _selects(selector, other)]
+            found.append(selected[0] if len(selected) == 1 else unsure)
+        return found
+
+    def _references(self, fields: tuple[str, ...]) -> Iterator[str]:
+        stems = dict.fromkeys(stem for field in fields for stem in (field, field.removesuffix("s")))
+        given = (self.resource.get(stem + end) for stem in stems for end in ("ref", "refs"))
+        for reference in (reference for value in given for reference in as_list(value)):
+            if name := text_at(reference, "name") or text_at(reference, "from", "name"):
                 yield name
+
+    def _name_of(self, resource: Resource, kind: str) -> list[str]:
+        """Its name in AWS, or nothing if it cannot be compared."""
+        if stack := self.around.stack:
+            name = stack.name_of(resource, kind)
+            doubt = stack.doubts.get(resource.address)
+        else:
+            name, doubt = resource.name, None if _is_known(resource.name) else _LACKS_NAME
+        if doubt and stack and self.around.has_base:
+            self.notes.append(f"{resource.address}: compared only with --base, as {doubt}")
+        elif doubt:
+            self._note(resource, doubt)
+            return []
+        return [name]
+
+    def _policy_name(self, policy: Resource) -> str:
+        return next(iter(self._name_of(policy, "policy")), stand_in(policy.address))
+
+    def _note(self, resource: Resource, why: str) -> None:
+        self.notes.append(f"{resource.address}: not compared, as {why}")
 
 
 def _inline_policies(resource: Resource) -> Iterator[tuple[str, Any]]:
@@ -192,41 +268,10 @@ def _inline_policies(resource: Resource) -> Iterator[tuple[str, Any]]:
         yield name, value_at(block, "PolicyDocument")
 
 
-def _name_of(resource: Resource) -> str | None:
-    """The name that a role, user, group or managed policy has in AWS."""
-    own = f"{resource.type.removeprefix('iam').replace('policy', 'managedpolicy')}name"
-    name = resource.name if resource.may_be_templated else resource.get(own)
-    return name if _is_known(name) else None
+def _selects(selector: Any, resource: Resource) -> bool:
+    labels = value_at(selector, "matchLabels")
+    return isinstance(labels, dict) and labels.items() <= resource.labels.items()
 
 
-def _policy_name(resource: Resource) -> str:
-    return _name_of(resource) or resource.address.replace("/", " ")
-
-
-def _policy_arn(resource: Resource) -> str:
-    return f"arn:aws:iam:::policy/{_policy_name(resource)}"
-
-
-def _is_known(name: Any) -> bool:
-    return isinstance(name, str) and bool(re.fullmatch(r"[\w+=,.@-]+", name))
-
-
-def _with_stack_values(text: str, in_place: str) -> str:
-    """Takes AWS::Region and the like from what is in place, since an update cannot change them."""
-    candidates = _JSON_STRING.findall(in_place)
-
-    def filled(match: re.Match[str]) -> str:
-        parts = _STACK_VALUE.split(match[0])
-        pattern = re.compile(r"[\w.-]+".join(map(re.escape, parts)))
-        return next(filter(pattern.fullmatch, candidates), match[0]) if parts[1:] else match[0]
-
-    return _JSON_STRING.sub(filled, text)
-
-
-def _can_evaluate(text: str) -> bool:
-    """An unknown value evaluates as a policy variable does, but only where one can stand."""
-    if not UNKNOWN.search(text):
-        return True
-    statements = statements_of(text) or ()
-    fixed = orjson.dumps([(each.actions.values, each.principals.values) for each in statements])
-    return text_at(parse_document(text), "Version") == "2012-10-17" and b"${?" not in fixed
+def _is_known(name: str) -> bool:
+    return bool(re.fullmatch(r"[\w+=,.@/-]+", name))

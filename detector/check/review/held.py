@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 
 from detector.access.grants import GrantKind
+from detector.check.review.generated import Match
 from detector.check.review.model import Held, PlannedGrant, account_id
 from detector.cloudtrail.call import document_text
+from detector.cloudtrail.subjects import is_global, resource_name
 from detector.queries.ledger import UnknownHolderError
 from detector.queries.questions import Question
 from detector.report.access import Json
@@ -21,7 +23,11 @@ class HeldLookup:
         self._found: dict[str | None, str | None] = {}
 
     def __call__(self, account: str | None, subject: str) -> Held | None:
+        if "*" in subject or "${?" in subject:  # It stands in for a name that is not known.
+            return None
         asked = account_id(account) or self._found.get(account) or self._default
+        if not is_global(subject) and len(self.search(asked, subject)) != 1:
+            return None  # A change does not say in which region it is applied.
         try:
             answer = self._ask(Question(subject=subject, account=asked, since="now"))
         except UnknownHolderError:
@@ -29,6 +35,13 @@ class HeldLookup:
         self._found[account] = answer["account"]
         grants = list(_grants(account, subject, answer["holds"]))
         return Held(answer["account"], grants, answer.get("held_by", []), answer["complete"])
+
+    def search(self, account: str | None, pattern: str) -> list[Match]:
+        question = Question(subject=pattern, account=account or self._default, like=True)
+        return [
+            Match(resource_name(holder["subject"]), holder["account"], holder["grants"])
+            for holder in self._ask(question)["holders"]
+        ]
 
 
 def _grants(account: str | None, subject: str, holds: list[Json]) -> Iterator[PlannedGrant]:

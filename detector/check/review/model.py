@@ -38,7 +38,7 @@ class PlannedGrant(NamedTuple):
 
     @property
     def place(self) -> Place:
-        # An ARN that is not known yet has no path or partition, so policies compare by name.
+        # A policy that is yet to be made has no ARN, so policies compare by name.
         if self.kind is GrantKind.ATTACHMENT:
             return Place(self.holder, self.kind, subject_key(policy_subject(self.name)))
         is_named = self.kind in (GrantKind.INLINE, GrantKind.MEMBERSHIP)
@@ -133,6 +133,11 @@ def by_place(*grants: PlannedGrant) -> Grants:
 def unknown_document(address: str) -> str:
     """Stands for a document that is not known yet. It is no policy, so it evaluates as unknown."""
     return f"unknown in {address}"
+
+
+def stand_in(address: str) -> str:
+    """Stands for a name or an ARN that the resource at this address gets when it is applied."""
+    return "${?" + address.replace("/", "_").replace(":", "_") + "}"
 
 
 def unknown_grant(holder: SubjectKey, address: str) -> PlannedGrant:

@@ -4,13 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
-from detector.access.grants import GrantKind
-from detector.check.inputs.model import Resource
 from detector.check.inputs.report import BrokenCalls, Coverage, Finding, Report
 from detector.check.replay.calls import Replay
 from detector.check.replay.tallies import Admissions, BrokenCall, Replayed, Tally
-from detector.check.review.declared import read_declared
+from detector.check.review.comparison import read_declared
 from detector.check.review.differences import difference_of, may_lose
+from detector.check.review.generated import Search
 from detector.check.review.model import Lookup, PlannedResource
 from detector.check.review.outcome import HolderChange, Outcome
 from detector.check.review.risks import find_risks
@@ -25,7 +24,6 @@ from detector.util.text import counted, listed
 
 _WHICH_ACCOUNT = Verdict("warning", "which account is meant: give --account")
 _NO_RESULTS = Verdict("warning", "whether they succeeded: the export has no error codes")
-_NO_LEDGER = "it does not say what is in place; give --from, --config or --url"
 _NO_HOLDERS = "nobody is seen to have it; --from, --config or --url may show who does"
 _FIX = (
     "Keep these permissions, or stop the calls first. If they are meant to end, suppress this "
@@ -36,24 +34,24 @@ _FIX = (
 class Review:
     """Each plan is one change. All manifests and templates together are another."""
 
-    def __init__(self, reports: dict[str, Report], lookup: Lookup | None, account: str | None):
+    def __init__(
+        self,
+        reports: dict[str, Report],
+        lookup: Lookup | None,
+        account: str | None,
+        search: Search | None = None,
+    ):
         self.replay = Replay()
         self._reports = reports
         self._followed: list[Replayed] = []
         self._unreplayed: list[tuple[str, str]] = []
         """By file, what may take access away but is outside the replay."""
-        declared = {}
         for name, report in reports.items():
             self._review(Outcome([replace(e, file=name) for e in report.planned], lookup), account)
             self._unreplayed += [(name, each) for each in report.unevaluated]
-            if any(each.type.startswith(("iam", "serverlessfunction")) for each in report.declared):
-                declared[name] = report.declared
-            elif report.policies and report.modules is None:
+            if report.policies and not (report.locate or report.declared):
                 self._unreplayed.append((name, "its policies are not those of a role or user"))
-        if lookup:
-            self._compare(declared, lookup, account)
-        else:
-            self._unreplayed += [(name, _NO_LEDGER) for name in declared]
+        self._review(Outcome(read_declared(reports, lookup, search), lookup), account)
 
     def add_replayed(self, stats: ReadStats) -> Coverage:
         """Reports what `replay` has found in the events that it was given."""
@@ -69,20 +67,6 @@ class Review:
             self._reports[self._followed[0].holder.resource.file].skipped.append(note)
         calls = sum(seen.count for each in self._followed for seen in each.seen.values())
         return Coverage(stats.read, calls, stats.oldest, stats.newest, sorted(stats.accounts))
-
-    def _compare(
-        self, files: dict[str, list[Resource]], lookup: Lookup, account: str | None
-    ) -> None:
-        resources, notes = read_declared(files, lookup)
-        self._review(outcome := Outcome(resources, lookup), account)
-        grants = ((each.file, grant) for each in resources for grant in each.after.values())
-        for file, grant in {grant.holder: (file, grant) for file, grant in grants}.values():
-            if (held := outcome.held.get(grant.holder)) is None:
-                notes.append((file, f"{grant.subject}: not in the ledger, so it counts as new"))
-            elif grant.kind is not GrantKind.POLICY and not held.is_complete:
-                notes.append((file, f"{grant.subject}: the ledger may not know all that it has"))
-        for file, note in notes:
-            self._reports[file].skipped.append(note)
 
     def _review(self, outcome: Outcome, account: str | None) -> None:
         for resource, subject, cause, detail, fix, snippet in find_risks(outcome):

@@ -1,19 +1,28 @@
-"""Plans that lose access though AWS accepts every call in them."""
+"""Changes that lose access though AWS accepts every call in them."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from detector.access.grants import ALWAYS_IN_PLACE, BOOKKEEPING, GrantKind
-from detector.check.review.model import Action, Grants, Place, PlannedGrant, PlannedResource
+from detector.check.review.model import (
+    Action,
+    Grants,
+    Place,
+    PlannedGrant,
+    PlannedResource,
+    stand_in,
+)
 from detector.check.review.outcome import Outcome, undone_by_destroy
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
-from detector.policy.finding import Cause
+from detector.policy.finding import Cause, Diagnosis
+from detector.policy.permissions import Permissions, Statements, lacking, overlap
+from detector.policy.statements import Statement, statements_of
 from detector.util.grouping import grouped
 from detector.util.text import listed
 
 # The default quota of attachments, and the highest that it can be raised to.
-_ATTACHMENT_QUOTAS = {"role": (10, 25), "user": (10, 20), "group": (10,)}
+_ATTACHMENT_QUOTAS = {"role": (20, 25), "user": (10, 20), "group": (10,)}
 
 _Owners = dict[Place, list[PlannedResource]]
 
@@ -33,6 +42,7 @@ def find_risks(outcome: Outcome) -> Iterator[Risk]:
         yield from _removed_under_another(each, declared, outcome)
         yield from _same_name(each)
         yield from _replaced_bare(each, declared, outcome)
+        yield from _gap(each, outcome)
     yield from _stripped(outcome, declared)
     yield from _past_quota(outcome)
 
@@ -50,7 +60,9 @@ def _removed_under_another(
         if (other := others[0]).address in reported:
             continue
         reported.add(other.address)
-        if place in other.puts:
+        if not resource.type:
+            yield from _deleted_under_another(resource, other, grant)
+        elif place in other.puts:
             yield _moved(resource, other, place)
         elif place not in outcome.after and place not in resource.drifted:
             detail = (
@@ -60,6 +72,20 @@ def _removed_under_another(
             snippet = _removed_block(resource) if resource.action is Action.DELETE else None
             fix = "Take this one out of the state without destroying it, or apply twice."
             yield Risk(resource, grant.subject, Cause.DECLARED_TWICE, detail, fix, snippet)
+
+
+def _deleted_under_another(
+    old: PlannedResource, new: PlannedResource, grant: PlannedGrant
+) -> Iterator[Risk]:
+    """`_removed_under_another` for a manifest or a template, where a rename is a deletion."""
+    if old.action is Action.DELETE:
+        detail = (
+            f"Deleting {old.address} removes {grant}, which {new.address} declares too. If the "
+            "deletion lands last, as it does in CloudFormation, the grant is gone."
+        )
+        fix = "First deploy the old resource with a deletion policy that keeps it in AWS."
+        cause = Cause.DECLARED_TWICE if new.action is Action.KEEP else Cause.ADDRESS_CHANGED
+        yield Risk(new, grant.subject, cause, detail, fix)
 
 
 def _moved(old: PlannedResource, new: PlannedResource, place: Place) -> Risk:
@@ -93,10 +119,17 @@ def _removed_block(resource: PlannedResource) -> str | None:
 
 def _same_name(resource: PlannedResource) -> Iterator[Risk]:
     same = [place for place in resource.after if place in resource.before]
-    if resource.action is not Action.CREATE_BEFORE_DESTROY or not same:
+    places = same or _perhaps_same(resource)
+    if resource.action is not Action.CREATE_BEFORE_DESTROY or not places:
         return
-    grant = resource.before[same[0]]
-    if undone_by_destroy(resource):
+    grant = resource.before[places[0]]
+    if not same:
+        detail = (
+            f"With create_before_destroy, Terraform attaches a policy whose ARN is not known yet, "
+            f"and then destroys {grant}. If the ARN turns out the same, the apply succeeds and "
+            "leaves the policy detached."
+        )
+    elif undone_by_destroy(resource):
         detail = (
             f"With create_before_destroy, Terraform writes {grant} again and then destroys the "
             "old one, which is the same grant. The apply succeeds and leaves it gone."
@@ -111,6 +144,72 @@ def _same_name(resource: PlannedResource) -> Iterator[Risk]:
         "may be inherited from a resource that depends on this one."
     )
     yield Risk(resource, grant.subject, Cause.SAME_NAME, detail, fix)
+
+
+def _perhaps_same(resource: PlannedResource) -> list[Place]:
+    """The attachments that the resource may write again, since its new ARN is unknown."""
+    unknown = stand_in(resource.address)
+    holders = {grant.holder for grant in resource.after.values() if grant.name == unknown}
+    return [p for p in resource.before if p.kind is GrantKind.ATTACHMENT and p.holder in holders]
+
+
+def _gap(resource: PlannedResource, outcome: Outcome) -> Iterator[Risk]:
+    """A replacement takes access away from a holder that stays, and then gives it back."""
+    if resource.action is not Action.REPLACE:
+        return
+    for place, grant in resource.before.items():
+        if place.kind in ALWAYS_IN_PLACE | BOOKKEEPING:
+            continue
+        if Place(place.holder, GrantKind.EXISTENCE) in outcome.removed:
+            continue
+        staying = (
+            outcome.before[p] for p in outcome.places[place.holder] if p not in outcome.removed
+        )
+        kept = Permissions(_statements(staying, outcome.before))
+        had = _statements([grant], outcome.before)
+        missed = lacking(kept, had)
+        new = (made for made in resource.after.values() if made.holder == place.holder)
+        is_same = place in resource.after or place in _perhaps_same(resource)
+        if overlap(missed, _statements(new, outcome.after)) or (is_same and (missed or not had)):
+            gap = access_gap(resource.address, str(grant))
+            yield Risk(resource, grant.subject, gap.cause, gap.detail, gap.fix)
+            return
+
+
+def _statements(grants: Iterable[PlannedGrant], state: Grants) -> Statements:
+    """The known statements of the grants, and of the policies that they attach."""
+    found: list[Statement] = []
+    for grant in (grant for grant in grants if grant.kind is not GrantKind.BOUNDARY):
+        link = SubjectKey.of(grant.account, grant.change.link or "")
+        found += statements_of(state.get(Place(link, GrantKind.POLICY), grant).document or "") or ()
+    return tuple(found)
+
+
+def access_gap(address: str, grant: str) -> Diagnosis:
+    detail = (
+        f"{address} is replaced: Terraform destroys {grant}, and only then creates the new one. "
+        "Calls are denied in between, and for longer if the apply stops there."
+    )
+    fix = (
+        "Add the new grant under another name first, and remove the old one in a later apply. Or "
+        "avoid the replacement."
+    )
+    return Diagnosis(Cause.ACCESS_GAP, detail, fix, level="warning")
+
+
+def still_named(role: str, stale: list[str], functions: list[str]) -> Diagnosis:
+    """`stale` is what names the role, and `functions` are those that run as it."""
+    detail, fix = f"{role} is replaced, and to AWS the new role is another principal.", ""
+    if stale:
+        detail += f" The change leaves these naming the old one: {listed(stale, 10)}."
+        fix += "Have each of them saved again or replaced, once the new role exists. "
+    if functions:
+        detail += (
+            " These functions may be unable to decrypt their environment variables, as their KMS "
+            f"grants are for the old role: {listed(functions, 10)}."
+        )
+        fix += "Give each function another role and then this one again, or replace it."
+    return Diagnosis(Cause.STILL_NAMED, detail, fix.strip(), level="warning")
 
 
 def _replaced_bare(
@@ -174,6 +273,12 @@ def _stripped(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
                 f"apply removes what others have put there: {listed(names, 10)}."
             )
             fix = "Add them to its list, or use one resource for each grant instead."
+            if resource.action is Action.DELETE:
+                detail = (
+                    f"Destroying {resource.address} removes its whole list, with what others may "
+                    f"have put there: {listed(names, 10)}."
+                )
+                fix = "Take it out of the state without destroying it, and remove only your own."
             yield Risk(resource, grant.subject, Cause.STRIPS_GRANTS, detail, fix)
 
 

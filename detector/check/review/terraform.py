@@ -8,19 +8,20 @@ from typing import Any, NamedTuple
 
 from detector.access.grants import GrantKind, policy_subject
 from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
-from detector.check.review.deferred import deferred_document
 from detector.check.review.model import (
     Action,
     Exclusive,
     Grants,
+    Place,
     PlannedGrant,
     PlannedResource,
     by_place,
+    stand_in,
     unknown_document,
 )
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.resources import RESOURCE_TYPES
-from detector.cloudtrail.subjects import SubjectKey
+from detector.cloudtrail.subjects import SubjectKey, subject_name
 from detector.policy.documents import as_list
 from detector.util.nested import text_at, value_at
 
@@ -142,6 +143,8 @@ class _Reader:
                 self._before(planned, every, e) for e in (drift.before, drift.after)
             )
             found.drifted = current.keys() - applied.keys()
+        if planned.type == "aws_iam_policy_attachment" and action is Action.DELETE:
+            found.drifted |= self._unnamed_holders(planned, before)
         return found
 
     def policy_data(self, planned: ResourceChange) -> PlannedResource:
@@ -167,11 +170,8 @@ class _Reader:
             names = self._names(planned, field.name, _LINKS.get(field.kind))
         listed = names.known
         if not names.is_whole:
-            listed = [*listed, self._stand_in(planned, _LINKS.get(field.kind))]
+            listed = [*listed, stand_in(planned.address)]
         values = planned.change.after or {}
-        if field.document and not values.get(field.document):
-            source = self._plan.only_document(planned, field.document)
-            values = values | {field.document: source and deferred_document(source.change)}
         found.after |= self._grants(planned, field, values, holders.known, listed)
         if not holders.is_whole and field.holder_type in _PRINCIPALS:
             found.unplaced = field.holder_type
@@ -246,6 +246,19 @@ class _Reader:
             keeps = frozenset(found.after)
             found.exclusive.append(Exclusive(field.kind, key, keeps, not found.unplaced))
 
+    def _unnamed_holders(self, planned: ResourceChange, grants: Grants) -> set[Place]:
+        """A refresh lists all who have the policy, also those that the configuration never had."""
+        lists = (self._plan.expression(planned, f"{kind}s") for kind in _PRINCIPALS)
+        named = {name for given in lists for name in _known(given, "constant_value")}
+        named |= self._principal_names
+        return {place for place, e in grants.items() if subject_name(e.subject) not in named}
+
+    @cached_property
+    def _principal_names(self) -> set[str]:
+        types = [f"aws_iam_{kind}" for kind in _PRINCIPALS]
+        every = (*self._plan.changes, *self._plan.others)
+        return {text_at(one.change.before, "name") for one in every if one.type in types}
+
     def _names(self, planned: ResourceChange, attribute: str, made: str | None) -> _Names:
         """The values of an attribute. An unknown one is named after the resource it is from."""
         change = planned.change
@@ -265,21 +278,12 @@ class _Reader:
         replaced = (self._replacements.get((maker, e)) for e in _known(change.before, attribute))
         sources = sources or [each for each in replaced if each]
         names = [self._name_of(each, made) for each in sources]
-        if made == "policy":
-            names = [self._arn(planned, each) for each in names]
         is_counted = marks is not True or not attribute.endswith("s")
         return _Names(known + names, is_counted and len(names) >= len(unknown))
 
     def _name_of(self, planned: ResourceChange, made: str) -> str:
         """Its name, or its address if AWS or Terraform will choose the name."""
-        return text_at(planned.change.after, _MAKERS[made][1]) or _as_name(planned.address)
-
-    def _stand_in(self, planned: ResourceChange, made: str | None) -> str:
-        name = _as_name(planned.address)
-        return self._arn(planned, name) if made == "policy" else name
-
-    def _arn(self, planned: ResourceChange, name: str) -> str:
-        return f"arn:aws:iam::{self._account(planned) or ''}:policy/{name}"
+        return text_at(planned.change.after, _MAKERS[made][1]) or stand_in(planned.address)
 
     @cached_property
     def _replacements(self) -> dict[tuple[str, str], ResourceChange]:
@@ -336,7 +340,3 @@ def _sensitive(planned: ResourceChange) -> set[str]:
             for each in as_list(value_at(values, attribute)):
                 found.add(each if isinstance(each, str) else text_at(each, "policy"))
     return found
-
-
-def _as_name(address: str) -> str:
-    return re.sub("[/:]", "_", address)

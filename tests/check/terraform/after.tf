@@ -110,7 +110,7 @@ resource "aws_iam_role_policy_attachments_exclusive" "swap" {
 }
 
 resource "aws_iam_role_policy_attachment" "full" {
-  count      = 11
+  count      = 21
   role       = aws_iam_role.plain["full"].name
   policy_arn = aws_iam_policy.numbered[count.index].arn
 }

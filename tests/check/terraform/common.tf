@@ -41,7 +41,7 @@ resource "aws_iam_role" "plain" {
 }
 
 resource "aws_iam_policy" "numbered" {
-  count  = 11
+  count  = 21
   name   = "numbered-${count.index}"
   policy = local.allow.read
 }

@@ -1,0 +1,225 @@
+"""Compares manifests and templates with what was there: in `--base`, or in the ledger.
+
+A plan has both sides of its change. These files have only the second.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from detector.access.grants import GrantKind
+from detector.check.inputs.report import Report
+from detector.check.inputs.unknowns import evaluable
+from detector.check.review.declared import Declaration, Surroundings
+from detector.check.review.deployed import as_deployed, with_stack_values
+from detector.check.review.generated import Search, StackNames
+from detector.check.review.model import (
+    Action,
+    Held,
+    Lookup,
+    PlannedGrant,
+    PlannedResource,
+    by_place,
+    unknown_document,
+)
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS
+from detector.policy.documents import document_digest
+from detector.util.grouping import grouped
+
+_NOT_COMPARED = (
+    "what it takes away, as it does not say what is in place; "
+    "give --from, --config, --url or --base"
+)
+
+_Pair = tuple[Declaration | None, Declaration | None]
+"""A resource before and after the change."""
+
+
+def read_declared(
+    reports: dict[str, Report], lookup: Lookup | None, search: Search | None
+) -> list[PlannedResource]:
+    """What the files do to grants. Adds to each report what of it cannot be compared."""
+    planned = []
+    for old, new in _groups(reports, search):
+        if lookup or old:
+            comparison = _Comparison(old, lookup)
+            changes = [(pair, comparison.change(*pair)) for pair in _paired(old, new)]
+            _follow_renamed_roles([change for _, change in changes], new)
+            planned += [change for _, change in changes]
+            notes = [note for pair, change in changes for note in comparison.notes(change, *pair)]
+        else:
+            concerned = (one for one in new if one.planned.after or one.notes)
+            notes = [(one.planned.file, _NOT_COMPARED) for one in concerned]
+        for file, note in dict.fromkeys(notes):
+            reports[file].skipped.append(note)
+    return planned
+
+
+def _groups(
+    reports: dict[str, Report], search: Search | None
+) -> Iterator[tuple[list[Declaration], list[Declaration]]]:
+    """Each template, before and after; and then all manifests, which refer to one another."""
+    manifests = {file: report for file, report in reports.items() if not report.stack}
+    templates = ({file: report} for file, report in reports.items() if report.stack)
+    for group in (*templates, manifests):
+        old = [(file, resource) for file, report in group.items() for resource in report.base]
+        new = [(file, resource) for file, report in group.items() for resource in report.declared]
+        names = None
+        for file, stack in ((file, report.stack) for file, report in group.items() if report.stack):
+            names = StackNames(file, stack, [resource for _, resource in old + new], search)
+            for _, resource in old + new:
+                resource.scope = stack.account
+        sides = []
+        for side in (old, new):
+            around = Surroundings.of([resource for _, resource in side], names, has_base=bool(old))
+            sides.append([Declaration(file, resource, around) for file, resource in side])
+        yield sides[0], sides[1]
+
+
+def _paired(old: list[Declaration], new: list[Declaration]) -> Iterator[_Pair]:
+    """A manifest is the same one in whichever file it stands, but its own file is tried first."""
+    left = grouped((_identity(declared), declared) for declared in old)
+    moved = []
+    for declared in new:
+        same = left[_identity(declared)]
+        if earlier := next(
+            (one for one in same if one.planned.file == declared.planned.file), None
+        ):
+            same.remove(earlier)
+            yield earlier, declared
+        else:
+            moved.append(declared)
+    for declared in moved:
+        same = left[_identity(declared)]
+        yield same.pop() if same else None, declared
+    yield from ((declared, None) for same in left.values() for declared in same)
+
+
+def _identity(declared: Declaration) -> tuple[str, str, str]:
+    return declared.resource.type, declared.resource.address, declared.resource.scope
+
+
+def _follow_renamed_roles(changes: list[PlannedResource], new: list[Declaration]) -> None:
+    """Counts a role that goes and one that comes as one, if they alone have that trust policy.
+
+    CDK gives a role a new logical id, and so a new name, whenever its construct moves.
+    """
+    if not any(declared.around.stack for declared in new):
+        return
+    by_trust = grouped(
+        (document_digest(grant.document or ""), change)
+        for change in changes
+        if change.action is Action.DELETE or not change.before
+        for grant in (change.before or change.after).values()
+        if grant.kind is GrantKind.TRUST
+    )
+    for same in by_trust.values():
+        if [change.action for change in same] == [Action.UPDATE, Action.DELETE]:
+            same[1].address, same[1].line = same[0].address, same[0].line
+
+
+class _Comparison:
+    def __init__(self, base: list[Declaration], lookup: Lookup | None) -> None:
+        self._lookup = lookup
+        self._base = {place: grant for one in base for place, grant in one.planned.after.items()}
+        self._base_holders = {place.holder for place in self._base}
+
+    def change(self, old: Declaration | None, new: Declaration | None) -> PlannedResource:
+        declared = new or old
+        assert declared
+        had, has = (side.planned.after if side else {} for side in (old, new))
+        change = replace(declared.planned, before={}, after={})
+        if old and new and had == has and old.resource.values == new.resource.values:
+            change.action, change.unplaced = Action.KEEP, None
+        elif not new:
+            change.action, change.unplaced, change.exclusive = Action.DELETE, None, []
+
+        for place, grant in had.items():
+            earlier = self._earlier(grant, old or declared, is_kept=has.get(place) == grant)
+            stays = place not in has and _leaves_in_place(declared, grant, is_deleted=not new)
+            (change.observed if stays else change.before)[place] = earlier
+        for place, grant in has.items():
+            if had.get(place) == grant:
+                change.after[place] = change.before[place]
+                continue
+            change.after[place] = self._filled(grant, declared, declared.resource.address)
+            if place not in had and (deployed := self._deployed(grant)):
+                change.before[place] = deployed
+        return change
+
+    def notes(
+        self, change: PlannedResource, old: Declaration | None, new: Declaration | None
+    ) -> Iterator[tuple[str, str]]:
+        """What the comparison of a resource that changes could not see, each with its file."""
+        if change.action is Action.KEEP:
+            return
+        notes = [note for side in (old, new) if side for note in side.notes]
+        for grant in change.after.values() if self._lookup else ():
+            if grant.holder in self._base_holders:
+                continue
+            if (held := self._held(grant)) is None:
+                notes.append(f"{grant.subject}: not in the ledger, so it counts as new")
+            elif grant.subject.startswith(PRINCIPAL_KINDS) and not held.is_complete:
+                notes.append(f"{grant.subject}: the ledger may not know all that it has")
+        yield from ((change.file, note) for note in notes)
+
+    def _earlier(self, grant: PlannedGrant, old: Declaration, *, is_kept: bool) -> PlannedGrant:
+        """A grant of the base. The ledger's copy is better: it has no unknown values."""
+        needs_ledger = not is_kept or "${?" in f"{grant.name}{grant.document}"
+        deployed = self._deployed(grant) if needs_ledger else None
+        if deployed and _link(deployed) == _link(grant):
+            return deployed
+        return self._filled(grant, old, f"the base of {old.resource.address}", asks=needs_ledger)
+
+    def _filled(
+        self, grant: PlannedGrant, declared: Declaration, label: str, *, asks: bool = True
+    ) -> PlannedGrant:
+        """The grant, with the values that the ledger has for its unknown ones."""
+        deployed, text = self._deployed(grant) if asks else None, grant.document
+        if text is None:
+            return deployed if deployed and _link(deployed) == _link(grant) else grant
+        if "${?" in text and (held := self._held(grant)):
+            base = self._base.get(grant.place)
+            text = as_deployed(text, base and base.document, deployed and deployed.document)
+            every = " ".join(one.document or "" for one in self._with_policies(held))
+            text = with_stack_values(text, every, held.account, partial(_owns, declared.around))
+        return grant._replace(document=evaluable(text) or unknown_document(label))
+
+    def _with_policies(self, held: Held) -> Iterator[PlannedGrant]:
+        """The holder's grants, and those of the managed policies that it has."""
+        for grant in held.grants:
+            yield grant
+            if link := grant.change.link:
+                linked = self._held(grant._replace(subject=link))
+                yield from linked.grants if linked else ()
+
+    def _deployed(self, grant: PlannedGrant) -> PlannedGrant | None:
+        """What the ledger has in the grant's place, unless it never saw that one's document."""
+        held = self._held(grant)
+        found = by_place(*held.grants).get(grant.place) if held else None
+        return found if found and (found.document or grant.document is None) else None
+
+    def _held(self, grant: PlannedGrant) -> Held | None:
+        return self._lookup(grant.account, grant.subject) if self._lookup else None
+
+
+def _link(grant: PlannedGrant) -> str:
+    return (grant.change.link or "").lower()
+
+
+def _leaves_in_place(declared: Declaration, grant: PlannedGrant, *, is_deleted: bool) -> bool:
+    """Whether a grant stays in AWS when the resource no longer declares it."""
+    resource = declared.resource
+    if is_deleted or resource.is_read_only:
+        return resource.is_retained or resource.is_read_only
+    # Crossplane stops managing a field that is left out.
+    is_crossplane = resource.may_be_templated and not resource.is_whole_spec
+    is_left_out = all(place.kind is not grant.kind for place in declared.planned.after)
+    # So too if it has only become unknown whom the resource concerns.
+    return is_left_out and (is_crossplane or bool(declared.planned.unplaced))
+
+
+def _owns(around: Surroundings, logical_id: str, service: str, name: str) -> bool:
+    of_service = (named for kind, named in around.resources.items() if kind.startswith(service))
+    resource = next((named[logical_id] for named in of_service if logical_id in named), None)
+    return bool(resource and around.stack and around.stack.may_be_named(resource, name))

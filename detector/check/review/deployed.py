@@ -1,0 +1,89 @@
+"""Takes the unknown values of a declared policy from the policies that are deployed.
+
+A template says `${?Table.Arn}` where the ledger has the ARN. Left so, every such statement would
+seem to change.
+"""
+
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import orjson
+
+from detector.check.inputs.unknowns import UNKNOWN
+from detector.cloudtrail.arn import Arn
+from detector.policy.documents import as_list, parse_document
+from detector.policy.patterns import matches
+
+Owns = Callable[[str, str, str], bool]
+"""Whether a logical id is that of the resource with this service and name."""
+
+_JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
+_ARN = re.compile(r"arn:[\w-]+:(?:s3:::|[\w-]+:[\w-]*:\d{12}:(?:[a-zA-Z-]+[:/])?)([\w+=,.@-]+)")
+_ARN_OF = re.compile(r"\$\{\?(\w+)(?:\.\w*Arn)?\}")
+_REGION = "${?AWS::Region}"
+
+
+def as_deployed(text: str, base: str | None, deployed: str | None) -> str:
+    """The text, with the deployed value of each string that it shares with its base."""
+    values = dict(_aligned(parse_document(base or ""), parse_document(deployed or "")))
+
+    def value(match: re.Match[str]) -> str:
+        found = values.get(parse_document(match[0]))
+        return orjson.dumps(found).decode() if found else match[0]
+
+    return _JSON_STRING.sub(value, text)
+
+
+def with_stack_values(text: str, deployed: str, account: str | None, owns: Owns) -> str:
+    """The text, with the stack's partition, account, region and own resources' ARNs.
+
+    `deployed` is the text of all the holder's policies.
+    """
+    names = {match[0]: match[1] for match in _ARN.finditer(deployed)}
+    partitions = set(re.findall(r'"arn:(aws[\w-]*):', deployed))
+    fixed = {"${?AWS::AccountId}": account}
+    fixed["${?AWS::Partition}"] = partitions.pop() if len(partitions) == 1 else None
+    strings = _JSON_STRING.findall(deployed)
+
+    def value(match: re.Match[str]) -> str:
+        own = _ARN_OF.fullmatch(match[0])
+        arns = [a for a, name in names.items() if own and owns(own[1], Arn.parse(a).service, name)]
+        if len(arns) == 1:  # CloudFormation gives a log group's ARN with a wildcard for streams.
+            return arns[0] + ":*" * (Arn.parse(arns[0]).service == "logs")
+        return fixed.get(match[0]) or match[0]
+
+    def in_region(match: re.Match[str]) -> str:
+        """A policy may name several regions, so only a whole string shows the stack's own."""
+        parts = match[0].split(_REGION)
+        pattern = re.compile("[a-z]{2}(?:-[a-z]+)+-[0-9]".join(map(re.escape, parts)))
+        return next(filter(pattern.fullmatch, strings), match[0]) if parts[1:] else match[0]
+
+    return _JSON_STRING.sub(in_region, UNKNOWN.sub(value, text))
+
+
+def _aligned(declared: Any, deployed: Any) -> Iterator[tuple[str, str]]:
+    """Each string with an unknown value, and the deployed string in its place."""
+    if not _fits(declared, deployed):
+        return
+    if isinstance(declared, dict):
+        for key, member in declared.items():
+            yield from _aligned(member, deployed[key])
+    elif isinstance(declared, list) or isinstance(deployed, list):
+        for pair in zip(as_list(declared), as_list(deployed), strict=True):
+            yield from _aligned(*pair)
+    elif UNKNOWN.search(str(declared)):
+        yield declared, deployed
+
+
+def _fits(declared: Any, deployed: Any) -> bool:
+    """Whether the deployed value can have been made from the declared one."""
+    if isinstance(declared, list) or isinstance(deployed, list):
+        mine, theirs = as_list(declared), as_list(deployed)
+        return len(mine) == len(theirs) and all(map(_fits, mine, theirs))
+    if isinstance(declared, dict) and isinstance(deployed, dict):
+        is_alike = declared.keys() == deployed.keys()
+        return is_alike and all(_fits(member, deployed[key]) for key, member in declared.items())
+    if isinstance(declared, str) and UNKNOWN.search(declared):
+        return isinstance(deployed, str) and matches(UNKNOWN.sub("*", declared), deployed)
+    return str(declared).lower() == str(deployed).lower()
