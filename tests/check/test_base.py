@@ -1,5 +1,8 @@
 """`--base`, and the names that CloudFormation generates."""
 
+from moto.iam.aws_managed_policies import aws_managed_policies_data
+from detector.check.review.aws_policies import AWS_POLICIES
+from detector.policy.statements import statements_of
 import json
 from pathlib import Path
 
@@ -94,6 +97,12 @@ def test_a_cdk_role_is_found_by_its_stack_and_logical_id(kept, lost, expected):
     assert broken(result) == expected
     loss = [f"loses dynamodb:{lost} on {TABLE}"]
     assert effects(result) == ({f"role/{ROLE}": loss} if lost else {})
+
+
+def test_the_known_aws_policies_are_as_aws_publishes_them():
+    published = {f"aws-policy/{k.lower()}": v for k, v in json.loads(aws_managed_policies_data).items()}
+    for subject, known in AWS_POLICIES.items():
+        assert statements_of(known) == statements_of(json.dumps(published[subject]["Document"]))
 
 
 def test_the_stack_comes_from_the_cloud_assembly_or_the_command():
@@ -192,7 +201,7 @@ def with_spec(manifest, **spec):
     [
         ([API, POLICY], [API, POLICY], {}),
         ([API, POLICY], [API], NO_LISTING),
-        ([API], [POLICY], NO_LISTING),
+        ([API, POLICY], [POLICY], NO_LISTING),
         ([API, MANAGED, ATTACHMENT], [API, MANAGED], NO_LISTING),
         (
             [MANAGED, ATTACHMENT],

@@ -143,7 +143,9 @@ class _Comparison:
                 change.after[place] = change.before[place]
                 continue
             change.after[place] = self._filled(grant, declared, declared.resource.address)
-            if place not in had and (deployed := self._deployed(grant)):
+            # The outcome asks the ledger only about principals and their policies.
+            is_resource = not grant.subject.startswith((*PRINCIPAL_KINDS, "policy/"))
+            if is_resource and place not in had and (deployed := self._deployed(grant)):
                 change.before[place] = deployed
         return change
 
