@@ -2,19 +2,24 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from detector.accounts import AccountDirectory
+from detector.check.replay.gathering import gather
+from detector.check.replay.stored import Fetch
 from detector.cli.options import Format
 from detector.cli.output import print_json
 from detector.cli.stored import connected
 from detector.queries.questions import Question, answer
 from detector.report.access import Json
 from detector.scanning.ledger import read_ledger
+from detector.usage.coverage import Coverage
 from detector.util.errors import UserError
 from detector.util.text import printable
 
@@ -37,14 +42,30 @@ AtOption = Annotated[str | None, typer.Option(metavar="WHEN", help="As of this t
 def asker(
     config_file: Path | None, url: str | None, inputs: list[str] | None
 ) -> Callable[[Question], Json]:
-    if sum(map(bool, (config_file, url, inputs))) > 1:
-        raise UserError("give only one of --config, --url and --from")
+    _require_one(config_file, url, inputs)
     if inputs:
         ledger = read_ledger(inputs)
         return lambda question: answer(ledger, question, time.time())
     if config_file or url or os.environ.get("DETECTOR_CONFIG"):
         return partial(_ask, config_file, url)
     raise UserError("say where the ledger is: --config FILE, --url URL or --from INPUT")
+
+
+@contextmanager
+def fetcher(config_file: Path | None, url: str | None, inputs: list[str] | None) -> Iterator[Fetch]:
+    """Gives `check` what the ledger and the usage have of a change."""
+    _require_one(config_file, url, inputs)
+    if inputs:
+        ledger, no_accounts = read_ledger(inputs), AccountDirectory({}, None, ())
+        yield partial(gather, ledger, Coverage.of(ledger.all_usage), no_accounts)
+    else:
+        with connected(config_file, url) as client:
+            yield client.facts
+
+
+def _require_one(*sources: object) -> None:
+    if sum(map(bool, sources)) > 1:
+        raise UserError("give only one of --config, --url and --from")
 
 
 def print_answer(described: Json, lines: Callable[[Json], Iterable[str]], output: Format) -> None:

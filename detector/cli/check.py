@@ -1,6 +1,8 @@
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from datetime import UTC, datetime
-from functools import cache
 from pathlib import Path
 from typing import Annotated, cast, get_args
 
@@ -11,13 +13,15 @@ from detector.check.formats.text import print_results
 from detector.check.inputs.paths import PathChecker
 from detector.check.inputs.suppressions import read_suppressions, suppress
 from detector.check.inputs.uses import Use
-from detector.check.review.generated import Search
-from detector.check.review.model import Lookup
+from detector.check.replay.stored import Fetch, Stored
 from detector.check.review.review import Review
+from detector.decoding.period import Period
 from detector.policy.finding import Level
 from detector.scanning.reading import read_calls
 from detector.util.errors import UserError
 from detector.util.terminal import complain, console
+
+_NOT_ALL_READ = "not all of --against could be read, so calls may be missed"
 
 
 def check(
@@ -51,7 +55,7 @@ def check(
         typer.Option(
             "--from",
             metavar="INPUT",
-            help="What is in place: events, or what get-account-authorization-details prints.",
+            help="What is in place and in use: events, or what get-account-authorization-details prints.",
         ),
     ] = None,
     config_file: Annotated[
@@ -81,8 +85,8 @@ def check(
 
     if sum("-" in map(str, each or ()) for each in (files, against, inputs)) > 1:
         raise UserError("only one of the files, --against and --from can be standard input")
-    if since and not against:
-        raise UserError("--since limits the events of --against, which is not given")
+    if since and not (against or config_file or url or inputs):
+        raise UserError("--since limits a replay: give --against, --from, --config or --url")
     if account and not (account.isdigit() and len(account) == 12):
         raise UserError(f"--account: Expected an id of 12 digits, got {account!r}")
     copies = list(map(_parse_save, saved or ()))
@@ -90,14 +94,18 @@ def check(
 
     checker = PathChecker(use=kind, skip_unrelated=skip_unrelated, source=source, stack=stack)
     results = checker.check(files, base)
-    lookup, search = _lookup(config_file, url, inputs, account)
-    review = Review(results.reports, lookup, account, search)
-    if against:
-        replay = review.replay
-        history = read_calls(against, since, replay.wants, replay.add, replay.add_skimmed)
-        results.coverage = review.add_replayed(history.stats)
-        if not history.complete:
-            results.problems.append("not all of --against could be read, so calls may be missed")
+    start = Period.parse(since, None, time.time()).since or 0
+    with _source(config_file, url, inputs) as fetch:
+        review = Review(results.reports, fetch and Stored(fetch, account, start), account)
+        events = None
+        if against:
+            replay = review.replay
+            history = read_calls(against, since, replay.wants, replay.add, replay.add_skimmed)
+            events = history.stats
+            if not history.complete:
+                results.problems.append(_NOT_ALL_READ)
+        if against or fetch:
+            results.coverage = review.add_replayed(events)
     results.locate_findings()
     for name, report in results.reports.items():
         suppress(name, report, accepted)
@@ -124,14 +132,16 @@ def _parse_save(text: str) -> tuple[Format, Path]:
     return cast(Format, form), Path(path)
 
 
-def _lookup(
-    config_file: Path | None, url: str | None, inputs: list[str] | None, account: str | None
-) -> tuple[Lookup | None, Search | None]:
+@contextmanager
+def _source(
+    config_file: Path | None, url: str | None, inputs: list[str] | None
+) -> Iterator[Fetch | None]:
+    """Where the ledger and the usage are, if anywhere."""
     if not (config_file or url or inputs):
-        return None, None
+        yield None
+        return
     # The store is slow to import.
-    from detector.check.review.held import HeldLookup
-    from detector.cli.asking import asker
+    from detector.cli.asking import fetcher
 
-    lookup = HeldLookup(asker(config_file, url, inputs), account)
-    return cache(lookup), lookup.search
+    with fetcher(config_file, url, inputs) as fetch:
+        yield fetch

@@ -10,6 +10,7 @@ import msgspec
 
 from detector.alerting.drills import DrillRun
 from detector.alerting.silence_request import SilenceRequest
+from detector.check.replay.stored import Facts, Wanted
 from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
 from detector.policy.documents import parse_document
@@ -51,8 +52,13 @@ class ServiceClient:
 
     def ask(self, question: Question) -> Json:
         route = "can" if question.action else "history"
-        expected = "holders" if question.like else "complete"
-        return self._call("GET", f"{route}?{_query(question)}", expected)
+        return self._call("GET", f"{route}?{_query(question)}", "complete")
+
+    def facts(self, wanted: Wanted) -> Facts:
+        try:
+            return msgspec.convert(self._call("POST", "check", "usage", wanted), Facts)
+        except (NotFoundError, msgspec.ValidationError) as error:
+            raise UserError(f"{self._url}: {error}; is the service of this release?") from None
 
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None

@@ -10,6 +10,8 @@ from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.alerting.silences import describe_silence
+from detector.check.replay.gathering import gather_stored
+from detector.check.replay.stored import Facts, Wanted
 from detector.config import Config
 from detector.incidents.resolve import (
     Resolved,
@@ -64,6 +66,9 @@ class StoreClient:
         return self._store.query(
             lambda c: answer(StoredLedger(c), question, time.time(), account_ids)
         )
+
+    def facts(self, wanted: Wanted) -> Facts:
+        return self._store.query(gather_stored, self._config.directory, wanted)
 
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None

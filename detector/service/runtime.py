@@ -1,5 +1,6 @@
 """What the tasks of one running service share."""
 
+import asyncio
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -39,6 +40,8 @@ class Runtime:
     wants_every_report: bool = True
     """Whether a page or a timer depends on how far the sources have read just now."""
     backlog_folds: BacklogFolds = field(default_factory=BacklogFolds)
+    checking: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
+    """Limits how many requests of `detector check` are answered at once."""
 
     def now(self) -> float:
         return self.clock.now()

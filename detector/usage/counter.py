@@ -13,7 +13,14 @@ from detector.cloudtrail.event import is_person
 from detector.cloudtrail.services import partition_of_region
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
 from detector.decoding.skims import Additional, Caller, Listed, Named, UseSkim
-from detector.policy.authorization import (COPYING_CALLS, NOT_CALLS, VERSIONED_PERMISSIONS, called_action, key_used_via, needed_permission)
+from detector.policy.authorization import (
+    COPYING_CALLS,
+    NOT_CALLS,
+    VERSIONED_PERMISSIONS,
+    called_action,
+    key_used_via,
+    needed_permission,
+)
 from detector.policy.resources import ResourceFinder, read_of_copy
 from detector.usage.calls import (
     Usage,

@@ -5,6 +5,7 @@ from typing import Any
 from detector.check.formats.wording import CAVEATS, effects
 from detector.check.inputs.report import Coverage, Results
 from detector.check.review.differences import Difference
+from detector.decoding.outcomes import ReadStats
 from detector.policy.permissions import action_names
 from detector.util.durations import format_time
 from detector.util.text import printable
@@ -41,11 +42,15 @@ def _change(difference: Difference) -> dict[str, Any]:
 
 
 def _coverage(coverage: Coverage) -> dict[str, Any]:
+    events, usage = coverage.events or ReadStats(), coverage.usage or []
+    ends = [time for one in usage for time in (one.first_at, one.last_at)]
+    ends += filter(None, (events.oldest, events.newest))
     return {
-        "from": coverage.oldest and format_time(coverage.oldest),
-        "to": coverage.newest and format_time(coverage.newest),
-        "events": coverage.events,
-        "calls": coverage.calls,
-        "accounts": coverage.accounts,
+        "from": format_time(min(ends)) if ends else None,
+        "to": format_time(max(ends)) if ends else None,
+        "events": events.read,
+        "calls": coverage.calls + coverage.stored_calls,
+        "accounts": sorted(events.accounts.union(one.account for one in usage if one.account)),
+        "usage": coverage.usage and [one.as_json() for one in usage],
         "notes": CAVEATS,
     }

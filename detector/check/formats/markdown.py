@@ -49,7 +49,12 @@ def _finding(name: str, finding: Finding) -> str:
     diagnosis, (file, line) = finding.diagnosis, wording.place_of(name, finding)
     where = [f"{file}:{line}" if line else file, finding.resource, finding.field, diagnosis.path]
     calls = [
-        [e.action, f"{e.times:,}", format_time(e.last_at), listed(list(e.examples), 3)]
+        [
+            e.action,
+            f"{e.times:,}" if e.times else "",
+            format_time(e.last_at),
+            listed(list(e.examples), 3),
+        ]
         for e in finding.calls
     ]
     # Indented, since no text can close such a block as it could a fence.

@@ -36,12 +36,24 @@ def notes(results: Results) -> list[str]:
 
 
 def coverage_sentences(coverage: Coverage) -> list[str]:
-    if coverage.oldest is None or coverage.newest is None:
-        return ["There were no events to replay in this period."]
-    period = f"from {format_time(coverage.oldest)} to {format_time(coverage.newest)}"
-    seen = f"Saw {counted(coverage.events, 'event')} {period}"
-    replayed = f"replayed {counted(coverage.calls, 'call')} of the principals that lose access"
-    return [f"{seen}, and {replayed}.", *CAVEATS]
+    events, usage, said = coverage.events, coverage.usage, []
+    if usage:
+        first, last = min(one.first_at for one in usage), max(one.last_at for one in usage)
+        accounts = listed([one.account or "an unknown account" for one in usage], 3)
+        calls = counted(coverage.stored_calls, "distinct call")
+        said.append(f"Replayed {calls} from the usage of {accounts}, {_period(first, last)}.")
+    if events and events.oldest is not None and events.newest is not None:
+        seen = f"Saw {counted(events.read, 'event')} {_period(events.oldest, events.newest)}"
+        said.append(f"{seen}, and replayed {counted(coverage.calls, 'call')} of what changes.")
+    elif events:
+        said.append("There were no events to replay in this period.")
+    if not (usage or (events and events.read)):
+        return said or ["No stored usage concerns this change."]
+    return [*said, *CAVEATS]
+
+
+def _period(first: int, last: int) -> str:
+    return f"from {format_time(first)} to {format_time(last)}"
 
 
 def place_of(file: str, finding: Finding) -> Source:
@@ -51,8 +63,8 @@ def place_of(file: str, finding: Finding) -> Source:
 
 def describe_calls(calls: BrokenCalls) -> str:
     examples = f" ({listed(list(calls.examples), 3)})" if calls.examples else ""
-    times = counted(calls.times, "call")
-    return f"{calls.action}: {times}, last at {format_time(calls.last_at)}{examples}"
+    times = f"{counted(calls.times, 'call')}, " if calls.times else ""
+    return f"{calls.action}: {times}last at {format_time(calls.last_at)}{examples}"
 
 
 def message(finding: Finding) -> str:

@@ -142,6 +142,7 @@ def _crossplane(
         re.split("[:/]", external)[-1] if ":" in external else external
     )
     resource.name, resource.scope = "" if entry else own, scope
+    resource.external_name = external
     if resource.type == "iamrole":
         resource.holders = [Holder("role", external, scope)] if external else []
         resource.inline_loss = _INLINE_LOSS if is_upjet else None

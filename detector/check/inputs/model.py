@@ -28,6 +28,8 @@ class Resource:
     line: int | None = None
     name: str = ""
     """Its name in AWS. Empty if a Composition or CloudFormation chooses that."""
+    external_name: str = ""
+    """What Crossplane finds it by in AWS, which may be an id."""
     scope: str = ""
     """Its account, or what chooses a manifest's."""
     labels: dict[str, Any] = field(default_factory=dict)

@@ -6,8 +6,11 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from detector.check.inputs.model import Resource
+from detector.check.replay.recorded import Recorded
 from detector.check.review.differences import Difference
 from detector.check.review.model import PlannedResource
+from detector.check.review.organization import Step
+from detector.decoding.outcomes import ReadStats
 from detector.policy.finding import Diagnosis
 from detector.util.durations import format_time
 
@@ -40,10 +43,11 @@ class BrokenCalls(NamedTuple):
     """The recorded calls for one action that a change would deny."""
 
     action: str
-    times: int
+    times: int | None
+    """None if they are known only from stored usage, which does not count."""
     last_at: int
     examples: tuple[str, ...]
-    """Some of their resources; or for a trust policy, of their callers."""
+    """Some of their resources; or for a resource's own policy, of their callers."""
 
     def to_json(self) -> dict[str, Any]:
         return {"action": self.action, "count": self.times, "last_at": format_time(self.last_at)}
@@ -88,6 +92,8 @@ class Report:
     skipped: list[str] = field(default_factory=list)
     planned: list[PlannedResource] = field(default_factory=list)
     """What a Terraform plan does to grants."""
+    organization: list[Step] = field(default_factory=list)
+    """What it does to the organisation and its SCPs."""
     unevaluated: list[str] = field(default_factory=list)
     """The addresses in a plan that change access in other ways than those."""
     declared: list[Resource] = field(default_factory=list)
@@ -106,14 +112,16 @@ class Report:
 
 
 class Coverage(NamedTuple):
-    """The events that were replayed."""
+    """The events and the stored usage that were replayed."""
 
-    events: int
+    events: ReadStats | None
+    """None without `--against`."""
     calls: int
-    """Those that succeeded, and were made by a principal that changes."""
-    oldest: int | None
-    newest: int | None
-    accounts: list[str]
+    """The events that succeeded, and that concern what changes."""
+    usage: list[Recorded] | None
+    """For each account concerned that has any. None without a ledger."""
+    stored_calls: int
+    """The distinct calls in that usage which concern what changes."""
 
 
 @dataclass(slots=True)

@@ -12,6 +12,7 @@ from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
 from detector.check.inputs.report import Report, UnreadableError
 from detector.check.inputs.resources import check_resources
 from detector.check.inputs.sources import Sources
+from detector.check.review.organization_steps import steps_in_plan
 from detector.check.review.replacements import replacement_findings
 from detector.check.review.terraform import read_grants
 from detector.policy.documents import as_list, same_document
@@ -20,8 +21,8 @@ from detector.util.text import listed
 _AWS_TYPE = re.compile(r"(aws|awscc)_(\w+)")
 _INLINE_TYPE = re.compile(r"aws_iam_(role|user|group)_policy")
 _OTHER_ACCESS = re.compile(
-    r"aws_organizations_policy|aws_ssoadmin_\w*(policy|assignment|boundary)"
-    r"|awscc_(iam_|sso_|organizations_policy)"
+    r"aws_ssoadmin_\w*(policy|assignment|boundary)"
+    r"|awscc_(iam_|sso_)"
 )
 _HOLDER_TYPE = re.compile(r"aws_iam_(role|user|group)")
 _CARRIES_POLICY = re.compile(r"aws_iam_role|aws_\w+_policy(_attachment)?")
@@ -37,6 +38,7 @@ def check_plan(text: str, source: Path) -> Report:
     reader = _Reader(plan)
     report = Report(planned=read_grants(plan), locate=sources.place_of)
     report.findings += replacement_findings(plan)
+    report.organization = steps_in_plan(plan)
     changing = (each for each in plan.changes if each.change.actions != ["no-op"])
     report.unevaluated = [each.address for each in changing if _OTHER_ACCESS.match(each.type)]
     if plan.errored:

@@ -1,50 +1,67 @@
-"""Replays recorded calls against what a change would leave."""
+"""Replays calls against what a change would leave: those in events, and those in stored usage.
+
+Both are read as usage reads them. An event only adds its count, and its exact object or stream.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-import msgspec
-import orjson
-
-from detector.check.replay.tallies import Admissions, CallCounter, Caller, Replayed, last_time
-from detector.check.review.outcome import HolderChange
+from detector.access.grants import GrantKind
+from detector.access.holdings import Holdings
+from detector.check.replay.context import Caller
+from detector.check.replay.recorded import kinds_shown
+from detector.check.replay.stored import HolderCalls
+from detector.check.replay.tallies import CallCounter, Replayed, ReplayedHolder, last_time
+from detector.check.review.generated import is_generated
+from detector.check.review.model import PlannedGrant, by_place
+from detector.check.review.organization import Binding, OrganizationChange
+from detector.check.review.outcome import holdings_of
+from detector.check.review.verdicts import Verdict
 from detector.cloudtrail.arn import Arn
-from detector.cloudtrail.call import Call, CallSignature
-from detector.cloudtrail.services import action_of
-from detector.cloudtrail.subjects import subject_key, subject_of_arn
+from detector.cloudtrail.call import READ_VERB, Call, CallSignature
+from detector.cloudtrail.resources import RESOURCE_TYPES
+from detector.cloudtrail.subjects import SubjectKey, subject_key
+from detector.decoding import skims
 from detector.decoding.skims import CallSkim
 from detector.policy.authorization import (
     COPYING_CALLS,
     NOT_CALLS,
     VERSIONED_PERMISSIONS,
+    called_action,
+    key_used_via,
     needed_permission,
 )
-from detector.policy.documents import parse_document
+from detector.policy.documents import as_list, parse_document
 from detector.policy.resources import read_of_copy
+from detector.usage.calls import ANY, Use, category_of, principal_on, resource_holder
+from detector.usage.counter import finder_for, who_called
 from detector.util.nested import text_at
 
 _MOST_REMEMBERED = 50_000
 _FEW = 50
 _MOST_WAITING = 2_000  # A skim keeps the buffer that it was read from in memory.
-_ASSUME_ROLE = ("AssumeRole", "AssumeRoleWithSAML", "AssumeRoleWithWebIdentity")
 _T = TypeVar("_T")
 
 
-@dataclass(eq=False, slots=True)
-class _Counters:
-    """Those for one kind of call: one for each change that concerns its caller."""
+class _Who(NamedTuple):
+    """An identity, without its session."""
 
-    plain: list[CallCounter]
-    versioned: list[CallCounter]
-    """For a call that names a version of an object, if that needs another permission."""
-    of_source: "_Counters | None" = None
-    """For the read that a copy implies."""
+    caller: Caller | None
+    principal: str
+    invoked_by: str | None = None
+    sub: str | None = None
 
-    def of(self, parameters: dict[str, Any]) -> list[CallCounter]:
-        return self.versioned if self.versioned and parameters.get("versionId") else self.plain
+
+class _Kind(NamedTuple):
+    """What the calls that are counted together have in common."""
+
+    who: _Who
+    action: str
+    use: Use
+    """The permission, the region and the service that used a key."""
+    account: str
 
 
 class _RecentIds:
@@ -68,50 +85,68 @@ class Replay:
     """Keeps a count for each principal, action and verdict, and nothing for each event."""
 
     def __init__(self) -> None:
+        self.holders: list[ReplayedHolder] = []
+        self.organizations: list[OrganizationChange] = []
+        self.bindings: dict[Binding, Replayed] = {}
+        self.recorded: defaultdict[str | None, set[str]] = defaultdict(set)
+        """By account, the kinds of call that were seen, as in `Recorded`."""
+        self.events = self.stored_calls = 0
+        """How many of each concerned the change."""
         self.anonymous = 0
-        """How many calls did not name their caller's role or user."""
-        self._by_subject: defaultdict[str, list[Replayed]] = defaultdict(list)
-        self._trust_changes = False
+        """How many events did not name their caller's role or user."""
+        self._by_subject: defaultdict[str, list[ReplayedHolder]] = defaultdict(list)
+        self._generated: list[ReplayedHolder] = []
+        self._admitting: defaultdict[str, list[ReplayedHolder]] = defaultdict(list)
+        """By the service whose calls they admit."""
         self._recent = _RecentIds()
-        self._waiting: defaultdict[_Counters, list[CallSkim]] = defaultdict(list)
+        self._waiting: defaultdict[_Kind, list[CallSkim]] = defaultdict(list)
         self._since_flush = 0
-        self._counters = lru_cache(_MOST_REMEMBERED)(self._make_counters)
-        self._followed_caller = lru_cache(_MOST_REMEMBERED)(self._find_followed_caller)
+        remembered = lru_cache(_MOST_REMEMBERED)
+        self._kind, self._counters = remembered(self._find_kind), remembered(self._make_counters)
+        self._followed, self._admits = remembered(self._find), remembered(self._may_admit_less)
 
-    def follow(self, holders: Iterable[HolderChange], admissions: Admissions) -> list[Replayed]:
-        """Adds these roles and users to those whose calls are replayed."""
-        followed = [Replayed(each, admissions) for each in holders]
-        for each in followed:
-            self._by_subject[each.holder.key.subject].append(each)
-            judges = (each.judge(f"sts:{name}", admitting=True) for name in _ASSUME_ROLE)
-            self._trust_changes |= not all(judge.is_unaffected for judge in judges)
-        return followed
+    def follow(self, replayed: ReplayedHolder) -> None:
+        """Adds a role, user or resource to those whose calls are replayed."""
+        subject = replayed.holder.key.subject
+        self.holders.append(replayed)
+        (self._generated if "*" in subject else self._by_subject[subject]).append(replayed)
+        service = RESOURCE_TYPES[subject.partition("/")[0]].service
+        self._admitting["sts" if service == "iam" else service].append(replayed)
 
     def wants(self, signature: CallSignature) -> bool:
-        return bool(self._by_subject) and signature.error_code is None
+        return bool(self.holders or self.organizations) and signature.error_code is None
+
+    def add_stored(self, usage: HolderCalls) -> None:
+        account, subject, _ = usage.key
+        caller, followed = Caller(account, subject), self._followed(account, subject)
+        for replayed in followed:
+            replayed.unused.update(usage.unused)
+        for use, last_at in usage.calls:
+            finder = finder_for(use.action, use.region or "", account or "")
+            resource = finder.uncut(None if use.resource == ANY else use.resource)
+            if use.principal:
+                for replayed in followed:
+                    replayed.add_admitted(account, use._replace(resource=resource), last_at, 0)
+                self.stored_calls += bool(followed)
+            elif counters := self._counters(caller, Use(use.action, use.region, via=use.via)):
+                for counter in counters:
+                    counter.add_on([resource] if resource else [], last_at, 0)
+                self.stored_calls += 1
 
     def add(self, call: Call) -> None:
         record = call.record
-        source, name = record["eventSource"], record["eventName"]
         if record.get("eventType") in NOT_CALLS:
             return
-        caller, role = self._caller(call), Caller(text_at(call.parameters, "roleArn"))
-        caller = caller if caller and self._followed(caller) else None
-        # Across accounts each side has a record, and the role's own is the one that counts.
-        assumed = self._followed(role) if name in _ASSUME_ROLE else []
-        assumed = assumed if assumed and call.account in (None, role.account) else []
-        if not (caller or assumed) or not self._recent.unseen([call], [call.id]):
-            return
-        for each in assumed:
-            each.add_assumption(call.action, role, _principal(call), call.time)
-        if caller:
-            counters = self._counters(caller, source, name, call.region)
-            for counter in counters.of(call.parameters):
-                counter.add(1, call.time, call.parameters, record.get("resources"))
-            if counters.of_source:
-                read = read_of_copy(call.parameters)
-                for counter in counters.of_source.of(read):
-                    counter.add(1, call.time, read, None)
+        kind = self._kind(
+            self._who_made(call),
+            called_action(*call.signature[:2], text_at(record, "additionalEventData", "service")),
+            call.region,
+            call.account or "",
+            not call.write,
+            text_at(record, "eventCategory"),
+        )
+        if kind and self._recent.unseen([call], [call.id]):
+            self._count(kind, 1, call.time, call.parameters, record.get("resources"))
 
     def add_skimmed(self, calls: list[CallSkim]) -> bool:
         """As `add` for calls of one kind, at a fraction of its cost. False if they need `add`.
@@ -119,17 +154,25 @@ class Replay:
         A few wait to be counted with more of their kind, at the latest by `flush`.
         """
         first, ids = calls[0], [each.event_id for each in calls]
-        identity, name = first.user_identity, first.event_name
+        identity, additional = first.user_identity, first.additional_event_data
         arn = identity and (identity.arn or identity.invoked_by)
-        is_assumption = self._trust_changes and name in _ASSUME_ROLE
-        if not (arn and all(ids)) or is_assumption or ":federated-user/" in arn:
+        is_saml = first.event_name == "AssumeRoleWithSAML"  # Only its request names its provider.
+        if not (identity and arn and all(ids)) or is_saml or ":federated-user/" in arn:
             return False
-        if first.event_type not in NOT_CALLS and (caller := self._followed_caller(arn)):
-            counters = self._counters(caller, first.event_source, name, first.aws_region or None)
+        service = additional.service if additional else None
+        kind = first.event_type not in NOT_CALLS and self._kind(
+            _who(identity),
+            called_action(first.event_source, first.event_name, service),
+            first.aws_region or None,
+            first.recipient_account_id,
+            first.read_only,
+            first.event_category,
+        )
+        if kind:
             if len(new := self._recent.unseen(calls, ids)) < _FEW:
-                self._waiting[counters] += new
+                self._waiting[kind] += new
             else:
-                _count_skimmed(counters, new)
+                self._count_skimmed(kind, new)
         self._since_flush += len(calls)
         if self._since_flush >= _MOST_WAITING:
             self.flush()
@@ -137,81 +180,162 @@ class Replay:
 
     def flush(self) -> None:
         """Counts the calls that wait."""
-        for counters, calls in self._waiting.items():
+        for kind, calls in self._waiting.items():
             if calls:
-                _count_skimmed(counters, calls)
+                self._count_skimmed(kind, calls)
         self._waiting.clear()
         self._since_flush = 0
 
-    def _find_followed_caller(self, arn: str) -> Caller | None:
-        """The role or user behind this `userIdentity.arn`, if its calls are replayed."""
-        caller = Caller(str(Arn.parse(arn).assumed_role or arn))
-        return caller if self._followed(caller) else None
+    def bound(self, account: str) -> Iterable[tuple[Binding, Replayed]]:
+        """The SCPs that allow the account less than before."""
+        for binding in (one for change in self.organizations for one in change.bindings(account)):
+            if binding not in self.bindings:
+                sides = map(_holding, (binding.before, binding.after))
+                self.bindings[binding] = Replayed(*sides)
+            yield binding, self.bindings[binding]
 
-    def _caller(self, call: Call) -> Caller | None:
-        if call.caller and Arn.parse(call.caller):
-            return Caller(call.caller)
+    def _who_made(self, call: Call) -> _Who:
         identity = call.record.get("userIdentity")
-        kind, name = text_at(identity, "type"), text_at(identity, "userName")
-        self.anonymous += not (kind or text_at(identity, "invokedBy"))
-        if not name or kind not in ("", "IAMUser"):
+        text = {name: text_at(identity, name) or None for name in ("userName", "invokedBy")}
+        kind, name = text_at(identity, "type"), text["userName"]
+        arn = call.caller if Arn.parse(call.caller) else None
+        self.anonymous += not (arn or kind or text["invokedBy"])
+        if name and not arn and kind in ("", "IAMUser"):  # The console's CSV has only a name.
+            caller = Caller(call.account, f"user/{name}", is_certain=kind == "IAMUser")
+            return _Who(caller, caller.arn(call.region) if caller.is_certain else "")
+        saml = text_at(call.parameters, "principalArn") if call.service == "sts" else ""
+        provider = saml or text_at(identity, "identityProvider") or None
+        account = text_at(identity, "accountId") or None
+        return _who(skims.Caller(arn, account, name, text["invokedBy"], provider))
+
+    def _find_kind(
+        self,
+        who: _Who,
+        action: str,
+        region: str | None,
+        account: str,
+        read_only: bool | None,
+        category: str | None,
+    ) -> _Kind | None:
+        """Notes that such calls are recorded. None if they do not concern the change."""
+        if (permission := needed_permission(action)) is None:
             return None
-        # The console's CSV has only a name.
-        return Caller(f"arn:aws:iam::{call.account or ''}:user/{name}", kind == "IAMUser")
+        if read_only is None:
+            read_only = bool(READ_VERB.match(action.partition(":")[2]))
+        self.recorded[account or None] |= kinds_shown(permission, category_of(read_only, category))
+        via = key_used_via(permission, who.invoked_by) if who.caller else None
+        kind = _Kind(who, action, Use(permission, region, via=via), account)
+        has_counters = self._counters(who.caller, kind.use)
+        return kind if has_counters or self._admits(permission.partition(":")[0]) else None
 
-    def _followed(self, caller: Caller) -> list[Replayed]:
-        named = self._by_subject.get(subject_key(subject_of_arn(caller.arn) or ""), ())
-        return [each for each in named if each.is_in(caller.account)]
+    def _find(self, account: str | None, subject: str) -> list[ReplayedHolder]:
+        kind, _, name = subject.partition("/")
+        generated = (
+            replayed
+            for replayed in self._generated
+            if (own := replayed.holder.subject).startswith(f"{kind}/")
+            and is_generated(name, own.partition("/")[2])
+        )
+        named = (*self._by_subject.get(subject_key(subject), ()), *generated)
+        return [replayed for replayed in named if replayed.is_in(account)]
 
-    def _make_counters(
-        self, caller: Caller, source: str, name: str, region: str | None
-    ) -> _Counters:
-        action, followed = action_of(source, name), self._followed(caller)
+    def _may_admit_less(self, service: str) -> bool:
+        return any(
+            replayed.before.permissions(admitting=True)
+            != replayed.after.permissions(admitting=True)
+            or not replayed.holder.key.subject.startswith(("role/", "user/"))
+            for replayed in self._admitting.get(service, ())
+        )
 
-        def counters(permission: str | None, *, is_implied: bool) -> _Counters:
-            plain, versioned = (
-                [CallCounter(e, caller, p, region, is_implied=is_implied) for e in followed if p]
-                for p in (permission, VERSIONED_PERMISSIONS.get(permission or ""))
-            )
-            return _Counters(plain, versioned)
+    def _make_counters(self, caller: Caller | None, use: Use) -> list[CallCounter]:
+        """One for each change that concerns the caller."""
+        if caller is None:
+            return []
+        own = self._followed(caller.account, caller.subject)
+        bound = (
+            self.bound(caller.account) if caller.account and not caller.is_service_linked else ()
+        )
+        return [CallCounter(replayed, caller, use) for replayed in own] + [
+            CallCounter(replayed, caller, use, Verdict("warning", b.doubt) if b.doubt else None)
+            for b, replayed in bound
+        ]
 
-        found = counters(needed_permission(action), is_implied=False)
-        if action in COPYING_CALLS:
-            found.of_source = counters("s3:GetObject", is_implied=True)
+    def _count_skimmed(self, kind: _Kind, calls: list[CallSkim]) -> None:
+        """Counts calls of one kind together as far as it can: all, or those with one request."""
+        requests = b"".join([call.request_parameters for call in calls])
+        is_versioned = kind.use.action in VERSIONED_PERMISSIONS and b'"versionId"' in requests
+        left = None
+        if not (is_versioned or kind.action in COPYING_CALLS):
+            counters = self._counters(kind.who.caller, kind.use)
+            left = [counter for counter in counters if not counter.add_together(calls)]
+            if not (left or self._admits(kind.use.action.partition(":")[0])):
+                self.events += len(calls)
+                return
+        same: defaultdict[tuple[bytes, bytes], list[CallSkim]] = defaultdict(list)
+        for call in calls:
+            same[bytes(call.request_parameters), bytes(call.resources)].append(call)
+        for texts, group in same.items():
+            request, listed = map(parse_document, texts)
+            parameters = request if isinstance(request, dict) else {}
+            self._count(kind, len(group), last_time(group), parameters, listed, left)
+
+    def _count(
+        self,
+        kind: _Kind,
+        count: int,
+        last_at: int,
+        parameters: dict[str, Any],
+        listed: Any,
+        only: list[CallCounter] | None = None,
+    ) -> None:
+        """Counts calls with one request. `only` has the counters that have yet to count them."""
+        needs = [(kind.use, parameters, listed)]
+        if kind.action in COPYING_CALLS:
+            needs.append((kind.use._replace(action="s3:GetObject"), read_of_copy(parameters), None))
+        is_concerned = False
+        for plain, request, arns in needs:
+            versioned = request.get("versionId") and VERSIONED_PERMISSIONS.get(plain.action)
+            use = plain._replace(action=versioned) if versioned else plain
+            counters = self._counters(kind.who.caller, use)
+            for counter in counters if only is None else only:
+                counter.add(count, last_at, request, arns)
+            admitted = self._count_admitted(kind._replace(use=use), count, last_at, request, arns)
+            is_concerned |= admitted or bool(counters)
+        self.events += count * is_concerned
+
+    def _count_admitted(
+        self, kind: _Kind, count: int, last_at: int, parameters: dict[str, Any], listed: Any
+    ) -> bool:
+        """Counts the calls for each of their resources that is followed. False if none is."""
+        use, who, found = kind.use, kind.who, False
+        if not (who.principal and self._admits(use.action.partition(":")[0])):
+            return False
+        owners = (text_at(resource, "accountId") for resource in as_list(listed))
+        owner = next(filter(None, owners), kind.account or None)
+        finder = finder_for(use.action, use.region or "", kind.account)
+        for resource in finder.find(parameters, listed):
+            if key := resource_holder(use.action, resource, owner):
+                principal = principal_on(key, who.principal)
+                admitted = use._replace(resource=resource, principal=principal, sub=who.sub)
+                # Across accounts each side has a record, and the resource's is the one to count.
+                counted = count if kind.account in ("", key.account) else 0
+                for replayed in self._followed(key.account, key.subject):
+                    replayed.add_admitted(key.account, admitted, last_at, counted)
+                    found = True
         return found
 
 
-def _count_skimmed(counters: _Counters, calls: list[CallSkim]) -> None:
-    """Counts calls of one kind together as far as it can: all, or those with the same request."""
-    if counters.of_source:
-        _count_skimmed(counters.of_source, [*map(_as_read, calls)])
-    if counters.versioned and b'"versionId"' in b"".join([e.request_parameters for e in calls]):
-        left = counters
-    else:
-        left = _Counters([each for each in counters.plain if not each.add_together(calls)], [])
-    if not left.plain:
-        return
-    same: defaultdict[tuple[bytes, bytes], list[CallSkim]] = defaultdict(list)
-    for each in calls:
-        same[bytes(each.request_parameters), bytes(each.resources)].append(each)
-    for texts, group in same.items():
-        request, listed = map(parse_document, texts)
-        parameters = request if isinstance(request, dict) else {}
-        for counter in left.of(parameters):
-            counter.add(len(group), last_time(group), parameters, listed)
+@lru_cache(maxsize=4096)
+def _who(identity: skims.Caller) -> _Who:
+    key, principal, _ = who_called(identity, False)
+    sub = identity.user_name if identity.identity_provider else None
+    return _Who(Caller.of(principal) if key else None, principal, identity.invoked_by, sub)
 
 
-def _as_read(copy: CallSkim) -> CallSkim:
-    """The GetObject that an S3 copy implies."""
-    read = read_of_copy(parse_document(bytes(copy.request_parameters)))
-    request = msgspec.Raw(orjson.dumps(read))
-    return CallSkim(event_time=copy.event_time, request_parameters=request)
-
-
-def _principal(call: Call) -> str | None:
-    """Who assumed the role. None if the record has only their account."""
-    identity = call.record.get("userIdentity")
-    if call.action != "sts:AssumeRole":
-        provider = text_at(identity, "identityProvider")
-        return text_at(call.parameters, "principalArn") or provider or None
-    return call.caller if Arn.parse(call.caller) else text_at(identity, "invokedBy") or None
+def _holding(documents: frozenset[str]) -> Holdings:
+    """Control policies as the grants of one role, which is how they can be compared."""
+    grants = (
+        PlannedGrant(None, "role/any", GrantKind.INLINE, str(number), document)
+        for number, document in enumerate(sorted(documents))
+    )
+    return holdings_of(SubjectKey(None, "role/any"), by_place(*grants))

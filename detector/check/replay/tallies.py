@@ -1,44 +1,42 @@
-"""The calls of one principal that a change breaks, counted by action and verdict."""
+"""The calls that a change breaks, counted by caller, action and verdict."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import groupby, islice
 from typing import Any, NamedTuple
 
 from detector.access.grants import ADMITTING
+from detector.access.holdings import Holdings
+from detector.check.replay.context import Caller, context_of
 from detector.check.review.model import PlannedGrant
 from detector.check.review.outcome import HolderChange
-from detector.check.review.verdicts import BROKEN, ActionJudge, FrozenContext, Verdict
-from detector.cloudtrail.arn import Arn
-from detector.cloudtrail.subjects import subject_key, subject_name, subject_of_arn
+from detector.check.review.verdicts import BROKEN, DELEGATED, ActionJudge, FrozenContext, Verdict
+from detector.cloudtrail.subjects import SubjectKey, subject_key, subject_name, subject_of_arn
 from detector.decoding.skims import CallSkim
 from detector.policy.catalogue import is_known_action
 from detector.policy.evaluation import Request, applies
 from detector.policy.operators import Grouper
+from detector.policy.patterns import AnyOf
 from detector.policy.resources import ResourceFinder
 from detector.policy.statements import Statement, principal_pattern, statements_of
+from detector.usage.calls import Use
+from detector.usage.counter import finder_for
 
 _MOST_EXAMPLES = 3
+# These admit no one unless they say so, whatever the caller's own policies allow.
+_MUST_ADMIT = ("role/", "key/")
 _MAY_STAY = Verdict("warning", "whether the change removes the grants that it does not list")
 _UNKNOWN_NAME = Verdict("warning", "which permission the call needs")
 _UNKNOWN_CALLER = Verdict("warning", "who called: the export has only a name, as a session has too")
-
-
-class Caller(NamedTuple):
-    arn: str
-    """Of the role or user, not of the session."""
-    is_certain: bool = True
-
-    @property
-    def account(self) -> str | None:
-        return Arn.parse(self.arn).account or None
+_DEFAULT_KEY_POLICY = Verdict("warning", "whether the key is deleted, or gets the default policy")
 
 
 @dataclass(slots=True)
 class Tally:
     count: int = 0
+    """Of events. Stored usage adds none."""
     last_at: int = 0
     examples: list[str] = field(default_factory=list)
     """The first few in sorted order, so that the order of the events does not matter."""
@@ -52,10 +50,11 @@ class Tally:
 
 class BrokenCall(NamedTuple):
     account: str | None
+    subject: str
     action: str
     verdict: Verdict
     admitting: bool = False
-    """It is a call to assume the role, and not one that the role made."""
+    """It is a call to the subject, and not one that the subject made."""
 
 
 class Admission(NamedTuple):
@@ -86,56 +85,99 @@ class Admissions:
 
 
 class Replayed:
-    """One role or user that may lose access, with the calls seen so far."""
+    """Policies that allow less than before, with the calls so far that they would refuse."""
 
-    def __init__(self, holder: HolderChange, admissions: Admissions) -> None:
-        self.holder = holder
-        self.admissions = admissions
-        self.seen: defaultdict[str | None, Tally] = defaultdict(Tally)
-        """By account, all its calls that succeeded."""
+    def __init__(self, before: Holdings, after: Holdings) -> None:
+        self.before, self.after = before, after
+        self.accounts: set[str | None] = set()
+        """Those in which a call that it concerns was seen."""
         self.broken: defaultdict[BrokenCall, Tally] = defaultdict(Tally)
         self.unmapped: set[str] = set()
-        """The calls that it made whose permissions are not known."""
-        self.judge = cache(partial(ActionJudge, holder.before, holder.after))
+        """The calls that were made whose permissions are not known."""
+        self.judge = cache(partial(ActionJudge, before, after))
+
+
+class ReplayedHolder(Replayed):
+    """One role, user or resource that may lose access."""
+
+    def __init__(
+        self,
+        holder: HolderChange,
+        admissions: Admissions,
+        caller_after: Callable[[SubjectKey, str | None], Holdings],
+    ) -> None:
+        super().__init__(holder.before, holder.after)
+        self.holder, self.admissions, self._caller_after = holder, admissions, caller_after
+        self.at_best = holder.at_best and cache(partial(ActionJudge, holder.before, holder.at_best))
+        self.unused: set[str] = set()
+        """The services that its last-accessed report shows unused."""
 
     def is_in(self, account: str | None) -> bool:
         return None in (account, self.holder.account) or account == self.holder.account
 
-    def add_assumption(self, action: str, role: Caller, principal: str | None, time: int) -> None:
-        """A call that assumed it."""
-        judge = self.judge(action, admitting=True)
-        if not judge.is_unaffected and (verdict := judge.verdict(role.arn, (), principal)):
-            self.broken[BrokenCall(role.account, action, verdict, True)].add(time, [principal])
+    def add_admitted(self, account: str | None, use: Use, last_at: int, count: int) -> None:
+        """Calls to it, such as those that assumed the role or read the bucket."""
+        self.accounts.add(account)
+        judge = self.judge(use.action, admitting=True)
+        if not judge.is_unaffected and (verdict := self._admission_verdict(judge, use)):
+            key = BrokenCall(account, self.holder.subject, use.action, verdict, admitting=True)
+            self.broken[key].add(last_at, [use.sub or use.principal], count)
+
+    def _admission_verdict(self, judge: ActionJudge, use: Use) -> Verdict | None:
+        caller, subject = Caller.of(use.principal), self.holder.key.subject
+        context = context_of(judge, caller, use)
+        verdict = judge.verdict(use.resource, context, _principal_of(use))
+        if verdict not in (BROKEN, DELEGATED):
+            return verdict
+        if subject.startswith("key/") and not self.after.grants:
+            return _DEFAULT_KEY_POLICY
+        if use.via:
+            return Verdict("warning", f"whether a grant lets {use.via} use the key")
+        if caller is None or (verdict == BROKEN and subject.startswith(_MUST_ADMIT)):
+            return verdict
+        key = SubjectKey.of(self.holder.key.account, caller.subject)
+        request = Request(use.action, use.resource, dict(context))
+        own = self._caller_after(key, caller.account).decide(request, admitting=False)
+        return {"allowed": None, "denied": BROKEN, "unknown": DELEGATED}[own.outcome]
+
+
+def _principal_of(use: Use) -> str | None:
+    """The principal as a policy would name it, as far as that is known."""
+    if (use.principal or "").isdigit():
+        return AnyOf(f"{use.principal}/*")
+    is_unnamed = use.action == "sts:AssumeRoleWithSAML" and ":saml-" not in (use.principal or "")
+    return AnyOf("arn:*:saml-provider/*") if is_unnamed else use.principal
 
 
 class CallCounter:
     """Counts the calls that share a caller, a permission and a region. It is on the hot path."""
 
-    def __init__(
-        self, of: Replayed, caller: Caller, permission: str, region: str | None, *, is_implied: bool
-    ) -> None:
-        """`is_implied` if another counter has the same calls, under their main permission."""
-        self._of, self._caller, self._permission, self._region = of, caller, permission, region
-        self._judge = of.judge(permission)
+    def __init__(self, of: Replayed, caller: Caller, use: Use, doubt: Verdict | None = None):
+        """`use` has no resource. With `doubt`, that stands in for any error."""
+        self._of, self._caller, self._use, self._doubt = of, caller, use, doubt
+        self._holder = of if isinstance(of, ReplayedHolder) else None
+        self._judge = of.judge(use.action)
         self._needs_request = self._resource_matters()
         self._tallies: dict[Verdict, Tally] = {}
-        self._seen = Tally() if is_implied else of.seen[caller.account]
-        if not is_known_action(permission):
-            of.unmapped.add(permission)
+        of.accounts.add(caller.account)
+        if not is_known_action(use.action):
+            of.unmapped.add(use.action)
 
     def add(self, count: int, last_at: int, parameters: dict[str, Any], listed: Any) -> None:
         """Calls whose records share these `requestParameters` and `resources`."""
+        found = self._resources.find(parameters, listed) if self._needs_request else ()
+        self.add_on(found, last_at, count)
+
+    def add_on(self, resources: Iterable[str], last_at: int, count: int) -> None:
+        """Calls that each acted on all these resources, or on none that is known."""
         if not self._needs_request:
-            self._add_any(count, last_at)
+            if tally := self._only_tally:
+                tally.add(last_at, count=count)
             return
-        self._seen.count += count
-        worst = None
-        for resource in self._resources.find(parameters, listed) or (None,):
-            verdict = self._verdict(resource)
-            if verdict and (worst is None or verdict < worst[0]):
-                worst = verdict, resource
-        if worst:
-            self._tally(worst[0]).add(last_at, [worst[1]], count)
+        verdicts = {self._verdict(resource): resource for resource in [*resources] or [None]}
+        for verdict, resource in verdicts.items():
+            if verdict:
+                self._tally(verdict).add(last_at, [resource], count)
 
     def add_together(self, calls: list[CallSkim]) -> bool:
         """Adds all, if their requests do not matter or each names an S3 object. Otherwise none.
@@ -143,53 +185,59 @@ class CallCounter:
         The objects that the policies cannot tell apart are judged once.
         """
         if not self._needs_request:
-            self._add_any(len(calls), last_time(calls))
+            if self._only_tally:
+                self.add_on((), last_time(calls), len(calls))
             return True
         requests, listed = [e.request_parameters for e in calls], [e.resources for e in calls]
         if (objects := self._resources.find_objects(requests, listed)) is None:
             return False
-        self._seen.count += len(calls)
         for alike in self._grouper.groups(objects):
             if verdict := self._verdict(objects[alike[0]]):
                 last_at = last_time(map(calls.__getitem__, alike))
                 self._tally(verdict).add(last_at, map(objects.__getitem__, alike), len(alike))
         return True
 
-    def _add_any(self, count: int, last_at: int) -> None:
-        self._seen.count += count
-        if tally := self._only_tally:
-            tally.add(last_at, count=count)
-
     def _resource_matters(self) -> bool:
-        if self._judge.is_unaffected or self._of.holder.is_deleted:
+        if self._judge.is_unaffected or self._is_deleted:
             return False
         return bool(self._judge.patterns or self._admitting) and self._resources.reads_record
 
+    @property
+    def _is_deleted(self) -> bool:
+        return bool(self._holder and self._holder.holder.is_deleted)
+
     @cached_property
     def _only_tally(self) -> Tally | None:
-        if self._of.holder.is_deleted and self._caller.is_certain:
+        if self._is_deleted and self._caller.is_certain:
             return self._tally(BROKEN)
         if self._judge.is_unaffected:
             return None
-        verdict = self._verdict(next(iter(self._resources.find({}, None)), None))
+        verdict = self._verdict(self._resources.uncut(None))
         return self._tally(verdict) if verdict else None
 
     def _tally(self, verdict: Verdict) -> Tally:
         if verdict not in self._tallies:
-            key = BrokenCall(self._caller.account, self._permission, verdict)
+            subject = self._holder.holder.subject if self._holder else self._caller.subject
+            key = BrokenCall(self._caller.account, subject, self._use.action, verdict)
             self._tallies[verdict] = self._of.broken[key]
         return self._tallies[verdict]
 
     def _verdict(self, resource: str | None) -> Verdict | None:
-        verdict = self._judge.verdict(resource, self._context)
+        verdict, action = self._judge.verdict(resource, self._context), self._use.action
         if verdict is None or verdict.level == "warning":
             return verdict
-        if self._at_best and self._at_best.verdict(resource, self._context) != verdict:
+        at_best = self._holder and self._holder.at_best
+        if at_best and at_best(action).verdict(resource, self._context) != verdict:
             return _MAY_STAY
-        for each in self._admitting:
-            if each.may_cover(Request(self._permission, resource, principal=self._caller.arn)):
-                return Verdict("warning", f"whether {each.grant} is enough by itself")
-        return self._doubt or verdict
+        if self._holder and not verdict.by_deny:
+            if self._use.via:
+                return Verdict("warning", f"whether the key itself admits use by {self._use.via}")
+            for admission in self._admitting:
+                if admission.may_cover(Request(action, resource, principal=self._arn)):
+                    return Verdict("warning", f"whether {admission.grant} is enough by itself")
+        if not self._caller.is_certain:
+            return _UNKNOWN_CALLER
+        return self._doubt or (verdict if is_known_action(action) else _UNKNOWN_NAME)
 
     @cached_property
     def _grouper(self) -> Grouper:
@@ -200,32 +248,20 @@ class CallCounter:
         return Grouper(found, dict(self._context))
 
     @cached_property
-    def _at_best(self) -> ActionJudge | None:
-        before, best = self._of.holder.before, self._of.holder.at_best
-        return ActionJudge(before, best, self._permission) if best else None
-
-    @cached_property
-    def _doubt(self) -> Verdict | None:
-        if not self._caller.is_certain:
-            return _UNKNOWN_CALLER
-        return None if is_known_action(self._permission) else _UNKNOWN_NAME
+    def _arn(self) -> str:
+        return self._caller.arn(self._use.region)
 
     @cached_property
     def _resources(self) -> ResourceFinder:
-        return ResourceFinder(self._permission, self._caller.arn, self._region)
+        return finder_for(self._use.action, self._use.region or "", self._caller.account or "")
 
     @cached_property
     def _context(self) -> FrozenContext:
-        """The condition keys that a record settles, if a statement may ask for them."""
-        arn, asked = self._caller.arn, self._judge.text
-        known = {"aws:requestedregion": self._region, "aws:principalaccount": self._caller.account}
-        context: dict[str, tuple[str, ...]] = {key: (e,) for key, e in known.items() if e}
-        context["aws:username"] = (arn.rpartition("/")[2],) if ":user/" in arn else ()
-        return tuple((key, values) for key, values in context.items() if key in asked)
+        return context_of(self._judge, self._caller, self._use)
 
     @cached_property
     def _admitting(self) -> list[Admission]:
-        return self._of.admissions.of(self._caller.arn, self._permission)
+        return self._holder.admissions.of(self._arn, self._use.action) if self._holder else []
 
 
 def last_time(calls: Iterable[CallSkim]) -> int:

@@ -8,6 +8,7 @@ from detector.access.grants import GrantKind
 from detector.check.inputs.fields import PLACEHOLDER
 from detector.check.inputs.model import Resource, plain
 from detector.check.inputs.unknowns import unknown, without_unknowns
+from detector.check.review.function_permissions import permission_grants
 from detector.check.review.generated import StackNames
 from detector.check.review.model import (
     Action,
@@ -32,10 +33,17 @@ _ATTACHMENT = re.compile("iam(role|user|group)?policyattachment")
 _MEMBERSHIP = re.compile("iam(usergroup|group|groupuser)membership|iamusertogroupaddition")
 _OTHER_ACCESS = re.compile(
     r"eks(access|podidentity)\w+|sso(admin)?\w*(permissionset|policy|assignment)\w*|kmsgrant"
-    r"|\w+resourcepolicy|secretsmanagersecretpolicy|(ec2)?vpcendpoint(policy)?"
+    r"|\w+resourcepolicy|(ec2)?vpcendpoint(policy)?"
     r"|iam(instanceprofile|oidcprovider|openidconnectprovider)"
 )
-_DOCUMENTS = ("policy", "policydocument", "document", "keypolicy", "repositorypolicytext")
+_DOCUMENTS = (
+    "policy",
+    "policydocument",
+    "document",
+    "keypolicy",
+    "repositorypolicytext",
+    "resourcepolicy",
+)
 _OWN_RESOURCE = re.compile(r"\$\{\?(?:name of )?(\w+)(?:\.\w+)?\}")
 _WHOLE_PLACEHOLDER = re.compile(rf'(?:{PLACEHOLDER.pattern})([^{{}}()"]*)[}})]+')
 _LACKS_NAME = "whom it concerns is not known until it is deployed"
@@ -56,6 +64,7 @@ _HOLDERS = {
     "snstopic": _Holder("topic", _K.TOPIC_POLICY, ("topics", "topicarn", "arn")),
     "kmskey": _Holder("key", _K.KEY_POLICY, ("keyid",)),
     "ecrrepository": _Holder("repository", _K.REPOSITORY_POLICY, ("repository",)),
+    "secretsmanagersecret": _Holder("secret", _K.SECRET_POLICY, ("secretarn", "secretid")),
 }
 
 
@@ -113,6 +122,8 @@ class Declaration:
                 self._put_each(f"user/{user}", _K.MEMBERSHIP, self._principals("group"))
         elif (holder_type := re.sub("(inline)?policy$", "", kind)) in _HOLDERS:
             self._read_resource_policy(holder_type, resource.get("rawpolicy") or document)
+        elif kind == "lambdapermission":
+            self._read_function_permission()
         elif kind in ("serverlessfunction", "serverlessstatemachine") and resource.get("policies"):
             self._note(resource, "SAM writes its role; check the processed template")
         elif _OTHER_ACCESS.fullmatch(kind):
@@ -148,6 +159,12 @@ class Declaration:
         for name in names:
             subject = f"{kind}/{name}" if "${?" in name else RESOURCE_TYPES[kind].subject(name)
             self._put(subject, grant, "", document)
+
+    def _read_function_permission(self) -> None:
+        get = self.resource.get
+        functions = self._named("function", "lambdafunction", ("functionname",))
+        ids = [str(get("statementid") or self.resource.address)]
+        self.planned.after |= by_place(*permission_grants(self._account, functions, ids, get))
 
     def _own_list(self, subject: str, kind: GrantKind, *, is_certain: bool) -> None:
         """A list that is not certain stands in for the base, which says what goes."""

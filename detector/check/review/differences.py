@@ -7,7 +7,7 @@ from detector.access.holdings import Holdings
 from detector.check.review.outcome import HolderChange
 from detector.policy.evaluation import NamedPolicy
 from detector.policy.permissions import Statements, lost_between, overlap
-from detector.policy.statements import statements_of
+from detector.policy.statements import Statement, statements_of
 
 
 class Difference(NamedTuple):
@@ -47,10 +47,20 @@ def difference_of(holder: HolderChange, sensitive: Set[str]) -> Difference | Non
 def may_lose(holder: HolderChange, difference: Difference | None) -> bool:
     """A new Deny or boundary can also take away what a grant that was not seen allows."""
     old, new = holder.before.permissions(), holder.after.permissions()
-    adds_deny = any(not each.allows and each not in old.statements for each in new.statements)
+    adds_deny = any(new_denies(holder.before, holder.after))
     narrows = adds_deny or new.boundary not in (None, old.boundary)
     loses = difference is not None and bool(difference.lost or difference.unknown)
     return (narrows or loses or holder.is_deleted) and not holder.is_new
+
+
+def new_denies(before: Holdings, after: Holdings) -> Iterator[Statement]:
+    for admitting in (False, True):
+        had, has = (side.permissions(admitting=admitting).statements for side in (before, after))
+        yield from (one for one in has if not one.allows and one not in had)
+
+
+def unknown_policies(holdings: Holdings) -> set[NamedPolicy]:
+    return set(filter(is_unknown, _policies(holdings)))
 
 
 def is_unknown(policy: NamedPolicy) -> bool:

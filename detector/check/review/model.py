@@ -8,6 +8,7 @@ from typing import NamedTuple
 from detector.access.grants import GrantChange, GrantKind, policy_subject
 from detector.cloudtrail.subjects import SubjectKey, subject_key, subject_name
 
+CALLER_KINDS = ("role/", "user/")
 _WORDS = {
     GrantKind.INLINE: "the inline policy {name} of {holder}",
     GrantKind.ATTACHMENT: "the attachment of {name} to {holder}",

@@ -1,13 +1,15 @@
 """What every holder has before and after a change, as two states of the ledger."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 from detector.access.grants import BOOKKEEPING, GrantKind
 from detector.access.holdings import Holdings, holdings_at
 from detector.access.names import are_similar
 from detector.check.review.model import (
+    CALLER_KINDS,
     Action,
     Grants,
     Held,
@@ -19,6 +21,7 @@ from detector.check.review.model import (
     by_place,
     unknown_grant,
 )
+from detector.check.review.organization import ALLOWS_ALL
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.correlation.timelines import Timelines
@@ -31,7 +34,6 @@ _K = GrantKind
 _MOST_COMPARED = 500
 # The one managed policy that is known without being read.
 _ADMINISTRATOR = "aws-policy/administratoraccess"
-_ALLOWS_ALL = '{"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}'
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,9 @@ class HolderChange:
 
 class Outcome:
     def __init__(self, resources: list[PlannedResource], lookup: Lookup | None) -> None:
-        self.resources = resources
+        self.resources, self._lookup = resources, lookup
+        self.changing: set[SubjectKey] = set()
+        """The holders that the resources touch, and whoever has those among their grants."""
         self.held: dict[SubjectKey, Held] = {}
         """What the ledger has said of each holder that it knows."""
         self.before = self._current(lookup)
@@ -93,6 +97,27 @@ class Outcome:
                 is_deleted=is_gone and key not in successors,
             )
 
+    def caller_after(self, key: SubjectKey, account: str | None) -> Holdings:
+        """What a role or user has after the change, whether or not the change touches it.
+
+        `account` is the id for which the key may have only a label.
+        """
+        grants: Grants = {}
+        pending, is_complete = [key], Place(key, _K.SNAPSHOT) in self.before
+        while pending:
+            holder = pending.pop()
+            held = self._lookup(account, holder.subject) if self._lookup else None
+            is_complete |= holder == key and bool(held and held.is_complete)
+            known = (grant._replace(account=key.account) for grant in (held.grants if held else ()))
+            own = by_place(*(grant for grant in known if grant.place not in self.removed))
+            grants |= (own := own | by_place(*self._after_by_holder[holder]))
+            pending += filter(None, map(_link, own.values()))
+        return Holdings(holdings_of(key, grants).grants, is_complete)
+
+    @cached_property
+    def _after_by_holder(self) -> defaultdict[SubjectKey, list[PlannedGrant]]:
+        return grouped((place.holder, grant) for place, grant in self.after.items())
+
     def _current(self, lookup: Lookup | None) -> Grants:
         """What a resource manages outranks what one observed, and that outranks the ledger."""
         planned: Grants = {}
@@ -113,25 +138,13 @@ class Outcome:
             if link := _link(grant):
                 links[grant.holder].add(link)
                 members[link].add(grant.holder)
-        touched = (key for each in self.resources for key in _touched(each))
-        changed = {key for key in touched if key.subject.startswith((*PRINCIPAL_KINDS, "policy/"))}
-        # Roles and users are taken first: the names of policies are less likely to be unique.
-        pending, asked = [(key, True) for key in sorted(changed, key=lambda e: e.subject)], set()
+        touched = {key for each in self.resources for key in _touched(each)}
         known: Grants = {}
-        while pending:
-            if (item := pending.pop()) in asked:
-                continue
-            asked.add(item)
-            key, changes = item
-            if found := lookup(key.account, key.subject):
-                self.held[key] = found
-            held = found or Held(None, [], [], False)
-            known |= by_place(*held.grants)
-            linked = {*links[key], *filter(None, map(_link, held.grants))}
-            pending += [(each, False) for each in linked - changed]
-            if changes:
-                holders = {SubjectKey.of(key.account, each) for each in held.holders}
-                pending += [(each, True) for each in holders | members[key]]
+        for key, changes, held in look_up_linked(lookup, touched, links, members):
+            self.changing.update([key] if changes else ())
+            if held:
+                self.held[key] = held
+                known |= by_place(*held.grants)
         return known
 
     def _applied(self) -> Grants:
@@ -217,20 +230,51 @@ class Outcome:
         return found
 
 
+def look_up_linked(
+    lookup: Lookup,
+    changed: Iterable[SubjectKey],
+    links: Mapping[SubjectKey, set[SubjectKey]] = {},
+    members: Mapping[SubjectKey, set[SubjectKey]] = {},
+) -> Iterator[tuple[SubjectKey, bool, Held | None]]:
+    """Looks up the changed holders, whoever has them, and the policies and groups of all those.
+
+    Each comes with whether its access may change. `links` and `members` add to the ledger's.
+    """
+    # Roles and users are taken first: their names are the likeliest to tell the account.
+    in_order = sorted(changed, key=lambda key: (key.subject.startswith(CALLER_KINDS), key.subject))
+    pending, asked = [(key, True) for key in in_order], set()
+    while pending:
+        if (item := pending.pop()) in asked:
+            continue
+        asked.add(item)
+        key, changes = item
+        held = lookup(key.account, key.subject)
+        yield key, changes, held
+        linked = {*links.get(key, ()), *filter(None, map(_link, held.grants if held else ()))}
+        pending += [(other, False) for other in linked]
+        if changes:
+            holders = {SubjectKey.of(key.account, name) for name in (held.holders if held else ())}
+            pending += [(other, True) for other in holders.union(members.get(key, ()))]
+
+
+def holdings_of(key: SubjectKey, grants: Grants) -> Holdings:
+    return holdings_at(_ledger(grants), key, 0)
+
+
 def undone_by_destroy(resource: PlannedResource) -> list[Place]:
     """The grants that create_before_destroy writes again, and then removes with the old object."""
     if resource.action is not Action.CREATE_BEFORE_DESTROY:
         return []
     same = [place for place in resource.after if place in resource.before]
-    # A role or a policy cannot be created twice, so that apply stops with nothing lost.
-    return [] if any(place.kind is _K.EXISTENCE for place in same) else same
+    # These cannot be created twice, so that apply stops with nothing lost.
+    return [] if any(p.kind in (_K.EXISTENCE, _K.FUNCTION_PERMISSION) for p in same) else same
 
 
 def _ledger(grants: Grants) -> Timelines:
     """A ledger that holds these grants from time 0."""
     links = filter(None, map(_link, grants.values()))
     known = [
-        PlannedGrant(key.account, key.subject, _K.POLICY, document=_ALLOWS_ALL)
+        PlannedGrant(key.account, key.subject, _K.POLICY, document=ALLOWS_ALL)
         for key in links
         if key.subject == _ADMINISTRATOR
     ]

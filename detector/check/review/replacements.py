@@ -13,13 +13,10 @@ from detector.util.nested import text_at, value_at
 
 # Each type that is a grant, and the attributes that say who is given access to what.
 _GRANTS = {
-    "aws_lambda_permission": ("function_name", "qualifier", "principal"),
     "aws_eks_access_entry": ("cluster_name", "principal_arn"),
     "aws_eks_access_policy_association": ("cluster_name", "principal_arn"),
     "aws_eks_pod_identity_association": ("cluster_name", "namespace", "service_account"),
     "aws_kms_grant": ("key_id", "grantee_principal"),
-    "aws_ecr_repository_policy": ("repository",),
-    "aws_secretsmanager_secret_policy": ("secret_arn",),
     "aws_ssoadmin_account_assignment": ("target_id", "principal_id"),
 }
 # AWS saves a role in these attributes, and in a policy's Principal, as the role's unique id.

@@ -7,7 +7,10 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from detector.access.grants import GrantKind, policy_subject
+from detector.check.inputs.model import plain
 from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
+from detector.check.inputs.unknowns import UNTIL_APPLY
+from detector.check.review.function_permissions import permission_grants
 from detector.check.review.model import (
     Action,
     Exclusive,
@@ -23,6 +26,7 @@ from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.cloudtrail.subjects import SubjectKey, subject_name
 from detector.policy.documents import as_list
+from detector.util.grouping import grouped
 from detector.util.nested import text_at, value_at
 
 _K = GrantKind
@@ -49,6 +53,12 @@ def _principal_types(holder: str) -> Iterator[tuple[str, list[_Field]]]:
     yield f"{prefix}_policies_exclusive", [inline]
 
 
+# These show their policy, and manage it only if the configuration sets it.
+_OWN_POLICIES = {
+    "aws_sqs_queue": [_Field("queue", _K.QUEUE_POLICY, "name", document="policy")],
+    "aws_sns_topic": [_Field("topic", _K.TOPIC_POLICY, "name", document="policy")],
+    "aws_secretsmanager_secret": [_Field("secret", _K.SECRET_POLICY, "name", document="policy")],
+}
 _FIELDS = {
     **{name: fields for each in _PRINCIPALS for name, fields in _principal_types(each)},
     "aws_iam_role": [
@@ -75,6 +85,16 @@ _FIELDS = {
     "aws_sns_topic_policy": [_Field("topic", _K.TOPIC_POLICY, "arn", document="policy")],
     "aws_kms_key": [_Field("key", _K.KEY_POLICY, "key_id", document="policy")],
     "aws_kms_key_policy": [_Field("key", _K.KEY_POLICY, "key_id", document="policy")],
+    "aws_ecr_repository_policy": [
+        _Field("repository", _K.REPOSITORY_POLICY, "repository", document="policy")
+    ],
+    "aws_secretsmanager_secret_policy": [
+        _Field("secret", _K.SECRET_POLICY, "secret_arn", document="policy")
+    ],
+    "aws_lambda_permission": [
+        _Field("function", _K.FUNCTION_PERMISSION, "function_name", "statement_id")
+    ],
+    **_OWN_POLICIES,
 }
 # A role reads both lists from IAM. It manages them only if the configuration sets them.
 _ROLE_LISTS = {
@@ -89,6 +109,9 @@ _MAKERS = {
     "queue": ("aws_sqs_queue", "name"),
     "topic": ("aws_sns_topic", "name"),
     "key": ("aws_kms_key", "key_id"),
+    "repository": ("aws_ecr_repository", "name"),
+    "secret": ("aws_secretsmanager_secret", "name"),
+    "function": ("aws_lambda_function", "function_name"),
 }
 _LINKS = {_K.ATTACHMENT: "policy", _K.BOUNDARY: "policy", _K.MEMBERSHIP: "group"}
 _ACTIONS = {
@@ -103,6 +126,7 @@ _ACTIONS = {
 def read_grants(plan: Plan) -> list[PlannedResource]:
     reader = _Reader(plan)
     every = [each for each in (*plan.changes, *plan.others) if each.type in _FIELDS]
+    every = [one for one in every if one.type not in _OWN_POLICIES or plan.is_set(one, "policy")]
     managed = [reader.resource(each) for each in every if each.mode == "managed"]
     policies = [e for e in every if (e.mode, e.type) == ("data", "aws_iam_policy")]
     return managed + [reader.policy_data(each) for each in policies]
@@ -172,7 +196,12 @@ class _Reader:
         if not names.is_whole:
             listed = [*listed, stand_in(planned.address)]
         values = planned.change.after or {}
-        found.after |= self._grants(planned, field, values, holders.known, listed)
+        known = holders.known
+        if not (known or field.holder_type in _PRINCIPALS):  # It is likeliest to be the same one.
+            known = _known(planned.change.before, field.holder)
+        if field.kind is _K.FUNCTION_PERMISSION:
+            values = values | self._unknown_settings(planned)
+        found.after |= self._grants(planned, field, values, known, listed)
         if not holders.is_whole and field.holder_type in _PRINCIPALS:
             found.unplaced = field.holder_type
 
@@ -185,6 +214,10 @@ class _Reader:
         names: list[str],
     ) -> Grants:
         account, unknown = self._account(planned), unknown_document(planned.address)
+        if field.kind is _K.FUNCTION_PERMISSION:
+            settings = {plain(name): value for name, value in (values or {}).items()}
+            functions = [self._function_arns.get(name, name) for name in holders]
+            return by_place(*permission_grants(account, functions, names, settings.get))
         blocks = as_list(value_at(values, "inline_policy"))
         inline = {text_at(each, "name"): text_at(each, "policy") for each in blocks}
 
@@ -197,6 +230,17 @@ class _Reader:
         return by_place(
             *(PlannedGrant(account, s, field.kind, n, document(n)) for s in subjects for n in names)
         )
+
+    def _unknown_settings(self, planned: ResourceChange) -> dict[str, str]:
+        return dict.fromkeys(marked_paths(planned.change.after_unknown), UNTIL_APPLY)
+
+    @cached_property
+    def _function_arns(self) -> dict[str, str]:
+        """By name, where the plan has only one such function. An ARN tells the region."""
+        every = (*self._plan.changes, *self._plan.others)
+        functions = (one.change.before for one in every if one.type == "aws_lambda_function")
+        arns = grouped((text_at(f, "function_name"), text_at(f, "arn")) for f in functions)
+        return {name: own[0] for name, own in arns.items() if len(own) == 1 and own[0]}
 
     def _add_role_lists(self, found: PlannedResource, planned: ResourceChange) -> None:
         before, after = planned.change.before or {}, planned.change.after

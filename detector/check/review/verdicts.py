@@ -14,8 +14,9 @@ from detector.cloudtrail.resources import SECRET_SUFFIX
 from detector.policy.evaluation import Decision, NamedPolicy, Request, applies, evaluate
 from detector.policy.finding import Level
 from detector.policy.operators import is_like
-from detector.policy.patterns import Patterns, any_pattern, matches
-from detector.policy.permissions import Permissions, Statements, lost_between
+from detector.policy.patterns import AnyOf, Patterns, any_pattern, matches
+from detector.policy.permissions import Permissions, Statements, implies, lost_between
+from detector.policy.statements import Statement
 from detector.util.text import listed
 
 FrozenContext = tuple[tuple[str, tuple[str, ...]], ...]
@@ -25,12 +26,16 @@ class Verdict(NamedTuple):
     level: Level
     doubt: str = ""
     """Why it is only a warning."""
+    by_deny: bool = False
+    """A Deny refuses the request, so no other policy can make up for it."""
 
 
 BROKEN = Verdict("error")
-_CONDITIONAL = Verdict("warning", "a condition, or a resource that the record does not name")
+WITHIN = Verdict("warning", "which object or stream was meant: only its bucket or group is known")
+DELEGATED = Verdict("warning", "whether the caller's own policies allow it")
+_DENIED = Verdict("error", by_deny=True)
+_CONDITIONAL = Verdict("warning", "a condition, or a resource or principal that is not known")
 _UNSEEN = Verdict("warning", "which grant allowed it, as the new boundary does not")
-_DELEGATED = Verdict("warning", "whether the caller's own policies allow it")
 
 
 class _Grants(NamedTuple):
@@ -78,8 +83,8 @@ class ActionJudge:
         resources = {value for each in earlier | later for value in each.resources.values}
         self.patterns = sorted(resources - {"*"})
         """The resources that its statements name. Without any, the resource does not matter."""
-        tests = (test for each in earlier | later for test in each.conditions)
-        texts = chain(self.patterns, *((test.key, *test.values) for test in tests))
+        self.tests = {test for each in earlier | later for test in each.conditions}
+        texts = chain(self.patterns, *((test.key, *test.values) for test in self.tests))
         self.text = " ".join(texts).lower()
         """All that can name a condition key, as itself or as a variable."""
         self._plain = [any_pattern((e,)).fullmatch for e in self.patterns if "${" not in e]
@@ -90,11 +95,13 @@ class ActionJudge:
         self, resource: str | None, context: FrozenContext = (), principal: str | None = None
     ) -> Verdict | None:
         """None if the request still succeeds. Resources that match alike are evaluated once."""
-        matching: list[bool | None] = []
+        matching: list[object] = []
         if resource and resource.endswith(SECRET_SUFFIX):  # A policy may have the rest of it.
             whole = (each for each in self.patterns if each[-6:].isalnum())
             resource = next(filter(partial(matches, resource), whole), resource)
-        if resource:
+        if isinstance(resource, AnyOf):
+            matching = [resource]
+        elif resource:
             matching = [not fullmatch(resource) for fullmatch in self._plain]
             if self._variable:
                 matching += [is_like(each, resource, dict(context)) for each in self._variable]
@@ -109,30 +116,56 @@ class ActionJudge:
         if any(applies(each, request) for each in self._new_denies):
             # What a Deny already covered did not succeed under these grants.
             was_denied = any(each.is_certain and not each.allows for each in before.statements)
-            return None if was_denied else BROKEN
+            return None if was_denied else _DENIED
         if after.outcome == "allowed":
             return self._doubt_of_boundary() or self._doubt_of_trust(request)
-        unknown = self._after.unknown
-        if after.outcome == "denied" and before.outcome == "allowed" and not unknown:
+        unknown, was_allowed = self._after.unknown, before.outcome == "allowed"
+        lost = [each for each in self.lost if applies(each, request) is not False]
+        lost = [each for each in lost if self._new_boundary or not self._is_kept(each, request)]
+        relied = was_allowed or any(self._surely_allowed(each, request) for each in lost)
+        if after.outcome == "denied" and relied and not unknown:
             return BROKEN
-        may_go = any(applies(e, request) is not False for e in (*self.lost, *self._new_denies))
-        may_go |= before.outcome == "allowed"
-        if self._new_boundary and not may_go and self._is_outside_boundary(request):
+        denies = [each for each in self._new_denies if applies(each, request) is not False]
+        if was_allowed or lost or denies:
+            is_open = unknown and after.outcome == "denied"
+            return _unknown(unknown) if is_open else _doubt_of(request, [*lost, *denies])
+        if self._new_boundary and self._is_outside_boundary(request):
             return _unknown(unknown) if unknown else _UNSEEN
-        if may_go:
-            return _unknown(unknown) if unknown and after.outcome == "denied" else _CONDITIONAL
-        if self._went and before.outcome != "allowed":
-            return _unknown(self._went)
-        return self._doubt_of_boundary()
+        return _unknown(self._went) if self._went else self._doubt_of_boundary()
+
+    def _surely_allowed(self, lost: Statement, request: Request) -> bool:
+        """Whether the request succeeded by this statement, given that it may apply.
+
+        A holder has one policy to admit by, so there the success shows that its conditions held.
+        """
+        if isinstance(request.resource, AnyOf):
+            lost = replace(lost, resources=Patterns())
+        return self._admitting or bool(applies(lost, request))
+
+    def _is_kept(self, lost: Statement, request: Request) -> bool:
+        """Whether a statement that stays allows the request wherever the lost one did.
+
+        A trust policy that drops one `sub` keeps the others, whatever their unknown `aud` is.
+        """
+        for kept in (statement for statement in self._has if statement.allows):
+            tests = (t for t in kept.conditions if not any(implies(g, t) for g in lost.conditions))
+            rest = replace(
+                kept,
+                resources=Patterns() if kept.resources.covers(lost.resources) else kept.resources,
+                conditions=tuple(tests),
+            )
+            if applies(rest, request):
+                return True
+        return False
 
     def _doubt_of_boundary(self) -> Verdict | None:
         new = self._after.boundary if self._new_boundary else None
         return _unknown([new]) if new and is_unknown(new) else None
 
     def _doubt_of_trust(self, request: Request) -> Verdict | None:
-        """A trust policy that names only the account leaves it to the caller's own policies."""
+        """A policy that names only the account leaves it to the caller's own policies."""
         is_delegated = self._admitting and not any(applies(each, request) for each in self._has)
-        return _DELEGATED if is_delegated and any(applies(e, request) for e in self.lost) else None
+        return DELEGATED if is_delegated and any(applies(e, request) for e in self.lost) else None
 
     def _is_outside_boundary(self, request: Request) -> bool:
         """Whether the new boundary refuses what the old one, if any, may have let through."""
@@ -152,6 +185,13 @@ def _for_action(permissions: Permissions, action: str) -> Permissions:
 
     boundary = permissions.boundary
     return Permissions(cut(permissions.statements), None if boundary is None else cut(boundary))
+
+
+def _doubt_of(request: Request, statements: list[Statement]) -> Verdict:
+    """Why it is not known whether these statements decide the request."""
+    is_plain = not any(statement.conditions for statement in statements)
+    is_within = isinstance(request.resource, AnyOf) and not isinstance(request.principal, AnyOf)
+    return WITHIN if is_plain and is_within else _CONDITIONAL
 
 
 def _unknown(policies: Iterable[NamedPolicy]) -> Verdict:

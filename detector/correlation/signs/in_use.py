@@ -13,7 +13,6 @@ from detector.access.denials import DeniedCall
 from detector.access.grants import GrantKind
 from detector.access.holder import Holder
 from detector.access.holdings import WITHOUT_OWN_POLICY
-from detector.policy.evaluation import Request, applies
 from detector.access.last_accessed import allows_service
 from detector.access.ledger import LedgerRow
 from detector.access.losses import AccessLoss
@@ -24,6 +23,7 @@ from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
 from detector.correlation.evidence import Finding
 from detector.correlation.incident import MOST_CALLS, MissedCall
 from detector.correlation.signs import Sign
+from detector.policy.evaluation import Request, applies
 from detector.rules.schema import RemovalRule
 from detector.usage.calls import IN_USE_WITHIN, Use, resource_holder
 from detector.usage.history import CallHistory

@@ -32,6 +32,7 @@ COOKIE = "detector_session"
 
 _SIGNING_PATHS = ("/login", "/logout")
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
+_READING_POSTS = ("/api/v1/check",)  # The question is too long for a URL.
 _NEEDS_TOKEN = "send the config's `token` or `write_token` as `Authorization: Bearer`"
 _NEEDS_WRITE_TOKEN = "this needs the config's `write_token`; `token` can only read"
 _NEEDS_BEARER = "send the config's `write_token` as `Authorization: Bearer`"
@@ -102,7 +103,7 @@ async def _identify(request: web.Request, config: Config) -> Visitor:
 
 async def _refusal(request: web.Request, config: Config, visitor: Visitor) -> web.Response | None:
     is_signing = request.path in _SIGNING_PATHS
-    only_reads = request.method in _SAFE_METHODS
+    only_reads = request.method in _SAFE_METHODS or request.path in _READING_POSTS
     if not visitor.has_token:
         if config.token is None and config.is_on_loopback:
             if not _is_own_host(request.host, config.external_url):

@@ -12,6 +12,8 @@ from rich.console import Console
 from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silences import describe_silence
+from detector.check.replay.gathering import gather_stored
+from detector.check.replay.stored import Wanted
 from detector.incidents.search import Search
 from detector.queries.questions import Question, answer
 from detector.service.web.answers import RUNTIME, json
@@ -102,6 +104,23 @@ async def ask_ledger(request: web.Request) -> web.Response:
         lambda c: answer(StoredLedger(c), question, runtime.now(), runtime.config.directory.ids)
     )
     return json(described)
+
+
+@routes.post("/api/v1/check")
+async def facts(request: web.Request) -> web.Response:
+    """What `detector check` needs. It may read much, so it has neither the loop nor the reader."""
+    runtime, body = request.app[RUNTIME], await request.read()
+
+    def encoded() -> bytes:
+        try:
+            wanted = msgspec.json.decode(body, type=Wanted)
+        except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            raise UserError(f"the body: {error}") from None
+        found = runtime.store.query(gather_stored, runtime.config.directory, wanted)
+        return msgspec.json.encode(found)
+
+    async with runtime.checking:
+        return web.Response(body=await asyncio.to_thread(encoded), content_type="application/json")
 
 
 async def read_incident(request: web.Request) -> lookup.Notified:

@@ -1,0 +1,27 @@
+"""Which kinds of call an account's events were seen to hold. No usage is not no use."""
+
+from typing import Any, NamedTuple
+
+from detector.usage.data_events import data_service
+from detector.util.durations import format_time
+
+READS, WRITES = "read", "write"
+
+
+class Recorded(NamedTuple):
+    """The stored usage of one account, within the period that was asked for."""
+
+    account: str | None
+    first_at: int
+    last_at: int
+    kinds: list[str]
+    """`read`, `write`, and each service whose data events were seen."""
+
+    def as_json(self) -> dict[str, Any]:
+        period = {"from": format_time(self.first_at), "to": format_time(self.last_at)}
+        return {"account": self.account, **period, "seen": self.kinds}
+
+
+def kinds_shown(permission: str, category: str) -> set[str]:
+    """The kinds that one success shows to be recorded."""
+    return {category, data_service(permission) or category}

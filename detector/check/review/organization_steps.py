@@ -1,0 +1,150 @@
+"""What a plan, a manifest or a template says of an organisation and its policies."""
+
+import re
+from collections.abc import Callable
+from functools import partial
+from itertools import product
+from typing import Any
+
+from detector.check.inputs.model import Resource, plain
+from detector.check.inputs.plan import Plan, ResourceChange
+from detector.check.inputs.report import Report
+from detector.check.inputs.unknowns import evaluable
+from detector.check.review.organization import (
+    SCP,
+    UNKNOWN_NODE,
+    ControlPolicy,
+    Organization,
+    Origin,
+    Step,
+)
+from detector.cloudtrail.arn import Arn
+from detector.cloudtrail.call import document_text
+from detector.cloudtrail.subjects import subject_name
+from detector.policy.documents import as_list
+from detector.util.nested import text_at, value_at
+
+_TYPE = re.compile(
+    r"(?:aws|awscc)?organizations(policy|policyattachment|account|organizationalunit|organization)"
+)
+_ID = re.compile(r"\d{12}|(?:r|ou|p)-[\w-]+")
+_OWN_RESOURCE = re.compile(r"\$\{\?(\w+)(?:\.\w*Id)?\}")
+_NODES = ("account", "organizationalunit")
+_MAKERS = {
+    "policy_id": ["policy"],
+    **{name: ["organizational_unit", "account"] for name in ("target_id", "parent_id")},
+}
+
+_Refer = Callable[[str], list[str]]
+"""Gives the policies or nodes in an attribute such as `target_id`, or in its plural."""
+
+
+def steps_in_plan(plan: Plan) -> list[Step]:
+    steps = []
+    for planned in (*plan.changes, *plan.others):
+        if kind := _TYPE.fullmatch(plain(planned.type)):
+            change = planned.change
+            before = _in_plan(plan, planned, kind[1], change.before)
+            after = _in_plan(plan, planned, kind[1], change.after)
+            is_forgotten = "forget" in change.actions
+            steps.append(Step(Origin(planned.address), before, before if is_forgotten else after))
+    return steps
+
+
+def declared_steps(reports: dict[str, Report]) -> list[Step]:
+    """The steps of all manifests and templates. Manifests refer to one another across files."""
+    files = {
+        file: [[one for one in side if _TYPE.fullmatch(one.type)] for side in (r.base, r.declared)]
+        for file, r in reports.items()
+    }
+    manifests = [sides for file, sides in files.items() if not reports[file].stack]
+    in_manifests = [[one for sides in manifests for one in sides[side]] for side in (0, 1)]
+    steps = []
+    for file, (base, declared) in files.items():
+        old, new = (base, declared) if reports[file].stack else in_manifests
+        earlier = {resource.address: resource for resource in old}
+        for resource in declared:
+            was, after = earlier.get(resource.address), _declared(resource, new)
+            before = _declared(was, old) if was else Organization()
+            origin = Origin(resource.address, resource.line, file)
+            steps.append(Step(origin, after if resource.is_read_only else before, after))
+    return steps
+
+
+def _known_from(kind: str, node: str, get: Callable[[str], Any], refer: _Refer) -> Organization:
+    """What one resource says. `get` reads an attribute by its plain name."""
+    known, name = Organization(), str(get("name") or node)
+    # The ARNs of an organisation are all in its management account.
+    owner = get("masteraccountid") or Arn.parse(str(get("arn"))).account
+    known.management = str(owner) if str(owner).isdigit() else None
+    if _ID.fullmatch(node):
+        known.ids[f"{kind}/{name}"] = node
+    accounts = {text_at(account, "id") for account in as_list(get("accounts"))} - {""}
+    if kind == "policy":
+        content = evaluable(document_text(get("content")) or "")
+        known.policies[node] = ControlPolicy(name, content, str(get("type") or SCP))
+        known.attachments = {(node, target) for target in refer("target_id")}
+    elif kind == "policyattachment":
+        known.attachments = set(product(refer("policy_id"), refer("target_id")))
+    elif kind == "organization":
+        known.members = accounts
+    else:
+        known.parents = dict.fromkeys(accounts, node)
+        known.parents |= {node: parent for parent in refer("parent_id")}
+    return known
+
+
+def _in_plan(plan: Plan, planned: ResourceChange, kind: str, values: Any) -> Organization:
+    if values is None:
+        return Organization()
+
+    def refer(attribute: str) -> list[str]:
+        given = [*as_list(values.get(attribute)), *as_list(values.get(f"{attribute}s"))]
+        is_unknown = value_at(planned.change.after_unknown, attribute) is True
+        if given or not (is_unknown and values is planned.change.after):
+            return [str(node or UNKNOWN_NODE) for node in given]
+        types = (f"aws_organizations_{maker}" for maker in _MAKERS[attribute])
+        made = (plan.one_referred_to(planned, attribute, maker) for maker in types)
+        return [_node_in_plan(one, one.change.after) for one in made if one] or [UNKNOWN_NODE]
+
+    settings = {plain(name): value for name, value in values.items()}
+    return _known_from(kind, _node_in_plan(planned, values), settings.get, refer)
+
+
+def _node_in_plan(planned: ResourceChange, values: Any) -> str:
+    return text_at(values, "id") or text_at(values, "policy_id") or f"new/{planned.address}"
+
+
+def _declared(resource: Resource, others: list[Resource]) -> Organization:
+    kind = resource.type.removeprefix("organizations")
+    refer = partial(_declared_references, resource, others)
+    return _known_from(kind, _declared_node(resource), resource.get, refer)
+
+
+def _declared_references(resource: Resource, others: list[Resource], attribute: str) -> list[str]:
+    field, kinds = plain(attribute), ("policy",) if attribute == "policy_id" else _NODES
+    given = [str(value) for name in (field, f"{field}s") for value in as_list(resource.get(name))]
+    if not given and (reference := text_at(resource.get(f"{field}ref"), "name")):
+        given = [reference]
+    elif not given and resource.get(f"{field}selector"):
+        return [UNKNOWN_NODE]
+    declared = {
+        subject_name(other.address): other
+        for other in others
+        if other.type.removeprefix("organizations") in kinds
+    }
+
+    def node(value: str) -> str:
+        name = own[1] if (own := _OWN_RESOURCE.fullmatch(value)) else value
+        if _ID.fullmatch(value):
+            return value
+        return _declared_node(declared[name]) if name in declared else UNKNOWN_NODE
+
+    return list(map(node, given))
+
+
+def _declared_node(resource: Resource) -> str:
+    if _ID.fullmatch(resource.external_name):
+        return resource.external_name
+    name = resource.get("name") or resource.get("accountname") or resource.address
+    return f"{resource.type.removeprefix('organizations')}/{name}"
