@@ -3,6 +3,7 @@
 from detector.access.grants import GrantKind
 from detector.access.holdings import grant_name, link_of
 from detector.access.ledger import FOREVER, Ledger
+from detector.access.named import holders_naming, names_old_role
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key
 from detector.policy.documents import as_list, parse_document
 from detector.policy.evaluation import Request
@@ -35,8 +36,15 @@ def describe_history(ledger: Ledger, key: SubjectKey, since: int, at: int) -> Js
         "changes": changes,
         "holds": holds,
         "held_by": _held_by(ledger, key, at),
+        "named_by": _named_by(ledger, key, at),
         "complete": holdings.is_complete,
     }
+
+
+def _named_by(ledger: Ledger, key: SubjectKey, at: int) -> list[str]:
+    """The holders whose trust policy, resource policy or access entry names this role."""
+    holders = holders_naming(ledger, key, at) if key.subject.startswith("role/") else []
+    return sorted({one.subject for one in holders if names_old_role(ledger, one, key, FOREVER, at)})
 
 
 def describe_matches(ledger: Ledger, pattern: str, account: str | None) -> Json:

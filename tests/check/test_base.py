@@ -1,14 +1,14 @@
 """`--base`, and the names that CloudFormation generates."""
 
-from moto.iam.aws_managed_policies import aws_managed_policies_data
-from detector.check.review.aws_policies import AWS_POLICIES
-from detector.policy.statements import statements_of
 import json
 from pathlib import Path
 
 import pytest
 import yaml
+from moto.iam.aws_managed_policies import aws_managed_policies_data
 
+from detector.check.review.aws_policies import AWS_POLICIES
+from detector.policy.statements import statements_of
 from detector.util.errors import UserError
 from tests.check.plans import allow, broken, call, document, run
 from tests.check.test_declared import ack, crossplane
@@ -100,7 +100,9 @@ def test_a_cdk_role_is_found_by_its_stack_and_logical_id(kept, lost, expected):
 
 
 def test_the_known_aws_policies_are_as_aws_publishes_them():
-    published = {f"aws-policy/{k.lower()}": v for k, v in json.loads(aws_managed_policies_data).items()}
+    published = {
+        f"aws-policy/{k.lower()}": v for k, v in json.loads(aws_managed_policies_data).items()
+    }
     for subject, known in AWS_POLICIES.items():
         assert statements_of(known) == statements_of(json.dumps(published[subject]["Document"]))
 

@@ -23,6 +23,7 @@ from tests.check.plans import (
     policy_arn,
     role,
 )
+from tests.support.records import lines, record
 
 READS = [allow("s3:GetObject")]
 READ = call("s3:GetObject")
@@ -323,6 +324,19 @@ def test_a_replaced_role_that_is_still_named(tmp_path, name, others, warns):
     )
     found = [e for e in result["findings"] if e["cause"] == "replaced-role-still-named"]
     assert [others[0]["address"] in finding["detail"] for finding in found] == [True] * warns
+
+
+@pytest.mark.parametrize("is_replaced_too", [False, True])
+def test_the_ledger_knows_what_else_names_a_replaced_role(tmp_path, is_replaced_too):
+    events = [
+        record(0, "iam:CreateRole", {"roleName": "api"}),
+        record(1, "eks:CreateAccessEntry", {"name": "main", "principalArn": ROLE_ARN}),
+    ]
+    (tmp_path / "trail.jsonl").write_text(lines(events))
+    entries = [change("aws_eks_access_entry.x", ENTRY, None)] * is_replaced_too
+    text = plan(change("aws_iam_role.api", role(), {"name": "api"}, REPLACE), *entries)
+    found = str(check(tmp_path, text, None, "--from", tmp_path / "trail.jsonl")["findings"])
+    assert ("cluster/main (managed elsewhere)" in found) != is_replaced_too
 
 
 def replaced(planned):

@@ -169,6 +169,7 @@ ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 def test_the_action_and_its_example_pass_actionlint(tmp_path):
     """actionlint reads an action only as a workflow's, so its steps are put in a workflow too."""
     example = (REPOSITORY / "docs/examples/pull-request.yaml").read_text()
+    assert example in (REPOSITORY / "docs/check.md").read_text()
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
     job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
     job["outputs"] = {name: each["value"] for name, each in ACTION["outputs"].items()}

@@ -13,8 +13,12 @@ from detector.policy.documents import as_list
 from detector.policy.finding import Cause
 from detector.util.nested import text_at, value_at
 
-# The types whose names mean something else to Terraform.
-_RENAMED = {"AWS::IAM::Policy": "iaminlinepolicy", "AWS::IAM::ManagedPolicy": "iampolicy"}
+# The types that Terraform names otherwise.
+_RENAMED = {
+    "AWS::IAM::Policy": "iaminlinepolicy",
+    "AWS::IAM::ManagedPolicy": "iampolicy",
+    "AWS::SecretsManager::ResourcePolicy": "secretsmanagersecretpolicy",
+}
 _HOLDERS = ("Role", "User", "Group")
 _MAKES_A_ROLE = ("AWS::Serverless::Function", "AWS::Serverless::StateMachine")
 _NESTED = ("AWS::CloudFormation::Stack", "AWS::Serverless::Application")

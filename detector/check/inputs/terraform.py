@@ -12,7 +12,7 @@ from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
 from detector.check.inputs.report import Report, UnreadableError
 from detector.check.inputs.resources import check_resources
 from detector.check.inputs.sources import Sources
-from detector.check.review.replacements import replacement_findings
+from detector.check.review.replacements import gap_findings, mark_replaced_roles
 from detector.check.review.terraform import read_grants
 from detector.policy.documents import as_list, same_document
 from detector.util.text import listed
@@ -36,7 +36,8 @@ def check_plan(text: str, source: Path) -> Report:
     fill_in_documents(plan, sources)
     reader = _Reader(plan)
     report = Report(planned=read_grants(plan), locate=sources.place_of)
-    report.findings += replacement_findings(plan)
+    report.findings += gap_findings(plan)
+    mark_replaced_roles(plan, report.planned)
     changing = (each for each in plan.changes if each.change.actions != ["no-op"])
     report.unevaluated = [each.address for each in changing if _OTHER_ACCESS.match(each.type)]
     if plan.errored:

@@ -32,10 +32,13 @@ _ATTACHMENT = re.compile("iam(role|user|group)?policyattachment")
 _MEMBERSHIP = re.compile("iam(usergroup|group|groupuser)membership|iamusertogroupaddition")
 _OTHER_ACCESS = re.compile(
     r"eks(access|podidentity)\w+|sso(admin)?\w*(permissionset|policy|assignment)\w*|kmsgrant"
-    r"|\w+resourcepolicy|secretsmanagersecretpolicy|(ec2)?vpcendpoint(policy)?"
+    r"|\w+resourcepolicy|(ec2)?vpcendpoint(policy)?"
     r"|iam(instanceprofile|oidcprovider|openidconnectprovider)"
 )
-_DOCUMENTS = ("policy", "policydocument", "document", "keypolicy", "repositorypolicytext")
+_DOCUMENTS = (
+    *("rawpolicy", "policy", "policydocument", "document"),
+    *("keypolicy", "resourcepolicy", "repositorypolicytext"),
+)
 _OWN_RESOURCE = re.compile(r"\$\{\?(?:name of )?(\w+)(?:\.\w+)?\}")
 _WHOLE_PLACEHOLDER = re.compile(rf'(?:{PLACEHOLDER.pattern})([^{{}}()"]*)[}})]+')
 _LACKS_NAME = "whom it concerns is not known until it is deployed"
@@ -56,6 +59,7 @@ _HOLDERS = {
     "snstopic": _Holder("topic", _K.TOPIC_POLICY, ("topics", "topicarn", "arn")),
     "kmskey": _Holder("key", _K.KEY_POLICY, ("keyid",)),
     "ecrrepository": _Holder("repository", _K.REPOSITORY_POLICY, ("repository",)),
+    "secretsmanagersecret": _Holder("secret", _K.SECRET_POLICY, ("secretid", "secretarn")),
 }
 
 
@@ -112,7 +116,7 @@ class Declaration:
             for user in self._principals("user"):
                 self._put_each(f"user/{user}", _K.MEMBERSHIP, self._principals("group"))
         elif (holder_type := re.sub("(inline)?policy$", "", kind)) in _HOLDERS:
-            self._read_resource_policy(holder_type, resource.get("rawpolicy") or document)
+            self._read_resource_policy(holder_type, document)
         elif kind in ("serverlessfunction", "serverlessstatemachine") and resource.get("policies"):
             self._note(resource, "SAM writes its role; check the processed template")
         elif _OTHER_ACCESS.fullmatch(kind):

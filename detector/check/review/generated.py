@@ -90,8 +90,8 @@ class StackNames:
             if len(having := [m.name for m in matches if own.intersection(m.grants)]) == 1:
                 return having[0]
             doubt = f"its generated name may or may not be {listed(candidates)}"
-        elif kind == "key":
-            doubt = "AWS chooses its id"
+        elif kind in ("key", "secret"):
+            doubt = "AWS names it without its stack"
         elif self._stack.is_guess:
             doubt = "its generated name is not known without its stack; give --stack"
         elif siblings and not self._search:

@@ -34,7 +34,8 @@ class HeldLookup:
             return None
         self._found[account] = answer["account"]
         grants = list(_grants(account, subject, answer["holds"]))
-        return Held(answer["account"], grants, answer.get("held_by", []), answer["complete"])
+        holders, named_by = answer.get("held_by", []), tuple(answer.get("named_by", ()))
+        return Held(answer["account"], grants, holders, answer["complete"], named_by)
 
     def search(self, account: str | None, pattern: str) -> list[Match]:
         question = Question(subject=pattern, account=account or self._default, like=True)

@@ -77,6 +77,18 @@ class Exclusive(NamedTuple):
     """If not, what it omits may stay."""
 
 
+class ReplacedRole(NamedTuple):
+    """A role that a plan deletes and creates again, and what in the plan has to do with it."""
+
+    subject: str
+    stale: list[str]
+    """The addresses that go on naming the old role."""
+    functions: list[str]
+    """The addresses of the functions that run as it, and have environment variables."""
+    clusters: set[str]
+    """The clusters in which the plan manages its access entry."""
+
+
 @dataclass(slots=True, kw_only=True)
 class PlannedResource:
     """What one resource does to grants. A role, user, group or policy has an EXISTENCE grant."""
@@ -97,6 +109,7 @@ class PlannedResource:
     """The documents that must not be quoted."""
     unplaced: str | None = None
     """`role`, `user` or `group`, if it grants something to one whose name is not known."""
+    replaces: ReplacedRole | None = None
 
     @property
     def puts(self) -> Grants:
@@ -121,6 +134,8 @@ class Held(NamedTuple):
     holders: list[str]
     """For a policy or a group, who has it."""
     is_complete: bool
+    named_by: tuple[str, ...] = ()
+    """For a role, the holders whose policies or access entries name it."""
 
 
 Lookup = Callable[[str | None, str], Held | None]

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from detector.check.inputs.plan import Plan, ResourceChange
 from detector.check.inputs.report import Finding
-from detector.check.review.risks import access_gap, still_named
+from detector.check.review.model import PlannedResource, ReplacedRole
+from detector.check.review.risks import access_gap
 from detector.policy.documents import as_list, document_digest
-from detector.policy.finding import Diagnosis
 from detector.policy.statements import principal_pattern, statements_of
 from detector.util.grouping import grouped
 from detector.util.nested import text_at, value_at
@@ -22,22 +22,40 @@ _GRANTS = {
     "aws_secretsmanager_secret_policy": ("secret_arn",),
     "aws_ssoadmin_account_assignment": ("target_id", "principal_id"),
 }
-# AWS saves a role in these attributes, and in a policy's Principal, as the role's unique id.
-_PRINCIPAL_ATTRIBUTES = ("principal", "principal_arn", "grantee_principal")
 
 
-def replacement_findings(plan: Plan) -> Iterator[Finding]:
-    for planned in plan.changes:
-        if _leaves_gap(planned):
-            yield Finding(access_gap(planned.address, "the grant"), planned.address)
-    if replaced := _replaced_roles(plan):
-        staying = (r for r in (*plan.changes, *plan.others) if r.mode == "managed" and _stays(r))
-        rewritten = _rewritten_policies(plan)
-        naming = grouped(pair for planned in staying for pair in _roles_named(planned, rewritten))
-        for old, new in replaced:
-            if diagnosis := _still_named(old, new, naming):
-                role = f"role/{text_at(old.change.before, 'name')}"
-                yield Finding(diagnosis, new.address, principal=role)
+def gap_findings(plan: Plan) -> Iterator[Finding]:
+    for planned in filter(_leaves_gap, plan.changes):
+        yield Finding(access_gap(planned.address, "the grant"), planned.address)
+
+
+def mark_replaced_roles(plan: Plan, resources: list[PlannedResource]) -> None:
+    """Tells each role that takes another's place what still names that one."""
+    if not (replaced := _replaced_roles(plan)):
+        return
+    managed = [planned for planned in (*plan.changes, *plan.others) if planned.mode == "managed"]
+    rewritten = _rewritten_policies(plan)
+    naming = grouped(
+        pair for one in filter(_stays, managed) for pair in _roles_named(one, rewritten)
+    )
+    entries = (one.change.before for one in managed if one.type == "aws_eks_access_entry")
+    clusters = grouped(
+        (text_at(entry, "principal_arn"), f"cluster/{text_at(entry, 'cluster_name')}")
+        for entry in entries
+    )
+    by_address = {resource.address: resource for resource in resources}
+    for old, new in replaced:
+        arn = text_at(old.change.before, "arn")
+        role = ReplacedRole(f"role/{_name_before(old)}", [], [], set(clusters[arn]))
+        keeps_name = text_at(new.change.after, "name") == _name_before(old)
+        for planned, attribute in naming[principal_pattern(arn)]:
+            if _is_bound_to_id(planned, attribute) or not (
+                keeps_name or _is_unknown_role(planned, attribute)
+            ):
+                role.stale.append(planned.address)
+            elif keeps_name and planned.type == "aws_lambda_function" and _has_variables(planned):
+                role.functions.append(planned.address)
+        by_address[new.address].replaces = role
 
 
 def _leaves_gap(planned: ResourceChange) -> bool:
@@ -102,21 +120,10 @@ def _is_unknown_role(planned: ResourceChange, attribute: str) -> bool:
     return is_role and value_at(planned.change.after_unknown, attribute) is True
 
 
-def _still_named(
-    old: ResourceChange, new: ResourceChange, naming: dict[str, list[tuple[ResourceChange, str]]]
-) -> Diagnosis | None:
-    keeps_name = text_at(new.change.after, "name") == _name_before(old)
-    stale, functions = [], []
-    for planned, attribute in naming.get(principal_pattern(text_at(old.change.before, "arn")), ()):
-        value = text_at(planned.change.before, attribute)
-        if not keeps_name:
-            stale += [] if _is_unknown_role(planned, attribute) else [planned.address]
-        elif attribute in _PRINCIPAL_ATTRIBUTES or statements_of(value):
-            stale.append(planned.address)
-        elif planned.type == "aws_lambda_function" and _has_variables(planned):
-            functions.append(planned.address)
-    role = f"role/{_name_before(old)}"
-    return still_named(role, stale, functions) if stale or functions else None
+def _is_bound_to_id(planned: ResourceChange, attribute: str) -> bool:
+    """Whether AWS saves a role that is named there as its unique id, which a new role lacks."""
+    is_policy = statements_of(text_at(planned.change.before, attribute))
+    return bool(is_policy) or attribute in ("principal", "principal_arn", "grantee_principal")
 
 
 def _has_variables(function: ResourceChange) -> bool:

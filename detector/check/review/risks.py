@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from detector.access.grants import ALWAYS_IN_PLACE, BOOKKEEPING, GrantKind
+from detector.access.grants import ADMITTING, ALWAYS_IN_PLACE, BOOKKEEPING, GrantKind
 from detector.check.review.model import (
     Action,
     Grants,
@@ -44,6 +44,7 @@ def find_risks(outcome: Outcome) -> Iterator[Risk]:
         yield from _replaced_bare(each, declared, outcome)
         yield from _gap(each, outcome)
     yield from _stripped(outcome, declared)
+    yield from _still_named(outcome, declared)
     yield from _past_quota(outcome)
 
 
@@ -197,8 +198,23 @@ def access_gap(address: str, grant: str) -> Diagnosis:
     return Diagnosis(Cause.ACCESS_GAP, detail, fix, level="warning")
 
 
-def still_named(role: str, stale: list[str], functions: list[str]) -> Diagnosis:
-    """`stale` is what names the role, and `functions` are those that run as it."""
+def _still_named(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
+    """A role is replaced, and something in the plan or the ledger goes on naming the old one."""
+    if not (replacing := [(one, one.replaces) for one in outcome.resources if one.replaces]):
+        return
+    managed = {place.holder.subject for place in declared if place.kind in ADMITTING}
+    managed |= {place.holder.subject for place in outcome.removed if place.kind in ADMITTING}
+    for resource, role in replacing:
+        account = next(iter(resource.after)).holder.account if resource.after else None
+        held = outcome.held.get(SubjectKey.of(account, role.subject))
+        elsewhere = set(held.named_by if held else ()) - managed - role.clusters
+        stale = role.stale + [f"{subject} (managed elsewhere)" for subject in sorted(elsewhere)]
+        if stale or role.functions:
+            words = _still_named_words(role.subject, stale, role.functions)
+            yield Risk(resource, role.subject, Cause.STILL_NAMED, *words)
+
+
+def _still_named_words(role: str, stale: list[str], functions: list[str]) -> tuple[str, str]:
     detail, fix = f"{role} is replaced, and to AWS the new role is another principal.", ""
     if stale:
         detail += f" The change leaves these naming the old one: {listed(stale, 10)}."
@@ -209,7 +225,7 @@ def still_named(role: str, stale: list[str], functions: list[str]) -> Diagnosis:
             f"grants are for the old role: {listed(functions, 10)}."
         )
         fix += "Give each function another role and then this one again, or replace it."
-    return Diagnosis(Cause.STILL_NAMED, detail, fix.strip(), level="warning")
+    return detail, fix.strip()
 
 
 def _replaced_bare(
