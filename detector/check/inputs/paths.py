@@ -77,10 +77,10 @@ class PathChecker:
             return
         try:
             base = self._report(old, is_named=False).declared
-        except UnrelatedError:
-            return
-        except (UserError, UnreadableError) as error:  # Or no change could mend the file.
-            report.skipped.append(f"its copy in --base, which cannot be read: {error}")
+        except (UserError, UnreadableError, UnrelatedError) as error:
+            # This is no problem of the change, which may be the one that mends the file.
+            if report.declared or not isinstance(error, UnrelatedError):
+                report.skipped.append(f"its copy in --base, which cannot be read: {error}")
         else:
             if report.stack or all(resource.may_be_templated for resource in base):
                 report.base = base
