@@ -15,7 +15,7 @@ OBJECT = {"bucketName": "orders", "key": "2025/a.json"}
 LOSE_READING = (
     *("role/drops-used", "role/narrowed-policy", "user/member", "role/attached-twice"),
     *("role/deleted", "role/replaced-bare", "role/same-name", "role/swept"),
-    "role/deferred",
+    *("role/deferred", "role/encoded"),
 )
 KEEP_READING = (
     *("role/drops-unused", "role/to-managed", "role/relabelled", "role/moved", "role/new-name"),
@@ -74,6 +74,7 @@ def _gains_and_losses(result):
         "role/deleted": ([], ["s3:GetObject", "sts:AssumeRole"]),
         "role/unknown-policy": ([], ["s3:GetObject"]),
         "role/deferred": (["iam:GetPolicy", "s3:PutObject"], ["s3:GetObject"]),
+        "role/encoded": (["s3:PutObject"], ["s3:GetObject"]),
         "role/drops-unused": ([], ["s3:PutObject"]),
         "role/to-managed": (["s3:PutObject"], []),
         "role/exclusive": ([], ["sqs:SendMessage"]),

@@ -148,3 +148,14 @@ resource "aws_iam_role_policy" "deferred" {
   name   = "app"
   policy = data.aws_iam_policy_document.deferred.json
 }
+
+resource "aws_iam_role_policy" "encoded" {
+  role = aws_iam_role.plain["encoded"].name
+  name = "app"
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [
+      { Effect = "Allow", Action = "s3:PutObject", Resource = "arn:aws:s3:::${terraform_data.later.id}/*" },
+    ]
+  })
+}

@@ -129,3 +129,9 @@ resource "aws_iam_role_policy" "deferred" {
   name   = "app"
   policy = local.allow.both
 }
+
+resource "aws_iam_role_policy" "encoded" {
+  role   = aws_iam_role.plain["encoded"].name
+  name   = "app"
+  policy = local.allow.read
+}

@@ -34,7 +34,7 @@ resource "aws_iam_role" "plain" {
   for_each = toset([
     "drops-used", "drops-unused", "narrowed-policy", "to-managed", "unknown-policy", "relabelled",
     "moved", "same-name", "new-name", "exclusive", "exclusive-drift", "exclusive-swap", "full",
-    "forgotten", "attached-twice", "sweeper", "swept", "deferred",
+    "forgotten", "attached-twice", "sweeper", "swept", "deferred", "encoded",
   ])
   name               = each.key
   assume_role_policy = local.trust.ec2
