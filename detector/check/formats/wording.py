@@ -83,8 +83,8 @@ def changes(results: Results) -> list[list[str]]:
 
 def effects(difference: Difference) -> Iterator[tuple[str, str]]:
     """Each as a verb, such as `loses`, and its object."""
-    loses = "loses" if difference.is_certain else "may lose"
     for each in difference.lost:
+        loses = "may lose" if each in difference.doubtful else "loses"
         yield loses, ("part of " if each in difference.narrowed else "") + _permission(each)
     yield from (("gains", _permission(each)) for each in difference.gained)
     if difference.unknown:

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
 import msgspec
 import orjson
 
 from detector.check.replay.tallies import Admissions, CallCounter, Caller, Replayed, last_time
+from detector.check.review.generated import is_generated
 from detector.check.review.outcome import HolderChange
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call, CallSignature
@@ -71,7 +72,8 @@ class Replay:
         self.anonymous = 0
         """How many calls did not name their caller's role or user."""
         self._by_subject: defaultdict[str, list[Replayed]] = defaultdict(list)
-        self._trust_changes = False
+        self._generated: set[str] = set()
+        """The subjects that are patterns, such as `role/app-fnrole-*`."""
         self._recent = _RecentIds()
         self._waiting: defaultdict[_Counters, list[CallSkim]] = defaultdict(list)
         self._since_flush = 0
@@ -83,9 +85,14 @@ class Replay:
         followed = [Replayed(each, admissions) for each in holders]
         for each in followed:
             self._by_subject[each.holder.key.subject].append(each)
-            judges = (each.judge(f"sts:{name}", admitting=True) for name in _ASSUME_ROLE)
-            self._trust_changes |= not all(judge.is_unaffected for judge in judges)
+        self._generated = {subject for subject in self._by_subject if subject.endswith("-*")}
         return followed
+
+    @cached_property
+    def _trust_changes(self) -> bool:
+        followed = (one for named in self._by_subject.values() for one in named)
+        judges = (one.judge(f"sts:{n}", admitting=True) for one in followed for n in _ASSUME_ROLE)
+        return not all(judge.is_unaffected for judge in judges)
 
     def wants(self, signature: CallSignature) -> bool:
         return bool(self._by_subject) and signature.error_code is None
@@ -160,7 +167,9 @@ class Replay:
         return Caller(f"arn:aws:iam::{call.account or ''}:user/{name}", kind == "IAMUser")
 
     def _followed(self, caller: Caller) -> list[Replayed]:
-        named = self._by_subject.get(subject_key(subject_of_arn(caller.arn) or ""), ())
+        subject = subject_key(subject_of_arn(caller.arn) or "")
+        patterns = (pattern for pattern in self._generated if is_generated(subject, pattern))
+        named = self._by_subject.get(next(patterns, subject), ())
         return [each for each in named if each.is_in(caller.account)]
 
     def _make_counters(

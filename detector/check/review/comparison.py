@@ -180,12 +180,22 @@ class _Comparison:
         deployed, text = self._deployed(grant) if asks else None, grant.document
         if text is None:
             return deployed if deployed and _link(deployed) == _link(grant) else grant
-        if "${?" in text and (held := self._held(grant)):
+        if "${?" in text and (sources := self._sources(grant, declared)):
             base = self._base.get(grant.place)
             text = as_deployed(text, base and base.document, deployed and deployed.document)
-            every = " ".join(one.document or "" for one in self._with_policies(held))
-            text = with_stack_values(text, every, held.account, partial(_owns, declared.around))
+            every = " ".join(
+                one.document or "" for held in sources for one in self._with_policies(held)
+            )
+            owns = partial(_owns, declared.around)
+            text = with_stack_values(text, every, sources[0].account, owns)
         return grant._replace(document=evaluable(text) or unknown_document(label))
+
+    def _sources(self, grant: PlannedGrant, declared: Declaration) -> list[Held]:
+        """Whose policies may show the grant's values: its holder's, or if that is new, others'."""
+        if held := self._held(grant):
+            return [held]
+        others = {one.holder: one for one in self._base.values()} if declared.around.stack else {}
+        return list(filter(None, map(self._held, others.values())))
 
     def _with_policies(self, held: Held) -> Iterator[PlannedGrant]:
         """The holder's grants, and those of the managed policies that it has."""

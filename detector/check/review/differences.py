@@ -1,6 +1,7 @@
 """What each principal gains and loses."""
 
 from collections.abc import Iterator, Set
+from dataclasses import replace
 from typing import NamedTuple
 
 from detector.access.holdings import Holdings
@@ -8,6 +9,8 @@ from detector.check.review.outcome import HolderChange
 from detector.policy.evaluation import NamedPolicy
 from detector.policy.permissions import Statements, lost_between, overlap
 from detector.policy.statements import statements_of
+
+_NO_GRANTS = Holdings({}, False)
 
 
 class Difference(NamedTuple):
@@ -18,15 +21,15 @@ class Difference(NamedTuple):
     """Those of `lost` of which some part is kept."""
     unknown: list[str]
     """The policies that come, go or change, and are unknown. All of them if any is sensitive."""
-    is_certain: bool
-    """Nothing unknown comes or may stay, which might keep what is lost."""
+    doubtful: Statements
+    """Those of `lost` that may be kept, by something unknown that comes or may stay."""
 
 
 def difference_of(holder: HolderChange, sensitive: Set[str]) -> Difference | None:
     """None if it has the same access afterwards, by whichever grants."""
     old, new = set(_policies(holder.before)), set(_policies(holder.after))
     if old != new and any(each.document in sensitive for each in old | new):
-        return Difference(holder, (), (), (), sorted({each.name for each in old ^ new}), False)
+        return Difference(holder, (), (), (), sorted({each.name for each in old ^ new}), ())
     gained: Statements = ()
     lost: Statements = ()
     narrowed: Statements = ()
@@ -38,10 +41,24 @@ def difference_of(holder: HolderChange, sensitive: Set[str]) -> Difference | Non
     unknown = sorted({each.name for each in old ^ new if is_unknown(each)})
     if not (gained or lost or unknown):
         return None
-    may_give_back = any(is_unknown(each) or "${?" in (each.document or "") for each in new - old)
-    return Difference(
-        holder, gained, lost, narrowed, unknown, not (may_give_back or holder.at_best)
-    )
+    doubtful = lost
+    if not (holder.at_best or any(map(is_unknown, new - old))):
+        written = (
+            one for policy in new - old for one in statements_of(policy.document or "") or ()
+        )
+        partly_known = tuple(statement for statement in written if "${?" in repr(statement))
+        doubtful = tuple(
+            statement
+            for statement in narrowed
+            if "${?" in repr(statement) or overlap(partly_known, (statement,))
+        )
+    return Difference(holder, gained, lost, narrowed, unknown, doubtful)
+
+
+def for_report(difference: Difference) -> Difference:
+    """The difference without the holder's grants, which are most of a large plan's memory."""
+    holder = replace(difference.holder, before=_NO_GRANTS, after=_NO_GRANTS, at_best=None)
+    return difference._replace(holder=holder)
 
 
 def may_lose(holder: HolderChange, difference: Difference | None) -> bool:

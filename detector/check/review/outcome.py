@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from detector.access.grants import BOOKKEEPING, GrantKind
 from detector.access.holdings import Holdings, holdings_at
 from detector.access.names import are_similar
+from detector.check.review.aws_policies import AWS_POLICIES
 from detector.check.review.model import (
     Action,
     Grants,
@@ -29,9 +30,6 @@ from detector.util.grouping import grouped
 _K = GrantKind
 # Names are compared in pairs, and among more new ones than this a likeness says little.
 _MOST_COMPARED = 500
-# The one managed policy that is known without being read.
-_ADMINISTRATOR = "aws-policy/administratoraccess"
-_ALLOWS_ALL = '{"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}'
 
 
 @dataclass(frozen=True)
@@ -71,14 +69,16 @@ class Outcome:
 
     def holders(self) -> Iterator[HolderChange]:
         causes, successors = self._causes(), self._successors()
-        before, after = _ledger(self.before), _ledger(self.after)
+        before, after = _by_holder(self.before), _by_holder(self.after)
         unsure = self._unsure()
-        at_best = _ledger(unsure | self.after) if unsure else None
-        names = {e.holder: e.subject for e in (*self.after.values(), *self.before.values())}
+        at_best = _by_holder(unsure | self.after) if unsure else None
+        # The change spells a name as its author does, and the ledger in lower case.
+        spelt = (grant for one in self.resources for grant in (one.after | one.before).values())
+        names = {grant.holder: grant.subject for grant in (*self.before.values(), *spelt)}
         remaining = {place.holder for place in self.after}
         for key in sorted(causes.keys() - set(successors.values()), key=str):
-            had, has = holdings_at(before, key, 0), holdings_at(after, successors.get(key, key), 0)
-            best = at_best and holdings_at(at_best, successors.get(key, key), 0)
+            had, has = _holdings(before, key), _holdings(after, successors.get(key, key))
+            best = _holdings(at_best, successors.get(key, key)) if at_best else None
             is_gone = key not in remaining and Place(key, _K.EXISTENCE) in self.removed
             yield HolderChange(
                 key,
@@ -226,13 +226,25 @@ def undone_by_destroy(resource: PlannedResource) -> list[Place]:
     return [] if any(place.kind is _K.EXISTENCE for place in same) else same
 
 
+def _by_holder(grants: Grants) -> dict[SubjectKey, list[PlannedGrant]]:
+    return grouped((place.holder, grant) for place, grant in grants.items())
+
+
+def _holdings(grants: dict[SubjectKey, list[PlannedGrant]], key: SubjectKey) -> Holdings:
+    """Each holder gets a ledger of its own, as one for a whole large plan takes gigabytes."""
+    own = list(grants.get(key, ()))
+    for _ in ("its groups and policies", "their policies"):
+        own += [one for link in filter(None, map(_link, own)) for one in grants.get(link, ())]
+    return holdings_at(_ledger(by_place(*own)), key, 0)
+
+
 def _ledger(grants: Grants) -> Timelines:
     """A ledger that holds these grants from time 0."""
     links = filter(None, map(_link, grants.values()))
     known = [
-        PlannedGrant(key.account, key.subject, _K.POLICY, document=_ALLOWS_ALL)
+        PlannedGrant(key.account, key.subject, _K.POLICY, document=AWS_POLICIES[key.subject])
         for key in links
-        if key.subject == _ADMINISTRATOR
+        if key.subject in AWS_POLICIES
     ]
     every = by_place(*known) | {
         p: e for p, e in grants.items() if e.document or p.kind != _K.POLICY

@@ -8,7 +8,7 @@ from detector.check.inputs.report import BrokenCalls, Coverage, Finding, Report
 from detector.check.replay.calls import Replay
 from detector.check.replay.tallies import Admissions, BrokenCall, Replayed, Tally
 from detector.check.review.comparison import read_declared
-from detector.check.review.differences import difference_of, may_lose
+from detector.check.review.differences import difference_of, for_report, may_lose
 from detector.check.review.generated import Search
 from detector.check.review.model import Lookup, PlannedResource
 from detector.check.review.outcome import HolderChange, Outcome
@@ -79,7 +79,7 @@ class Review:
             holder = replace(holder, account=holder.account or account)
             difference, file = difference_of(holder, sensitive), holder.resource.file
             if difference and _is_listed(holder, links):
-                self._reports[file].differences.append(difference)
+                self._reports[file].differences.append(for_report(difference))
             if not may_lose(holder, difference):
                 continue
             if holder.key.subject.startswith(("role/", "user/")):
