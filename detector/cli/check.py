@@ -11,17 +11,18 @@ import typer
 from detector.check.formats.formats import Format, render
 from detector.check.formats.text import print_results
 from detector.check.inputs.paths import PathChecker
+from detector.check.inputs.report import Results
 from detector.check.inputs.suppressions import read_suppressions, suppress
 from detector.check.inputs.uses import Use
+from detector.check.replay.calls import Replay
 from detector.check.replay.stored import Fetch, Stored
 from detector.check.review.review import Review
+from detector.decoding.outcomes import ReadStats
 from detector.decoding.period import Period
 from detector.policy.finding import Level
 from detector.scanning.reading import read_calls
 from detector.util.errors import UserError
 from detector.util.terminal import complain, console
-
-_NOT_ALL_READ = "not all of --against could be read, so calls may be missed"
 
 
 def check(
@@ -55,7 +56,7 @@ def check(
         typer.Option(
             "--from",
             metavar="INPUT",
-            help="What is in place and in use: events, or what get-account-authorization-details prints.",
+            help="What is in place and in use: events, or get-account-authorization-details.",
         ),
     ] = None,
     config_file: Annotated[
@@ -97,13 +98,7 @@ def check(
     start = Period.parse(since, None, time.time()).since or 0
     with _source(config_file, url, inputs) as fetch:
         review = Review(results.reports, fetch and Stored(fetch, account, start), account)
-        events = None
-        if against:
-            replay = review.replay
-            history = read_calls(against, since, replay.wants, replay.add, replay.add_skimmed)
-            events = history.stats
-            if not history.complete:
-                results.problems.append(_NOT_ALL_READ)
+        events = _replay_events(review.replay, against, since, results) if against else None
         if against or fetch:
             results.coverage = review.add_replayed(events)
     results.locate_findings()
@@ -123,6 +118,15 @@ def check(
         complain(f"error: {problem}")
     levels = results.levels()
     raise typer.Exit(2 if results.problems else int(bool(levels["error"] or levels[fail_on])))
+
+
+def _replay_events(
+    replay: Replay, inputs: list[str], since: str | None, results: Results
+) -> ReadStats:
+    history = read_calls(inputs, since, replay.wants, replay.add, replay.add_skimmed)
+    if not history.complete:
+        results.problems.append("not all of --against could be read, so calls may be missed")
+    return history.stats
 
 
 def _parse_save(text: str) -> tuple[Format, Path]:

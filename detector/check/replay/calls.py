@@ -130,7 +130,7 @@ class Replay:
                 self.stored_calls += bool(followed)
             elif counters := self._counters(caller, Use(use.action, use.region, via=use.via)):
                 for counter in counters:
-                    counter.add_on([resource] if resource else [], last_at, 0)
+                    counter.add_on([resource], last_at, 0)
                 self.stored_calls += 1
 
     def add(self, call: Call) -> None:

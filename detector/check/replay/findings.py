@@ -1,7 +1,7 @@
 """Words what a replay has found, and what it could not have."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from detector.check.inputs.report import BrokenCalls, Finding
@@ -106,8 +106,9 @@ def _unverified(replayed: ReplayedHolder, origin: Origin, replay: Replay) -> Ite
     holder, before = replayed.holder, replayed.before
     after = holder.at_best or holder.after
     lost = surely_lost(before, after) + (surely_denied(before, after) if before.grants else [])
-    accounts = {holder.account} if holder.account else replayed.accounts or set(replay.recorded)
-    is_placed = bool(holder.account or replayed.accounts or len(accounts - {None}) < 2)
+    known = {holder.account, *replayed.accounts} - {None}
+    accounts = known or replay.recorded.keys() - {None}
+    is_placed = bool(known) or len(accounts) < 2
     kinds = _kinds(replay, accounts)
     if "${?" in holder.subject:
         found = {"its name is not known": action_names(lost)} if action_names(lost) else {}
@@ -122,9 +123,9 @@ def _unverified(replayed: ReplayedHolder, origin: Origin, replay: Replay) -> Ite
         yield _said(origin, diagnosis, holder.subject, holder.account)
 
 
-def _kinds(replay: Replay, accounts: set[str | None]) -> set[str]:
+def _kinds(replay: Replay, accounts: Iterable[str | None]) -> set[str]:
     """The kinds of call that were seen in all these accounts, or in events that name none."""
-    own = [replay.recorded.get(account, set()) for account in accounts - {None}]
+    own = [replay.recorded.get(account, set()) for account in accounts if account]
     return (set.intersection(*own) if own else set()) | replay.recorded.get(None, set())
 
 
@@ -164,8 +165,8 @@ def _of_organization(replay: Replay, doubt: Verdict | None) -> Iterator[Said]:
         yield _said(
             origin, Diagnosis(Cause.UNVERIFIED_LOSS, detail, _ORGANIZATION_FIX, level="warning")
         )
-    for origin, kind in (pair for change in replay.organizations for pair in change.unjudged()):
-        yield Said(origin.file, f"not replayed: {origin.address}, a {kind}")
+    for origin in (one for change in replay.organizations for one in change.unjudged()):
+        yield Said(origin.file, f"not replayed: {origin.address}")
 
 
 def _unknown_of(binding: Binding, accounts: list[str], replay: Replay) -> Iterator[str]:
@@ -176,9 +177,10 @@ def _unknown_of(binding: Binding, accounts: list[str], replay: Replay) -> Iterat
         return
     if silent := [account for account in accounts if not _kinds(replay, {account})]:
         yield f"No successful call was seen in {listed(silent)}, which {scp} binds."
-    if seen := set[str | None](accounts).difference(silent):
-        if found := unseen(surely_denied(replayed.before, replayed.after), _kinds(replay, seen)):
-            yield f"The replay cannot tell whether {scp} stops {describe_unseen(found)}."
+    seen = [account for account in accounts if account not in silent]
+    denies = surely_denied(replayed.before, replayed.after) if seen else []
+    if found := unseen(denies, _kinds(replay, seen)):
+        yield f"The replay cannot tell whether {scp} stops {describe_unseen(found)}."
 
 
 def _said(

@@ -20,7 +20,7 @@ Pattern = tuple[str | None, str]
 
 
 class Wanted(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A key's account may be a label, for which the first of its holders to be found tells the id."""
+    """A key's account may be a label, whose id the first of its holders to be found tells."""
 
     changing: list[SubjectKey] = []
     """The holders whose grants and calls are wanted, with those of whoever has them."""

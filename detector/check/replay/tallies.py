@@ -1,7 +1,7 @@
 """The calls that a change breaks, counted by caller, action and verdict."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial
 from itertools import groupby, islice
@@ -168,13 +168,13 @@ class CallCounter:
         found = self._resources.find(parameters, listed) if self._needs_request else ()
         self.add_on(found, last_at, count)
 
-    def add_on(self, resources: Iterable[str], last_at: int, count: int) -> None:
+    def add_on(self, resources: Sequence[str | None], last_at: int, count: int) -> None:
         """Calls that each acted on all these resources, or on none that is known."""
         if not self._needs_request:
             if tally := self._only_tally:
                 tally.add(last_at, count=count)
             return
-        verdicts = {self._verdict(resource): resource for resource in [*resources] or [None]}
+        verdicts = {self._verdict(resource): resource for resource in resources or (None,)}
         for verdict, resource in verdicts.items():
             if verdict:
                 self._tally(verdict).add(last_at, [resource], count)

@@ -37,12 +37,8 @@ _OTHER_ACCESS = re.compile(
     r"|iam(instanceprofile|oidcprovider|openidconnectprovider)"
 )
 _DOCUMENTS = (
-    "policy",
-    "policydocument",
-    "document",
-    "keypolicy",
-    "repositorypolicytext",
-    "resourcepolicy",
+    *("rawpolicy", "policy", "policydocument", "document"),
+    *("keypolicy", "resourcepolicy", "repositorypolicytext"),
 )
 _OWN_RESOURCE = re.compile(r"\$\{\?(?:name of )?(\w+)(?:\.\w+)?\}")
 _WHOLE_PLACEHOLDER = re.compile(rf'(?:{PLACEHOLDER.pattern})([^{{}}()"]*)[}})]+')
@@ -64,7 +60,7 @@ _HOLDERS = {
     "snstopic": _Holder("topic", _K.TOPIC_POLICY, ("topics", "topicarn", "arn")),
     "kmskey": _Holder("key", _K.KEY_POLICY, ("keyid",)),
     "ecrrepository": _Holder("repository", _K.REPOSITORY_POLICY, ("repository",)),
-    "secretsmanagersecret": _Holder("secret", _K.SECRET_POLICY, ("secretarn", "secretid")),
+    "secretsmanagersecret": _Holder("secret", _K.SECRET_POLICY, ("secretid", "secretarn")),
 }
 
 
@@ -121,13 +117,11 @@ class Declaration:
             for user in self._principals("user"):
                 self._put_each(f"user/{user}", _K.MEMBERSHIP, self._principals("group"))
         elif (holder_type := re.sub("(inline)?policy$", "", kind)) in _HOLDERS:
-            self._read_resource_policy(holder_type, resource.get("rawpolicy") or document)
+            self._read_resource_policy(holder_type, document)
         elif kind == "lambdapermission":
             self._read_function_permission()
-        elif kind in ("serverlessfunction", "serverlessstatemachine") and resource.get("policies"):
-            self._note(resource, "SAM writes its role; check the processed template")
-        elif _OTHER_ACCESS.fullmatch(kind):
-            self._note(resource, "access of this kind is not evaluated")
+        elif why := _why_unread(resource):
+            self._note(resource, why)
 
     def _read_principal(self, subject: str) -> None:
         resource, get = self.resource, self.resource.get
@@ -271,6 +265,15 @@ class Declaration:
 
     def _note(self, resource: Resource, why: str) -> None:
         self.notes.append(f"{resource.address}: not compared, as {why}")
+
+
+def _why_unread(resource: Resource) -> str | None:
+    is_sam = resource.type in ("serverlessfunction", "serverlessstatemachine")
+    if is_sam and resource.get("policies"):
+        return "SAM writes its role; check the processed template"
+    return (
+        "access of this kind is not evaluated" if _OTHER_ACCESS.fullmatch(resource.type) else None
+    )
 
 
 def _inline_policies(resource: Resource) -> Iterator[tuple[str, Any]]:

@@ -19,7 +19,7 @@ from detector.policy.statements import Statement, statements_of
 
 SCP = "SERVICE_CONTROL_POLICY"
 UNKNOWN_NODE = "?"
-ALLOWS_ALL = '{"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}'
+_ALLOWS_ALL = '{"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}'
 UNDER_TARGET = "whether the account is under the policy's target"
 _MAY_MANAGE = "whether this is the management account, which no SCP binds"
 _OTHER_ALLOW = "whether another SCP on the same target allows them"
@@ -60,7 +60,7 @@ class Organization(Struct, omit_defaults=True):
         self.administrators |= other.administrators
 
     def policy(self, key: str) -> ControlPolicy:
-        known = ALLOWS_ALL if key == "p-FullAWSAccess" else None
+        known = _ALLOWS_ALL if key == "p-FullAWSAccess" else None
         return self.policies.get(key, ControlPolicy(key.partition("/")[2] or key, known))
 
     def path(self, node: str) -> list[str]:
@@ -134,12 +134,12 @@ class OrganizationChange:
         targets = (target for _, target in self._linked)
         return set(filter(str.isdigit, (*self._after.members, *self._after.parents, *targets)))
 
-    def unjudged(self) -> Iterator[tuple[Origin, str]]:
-        """Each change of a policy that is no SCP, with that policy's type."""
+    def unjudged(self) -> Iterator[Origin]:
+        """The steps that change a resource control policy."""
         changed = {policy: origin for (policy, _), origin in self._linked.items()} | self._edited
         for key, origin in changed.items():
-            if (kind := self._after.policy(key).type) == "RESOURCE_CONTROL_POLICY":
-                yield origin, kind
+            if self._after.policy(key).type == "RESOURCE_CONTROL_POLICY":
+                yield origin
 
     def unknowns(self) -> Iterator[tuple[Origin, str]]:
         """Each step whose SCPs are not known, with a sentence that says so."""
@@ -177,7 +177,7 @@ class OrganizationChange:
         if account == after.management or (after.members and account not in after.members):
             return []
         bound = {p for p, target in before.attachments if before.is_under(account, target)}
-        found = {}
+        found: dict[Binding, Binding] = {}
         for key, target in sorted(before.attachments | after.attachments):
             if (under := after.is_under(account, target)) is False:
                 continue
@@ -209,7 +209,7 @@ class OrganizationChange:
             had = [one for old in earlier for one in _statements(old) or () if not one.allows]
             denies = (one for one in _statements(policy) or () if not one.allows)
             if not all(any(covers(old, new) for old in had) for new in denies):
-                documents = frozenset([ALLOWS_ALL, *(_only("Deny", old) for old in earlier)])
+                documents = frozenset([_ALLOWS_ALL, *(_only("Deny", old) for old in earlier)])
                 new = _only("Deny", policy)
                 yield Binding(origin, policy.name, documents, documents | {new}, doubt)
         if (key, target) in before.attachments and before.policy(key).type == SCP:

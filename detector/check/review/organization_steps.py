@@ -90,7 +90,7 @@ def _known_from(kind: str, node: str, get: Callable[[str], Any], refer: _Refer) 
         known.members = accounts
     else:
         known.parents = dict.fromkeys(accounts, node)
-        known.parents |= {node: parent for parent in refer("parent_id")}
+        known.parents.update((node, parent) for parent in refer("parent_id"))
     return known
 
 

@@ -8,6 +8,7 @@ from functools import cached_property
 from detector.access.grants import BOOKKEEPING, GrantKind
 from detector.access.holdings import Holdings, holdings_at
 from detector.access.names import are_similar
+from detector.check.review.aws_policies import AWS_POLICIES
 from detector.check.review.model import (
     CALLER_KINDS,
     Action,
@@ -21,7 +22,6 @@ from detector.check.review.model import (
     by_place,
     unknown_grant,
 )
-from detector.check.review.organization import ALLOWS_ALL
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.correlation.timelines import Timelines
@@ -32,8 +32,6 @@ from detector.util.grouping import grouped
 _K = GrantKind
 # Names are compared in pairs, and among more new ones than this a likeness says little.
 _MOST_COMPARED = 500
-# The one managed policy that is known without being read.
-_ADMINISTRATOR = "aws-policy/administratoraccess"
 
 
 @dataclass(frozen=True)
@@ -75,14 +73,16 @@ class Outcome:
 
     def holders(self) -> Iterator[HolderChange]:
         causes, successors = self._causes(), self._successors()
-        before, after = _ledger(self.before), _ledger(self.after)
+        before, after = _by_holder(self.before), self._after_by_holder
         unsure = self._unsure()
-        at_best = _ledger(unsure | self.after) if unsure else None
-        names = {e.holder: e.subject for e in (*self.after.values(), *self.before.values())}
+        at_best = _by_holder(unsure | self.after) if unsure else None
+        # The change spells a name as its author does, and the ledger in lower case.
+        spelt = (grant for one in self.resources for grant in (one.after | one.before).values())
+        names = {grant.holder: grant.subject for grant in (*self.before.values(), *spelt)}
         remaining = {place.holder for place in self.after}
         for key in sorted(causes.keys() - set(successors.values()), key=str):
-            had, has = holdings_at(before, key, 0), holdings_at(after, successors.get(key, key), 0)
-            best = at_best and holdings_at(at_best, successors.get(key, key), 0)
+            had, has = _holdings(before, key), _holdings(after, successors.get(key, key))
+            best = _holdings(at_best, successors.get(key, key)) if at_best else None
             is_gone = key not in remaining and Place(key, _K.EXISTENCE) in self.removed
             yield HolderChange(
                 key,
@@ -110,13 +110,13 @@ class Outcome:
             is_complete |= holder == key and bool(held and held.is_complete)
             known = (grant._replace(account=key.account) for grant in (held.grants if held else ()))
             own = by_place(*(grant for grant in known if grant.place not in self.removed))
-            grants |= (own := own | by_place(*self._after_by_holder[holder]))
+            grants |= (own := own | by_place(*self._after_by_holder.get(holder, ())))
             pending += filter(None, map(_link, own.values()))
         return Holdings(holdings_of(key, grants).grants, is_complete)
 
     @cached_property
-    def _after_by_holder(self) -> defaultdict[SubjectKey, list[PlannedGrant]]:
-        return grouped((place.holder, grant) for place, grant in self.after.items())
+    def _after_by_holder(self) -> dict[SubjectKey, list[PlannedGrant]]:
+        return _by_holder(self.after)
 
     def _current(self, lookup: Lookup | None) -> Grants:
         """What a resource manages outranks what one observed, and that outranks the ledger."""
@@ -270,13 +270,25 @@ def undone_by_destroy(resource: PlannedResource) -> list[Place]:
     return [] if any(p.kind in (_K.EXISTENCE, _K.FUNCTION_PERMISSION) for p in same) else same
 
 
+def _by_holder(grants: Grants) -> dict[SubjectKey, list[PlannedGrant]]:
+    return grouped((place.holder, grant) for place, grant in grants.items())
+
+
+def _holdings(grants: dict[SubjectKey, list[PlannedGrant]], key: SubjectKey) -> Holdings:
+    """Each holder gets a ledger of its own, as one for a whole large plan takes gigabytes."""
+    own = list(grants.get(key, ()))
+    for _ in ("its groups and policies", "their policies"):
+        own += [one for link in filter(None, map(_link, own)) for one in grants.get(link, ())]
+    return holdings_of(key, by_place(*own))
+
+
 def _ledger(grants: Grants) -> Timelines:
     """A ledger that holds these grants from time 0."""
     links = filter(None, map(_link, grants.values()))
     known = [
-        PlannedGrant(key.account, key.subject, _K.POLICY, document=ALLOWS_ALL)
+        PlannedGrant(key.account, key.subject, _K.POLICY, document=AWS_POLICIES[key.subject])
         for key in links
-        if key.subject == _ADMINISTRATOR
+        if key.subject in AWS_POLICIES
     ]
     every = by_place(*known) | {
         p: e for p, e in grants.items() if e.document or p.kind != _K.POLICY

@@ -10,7 +10,7 @@ from detector.check.replay.findings import findings_of
 from detector.check.replay.stored import Stored
 from detector.check.replay.tallies import Admissions, ReplayedHolder
 from detector.check.review.comparison import read_declared
-from detector.check.review.differences import difference_of, may_lose
+from detector.check.review.differences import difference_of, for_report, may_lose
 from detector.check.review.organization import Organization, OrganizationChange, Step
 from detector.check.review.organization_steps import declared_steps
 from detector.check.review.outcome import HolderChange, Outcome
@@ -70,7 +70,7 @@ class Review:
             holder = replace(holder, account=holder.account or account)
             difference, file = difference_of(holder, sensitive), holder.resource.file
             if difference and _is_listed(holder, links):
-                self._reports[file].differences.append(difference)
+                self._reports[file].differences.append(for_report(difference))
             if not may_lose(holder, difference):
                 continue
             if not holder.key.subject.startswith(("policy/", "group/")):
