@@ -10,6 +10,7 @@ from tests.support.shared import SHARED
 PARTS = (
     "scanning",
     "replay",
+    "review",
     "streaming",
     "queueing",
     "scaling",

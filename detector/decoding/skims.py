@@ -60,18 +60,26 @@ class Named(msgspec.Struct, frozen=True, gc=False, rename="camel", omit_defaults
     """The parameters of a request that can tell its resource."""
 
     bucket_name: str | None = None
+    certificate_arn: str | None = None
     copy_source: str | None = msgspec.field(default=None, name="x-amz-copy-source")
     function_name: str | None = None
     index_name: str | None = None
+    load_balancer_arn: str | None = None
     log_group_name: str | None = None
+    policy_arn: str | None = None
     qualifier: str | None = None
     queue_url: str | None = None
     registry_id: str | None = None
     repository_name: str | None = None
+    resource_arn: str | None = None
+    resource_name: str | None = None
     role_arn: str | None = None
     secret_id: str | None = None
+    state_machine_arn: str | None = None
     stream_name: str | None = None
     table_name: str | None = None
+    target_group_arn: str | None = None
+    task_definition: str | None = None
     topic_arn: str | None = None
     version_id: str | int | None = None
 

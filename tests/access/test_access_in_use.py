@@ -8,7 +8,7 @@ from detector.util.durations import DAY, HOUR
 from tests.access.stories import LATER, found, holders_of
 from tests.correlation.folding import only, span
 from tests.support import iam
-from tests.support.records import ACCOUNT, policy
+from tests.support.records import ACCOUNT, policy, record
 from tests.support.workload import READ, fails, in_use, works
 
 WARNING = "warning access-in-use-removed role/api open"
@@ -46,6 +46,32 @@ def test_it_warns_five_minutes_after_the_change(change):
 )
 def test_it_is_quiet_if_no_call_in_use_needs_what_went(story):
     assert found(*ROLE, *story) == []
+
+
+KEY = f"arn:aws:kms:us-east-1:{ACCOUNT}:key/1234"
+
+
+def key_policy(principal):
+    statement = {"Effect": "Allow", "Action": "kms:*", "Resource": "*", "Principal": principal}
+    request = {"keyId": "1234", "policy": json.dumps({"Statement": statement})}
+    return record(-DAY, "kms:PutKeyPolicy", request)
+
+
+@pytest.mark.parametrize(
+    ("story", "expected"),
+    [
+        ([iam.delete(0)], []),
+        ([key_policy("*"), iam.delete(0)], []),
+        ([key_policy({"AWS": ACCOUNT}), iam.delete(0)], [WARNING]),
+        ([iam.put(0, "guard", policy("kms:*", effect="Deny"))], [WARNING]),
+    ],
+    ids=["a key of AWS's", "admits anyone", "leaves it to the role", "a Deny"],
+)
+def test_a_key_that_a_service_uses_for_the_role_may_need_no_allow(story, expected):
+    calls = in_use(action="kms:Decrypt", resource=KEY)
+    for call in calls:
+        call["userIdentity"]["invokedBy"] = "secretsmanager.amazonaws.com"
+    assert found(ROLE[0], iam.put(-8 * DAY, "app", policy("kms:*")), *calls, *story) == expected
 
 
 def test_a_shared_policy_that_is_narrowed_is_one_warning():

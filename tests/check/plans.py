@@ -74,6 +74,27 @@ def check(folder, text, events=None, *args):
     return json.loads(run(folder / "change.json", *args, "--format", "json").stdout)
 
 
+def check_stored(folder, text, events, *args):
+    """As `check`, but from the usage of the events, and not from the events themselves."""
+    (folder / "stored.jsonl").write_text(lines(events))
+    return check(folder, text, None, "--from", folder / "stored.jsonl", *args)
+
+
+def either_way(folder, text, events, *args):
+    """What breaks, which must be the same from the events and from their usage."""
+    found = broken(check(folder, text, events, *args))
+    assert broken(check_stored(folder, text, events, *args)) == found
+    return found
+
+
+def made_by(event, **identity):
+    return event | {"userIdentity": identity}
+
+
+def unverified(result):
+    return [one["detail"] for one in result["findings"] if one["cause"] == "unverified-loss"]
+
+
 def broken(result):
     """By principal and level, the actions that are said to break."""
     return {

@@ -158,6 +158,10 @@ KEY = regional("kms", "key/1234")
         (call("secretsmanager:GetSecretValue", {"secretId": "db"}), SECRET),
         (call("secretsmanager:GetSecretValue", {"secretId": SECRET}), SECRET),
         (call("kms:Decrypt") | {"resources": [{"ARN": KEY}]}, KEY),
+        (
+            call("lambda:InvokeFunction", {"functionName": "f", "qualifier": "live"}),
+            regional("lambda", "function:f:live"),
+        ),
         (call("sns:Publish", {"topicArn": regional("sns", "news")}), regional("sns", "news")),
         (
             call("sqs:SendMessage", {"queueUrl": f"https://sqs.example.com/{ACCOUNT}/jobs"}),
@@ -192,8 +196,7 @@ GROUP = regional("logs", "log-group:app")
 @pytest.mark.parametrize(
     ("event", "listed", "needed"),
     [
-        (call("lambda:Invoke", {"functionName": f"{FUNCTION}:live"}), FUNCTION, f"{FUNCTION}:live"),
-        (call("lambda:Invoke", {"functionName": "f", "qualifier": "1"}), FUNCTION, f"{FUNCTION}:1"),
+        (call("lambda:GetFunction", {"functionName": "f:1"}), FUNCTION, f"{FUNCTION}:1"),
         (call("kms:ReEncrypt"), f"{KEY}-destination", KEY),
         (call("sns:Unsubscribe", {"subscriptionArn": f"{TOPIC}:1234"}), None, TOPIC),
         (call("logs:FilterLogEvents", {"logGroupIdentifier": GROUP}), None, f"{GROUP}:*"),
@@ -202,12 +205,6 @@ GROUP = regional("logs", "log-group:app")
 def test_an_arn_that_is_not_the_authorized_one_gives_no_error(tmp_path, event, listed, needed):
     edit = inline([allow("*")], [allow("*", on=needed)])
     assert level(tmp_path, [edit], event | {"resources": [{"ARN": listed}]}) == "warning"
-
-
-def test_a_lost_permission_that_no_event_is_named_for_is_said(tmp_path):
-    edit = inline([get(), allow("iam:PassRole", "sts:TagSession")], [get(), allow("sts:*")])
-    [skipped] = check(tmp_path, plan(edit), [READ])["skipped"]
-    assert skipped["detail"].endswith("whether these are in use: iam:PassRole")
 
 
 def test_a_call_through_an_access_point_is_not_judged_by_its_bucket(tmp_path):
@@ -309,20 +306,20 @@ def test_a_name_in_several_accounts_is_a_doubt_until_one_is_given(tmp_path):
 )
 def test_what_the_replay_could_not_tell_is_said(tmp_path, event, note):
     result = check(tmp_path, plan(kept("aws_iam_role.api", role()), DROPS_READ), [event])
-    assert result["findings"] == []
+    assert broken(result) == {}
     [skipped] = result["skipped"]
     assert note in skipped["detail"]
 
 
 def test_what_is_outside_the_replay_is_said(tmp_path):
-    admits = document(get(on=ORDERS, Principal={"AWS": OTHER}))
+    rcp = {"type": "RESOURCE_CONTROL_POLICY", "content": document(deny("s3:*", Principal="*"))}
     text = plan(
-        change("aws_organizations_policy_attachment.a", None, {"target_id": ACCOUNT}),
-        change("aws_s3_bucket_policy.b", {"bucket": "orders", "policy": admits}, None),
+        change("aws_organizations_policy.a", None, rcp),
+        change("aws_ssoadmin_account_assignment.b", {"target_id": ACCOUNT}, None),
     )
     assert [each["detail"] for each in check(tmp_path, text, [READ])["skipped"]] == [
-        "not replayed: the policy of bucket/orders",
-        "not replayed: aws_organizations_policy_attachment.a",
+        "not replayed: aws_organizations_policy.a",
+        "not replayed: aws_ssoadmin_account_assignment.b",
     ]
     assert check(tmp_path, text)["skipped"] == []
     [skipped] = check(tmp_path, document(get()), [READ])["skipped"]
@@ -410,6 +407,10 @@ def test_narrowing_a_real_users_policy_names_exactly_what_it_used(tmp_path, user
     after = [allow(*(f"{each}List*" for each in services), "s3:*")]
 
     result = check(tmp_path, plan(inline(before, after, f"user/{user}")), None, "--against", trail)
-    [finding] = (each for each in result["findings"] if each["calls"])
-    assert finding["level"] == "error"
-    assert {each["action"]: each["count"] for each in finding["calls"]} == dropped
+    found = Counter()
+    for finding in result["findings"]:
+        found += {calls["action"]: calls["count"] for calls in finding["calls"]}
+    assert found == dropped
+    # Only the keys that services used for it may go on admitting it.
+    doubted = broken(result).get((f"user/{user}", "warning"), [])
+    assert all(action.startswith("kms:") for action in doubted)

@@ -134,7 +134,7 @@ def _gaps(replayed: ReplayedHolder, replay: Replay) -> Iterator[str]:
     holder = replayed.holder
     if holder.account and replay.recorded and not _kinds(replay, {holder.account}):
         yield f"{holder.subject}: the events are not of its account, {holder.account}"
-    elif not replayed.accounts:
+    elif holder.before.grants and not replayed.accounts:
         yield f"{holder.subject}: no call of it is among the events"
     had, has = (side.permissions() for side in (holder.before, holder.after))
     lost = action_names(set(had.statements) - set(has.statements))

@@ -12,7 +12,7 @@ from detector.access.holdings import holdings_at
 from detector.access.last_accessed import last_accessed, report_read_at
 from detector.access.ledger import FOREVER, Ledger
 from detector.accounts import AccountDirectory
-from detector.check.replay.recorded import READS, WRITES, Recorded
+from detector.check.replay.recorded import Recorded
 from detector.check.replay.stored import MOST_HOLDERS, Facts, HolderCalls, Wanted
 from detector.check.review.generated import is_generated
 from detector.check.review.held import HeldLookup
@@ -176,7 +176,7 @@ class _Gathering:
             self._ledger.load_usage(listing_key(account), DATA_EVENTS), since
         )
         first_at = max(min(one.first_at for one in seen.values()), since)
-        kinds = [kind for kind in (READS, WRITES) if kind in seen] + sorted(services)
+        kinds = sorted({*seen, *services})
         return Recorded(account, first_at, max(one.last_at for one in seen.values()), kinds)
 
 

@@ -5,8 +5,6 @@ from typing import Any, NamedTuple
 from detector.usage.data_events import data_service
 from detector.util.durations import format_time
 
-READS, WRITES = "read", "write"
-
 
 class Recorded(NamedTuple):
     """The stored usage of one account, within the period that was asked for."""
@@ -15,7 +13,7 @@ class Recorded(NamedTuple):
     first_at: int
     last_at: int
     kinds: list[str]
-    """`read`, `write`, and each service whose data events were seen."""
+    """`read`, `write` and `data`, and each service whose data events were seen."""
 
     def as_json(self) -> dict[str, Any]:
         period = {"from": format_time(self.first_at), "to": format_time(self.last_at)}

@@ -109,6 +109,7 @@ class ReplayedHolder(Replayed):
         super().__init__(holder.before, holder.after)
         self.holder, self.admissions, self._caller_after = holder, admissions, caller_after
         self.at_best = holder.at_best and cache(partial(ActionJudge, holder.before, holder.at_best))
+        self._admission_judge = cache(self._judge_admissions)
         self.unused: set[str] = set()
         """The services that its last-accessed report shows unused."""
 
@@ -118,10 +119,20 @@ class ReplayedHolder(Replayed):
     def add_admitted(self, account: str | None, use: Use, last_at: int, count: int) -> None:
         """Calls to it, such as those that assumed the role or read the bucket."""
         self.accounts.add(account)
-        judge = self.judge(use.action, admitting=True)
+        judge = self._admission_judge(account, use.action)
         if not judge.is_unaffected and (verdict := self._admission_verdict(judge, use)):
             key = BrokenCall(account, self.holder.subject, use.action, verdict, admitting=True)
             self.broken[key].add(last_at, [use.sub or use.principal], count)
+
+    def _judge_admissions(self, account: str | None, action: str) -> ActionJudge:
+        """A policy that names its own account only delegates, and the change may not say which."""
+        before, after = (
+            Holdings(
+                {slot: one._replace(account=account) for slot, one in side.grants.items()}, True
+            )
+            for side in (self.before, self.after)
+        )
+        return ActionJudge(before, after, action, admitting=True)
 
     def _admission_verdict(self, judge: ActionJudge, use: Use) -> Verdict | None:
         caller, subject = Caller.of(use.principal), self.holder.key.subject
@@ -145,8 +156,9 @@ def _principal_of(use: Use) -> str | None:
     """The principal as a policy would name it, as far as that is known."""
     if (use.principal or "").isdigit():
         return AnyOf(f"{use.principal}/*")
+    # Of a SAML provider, usage has only a digest.
     is_unnamed = use.action == "sts:AssumeRoleWithSAML" and ":saml-" not in (use.principal or "")
-    return AnyOf("arn:*:saml-provider/*") if is_unnamed else use.principal
+    return AnyOf("*") if is_unnamed else use.principal
 
 
 class CallCounter:

@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from detector.access.holdings import Holdings
-from detector.check.replay.recorded import READS
 from detector.check.review.differences import new_denies, unknown_policies
 from detector.cloudtrail.call import READ_VERB
 from detector.policy.authorization import SECONDARY_PERMISSIONS
@@ -103,4 +102,4 @@ def _why_unseen(action: str, kinds: Collection[str]) -> str | None:
         return None if service in kinds else "no data events of that service were seen"
     # A source that carries anything carries writes, though a quiet account may have made none.
     is_read = READ_VERB.match(action.partition(":")[2])
-    return "no successful reads were seen" if is_read and READS not in kinds else None
+    return "no successful reads were seen" if is_read and "read" not in kinds else None

@@ -7,7 +7,7 @@ create it.
 
 import copy
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, cached_property
 from typing import NamedTuple
 
 import orjson
@@ -128,7 +128,7 @@ class OrganizationChange:
         self.bindings = cache(self._bindings)
         """What binds an account anew."""
 
-    @property
+    @cached_property
     def accounts(self) -> set[str]:
         """Those that the change or the stored organisation names."""
         targets = (target for _, target in self._linked)
@@ -174,7 +174,8 @@ class OrganizationChange:
 
     def _bindings(self, account: str) -> list[Binding]:
         before, after = self._before, self._after
-        if account == after.management or (after.members and account not in after.members):
+        is_outside = after.members and account not in self.accounts
+        if account == after.management or is_outside:
             return []
         bound = {p for p, target in before.attachments if before.is_under(account, target)}
         found: dict[Binding, Binding] = {}
@@ -184,7 +185,8 @@ class OrganizationChange:
             is_kept = (key, target) in before.attachments & after.attachments
             origin = self._edited.get(key) or (None if is_kept else self._linked.get((key, target)))
             if under and not before.is_under(account, target):
-                origin = origin or next(filter(None, map(self._moved.get, after.path(account))))
+                moves = filter(None, map(self._moved.get, after.path(account)))
+                origin = origin or next(moves, None)
             elif is_kept:
                 bound.add(key)
             if origin and after.policy(key).type == SCP:

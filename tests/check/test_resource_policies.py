@@ -1,0 +1,182 @@
+"""A resource policy or a Lambda permission that admits less."""
+
+import json
+
+import pytest
+
+from tests.check.plans import (
+    allow,
+    broken,
+    call,
+    change,
+    check,
+    check_stored,
+    deny,
+    document,
+    either_way,
+    inline,
+    kept,
+    made_by,
+    plan,
+    role,
+    unverified,
+)
+from tests.support.records import ACCOUNT, put, record
+
+OTHER = "444455556666"
+OBJECTS = "arn:aws:s3:::orders/*"
+READ = call("s3:GetObject", {"bucketName": "orders", "key": "a"})
+BY_SERVICE = made_by(READ, type="AWSService", invokedBy="cloudfront.amazonaws.com")
+BY_OTHER = made_by(READ, type="AWSAccount", accountId=OTHER)
+SERVICE, API = {"Service": "cloudfront.amazonaws.com"}, {"AWS": role()["arn"]}
+SOURCE = {"ArnLike": {"aws:SourceArn": "arn:aws:cloudfront::*"}}
+TLS_ONLY = deny("s3:*", Principal="*", Condition={"Bool": {"aws:SecureTransport": "false"}})
+
+
+def admits(principal, **more):
+    return allow("s3:GetObject", **{"on": OBJECTS, "Principal": principal} | more)
+
+
+def of_other(name):
+    return {"AWS": f"arn:aws:iam::{OTHER}:role/{name}"}
+
+
+def bucket(before, after):
+    sides = (side and {"bucket": "orders", "policy": document(*side)} for side in (before, after))
+    return change("aws_s3_bucket_policy.b", *sides)
+
+
+def level(found, subject="bucket/orders"):
+    assert {principal for principal, _ in found} <= {subject}
+    return next((level for _, level in found), None)
+
+
+@pytest.mark.parametrize(
+    ("event", "before", "after", "expected"),
+    [
+        (BY_SERVICE, [admits(SERVICE)], None, "error"),
+        (BY_SERVICE, [admits(SERVICE, Condition=SOURCE), TLS_ONLY], [TLS_ONLY], "error"),
+        (BY_SERVICE, [admits(SERVICE)], [admits(SERVICE, Condition=SOURCE)], "warning"),
+        (BY_SERVICE, [admits(SERVICE), admits(API), TLS_ONLY], [admits(SERVICE), TLS_ONLY], None),
+        (BY_SERVICE, [admits("*"), TLS_ONLY], [admits(SERVICE), TLS_ONLY], None),
+        (BY_OTHER, [admits({"AWS": OTHER})], [admits(SERVICE)], "error"),
+        (BY_OTHER, [admits(of_other("a"))], [admits(SERVICE)], "error"),
+        (BY_OTHER, [admits({"AWS": OTHER})], [admits(of_other("a"))], "warning"),
+        (BY_OTHER, [admits({"AWS": OTHER}), admits(SERVICE)], [admits({"AWS": OTHER})], None),
+        (READ, [admits(API)], None, "warning"),
+        (READ, None, [deny("s3:*", on=OBJECTS, Principal=API)], "error"),
+        (READ, None, [deny("s3:*", on=OBJECTS, Principal=of_other("a"))], None),
+    ],
+)
+def test_the_level_of_an_edit(tmp_path, event, before, after, expected):
+    assert level(either_way(tmp_path, plan(bucket(before, after)), [event])) == expected
+
+
+@pytest.mark.parametrize(("own", "expected"), [("s3:Get*", None), ("sqs:*", "error")])
+def test_a_role_of_the_account_may_be_allowed_by_its_own_policies(tmp_path, own, expected):
+    created = record(-9, "iam:CreateRole", {"roleName": "api"})
+    events = [READ, created, put(-8, role="api", document=document(allow(own)))]
+    dropped = bucket([admits(API)], None)
+    assert level(broken(check_stored(tmp_path, plan(dropped), events))) == expected
+
+    whole = kept("aws_iam_role.api", role(inline_policy=[], managed_policy_arns=[]))
+    in_plan = plan(dropped, whole, inline(None, [allow(own)]))
+    assert level(either_way(tmp_path, in_plan, [READ])) == expected
+
+
+def test_a_new_policy_replaces_the_one_in_the_ledger(tmp_path):
+    request = {"bucketName": "orders", "bucketPolicy": document(admits(SERVICE))}
+    events = [record(-9, "s3:PutBucketPolicy", request), BY_SERVICE]
+    text = plan(bucket(None, [admits(API)]))
+    assert level(broken(check_stored(tmp_path, text, events))) == "error"
+
+    properties = {"Bucket": "orders", "PolicyDocument": json.loads(document(admits(API)))}
+    template = {"Resources": {"P": {"Type": "AWS::S3::BucketPolicy", "Properties": properties}}}
+    assert level(broken(check_stored(tmp_path, json.dumps(template), events))) == "error"
+
+
+def test_a_call_across_accounts_is_counted_once(tmp_path):
+    listed = {"resources": [{"accountId": ACCOUNT, "ARN": "arn:aws:s3:::orders"}]}
+    callers = call("s3:GetObject", READ["requestParameters"], account=OTHER) | listed
+    text = plan(bucket([admits({"AWS": OTHER})], None))
+    [finding] = check(tmp_path, text, [callers, BY_OTHER | listed])["findings"]
+    assert (finding["account"], finding["calls"][0]["count"]) == (ACCOUNT, 1)
+    assert level(either_way(tmp_path, text, [callers], "--account", ACCOUNT)) == "error"
+
+
+KEY = f"arn:aws:kms:us-east-1:{ACCOUNT}:key/1234"
+
+
+@pytest.mark.parametrize(
+    ("left", "expected"), [(API, None), ({"AWS": ACCOUNT}, "warning"), (SERVICE, "error")]
+)
+def test_a_key_must_admit_its_own_accounts_callers(tmp_path, left, expected):
+    sides = (
+        {"key_id": "1234", "policy": document(allow("kms:*", Principal=principal))}
+        for principal in ({"AWS": [API["AWS"], OTHER]}, left)
+    )
+    text, event = plan(change("aws_kms_key.k", *sides)), call("kms:Decrypt")
+    found = either_way(tmp_path, text, [event | {"resources": [{"ARN": KEY}]}])
+    assert level(found, "key/1234") == expected
+
+
+FUNCTION = f"arn:aws:lambda:us-east-1:{ACCOUNT}:function:search"
+GATEWAY = "apigateway.amazonaws.com"
+
+
+def invoked(name=f"{FUNCTION}:live", by=GATEWAY):
+    return made_by(call("lambda:Invoke", {"functionName": name}), invokedBy=by)
+
+
+def permission(**more):
+    return {
+        "function_name": "search",
+        "qualifier": "live",
+        "statement_id": "api",
+        "action": "lambda:InvokeFunction",
+        "principal": GATEWAY,
+        "source_arn": "arn:aws:execute-api:us-east-1:*:a/*",
+    } | more
+
+
+@pytest.mark.parametrize(
+    ("after", "event", "expected"),
+    [
+        (None, invoked(), "error"),
+        (None, invoked(FUNCTION), None),
+        (None, invoked(by="events.amazonaws.com"), None),
+        (permission(qualifier="beta"), invoked(), "error"),
+        (permission(statement_id="renamed"), invoked(), None),
+        (permission(source_arn=None), invoked(), None),
+        (permission(source_arn="arn:aws:execute-api:us-east-1:*:b/*"), invoked(), "warning"),
+    ],
+)
+def test_a_lambda_permission(tmp_path, after, event, expected):
+    actions = ["delete", "create"] if after else None
+    text = plan(change("aws_lambda_permission.api", permission(), after, actions))
+    assert level(either_way(tmp_path, text, [event]), "function/search") == expected
+
+
+def test_a_lambda_permission_lists_what_it_takes_and_is_unverified_without_data_events(tmp_path):
+    text = plan(change("aws_lambda_permission.api", permission(), None))
+    result = check(tmp_path, text, [call("lambda:ListFunctions")])
+    assert [(one["principal"], one["lost"]) for one in result["changes"]] == [
+        ("function/search", ["lambda:InvokeFunction"])
+    ]
+    assert "lambda:InvokeFunction (no data events" in unverified(result)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "own", "subject"),
+    [("search", {"FunctionName": "search"}, "search"), ("App-Fn-1A2B3C4D5E6F", {}, "App-Fn-*")],
+)
+def test_a_lambda_permission_that_leaves_a_template(tmp_path, name, own, subject):
+    function = {"Fn": {"Type": "AWS::Lambda::Function", "Properties": own}}
+    settings = {"FunctionName": {"Fn::GetAtt": "Fn.Arn"}, "Action": "lambda:InvokeFunction"}
+    granted = {"Type": "AWS::Lambda::Permission", "Properties": settings | {"Principal": GATEWAY}}
+    (base := tmp_path / "base.json").write_text(
+        json.dumps({"Resources": function | {"P": granted}})
+    )
+    text, options = json.dumps({"Resources": function}), ("--base", base, "--stack", "App")
+    found = either_way(tmp_path, text, [invoked(name)], *options)
+    assert found == {(f"function/{subject}", "error"): ["lambda:InvokeFunction"]}
