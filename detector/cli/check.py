@@ -97,9 +97,10 @@ def check(
     results = checker.check(files, base)
     start = Period.parse(since, None, time.time()).since or 0
     with _source(config_file, url, inputs) as fetch:
-        review = Review(results.reports, fetch and Stored(fetch, account, start), account)
+        stored, replays = fetch and Stored(fetch, account, start), bool(against or fetch)
+        review = Review(results.reports, stored, account, replays=replays)
         events = _replay_events(review.replay, against, since, results) if against else None
-        if against or fetch:
+        if replays:
             results.coverage = review.add_replayed(events)
     results.locate_findings()
     for name, report in results.reports.items():

@@ -2,12 +2,10 @@
 
 from detector.access.grants import GrantKind
 from detector.access.holdings import grant_name, link_of
-from detector.access.ledger import FOREVER, Ledger
-from detector.access.named import holders_naming, names_old_role
-from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key
+from detector.access.ledger import Ledger
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.policy.documents import as_list, parse_document
 from detector.policy.evaluation import Request
-from detector.policy.patterns import matches
 from detector.queries.ledger import AccessChange, change_that_took, changes_of, held_at
 from detector.report.access import Json
 from detector.report.fallback import json_document
@@ -35,31 +33,12 @@ def describe_history(ledger: Ledger, key: SubjectKey, since: int, at: int) -> Js
     return key._asdict() | {
         "changes": changes,
         "holds": holds,
-        "held_by": _held_by(ledger, key, at),
-        "named_by": _named_by(ledger, key, at),
+        "held_by": held_by(ledger, key, at),
         "complete": holdings.is_complete,
     }
 
 
-def _named_by(ledger: Ledger, key: SubjectKey, at: int) -> list[str]:
-    """The holders whose trust policy, resource policy or access entry names this role."""
-    holders = holders_naming(ledger, key, at) if key.subject.startswith("role/") else []
-    return sorted({one.subject for one in holders if names_old_role(ledger, one, key, FOREVER, at)})
-
-
-def describe_matches(ledger: Ledger, pattern: str, account: str | None) -> Json:
-    """The holders that have a grant now and fit a pattern, each with the names of its grants."""
-    pattern, holders = subject_key(pattern), []
-    for key in sorted(ledger.subjects_starting(pattern.partition("*")[0]), key=str):
-        if account not in (None, key.account) or not matches(pattern, key.subject):
-            continue
-        if rows := [grant.row for grant in held_at(ledger, key, FOREVER).grants.values()]:
-            names = sorted(row.grant.name for row in rows if row.grant.name)
-            holders.append(key._asdict() | {"subject": rows[0].subject, "grants": names})
-    return {"holders": holders}
-
-
-def _held_by(ledger: Ledger, key: SubjectKey, at: int) -> list[str]:
+def held_by(ledger: Ledger, key: SubjectKey, at: int) -> list[str]:
     """Who has this policy or is in this group."""
     linked = {row.subject for row in ledger.holders(key, at - 1, at)}
     slots = {each: ledger.slots(SubjectKey.of(key.account, each), at) for each in linked}

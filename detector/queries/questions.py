@@ -11,7 +11,7 @@ from detector.cloudtrail.subjects import SubjectKey
 from detector.decoding.period import parse_when
 from detector.diagnosis.explain.findings import Explanation
 from detector.policy.evaluation import Request
-from detector.queries.answers import describe_answer, describe_history, describe_matches
+from detector.queries.answers import describe_answer, describe_history
 from detector.queries.ledger import find_holder
 from detector.report.access import Json
 from detector.util.durations import DAY
@@ -31,16 +31,11 @@ class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     principal: str | None = None
     context: list[str] = []
     """Each is KEY=VALUE. A key given twice is a list, and one with no value is absent."""
-    like: bool = False
-    """Asks only which holders fit `subject`, in which `*` is a wildcard."""
 
 
 def answer(
     ledger: Ledger, question: Question, clock: float, account_ids: Mapping[str, str] = {}
 ) -> Json:
-    if question.like:
-        account = account_ids.get(question.account or "", question.account)
-        return describe_matches(ledger, question.subject, account)
     key, since, at = scope_of(ledger, question, clock, account_ids)
     if question.action is None:
         return describe_history(ledger, key, since, at)

@@ -177,6 +177,7 @@ def test_a_policy_under_a_new_logical_id_is_deleted_last():
     assert (finding["cause"], finding["resource"]) == ("grant-changes-address", "Renamed")
 
 
+@pytest.mark.slow
 def test_a_service_or_its_store_finds_a_generated_name(service):
     running = service().start()
     running.feed(deployed()[:3])
@@ -281,3 +282,16 @@ def test_a_declared_resource_policy_is_compared_as_a_roles_is():
     loss = f"loses s3:ListBucket on arn:aws:s3:::{name} by 444455556666/role/reader"
     for file in ("App.template.json", "p.yaml"):
         assert effects(check(file, "--from", "t.jsonl")) == {f"bucket/{name}": [loss]}
+
+
+def test_a_deleted_lambda_permission_is_a_loss():
+    settings = {
+        "FunctionName": "f",
+        "Action": "lambda:InvokeFunction",
+        "Principal": "s3.amazonaws.com",
+    }
+    kept = {"Queue": {"Type": "AWS::SQS::Queue"}}
+    permission = {"P": {"Type": "AWS::Lambda::Permission", "Properties": settings}}
+    write(new_json={"Resources": kept}, old_json={"Resources": kept | permission})
+    [change] = check("new.json", "--base", "old.json")["changes"]
+    assert (change["principal"], change["lost"]) == ("function/f", ["lambda:InvokeFunction"])

@@ -410,3 +410,9 @@ def test_a_bucket_policy_that_nobody_could_mend(tmp_path, changed, warns):
     statement = deny("s3:PutBucketPolicy", on="arn:aws:s3:::b", Principal="*") | changed
     put = change("aws_s3_bucket_policy.b", None, {"bucket": "b", "policy": document(statement)})
     assert causes(tmp_path, put) == ["bucket-lockout"] * warns
+
+
+def test_access_that_goes_and_is_not_evaluated_is_said_to_be_skipped(tmp_path):
+    gone, new = change("aws_eks_access_entry.a", ENTRY, None), change("aws_kms_grant.b", None, {})
+    [skipped] = check(tmp_path, plan(gone, new))["skipped"]
+    assert skipped["detail"].startswith("aws_eks_access_entry.a: not compared")

@@ -83,16 +83,26 @@ def test_the_plan_of_a_configuration_in_json_holds_its_source(tmp_path, template
 
 
 def test_an_unknown_principal_casts_doubt_only_on_its_own_actions(tmp_path):
-    def admits(action, service):
-        return {"Effect": "Allow", "Action": action, "Principal": {"Service": service}}
+    def admits(action, **principal):
+        return {"Effect": "Allow", "Action": action, "Principal": principal}
 
-    def assumed(action, service):
-        identity = {"type": "AWSService", "invokedBy": service, "identityProvider": service}
+    def assumed(action, **identity):
         request = {"roleArn": "arn:aws:iam::111122223333:role/api"}
         return call(action, request) | {"userIdentity": identity}
 
-    sides = [("sts:AssumeRole", "ec2.amazonaws.com"), ("sts:AssumeRoleWithSAML", "idp.example")]
-    before = {"name": "api", "assume_role_policy": document(*(admits(*side) for side in sides))}
+    service, provider, by_token = (
+        "ec2.amazonaws.com",
+        "accounts.google.com",
+        "sts:AssumeRoleWithWebIdentity",
+    )
+    trust = document(
+        admits("sts:AssumeRole", Service=service), admits(by_token, Federated=provider)
+    )
+    calls = [
+        assumed("sts:AssumeRole", type="AWSService", invokedBy=service),
+        assumed(by_token, type="WebIdentityUser", identityProvider=provider, userName="a"),
+    ]
+    before = {"name": "api", "assume_role_policy": trust}
     block = {"actions": ["sts:AssumeRole"], "principals": [{"type": "AWS", "identifiers": [None]}]}
     marks = {"statement": [{"principals": [{"identifiers": [True]}]}]}
     source = "data.aws_iam_policy_document.trust"
@@ -105,9 +115,9 @@ def test_an_unknown_principal_casts_doubt_only_on_its_own_actions(tmp_path):
         | {"mode": "data"},
         configured=[{"address": "aws_iam_role.api", "expressions": expressions}],
     )
-    assert broken(check(tmp_path, text, [assumed(*side) for side in sides])) == {
+    assert broken(check(tmp_path, text, calls)) == {
         ("role/api", "warning"): ["sts:AssumeRole"],
-        ("role/api", "error"): ["sts:AssumeRoleWithSAML"],
+        ("role/api", "error"): [by_token],
     }
 
 

@@ -14,6 +14,8 @@ from detector.decoding.outcomes import ReadStats
 from detector.policy.finding import Diagnosis
 from detector.util.durations import format_time
 
+NOT_EVALUATED = "access of this kind is not evaluated"
+
 
 class UnrelatedError(Exception):
     """The text is no policy, plan or manifest."""
@@ -94,8 +96,6 @@ class Report:
     """What a Terraform plan does to grants."""
     organization: list[Step] = field(default_factory=list)
     """What it does to the organisation and its SCPs."""
-    unevaluated: list[str] = field(default_factory=list)
-    """The addresses in a plan that change access in other ways than those."""
     declared: list[Resource] = field(default_factory=list)
     """The resources of a manifest or a template, to compare with what is in place."""
     base: list[Resource] = field(default_factory=list)

@@ -9,7 +9,7 @@ import msgspec
 from detector.check.inputs.deferred import fill_in_documents
 from detector.check.inputs.model import Holder, Resource, plain
 from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
-from detector.check.inputs.report import Report, UnreadableError
+from detector.check.inputs.report import NOT_EVALUATED, Report, UnreadableError
 from detector.check.inputs.resources import check_resources
 from detector.check.inputs.sources import Sources
 from detector.check.review.organization_steps import steps_in_plan
@@ -21,8 +21,9 @@ from detector.util.text import listed
 _AWS_TYPE = re.compile(r"(aws|awscc)_(\w+)")
 _INLINE_TYPE = re.compile(r"aws_iam_(role|user|group)_policy")
 _OTHER_ACCESS = re.compile(
-    r"aws_ssoadmin_\w*(policy|assignment|boundary)"
-    r"|awscc_(iam_|sso_)"
+    r"aws_ssoadmin_\w*(policy|assignment|boundary)|awscc_(iam_|sso_)|aws_eks_(access|pod_identity)_"
+    r"|aws_(kms_grant|\w+_resource_policy|vpc_endpoint_policy|iam_instance_profile)$"
+    r"|aws_iam_(openid_connect|saml)_provider$"
 )
 _HOLDER_TYPE = re.compile(r"aws_iam_(role|user|group)")
 _CARRIES_POLICY = re.compile(r"aws_iam_role|aws_\w+_policy(_attachment)?")
@@ -40,8 +41,12 @@ def check_plan(text: str, source: Path) -> Report:
     report.findings += gap_findings(plan)
     mark_replaced_roles(plan, report.planned)
     report.organization = steps_in_plan(plan)
-    changing = (each for each in plan.changes if each.change.actions != ["no-op"])
-    report.unevaluated = [each.address for each in changing if _OTHER_ACCESS.match(each.type)]
+    report.skipped += [
+        f"{planned.address}: not compared, as {NOT_EVALUATED}"
+        for planned in plan.changes
+        if planned.change.actions != ["no-op"] and _OTHER_ACCESS.match(planned.type)
+        if planned.change.before or "boundary" in planned.type  # Any other new one only gives.
+    ]
     if plan.errored:
         report.skipped.append("planning failed, so the plan is not complete")
     elif not plan.is_complete:

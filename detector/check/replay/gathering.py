@@ -1,9 +1,8 @@
 """Answers what `check` wants: in the service, from a store, or from files that were read."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache, partial
+from functools import cache
 
 from sqlalchemy import Connection
 
@@ -22,7 +21,6 @@ from detector.check.review.outcome import look_up_linked
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.subjects import SubjectKey, is_global, subject_of_arn
 from detector.policy.permissions import action_names
-from detector.queries.questions import answer
 from detector.store.ledger import StoredLedger
 from detector.store.usage import load_coverage
 from detector.usage.coverage import Coverage
@@ -49,7 +47,7 @@ def gather(
 class _Gathering:
     def __init__(self, ledger: Ledger, coverage: Coverage, wanted: Wanted) -> None:
         self._ledger, self._coverage, self._wanted = ledger, coverage, wanted
-        self._lookup = HeldLookup(partial(answer, ledger, clock=time.time()), wanted.account)
+        self._lookup = HeldLookup(ledger, wanted.account)
         self._held: dict[SubjectKey, Held | None] = {}
         self._listed = cache(self._load_listed)
 

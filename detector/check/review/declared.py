@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from detector.access.grants import GrantKind
 from detector.check.inputs.fields import PLACEHOLDER
 from detector.check.inputs.model import Resource, plain
+from detector.check.inputs.report import NOT_EVALUATED
 from detector.check.inputs.unknowns import unknown, without_unknowns
 from detector.check.review.function_permissions import permission_grants
 from detector.check.review.generated import StackNames
@@ -271,9 +272,7 @@ def _why_unread(resource: Resource) -> str | None:
     is_sam = resource.type in ("serverlessfunction", "serverlessstatemachine")
     if is_sam and resource.get("policies"):
         return "SAM writes its role; check the processed template"
-    return (
-        "access of this kind is not evaluated" if _OTHER_ACCESS.fullmatch(resource.type) else None
-    )
+    return NOT_EVALUATED if _OTHER_ACCESS.fullmatch(resource.type) else None
 
 
 def _inline_policies(resource: Resource) -> Iterator[tuple[str, Any]]:

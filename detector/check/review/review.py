@@ -25,9 +25,17 @@ _NO_HOLDERS = "nobody is seen to have it; --from, --config or --url may show who
 class Review:
     """Each plan is one change. All manifests and templates together are another."""
 
-    def __init__(self, reports: dict[str, Report], stored: Stored | None, account: str | None):
+    def __init__(
+        self,
+        reports: dict[str, Report],
+        stored: Stored | None,
+        account: str | None,
+        *,
+        replays: bool = True,
+    ):
+        """Unless it `replays`, no holder's grants are kept once they are compared."""
         self.replay = Replay()
-        self._reports, self._stored = reports, stored
+        self._reports, self._stored, self._replays = reports, stored, replays
         steps = list(filter(None, _organization_steps(reports)))
         if stored:
             drafts = {name: replace(report, skipped=[]) for name, report in reports.items()}
@@ -53,7 +61,6 @@ class Review:
             else:
                 self._reports[file].skipped.append(said)
         for report in self._reports.values():
-            report.skipped += [f"not replayed: {address}" for address in report.unevaluated]
             if report.policies and not (report.locate or report.declared):
                 report.skipped.append("not replayed: its policies are not those of a role or user")
         return Coverage(events, replay.events, usage, replay.stored_calls)
@@ -73,9 +80,10 @@ class Review:
                 self._reports[file].differences.append(for_report(difference))
             if not may_lose(holder, difference):
                 continue
-            if not holder.key.subject.startswith(("policy/", "group/")):
+            is_shared = holder.key.subject.startswith(("policy/", "group/"))
+            if self._replays and not is_shared:
                 self.replay.follow(ReplayedHolder(holder, admissions, caller_after))
-            elif holder.key not in links and not holder.is_deleted:
+            elif is_shared and holder.key not in links and not holder.is_deleted:
                 self._reports[file].skipped.append(f"{holder.subject}: {_NO_HOLDERS}")
 
 

@@ -109,7 +109,7 @@ async def history(request: web.Request) -> web.Response:
     if not asked["subject"]:
         return await _live_page(request, "history.html", **values)
     given = {key: asked[key] or None for key in ("account", "region", "since", "at")}
-    question = Question(subject=asked["subject"], **given, context=[], like=False)
+    question = Question(subject=asked["subject"], **given, context=[])
     try:
         found = await runtime.store.read(
             load_history, question, runtime.now(), runtime.config.directory.ids
