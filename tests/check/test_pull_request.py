@@ -254,3 +254,19 @@ def test_what_a_folder_holds_unrendered_is_skipped_and_said(tmp_path):
     result = run(folder)
     assert result.exit_code == 0
     assert "render it" in result.stdout
+
+
+def test_the_manual_shows_what_is_printed():
+    kept = allow("ssm:GetParameter")
+    dropped = allow("secretsmanager:GetSecretValue", "secretsmanager:ListSecrets")
+    reads = [
+        call("secretsmanager:GetSecretValue", {"secretId": "orders-db"}, at=hour * 3600)
+        for hour in range(3)
+    ]
+    Path("infra").mkdir()
+    Path("infra/plan.json").write_text(plan(inline([kept, dropped], [kept])))
+    Path("infra/iam.tf").write_text('resource "aws_iam_role_policy" "app" {}')
+    Path("trail.jsonl").write_text(lines(reads))
+    command = "infra/plan.json --from trail.jsonl"
+    shown = f"$ detector check {command}\n{run(*command.split()).stdout}```"
+    assert shown in (REPOSITORY / "docs/check.md").read_text(), shown
