@@ -1,5 +1,7 @@
 """Failures that are not about a policy's content: throttling, names and references."""
 
+from detector.cloudtrail.arn import Arn
+from detector.diagnosis.partitions import partition_fix, partition_shown
 import re
 from functools import cache
 from pathlib import Path
@@ -50,6 +52,9 @@ def policy_not_found(refusal: Refusal, captured: Captured) -> Diagnosis:
     named = _AWS_POLICY.fullmatch(arn)
     if not named:
         return not_found(refusal, {"type": "policy", "name": arn})
+    if partition := partition_shown(refusal.context, Arn.parse(arn).partition):
+        detail = f"Policy {arn} does not exist, and the rest of the error is from {partition}."
+        return Diagnosis(Cause.NOT_FOUND, detail, partition_fix(arn, partition))
     known, name = managed_policies(), named["name"]
     if successor := known.successors.get(name):
         detail = f"AWS has deprecated {name}. It stays where it is attached, but cannot be added."

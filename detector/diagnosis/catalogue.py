@@ -1,9 +1,10 @@
 """The known error messages, which are rows of `messages.yaml`, and how a row is read."""
 
+from bisect import bisect_left
 import re
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from pkgutil import resolve_name
 
@@ -16,6 +17,9 @@ from detector.policy.types import PolicyType
 from detector.util.yamlfile import convert, read_yaml
 
 _FILE = Path(__file__).with_name("messages.yaml")
+# A long text is searched a block at a time, so a row is tried only where its keywords are.
+_BLOCK, _LONGEST_MESSAGE = 16_000, 1000
+_NEAR = 2000
 
 
 class Message(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
@@ -30,9 +34,11 @@ class Message(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     example: str
     """A text that gives this row. The tests try each."""
     near: str = ""
-    """For words that others use too: a pattern that the rest of the error must hold."""
+    """For words that others use too: a pattern that the text around them must hold."""
     vague: bool = False
-    """Whether it yields to any other message in the same error, but for a later vague one."""
+    """Whether it yields to any other message near it, but for that of a later vague row."""
+    wraps: bool = False
+    """Whether it goes on to quote another service's error, which is then part of it."""
     kind: PolicyType | None = None
     """The kind of policy that the message shows the document to be."""
     read: str = ""
@@ -49,10 +55,13 @@ class Message(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
         return re.compile(self.says.replace(" ", " ?"), re.IGNORECASE)
 
     @cached_property
-    def lower_case_pattern(self) -> re.Pattern[str]:
-        """The same for text in lower case, which `re` searches several times as fast."""
-        lowered = re.sub(r"(?<!\\)(?<!\(\?)[A-Z]", lambda letter: letter[0].lower(), self.says)
-        return re.compile(lowered.replace(" ", " ?"))
+    def keywords(self) -> list[str]:
+        """The longest plain text of each alternative: `(a|b) no? key|c` has `key` and `c`."""
+        plain = re.sub(r"\\[^.]|\[(?:\\.|[^\]])*\]|(?<!\\)\.", "\0", self.says).replace("\\", "")
+        while "(" in plain:
+            plain = re.sub(r"\([^()]*\)", "\0", plain)
+        plain = re.sub(r".(?:\?|\{[\d,]*\})\??", "\0", plain)
+        return [max(_squeezed(choice).split("\0"), key=len) for choice in plain.split("|")]
 
     def diagnose(self, refusal: Refusal, match: re.Match[str]) -> Diagnosis:
         refusal = replace(refusal, named_type=self.kind)
@@ -81,20 +90,48 @@ def known_messages(text: str, context: str = "") -> Iterator[tuple[re.Match[str]
 
     `context` is what else is known of the call, for the rows with `near`.
     """
-    found, lowered = [], text.lower()
-    for known in messages():
-        if not known.lower_case_pattern.search(lowered):
-            continue
-        matches = list(known.pattern.finditer(text))
-        if matches and re.search(known.near, f"{context} {text}"):
-            # A row may know both an error's code and its words, which are one error.
-            wording = None if known.pattern.groups else matches[0][0]
-            found += [(match, known) for match in matches if wording in (None, match[0])]
-    found = [(match, known) for match, known in found if not known.vague] or [
-        (match, known) for match, known in found if known is found[0][1]
-    ]
-    end = 0
-    for match, known in sorted(found, key=lambda each: each[0].start()):
-        if match.start() >= end:
-            end = match.end()
-            yield match, known
+    rows, found = messages(), sorted(_matches(text, context), key=_place)
+    places, end = list(map(_place, found)), 0
+    wordings: dict[int, tuple[str, int]] = {}
+    for match, number in found:
+        row, start = rows[number], match.start()
+        if row.vague:
+            near = slice(*(bisect_left(places, (start + side,)) for side in (-_NEAR, _NEAR)))
+            if any(other < number or not rows[other].vague for _, other in places[near]):
+                continue
+        # A row may know both an error's code and its words, which are one error.
+        wording, last = wordings.get(number, ("", -_NEAR))
+        is_reworded = not row.pattern.groups and start - last < _NEAR and wording != match[0]
+        if start >= end and not is_reworded:
+            end, wordings[number] = match.end(), (match[0], start)
+            yield match, row
+
+
+def _matches(text: str, context: str) -> Iterator[tuple[re.Match[str], int]]:
+    """Each match of each row, with the row's number."""
+    for start in range(0, len(text), _BLOCK):
+        end = start + _BLOCK + _LONGEST_MESSAGE
+        for number in _rows_to_try(_squeezed(text[start:end])):
+            row = messages()[number]
+            for match in row.pattern.finditer(text, start, end):
+                around = row.near and text[max(0, match.start() - _NEAR) : match.end() + _NEAR]
+                if match.start() < start + _BLOCK and re.search(row.near, f"{context} {around}"):
+                    yield match, number
+
+
+@lru_cache(maxsize=1)  # A text in which nothing is found is searched again without its spaces.
+def _rows_to_try(squeezed: str) -> set[int]:
+    return {number for keyword, number in _keywords() if keyword in squeezed}
+
+
+@cache
+def _keywords() -> list[tuple[str, int]]:
+    return [(keyword, number) for number, row in enumerate(messages()) for keyword in row.keywords]
+
+
+def _place(found: tuple[re.Match[str], int]) -> tuple[int, int]:
+    return found[0].start(), found[1]
+
+
+def _squeezed(text: str) -> str:
+    return text.lower().replace(" ", "")

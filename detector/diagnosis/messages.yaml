@@ -151,24 +151,12 @@
   about: "{resource}"
   detail: Resource "{resource}" is neither an ARN nor "*".
   fix: &arn_form Write each as arn:partition:service:region:account:resource.
-- says: >-
-    Partition "(?P<partition>aws(?:-[a-z-]{2,12})?)" is not valid for resource
-    "(?P<resource>[^"\\]{0,300})
+- says: 'Partition "(?P<partition>[^"]{0,80})" is not valid for resource "(?P<resource>[^"\\]{0,300})'
   example: Partition "aws" is not valid for resource "arn:aws:s3:::state/*".
-  cause: policy-invalid-resource
-  about: too few
-  detail: The account is not in the partition {partition}, which Resource "{resource}" names.
-  fix: >-
-    Take the partition from the account: data.aws_partition in Terraform, AWS::Partition in
-    CloudFormation. It is aws-us-gov in GovCloud, and aws-cn in China.
-- says: Partition "[^"]{0,80}" is not valid for resource "(?P<resource>[^"\\]{0,300})
-  example: Partition "x" is not valid for resource "arn:x:s3:::state".
-  cause: policy-invalid-resource
-  about: partition|too few
-  detail: Resource "{resource}" has the wrong partition, or lacks a field.
-  fix: >-
-    Write each as arn:partition:service:region:account:resource. The partition is aws, aws-us-gov
-    or aws-cn.
+  read: partitions:in_policy
+- says: Invalid ARN partition
+  example: "ValidationError: Invalid ARN partition"
+  read: partitions:in_request
 - says: resource (?P<resource>arn:\S{1,300}?) can not contain (?:region information|an account id)
   example: IAM resource arn:aws:iam:eu-west-1:111122223333:role/a cannot contain region information.
   cause: policy-invalid-resource
@@ -319,21 +307,28 @@
   detail: The role is managed by an AWS service, and only that service may change it.
   fix: Change it through that service, or use a role of your own.
 
-# Denials and credentials
+# Denials
 
-- says: Not authorized to perform:? sts:AssumeRoleWith(?P<way>WebIdentity|SAML)
+- says: Not authorized to perform:? (?P<action>sts:AssumeRoleWith(?:WebIdentity|SAML))
   example: Not authorized to perform sts:AssumeRoleWithWebIdentity
-  cause: access-denied
-  detail: sts:AssumeRoleWith{way} was denied. The role's trust policy does not admit this token.
-  suspects:
-    - a condition on sub or aud that the token's claims do not meet
-    - a Federated principal that is another provider's ARN
-    - a role ARN that is misspelt, or lacks its path
-  fix: Compare the trust policy with the token's claims. Keep the condition on sub narrow.
+  read: denials:access_denied
 - says: >-
     (?:User: (?P<caller>\S{1,300}?) )?is not authorized to perform:?
     (?P<action>[\w-]{1,60}:\w{1,100}?)(?=\W|$|on resource:|onresource)
   example: "User: arn:aws:iam::111122223333:user/ci is not authorized to perform: iam:GetRole"
+  read: denials:access_denied
+- says: 'User: (?P<caller>arn:\S{1,300}?) is not authorized to access this resource'
+  example: "User: arn:aws:iam::111122223333:user/ci is not authorized to access this resource"
+  read: denials:access_denied
+- says: Access to the resource https://\S{1,300}? is denied
+  example: Access to the resource https://sqs.eu-west-1.amazonaws.com/ is denied.
+  read: denials:access_denied
+- says: >-
+    403: UnknownError|"name": "403"|Forbidden: null|Errors::Forbidden|Service returned error code
+    403|Error making request with Error Code Forbidden
+  near: (?i)aws|amazon|smithy|\$metadata|request ?id
+  example: "Amazon.S3.AmazonS3Exception: Error making request with Error Code Forbidden"
+  vague: true
   read: denials:access_denied
 - says: 'API: (?P<action>[\w-]{1,60}:\w{1,100}?) Access Denied'
   example: "API: s3:PutBucketPolicy Access Denied"
@@ -343,24 +338,18 @@
   cause: access-denied
   detail: The role that was passed is not in the caller's account, or its ARN is incomplete.
   fix: Pass the full ARN of a role in the same account. No policy can allow this.
-- says: security token included in the request is (?P<state>invalid|expired)
-  example: The security token included in the request is expired
-  cause: invalid-credentials
-  detail: AWS says that the credentials are {state}. It did not look at the request.
-  fix: >-
-    Sign in again, and check with `aws sts get-caller-identity`. IAM also refuses a session from
-    GetSessionToken without MFA.
 - says: >-
     role defined for the function cannot be assumed|cannot be assumed by principal|(?:is|was) unable
-    to assume (?:the )?(?:provided )?role|is authorized to assume the provided role|permissions
-    required to assume the role
+    to assume (?:the )?(?:provided )?role|is (?:not )?authorized to assume the provided
+    role|permissions required to assume the role|does not have permission to assume the provided
+    role|role you provide must allow [\w\s]{1,40}? to assume the role
   example: The role defined for the function cannot be assumed by Lambda.
   cause: role-not-assumable
   detail: The service could not assume the role that it was given.
   suspects:
     - a trust policy that does not name the service
     - a role created seconds earlier, which a retry mends
-    - a role ARN that is misspelt, or lacks its path
+    - a role that was deleted, or whose ARN is misspelt or lacks its path
   fix: Check that the role's trust policy allows sts:AssumeRole to the service, then retry.
 - says: Invalid IAM Instance Profile (?:name|ARN)
   example: Value (web) for parameter iamInstanceProfile.name is invalid. Invalid IAM Instance Profile name
@@ -376,6 +365,298 @@
   cause: access-denied
   detail: The function's execution role, not the caller, may not call {call} on {service}.
   fix: Allow that to the execution role, and attach the policy before the function is created.
+
+# Credentials
+
+- says: >-
+    security token included in the request is invalid|Access Key Id you provided does not
+    exist|provided token is malformed or otherwise invalid|not able to validate the provided access
+    credentials
+  example: The security token included in the request is invalid
+  cause: invalid-credentials
+  detail: AWS says that the credentials are invalid. It did not look at any policy.
+  suspects:
+    - an access key that was deleted or deactivated, or the session of a role that was deleted
+    - temporary credentials without their session token, or old ones in the environment
+    - a region that the account has not enabled, or one of another partition
+  fix: >-
+    See where they come from with `aws configure list`, and get new ones. IAM also refuses a
+    session from GetSessionToken without MFA.
+- says: security token included in the request is expired|The provided token has expired
+  example: The security token included in the request is expired
+  cause: invalid-credentials
+  detail: AWS says that the credentials are expired. It did not look at any policy.
+  fix: >-
+    Sign in again. In a workload, let the SDK fetch and renew its credentials, and do not copy them
+    into variables or a client.
+- says: >-
+    SSO session associated with this profile has expired|SSO session has expired|Error when
+    retrieving token from sso|Error loading SSO Token
+  example: "Error when retrieving token from sso: Token has expired and refresh failed"
+  cause: invalid-credentials
+  detail: The profile has no valid Identity Center session.
+  fix: Run `aws sso login`.
+- says: request signature we calculated does not match
+  example: The request signature we calculated does not match the signature you provided.
+  cause: invalid-credentials
+  detail: The signature is wrong, so AWS did not look at any policy.
+  suspects:
+    - a secret key that is cut short, or belongs to another access key
+    - a proxy or client that changes the path or a signed header
+  fix: Try the same credentials with `aws sts get-caller-identity`. If that works, it is the request.
+- says: >-
+    Signature (?:expired|not yet current): \d{8}T|difference between the request time and the
+    current time is too large
+  example: "Signature expired: 20250304T090000Z is now earlier than 20250304T091000Z"
+  cause: invalid-credentials
+  detail: The request was signed at a time too far from AWS's clock. No policy is at fault.
+  suspects:
+    - a wrong clock on the machine
+    - a process that was paused after it signed, as Lambda pauses work that is not awaited
+  fix: Check the machine's clock, and that the request is sent when it is signed.
+- says: Request has expired
+  near: AccessDenied|RequestExpired|S3Exception
+  example: "<Code>AccessDenied</Code><Message>Request has expired</Message>"
+  cause: invalid-credentials
+  detail: The presigned URL, or the request's credentials, have expired. No policy is at fault.
+  fix: Sign it again, with fresh credentials and a right clock.
+- says: Missing Authentication Token\b
+  example: '{"message":"Missing Authentication Token"}'
+  cause: invalid-credentials
+  detail: AWS found no signature on the request.
+  suspects:
+    - on API Gateway, a path, method or stage that does not exist, which gets the same answer
+    - a request that is not signed
+  fix: Check the URL and the method first, then that the client signs.
+- says: >-
+    Unable to locate credentials|NoCredentialProviders|Could not load credentials from any
+    providers|Unable to load (?:AWS )?credentials from any|no EC2 IMDS role found|unable to sign
+    request without credentials|Missing credentials in config|Unable to get IAM security
+    credentials|Failed to resolve AWS credentials|No valid credential sources|Errors::MissingCredentials
+  example: Unable to locate credentials
+  vague: true
+  cause: invalid-credentials
+  detail: The SDK found no credentials, so it made no call, and CloudTrail has no denial.
+  suspects:
+    - a pod with no Pod Identity association or IRSA annotation, or one that started before it
+    - an ECS task with no task role, or an instance with no instance profile or an empty one
+    - a container that cannot reach the instance's metadata, as with a hop limit of 1
+    - an SDK that is too old for the pod's identity, or a Java one without its sts module
+  fix: >-
+    Give the workload a role, and restart it. A pod that has one has AWS_ROLE_ARN or
+    AWS_CONTAINER_CREDENTIALS_FULL_URI in its environment. A person needs a profile or to sign in.
+
+# A pod's identity
+
+- says: EKS does not have permissions to assume the associated role
+  example: Unauthorized Exception! EKS does not have permissions to assume the associated role.
+  cause: role-not-assumable
+  detail: EKS Pod Identity could not assume the role that is associated with the service account.
+  suspects:
+    - a trust policy that does not name pods.eks.amazonaws.com, as one written for IRSA
+    - a trust policy that lacks sts:TagSession, or has a condition that this pod does not meet
+    - a role that was deleted
+  fix: In the role's trust policy, allow pods.eks.amazonaws.com sts:AssumeRole and sts:TagSession.
+- says: has no service account role association|An IAM role must be associated with service account
+  example: The token included in the request has no service account role association for it.
+  cause: invalid-credentials
+  detail: The pod's service account has no role.
+  fix: >-
+    Give that namespace and service account a Pod Identity association, or the IRSA annotation
+    eks.amazonaws.com/role-arn, and restart the pod.
+- says: >-
+    only loopback hosts are allowed|is not a valid container metadata service hostname|Unsupported
+    host '169|has an invalid host\. Host|Service account token cannot be empty
+  near: 169\.254\.170\.23|Service account token
+  example: invalid endpoint host, "169.254.170.23", only loopback hosts are allowed.
+  cause: invalid-credentials
+  detail: The SDK does not speak to the EKS Pod Identity agent as it must. Usually it is too old.
+  fix: Upgrade the SDK or the image, or give the pod its role through IRSA.
+- says: 169\.254\.170\.23.{0,120}?(?:timeout|timed out|connection refused|deadline exceeded)
+  example: "dial tcp 169.254.170.23:80: connect: connection refused"
+  cause: invalid-credentials
+  detail: The pod got no answer from the EKS Pod Identity agent, so it has no credentials.
+  suspects:
+    - the add-on eks-pod-identity-agent is not running on that node
+    - a proxy or network policy between the pod and the agent
+    - a node that cannot reach the EKS Auth API, for want of an eks-auth VPC endpoint
+  fix: Read the log of the agent on the pod's node.
+- says: >-
+    The token included in the request is expired|basic claim validations: token is expired|Token
+    expired: current date/time
+  example: "(ExpiredTokenException): The token included in the request is expired"
+  cause: invalid-credentials
+  detail: The identity token that was offered for a role has expired.
+  fix: Read the token's file anew at each renewal, as current SDKs do. A restart helps until then.
+- says: eks\.amazonaws\.com/serviceaccount/[\w-]{1,30}'?:? permission denied
+  example: "open /var/run/secrets/eks.amazonaws.com/serviceaccount/token: permission denied"
+  cause: invalid-credentials
+  detail: The container's user may not read the file with the pod's token. IAM was not asked.
+  fix: Set fsGroup in the pod's securityContext.
+- says: No OpenIDConnect provider found in (?:your )?account
+  example: No OpenIDConnect provider found in your account for https://oidc.example.com/id/1
+  cause: invalid-credentials
+  detail: The role's account has no IAM OIDC provider for the token's issuer.
+  suspects:
+    - a provider that was deleted, or never created
+    - a cluster that was rebuilt, and so has a new issuer
+    - a role ARN with the wrong account
+  fix: >-
+    Compare `aws iam list-open-id-connect-providers` with the issuer. Create the provider, and name
+    it in the role's trust policy.
+- says: Incorrect token audience
+  example: "InvalidIdentityToken: Incorrect token audience"
+  cause: invalid-credentials
+  detail: The token's audience is not among the client ids of the IAM OIDC provider.
+  fix: Ask for a token for one of them, usually sts.amazonaws.com, or add this one to the provider.
+- says: retrieve verification key from your identity provider|certificate doesn't match configured thumbprint
+  example: Couldn't retrieve verification key from your identity provider
+  cause: invalid-credentials
+  detail: STS could not get the issuer's signing keys, so it could not check the token.
+  suspects:
+    - an issuer whose discovery document or keys are not public, or are slow to answer
+    - a thumbprint in the IAM OIDC provider that is out of date
+  fix: Fetch ISSUER/.well-known/openid-configuration from outside, and check the thumbprint.
+
+# Kubernetes, images, ECS and Lambda at run time
+
+- says: >-
+    User "(?P<user>[^"]{1,300})" cannot (?P<verb>[a-z]{1,20}?) (?:resource|path)
+    "(?P<resource>[^"]{1,100})"
+  example: 'pods is forbidden: User "dev" cannot list resource "pods" in API group ""'
+  read: workloads:kubernetes_forbidden
+- says: >-
+    You must be logged in to the server|server has asked for the client to provide
+    credentials|doesn't have access to Kubernetes objects|Unable to register node.{0,100}?Unauthorized|Error:
+    Unauthorized(?= with \S{0,200}?(?:kubernetes|helm|kubectl)_)
+  example: "error: You must be logged in to the server (Unauthorized)"
+  cause: access-denied
+  detail: The cluster does not accept the caller's identity. IAM policies have no say in this.
+  suspects:
+    - on EKS, a role or user with no access entry, and no line in the aws-auth ConfigMap
+    - a role that was deleted and created again, which its old access entry does not admit
+    - another profile or role than was meant, or a token that has expired
+  fix: >-
+    On EKS, compare `aws sts get-caller-identity` with `aws eks list-access-entries`. Create the
+    access entry, or for a recreated role, delete it and create it again.
+- says: Your authorization token has expired
+  example: "denied: Your authorization token has expired. Reauthenticate and try again."
+  cause: invalid-credentials
+  detail: The login to ECR has expired. It lasts 12 hours.
+  fix: Log in again with `aws ecr get-login-password`, or renew the pull secret that holds it.
+- says: no basic auth credentials|401 Unauthorized|unauthorized:? authentication required
+  near: &from_ecr \.dkr\.ecr\.
+  example: "111122223333.dkr.ecr.eu-west-1.amazonaws.com/api: no basic auth credentials"
+  vague: true
+  cause: access-denied
+  detail: ECR got no valid login for the image's registry.
+  suspects:
+    - a node role or task execution role that lacks ecr:GetAuthorizationToken
+    - a node with no ECR credential provider, or a pull secret that has expired
+    - a docker login to another account or region, or none
+  fix: &pull_role >-
+    The kubelet pulls with the node's role, not the pod's, and ECS with the task execution role. That
+    role needs ecr:GetAuthorizationToken, ecr:BatchGetImage and ecr:GetDownloadUrlForLayer.
+- says: 403 Forbidden|pull access denied
+  near: *from_ecr
+  example: "pulling from host 111122223333.dkr.ecr.eu-west-1.amazonaws.com failed: 403 Forbidden"
+  vague: true
+  cause: access-denied
+  detail: ECR refused access to the image, and does not say by which policy.
+  suspects:
+    - a node role or task execution role that may not pull from this repository, or a push without ecr:PutImage
+    - the repository policy, which must admit another account
+    - an image name with the wrong account, region or repository
+    - the policy of a VPC endpoint for ECR, or for S3, which holds the layers
+  fix: *pull_role
+- says: ResourceInitializationError:? (?P<step>unable to|failed to (?:validate logger|download env))
+  example: "ResourceInitializationError: unable to pull secrets or registry auth"
+  wraps: true
+  read: workloads:task_start
+- says: Lambda (?:was unable to|can't|couldn't) decrypt [\w\s]{1,40}? because KMS access (?:was|is) denied
+  example: Lambda was unable to decrypt the environment variables because KMS access was denied.
+  wraps: true
+  read: workloads:function_key
+- says: does not have permission to access the (?:ECR|specified) image
+  example: Lambda does not have permission to access the ECR image. Check the ECR permissions.
+  cause: access-denied
+  detail: Lambda itself, not the function's role, may not pull the image.
+  fix: >-
+    In the repository policy, allow lambda.amazonaws.com ecr:BatchGetImage and
+    ecr:GetDownloadUrlForLayer. If the function is in another account, allow that account too.
+- says: >-
+    Invalid permissions on Lambda function|API Gateway doesn't have permissions to call the
+    integration|doesn't have permissions to call the authorizer
+  example: "Execution failed due to configuration error: Invalid permissions on Lambda function"
+  cause: access-denied
+  detail: API Gateway, not its client, was denied the call behind the route.
+  suspects:
+    - a Lambda permission that is missing, or went when the function was replaced
+    - a permission on the function where the API calls an alias or version
+    - a source ARN for another API, stage or route
+    - the integration's own role, if it has one
+  fix: >-
+    Look with `aws lambda get-policy`. Allow apigateway.amazonaws.com lambda:InvokeFunction on the
+    function or alias that the API calls, with the API as the source ARN.
+
+# Keys, queues and data at run time
+
+- says: >-
+    ciphertext refers to a customer master key that does not exist|Access to KMS is not
+    allowed|KMS\.?AccessDenied
+  example: "AccessDeniedException: Access to KMS is not allowed"
+  vague: true
+  read: denials:key_denied
+- says: (?P<key>arn:[\w-]{1,20}:kms:\S{1,200}?) is (?P<state>disabled|pending deletion)
+  example: "DisabledException: arn:aws:kms:eu-west-1:111122223333:key/1234 is disabled."
+  cause: access-denied
+  detail: The key {key} is {state}, so no policy can allow its use.
+  fix: >-
+    Ask its owner why. `aws kms enable-key` brings it back, after `aws kms cancel-key-deletion` if
+    it is pending deletion.
+- says: KMS key provided is in an incorrect state
+  example: "Client.InvalidKMSKey.InvalidState: The KMS key provided is in an incorrect state"
+  cause: access-denied
+  detail: EC2 could not use the key of an encrypted volume. It says this of a denial too.
+  suspects:
+    - a key policy or grant that does not admit whoever launches, such as AWSServiceRoleForAutoScaling
+    - a key that is disabled, deleted, or in another region
+  fix: Check the key's state. Then let that role use the key, and call kms:CreateGrant on it.
+- says: queue does not exist or you do not have access to it
+  example: The specified queue does not exist or you do not have access to it.
+  cause: entity-not-found
+  detail: SQS does not say whether the queue is missing, or the caller may not see it.
+  suspects:
+    - a wrong name, region or account
+    - the caller's own policies or the queue policy, which must allow sqs:GetQueueUrl
+  fix: Check the name and the region first, as the queue's owner.
+- says: PAM authentication failed for user
+  example: 'FATAL: PAM authentication failed for user "app"'
+  cause: access-denied
+  detail: The database refused the login. On RDS, that is IAM authentication, which CloudTrail omits.
+  suspects:
+    - no Allow of rds-db:connect for this user and the database's resource id, which a restore changes
+    - a token that is over 15 minutes old, or was made for another host, port or region
+    - a password, where a user with rds_iam needs a token
+  fix: Check the policy's ARN against DbiResourceId, and make a token for each new connection.
+- says: Insufficient Lake Formation permission
+  example: Insufficient Lake Formation permission(s) on orders
+  cause: access-denied
+  detail: Lake Formation denied this, and an Allow in IAM is not enough.
+  fix: Look with `aws lakeformation list-permissions`, and grant the caller what it lacks there.
+- says: no permissions for \[(?P<permission>[^\]]{1,100})\] and User \[name=arn
+  example: no permissions for [indices:data/write/bulk] and User [name=arn:aws:iam::111122223333:role/a
+  cause: access-denied
+  detail: IAM let the request in, and OpenSearch's fine-grained access control denied {permission}.
+  fix: Map the IAM role, as a backend role, to an OpenSearch role that allows it.
+- says: have access to the model with the specified model ID
+  example: You don't have access to the model with the specified model ID.
+  cause: access-denied
+  detail: Bedrock does not let this caller use the model.
+  suspects:
+    - a model that the account has not enabled in this region, or in one that an inference profile uses
+    - a policy that does not allow bedrock:InvokeModel on it
+  fix: Check the account's access to the model in that region first.
 
 # S3 and KMS
 

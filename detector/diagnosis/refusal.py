@@ -34,6 +34,8 @@ class Refusal:
     """For when neither the message nor the action says."""
     command: str = ""
     """The AWS CLI's command line, if it was pasted too."""
+    context: str = ""
+    """What a pasted error says before its message."""
 
     @property
     def kind(self) -> PolicyType | None:

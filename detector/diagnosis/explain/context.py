@@ -17,14 +17,17 @@ _OPERATION = re.compile(
     rf"|\b(?P<bare>{'|'.join(_OPERATIONS)})\b"
 )
 ERROR_CODE = re.compile(
-    r"\b(MalformedPolicy(?:Document)?|LimitExceeded|AccessDenied|UnauthorizedOperation|Throttling"
+    # Java's file system and Spring have an AccessDeniedException too.
+    r"\b(?<!file\.)(?<!access\.)"
+    r"(MalformedPolicy(?:Document)?|LimitExceeded|AccessDenied|UnauthorizedOperation|Throttling"
     r"|TooManyRequests|RequestLimitExceeded|NoSuchEntity|EntityAlreadyExists"
     r"|ConcurrentModification)"
     r"(?:Exception)?\b|\bRate exceeded\b"
 )
 _FROM_AWS = re.compile(
     r"(?i)status ?code|request ?id|api error|Throttling\w*: ?Rate|MalformedPolicy|\bAWS::"
-    r"|Encoded authorization failure"
+    r"|Encoded authorization failure|aws-sdk|@smithy|\$fault|s3a?://|amazonaws\.com"
+    r'|AccessDenied(?:: |", ?"errorMessage": ?")Access Denied'
 )
 _KINDS = (
     (
@@ -53,7 +56,7 @@ _NAMES = tuple(
             r"^(aws[\w-]*:[\w/]+:\w+ \([^()]+\)):",
             r"\b(IAM (?i:role |user |group |policy ){1,2}[\w+=,.@-]+):",
             r"^Warning \w+ ([a-z]+/[a-z0-9.-]+) ",
-            r'"name": ?"([^"]{1,253})"',
+            r'"name": ?"([a-z][^"]{0,252})"',  # JavaScript has the error's code there.
         ),
     )
 )
@@ -69,10 +72,9 @@ _UPDATING_ROLE = re.compile(
 )
 _ATTACHING = re.compile(r"(attaching|adding|add) managed polic|AttachRolePolicy")
 _DESTROYED = re.compile(r"(?<!\S)(\S+): Destruction complete")
-_REQUEST_ID = re.compile(r"request ?id: ([\w-]{1,64})", re.IGNORECASE)
+_REQUEST_ID = re.compile(r"""request ?id"?: ?["']?([\w-]{1,64})""", re.IGNORECASE)
 _REQUEST_TOKEN = re.compile(r"RequestToken: ([\w-]{1,64})")
 _COMMAND = re.compile(r"\baws (?:iam|s3api|kms|organizations) .{0,1000}", re.DOTALL)
-_DENIED = re.compile(r"(arn:\S{1,300}) is not authorized to perform:? ([\w-]+:\w+)")
 _BUCKET = re.compile(r"S3 Bucket \(([^() ]+)\)")
 
 
@@ -139,12 +141,6 @@ class Context:
             parts.insert(1, f"inline policy {policy}")
         return ", ".join(filter(None, parts)) or None
 
-    @property
-    def denied(self) -> tuple[str, str, str | None] | None:
-        """The principal, action and resource that a denial names."""
-        found = list(_DENIED.finditer(self.before))
-        return (found[-1][1], found[-1][2], resource_in_message(self.after)) if found else None
-
     def loss(self, destroyed: set[str]) -> str | None:
         """A warning if the tool has probably removed a working policy before this failure."""
         if self.address in destroyed:
@@ -177,4 +173,4 @@ def last_command(text: str) -> str:
 
 
 def destroyed_in(errors: list[str]) -> set[str]:
-    return {address for error in errors for address in _DESTROYED.findall(error)}
+    return {address for error in errors if "Destruction" in error for address in _DESTROYED.findall(error)}

@@ -1,5 +1,8 @@
 """Finds the services' messages in a tool's output, and folds repeats into one."""
 
+from operator import attrgetter
+from detector.diagnosis.denials import DenialDiagnosis
+from detector.diagnosis.denied_request import DeniedRequest
 import re
 from bisect import bisect_left
 from collections import Counter
@@ -20,6 +23,10 @@ from detector.policy.syntax import Span
 # What stands further from a message than this is taken to be about something else.
 _REACH = 800
 _LONGEST_SQUEEZED = 20_000
+_WRAPPED_WITHIN = 400
+# S3 answers a HEAD with no body, and each SDK fills that gap in its own way.
+_BARE_DENIAL = re.compile(r"(?:^|: )(?:Access Denied|Forbidden$)|^(?:null)?$", re.IGNORECASE)
+_FORBIDDEN = re.compile(r"(?i)status ?code: 403")
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +36,13 @@ class Explanation:
     action: str | None
     loss: str | None
     """A warning that the failed change has probably removed a working policy."""
-    denied: tuple[str, str, str | None] | None = None
-    """For a denial: the principal's ARN, the action and the resource."""
     words: str = field(default="", compare=False)
     """AWS's message. By this and the code, a tool's summary of the same error is known."""
     code: str | None = field(default=None, compare=False)
+
+    @property
+    def denied(self) -> DeniedRequest | None:
+        return self.diagnosis.request if isinstance(self.diagnosis, DenialDiagnosis) else None
 
     def to_json(self) -> dict[str, Any]:
         return self.diagnosis.to_json() | {
@@ -59,38 +68,50 @@ def explain_output(output: str, policy: str | None) -> Counter[Explanation]:
     for number, error in enumerate(errors):
         base = Refusal(document=policy, command=last_command(errors[number - 1] if number else ""))
         for index, (diagnosis, context, words) in enumerate(_diagnoses(error, base)):
-            denied = context.denied if diagnosis.cause is Cause.ACCESS_DENIED else None
-            resource, action, loss = context.resource, context.action, context.loss(destroyed)
-            each = Explanation(diagnosis, resource, action, loss, denied, words, context.code)
+            explanation = _explanation(diagnosis, context, words, destroyed)
             # Pulumi prints one response twice within an error, and CDK again after the run.
-            response = (each, context.request_token or (number, context.request_id or index))
+            response = (explanation, context.request_token or (number, context.request_id or index))
             if response not in responses:
                 responses.add(response)
-                found[each] += 1
+                found[explanation] += 1
     return _without_summaries(found)
 
 
+def _explanation(
+    diagnosis: Diagnosis, context: Context, words: str, destroyed: set[str]
+) -> Explanation:
+    denied = diagnosis.request if isinstance(diagnosis, DenialDiagnosis) else DeniedRequest()
+    resource = context.resource or denied.resource or None
+    action = context.action or denied.action or None
+    return Explanation(diagnosis, resource, action, context.loss(destroyed), words, context.code)
+
+
 def _without_summaries(found: Counter[Explanation]) -> Counter[Explanation]:
-    """Drops the repeats of a message that lack its resource, as tools print at the end of a run."""
-    placed = {each.diagnosis for each in found if each.resource}
-    in_context = {each.words for each in found if each.words and (each.resource or each.action)}
-    codes = {each.code for each in found if each.words}
+    """Drops the repeats that say less, as at the end of a run or further up a stack trace."""
+    placed = {error.diagnosis for error in found if error.resource}
+    in_context = {error.words for error in found if error.words and (error.resource or error.action)}
+    codes = {error.code for error in found if error.words}
+    denials = [error.denied for error in found if error.denied]
+    in_detail = {denied.prefix for denied in denials if denied.action}
+    if any(denied.action or denied.prefix for denied in denials):
+        in_detail.add("")
 
-    def is_summary(each: Explanation) -> bool:
-        is_bare_repeat = not each.action and (
-            each.words in in_context if each.words else each.code in codes
+    def is_summary(error: Explanation) -> bool:
+        is_repeat = error.words in in_context if error.words else error.code in codes
+        if error.denied and not error.denied.caller:
+            is_repeat = error.denied.prefix in in_detail or (is_repeat and not error.denied.prefix)
+        return not error.resource and (
+            error.diagnosis in placed or (is_repeat and not error.action)
         )
-        return not each.resource and (each.diagnosis in placed or is_bare_repeat)
 
-    return Counter({each: count for each, count in found.items() if not is_summary(each)})
+    return Counter({error: count for error, count in found.items() if not is_summary(error)})
 
 
 def _diagnoses(error: str, base: Refusal) -> Iterator[tuple[Diagnosis, Context, str]]:
     """Each diagnosis with its context and with AWS's words."""
     text = error.replace("\n", " ")
     known = _known(text)
-    found: list[_Known | FramedError] = [*known, *_unknown(error, known)]
-    found.sort(key=lambda each: each.span)
+    found = _unwrapped(sorted([*known, *_unknown(error, known)], key=attrgetter("span")))
     spans = [each.span for each in found]
     for each, (start, end) in zip(found, _surroundings(error, spans), strict=True):
         context = Context(text[start : each.span.end], text[each.span.end : end])
@@ -101,11 +122,29 @@ def _diagnoses(error: str, base: Refusal) -> Iterator[tuple[Diagnosis, Context, 
             action=context.action,
             subject=context.subject,
             likely_type=context.kind,
+            context=text[start : each.span.start],
         )
         if isinstance(each, _Known):
             yield each.message.diagnose(refusal, each.match), context, each.match[0]
         elif diagnosis := _by_frame(each, refusal, context):
             yield diagnosis, context, each.message
+
+
+def _unwrapped(errors: list[_Known | FramedError]) -> list[_Known | FramedError]:
+    """The errors, with each one that another quotes as a part of that one."""
+    found: list[_Known | FramedError] = []
+    wrapper = None
+    for error in errors:
+        if isinstance(error, _Known) and error.message.wraps:
+            wrapper = error
+            found.append(error)
+            continue
+        if wrapper and error.span.start - wrapper.span.end < _WRAPPED_WITHIN:
+            found[-1] = wrapper._replace(span=Span(wrapper.span.start, error.span.end))
+        else:
+            found.append(error)
+        wrapper = None
+    return found
 
 
 def _surroundings(error: str, spans: list[Span]) -> Iterator[Span]:
@@ -125,10 +164,11 @@ def _known(text: str) -> list[_Known]:
         dump = text.find("{ RespMetadata")
         return [each for each in found if dump < 0 or each.span.start < dump] or found
     # A table's cell or a narrow pane may have cut a word of the message in two.
-    places = [index for index, char in enumerate(text) if char != " "]
+    squeezed = list(known_messages(text.replace(" ", ""), text))
+    places = [index for index, char in enumerate(text) if char != " "] if squeezed else []
     return [
         _Known(Span(places[match.start()], places[match.end() - 1] + 1), match, known)
-        for match, known in known_messages(text.replace(" ", ""), text)
+        for match, known in squeezed
     ]
 
 
@@ -148,12 +188,15 @@ def _unknown(error: str, known: list[_Known]) -> Iterator[FramedError]:
 
 def _by_frame(error: FramedError, refusal: Refusal, context: Context) -> Diagnosis | None:
     code = refusal.code or (error.code and normalise_error_code(error.code))
-    if error.message.startswith("Access Denied"):
+    is_bare = _BARE_DENIAL.search(error.message)
+    if is_bare and (is_bare[0] not in ("", "null") or _FORBIDDEN.search(context.after[:100])):
         code = "AccessDenied"
     refusal = replace(refusal, code=code, message=error.message + context.after)
     said = f'AWS said: "{error.message}"' if error.message else ""
     if found := diagnose(refusal):
         says_more = found.cause in (Cause.SYNTAX, Cause.QUOTA, Cause.NOT_FOUND) and not found.path
+        if isinstance(found, DenialDiagnosis):
+            says_more = not (is_bare or "not authorized" in error.message)
         return replace(found, detail=f"{found.detail} {said}".strip()) if says_more else found
     if not (error.code or error.message):
         return None

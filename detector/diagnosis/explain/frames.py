@@ -18,7 +18,8 @@ _HEAD = _pattern(
     r"RequestID: [^\s,]{0,100},(?: HostID: \S{1,200},)? (?:api error )?([\w.]{1,80}):",
     r"\bapi error ([A-Z][\w.]{1,80}):",
     r"\b(?:Aws::\w{1,40}::Errors::|(?:Amazon|com\.amazonaws|software\.amazon|botocore\.errorfactory)"
-    r"\.(?:\w{1,40}\.){0,6})([A-Z]\w{1,80}):",
+    # The SDK for .NET follows each error with the HTTP error inside it.
+    r"\.(?:\w{1,40}\.){0,6})(?!HttpErrorResponse)([A-Z]\w{1,80}):",
     r'"errorCode": ?"([\w.]{1,80})", ?"errorMessage": ?"',
     r'Resource handler returned message: "?',
     r"\bError: (?:[Ee]rror )?[a-z]{3,12}ing [A-Z][\w\s]{1,60}\([^()]{1,300}\): "
@@ -29,7 +30,7 @@ _HEAD = _pattern(
     r"(?= (?s:.{0,600}?)(?:status code: \d{3}, request id|\$fault|RespMetadata"
     r"|with (?:module\.\S{1,200}\.)?aws_\w{1,80}\.))",
 )
-_JAVA_TAIL = r"\(Service: \w{1,60}[,;] Status Code"
+_JAVA_TAIL = r"\(Service: [\w ]{1,60}[,;] Status Code"
 _TAIL = _pattern(
     _JAVA_TAIL,
     r'"? \(RequestToken',
@@ -41,6 +42,7 @@ _TAIL = _pattern(
     r": provider=aws",
     r'"(?:\}|, ?"\w{1,40}":)',
     r"\nat ",
+    r" ---> ",
 )
 _HEADLESS = _pattern(_JAVA_TAIL)
 _STACK_EVENT = _pattern(

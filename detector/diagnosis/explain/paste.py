@@ -29,7 +29,9 @@ _FRAME = re.compile(
     # CloudFormation's console puts the resource before the status, and the CLIs after it.
     r"|\b[A-Z]\w+ (?:\| )?(?:AWS::\S+ (?:\| )?)?[A-Z]+_FAILED (?!\| AWS::|AWS::)"
     r"|\b(?:CREATE|UPDATE|DELETE|ROLLBACK)_FAILED(?!\")"
-    r"|\baws(?:-native)?:[\w/]{1,80}:\w{1,80} \([^()]{1,300}\):|\{ ?\"(?:level|StackId)\""
+    r"|\baws(?:-native)?:[\w/]{1,80}:\w{1,80} \([^()]{1,300}\):"
+    # A new record of a log: in JSON, logfmt or klog.
+    r'|\{ ?"(?:level|StackId|ts|time)"|\btime="|\b[EWIF]\d{4} \d\d:'
 )
 
 
