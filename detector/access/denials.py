@@ -15,12 +15,13 @@ from detector.cloudtrail.event import Event, is_person
 from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.cloudtrail.subjects import SubjectKey, resource_in_message, subject_of_arn
 from detector.policy.authorization import permission_name
+from detector.policy.catalogue import actions_of
 from detector.policy.documents import as_list
 from detector.policy.evaluation import Request
 from detector.usage.calls import ANY, Category, Usage, Use, cut, principal_on
 from detector.util.nested import text_at
 
-_ACTION = re.compile(r"ot authorized to perform:? ([\w-]+:\w+)")
+_ACTION = re.compile(r"ot authorized to perform:? ([\w-]+):(\w+)")
 _USER = re.compile(r"User: (arn:\S+)")
 _GUARDRAILS = ("explicit deny", "control polic", "endpoint policy", "session policy", " boundary")
 _BLAMED = {
@@ -149,7 +150,17 @@ def _read_message(message: str) -> tuple[str | None, str | None, str | None, boo
     # Some services say "due to an explicit deny" of an SCP that only fails to allow the call.
     is_explicit = ("with an explicit deny" if kind == "scp" else "explicit deny") in lowered
     blames = any(map(lowered.__contains__, _GUARDRAILS)), kind, is_explicit
-    return action and action[1], resource_in_message(message), user and user[1], *blames
+    return (
+        action and _spelled(*action.groups()),
+        resource_in_message(message),
+        user and user[1],
+        *blames,
+    )
+
+
+def _spelled(service: str, name: str) -> str:
+    """The action as usage files it. Messages say `sqs:sendmessage` and `SNS:Publish`."""
+    return f"{service.lower()}:{actions_of(service.lower()).get(name.lower(), name)}"
 
 
 def _listed(call: Call, field: str) -> list[str]:

@@ -31,6 +31,13 @@ DECRYPT = {"action": "kms:Decrypt", "resource": KEY}
 SCP_OUTAGE = [works(-300), attach_scp(0), fails(40, BY_SCP)]
 
 
+@pytest.mark.parametrize("spelling", ["ssm:getparameter", "SSM:GetParameter"])
+def test_a_message_may_spell_the_action_in_another_case(spelling):
+    denial = fails(40, BY_SCP)
+    denial["errorMessage"] = denial["errorMessage"].replace(READ, spelling)
+    assert found(works(-300), attach_scp(0), denial) == [PAGE]
+
+
 def blamed(*records, now=LATER):
     return [(suspect.event.action, suspect.proven) for suspect in only(*records, now=now).suspects]
 
