@@ -1,6 +1,7 @@
 import sys
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Annotated
 
@@ -10,29 +11,37 @@ from rich.text import Text
 
 from detector.cli.options import Format
 from detector.cli.output import print_json
-from detector.diagnosis.explain.findings import Explanation, explain_output
-from detector.queries.questions import changes_behind
+from detector.diagnosis.explain.findings import (
+    MOST_ASKED,
+    Explanation,
+    describe_findings,
+    explain_output,
+    requests_to_ask,
+)
 from detector.report.access import Json, lost_by_sentence
 from detector.report.text import print_diagnosis
+from detector.usage.calls import REMEMBERED_FOR
+from detector.util.durations import DAY
 from detector.util.errors import UserError
 from detector.util.terminal import console
-from detector.util.text import printable
+from detector.util.text import counted, printable
 from detector.util.textfile import STANDARD_INPUT, read_text
 
 MAX_OUTPUT_MEBIBYTES = 8
 MAX_POLICY_MEBIBYTES = 1
+_MOST_PRINTED = 200
 
 
 def explain(
     file: Annotated[
-        Path, typer.Argument(help="What the tool printed, or - for standard input.")
+        Path, typer.Argument(help="What the tool or workload printed, or - for standard input.")
     ] = STANDARD_INPUT,
     policy: Annotated[
         Path | None, typer.Option(metavar="FILE", help="The policy that was sent, as JSON.")
     ] = None,
     config_file: Annotated[
         Path | None,
-        typer.Option("--config", "-c", help="Ask this store what took a denied access."),
+        typer.Option("--config", "-c", help="Ask this store what broke a denied call."),
     ] = None,
     url: Annotated[
         str | None, typer.Option("--url", metavar="URL", help="Or ask this service.")
@@ -42,41 +51,111 @@ def explain(
     ] = None,
     output: Annotated[Format, typer.Option("--format")] = "text",
 ) -> None:
-    """Say why Terraform, Crossplane, kops, CloudFormation or the AWS CLI failed, and the fix."""
+    """Say why a deployment failed or a workload was denied, and the fix."""
 
     if file == STANDARD_INPUT and "-" in (inputs or ()):
         raise UserError("the output and the events cannot both come from standard input")
     if file == policy == STANDARD_INPUT:
         raise UserError("the output and the policy cannot both come from standard input")
+    stores = sum(map(bool, (config_file, url, inputs)))
+    if stores > 1:
+        raise UserError("give only one of --config, --url and --from")
     document = read_text(policy, MAX_POLICY_MEBIBYTES).strip() if policy else None
     if document == "":
         raise UserError(f"{policy}: empty")
     if file == STANDARD_INPUT and sys.stdin.isatty():
         print("Paste the error, then press Ctrl-D on an empty line.", file=sys.stderr)
     found = explain_output(read_text(file, MAX_OUTPUT_MEBIBYTES), document)
-    lost_by = {}
-    if config_file or url or inputs:
-        from detector.cli.asking import asker  # The store is slow to import.
-
-        lost_by = changes_behind(found, asker(config_file, url, inputs))
+    known = _ask(found, config_file, url, inputs) if stores else {}
     if output == "json":
-        more = {each: {"count": found[each], "lost_by": lost_by.get(each)} for each in found}
-        print_json({"findings": [each.to_json() | more[each] for each in found]})
+        print_json(describe_findings(found, known))
     else:
-        _print_explanations(console(), found, lost_by)
+        _print_explanations(console(), found, known, has_store=bool(stores))
+
+
+def _ask(
+    found: Counter[Explanation], config_file: Path | None, url: str | None, inputs: list[str] | None
+) -> dict[Explanation, Json]:
+    """What the store knows of each denial. It is told the denial, and not the rest of the text."""
+    # These are slow to import.
+    from detector.cli.stored import connected
+    from detector.queries.paste import Paste, explain_paste
+    from detector.scanning.ledger import read_ledger
+    from detector.usage.coverage import Coverage
+
+    pastes = {error: Paste(request.message()) for error, request in requests_to_ask(found).items()}
+    if inputs:
+        ledger = read_ledger(inputs)
+        coverage = Coverage.of(ledger.all_usage)
+        # In files, now is where they end.
+        ends = [entries[-1].event.time for _, entries in ledger]
+        ends += (seen.last_at for account in coverage.values() for seen in account.seen.values())
+        now = max(ends, default=0)
+        answers = [explain_paste(ledger, coverage, paste, now) for paste in pastes.values()]
+    else:
+        with connected(config_file, url) as client:
+            answers = list(map(client.explain, pastes.values()))
+    return {
+        error: finding
+        for error, answer in zip(pastes, answers, strict=True)
+        for finding in answer["findings"]
+    }
 
 
 def _print_explanations(
-    console: Console, found: Counter[Explanation], lost_by: Mapping[Explanation, Json]
+    console: Console,
+    found: Counter[Explanation],
+    known: Mapping[Explanation, Json],
+    *,
+    has_store: bool,
 ) -> None:
-    for each, count in found.items():
-        diagnosis, times = each.diagnosis, f"({count:,} times)" if count > 1 else None
-        heading = printable("  ".join(filter(None, [each.resource, each.action, times])))
+    for error, count in islice(found.items(), _MOST_PRINTED):
+        diagnosis, times = error.diagnosis, f"({count:,} times)" if count > 1 else None
+        heading = printable("  ".join(filter(None, [error.resource, error.action, times])))
         cause = (diagnosis.cause, "bold red")
         console.print(Text.assemble(cause, (f"  {heading}".rstrip(), "bold")))
-        change = lost_by.get(each)
-        notes = [("Change", lost_by_sentence(change))] if change else []
-        print_diagnosis(console, diagnosis, each.loss, notes)
+        notes = list(_notes(known.get(error, {}))) if has_store and error.denied else []
+        print_diagnosis(console, diagnosis, error.loss, notes)
         console.print()
+    if len(found) > _MOST_PRINTED:
+        console.print(f"{counted(len(found) - _MOST_PRINTED, 'more error')}: see --format json.")
     if not found:
         console.print("No known error was found in this text.")
+
+
+def _notes(known: Json) -> Iterator[tuple[str, str]]:
+    """The labelled lines that say what a store knows of a denial."""
+    if not (call := known.get("call")):
+        limits = f"for the first {MOST_ASKED} denials whose action and caller are known"
+        yield "Store", f"It says nothing of this call. It answers {limits}."
+        return
+    if not call["caller_in_text"]:
+        yield "Caller", f"The text names none. The last one denied this call is {call['caller']}."
+    yield "Worked", _worked_sentence(call)
+    yield "Coverage", call["coverage"]["sentence"]
+    for suspect in call["suspects"]:
+        deed = f"{suspect['caller'] or 'someone'} {suspect['what']}"
+        yield (
+            "Suspect",
+            f"At {suspect['time']}, {deed} ({'' if suspect['proven'] else 'not '}proven).",
+        )
+    change = known["lost_by"]
+    if change and all(change["event_id"] != suspect["event_id"] for suspect in call["suspects"]):
+        yield "Change", lost_by_sentence(change)
+    elif not call["suspects"]:
+        yield (
+            "Change",
+            f"None that could explain it was seen from {call['changes_from']} to {call['as_of']}.",
+        )
+
+
+def _worked_sentence(call: Json) -> str:
+    worked, as_of, since = call["last_succeeded_at"], call["as_of"], call["succeeded_since_at"]
+    unknown = f"No success is known in the {REMEMBERED_FOR // DAY} days"
+    if not call["denial_seen"]:
+        last = f"It last worked at {worked}" if worked else f"{unknown} before {as_of}"
+        return f"{last}. The trail shows no denial of it."
+    last = f"It last worked at {worked}," if worked else unknown
+    if not since:
+        return f"{last} before its latest denial at {as_of}."
+    return f"It last worked at {since}, so after its latest denial in the trail, at {as_of}."

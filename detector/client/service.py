@@ -13,6 +13,7 @@ from detector.alerting.silence_request import SilenceRequest
 from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
 from detector.policy.documents import parse_document
+from detector.queries.paste import Paste
 from detector.queries.questions import Question
 from detector.report.access import Json
 from detector.util.errors import NotFoundError, UserError
@@ -52,6 +53,9 @@ class ServiceClient:
     def ask(self, question: Question) -> Json:
         route = "can" if question.action else "history"
         return self._call("GET", f"{route}?{_query(question)}", "complete")
+
+    def explain(self, paste: Paste) -> Json:
+        return self._call("POST", "explain", "findings", paste)
 
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None

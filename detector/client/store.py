@@ -20,12 +20,14 @@ from detector.incidents.resolve import (
 )
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.search import Search
+from detector.queries.paste import Paste, explain_paste
 from detector.queries.questions import Question, answer
 from detector.report.access import Json
 from detector.store.database import Store
 from detector.store.incidents import list_stored
 from detector.store.ledger import StoredLedger
 from detector.store.silences import expire_silence, list_silences
+from detector.store.usage import load_coverage
 from detector.util.terminal import console
 
 
@@ -63,6 +65,11 @@ class StoreClient:
         account_ids = self._config.directory.ids
         return self._store.query(
             lambda c: answer(StoredLedger(c), question, time.time(), account_ids)
+        )
+
+    def explain(self, paste: Paste) -> Json:
+        return self._store.query(
+            lambda c: explain_paste(StoredLedger(c), load_coverage(c), paste, int(time.time()))
         )
 
     def resolve_incident(

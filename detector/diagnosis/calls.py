@@ -1,13 +1,13 @@
 """Failures that are not about a policy's content: throttling, names and references."""
 
-from detector.cloudtrail.arn import Arn
-from detector.diagnosis.partitions import partition_fix, partition_shown
 import re
 from functools import cache
 from pathlib import Path
 
 from msgspec import Struct
 
+from detector.cloudtrail.arn import Arn
+from detector.diagnosis.partitions import partition_fix, partition_shown
 from detector.diagnosis.refusal import Captured, Refusal
 from detector.policy.arns import not_an_arn
 from detector.policy.finding import Cause, Diagnosis

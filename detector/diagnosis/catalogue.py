@@ -1,7 +1,7 @@
 """The known error messages, which are rows of `messages.yaml`, and how a row is read."""
 
-from bisect import bisect_left
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache, cached_property, lru_cache
@@ -34,7 +34,7 @@ class Message(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
     example: str
     """A text that gives this row. The tests try each."""
     near: str = ""
-    """For words that others use too: a pattern that the text around them must hold."""
+    """For words that others use too: a pattern that the rest of the error must hold."""
     vague: bool = False
     """Whether it yields to any other message near it, but for that of a later vague row."""
     wraps: bool = False
@@ -113,10 +113,9 @@ def _matches(text: str, context: str) -> Iterator[tuple[re.Match[str], int]]:
         end = start + _BLOCK + _LONGEST_MESSAGE
         for number in _rows_to_try(_squeezed(text[start:end])):
             row = messages()[number]
-            for match in row.pattern.finditer(text, start, end):
-                around = row.near and text[max(0, match.start() - _NEAR) : match.end() + _NEAR]
-                if match.start() < start + _BLOCK and re.search(row.near, f"{context} {around}"):
-                    yield match, number
+            matches = list(row.pattern.finditer(text, start, end))
+            if matches and re.search(row.near, f"{context} {text[max(0, start - _NEAR) : end]}"):
+                yield from ((match, number) for match in matches if match.start() < start + _BLOCK)
 
 
 @lru_cache(maxsize=1)  # A text in which nothing is found is searched again without its spaces.

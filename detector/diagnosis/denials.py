@@ -1,12 +1,12 @@
 """Denials: which policy is to blame, and what to change without widening the wrong one."""
 
-from dataclasses import dataclass, field, replace
-from detector.diagnosis.denied_request import DeniedRequest, denied_request
-from detector.diagnosis.partitions import partition_fix
 import re
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from detector.cloudtrail.arn import Arn
+from detector.diagnosis.denied_request import DeniedRequest, denied_request
+from detector.diagnosis.partitions import partition_fix
 from detector.diagnosis.refusal import Captured, Refusal
 from detector.policy.documents import as_list
 from detector.policy.finding import Cause, Diagnosis
@@ -25,7 +25,9 @@ _LIMITING_KEY = re.compile(
 )
 _OWN_POLICIES = "its own policies"
 _GUARDRAILS = ("a permissions boundary", "a service control policy")
-_RECREATED = "a caller that was deleted and created again, which what was saved before does not admit"
+_RECREATED = (
+    "a caller that was deleted and created again, which what was saved before does not admit"
+)
 _BLOCK_PUBLIC_ACCESS = "Block Public Access, on the bucket or the account, if the {} is public"
 _PUBLIC_FIX = (
     "Name its principals or add a condition. Only if it must be public, lift BlockPublicPolicy "
@@ -72,10 +74,17 @@ def key_denied(_: Refusal, __: Captured) -> Diagnosis:
 
 
 def who_is(caller: str) -> str:
-    """`role ci of account 111122223333` for a session of that role. Any other caller is as named."""
+    """`role ci of account 111122223333` for a session of that role. Any other is as named."""
     if role := Arn.parse(caller).assumed_role:
         return f"{role.resource.replace('/', ' ')} of account {role.account}"
     return caller or "the caller"
+
+
+def _was_denied(request: DeniedRequest) -> str:
+    call = request.action or (f"A call to {request.prefix}" if request.prefix else "The call")
+    return (
+        f"{call} was denied to {who_is(request.caller)}" if request.caller else f"{call} was denied"
+    )
 
 
 def _public_access(refusal: Refusal, request: DeniedRequest) -> Diagnosis | None:
@@ -99,7 +108,7 @@ def _public_access(refusal: Refusal, request: DeniedRequest) -> Diagnosis | None
 def _wrong_target(request: DeniedRequest) -> Diagnosis | None:
     """The diagnosis of an ARN that no policy could make the caller reach."""
     caller, target = Arn.parse(request.caller), Arn.parse(request.resource)
-    denied = f"{request.action} was denied to {who_is(request.caller)}"
+    denied = _was_denied(request)
     if caller and target and caller.partition != target.partition:
         detail = (
             f"{denied}, which is in the partition {caller.partition}. {target} is in another, and "
@@ -115,7 +124,7 @@ def _wrong_target(request: DeniedRequest) -> Diagnosis | None:
 
 
 def _by_policy(refusal: Refusal, request: DeniedRequest) -> Diagnosis:
-    action, who = request.action or "The call", who_is(request.caller)
+    action, who = request.action or "the call", who_is(request.caller)
     if not request.reason:
         return _unexplained(refusal, request, action, who)
     if lacking := request.blame["lacking"].lower():
@@ -123,7 +132,7 @@ def _by_policy(refusal: Refusal, request: DeniedRequest) -> Diagnosis:
     kind, arn = request.blame["denying"].lower(), request.blame["policy"]
     kind = request.service.policy if kind.startswith("resource-based") else kind
     where = f"the {kind} {arn}".strip() if kind else "a policy"
-    detail = f"{action} was denied to {who} by an explicit deny in {where}."
+    detail = f"{_was_denied(request)} by an explicit deny in {where}."
     owned = where if kind else "that policy"
     fix = f"Ask the owner of {owned} for an exception, since an Allow cannot override a Deny."
     of_resource = (f"the {request.service.policy}",) if request.service.suspects else ()
@@ -154,8 +163,8 @@ def _with_identity(request: DeniedRequest, found: Diagnosis) -> Diagnosis:
 
 
 def _not_allowed(refusal: Refusal, request: DeniedRequest, who: str, lacking: str) -> Diagnosis:
-    action, policy = request.action or "The call", request.service.policy
-    detail = f"{action} was denied to {who}: no {lacking} allows it."
+    action, policy = request.action or "the call", request.service.policy
+    detail = f"{_was_denied(request)}: no {lacking} allows it."
     suspects: tuple[str, ...] = ()
     if lacking.startswith("identity"):
         fix = f"Allow {action} in a policy of {who}."
@@ -192,7 +201,7 @@ def _boundary_first(action: str, otherwise: str) -> str:
 
 
 def _unexplained(refusal: Refusal, request: DeniedRequest, action: str, who: str) -> Diagnosis:
-    detail = f"{action} was denied to {who}. AWS does not say by which policy."
+    detail = f"{_was_denied(request)}. AWS does not say by which policy."
     suspects = (_OWN_POLICIES, *request.suspects(), *_GUARDRAILS)
     fix = f"Allow {action} to {who}, and check that nothing denies it."
     if request.caller.endswith(".amazonaws.com"):  # A service has no policies of its own.

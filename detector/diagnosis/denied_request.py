@@ -30,7 +30,9 @@ _SERVICE = re.compile(
     r"|A(?:ws|WS)::(\w{1,40})::Errors|Amazon\.(\w{1,40})\.(?:Model\.)?\w{1,80}Exception"
     r"|@aws-sdk/client-([\w-]{1,40})|aws-sdk/lib/services/(\w{1,40})\.js"
 )
-_ONLY_S3 = re.compile(r"""(?i)host ?id(?:>|"?: ["']?)\w|extended ?request ?id"?: ["']?(?!undef)\w""")
+_ONLY_S3 = re.compile(
+    r"""(?i)host ?id(?:>|"?: ["']?)\w|extended ?request ?id"?: ["']?(?!undef)\w"""
+)
 _JAVASCRIPT_CALL = re.compile(
     r"(?:de_|Aws_(?:restXml|restJson1|json1_\d|query))([A-Z]\w{1,60}?)CommandError"
 )
@@ -86,7 +88,9 @@ class DeniedRequest(NamedTuple):
         return [
             suspect if isinstance(suspect, str) else suspect.words
             for suspect in self.service.suspects
-            if isinstance(suspect, str) or not name or re.fullmatch(suspect.calls, name, re.I)
+            if isinstance(suspect, str)
+            or not name
+            or re.fullmatch(suspect.calls, name, re.IGNORECASE)
         ]
 
     def message(self) -> str:

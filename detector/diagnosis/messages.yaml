@@ -14,9 +14,10 @@
     valid JSON|JSON strings must not have leading spaces
   example: This policy contains invalid Json
   read: malformed:not_json
-- says: >-
-    (?:statement must contain|Missing required field|(?:contains|has) a statement with no)
-    (?P<element>Principal|Resource|Action|Effect|Statement)
+- says: Missing required field (?P<element>Principal|Resource|Action|Effect|Statement)
+  example: Missing required field Principal
+  read: malformed:missing_element
+- says: statement (?:must contain|with no) (?P<element>Principal|Resource|Action|Effect|Statement)
   example: Policy statement must contain resources.
   read: malformed:missing_element
 - says: >-
@@ -276,13 +277,15 @@
 - says: Unable to assume the service[\s-]?linked role
   example: Unable to assume the service linked role.
   read: calls:missing_linked_role
-- says: >-
-    (?:at '|specified value for )(?P<field>(?:role|user|group|policy)Name)(?:' failed to satisfy|
-    is invalid)
+- says: specified value for (?P<field>(?:role|user|group|policy)Name) is invalid
   example: The specified value for roleName is invalid.
-  cause: invalid-name
-  detail: AWS refused the value of "{field}".
-  fix: "Use letters, digits and _+=,.@- only: at most 64 for a role or user, 128 for a policy."
+  <<: &invalid_name
+    cause: invalid-name
+    detail: AWS refused the value of "{field}".
+    fix: "Use letters, digits and _+=,.@- only: at most 64 for a role or user, 128 for a policy."
+- says: at '(?P<field>(?:role|user|group|policy)Name)' failed to satisfy
+  example: Value 'a b' at 'roleName' failed to satisfy constraint
+  <<: *invalid_name
 - says: \bARN (?P<value>\S{1,300}?) is not valid
   example: ARN ReadOnlyAccess is not valid.
   read: calls:invalid_arn
@@ -544,8 +547,9 @@
   cause: invalid-credentials
   detail: The login to ECR has expired. It lasts 12 hours.
   fix: Log in again with `aws ecr get-login-password`, or renew the pull secret that holds it.
-- says: no basic auth credentials|401 Unauthorized|unauthorized:? authentication required
-  near: &from_ecr \.dkr\.ecr\.
+- says: >-
+    \.dkr\.ecr\.(?>\S{1,300}).{0,110}?(?:no basic auth credentials|401 Unauthorized|unauthorized:?
+    authentication required)
   example: "111122223333.dkr.ecr.eu-west-1.amazonaws.com/api: no basic auth credentials"
   vague: true
   cause: access-denied
@@ -557,8 +561,9 @@
   fix: &pull_role >-
     The kubelet pulls with the node's role, not the pod's, and ECS with the task execution role. That
     role needs ecr:GetAuthorizationToken, ecr:BatchGetImage and ecr:GetDownloadUrlForLayer.
-- says: 403 Forbidden|pull access denied
-  near: *from_ecr
+- says: >-
+    \.dkr\.ecr\.(?>\S{1,300}).{0,80}?(?:403 Forbidden|pull access denied)|pull access denied for
+    \S{1,30}\.dkr\.ecr\.
   example: "pulling from host 111122223333.dkr.ecr.eu-west-1.amazonaws.com failed: 403 Forbidden"
   vague: true
   cause: access-denied
@@ -569,6 +574,16 @@
     - an image name with the wrong account, region or repository
     - the policy of a VPC endpoint for ECR, or for S3, which holds the layers
   fix: *pull_role
+- says: CannotPullContainerError.{0,400}?(?:403 Forbidden|pull access denied|no basic auth credentials)
+  example: "CannotPullContainerError: unexpected status code [manifests 1]: 403 Forbidden"
+  vague: true
+  cause: access-denied
+  detail: The image's registry refused ECS, or has no such repository.
+  suspects:
+    - for ECR, the task execution role or the repository policy
+    - for another registry, the task definition's repositoryCredentials
+    - an image name without its registry, which ECS takes to be Docker Hub's
+  fix: Check the image's name, then what ECS pulls it with. The task role has no say in this.
 - says: ResourceInitializationError:? (?P<step>unable to|failed to (?:validate logger|download env))
   example: "ResourceInitializationError: unable to pull secrets or registry auth"
   wraps: true
@@ -607,7 +622,7 @@
   example: "AccessDeniedException: Access to KMS is not allowed"
   vague: true
   read: denials:key_denied
-- says: (?P<key>arn:[\w-]{1,20}:kms:\S{1,200}?) is (?P<state>disabled|pending deletion)
+- says: ':kms:[\w-]{1,30}:\w{1,20}:key/(?P<key>[\w-]{1,64}?) is (?P<state>disabled|pending deletion)'
   example: "DisabledException: arn:aws:kms:eu-west-1:111122223333:key/1234 is disabled."
   cause: access-denied
   detail: The key {key} is {state}, so no policy can allow its use.
@@ -630,6 +645,11 @@
     - a wrong name, region or account
     - the caller's own policies or the queue policy, which must allow sqs:GetQueueUrl
   fix: Check the name and the region first, as the queue's owner.
+- says: Secrets Manager can't find the specified secret
+  example: Secrets Manager can't find the specified secret.
+  cause: entity-not-found
+  detail: The secret, or that version of it, does not exist in this account and region.
+  fix: Check the name and the region, and that it has a value. Another account's needs its full ARN.
 - says: PAM authentication failed for user
   example: 'FATAL: PAM authentication failed for user "app"'
   cause: access-denied

@@ -39,7 +39,9 @@ def partition_fix(arn: str, partition: str | None) -> str:
     right = f"arn:{partition}{parts['rest']}" if partition else ", or ".join(choices)
     has_region = _REGION.fullmatch(parts["region"])
     is_elsewhere = has_region and partition_of_region(parts["region"]) == parts["partition"]
-    return f"Write {right}{', with a region of that partition' * bool(is_elsewhere)}. {_FROM_ACCOUNT}"
+    return (
+        f"Write {right}{', with a region of that partition' * bool(is_elsewhere)}. {_FROM_ACCOUNT}"
+    )
 
 
 def in_policy(refusal: Refusal, captured: Captured) -> Diagnosis:

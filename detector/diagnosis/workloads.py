@@ -19,11 +19,13 @@ def function_key(refusal: Refusal, _: Captured) -> Diagnosis:
     denial = access_denied(replace(refusal, action="kms:Decrypt"), {})
     detail = f"Lambda could not decrypt what the function needs to start. {denial.detail}"
     request = denial.request
-    is_guardrail = request.reason and not re.search("(identity|resource)-based.*allows", request.reason)
+    is_guardrail = request.reason and not re.search(
+        "(identity|resource)-based.*allows", request.reason
+    )
     if is_guardrail:
         return replace(denial, detail=detail)
     suspects = (
-        "an execution role that was deleted and created again: Lambda's KMS grant is for the old one",
+        "an execution role that was deleted and created again, so that Lambda's KMS grant is stale",
         "with a key of your own, a key policy or a policy of the role that lacks kms:Decrypt",
     )
     fix = (
@@ -37,7 +39,9 @@ def task_start(refusal: Refusal, captured: Captured) -> Diagnosis:
     """Diagnoses an ECS task that could not fetch what it needs, by the error that ECS quotes."""
     quoted = refusal.message.partition(captured["step"])[2]
     if _UNREACHED.search(quoted):
-        detail = "The task could not reach the service. That is a fault of the network, not a denial."
+        detail = (
+            "The task could not reach the service. That is a fault of the network, not a denial."
+        )
         fix = (
             "Give the task's subnet a route to the service: a NAT gateway, a public address or VPC "
             "endpoints. Its security group must let port 443 out."

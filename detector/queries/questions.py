@@ -1,21 +1,19 @@
 """`history` and `can` as operations, which the command line and the API both call."""
 
-import contextlib
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Mapping
 
 from msgspec import Struct
 
 from detector.access.ledger import FOREVER, Ledger
 from detector.cloudtrail.subjects import SubjectKey
 from detector.decoding.period import parse_when
-from detector.diagnosis.explain.findings import Explanation
 from detector.policy.evaluation import Request
 from detector.queries.answers import describe_answer, describe_history
 from detector.queries.ledger import find_holder
 from detector.report.access import Json
 from detector.util.durations import DAY
-from detector.util.errors import NotFoundError, UserError
+from detector.util.errors import UserError
 
 
 class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -65,23 +63,3 @@ def _context(pairs: list[str]) -> dict[str, list[str]]:
             raise UserError(f"--context: Expected KEY=VALUE, got {pair!r}")
         context.setdefault(key.strip().lower(), []).extend([value] if value else [])
     return context
-
-
-def changes_behind(
-    found: Iterable[Explanation], ask: Callable[[Question], Json]
-) -> dict[Explanation, Json]:
-    """For each denial, the change that took the access from its caller, or else its resource."""
-    changes = {}
-    for each in found:
-        for question in _questions(*each.denied) if each.denied else ():
-            with contextlib.suppress(NotFoundError):
-                if change := ask(question)["lost_by"]:
-                    changes[each] = change
-                    break
-    return changes
-
-
-def _questions(principal: str, action: str, resource: str | None) -> Iterator[Question]:
-    yield Question(subject=principal, action=action, resource=resource)
-    if resource and (":iam::" not in resource or action.startswith("sts:")):
-        yield Question(subject=resource, action=action, resource=resource, principal=principal)

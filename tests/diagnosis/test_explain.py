@@ -322,7 +322,7 @@ def test_the_command_names_what_it_cannot_read(tmp_path):
 
 
 @needs_shared
-@pytest.mark.parametrize("name", ["diagnosis", "explain"])
+@pytest.mark.parametrize("name", ["diagnosis", "explain", "review/explain"])
 def test_the_model_labelled_cases(name):
     for line in (SHARED / f"cases/{name}.jsonl").read_text().splitlines():
         case = json.loads(line)

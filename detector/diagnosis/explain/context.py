@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from detector.cloudtrail.error_codes import normalise_error_code
-from detector.cloudtrail.subjects import resource_in_message
 from detector.policy.types import POLICY_TYPE_OF_ACTION, PolicyType
 
 _OPERATIONS = {action.partition(":")[2]: action for action in POLICY_TYPE_OF_ACTION} | {
@@ -78,13 +78,13 @@ _COMMAND = re.compile(r"\baws (?:iam|s3api|kms|organizations) .{0,1000}", re.DOT
 _BUCKET = re.compile(r"S3 Bucket \(([^() ]+)\)")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Context:
     before: str
     """From the start of the error to the end of the service's message."""
     after: str
 
-    @property
+    @cached_property
     def action(self) -> str | None:
         matches = list(_OPERATION.finditer(self.before)) or list(_OPERATION.finditer(self.after))
         if not matches:
@@ -109,7 +109,7 @@ class Context:
         match = _REQUEST_TOKEN.search(self.after)
         return match[1] if match else None
 
-    @property
+    @cached_property
     def code(self) -> str | None:
         """The error code, if the text is plainly from AWS: other software has the same words."""
         text = self.before + self.after
@@ -127,7 +127,7 @@ class Context:
         bucket = _BUCKET.search(self.before)
         return f"bucket/{bucket[1]}" if bucket else None
 
-    @property
+    @cached_property
     def address(self) -> str | None:
         match = _ADDRESS.search(self.after) or _ADDRESS.search(self.before)
         return (match[1] or f"{match[2]}.{match[3]}") if match else None
@@ -173,4 +173,9 @@ def last_command(text: str) -> str:
 
 
 def destroyed_in(errors: list[str]) -> set[str]:
-    return {address for error in errors if "Destruction" in error for address in _DESTROYED.findall(error)}
+    return {
+        address
+        for error in errors
+        if "Destruction" in error
+        for address in _DESTROYED.findall(error)
+    }

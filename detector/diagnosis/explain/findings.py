@@ -1,18 +1,19 @@
 """Finds the services' messages in a tool's output, and folds repeats into one."""
 
-from operator import attrgetter
-from detector.diagnosis.denials import DenialDiagnosis
-from detector.diagnosis.denied_request import DeniedRequest
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from detector.cloudtrail.error_codes import normalise_error_code
 from detector.diagnosis.catalogue import Message, known_messages
 from detector.diagnosis.causes import diagnose
+from detector.diagnosis.denials import DenialDiagnosis
+from detector.diagnosis.denied_request import DeniedRequest
 from detector.diagnosis.explain.context import ERROR_CODE, Context, destroyed_in, last_command
 from detector.diagnosis.explain.frames import FramedError, framed_errors
 from detector.diagnosis.explain.paste import errors_in
@@ -20,12 +21,15 @@ from detector.diagnosis.refusal import Refusal
 from detector.policy.finding import Cause, Diagnosis
 from detector.policy.syntax import Span
 
+MOST_ASKED = 10
+"""How many denials of one text a store is asked about."""
 # What stands further from a message than this is taken to be about something else.
 _REACH = 800
 _LONGEST_SQUEEZED = 20_000
 _WRAPPED_WITHIN = 400
 # S3 answers a HEAD with no body, and each SDK fills that gap in its own way.
 _BARE_DENIAL = re.compile(r"(?:^|: )(?:Access Denied|Forbidden$)|^(?:null)?$", re.IGNORECASE)
+_ENDED = re.compile(r"\.\s|\(Service:")
 _FORBIDDEN = re.compile(r"(?i)status ?code: 403")
 
 
@@ -63,18 +67,55 @@ def explain_output(output: str, policy: str | None) -> Counter[Explanation]:
     """Each distinct error, in the order of the output, with how often it came."""
     errors = errors_in(output)
     destroyed = destroyed_in(errors)
+
+    @cache  # A workload in a loop prints the same error again and again.
+    def explanations(error: str, command: str) -> list[tuple[Explanation, str | None, str | None]]:
+        return [
+            (
+                _explanation(diagnosis, context, words, destroyed),
+                context.request_token,
+                context.request_id,
+            )
+            for diagnosis, context, words in _diagnoses(
+                error, Refusal(document=policy, command=command)
+            )
+        ]
+
     found: Counter[Explanation] = Counter()
     responses = set()
     for number, error in enumerate(errors):
-        base = Refusal(document=policy, command=last_command(errors[number - 1] if number else ""))
-        for index, (diagnosis, context, words) in enumerate(_diagnoses(error, base)):
-            explanation = _explanation(diagnosis, context, words, destroyed)
+        command = last_command(errors[number - 1] if number else "")
+        for index, (explanation, token, request_id) in enumerate(explanations(error, command)):
             # Pulumi prints one response twice within an error, and CDK again after the run.
-            response = (explanation, context.request_token or (number, context.request_id or index))
+            response = (explanation, token or (number, request_id or index))
             if response not in responses:
                 responses.add(response)
                 found[explanation] += 1
     return _without_summaries(found)
+
+
+def describe_findings(
+    found: Counter[Explanation], known: Mapping[Explanation, Mapping[str, Any]]
+) -> dict[str, Any]:
+    """The JSON of `explain`. `known` has the `call` and `lost_by` that a store gave."""
+    return {
+        "findings": [
+            error.to_json()
+            | {"count": count}
+            | {key: known.get(error, {}).get(key) for key in ("lost_by", "call")}
+            for error, count in found.items()
+        ]
+    }
+
+
+def requests_to_ask(found: Counter[Explanation]) -> dict[Explanation, DeniedRequest]:
+    """The first denials that name enough to be looked up: an action, and a caller or resource."""
+    named = [
+        (error, denied)
+        for error in found
+        if (denied := error.denied) and ":" in denied.action and (denied.caller or denied.resource)
+    ]
+    return dict(named[:MOST_ASKED])
 
 
 def _explanation(
@@ -89,7 +130,9 @@ def _explanation(
 def _without_summaries(found: Counter[Explanation]) -> Counter[Explanation]:
     """Drops the repeats that say less, as at the end of a run or further up a stack trace."""
     placed = {error.diagnosis for error in found if error.resource}
-    in_context = {error.words for error in found if error.words and (error.resource or error.action)}
+    in_context = {
+        error.words for error in found if error.words and (error.resource or error.action)
+    }
     codes = {error.code for error in found if error.words}
     denials = [error.denied for error in found if error.denied]
     in_detail = {denied.prefix for denied in denials if denied.action}
@@ -180,7 +223,12 @@ def _unknown(error: str, known: list[_Known]) -> Iterator[FramedError]:
     for each, limit in zip(framed, limits, strict=False):
         nearest = bisect_left(ends, each.span.start)
         reach = min(limit, each.span.end + _REACH)
-        if nearest == len(known) or known[nearest].span.start >= reach:
+        # A frame with no head may be only the last line of a known message that is wrapped.
+        since = ends[nearest - 1] if nearest and not each.has_head else -_REACH
+        is_rest = each.span.start - since < _REACH and not _ENDED.search(
+            error, since, each.span.start
+        )
+        if not is_rest and (nearest == len(known) or known[nearest].span.start >= reach):
             yield each
     if not framed and not known and (code := ERROR_CODE.search(error)):
         yield FramedError(Span(*code.span()), None, "")
@@ -191,7 +239,9 @@ def _by_frame(error: FramedError, refusal: Refusal, context: Context) -> Diagnos
     is_bare = _BARE_DENIAL.search(error.message)
     if is_bare and (is_bare[0] not in ("", "null") or _FORBIDDEN.search(context.after[:100])):
         code = "AccessDenied"
-    refusal = replace(refusal, code=code, message=error.message + context.after)
+    refusal = replace(
+        refusal, code=code, message=error.message + context.after, context=context.before
+    )
     said = f'AWS said: "{error.message}"' if error.message else ""
     if found := diagnose(refusal):
         says_more = found.cause in (Cause.SYNTAX, Cause.QUOTA, Cause.NOT_FOUND) and not found.path

@@ -8,8 +8,9 @@ from detector.policy.syntax import Span
 _LONGEST_MESSAGE = 600
 
 
-def _pattern(*alternatives: str) -> re.Pattern[str]:
-    return re.compile("|".join(alternatives).replace(" ", r"\s"))
+def _pattern(*alternatives: str, start: str = "") -> re.Pattern[str]:
+    """`start` fits the start of each alternative, and spares trying them all at each place."""
+    return re.compile(f"(?={start})(?:{'|'.join(alternatives)})".replace(" ", r"\s"))
 
 
 # What comes before a message. Each has at most one group, the error code.
@@ -29,6 +30,7 @@ _HEAD = _pattern(
     r"([A-Z]\w{1,30}?[a-z][A-Z][\w.]{1,60}|Throttling|Forbidden):"
     r"(?= (?s:.{0,600}?)(?:status code: \d{3}, request id|\$fault|RespMetadata"
     r"|with (?:module\.\S{1,200}\.)?aws_\w{1,80}\.))",
+    start='[A-Z"]|api|bot|com|sof',
 )
 _JAVA_TAIL = r"\(Service: [\w ]{1,60}[,;] Status Code"
 _TAIL = _pattern(
@@ -57,17 +59,25 @@ class FramedError(NamedTuple):
     """Of the frame's head and the message."""
     code: str | None
     message: str
+    has_head: bool = True
 
 
 def framed_errors(text: str) -> list[FramedError]:
     """The errors in one part of the output, in order. Of two nested ones, the inner counts."""
     found = [_after(head, text) for head in _HEAD.finditer(text)]
-    found = found or [_before(tail, text) for tail in _HEADLESS.finditer(text)]
-    found = found or [_after(head, text) for head in _STACK_EVENT.finditer(text)]
+    if not found and "(Service:" in text:
+        found = [_before(tail, text) for tail in _HEADLESS.finditer(text)]
+    if not found and "_FAILED" in text:
+        found = [_after(head, text) for head in _STACK_EVENT.finditer(text)]
     return [
-        each
-        for each, following in zip(found, [*found[1:], None], strict=False)
-        if following is None or following.span.start >= each.span.end
+        error
+        for error, following in zip(found, [*found[1:], None], strict=False)
+        # .NET puts an arrow between an exception and its cause.
+        if following is None
+        or (
+            following.span.start >= error.span.end
+            and text[error.span.end : following.span.start].strip() != "--->"
+        )
     ]
 
 
@@ -85,7 +95,8 @@ def _before(tail: re.Match[str], text: str) -> FramedError:
     lines = text[max(0, tail.start() - _LONGEST_MESSAGE) : tail.start()]
     message = lines[lines.rstrip().rfind("\n") + 1 :]
     code = _code_in(text[tail.end() : tail.end() + _LONGEST_MESSAGE])
-    return FramedError(Span(tail.start() - len(message), tail.start()), code, _plain(message))
+    span = Span(tail.start() - len(message), tail.start())
+    return FramedError(span, code, _plain(message), has_head=False)
 
 
 def _code_in(tail: str) -> str | None:

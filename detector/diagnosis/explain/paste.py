@@ -3,10 +3,12 @@
 import html
 import re
 
+# A lookahead for the first characters spares trying each alternative at each place.
 _COLOUR = re.compile(
-    r"\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|\x1b\[[0-?]*[@-~]"
+    r"(?=[\x1b\\^←␛\ufffd[])"
+    r"(?:\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|\x1b\[[0-?]*[@-~]"
     # The escape character is often spelled out or lost on the way.
-    r"|(?:\\u001b|\\x1b|\\033|\\e|\^\[|[←␛\ufffd])?\[\d[\d;]{0,20}m",
+    r"|(?:\\u001b|\\x1b|\\033|\\e|\^\[|[←␛\ufffd])?\[\d[\d;]{0,20}m)",
     re.IGNORECASE,
 )
 # Windows may have read the bar in one of its own code pages.
@@ -22,16 +24,19 @@ _NARROWEST_TERMINAL = 40
 
 # Where the tools begin a new error. It only keeps one error's context from another's.
 _FRAME = re.compile(
+    r"(?=[A-Z{]|aws|bot|err|tim|fai)(?:"
     r"(?<![\w\"])(?<!error )(?<!Policy )(?<!: )(?:Error:|ERROR\b)|error running task"
     # boto3 puts the class of the exception first.
     r"|(?:(?<![\w.])botocore\.[\w.]{1,100}: )?An error occurred \("
+    # `aws s3 cp` puts the bucket first.
+    r"|failed: \S{1,1000}+ (?:to \S{1,1000}+ )?An error occurred \("
     r"|\bWarning (?=[A-Z])|\{0 "
     # CloudFormation's console puts the resource before the status, and the CLIs after it.
     r"|\b[A-Z]\w+ (?:\| )?(?:AWS::\S+ (?:\| )?)?[A-Z]+_FAILED (?!\| AWS::|AWS::)"
     r"|\b(?:CREATE|UPDATE|DELETE|ROLLBACK)_FAILED(?!\")"
     r"|\baws(?:-native)?:[\w/]{1,80}:\w{1,80} \([^()]{1,300}\):"
     # A new record of a log: in JSON, logfmt or klog.
-    r'|\{ ?"(?:level|StackId|ts|time)"|\btime="|\b[EWIF]\d{4} \d\d:'
+    r'|\{ ?"(?:level|StackId|ts|time)"|\btime="|\b[EWIF]\d{4} \d\d:)'
 )
 
 

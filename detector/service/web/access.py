@@ -17,6 +17,7 @@ from aiohttp.typedefs import Handler
 
 from detector.config import Config, is_loopback
 from detector.service.web.answers import (
+    EXPLAIN_PATH,
     OPEN_PATHS,
     RUNTIME,
     html,
@@ -102,7 +103,7 @@ async def _identify(request: web.Request, config: Config) -> Visitor:
 
 async def _refusal(request: web.Request, config: Config, visitor: Visitor) -> web.Response | None:
     is_signing = request.path in _SIGNING_PATHS
-    only_reads = request.method in _SAFE_METHODS
+    only_reads = request.method in _SAFE_METHODS or request.path == EXPLAIN_PATH
     if not visitor.has_token:
         if config.token is None and config.is_on_loopback:
             if not _is_own_host(request.host, config.external_url):

@@ -15,6 +15,8 @@ from detector.util.errors import UserError
 
 RUNTIME = web.AppKey("runtime", Runtime)
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
+EXPLAIN_PATH = "/api/v1/explain"
+"""It only reads, but by POST: a pasted log is too long and too private for a URL."""
 
 SECURITY_HEADERS = {
     "Content-Security-Policy": f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'",

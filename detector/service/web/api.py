@@ -13,11 +13,14 @@ from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silences import describe_silence
 from detector.incidents.search import Search
+from detector.policy.documents import parse_document
+from detector.queries.paste import Paste, explain_findings
 from detector.queries.questions import Question, answer
-from detector.service.web.answers import RUNTIME, json
+from detector.service.web.answers import EXPLAIN_PATH, RUNTIME, json
 from detector.store.incidents import Cursor, Matches, StoredIncident, count_matches, list_stored
 from detector.store.ledger import StoredLedger
 from detector.store.silences import list_silences
+from detector.store.usage import load_coverage
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert
 
@@ -100,6 +103,17 @@ async def ask_ledger(request: web.Request) -> web.Response:
         raise UserError("action: expected for `can`, and not for `history`")
     described = await runtime.store.read(
         lambda c: answer(StoredLedger(c), question, runtime.now(), runtime.config.directory.ids)
+    )
+    return json(described)
+
+
+@routes.post(EXPLAIN_PATH)
+async def explain(request: web.Request) -> web.Response:
+    runtime = request.app[RUNTIME]
+    paste: Paste = convert(parse_document(await request.read()), Paste, "the request")
+    found, now = await asyncio.to_thread(paste.findings), int(runtime.now())
+    described = await runtime.store.read(
+        lambda c: explain_findings(StoredLedger(c), load_coverage(c), found, now)
     )
     return json(described)
 
