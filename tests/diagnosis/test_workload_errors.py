@@ -252,6 +252,12 @@ def test_a_copy_names_its_bucket_unless_it_has_two():
     assert [finding["resource"] for [finding] in found] == ["arn:aws:s3:::logs", None]
 
 
+@pytest.mark.parametrize("following", ["Retrying in 5 s", "2025/03/04 stop", "\tat a.B(B.java:1)"])
+def test_the_next_line_of_a_log_is_no_part_of_the_resource(following):
+    [finding] = findings(f"{denied('kms:Decrypt', KEY).strip()}\n{following}")
+    assert finding["resource"] == KEY
+
+
 def test_the_sessions_of_one_role_are_one_finding():
     output = "\n".join(denied("a:B", "*", NO_IDENTITY, f"{API}{number}") for number in range(3))
     assert [finding["count"] for finding in findings(output)] == [3]

@@ -20,7 +20,9 @@ _MARGIN = re.compile(
 )
 _ESCAPE = re.compile(r'\\{1,8}(?:(["nrt])|u((?![dD])[0-9a-fA-F]{4}))')
 _STRAIGHT = str.maketrans({"“": '"', "”": '"', "\u2018": "'", "\u2019": "'", "\u200b": ""})
-_NARROWEST_TERMINAL = 40
+_TERMINAL_WIDTHS = range(40, 256)
+# How a prompt, a frame of a stack trace, a record of a log or a sentence begins.
+_LINE_START = re.compile(r"[\s$\[{]|at |\d{4}[-/]\d\d[-/]|[A-Z][a-z]+ ")
 
 # Where the tools begin a new error. It only keeps one error's context from another's.
 _FRAME = re.compile(
@@ -64,8 +66,10 @@ def _unwrapped(lines: list[str]) -> str:
             following[:8] == line[:8] or _MARGIN.match(following) or _FRAME.match(following)
         )
         # Some line is always the longest, so one alone is weak evidence of the terminal's width.
-        seems_whole = is_lone and (line.endswith(".") or following.startswith((" ", "$", "[")))
-        is_cut = len(line) == width >= _NARROWEST_TERMINAL and not (starts_anew or seems_whole)
+        seems_whole = is_lone and (line.endswith(".") or _LINE_START.match(following))
+        is_cut = (
+            len(line) == width and width in _TERMINAL_WIDTHS and not (starts_anew or seems_whole)
+        )
         pieces += [line, "" if is_cut else "\n"]
     text = re.sub(r"\\\n[ \t]*\\?", "", "".join(pieces))  # A folded string in YAML.
     return _MARGIN.sub("", _ESCAPE.sub(_unescaped, text))
