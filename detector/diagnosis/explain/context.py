@@ -2,9 +2,9 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 
 from detector.cloudtrail.error_codes import normalise_error_code
-from detector.cloudtrail.subjects import resource_in_message
 from detector.policy.types import POLICY_TYPE_OF_ACTION, PolicyType
 
 _OPERATIONS = {action.partition(":")[2]: action for action in POLICY_TYPE_OF_ACTION} | {
@@ -17,14 +17,17 @@ _OPERATION = re.compile(
     rf"|\b(?P<bare>{'|'.join(_OPERATIONS)})\b"
 )
 ERROR_CODE = re.compile(
-    r"\b(MalformedPolicy(?:Document)?|LimitExceeded|AccessDenied|UnauthorizedOperation|Throttling"
+    # Java's file system and Spring have an AccessDeniedException too.
+    r"\b(?<!file\.)(?<!access\.)"
+    r"(MalformedPolicy(?:Document)?|LimitExceeded|AccessDenied|UnauthorizedOperation|Throttling"
     r"|TooManyRequests|RequestLimitExceeded|NoSuchEntity|EntityAlreadyExists"
     r"|ConcurrentModification)"
     r"(?:Exception)?\b|\bRate exceeded\b"
 )
 _FROM_AWS = re.compile(
     r"(?i)status ?code|request ?id|api error|Throttling\w*: ?Rate|MalformedPolicy|\bAWS::"
-    r"|Encoded authorization failure"
+    r"|Encoded authorization failure|aws-sdk|@smithy|\$fault|s3a?://|amazonaws\.com"
+    r'|AccessDenied(?:: |", ?"errorMessage": ?")Access Denied'
 )
 _KINDS = (
     (
@@ -53,7 +56,7 @@ _NAMES = tuple(
             r"^(aws[\w-]*:[\w/]+:\w+ \([^()]+\)):",
             r"\b(IAM (?i:role |user |group |policy ){1,2}[\w+=,.@-]+):",
             r"^Warning \w+ ([a-z]+/[a-z0-9.-]+) ",
-            r'"name": ?"([^"]{1,253})"',
+            r'"name": ?"([a-z][^"]{0,252})"',  # JavaScript has the error's code there.
         ),
     )
 )
@@ -69,20 +72,19 @@ _UPDATING_ROLE = re.compile(
 )
 _ATTACHING = re.compile(r"(attaching|adding|add) managed polic|AttachRolePolicy")
 _DESTROYED = re.compile(r"(?<!\S)(\S+): Destruction complete")
-_REQUEST_ID = re.compile(r"request ?id: ([\w-]{1,64})", re.IGNORECASE)
+_REQUEST_ID = re.compile(r"""request ?id"?: ?["']?([\w-]{1,64})""", re.IGNORECASE)
 _REQUEST_TOKEN = re.compile(r"RequestToken: ([\w-]{1,64})")
 _COMMAND = re.compile(r"\baws (?:iam|s3api|kms|organizations) .{0,1000}", re.DOTALL)
-_DENIED = re.compile(r"(arn:\S{1,300}) is not authorized to perform:? ([\w-]+:\w+)")
 _BUCKET = re.compile(r"S3 Bucket \(([^() ]+)\)")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Context:
     before: str
     """From the start of the error to the end of the service's message."""
     after: str
 
-    @property
+    @cached_property
     def action(self) -> str | None:
         matches = list(_OPERATION.finditer(self.before)) or list(_OPERATION.finditer(self.after))
         if not matches:
@@ -107,7 +109,7 @@ class Context:
         match = _REQUEST_TOKEN.search(self.after)
         return match[1] if match else None
 
-    @property
+    @cached_property
     def code(self) -> str | None:
         """The error code, if the text is plainly from AWS: other software has the same words."""
         text = self.before + self.after
@@ -125,7 +127,7 @@ class Context:
         bucket = _BUCKET.search(self.before)
         return f"bucket/{bucket[1]}" if bucket else None
 
-    @property
+    @cached_property
     def address(self) -> str | None:
         match = _ADDRESS.search(self.after) or _ADDRESS.search(self.before)
         return (match[1] or f"{match[2]}.{match[3]}") if match else None
@@ -138,12 +140,6 @@ class Context:
         if policy := self._inline_policy:
             parts.insert(1, f"inline policy {policy}")
         return ", ".join(filter(None, parts)) or None
-
-    @property
-    def denied(self) -> tuple[str, str, str | None] | None:
-        """The principal, action and resource that a denial names."""
-        found = list(_DENIED.finditer(self.before))
-        return (found[-1][1], found[-1][2], resource_in_message(self.after)) if found else None
 
     def loss(self, destroyed: set[str]) -> str | None:
         """A warning if the tool has probably removed a working policy before this failure."""
@@ -177,4 +173,9 @@ def last_command(text: str) -> str:
 
 
 def destroyed_in(errors: list[str]) -> set[str]:
-    return {address for error in errors for address in _DESTROYED.findall(error)}
+    return {
+        address
+        for error in errors
+        if "Destruction" in error
+        for address in _DESTROYED.findall(error)
+    }

@@ -3,10 +3,12 @@
 import html
 import re
 
+# A lookahead for the first characters spares trying each alternative at each place.
 _COLOUR = re.compile(
-    r"\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|\x1b\[[0-?]*[@-~]"
+    r"(?=[\x1b\\^←␛\ufffd[])"
+    r"(?:\x1b\][^\x07\x1b]{0,2000}(?:\x07|\x1b\\)|\x1b\[[0-?]*[@-~]"
     # The escape character is often spelled out or lost on the way.
-    r"|(?:\\u001b|\\x1b|\\033|\\e|\^\[|[←␛\ufffd])?\[\d[\d;]{0,20}m",
+    r"|(?:\\u001b|\\x1b|\\033|\\e|\^\[|[←␛\ufffd])?\[\d[\d;]{0,20}m)",
     re.IGNORECASE,
 )
 # Windows may have read the bar in one of its own code pages.
@@ -18,18 +20,25 @@ _MARGIN = re.compile(
 )
 _ESCAPE = re.compile(r'\\{1,8}(?:(["nrt])|u((?![dD])[0-9a-fA-F]{4}))')
 _STRAIGHT = str.maketrans({"“": '"', "”": '"', "\u2018": "'", "\u2019": "'", "\u200b": ""})
-_NARROWEST_TERMINAL = 40
+_TERMINAL_WIDTHS = range(40, 256)
+# How a prompt, a frame of a stack trace, a record of a log or a sentence begins.
+_LINE_START = re.compile(r"[\s$\[{]|at |\d{4}[-/]\d\d[-/]|[A-Z][a-z]+ ")
 
 # Where the tools begin a new error. It only keeps one error's context from another's.
 _FRAME = re.compile(
+    r"(?=[A-Z{]|aws|bot|err|tim|fai)(?:"
     r"(?<![\w\"])(?<!error )(?<!Policy )(?<!: )(?:Error:|ERROR\b)|error running task"
     # boto3 puts the class of the exception first.
     r"|(?:(?<![\w.])botocore\.[\w.]{1,100}: )?An error occurred \("
+    # `aws s3 cp` puts the bucket first.
+    r"|failed: \S{1,1000}+ (?:to \S{1,1000}+ )?An error occurred \("
     r"|\bWarning (?=[A-Z])|\{0 "
     # CloudFormation's console puts the resource before the status, and the CLIs after it.
     r"|\b[A-Z]\w+ (?:\| )?(?:AWS::\S+ (?:\| )?)?[A-Z]+_FAILED (?!\| AWS::|AWS::)"
     r"|\b(?:CREATE|UPDATE|DELETE|ROLLBACK)_FAILED(?!\")"
-    r"|\baws(?:-native)?:[\w/]{1,80}:\w{1,80} \([^()]{1,300}\):|\{ ?\"(?:level|StackId)\""
+    r"|\baws(?:-native)?:[\w/]{1,80}:\w{1,80} \([^()]{1,300}\):"
+    # A new record of a log: in JSON, logfmt or klog.
+    r'|\{ ?"(?:level|StackId|ts|time)"|\btime="|\b[EWIF]\d{4} \d\d:)'
 )
 
 
@@ -57,8 +66,10 @@ def _unwrapped(lines: list[str]) -> str:
             following[:8] == line[:8] or _MARGIN.match(following) or _FRAME.match(following)
         )
         # Some line is always the longest, so one alone is weak evidence of the terminal's width.
-        seems_whole = is_lone and (line.endswith(".") or following.startswith((" ", "$", "[")))
-        is_cut = len(line) == width >= _NARROWEST_TERMINAL and not (starts_anew or seems_whole)
+        seems_whole = is_lone and (line.endswith(".") or _LINE_START.match(following))
+        is_cut = (
+            len(line) == width and width in _TERMINAL_WIDTHS and not (starts_anew or seems_whole)
+        )
         pieces += [line, "" if is_cut else "\n"]
     text = re.sub(r"\\\n[ \t]*\\?", "", "".join(pieces))  # A folded string in YAML.
     return _MARGIN.sub("", _ESCAPE.sub(_unescaped, text))
