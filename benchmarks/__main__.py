@@ -8,6 +8,7 @@ from tests.support.environment import isolate
 from tests.support.shared import SHARED
 
 PARTS = (
+    "starting",
     "scanning",
     "replay",
     "streaming",

@@ -132,6 +132,10 @@ def load_account_names(path: Path) -> dict[str, str]:
     return _load_only(path, "accounts").directory.names
 
 
+def load_store_url(path: Path) -> str:
+    return _load_only(path, "store").store
+
+
 def _load_only(path: Path, *keys: str) -> Config:
     """Only these keys of the file, so that the secrets need not be at hand."""
     return _build({key: value for key, value in _read(path).items() if key in keys}, path)

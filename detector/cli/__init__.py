@@ -5,46 +5,57 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Iterator, Mapping
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperGroup
+from typer.core import TyperCommand, TyperGroup
 
 from detector.util.errors import UserError
 from detector.util.terminal import complain
 
-_COMMANDS = (
-    "scan explain check can history restore run backfill demo doctor drill quarantine incidents "
-    "silence rules"
-)
-
-
-class _Commands(Mapping[str, Any]):
-    """Imports a command when it is asked for, so `scan` never loads what `run` needs."""
-
-    def __getitem__(self, name: str) -> Any:
-        if name not in list(self):
-            raise KeyError(name)
-        module = importlib.import_module(f"{__name__}.{name}")
-        parent = typer.Typer(add_completion=False)
-        if hasattr(module, "app"):
-            parent.add_typer(module.app, name=name)
-        else:
-            parent.command(name)(getattr(module, name))
-        return typer.main.get_group(parent).commands[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(_COMMANDS.split())
-
-    def __len__(self) -> int:
-        return len(_COMMANDS.split())
+# With the line that `detector --help` shows for each, so that it need import none of them.
+_COMMANDS = {
+    "scan": "Find incidents in CloudTrail events.",
+    "explain": "Say why AWS refused a call, from the error that a tool printed.",
+    "check": "Find what a change would break, before it is applied.",
+    "can": "Say whether an action is allowed, and by which statement.",
+    "history": "Show who changed a role, user, policy or resource.",
+    "restore": "Undo losses, with your own AWS credentials.",
+    "run": "Run the service.",
+    "backfill": "Load history into the store.",
+    "backup": "Copy the SQLite store, also while the service runs.",
+    "demo": "Run the service on a made-up story, with no AWS account.",
+    "doctor": "Check that everything is wired up.",
+    "drill": "Lose a harmless policy, to prove that a page would come.",
+    "quarantine": "List the records that the service could not read.",
+    "incidents": "Read and resolve incidents.",
+    "silence": "Mute alerts for a while.",
+    "rules": "List and test rules, and print what they need.",
+}
 
 
 class _Root(TyperGroup):
+    """Imports only the command that is run, so `scan` never loads what `run` needs."""
+
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
-        self.commands = _Commands()  # type: ignore[assignment]  # It is only read.
+        for name, summary in _COMMANDS.items():
+            self.add_command(TyperCommand(name, help=summary))
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in _COMMANDS:
+            self.add_command(_load(args[0]))
+        return super().resolve_command(ctx, args)
+
+
+def _load(name: str) -> Any:
+    module = importlib.import_module(f"{__name__}.{name}")
+    parent = typer.Typer(add_completion=False)
+    if hasattr(module, "app"):
+        parent.add_typer(module.app, name=name)
+    else:
+        parent.command(name)(getattr(module, name))
+    return typer.main.get_group(parent).commands[name]
 
 
 app = typer.Typer(
