@@ -84,6 +84,10 @@ class AccountDirectory:
         self._accounts = accounts
         self._members = by_id
 
+    @property
+    def members(self) -> list[Member]:
+        return list(self._members.values())
+
     def get(self, account_id: str | None) -> Account:
         return self._accounts.get(account_id or "", Account())
 

@@ -28,6 +28,8 @@ class Rulebook:
         self.selecting = list(rules.values())
         """The rules to select calls by. An earlier version has the id `ID@VERSION`."""
         self.selector = Selector(self.selecting)
+        self.outgoing: Collection[str] = ()
+        """During a reload, the versions under which work in hand may yet open an incident."""
 
     def register(self, connection: Connection) -> None:
         """Saves these versions, and starts to select by the earlier ones that are in use."""
@@ -36,7 +38,9 @@ class Rulebook:
 
     def refresh(self, connection: Connection) -> None:
         selecting = list(self.rules.values())
-        for version in sorted(versions_in_use(connection) - self._sources.keys()):
+        for version in sorted(
+            {*self.outgoing, *versions_in_use(connection)} - self._sources.keys()
+        ):
             rule = self.at(connection, version)
             selecting.append(replace(rule, id=f"{rule.id}@{version}"))
         if selecting != self.selecting:

@@ -79,16 +79,22 @@ class Dispatcher:
     def __init__(self, runtime: Runtime, settings: ReceiverSettings, receiver: Receiver) -> None:
         self.wakeup = Wakeup()
         self._runtime, self._settings, self._receiver = runtime, settings, receiver
-        self._config, self._store, self._name = runtime.config, runtime.store, settings.name
+        self._store, self._name = runtime.store, settings.name
         self._log = log.bind(receiver=self._name)
         self._paused_until = 0.0
         self._left_out = LeftOut()
+        self._is_retired = False
+
+    def retire(self) -> None:
+        """Has `run` return once the send in flight, if any, is recorded."""
+        self._is_retired = True
+        self.wakeup.wake()
 
     async def run(self, stopping: asyncio.Event) -> None:
         """Once `stopping` is set, it returns as soon as nothing is due."""
-        while True:
+        while not self._is_retired:
             try:
-                while (wait := await self._seconds_until_due()) <= 0:
+                while (wait := await self._seconds_until_due()) <= 0 and not self._is_retired:
                     attempt = await self._store.write(self._claim)
                     if attempt is None:  # Another replica may have it in hand.
                         await asyncio.sleep(_RECHECK_SECONDS / 10)
@@ -100,6 +106,7 @@ class Dispatcher:
             if stopping.is_set():
                 return
             await self.wakeup.pause(min(wait, LONGEST_SLEEP))
+        self._runtime.progress.ended(f"receiver {self._name}")
 
     async def _seconds_until_due(self) -> float:
         self._made_progress()
@@ -109,8 +116,10 @@ class Dispatcher:
         return math.inf if due_at is None else due_at - self._runtime.now()
 
     def _claim(self, connection: Connection) -> Attempt | None:
+        if self._is_retired:
+            return None
         clock = self._runtime.now()
-        silences = silences_in_force(connection, self._config, clock)
+        silences = silences_in_force(connection, self._runtime.config, clock)
         for _ in range(_CHECKS_PER_TRANSACTION):
             delivery = deliveries.next_due(connection, self._name, clock, self._left_out.ids())
             if delivery is None:
@@ -124,13 +133,11 @@ class Dispatcher:
         self, connection: Connection, delivery: Delivery, silences: list[Silence], clock: float
     ) -> Attempt | None:
         """Begins an attempt if there is something to send, and else says when to look again."""
-        members = members_of(connection, delivery.alert)
-        routed = [
-            each for each in members if is_routed(self._config, self._settings, each.incident)
-        ]
+        config, members = self._runtime.config, members_of(connection, delivery.alert)
+        routed = [each for each in members if is_routed(config, self._settings, each.incident)]
         if not routed and delivery.state.owed_resolve and delivery.state.history:
             routed = members  # It was told under other routes, and must hear the end.
-        alert = AlertState(routed, silences, self._config.hold, clock)
+        alert = AlertState(routed, silences, config.hold, clock)
         capabilities = self._settings.capabilities
         match next_notification(alert, delivery.state, capabilities) if routed else Wait(None):
             case Send("trigger") if self._runtime.catch_up.holds_pages():
@@ -250,14 +257,14 @@ class Dispatcher:
         if retry_in is None:
             note_first_send(connection, delivery.alert, min(state.sent_at, clock))
             if attempt.kind == "resolve" and attempt.alert.members[0].incident.is_drill:
-                record_success(connection, self._config, delivery.alert)
+                record_success(connection, self._runtime.config, delivery.alert)
         return True
 
     def _made_progress(self) -> None:
         self._runtime.progress.made(f"receiver {self._name}")
 
     def _notification(self, attempt: Attempt) -> Notification:
-        config, listed = self._config, []
+        config, listed = self._runtime.config, []
         for incident in (member.incident for member in attempt.alert.members):
             account, base = config.directory.get(incident.account), config.external_url
             url = base and f"{base.rstrip('/')}/incidents/{incident.id}"

@@ -88,7 +88,7 @@ class Ingest:
     async def register(self, cursors: Mapping[str, str | None]) -> dict[str, Position]:
         with self._called():
             register = stored_positions.register_shards
-            known = await self._store.write(register, self._name, cursors, self.now())
+            known = await self._store.write_progress(register, self._name, cursors, self.now())
         self._troubled &= cursors.keys()
         # A replica with no shard of its own to read is standing by, not down.
         self._set_up(not self._troubled)
@@ -97,7 +97,7 @@ class Ingest:
     async def lease(self) -> dict[str, Position]:
         with self._called():
             lease, replica = stored_positions.lease_shards, self._runtime.replica
-            leased = await self._store.write(lease, self._name, replica, self.now())
+            leased = await self._store.write_progress(lease, self._name, replica, self.now())
         self._troubled &= leased.keys()
         return leased
 
@@ -238,15 +238,16 @@ class Ingest:
     async def _write(
         self, batch: Batch, positions: Sequence[Position], *, carefully: bool
     ) -> _Saved:
+        write = self._store.write_progress if batch == Batch() else self._store.write
         for attempt in range(1, COMMIT_ATTEMPTS):
             try:
-                return await self._store.write(self._save, batch, positions, carefully)
+                return await write(self._save, batch, positions, carefully)
             except StoreError as error:
                 if is_data_fault(error):
                     raise
                 self._note_failure(error)
                 await asyncio.sleep(backoff(attempt, LONGEST_PAUSE))
-        return await self._store.write(self._save, batch, positions, carefully)
+        return await write(self._save, batch, positions, carefully)
 
     def _save(
         self, connection: Connection, batch: Batch, positions: Sequence[Position], carefully: bool

@@ -7,24 +7,23 @@ import os
 import signal
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from typing import Any
 
 import aiohttp
 import structlog
 from aiohttp import web
 
-from detector.alerting.grouping import route_again
 from detector.config import Config
 from detector.incidents.rulebook import Rulebook
 from detector.receivers.base import SEND_TIMEOUT
-from detector.receivers.factory import build_receiver
 from detector.service.catch_up import CatchUp
 from detector.service.clock import Clock
-from detector.service.dispatcher import Dispatcher
+from detector.service.dispatchers import Dispatchers
 from detector.service.ingest import Ingest
 from detector.service.metrics import Metrics
 from detector.service.progress import Progress
+from detector.service.reload import Reloader, reconsider_alerts
 from detector.service.runtime import Runtime
 from detector.service.scheduler import Scheduler, run_retention, run_upkeep
 from detector.service.web.app import build_app
@@ -34,32 +33,36 @@ from detector.store.accounts import list_members
 from detector.store.agenda import read_agenda
 from detector.store.clock_steps import last_running_at
 from detector.store.database import Store, StoreError, lock
-from detector.store.deliveries import retry_at_once
 from detector.util.errors import UserError
 
 DRAIN_SECONDS = SEND_TIMEOUT + 2
 # Within the 30 s that Kubernetes and ECS allow.
 STOP_SECONDS = 25
 
-Task = Coroutine[Any, Any, None]
+Task = Coroutine[Any, Any, object]
 Companion = Callable[[Runtime, str], Task]
 
 log = structlog.get_logger()
 
 
-async def serve(config: Config, companion: Companion | None = None) -> None:
+async def serve(
+    config: Config, companion: Companion | None = None, reloader: Reloader | None = None
+) -> None:
     """Runs until SIGTERM or SIGINT. If any task dies, the rest are cancelled and this raises.
 
-    `companion` is run beside the service with its URL, and stops it by returning.
+    `companion` is run beside the service with its URL, and stops it by returning. `reloader`
+    answers SIGHUP.
     """
-    stop = asyncio.Event()
+    loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
     def on_signal() -> None:
         stop.set()
         _exit_within(STOP_SECONDS)  # The start may still be waiting for the store.
 
     for number in (signal.SIGTERM, signal.SIGINT):
-        asyncio.get_running_loop().add_signal_handler(number, on_signal)
+        loop.add_signal_handler(number, on_signal)
+    if reloader:
+        loop.add_signal_handler(signal.SIGHUP, reloader.ask)
     rulebook = Rulebook(config.load_rules())
     with Store(config.store) as store:
         store.claim_for_service()
@@ -68,59 +71,72 @@ async def serve(config: Config, companion: Companion | None = None) -> None:
         gc.freeze()  # What has been loaded stays, and need not be searched for cycles again.
         async with _listening(runtime) as url, aiohttp.ClientSession(trust_env=True) as session:
             log.info("started", url=url, store=store.name, rules=len(rulebook.rules))
+            ends: list[Task] = [stop.wait()]
+            if companion:
+                ends.append(companion(runtime, url))
             try:
-                await _run_tasks(runtime, session, stop, companion and companion(runtime, url))
+                await _run_tasks(runtime, session, reloader, ends)
             except Exception:
                 _exit_within(STOP_SECONDS)
                 raise
+            if store.outdated:
+                # A restart would be refused, so it stays to answer the probes.
+                log.error("no longer reading or alerting", error=store.outdated)
+                for source in config.sources:
+                    runtime.metrics.source_up.labels(source.name).set(0)
+                await stop.wait()
     log.info("stopped")
 
 
 async def _run_tasks(
-    runtime: Runtime, session: aiohttp.ClientSession, stop: asyncio.Event, companion: Task | None
+    runtime: Runtime, session: aiohttp.ClientSession, reloader: Reloader | None, ends: list[Task]
 ) -> None:
-    config = runtime.config
-    dispatchers = [
-        Dispatcher(runtime, each, build_receiver(each, session)) for each in config.receivers
-    ]
-    sources = {each.name: build_source(each) for each in config.sources}
-    scheduler = Scheduler(runtime, [dispatcher.wakeup for dispatcher in dispatchers])
-    draining = asyncio.Event()
+    """Runs until one of `ends` returns, or the scheduler finds the store in another format."""
     async with asyncio.TaskGroup() as group:
         pulse = group.create_task(runtime.catch_up.watch_for_pauses())
-        sending = [group.create_task(dispatcher.run(draining)) for dispatcher in dispatchers]
-        work = [Ingest(runtime, name).keep_reading(source) for name, source in sources.items()]
-        work += [
-            scheduler.run(),
-            run_retention(runtime),
-            run_upkeep(runtime),
-        ]
-        if config.organization:
-            from detector.service.organization import OrganizationSync
+        dispatchers = Dispatchers(runtime, session, group)
+        dispatchers.follow_config()
+        scheduler = Scheduler(runtime, dispatchers.wake)
+        work = [*ends, *_readers(runtime), scheduler.run()]
+        work += [run_retention(runtime), run_upkeep(runtime)]
+        if reloader:
+            work.append(reloader.run(runtime, dispatchers))
+        working = [group.create_task(task) for task in work]
+        await asyncio.wait(working, return_when=asyncio.FIRST_COMPLETED)
 
-            work.append(OrganizationSync(runtime, config.organization).run())
-        if config.iam:
-            from detector.service.live_iam import LiveIam
+        if runtime.store.outdated:
+            await _cancel(working)
+        else:
+            log.info("draining")
+            _exit_within(STOP_SECONDS)
+            await _cancel(working)
+            await _drain(runtime, scheduler, dispatchers)
+        await _cancel([*dispatchers.tasks, pulse])
 
-            work.append(LiveIam(runtime, config.iam).run())
-        working = [group.create_task(each) for each in (*work, *filter(None, [companion]))]
-        for task in working:
-            task.add_done_callback(lambda _: stop.set())
-        await stop.wait()
 
-        log.info("draining")
-        _exit_within(STOP_SECONDS)
-        await _cancel(working)
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(DRAIN_SECONDS):
-                with contextlib.suppress(StoreError):  # A send in flight must still finish.
-                    await runtime.store.write(positions.end_leases, runtime.replica)
-                    await scheduler.tick()
-                draining.set()
-                for dispatcher in dispatchers:
-                    dispatcher.wakeup.wake()
-                await asyncio.wait(sending)
-        await _cancel([*sending, pulse])
+def _readers(runtime: Runtime) -> Iterator[Task]:
+    """The tasks that read the sources, AWS Organizations and live IAM."""
+    config = runtime.config
+    for source in config.sources:
+        yield Ingest(runtime, source.name).keep_reading(build_source(source))
+    if config.organization:
+        from detector.service.organization import OrganizationSync
+
+        yield OrganizationSync(runtime, config.organization).run()
+    if config.iam:
+        from detector.service.live_iam import LiveIam
+
+        yield LiveIam(runtime, config.iam).run()
+
+
+async def _drain(runtime: Runtime, scheduler: Scheduler, dispatchers: Dispatchers) -> None:
+    """Hands the shards over, and sends what is due."""
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(DRAIN_SECONDS):
+            with contextlib.suppress(StoreError):  # A send in flight must still finish.
+                await runtime.store.write(positions.end_leases, runtime.replica)
+                await scheduler.tick()
+            await dispatchers.drain()
 
 
 def _prepare(config: Config, store: Store, rulebook: Rulebook) -> Runtime:
@@ -133,8 +149,7 @@ def _prepare(config: Config, store: Store, rulebook: Rulebook) -> Runtime:
         if alone:
             positions.end_leases(connection)
         config.directory.learn(list_members(connection))
-        retry_at_once(connection, end_leases=alone)
-        route_again(connection, config)
+        reconsider_alerts(connection, config, end_leases=alone)
         rulebook.register(connection)
     catch_up, progress = CatchUp(), Progress()
     catch_up.interrupted(since=time.monotonic() - (clock.now() - last_ran_at))
@@ -170,7 +185,7 @@ async def _listening(runtime: Runtime) -> AsyncIterator[str]:
         await runner.cleanup()
 
 
-async def _cancel(tasks: Iterable[asyncio.Task[None]]) -> None:
+async def _cancel(tasks: Iterable[asyncio.Task[object]]) -> None:
     """Client libraries have been known to swallow a cancellation, so it is repeated."""
     pending = set(tasks)
     while pending:

@@ -43,12 +43,10 @@ _DURATION_BUCKETS = (30, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, 7
 class Metrics:
     def __init__(self, config: Config, rules: Rules, clock: Clock, progress: Progress) -> None:
         disable_created_metrics()  # type: ignore[no-untyped-call]
-        self._config, self._clock, self._progress = config, clock, progress
+        self._clock, self._progress = clock, progress
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
         source = {"source": [each.name for each in config.sources]}
-        receiver = {"receiver": [each.name for each in config.receivers]}
-        rule = {"rule": list(rules)}
 
         self.events = self._counter("events", "Events read, duplicates too.", **source)
         self.rejected = self._counter(
@@ -68,13 +66,10 @@ class Metrics:
         """Counted after each clean-up, since that is too slow to do for a scrape."""
         self.gaps = self._counter("source_gaps", "Times that records expired unread.", **source)
         self.source_failures = self._counter("source_failures", "Failed reads.", **source)
-        self.opened = self._counter("incidents_opened", "Incidents opened.", **rule)
-        self.failed_calls = self._counter("failed_calls", "Failed calls in incidents.", **rule)
+        self.opened = self._counter("incidents_opened", "Incidents opened.", rule=())
+        self.failed_calls = self._counter("failed_calls", "Failed calls in incidents.", rule=())
         self.notifications = self._counter(
-            "notifications",
-            "Attempts to tell a receiver.",
-            **receiver,
-            outcome=("sent", "failed", "refused"),
+            "notifications", "Attempts to tell a receiver.", receiver=(), outcome=()
         )
         self.isolated = self._counter(
             "isolated",
@@ -94,6 +89,10 @@ class Metrics:
         self.last_event = gauge(
             "last_event_timestamp_seconds", "Time of the newest event that this process has read."
         )
+        self.reloaded = gauge(
+            "config_last_reload_successful", "0 if the last reload failed.", labelnames=()
+        )
+        self.reloaded.set(1)
         self.duration = Histogram(
             "detector_incident_duration_seconds",
             "From the start of an incident to its end, in event time.",
@@ -103,8 +102,15 @@ class Metrics:
         )
         for name in source["source"]:
             self.source_up.labels(name)
-        for rule_id in rules:
-            self.duration.labels(rule_id)
+        self.follow(config, rules)
+
+    def follow(self, config: Config, rules: Rules) -> None:
+        """Reports on this config from now on, and starts the series of its rules and receivers."""
+        self._config = config
+        for metric, rule_id in product((self.opened, self.failed_calls, self.duration), rules):
+            metric.labels(rule_id)
+        for receiver, outcome in product(config.receivers, ("sent", "failed", "refused")):
+            self.notifications.labels(receiver.name, outcome)
 
     def count(self, before: Incident | None, after: Incident) -> None:
         if after.is_drill:

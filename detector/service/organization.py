@@ -26,7 +26,7 @@ log = structlog.get_logger()
 class OrganizationSync:
     def __init__(self, runtime: Runtime, settings: OrganizationSettings) -> None:
         self._runtime, self._settings = runtime, settings
-        self._store, self._directory = runtime.store, runtime.config.directory
+        self._store = runtime.store
         self._members: list[Member] = []
         self._read_at = 0.0
         self._looked_for: set[str] = set()
@@ -43,7 +43,7 @@ class OrganizationSync:
     async def _read_if_due(self) -> None:
         """It is due early for an account that has just appeared, but once: it may be no member."""
         seen = await self._store.read(accounts_seen)
-        new = set(filter(self._directory.is_unknown, seen)) - self._looked_for
+        new = set(filter(self._runtime.config.directory.is_unknown, seen)) - self._looked_for
         if not new and abs(self._runtime.now() - self._read_at) < self._settings.refresh_every:
             return
         reads = self._runtime.metrics.organization_reads
@@ -65,8 +65,8 @@ class OrganizationSync:
         if (read_at := await self._store.read(members_read_at)) == self._read_at:
             return
         if (members := await self._store.read(list_members)) != self._members:
-            self._directory.learn(members)
+            self._runtime.config.directory.learn(members)
             self._runtime.accounts_changed.wake()
             await self._store.write(route_again, self._runtime.config)
-            log.info("accounts updated", active=len(self._directory.active))
+            log.info("accounts updated", active=len(self._runtime.config.directory.active))
         self._members, self._read_at = members, read_at

@@ -13,6 +13,9 @@ class Progress:
     def made(self, loop: str) -> None:
         self._made_at[loop] = time.monotonic()
 
+    def ended(self, loop: str) -> None:
+        self._made_at.pop(loop, None)
+
     def seconds_without(self) -> dict[str, float]:
         now = time.monotonic()
         return {loop: now - made_at for loop, made_at in self._made_at.items()}

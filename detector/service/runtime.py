@@ -25,6 +25,8 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class Runtime:
+    """A reload replaces `config` and `rulebook`, so a task reads them here, and keeps neither."""
+
     config: Config
     store: Store
     rulebook: Rulebook

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 
 import structlog
 from sqlalchemy import Connection
@@ -24,11 +24,10 @@ from detector.service.dispatcher import LEASE_SECONDS
 from detector.service.runtime import Runtime
 from detector.store import alerts, clock_steps, positions, set_aside
 from detector.store.agenda import Agenda, read_agenda
-from detector.store.database import StoreError, end_stalled_sessions
+from detector.store.database import OutdatedError, StoreError, end_stalled_sessions
 from detector.store.positions import DEAD_AFTER, Shard
 from detector.store.usage import count_calls
 from detector.util.durations import HOUR, MINUTE
-from detector.util.wakeup import Wakeup
 
 # This process's own news wakes the scheduler. It polls for what other processes have done.
 IDLE_POLL_SECONDS = 3
@@ -43,9 +42,9 @@ log = structlog.get_logger()
 
 
 class Scheduler:
-    def __init__(self, runtime: Runtime, dispatcher_wakeups: Sequence[Wakeup]) -> None:
-        self._runtime, self._dispatcher_wakeups = runtime, dispatcher_wakeups
-        self._config, self._store, self._clock = runtime.config, runtime.store, runtime.clock
+    def __init__(self, runtime: Runtime, wake_dispatchers: Callable[[], None]) -> None:
+        self._runtime, self._wake_dispatchers = runtime, wake_dispatchers
+        self._store, self._clock = runtime.store, runtime.clock
         self._stored_offset = runtime.clock.offset
         """The clock's offset when the stored times were last right."""
         self._started_at = time.monotonic()
@@ -54,11 +53,14 @@ class Scheduler:
         self._left_out = LeftOut()
 
     async def run(self) -> None:
+        """Ticks until another release has migrated the store."""
         runtime = self._runtime
         self._made_progress()
         while True:
             try:
                 pause = await self.tick()
+            except OutdatedError:
+                return
             except StoreError as error:
                 log.error("cannot plan alerts; retrying", error=str(error))
                 # A store that is away altogether fails /readyz, and a restart would not help.
@@ -99,8 +101,8 @@ class Scheduler:
 
     async def _survey(self) -> tuple[float, Agenda, list[Shard]]:
         """An incident that opens after the shards are read waits for the next tick."""
-        delays = {source.name: source.delay for source in self._config.sources}
-        receivers = [receiver.name for receiver in self._config.receivers]
+        delays = {source.name: source.delay for source in self._runtime.config.sources}
+        receivers = [receiver.name for receiver in self._runtime.config.receivers]
 
         def survey(connection: Connection) -> tuple[float, Agenda, list[Shard]]:
             clock, shards = self._clock.now(), positions.unfinished_shards(connection, delays)
@@ -111,7 +113,7 @@ class Scheduler:
                 positions.advance_watermark(connection, now, live)
             return clock, agenda._replace(watermark=now, live_watermark=live), shards
 
-        return await self._store.write(survey)
+        return await self._store.write_progress(survey)
 
     def _live_up_to(self, shards: list[Shard], delays: Mapping[str, float], clock: float) -> int:
         """The time up to which the shards that are not dead are complete, or 0 if unknown."""
@@ -156,7 +158,7 @@ class Scheduler:
     def _after_step(self, connection: Connection, step: float) -> None:
         clock = self._clock.now()
         if step > 0:
-            clock_steps.resume_holds(connection, clock - step, step, self._config.hold)
+            clock_steps.resume_holds(connection, clock - step, step, self._runtime.config.hold)
         else:
             clock_steps.pull_back(connection, clock, LEASE_SECONDS)
             # Any that is due later than a failed save could be is waiting for its own date.
@@ -165,15 +167,16 @@ class Scheduler:
 
     def _after_downtime(self, connection: Connection, down_since: float) -> None:
         """Time in which nothing could be read does not use up the wait for a backlog."""
+        config = self._runtime.config
         self._resumed_at = clock = self._clock.now()
-        alerts.discount_downtime(connection, clock, self._config.hold)
-        for source in sorted(each.name for each in self._config.sources):
+        alerts.discount_downtime(connection, clock, config.hold)
+        for source in sorted(each.name for each in config.sources):
             positions.discount_downtime(connection, source, time.monotonic() - down_since, clock)
 
     def _read_up_to(self, shards: list[Shard], clock: float) -> float:
         """0 while the sources have yet to be read up to the end of the last interruption."""
         runtime = self._runtime
-        current_for = max(_CURRENT_WHEN_BUSY, _CURRENT_WHEN_IDLE - self._config.hold)
+        current_for = max(_CURRENT_WHEN_BUSY, _CURRENT_WHEN_IDLE - runtime.config.hold)
         failing = [source for source, is_up in runtime.sources_up.items() if not is_up]
         since = max(clock - current_for, self._resumed_at)
         readable = read_up_to(shards, clock, since, failing)
@@ -183,18 +186,18 @@ class Scheduler:
 
     async def _fold_due(self, agenda: Agenda, clock: float, *, is_backlog: bool) -> bool:
         """Says whether there was anything to fold."""
-        store, rulebook = self._store, self._runtime.rulebook
+        store, runtime = self._store, self._runtime
         has_worked = False
         if agenda.retry_at is not None and agenda.retry_at <= clock:
-            has_worked |= self._report(await store.write(retry_set_aside, rulebook, clock))
+            has_worked |= self._report(await store.write(retry_set_aside, runtime.rulebook, clock))
         if agenda.has_timer_due:
-            while self._report(await store.write(recompute_due, rulebook, self._clock.now())):
+            while self._report(await store.write(recompute_due, runtime.rulebook, runtime.now())):
                 has_worked = True
-        folds = self._runtime.backlog_folds
+        folds = runtime.backlog_folds
         if agenda.has_stale and not (is_backlog and folds.are_early):
             # One batch a tick, so that ingestion and alerts take turns with it.
             began = time.monotonic()
-            has_worked |= self._report(await store.write(recompute_stale, rulebook, clock))
+            has_worked |= self._report(await store.write(recompute_stale, runtime.rulebook, clock))
             folds.rest_after(began)
         return has_worked
 
@@ -202,7 +205,7 @@ class Scheduler:
         """Says whether any incident was reviewed."""
         store, runtime = self._store, self._runtime
         # A stale timeline may hold the repair of an incident that is about to page.
-        opened_by = max(min(clock, readable), clock - LONGEST_BACKLOG_WAIT) - self._config.hold
+        opened_by = max(min(clock, readable), clock - LONGEST_BACKLOG_WAIT) - runtime.config.hold
         while agenda.has_stale and self._report(
             await store.write(recompute_stale, runtime.rulebook, clock, paging_since=opened_by)
         ):
@@ -210,7 +213,7 @@ class Scheduler:
         total = 0
         while True:
             reviewed, failures = await store.write(
-                plan_alerts, self._config, clock, readable, self._left_out.ids()
+                plan_alerts, runtime.config, clock, readable, self._left_out.ids()
             )
             runtime.reviewed(reviewed)
             runtime.alerting_failed(failures)
@@ -232,16 +235,12 @@ class Scheduler:
         self._runtime.folds_failed(recomputed.failures)
         return recomputed.has_worked
 
-    def _wake_dispatchers(self) -> None:
-        for wakeup in self._dispatcher_wakeups:
-            wakeup.wake()
-
     def _made_progress(self) -> None:
         self._runtime.progress.made("scheduler")
 
     async def _store_answers(self) -> bool:
         try:
-            await self._store.read(positions.current_watermarks)
+            await self._store.read(self._store.check_format)
         except StoreError:
             return False
         return True

@@ -33,6 +33,8 @@ _SLOW_TO_BEGIN_SECONDS = 2
 _POSTGRES_LIMIT_EXCEEDED = "54"
 _KEYS_A_STATEMENT = 500
 _LOCK = sa.text("SELECT pg_advisory_xact_lock(CAST(:key AS bigint))")
+_SHARED_LOCK = sa.text("SELECT pg_advisory_xact_lock_shared(CAST(:key AS bigint))")
+_REVISION = sa.text("SELECT version_num FROM alembic_version")
 
 
 class StoreError(UserError):
@@ -41,6 +43,10 @@ class StoreError(UserError):
 
 class UnsavableError(StoreError):
     """The database refuses these values, and would again."""
+
+
+class OutdatedError(StoreError):
+    """Another release has migrated the store since this process opened it."""
 
 
 class _ConnectionLostError(StoreError):
@@ -52,6 +58,8 @@ class Store:
 
     A query function takes a connection as its first argument. The service awaits `write` and
     `read`, which have a thread each, so that a long write never holds up a scrape.
+
+    After `migrate`, each write first checks that no other release has migrated the store since.
     """
 
     def __init__(self, url: str) -> None:
@@ -60,6 +68,9 @@ class Store:
         self.file = Path(parsed.database or "") if parsed.drivername == "sqlite" else None
         self.on_interruption: Callable[[float], None] = lambda since: None
         """Told the monotonic start of each `write` that the store failed or kept waiting."""
+        self.outdated: str | None = None
+        """Why this process may use the store no more, once it has found another format there."""
+        self._is_migrated = False
         self._unreachable = (0.0, "")
         """When connecting last failed, and why."""
         self._closed = threading.Event()
@@ -96,23 +107,38 @@ class Store:
             raise UserError(f"store: {path}: {error.strerror}") from None
 
     def migrate(self) -> None:
-        if self.query(revision_of) == REVISION:
-            return
-        with self.transaction() as connection:
-            allow_statements(connection, HOUR)
-            lock(connection, "migrate")
-            _upgrade(connection, self.name)
+        if self.query(revision_of) != REVISION:
+            with self.transaction() as connection:
+                allow_statements(connection, HOUR)
+                lock(connection, "migrate")
+                _upgrade(connection, self.name)
+        self._is_migrated = True
+
+    def check_format(self, connection: Connection) -> None:
+        """Raises OutdatedError if the store's format is no longer this release's."""
+        if (found := connection.scalar(_REVISION)) != REVISION:
+            self.outdated = (
+                f"store {self.name} now has format {found}, which another release wrote; "
+                f"this one works on {REVISION}"
+            )
+            raise OutdatedError(self.outdated)
 
     @contextmanager
     def transaction(
-        self, *, writes: bool = True, patience: float = _COMMAND_WAITS_SECONDS
+        self, *, writes: bool = True, checked: bool = True, patience: float = _COMMAND_WAITS_SECONDS
     ) -> Iterator[Connection]:
         """`patience` is the seconds for which to go on asking for SQLite's write lock."""
+        if self.outdated:
+            raise OutdatedError(self.outdated)
         connection, is_committing = None, False
         try:
             with self._engine.connect() as connection, connection.begin():
                 if self.file:
                     _begin_on_sqlite(connection, writes, patience)
+                if writes and checked and self._is_migrated:
+                    # A migration waits for this transaction, or this transaction for it.
+                    lock(connection, "migrate", shared=True)
+                    self.check_format(connection)
                 yield connection
                 is_committing = True
         except sa.exc.DBAPIError as error:
@@ -133,30 +159,42 @@ class Store:
     async def write(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        work = partial(self._run, True, time.monotonic(), lambda c: query(c, *args, **kwargs))
-        return await asyncio.get_running_loop().run_in_executor(self._writer, work)
+        return await self._submit(lambda c: query(c, *args, **kwargs), writes=True, checked=True)
+
+    async def write_progress(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Writes a lease, a position or a watermark, without the check of the format.
+
+        These are all that an idle service writes, and the check would add a third to its load.
+        """
+        return await self._submit(lambda c: query(c, *args, **kwargs), writes=True, checked=False)
 
     async def read(
         self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> T:
-        work = partial(self._run, False, time.monotonic(), lambda c: query(c, *args, **kwargs))
-        return await asyncio.get_running_loop().run_in_executor(self._reader, work)
+        return await self._submit(lambda c: query(c, *args, **kwargs), writes=False, checked=False)
 
-    def _run(self, writes: bool, asked_at: float, query: Callable[[Connection], T]) -> T:
+    async def _submit(self, query: Callable[[Connection], T], *, writes: bool, checked: bool) -> T:
+        thread = self._writer if writes else self._reader
+        work = partial(self._run, time.monotonic(), lambda: self._run_once(query, writes, checked))
+        return await asyncio.get_running_loop().run_in_executor(thread, work)
+
+    def _run(self, asked_at: float, run_once: Callable[[], T]) -> T:
         # Or each call in the queue would wait for the deadlines of all that are before it.
         failed_at, why = self._unreachable
         if failed_at > asked_at:
             self.on_interruption(asked_at)
             raise StoreError(why)
         try:
-            return self._run_once(writes, query)
+            return run_once()
         except _ConnectionLostError:  # The server may be well, and give a new one.
-            return self._run_once(writes, query)
+            return run_once()
 
-    def _run_once(self, writes: bool, query: Callable[[Connection], T]) -> T:
+    def _run_once(self, query: Callable[[Connection], T], writes: bool, checked: bool) -> T:
         began = time.monotonic()
         try:
-            with self.transaction(writes=writes, patience=0) as connection:
+            with self.transaction(writes=writes, checked=checked, patience=0) as connection:
                 if writes and time.monotonic() > began + _SLOW_TO_BEGIN_SECONDS:
                     self.on_interruption(began)
                 return query(connection)
@@ -196,10 +234,11 @@ def select_among(
     return rows
 
 
-def lock(connection: Connection, name: str) -> None:
+def lock(connection: Connection, name: str, *, shared: bool = False) -> None:
     """Waits for a named lock, held to the end of the transaction. SQLite has one writer anyway."""
     if connection.dialect.name == "postgresql":
-        connection.execute(_LOCK, {"key": zlib.crc32(f"detector {name}".encode())})
+        key = zlib.crc32(f"detector {name}".encode())
+        connection.execute(_SHARED_LOCK if shared else _LOCK, {"key": key})
 
 
 def allow_statements(connection: Connection, seconds: int) -> None:
@@ -276,7 +315,7 @@ def _postgres_engine(url: sa.URL, closed: threading.Event) -> sa.Engine:
 def revision_of(connection: Connection) -> str | None:
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
-    return connection.exec_driver_sql("SELECT version_num FROM alembic_version").scalar()
+    return connection.execute(_REVISION).scalar()
 
 
 def _upgrade(connection: Connection, name: str) -> None:

@@ -42,7 +42,7 @@ async def test_a_page_that_has_waited_its_longest_still_sees_a_repair_that_is_no
             connection.execute(incidents.update().values(opened_at=opened_at))
             connection.execute(positions.update().values(caught_up_at=time.time() - LAG))
         await read([put(began + 5), *(denied(began + 5) for _ in range(BACKLOG_ENTRIES))], "2")
-        await Scheduler(runtime, []).tick()
+        await Scheduler(runtime, lambda: None).tick()
 
         with store.transaction() as connection:
             [stored] = connection.execute(sa.select(incidents)).all()

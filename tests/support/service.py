@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import sqlite3
 import subprocess
 import threading
@@ -35,7 +36,7 @@ class Service:
         self._log = folder / "log.jsonl"
 
     def configure(self, **changes):
-        """Takes effect at the next start."""
+        """Takes effect at the next start or reload."""
         self.config |= changes
         self.config_file.write_text(json.dumps(self.config))
 
@@ -51,6 +52,18 @@ class Service:
         self.until(lambda: self.logged("started")[earlier:])
         self.url = self.logged("started")[-1]["url"].replace("0.0.0.0", "127.0.0.1")
         return self
+
+    def reload(self, **changes):
+        """Sends SIGHUP, and returns the log's entry on how the reload ended."""
+
+        def outcomes():
+            return self.logged("reloaded", "cannot reload; nothing has changed")
+
+        if changes:
+            self.configure(**changes)
+        earlier = len(outcomes())
+        self.process.send_signal(signal.SIGHUP)
+        return self.until(lambda: outcomes()[earlier:])[0]
 
     def stop(self):
         self.process.terminate()
@@ -93,9 +106,9 @@ class Service:
     def log(self):
         return self._log.read_text() if self._log.exists() else ""
 
-    def logged(self, event):
+    def logged(self, *events):
         whole = [line for line in self.log.splitlines() if line[:1] + line[-1:] == "{}"]
-        return [entry for entry in map(json.loads, whole) if entry["event"] == event]
+        return [entry for entry in map(json.loads, whole) if entry["event"] in events]
 
     def get(self, path, headers=None):
         """The status and the text of the answer."""

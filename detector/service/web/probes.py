@@ -1,8 +1,10 @@
+"""The open routes: `/healthz`, `/readyz` and `/metrics`."""
+
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 
 from detector.service.web.answers import RUNTIME
-from detector.store.positions import current_watermarks
+from detector.store.database import OutdatedError
 
 routes = web.RouteTableDef()
 
@@ -17,10 +19,17 @@ async def healthz(request: web.Request) -> web.Response:
 
 @routes.get("/readyz")
 async def readyz(request: web.Request) -> web.Response:
-    """Ready if the store answers. A source that is down is shown here, but does not count: the
-    page is needed most then, and Kubernetes sends nothing to a pod that is not ready."""
+    """Ready if the store answers, and has this release's format.
+
+    A source that is down is shown here, but does not count: the page is needed most then, and
+    Kubernetes sends nothing to a pod that is not ready.
+    """
     runtime = request.app[RUNTIME]
-    await runtime.store.read(current_watermarks)
+    try:
+        await runtime.store.read(runtime.store.check_format)
+    except OutdatedError:
+        error = "another release has migrated the store; replace this replica with that release"
+        return web.json_response({"error": error}, status=503)
     return web.json_response({"status": "ready", "sources": runtime.sources_up})
 
 
