@@ -11,6 +11,7 @@ from detector.alerting.silences import silence_of, silences_in_force
 from detector.cloudtrail.subjects import SubjectKey
 from detector.config import AccountId, Config
 from detector.correlation.incident import Incident
+from detector.receivers.settings import LogSettings
 from detector.store.alerts import members_of
 from detector.store.database import lock
 from detector.store.deliveries import DeliveryState, deliveries_of
@@ -33,6 +34,8 @@ class ReceiverProgress(Struct, frozen=True):
     resolved_at: float | None = None
     attempts: int = 0
     """Since it last accepted something."""
+    is_log: bool = False
+    """The log accepts everything, so it proves nothing about a page."""
 
 
 class DrillProgress(Struct, frozen=True):
@@ -58,7 +61,7 @@ def drill_progress(
     if not (own := [each for each in recent if _is_of_run(each.incident, drill.run)]):
         account = config.directory.get(drill.account)
         asking = [
-            ReceiverProgress(each.name)
+            ReceiverProgress(each.name, is_log=isinstance(each, LogSettings))
             for each in config.receivers
             if each.drills
             and "critical" in each.severities
@@ -87,7 +90,8 @@ def record_success(connection: Connection, config: Config, alert: str) -> None:
         if not (incident.is_drill and incident.account and is_proof):
             continue
         receivers = _receivers(connection, config, stored)
-        if receivers and all(each.triggered_at and each.resolved_at for each in receivers):
+        reaches_someone = not all(receiver.is_log for receiver in receivers)
+        if reaches_someone and all(each.triggered_at and each.resolved_at for each in receivers):
             at = max(each.resolved_at or 0 for each in receivers)
             save_success(connection, incident.account, at)
 
@@ -106,7 +110,9 @@ def _receivers(
         if is_routed(config, receiver, stored.incident):
             attempts, state = told.get(receiver.name, (0, DeliveryState()))
             sent = {each.kind: each.at for each in state.history}
+            triggered_at, resolved_at = sent.get("trigger"), sent.get("resolve")
+            is_log = isinstance(receiver, LogSettings)
             found.append(
-                ReceiverProgress(receiver.name, sent.get("trigger"), sent.get("resolve"), attempts)
+                ReceiverProgress(receiver.name, triggered_at, resolved_at, attempts, is_log)
             )
     return found

@@ -75,6 +75,11 @@ def _require_receivers(progress: DrillProgress) -> None:
             "no receiver would hear of it; set `drills: true` on one that takes this account's "
             "critical incidents"
         )
+    if all(receiver.is_log for receiver in progress.receivers):
+        raise DrillError(
+            "only the log would hear of it, which proves nothing about a page; set `drills: true` "
+            "on a receiver that reaches a person"
+        )
 
 
 def _not_accepted(what: str, waiting: Sequence[ReceiverProgress]) -> Finding:

@@ -44,11 +44,13 @@ def heartbeat():
     }
 
 
-def start_with_an_open_incident(service):
+def start_with_an_open_incident(service, pagerduty):
     service.configure(accounts={ACCOUNT: "production"})
     with service.trail.open("a") as trail:
         trail.write(json.dumps(heartbeat()) + "\n")
-    service.configure(receivers=[{"type": "log", "drills": True}], drills={"accounts": [ACCOUNT]})
+    service.configure(
+        receivers=[pagerduty.config | {"drills": True}], drills={"accounts": [ACCOUNT]}
+    )
     service.start().feed(drill_loss(seconds_until_now() - 60))
     service.until(lambda: service.logged("notified"))
     service.feed([drill_put(seconds_until_now()), *loss(seconds_until_now() - 120)])
@@ -81,10 +83,10 @@ class Prometheus:
 
 
 @pytest.fixture
-def scraped(service, postgres, tmp_path):
+def scraped(service, postgres, pagerduty, tmp_path):
     """Prometheus, and the first of two replicas that it scrapes."""
     store = postgres.new_database()
-    first = start_with_an_open_incident(service(store=store))
+    first = start_with_an_open_incident(service(store=store), pagerduty)
     (tmp_path / "quiet.jsonl").touch()
     quiet = {"type": "file", "name": "quiet", "path": str(tmp_path / "quiet.jsonl"), "delay": 0}
     second = service(store=store, sources=[quiet]).start()
@@ -153,8 +155,8 @@ def test_every_panel_has_a_description_a_unit_and_the_chosen_data_source():
         assert panel["datasource"]["uid"] == "${datasource}"
 
 
-def test_the_metrics_pass_promtool_and_are_all_in_the_reference(service):
-    text = start_with_an_open_incident(service()).get("/metrics")[1]
+def test_the_metrics_pass_promtool_and_are_all_in_the_reference(service, pagerduty):
+    text = start_with_an_open_incident(service(), pagerduty).get("/metrics")[1]
     run(PROMTOOL, "check", "metrics", stdin=text)
     served = {
         family.name + "_total" * (family.type == "counter"): (

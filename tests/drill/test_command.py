@@ -9,6 +9,7 @@ import pytest
 
 from detector.access.drill import POLICY_NAME
 from tests.support.command import DETECTOR, detector, detector_json
+from tests.support.drills import drill_loss, drill_put
 from tests.support.records import GOOD
 from tests.support.trail import recording
 
@@ -78,6 +79,20 @@ def test_it_passes_twice_tells_only_who_asked_and_leaves_nothing(
     assert unasked.requests == []
     assert watched.metric("detector_incidents_opened_total") == 0
     assert watched.metric("detector_incident_duration_seconds_count") == 0
+
+
+def test_one_that_would_reach_only_the_log_says_so_and_touches_nothing(watched, pagerduty):
+    watched.configure(receivers=[pagerduty.config, {"type": "log", "drills": True}])
+    failure = failure_of(drill(watched.start(), expect=1))
+    assert failure.startswith("check: only the log would hear of it, which proves nothing")
+    assert watched.trail.read_text() == ""
+
+    # Nor does one count that was begun under another config.
+    watched.feed(drill_loss())
+    watched.until(lambda: watched.logged("notified"))
+    watched.feed([drill_put(30)])
+    watched.until(lambda: watched.logged("notified")[1:])
+    assert watched.metric(SUCCESS) == 0
 
 
 def test_with_the_rule_off_it_fails_at_detect(watched, account):

@@ -130,7 +130,8 @@ def test_a_mistyped_choice_is_named():
 
 
 def test_a_drill_that_no_one_would_hear_of_fails_at_once(store_url):
-    run, config = DrillRun(ACCOUNT, DRILL_ROLE, "Drill1"), Config(receivers=[receiver(drills=True)])
+    asking = receiver(type="pagerduty", routing_key="key", drills=True)
+    run, config = DrillRun(ACCOUNT, DRILL_ROLE, "Drill1"), Config(receivers=[asking])
     with driven(store_url) as store:
         with store.store.transaction() as connection, pytest.raises(DrillError, match="drills: "):
             warned = receiver(name="warned", drills=True, severities=["warning"])
