@@ -19,6 +19,7 @@ secretEnv:
   PAGERDUTY_KEY: {name: cloudtrail-detector, key: pagerduty}
 
 # EKS makes this class, but not as the default. It needs the EBS CSI driver's add-on.
+# It applies to a first install: a claim that exists keeps its class.
 persistence:
   storageClass: gp2
 

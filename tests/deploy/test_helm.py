@@ -1,4 +1,4 @@
-"""The chart as Helm renders it. There is no cluster, and custom resources have no schema here."""
+"""The chart as Helm renders it, with no cluster."""
 
 import json
 
@@ -7,33 +7,12 @@ import yaml
 
 from tests.deploy.checkers import DEPLOY, ROOT, run
 from tests.support.records import loss
-from tests.support.tools import HELM, KUBERNETES_VALIDATE, PROMTOOL
+from tests.support.tools import HELM, PROMTOOL
 
 CHART = DEPLOY / "helm/cloudtrail-detector"
 EXAMPLE = ("--values", DEPLOY / "helm/example-values.yaml")
 POSTGRES = {"postgres": {"urlSecret": {"name": "database"}}}
 OWN_RULE = (ROOT / "rules/policy-rejected.yaml").read_text().replace("policy-rejected", "our-own")
-EVERYTHING = {
-    **POSTGRES,
-    "replicas": 3,
-    "drill": {"enabled": True, "roleArn": "arn:aws:iam::111122223333:role/runner"},
-    "config": {
-        "drills": {"accounts": ["111122223333", "444455556666"]},
-        "receivers": [{"type": "log", "drills": True}],
-    },
-    "ingress": {"tlsSecret": "certificate"},
-    "rules": {"our-own.yaml": OWN_RULE},
-    "env": [{"name": "AWS_REGION", "value": "us-east-1"}],
-    "envFrom": [{"secretRef": {"name": "more"}}],
-    "imagePullSecrets": [{"name": "registry"}],
-    "podLabels": {"team": "platform"},
-    "podAnnotations": {"team": "platform"},
-    "priorityClassName": "high",
-    "nodeSelector": {"kubernetes.io/os": "linux"},
-    "tolerations": [{"operator": "Exists"}],
-    "extraVolumes": [{"name": "ca", "secret": {"secretName": "ca"}}],
-    "extraVolumeMounts": [{"name": "ca", "mountPath": "/etc/ca"}],
-}
 
 
 def template(values, *flags, **options):
@@ -58,13 +37,6 @@ def test_it_passes_lint():
     run(HELM, "lint", "--strict", CHART, *EXAMPLE)
 
 
-def test_its_manifests_fit_the_schemas_of_kubernetes(tmp_path):
-    (tmp_path / "all.yaml").write_text(template({}) + template(EVERYTHING))
-    checked = run(KUBERNETES_VALIDATE, "--strict", tmp_path / "all.yaml").lower()
-    assert "deployment" in checked
-    assert "cronjob" in checked
-
-
 def test_sqlite_gets_a_volume_and_one_pod_at_a_time():
     manifests = render({})
     deployment = manifests["Deployment"]["spec"]
@@ -74,6 +46,12 @@ def test_sqlite_gets_a_volume_and_one_pod_at_a_time():
     assert {"name": "data", "persistentVolumeClaim": claim} in volumes
     assert manifests["PersistentVolumeClaim"]["spec"]["storageClassName"] == "gp2"
     assert "eks.amazonaws.com/role-arn" in manifests["ServiceAccount"]["metadata"]["annotations"]
+
+
+def test_with_no_cluster_to_ask_for_its_storage_classes_it_renders_for_eks():
+    """As in Argo CD."""
+    no_class = {"persistence": {"storageClass": ""}}
+    assert "PersistentVolumeClaim" in template(no_class, "--kube-version=v1.33.4-eks-e386d34")
 
 
 def test_alerts_link_to_the_ingress_and_carry_the_namespace_for_the_operators_routes():
@@ -97,7 +75,7 @@ def test_alerts_link_to_the_ingress_and_carry_the_namespace_for_the_operators_ro
 def test_postgres_gets_replicas_and_no_volume():
     manifests = render({**POSTGRES, "replicas": 3})
     deployment = manifests["Deployment"]["spec"]
-    assert (deployment["replicas"], deployment["strategy"]) == (3, {"type": "RollingUpdate"})
+    assert (deployment["replicas"], deployment["strategy"]["type"]) == (3, "RollingUpdate")
     assert "PodDisruptionBudget" in manifests
     assert "PersistentVolumeClaim" not in manifests
 

@@ -52,6 +52,7 @@ def test_the_charts_job_has_its_own_identity_and_only_the_read_only_token():
         ({"drills": None}, "config.drills.accounts"),
         ({"drills": {"accounts": [111122223333]}}, "Quote"),
         ({"receivers": []}, "drills: true"),
+        ({"receivers": [{"type": "log", "drills": True}]}, "proves nothing"),
         ({"token": ""}, "config.token"),
     ],
 )
@@ -59,7 +60,9 @@ def test_the_chart_refuses_a_drill_that_cannot_pass(config, reason):
     assert reason in template(values_for(ACCOUNT, **config), expect=1)
 
 
-def test_the_charts_command_passes_in_a_member_account_within_the_runners_policy(account, service):
+def test_the_charts_command_passes_in_a_member_account_within_the_runners_policy(
+    account, service, pagerduty
+):
     member = "444455556666"
     keys = account.client("sts").assume_role(
         RoleArn=f"arn:aws:iam::{member}:role/administrator", RoleSessionName="test"
@@ -82,7 +85,7 @@ def test_the_charts_command_passes_in_a_member_account_within_the_runners_policy
     iam, own = client("iam"), {"RoleName": DRILL_ROLE, "PolicyName": POLICY_NAME}
     declared = ast.literal_eval(iam.get_role_policy(**own)["PolicyDocument"])
     iam.put_role_policy(**own, PolicyDocument=json.dumps(declared))
-    running = service(receivers=[{"type": "log", "drills": True}]).start()
+    running = service(receivers=[pagerduty.config | {"drills": True}]).start()
     arguments = pod_in(render(values_for(member)))["spec"]["containers"][0]["args"]
     with recording(SimpleNamespace(url=account.url, id=member), running.trail) as url:
         report = detector_json(*arguments, f"--url={running.url}", env={"AWS_ENDPOINT_URL": url})

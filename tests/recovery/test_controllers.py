@@ -1,14 +1,13 @@
 """The printed `kubectl` commands, pasted into real shells against a real API server."""
 
 import json
-import os
 import subprocess
 
 import pytest
 
 from tests.support import iam
 from tests.support.command import scan
-from tests.support.kubernetes import definition
+from tests.support.kubernetes import definition, namespace
 from tests.support.records import ACCOUNT, CROSSPLANE, GOOD, MALFORMED, lines, loss, put, record
 from tests.support.tools import ZSH
 
@@ -29,29 +28,21 @@ KINDS = {
 EVERY_KIND = "managed,ack"
 
 
-@pytest.fixture(scope="module")
-def defined(kubernetes):
-    kubernetes.define(
-        *(
-            definition(
-                kind,
-                group,
-                namespaced=group in (NAMESPACED, ACK_IAM, ACK_S3),
-                categories=["ack" if group in (ACK_IAM, ACK_S3) else "managed"],
-            )
-            for group, kinds in KINDS.items()
-            for kind in kinds.split()
-        )
-    )
-    for name in ("shop", "lab"):
-        kubernetes.kubectl("create", "namespace", name)
-    return kubernetes
-
-
 @pytest.fixture
-def cluster(defined):
-    yield defined
-    defined.kubectl("delete", EVERY_KIND, "--all", "--all-namespaces", "--wait=false")
+def cluster(kubernetes):
+    definitions = [
+        definition(
+            kind,
+            group,
+            namespaced=group in (NAMESPACED, ACK_IAM, ACK_S3),
+            categories=["ack" if group in (ACK_IAM, ACK_S3) else "managed"],
+        )
+        for group, kinds in KINDS.items()
+        for kind in kinds.split()
+    ]
+    kubernetes.define(definitions, namespace("shop"), namespace("lab"))
+    yield kubernetes
+    kubernetes.kubectl("delete", EVERY_KIND, "--all", "--all-namespaces", "--wait=false")
 
 
 def arn(path, account=ACCOUNT):
@@ -125,7 +116,7 @@ def paste(cluster, command, shell="sh", expect=0):
     result = subprocess.run(
         [ZSH.require() if shell == "zsh" else shell],
         input=f'{command}\necho "status $?"\n',
-        env=os.environ | cluster.env,
+        env=cluster.env,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -32,6 +32,7 @@ postgres:
 persistence:
   size: 5Gi
   # Empty means the cluster's default. A new EKS cluster has none, and the install is then refused.
+  # A claim that exists keeps its class.
   storageClass: ""
   existingClaim: ""
 

@@ -8,8 +8,14 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if $sqlite }}
     {{- /* SQLite serves one process, so the old pod must go before the new one can start. */}}
-    type: {{ ternary "Recreate" "RollingUpdate" $sqlite }}
+    type: Recreate
+    {{- else }}
+    type: RollingUpdate
+    {{- /* The defaults. Helm removes only what it has set, and Recreate refuses these. */}}
+    rollingUpdate: {maxSurge: 25%, maxUnavailable: 25%}
+    {{- end }}
   selector:
     matchLabels: {{- include "detector.selector" . | nindent 6 }}
   template:

@@ -1,13 +1,15 @@
 {{- if (.Values.drill).enabled -}}
-{{- $drill := .Values.drill -}}
+{{- /* As in values.yaml, which `helm upgrade --reuse-values` does not read. */ -}}
+{{- $defaults := dict "schedule" "17 9 * * *" "timeout" "10m" "role" "cloudtrail-detector-drill" -}}
+{{- $drill := merge (dict) .Values.drill $defaults -}}
 {{- $config := .Values.config -}}
 {{- if not ($config.drills).accounts -}}
 {{- fail "drill.enabled needs config.drills.accounts, the ids of the accounts to drill in." -}}
 {{- end -}}
 {{- $asking := false -}}
-{{- range $config.receivers }}{{ if .drills }}{{ $asking = true }}{{ end }}{{ end -}}
+{{- range $config.receivers }}{{ if and .drills (ne (toString .type) "log") }}{{ $asking = true }}{{ end }}{{ end -}}
 {{- if not $asking -}}
-{{- fail "No receiver would hear of a drill. Set `drills: true` on one." -}}
+{{- fail "A drill that reaches no one, or only the log, proves nothing. Set `drills: true` on another receiver." -}}
 {{- end -}}
 {{- /* The read-only token is the only secret that the drill gets. */ -}}
 {{- $token := get .Values.secretEnv (trimAll "${}" ($config.token | default "")) -}}

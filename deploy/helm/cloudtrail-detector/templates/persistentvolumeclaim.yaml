@@ -1,5 +1,15 @@
 {{- if not (or .Values.postgres.urlSecret.name .Values.persistence.existingClaim) -}}
+{{- $class := .Values.persistence.storageClass -}}
+{{- with lookup "v1" "PersistentVolumeClaim" .Release.Namespace (include "detector.name" .) -}}
+{{- /*
+A claim's class cannot change. One that the cluster chose stays unnamed here, or a rollback would
+try to take it away.
+*/ -}}
+{{- $wasNamed := contains "f:storageClassName" (toJson .metadata.managedFields) -}}
+{{- $class = ternary .spec.storageClassName "" $wasNamed -}}
+{{- else -}}
 {{- include "detector.requireStorageClass" . -}}
+{{- end -}}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata:
@@ -10,7 +20,7 @@ metadata:
     helm.sh/resource-policy: keep
 spec:
   accessModes: [ReadWriteOnce]
-  {{- with .Values.persistence.storageClass }}
+  {{- with $class }}
   storageClassName: {{ . }}
   {{- end }}
   resources:
