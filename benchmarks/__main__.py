@@ -4,6 +4,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from benchmarks.measure import MISSED
 from tests.support.environment import isolate
 from tests.support.shared import SHARED
 
@@ -16,6 +17,8 @@ PARTS = (
     "sharing",
     "load",
     "sizing",
+    "usage",
+    "usage_size",
     "idle",
 )
 
@@ -23,7 +26,7 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--only", choices=PARTS, action="append", help="one part; can be repeated")
 parser.add_argument("--corpus", type=Path, default=SHARED / "corpus/s3-trail/invictus")
 parser.add_argument("--events", type=int, default=1_000_000)
-parser.add_argument("--rounds", type=int, help="by default, 1 to 3: what fits in 20 minutes")
+parser.add_argument("--rounds", type=int, help="by default, 1 to 3: what fits in 30 minutes")
 options = parser.parse_args()
 
 isolate()
@@ -32,3 +35,5 @@ for part in options.only or PARTS:
     with tempfile.TemporaryDirectory() as folder:
         importlib.import_module(f"benchmarks.{part}").benchmark(options, Path(folder))
     print(f"({part} took {time.monotonic() - began:.0f} s)", flush=True)
+if MISSED:
+    raise SystemExit("\n".join(["", "Limits that were missed:", *MISSED]))

@@ -6,10 +6,15 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.support.command import DETECTOR
+
+MISSED = []
+"""The limits that a figure has passed. They fail the run at its end."""
 
 
 class Cost(NamedTuple):
@@ -43,15 +48,32 @@ def finish(process):
     return Cost(usage.ru_utime + usage.ru_stime, peak)
 
 
-def run(command):
+def run(command, core=None):
     """Its cost and its output."""
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+    if core is not None:
+        os.sched_setaffinity(process.pid, {core})
     output = []
     reading = threading.Thread(target=lambda: output.append(process.stdout.read()))
     reading.start()
     cost = finish(process)
     reading.join()
     return cost, output[0]
+
+
+def run_together(*commands):
+    """The cost and output of each. They take turns on one core, so a busy host slows all alike."""
+    on_one_core = partial(run, core=max(os.sched_getaffinity(0)))
+    with ThreadPoolExecutor(len(commands)) as threads:
+        return list(threads.map(on_one_core, commands))
+
+
+def held_to(limit, figure, what):
+    """The words to print after a figure that must not pass the limit."""
+    if figure <= limit:
+        return f"within {limit}"
+    MISSED.append(f"  {what}: {figure:,.2f}, and the limit is {limit}")
+    return f"MISSED: over {limit}"
 
 
 def compare(title, events, contenders, rounds):
@@ -67,6 +89,9 @@ def compare(title, events, contenders, rounds):
         times = ratio(*([cost.cpu_seconds for cost in each] for each in (baseline, own)))
         peak = max(cost.peak_megabytes for cost in own)
         print(f"  {name:10} {rate:9,.0f} events/CPU-s  {times}  {peak:4.0f} MB", flush=True)
+    if "no usage" in costs:
+        both = ([cost.cpu_seconds for cost in costs[name]] for name in ("detector", "no usage"))
+        print(f"  CPU with usage, against without {ratio(*both)}", flush=True)
 
 
 def ratio(baseline, own):

@@ -15,7 +15,7 @@ import orjson
 from benchmarks.dataset import Dataset
 from benchmarks.measure import compare, contender, finish, run
 from benchmarks.scanning import check_incidents
-from benchmarks.streaming import wait_for_folds
+from benchmarks.streaming import wait_for_folds, with_and_without_usage
 from tests.support.service import Service
 
 # With ten messages a call, even the bare loop would take minutes over a million.
@@ -34,11 +34,12 @@ def benchmark(options, folder):
             assert queue.is_empty()
         return cost
 
-    def detector():
+    def detector(usage):
         with serving(bodies) as queue:
             source = {"type": "sqs", "queue_url": queue.url, "delay": 0}
             env = {"AWS_ENDPOINT_URL_SQS": queue.url}
-            service = Service(folder / uuid.uuid4().hex, env, sources=[source]).start()
+            service = Service(folder / uuid.uuid4().hex, env, sources=[source], usage=usage)
+            service.start()
             try:
                 service.until(queue.is_empty, timeout=600)
                 assert service.metric("detector_events_total") == dataset.size
@@ -51,7 +52,7 @@ def benchmark(options, folder):
     compare(
         "run from SQS",
         dataset.size,
-        {"bare loop": bare, "detector": detector},
+        {"bare loop": bare, **with_and_without_usage(detector)},
         options.rounds or ROUNDS,
     )
 

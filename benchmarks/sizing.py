@@ -32,15 +32,15 @@ def benchmark(options, folder):
 
 
 def _measure(store, size_query, entries, size):
-    empty, began, cpu = _scalar(store, size_query), time.monotonic(), time.process_time()
+    empty, began, cpu = scalar(store, size_query), time.monotonic(), time.process_time()
     for start in range(0, len(entries), size):
         store.append(entries[start : start + size])
     rate = len(entries) / (time.monotonic() - began)
     cost = (time.process_time() - cpu) / len(entries)
-    room = (_scalar(store, size_query) - empty) / len(entries)
+    room = (scalar(store, size_query) - empty) / len(entries)
     return f"{rate:6,.0f} entries/s  {cost * 1e6:5,.0f} µs of our CPU and {room:5,.0f} bytes each"
 
 
-def _scalar(store, query):
+def scalar(store, query):
     with store.store.transaction(writes=False) as connection:
         return connection.exec_driver_sql(query).scalar_one()

@@ -7,6 +7,7 @@ import time
 import uuid
 from collections import Counter
 from contextlib import closing
+from functools import partial
 
 import confluent_kafka
 import orjson
@@ -49,22 +50,23 @@ def _throughput(dataset, remark, options, folder):
             assert int(output) == dataset.size
             return cost
 
-        def detector():
-            service = _service(topic, folder).start()
+        def detector(usage):
+            service = _service(topic, folder, usage=usage).start()
             try:
                 started = wait_for(service, 1)
                 wait_for(service, dataset.size // 4)
                 early = peak_megabytes(service.process.pid)
                 wait_for(service, dataset.size)
                 wait_for_folds(service)
-                rates.append(dataset.size / (time.time() - started))
-                growth.append((early, peak_megabytes(service.process.pid)))
+                if usage:
+                    rates.append(dataset.size / (time.time() - started))
+                    growth.append((early, peak_megabytes(service.process.pid)))
                 check_incidents(service.incidents(), dataset)
             finally:
                 service.process.terminate()
             return finish(service.process)
 
-        contenders = {"bare loop": bare, "detector": detector}
+        contenders = {"bare loop": bare, **with_and_without_usage(detector)}
         compare(f"run from Kafka{remark}", dataset.size, contenders, options.rounds or ROUNDS)
     print("  peak memory after a quarter and at the end: {:.0f} and {:.0f} MB".format(*growth[-1]))
     return statistics.median(rates)
@@ -128,6 +130,10 @@ def _service(topic, folder, **config):
     name = uuid.uuid4().hex
     source = topic.source | {"group": name, "session_timeout": "10s"}
     return Service(folder / name, sources=[source], **config)
+
+
+def with_and_without_usage(detector):
+    return {"detector": partial(detector, usage=True), "no usage": partial(detector, usage=False)}
 
 
 def wait_for(service, events):

@@ -1,3 +1,4 @@
+import gc
 import sys
 from typing import Annotated, Literal
 
@@ -65,6 +66,7 @@ def scan(
         with_earlier=True,
         usage=keeps_usage(config_file),
     )
+    gc.freeze()  # What has been read stays to the end, and need not be searched for cycles.
     stats = history.stats
     incidents = history.timelines.incidents(rules, history.now, history.since)
     coverage = describe_coverage(stats, rules.values(), history.unserved)

@@ -46,8 +46,7 @@ class Recomputed(NamedTuple):
 
 def lock_accounts(connection: Connection, accounts: Iterable[str | None]) -> None:
     """A fold reads other subjects of its account, so it must not miss another replica's commit."""
-    for account in sorted({name or "" for name in accounts}):
-        lock(connection, f"account {account}")
+    lock(connection, *sorted({f"account {account or ''}" for account in accounts}))
 
 
 def recompute_due(connection: Connection, rulebook: Rulebook, clock: float) -> Recomputed:

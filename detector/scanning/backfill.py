@@ -19,7 +19,7 @@ from detector.rules.entry import TimelineEntry, by_timeline
 from detector.store.alerts import alerts_of
 from detector.store.database import Store
 from detector.store.ledger_writes import record_attempts, record_grants
-from detector.usage.calls import Usage
+from detector.store.usage import CALLS_PER_COMMIT
 from detector.util.errors import UserError
 
 ENTRIES_PER_COMMIT = 2000
@@ -46,7 +46,7 @@ def load_timelines(
             record_grants(connection, grouped := by_timeline(entries), time.time())
             record_attempts(connection, grouped, time.time())
     changes, too_late, more = [], 0, True
-    for usage in _whole_holders(timelines.all_usage):
+    for usage in timelines.all_usage.in_parts(CALLS_PER_COMMIT):
         with _turn(store) as connection:
             append_entries(connection, [], rulebook, time.time(), usage=usage, fold_later=True)
     for entries in _whole_timelines(timelines):
@@ -82,17 +82,6 @@ def _turn(store: Store) -> Iterator[Connection]:
         yield connection
     if store.file:
         time.sleep(_PAUSE_SECONDS)
-
-
-def _whole_holders(usage: Usage) -> Iterator[Usage]:
-    """The usage in parts that are small enough for one commit."""
-    part, calls = Usage(), 0
-    for key, own in usage.items():
-        part[key], calls = own, calls + sum(map(len, own.by_action.values()))
-        if calls >= ENTRIES_PER_COMMIT:
-            yield part
-            part, calls = Usage(), 0
-    yield part
 
 
 def _whole_timelines(timelines: Timelines) -> Iterator[list[TimelineEntry]]:

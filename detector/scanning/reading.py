@@ -132,8 +132,9 @@ class _Loader:
 
         for each in inputs:
             _read(each, reader, add, history, progress)
-        if counter:
-            history.timelines.all_usage.merge(counter.take())
+        if counter:  # The denials are far fewer, so it is they that are merged.
+            denials, history.timelines.all_usage = history.timelines.all_usage, counter.take()
+            history.timelines.all_usage.merge(denials)
         return history
 
     def load_quietly(self, inputs: list[Input]) -> tuple[History, Transcript]:

@@ -25,6 +25,7 @@ from detector.store.database import StoreError, is_data_fault
 from detector.store.heartbeats import save_heartbeats
 from detector.store.quarantine import keep_rejected
 from detector.store.set_aside import put_aside
+from detector.store.usage import CALLS_PER_COMMIT
 from detector.util.backoff import backoff
 from detector.util.durations import DAY
 from detector.util.errors import describe_error
@@ -193,6 +194,10 @@ class Ingest:
                 self._runtime.clock.saw_event(newest)
             reached = positions if batch.is_last else midway
             batch.fold_later = _is_from_backlog(batch, reached)
+            # Usage may be saved twice, so what is too much for one commit can go ahead of the rest.
+            *ahead, batch.usage = batch.usage.in_parts(CALLS_PER_COMMIT)
+            for usage in ahead:
+                await self._commit(Batch(usage=usage, fold_later=True), ())
             await self._commit(batch, reached)
             if batch.fold_later:
                 await self._put_off_folds()

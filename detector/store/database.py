@@ -32,7 +32,7 @@ _COMMAND_WAITS_SECONDS = 2 * MINUTE
 _SLOW_TO_BEGIN_SECONDS = 2
 _POSTGRES_LIMIT_EXCEEDED = "54"
 _KEYS_A_STATEMENT = 500
-_LOCK = sa.text("SELECT pg_advisory_xact_lock(CAST(:key AS bigint))")
+_LOCK = sa.text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
 
 
 class StoreError(UserError):
@@ -183,7 +183,7 @@ def upsert(connection: Connection, table: sa.Table) -> sqlite.Insert | postgresq
 
 
 def select_among(
-    connection: Connection, query: sa.Executable, keys: Iterable[bytes], **given: object
+    connection: Connection, query: sa.Executable, keys: Iterable[bytes | int], **given: object
 ) -> list[Any]:
     """The rows of a query with `IN :keys`, which is run on a few hundred at a time, in key order.
 
@@ -196,10 +196,14 @@ def select_among(
     return rows
 
 
-def lock(connection: Connection, name: str) -> None:
-    """Waits for a named lock, held to the end of the transaction. SQLite has one writer anyway."""
-    if connection.dialect.name == "postgresql":
-        connection.execute(_LOCK, {"key": zlib.crc32(f"detector {name}".encode())})
+def lock(connection: Connection, *names: str) -> None:
+    """Waits for named locks in turn, and holds them to the end of the transaction.
+
+    SQLite has one writer anyway.
+    """
+    if names and connection.dialect.name == "postgresql":
+        keys = [zlib.crc32(f"detector {name}".encode()) for name in names]
+        connection.execute(_LOCK, {"keys": keys})
 
 
 def allow_statements(connection: Connection, seconds: int) -> None:

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    SmallInteger,
     Table,
     Text,
     TypeDecorator,
@@ -117,16 +118,19 @@ documents = Table(
     Column("text", Bytes, nullable=False),
 )
 
-# Each call of each holder, with the minutes in which it succeeded and was denied.
+# The calls of each holder, with the minutes in which each succeeded and was denied.
 usage = Table(
     "usage",
     metadata,
-    # The holder's key, and then a digest of the action.
-    Column("calls", Bytes, primary_key=True),
-    Column("call", Bytes, primary_key=True),
-    Column("tidy_at", BigInteger, nullable=False),
+    # Three digests. The variant is the region, the principal, and whether a person called.
+    Column("holder", BigInteger, primary_key=True),
+    Column("action", BigInteger, primary_key=True),
+    Column("variant", BigInteger, primary_key=True),
+    Column("tidy_at", BigInteger, nullable=False, index=True),
+    # What the calls count toward the limits of their holder.
+    Column("weight", SmallInteger, nullable=False),
+    Column("calls", Bytes, nullable=False),
     Column("minutes", Bytes, nullable=False),
-    sqlite_with_rowid=False,
 )
 
 # Callers' refused writes and creations of roles, once under each topic by which they are read.

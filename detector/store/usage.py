@@ -1,145 +1,213 @@
-"""Usage in the store: one row for each call of a holder."""
+"""Usage in the store. The calls of a holder that differ only in their resource share a row.
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+So a row has at most `MOST_RESOURCES` calls, and stays where it is when they give way to one call
+on ANY. A commit reads only the rows of its own calls, and writes only those that gain a minute.
+"""
+
+import zlib
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from hashlib import blake2b
 from typing import Any
 
 import msgspec
 import sqlalchemy as sa
-from isal import isal_zlib
 from sqlalchemy import Connection
 
-from detector.access.ledger import usage_topic
+from detector.access.ledger import FOREVER, usage_topic
 from detector.cloudtrail.subjects import SubjectKey
 from detector.store.database import select_among
+from detector.store.packed_minutes import NO_HEADER, add_to, pack, unpack
 from detector.store.schema import usage
-from detector.store.timelines import digest_of, storage_key
-from detector.store.upserts import BulkUpsert, overwriting
-from detector.store.watches import News
-from detector.usage.calls import (
-    ANY,
-    MOST_CALLS,
-    MOST_RESOURCES,
-    Calls,
-    HolderUsage,
-    Outcomes,
-    Usage,
-    Use,
-)
+from detector.store.upserts import BulkUpsert, execute_with_values, overwriting
+from detector.store.watches import News, watched_among
+from detector.usage.calls import ANY, MOST_RESOURCES, Calls, Outcomes, Usage, Use, overflowing
 from detector.usage.minutes import Minutes
+from detector.util.durations import HOUR
 
-_BYTES_A_DAY = 1440 // 8
-_TIDIED_AT_ONCE = 2000
+# A page waits for the writer and for the lock of its account, so each turn must be short.
+CALLS_PER_COMMIT = 4000
+_TIDIED_AT_ONCE = 200
+
 _encode = msgspec.msgpack.Encoder().encode
-_decode_use = msgspec.msgpack.Decoder(Use).decode
-_decode_days = msgspec.msgpack.Decoder(tuple[dict[int, bytes], dict[int, bytes]]).decode
-_SAVE = BulkUpsert(usage, overwriting("minutes"))
-_OF_GROUPS = sa.select(usage).where(usage.c.calls.in_(sa.bindparam("keys", expanding=True)))
-_OF_HOLDER = sa.select(usage).where(
-    usage.c.calls.between(sa.bindparam("low"), sa.bindparam("high"))
+_decode_uses = msgspec.msgpack.Decoder(list[Use]).decode
+_decode_minutes = msgspec.msgpack.Decoder(list[bytes]).decode
+_SAVE = BulkUpsert(usage, overwriting("weight", "calls", "minutes"))
+_OF_HOLDER = sa.select(usage).where(usage.c.holder == sa.bindparam("holder"))
+_OF_ACTION = _OF_HOLDER.where(usage.c.action == sa.bindparam("action"))
+_WEIGHTS = (
+    sa.select(usage.c.holder, usage.c.action, sa.func.sum(usage.c.weight))
+    .where(usage.c.holder.in_(sa.bindparam("keys", expanding=True)))
+    .group_by(usage.c.holder, usage.c.action)
 )
-_ROW = usage.c.calls == sa.bindparam("group"), usage.c.call == sa.bindparam("use")
+# CROSS JOIN makes SQLite start from the keys.
+_WITH_KEYS = """
+    WITH wanted (holder, action, variant) AS (VALUES {rows})
+    SELECT usage.* FROM wanted CROSS JOIN usage
+    WHERE usage.holder = wanted.holder AND usage.action = wanted.action
+        AND usage.variant = wanted.variant
+"""
+_ONE_ROW = [column == sa.bindparam(f"its_{column.name}") for column in usage.primary_key]
+
+_RowKey = tuple[int, int, int]
+_Packed = dict[Use, bytes]
+"""The calls of a row, each with its packed minutes."""
+
+
+@dataclass(slots=True)
+class _Row:
+    """A row as it is stored, and the calls that are to be merged into it."""
+
+    key: SubjectKey
+    new: Calls = field(default_factory=dict)
+    stored: _Packed = field(default_factory=dict)
+
+    def overflow(self) -> None:
+        """Replaces all the calls with one on ANY."""
+        apart = [use for use in self.stored if use.resource != ANY]
+        calls = [*self.new.items(), *((use, unpack(self.stored.pop(use))) for use in apart)]
+        union = Outcomes()
+        for _, outcomes in calls:
+            union.merge(outcomes)
+        self.new = {use.on_any: union for use, _ in calls[:1]}
+
+    def merge(self) -> Minutes:
+        """Merges the new calls into the stored ones, and returns the minutes that they gained."""
+        gained = Minutes()
+        for use, outcomes in self.new.items():
+            if merged := add_to(self.stored.get(use), outcomes):
+                self.stored[use], minutes = merged
+                gained.merge(minutes)
+        return gained
 
 
 def load_calls(connection: Connection, key: SubjectKey, action: str | None) -> Calls:
     """The holder's calls of one action, or of all."""
-    if action is None:
-        return dict(_calls(connection.execute(_OF_HOLDER, _range(key))))
-    return dict(_calls(select_among(connection, _OF_GROUPS, [_group(key, action)])))
+    query = _OF_HOLDER if action is None else _OF_ACTION
+    rows = connection.execute(query, {"holder": _id(key), "action": _id(action)})
+    return {use: unpack(minutes) for row in rows for use, minutes in _calls_in(row).items()}
 
 
 def record_usage(connection: Connection, new: Usage, tidy_at: float) -> News:
-    """Merges usage into the store, and returns its new minutes. Lock its accounts first."""
-    groups = {_group(key, action): key for key in new for action in ("", *new[key].by_action)}
-    stored: defaultdict[SubjectKey, Calls] = defaultdict(dict)
-    for row in select_among(connection, _OF_GROUPS, groups):
-        stored[groups[row.calls]].update(_calls([row]))
-    news: defaultdict[str, list[tuple[int, str]]] = defaultdict(list)
-    saved, gone = [], []
-    for key, calls in new.items():
-        before = stored[key]
-        if _has_new_call(before, calls) and _may_be_full(connection, key, calls):
-            before = load_calls(connection, key, None)
-        after = HolderUsage()
-        for use, outcomes in (*before.items(), *calls):
-            after.outcomes(use).merge(outcomes)
-        for use, outcomes in after:
-            if outcomes != (old := before.get(use)):
-                saved.append(
-                    (_group(key, use.action), _encode(use), int(tidy_at), _packed(outcomes))
-                )
-                times = [(time, "") for time in _new_times(outcomes, old or Outcomes())]
-                news[usage_topic(key, use.action)] += times
-                news[usage_topic(key, None)] += times
-        merged = (use for use in before if use not in after.by_action[use.action])
-        gone += [{"group": _group(key, use.action), "use": _encode(use)} for use in merged]
+    """Merges usage into the store. Lock its accounts first.
+
+    Returns the new minutes of the topics that some timeline watches.
+    """
+    rows = _load_rows(connection, new)
+    _apply_limits(connection, rows)
+    saved = []
+    gained: defaultdict[str, list[Minutes]] = defaultdict(list)
+    for row_key, row in rows.items():
+        if minutes := row.merge():
+            saved.append((*row_key, _on_the_hour(tidy_at), *_columns(row.stored).values()))
+            for action in (next(iter(row.new)).action, None):
+                gained[usage_topic(row.key, action)].append(minutes)
     _SAVE.run(connection, saved)
-    if gone:
-        connection.execute(usage.delete().where(*_ROW), gone)
-    return {topic: times for topic, times in news.items() if times}
+    return {topic: _as_news(gained[topic]) for topic in watched_among(connection, gained)}
 
 
 def tidy_usage(
     connection: Connection, clock: float, kept_from: tuple[int, int, int], again_at: float
 ) -> bool:
     """Coarsens a batch of the calls that are due, as `Minutes.coarsened` does. False if none is."""
-    due = sa.select(usage).where(usage.c.tidy_at <= clock).limit(_TIDIED_AT_ONCE)
-    kept, gone = [], []
+    due = sa.select(usage).where(usage.c.tidy_at <= int(clock)).limit(_TIDIED_AT_ONCE)
+    kept, gone, room = [], [], _TIDIED_AT_ONCE
     for row in connection.execute(due.with_for_update(skip_locked=True)).all():
-        old, key = _unpacked(row.minutes), {"group": row.calls, "use": row.call}
-        new = Outcomes(old.succeeded.coarsened(*kept_from), old.denied.coarsened(*kept_from))
-        if new.succeeded or new.denied:
-            kept.append(key | {"minutes": _packed(new), "tidy_at": int(again_at)})
+        key = {"its_holder": row.holder, "its_action": row.action, "its_variant": row.variant}
+        calls = _calls_in(row)
+        if left := _coarsened(calls, kept_from):
+            kept.append(key | _columns(left) | {"tidy_at": _on_the_hour(again_at)})
         else:
             gone.append(key)
+        if (room := room - len(calls)) <= 0:
+            break
     for statement, rows in ((usage.update(), kept), (usage.delete(), gone)):
         if rows:
-            connection.execute(statement.where(*_ROW), rows)
+            connection.execute(statement.where(*_ONE_ROW), rows)
     return bool(kept or gone)
 
 
-def _has_new_call(stored: Calls, new: HolderUsage) -> bool:
-    overflowed = {use.action for use in stored if use.resource == ANY}
-    return "" not in overflowed and any(
-        use not in stored and use.action not in overflowed for use, _ in new
-    )
+def _load_rows(connection: Connection, new: Usage) -> dict[_RowKey, _Row]:
+    """The rows that the new calls belong in, whether they are stored yet or not."""
+    rows: dict[_RowKey, _Row] = {}
+    for key, calls in new.items():
+        for use, outcomes in calls:
+            row_key = _id(key), _id(use.action), _id((use.region, use.principal, use.by_person))
+            rows.setdefault(row_key, _Row(key)).new[use] = outcomes
+    for found in execute_with_values(connection, _WITH_KEYS, sorted(rows)):
+        row = rows[found[:3]]
+        row.stored = _calls_in(found)
+        if next(iter(row.stored)).resource == ANY:
+            row.overflow()
+    return rows
 
 
-def _may_be_full(connection: Connection, key: SubjectKey, new: HolderUsage) -> bool:
-    """Whether the holder's whole usage must be read, as it may pass its limit of calls."""
-    query = _OF_HOLDER.with_only_columns(sa.func.count(sa.distinct(usage.c.calls)))
-    actions = (connection.scalar(query, _range(key)) or 0) + len(new.by_action)
-    return actions * (MOST_RESOURCES + 1) > MOST_CALLS
+def _apply_limits(connection: Connection, rows: dict[_RowKey, _Row]) -> None:
+    """Overflows the actions that new calls take past a limit. Adds their other rows to `rows`."""
+    added: defaultdict[int, Counter[int]] = defaultdict(Counter)
+    keys = {}
+    for (holder, action, _), row in rows.items():
+        if weight := _weight(use for use in row.new if use not in row.stored):
+            added[holder][action] += weight
+            keys[holder] = row.key
+    stored: defaultdict[int, Counter[int]] = defaultdict(Counter)
+    for holder, action, weight in select_among(connection, _WEIGHTS, added):
+        stored[holder][action] = weight
+    overflowed = {holder: overflowing(stored[holder] + added[holder]) for holder in added}
+    for holder, actions in overflowed.items():
+        if newly := [action for action in actions if 0 < stored[holder][action] <= MOST_RESOURCES]:
+            query = _OF_HOLDER.where(usage.c.action.in_(newly))
+            for found in connection.execute(query, {"holder": holder}):
+                rows.setdefault(found[:3], _Row(keys[holder], stored=_calls_in(found)))
+    for (holder, action, _), row in rows.items():
+        if action in overflowed.get(holder, ()):
+            row.overflow()
 
 
-def _new_times(outcomes: Outcomes, old: Outcomes) -> Iterator[int]:
-    """The minutes that `old` lacks."""
-    new = outcomes.succeeded.without(old.succeeded)
-    new.merge(outcomes.denied.without(old.denied))
-    return new.between(0, 2**40)
+def _coarsened(calls: _Packed, kept_from: tuple[int, int, int]) -> _Packed:
+    """The calls that have a minute left."""
+    left = {}
+    for use, packed in calls.items():
+        old = unpack(packed)
+        new = Outcomes(old.succeeded.coarsened(*kept_from), old.denied.coarsened(*kept_from))
+        if new.succeeded or new.denied:
+            left[use] = packed if new == old else pack(new)
+    return left
 
 
-def _group(key: SubjectKey, action: str) -> bytes:
-    """The key of a holder's calls of one action. Those of one holder sort together."""
-    return storage_key(key) + digest_of(action, 6)
+def _calls_in(row: Any) -> _Packed:
+    uses = _decode_uses(zlib.decompress(row.calls, NO_HEADER))
+    return dict(zip(uses, _decode_minutes(row.minutes), strict=True))
 
 
-def _range(key: SubjectKey) -> dict[str, bytes]:
-    return {"low": storage_key(key), "high": storage_key(key) + b"\xff" * 6}
+def _columns(calls: _Packed) -> dict[str, Any]:
+    """The values of a row that follow from its calls, in the table's order."""
+    return {
+        "weight": _weight(calls),
+        "calls": zlib.compress(_encode(list(calls)), wbits=NO_HEADER),
+        "minutes": _encode(list(calls.values())),
+    }
 
 
-def _calls(rows: Iterable[Any]) -> Iterator[tuple[Use, Outcomes]]:
-    return ((_decode_use(row.call), _unpacked(row.minutes)) for row in rows)
+def _weight(uses: Iterable[Use]) -> int:
+    return sum(use.weight for use in uses)
 
 
-def _packed(outcomes: Outcomes) -> bytes:
-    both = (outcomes.succeeded, outcomes.denied)
-    days = [{day: bits.to_bytes(_BYTES_A_DAY) for day, bits in each.items()} for each in both]
-    return isal_zlib.compress(_encode(days))
+def _as_news(parts: list[Minutes]) -> list[tuple[int, str]]:
+    union = Minutes()
+    for minutes in parts:
+        union.merge(minutes)
+    return [(time, "") for time in union.between(0, FOREVER)]
 
 
-def _unpacked(packed: bytes) -> Outcomes:
-    both = _decode_days(isal_zlib.decompress(packed))
-    return Outcomes(
-        *(Minutes(zip(each, map(int.from_bytes, each.values()), strict=True)) for each in both)
-    )
+def _on_the_hour(time: float) -> int:
+    """The time rounded down, since PostgreSQL's index keeps equal values only once."""
+    return int(time) // HOUR * HOUR
+
+
+@lru_cache(maxsize=16384)
+def _id(value: str | tuple[str | bool | None, ...] | None) -> int:
+    """A 64-bit digest."""
+    return int.from_bytes(blake2b(_encode(value), digest_size=8).digest(), signed=True)

@@ -1,7 +1,7 @@
 """Queries on what each timeline's fold has read from the ledger."""
 
 from bisect import bisect_left
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from typing import Any
 
@@ -27,6 +27,11 @@ _WATCHING = sa.select(watches).where(
     watches.c.topic.in_(sa.bindparam("keys", expanding=True)),
     watches.c.until >= sa.bindparam("earliest"),
 )
+_WATCHED = (
+    sa.select(watches.c.topic)
+    .where(watches.c.topic.in_(sa.bindparam("keys", expanding=True)))
+    .distinct()
+)
 _WIDENING = BulkUpsert(
     watches,
     "since = CASE WHEN excluded.since < stored.since THEN excluded.since ELSE stored.since END, "
@@ -49,6 +54,12 @@ def end_open_watches(connection: Connection, folded_to: Mapping[bytes, int]) -> 
     """Ends the watches that had no end. A fold that still needs one saves it again."""
     rows = [{"folded": timeline, "until": time} for timeline, time in folded_to.items()]
     connection.execute(_END_OPEN, rows)
+
+
+def watched_among(connection: Connection, topics: Iterable[str]) -> list[str]:
+    """The topics of which some timeline has read any period."""
+    by_digest = {digest_of(topic): topic for topic in topics}
+    return [by_digest[row.topic] for row in select_among(connection, _WATCHED, by_digest)]
 
 
 def watchers(connection: Connection, news: News) -> dict[bytes, int]:

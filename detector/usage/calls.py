@@ -6,10 +6,10 @@ one call of the role, and one of the secret.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
@@ -26,6 +26,9 @@ MOST_RESOURCES, MOST_CALLS = 100, 5000
 COVERAGE = "coverage"
 """The action under which an account's successes of each `Category` are filed."""
 _LONGEST_ARN = 1000
+_OVERFLOWED = MOST_RESOURCES + 1
+"""What an action on ANY counts toward `MOST_CALLS`: the number of calls that made it so."""
+_Action = TypeVar("_Action")
 
 Category = Literal["read", "write", "data"]
 
@@ -48,6 +51,16 @@ class Use(NamedTuple):
     def is_whole_service(self) -> bool:
         return self.action.endswith(":*")
 
+    @property
+    def on_any(self) -> "Use":
+        """The call that stands for this one, once its action has overflowed."""
+        return Use(self.action, self.region, ANY, self.principal, None, self.by_person)
+
+    @property
+    def weight(self) -> int:
+        """What the call counts toward the limits. See `overflowing`."""
+        return _OVERFLOWED if self.resource == ANY else 1
+
     def is_same_call(self, other: "Use") -> bool:
         """Whether two records may be of one call. Denials often name no resource."""
         pairs = ((self.region, other.region), (self.sub, other.sub))
@@ -69,21 +82,28 @@ class Outcomes:
 
 
 Calls = dict[Use, Outcomes]
-_FULL = Use("", resource=ANY)
+
+
+def overflowing(weights: Mapping[_Action, int]) -> set[_Action]:
+    """The actions of a holder that are kept on ANY, given the summed weight of each one's calls.
+
+    That is an action with over `MOST_RESOURCES` calls, or all of them past `MOST_CALLS`. An action
+    on ANY still counts as full, so the result does not depend on the order of events.
+    """
+    if sum(min(weight, _OVERFLOWED) for weight in weights.values()) > MOST_CALLS:
+        return set(weights)
+    return {action for action, weight in weights.items() if weight > MOST_RESOURCES}
 
 
 class HolderUsage:
-    """The calls of one holder, by action.
+    """The calls of one holder, by action. It applies `overflowing` as each call is added."""
 
-    Past `MOST_RESOURCES` calls of one action, or `MOST_CALLS` in all, the resource is ANY. A group
-    that has overflowed still counts as full, so the result does not depend on the order of events.
-    """
-
-    __slots__ = ("_overflowed", "_size", "by_action")
+    __slots__ = ("_size", "by_action", "overflowed")
 
     def __init__(self) -> None:
         self.by_action: defaultdict[str, Calls] = defaultdict(dict)
-        self._overflowed: set[str] = set()
+        self.overflowed: set[str] = set()
+        """The actions that are kept on ANY."""
         self._size = 0
 
     def __iter__(self) -> Iterator[tuple[Use, Outcomes]]:
@@ -91,20 +111,21 @@ class HolderUsage:
 
     def outcomes(self, use: Use) -> Outcomes:
         """The outcomes of a call, which is added if it is new."""
-        if (found := self.by_action[use.action].get(use)) is not None:
+        calls, has_overflowed = self.by_action[use.action], use.action in self.overflowed
+        use = use.on_any if has_overflowed else use
+        if (found := calls.get(use)) is not None:
             return found
-        if use.action not in self._overflowed:
-            size = len(self.by_action[use.action])
-            if use.resource == ANY or size == MOST_RESOURCES or _FULL.action in self._overflowed:
-                self._overflow(use.action)
-                self._size += MOST_RESOURCES - size
-            self._size += 1
-            if use == _FULL or (self._size > MOST_CALLS and _FULL.action not in self._overflowed):
-                self.by_action[_FULL.action].setdefault(_FULL, Outcomes())
-                for action in self.by_action:
-                    self._overflow(action)
-        use = _on_any(use) if use.action in self._overflowed else use
-        return self.by_action[use.action].setdefault(use, Outcomes())
+        calls[use] = added = Outcomes(Minutes(), Minutes())
+        if has_overflowed:
+            return added
+        was_full, self._size = self._size > MOST_CALLS, self._size + 1
+        if self._size <= MOST_CALLS and len(calls) <= MOST_RESOURCES and use.resource != ANY:
+            return added
+        self._overflow(use.action)
+        if self._size > MOST_CALLS and not was_full:
+            for action in self.by_action.keys() - self.overflowed:
+                self._overflow(action)
+        return self.outcomes(use)
 
     def merge(self, other: "HolderUsage") -> None:
         for use, outcomes in other:
@@ -113,9 +134,10 @@ class HolderUsage:
     def _overflow(self, action: str) -> None:
         merged: Calls = {}
         for use, outcomes in self.by_action[action].items():
-            merged.setdefault(_on_any(use), Outcomes()).merge(outcomes)
+            merged.setdefault(use.on_any, Outcomes()).merge(outcomes)
+        self._size += _OVERFLOWED - len(self.by_action[action])
         self.by_action[action] = merged
-        self._overflowed.add(action)
+        self.overflowed.add(action)
 
 
 class Usage(dict[SubjectKey, HolderUsage]):
@@ -128,6 +150,17 @@ class Usage(dict[SubjectKey, HolderUsage]):
         for key, calls in other.items():
             if self.setdefault(key, calls) is not calls:
                 self[key].merge(calls)
+
+    def in_parts(self, size: int) -> list["Usage"]:
+        """One or more parts, of whole holders and about `size` calls each."""
+        parts, room = [Usage()], size
+        for key, calls in self.items():
+            if room <= 0:
+                parts.append(Usage())
+                room = size
+            parts[-1][key] = calls
+            room -= sum(map(len, calls.by_action.values()))
+        return parts
 
 
 def coverage_key(account: str | None) -> SubjectKey:
@@ -171,6 +204,7 @@ def resource_holder(action: str, resource: str | None, owner: str | None) -> Sub
     )
 
 
+@lru_cache(maxsize=4096)
 def principal_on(key: SubjectKey, principal: str) -> str:
     """The principal as a resource's usage names it. Of another account, only that is known."""
     arn = Arn.parse(principal)
@@ -183,10 +217,6 @@ def principal_on(key: SubjectKey, principal: str) -> str:
         if arn.account == key.account
         else arn.account
     )
-
-
-def _on_any(use: Use) -> Use:
-    return use._replace(resource=ANY, sub=None)
 
 
 def _may_be_same(one: str | None, other: str | None) -> bool:

@@ -1,21 +1,25 @@
 """Counts successful records into usage, from their skims and without parsing them in full."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from datetime import UTC, datetime
 from functools import lru_cache
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 
 from detector.cloudtrail.arn import Arn
-from detector.cloudtrail.call import Call
+from detector.cloudtrail.call import READ_VERB, Call
 from detector.cloudtrail.event import is_person
 from detector.cloudtrail.services import action_of, partition_of_region
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
+from detector.decoding.records import account_id
 from detector.decoding.skims import Caller, Listed, Named, UseSkim
+from detector.decoding.values import parse_if_json
 from detector.policy.authorization import NOT_CALLS, needed_permission
+from detector.policy.documents import as_list
 from detector.policy.resources import ResourceFinder
 from detector.usage.calls import (
+    Category,
     Usage,
     Use,
     category_of,
@@ -25,33 +29,44 @@ from detector.usage.calls import (
     principal_on,
     resource_holder,
 )
-from detector.usage.minutes import Minutes
-from detector.util.durations import DAY, MINUTE
+from detector.usage.minutes import BITS, Minutes
+from detector.util.durations import MINUTE
+from detector.util.nested import text_at
 
-_MOST_WAITING = 50_000
+# This bounds the memory, at about 15 MB, however many sessions there are.
+_MOST_REMEMBERED = 100_000
+_EPOCH = datetime.fromtimestamp(0, UTC)
 _NOTHING_NAMED = Named()
+_Part = TypeVar("_Part", Caller, Listed, Named)
 
 
 class UsageCounter:
-    """Gathers records that are alike, and works out what call they are only once."""
+    """Works out what call a record is only once for all the records that are alike."""
 
     def __init__(self) -> None:
         self._usage = Usage()
-        self._waiting: dict[tuple[Any, ...], set[float]] = {}
-        self._records = 0
+        self._remembered: dict[int, tuple[Minutes, ...]] = {}
+        """By the 64-bit hash of what records have alike, the sets that their minutes go in.
+
+        To keep the fields themselves would take ten times the memory, and twice the time.
+        """
 
     def add(self, records: Iterable[UseSkim]) -> None:
         """A scan runs this loop for every record, so it does as little as it can."""
-        waiting, count = self._waiting, 0
-        for count, skim in enumerate(records):  # noqa: B007
+        remembered = self._remembered
+        for skim in records:
             if skim.error_code:
                 continue
+            listed = skim.resources
+            if listed and len(listed) > 1 and skim.event_source == "s3.amazonaws.com":
+                # An object is listed beside its bucket, with no account. No two would be alike.
+                listed = tuple([resource for resource in listed if resource.account_id])
             alike = (
                 skim.user_identity,
                 skim.event_source,
                 skim.event_name,
                 skim.request_parameters,
-                skim.resources,
+                listed,
                 skim.aws_region,
                 skim.recipient_account_id,
                 skim.read_only,
@@ -59,41 +74,63 @@ class UsageCounter:
                 skim.event_type,
                 skim.session_credential_from_console,
             )
-            if (minutes := waiting.get(alike)) is None:
-                waiting[alike] = {skim.event_time.timestamp() // MINUTE}
-            else:
-                minutes.add(skim.event_time.timestamp() // MINUTE)
-        self._records += count + 1
-        if self._records >= _MOST_WAITING:
-            self._flush()
+            if (sets := remembered.get(digest := hash(alike))) is None:
+                sets = remembered[digest] = self._file(alike)
+            time = skim.event_time - _EPOCH  # Four times as fast as `timestamp`.
+            day, bit = time.days, BITS[time.seconds // MINUTE]
+            for minutes in sets:
+                minutes[day] = minutes.get(day, 0) | bit
 
     def add_call(self, call: Call) -> None:
         """Adds a record that could not be skimmed, such as a row of an export."""
-        known = {
-            "eventTime": call.time,
-            "recipientAccountId": call.account or "",
-            "readOnly": not call.write,
-        }
-        # A field of an odd type leaves the record out, which errs toward no page.
-        with suppress(msgspec.ValidationError):
-            self.add([msgspec.convert(call.record | known, UseSkim, strict=False)])
+        record = call.record
+        source, name, error_code, _ = call.signature
+        listed = (_part(Listed, resource) for resource in as_list(record.get("resources")))
+        skim = UseSkim(
+            event_time=datetime.fromtimestamp(call.time, UTC),
+            event_source=source,
+            event_name=name,
+            aws_region=call.region or "",
+            error_code=error_code,
+            read_only=not call.write,
+            recipient_account_id=call.account or "",
+            user_identity=_part(Caller, record.get("userIdentity")),
+            request_parameters=_part(Named, call.parameters),
+            resources=tuple(filter(None, listed)),
+            event_type=text_at(record, "eventType"),
+            event_category=text_at(record, "eventCategory"),
+            session_credential_from_console=call.in_console,
+        )
+        self.add([skim])
 
     def take(self) -> Usage:
         """The usage that has been counted since the last call."""
-        self._flush()
+        self._remembered.clear()
         usage, self._usage = self._usage, Usage()
         return usage
 
-    def _flush(self) -> None:
-        usage = self._usage
-        for alike, numbers in self._waiting.items():
-            minutes = Minutes()
-            for number in numbers:
-                day, bit = divmod(int(number), DAY // MINUTE)
-                minutes[day] = minutes.get(day, 0) | 1 << bit
-            for key, use in _filings(*alike):
-                usage[key].outcomes(use).succeeded.merge(minutes)
-        self._waiting, self._records = {}, 0
+    def _file(self, alike: tuple[Any, ...]) -> tuple[Minutes, ...]:
+        """Adds the calls that such a record is, and returns the minutes of their successes."""
+        if len(self._remembered) >= _MOST_REMEMBERED:
+            self._remembered.clear()
+        sets = []
+        for key, use in _filings(*alike):
+            calls = self._usage[key]
+            overflowed = len(calls.overflowed)
+            sets.append(calls.outcomes(use).succeeded)
+            if len(calls.overflowed) > overflowed:  # New sets have replaced those of its calls.
+                self._remembered.clear()
+                return self._file(alike)
+        return tuple(sets)
+
+
+def _part(kind: type[_Part], value: Any) -> _Part | None:
+    """A part of a skim, from that of a record. A field of an odd type reads as absent."""
+    if not isinstance(value, dict):
+        return None
+    fields = {name: value.get(name) for name in kind.__struct_encode_fields__}
+    texts = {name: str(field) for name, field in fields.items() if type(field) in (str, int)}
+    return msgspec.convert(texts, kind)
 
 
 def _filings(
@@ -103,42 +140,48 @@ def _filings(
     request: Named | str | None,
     listed: tuple[Listed, ...] | None,
     region: str,
-    account: str,
+    recipient: str,
     read_only: bool | None,
     event_category: str | None,
     event_type: str | None,
     in_console: str | bool | None,
 ) -> Iterator[tuple[SubjectKey, Use]]:
-    action = _permission(source, name)
+    """Each holder under which a successful record is filed, with the call that it is there."""
+    action, category = _kind_of_call(source, name, read_only, event_category)
     if identity is None or action is None or event_type in NOT_CALLS:
         return
-    yield _coverage(account, read_only, event_category)
+    yield (coverage := _coverage(recipient, category))
+    account = coverage[0].account or ""
     caller, principal, by_person = _caller(identity, in_console in ("true", True))
-    named = request if isinstance(request, Named) and request != _NOTHING_NAMED else None
+    named = _part(Named, parse_if_json(request)) if isinstance(request, str) else request
+    named = None if named == _NOTHING_NAMED else named
     resources = _resources(action, named, listed, region, account) if named or listed else ()
-    if caller:
-        for resource in resources or (None,):
+    if caller and not resources:
+        yield caller, Use(action, region or None, None, None, None, by_person)
+    for resource, holder in resources:
+        if caller:
             yield caller, Use(action, region or None, resource, None, None, by_person)
-    sub = identity.user_name if identity.identity_provider else None
-    for resource in resources if principal else ():
-        owner = next((each.account_id for each in listed or () if each.account_id), account)
-        if key := resource_holder(action, resource, owner or None):
-            use = Use(
-                action, region or None, resource, principal_on(key, principal), sub, by_person
-            )
-            yield key, use
+        if holder and principal:
+            sub = identity.user_name if identity.identity_provider else None
+            admitted = principal_on(holder, principal)
+            use = Use(action, region or None, resource, admitted, sub, by_person)
+            yield holder, use
             if sub and (provider := subject_of_arn(principal)):
-                yield SubjectKey.of(key.account, provider), use
+                yield SubjectKey.of(holder.account, provider), use
 
 
 @lru_cache(maxsize=8192)
-def _permission(source: str, name: str) -> str | None:
-    return needed_permission(action_of(source, name))
+def _kind_of_call(
+    source: str, name: str, read_only: bool | None, event_category: str | None
+) -> tuple[str | None, Category]:
+    """The permission that the call needs, if any, and its category."""
+    read_only = bool(READ_VERB.match(name)) if read_only is None else read_only
+    return needed_permission(action_of(source, name)), category_of(read_only, event_category)
 
 
-@lru_cache(maxsize=1024)
-def _coverage(account: str, read_only: bool | None, category: str | None) -> tuple[SubjectKey, Use]:
-    return coverage_key(account or None), coverage_use(category_of(read_only, category))
+@lru_cache(maxsize=4096)
+def _coverage(recipient: str, category: Category) -> tuple[SubjectKey, Use]:
+    return coverage_key(account_id(recipient)), coverage_use(category)
 
 
 @lru_cache(maxsize=4096)
@@ -156,18 +199,21 @@ def _caller(identity: Caller, in_console: bool) -> tuple[SubjectKey | None, str,
 @lru_cache(maxsize=4096)
 def _resources(
     action: str, named: Named | None, listed: tuple[Listed, ...] | None, region: str, account: str
-) -> tuple[str, ...]:
-    """The ARNs that the call was authorized against, cut as usage keeps them."""
+) -> list[tuple[str, SubjectKey | None]]:
+    """The cut ARNs that the call was authorized against, each with its `resource_holder`."""
     parameters = msgspec.to_builtins(named) if named else {}
     if "bucketName" in parameters:
         parameters["key"] = "cut"
-    arns = [{"ARN": each.arn} for each in listed or ()]
-    found = _finder(action, region, account).find(parameters, arns)
-    return tuple(dict.fromkeys(filter(None, map(cut, found))))
+    arns, owner = [], None
+    for resource in listed or ():
+        arns.append({"ARN": resource.arn})
+        owner = owner or resource.account_id
+    found = map(cut, _finder(action, region, account).find(parameters, arns))
+    owner = owner or account or None
+    return [(arn, resource_holder(action, arn, owner)) for arn in dict.fromkeys(found) if arn]
 
 
 @lru_cache(maxsize=4096)
 def _finder(action: str, region: str, account: str) -> ResourceFinder:
-    return ResourceFinder(
-        action, f"arn:{partition_of_region(region)}:iam::{account}:root", region or None
-    )
+    caller = f"arn:{partition_of_region(region)}:iam::{account}:root"
+    return ResourceFinder(action, caller, region or None)

@@ -6,6 +6,8 @@ from detector.util.durations import DAY, HOUR, MINUTE
 
 _A_DAY, _AN_HOUR = DAY // MINUTE, HOUR // MINUTE
 _WHOLE_HOUR = (1 << _AN_HOUR) - 1
+BITS = [1 << minute for minute in range(_A_DAY)]
+"""The bit of each minute of a day."""
 
 
 class Minutes(dict[int, int]):
@@ -19,7 +21,7 @@ class Minutes(dict[int, int]):
 
     def add(self, time: int) -> None:
         day, second = divmod(time, DAY)
-        self[day] = self.get(day, 0) | 1 << second // MINUTE
+        self[day] = self.get(day, 0) | BITS[second // MINUTE]
 
     def merge(self, other: Mapping[int, int]) -> None:
         for day, bits in other.items():
@@ -79,5 +81,10 @@ def start_of_minute(time: int) -> int:
 
 
 def _last_of_each(bits: int, span: int) -> int:
-    parts = ((start, bits >> start & (1 << span) - 1) for start in range(0, _A_DAY, span))
-    return sum(1 << start + part.bit_length() - 1 for start, part in parts if part)
+    """The last minute of each `span` minutes of a day."""
+    kept = 0
+    while bits:
+        last = bits.bit_length() - 1
+        kept |= BITS[last]
+        bits &= BITS[last - last % span] - 1
+    return kept

@@ -96,12 +96,12 @@ class DrivenStore:
                     clock = START + self.clock
                     resolve_incident(connection, incident.id, "on-call", "", _RULEBOOK, clock)
 
-    def sweep(self):
+    def sweep(self, history=30 * DAY):
         with self.store.transaction() as connection:
             _until_done(retention.sweep_timelines, connection, START + self.clock)
             retention.sweep_history(connection, START + self.clock)
-            retention.sweep_ledger(connection, START + self.clock, 30 * DAY)
-            while retention.sweep_usage(connection, START + self.clock, 30 * DAY):
+            retention.sweep_ledger(connection, START + self.clock, history)
+            while retention.sweep_usage(connection, START + self.clock, history):
                 pass
 
     def incidents(self, *, withdrawn=False):

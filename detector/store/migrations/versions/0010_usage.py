@@ -10,10 +10,12 @@ down_revision = "0009"
 def upgrade() -> None:
     op.create_table(
         "usage",
-        sa.Column("calls", sa.LargeBinary, primary_key=True),
-        sa.Column("call", sa.LargeBinary, primary_key=True),
-        sa.Column("tidy_at", sa.BigInteger, nullable=False),
+        sa.Column("holder", sa.BigInteger, primary_key=True),
+        sa.Column("action", sa.BigInteger, primary_key=True),
+        sa.Column("variant", sa.BigInteger, primary_key=True),
+        sa.Column("tidy_at", sa.BigInteger, nullable=False, index=True),
+        sa.Column("weight", sa.SmallInteger, nullable=False),
+        sa.Column("calls", sa.LargeBinary, nullable=False),
         sa.Column("minutes", sa.LargeBinary, nullable=False),
-        sqlite_with_rowid=False,
     )
     op.add_column("incidents", sa.Column("cause", sa.Text))
