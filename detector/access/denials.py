@@ -8,7 +8,7 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from detector.access.grants import ADMITTING, GRANT_CALLS
+from detector.access.grants import ADMITTING, CLUSTER_ACCESS, GRANT_CALLS
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import Event, is_person
@@ -33,7 +33,9 @@ _BLAMED = {
     "resource-based": "resource",
     "trust policy": "resource",
 }
-_WITH_OWN_POLICY = tuple({f"{row.holder}/" for row in GRANT_CALLS if row.kind in ADMITTING})
+_WITH_OWN_POLICY = tuple(
+    {f"{row.holder}/" for row in GRANT_CALLS if row.kind in ADMITTING - CLUSTER_ACCESS}
+)
 
 
 class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -146,7 +148,9 @@ def _read_message(message: str) -> tuple[str | None, str | None, str | None, boo
     """The permission, resource and user named, and what is blamed: a guardrail, which, a Deny."""
     action, user, lowered = _ACTION.search(message), _USER.search(message), message.lower()
     kind = next((kind for words, kind in _BLAMED.items() if words in lowered), "")
-    blames = any(map(lowered.__contains__, _GUARDRAILS)), kind, "explicit deny" in lowered
+    # Some services say "due to an explicit deny" of an SCP that only fails to allow the call.
+    is_explicit = ("with an explicit deny" if kind == "scp" else "explicit deny") in lowered
+    blames = any(map(lowered.__contains__, _GUARDRAILS)), kind, is_explicit
     return action and action[1], resource_in_message(message), user and user[1], *blames
 
 

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from detector.access.changes import change_call
 from detector.access.denials import DeniedCall
 from detector.access.grants import GRANTING_CALLS, GrantKind
 from detector.access.holder import Holder
@@ -153,14 +154,24 @@ class DenialCase:
     def _is_refused_repair(self) -> bool:
         """Whether the call would have made up for a removal, and so is part of that incident."""
         event, account = self.denied.event, self.denied.key.account
-        if event.action not in GRANTING_CALLS:
+        if event.action not in GRANTING_CALLS:  # Such as a Lambda permission that is replaced.
+            change = change_call(event.action)
+            own = {one.event.action for one in self.suspects if one.event.caller == event.caller}
+            return change is not None and change.gives and change.undoes in own
+        refused = self._ledger.refused_grants(account, event.caller, self.time, self.time)
+        call = next((one for one in refused if event.id.endswith(one.event.id)), None)
+        if call is None:
             return False
-        since = (self.last_success or self.time) - DAY
-        for call in self._ledger.refused_grants(account, event.caller, self.time, self.time):
-            key = None if call.creates else call.holder_key(account)
-            rows = self._ledger.rows(key, since, self.time) if key else None
-            if event.id.endswith(call.event.id) and (
-                rows is None or not all(e.grant.puts for e in rows)
-            ):
-                return True
-        return False
+        if call.creates or (key := call.holder_key(account)) is None:
+            return self._has_caller_removed_any()
+        rows = self._ledger.rows(key, (self.last_success or self.time) - DAY, self.time)
+        return not all(row.grant.puts for row in rows)
+
+    def _has_caller_removed_any(self) -> bool:
+        """Whether the caller has removed a grant since the hour before its first denial."""
+        start = self.first_minute - HOUR
+        return any(
+            outcomes.succeeded.first(start, self.time) is not None
+            for use, outcomes in self._ledger.usage(self.denied.key, None, start, self.time).items()
+            if not all(row.puts for row in GRANTING_CALLS.get(use.action, ()))
+        )

@@ -39,6 +39,14 @@ def unpack(packed: bytes) -> Outcomes:
     return Outcomes(*(Minutes(zip(days, map(_bits, days.values()), strict=True)) for days in both))
 
 
+def outline(packed: bytes) -> Minutes:
+    """The successes of the first and the last day. Each other day that has any gets its 00:00."""
+    days, _ = _inflate(packed)
+    minutes = Minutes(dict.fromkeys(days, BITS[0]))
+    minutes.update({day: _bits(days[day]) for day in (min(days), max(days))})
+    return minutes
+
+
 def add_to(packed: bytes | None, outcomes: Outcomes) -> tuple[bytes, Minutes] | None:
     """The packed union and the minutes that are new to it, or None if none is."""
     both, new = _inflate(packed) if packed else [{}, {}], Minutes()

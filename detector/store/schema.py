@@ -133,6 +133,18 @@ usage = Table(
     Column("minutes", Bytes, nullable=False),
 )
 
+# A summary of each account's coverage in `usage`, and the way to list the accounts.
+usage_coverage = Table(
+    "usage_coverage",
+    metadata,
+    Column("holder", BigInteger, primary_key=True),
+    Column("category", Text, primary_key=True),
+    Column("account", Text),
+    Column("first_at", BigInteger, nullable=False),
+    Column("last_at", BigInteger, nullable=False),
+    Column("days", Bytes, nullable=False),
+)
+
 # Callers' refused writes and creations of roles, once under each topic by which they are read.
 attempts = Table(
     "attempts",

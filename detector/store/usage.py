@@ -2,6 +2,9 @@
 
 So a row has at most `MOST_RESOURCES` calls, and stays where it is when they give way to one call
 on ANY. A commit reads only the rows of its own calls, and writes only those that gain a minute.
+
+The row that holds an account's coverage is also summarised in `usage_coverage` whenever it
+changes. So the coverage of all accounts is one small read, with no minutes to unpack.
 """
 
 import zlib
@@ -19,11 +22,12 @@ from sqlalchemy import Connection
 from detector.access.ledger import FOREVER, usage_topic
 from detector.cloudtrail.subjects import SubjectKey
 from detector.store.database import select_among
-from detector.store.packed_minutes import NO_HEADER, add_to, pack, unpack
-from detector.store.schema import usage
+from detector.store.packed_minutes import NO_HEADER, add_to, outline, pack, unpack
+from detector.store.schema import usage, usage_coverage
 from detector.store.upserts import BulkUpsert, execute_with_values, overwriting
 from detector.store.watches import News, watched_among
-from detector.usage.calls import ANY, MOST_RESOURCES, Calls, Outcomes, Usage, Use, overflowing
+from detector.usage.calls import ANY, COVERAGE, MOST_RESOURCES, Calls, Outcomes, Usage, Use, coverage_key, overflowing
+from detector.usage.coverage import Coverage, Seen
 from detector.usage.minutes import Minutes
 from detector.util.durations import HOUR
 
@@ -35,6 +39,7 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode_uses = msgspec.msgpack.Decoder(list[Use]).decode
 _decode_minutes = msgspec.msgpack.Decoder(list[bytes]).decode
 _SAVE = BulkUpsert(usage, overwriting("weight", "calls", "minutes"))
+_SAVE_COVERAGE = BulkUpsert(usage_coverage, overwriting("first_at", "last_at", "days"))
 _OF_HOLDER = sa.select(usage).where(usage.c.holder == sa.bindparam("holder"))
 _OF_ACTION = _OF_HOLDER.where(usage.c.action == sa.bindparam("action"))
 _WEIGHTS = (
@@ -90,6 +95,27 @@ def load_calls(connection: Connection, key: SubjectKey, action: str | None) -> C
     return {use: unpack(minutes) for row in rows for use, minutes in _calls_in(row).items()}
 
 
+def load_coverage(connection: Connection, accounts: Iterable[str | None] | None = None) -> Coverage:
+    """The coverage of these accounts, or of all."""
+    query, coverage = sa.select(usage_coverage), Coverage()
+    if accounts is None:
+        rows = list(connection.execute(query))
+    else:
+        query = query.where(usage_coverage.c.holder.in_(sa.bindparam("keys", expanding=True)))
+        holders = {_id(coverage_key(account)) for account in accounts}
+        rows = select_among(connection, query, holders)
+    for _, category, account, first_at, last_at, days in rows:
+        coverage.add(account, category, Seen(first_at, last_at, int.from_bytes(days)))
+    return coverage
+
+
+def count_calls(connection: Connection) -> int:
+    """How many calls are stored. It reads the whole table."""
+    in_row = sa.case((usage.c.weight > MOST_RESOURCES, 1), else_=usage.c.weight)
+    calls = sa.select(sa.func.sum(in_row)).where(usage.c.action != _id(COVERAGE))
+    return connection.scalar(calls) or 0
+
+
 def record_usage(connection: Connection, new: Usage, tidy_at: float) -> News:
     """Merges usage into the store. Lock its accounts first.
 
@@ -97,14 +123,19 @@ def record_usage(connection: Connection, new: Usage, tidy_at: float) -> News:
     """
     rows = _load_rows(connection, new)
     _apply_limits(connection, rows)
-    saved = []
+    saved, covered = [], []
     gained: defaultdict[str, list[Minutes]] = defaultdict(list)
     for row_key, row in rows.items():
         if minutes := row.merge():
             saved.append((*row_key, _on_the_hour(tidy_at), *_columns(row.stored).values()))
-            for action in (next(iter(row.new)).action, None):
-                gained[usage_topic(row.key, action)].append(minutes)
+            action = next(iter(row.new)).action
+            gained[usage_topic(row.key, action)].append(minutes)
+            gained[usage_topic(row.key, None)].append(minutes)
+            for use in row.new if action == COVERAGE else ():
+                summary = _summary(row.stored[use]).values()
+                covered.append((_id(row.key), use.resource, row.key.account, *summary))
     _SAVE.run(connection, saved)
+    _SAVE_COVERAGE.run(connection, covered)
     return {topic: _as_news(gained[topic]) for topic in watched_among(connection, gained)}
 
 
@@ -121,6 +152,8 @@ def tidy_usage(
             kept.append(key | _columns(left) | {"tidy_at": _on_the_hour(again_at)})
         else:
             gone.append(key)
+        for use in calls if row.action == _id(COVERAGE) else ():
+            _tidy_coverage(connection, row.holder, use, left.get(use))
         if (room := room - len(calls)) <= 0:
             break
     for statement, rows in ((usage.update(), kept), (usage.delete(), gone)):
@@ -175,6 +208,19 @@ def _coarsened(calls: _Packed, kept_from: tuple[int, int, int]) -> _Packed:
         if new.succeeded or new.denied:
             left[use] = packed if new == old else pack(new)
     return left
+
+
+def _tidy_coverage(connection: Connection, holder: int, use: Use, left: bytes | None) -> None:
+    table = usage_coverage
+    statement = table.update().values(_summary(left)) if left else table.delete()
+    connection.execute(statement.where(table.c.holder == holder, table.c.category == use.resource))
+
+
+def _summary(packed: bytes) -> dict[str, Any]:
+    """The last columns of `usage_coverage`."""
+    first_at, last_at, day_bits = Seen.of(outline(packed))
+    days = day_bits.to_bytes((day_bits.bit_length() + 7) // 8)
+    return {"first_at": first_at, "last_at": last_at, "days": days}
 
 
 def _calls_in(row: Any) -> _Packed:

@@ -1,6 +1,6 @@
 """Counts successful records into usage, from their skims and without parsing them in full."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, TypeVar
@@ -44,6 +44,8 @@ class UsageCounter:
     """Works out what call a record is only once for all the records that are alike."""
 
     def __init__(self) -> None:
+        self.successes = 0
+        """How many successful records it has been shown in all."""
         self._usage = Usage()
         self._remembered: dict[int, tuple[Minutes, ...]] = {}
         """By the 64-bit hash of what records have alike, the sets that their minutes go in.
@@ -51,11 +53,13 @@ class UsageCounter:
         To keep the fields themselves would take ten times the memory, and twice the time.
         """
 
-    def add(self, records: Iterable[UseSkim]) -> None:
+    def add(self, records: Sequence[UseSkim]) -> None:
         """A scan runs this loop for every record, so it does as little as it can."""
         remembered = self._remembered
+        self.successes += len(records)
         for skim in records:
             if skim.error_code:
+                self.successes -= 1
                 continue
             listed = skim.resources
             if listed and len(listed) > 1 and skim.event_source == "s3.amazonaws.com":
@@ -196,7 +200,6 @@ def _caller(identity: Caller, in_console: bool) -> tuple[SubjectKey | None, str,
     return key, principal, is_person(role, None, in_console=in_console)
 
 
-@lru_cache(maxsize=4096)
 def _resources(
     action: str, named: Named | None, listed: tuple[Listed, ...] | None, region: str, account: str
 ) -> list[tuple[str, SubjectKey | None]]:

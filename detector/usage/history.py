@@ -12,14 +12,21 @@ _FLAKY_HOURS = 3
 class CallHistory(Outcomes):
     """The outcomes of all the records that may be of one call."""
 
-    __slots__ = ()
-
     @classmethod
     def of(cls, use: Use, calls: Mapping[Use, Outcomes]) -> "CallHistory":
         history = cls()
         for other, outcomes in calls.items():
             if use.is_same_call(other):
                 history.merge(outcomes)
+        return history
+
+    @classmethod
+    def of_service(cls, service: Use, calls: Mapping[Use, Outcomes]) -> "CallHistory":
+        """The successes that the trail shows of `s3:*`. Last-accessed has only attempts."""
+        history, prefix = cls(), service.action.removesuffix("*")
+        for use, outcomes in calls.items():
+            if use.action.startswith(prefix) and not (use.is_whole_service or use.principal):
+                history.succeeded.merge(outcomes.succeeded)
         return history
 
     def last_success(self, time: int) -> int | None:

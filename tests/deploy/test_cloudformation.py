@@ -5,6 +5,7 @@ import re
 
 import yaml
 
+from detector.sources import last_accessed
 from tests.deploy.checkers import DEPLOY, ROOT, run
 from tests.support.account import WITH_READ_ONLY_CALLS
 from tests.support.aws import Queue
@@ -62,6 +63,18 @@ def test_events_of_two_regions_become_one_incident(account, service):
     assert report.count("OK       heartbeat rule") == report.count("OK       rule pattern") == 2
 
 
+def test_successful_reads_are_forwarded_on_request(account, service):
+    queue = Queue(account.url, visibility=30)
+    deploy(account, "us-east-1", CentralBusArn=central_bus(account, queue), ForwardReads="true")
+    with account.without_schedules():
+        account.put_calls([record(0, "ssm:GetParameter"), denied(5, "ssm:GetParameter")])
+    assert queue.size == 2
+
+    account.start_trail()
+    report = service(env=account.env, sources=[queue.source]).command("doctor").stdout
+    assert re.search(r"OK +rule pattern: .* and so do successful reads", report)
+
+
 def test_a_pattern_of_ones_own_replaces_the_built_in_one():
     """CloudFormation takes a pattern as text and moto does not, so this only reads the template."""
     template = yaml.load(TEMPLATE.read_text(), yaml.BaseLoader)
@@ -94,8 +107,16 @@ def test_the_reader_role_is_optional_and_trusts_only_the_detector(account):
     account.client("cloudformation").delete_stack(StackName="forwarder")
     deploy(account, "us-east-1", CentralBusArn=bus, DetectorRoleArn=DETECTOR_ROLE, ExternalId="x1")
     role = iam.get_role(RoleName="cloudtrail-detector-reader")["Role"]
-    assert DETECTOR_ROLE in str(role["AssumeRolePolicyDocument"])
-    assert "'sts:ExternalId': 'x1'" in str(role["AssumeRolePolicyDocument"])
+    assuming, tagging = role["AssumeRolePolicyDocument"]["Statement"]
+    assert (assuming["Action"], tagging["Action"]) == ("sts:AssumeRole", "sts:TagSession")
+    assert all(DETECTOR_ROLE in str(statement["Condition"]) for statement in (assuming, tagging))
+    assert "'sts:ExternalId': 'x1'" in str(assuming["Condition"])
+
+
+def test_the_template_and_the_module_allow_the_same_reads_of_iam():
+    in_template = re.findall(r"- (iam:\w+)", TEMPLATE.read_text())
+    assert in_template == re.findall(r'"(iam:\w+)"', (DEPLOY / "terraform/role.tf").read_text())
+    assert set(re.findall(r"iam:\w+", last_accessed.PERMISSIONS)) < set(in_template)
 
 
 def test_the_reader_roles_policy_is_enough_to_see_a_repair_and_the_organization(account, service):

@@ -18,4 +18,13 @@ def upgrade() -> None:
         sa.Column("calls", sa.LargeBinary, nullable=False),
         sa.Column("minutes", sa.LargeBinary, nullable=False),
     )
+    op.create_table(
+        "usage_coverage",
+        sa.Column("holder", sa.BigInteger, primary_key=True),
+        sa.Column("category", sa.Text, primary_key=True),
+        sa.Column("account", sa.Text),
+        sa.Column("first_at", sa.BigInteger, nullable=False),
+        sa.Column("last_at", sa.BigInteger, nullable=False),
+        sa.Column("days", sa.LargeBinary, nullable=False),
+    )
     op.add_column("incidents", sa.Column("cause", sa.Text))
