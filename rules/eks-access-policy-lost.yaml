@@ -1,6 +1,6 @@
 id: eks-access-policy-lost
 severity: critical
-title: "{subject} has lost the access policy {missing}"
+title: "{subject} lost the access policy {missing}"
 description: >
   An access policy was taken from a cluster's access entry, and EKS refused what should have
   replaced it.

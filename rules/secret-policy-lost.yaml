@@ -1,6 +1,6 @@
 id: secret-policy-lost
 severity: critical
-title: "{subject} has lost its resource policy"
+title: "{subject} lost its resource policy"
 description: >
   A secret's resource policy was deleted, and Secrets Manager refused the one that should have
   replaced it.
