@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Annotated, Generic, NamedTuple, TypeVar
+from typing import Annotated, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -64,7 +64,7 @@ class CallSkim(Skim, gc=False, rename="camel"):
     detail: "CallSkim | None" = None
 
 
-class Caller(msgspec.Struct, frozen=True, gc=False, rename="camel", cache_hash=True):
+class Caller(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     arn: str | None = None
     account_id: str | None = None
     user_name: str | None = None
@@ -97,14 +97,21 @@ class Listed(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     arn: str | None = msgspec.field(default=None, name="ARN")
 
 
+# A literal is neither copied nor hashed for each record. One with another value is parsed in full.
+_EventType = Literal[
+    "AwsApiCall", "AwsConsoleAction", "AwsConsoleSignIn", "AwsServiceEvent", "AwsVpceEvent"
+]
+_EventCategory = Literal["Management", "Data", "NetworkActivity"]
+
+
 class UseSkim(Skim, gc=False, rename="camel"):
     """A skim with what usage needs. All its parts can be hashed."""
 
     user_identity: Caller | None = None
     request_parameters: Named | str | None = None
     resources: tuple[Listed, ...] | None = None
-    event_type: str | None = None
-    event_category: str | None = None
+    event_type: _EventType | None = None
+    event_category: _EventCategory | None = None
     session_credential_from_console: str | bool | None = None
     detail: "UseSkim | None" = None
 

@@ -1,5 +1,6 @@
 """Counts successful records into usage, from their skims and without parsing them in full."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
@@ -33,11 +34,19 @@ from detector.usage.minutes import BITS, Minutes
 from detector.util.durations import MINUTE
 from detector.util.nested import text_at
 
-# This bounds the memory, at about 15 MB, however many sessions there are.
+# This bounds the memory, at about 20 MB, however many sessions there are.
 _MOST_REMEMBERED = 100_000
 _EPOCH = datetime.fromtimestamp(0, UTC)
 _NOTHING_NAMED = Named()
 _Part = TypeVar("_Part", Caller, Listed, Named)
+
+
+class _Filed(msgspec.Struct, gc=False):
+    """Where the minutes of records that are alike go, and the last minute that went there."""
+
+    sets: tuple[Minutes, ...]
+    day: int = -1
+    minute: int = -1
 
 
 class UsageCounter:
@@ -47,10 +56,10 @@ class UsageCounter:
         self.successes = 0
         """How many successful records it has been shown in all."""
         self._usage = Usage()
-        self._remembered: dict[int, tuple[Minutes, ...]] = {}
-        """By the 64-bit hash of what records have alike, the sets that their minutes go in.
+        self._remembered: dict[int, _Filed] = {}
+        """By the 64-bit hash of what the records have alike.
 
-        To keep the fields themselves would take ten times the memory, and twice the time.
+        To keep the fields themselves would take several times the memory, and more time.
         """
 
     def add(self, records: Sequence[UseSkim]) -> None:
@@ -78,12 +87,15 @@ class UsageCounter:
                 skim.event_type,
                 skim.session_credential_from_console,
             )
-            if (sets := remembered.get(digest := hash(alike))) is None:
-                sets = remembered[digest] = self._file(alike)
+            if (filed := remembered.get(digest := hash(alike))) is None:
+                filed = remembered[digest] = _Filed(self._file(alike))
             time = skim.event_time - _EPOCH  # Four times as fast as `timestamp`.
-            day, bit = time.days, BITS[time.seconds // MINUTE]
-            for minutes in sets:
-                minutes[day] = minutes.get(day, 0) | bit
+            day, minute = time.days, time.seconds // MINUTE
+            if minute != filed.minute or day != filed.day:
+                filed.day, filed.minute, bit = day, minute, BITS[minute]
+                for minutes in filed.sets:
+                    # A day with one minute shares its number, which takes up to 220 bytes.
+                    minutes[day] = bits | bit if (bits := minutes.get(day)) else bit
 
     def add_call(self, call: Call) -> None:
         """Adds a record that could not be skimmed, such as a row of an export."""
@@ -101,8 +113,8 @@ class UsageCounter:
             user_identity=_part(Caller, record.get("userIdentity")),
             request_parameters=_part(Named, call.parameters),
             resources=tuple(filter(None, listed)),
-            event_type=text_at(record, "eventType"),
-            event_category=text_at(record, "eventCategory"),
+            event_type=text_at(record, "eventType"),  # type: ignore[arg-type]  # Any text will do.
+            event_category=text_at(record, "eventCategory"),  # type: ignore[arg-type]
             session_credential_from_console=call.in_console,
         )
         self.add([skim])
@@ -155,20 +167,20 @@ def _filings(
     if identity is None or action is None or event_type in NOT_CALLS:
         return
     yield (coverage := _coverage(recipient, category))
-    account = coverage[0].account or ""
+    account, place = coverage[0].account or "", sys.intern(region) or None
     caller, principal, by_person = _caller(identity, in_console in ("true", True))
     named = _part(Named, parse_if_json(request)) if isinstance(request, str) else request
     named = None if named == _NOTHING_NAMED else named
     resources = _resources(action, named, listed, region, account) if named or listed else ()
     if caller and not resources:
-        yield caller, Use(action, region or None, None, None, None, by_person)
+        yield caller, Use(action, place, None, None, None, by_person)
     for resource, holder in resources:
         if caller:
-            yield caller, Use(action, region or None, resource, None, None, by_person)
+            yield caller, Use(action, place, resource, None, None, by_person)
         if holder and principal:
             sub = identity.user_name if identity.identity_provider else None
             admitted = principal_on(holder, principal)
-            use = Use(action, region or None, resource, admitted, sub, by_person)
+            use = Use(action, place, resource, admitted, sub, by_person)
             yield holder, use
             if sub and (provider := subject_of_arn(principal)):
                 yield SubjectKey.of(holder.account, provider), use

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from detector.util.durations import DAY, HOUR, MINUTE
 
 _A_DAY, _AN_HOUR = DAY // MINUTE, HOUR // MINUTE
-_WHOLE_HOUR = (1 << _AN_HOUR) - 1
 BITS = [1 << minute for minute in range(_A_DAY)]
 """The bit of each minute of a day."""
 
@@ -50,10 +49,9 @@ class Minutes(dict[int, int]):
     def hours(self, start: int, end: int) -> set[int]:
         """The numbers of the hours that have a minute in the period."""
         return {
-            day * 24 + hour
+            day * 24 + minute // _AN_HOUR
             for day, bits in self._days(start, end)
-            for hour in range(24)
-            if bits >> hour * _AN_HOUR & _WHOLE_HOUR
+            for minute in _last_of_each(bits, _AN_HOUR)
         }
 
     def coarsened(self, minutes_from: int, hours_from: int, days_from: int) -> "Minutes":
@@ -63,16 +61,20 @@ class Minutes(dict[int, int]):
             end = (day + 1) * DAY
             span = 1 if end > minutes_from else _AN_HOUR if end > hours_from else _A_DAY
             if end > days_from:
-                kept[day] = bits if span == 1 else _last_of_each(bits, span)
+                kept[day] = bits if span == 1 else sum(BITS[m] for m in _last_of_each(bits, span))
         return kept
 
     def _days(self, start: int, end: int) -> list[tuple[int, int]]:
         """The days in the period that have minutes in it, oldest first, with those minutes."""
         first, last, found = start // MINUTE, end // MINUTE, []
-        for day in sorted(day for day in self if start // DAY <= day <= end // DAY):
-            low, high = max(first - day * _A_DAY, 0), min(last - day * _A_DAY + 1, _A_DAY)
-            if bits := self[day] & (1 << high) - 1 >> low << low:
+        first_day, last_day = start // DAY, end // DAY
+        for day, bits in sorted(self.items()):
+            if first_day < day < last_day:
                 found.append((day, bits))
+            elif first_day <= day <= last_day:
+                low, high = max(first - day * _A_DAY, 0), min(last - day * _A_DAY + 1, _A_DAY)
+                if within := bits & (1 << high) - 1 >> low << low:
+                    found.append((day, within))
         return found
 
 
@@ -80,11 +82,8 @@ def start_of_minute(time: int) -> int:
     return time - time % MINUTE
 
 
-def _last_of_each(bits: int, span: int) -> int:
-    """The last minute of each `span` minutes of a day."""
-    kept = 0
+def _last_of_each(bits: int, span: int) -> Iterator[int]:
+    """The number of the last minute in each `span` minutes of a day, from the latest back."""
     while bits:
-        last = bits.bit_length() - 1
-        kept |= BITS[last]
+        yield (last := bits.bit_length() - 1)
         bits &= BITS[last - last % span] - 1
-    return kept

@@ -43,7 +43,11 @@ class InUse(Sign[RemovalRule]):
     def may_follow(self, row: LedgerRow, gone_at: int) -> bool:
         if row.is_creation or (self.holder.is_a("policy", "group") and row.time < gone_at):
             return True
-        return bool(self.ledger.usage(self.key, None, row.time - IN_USE_WITHIN, row.time))
+        calls = self.ledger.usage(self.key, None, row.time - IN_USE_WITHIN, row.time)
+        return any(
+            use.is_whole_service or CallHistory(outcomes.succeeded).is_in_use(row.time)
+            for use, outcomes in calls.items()
+        )
 
     def judges(self, loss: AccessLoss) -> bool:
         return loss.takes_access and not (loss.via or loss.deletes_policy)
