@@ -7,7 +7,6 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -48,11 +47,12 @@ def finish(process):
     return Cost(usage.ru_utime + usage.ru_stime, peak)
 
 
-def run(command, core=None):
+def run(command, core=None, nice=0):
     """Its cost and its output."""
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
     if core is not None:
         os.sched_setaffinity(process.pid, {core})
+        os.setpriority(os.PRIO_PROCESS, process.pid, os.nice(0) + nice)
     output = []
     reading = threading.Thread(target=lambda: output.append(process.stdout.read()))
     reading.start()
@@ -61,11 +61,14 @@ def run(command, core=None):
     return cost, output[0]
 
 
-def run_together(*commands):
-    """The cost and output of each. They take turns on one core, so a busy host slows all alike."""
-    on_one_core = partial(run, core=max(os.sched_getaffinity(0)))
-    with ThreadPoolExecutor(len(commands)) as threads:
-        return list(threads.map(on_one_core, commands))
+def run_together(longer, shorter):
+    """The cost and output of each. They take turns on one core, so a busy host slows both alike.
+
+    One step of niceness gives `longer` a quarter more of the turns, so that they end together.
+    """
+    core = max(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(run, (longer, shorter), (core, core), (0, 1)))
 
 
 def held_to(limit, figure, what):

@@ -30,6 +30,7 @@ _RANDOM_SUFFIX = re.compile(r".*-(?![a-z]{6})[A-Za-z\d]{6}")
 _ENDS_LIKE_A_SUFFIX = re.compile(f"{ANY_SECRET_SUFFIX}$")
 _S3_OBJECT = "arn:*:s3:::*/*"
 _ACCESS_POINT = b":accesspoint/"
+_REENCRYPT = "kms:ReEncrypt"
 
 
 class _ObjectRequest(msgspec.Struct, gc=False, rename="camel"):
@@ -56,6 +57,21 @@ def may_be_same_secret(one: str, other: str) -> bool:
         partial.removesuffix(SECRET_SUFFIX) in (full, _ENDS_LIKE_A_SUFFIX.sub("", full))
         for partial, full in ((one, other), (other, one))
     )
+
+
+_FIRST_OF_KIND: dict[tuple[str, tuple[str, ...], bool], str] = {}
+
+
+def stand_in_for(permission: str) -> str | None:
+    """One permission for all whose resources are found alike, so that they can share a cache.
+
+    None for a permission that acts on no particular resource.
+    """
+    service = permission.partition(":")[0]
+    if not is_known_action(permission) or not (resource_patterns(permission) or service == "s3"):
+        return None
+    kind = service, resource_patterns(permission), permission.startswith(_REENCRYPT)
+    return _FIRST_OF_KIND.setdefault(kind, permission)
 
 
 class ResourceFinder:
@@ -118,7 +134,7 @@ class ResourceFinder:
             case "dynamodb":
                 return "indexName" in parameters
             case "kms":  # It lists the keys of both of its permissions.
-                return self._permission.startswith("kms:ReEncrypt")
+                return self._permission.startswith(_REENCRYPT)
             case "lambda":  # It lists the function without its alias or version.
                 name = text_at(parameters, "functionName").rpartition(":function:")[2]
                 return ":" in name or bool(parameters.get("qualifier"))

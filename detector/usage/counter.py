@@ -18,7 +18,7 @@ from detector.decoding.skims import Caller, Listed, Named, UseSkim
 from detector.decoding.values import parse_if_json
 from detector.policy.authorization import NOT_CALLS, needed_permission
 from detector.policy.documents import as_list
-from detector.policy.resources import ResourceFinder
+from detector.policy.resources import ResourceFinder, stand_in_for
 from detector.usage.calls import (
     Category,
     Usage,
@@ -37,7 +37,6 @@ from detector.util.nested import text_at
 # This bounds the memory, at about 20 MB, however many sessions there are.
 _MOST_REMEMBERED = 100_000
 _EPOCH = datetime.fromtimestamp(0, UTC)
-_NOTHING_NAMED = Named()
 _Part = TypeVar("_Part", Caller, Listed, Named)
 
 
@@ -163,15 +162,14 @@ def _filings(
     in_console: str | bool | None,
 ) -> Iterator[tuple[SubjectKey, Use]]:
     """Each holder under which a successful record is filed, with the call that it is there."""
-    action, category = _kind_of_call(source, name, read_only, event_category)
+    action, stand_in, category = _kind_of_call(source, name, read_only, event_category)
     if identity is None or action is None or event_type in NOT_CALLS:
         return
     yield (coverage := _coverage(recipient, category))
     account, place = coverage[0].account or "", sys.intern(region) or None
     caller, principal, by_person = _caller(identity, in_console in ("true", True))
     named = _part(Named, parse_if_json(request)) if isinstance(request, str) else request
-    named = None if named == _NOTHING_NAMED else named
-    resources = _resources(action, named, listed, region, account) if named or listed else ()
+    resources = _resources(stand_in, named, listed, region, account) if stand_in else ()
     if caller and not resources:
         yield caller, Use(action, place, None, None, None, by_person)
     for resource, holder in resources:
@@ -189,10 +187,11 @@ def _filings(
 @lru_cache(maxsize=8192)
 def _kind_of_call(
     source: str, name: str, read_only: bool | None, event_category: str | None
-) -> tuple[str | None, Category]:
-    """The permission that the call needs, if any, and its category."""
+) -> tuple[str | None, str | None, Category]:
+    """The permission that the call needs, if any, the `stand_in_for` that, and its category."""
     read_only = bool(READ_VERB.match(name)) if read_only is None else read_only
-    return needed_permission(action_of(source, name)), category_of(read_only, event_category)
+    action = needed_permission(action_of(source, name))
+    return action, action and stand_in_for(action), category_of(read_only, event_category)
 
 
 @lru_cache(maxsize=4096)
@@ -212,6 +211,7 @@ def _caller(identity: Caller, in_console: bool) -> tuple[SubjectKey | None, str,
     return key, principal, is_person(role, None, in_console=in_console)
 
 
+@lru_cache(maxsize=1024)
 def _resources(
     action: str, named: Named | None, listed: tuple[Listed, ...] | None, region: str, account: str
 ) -> list[tuple[str, SubjectKey | None]]:
@@ -219,6 +219,8 @@ def _resources(
     parameters = msgspec.to_builtins(named) if named else {}
     if "bucketName" in parameters:
         parameters["key"] = "cut"
+    if not (parameters or listed):
+        return []
     arns, owner = [], None
     for resource in listed or ():
         arns.append({"ARN": resource.arn})
