@@ -23,7 +23,9 @@ MOST_CPU = 1.35
 MOST_MEMORY = 1.25
 """At ten times the events. The caches are bounded, but take a while to fill."""
 ROUNDS = 3
-SHARE_OF_EVENTS = 0.1
+SHARE_OF_EVENTS = 0.03
+EVENTS_OF_SAME_CALLS = 25_000
+"""Enough to pass the limits of usage, after which there are no new calls."""
 OTHER_REAL_RECORDS = (
     "json-array/stratus",
     "jsonl/otrf-logstash",
@@ -43,9 +45,8 @@ def benchmark(options, folder):
             check_incidents(result["incidents"], dataset)
         median = statistics.median(on.cpu_seconds / off.cpu_seconds for on, off in costs)
         _print_costs(title, costs, held_to(MOST_CPU, median, f"CPU of usage in scan, {title}"))
-    size = int(options.events * SHARE_OF_EVENTS)
-    _varied_records(folder / "varied", size)
-    _same_calls(folder / "same", size // 4)
+    _varied_records(folder / "varied", int(options.events * SHARE_OF_EVENTS))
+    _same_calls(folder / "same", EVENTS_OF_SAME_CALLS)
 
 
 def _both_ways(path, folder, events, rounds):

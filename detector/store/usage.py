@@ -26,7 +26,17 @@ from detector.store.packed_minutes import NO_HEADER, add_to, outline, pack, unpa
 from detector.store.schema import usage, usage_coverage
 from detector.store.upserts import BulkUpsert, execute_with_values, overwriting
 from detector.store.watches import News, watched_among
-from detector.usage.calls import ANY, COVERAGE, MOST_RESOURCES, Calls, Outcomes, Usage, Use, coverage_key, overflowing
+from detector.usage.calls import (
+    ANY,
+    COVERAGE,
+    MOST_RESOURCES,
+    Calls,
+    Outcomes,
+    Usage,
+    Use,
+    coverage_key,
+    overflowing,
+)
 from detector.usage.coverage import Coverage, Seen
 from detector.usage.minutes import Minutes
 from detector.util.durations import HOUR

@@ -1,6 +1,7 @@
 """Usage as a plain set of facts, and what the limits make of them, to compare the code with."""
 
 from collections import defaultdict
+from itertools import pairwise
 from typing import NamedTuple
 
 from detector.cloudtrail.subjects import SubjectKey
@@ -71,7 +72,7 @@ def in_batches(chance, facts, count):
     facts = facts + chance.sample(facts, len(facts) // 10)
     chance.shuffle(facts)
     cuts = [0, *sorted(chance.choices(range(len(facts)), k=count - 1)), len(facts)]
-    return [facts[start:end] for start, end in zip(cuts, cuts[1:], strict=False)]
+    return [facts[start:end] for start, end in pairwise(cuts)]
 
 
 SIZES = {

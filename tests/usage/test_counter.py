@@ -197,9 +197,13 @@ def test_an_account_id_without_its_leading_zero_is_the_same_account():
 
 
 ODD = st.recursive(
-    st.sampled_from([None, True, 7, 1.5, "", "\0", "arn:", "arn:aws:s3:::", "arn:::::/", ROLE, "{"]),
-    lambda inner: st.lists(inner, max_size=2)
-    | st.dictionaries(st.sampled_from(["ARN", "accountId", "arn", "bucketName"]), inner),
+    st.sampled_from(
+        [None, True, 7, 1.5, "", "\0", "arn:", "arn:aws:s3:::", "arn:::::/", ROLE, "{"]
+    ),
+    lambda inner: (
+        st.lists(inner, max_size=2)
+        | st.dictionaries(st.sampled_from(["ARN", "accountId", "arn", "bucketName"]), inner)
+    ),
     max_leaves=4,
 )
 PLACES = [
@@ -270,3 +274,13 @@ def test_an_export_counts_its_successes(form):
 
 def test_an_export_without_error_codes_shows_no_success():
     assert counted(as_csv([get_object()]).encode()) == set()
+
+
+def test_a_permission_finds_the_resources_that_its_stand_in_does():
+    key = f"arn:aws:kms:{REGION}:{ACCOUNT}:key/1234"
+    listed = {"resources": [{"ARN": key}]}
+    records = [
+        record(0, f"kms:{name}", by="api") | listed for name in ("Sign", "ReEncrypt", "Verify")
+    ]
+    own = {use.action: use.resource for holder, use in calls(*records) if holder == API}
+    assert own == {"kms:Sign": key, "kms:ReEncryptFrom": None, "kms:Verify": key}

@@ -84,7 +84,7 @@ def test_news_is_the_new_minutes_of_what_is_watched(store):
         save_watches(connection, {b"reader": {(topic, ""): (0, 2**40) for topic in topics}})
 
     def news(*minutes):
-        return dict.fromkeys(topics, [(minute, "") for minute in minutes])
+        return {topic: [(minute, "") for minute in minutes] for topic in topics}
 
     assert save(store, [*on_queues(range(100)), Fact(WORKER, SEND, START)]) == news(START)
     assert save(store, on_queues(range(100))) == {}
@@ -118,7 +118,8 @@ def test_the_sweep_coarsens_with_age_and_in_the_end_deletes(store):
         store.clock = days * DAY
         store.sweep(history)
         own = [fact for fact in stored(store) if fact.use == SEND]
-        assert len(own) == 2 * len(minutes := sorted({fact.minute for fact in own}))
+        minutes = sorted({fact.minute for fact in own})
+        assert len(own) == 2 * len(minutes)
         return [(minute - MIDNIGHT) // MINUTE for minute in minutes]
 
     assert left_after(15) == [5, 6, 70, 71]

@@ -44,10 +44,10 @@ class InUse(Sign[RemovalRule]):
         if row.is_creation or (self.holder.is_a("policy", "group") and row.time < gone_at):
             return True
         calls = self.ledger.usage(self.key, None, row.time - IN_USE_WITHIN, row.time)
-        return any(
-            use.is_whole_service or CallHistory(outcomes.succeeded).is_in_use(row.time)
-            for use, outcomes in calls.items()
-        )
+        together = CallHistory()  # If all the calls together are not in use, none is.
+        for outcomes in calls.values():
+            together.succeeded.merge(outcomes.succeeded)
+        return together.is_in_use(row.time) or any(use.is_whole_service for use in calls)
 
     def judges(self, loss: AccessLoss) -> bool:
         return loss.takes_access and not (loss.via or loss.deletes_policy)
