@@ -32,8 +32,8 @@ _COMMAND_WAITS_SECONDS = 2 * MINUTE
 _SLOW_TO_BEGIN_SECONDS = 2
 _POSTGRES_LIMIT_EXCEEDED = "54"
 _KEYS_A_STATEMENT = 500
-_LOCK = sa.text("SELECT pg_advisory_xact_lock(CAST(:key AS bigint))")
-_SHARED_LOCK = sa.text("SELECT pg_advisory_xact_lock_shared(CAST(:key AS bigint))")
+_LOCK = sa.text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
+_SHARED_LOCK = sa.text(_LOCK.text.replace("_lock(", "_lock_shared("))
 _REVISION = sa.text("SELECT version_num FROM alembic_version")
 
 
@@ -221,7 +221,7 @@ def upsert(connection: Connection, table: sa.Table) -> sqlite.Insert | postgresq
 
 
 def select_among(
-    connection: Connection, query: sa.Executable, keys: Iterable[bytes], **given: object
+    connection: Connection, query: sa.Executable, keys: Iterable[bytes | int], **given: object
 ) -> list[Any]:
     """The rows of a query with `IN :keys`, which is run on a few hundred at a time, in key order.
 
@@ -234,11 +234,14 @@ def select_among(
     return rows
 
 
-def lock(connection: Connection, name: str, *, shared: bool = False) -> None:
-    """Waits for a named lock, held to the end of the transaction. SQLite has one writer anyway."""
-    if connection.dialect.name == "postgresql":
-        key = zlib.crc32(f"detector {name}".encode())
-        connection.execute(_SHARED_LOCK if shared else _LOCK, {"key": key})
+def lock(connection: Connection, *names: str, shared: bool = False) -> None:
+    """Waits for named locks in turn, and holds them to the end of the transaction.
+
+    SQLite has one writer anyway.
+    """
+    if names and connection.dialect.name == "postgresql":
+        keys = [zlib.crc32(f"detector {name}".encode()) for name in names]
+        connection.execute(_SHARED_LOCK if shared else _LOCK, {"keys": keys})
 
 
 def allow_statements(connection: Connection, seconds: int) -> None:
