@@ -15,7 +15,7 @@ from detector.cloudtrail.call import Call, document_text
 from detector.cloudtrail.subjects import SubjectKey
 from detector.util.nested import text_at, value_at
 
-_NAMING = re.compile(r"(Arn|ARN|Id|Name|Identifier)$|^(arn|id|name)$")
+_NAMING = re.compile(r"(Arn|ARN|Id|ID|Name|Identifier)$|^(arn|id|name)$")
 _MOST_NAMES, _LONGEST_NAME, _DEEPEST = 12, 300, 3
 
 
@@ -34,7 +34,7 @@ class ChangeCall(NamedTuple):
     """A regular expression."""
     reach: Reach
     words: str
-    """What the call did. `{0}` is the first thing that it names."""
+    """What the call did. `{0}` is the thing that it names."""
     undoes: str | None = None
     """The action that it takes back, where both name the same things."""
     gives: bool = False
@@ -64,7 +64,10 @@ CHANGE_CALLS = (
     ChangeCall("eks:(Create|Update|Delete)PodIdentityAssociation", _NAMED,
                "changed a pod identity association"),
     ChangeCall("iam:(Update|Delete)AccessKey", _NAMED, "changed an access key"),
-    ChangeCall(r"iam:\w+(From|To)OpenIDConnectProvider", _NAMED, "changed the audiences of {0}"),
+    ChangeCall("iam:RemoveClientIDFromOpenIDConnectProvider", _NAMED,
+               "removed an audience from the OIDC provider {0}"),
+    ChangeCall("iam:AddClientIDToOpenIDConnectProvider", _NAMED, "added an audience",
+               "iam:RemoveClientIDFromOpenIDConnectProvider", gives=True),
     ChangeCall("kms:RevokeGrant", _NAMED, "revoked a KMS grant"),
     ChangeCall("kms:DisableKey", _NAMED, "disabled the key {0}"),
     ChangeCall("kms:EnableKey", _NAMED, "enabled the key {0}", "kms:DisableKey", gives=True),

@@ -8,16 +8,16 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from detector.access.grants import ADMITTING, CLUSTER_ACCESS, GRANT_CALLS
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import Event, is_person
 from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.cloudtrail.subjects import SubjectKey, resource_in_message, subject_of_arn
 from detector.policy.authorization import permission_name
+from detector.policy.catalogue import is_known_action, resource_patterns
 from detector.policy.documents import as_list
 from detector.policy.evaluation import Request
-from detector.usage.calls import ANY, Category, Usage, Use, cut, principal_on
+from detector.usage.calls import ANY, Category, Usage, Use, cut, principal_on, resource_holder
 from detector.util.nested import text_at
 
 _ACTION = re.compile(r"ot authorized to perform:? ([\w-]+:\w+)")
@@ -33,9 +33,8 @@ _BLAMED = {
     "resource-based": "resource",
     "trust policy": "resource",
 }
-_WITH_OWN_POLICY = tuple(
-    {f"{row.holder}/" for row in GRANT_CALLS if row.kind in ADMITTING - CLUSTER_ACCESS}
-)
+# KMS lists what the reason may be, and so blames nothing.
+_UNSURE = "or a resource-based policy explicitly denies"
 
 
 class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
@@ -50,11 +49,28 @@ class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     principal: str | None = None
     """Set if the subject is not the caller, but the resource that did not admit this principal."""
     claims: tuple[tuple[str, str], ...] = ()
-    """For a web identity, the condition keys that its token sets, with their values."""
+    """The condition keys that are known, such as those of a web identity's token, with values."""
     blames: str = ""
     """The kind of policy that the message names, as a value of `_BLAMED`."""
     is_explicit: bool = False
     category: Category = "read"
+    owner: str | None = None
+    """The account of a bucket, whose ARN has none, if that is not the caller's."""
+    endpoint: str | None = None
+    """The VPC endpoint whose policy is blamed."""
+
+    @property
+    def may_be_explicit(self) -> bool:
+        """Whether a Deny may be the cause: the message says so, or gives no reason."""
+        return self.is_explicit or not self.blames
+
+    @property
+    def may_lack_allow(self) -> bool:
+        """Whether the cause may be a missing Allow, in the caller's policies or the resource's.
+
+        The message does not tell which: KMS blames the caller's when the key's admits it no more.
+        """
+        return not self.is_explicit and self.blames in ("", "identity", "resource")
 
     @property
     def request(self) -> Request:
@@ -70,13 +86,16 @@ class DeniedCall(NamedTuple):
 
     @classmethod
     def like(cls, key: SubjectKey, use: Use, event: Event) -> "DeniedCall":
-        """A call of the holder's usage, as its denial would be."""
+        """A call of the holder's usage, as its denial would be. Its resource may be a pattern."""
         issuer = (use.principal or "").rpartition(":oidc-provider/")[2].lower()
-        claims = ((f"{issuer}:sub", use.sub),) if use.sub else ()
+        known = ((f"{issuer}:sub", use.sub), ("aws:requestedregion", use.region))
+        claims = tuple((key, value) for key, value in known if value)
         resource = None if use.resource == ANY else use.resource
-        # Usage has only the bucket of an object, which may be any in it.
-        if resource and use.action.startswith("s3:") and "Object" in use.action:
-            resource = None
+        # Usage has only the bucket or the log group, and the call may be on anything in it.
+        if resource and use.action.startswith("s3:") and _is_on_objects(use.action):
+            resource += "/*"
+        elif resource and ":log-group:" in resource:
+            resource += ":*"
         denial = Denial(use.action, False, resource, principal=use.principal, claims=claims)
         return cls(key, key.subject, replace(event, region=use.region), denial)
 
@@ -93,6 +112,17 @@ def _use(key: SubjectKey, region: str | None, denial: Denial) -> Use:
     return Use(denial.action, region, cut(denial.resource), principal, sub, denial.by_person)
 
 
+def _is_on_objects(action: str) -> bool:
+    return is_known_action(action) and "arn:*:s3:::*/*" in resource_patterns(action)
+
+
+def principal_key(arn: str | None) -> SubjectKey | None:
+    """The role or user that an ARN names, or whose session it is."""
+    subject = subject_of_arn(arn or "") or ""
+    is_principal = subject.startswith(("role/", "user/"))
+    return SubjectKey.of(Arn.parse(arn).account, subject) if is_principal else None
+
+
 def count_denials(usage: Usage, denials: Iterable[DeniedCall]) -> None:
     for denied in denials:
         usage[denied.key].outcomes(denied.use).denied.add(denied.event.time)
@@ -100,58 +130,53 @@ def count_denials(usage: Usage, denials: Iterable[DeniedCall]) -> None:
 
 def denied_calls(call: Call) -> list[DeniedCall]:
     """The denial as the role or user met it, and as the resource that refused them did."""
-    action, arn, user, blames_guardrail, blames, is_explicit = _read_message(
-        call.error_message or ""
+    said, user = _read_message(call.error_message or "")
+    action = said.action or permission_name(call.action)  # S3 often says only "Access Denied".
+    arn, caller = said.resource or _resource_in_record(call), principal_key(call.caller)
+    # A bucket's ARN has no account, and the caller may be in another.
+    owner = arn and next(filter(str.isdigit, _listed(call, "accountId")), call.account)
+    resource = resource_holder(action, arn, owner)
+    is_foreign = resource and caller and resource.account != caller.account
+    denial = replace(
+        said,
+        action=action,
+        resource=arn,
+        by_person=is_person(call.caller, call.tool, in_console=call.in_console),
+        category="data" if not call.management else "write" if call.write else "read",
+        owner=owner if is_foreign and not Arn.parse(arn).account else None,
+        endpoint=text_at(call.record, "vpcEndpointId") if said.blames == "endpoint" else None,
     )
-    action = action or permission_name(call.action)  # S3 often says only "Access Denied".
-    arn, caller = arn or _resource_in_record(call), subject_of_arn(call.caller or "") or ""
-    by_person = is_person(call.caller, call.tool, in_console=call.in_console)
-    category: Category = "data" if not call.management else "write" if call.write else "read"
-    denial = Denial(
-        action,
-        blames_guardrail,
-        arn,
-        by_person,
-        blames == "boundary",
-        None,
-        (),
-        blames,
-        is_explicit,
-        category,
-    )
-    found = []
     # Denials come in floods, so little of each is kept. The prefix keeps the event apart from the
     # call's own when a role is denied a change to itself.
-    if caller.startswith(("role/", "user/")):
-        key = SubjectKey.of(Arn.parse(call.caller).account, caller)
-        event = Event(
-            f"denial:{call.id}",
-            call.time,
-            call.action,
-            call.caller,
-            call.session,
-            region=call.region,
-        )
-        found.append(DeniedCall(key, caller, event, denial))
-    resource = arn and _holder_denied_on(call, arn, action)
+    event = Event(
+        f"denial:{call.id}", call.time, call.action, call.caller, call.session, region=call.region
+    )
+    found = []
+    if caller:
+        found.append(DeniedCall(caller, subject_of_arn(call.caller) or "", event, denial))
     if resource and (principal := user or _principal(call)):
-        event = Event(
-            f"denial:{call.id}:resource", call.time, call.action, call.caller, region=call.region
-        )
+        event = replace(event, id=f"{event.id}:resource", session=None)
         not_admitted = replace(denial, principal=principal, claims=_claims(call))
-        found.append(DeniedCall(*resource, event, not_admitted))
+        found.append(DeniedCall(resource, subject_of_arn(arn) or "", event, not_admitted))
     return found
 
 
 @lru_cache(maxsize=256)  # A flood repeats a few messages.
-def _read_message(message: str) -> tuple[str | None, str | None, str | None, bool, str, bool]:
-    """The permission, resource and user named, and what is blamed: a guardrail, which, a Deny."""
-    action, user, lowered = _ACTION.search(message), _USER.search(message), message.lower()
-    kind = next((kind for words, kind in _BLAMED.items() if words in lowered), "")
-    # Some services say "due to an explicit deny" of an SCP that only fails to allow the call.
-    is_explicit = ("with an explicit deny" if kind == "scp" else "explicit deny") in lowered
-    blames = any(map(lowered.__contains__, _GUARDRAILS)), kind, is_explicit
-    return action and action[1], resource_in_message(message), user and user[1], *blames
+def _read_message(message: str) -> tuple[Denial, str | None]:
+    """The denial as far as the message tells, and the user that it names."""
+    action, user = _ACTION.search(message), _USER.search(message)
+    reason = "" if _UNSURE in message else message.lower()
+    kind = next((kind for words, kind in _BLAMED.items() if words in reason), "")
+    denial = Denial(
+        action[1] if action else "",
+        blames_guardrail=any(words in reason for words in _GUARDRAILS),
+        resource=resource_in_message(message),
+        blames_boundary=kind == "boundary",
+        blames=kind,
+        # Some services say "due to an explicit deny" of an SCP that only fails to allow the call.
+        is_explicit=("with an explicit deny" if kind == "scp" else "explicit deny") in reason,
+    )
+    return denial, user[1] if user else None
 
 
 def _listed(call: Call, field: str) -> list[str]:
@@ -167,18 +192,6 @@ def _resource_in_record(call: Call) -> str | None:
     path = "/".join(filter(None, (text_at(call.parameters, key) for key in ("bucketName", "key"))))
     partition = Arn.parse(call.caller).partition or "aws"
     return RESOURCE_TYPES["bucket"].arn(path, partition) if path else None
-
-
-def _holder_denied_on(call: Call, resource: str, action: str) -> tuple[SubjectKey, str] | None:
-    """The resource whose own policy has a say in the call. A role's has a say only in STS."""
-    subject = subject_of_arn(resource) or ""
-    has_say = subject.startswith("role/") == action.startswith("sts:")
-    if not (has_say and subject.startswith(_WITH_OWN_POLICY)):
-        return None
-    arn = Arn.parse(resource)
-    # A bucket's ARN has no account, and the caller may be in another.
-    account = next(filter(str.isdigit, [arn.account, *_listed(call, "accountId")]), call.account)
-    return SubjectKey.of(account, subject, arn.region or None), subject
 
 
 def _principal(call: Call) -> str | None:

@@ -249,6 +249,10 @@ GRANTING_CALLS = {
     if (kept := [row for row in rows if row.kind not in (GrantKind.TAG, GrantKind.ENTRY_RESET)])
 }
 """`CALLS_BY_ACTION` without what stands in for no lost grant, such as a tag."""
+CREATING = frozenset(
+    row.action for row in GRANT_CALLS if row.action.endswith(f":Create{row.holder.title()}")
+)
+"""The calls that make a holder and may give it its first grant, such as `kms:CreateKey`."""
 
 
 def grant_changes(call: Call, rows: list[GrantCall]) -> tuple[str, tuple[GrantChange, ...]] | None:

@@ -17,7 +17,7 @@ from detector.policy.statements import ConditionTest, Statement, statements_of
 BOUNDARY: Slot = (GrantKind.BOUNDARY, "")
 SNAPSHOT: Slot = (GrantKind.SNAPSHOT, "")
 _DEFAULT_VERSION: Slot = (GrantKind.POLICY, "")
-_IF_OWN_POLICY_ALLOWS = ConditionTest(operator="Bool", key="detector:delegated", values=("true",))
+IF_OWN_POLICY_ALLOWS = ConditionTest(operator="Bool", key="detector:delegated", values=("true",))
 
 
 class Grant(NamedTuple):
@@ -156,7 +156,7 @@ def with_delegation(statement: Statement, account: str | None) -> Iterator[State
     if not statement.allows or named.negated or own not in named.values:
         yield statement
         return
-    conditions = (*statement.conditions, _IF_OWN_POLICY_ALLOWS)
+    conditions = (*statement.conditions, IF_OWN_POLICY_ALLOWS)
     yield replace(statement, principals=replace(named, values=(own,)), conditions=conditions)
     if others := tuple(principal for principal in named.values if principal != own):
         yield replace(statement, principals=replace(named, values=others))

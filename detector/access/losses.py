@@ -40,6 +40,8 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
     unknown: bool = False
     """A document that was never seen is part of it."""
     denies: Statements = ()
+    new_denies: Statements = ()
+    """Denies that came with it and override no known Allow. Only usage shows what they take."""
     narrowed: bool = False
     """The grant is in place, and gives less."""
     added: bool = False
@@ -100,7 +102,7 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
 
     @property
     def takes_access(self) -> bool:
-        return bool(self.statements or self.unknown or self.with_holder)
+        return bool(self.statements or self.unknown or self.with_holder or self.new_denies)
 
     @property
     def is_harmless(self) -> bool:
@@ -158,6 +160,12 @@ def only_adds(ledger: Ledger, key: SubjectKey, time: int, rows: list[LedgerRow])
 
 
 def losses_at(ledger: Ledger, key: SubjectKey, time: int) -> list[AccessLoss]:
+    """The losses of one second that the policies show."""
+    return [loss for loss in possible_losses_at(ledger, key, time) if not loss.new_denies]
+
+
+def possible_losses_at(ledger: Ledger, key: SubjectKey, time: int) -> list[AccessLoss]:
+    """The losses of one second, and its new Denies that may override an Allow from elsewhere."""
     rows = list(ledger.rows(key, time, time))
     before, after = (holdings_at(ledger, key, second) for second in (time - 1, time))
     removed = {row.grant.slot for row in rows if row.grant.kind not in BOOKKEEPING}
@@ -274,14 +282,16 @@ def _measured(
             statements = lost_between(had, has, had.statements)
             yield replace(loss, statements=statements, unknown=unseen, previous=previous)
         return
-    adds_deny = new is not None and any(not s.allows and s not in went for s in new.statements)
-    if old is None and not adds_deny:
+    new_denies = tuple(s for s in (new.statements if new else ()) if not (s.allows or s in went))
+    if old is None and not new_denies:
         return
     loss = replace(
         loss,
-        statements=lost_between(had, has, had.statements if adds_deny else went),
+        statements=lost_between(had, has, had.statements if new_denies else went),
         unknown=new is None and old is not None and old.is_opaque,
         denies=tuple(deny for deny in went if not deny.allows and deny not in has.statements),
     )
     if new is None or loss.statements:
         yield loss
+    elif new_denies:
+        yield replace(loss, denies=(), new_denies=new_denies)

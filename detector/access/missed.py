@@ -52,6 +52,22 @@ def is_allowed(ledger: Ledger, denied: DeniedCall, time: int) -> bool:
     return all(any(_allows(statement, request) for statement in group) for group in groups)
 
 
+def may_apply(statement: Statement, denial: Denial) -> bool:
+    """Whether the statement may apply to a call of which little may be known.
+
+    Its resource may be a pattern, such as `bucket/*`, and its principal only an account.
+    """
+    if applies(statement, denial.request) is not False:
+        return True
+    anywhere = replace(denial, resource=None, principal=None).request
+    principal = principal_pattern(denial.principal) if denial.principal else "*"
+    return (
+        applies(statement, anywhere) is not False
+        and statement.resources.overlaps(Patterns((denial.resource or "*",)))
+        and statement.principals.overlaps(Patterns((principal,)))
+    )
+
+
 def denials_before(ledger: Ledger, key: SubjectKey, loss: AccessLoss) -> EarlierDenials:
     """The subject's denials in the day before the loss that the loss would have explained."""
     earlier = ledger.denials(key, loss.time - USUAL_WITHIN, loss.time - 1)

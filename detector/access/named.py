@@ -65,8 +65,10 @@ def _notes_key(role: SubjectKey) -> SubjectKey:
 def _roles_named(grant: GrantChange) -> list[SubjectKey]:
     if grant.kind not in ADMITTING or not grant.puts:
         return []
-    allows = (each for each in statements_of(grant.document or "") or () if each.allows)
-    named = [principal for each in allows for principal in each.principals.sides()[0]]
+    allows = (
+        statement for statement in statements_of(grant.document or "") or () if statement.allows
+    )
+    named = [principal for allow in allows for principal in allow.principals.sides()[0]]
     own = principal_pattern(principal_of(grant.name))
     parts = (principal.partition("/") for principal in [own, *named])
     roles = (SubjectKey.of(account, role) for account, _, role in parts if role.startswith("role/"))

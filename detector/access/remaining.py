@@ -28,6 +28,7 @@ _LENT_WITHIN = HOUR
 _NEVER_LENT = (GrantKind.BOUNDARY, GrantKind.NAMED_BY)
 # Access that was held at some time in this long before is coming back, and is no loan.
 _FIRST_WITHIN = 7 * DAY
+_MOST_CHANGES_READ = 20
 
 
 def remaining(holder: Holder, loss: AccessLoss, time: int) -> AccessLoss:
@@ -55,6 +56,7 @@ def remaining(holder: Holder, loss: AccessLoss, time: int) -> AccessLoss:
         statements=lacking(has, loss.statements),
         unknown=unknown,
         denies=tuple(deny for deny in loss.denies if deny not in has.statements),
+        new_denies=tuple(deny for deny in loss.new_denies if deny in has.statements),
         narrowed=loss.narrowed or grant is not None,
         with_holder=loss.with_holder and (fate.heir is None or bool(latest and latest.is_deletion)),
     )
@@ -75,21 +77,21 @@ def is_back(holder: Holder, loss: AccessLoss, time: int) -> bool:
 
 def was_lent(holder: Holder, loss: AccessLoss) -> bool:
     """Whether all that was lost is known to have been first given in the hour before."""
+    is_new_limit = loss.added or loss.new_denies or loss.kind in _NEVER_LENT
+    if is_new_limit or loss.holders or loss.denies or not loss.takes_access:
+        return False
     then = loss.time - _LENT_WITHIN
+    changed_at = list(change_times(holder.ledger, holder.key, then - _FIRST_WITHIN, then))
+    times = (then - _FIRST_WITHIN, *changed_at[-_MOST_CHANGES_READ:], then)
+    earlier = [holder.holdings(time) for time in times]
+    for holdings in earlier:
+        grant, had = holdings.grants.get(loss.slot), holdings.permissions(admitting=loss.admitting)
+        may_have_had = grant is not None and (loss.unknown or grant.is_opaque)
+        if may_have_had or lacking(had, loss.statements) != loss.statements:
+            return False
     latest = holder.existence(loss.time - 1)
     is_new = latest is not None and latest.is_creation and latest.time > then
-    earlier = list(change_times(holder.ledger, holder.key, then - _FIRST_WITHIN, then))
-    samples = [holder.holdings(time) for time in (then - _FIRST_WITHIN, *earlier[-20:], then)]
-    had = (holdings.permissions(admitting=loss.admitting) for holdings in samples)
-    if any(lacking(permissions, loss.statements) != loss.statements for permissions in had):
-        return False
-    grants = [(slot, grant) for holdings in samples for slot, grant in holdings.grants.items()]
-    if loss.unknown and any(slot == loss.slot for slot, _ in grants):
-        return False
-    is_known = is_new or samples[-1].is_complete
-    may_have_had = any(grant.is_opaque for slot, grant in grants if slot == loss.slot)
-    is_grant = loss.kind not in _NEVER_LENT and not (loss.added or loss.holders)
-    return is_known and is_grant and loss.takes_access and not (may_have_had or loss.denies)
+    return is_new or earlier[-1].is_complete or loss.slot in earlier[-1].grants
 
 
 def is_attached_again(policy: Holder, since: int, holders: Collection[str], time: int) -> bool:
@@ -152,7 +154,7 @@ def _less_own_return(holder: Holder, loss: AccessLoss, time: int) -> AccessLoss:
 
 
 def _nothing(loss: AccessLoss) -> AccessLoss:
-    return replace(loss, statements=(), unknown=False, denies=(), with_holder=False)
+    return replace(loss, statements=(), unknown=False, denies=(), new_denies=(), with_holder=False)
 
 
 def _is_unchanged(holder: Holder, boundary: Grant, loss: AccessLoss, time: int) -> bool:
@@ -216,7 +218,7 @@ def _lacks(shared: Holder, name: str, loss: AccessLoss, time: int) -> bool:
             return False  # It has left, so the loss is judged on the member.
     if loss.unknown and loss.kind is GrantKind.POLICY:
         return all(link_of(key, grant.row.grant) != key for grant in holdings.grants.values())
-    return loss.unknown or bool(lacking(holdings.permissions(), loss.statements))
+    return loss.unknown or bool(loss.new_denies or lacking(holdings.permissions(), loss.statements))
 
 
 def _names(rows: list[LedgerRow]) -> tuple[str, ...]:

@@ -77,14 +77,11 @@ def _is_for_other_work(holder: Holder, role: Holder, deletion: Event, time: int)
     until = min(time, deletion.time + _EQUIPPED_WITHIN)
     refused = holder.ledger.aimed_at(role.key, deletion.time - HOUR, until)
     documents = [call.attempt.document for call in refused if not call.creates]
-    new, old = (
-        role.holdings(until),
-        [holder.holdings(deletion.time - ago) for ago in (HOUR, MINUTE, 1)],
-    )
+    new = role.holdings(until)
+    old = [holder.holdings(deletion.time - ago) for ago in (HOUR, MINUTE, 1)]
     has = [*new.permissions().statements]
-    has += (
-        each for text in documents for each in intended_statements(text or "") or (Statement(),)
-    )
+    for document in documents:  # One that cannot be read may name any action.
+        has += intended_statements(document or "") or (Statement(),)
     had = [statement for holdings in old for statement in holdings.permissions().statements]
     grants = (grant for holdings in (new, *old) for grant in holdings.grants.values())
     is_known = has and had and not any(grant.is_opaque for grant in grants)

@@ -144,14 +144,18 @@ class _Grouper:
             alerts.create_alert(self._connection, incident.id, _DRILLS)
             return incident.id
         labels = grouping_labels(self._config, incident.account)
+        # One cause is one alert, whichever rule its next victim comes under and however late.
+        for cause in incident.causes[:1]:
+            found = alerts.alerts_with_cause(self._connection, cause, incident.severity)
+            if alike := [
+                alert for alert, at in found if grouping_labels(self._config, at) == labels
+            ]:
+                return min(alike)
         # The role's name, not its ARN: one rollout runs under the same name in many accounts.
         is_unexplained = incident.calls and not incident.causes
         caller = "" if is_unexplained else subject_name(incident.latest.caller or "")
         shared = (incident.rule, caller.lower(), labels)
         group = hashlib.sha256(repr(shared).encode()).hexdigest()[:32]
-        for cause in incident.causes[:1]:  # One cause is one alert, however late its next victim.
-            if alerted := alerts.alerts_with_cause(self._connection, group, cause):
-                return alerted[0]
         if group not in self._by_group:
             young = alerts.alerts_in_group(self._connection, group, self._clock - JOINABLE_FOR)
             if not (alert := self._first_firing(young, self._clock)):

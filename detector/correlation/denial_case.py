@@ -1,18 +1,22 @@
 """One denial, with what usage and the ledger say of it: did the call work, and what changed?"""
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 
+from detector.access.call_changes import CallChanges
 from detector.access.changes import change_call
-from detector.access.denials import DeniedCall
-from detector.access.grants import GRANTING_CALLS, GrantKind
+from detector.access.denials import DeniedCall, principal_key
+from detector.access.grants import CREATING, GRANTING_CALLS, GrantKind
 from detector.access.holder import Holder
 from detector.access.losses import AccessLoss, losses_at
 from detector.access.missed import is_allowed, is_lost, may_explain
-from detector.access.remaining import remaining
-from detector.access.suspects import CallChanges, Suspect, best_first
+from detector.access.remaining import remaining, was_lent
+from detector.access.sides import Side
+from detector.access.suspects import Suspect, best_first
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import MissedCall
-from detector.usage.calls import REMEMBERED_FOR, coverage_key, coverage_use
+from detector.usage.calls import IN_USE_WITHIN, REMEMBERED_FOR, coverage_key, coverage_use
 from detector.usage.history import CallHistory
 from detector.usage.minutes import start_of_minute
 from detector.util.durations import DAY, HOUR, MINUTE
@@ -21,6 +25,7 @@ BEFORE_LAST_SUCCESS = 10 * MINUTE
 """A call can go on working for this long after the change that stops it."""
 BEFORE_NEW_DENIAL = HOUR
 _SETTLES_WITHIN = 2 * MINUTE
+_KMS_ANSWERS_WITHIN = 2
 _PERSISTENT_DENIALS, _PERSISTENT_FOR = 3, MINUTE
 
 
@@ -31,7 +36,6 @@ class DenialCase:
         """`replaced` is the holder's deletion, if it is the holder's successor that was denied."""
         self._holder, self._ledger, self._replaced = holder, holder.ledger, replaced
         self.denied, self.time = denied, denied.event.time
-        self._changes = CallChanges(holder.ledger, denied)
         start = self.time - REMEMBERED_FOR - DAY
         self.history = self._ledger.call_history(denied.key, denied.use, start, self.time)
         self.has_worked_itself = self.history.last_success(self.time) is not None
@@ -52,13 +56,7 @@ class DenialCase:
     @cached_property
     def suspects(self) -> list[Suspect]:
         found = self._changes.suspects(self.changes_from, self.time)
-        if self._replaced and self._replaced.time >= self.changes_from:
-            key = self._holder.key
-            rows = self._ledger.rows(key, self._replaced.time, self._replaced.time)
-            old = next((row.subject for row in rows), key.subject)  # As it is spelled.
-            what = f"replaced {old} with {self.denied.subject}"
-            found.append(Suspect(event=self._replaced, subject=old, account=key.account, what=what))
-        return best_first(found)
+        return best_first([*found, *self._suspects_of_predecessor()])
 
     @property
     def is_proven(self) -> bool:
@@ -73,8 +71,10 @@ class DenialCase:
             return False
         if self.last_success == start_of_minute(time) and not self.is_proven:
             return False  # It works as well as it fails.
-        changed_at = self.suspects[0].event.time if self.suspects else self.last_success
-        return changed_at is not None and not history.is_usual(changed_at, time)
+        # A try at a mend is a suspect too, and must not make the outage before it look usual.
+        if self.suspects:
+            return not all(history.is_usual(suspect.event.time, time) for suspect in self.suspects)
+        return self.last_success is not None and not history.is_usual(self.last_success, time)
 
     def worked_before(self, loss: AccessLoss) -> bool:
         """Whether the call worked until the loss, and its denial is news."""
@@ -83,15 +83,21 @@ class DenialCase:
     @cached_property
     def is_unexplained(self) -> bool:
         """Whether the denial is news, and no rule about losses has it in hand."""
-        # A role of the resource's own account is judged on its own timeline.
-        is_judged_elsewhere = ":iam::" in (principal := self.denied.use.principal or "") and (
-            ":role/" in principal or ":user/" in principal
+        if (self._replaced and self.has_worked_itself) or not self.is_news:
+            return False
+        return not (
+            self._is_judged_on_caller()
+            or any(map(self._would_take_back, self.suspects))
+            or any(map(self._shows_loss, self.suspects))
+            or self._is_refused_repair()
         )
-        if is_judged_elsewhere or (self._replaced and self.has_worked_itself) or not self.is_news:
-            return False
-        if any(map(self._would_take_back, self.suspects)):
-            return False
-        return not (any(map(self._shows_loss, self.suspects)) or self._is_refused_repair())
+
+    def was_lent(self) -> bool:
+        """Whether the suspects only took back what was first given in the hour before."""
+        return bool(self.suspects) and all(
+            any(was_lent(self._holder._replace(key=side.key), loss) for side, loss in losses)
+            for losses in map(self._losses_by, self.suspects)
+        )
 
     @cached_property
     def first_minute(self) -> int:
@@ -102,17 +108,28 @@ class DenialCase:
     def is_persistent(self) -> bool:
         """Whether the call has been denied three times over a minute, with no success between."""
         minutes = self.history.denied.between(self.first_minute, self.time)
-        count = sum(1 for _ in zip(range(_PERSISTENT_DENIALS), minutes, strict=False))
-        if count != _PERSISTENT_DENIALS - 1:
-            return count == _PERSISTENT_DENIALS
+        count = len(list(islice(minutes, _PERSISTENT_DENIALS)))
+        if count != 2:  # One minute is too few, and three are enough. Two need a closer look.
+            return count > 2
         times = [denied.event.time for denied in self.denials_since()] + [self.time]
         return len(times) >= _PERSISTENT_DENIALS and times[-1] - times[0] >= _PERSISTENT_FOR
 
     def successes_still_arrive(self) -> bool:
         """Whether other calls of this kind have been seen to succeed since the denials began."""
-        key, use = coverage_key(self.denied.key.account), coverage_use(self.denied.denial.category)
-        seen = self._ledger.call_history(key, use, self.first_minute, self.time).succeeded
-        return seen.first(self.first_minute, self.time) is not None
+        return self._has_successes(self.denied.key.account, self.first_minute)
+
+    def follows_kms_denial(self) -> bool:
+        """Whether the call failed since KMS refused its caller, which has its own suspect.
+
+        Secrets Manager, for one, then says only "Access to KMS is not allowed".
+        """
+        denied, start = self.denied, self.time - _KMS_ANSWERS_WITHIN
+        if denied.denial.blames or denied.denial.action.startswith("kms:"):
+            return False
+        near = self._ledger.denials(denied.key, start, self.time)
+        of_kms = {other.denial: other for other in near if other.denial.action.startswith("kms:")}
+        cases = (DenialCase(self._holder, other, self._replaced) for other in of_kms.values())
+        return any(case.suspects and case.last_success and case.is_news for case in cases)
 
     def denials_since(self) -> list[DeniedCall]:
         """The call's earlier denials since it last worked, as far as a day back."""
@@ -127,6 +144,40 @@ class DenialCase:
     def missed_call(self, first_at: int) -> MissedCall:
         return MissedCall(self.denied, first_at, self.last_success)
 
+    @cached_property
+    def _changes(self) -> CallChanges:
+        return CallChanges(self._ledger, self.denied)
+
+    def _suspects_of_predecessor(self) -> Iterator[Suspect]:
+        """The deletion of the role that the caller stands for, and the removals that led to it."""
+        deletion, key, start = self._replaced, self._holder.key, self.changes_from
+        if deletion is None or deletion.time < start:
+            return
+        if not is_allowed(self._ledger, self.denied, self.time):
+            as_predecessor = Side(self._ledger, self.denied._replace(key=key))
+            removals = self._changes.suspects_on(as_predecessor, start, deletion.time)
+            yield from (suspect for suspect in removals if suspect.event != deletion)
+        rows = self._ledger.rows(key, deletion.time, deletion.time)
+        old = next((row.subject for row in rows), key.subject)  # As it is spelled.
+        what = f"replaced {old} with {self.denied.subject}"
+        yield Suspect(event=deletion, subject=old, account=key.account, what=what)
+
+    def _has_successes(self, account: str | None, since: int) -> bool:
+        """Whether any call of this kind, such as a read, was seen to succeed in the account."""
+        key, use = coverage_key(account), coverage_use(self.denied.denial.category)
+        seen = self._ledger.call_history(key, use, since, self.time).succeeded
+        return seen.first(since, self.time) is not None
+
+    def _is_judged_on_caller(self) -> bool:
+        """Whether this is a resource's view of a denial that its caller's timeline has as well."""
+        use, principal = self.denied.use, self.denied.use.principal or ""
+        if not principal.isdigit():
+            return principal_key(principal) is not None
+        # Another account's trail may not be read at all, or may forward only its denials.
+        copies = self._ledger.denials(self.denied.key, self.time, self.time)
+        is_recorded = any(copy.use == use and principal_key(copy.event.caller) for copy in copies)
+        return is_recorded and self._has_successes(principal, self.time - IN_USE_WITHIN)
+
     def _would_take_back(self, suspect: Suspect) -> bool:
         """Whether the call is a refused replacement: `RemovePermission`, then `AddPermission`."""
         event, call = self.denied.event, change_call(self.denied.event.action)
@@ -135,27 +186,34 @@ class DenialCase:
 
     def _is_starting(self) -> bool:
         """Whether the caller or resource is so new that IAM may not have caught up with it."""
-        rows = (
-            self._holder._replace(key=side.key).existence(self.time) for side in self._changes.sides
-        )
-        return any(
-            row and row.is_creation and self.time - row.time < _SETTLES_WITHIN for row in rows
-        )
+        ledger, start = self._ledger, self.time - _SETTLES_WITHIN + 1
+        for key in (side.key for side in self._changes.sides):
+            if any(row.event.action in CREATING for row in ledger.rows(key, start, self.time)):
+                return True
+            # A bucket is created with no policy, so only usage has that.
+            is_bucket = key.subject.startswith("bucket/")
+            made = ledger.usage(key, "s3:CreateBucket", start, self.time) if is_bucket else {}
+            if any(outcomes.succeeded.first(start, self.time) for outcomes in made.values()):
+                return True
+        return False
+
+    def _losses_by(self, suspect: Suspect) -> Iterator[tuple[Side, AccessLoss]]:
+        """The loss that the ledger has for the suspect, if any, with the side that had it."""
+        for side in (side for side in self._changes.sides if side.key == suspect.holder):
+            losses = losses_at(self._ledger, side.key, suspect.event.time)
+            yield from ((side, loss) for loss in losses if loss.slot == suspect.slot)
 
     def _shows_loss(self, suspect: Suspect) -> bool:
         """Whether the ledger shows the suspect as a loss, which the sign `denied` then judges."""
-        side = next((side for side in self._changes.sides if side.key == suspect.holder), None)
-        if side is None or is_allowed(self._ledger, side.denied, self.time):
-            return False
-        denial = side.denied.denial
-        holder = self._holder._replace(key=side.key)
-        for loss in losses_at(self._ledger, side.key, suspect.event.time):
+        for side, loss in self._losses_by(suspect):
             # A group follows the denials of its members for only a day.
-            is_followed = not (loss.via and loss.kind is GrantKind.MEMBERSHIP) or (
-                self.first_minute - loss.time < DAY
+            is_of_group = loss.via and loss.kind is GrantKind.MEMBERSHIP
+            is_followed = side.has_denial and not (
+                is_of_group and self.first_minute - loss.time >= DAY
             )
-            if loss.slot == suspect.slot and is_followed and may_explain(loss, denial):
-                left = remaining(holder, loss, self.time)
+            denial = side.denied.denial
+            if is_followed and may_explain(loss, denial) and not side.allows(self.time):
+                left = remaining(self._holder._replace(key=side.key), loss, self.time)
                 return left.unknown or is_lost(left, denial)
         return False
 

@@ -132,7 +132,10 @@ class Episode(RuleState[LedgerRule], kw_only=True):
             last_seen_at=0,
             latest=access.event,
             visible_from=time,
+            is_excused=_is_containment(finding),
         )
+        if finding.refusal or finding.suspects:
+            incident.is_excused &= _is_containment(finding)
         if not (finding.is_timed or finding.waits):
             incident.visible_from = 0
         _add_calls(incident, finding.calls, finding.suspects)
@@ -151,7 +154,8 @@ class Episode(RuleState[LedgerRule], kw_only=True):
     def blame(self, blame: Blame) -> None:
         """Counts a denied call into the open incident, opening one if need be."""
         denied, first = blame.call.latest, next(iter(blame.suspects), None)
-        is_excused = denied.denial.by_person or (first is not None and first.is_containment)
+        is_contained = first is not None and first.is_containment
+        is_excused = denied.denial.by_person or is_contained or blame.was_lent
         incident = self.incident = self.incident or Incident(
             subject=denied.subject,
             started_at=blame.call.first_at,
@@ -208,9 +212,8 @@ class Episode(RuleState[LedgerRule], kw_only=True):
             return False
         loss, is_snapshot = incident.losses[item], event.action == SNAPSHOT_ACTION
         loss.back = True
-        if (
-            is_snapshot
-        ):  # It finds many grants at once, and does not say which one made up for this.
+        # A snapshot finds many grants at once, and does not say which one made up for this.
+        if is_snapshot:
             incident.note("seen", event, loss.name if grant.name.lower() in ("", item) else None)
         else:
             incident.note("put", event, grant.named)
@@ -318,7 +321,7 @@ class Episodes(Struct, omit_defaults=True):
             if finding.is_direct or finding.loss.name.lower() not in tracked:
                 self._add(rules, finding, evidence)
         for blame in evidence.blames:
-            self.by_rule.setdefault(blame.rule, Episode()).blame(blame)
+            self._blame(rules, blame)
         for rule, episode, incident in list(self.open(rules)):
             for item in tracked if not incident.failures else ():
                 episode.give_up(item)
@@ -387,6 +390,17 @@ class Episodes(Struct, omit_defaults=True):
                 if other is not episode and _is_doubtful(other_rule, doubted):
                     other.give_up(item)
 
+    def _blame(self, rules: Mapping[str, Rule], blame: Blame) -> None:
+        """Counts the denial, which takes over from a warning that its suspect may stop a call."""
+        self.by_rule.setdefault(blame.rule, Episode()).blame(blame)
+        suspected = [suspect.event for suspect in blame.suspects]
+        for rule, episode, incident in list(self.open(rules)):
+            is_forecast = incident.calls and not any(c.is_denied for c in incident.calls.values())
+            if sign_of(rule).is_weak and is_forecast and blame.call.last_succeeded_at:
+                for item, loss in list(incident.losses.items()):
+                    if loss.removal in suspected:
+                        episode.give_up(item)
+
     def _hand_over(self, episode: Episode, rule_id: str, item: str) -> Episode:
         """Moves an open incident to another rule, or only the item if that rule has one open."""
         heir = self.by_rule.setdefault(rule_id, Episode())
@@ -438,6 +452,12 @@ class Episodes(Struct, omit_defaults=True):
 
 def _is_doubtful(rule: LedgerRule, incident: Incident) -> bool:
     return sign_of(rule).is_weak or incident.is_doubtful
+
+
+def _is_containment(finding: Finding) -> bool:
+    """Whether the loss is containment, such as a boundary that denies everything."""
+    first = next(iter(finding.suspects), None)
+    return first is not None and first.is_containment and first.event == finding.loss.event
 
 
 def _is_same_change(incident: Incident, loss: AccessLoss) -> bool:

@@ -43,6 +43,8 @@ class Blame(NamedTuple):
     suspects: list[Suspect]
     earlier: list[Event]
     """The call's denials before this one, since it last worked."""
+    was_lent: bool
+    """The suspects only took back what was first given in the hour before."""
 
 
 class Denials(NamedTuple):

@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from msgspec.structs import replace
 
+from detector.access.call_changes import CallChanges
 from detector.access.denials import Denial, DeniedCall
 from detector.access.grants import BOOKKEEPING, GrantKind, Slot
 from detector.access.holder import Holder
@@ -16,7 +17,6 @@ from detector.access.losses import AccessLoss, change_times, only_adds
 from detector.access.missed import may_explain
 from detector.access.remaining import remaining, was_lent
 from detector.access.successors import lasting_deletion, tried_successors
-from detector.access.suspects import CallChanges
 from detector.cloudtrail.event import Event
 from detector.correlation.denial_case import BEFORE_NEW_DENIAL
 from detector.correlation.evidence import Finding
@@ -127,12 +127,11 @@ class Finder:
 
     def blaming(self, denied: DeniedCall) -> LedgerRule | None:
         """The first rule for which a denial that no loss explains is an incident."""
+        case = self.subject.case_of(denied)
         for sign in self.signs.values():
-            if type(sign).blames is not Sign.blames and sign.blames(
-                case := self.subject.case_of(denied)
-            ):
-                caller = case.suspects[0].event.caller if case.suspects else None
-                if not sign.rule.exclude.has_caller(caller):
+            if sign.blames(case):
+                changer = case.suspects[0].event.caller if case.suspects else None
+                if not sign.rule.exclude.has_caller(changer):
                     return cast("LedgerRule", sign.rule)
         return None
 
@@ -187,10 +186,8 @@ class Finder:
 
     def _older(self, denied: DeniedCall) -> list[AccessLoss]:
         """The losses beyond the reach of a denial that have come since its call last worked."""
-        start, end = (
-            self.subject.case_of(denied).changes_from,
-            denied.event.time - self.denial_reach,
-        )
+        start = self.subject.case_of(denied).changes_from
+        end = denied.event.time - self.denial_reach
         if start >= end or denied.key != self._key:
             return []
         if start not in self._since_success:

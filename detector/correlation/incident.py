@@ -87,7 +87,9 @@ class MissedCall(Struct, frozen=True, omit_defaults=True):
 def call_key(denied: DeniedCall) -> str:
     """The key of a call in an incident."""
     use = denied.use
-    return f"{denied.key.subject} {use.action} {use.resource} {use.principal} {use.sub}"
+    return (
+        f"{denied.key.subject} {use.action} {use.region} {use.resource} {use.principal} {use.sub}"
+    )
 
 
 class Loss(Struct, omit_defaults=True):
@@ -173,7 +175,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     suspects: list[Suspect] = []
     """The changes that may have stopped those calls, the likeliest first."""
     is_excused: bool = False
-    """Only people were denied, or the change was containment. That is a warning at most."""
+    """Only people were denied, or the change was containment or ended a loan: a warning at most."""
     is_presumed_mended: bool = False
     """It ended because a change that bears on its calls was followed by no denial."""
     awaited: list[str] = []

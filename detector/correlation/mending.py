@@ -2,16 +2,27 @@
 
 from typing import NamedTuple
 
+from detector.access.call_changes import CallChanges
 from detector.access.denials import DeniedCall
-from detector.access.holdings import holdings_at
 from detector.access.last_accessed import service_given_back
 from detector.access.ledger import FOREVER, Ledger
-from detector.access.suspects import CallChanges, Mend
+from detector.access.sides import resources_of
+from detector.access.suspects import Mend
 from detector.cloudtrail.event import Event
 from detector.correlation.incident import Incident, MissedCall
-from detector.usage.minutes import start_of_minute
 
 SUCCESS = "detector:Succeeded"
+
+
+class _Wanted(NamedTuple):
+    """What an incident adds to the question of when one of its calls is mended."""
+
+    since: int | None
+    """The time of its oldest suspect."""
+    has_loss: bool
+    is_known_lost: bool
+    """The ledger has the statements that went."""
+    is_denied: bool
 
 
 class _Found(NamedTuple):
@@ -42,8 +53,15 @@ class Mends:
 
     def _of_call(self, incident: Incident, call: MissedCall, time: int) -> Mend | None:
         denied, since = call.latest, min((s.event.time for s in incident.suspects), default=None)
-        is_lost = any(loss.access and loss.access.statements for loss in incident.losses.values())
-        identity = denied.key, denied.event.region, denied.denial, since, is_lost
+        losses = [loss.access for loss in incident.losses.values() if loss.access]
+        wanted = _Wanted(
+            since,
+            has_loss=bool(losses),
+            is_known_lost=any(loss.statements for loss in losses),
+            is_denied=call.is_denied,
+        )
+        resources = resources_of(self._ledger, denied)
+        identity = denied.key, denied.event.region, denied.denial, resources, wanted
         found = self._found.get(identity)
         if found and found.denied_at != denied.event.time:
             is_due = found.mend is not None and found.mend.time <= time
@@ -51,32 +69,27 @@ class Mends:
             found = found if is_alike and not is_due else None
         if found is None:
             changes = CallChanges(self._ledger, denied)
-            mend = _mend_of_call(self._ledger, changes, denied, since, is_lost=is_lost)
+            mend = _mend_of_call(self._ledger, changes, denied, wanted)
             found = self._found[identity] = _Found(denied.event.time, changes.next_change(), mend)
         return found.mend
 
 
 def _mend_of_call(
-    ledger: Ledger, changes: CallChanges, denied: DeniedCall, since: int | None, *, is_lost: bool
+    ledger: Ledger, changes: CallChanges, denied: DeniedCall, wanted: _Wanted
 ) -> Mend | None:
-    """`since` is the time of the incident's oldest suspect."""
-    standing = [] if since is None else changes.suspects(since, denied.event.time)
-    if denied.use.is_whole_service:
-        given = service_given_back(ledger, denied.key, denied.use.action, denied.event.time)
+    """The change that mends the call, or its next success if that comes first."""
+    key, use, denied_at = denied.key, denied.use, denied.event.time
+    if use.is_whole_service:
+        given = service_given_back(ledger, key, use.action, denied_at)
         mend = Mend(given.time, given) if given else None
     else:
-        mend = changes.mend(next(iter(standing), None))
-    end = mend.time if mend else FOREVER
+        standing = [] if wanted.since is None else changes.suspects(wanted.since, denied_at)
+        mend = changes.mend(standing, has_loss=wanted.has_loss)
     # Usage has only the bucket of an object, and a success may have been on another object.
-    if denied.use.resource != denied.denial.resource and (is_lost or _is_denied(ledger, denied)):
+    is_object = wanted.is_denied and use.resource != denied.denial.resource
+    if is_object and (wanted.is_known_lost or changes.sides[0].denies(denied_at)):
         return mend
-    history = ledger.call_history(denied.key, denied.use, denied.event.time, denied.event.time)
-    time = history.works_again_at(denied.event.time, end)
-    ledger.call_history(denied.key, denied.use, start_of_minute(denied.event.time), time or end)
+    end = mend.time if mend else FOREVER
+    time = ledger.call_history(key, use, denied_at, denied_at).works_again_at(denied_at, end)
+    ledger.call_history(key, use, denied_at, time or end)  # Only now is the period to watch known.
     return mend if time is None else Mend(time, Event(f"succeeded:{time}", time, SUCCESS))
-
-
-def _is_denied(ledger: Ledger, denied: DeniedCall) -> bool:
-    holdings, denial = holdings_at(ledger, denied.key, denied.event.time), denied.denial
-    decision = holdings.decide(denial.request, admitting=denial.principal is not None)
-    return decision.outcome == "denied"

@@ -8,7 +8,7 @@ from detector.access.grants import GrantKind, Slot
 from detector.access.holder import Holder
 from detector.access.holdings import holdings_at
 from detector.access.ledger import FOREVER, Ledger
-from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, losses_at
+from detector.access.losses import SNAPSHOT_ACTION, AccessLoss, possible_losses_at
 from detector.access.missed import EarlierDenials, denials_before, had_access, last_denied_at
 from detector.access.remaining import is_attached_again, next_relevant_change, remaining
 from detector.access.successors import fate_of
@@ -61,7 +61,9 @@ class Subject:
     def losses_at(self, time: int) -> list[AccessLoss]:
         if time not in self._losses:
             is_judged = time >= self.since
-            self._losses[time] = losses_at(self.ledger, self.key, time) if is_judged else []
+            self._losses[time] = (
+                possible_losses_at(self.ledger, self.key, time) if is_judged else []
+            )
         return self._losses[time]
 
     def was_standing(self, loss: AccessLoss, after: int) -> bool:

@@ -39,7 +39,7 @@ def suppresses(other: Incident, incident: Incident, rules: Rules) -> bool:
     # Most receivers do not hear of a drill, so it speaks for nothing real.
     if not (rule and other_rule) or (other.is_drill and not incident.is_caused_by_drill):
         return False
-    if _is_doubt_about(incident, other, rules):
+    if _is_about_the_same(incident, other, rules):
         return True
     if rule.yields_to == "auto":
         return _says_more(other, incident, rules)
@@ -50,14 +50,21 @@ def suppresses(other: Incident, incident: Incident, rules: Rules) -> bool:
     return any(to.rule == other.rule and (is_same_item or not to.same_item) for to in named)
 
 
-def _is_doubt_about(incident: Incident, other: Incident, rules: Rules) -> bool:
-    """Whether a weak sign's incident is about the calls or the change of a firm sign's."""
-    own, theirs = (rules[each.rule] for each in (incident, other))
-    is_weak = [sign_of(rule).is_weak for rule in (own, theirs) if consults_ledger(rule)]
-    is_shared = incident.calls.keys() & other.calls.keys() or {*incident.causes[:1]} & {
-        *other.causes
-    }
-    return is_weak == [True, False] and bool(incident.calls and is_shared)
+def _is_about_the_same(incident: Incident, other: Incident, rules: Rules) -> bool:
+    """Whether an incident about calls only repeats a firmer one about those calls or that change.
+
+    A firm sign is firmer than a weak one, and a loss that the ledger shows than a suspect.
+    """
+    own, theirs = rules[incident.rule], rules[other.rule]
+    if not (incident.calls and consults_ledger(own) and consults_ledger(theirs)):
+        return False
+    has_same_cause = any(cause in other.causes for cause in incident.causes[:1])
+    if sign_of(theirs).is_weak:
+        return False
+    if sign_of(own).is_weak:
+        return has_same_cause or not incident.calls.keys().isdisjoint(other.calls)
+    is_as_grave = is_as_severe(theirs, own) and not other.is_doubtful
+    return has_same_cause and is_as_grave and bool(other.losses) and not incident.losses
 
 
 def _says_more(other: Incident, incident: Incident, rules: Rules) -> bool:

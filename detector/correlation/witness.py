@@ -251,12 +251,7 @@ class Witness:
             case = self._subject.case_of(denied)
             # A call that was resolved by hand counts again only once it has worked again.
             if (case.last_success or 0) >= episodes.meant.get(call_key(denied), 0):
-                earlier = [other.event for other in case.denials_since()]
-                is_old = case.first_minute < time - DAY
-                first_at = case.first_minute if is_old else earlier[0].time if earlier else time
-                evidence.blames.append(
-                    Blame(rule.id, case.missed_call(first_at), case.suspects, earlier)
-                )
+                evidence.blames.append(_blame(rule, case))
 
     def _waits(self, finding: Finding, case: DenialCase) -> bool:
         """Whether the finding rests on the call's having worked, and no suspect is proven."""
@@ -336,6 +331,14 @@ class Witness:
                 if (denied.denial.principal is not None) == loss.admitting:
                     denials.since.add(denied.denial.action)
                     denials.first_at.setdefault(call_key(denied), denied.event.time)
+
+
+def _blame(rule: LedgerRule, case: DenialCase) -> Blame:
+    earlier = [denied.event for denied in case.denials_since()]
+    first_at = earlier[0].time if earlier else case.time
+    if case.first_minute < case.time - DAY:  # Of older denials, only the minutes are kept.
+        first_at = case.first_minute
+    return Blame(rule.id, case.missed_call(first_at), case.suspects, earlier, case.was_lent())
 
 
 def _deletion_at(holder: Holder, loss: AccessLoss, time: int) -> Event | None:

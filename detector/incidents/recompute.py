@@ -45,13 +45,19 @@ class Recomputed(NamedTuple):
 
 
 def lock_accounts(connection: Connection, accounts: Iterable[str | None]) -> None:
-    """A fold reads other subjects of its account, so it must not miss another replica's commit."""
-    for account in sorted({name or "" for name in accounts}):
-        lock(connection, f"account {account}")
+    """A fold reads other subjects of its account, so it must not miss another replica's commit.
+
+    Any fold may read a change of no account, such as an SCP's. So all share the lock of that,
+    and only its writer holds it alone.
+    """
+    names = {account or "" for account in accounts}
+    for name in sorted({"", *names}):
+        lock(connection, f"account {name}", shared=name not in names)
 
 
 def recompute_due(connection: Connection, rulebook: Rulebook, clock: float) -> Recomputed:
     """Applies one batch of the timers that their watermark has passed."""
+    lock_accounts(connection, ())
     now, live = current_watermarks(connection)
     due = lock_due(connection, "opens_at", live, BATCH)
     due = due or lock_due(connection, "due_at", now, BATCH)

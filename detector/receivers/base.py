@@ -33,7 +33,7 @@ class Notification:
     kind: NotificationKind
     alert_id: str
     incidents: list[AlertIncident]
-    """Those that are routed to this receiver. Never empty, and all of one rule."""
+    """Those that are routed to this receiver. Never empty, and of one rule or one cause."""
     clock: float
     memo: Memo
     """What this receiver returned from its last send for this alert."""

@@ -115,8 +115,10 @@ def denied_sentence(incident: Incident) -> str | None:
     more = f"; and {len(calls) - _CALLS_NAMED:,} more" if calls[_CALLS_NAMED:] else ""
     denial, blame = main.latest.denial, ""
     if policy := _POLICIES.get(denial.blames):
-        how = "an explicit deny in" if denial.is_explicit else "the lack of an Allow in"
-        blame = f" {'For the first, ' if len(calls) > 1 else ''}AWS blames {how} {policy}."
+        # Some services word an SCP's missing Allow and its Deny alike.
+        lack = "" if denial.blames == "scp" else "the lack of an Allow in "
+        how = "an explicit deny in " if denial.is_explicit else lack
+        blame = f" {'For the first, ' if len(calls) > 1 else ''}AWS blames {how}{policy}."
     return f"{'; '.join(calls[:_CALLS_NAMED])}{more}.{blame}"
 
 
@@ -164,7 +166,7 @@ def excuse_of(incident: Incident) -> Excuse | None:
         "containment": incident.is_excused and any(one.is_containment for one in incident.suspects),
         "person": denied and all(call.latest.denial.by_person for call in denied),
         "harmless": incident.is_harmless,
-        "lent": incident.is_doubtful and not incident.is_excused,
+        "lent": incident.is_doubtful,
         "never-worked": denied and not any(call.last_succeeded_at for call in denied),
     }
     excuse = next((excuse for excuse, holds in reasons.items() if holds), None)

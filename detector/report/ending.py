@@ -48,8 +48,8 @@ def _calls_mended(incident: Incident, by: str, at: str) -> str:
     call = "the last of the calls" if len(incident.calls) > 1 else "the call"
     if incident.is_presumed_mended:
         return (
-            f"Presumed mended at {at}: a change{by} may have mended {call}, and no denial of it "
-            f"was seen in the {period(PRESUMED_MENDED_AFTER)} after."
+            f"Presumed mended at {at}: a change{by} bore on {call}, and no denial of it was seen "
+            f"in the {period(PRESUMED_MENDED_AFTER)} after."
         )
     for noted in incident.events:
         if noted.kind == "succeeded":

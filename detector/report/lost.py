@@ -49,6 +49,8 @@ def describe_loss(incident: Incident, lost: Lost, now: float | None) -> str:
         sentences.append("Access is lost now.")
     if lost.unknown:
         sentences.append(_unknown(incident, [loss for loss in losses if loss.name in lost.unknown]))
+    if any(loss.access and loss.access.new_denies for loss in losses):
+        sentences.append("A new Deny overrides whatever allowed the call.")
     if any(not each.allows for loss in losses for each in _denies(loss)):
         sentences.append("A Deny is gone too.")
     if lost.holders != [incident.subject]:

@@ -115,13 +115,15 @@ def alerts_in_group(connection: Connection, group: str, sent_since: float) -> li
     )
 
 
-def alerts_with_cause(connection: Connection, group: str, cause: str) -> list[str]:
-    """The group's alerts, however old, with an open incident that is blamed on this event."""
-    same = incidents.c.alert == alerts.c.id, incidents.c.cause == cause
-    is_open = sa.exists().where(*same, incidents.c.ended_at.is_(None))
-    return list(
-        connection.scalars(sa.select(alerts.c.id).where(alerts.c.group_key == group, is_open))
+def alerts_with_cause(connection: Connection, cause: str, severity: str) -> list[tuple[str, str]]:
+    """The alert and account of each open incident of this severity that is blamed on the event."""
+    query = sa.select(incidents.c.alert, incidents.c.account).where(
+        incidents.c.cause == cause,
+        incidents.c.severity == severity,
+        incidents.c.ended_at.is_(None),
+        incidents.c.alert.is_not(None),
     )
+    return [(alert, account) for alert, account in connection.execute(query.distinct())]
 
 
 def any_waiting(connection: Connection, rule: str, caller_name: str, since: float) -> bool:

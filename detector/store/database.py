@@ -33,6 +33,7 @@ _SLOW_TO_BEGIN_SECONDS = 2
 _POSTGRES_LIMIT_EXCEEDED = "54"
 _KEYS_A_STATEMENT = 500
 _LOCK = sa.text("SELECT pg_advisory_xact_lock(CAST(:key AS bigint))")
+_SHARED_LOCK = sa.text("SELECT pg_advisory_xact_lock_shared(CAST(:key AS bigint))")
 
 
 class StoreError(UserError):
@@ -196,10 +197,11 @@ def select_among(
     return rows
 
 
-def lock(connection: Connection, name: str) -> None:
+def lock(connection: Connection, name: str, *, shared: bool = False) -> None:
     """Waits for a named lock, held to the end of the transaction. SQLite has one writer anyway."""
     if connection.dialect.name == "postgresql":
-        connection.execute(_LOCK, {"key": zlib.crc32(f"detector {name}".encode())})
+        key = zlib.crc32(f"detector {name}".encode())
+        connection.execute(_SHARED_LOCK if shared else _LOCK, {"key": key})
 
 
 def allow_statements(connection: Connection, seconds: int) -> None:

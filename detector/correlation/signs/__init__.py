@@ -57,10 +57,10 @@ class Sign(Generic[R]):
     def judges(self, loss: AccessLoss) -> bool:
         """Whether `due` is asked about the loss.
 
-        An added Deny is containment. A changed policy is judged on the policy and not on each
-        holder, and a deleted one on each holder and not on the policy.
+        An added Deny counts only where usage shows what it takes. A changed policy is judged on the
+        policy and not on each holder, and a deleted one on each holder and not on the policy.
         """
-        adds_deny = loss.added and loss.kind is not GrantKind.BOUNDARY
+        adds_deny = loss.new_denies or (loss.added and loss.kind is not GrantKind.BOUNDARY)
         is_own = not (loss.via or loss.deletes_policy or loss.kind is GrantKind.NAMED_BY)
         return loss.takes_access and is_own and not adds_deny
 

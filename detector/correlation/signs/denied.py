@@ -20,11 +20,11 @@ class Denied(Sign[RemovalRule]):
         if denied.denial.by_person:
             return False
         left = remaining(self.holder, loss, denied.event.time)
-        return (
-            (
-                is_lost(left, denied.denial)
-                or (left.unknown and self.subject.case_of(denied).worked_before(loss))
-            )
-            and not is_allowed(self.ledger, denied, denied.event.time)
-            and not self.subject.is_usual(denied, loss, if_allowed=not left.unknown)
-        )
+        has_worked = self.subject.case_of(denied).worked_before
+        if not (is_lost(left, denied.denial) or (left.unknown and has_worked(loss))):
+            return False
+        if is_allowed(self.ledger, denied, denied.event.time):
+            return False
+        # A stray denial before the loss makes none usual, if the call has worked since.
+        is_usual = self.subject.is_usual(denied, loss, if_allowed=not left.unknown)
+        return not is_usual or has_worked(loss)

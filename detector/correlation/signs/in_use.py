@@ -12,24 +12,25 @@ from msgspec.structs import replace
 from detector.access.denials import DeniedCall
 from detector.access.grants import GrantKind
 from detector.access.holder import Holder
+from detector.access.holdings import IF_OWN_POLICY_ALLOWS
 from detector.access.last_accessed import allows_service
 from detector.access.ledger import LedgerRow
 from detector.access.losses import AccessLoss
-from detector.access.missed import is_allowed, is_lost
+from detector.access.missed import may_apply
+from detector.access.sides import Side, sides_of
 from detector.access.successors import fate_of
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
 from detector.correlation.evidence import Finding
 from detector.correlation.incident import MOST_CALLS, MissedCall
 from detector.correlation.signs import Sign
 from detector.rules.schema import RemovalRule
-from detector.usage.calls import IN_USE_WITHIN, Use, resource_holder
+from detector.usage.calls import IN_USE_WITHIN, Use
 from detector.usage.history import CallHistory
 from detector.usage.minutes import start_of_minute
 from detector.util.durations import DAY, HOUR, MINUTE
 
 _MOST_HOLDERS, _MOST_NEW_ROLES = 200, 20
-# These admit no one unless they say so, whatever the caller's own policies allow.
+# These admit no one on the strength of the caller's own policies, unless they name its account.
 _MUST_ADMIT = (GrantKind.TRUST, GrantKind.KEY_POLICY, GrantKind.PROVIDER)
 
 
@@ -53,7 +54,7 @@ class InUse(Sign[RemovalRule]):
         fate = fate_of(self.holder, loss.time, time)
         if not (fate.is_torn_down and fate.deletion):
             yield Finding(self.rule.id, loss, time)
-        elif self.holder.is_a("role"):
+        elif self.holder.is_a("role", "user"):
             created = self.holder.existence(fate.deletion.time - 1)
             if not (created and created.time > fate.deletion.time - DAY):
                 yield Finding(self.rule.id, replace(loss, there_from=fate.deletion.time + 1), time)
@@ -72,57 +73,56 @@ class InUse(Sign[RemovalRule]):
     def _missed_by(self, user: Holder, loss: AccessLoss, time: int) -> Iterator[MissedCall]:
         """The user's calls in use that need the loss, and have not been made since."""
         heir = self.holder.other(loss.holder) if user == self.holder else user
-        after = start_of_minute(loss.time) + MINUTE
         calls = self.ledger.usage(user.key, None, loss.time - IN_USE_WITHIN, time)
         for use in sorted(calls, key=repr):
             history = CallHistory(calls[use].succeeded, calls[use].denied)
             last = history.succeeded.last(loss.time - IN_USE_WITHIN, loss.time)
-            if last is None or use.by_person or (use.principal is not None) != loss.admitting:
+            # A deleted role can neither call nor be assumed, whichever of its grants were seen.
+            is_concerned = loss.there_from or (use.principal is not None) == loss.admitting
+            if last is None or use.by_person or not is_concerned:
                 continue
             if not (use.is_whole_service or history.is_in_use(loss.time)):
                 continue
             call = DeniedCall.like(heir.key, use, Event(f"in-use:{time}", time, use.action))
             if self._needs(call, loss) and not any(
-                self._was_made(maker, use, after, time) for maker in self._makers(heir, loss, time)
+                self._was_made(maker, use, loss.time, time) for maker in self._makers(heir, loss, time)
             ):
                 yield MissedCall(call, time, last, is_denied=False)
 
     def _needs(self, call: DeniedCall, loss: AccessLoss) -> bool:
-        time, denial = call.event.time, call.denial
-        holder = self.holder._replace(key=call.key)
-        holdings, latest = holder.holdings(time), holder.existence(time)
+        """Whether the call relied on the loss, and nothing else is known to let it through."""
+        side, time, denial = Side(self.ledger, call), call.event.time, call.denial
+        latest = self.holder._replace(key=call.key).existence(time)
         is_deleted = latest is not None and latest.is_deletion and latest.time >= loss.time
         if is_deleted or (loss.kind is GrantKind.PROVIDER and not loss.narrowed):
             return True
         if call.use.is_whole_service:
-            has = holdings.permissions().statements
+            holdings = side.holdings(time)
             is_known = not any(grant.is_opaque for grant in holdings.grants.values())
-            is_gone = not allows_service(has, denial.action)
+            is_gone = not allows_service(holdings.permissions().statements, denial.action)
             return is_known and is_gone and allows_service(loss.statements, denial.action)
-        is_denied = holdings.decide(denial.request, admitting=loss.admitting).outcome == "denied"
-        if loss.unknown or loss.added:
-            is_gone = is_denied and (loss.unknown or is_lost(loss, denial))
-        else:
-            is_gone = is_lost(loss, denial) and (
-                is_denied or not is_allowed(self.ledger, call, time)
-            )
-        return is_gone and not self._is_allowed_by_other_side(call, loss)
+        lost = [s for s in (*loss.statements, *loss.new_denies) if may_apply(s, denial)]
+        if not (lost or loss.unknown):
+            return False
+        if side.has_deny(time):
+            return True
+        if loss.unknown or loss.added or loss.new_denies:
+            is_gone = not loss.new_denies and side.denies(time)
+        else:  # The call worked, so it meets the conditions under which it was allowed.
+            met = [test for statement in lost for test in statement.conditions]
+            is_gone = not side.may_allow(time, met)
+        is_limit = loss.kind is GrantKind.BOUNDARY
+        return is_gone and (is_limit or not self._is_allowed_by_other_side(side, loss))
 
-    def _is_allowed_by_other_side(self, call: DeniedCall, loss: AccessLoss) -> bool:
+    def _is_allowed_by_other_side(self, side: Side, loss: AccessLoss) -> bool:
         """Whether the resource's policy makes up for the caller's, or the other way round."""
-        key, denial = call.key, call.denial
-        if loss.added or loss.kind is GrantKind.BOUNDARY:
+        key, denial, time = side.key, side.denied.denial, side.denied.event.time
+        if loss.kind in _MUST_ADMIT and not side.may_allow(time, [IF_OWN_POLICY_ALLOWS]):
             return False
-        if not denial.principal:
-            other = resource_holder(denial.action, denial.resource, key.account)
-            principal = f"arn:aws:iam::{key.account}:{key.subject}"
-        else:
-            caller = None if loss.kind in _MUST_ADMIT else subject_of_arn(denial.principal)
-            other, principal = SubjectKey.of(key.account, caller) if caller else None, None
-        if other is None or other.account != key.account:
-            return False
-        flipped = call._replace(key=other, denial=replace(denial, principal=principal))
-        return is_allowed(self.ledger, flipped, call.event.time)
+        event = replace(side.denied.event, caller=f"arn:aws:iam::{key.account}:{key.subject}")
+        resources = filter(None, [denial.resource])
+        _, *others = sides_of(self.ledger, side.denied._replace(event=event), resources)
+        return any(other.key.account == key.account and other.may_allow(time) for other in others)
 
     def _makers(self, heir: Holder, loss: AccessLoss, time: int) -> Iterator[Holder]:
         """The roles that may make the calls now: the heir, and any that its deleter just made."""
@@ -132,10 +132,14 @@ class InUse(Sign[RemovalRule]):
             created = self.ledger.created_roles(self.key.account, caller, start, time)
             yield from map(self.holder.other, islice(created, _MOST_NEW_ROLES))
 
-    def _was_made(self, maker: Holder, use: Use, after: int, time: int) -> bool:
+    def _was_made(self, maker: Holder, use: Use, loss_at: int, time: int) -> bool:
         """Whether the call has worked since the loss, or was denied, which other signs judge."""
-        start = after if maker.key == self.key else after - HOUR
-        history = self.ledger.call_history(maker.key, use, start, time)
+        is_own = maker.key == self.key
+        if use.principal and not is_own:  # A service that assumed the old role assumes the new.
+            use = use._replace(resource=None)
+        after = start_of_minute(loss_at) + MINUTE
+        start = after if is_own else after - HOUR
+        history = self.ledger.call_history(maker.key, use, min(start, loss_at), time)
         is_new_role = maker.existence(start - 1) is None and maker.existence(time) is not None
         since = start if is_new_role else after
-        return any(each.first(since, time) for each in (history.succeeded, history.denied))
+        return bool(history.succeeded.first(since, time) or history.denied.first(loss_at, time))

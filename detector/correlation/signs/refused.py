@@ -43,7 +43,7 @@ class Refused(Sign[ReplaceRule]):
 
     def judges(self, loss: AccessLoss) -> bool:
         is_no_removal = loss.event.action == SNAPSHOT_ACTION or loss.kind is GrantKind.NAMED_BY
-        if is_no_removal or not self._may_judge(loss.kind):
+        if is_no_removal or loss.new_denies or not self._may_judge(loss.kind):
             return False
         if loss.via:  # The holder lost it through its policy, and was then refused a grant.
             is_attached = loss.via.startswith("policy/") and loss.kind is not GrantKind.MEMBERSHIP

@@ -18,4 +18,5 @@ class Worked(Sign[RemovalRule]):
             and case.history.is_in_use(case.first_minute)
             and case.is_persistent()
             and case.successes_still_arrive()
+            and not case.follows_kms_denial()
         )
