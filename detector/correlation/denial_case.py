@@ -82,7 +82,7 @@ class DenialCase:
 
     @cached_property
     def is_unexplained(self) -> bool:
-        """Whether the denial is news, and no rule about losses has it in hand."""
+        """Whether the denial is news, and no other timeline or rule has it in hand."""
         if (self._replaced and self.has_worked_itself) or not self.is_news:
             return False
         return not (
@@ -90,6 +90,7 @@ class DenialCase:
             or any(map(self._would_take_back, self.suspects))
             or any(map(self._shows_loss, self.suspects))
             or self._is_refused_repair()
+            or self._is_just_mended()
         )
 
     def was_lent(self) -> bool:
@@ -196,6 +197,14 @@ class DenialCase:
             if any(outcomes.succeeded.first(start, self.time) for outcomes in made.values()):
                 return True
         return False
+
+    def _is_just_mended(self) -> bool:
+        """Whether the suspect of the earlier denials was undone so lately that IAM may lag."""
+        then = max(self.time - _SETTLES_WITHIN, self.first_minute + MINUTE - 1)
+        earlier = self._changes.suspects(self.changes_from, then) if then < self.time else []
+        standing = [suspect.event for suspect in self.suspects]
+        is_changed_again = any(event.time > then for event in standing)
+        return bool(earlier) and earlier[0].event not in standing and not is_changed_again
 
     def _losses_by(self, suspect: Suspect) -> Iterator[tuple[Side, AccessLoss]]:
         """The loss that the ledger has for the suspect, if any, with the side that had it."""

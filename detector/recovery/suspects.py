@@ -119,6 +119,8 @@ def _by_hand(suspect: Suspect) -> str:
     history = f"`detector history {suspect.subject}`"
     if action == "iam:DeleteRole":
         return f"Give the role that should do its work what it had, which {history} shows."
+    if action == "iam:DeleteOpenIDConnectProvider":
+        return "Create it again by hand. The detector does not keep its audiences."
     if suspect.before:
         return f"Put back the earlier document there by hand. {history} shows it."
     return f"Its earlier document was never seen. {WHERE_ELSE}"

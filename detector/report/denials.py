@@ -102,7 +102,7 @@ def lead_of(incident: Incident, now: float | None) -> str | None:
     who, use, at = denied_caller(call.latest), call.latest.use, _success_time(call, now)
     if use.is_whole_service:
         return f"IAM's last-accessed report has {who} using {use.action.removesuffix(':*')} {at}."
-    return f"{who} relied on it for {_call_words(call)}, which had last worked {at}."
+    return f"It may stop {who} calling {_call_words(call)}, which had last worked {at}."
 
 
 def denied_sentence(incident: Incident) -> str | None:
@@ -151,9 +151,10 @@ def others_sentence(incident: Incident) -> str | None:
     call = change_call(suspect.event.action)
     if call and call.reach is Reach.ORGANIZATION:
         places = [f"account {target}" if target.isdigit() else target for target in others]
-        return (
-            f"Other roles and users under {listed(places) or 'the same policies'} may be hit too."
-        )
+        main = main_call(incident)
+        is_rcp = main is not None and main.latest.denial.blames == "rcp"
+        victims = "callers of resources" if is_rcp else "roles and users"
+        return f"Other {victims} under {listed(places) or 'the same policies'} may be hit too."
     if len(others) == MOST_HOLDERS:  # The list is cut short there.
         others = [*others[:_CALLS_NAMED], f"at least {MOST_HOLDERS - _CALLS_NAMED} more"]
     return f"{listed(others)} also held {suspect.subject}, and may be hit too." if others else None

@@ -9,12 +9,30 @@ from tests.access.stories import LATER, found, holders_of
 from tests.correlation.folding import only, span
 from tests.support import iam
 from tests.support.records import ACCOUNT, policy
-from tests.support.workload import READ, fails, in_use, works
+from tests.support.workload import (
+    BY_DENY,
+    KEY,
+    READ,
+    admit,
+    allow,
+    bucket_policy,
+    by_service,
+    deny,
+    document,
+    fails,
+    gets_object,
+    in_use,
+    key_policy,
+    pod_assumes,
+    pod_trust,
+    works,
+)
 
 WARNING = "warning access-in-use-removed role/api open"
 NEEDED = policy(READ, "sqs:SendMessage")
 ROLE = [iam.create(-9 * DAY), iam.put(-9 * DAY + 1, "app", NEEDED)]
 TORN_DOWN = [*ROLE, *in_use(), iam.delete(0), iam.destroy(1)]
+HOURLY = (-7500, -3900, -300)
 
 
 @pytest.mark.parametrize(
@@ -66,9 +84,80 @@ def test_it_ends_when_the_call_is_allowed_or_works(mend):
     assert span(only(*ROLE, *in_use(), iam.delete(0), mend, now=LATER)) == (0, "restored", 600)
 
 
+class TestADenyOverAnAllowThatWasNeverSeen:
+    GUARD = iam.put(0, "guard", document(deny("ssm:*")))
+
+    def test_warns_until_it_is_removed(self):
+        assert found(*in_use(), self.GUARD) == [WARNING]
+        story = *in_use(), self.GUARD, iam.delete(600, "guard")
+        assert span(only(*story, now=LATER)) == (0, "restored", 600)
+
+    def test_gives_way_to_the_page(self):
+        story = *in_use(), self.GUARD, fails(900, BY_DENY)
+        assert found(*story) == ["critical working-call-denied role/api open"]
+
+    @pytest.mark.parametrize(
+        "guard",
+        [deny("ec2:*"), deny("ssm:*", Condition={"Bool": {"aws:SecureTransport": "false"}})],
+    )
+    def test_must_surely_match(self, guard):
+        assert found(*in_use(), iam.put(0, "guard", document(guard))) == []
+
+    def test_may_be_in_a_bucket_policy(self):
+        guard = bucket_policy(0, deny("s3:*", "arn:aws:s3:::orders/*", Principal="*"))
+        assert only(*map(gets_object, HOURLY), guard, now=LATER).subject == "bucket/orders"
+
+
+@pytest.mark.parametrize(("kept", "expected"), [("other/*", [WARNING]), ("orders/a*", [])])
+def test_objects_are_judged_by_their_bucket(kept, expected):
+    def reads(at, *places):
+        arns = [f"arn:aws:s3:::{place}" for place in places]
+        return iam.put(at, "app", document(allow("s3:GetObject", arns)))
+
+    story = reads(-DAY, "orders/*", "other/*"), *map(gets_object, HOURLY), reads(0, kept)
+    assert found(*story) == expected
+
+
+@pytest.mark.parametrize(("kept", "expected"), [("web", [WARNING]), ("api", [])])
+def test_a_web_identity_meets_the_conditions_that_it_met_before(kept, expected):
+    story = iam.create(-9 * DAY, trust=pod_trust("api", "web")), *map(pod_assumes, HOURLY)
+    assert found(*story, iam.set_trust(0, pod_trust(kept))) == expected
+
+
+def test_a_secret_that_is_read_by_name_is_covered_by_its_full_arn():
+    read = "secretsmanager:GetSecretValue"
+    calls = [
+        call | {"requestParameters": {"secretId": "db"}}
+        for call in in_use(action=read, resource=None)
+    ]
+
+    def narrowed_to(name):
+        arn = f"arn:aws:secretsmanager:us-east-1:{ACCOUNT}:secret:{name}-AbC123"
+        edit = iam.put(0, "app", document(allow(read, arn)))
+        return found(iam.put(-DAY, "app", policy(read)), *calls, edit)
+
+    assert (narrowed_to("db"), narrowed_to("other")) == ([], [WARNING])
+
+
+@pytest.mark.parametrize(("own", "warns"), [("kms:*", False), ("sqs:*", True)])
+def test_a_key_that_admits_its_account_leaves_it_to_the_roles_own_policy(own, warns):
+    edit = key_policy(-DAY, admit("root"), admit("role/api")), key_policy(0, admit("root"))
+    story = iam.put(-DAY, "app", policy(own)), *in_use(action="kms:Decrypt", resource=KEY), *edit
+    assert found(*story) == ["warning access-in-use-removed key/1234 open"] * warns
+
+
 class TestADeletedRole:
     def test_counts(self):
         assert found(*TORN_DOWN) == [WARNING]
+
+    def test_counts_if_a_service_assumed_it_and_has_not_moved_to_a_new_one(self):
+        def assumes(at, name):
+            arn = f"arn:aws:iam::{ACCOUNT}:role/{name}"
+            return by_service(works(at, "sts:AssumeRole", resource=arn))
+
+        story = *(assumes(at, "api") for at in HOURLY), iam.detach(0), iam.destroy(1)
+        assert found(*story) == [WARNING]
+        assert found(*story, iam.create(-200, "role/Handler7F"), assumes(-60, "Handler7F")) == []
 
     def test_not_if_it_was_under_a_day_old(self):
         young = iam.create(-5 * HOUR), iam.put(-5 * HOUR, "app", NEEDED)

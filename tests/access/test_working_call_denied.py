@@ -6,29 +6,61 @@ import pytest
 
 from detector.util.durations import DAY, HOUR, MINUTE
 from tests.access.stories import LATER, found, holders_of, role
-from tests.correlation.folding import only, span
+from tests.correlation.folding import incidents, only, span
 from tests.support import iam
 from tests.support.records import ACCOUNT, policy, record
 from tests.support.workload import (
+    BY_BOUNDARY,
     BY_DENY,
     BY_ENDPOINT,
+    BY_RCP,
     BY_SCP,
+    KEY,
+    NO_ALLOW,
+    NOT_ADMITTED,
+    PARTNER,
+    PROVIDER,
     READ,
+    admit,
+    allow,
     attach_scp,
+    bucket_policy,
+    by_service,
     create_scp,
+    deny,
     detach_scp,
+    document,
+    edit_scp,
     fails,
+    gets_object,
     in_use,
+    key_policy,
     organization,
     other_work,
+    owners_copy,
+    pod_assumes,
+    unexplained,
     works,
 )
 
 PAGE = "critical working-call-denied role/api open"
 WARNING = "warning working-call-denied role/api open"
-KEY = f"arn:aws:kms:us-east-1:{ACCOUNT}:key/1234"
 DECRYPT = {"action": "kms:Decrypt", "resource": KEY}
 SCP_OUTAGE = [works(-300), attach_scp(0), fails(40, BY_SCP)]
+THRICE = (40, 100, 160)
+
+
+def revoke(at, grant="g"):
+    return record(at, "kms:RevokeGrant", {"keyId": KEY, "grantId": grant})
+
+
+def paged(*records):
+    """The subject of each open page, with the actions of its suspects."""
+    return [
+        (incident.subject, *(suspect.event.action for suspect in incident.suspects))
+        for incident in incidents(*records, now=LATER)
+        if incident.is_open and incident.severity == "critical"
+    ]
 
 
 def blamed(*records, now=LATER):
@@ -72,6 +104,7 @@ def test_one_denial_after_a_change_that_touches_the_call_pages(change, because, 
         ([attach_scp(0), detach_scp(20)], BY_SCP),
         ([attach_scp(-300 - 11 * MINUTE)], BY_SCP),
         ([attach_scp(41)], BY_SCP),
+        ([edit_scp(0, deny("ec2:*"))], BY_SCP),
         ([iam.put(0, "guard", policy("ssm:*", effect="Deny"), "role/web")], BY_DENY),
         ([iam.create(-DAY), iam.put(0, "logs", policy("logs:*"))], ""),
         ([record(0, "kms:RevokeGrant", {"keyId": KEY, "grantId": "g"})], ""),
@@ -139,6 +172,119 @@ def test_a_denied_write_is_part_of_another_incident_only_if_it_follows_a_removal
     assert [line.split()[2] for line in found(*story, *replacing)] == ["role/api"]
 
 
+def test_a_change_to_another_endpoint_or_instance_is_no_suspect():
+    def profile(instance):
+        request = {"InstanceId": instance, "IamInstanceProfile": {"Name": "api"}}
+        change = record(0, "ec2:AssociateIamInstanceProfile", request)
+        return found(works(-300), change, fails(40, session="i-1"))
+
+    def endpoint(name):
+        change = record(0, "ec2:ModifyVpcEndpoint", {"VpcEndpointId": name, "PolicyDocument": "{}"})
+        return found(works(-300), change, fails(40, BY_ENDPOINT) | {"vpcEndpointId": "vpce-1"})
+
+    assert (profile("i-1"), profile("i-2")) == ([PAGE], [])
+    assert (endpoint("vpce-1"), endpoint("vpce-2")) == ([PAGE], [])
+
+
+def test_only_the_last_removal_of_a_grant_that_flaps_is_a_suspect():
+    flaps = iam.detach(0), iam.attach(5), iam.detach(60), iam.attach(65), iam.detach(120)
+    story = *holders_of(policy(READ), "role/api"), works(-60), *flaps, fails(130, NO_ALLOW)
+    assert blamed(*story) == [("iam:DetachRolePolicy", True)]
+
+
+def test_a_successor_suspects_the_removal_of_what_it_lacks():
+    replacement = iam.delete(0), iam.destroy(1), iam.create(5, "role/api-v2")
+    story = *role(policy(READ)), works(-300), *replacement, fails(200, NO_ALLOW, by="api-v2")
+    assert blamed(*story) == [("iam:DeleteRolePolicy", True), ("iam:DeleteRole", False)]
+
+
+def test_an_edit_that_drops_one_call_and_denies_another_is_one_page():
+    edit = iam.put(0, "app", document(allow("kms:*"), deny("kms:Decrypt")))
+    calls = works(-300), works(-300, **DECRYPT), fails(40), fails(50, BY_DENY, **DECRYPT)
+    assert paged(*role(policy(READ, "kms:*")), edit, *calls) == [("role/api", "iam:PutRolePolicy")]
+
+
+def test_a_web_identity_suspects_the_deletion_of_its_provider():
+    deletion = record(0, "iam:DeleteOpenIDConnectProvider", {"openIDConnectProviderArn": PROVIDER})
+    story = pod_assumes(-300), deletion, unexplained(pod_assumes(40), "An unknown error occurred")
+    assert paged(*story) == [("role/api", "iam:DeleteOpenIDConnectProvider")]
+    again = record(600, "iam:CreateOpenIDConnectProvider", {"url": "https://oidc.example.com"})
+    assert span(only(*story, again, now=LATER)) == (40, "restored", 600)
+
+
+def test_a_service_that_may_no_longer_invoke_a_function_pages():
+    function = f"arn:aws:lambda:us-east-1:{ACCOUNT}:function:resize"
+    before, after = (by_service(works(at, "lambda:Invoke", resource=function)) for at in (-300, 40))
+    removal = record(0, "lambda:RemovePermission", {"statementId": "s", "functionName": "resize"})
+    (suspect,) = only(before, removal, unexplained(after), now=LATER).suspects
+    assert suspect.what == "changed the resource policy of resize"
+
+
+def test_a_denial_on_a_bucket_that_was_just_created_is_no_sign():
+    creation = record(0, "s3:CreateBucket", {"bucketName": "orders"})
+    story = creation, bucket_policy(2, admit("role/web"))
+    assert found(*story, gets_object(30, NO_ALLOW)) == []
+    assert found(*story, gets_object(200, NO_ALLOW)) == ["warning iam-access-dropped role/api open"]
+
+
+class TestKms:
+    DROPS_API = (key_policy(-DAY, admit("role/api")), key_policy(0, admit("root")))
+
+    @pytest.mark.parametrize(
+        "changes", [[revoke(0)], DROPS_API, [key_policy(0, deny("kms:*", Principal="*"))]]
+    )
+    def test_a_denial_that_names_no_key_is_about_the_key_that_the_call_used(self, changes):
+        message = (
+            "User: api is not authorized to perform: kms:Decrypt on the resource associated with "
+            "this ciphertext because the resource does not exist in this Region, no resource-based "
+            "policies allow access, or a resource-based policy explicitly denies access"
+        )
+        denial = unexplained(works(40, "kms:Decrypt", resource=None), message)
+        story = works(-300, **DECRYPT), *changes, denial
+        assert paged(*story) == [("role/api", f"kms:{changes[-1]['eventName']}")]
+
+    def test_the_call_that_needed_the_key_is_no_second_page(self):
+        secret = {"action": "secretsmanager:GetSecretValue", "resource": None}
+        refusals = [
+            unexplained(works(at, **secret), "Access to KMS is not allowed") for at in THRICE
+        ]
+        story = *in_use(**secret), *refusals, *other_work(50), *self.DROPS_API
+        assert paged(*story) == [("role/api",)]
+        of_kms = *in_use(**DECRYPT), *(fails(at, NO_ALLOW, **DECRYPT) for at in THRICE)
+        assert paged(*story, *of_kms) == [("key/1234", "kms:PutKeyPolicy")]
+
+
+class TestAcrossAccounts:
+    """A role of PARTNER uses a key or bucket of ACCOUNT. Each account has a record of each call."""
+
+    @staticmethod
+    def decrypts(because):
+        call = DECRYPT | {"account": PARTNER}
+        return [*in_use(**call), *(fails(at, because, **call) for at in THRICE)]
+
+    @pytest.mark.parametrize(
+        ("change", "because"),
+        [
+            (attach_scp(0, PARTNER), BY_SCP),
+            (attach_scp(0, ACCOUNT), BY_RCP),
+            (key_policy(0, admit("root")), NOT_ADMITTED),
+            (iam.put(0, "guard", policy("kms:*", effect="Deny"), account=PARTNER), BY_DENY),
+        ],
+    )
+    def test_one_change_on_either_side_is_one_page(self, change, because):
+        own = [*self.decrypts(because), *other_work(50, account=PARTNER)]
+        owners = [*map(owners_copy, own), *other_work(50)]
+        action = change["eventSource"].split(".")[0] + ":" + change["eventName"]
+        assert paged(change, *own, *owners) == [("role/api", action)]
+        assert paged(change, *owners) == [("key/1234", action)]
+
+    def test_the_caller_knows_whose_bucket_it_is(self):
+        calls = [gets_object(at, account=PARTNER) for at in (-300, 40)]
+        own = calls[0], unexplained(calls[1])
+        story = *own, *map(owners_copy, own), bucket_policy(0, admit("role/web"))
+        assert paged(*story) == [("role/api", "s3:PutBucketPolicy")]
+
+
 class TestWithNoSuspect:
     DENIALS = (fails(0), fails(30), fails(61))
 
@@ -174,6 +320,14 @@ class TestUsualDenials:
     def test_one_old_denial_does_not_hide_an_outage(self):
         assert found(fails(-3 * HOUR), *SCP_OUTAGE) == [PAGE]
 
+    def test_nor_does_it_hide_a_loss(self):
+        story = *role(policy(READ)), fails(-3 * HOUR), works(-300), iam.delete(0), fails(40)
+        assert found(*story) == ["critical iam-removal-caused-denials role/api open"]
+
+    def test_a_mend_that_failed_does_not_make_the_next_nights_denial_usual(self):
+        edit = organization(300, "UpdatePolicy", {"policyId": "p-lock"})
+        assert found(*SCP_OUTAGE, edit, fails(23 * HOUR, BY_SCP), now=DAY)[-1] == PAGE
+
     def test_a_denial_of_another_resource_is_another_call(self):
         probes = [fails(-HOUR, resource="arn:aws:ssm:us-east-1:1:parameter/optional")]
         assert found(works(-2 * HOUR), *probes, *SCP_OUTAGE[1:]) == [PAGE]
@@ -194,6 +348,29 @@ class TestOnlyAWarning:
     )
     def test_the_change_is_containment(self, containment):
         assert found(*in_use(), containment, fails(40, BY_DENY)) == [WARNING]
+
+    def test_the_containment_is_a_boundary(self):
+        story = *role(policy(READ)), works(-300), iam.bound(0, "arn:aws:iam::aws:policy/AWSDenyAll")
+        assert only(*story, fails(40, BY_BOUNDARY), now=LATER).severity == "warning"
+
+    @pytest.mark.parametrize(
+        ("given", "taken"),
+        [
+            (
+                lambda at: [iam.create(at), iam.put(at, "app", policy("kms:*"))],
+                [iam.delete(0), iam.destroy(1)],
+            ),
+            (
+                lambda at: [key_policy(-DAY, admit("root")), key_policy(at, admit("role/api"))],
+                [key_policy(0, admit("root"))],
+            ),
+        ],
+        ids=["a new role is rolled back", "a key is lent"],
+    )
+    def test_the_access_was_first_given_in_the_last_hour(self, given, taken):
+        story = works(-300, **DECRYPT), *taken, fails(40, NO_ALLOW, **DECRYPT)
+        assert only(*given(-900), *story, now=LATER).severity == "warning"
+        assert only(*given(-2 * HOUR), *story, now=LATER).severity == "critical"
 
     def test_the_call_was_never_seen_to_work(self):
         assert found(*SCP_OUTAGE[1:]) == ["warning iam-access-dropped role/api open"]
@@ -218,6 +395,49 @@ class TestEnding:
         assert span(only(*SCP_OUTAGE, edit, now=899)) == (40, "open", None)
         assert span(only(*SCP_OUTAGE, edit, now=900)) == (40, "restored", 900)
         assert span(only(*SCP_OUTAGE, edit, fails(800, BY_SCP), now=LATER)) == (40, "open", None)
+
+    def test_when_the_scp_is_edited_to_leave_the_call_alone(self):
+        story = create_scp(-DAY, "ssm:*"), *SCP_OUTAGE, edit_scp(300, deny("ec2:*"))
+        assert span(only(*story, now=LATER)) == (40, "restored", 300)
+
+    @pytest.mark.parametrize(
+        "story",
+        [
+            [*SCP_OUTAGE, edit_scp(300, deny("ec2:*"), policy_id="p-other")],
+            [*SCP_OUTAGE, detach_scp(300, policy_id="p-other")],
+            [*SCP_OUTAGE, edit_scp(300, deny("ssm:*"), deny("ec2:*"))],
+            [*SCP_OUTAGE, iam.put(300, "more", policy(READ))],
+            [works(-300, **DECRYPT), revoke(0), fails(40, **DECRYPT), revoke(300, "other")],
+            [
+                iam.attach(-DAY, "b"),
+                works(-300),
+                iam.detach(0),
+                fails(40, NO_ALLOW),
+                iam.detach(300, "b"),
+            ],
+            [
+                works(-300),
+                *(iam.put(at, f"guard-{at}", policy(READ, effect="Deny")) for at in (0, 5)),
+                fails(40, BY_DENY),
+                iam.delete(300, "guard-5"),
+            ],
+        ],
+    )
+    def test_not_after_a_change_that_cannot_mend_the_call(self, story):
+        assert only(*story, now=LATER).is_open
+
+    @pytest.mark.parametrize(("lag", "pages"), [(5, []), (130, [("role/api",)])])
+    def test_a_denial_just_after_the_mend_is_no_new_page(self, lag, pages):
+        outage = iam.delete(0), *(fails(at) for at in THRICE), iam.put(600, "app", policy(READ))
+        story = *role(policy(READ)), *in_use(), *outage, *other_work(50)
+        assert paged(*story, fails(600 + lag)) == pages
+
+    def test_whatever_goes_on_in_a_region_that_was_always_denied(self):
+        call = {"action": "sqs:ListQueues", "resource": None}
+        probes = [fails(at, BY_SCP, region="eu-west-1", **call) for at in (-HOUR, 500, 1500)]
+        outage = iam.put(0, "guard", policy("sqs:*", effect="Deny")), fails(40, BY_DENY, **call)
+        story = works(-300, **call), *probes, *outage, works(600, **call)
+        assert span(only(*story, now=LATER)) == (40, "restored", 600)
 
     def test_by_silence_only_after_a_nightly_job_would_have_run(self):
         assert span(only(*SCP_OUTAGE, now=25 * HOUR)) == (40, "open", None)

@@ -4,10 +4,23 @@ import pytest
 
 from detector.alerting.grouping import plan_alerts
 from detector.config import Config
-from detector.store.alerts import note_first_send, open_alerts
+from detector.store.alerts import alerts_of, note_first_send, open_alerts
 from detector.util.durations import DAY, MINUTE, Duration
-from tests.support.records import START, loss, put
+from tests.access.stories import holders_of
+from tests.support import iam
+from tests.support.records import START, loss, policy, put
 from tests.support.store import driven
+from tests.support.workload import (
+    BY_DENY,
+    KEY,
+    allow,
+    deny,
+    document,
+    fails,
+    in_use,
+    other_work,
+    works,
+)
 
 CAUGHT_UP, STUCK = float("inf"), 0
 
@@ -61,3 +74,30 @@ def test_a_role_that_was_mended_long_ago_is_not_lost_in_an_alert_that_another_ke
         store.clock = again_after
         store.file(loss(again_after))
         assert alerts_at(store, again_after + 30, CAUGHT_UP) == alerts
+
+
+def test_one_cause_is_one_alert_under_any_rule_even_if_its_event_comes_late(store_url):
+    edit = iam.new_version(0, document(allow("ssm:*"), deny("sqs:*")))
+    web = {"action": "sqs:ListQueues", "by": "web", "resource": None}
+    with driven(store_url) as store:
+        store.file([*holders_of(policy("*"), "role/api", "role/web"), works(-300, **web)])
+        call = {"action": "kms:DescribeKey", "resource": KEY}
+        store.file(
+            [*in_use(**call), *(fails(at, **call) for at in (40, 100, 160)), *other_work(50)]
+        )
+        store.catch_up(200)
+        assert [one.suspects for one in store.incidents().values()] == [[]]
+        assert alerts_at(store, 300, CAUGHT_UP) == 1
+        with store.store.transaction() as connection:
+            note_first_send(connection, open_alerts(connection)[0], START + 300)
+        store.file([edit])
+        store.catch_up(300)
+        alerts_at(store, 400, CAUGHT_UP)
+        store.clock = 2000
+        store.file([fails(2000, BY_DENY, **web)])
+        store.catch_up(2000)
+        paged = [one for one in store.incidents().values() if one.severity == "critical"]
+        assert {one.rule for one in paged} == {"iam-removal-caused-denials", "working-call-denied"}
+        alerts_at(store, 2100, CAUGHT_UP)
+        with store.store.transaction() as connection:
+            assert len(set(alerts_of(connection, [one.id for one in paged]).values())) == 1

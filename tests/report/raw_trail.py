@@ -141,10 +141,10 @@ def last_success(told):
         own = (one for one in made if one.caller == who or one.account_alone == (account or ""))
         return [one.time // 60 * 60 for one in own]
 
-    relied = rf"(\S+) relied on it for ({ACTION}).* last worked at ({MINUTE})"
-    for who, action, at in re.findall(relied, told.text):
+    at_risk = rf"It may stop (\S+) calling ({ACTION}).* last worked at ({MINUTE})"
+    for who, action, at in re.findall(at_risk, told.text):
         if told.minute(at) not in minutes(who, action, told.started_at):
-            yield f"relied on {action} at {at}"
+            yield f"{action} last worked at {at}"
     if claim := DENIED.search(told.headline):
         first = min((one.time for one in told.denials(claim["who"], claim["action"])), default=0)
         said = re.search(rf"last worked at ({MINUTE})(?:, as (\S+)\.)?", told.text)

@@ -85,7 +85,8 @@ class InUse(Sign[RemovalRule]):
                 continue
             call = DeniedCall.like(heir.key, use, Event(f"in-use:{time}", time, use.action))
             if self._needs(call, loss) and not any(
-                self._was_made(maker, use, loss.time, time) for maker in self._makers(heir, loss, time)
+                self._was_made(maker, use, loss.time, time)
+                for maker in self._makers(heir, loss, time)
             ):
                 yield MissedCall(call, time, last, is_denied=False)
 
