@@ -6,10 +6,14 @@ import subprocess
 import sys
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.support.command import DETECTOR
+
+MISSED = []
+"""The limits that a figure has passed. They fail the run at its end."""
 
 
 class Cost(NamedTuple):
@@ -43,15 +47,36 @@ def finish(process):
     return Cost(usage.ru_utime + usage.ru_stime, peak)
 
 
-def run(command):
+def run(command, core=None, nice=0):
     """Its cost and its output."""
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
+    if core is not None:
+        os.sched_setaffinity(process.pid, {core})
+        os.setpriority(os.PRIO_PROCESS, process.pid, os.nice(0) + nice)
     output = []
     reading = threading.Thread(target=lambda: output.append(process.stdout.read()))
     reading.start()
     cost = finish(process)
     reading.join()
     return cost, output[0]
+
+
+def run_together(longer, shorter):
+    """The cost and output of each. They take turns on one core, so a busy host slows both alike.
+
+    One step of niceness gives `longer` a quarter more of the turns, so that they end together.
+    """
+    core = max(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(run, (longer, shorter), (core, core), (0, 1)))
+
+
+def held_to(limit, figure, what):
+    """The words to print after a figure that must not pass the limit."""
+    if figure <= limit:
+        return f"within {limit}"
+    MISSED.append(f"  {what}: {figure:,.2f}, and the limit is {limit}")
+    return f"MISSED: over {limit}"
 
 
 def compare(title, events, contenders, rounds):
@@ -67,6 +92,9 @@ def compare(title, events, contenders, rounds):
         times = ratio(*([cost.cpu_seconds for cost in each] for each in (baseline, own)))
         peak = max(cost.peak_megabytes for cost in own)
         print(f"  {name:10} {rate:9,.0f} events/CPU-s  {times}  {peak:4.0f} MB", flush=True)
+    if "no usage" in costs:
+        both = ([cost.cpu_seconds for cost in costs[name]] for name in ("detector", "no usage"))
+        print(f"  CPU with usage, against without {ratio(*both)}", flush=True)
 
 
 def ratio(baseline, own):

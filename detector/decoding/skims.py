@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from datetime import UTC, datetime
-from typing import Annotated, Generic, NamedTuple, TypeVar
+from typing import Annotated, Generic, Literal, NamedTuple, TypeVar
 
 import msgspec
 
@@ -48,7 +48,7 @@ class Skim(msgspec.Struct, gc=False, rename="camel"):
         )
 
 
-class Caller(msgspec.Struct, frozen=True, gc=False, rename="camel", cache_hash=True):
+class Caller(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     arn: str | None = None
     account_id: str | None = None
     user_name: str | None = None
@@ -91,6 +91,13 @@ class Listed(msgspec.Struct, frozen=True, gc=False, rename="camel"):
     arn: str | None = msgspec.field(default=None, name="ARN")
 
 
+# A literal is neither copied nor hashed for each record. One with another value is parsed in full.
+_EventType = Literal[
+    "AwsApiCall", "AwsConsoleAction", "AwsConsoleSignIn", "AwsServiceEvent", "AwsVpceEvent"
+]
+_EventCategory = Literal["Management", "Data", "NetworkActivity"]
+
+
 class Additional(msgspec.Struct, frozen=True, gc=False):
     service: str | None = None
 
@@ -100,8 +107,8 @@ class _CallerSkim(Skim, gc=False, rename="camel"):
 
     user_identity: Caller | None = None
     additional_event_data: Additional | None = None
-    event_type: str | None = None
-    event_category: str | None = None
+    event_type: _EventType | None = None
+    event_category: _EventCategory | None = None
 
 
 class CallSkim(_CallerSkim, gc=False, rename="camel"):

@@ -29,8 +29,10 @@ _QUEUE = re.compile(r"https?://[^/]+/(\d{12})/([^/]+)")
 _RANDOM_SUFFIX = re.compile(r".*-(?![a-z]{6})[A-Za-z\d]{6}")
 _ENDS_LIKE_A_SUFFIX = re.compile(f"{ANY_SECRET_SUFFIX}$")
 _FUNCTION = re.compile(r"(arn:.+:function:)?([\w-]+)(?::([\w$-]+))?")
+_INVOKE = "lambda:InvokeFunction"
 _S3_OBJECT = "arn:*:s3:::*/*"
 _ACCESS_POINT = b":accesspoint/"
+_REENCRYPT = "kms:ReEncrypt"
 
 
 class _ObjectRequest(msgspec.Struct, gc=False, rename="camel"):
@@ -59,6 +61,21 @@ def may_be_same_secret(one: str, other: str) -> bool:
     )
 
 
+_FIRST_OF_KIND: dict[tuple[str, tuple[str, ...], bool], str] = {}
+
+
+def stand_in_for(permission: str) -> str | None:
+    """One permission for all whose resources are found alike, so that they can share a cache.
+
+    None for a permission that acts on no particular resource.
+    """
+    service = permission.partition(":")[0]
+    if not is_known_action(permission) or not (resource_patterns(permission) or service == "s3"):
+        return None
+    kind = service, resource_patterns(permission), permission.startswith((_REENCRYPT, _INVOKE))
+    return _FIRST_OF_KIND.setdefault(kind, permission)
+
+
 class ResourceFinder:
     """For one permission, caller and region. A guess would turn a doubt into a false error."""
 
@@ -80,7 +97,7 @@ class ResourceFinder:
             return self._in_s3(self._types, parameters, listed)
         if not self._types:
             return ["*"] if self._service == "ec2" else []
-        if self._permission == "lambda:InvokeFunction" and (alias := self._alias(parameters)):
+        if self._permission.startswith(_INVOKE) and (alias := self._alias(parameters)):
             return [alias]
         if self._names_another(parameters):
             return []
@@ -138,7 +155,7 @@ class ResourceFinder:
             case "dynamodb":
                 return "indexName" in parameters
             case "kms":  # It lists the keys of both of its permissions.
-                return self._permission.startswith("kms:ReEncrypt")
+                return self._permission.startswith(_REENCRYPT)
             case "lambda":  # It lists the function without its alias or version.
                 name = text_at(parameters, "functionName").rpartition(":function:")[2]
                 return ":" in name or bool(parameters.get("qualifier"))

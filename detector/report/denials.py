@@ -102,7 +102,7 @@ def lead_of(incident: Incident, now: float | None) -> str | None:
     who, use, at = denied_caller(call.latest), call.latest.use, _success_time(call, now)
     if use.is_whole_service:
         return f"IAM's last-accessed report has {who} using {use.action.removesuffix(':*')} {at}."
-    return f"{who} relied on it for {_call_words(call)}, which had last worked {at}."
+    return f"It may stop {who} calling {_call_words(call)}, which had last worked {at}."
 
 
 def denied_sentence(incident: Incident) -> str | None:
@@ -115,8 +115,10 @@ def denied_sentence(incident: Incident) -> str | None:
     more = f"; and {len(calls) - _CALLS_NAMED:,} more" if calls[_CALLS_NAMED:] else ""
     denial, blame = main.latest.denial, ""
     if policy := _POLICIES.get(denial.blames):
-        how = "an explicit deny in" if denial.is_explicit else "the lack of an Allow in"
-        blame = f" {'For the first, ' if len(calls) > 1 else ''}AWS blames {how} {policy}."
+        # Some services word an SCP's missing Allow and its Deny alike.
+        lack = "" if denial.blames == "scp" else "the lack of an Allow in "
+        how = "an explicit deny in " if denial.is_explicit else lack
+        blame = f" {'For the first, ' if len(calls) > 1 else ''}AWS blames {how}{policy}."
     return f"{'; '.join(calls[:_CALLS_NAMED])}{more}.{blame}"
 
 
@@ -149,9 +151,10 @@ def others_sentence(incident: Incident) -> str | None:
     call = change_call(suspect.event.action)
     if call and call.reach is Reach.ORGANIZATION:
         places = [f"account {target}" if target.isdigit() else target for target in others]
-        return (
-            f"Other roles and users under {listed(places) or 'the same policies'} may be hit too."
-        )
+        main = main_call(incident)
+        is_rcp = main is not None and main.latest.denial.blames == "rcp"
+        victims = "callers of resources" if is_rcp else "roles and users"
+        return f"Other {victims} under {listed(places) or 'the same policies'} may be hit too."
     if len(others) == MOST_HOLDERS:  # The list is cut short there.
         others = [*others[:_CALLS_NAMED], f"at least {MOST_HOLDERS - _CALLS_NAMED} more"]
     return f"{listed(others)} also held {suspect.subject}, and may be hit too." if others else None
@@ -164,7 +167,7 @@ def excuse_of(incident: Incident) -> Excuse | None:
         "containment": incident.is_excused and any(one.is_containment for one in incident.suspects),
         "person": denied and all(call.latest.denial.by_person for call in denied),
         "harmless": incident.is_harmless,
-        "lent": incident.is_doubtful and not incident.is_excused,
+        "lent": incident.is_doubtful,
         "never-worked": denied and not any(call.last_succeeded_at for call in denied),
     }
     excuse = next((excuse for excuse, holds in reasons.items() if holds), None)

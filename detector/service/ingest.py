@@ -25,6 +25,7 @@ from detector.store.database import StoreError, is_data_fault
 from detector.store.heartbeats import save_heartbeats
 from detector.store.quarantine import keep_rejected
 from detector.store.set_aside import put_aside
+from detector.store.usage import CALLS_PER_COMMIT
 from detector.util.backoff import backoff
 from detector.util.durations import DAY
 from detector.util.errors import describe_error
@@ -88,7 +89,7 @@ class Ingest:
     async def register(self, cursors: Mapping[str, str | None]) -> dict[str, Position]:
         with self._called():
             register = stored_positions.register_shards
-            known = await self._store.write(register, self._name, cursors, self.now())
+            known = await self._store.write_progress(register, self._name, cursors, self.now())
         self._troubled &= cursors.keys()
         # A replica with no shard of its own to read is standing by, not down.
         self._set_up(not self._troubled)
@@ -97,7 +98,7 @@ class Ingest:
     async def lease(self) -> dict[str, Position]:
         with self._called():
             lease, replica = stored_positions.lease_shards, self._runtime.replica
-            leased = await self._store.write(lease, self._name, replica, self.now())
+            leased = await self._store.write_progress(lease, self._name, replica, self.now())
         self._troubled &= leased.keys()
         return leased
 
@@ -193,6 +194,10 @@ class Ingest:
                 self._runtime.clock.saw_event(newest)
             reached = positions if batch.is_last else midway
             batch.fold_later = _is_from_backlog(batch, reached)
+            # Usage may be saved twice, so what is too much for one commit can go ahead of the rest.
+            *ahead, batch.usage = batch.usage.in_parts(CALLS_PER_COMMIT)
+            for usage in ahead:
+                await self._commit(Batch(usage=usage, fold_later=True), ())
             await self._commit(batch, reached)
             if batch.fold_later:
                 await self._put_off_folds()
@@ -238,15 +243,16 @@ class Ingest:
     async def _write(
         self, batch: Batch, positions: Sequence[Position], *, carefully: bool
     ) -> _Saved:
+        write = self._store.write_progress if batch == Batch() else self._store.write
         for attempt in range(1, COMMIT_ATTEMPTS):
             try:
-                return await self._store.write(self._save, batch, positions, carefully)
+                return await write(self._save, batch, positions, carefully)
             except StoreError as error:
                 if is_data_fault(error):
                     raise
                 self._note_failure(error)
                 await asyncio.sleep(backoff(attempt, LONGEST_PAUSE))
-        return await self._store.write(self._save, batch, positions, carefully)
+        return await write(self._save, batch, positions, carefully)
 
     def _save(
         self, connection: Connection, batch: Batch, positions: Sequence[Position], carefully: bool

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Integer,
     LargeBinary,
     MetaData,
+    SmallInteger,
     Table,
     Text,
     TypeDecorator,
@@ -117,23 +118,26 @@ documents = Table(
     Column("text", Bytes, nullable=False),
 )
 
-# Each call of each holder, with the minutes in which it succeeded and was denied.
+# The calls of each holder, with the minutes in which each succeeded and was denied.
 usage = Table(
     "usage",
     metadata,
-    # The holder's key, and then a digest of the action.
-    Column("calls", Bytes, primary_key=True),
-    Column("call", Bytes, primary_key=True),
-    Column("tidy_at", BigInteger, nullable=False),
+    # Three digests. The variant is the region, the principal, and whether a person called.
+    Column("holder", BigInteger, primary_key=True),
+    Column("action", BigInteger, primary_key=True),
+    Column("variant", BigInteger, primary_key=True),
+    Column("tidy_at", BigInteger, nullable=False, index=True),
+    # What the calls count toward the limits of their holder.
+    Column("weight", SmallInteger, nullable=False),
+    Column("calls", Bytes, nullable=False),
     Column("minutes", Bytes, nullable=False),
-    sqlite_with_rowid=False,
 )
 
-# A summary of each row of `usage` that holds an account's coverage, and the way to list those.
+# A summary of each account's coverage in `usage`, and the way to list the accounts.
 usage_coverage = Table(
     "usage_coverage",
     metadata,
-    Column("calls", Bytes, primary_key=True),
+    Column("holder", BigInteger, primary_key=True),
     Column("category", Text, primary_key=True),
     Column("account", Text),
     Column("first_at", BigInteger, nullable=False),

@@ -12,8 +12,6 @@ _FLAKY_HOURS = 3
 class CallHistory(Outcomes):
     """The outcomes of all the records that may be of one call."""
 
-    __slots__ = ()
-
     @classmethod
     def of(cls, use: Use, calls: Mapping[Use, Outcomes]) -> "CallHistory":
         history = cls()

@@ -7,7 +7,7 @@ expires like the rest and is written once a day.
 
 from collections.abc import Iterable, Mapping
 
-from detector.cloudtrail.subjects import SubjectKey
+from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
 from detector.usage.calls import Calls, Usage, Use, coverage_key
 from detector.usage.data_events import data_service
 from detector.util.durations import DAY
@@ -20,8 +20,8 @@ def listing_key(account: str | None) -> SubjectKey:
     return SubjectKey(account, "holders")
 
 
-def add_listing(usage: Usage, spellings: Mapping[SubjectKey, str]) -> None:
-    """Lists the holders of newly counted usage. `spellings` has IAM's subjects in their case."""
+def add_listing(usage: Usage, callers: Mapping[SubjectKey, str]) -> None:
+    """Lists the holders of newly counted usage. `callers` has the ARNs of roles and users."""
     for key in [key for key in usage if key != coverage_key(key.account)]:
         listing, days = usage[listing_key(key.account)], set[int]()
         for use, outcomes in usage[key]:
@@ -29,15 +29,17 @@ def add_listing(usage: Usage, spellings: Mapping[SubjectKey, str]) -> None:
             if service := data_service(use.action):
                 entry = listing.outcomes(Use(DATA_EVENTS, principal=service))
                 entry.succeeded.merge(dict.fromkeys(outcomes.succeeded, 1))
-        spelled = key._replace(subject=spellings.get(key, key.subject))
+        spelled = key._replace(subject=subject_of_arn(callers.get(key, "")) or key.subject)
         entry = listing.outcomes(Use(key.subject, principal=str(spelled)))
         entry.succeeded.merge(dict.fromkeys(days, 1))
 
 
 def listed_holders(listing: Calls, since: int) -> list[SubjectKey]:
-    """The holders with a success on or after the day of `since`, with subjects as spelled."""
+    """The holders with a success on or after the day of `since`. Callers keep their case."""
     uses = (use for use in _since(listing, since) if use.action != DATA_EVENTS)
-    return [SubjectKey.parse(use.principal) for use in uses if use.principal]
+    # A role is listed in lower case too, if it was assumed in a batch in which it made no call.
+    spellings = sorted((use.principal for use in uses if use.principal), reverse=True)
+    return list({SubjectKey.of(*key): key for key in map(SubjectKey.parse, spellings)}.values())
 
 
 def listed_services(listing: Calls, since: int) -> list[str]:

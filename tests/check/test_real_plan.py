@@ -84,7 +84,10 @@ def _gains_and_losses(result):
 
 
 def _risks(result):
-    risks = [each for each in result["findings"] if not each["calls"]]
+    unverified = [one for one in result["findings"] if one["cause"] == "unverified-loss"]
+    # They lose sqs:SendMessage, and the events have no data events of SQS.
+    assert [one["principal"] for one in unverified] == ["role/exclusive", "role/exclusive-drift"]
+    risks = [one for one in result["findings"] if not one["calls"] and one not in unverified]
     assert {each["level"] for each in risks} == {"warning"}
     assert sorted((each["principal"], each["cause"]) for each in risks) == [
         ("bucket/orders", "grant-changes-address"),

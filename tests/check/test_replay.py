@@ -313,13 +313,9 @@ def test_what_the_replay_could_not_tell_is_said(tmp_path, event, note):
 
 def test_what_is_outside_the_replay_is_said(tmp_path):
     rcp = {"type": "RESOURCE_CONTROL_POLICY", "content": document(deny("s3:*", Principal="*"))}
-    text = plan(
-        change("aws_organizations_policy.a", None, rcp),
-        change("aws_ssoadmin_account_assignment.b", {"target_id": ACCOUNT}, None),
-    )
+    text = plan(change("aws_organizations_policy.a", None, rcp))
     assert [each["detail"] for each in check(tmp_path, text, [READ])["skipped"]] == [
-        "not replayed: aws_organizations_policy.a",
-        "not replayed: aws_ssoadmin_account_assignment.b",
+        "not replayed: aws_organizations_policy.a"
     ]
     assert check(tmp_path, text)["skipped"] == []
     [skipped] = check(tmp_path, document(get()), [READ])["skipped"]

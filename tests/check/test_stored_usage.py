@@ -251,10 +251,18 @@ def test_more_calls_than_one_answer_holds_come_in_parts(tmp_path, monkeypatch):
     assert result["replay"]["calls"] == len(callers)
 
 
-def test_each_kind_of_store_finds_a_holder_by_its_listing(tmp_path, store_url):
+def test_each_kind_of_store_finds_a_holder_by_its_listing_and_keeps_its_case(tmp_path, store_url):
+    assumed = call("sts:AssumeRole", {"roleArn": role("Api")["arn"]}, by="role/ci")
     with driven(store_url) as driver:
-        driver.file([READ, call("sqs:ListQueues", by="role/other", account=OTHER)])
-    text = plan(inline([allow("s3:GetObject")], NOTHING))
+        driver.file(
+            [
+                call("s3:GetObject", by="role/Api"),
+                call("sqs:ListQueues", account=OTHER, by="role/ci"),
+            ]
+        )
+        driver.file([assumed])
+    own = {"ArnEquals": {"aws:PrincipalArn": role("Api")["arn"]}}
+    text = plan(inline([allow("s3:*")], [allow("s3:*"), deny("s3:*", Condition=own)]))
     found = broken(check(tmp_path, text, None, *configured(tmp_path, store_url)))
     assert found == {("role/api", "error"): ["s3:GetObject"]}
 

@@ -109,10 +109,10 @@ class _Gathering:
             listed = (key for one in accounts for key in self._listed(one))
             named = ((key, key.subject.removeprefix(f"{kind}/")) for key in listed)
             return [key for key, name in named if is_generated(name, pattern)]
-        if account and is_global(subject):
-            return [SubjectKey(account, subject)]
         listing = self._ledger.load_usage_among(map(listing_key, accounts), subject)
-        return listed_holders(listing, self._wanted.since)
+        # A role that made no call may still have a last-accessed report.
+        unlisted = [SubjectKey(account, subject)] if account and is_global(subject) else []
+        return listed_holders(listing, self._wanted.since) or unlisted
 
     def _load_listed(self, account: str | None) -> list[SubjectKey]:
         listing = self._ledger.load_usage(listing_key(account), None)

@@ -184,14 +184,15 @@ class OrganizationChange:
                 continue
             is_kept = (key, target) in before.attachments & after.attachments
             origin = self._edited.get(key) or (None if is_kept else self._linked.get((key, target)))
+            earlier = bound
             if under and not before.is_under(account, target):
                 moves = filter(None, map(self._moved.get, after.path(account)))
                 origin = origin or next(moves, None)
             elif is_kept:
-                bound.add(key)
+                earlier = bound | {key}  # If it binds the account now, it did before.
             if origin and after.policy(key).type == SCP:
                 doubt = self._doubt(account, target) if under else UNDER_TARGET
-                for binding in self._compared(origin, key, target, bound, doubt):
+                for binding in self._compared(origin, key, target, earlier, doubt):
                     # One policy may be attached at several places, of which one is certain.
                     same = binding._replace(doubt="")
                     found[same] = min(binding, found.get(same, binding), key=lambda b: b.doubt)

@@ -15,6 +15,8 @@ from detector.util.errors import UserError
 
 RUNTIME = web.AppKey("runtime", Runtime)
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
+CHECK_PATH, EXPLAIN_PATH = "/api/v1/check", "/api/v1/explain"
+"""They only read, but by POST: a list of holders or a pasted log is too long for a URL."""
 
 SECURITY_HEADERS = {
     "Content-Security-Policy": f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'",

@@ -15,11 +15,14 @@ from detector.alerting.silences import describe_silence
 from detector.check.replay.gathering import gather_stored
 from detector.check.replay.stored import Wanted
 from detector.incidents.search import Search
+from detector.policy.documents import parse_document
+from detector.queries.paste import Paste, explain_findings
 from detector.queries.questions import Question, answer
-from detector.service.web.answers import RUNTIME, json
+from detector.service.web.answers import CHECK_PATH, EXPLAIN_PATH, RUNTIME, json
 from detector.store.incidents import Cursor, Matches, StoredIncident, count_matches, list_stored
 from detector.store.ledger import StoredLedger
 from detector.store.silences import list_silences
+from detector.store.usage import load_coverage
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert
 
@@ -106,7 +109,18 @@ async def ask_ledger(request: web.Request) -> web.Response:
     return json(described)
 
 
-@routes.post("/api/v1/check")
+@routes.post(EXPLAIN_PATH)
+async def explain(request: web.Request) -> web.Response:
+    runtime = request.app[RUNTIME]
+    paste: Paste = convert(parse_document(await request.read()), Paste, "the request")
+    found, now = await asyncio.to_thread(paste.findings), int(runtime.now())
+    described = await runtime.store.read(
+        lambda c: explain_findings(StoredLedger(c), load_coverage(c), found, now)
+    )
+    return json(described)
+
+
+@routes.post(CHECK_PATH)
 async def facts(request: web.Request) -> web.Response:
     """What `detector check` needs. It may read much, so it has neither the loop nor the reader."""
     runtime, body = request.app[RUNTIME], await request.read()
