@@ -64,6 +64,7 @@ def scan(
         lookup=lookup,
         jobs=jobs or default_jobs(),
         with_earlier=True,
+        lists_holders=False,
         usage=keeps_usage(config_file),
     )
     gc.freeze()  # What has been read stays to the end, and need not be searched for cycles.

@@ -90,6 +90,7 @@ class _Loader:
     usage: bool
     with_earlier: bool = False
     """Keeps the events from before the period too, for the documents that they hold."""
+    lists_holders: bool = True
     known: Known = field(default_factory=Known)
 
     @cached_property
@@ -117,7 +118,7 @@ class _Loader:
 
     def load(self, inputs: Iterable[Input], progress: Reporter) -> History:
         period, select = self.period, self.selector.select
-        counter = UsageCounter() if self.usage else None
+        counter = UsageCounter(lists_holders=self.lists_holders) if self.usage else None
         reader = Reader(
             self.selector.wants,
             clock=self.clock,
@@ -207,13 +208,14 @@ def read_history(
     jobs: int = 1,
     with_earlier: bool = False,
     usage: bool = True,
+    lists_holders: bool = True,
 ) -> History:
     clock = time.time()
     if lookup is None:
         if not names:
             raise UserError("name an INPUT, such as a file, a folder or -, or use --lookup 24h")
         period = Period.parse(since, until, clock)
-        return _Loader(list(rules), period, clock, usage, with_earlier).read(
+        return _Loader(list(rules), period, clock, usage, with_earlier, lists_holders).read(
             _find(names, period), jobs
         )
 

@@ -59,7 +59,9 @@ class _Filed(msgspec.Struct, gc=False):
 class UsageCounter:
     """Works out what call a record is only once for all the records that are alike."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, lists_holders: bool = True) -> None:
+        """Only `check` reads the listing of holders, so a plain scan can do without."""
+        self._lists_holders = lists_holders
         self.successes = 0
         """How many successful records it has been shown in all."""
         self._usage = Usage()
@@ -133,7 +135,8 @@ class UsageCounter:
     def take(self) -> Usage:
         """The usage that has been counted since the last call."""
         self._remembered.clear()
-        add_listing(self._usage, self._callers)
+        if self._lists_holders:
+            add_listing(self._usage, self._callers)
         usage, self._usage, self._callers = self._usage, Usage(), {}
         return usage
 

@@ -1,5 +1,6 @@
 """Accounts from AWS Organizations, on moto."""
 
+import asyncio
 import json
 import signal
 import threading
@@ -13,6 +14,7 @@ from detector.alerting.routing import is_routed
 from detector.config import Config
 from detector.doctor.accounts import check_grouping
 from detector.receivers.settings import AlertmanagerSettings, LogSettings
+from detector.sources.organization import read_members
 from detector.util.durations import format_time
 from tests.correlation.folding import incidents
 from tests.support.proxy import answer, refusal
@@ -282,3 +284,13 @@ def test_doctor_names_the_tags_that_would_split_a_rollout():
 def test_for_an_unread_account_only_its_name_and_labels_are_waived(routing, is_told):
     config = Config(organization=OrganizationSettings())
     assert is_routed(config, LogSettings(**routing), incidents(*loss())[0]) is is_told
+
+
+def test_a_member_has_the_ids_of_its_units_and_knows_whether_it_manages(organization, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", organization.url)
+    prod = organization.unit("prod")
+    shop = organization.join("shop", europe := organization.unit("europe", prod))
+    members = {one.id: one for one in asyncio.run(read_members(OrganizationSettings()))}
+    assert members[shop].unit_ids == (organization.root, prod, europe)
+    management = organization.client.describe_organization()["Organization"]["MasterAccountId"]
+    assert [key for key, one in members.items() if one.is_management] == [management]

@@ -62,6 +62,8 @@ class _Kind(NamedTuple):
     use: Use
     """The permission, the region and the service that used a key."""
     account: str
+    is_admitted: bool
+    """Whether a resource of its service admits less."""
 
 
 class _RecentIds:
@@ -224,9 +226,9 @@ class Replay:
             read_only = bool(READ_VERB.match(action.partition(":")[2]))
         self.recorded[account or None] |= kinds_shown(permission, category_of(read_only, category))
         via = key_used_via(permission, who.invoked_by) if who.caller else None
-        kind = _Kind(who, action, Use(permission, region, via=via), account)
-        has_counters = self._counters(who.caller, kind.use)
-        return kind if has_counters or self._admits(permission.partition(":")[0]) else None
+        is_admitted = bool(who.principal) and self._admits(permission.partition(":")[0])
+        kind = _Kind(who, action, Use(permission, region, via=via), account, is_admitted)
+        return kind if is_admitted or self._counters(who.caller, kind.use) else None
 
     def _find(self, account: str | None, subject: str) -> list[ReplayedHolder]:
         kind, _, name = subject.partition("/")
@@ -262,13 +264,14 @@ class Replay:
 
     def _count_skimmed(self, kind: _Kind, calls: list[CallSkim]) -> None:
         """Counts calls of one kind together as far as it can: all, or those with one request."""
-        requests = b"".join([call.request_parameters for call in calls])
-        is_versioned = kind.use.action in VERSIONED_PERMISSIONS and b'"versionId"' in requests
+        requests = (call.request_parameters for call in calls)
+        may_be_versioned = kind.use.action in VERSIONED_PERMISSIONS
+        is_versioned = may_be_versioned and b'"versionId"' in b"".join(requests)
         left = None
         if not (is_versioned or kind.action in COPYING_CALLS):
             counters = self._counters(kind.who.caller, kind.use)
             left = [counter for counter in counters if not counter.add_together(calls)]
-            if not (left or self._admits(kind.use.action.partition(":")[0])):
+            if not (left or kind.is_admitted):
                 self.events += len(calls)
                 return
         same: defaultdict[tuple[bytes, bytes], list[CallSkim]] = defaultdict(list)
@@ -289,27 +292,25 @@ class Replay:
         only: list[CallCounter] | None = None,
     ) -> None:
         """Counts calls with one request. `only` has the counters that have yet to count them."""
-        needs = [(kind.use, parameters, listed)]
+        use, is_concerned = kind.use, False
+        if parameters.get("versionId") and use.action in VERSIONED_PERMISSIONS:
+            use = use._replace(action=VERSIONED_PERMISSIONS[use.action])
+        counters = self._counters(kind.who.caller, use)
+        for counter in counters if only is None else only:
+            counter.add(count, last_at, parameters, listed)
+        if kind.is_admitted:
+            is_concerned = self._count_admitted(kind, use, count, last_at, parameters, listed)
+        events = self.events + count * bool(is_concerned or counters)
         if kind.action in COPYING_CALLS:
-            needs.append((kind.use._replace(action="s3:GetObject"), read_of_copy(parameters), None))
-        is_concerned = False
-        for plain, request, arns in needs:
-            versioned = request.get("versionId") and VERSIONED_PERMISSIONS.get(plain.action)
-            use = plain._replace(action=versioned) if versioned else plain
-            counters = self._counters(kind.who.caller, use)
-            for counter in counters if only is None else only:
-                counter.add(count, last_at, request, arns)
-            admitted = self._count_admitted(kind._replace(use=use), count, last_at, request, arns)
-            is_concerned |= admitted or bool(counters)
-        self.events += count * is_concerned
+            read = kind._replace(action="s3:GetObject", use=use._replace(action="s3:GetObject"))
+            self._count(read, count, last_at, read_of_copy(parameters), None)
+        self.events = events  # A copy is one event.
 
     def _count_admitted(
-        self, kind: _Kind, count: int, last_at: int, parameters: dict[str, Any], listed: Any
+        self, kind: _Kind, use: Use, count: int, last_at: int, parameters: Any, listed: Any
     ) -> bool:
         """Counts the calls for each of their resources that is followed. False if none is."""
-        use, who, found = kind.use, kind.who, False
-        if not (who.principal and self._admits(use.action.partition(":")[0])):
-            return False
+        who, found = kind.who, False
         owners = (text_at(resource, "accountId") for resource in as_list(listed))
         owner = next(filter(None, owners), kind.account or None)
         finder = finder_for(use.action, use.region or "", kind.account)

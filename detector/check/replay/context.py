@@ -44,6 +44,8 @@ class Caller(NamedTuple):
 
 def context_of(judge: ActionJudge, caller: Caller | None, use: Use) -> FrozenContext:
     """The keys that the call settles, of those that the judge's statements may ask for."""
+    if not (judge.tests or "${" in judge.text):
+        return ()
     principal = use.principal or ""
     is_service = principal.endswith(".amazonaws.com") and not use.sub
     account = caller.account if caller else principal if principal.isdigit() else None

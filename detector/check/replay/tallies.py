@@ -172,7 +172,8 @@ class CallCounter:
         self._needs_request = self._resource_matters()
         self._tallies: dict[Verdict, Tally] = {}
         of.accounts.add(caller.account)
-        if not is_known_action(use.action):
+        self._is_known = is_known_action(use.action)
+        if not self._is_known:
             of.unmapped.add(use.action)
 
     def add(self, count: int, last_at: int, parameters: dict[str, Any], listed: Any) -> None:
@@ -186,9 +187,10 @@ class CallCounter:
             if tally := self._only_tally:
                 tally.add(last_at, count=count)
             return
-        verdicts = {self._verdict(resource): resource for resource in resources or (None,)}
-        for verdict, resource in verdicts.items():
-            if verdict:
+        counted = set()
+        for resource in resources or (None,):
+            if (verdict := self._verdict(resource)) and verdict not in counted:
+                counted.add(verdict)
                 self._tally(verdict).add(last_at, [resource], count)
 
     def add_together(self, calls: list[CallSkim]) -> bool:
@@ -249,7 +251,7 @@ class CallCounter:
                     return Verdict("warning", f"whether {admission.grant} is enough by itself")
         if not self._caller.is_certain:
             return _UNKNOWN_CALLER
-        return self._doubt or (verdict if is_known_action(action) else _UNKNOWN_NAME)
+        return self._doubt or (verdict if self._is_known else _UNKNOWN_NAME)
 
     @cached_property
     def _grouper(self) -> Grouper:
