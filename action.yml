@@ -93,7 +93,7 @@ runs:
         FAIL_ON: ${{ inputs.fail-on }}
       run: |
         results=$(mktemp -d "$RUNNER_TEMP/detector-check.XXXXXX")
-        args=(--format github --save "sarif=$results/check.sarif" --save "markdown=$results/check.md")
+        args=(--fail-on-empty --format github --save "sarif=$results/check.sarif" --save "markdown=$results/check.md")
         add() {
           while read -r value; do
             if [ -n "$value" ]; then args+=("$1$value"); fi

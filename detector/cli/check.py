@@ -37,6 +37,9 @@ def check(
     skip_unrelated: Annotated[
         bool, typer.Option("--skip-unrelated", help="Pass over files of other kinds.")
     ] = False,
+    fail_on_empty: Annotated[
+        bool, typer.Option("--fail-on-empty", help="Exit 2 if there is nothing to check.")
+    ] = False,
     base: Annotated[
         Path | None,
         typer.Option(metavar="PATH", help="The manifests or templates from before the change."),
@@ -95,6 +98,8 @@ def check(
 
     checker = PathChecker(use=kind, skip_unrelated=skip_unrelated, source=source, stack=stack)
     results = checker.check(files, base)
+    if fail_on_empty and not (results.checked_files() or results.problems):
+        results.problems.append("no policy, plan, manifest or template was found to check")
     start = Period.parse(since, None, time.time()).since or 0
     with _source(config_file, url, inputs) as fetch:
         stored, replays = fetch and Stored(fetch, account, start), bool(against or fetch)

@@ -46,3 +46,8 @@ def data_service(permission: str) -> str | None:
     service = permission.partition(":")[0].lower()
     patterns = DATA_ACTIONS.get(service, ())
     return service if any(matches(one, permission, cased=False) for one in patterns) else None
+
+
+def bucket_kind(name: str) -> str:
+    """Stands for one bucket's data events, which a trail may log alone. No name is any bucket."""
+    return f"bucket/{name or '*'}"

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
 from detector.usage.calls import Calls, Usage, Use, coverage_key
-from detector.usage.data_events import data_service
+from detector.usage.data_events import bucket_kind, data_service
 from detector.util.durations import DAY
 
 DATA_EVENTS = "data"
@@ -27,7 +27,8 @@ def add_listing(usage: Usage, callers: Mapping[SubjectKey, str]) -> None:
         for use, outcomes in usage[key]:
             days.update(outcomes.succeeded)
             if service := data_service(use.action):
-                entry = listing.outcomes(Use(DATA_EVENTS, principal=service))
+                bucket = use.resource if service == "s3" else None
+                entry = listing.outcomes(Use(DATA_EVENTS, None, bucket, service))
                 entry.succeeded.merge(dict.fromkeys(outcomes.succeeded, 1))
         spelled = key._replace(subject=subject_of_arn(callers.get(key, "")) or key.subject)
         entry = listing.outcomes(Use(key.subject, principal=str(spelled)))
@@ -43,8 +44,10 @@ def listed_holders(listing: Calls, since: int) -> list[SubjectKey]:
 
 
 def listed_services(listing: Calls, since: int) -> list[str]:
-    """The services with a data event on or after the day of `since`."""
-    return [use.principal or "" for use in _since(listing, since) if use.action == DATA_EVENTS]
+    """The services with a data event on or after the day of `since`, and such buckets of S3."""
+    uses = [use for use in _since(listing, since) if use.action == DATA_EVENTS]
+    buckets = ((use.resource or "").partition(":::")[2] for use in uses if use.principal == "s3")
+    return [*(use.principal or "" for use in uses), *map(bucket_kind, buckets)]
 
 
 def _since(listing: Calls, since: int) -> Iterable[Use]:

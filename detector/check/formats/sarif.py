@@ -54,6 +54,7 @@ def _result(name: str, finding: Finding) -> dict[str, Any]:
         "message": _message(wording.message(finding)),
         "locations": [{"physicalLocation": location}],
         "partialFingerprints": {"finding/v1": digest.hexdigest()[:32]},
+        "suppressions": [],
     }
 
 

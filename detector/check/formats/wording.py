@@ -23,7 +23,7 @@ def summary(results: Results) -> str:
     counts = [counted(levels["error"], "error"), counted(levels["warning"], "warning")]
     if suppressed := sum(len(report.suppressed) for report in reports):
         counts.append(f"{suppressed:,} suppressed")
-    return f"Checked {policies} in {counted(len(reports), 'file')}: {', '.join(counts)}."
+    return f"Checked {policies} in {counted(results.checked_files(), 'file')}: {', '.join(counts)}."
 
 
 def notes(results: Results) -> list[str]:

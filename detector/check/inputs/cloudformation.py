@@ -31,18 +31,13 @@ def is_template(value: Any) -> bool:
     )
 
 
-def template_resources(template: dict[str, Any]) -> list[Resource]:
-    """The resources, with whatever depends on a parameter or a condition as an unknown value."""
-    return list(_resources(template, Resolver(template["Resources"])))
-
-
 def check_template(template: dict[str, Any]) -> Report:
     resolver = Resolver(template["Resources"], branch=True)
     report = check_resources(_resources(template, resolver), Report())
     if resolver.has_chosen:
         otherwise = _resources(template, replace(resolver, branch=False))
         report = _either(report, check_resources(otherwise, Report()))
-    report.declared = template_resources(template)
+    report.declared = list(_resources(template, replace(resolver, branch=None)))
     report.skipped += _unread(template)
     transforms = as_list(template.get("Transform"))
     if not all(str(each).startswith(("AWS::Serverless", "AWS::Lang")) for each in transforms):
@@ -63,7 +58,7 @@ def _resources(template: dict[str, Any], resolver: Resolver) -> Iterator[Resourc
             values=values if isinstance(values, dict) else {},
             line=position and position.line,
             unknown={"Properties": None} if isinstance(values, str) else {},
-            is_conditional=bool(value_at(declared, "Condition")),
+            condition=text_at(declared, "Condition"),
             is_retained=text_at(declared, "DeletionPolicy").startswith("Retain"),
             name=text_at(values, f"{kind.rpartition('::')[2]}Name") or text_at(values, "Name"),
             by_terraform=False,

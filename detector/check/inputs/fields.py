@@ -49,6 +49,11 @@ _KNOWN = [
     )
 ]
 _OF_ORGANIZATIONS = {"SERVICE_CONTROL_POLICY": Use.SCP, "RESOURCE_CONTROL_POLICY": Use.RCP}
+# The types that give access, though they may hold no policy document.
+_OTHER_ACCESS = re.compile(
+    r"eks(access|podidentity)\w+|sso(admin)?\w*(permissionset|policy|assignment|boundary)\w*"
+    r"|kmsgrant|\w+permissions?|iam(instanceprofile|\w+provider)"
+)
 _SAM_ROLES = ("serverlessfunction", "serverlessstatemachine")
 _NAMES_A_POLICY = re.compile(r"(policy|policies|policy(document|text|injson|json))$")
 _IN_ANOTHER_LANGUAGE = re.compile(
@@ -105,6 +110,19 @@ def policies_in(resource: Resource) -> Iterator[Policy | Unread]:
                 yield from within(value, place, inner)
 
     yield from within(resource.values, "", "")
+
+
+def unevaluated(resource: Resource) -> str | None:
+    """A note if the resource gives access, for one of a type whose grants are not compared."""
+    if not resource.type or resource.type.startswith("organizations"):
+        return None
+    if resource.type in _SAM_ROLES and resource.get("policies"):
+        why = "SAM writes its role; check the processed template"
+    elif _OTHER_ACCESS.fullmatch(resource.type) or any(policies_in(resource)):
+        why = "access of this kind is not evaluated"
+    else:
+        return None
+    return f"{resource.address}: not compared, as {why}"
 
 
 def _name(resource: Resource, outer: Any, key: str | int, field: str) -> str | None:

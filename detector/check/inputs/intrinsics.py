@@ -34,6 +34,10 @@ _LONGEST_PART = 512
 _NO_VALUE = object()
 
 
+class _Statements(list[dict[str, Any]]):
+    """The statements that an Fn::If chooses between, which take its place in their list."""
+
+
 @dataclass(slots=True)
 class Resolver:
     resources: dict[str, Any]
@@ -73,7 +77,9 @@ class Resolver:
     def _sequence(self, value: list[Any]) -> Sequence:
         sequence, positions = Sequence(), getattr(value, "positions", {})
         for index, item in enumerate(value):
-            if (resolved := self.resolve(item)) is not _NO_VALUE:
+            if isinstance(resolved := self.resolve(item), _Statements):
+                sequence += resolved
+            elif resolved is not _NO_VALUE:
                 if index in positions:
                     sequence.positions[len(sequence)] = positions[index]
                 sequence.append(resolved)
@@ -98,7 +104,23 @@ class Resolver:
             case "Fn::If", [_, if_true, if_false] if self.branch is not None:
                 self.has_chosen = True
                 return self.resolve(if_true if self.branch else if_false)
+            case "Fn::If", [str(condition), if_true, if_false]:
+                return self._either({condition: if_true, f"not {condition}": if_false})
         return unknown(name)
+
+    def _either(self, branches: dict[str, Any]) -> _Statements | str:
+        """Statements, each under an unknown condition, so that the rest of the policy is known."""
+        statements = _Statements()
+        for label, branch in branches.items():
+            resolved = self.resolve(branch)
+            for statement in [] if resolved is _NO_VALUE else as_list(resolved):
+                tests = statement.get("Condition", {}) if text_at(statement, "Effect") else None
+                equal = tests.get("StringEquals", {}) if isinstance(tests, dict) else None
+                if tests is None or not isinstance(equal, dict):
+                    return unknown("Fn::If")
+                equal = equal | {f"detector:{label}": unknown(label)}
+                statements.append(statement | {"Condition": tests | {"StringEquals": equal}})
+        return statements or unknown("Fn::If")
 
     def _substituted(self, text: str, variables: dict[str, Any]) -> Any:
         def filled(match: re.Match[str]) -> str:

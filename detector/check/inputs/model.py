@@ -51,7 +51,8 @@ class Resource:
     """What is lost if an inline policy is refused."""
     loss: str | None = None
     """What is lost if anything is."""
-    is_conditional: bool = False
+    condition: str = ""
+    """The template's condition under which it exists."""
     by_terraform: bool = True
     """Whether Terraform's provider applies it, as it does within Crossplane's newer one."""
     may_be_templated: bool = False

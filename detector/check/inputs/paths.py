@@ -24,7 +24,7 @@ MAX_MEBIBYTES = 128
 _SUFFIXES = (".json", ".yaml", ".yml", ".template")
 # Hidden things, and the folders in which CDK keeps the code of functions.
 _PASSED_OVER = re.compile(r"(^|/)(\.|asset\.[0-9a-f]+/)")
-_NOTHING_TO_CHECK = "a folder with no JSON, YAML or template; for HCL, check a plan"
+_EMPTY_FOLDER = "a folder with no JSON, YAML or template; for HCL, check a plan"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,7 +43,7 @@ class PathChecker:
             if path != STANDARD_INPUT and any(file.is_relative_to(path) for file in before):
                 files = list(filter(Path.exists, files))  # The change may delete them all.
             elif not files:
-                files = [path]
+                results.reports[str(path)] = Report(skipped=[_EMPTY_FOLDER], is_unrelated=True)
             for file in files:
                 self._add(results, file, is_named=file == path)
         _note_unplanned(results, paths)
@@ -66,8 +66,8 @@ class PathChecker:
             if isinstance(error, UnreadableError) or (is_named and not self.skip_unrelated):
                 results.problems.append(f"{name}: {error}")
             else:
-                is_unrendered = isinstance(error, UnrenderedError)
-                results.reports[name] = Report(skipped=[str(error)], is_unrendered=is_unrendered)
+                report = results.reports[name] = Report(skipped=[str(error)], is_unrelated=True)
+                report.is_unrendered = isinstance(error, UnrenderedError)
 
     def _add_base(self, results: Results, path: Path, old: Path) -> None:
         """What a file declared counts as deleted only if the file is gone, or was read in full."""
@@ -86,12 +86,11 @@ class PathChecker:
                 report.base = base
             else:
                 report.skipped.append("its template is gone, which does not delete its stack")
+        report.is_unrelated &= not report.base
         if report.base or report.skipped:
             results.reports[name] = report
 
     def _report(self, path: Path, *, is_named: bool) -> Report:
-        if path.is_dir():
-            raise UnrelatedError(_NOTHING_TO_CHECK)
         text = read_text(path, MAX_MEBIBYTES)
         # Many tools use this suffix for text with placeholders.
         if path.suffix.lower() == ".template" and not (is_named or resembles_template(text)):
@@ -106,7 +105,9 @@ def _note_unplanned(results: Results, paths: list[Path]) -> None:
     """Says so if a folder has Terraform's source, and no plan was checked."""
     reports = list(results.reports.values())
     if reports and not any(report.locate for report in reports):
-        folders = (path for path in paths if path.is_dir() and any(path.rglob("*.tf")))
+        folders = (
+            path for path in paths if str(path) not in results.reports and any(path.rglob("*.tf"))
+        )
         reports[0].skipped += [f"the .tf files in {folder}; check a plan" for folder in folders]
 
 

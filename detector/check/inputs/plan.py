@@ -110,8 +110,9 @@ class Plan:
         self.drift = {each.address: each.change for each in plan.resource_drift or ()}
         planned = {each.address for each in self.changes}
         state = (plan.prior_state or _State()).values.root_module
-        self.others = list(_in_state(state, "no-op", but=planned))
-        """Data sources, and the resources that `-target` left out."""
+        others = list(_in_state(state, "no-op", but=planned))
+        self.resources = self.changes + others
+        """With the data sources, and the resources that `-target` left out."""
 
         root = plan.configuration.root_module if plan.configuration else None
         self._calls = dict(_module_calls("", _ModuleCall(source=".", module=root)))
@@ -122,7 +123,7 @@ class Plan:
         }
         self._referred: dict[tuple[str, ...], dict[str | None, list[ResourceChange]]] = {}
         self._named: dict[str, list[ResourceChange]] = {}
-        self._by_address = {planned.address: planned for planned in (*self.others, *every)}
+        self._by_address = {planned.address: planned for planned in (*others, *every)}
         for each in (each for each in every if each.change.after is not None):
             for name in {each.address, _LAST_INDEX.sub("", each.address)}:
                 self._named.setdefault(name, []).append(each)
@@ -130,6 +131,10 @@ class Plan:
     def module_sources(self) -> dict[str, str]:
         """The `source` of each module, by its address without indexes."""
         return {path: call.source for path, call in self._calls.items() if path}
+
+    def values_before(self, *types: str) -> list[Any]:
+        """The attributes that each resource of these types has now."""
+        return [planned.change.before for planned in self.resources if planned.type in types]
 
     def provider(self, resource: ResourceChange) -> str | None:
         """The provider's name and alias. None for a resource that has left the configuration."""
@@ -144,7 +149,7 @@ class Plan:
     def expression(self, resource: ResourceChange, attribute: str) -> Any:
         """What the plan says of an attribute's expression: `constant_value` and `references`."""
         configured = self._configured.get(without_indexes(resource.address))
-        return value_at(configured and configured.expressions, attribute)
+        return configured.expressions.get(attribute) if configured else None
 
     def value_of(self, resource: ResourceChange, reference: str) -> str:
         """The text that `aws_sqs_queue.jobs.arn` gives in a resource's module, if it is known."""

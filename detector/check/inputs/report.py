@@ -14,8 +14,6 @@ from detector.decoding.outcomes import ReadStats
 from detector.policy.finding import Diagnosis
 from detector.util.durations import format_time
 
-NOT_EVALUATED = "access of this kind is not evaluated"
-
 
 class UnrelatedError(Exception):
     """The text is no policy, plan or manifest."""
@@ -102,6 +100,8 @@ class Report:
     """The resources that the same file declared before the change."""
     stack: Stack | None = None
     """Where a template is deployed."""
+    is_unrelated: bool = False
+    """Whether it was passed over, as no policy, plan, manifest or template."""
     is_unrendered: bool = False
     """Whether it may declare resources that cannot be seen until it is rendered."""
     locate: Callable[[str], Source | None] | None = None
@@ -131,6 +131,9 @@ class Results:
     problems: list[str] = field(default_factory=list)
     """What could not be read."""
     coverage: Coverage | None = None
+
+    def checked_files(self) -> int:
+        return sum(not report.is_unrelated for report in self.reports.values())
 
     def findings(self) -> Iterator[tuple[str, Finding]]:
         return ((name, each) for name, report in self.reports.items() for each in report.findings)

@@ -61,7 +61,7 @@ def _holders(resource: Resource, report: Report) -> list[Holder]:
     """Those to whose inline policies the resource's are added."""
     kinds = re.findall("user|group", resource.type)
     alone = Holder(kinds[0] if kinds else "role", f"in {resource.address}")
-    if resource.holders and resource.is_conditional and resource.type.endswith("policy"):
+    if resource.holders and resource.condition and resource.type.endswith("policy"):
         # Two policies under different conditions may never be there at once.
         return [alone._replace(kind=resource.holders[0].kind)]
     if resource.holders:

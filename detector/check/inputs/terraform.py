@@ -7,24 +7,20 @@ from typing import Any
 import msgspec
 
 from detector.check.inputs.deferred import fill_in_documents
+from detector.check.inputs.fields import unevaluated
 from detector.check.inputs.model import Holder, Resource, plain
 from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
-from detector.check.inputs.report import NOT_EVALUATED, Report, UnreadableError
+from detector.check.inputs.report import Report, UnreadableError
 from detector.check.inputs.resources import check_resources
 from detector.check.inputs.sources import Sources
 from detector.check.review.organization_steps import steps_in_plan
-from detector.check.review.replacements import gap_findings, mark_replaced_roles
+from detector.check.review.replacements import add_dependents, gap_findings
 from detector.check.review.terraform import read_grants
 from detector.policy.documents import as_list, same_document
 from detector.util.text import listed
 
-_AWS_TYPE = re.compile(r"(aws|awscc)_(\w+)")
+_AWS_TYPE = re.compile(r"aws(?:cc)?_(\w+)")
 _INLINE_TYPE = re.compile(r"aws_iam_(role|user|group)_policy")
-_OTHER_ACCESS = re.compile(
-    r"aws_ssoadmin_\w*(policy|assignment|boundary)|awscc_(iam_|sso_)|aws_eks_(access|pod_identity)_"
-    r"|aws_(kms_grant|\w+_resource_policy|vpc_endpoint_policy|iam_instance_profile)$"
-    r"|aws_iam_(openid_connect|saml)_provider$"
-)
 _HOLDER_TYPE = re.compile(r"aws_iam_(role|user|group)")
 _CARRIES_POLICY = re.compile(r"aws_iam_role|aws_\w+_policy(_attachment)?")
 
@@ -39,14 +35,11 @@ def check_plan(text: str, source: Path) -> Report:
     reader = _Reader(plan)
     report = Report(planned=read_grants(plan), locate=sources.place_of)
     report.findings += gap_findings(plan)
-    mark_replaced_roles(plan, report.planned)
+    add_dependents(plan, report.planned)
     report.organization = steps_in_plan(plan)
-    report.skipped += [
-        f"{planned.address}: not compared, as {NOT_EVALUATED}"
-        for planned in plan.changes
-        if planned.change.actions != ["no-op"] and _OTHER_ACCESS.match(planned.type)
-        if planned.change.before or "boundary" in planned.type  # Any other new one only gives.
-    ]
+    compared = {resource.address for resource in report.planned}
+    others = (planned for planned in plan.changes if planned.address not in compared)
+    report.skipped += filter(None, map(_unevaluated, others))
     if plan.errored:
         report.skipped.append("planning failed, so the plan is not complete")
     elif not plan.is_complete:
@@ -55,6 +48,22 @@ def check_plan(text: str, source: Path) -> Report:
         report.skipped.append("the plan has no resource_changes, so no deletion can be seen")
     kept = [each for each in plan.changes if each.change.after is not None]
     return check_resources(map(reader.resource, kept), report)
+
+
+def _unevaluated(planned: ResourceChange) -> str | None:
+    """A note if the change may take away access that is not compared."""
+    change = planned.change
+    # Anything new only gives, but for a boundary.
+    if change.actions == ["no-op"] or not (change.before or "boundary" in planned.type):
+        return None
+    before, after = change.before or {}, change.after or {}
+    changed = {key: value for key, value in before.items() if value and value != after.get(key)}
+    return unevaluated(Resource(address=planned.address, type=_type_of(planned), values=changed))
+
+
+def _type_of(planned: ResourceChange) -> str:
+    of_aws = _AWS_TYPE.fullmatch(planned.type)
+    return plain(of_aws[1]) if of_aws else ""
 
 
 class _Reader:
@@ -76,13 +85,12 @@ class _Reader:
         gone = [name for name in old if not same_document(old[name], new.get(name))]
         unknown = (e for e in marked_paths(change.after_unknown) if self._is_set(planned, e))
 
-        of_aws = _AWS_TYPE.fullmatch(planned.type)
         resource = Resource(
             address=planned.address,
-            type=plain(of_aws[2]) if of_aws else "",
+            type=_type_of(planned),
             values=values,
             holders=[holder] if holder else [],
-            by_terraform=bool(of_aws and of_aws[1] == "aws"),
+            by_terraform=planned.type.startswith("aws_"),
             policy_name=values.get("name") if isinstance(values.get("name"), str) else None,
             unknown=dict.fromkeys(unknown),
             sensitive=frozenset(marked_paths(change.after_sensitive)),

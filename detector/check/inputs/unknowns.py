@@ -18,6 +18,8 @@ from detector.policy.syntax import locate, plain_document, statements
 
 UNKNOWN = re.compile(r"\$\{\?[\w.: -]{1,300}\}")
 UNTIL_APPLY = "${?until apply}"
+OWN_RESOURCE = re.compile(r"\$\{\?(?:name of )?(\w+)(?:\.\w+)?\}")
+"""What a template's Ref or GetAtt gives. The group is the logical id."""
 
 _NAME_FOR_ARN = re.compile(r'Resource "\$\{\?name of (\w+)\}')
 _ABOUT_A_VALUE = (Cause.INVALID_ACTION, Cause.INVALID_PRINCIPAL, Cause.INVALID_RESOURCE)

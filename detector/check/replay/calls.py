@@ -3,6 +3,7 @@
 Both are read as usage reads them. An event only adds its count, and its exact object or stream.
 """
 
+import re
 from collections import defaultdict
 from collections.abc import Iterable
 from functools import lru_cache
@@ -11,7 +12,6 @@ from typing import Any, NamedTuple, TypeVar
 from detector.access.grants import GrantKind
 from detector.access.holdings import Holdings
 from detector.check.replay.context import Caller
-from detector.check.replay.recorded import kinds_shown
 from detector.check.replay.stored import HolderCalls
 from detector.check.replay.tallies import CallCounter, Replayed, ReplayedHolder, last_time
 from detector.check.review.generated import is_generated
@@ -37,11 +37,13 @@ from detector.policy.documents import as_list, parse_document
 from detector.policy.resources import read_of_copy
 from detector.usage.calls import ANY, Use, category_of, principal_on, resource_holder
 from detector.usage.counter import finder_for, who_called
+from detector.usage.data_events import bucket_kind, data_service
 from detector.util.nested import text_at
 
 _MOST_REMEMBERED = 50_000
 _FEW = 50
 _MOST_WAITING = 2_000  # A skim keeps the buffer that it was read from in memory.
+_BUCKET_NAME = re.compile(rb'"bucketName": ?"([^"]*)')
 _T = TypeVar("_T")
 
 
@@ -139,9 +141,14 @@ class Replay:
         record = call.record
         if record.get("eventType") in NOT_CALLS:
             return
+        action = called_action(
+            *call.signature[:2], text_at(record, "additionalEventData", "service")
+        )
+        if _is_s3_data(action):
+            self.recorded[call.account].add(bucket_kind(text_at(call.parameters, "bucketName")))
         kind = self._kind(
             self._who_made(call),
-            called_action(*call.signature[:2], text_at(record, "additionalEventData", "service")),
+            action,
             call.region,
             call.account or "",
             not call.write,
@@ -162,9 +169,16 @@ class Replay:
         if not (identity and arn and all(ids)) or is_saml or ":federated-user/" in arn:
             return False
         service = additional.service if additional else None
-        kind = first.event_type not in NOT_CALLS and self._kind(
+        action = called_action(first.event_source, first.event_name, service)
+        if first.event_type in NOT_CALLS:
+            return True
+        if _is_s3_data(action):
+            names = _BUCKET_NAME.findall(b"".join([call.request_parameters for call in calls]))
+            buckets = (bucket_kind(name.decode(errors="replace")) for name in {*names} or [b""])
+            self.recorded[first.recipient_account_id or None].update(buckets)
+        kind = self._kind(
             _who(identity),
-            called_action(first.event_source, first.event_name, service),
+            action,
             first.aws_region or None,
             first.recipient_account_id,
             first.read_only,
@@ -224,7 +238,8 @@ class Replay:
             return None
         if read_only is None:
             read_only = bool(READ_VERB.match(action.partition(":")[2]))
-        self.recorded[account or None] |= kinds_shown(permission, category_of(read_only, category))
+        shown = category_of(read_only, category)
+        self.recorded[account or None] |= {shown, data_service(permission) or shown}
         via = key_used_via(permission, who.invoked_by) if who.caller else None
         is_admitted = bool(who.principal) and self._admits(permission.partition(":")[0])
         kind = _Kind(who, action, Use(permission, region, via=via), account, is_admitted)
@@ -324,6 +339,11 @@ class Replay:
                     replayed.add_admitted(key.account, admitted, last_at, counted)
                     found = True
         return found
+
+
+@lru_cache(maxsize=4096)
+def _is_s3_data(action: str) -> bool:
+    return data_service(needed_permission(action) or "") == "s3"
 
 
 @lru_cache(maxsize=4096)

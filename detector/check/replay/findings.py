@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import filterfalse
 from typing import NamedTuple
 
 from detector.check.inputs.report import BrokenCalls, Finding
@@ -14,10 +15,14 @@ from detector.check.replay.unverified import (
     unknown_loss,
     unseen,
 )
-from detector.check.review.organization import UNDER_TARGET, Binding, Origin
+from detector.check.review.differences import unknown_policies
+from detector.check.review.model import CALLER_KINDS
+from detector.check.review.organization import RCP, UNDER_TARGET, Binding, Origin
 from detector.check.review.verdicts import WITHIN, Verdict
 from detector.decoding.outcomes import ReadStats
+from detector.policy.catalogue import is_known_action
 from detector.policy.finding import Cause, Diagnosis, Level
+from detector.policy.patterns import Patterns
 from detector.policy.permissions import action_names
 from detector.util.grouping import grouped
 from detector.util.text import counted, listed
@@ -103,24 +108,35 @@ def _by_action(found: list[tuple[BrokenCall, Tally]]) -> tuple[BrokenCalls, ...]
 
 
 def _unverified(replayed: ReplayedHolder, origin: Origin, replay: Replay) -> Iterator[Said]:
-    holder, before = replayed.holder, replayed.before
-    after = holder.at_best or holder.after
-    lost = surely_lost(before, after) + (surely_denied(before, after) if before.grants else [])
-    known = {holder.account, *replayed.accounts} - {None}
-    accounts = known or replay.recorded.keys() - {None}
-    is_placed = bool(known) or len(accounts) < 2
-    kinds = _kinds(replay, accounts)
-    if "${?" in holder.subject:
-        found = {"its name is not known": action_names(lost)} if action_names(lost) else {}
-    elif not is_placed:
-        names = sorted({name for names in unseen(lost, ()).values() for name in names})
-        found = {"its account is not known: give --account": names} if names else {}
-    else:
-        found = unseen(lost, kinds, replayed.unused) | unknown_loss(before, after, kinds)
-    if found:
+    holder = replayed.holder
+    if found := {why: names for why, names in _unseen_losses(replayed, replay).items() if names}:
         detail = f"The replay cannot tell whether {holder.subject} needs {describe_unseen(found)}."
         diagnosis = Diagnosis(Cause.UNVERIFIED_LOSS, detail, _UNVERIFIED_FIX, level="warning")
         yield _said(origin, diagnosis, holder.subject, holder.account)
+
+
+def _unseen_losses(replayed: ReplayedHolder, replay: Replay) -> dict[str, list[str]]:
+    """By reason, the actions that the holder loses and whose calls would not have been seen."""
+    holder, before = replayed.holder, replayed.before
+    after = holder.at_best or holder.after
+    lost = surely_lost(before, after)
+    # A Deny also stops what is allowed out of sight: by an unknown policy, or by a caller's own.
+    is_resource = before.grants and not holder.subject.startswith(CALLER_KINDS)
+    if is_resource or unknown_policies(before):
+        lost += surely_denied(before, after)
+    if "${?" in holder.subject:
+        return {"its name is not known": action_names(lost)}
+    known = {holder.account, *replayed.accounts} - {None}
+    accounts = known or replay.recorded.keys() - {None}
+    if len(accounts) > 1 and not known:
+        names = sorted({name for names in unseen(lost, ()).values() for name in names})
+        return {"its account is not known: give --account": names}
+    kinds = _kinds(replay, accounts) | replayed.made | replayed.admitted
+    found = unseen(lost, kinds, replayed.unused) | unknown_loss(before, after, kinds)
+    if replayed.made and not (replayed.admitted or holder.is_deleted):
+        trusted = (statement for statement in lost if statement.principals != Patterns())
+        found["it made calls, but nobody was seen to assume it"] = action_names(trusted)
+    return found
 
 
 def _kinds(replay: Replay, accounts: Iterable[str | None]) -> set[str]:
@@ -139,7 +155,7 @@ def _gaps(replayed: ReplayedHolder, replay: Replay) -> Iterator[str]:
     had, has = (side.permissions() for side in (holder.before, holder.after))
     lost = action_names(set(had.statements) - set(has.statements))
     services = {name.partition(":")[0].lower() for name in lost}
-    unjudged = replayed.unmapped - {call.action for call in replayed.broken}
+    unjudged = filterfalse(is_known_action, replayed.made - {c.action for c in replayed.broken})
     if names := sorted(name for name in unjudged if name.partition(":")[0] in services):
         yield f"{holder.subject}: it is not known which permissions these need: {listed(names)}"
 
@@ -165,7 +181,7 @@ def _of_organization(replay: Replay, doubt: Verdict | None) -> Iterator[Said]:
         yield _said(
             origin, Diagnosis(Cause.UNVERIFIED_LOSS, detail, _ORGANIZATION_FIX, level="warning")
         )
-    for origin in (one for change in replay.organizations for one in change.unjudged()):
+    for origin in (one for change in replay.organizations for one in change.origins(RCP)):
         yield Said(origin.file, f"not replayed: {origin.address}")
 
 

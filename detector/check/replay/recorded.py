@@ -2,7 +2,6 @@
 
 from typing import Any, NamedTuple
 
-from detector.usage.data_events import data_service
 from detector.util.durations import format_time
 
 
@@ -13,13 +12,8 @@ class Recorded(NamedTuple):
     first_at: int
     last_at: int
     kinds: list[str]
-    """`read`, `write` and `data`, and each service whose data events were seen."""
+    """`read`, `write` and `data`, and each service and `bucket/NAME` with data events."""
 
     def as_json(self) -> dict[str, Any]:
         period = {"from": format_time(self.first_at), "to": format_time(self.last_at)}
         return {"account": self.account, **period, "seen": self.kinds}
-
-
-def kinds_shown(permission: str, category: str) -> set[str]:
-    """The kinds that one success shows to be recorded."""
-    return {category, data_service(permission) or category}

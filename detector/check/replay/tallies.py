@@ -92,8 +92,8 @@ class Replayed:
         self.accounts: set[str | None] = set()
         """Those in which a call that it concerns was seen."""
         self.broken: defaultdict[BrokenCall, Tally] = defaultdict(Tally)
-        self.unmapped: set[str] = set()
-        """The calls that were made whose permissions are not known."""
+        self.made: set[str] = set()
+        """The actions that its callers were seen to use."""
         self.judge = cache(partial(ActionJudge, before, after))
 
 
@@ -110,6 +110,8 @@ class ReplayedHolder(Replayed):
         self.holder, self.admissions, self._caller_after = holder, admissions, caller_after
         self.at_best = holder.at_best and cache(partial(ActionJudge, holder.before, holder.at_best))
         self._admission_judge = cache(self._judge_admissions)
+        self.admitted: set[str] = set()
+        """The actions of the calls to it."""
         self.unused: set[str] = set()
         """The services that its last-accessed report shows unused."""
 
@@ -119,10 +121,14 @@ class ReplayedHolder(Replayed):
     def add_admitted(self, account: str | None, use: Use, last_at: int, count: int) -> None:
         """Calls to it, such as those that assumed the role or read the bucket."""
         self.accounts.add(account)
+        self.admitted.add(use.action)
         judge = self._admission_judge(account, use.action)
         if not judge.is_unaffected and (verdict := self._admission_verdict(judge, use)):
             key = BrokenCall(account, self.holder.subject, use.action, verdict, admitting=True)
-            self.broken[key].add(last_at, [use.sub or use.principal], count)
+            # A session does not show its role's path, so the ARN that usage has may not be real.
+            caller = Caller.of(use.principal)
+            example = use.sub or (caller.subject if caller else use.principal)
+            self.broken[key].add(last_at, [example], count)
 
     def _judge_admissions(self, account: str | None, action: str) -> ActionJudge:
         """A policy that names its own account only delegates, and the change may not say which."""
@@ -172,9 +178,7 @@ class CallCounter:
         self._needs_request = self._resource_matters()
         self._tallies: dict[Verdict, Tally] = {}
         of.accounts.add(caller.account)
-        self._is_known = is_known_action(use.action)
-        if not self._is_known:
-            of.unmapped.add(use.action)
+        of.made.add(use.action)
 
     def add(self, count: int, last_at: int, parameters: dict[str, Any], listed: Any) -> None:
         """Calls whose records share these `requestParameters` and `resources`."""
@@ -251,7 +255,7 @@ class CallCounter:
                     return Verdict("warning", f"whether {admission.grant} is enough by itself")
         if not self._caller.is_certain:
             return _UNKNOWN_CALLER
-        return self._doubt or (verdict if self._is_known else _UNKNOWN_NAME)
+        return self._doubt or (verdict if is_known_action(action) else _UNKNOWN_NAME)
 
     @cached_property
     def _grouper(self) -> Grouper:

@@ -3,15 +3,17 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
+from msgspec.structs import replace
+
 from detector.access.holdings import Holdings
 from detector.check.review.differences import new_denies, unknown_policies
 from detector.cloudtrail.call import READ_VERB
 from detector.policy.authorization import SECONDARY_PERMISSIONS
 from detector.policy.catalogue import actions_of
-from detector.policy.patterns import Patterns
+from detector.policy.patterns import VARIABLE, Patterns, matches
 from detector.policy.permissions import lost_between
 from detector.policy.statements import Statement
-from detector.usage.data_events import DATA_ACTIONS, data_service
+from detector.usage.data_events import DATA_ACTIONS, bucket_kind, data_service
 from detector.util.text import listed
 
 _NO_EVENT = "no event is named for it"
@@ -19,8 +21,11 @@ _MOST_NAMES = 12
 
 
 def surely_lost(before: Holdings, after: Holdings) -> list[Statement]:
-    """What goes, whatever the values and documents that are not known yet turn out to be."""
-    if unknown_policies(after) - unknown_policies(before):
+    """What goes, whatever the values and documents that are not known yet turn out to be.
+
+    A policy that was never seen, such as one of AWS's, is not taken to make up for anything.
+    """
+    if any(policy.document for policy in unknown_policies(after) - unknown_policies(before)):
         return []
     found = []
     for admitting in (False, True):
@@ -29,7 +34,7 @@ def surely_lost(before: Holdings, after: Holdings) -> list[Statement]:
         unsure = [one.actions for one in new if "${?" in repr(one)]
         for lost in lost_between(had, has, had.statements):
             kept = (a for a in lost.actions.split() if not any(u.covers(a) for u in unsure))
-            found += [Statement(actions=actions) for actions in kept]
+            found += [replace(lost, actions=actions) for actions in kept]
     return found
 
 
@@ -43,19 +48,21 @@ def unseen(
 ) -> dict[str, list[str]]:
     """By reason, the statements' actions whose calls would not have been seen.
 
-    `kinds` are those that were seen, and `unused` the services that need not be.
+    `kinds` are the kinds and actions that were seen, and `unused` the services that need not be.
     """
-    every = [actions for statement in statements for actions in statement.actions.split()]
-    found = defaultdict(set)
-    for actions in every:
+    parts = [(actions, one) for one in statements for actions in one.actions.split()]
+    every, found = [actions for actions, _ in parts], defaultdict(set)
+    for actions, statement in parts:
         [name], excepted = actions.sides()
         for action in _candidates(name):
             if not actions.overlaps(Patterns((action,)), cased=False):
                 continue
             if action in SECONDARY_PERMISSIONS:
                 why = None if _goes_with_its_call(action, every) else _NO_EVENT
+            elif action.partition(":")[0] in unused:
+                why = None
             else:
-                why = None if action.partition(":")[0] in unused else _why_unseen(action, kinds)
+                why = _why_unseen(action, kinds) or _unseen_buckets(action, statement, kinds)
             if why:
                 found[why].add(action if excepted and action != name else name)
     return {why: sorted(names) for why, names in sorted(found.items())}
@@ -95,9 +102,22 @@ def _goes_with_its_call(secondary: str, lost: list[Patterns]) -> bool:
     return bool(main) and any(one.overlaps(Patterns((f"{main}*",)), cased=False) for one in lost)
 
 
+def _unseen_buckets(action: str, statement: Statement, kinds: Collection[str]) -> str | None:
+    """Names the statement's buckets of which no data event was seen. Trails often log only some."""
+    if data_service(action) != "s3" or bucket_kind("") in kinds:
+        return None
+    arns = (VARIABLE.sub("*", arn) for arn in statement.resources.sides()[0])
+    buckets = {bucket_kind(arn.partition(":::")[2].partition("/")[0]) for arn in arns}
+    buckets.discard(bucket_kind(""))
+    silent = sorted(one for one in buckets if not any(matches(one, kind) for kind in kinds))
+    return f"no data events of {listed(silent)} were seen" if silent else None
+
+
 def _why_unseen(action: str, kinds: Collection[str]) -> str | None:
     if not kinds:
         return "no successful call was seen in the account"
+    if action in kinds:
+        return None
     if service := data_service(action):
         return None if service in kinds else "no data events of that service were seen"
     # A source that carries anything carries writes, though a quiet account may have made none.

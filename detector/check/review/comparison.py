@@ -8,27 +8,30 @@ from dataclasses import replace
 from functools import partial
 
 from detector.access.grants import GrantKind
-from detector.check.inputs.report import Report
+from detector.check.inputs.report import Report, Stack
 from detector.check.inputs.unknowns import evaluable
 from detector.check.review.declared import Declaration, Surroundings
 from detector.check.review.deployed import as_deployed, with_stack_values
 from detector.check.review.generated import Search, StackNames
 from detector.check.review.model import (
     Action,
+    Dependents,
     Held,
     Lookup,
     PlannedGrant,
     PlannedResource,
+    account_id,
     by_place,
     unknown_document,
 )
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS
 from detector.policy.documents import document_digest
+from detector.policy.statements import statements_of
 from detector.util.grouping import grouped
 
 _NOT_COMPARED = (
     "what it takes away, as it does not say what is in place; "
-    "give --from, --config, --url or --base"
+    "give --from, --config or --url, or a --base that has it"
 )
 
 _Pair = tuple[Declaration | None, Declaration | None]
@@ -37,22 +40,33 @@ _Pair = tuple[Declaration | None, Declaration | None]
 
 def read_declared(
     reports: dict[str, Report], lookup: Lookup | None, search: Search | None
-) -> list[PlannedResource]:
-    """What the files do to grants. Adds to each report what of it cannot be compared."""
-    planned = []
+) -> tuple[list[PlannedResource], list[PlannedResource]]:
+    """What the files do to grants, and what those declare that have nothing to be compared with.
+
+    Adds to each report what of it cannot be compared.
+    """
+    compared, uncompared, unchanged = [], [], []
     for old, new in _groups(reports, search):
         if lookup or old:
-            comparison = _Comparison(old, lookup)
-            changes = [(pair, comparison.change(*pair)) for pair in _paired(old, new)]
-            _follow_renamed_roles([change for _, change in changes], new)
-            planned += [change for _, change in changes]
-            notes = [note for pair, change in changes for note in comparison.notes(change, *pair)]
+            comparison, notes, changes = _Comparison(old, lookup), [], []
+            for before, after in _paired(old, new):
+                changes.append(change := comparison.change(before, after))
+                if change.action is not Action.KEEP:
+                    notes += [(change.file, n) for n in comparison.notes(change, before, after)]
+                elif after:
+                    unchanged.append(after.planned)
+            if any(declared.around.stack for declared in new):
+                _follow_renamed_roles(changes)
+            compared += changes
         else:
-            concerned = (one for one in new if one.planned.after or one.notes)
-            notes = [(one.planned.file, _NOT_COMPARED) for one in concerned]
+            uncompared += [one.planned for one in new]
+            notes = [
+                (one.planned.file, _NOT_COMPARED) for one in new if one.planned.after or one.notes
+            ]
         for file, note in dict.fromkeys(notes):
             reports[file].skipped.append(note)
-    return planned
+    _add_dependents(compared, unchanged)
+    return compared, uncompared
 
 
 def _groups(
@@ -67,13 +81,42 @@ def _groups(
         names = None
         for file, stack in ((file, report.stack) for file, report in group.items() if report.stack):
             names = StackNames(file, stack, [resource for _, resource in old + new], search)
-            for _, resource in old + new:
-                resource.scope = stack.account
+            _settle(reports[file], stack, names)
         sides = []
         for side in (old, new):
             around = Surroundings.of([resource for _, resource in side], names, has_base=bool(old))
             sides.append([Declaration(file, resource, around) for file, resource in side])
         yield sides[0], sides[1]
+
+
+def _settle(template: Report, stack: Stack, names: StackNames) -> None:
+    """Gives a template's resources what only its stack and its base can tell of them."""
+    earlier = {resource.address: resource for resource in template.base}
+    for resource in template.base + template.declared:
+        resource.scope = stack.account
+    for new in (resource for resource in template.declared if resource.address in earlier):
+        old = earlier[new.address]
+        if old.condition == new.condition:  # It holds, or fails, on both sides.
+            old.condition = new.condition = ""
+        is_moved = (old.get("path") or "/") != (new.get("path") or "/")
+        if new.type == "iamrole" and is_moved:  # CloudFormation replaces it, under a new name.
+            new.name = new.name or names.pattern(new)
+
+
+def _add_dependents(changes: list[PlannedResource], unchanged: list[PlannedResource]) -> None:
+    """Tells each role which unchanged policies name it in so many words. A Ref would follow it."""
+    naming = grouped(
+        (principal.lower().partition("/")[2], (principal[:12], resource.address))
+        for resource in unchanged
+        for grant in resource.after.values()
+        for statement in statements_of(grant.document or "") or ()
+        for principal in statement.principals.values
+    )
+    for change in changes:
+        if role := change.removed_role:
+            named, own = naming[role.holder.subject], account_id(role.account)
+            addresses = (address for account, address in named if own in (None, account))
+            change.dependents = Dependents(stale=list(dict.fromkeys(addresses)))
 
 
 def _paired(old: list[Declaration], new: list[Declaration]) -> Iterator[_Pair]:
@@ -99,13 +142,11 @@ def _identity(declared: Declaration) -> tuple[str, str, str]:
     return declared.resource.type, declared.resource.address, declared.resource.scope
 
 
-def _follow_renamed_roles(changes: list[PlannedResource], new: list[Declaration]) -> None:
+def _follow_renamed_roles(changes: list[PlannedResource]) -> None:
     """Counts a role that goes and one that comes as one, if they alone have that trust policy.
 
     CDK gives a role a new logical id, and so a new name, whenever its construct moves.
     """
-    if not any(declared.around.stack for declared in new):
-        return
     by_trust = grouped(
         (document_digest(grant.document or ""), change)
         for change in changes
@@ -147,10 +188,8 @@ class _Comparison:
 
     def notes(
         self, change: PlannedResource, old: Declaration | None, new: Declaration | None
-    ) -> Iterator[tuple[str, str]]:
-        """What the comparison of a resource that changes could not see, each with its file."""
-        if change.action is Action.KEEP:
-            return
+    ) -> list[str]:
+        """What the comparison of a resource that changes could not see."""
         notes = [note for side in (old, new) if side for note in side.notes]
         for grant in change.after.values() if self._lookup else ():
             if grant.holder in self._base_holders:
@@ -159,7 +198,7 @@ class _Comparison:
                 notes.append(f"{grant.subject}: not in the ledger, so it counts as new")
             elif grant.subject.startswith(PRINCIPAL_KINDS) and not held.is_complete:
                 notes.append(f"{grant.subject}: the ledger may not know all that it has")
-        yield from ((change.file, note) for note in notes)
+        return notes
 
     def _earlier(self, grant: PlannedGrant, old: Declaration, *, is_kept: bool) -> PlannedGrant:
         """A grant of the base. The ledger's copy is better: it has no unknown values."""

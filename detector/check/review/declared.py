@@ -5,11 +5,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from detector.access.grants import GrantKind
-from detector.check.inputs.fields import PLACEHOLDER
+from detector.check.inputs.fields import PLACEHOLDER, unevaluated
 from detector.check.inputs.model import Resource, plain
-from detector.check.inputs.report import NOT_EVALUATED
-from detector.check.inputs.unknowns import unknown, without_unknowns
-from detector.check.review.function_permissions import permission_grants
+from detector.check.inputs.unknowns import OWN_RESOURCE, unknown, without_unknowns
+from detector.check.review.function_permissions import Function, permission_grants
 from detector.check.review.generated import StackNames
 from detector.check.review.model import (
     Action,
@@ -32,16 +31,10 @@ _PRINCIPAL = re.compile("iam(role|user|group)")
 _INLINE = re.compile("iam(role|user|group|inline)policy")
 _ATTACHMENT = re.compile("iam(role|user|group)?policyattachment")
 _MEMBERSHIP = re.compile("iam(usergroup|group|groupuser)membership|iamusertogroupaddition")
-_OTHER_ACCESS = re.compile(
-    r"eks(access|podidentity)\w+|sso(admin)?\w*(permissionset|policy|assignment)\w*|kmsgrant"
-    r"|\w+resourcepolicy|(ec2)?vpcendpoint(policy)?"
-    r"|iam(instanceprofile|oidcprovider|openidconnectprovider)"
-)
 _DOCUMENTS = (
     *("rawpolicy", "policy", "policydocument", "document"),
     *("keypolicy", "resourcepolicy", "repositorypolicytext"),
 )
-_OWN_RESOURCE = re.compile(r"\$\{\?(?:name of )?(\w+)(?:\.\w+)?\}")
 _WHOLE_PLACEHOLDER = re.compile(rf'(?:{PLACEHOLDER.pattern})([^{{}}()"]*)[}})]+')
 _LACKS_NAME = "whom it concerns is not known until it is deployed"
 
@@ -83,6 +76,11 @@ class Surroundings(NamedTuple):
             by_type.setdefault(resource.type, {})[subject_name(resource.address)] = resource
         return cls(by_type, stack, has_base)
 
+    def find(self, resource_type: str, value: str) -> Resource | str:
+        """The resource of this type that a Ref or a GetAtt stands for, or else the value itself."""
+        own = OWN_RESOURCE.fullmatch(value)
+        return self.resources.get(resource_type, {}).get(own[1], value) if own else value
+
 
 class Declaration:
     """A resource's grants, in `planned.after`. Their documents still have their unknown values."""
@@ -121,8 +119,8 @@ class Declaration:
             self._read_resource_policy(holder_type, document)
         elif kind == "lambdapermission":
             self._read_function_permission()
-        elif why := _why_unread(resource):
-            self._note(resource, why)
+        elif note := unevaluated(resource):
+            self.notes.append(note)
 
     def _read_principal(self, subject: str) -> None:
         resource, get = self.resource, self.resource.get
@@ -156,10 +154,17 @@ class Declaration:
             self._put(subject, grant, "", document)
 
     def _read_function_permission(self) -> None:
-        get = self.resource.get
-        functions = self._named("function", "lambdafunction", ("functionname",))
+        get, functions = self.resource.get, []
+        for target in self._targets("lambdafunction", ("functionname",)):
+            function = Function("")
+            if isinstance(target, str):
+                if isinstance(alias := self.around.find("lambdaalias", target), Resource):
+                    target = f"{alias.get('functionname')}:{alias.get('name')}"
+                function = Function.parse(target)
+                target = self.around.find("lambdafunction", function.name)
+            functions += [function._replace(name=name) for name in self._name("function", target)]
         ids = [str(get("statementid") or self.resource.address)]
-        self.planned.after |= by_place(*permission_grants(self._account, functions, ids, get))
+        self.planned.after |= permission_grants(self._account, functions, ids, get)
 
     def _own_list(self, subject: str, kind: GrantKind, *, is_certain: bool) -> None:
         """A list that is not certain stands in for the base, which says what goes."""
@@ -187,7 +192,7 @@ class Declaration:
     def _text(self, document: Any) -> str:
         """The document. One that may not be applied as it stands is marked, and so is no JSON."""
         text, resource = document_text(document) or "", self.resource
-        is_unsure = resource.is_conditional or bool(resource.unknown)
+        is_unsure = bool(resource.condition or resource.unknown)
         if resource.may_be_templated:
             text = _WHOLE_PLACEHOLDER.sub(lambda match: unknown(match[1]), text)
             is_unsure |= bool(PLACEHOLDER.search(without_unknowns(text)))
@@ -201,16 +206,18 @@ class Declaration:
 
     def _named(self, kind: str, holder_type: str, fields: tuple[str, ...]) -> list[str]:
         """The holders that these fields name or refer to."""
-        names = []
-        for target in self._targets(holder_type, fields):
-            if isinstance(target, Resource):
-                names += self._name_of(target, kind)
-            elif _is_known(re.split("[:/]", target)[-1]):
-                names.append(target)
-            else:
-                self._note(self.resource, _LACKS_NAME)
-                self.planned.unplaced = kind if kind in _PRINCIPALS else None
-        return names
+        targets = self._targets(holder_type, fields)
+        return [name for target in targets for name in self._name(kind, target)]
+
+    def _name(self, kind: str, target: Resource | str) -> list[str]:
+        """A holder's name, or nothing if that is not known."""
+        if isinstance(target, Resource):
+            return self._name_of(target, kind)
+        if _is_known(re.split("[:/]", target)[-1]):
+            return [target]
+        self._note(self.resource, _LACKS_NAME)
+        self.planned.unplaced = kind if kind in _PRINCIPALS else None
+        return []
 
     def _policies(self, *fields: str) -> list[str]:
         """The ARNs of the managed policies in these fields, or their names if they have none."""
@@ -228,10 +235,8 @@ class Declaration:
         unsure = stand_in(self.resource.address)
         if any(plain(path) in fields for path in self.resource.unknown):
             return [unsure]
-        found: list[Resource | str] = []
-        for value in (str(value) for field in fields for value in as_list(get(field))):
-            own = _OWN_RESOURCE.fullmatch(value)
-            found.append(declared.get(own[1], value) if own else value)
+        values = (str(value) for field in fields for value in as_list(get(field)))
+        found = [self.around.find(target_type, value) for value in values]
         # ACK adds its references to its list. Crossplane's only fill in a field that is left out.
         if not found or self.resource.is_whole_spec:
             found += [declared.get(name, name) for name in self._references(fields)]
@@ -266,13 +271,6 @@ class Declaration:
 
     def _note(self, resource: Resource, why: str) -> None:
         self.notes.append(f"{resource.address}: not compared, as {why}")
-
-
-def _why_unread(resource: Resource) -> str | None:
-    is_sam = resource.type in ("serverlessfunction", "serverlessstatemachine")
-    if is_sam and resource.get("policies"):
-        return "SAM writes its role; check the processed template"
-    return NOT_EVALUATED if _OTHER_ACCESS.fullmatch(resource.type) else None
 
 
 def _inline_policies(resource: Resource) -> Iterator[tuple[str, Any]]:

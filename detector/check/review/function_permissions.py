@@ -1,17 +1,19 @@
 """A Lambda permission, as the statement that it puts in its function's policy."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable
+from itertools import product
+from typing import Any, NamedTuple
 
 import orjson
 
 from detector.access.grants import GrantKind
 from detector.check.inputs.unknowns import evaluable
-from detector.check.review.model import PlannedGrant, unknown_document
-from detector.cloudtrail.arn import Arn
+from detector.check.review.model import Grants, PlannedGrant, by_place, unknown_document
 
-_FUNCTION = re.compile(r"(?:.*:function:)?([^:]*)(?::(.*))?", re.DOTALL)
+# An unknown value may hold colons of its own.
+_FUNCTION = re.compile(r"(?:.*:function:)?((?:\$\{[^}]*\}|[^:])*+):?(.*)", re.DOTALL)
+_REGION = re.compile(r":lambda:([a-z\d-]+):")
 # By setting, the operator and the key of the condition that it becomes.
 _CONDITIONS = {
     "sourcearn": ("ArnLike", "aws:SourceArn"),
@@ -22,26 +24,35 @@ _CONDITIONS = {
 }
 
 
-def permission_grants(
-    account: str | None, functions: list[str], ids: list[str], get: Callable[[str], Any]
-) -> Iterator[PlannedGrant]:
-    """The grant of each function, by name or ARN. `get` reads a setting by its plain name."""
-    for function in functions:
-        parts = _FUNCTION.fullmatch(function)
+class Function(NamedTuple):
+    name: str
+    qualifier: str = ""
+    """An alias or a version. Each has a policy of its own."""
+    region: str = ""
+
+    @classmethod
+    def parse(cls, text: str) -> "Function":
+        """From `f`, `f:live` or an ARN."""
+        parts, region = _FUNCTION.match(text), _REGION.search(text)
         assert parts
-        name, qualifier = parts[1], parts[2] or get("qualifier")
-        # Each alias has a policy of its own. What the change does not say of the ARN is left open.
-        alias, region = f":{qualifier}" if qualifier else "", Arn.parse(function).region
-        resource = f"*:{region}:*" if region else "*"
-        document = _document(f"{resource}:function:{name}{alias}", get)
-        for statement_id in ids:
-            yield PlannedGrant(
-                account,
-                f"function/{name}",
-                GrantKind.FUNCTION_PERMISSION,
-                f"{statement_id} for {qualifier}" if qualifier else statement_id,
-                evaluable(document) or unknown_document(statement_id),
-            )
+        return cls(parts[1], parts[2], region[1] if region else "")
+
+
+def permission_grants(
+    account: str | None, functions: list[Function], ids: list[str], get: Callable[[str], Any]
+) -> Grants:
+    """The permission's grant on each function. `get` reads a setting by its plain name."""
+    grants = []
+    for (name, qualifier, region), statement_id in product(functions, ids):
+        qualifier = qualifier or get("qualifier")
+        # What the change does not say of the ARN is left open.
+        resource = ("*", region and f"{region}:*", "function", name, qualifier)
+        document = _document(":".join(map(str, filter(None, resource))), get)
+        label = f"{statement_id} for {qualifier}" if qualifier else statement_id
+        known = evaluable(document) or unknown_document(statement_id)
+        kind = GrantKind.FUNCTION_PERMISSION
+        grants.append(PlannedGrant(account, f"function/{name}", kind, label, known))
+    return by_place(*grants)
 
 
 def _document(resource: str, get: Callable[[str], Any]) -> str:

@@ -67,14 +67,14 @@ class StackNames:
     def may_be_named(self, resource: Resource, name: str) -> bool:
         if resource.name:
             return name == self._fixed_name(resource)
-        return is_generated(name, self._pattern(resource))
+        return is_generated(name, self.pattern(resource))
 
     def _fixed_name(self, resource: Resource) -> str:
         if self._stack.is_guess:
             return resource.name
         return resource.name.replace("${?AWS::StackName}", self._stack.name)
 
-    def _pattern(self, resource: Resource) -> str:
+    def pattern(self, resource: Resource) -> str:
         return f"{self._stack.name}-{resource.address}-*"
 
     def _generated_name(self, resource: Resource, kind: str) -> str:
@@ -97,7 +97,7 @@ class StackNames:
         elif siblings and not self._search:
             doubt = "its generated name may be cut to look like another's"
         else:
-            return self._pattern(resource).lower() if kind == "bucket" else self._pattern(resource)
+            return self.pattern(resource).lower() if kind == "bucket" else self.pattern(resource)
         self.doubts[resource.address] = doubt
         return unknown(f"{resource.address} in {self._file.replace('/', ' ')}")
 

@@ -1,6 +1,6 @@
 """The grants that a plan, a manifest or a template changes, in terms that all of them share."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -78,16 +78,15 @@ class Exclusive(NamedTuple):
     """If not, what it omits may stay."""
 
 
-class ReplacedRole(NamedTuple):
-    """A role that a plan deletes and creates again, and what in the plan has to do with it."""
+class Dependents(NamedTuple):
+    """What in a change has to do with a role that it deletes, perhaps to create it again."""
 
-    subject: str
-    stale: list[str]
+    stale: Sequence[str] = ()
     """The addresses that go on naming the old role."""
-    functions: list[str]
+    functions: Sequence[str] = ()
     """The addresses of the functions that run as it, and have environment variables."""
-    clusters: set[str]
-    """The clusters in which the plan manages its access entry."""
+    clusters: Sequence[str] = ()
+    """The clusters in which the change manages its access entry."""
 
 
 @dataclass(slots=True, kw_only=True)
@@ -110,7 +109,13 @@ class PlannedResource:
     """The documents that must not be quoted."""
     unplaced: str | None = None
     """`role`, `user` or `group`, if it grants something to one whose name is not known."""
-    replaces: ReplacedRole | None = None
+    dependents: Dependents = field(default_factory=Dependents)
+
+    @property
+    def removed_role(self) -> PlannedGrant | None:
+        """The role that applying it deletes, though it may create it again."""
+        made = (grant for grant in self.removals.values() if grant.kind is GrantKind.EXISTENCE)
+        return next((grant for grant in made if grant.subject.startswith("role/")), None)
 
     @property
     def puts(self) -> Grants:

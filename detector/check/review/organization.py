@@ -17,7 +17,7 @@ from detector.policy.documents import as_list, parse_document
 from detector.policy.permissions import covers
 from detector.policy.statements import Statement, statements_of
 
-SCP = "SERVICE_CONTROL_POLICY"
+SCP, RCP = "SERVICE_CONTROL_POLICY", "RESOURCE_CONTROL_POLICY"
 UNKNOWN_NODE = "?"
 _ALLOWS_ALL = '{"Statement": {"Effect": "Allow", "Action": "*", "Resource": "*"}}'
 UNDER_TARGET = "whether the account is under the policy's target"
@@ -134,12 +134,14 @@ class OrganizationChange:
         targets = (target for _, target in self._linked)
         return set(filter(str.isdigit, (*self._after.members, *self._after.parents, *targets)))
 
-    def unjudged(self) -> Iterator[Origin]:
-        """The steps that change a resource control policy."""
-        changed = {policy: origin for (policy, _), origin in self._linked.items()} | self._edited
-        for key, origin in changed.items():
-            if self._after.policy(key).type == "RESOURCE_CONTROL_POLICY":
-                yield origin
+    def origins(self, policy_type: str = SCP) -> list[Origin]:
+        """The steps that edit, attach or detach a policy of this type, or move a node under one."""
+        linked = ((policy, origin) for (policy, _), origin in self._linked.items())
+        changed = (*self._edited.items(), *linked)
+        origins = [origin for key, origin in changed if self._after.policy(key).type == policy_type]
+        return list(
+            dict.fromkeys([*origins, *(self._moved.values() if policy_type == SCP else ())])
+        )
 
     def unknowns(self) -> Iterator[tuple[Origin, str]]:
         """Each step whose SCPs are not known, with a sentence that says so."""

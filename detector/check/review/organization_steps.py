@@ -9,7 +9,7 @@ from typing import Any
 from detector.check.inputs.model import Resource, plain
 from detector.check.inputs.plan import Plan, ResourceChange
 from detector.check.inputs.report import Report
-from detector.check.inputs.unknowns import evaluable
+from detector.check.inputs.unknowns import OWN_RESOURCE, evaluable
 from detector.check.review.organization import (
     SCP,
     UNKNOWN_NODE,
@@ -28,7 +28,6 @@ _TYPE = re.compile(
     r"(?:aws|awscc)?organizations(policy|policyattachment|account|organizationalunit|organization)"
 )
 _ID = re.compile(r"\d{12}|(?:r|ou|p)-[\w-]+")
-_OWN_RESOURCE = re.compile(r"\$\{\?(\w+)(?:\.\w*Id)?\}")
 _NODES = ("account", "organizationalunit")
 _MAKERS = {
     "policy_id": ["policy"],
@@ -41,7 +40,7 @@ _Refer = Callable[[str], list[str]]
 
 def steps_in_plan(plan: Plan) -> list[Step]:
     steps = []
-    for planned in (*plan.changes, *plan.others):
+    for planned in plan.resources:
         if kind := _TYPE.fullmatch(plain(planned.type)):
             change = planned.change
             before = _in_plan(plan, planned, kind[1], change.before)
@@ -68,6 +67,12 @@ def declared_steps(reports: dict[str, Report]) -> list[Step]:
             before = _declared(was, old) if was else Organization()
             origin = Origin(resource.address, resource.line, file)
             steps.append(Step(origin, after if resource.is_read_only else before, after))
+        kept = {resource.address for resource in new}
+        steps += (
+            Step(Origin(gone.address, None, file), _declared(gone, old), Organization())
+            for gone in base
+            if gone.address not in kept and not gone.is_retained
+        )
     return steps
 
 
@@ -135,7 +140,7 @@ def _declared_references(resource: Resource, others: list[Resource], attribute: 
     }
 
     def node(value: str) -> str:
-        name = own[1] if (own := _OWN_RESOURCE.fullmatch(value)) else value
+        name = own[1] if (own := OWN_RESOURCE.fullmatch(value)) else value
         if _ID.fullmatch(value):
             return value
         return _declared_node(declared[name]) if name in declared else UNKNOWN_NODE

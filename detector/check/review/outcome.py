@@ -72,7 +72,7 @@ class Outcome:
         return set(filter(None, map(_link, self.before.values())))
 
     def holders(self) -> Iterator[HolderChange]:
-        causes, successors = self._causes(), self._successors()
+        causes, successors = self._causes(), self.successors
         before, after = _by_holder(self.before), self._after_by_holder
         unsure = self._unsure()
         at_best = _by_holder(unsure | self.after) if unsure else None
@@ -213,7 +213,8 @@ class Outcome:
                     causes.setdefault(grant.holder, causes[link])
         return causes
 
-    def _successors(self) -> dict[SubjectKey, SubjectKey]:
+    @cached_property
+    def successors(self) -> dict[SubjectKey, SubjectKey]:
         """For a principal that is deleted, the new one at its address or with a similar name."""
         made = [(e, p) for e in self.resources for p in e.puts if _is_principal(p)]
         new = [(each, place.holder) for each, place in made if place not in self.before]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from detector.check.inputs.plan import Plan, ResourceChange
 from detector.check.inputs.report import Finding
-from detector.check.review.model import PlannedResource, ReplacedRole
+from detector.check.review.model import Dependents, PlannedResource
 from detector.check.review.risks import access_gap
 from detector.policy.documents import as_list, document_digest
 from detector.policy.statements import principal_pattern, statements_of
@@ -26,33 +26,29 @@ def gap_findings(plan: Plan) -> Iterator[Finding]:
         yield Finding(access_gap(planned.address, "the grant"), planned.address)
 
 
-def mark_replaced_roles(plan: Plan, resources: list[PlannedResource]) -> None:
-    """Tells each role that takes another's place what still names that one."""
-    if not (replaced := _replaced_roles(plan)):
+def add_dependents(plan: Plan, resources: list[PlannedResource]) -> None:
+    """Tells each role that the plan deletes what still names it."""
+    roles = [planned for planned in plan.changes if planned.type == "aws_iam_role"]
+    if not (deleted := [role for role in roles if "delete" in role.change.actions]):
         return
-    managed = [planned for planned in (*plan.changes, *plan.others) if planned.mode == "managed"]
-    rewritten = _rewritten_policies(plan)
-    naming = grouped(
-        pair for one in filter(_stays, managed) for pair in _roles_named(one, rewritten)
-    )
-    entries = (one.change.before for one in managed if one.type == "aws_eks_access_entry")
+    created = {text_at(r.change.after, "name") for r in roles if "create" in r.change.actions}
+    rewritten, staying = _rewritten_policies(plan), filter(_stays, plan.resources)
+    naming = grouped(pair for planned in staying for pair in _roles_named(planned, rewritten))
     clusters = grouped(
         (text_at(entry, "principal_arn"), f"cluster/{text_at(entry, 'cluster_name')}")
-        for entry in entries
+        for entry in plan.values_before("aws_eks_access_entry")
     )
-    by_address = {resource.address: resource for resource in resources}
-    for old, new in replaced:
-        arn = text_at(old.change.before, "arn")
-        role = ReplacedRole(f"role/{_name_before(old)}", [], [], set(clusters[arn]))
-        keeps_name = text_at(new.change.after, "name") == _name_before(old)
+    by_address = {r.address: r for r in resources if r.removed_role}
+    for role in (role for role in deleted if role.address in by_address):
+        arn, stale, functions = text_at(role.change.before, "arn"), [], []
+        keeps_name = text_at(role.change.before, "name") in created
         for planned, attribute in naming[principal_pattern(arn)]:
-            if _is_bound_to_id(planned, attribute) or not (
-                keeps_name or _is_unknown_role(planned, attribute)
-            ):
-                role.stale.append(planned.address)
+            follows = keeps_name or _is_unknown_role(planned, attribute)
+            if _is_bound_to_id(planned, attribute) or not follows:
+                stale.append(planned.address)
             elif keeps_name and planned.type == "aws_lambda_function" and _has_variables(planned):
-                role.functions.append(planned.address)
-        by_address[new.address].replaces = role
+                functions.append(planned.address)
+        by_address[role.address].dependents = Dependents(stale, functions, clusters[arn])
 
 
 def _leaves_gap(planned: ResourceChange) -> bool:
@@ -67,31 +63,17 @@ def _leaves_gap(planned: ResourceChange) -> bool:
     )
 
 
-def _replaced_roles(plan: Plan) -> list[tuple[ResourceChange, ResourceChange]]:
-    """Each role that is deleted, with the one that is created at its address or under its name."""
-    roles = [planned for planned in plan.changes if planned.type == "aws_iam_role"]
-    created = {text_at(r.change.after, "name"): r for r in roles if "create" in r.change.actions}
-    pairs = (
-        (old, old if "create" in old.change.actions else created.get(_name_before(old)))
-        for old in roles
-        if "delete" in old.change.actions and _name_before(old)
-    )
-    return [(old, new) for old, new in pairs if new]
-
-
-def _name_before(role: ResourceChange) -> str:
-    return text_at(role.change.before, "name")
-
-
 def _stays(planned: ResourceChange) -> bool:
-    return planned.change.actions in (["no-op"], ["update"])
+    return planned.mode == "managed" and planned.change.actions in (["no-op"], ["update"])
 
 
 def _rewritten_policies(plan: Plan) -> set[str]:
     """The policies that are saved again. A bucket, queue or key shows its old one meanwhile."""
-    changes = (planned.change for planned in plan.changes if planned.type.endswith("_policy"))
-    pairs = ((text_at(change.before, "policy"), change) for change in changes)
-    return {document_digest(text) for text, change in pairs if change.actions != ["no-op"]}
+    return {
+        document_digest(text_at(planned.change.before, "policy"))
+        for planned in plan.changes
+        if planned.type.endswith("_policy") and planned.change.actions != ["no-op"]
+    }
 
 
 def _roles_named(

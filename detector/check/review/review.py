@@ -20,6 +20,7 @@ from detector.decoding.outcomes import ReadStats
 from detector.policy.finding import Diagnosis
 
 _NO_HOLDERS = "nobody is seen to have it; --from, --config or --url may show who does"
+_SCP_NOT_REPLAYED = "which calls an SCP would stop; give --against, --from, --config or --url"
 
 
 class Review:
@@ -37,13 +38,23 @@ class Review:
         self.replay = Replay()
         self._reports, self._stored, self._replays = reports, stored, replays
         steps = list(filter(None, _organization_steps(reports)))
+        lookup, search = (stored.lookup, stored.search) if stored else (None, None)
+        plans = [[replace(one, file=name) for one in r.planned] for name, r in reports.items()]
         if stored:
             drafts = {name: replace(report, skipped=[]) for name, report in reports.items()}
-            stored.fetch([key for one in _outcomes(drafts, stored) for key in one.changing], steps)
-        for outcome in _outcomes(reports, stored):
-            self._review(outcome, account)
+            changes = (*plans, read_declared(drafts, lookup, search)[0])
+            stored.fetch([key for one in changes for key in Outcome(one, lookup).changing], steps)
+        compared, uncompared = read_declared(reports, lookup, search)
+        for resources in filter(None, (*plans, compared)):
+            outcome = Outcome(resources, lookup)
+            self._add_risks(outcome)
+            self._add_differences(outcome, account)
+        self._add_risks(Outcome(uncompared, None))
         known = stored.organization if stored else Organization()
         self.replay.organizations += (OrganizationChange(own, known) for own in steps)
+        for change in () if replays else self.replay.organizations:
+            for origin in change.origins():
+                reports[origin.file].skipped.append(f"{origin.address}: {_SCP_NOT_REPLAYED}")
 
     def add_replayed(self, events: ReadStats | None) -> Coverage:
         """Replays the stored usage, and reports it with what `replay` has found in `events`."""
@@ -65,13 +76,17 @@ class Review:
                 report.skipped.append("not replayed: its policies are not those of a role or user")
         return Coverage(events, replay.events, usage, replay.stored_calls)
 
-    def _review(self, outcome: Outcome, account: str | None) -> None:
+    def _add_risks(self, outcome: Outcome) -> None:
         for resource, subject, cause, detail, fix, snippet in find_risks(outcome):
             diagnosis = Diagnosis(cause, detail, fix, level="warning")
             finding = Finding(diagnosis, resource.address, line=resource.line, principal=subject)
             self._reports[resource.file].findings.append(replace(finding, snippet=snippet))
-        sensitive = {document for each in outcome.resources for document in each.sensitive}
-        links, admissions = outcome.links(), Admissions(outcome.after.values())
+
+    def _add_differences(self, outcome: Outcome, account: str | None) -> None:
+        """Lists what each holder gains and loses, and has the replay follow those that may lose."""
+        sensitive = {document for one in outcome.resources for document in one.sensitive}
+        admissions = Admissions(grant for one in outcome.resources for grant in one.after.values())
+        links = outcome.links()
         caller_after = cache(outcome.caller_after)
         for holder in outcome.holders():
             holder = replace(holder, account=holder.account or account)
@@ -85,13 +100,6 @@ class Review:
                 self.replay.follow(ReplayedHolder(holder, admissions, caller_after))
             elif is_shared and holder.key not in links and not holder.is_deleted:
                 self._reports[file].skipped.append(f"{holder.subject}: {_NO_HOLDERS}")
-
-
-def _outcomes(reports: dict[str, Report], stored: Stored | None) -> Iterator[Outcome]:
-    lookup, search = (stored.lookup, stored.search) if stored else (None, None)
-    for name, report in reports.items():
-        yield Outcome([replace(resource, file=name) for resource in report.planned], lookup)
-    yield Outcome(read_declared(reports, lookup, search), lookup)
 
 
 def _organization_steps(reports: dict[str, Report]) -> Iterator[list[Step]]:

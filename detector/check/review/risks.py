@@ -155,26 +155,32 @@ def _perhaps_same(resource: PlannedResource) -> list[Place]:
 
 
 def _gap(resource: PlannedResource, outcome: Outcome) -> Iterator[Risk]:
-    """A replacement takes access away from a holder that stays, and then gives it back."""
+    """A replacement takes access away from a holder, and then gives it back."""
     if resource.action is not Action.REPLACE:
         return
     for place, grant in resource.before.items():
-        if place.kind in ALWAYS_IN_PLACE | BOOKKEEPING:
-            continue
-        if Place(place.holder, GrantKind.EXISTENCE) in outcome.removed:
-            continue
-        staying = (
-            outcome.before[p] for p in outcome.places[place.holder] if p not in outcome.removed
-        )
-        kept = Permissions(_statements(staying, outcome.before))
-        had = _statements([grant], outcome.before)
-        missed = lacking(kept, had)
-        new = (made for made in resource.after.values() if made.holder == place.holder)
-        is_same = place in resource.after or place in _perhaps_same(resource)
-        if overlap(missed, _statements(new, outcome.after)) or (is_same and (missed or not had)):
-            gap = access_gap(resource.address, str(grant))
+        if _leaves_gap(resource, place, outcome):
+            is_holder = place.kind is GrantKind.EXISTENCE
+            what = f"{grant.subject} with its policies" if is_holder else str(grant)
+            gap = access_gap(resource.address, what)
             yield Risk(resource, grant.subject, gap.cause, gap.detail, gap.fix)
             return
+
+
+def _leaves_gap(resource: PlannedResource, place: Place, outcome: Outcome) -> bool:
+    """Whether calls need the grant, both before it is destroyed and after it is made again."""
+    places, lasting = outcome.places[place.holder], ALWAYS_IN_PLACE | BOOKKEEPING
+    if place.kind is GrantKind.EXISTENCE:
+        again = (own for own in places if own.kind not in lasting and own in outcome.after)
+        return place in resource.after and any(again)
+    if place.kind in lasting or Place(place.holder, GrantKind.EXISTENCE) in outcome.removed:
+        return False  # A holder that is replaced speaks for all its grants.
+    staying = (outcome.before[own] for own in places if own not in outcome.removed)
+    had = _statements([outcome.before[place]], outcome.before)
+    missed = lacking(Permissions(_statements(staying, outcome.before)), had)
+    new = (made for made in resource.after.values() if made.holder == place.holder)
+    is_same = place in resource.after or place in _perhaps_same(resource)
+    return overlap(missed, _statements(new, outcome.after)) or (is_same and bool(missed or not had))
 
 
 def _statements(grants: Iterable[PlannedGrant], state: Grants) -> Statements:
@@ -192,33 +198,34 @@ def access_gap(address: str, grant: str) -> Diagnosis:
         "Calls are denied in between, and for longer if the apply stops there."
     )
     fix = (
-        "Add the new grant under another name first, and remove the old one in a later apply. Or "
+        "Add the new one under another name first, and remove the old one in a later apply. Or "
         "avoid the replacement."
     )
     return Diagnosis(Cause.ACCESS_GAP, detail, fix, level="warning")
 
 
 def _still_named(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
-    """A role is replaced, and something in the plan or the ledger goes on naming the old one."""
-    if not (replacing := [(one, one.replaces) for one in outcome.resources if one.replaces]):
-        return
-    managed = {place.holder.subject for place in declared if place.kind in ADMITTING}
-    managed |= {place.holder.subject for place in outcome.removed if place.kind in ADMITTING}
-    for resource, role in replacing:
-        account = next(iter(resource.after)).holder.account if resource.after else None
-        held = outcome.held.get(SubjectKey.of(account, role.subject))
-        elsewhere = set(held.named_by if held else ()) - managed - role.clusters
-        stale = role.stale + [f"{subject} (managed elsewhere)" for subject in sorted(elsewhere)]
-        if stale or role.functions:
-            words = _still_named_words(role.subject, stale, role.functions)
-            yield Risk(resource, role.subject, Cause.STILL_NAMED, *words)
+    """A role is replaced, and something in the change or the ledger goes on naming the old one."""
+    managed = {p.holder.subject for p in (*declared, *outcome.removed) if p.kind in ADMITTING}
+    for resource in outcome.resources:
+        if not (role := resource.removed_role):
+            continue
+        successor = outcome.successors.get(role.holder, role.holder)
+        makers = declared.get(Place(successor, GrantKind.EXISTENCE))
+        own, functions, clusters = resource.dependents
+        held = outcome.held.get(role.holder)
+        elsewhere = set(held.named_by if held else ()).difference(managed, clusters)
+        stale = [*own, *(f"{subject} (managed elsewhere)" for subject in sorted(elsewhere))]
+        if makers and (stale or functions):
+            words = _still_named_words(role.subject, stale, list(functions))
+            yield Risk(makers[0], role.subject, Cause.STILL_NAMED, *words)
 
 
 def _still_named_words(role: str, stale: list[str], functions: list[str]) -> tuple[str, str]:
     detail, fix = f"{role} is replaced, and to AWS the new role is another principal.", ""
     if stale:
         detail += f" The change leaves these naming the old one: {listed(stale, 10)}."
-        fix += "Have each of them saved again or replaced, once the new role exists. "
+        fix += "Have each of them name the new role, and be saved again once that exists. "
     if functions:
         detail += (
             " These functions may be unable to decrypt their environment variables, as their KMS "
@@ -301,8 +308,10 @@ def _stripped(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
 def _is_anothers(
     place: Place, resource: PlannedResource, declared: _Owners, outcome: Outcome
 ) -> bool:
-    if others := declared.get(place):
-        return any(each.action is not Action.KEEP for each in (resource, *others))
+    if owners := declared.get(place):
+        # A manifest at the same address is a variant for another environment, and no rival.
+        others = [owner for owner in owners if owner.address != resource.address]
+        return any({resource.action, other.action} != {Action.KEEP} for other in others)
     if outcome.removed.get(place, resource) is not resource:
         return False
     is_first_apply = resource.action is Action.CREATE

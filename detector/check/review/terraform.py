@@ -10,7 +10,7 @@ from detector.access.grants import GrantKind, policy_subject
 from detector.check.inputs.model import plain
 from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
 from detector.check.inputs.unknowns import UNTIL_APPLY
-from detector.check.review.function_permissions import permission_grants
+from detector.check.review.function_permissions import Function, permission_grants
 from detector.check.review.model import (
     Action,
     Exclusive,
@@ -53,12 +53,6 @@ def _principal_types(holder: str) -> Iterator[tuple[str, list[_Field]]]:
     yield f"{prefix}_policies_exclusive", [inline]
 
 
-# These show their policy, and manage it only if the configuration sets it.
-_OWN_POLICIES = {
-    "aws_sqs_queue": [_Field("queue", _K.QUEUE_POLICY, "name", document="policy")],
-    "aws_sns_topic": [_Field("topic", _K.TOPIC_POLICY, "name", document="policy")],
-    "aws_secretsmanager_secret": [_Field("secret", _K.SECRET_POLICY, "name", document="policy")],
-}
 _FIELDS = {
     **{name: fields for each in _PRINCIPALS for name, fields in _principal_types(each)},
     "aws_iam_role": [
@@ -94,12 +88,17 @@ _FIELDS = {
     "aws_lambda_permission": [
         _Field("function", _K.FUNCTION_PERMISSION, "function_name", "statement_id")
     ],
-    **_OWN_POLICIES,
 }
-# A role reads both lists from IAM. It manages them only if the configuration sets them.
-_ROLE_LISTS = {
-    "inline_policy": _Field("role", _K.INLINE, "name", "inline_policy"),
-    "managed_policy_arns": _Field("role", _K.ATTACHMENT, "name", "managed_policy_arns"),
+# These attributes show what AWS has. A resource manages one only if the configuration sets it.
+_SHOWN = {
+    "aws_iam_role": [
+        _Field("role", _K.INLINE, "name", "inline_policy"),
+        _Field("role", _K.ATTACHMENT, "name", "managed_policy_arns"),
+    ],
+    "aws_s3_bucket": [_Field("bucket", _K.BUCKET_POLICY, "bucket", document="policy")],
+    "aws_sqs_queue": [_Field("queue", _K.QUEUE_POLICY, "name", document="policy")],
+    "aws_sns_topic": [_Field("topic", _K.TOPIC_POLICY, "name", document="policy")],
+    "aws_secretsmanager_secret": [_Field("secret", _K.SECRET_POLICY, "name", document="policy")],
 }
 _LISTS_OF_HOLDERS = ("aws_iam_policy_attachment", "aws_iam_group_membership")
 # For each thing that a grant can name: the resource that makes one, and where its name is.
@@ -124,12 +123,13 @@ _ACTIONS = {
 
 
 def read_grants(plan: Plan) -> list[PlannedResource]:
-    reader = _Reader(plan)
-    every = [each for each in (*plan.changes, *plan.others) if each.type in _FIELDS]
-    every = [one for one in every if one.type not in _OWN_POLICIES or plan.is_set(one, "policy")]
-    managed = [reader.resource(each) for each in every if each.mode == "managed"]
-    policies = [e for e in every if (e.mode, e.type) == ("data", "aws_iam_policy")]
-    return managed + [reader.policy_data(each) for each in policies]
+    reader, found = _Reader(plan), []
+    for planned in plan.resources:
+        if planned.mode == "managed" and (planned.type in _FIELDS or planned.type in _SHOWN):
+            found.append(reader.resource(planned))
+        elif planned.type == "aws_iam_policy":
+            found.append(reader.policy_data(planned))
+    return found
 
 
 class _Names(NamedTuple):
@@ -142,7 +142,7 @@ class _Reader:
         self._plan = plan
 
     def resource(self, planned: ResourceChange) -> PlannedResource:
-        change, fields = planned.change, _FIELDS[planned.type]
+        change, fields = planned.change, _FIELDS.get(planned.type, [])
         action = _ACTIONS.get(tuple(change.actions), Action.KEEP)
         found = PlannedResource(address=planned.address, type=planned.type, action=action)
         found.sensitive = _sensitive(planned)
@@ -155,18 +155,16 @@ class _Reader:
             for field in fields:
                 self._add_after(found, planned, field)
 
-        if planned.type == "aws_iam_role":
-            self._add_role_lists(found, planned)
+        if planned.type in _SHOWN:
+            self._add_shown(found, planned)
         elif planned.type.endswith("_exclusive"):
             self._make_exclusive(found, planned, fields[0])
         elif planned.type in _LISTS_OF_HOLDERS and change.after is not None:
             self._add_list_of_holders(found, planned, fields[0])
         if drift := self._plan.drift.get(planned.address):
-            every = [*fields, *(_ROLE_LISTS.values() if planned.type == "aws_iam_role" else ())]
-            applied, current = (
-                self._before(planned, every, e) for e in (drift.before, drift.after)
-            )
-            found.drifted = current.keys() - applied.keys()
+            every = fields + _SHOWN.get(planned.type, [])
+            applied = self._before(planned, every, drift.before)
+            found.drifted = self._before(planned, every, drift.after).keys() - applied.keys()
         if planned.type == "aws_iam_policy_attachment" and action is Action.DELETE:
             found.drifted |= self._unnamed_holders(planned, before)
         return found
@@ -192,15 +190,13 @@ class _Reader:
         names = _Names([""], True)
         if field.name:
             names = self._names(planned, field.name, _LINKS.get(field.kind))
-        listed = names.known
-        if not names.is_whole:
-            listed = [*listed, stand_in(planned.address)]
+        listed = names.known if names.is_whole else [*names.known, stand_in(planned.address)]
         values = planned.change.after or {}
         known = holders.known
         if not (known or field.holder_type in _PRINCIPALS):  # It is likeliest to be the same one.
             known = _known(planned.change.before, field.holder)
         if field.kind is _K.FUNCTION_PERMISSION:
-            values = values | self._unknown_settings(planned)
+            values = values | dict.fromkeys(marked_paths(planned.change.after_unknown), UNTIL_APPLY)
         found.after |= self._grants(planned, field, values, known, listed)
         if not holders.is_whole and field.holder_type in _PRINCIPALS:
             found.unplaced = field.holder_type
@@ -216,8 +212,8 @@ class _Reader:
         account, unknown = self._account(planned), unknown_document(planned.address)
         if field.kind is _K.FUNCTION_PERMISSION:
             settings = {plain(name): value for name, value in (values or {}).items()}
-            functions = [self._function_arns.get(name, name) for name in holders]
-            return by_place(*permission_grants(account, functions, names, settings.get))
+            functions = [Function.parse(self._function_arns.get(name, name)) for name in holders]
+            return permission_grants(account, functions, names, settings.get)
         blocks = as_list(value_at(values, "inline_policy"))
         inline = {text_at(each, "name"): text_at(each, "policy") for each in blocks}
 
@@ -231,30 +227,29 @@ class _Reader:
             *(PlannedGrant(account, s, field.kind, n, document(n)) for s in subjects for n in names)
         )
 
-    def _unknown_settings(self, planned: ResourceChange) -> dict[str, str]:
-        return dict.fromkeys(marked_paths(planned.change.after_unknown), UNTIL_APPLY)
-
     @cached_property
     def _function_arns(self) -> dict[str, str]:
         """By name, where the plan has only one such function. An ARN tells the region."""
-        every = (*self._plan.changes, *self._plan.others)
-        functions = (one.change.before for one in every if one.type == "aws_lambda_function")
+        functions = self._plan.values_before("aws_lambda_function")
         arns = grouped((text_at(f, "function_name"), text_at(f, "arn")) for f in functions)
         return {name: own[0] for name, own in arns.items() if len(own) == 1 and own[0]}
 
-    def _add_role_lists(self, found: PlannedResource, planned: ResourceChange) -> None:
-        before, after = planned.change.before or {}, planned.change.after
-        if before.keys() >= _ROLE_LISTS.keys():
+    def _add_shown(self, found: PlannedResource, planned: ResourceChange) -> None:
+        change, before = planned.change, planned.change.before or {}
+        if before.keys() >= {"inline_policy", "managed_policy_arns"}:
             found.observed |= self._before(planned, [_Field("role", _K.SNAPSHOT, "name")], before)
-        for attribute, field in _ROLE_LISTS.items():
-            found.observed |= self._before(planned, [field], before)
-            if after is None or not self._manages(planned, attribute):
+        for field in _SHOWN[planned.type]:
+            attribute = field.name or "policy"
+            shown = self._before(planned, [field], before) if before.get(attribute) else {}
+            found.observed |= shown
+            if change.after is None or not self._manages(planned, attribute):
                 continue
             own = PlannedResource(address=found.address, action=found.action)
-            self._add_after(own, planned, field)
-            found.before |= self._before(planned, [field], before)
+            if change.after.get(attribute) or value_at(change.after_unknown, attribute):
+                self._add_after(own, planned, field)
+            found.before |= shown
             found.after |= own.after
-            found.exclusive += self._exclusive(planned, field, own.after)
+            found.exclusive += self._exclusive(planned, field, own.after) if field.name else []
 
     def _manages(self, planned: ResourceChange, attribute: str) -> bool:
         """A dynamic block is not in the configuration, so it shows only by changing the list."""
@@ -277,7 +272,10 @@ class _Reader:
 
     def _exclusive(self, planned: ResourceChange, field: _Field, kept: Grants) -> list[Exclusive]:
         is_whole = self._names(planned, field.name or "", _LINKS.get(field.kind)).is_whole
-        account, holders = self._account(planned), self._names(planned, field.holder, field[0])
+        account, holders = (
+            self._account(planned),
+            self._names(planned, field.holder, field.holder_type),
+        )
         keys = (SubjectKey.of(account, f"{field.holder_type}/{each}") for each in holders.known)
         return [Exclusive(field.kind, key, frozenset(kept), is_whole) for key in keys]
 
@@ -299,9 +297,8 @@ class _Reader:
 
     @cached_property
     def _principal_names(self) -> set[str]:
-        types = [f"aws_iam_{kind}" for kind in _PRINCIPALS]
-        every = (*self._plan.changes, *self._plan.others)
-        return {text_at(one.change.before, "name") for one in every if one.type in types}
+        principals = self._plan.values_before(*(f"aws_iam_{kind}" for kind in _PRINCIPALS))
+        return {text_at(values, "name") for values in principals}
 
     def _names(self, planned: ResourceChange, attribute: str, made: str | None) -> _Names:
         """The values of an attribute. An unknown one is named after the resource it is from."""
@@ -352,7 +349,7 @@ class _Reader:
     def _accounts(self) -> dict[str, str]:
         """The usual account of each provider and module, by the ARNs of its resources."""
         seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for each in (*self._plan.changes, *self._plan.others):
+        for each in self._plan.resources:
             if account := _own_account(each):
                 seen[self._plan.provider(each) or each.module_address or "aws"][account] += 1
         return {place: counts.most_common(1)[0][0] for place, counts in seen.items()}
