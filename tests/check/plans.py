@@ -20,6 +20,10 @@ def deny(*actions, **more):
     return allow(*actions, effect="Deny", **more)
 
 
+def trust(principal):
+    return document({"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": principal})
+
+
 def change(address, before, after, actions=None, **marks):
     usual = "delete" if after is None else "no-op" if before == after else "update"
     actions = actions or ["create" if before is None else usual]

@@ -10,18 +10,16 @@ from moto.iam.aws_managed_policies import aws_managed_policies_data
 from detector.check.review.aws_policies import AWS_POLICIES
 from detector.policy.statements import statements_of
 from detector.util.errors import UserError
-from tests.check.plans import allow, broken, call, document, run
-from tests.check.test_declared import ack, crossplane
+from tests.check.plans import allow, broken, call, document, policy_arn, run, trust
+from tests.check.test_declared import ack, crossplane, template
 from tests.support.command import detector_json
-from tests.support.records import ACCOUNT, lines, record
+from tests.support.records import ACCOUNT, lines, put, record
 
 ROLE = "App-FnRole9F2A-1A2B3C4D5E6F"
 TABLE = f"arn:aws:dynamodb:us-east-1:{ACCOUNT}:table/App-Orders77-Q1W2E3R4T5Y6"
 KEY = f"arn:aws:kms:us-east-1:{ACCOUNT}:key/1234abcd-12ab-34cd-56ef-1234567890ab"
 LOGGING = ":iam::aws:policy/service-role/AWSLambdaBasicExecutionRole"
-TRUST = document(
-    {"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"Service": "ec2.amazonaws.com"}}
-)
+TRUST = trust({"Service": "ec2.amazonaws.com"})
 BOTH = ("dynamodb:Query", "dynamodb:Scan")
 LISTS, READS = document(allow("sqs:ListQueues")), document(allow("sns:ListTopics"))
 
@@ -122,10 +120,10 @@ def test_the_stack_comes_from_the_cloud_assembly_or_the_command():
 def test_names_that_are_cut_alike_are_told_apart_by_their_policies():
     one, two = (f"OrdersIngestionPipelineHandler{n}ServiceRole" for n in (1, 2))
     names = [f"OrdersPlatformProductionS-OrdersIngestionPipelineHa-{n * 12}" for n in "AB"]
-    template = cdk("dynamodb:Scan", role=one)
-    template["Resources"] |= cdk("dynamodb:Query", role=two)["Resources"]
+    stack = cdk("dynamodb:Scan", role=one)
+    stack["Resources"] |= cdk("dynamodb:Query", role=two)["Resources"]
     write(
-        OrdersPlatformProductionStack_template_json=json.dumps(template).replace(
+        OrdersPlatformProductionStack_template_json=json.dumps(stack).replace(
             '[{"Fn::GetAtt": ["Orders77", "Arn"]}]', json.dumps(TABLE)
         ),
         t_jsonl=deployed(names[0], one) + deployed(names[1], two),
@@ -168,6 +166,46 @@ def test_the_calls_of_a_deleted_role_are_found_by_its_generated_name():
 def test_a_role_whose_construct_moves_is_judged_by_its_successor():
     write(App_template_json=cdk(*BOTH, role="Moved"), old_json=cdk(*BOTH), t_jsonl=deployed())
     assert broken(check("App.template.json", "--base", "old.json", *LEDGER)) == {}
+
+
+def test_a_role_with_a_new_path_is_replaced_without_what_was_added_by_hand():
+    moved = cdk(*BOTH)
+    moved["Resources"]["FnRole9F2A"]["Properties"]["Path"] = "/app/"
+    entry = {"name": "main", "principalArn": f"arn:aws:iam::{ACCOUNT}:role/{ROLE}"}
+    by_hand = [put(3, "hand", role=ROLE, document=LISTS), record(4, "eks:CreateAccessEntry", entry)]
+    trail = [*deployed(), *by_hand, call("sqs:ListQueues", by=f"role/{ROLE}", at=9)]
+    write(App_template_json=moved, old_json=cdk(*BOTH), t_jsonl=trail)
+    result = check("App.template.json", "--base", "old.json", *LEDGER)
+    assert broken(result) == {(f"role/{ROLE}", "error"): ["sqs:ListQueues"]}
+    assert "cluster/main (managed elsewhere)" in result["findings"][0]["detail"]
+
+
+@pytest.mark.parametrize(
+    ("named", "warns"),
+    [(f"arn:aws:iam::{ACCOUNT}:role/api", True), ({"Fn::GetAtt": "Role.Arn"}, False)],
+)
+def test_a_renamed_role_is_still_named_unless_by_a_reference(named, warns):
+    other = {"RoleName": "other", "AssumeRolePolicyDocument": json.loads(trust({"AWS": named}))}
+    old, new = (template(Role={"RoleName": name}, Role2=other) for name in ("api", "api-v2"))
+    write(App_template_json=new, old_json=old)
+    found = check("App.template.json", "--base", "old.json")["findings"]
+    assert [one["cause"] for one in found] == ["replaced-role-still-named"] * warns
+
+
+@pytest.mark.parametrize(("kept", "expected"), [(BOTH[:1], {}), (BOTH[1:], NO_QUERY)])
+def test_a_condition_that_stays_casts_no_doubt_on_the_rest(kept, expected):
+    def conditional(*actions):
+        policy = (made := cdk(*actions))["Resources"]["FnRole9F2ADefault"]
+        chosen = {"Fn::If": ["Prod", allow("sqs:ListQueues"), {"Ref": "AWS::NoValue"}]}
+        policy["Properties"]["PolicyDocument"]["Statement"].append(chosen)
+        policy["Condition"] = "Enabled"
+        return made
+
+    both = document(allow(*BOTH, on=TABLE), allow("sqs:ListQueues"))
+    listing = [put(3, "FnRole9F2ADefault", role=ROLE, document=both)]
+    trail = [*deployed(), *listing, call("sqs:ListQueues", by=f"role/{ROLE}", at=9)]
+    write(App_template_json=conditional(*kept), old_json=conditional(*BOTH), t_jsonl=trail)
+    assert broken(check("App.template.json", "--base", "old.json", *LEDGER)) == expected
 
 
 def test_a_policy_under_a_new_logical_id_is_deleted_last():
@@ -251,6 +289,13 @@ def test_what_cannot_be_compared_with_the_base_is_said_and_not_deleted(old, new,
     write(k8s__a_yaml=new, old__a_yaml=old)
     result = check("k8s", "--base", "old")
     assert (result["changes"], said in notes(result)) == ([], True)
+
+
+def test_a_list_and_an_attachment_fight_whatever_is_in_place():
+    listing, variant = (crossplane("Role", "api", managedPolicyArns=[policy_arn(n)]) for n in "ab")
+    write(fight_yaml=[listing, MANAGED, ATTACHMENT], overlays_yaml=[listing, variant])
+    assert [one["cause"] for one in check("fight.yaml")["findings"]] == ["exclusive-strips-grants"]
+    assert check("overlays.yaml")["findings"] == []
 
 
 def test_a_base_that_is_missing_or_within_the_change_is_refused():

@@ -225,6 +225,18 @@ def test_templates_and_manifests_are_judged_as_plans_are(tmp_path, declared):
     assert stopped(check_stored(tmp_path, text, trail)) == {ACCOUNT: "error", OTHER: "error"}
 
 
+def test_an_attachment_that_leaves_the_manifests_takes_its_allow(tmp_path):
+    allowing = document(allow("sqs:*"))
+    (base := tmp_path / "base.yaml").write_text(manifests(allowing, [ACCOUNT]))
+    result = either_way(tmp_path, manifests(allowing, []), EVENTS, "--base", base)
+    assert stopped(result) == {ACCOUNT: "warning"}
+
+
+def test_with_nothing_to_replay_it_is_said_to_be_skipped(tmp_path):
+    [skipped] = check(tmp_path, plan(POLICY, attachment(ACCOUNT)))["skipped"]
+    assert "which calls an SCP would stop" in skipped["detail"]
+
+
 def test_a_region_lock_that_real_terraform_planned(tmp_path):
     text = (Path(__file__).with_name("terraform") / "region_lock/plan.json").read_text()
     planned = {

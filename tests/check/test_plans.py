@@ -278,7 +278,7 @@ def test_no_odd_plan_gives_an_error_for_access_or_a_crash(rows):
 
 
 ROLE_ARN = role()["arn"]
-NAMING = document(allow("s3:GetObject", Principal={"AWS": ROLE_ARN}))
+NAMING = document(allow("s3:GetObject", on="arn:aws:s3:::b/*", Principal={"AWS": ROLE_ARN}))
 BY_CONDITION = document(
     allow("s3:GetObject", Principal="*", Condition={"ArnEquals": {"aws:PrincipalArn": ROLE_ARN}})
 )
@@ -324,6 +324,35 @@ def test_a_replaced_role_that_is_still_named(tmp_path, name, others, warns):
     )
     found = [e for e in result["findings"] if e["cause"] == "replaced-role-still-named"]
     assert [others[0]["address"] in finding["detail"] for finding in found] == [True] * warns
+
+
+REFERRING = NAMING.replace(ROLE_ARN, "${?aws_iam_role.api.arn}")
+
+
+@pytest.mark.parametrize(
+    ("path", "policy", "warns"),
+    [
+        ("/", None, True),
+        ("/", REFERRING, True),
+        ("/", REFERRING.replace("GetObject", "PutObject"), False),
+        ("/new/", REFERRING, False),
+    ],
+)
+def test_a_policy_that_comes_out_the_same_is_not_saved_again(tmp_path, path, policy, warns):
+    sides = ({"bucket": "b", "policy": text} for text in (NAMING, policy))
+    naming = change("aws_s3_bucket_policy.x", *sides, after_unknown={"policy": not policy})
+    again = change("aws_iam_role.api", role(), {"name": "api", "path": path}, REPLACE)
+    assert causes(tmp_path, again, naming) == ["replaced-role-still-named"] * warns
+
+
+def test_a_role_that_is_renamed_at_another_address_may_still_be_named(tmp_path):
+    old, new = (
+        change("aws_iam_role.a", role(), None),
+        change("aws_iam_role.b", None, role("api-v2")),
+    )
+    entry = kept("aws_eks_access_entry.x", ENTRY)
+    assert causes(tmp_path, old, new, entry) == ["replaced-role-still-named"]
+    assert causes(tmp_path, old, entry) == []
 
 
 @pytest.mark.parametrize("is_replaced_too", [False, True])
@@ -374,6 +403,8 @@ RENAMED = {"role": "api", "name": "new", "policy": document(*READS)}
             False,
         ),
         ([change("aws_eks_access_entry.a", ENTRY, ENTRY, REPLACE)], True),
+        ([replaced(kept("aws_iam_role.api", role())), replaced(inline(READS, READS))], True),
+        ([replaced(kept("aws_iam_role.api", role()))], False),
     ],
 )
 def test_a_grant_that_is_destroyed_before_it_is_created(tmp_path, changes, warns):
@@ -414,5 +445,8 @@ def test_a_bucket_policy_that_nobody_could_mend(tmp_path, changed, warns):
 
 def test_access_that_goes_and_is_not_evaluated_is_said_to_be_skipped(tmp_path):
     gone, new = change("aws_eks_access_entry.a", ENTRY, None), change("aws_kms_grant.b", None, {})
-    [skipped] = check(tmp_path, plan(gone, new))["skipped"]
-    assert skipped["detail"].startswith("aws_eks_access_entry.a: not compared")
+    bus = change("aws_cloudwatch_event_bus_policy.c", {"policy": NAMING}, {"policy": BY_CONDITION})
+    tagged = change("aws_vpc_endpoint.d", *({"policy": NAMING, "tags": {"a": n}} for n in "12"))
+    skipped = check(tmp_path, plan(gone, new, bus, tagged))["skipped"]
+    noted = [note["detail"].partition(": not compared")[0] for note in skipped]
+    assert noted == [gone["address"], bus["address"]]

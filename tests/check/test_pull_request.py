@@ -73,6 +73,7 @@ def test_sarif_meets_its_schema_and_points_at_the_configuration():
         ("breaks-recent-calls", "error", "modules/my%20app/iam.tf", 3),
         ("policy-syntax", "error", "bad.json", 1),
     ]
+    assert [result["suppressions"] for result in sarif["results"]] == [[], []]
     assert len(sarif["tool"]["driver"]["rules"]) == 2
     assert "Applied in two steps" in str(sarif["invocations"][0]["toolExecutionNotifications"])
     assert sarif["invocations"][0]["executionSuccessful"] is False
@@ -236,6 +237,13 @@ def test_the_actions_script_annotates_summarises_and_fails(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
+def test_the_action_fails_if_it_has_nothing_to_check(tmp_path):
+    result = run_step("check", tmp_path, FILES="modules")
+    assert (result.returncode, "::error title=Not read::no policy" in result.stdout) == (2, True)
+    assert run("modules", "live", "--fail-on-empty").exit_code == 0
+
+
 def test_an_arn_does_not_become_an_emoji(tmp_path):
     secret = "arn:aws:secretsmanager:us-east-1:111122223333:secret:db"
     (tmp_path / "plan.json").write_text(plan(inline([allow("*", on=secret)], None)))
@@ -248,8 +256,8 @@ def test_what_a_folder_holds_unrendered_is_skipped_and_said(tmp_path):
     (folder := tmp_path / "module").mkdir()
     (folder / "main.tf").write_text('resource "aws_iam_policy" "app" {}')
     result = run(folder)
-    assert (result.exit_code, "a folder with no JSON" in result.stderr) == (2, True)
-    assert run(folder, "--skip-unrelated").exit_code == 0
+    assert (result.exit_code, "a folder with no JSON" in result.stdout) == (0, True)
+    assert "in 0 files" in result.stdout
     (folder / "policy.template").write_text('{"Statement": [{"Resource": ${arns}}]}')
     result = run(folder)
     assert result.exit_code == 0

@@ -97,6 +97,7 @@ def _risks(result):
         ("role/full", "too-many-attached-policies"),
         ("role/relabelled", "grant-changes-address"),
         ("role/replaced-bare", "replaced-without-policies"),
+        ("role/replaced-whole", "access-gap"),
         ("role/same-name", "create-before-destroy-same-name"),
         ("role/swept", "exclusive-strips-grants"),
     ]

@@ -95,6 +95,12 @@ def test_a_new_policy_replaces_the_one_in_the_ledger(tmp_path):
     assert level(broken(check_stored(tmp_path, json.dumps(template), events))) == "error"
 
 
+def test_a_new_policy_replaces_the_one_that_its_bucket_shows(tmp_path):
+    shown = kept("aws_s3_bucket.b", {"bucket": "orders", "policy": document(admits(SERVICE))})
+    text = plan(shown, bucket(None, [admits(API)]))
+    assert level(either_way(tmp_path, text, [BY_SERVICE])) == "error"
+
+
 def test_a_call_across_accounts_is_counted_once(tmp_path):
     listed = {"resources": [{"accountId": ACCOUNT, "ARN": "arn:aws:s3:::orders"}]}
     callers = call("s3:GetObject", READ["requestParameters"], account=OTHER) | listed
@@ -180,3 +186,30 @@ def test_a_lambda_permission_that_leaves_a_template(tmp_path, name, own, subject
     text, options = json.dumps({"Resources": function}), ("--base", base, "--stack", "App")
     found = either_way(tmp_path, text, [invoked(name)], *options)
     assert found == {(f"function/{subject}", "error"): ["lambda:InvokeFunction"]}
+
+
+@pytest.mark.parametrize(
+    "alias",
+    [
+        {"Ref": "Live"},
+        {"Fn::Join": [":", [{"Fn::GetAtt": "Fn.Arn"}, "live"]]},
+        {"Fn::Sub": "arn:aws:lambda:${AWS::Region}:${AWS::AccountId}:function:${Fn}:live"},
+    ],
+)
+def test_a_permission_that_leaves_its_alias(tmp_path, alias):
+    def template(target):
+        granted = {"FunctionName": target, "Action": "lambda:InvokeFunction", "Principal": GATEWAY}
+        resources = {
+            "Fn": ("Function", {"FunctionName": "search"}),
+            "Live": ("Alias", {"FunctionName": {"Ref": "Fn"}, "Name": "live"}),
+            "P": ("Permission", granted),
+        }
+        typed = {
+            n: {"Type": f"AWS::Lambda::{t}", "Properties": p} for n, (t, p) in resources.items()
+        }
+        return json.dumps({"Resources": typed})
+
+    (base := tmp_path / "base.json").write_text(template(alias))
+    for target, expected in (({"Ref": "Fn"}, "error"), ("search:live", None)):
+        found = either_way(tmp_path, template(target), [invoked()], "--base", base)
+        assert level(found, "function/search") == expected

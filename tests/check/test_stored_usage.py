@@ -56,7 +56,8 @@ def test_a_stored_call_has_no_count_until_events_add_theirs(tmp_path):
     last_minute = {"action": "s3:GetObject", "count": None, "last_at": "2025-03-04T09:01:00Z"}
     assert (finding["level"], finding["calls"]) == ("error", [last_minute])
     period = {"from": "2025-03-04T09:01:00Z", "to": "2025-03-04T09:01:00Z"}
-    assert result["replay"]["usage"] == [{"account": ACCOUNT, **period, "seen": ["read", "s3"]}]
+    seen = ["bucket/orders", "read", "s3"]
+    assert result["replay"]["usage"] == [{"account": ACCOUNT, **period, "seen": seen}]
 
     stored = ("--from", tmp_path / "stored.jsonl")
     [finding] = check(tmp_path, DROPS_READ, [call("s3:GetObject")], *stored)["findings"]

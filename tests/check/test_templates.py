@@ -3,7 +3,7 @@ import textwrap
 
 import pytest
 
-from detector.check.inputs.cloudformation import template_resources
+from detector.check.inputs.cloudformation import check_template
 from detector.check.inputs.fields import policies_in
 from detector.check.inputs.files import check_file
 from detector.check.inputs.located import read_documents
@@ -169,7 +169,7 @@ def test_inline_policies_are_summed_for_each_role_that_gets_them(more, errors):
 
 def test_without_a_branch_a_choice_is_unknown():
     text = template(It=managed(statement(Resource={"Fn::If": ["A", "*", NO_VALUE]})))
-    [declared] = template_resources(read_documents(text)[0])
+    [declared] = check_template(read_documents(text)[0]).declared
     assert ['"Resource":"${?Fn::If}"' in each.text for each in policies_in(declared)] == [True]
 
 

@@ -12,13 +12,16 @@ from tests.check.plans import (
     change,
     check,
     check_stored,
+    deny,
     document,
     inline,
     kept,
+    made_by,
     plan,
     policy_arn,
     role,
     run,
+    trust,
     unverified,
 )
 from tests.support.records import ACCOUNT, START, put
@@ -57,6 +60,56 @@ def test_a_loss_is_unverified_if_its_calls_would_not_show(tmp_path, lost, events
         result = replay(tmp_path, drops(*lost), events)
         assert [one["level"] for one in result["findings"]] == (["warning"] if said else [])
         assert said is None or said in unverified(result)[0]
+
+
+def read_of(bucket):
+    request = {"bucketName": bucket, "key": "a"}
+    return call("s3:GetObject", request, by="role/other") | {"eventCategory": "Data"}
+
+
+@pytest.mark.parametrize(
+    ("lost", "logged", "is_verified"),
+    [("logs", "orders", False), ("logs", "logs", True), ("log*", "logs", True), ("*", "a", True)],
+)
+def test_one_buckets_data_events_say_nothing_of_another(tmp_path, lost, logged, is_verified):
+    text = plan(API, inline([STAYS, allow("s3:GetObject", on=f"arn:aws:s3:::{lost}/*")], [STAYS]))
+    for replay in (check, check_stored):
+        said = unverified(replay(tmp_path, text, [READS, read_of(logged)]))
+        assert ["no data events of bucket/logs" in one for one in said] == [True] * (
+            not is_verified
+        )
+
+
+def test_a_role_that_calls_was_assumed_though_no_event_shows_it(tmp_path):
+    def trusting(*services):
+        trusted = {"Service": [f"{service}.amazonaws.com" for service in services]}
+        return role(assume_role_policy=trust(trusted))
+
+    text = plan(change("aws_iam_role.api", trusting("ec2", "lambda"), trusting("ec2")))
+    assumed = made_by(
+        call("sts:AssumeRole", {"roleArn": role()["arn"]}), invokedBy="ec2.amazonaws.com"
+    )
+    for replay in (check, check_stored):
+        assert "nobody was seen to assume it" in unverified(replay(tmp_path, text, [READS]))[0]
+        # The one success also shows that such calls are recorded.
+        assert replay(tmp_path, text, [WRITES, assumed])["findings"] == []
+
+
+def test_an_unseen_policy_hides_no_loss_and_a_deny_of_nothing_is_none(tmp_path):
+    attachment = {"role": "api", "policy_arn": policy_arn("CloudWatchAgentServerPolicy", "aws")}
+    attached = change("aws_iam_role_policy_attachment.a", None, attachment)
+    swapped = plan(API, inline([allow("s3:GetObject")], None), attached)
+    assert "s3:GetObject" in unverified(check(tmp_path, swapped, [READS]))[0]
+    guarded = plan(inline([STAYS], [STAYS, deny("s3:DeleteObject")]))
+    assert check(tmp_path, guarded, [READS])["findings"] == []
+
+
+def test_what_a_sensitive_policy_allowed_is_not_quoted(tmp_path):
+    edit = inline([STAYS, allow("s3:GetObject", on="arn:aws:s3:::hunter2/*")], [STAYS])
+    edit["change"]["before_sensitive"] = {"policy": True}
+    result = check(tmp_path, plan(API, edit), [READS, read_of("orders")])
+    assert "a sensitive policy" in unverified(result)[0]
+    assert "hunter2" not in json.dumps(result)
 
 
 def test_dropping_what_is_unused_passes_and_says_over_which_period(tmp_path):

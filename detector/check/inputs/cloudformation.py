@@ -37,7 +37,7 @@ def check_template(template: dict[str, Any]) -> Report:
     if resolver.has_chosen:
         otherwise = _resources(template, replace(resolver, branch=False))
         report = _either(report, check_resources(otherwise, Report()))
-    report.declared = list(_resources(template, replace(resolver, branch=None)))
+    report.declared = list(_resources(template, Resolver(template["Resources"])))
     report.skipped += _unread(template)
     transforms = as_list(template.get("Transform"))
     if not all(str(each).startswith(("AWS::Serverless", "AWS::Lang")) for each in transforms):

@@ -9,6 +9,9 @@ from detector.check.inputs.unknowns import unknown, unknown_name
 from detector.policy.documents import as_list
 from detector.util.nested import text_at
 
+CHOSEN = "detector:if "
+"""Starts the condition key of a statement that an Fn::If chooses."""
+
 # The types for which Ref gives no ARN, and the property that fixes what it does give.
 _NAMED_BY = {
     "AWS::IAM::Role": "RoleName",
@@ -118,7 +121,7 @@ class Resolver:
                 equal = tests.get("StringEquals", {}) if isinstance(tests, dict) else None
                 if tests is None or not isinstance(equal, dict):
                     return unknown("Fn::If")
-                equal = equal | {f"detector:{label}": unknown(label)}
+                equal = equal | {CHOSEN + label: unknown(label)}
                 statements.append(statement | {"Condition": tests | {"StringEquals": equal}})
         return statements or unknown("Fn::If")
 

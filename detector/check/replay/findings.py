@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import filterfalse
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from detector.check.inputs.report import BrokenCalls, Finding
 from detector.check.replay.calls import Replay
@@ -33,8 +33,8 @@ _SUPPRESS = "If they are meant to end, suppress this with a reason."
 _FIX = f"Keep these permissions, or stop the calls first. {_SUPPRESS}"
 _SCP_FIX = f"Exempt these calls or their caller from the policy, or stop them first. {_SUPPRESS}"
 _UNVERIFIED_FIX = (
-    "Make sure by other means that nothing needs this, and suppress it with a reason. Data events, "
-    "or live IAM's last-accessed reports, would let the check tell."
+    "Make sure by other means that nothing needs this, and suppress it with a reason. More of the "
+    "trail, such as data events, or live IAM's last-accessed reports may let the check tell."
 )
 _ORGANIZATION_FIX = (
     "Check this against a store whose config has `organization`, and which has the events of these "
@@ -91,7 +91,7 @@ def _broken(
         detail, fix = f"{calls} succeeded, and {fate}.", _SCP_FIX if scp else _FIX
         diagnosis = Diagnosis(Cause.BREAKS_CALLS, detail, fix, level=level)
         where = account or (holder.account if holder else None)
-        yield _said(origin, diagnosis, subject, where, _by_action(found))
+        yield _said(origin, diagnosis, principal=subject, account=where, calls=_by_action(found))
 
 
 def _by_action(found: list[tuple[BrokenCall, Tally]]) -> tuple[BrokenCalls, ...]:
@@ -110,9 +110,10 @@ def _by_action(found: list[tuple[BrokenCall, Tally]]) -> tuple[BrokenCalls, ...]
 def _unverified(replayed: ReplayedHolder, origin: Origin, replay: Replay) -> Iterator[Said]:
     holder = replayed.holder
     if found := {why: names for why, names in _unseen_losses(replayed, replay).items() if names}:
-        detail = f"The replay cannot tell whether {holder.subject} needs {describe_unseen(found)}."
+        what = "what a sensitive policy allowed" if holder.is_sensitive else describe_unseen(found)
+        detail = f"The replay cannot tell whether {holder.subject} needs {what}."
         diagnosis = Diagnosis(Cause.UNVERIFIED_LOSS, detail, _UNVERIFIED_FIX, level="warning")
-        yield _said(origin, diagnosis, holder.subject, holder.account)
+        yield _said(origin, diagnosis, principal=holder.subject, account=holder.account)
 
 
 def _unseen_losses(replayed: ReplayedHolder, replay: Replay) -> dict[str, list[str]]:
@@ -177,10 +178,8 @@ def _of_organization(replay: Replay, doubt: Verdict | None) -> Iterator[Said]:
         if binding.origin not in placed:
             unknowns.append((binding.origin, f"No account under the SCP {binding.name} is known."))
     for origin, sentences in grouped(dict.fromkeys(unknowns)).items():
-        detail = " ".join(sentences)
-        yield _said(
-            origin, Diagnosis(Cause.UNVERIFIED_LOSS, detail, _ORGANIZATION_FIX, level="warning")
-        )
+        said = " ".join(sentences), _ORGANIZATION_FIX
+        yield _said(origin, Diagnosis(Cause.UNVERIFIED_LOSS, *said, level="warning"))
     for origin in (one for change in replay.organizations for one in change.origins(RCP)):
         yield Said(origin.file, f"not replayed: {origin.address}")
 
@@ -199,19 +198,5 @@ def _unknown_of(binding: Binding, accounts: list[str], replay: Replay) -> Iterat
         yield f"The replay cannot tell whether {scp} stops {describe_unseen(found)}."
 
 
-def _said(
-    origin: Origin,
-    diagnosis: Diagnosis,
-    principal: str | None = None,
-    account: str | None = None,
-    calls: tuple[BrokenCalls, ...] = (),
-) -> Said:
-    finding = Finding(
-        diagnosis,
-        origin.address,
-        line=origin.line,
-        principal=principal,
-        account=account,
-        calls=calls,
-    )
-    return Said(origin.file, finding)
+def _said(origin: Origin, diagnosis: Diagnosis, **about: Any) -> Said:
+    return Said(origin.file, Finding(diagnosis, origin.address, line=origin.line, **about))

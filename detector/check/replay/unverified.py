@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from msgspec.structs import replace
 
 from detector.access.holdings import Holdings
-from detector.check.review.differences import new_denies, unknown_policies
+from detector.check.review.differences import has_unknown_value, new_denies, unknown_policies
 from detector.cloudtrail.call import READ_VERB
 from detector.policy.authorization import SECONDARY_PERMISSIONS
 from detector.policy.catalogue import actions_of
@@ -31,7 +31,7 @@ def surely_lost(before: Holdings, after: Holdings) -> list[Statement]:
     for admitting in (False, True):
         had, has = (side.permissions(admitting=admitting) for side in (before, after))
         new = (one for one in has.statements if one.allows and one not in had.statements)
-        unsure = [one.actions for one in new if "${?" in repr(one)]
+        unsure = [one.actions for one in new if has_unknown_value(one)]
         for lost in lost_between(had, has, had.statements):
             kept = (a for a in lost.actions.split() if not any(u.covers(a) for u in unsure))
             found += [replace(lost, actions=actions) for actions in kept]

@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import partial
 
 from detector.access.grants import GrantKind
-from detector.check.inputs.report import Report, Stack
+from detector.check.inputs.intrinsics import CHOSEN
+from detector.check.inputs.report import Report
 from detector.check.inputs.unknowns import evaluable
 from detector.check.review.declared import Declaration, Surroundings
 from detector.check.review.deployed import as_deployed, with_stack_values
@@ -22,6 +23,7 @@ from detector.check.review.model import (
     PlannedResource,
     account_id,
     by_place,
+    principal_in,
     unknown_document,
 )
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS
@@ -78,10 +80,7 @@ def _groups(
     for group in (*templates, manifests):
         old = [(file, resource) for file, report in group.items() for resource in report.base]
         new = [(file, resource) for file, report in group.items() for resource in report.declared]
-        names = None
-        for file, stack in ((file, report.stack) for file, report in group.items() if report.stack):
-            names = StackNames(file, stack, [resource for _, resource in old + new], search)
-            _settle(reports[file], stack, names)
+        names = next((_settled(file, r, search) for file, r in group.items() if r.stack), None)
         sides = []
         for side in (old, new):
             around = Surroundings.of([resource for _, resource in side], names, has_base=bool(old))
@@ -89,11 +88,13 @@ def _groups(
         yield sides[0], sides[1]
 
 
-def _settle(template: Report, stack: Stack, names: StackNames) -> None:
-    """Gives a template's resources what only its stack and its base can tell of them."""
+def _settled(file: str, template: Report, search: Search | None) -> StackNames:
+    """Names a template's resources, and gives them what only its stack and its base can tell."""
+    assert template.stack
+    names = StackNames(file, template.stack, template.base + template.declared, search)
     earlier = {resource.address: resource for resource in template.base}
     for resource in template.base + template.declared:
-        resource.scope = stack.account
+        resource.scope = template.stack.account
     for new in (resource for resource in template.declared if resource.address in earlier):
         old = earlier[new.address]
         if old.condition == new.condition:  # It holds, or fails, on both sides.
@@ -101,6 +102,7 @@ def _settle(template: Report, stack: Stack, names: StackNames) -> None:
         is_moved = (old.get("path") or "/") != (new.get("path") or "/")
         if new.type == "iamrole" and is_moved:  # CloudFormation replaces it, under a new name.
             new.name = new.name or names.pattern(new)
+    return names
 
 
 def _add_dependents(changes: list[PlannedResource], unchanged: list[PlannedResource]) -> None:
@@ -113,7 +115,7 @@ def _add_dependents(changes: list[PlannedResource], unchanged: list[PlannedResou
         for principal in statement.principals.values
     )
     for change in changes:
-        if role := change.removed_role:
+        if role := principal_in(change.removals):
             named, own = naming[role.holder.subject], account_id(role.account)
             addresses = (address for account, address in named if own in (None, account))
             change.dependents = Dependents(stale=list(dict.fromkeys(addresses)))
@@ -201,10 +203,13 @@ class _Comparison:
         return notes
 
     def _earlier(self, grant: PlannedGrant, old: Declaration, *, is_kept: bool) -> PlannedGrant:
-        """A grant of the base. The ledger's copy is better: it has no unknown values."""
+        """A grant of the base. The ledger's copy is better: it has no unknown values.
+
+        But it does not show which statements an Fn::If chose, so those would all seem to change.
+        """
         needs_ledger = not is_kept or "${?" in f"{grant.name}{grant.document}"
         deployed = self._deployed(grant) if needs_ledger else None
-        if deployed and _link(deployed) == _link(grant):
+        if deployed and _link(deployed) == _link(grant) and CHOSEN not in (grant.document or ""):
             return deployed
         return self._filled(grant, old, f"the base of {old.resource.address}", asks=needs_ledger)
 

@@ -1,11 +1,11 @@
 """What each principal gains and loses."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
 from detector.access.holdings import Holdings
-from detector.check.review.outcome import HolderChange
+from detector.check.review.outcome import HolderChange, policies_of
 from detector.policy.evaluation import NamedPolicy
 from detector.policy.permissions import Statements, lost_between, overlap
 from detector.policy.statements import Statement, statements_of
@@ -25,34 +25,36 @@ class Difference(NamedTuple):
     """Those of `lost` that may be kept, by something unknown that comes or may stay."""
 
 
-def difference_of(holder: HolderChange, sensitive: Set[str]) -> Difference | None:
+def difference_of(holder: HolderChange) -> Difference | None:
     """None if it has the same access afterwards, by whichever grants."""
-    old, new = set(_policies(holder.before)), set(_policies(holder.after))
-    if old != new and any(each.document in sensitive for each in old | new):
+    old, new = policies_of(holder.before), policies_of(holder.after)
+    if old != new and holder.is_sensitive:
         return Difference(holder, (), (), (), sorted({each.name for each in old ^ new}), ())
     gained: Statements = ()
     lost: Statements = ()
     narrowed: Statements = ()
     for admitting in (False, True):
-        had, has = (e.permissions(admitting=admitting) for e in (holder.before, holder.after))
+        had, has = (s.permissions(admitting=admitting) for s in (holder.before, holder.after))
         gone = lost_between(had, has, had.statements)
         gained, lost = gained + lost_between(has, had, has.statements), lost + gone
         narrowed += tuple(each for each in gone if overlap(has.statements, (each,)))
     unknown = sorted({each.name for each in old ^ new if is_unknown(each)})
     if not (gained or lost or unknown):
         return None
-    doubtful = lost
-    if not (holder.at_best or any(map(is_unknown, new - old))):
-        written = (
-            one for policy in new - old for one in statements_of(policy.document or "") or ()
-        )
-        partly_known = tuple(statement for statement in written if "${?" in repr(statement))
-        doubtful = tuple(
-            statement
-            for statement in narrowed
-            if "${?" in repr(statement) or overlap(partly_known, (statement,))
-        )
+    may_all_stay = holder.at_best or any(map(is_unknown, new - old))
+    doubtful = lost if may_all_stay else _beside_unknown_values(narrowed, new - old)
     return Difference(holder, gained, lost, narrowed, unknown, doubtful)
+
+
+def _beside_unknown_values(narrowed: Statements, written: set[NamedPolicy]) -> Statements:
+    """The statements that have an unknown value, or that a new one with such a value may cover."""
+    new = (one for policy in written for one in statements_of(policy.document or "") or ())
+    unsure = tuple(filter(has_unknown_value, new))
+    return tuple(one for one in narrowed if has_unknown_value(one) or overlap(unsure, (one,)))
+
+
+def has_unknown_value(statement: Statement) -> bool:
+    return "${?" in repr(statement)
 
 
 def for_report(difference: Difference) -> Difference:
@@ -77,12 +79,8 @@ def new_denies(before: Holdings, after: Holdings) -> Iterator[Statement]:
 
 
 def unknown_policies(holdings: Holdings) -> set[NamedPolicy]:
-    return set(filter(is_unknown, _policies(holdings)))
+    return set(filter(is_unknown, policies_of(holdings)))
 
 
 def is_unknown(policy: NamedPolicy) -> bool:
     return statements_of(policy.document or "") is None
-
-
-def _policies(holdings: Holdings) -> Iterator[NamedPolicy]:
-    return (policy for grant in holdings.grants.values() for policy in grant.policies)

@@ -6,7 +6,7 @@ from enum import Enum, auto
 from typing import NamedTuple
 
 from detector.access.grants import GrantChange, GrantKind, policy_subject
-from detector.cloudtrail.subjects import SubjectKey, subject_key, subject_name
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key, subject_name
 
 CALLER_KINDS = ("role/", "user/")
 _WORDS = {
@@ -112,23 +112,21 @@ class PlannedResource:
     dependents: Dependents = field(default_factory=Dependents)
 
     @property
-    def removed_role(self) -> PlannedGrant | None:
-        """The role that applying it deletes, though it may create it again."""
-        made = (grant for grant in self.removals.values() if grant.kind is GrantKind.EXISTENCE)
-        return next((grant for grant in made if grant.subject.startswith("role/")), None)
-
-    @property
     def puts(self) -> Grants:
         """The grants that applying it writes."""
         if self.action in (Action.KEEP, Action.UPDATE):
-            return {place: e for place, e in self.after.items() if self.before.get(place) != e}
+            return {
+                place: grant
+                for place, grant in self.after.items()
+                if self.before.get(place) != grant
+            }
         return self.after
 
     @property
     def removals(self) -> Grants:
         """The grants that applying it removes, though it may put them back."""
         if self.action in (Action.KEEP, Action.UPDATE):
-            return {place: e for place, e in self.before.items() if place not in self.after}
+            return {place: grant for place, grant in self.before.items() if place not in self.after}
         return self.before
 
 
@@ -149,7 +147,15 @@ Lookup = Callable[[str | None, str], Held | None]
 
 
 def by_place(*grants: PlannedGrant) -> Grants:
-    return {each.place: each for each in grants}
+    return {grant.place: grant for grant in grants}
+
+
+def principal_in(
+    grants: Grants, kinds: str | tuple[str, ...] = PRINCIPAL_KINDS
+) -> PlannedGrant | None:
+    """The role, user or group whose existence is among the grants."""
+    made = (grant for grant in grants.values() if grant.kind is GrantKind.EXISTENCE)
+    return next((grant for grant in made if grant.subject.startswith(kinds)), None)
 
 
 def unknown_document(address: str) -> str:

@@ -50,8 +50,17 @@ def steps_in_plan(plan: Plan) -> list[Step]:
     return steps
 
 
-def declared_steps(reports: dict[str, Report]) -> list[Step]:
-    """The steps of all manifests and templates. Manifests refer to one another across files."""
+def organization_steps(reports: dict[str, Report]) -> list[list[Step]]:
+    """The steps of each plan, and those of all manifests and templates, where there are any."""
+    plans = (
+        [step._replace(origin=step.origin._replace(file=file)) for step in report.organization]
+        for file, report in reports.items()
+    )
+    return list(filter(None, (*plans, _declared_steps(reports))))
+
+
+def _declared_steps(reports: dict[str, Report]) -> list[Step]:
+    """Manifests refer to one another across files."""
     files = {
         file: [[one for one in side if _TYPE.fullmatch(one.type)] for side in (r.base, r.declared)]
         for file, r in reports.items()

@@ -26,6 +26,7 @@ from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
 from detector.correlation.timelines import Timelines
 from detector.policy.documents import same_document
+from detector.policy.evaluation import NamedPolicy
 from detector.rules.entry import Entry
 from detector.util.grouping import grouped
 
@@ -51,6 +52,8 @@ class HolderChange:
     """The new name of a principal that is renamed. `after` is what that one has."""
     is_new: bool
     is_deleted: bool
+    is_sensitive: bool
+    """Whether one of its documents must not be quoted."""
 
 
 class Outcome:
@@ -79,6 +82,7 @@ class Outcome:
         # The change spells a name as its author does, and the ledger in lower case.
         spelt = (grant for one in self.resources for grant in (one.after | one.before).values())
         names = {grant.holder: grant.subject for grant in (*self.before.values(), *spelt)}
+        sensitive = {document for resource in self.resources for document in resource.sensitive}
         remaining = {place.holder for place in self.after}
         for key in sorted(causes.keys() - set(successors.values()), key=str):
             had, has = _holdings(before, key), _holdings(after, successors.get(key, key))
@@ -95,6 +99,9 @@ class Outcome:
                 names[successors[key]] if key in successors else None,
                 is_new=Place(key, _K.EXISTENCE) in self.after and not self.places[key],
                 is_deleted=is_gone and key not in successors,
+                is_sensitive=any(
+                    p.document in sensitive for p in policies_of(had) | policies_of(has)
+                ),
             )
 
     def caller_after(self, key: SubjectKey, account: str | None) -> Holdings:
@@ -121,24 +128,25 @@ class Outcome:
     def _current(self, lookup: Lookup | None) -> Grants:
         """What a resource manages outranks what one observed, and that outranks the ledger."""
         planned: Grants = {}
-        for each in self.resources:
-            planned |= {p: e for p, e in each.observed.items() if e.document or p not in planned}
-        for each in self.resources:
-            planned |= each.before
+        for resource in self.resources:
+            planned |= _better(resource.observed, than=planned)
+        for resource in self.resources:
+            planned |= resource.before
         known = self._looked_up(planned, lookup) if lookup else {}
         is_whole = {place.holder for place in planned if place.kind is _K.SNAPSHOT}
-        known = {place: each for place, each in known.items() if place.holder not in is_whole}
-        return known | {p: e for p, e in planned.items() if e.document or p not in known}
+        known = {place: grant for place, grant in known.items() if place.holder not in is_whole}
+        return known | _better(planned, than=known)
 
     def _looked_up(self, planned: Grants, lookup: Lookup) -> Grants:
         """What the ledger has of the holders that change, and of all that they link."""
         links: defaultdict[SubjectKey, set[SubjectKey]] = defaultdict(set)
         members: defaultdict[SubjectKey, set[SubjectKey]] = defaultdict(set)
-        for grant in (*planned.values(), *(e for r in self.resources for e in r.after.values())):
+        declared = (grant for resource in self.resources for grant in resource.after.values())
+        for grant in (*planned.values(), *declared):
             if link := _link(grant):
                 links[grant.holder].add(link)
                 members[link].add(grant.holder)
-        touched = {key for each in self.resources for key in _touched(each)}
+        touched = {key for resource in self.resources for key in _touched(resource)}
         known: Grants = {}
         for key, changes, held in look_up_linked(lookup, touched, links, members):
             self.changing.update([key] if changes else ())
@@ -149,35 +157,35 @@ class Outcome:
 
     def _applied(self) -> Grants:
         """Removals come before puts, as a healthy apply has them, but for create_before_destroy."""
-        for each in self.resources:
-            self.removed |= dict.fromkeys(self._stripped(each), each)
-        for each in self.resources:
-            self.removed |= dict.fromkeys(each.removals, each)
-        for place, each in list(self.removed.items()):
+        for resource in self.resources:
+            self.removed |= dict.fromkeys(self._stripped(resource), resource)
+        for resource in self.resources:
+            self.removed |= dict.fromkeys(resource.removals, resource)
+        for place, resource in list(self.removed.items()):
             for held in self.places[place.holder] if place.kind is _K.EXISTENCE else ():
-                self.removed.setdefault(held, each)
-        grants = {place: each for place, each in self.before.items() if place not in self.removed}
-        for each in self.resources:
-            grants |= each.puts
-        for each in self.resources:
-            for place in undone_by_destroy(each):
+                self.removed.setdefault(held, resource)
+        grants = {place: old for place, old in self.before.items() if place not in self.removed}
+        for resource in self.resources:
+            grants |= resource.puts
+        for resource in self.resources:
+            for place in undone_by_destroy(resource):
                 grants.pop(place, None)
         return grants | by_place(*self._unplaced())
 
     def _stripped(self, resource: PlannedResource, *, unsure: bool = False) -> Iterator[Place]:
         """What its exclusive lists omit; with `unsure`, only those that are not certain."""
-        for each in resource.exclusive if resource.action is not Action.KEEP else ():
-            for place in () if unsure and each.is_certain else self.places[each.subject]:
-                if place.kind is each.kind and place not in each.keeps:
+        for owned in resource.exclusive if resource.action is not Action.KEEP else ():
+            for place in () if unsure and owned.is_certain else self.places[owned.subject]:
+                if place.kind is owned.kind and place not in owned.keeps:
                     yield place
 
     def _unsure(self) -> Grants:
         """The grants that count as removed, though they may stay."""
         return {
             place: self.before[place]
-            for each in self.resources
-            for place in self._stripped(each, unsure=True)
-            if place not in self.after and self.removed[place] is each
+            for resource in self.resources
+            for place in self._stripped(resource, unsure=True)
+            if place not in self.after and self.removed[place] is resource
         }
 
     def _unplaced(self) -> Iterator[PlannedGrant]:
@@ -185,17 +193,19 @@ class Outcome:
 
         That is its former holder, or one that is being created, as only its name can be unknown.
         """
-        unplaced = [each for each in self.resources if each.unplaced]
-        for each in unplaced:
-            yield from (unknown_grant(place.holder, each.address) for place in each.before)
-        by_type = {each.unplaced: each.address for each in unplaced}
-        for place in filter(_is_principal, (p for each in self.resources for p in each.puts)):
+        unplaced = [resource for resource in self.resources if resource.unplaced]
+        for resource in unplaced:
+            yield from (unknown_grant(place.holder, resource.address) for place in resource.before)
+        by_type = {resource.unplaced: resource.address for resource in unplaced}
+        for place in filter(
+            _is_principal, (p for resource in self.resources for p in resource.puts)
+        ):
             if address := by_type.get(place.holder.subject.partition("/")[0]):
                 yield unknown_grant(place.holder, address)
 
     def _causes(self) -> dict[SubjectKey, PlannedResource]:
         """Each holder that changes, directly or through a link, and a resource that does it."""
-        putters = {place: each for each in self.resources for place in each.puts}
+        putters = {place: resource for resource in self.resources for place in resource.puts}
         causes: dict[SubjectKey, PlannedResource] = {}
         changed = [
             place
@@ -203,7 +213,7 @@ class Outcome:
             if not _is_same(self.before.get(place), self.after.get(place))
         ]
         # Later ones win: what loses something is a likelier cause than what only adds.
-        changed.sort(key=lambda each: (each in self.before, each not in self.after))
+        changed.sort(key=lambda place: (place in self.before, place not in self.after))
         for place in changed:
             if cause := (putters if place in self.after else self.removed).get(place):
                 causes[place.holder] = cause
@@ -216,16 +226,20 @@ class Outcome:
     @cached_property
     def successors(self) -> dict[SubjectKey, SubjectKey]:
         """For a principal that is deleted, the new one at its address or with a similar name."""
-        made = [(e, p) for e in self.resources for p in e.puts if _is_principal(p)]
-        new = [(each, place.holder) for each, place in made if place not in self.before]
-        by_address = {(each.file, each.address): key for each, key in new}
-        fresh = [key for each, key in new if each.action is Action.CREATE]
+        new = [
+            (resource, place.holder)
+            for resource in self.resources
+            for place in resource.puts
+            if _is_principal(place) and place not in self.before
+        ]
+        by_address = {(resource.file, resource.address): key for resource, key in new}
+        fresh = [key for resource, key in new if resource.action is Action.CREATE]
         fresh = fresh if len(fresh) <= _MOST_COMPARED else []
         found = {}
-        for place, each in self.removed.items():
+        for place, resource in self.removed.items():
             if _is_principal(place) and place not in self.after:
                 similar = [key for key in fresh if _may_succeed(place.holder, key)]
-                own = by_address.get((each.file, each.address))
+                own = by_address.get((resource.file, resource.address))
                 if successor := own or (similar[0] if len(similar) == 1 else None):
                     found[place.holder] = successor
         return found
@@ -258,6 +272,10 @@ def look_up_linked(
             pending += [(other, True) for other in holders.union(members.get(key, ()))]
 
 
+def policies_of(holdings: Holdings) -> set[NamedPolicy]:
+    return {policy for grant in holdings.grants.values() for policy in grant.policies}
+
+
 def holdings_of(key: SubjectKey, grants: Grants) -> Holdings:
     return holdings_at(_ledger(grants), key, 0)
 
@@ -269,6 +287,11 @@ def undone_by_destroy(resource: PlannedResource) -> list[Place]:
     same = [place for place in resource.after if place in resource.before]
     # These cannot be created twice, so that apply stops with nothing lost.
     return [] if any(p.kind in (_K.EXISTENCE, _K.FUNCTION_PERMISSION) for p in same) else same
+
+
+def _better(grants: Grants, *, than: Grants) -> Grants:
+    """The grants, less those that have no document and would hide one that may."""
+    return {place: grant for place, grant in grants.items() if grant.document or place not in than}
 
 
 def _by_holder(grants: Grants) -> dict[SubjectKey, list[PlannedGrant]]:
@@ -291,15 +314,14 @@ def _ledger(grants: Grants) -> Timelines:
         for key in links
         if key.subject in AWS_POLICIES
     ]
-    every = by_place(*known) | {
-        p: e for p, e in grants.items() if e.document or p.kind != _K.POLICY
-    }
+    seen = (grant for grant in grants.values() if grant.document or grant.kind != _K.POLICY)
+    every = by_place(*known, *seen)
     ledger = Timelines()
     for key, places in grouped((place.holder, place) for place in every).items():
         own = [every[place] for place in places if place.kind not in BOOKKEEPING]
         # What is managed elsewhere is outside the answer, so each holder counts as fully known.
         own.append(PlannedGrant(key.account, key.subject, _K.SNAPSHOT))
-        entry = Entry(own[0].subject, Event("", 0, ""), grants=tuple(e.change for e in own))
+        entry = Entry(own[0].subject, Event("", 0, ""), grants=tuple(one.change for one in own))
         ledger.add([(key, entry)])
     return ledger
 
@@ -307,7 +329,7 @@ def _ledger(grants: Grants) -> Timelines:
 def _touched(resource: PlannedResource) -> set[SubjectKey]:
     lists = resource.exclusive if resource.action is not Action.KEEP else []
     places = (*resource.puts, *resource.removals)
-    return {place.holder for place in places} | {each.subject for each in lists}
+    return {place.holder for place in places} | {owned.subject for owned in lists}
 
 
 def _link(grant: PlannedGrant) -> SubjectKey | None:

@@ -1,12 +1,15 @@
 """What a plan's replacements break, in resources whose grants the review does not compare."""
 
 from collections.abc import Iterator
+from typing import Any
 
 from detector.check.inputs.plan import Plan, ResourceChange
 from detector.check.inputs.report import Finding
-from detector.check.review.model import Dependents, PlannedResource
+from detector.check.inputs.unknowns import UNKNOWN
+from detector.check.review.deployed import as_deployed
+from detector.check.review.model import Dependents, PlannedResource, principal_in
 from detector.check.review.risks import access_gap
-from detector.policy.documents import as_list, document_digest
+from detector.policy.documents import as_list, document_digest, same_document
 from detector.policy.statements import principal_pattern, statements_of
 from detector.util.grouping import grouped
 from detector.util.nested import text_at, value_at
@@ -31,22 +34,27 @@ def add_dependents(plan: Plan, resources: list[PlannedResource]) -> None:
     roles = [planned for planned in plan.changes if planned.type == "aws_iam_role"]
     if not (deleted := [role for role in roles if "delete" in role.change.actions]):
         return
-    created = {text_at(r.change.after, "name") for r in roles if "create" in r.change.actions}
+    created = dict(_name_and_path(r.change.after) for r in roles if "create" in r.change.actions)
     rewritten, staying = _rewritten_policies(plan), filter(_stays, plan.resources)
     naming = grouped(pair for planned in staying for pair in _roles_named(planned, rewritten))
     clusters = grouped(
         (text_at(entry, "principal_arn"), f"cluster/{text_at(entry, 'cluster_name')}")
         for entry in plan.values_before("aws_eks_access_entry")
     )
-    by_address = {r.address: r for r in resources if r.removed_role}
+    by_address = {r.address: r for r in resources if principal_in(r.removals)}
     for role in (role for role in deleted if role.address in by_address):
         arn, stale, functions = text_at(role.change.before, "arn"), [], []
-        keeps_name = text_at(role.change.before, "name") in created
+        name, path = _name_and_path(role.change.before)
         for planned, attribute in naming[principal_pattern(arn)]:
-            follows = keeps_name or _is_unknown_role(planned, attribute)
-            if _is_bound_to_id(planned, attribute) or not follows:
+            is_literal = _is_unchanged(planned, attribute)
+            if _is_bound_to_id(planned, attribute):
+                # If a reference gives the same ARN again, Terraform finds nothing to update.
+                is_stale = is_literal or created.get(name) == path
+            else:
+                is_stale = is_literal and name not in created
+            if is_stale:
                 stale.append(planned.address)
-            elif keeps_name and planned.type == "aws_lambda_function" and _has_variables(planned):
+            elif name in created and _has_variables(planned):
                 functions.append(planned.address)
         by_address[role.address].dependents = Dependents(stale, functions, clusters[arn])
 
@@ -79,24 +87,27 @@ def _rewritten_policies(plan: Plan) -> set[str]:
 def _roles_named(
     planned: ResourceChange, rewritten: set[str]
 ) -> Iterator[tuple[str, tuple[ResourceChange, str]]]:
-    """Each role that the resource goes on naming, with the resource and the attribute."""
-    before, after = planned.change.before or {}, planned.change.after or {}
-    for attribute, value in before.items():
-        # A function's role is unknown if it refers to a replaced one, yet comes out the same.
-        is_kept = after.get(attribute) == value or _is_unknown_role(planned, attribute)
-        if not (is_kept and isinstance(value, str) and ":role/" in value):
+    """Each role that the resource may go on naming, with the resource and the attribute."""
+    for attribute, old in (planned.change.before or {}).items():
+        if not (isinstance(old, str) and ":role/" in old):
             continue
-        statements = statements_of(value) or ()
-        named = {name for statement in statements for name in statement.principals.values}
-        if document_digest(value) not in rewritten:
-            yield from (
-                (role, (planned, attribute)) for role in named or [principal_pattern(value)]
-            )
+        if _is_unchanged(planned, attribute):
+            may_stay = document_digest(old) not in rewritten
+        elif UNKNOWN.search(new := text_at(planned.change.after, attribute)):
+            may_stay = same_document(as_deployed(new, new, old), old)
+        else:
+            may_stay = value_at(planned.change.after_unknown, attribute) is True
+        named = {name for one in statements_of(old) or () for name in one.principals.values}
+        for role in (named or [principal_pattern(old)]) if may_stay else ():
+            yield role, (planned, attribute)
 
 
-def _is_unknown_role(planned: ResourceChange, attribute: str) -> bool:
-    is_role = (planned.type, attribute) == ("aws_lambda_function", "role")
-    return is_role and value_at(planned.change.after_unknown, attribute) is True
+def _is_unchanged(planned: ResourceChange, attribute: str) -> bool:
+    return text_at(planned.change.after, attribute) == text_at(planned.change.before, attribute)
+
+
+def _name_and_path(role: Any) -> tuple[str, str]:
+    return text_at(role, "name"), text_at(role, "path") or "/"
 
 
 def _is_bound_to_id(planned: ResourceChange, attribute: str) -> bool:
@@ -105,6 +116,7 @@ def _is_bound_to_id(planned: ResourceChange, attribute: str) -> bool:
     return bool(is_policy) or attribute in ("principal", "principal_arn", "grantee_principal")
 
 
-def _has_variables(function: ResourceChange) -> bool:
-    blocks = value_at(function.change.before, "environment")
-    return any(value_at(block, "variables") for block in as_list(blocks))
+def _has_variables(planned: ResourceChange) -> bool:
+    """Whether it is a Lambda function with environment variables."""
+    blocks = as_list(value_at(planned.change.before, "environment"))
+    return planned.type == "aws_lambda_function" and any(value_at(b, "variables") for b in blocks)

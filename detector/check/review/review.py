@@ -1,6 +1,5 @@
 """Adds to each file's report what its change takes away."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -11,8 +10,8 @@ from detector.check.replay.stored import Stored
 from detector.check.replay.tallies import Admissions, ReplayedHolder
 from detector.check.review.comparison import read_declared
 from detector.check.review.differences import difference_of, for_report, may_lose
-from detector.check.review.organization import Organization, OrganizationChange, Step
-from detector.check.review.organization_steps import declared_steps
+from detector.check.review.organization import Organization, OrganizationChange
+from detector.check.review.organization_steps import organization_steps
 from detector.check.review.outcome import HolderChange, Outcome
 from detector.check.review.risks import find_risks
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
@@ -37,7 +36,7 @@ class Review:
         """Unless it `replays`, no holder's grants are kept once they are compared."""
         self.replay = Replay()
         self._reports, self._stored, self._replays = reports, stored, replays
-        steps = list(filter(None, _organization_steps(reports)))
+        steps = organization_steps(reports)
         lookup, search = (stored.lookup, stored.search) if stored else (None, None)
         plans = [[replace(one, file=name) for one in r.planned] for name, r in reports.items()]
         if stored:
@@ -84,13 +83,12 @@ class Review:
 
     def _add_differences(self, outcome: Outcome, account: str | None) -> None:
         """Lists what each holder gains and loses, and has the replay follow those that may lose."""
-        sensitive = {document for one in outcome.resources for document in one.sensitive}
         admissions = Admissions(grant for one in outcome.resources for grant in one.after.values())
         links = outcome.links()
         caller_after = cache(outcome.caller_after)
         for holder in outcome.holders():
             holder = replace(holder, account=holder.account or account)
-            difference, file = difference_of(holder, sensitive), holder.resource.file
+            difference, file = difference_of(holder), holder.resource.file
             if difference and _is_listed(holder, links):
                 self._reports[file].differences.append(for_report(difference))
             if not may_lose(holder, difference):
@@ -100,14 +98,6 @@ class Review:
                 self.replay.follow(ReplayedHolder(holder, admissions, caller_after))
             elif is_shared and holder.key not in links and not holder.is_deleted:
                 self._reports[file].skipped.append(f"{holder.subject}: {_NO_HOLDERS}")
-
-
-def _organization_steps(reports: dict[str, Report]) -> Iterator[list[Step]]:
-    for name, report in reports.items():
-        yield [
-            step._replace(origin=step.origin._replace(file=name)) for step in report.organization
-        ]
-    yield declared_steps(reports)
 
 
 def _is_listed(holder: HolderChange, links: set[SubjectKey]) -> bool:

@@ -11,10 +11,11 @@ from detector.check.review.model import (
     Place,
     PlannedGrant,
     PlannedResource,
+    principal_in,
     stand_in,
 )
 from detector.check.review.outcome import Outcome, undone_by_destroy
-from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
+from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.finding import Cause, Diagnosis
 from detector.policy.permissions import Permissions, Statements, lacking, overlap
 from detector.policy.statements import Statement, statements_of
@@ -37,12 +38,14 @@ class Risk(NamedTuple):
 
 
 def find_risks(outcome: Outcome) -> Iterator[Risk]:
-    declared = grouped((place, each) for each in outcome.resources for place in each.after)
-    for each in outcome.resources:
-        yield from _removed_under_another(each, declared, outcome)
-        yield from _same_name(each)
-        yield from _replaced_bare(each, declared, outcome)
-        yield from _gap(each, outcome)
+    declared = grouped(
+        (place, resource) for resource in outcome.resources for place in resource.after
+    )
+    for resource in outcome.resources:
+        yield from _removed_under_another(resource, declared, outcome)
+        yield from _same_name(resource)
+        yield from _replaced_bare(resource, declared, outcome)
+        yield from _gap(resource, outcome)
     yield from _stripped(outcome, declared)
     yield from _still_named(outcome, declared)
     yield from _past_quota(outcome)
@@ -54,8 +57,8 @@ def _removed_under_another(
     """One resource removes a grant that another creates, or believes to be in place."""
     reported = set()
     for place, grant in resource.removals.items():
-        others = [each for each in declared.get(place, ()) if each is not resource]
-        is_list = any(each.subject == place.holder for each in resource.exclusive)
+        others = [one for one in declared.get(place, ()) if one is not resource]
+        is_list = any(one.subject == place.holder for one in resource.exclusive)
         if place.kind in ALWAYS_IN_PLACE or place in resource.after or is_list or not others:
             continue
         if (other := others[0]).address in reported:
@@ -208,7 +211,7 @@ def _still_named(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
     """A role is replaced, and something in the change or the ledger goes on naming the old one."""
     managed = {p.holder.subject for p in (*declared, *outcome.removed) if p.kind in ADMITTING}
     for resource in outcome.resources:
-        if not (role := resource.removed_role):
+        if not (role := principal_in(resource.removals, "role/")):
             continue
         successor = outcome.successors.get(role.holder, role.holder)
         makers = declared.get(Place(successor, GrantKind.EXISTENCE))
@@ -216,29 +219,28 @@ def _still_named(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
         held = outcome.held.get(role.holder)
         elsewhere = set(held.named_by if held else ()).difference(managed, clusters)
         stale = [*own, *(f"{subject} (managed elsewhere)" for subject in sorted(elsewhere))]
-        if makers and (stale or functions):
-            words = _still_named_words(role.subject, stale, list(functions))
-            yield Risk(makers[0], role.subject, Cause.STILL_NAMED, *words)
-
-
-def _still_named_words(role: str, stale: list[str], functions: list[str]) -> tuple[str, str]:
-    detail, fix = f"{role} is replaced, and to AWS the new role is another principal.", ""
-    if stale:
-        detail += f" The change leaves these naming the old one: {listed(stale, 10)}."
-        fix += "Have each of them name the new role, and be saved again once that exists. "
-    if functions:
-        detail += (
-            " These functions may be unable to decrypt their environment variables, as their KMS "
-            f"grants are for the old role: {listed(functions, 10)}."
+        if not (makers and (stale or functions)):
+            continue
+        detail, fix = (
+            f"{role.subject} is replaced, and to AWS the new role is another principal.",
+            "",
         )
-        fix += "Give each function another role and then this one again, or replace it."
-    return detail, fix.strip()
+        if stale:
+            detail += f" These may go on naming the old one: {listed(stale, 10)}."
+            fix += "Once the new role exists, save each of them again with its ARN. "
+        if functions:
+            detail += (
+                " These functions may be unable to decrypt their environment variables, as their "
+                f"KMS grants are for the old role: {listed(list(functions), 10)}."
+            )
+            fix += "Give each function another role and then this one again, or replace it."
+        yield Risk(makers[0], role.subject, Cause.STILL_NAMED, detail, fix.strip())
 
 
 def _replaced_bare(
     resource: PlannedResource, declared: _Owners, outcome: Outcome
 ) -> Iterator[Risk]:
-    old, new = _principal(resource.before), _principal(resource.after)
+    old, new = principal_in(resource.before), principal_in(resource.after)
     is_replaced = resource.action in (Action.REPLACE, Action.CREATE_BEFORE_DESTROY)
     if not (old and new and is_replaced):
         return
@@ -265,12 +267,6 @@ def _replaced_bare(
         yield Risk(resource, old.subject, Cause.REPLACED_BARE, detail, fix, snippet)
 
 
-def _principal(grants: Grants) -> PlannedGrant | None:
-    """The role, user or group that a resource is."""
-    made = (each for each in grants.values() if each.kind is GrantKind.EXISTENCE)
-    return next((each for each in made if each.subject.startswith(PRINCIPAL_KINDS)), None)
-
-
 def _stripped(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
     """An exclusive list omits a grant that another resource declares, or that someone added."""
     in_list: defaultdict[tuple[GrantKind, SubjectKey], dict[Place, None]] = defaultdict(dict)
@@ -281,9 +277,9 @@ def _stripped(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
     for resource in outcome.resources:
         places = [
             place
-            for each in resource.exclusive
-            for place in (in_list[each.kind, each.subject] if each.is_certain else ())
-            if place not in each.keeps and _is_anothers(place, resource, declared, outcome)
+            for owned in resource.exclusive
+            for place in (in_list[owned.kind, owned.subject] if owned.is_certain else ())
+            if place not in owned.keeps and _is_anothers(place, resource, declared, outcome)
         ]
         if resource.action is Action.DELETE:
             places = [place for place in resource.before if place in resource.drifted]
@@ -295,7 +291,7 @@ def _stripped(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
                 f"{resource.address} owns a whole list, and {'this' if is_now else 'the next'} "
                 f"apply removes what others have put there: {listed(names, 10)}."
             )
-            fix = "Add them to its list, or use one resource for each grant instead."
+            fix = "Add them to its list, or use one resource for owned grant instead."
             if resource.action is Action.DELETE:
                 detail = (
                     f"Destroying {resource.address} removes its whole list, with what others may "
@@ -327,7 +323,7 @@ def _past_quota(outcome: Outcome) -> Iterator[Risk]:
     for holder, new in added.items():
         old = [place for place in outcome.places[holder] if place.kind is GrantKind.ATTACHMENT]
         quotas = _ATTACHMENT_QUOTAS[holder.subject.partition("/")[0]]
-        quota = next((each for each in quotas if each >= len(old)), None)
+        quota = next((limit for limit in quotas if limit >= len(old)), None)
         kept = [place for place in old if place in outcome.after]
         # Only a replacement is sure to detach before it attaches.
         racing = [

@@ -215,7 +215,7 @@ class _Reader:
             functions = [Function.parse(self._function_arns.get(name, name)) for name in holders]
             return permission_grants(account, functions, names, settings.get)
         blocks = as_list(value_at(values, "inline_policy"))
-        inline = {text_at(each, "name"): text_at(each, "policy") for each in blocks}
+        inline = {text_at(block, "name"): text_at(block, "policy") for block in blocks}
 
         def document(name: str) -> str | None:
             if field.name == "inline_policy":
@@ -266,7 +266,9 @@ class _Reader:
         if planned.change.after is not None:
             found.exclusive = self._exclusive(planned, field, found.after)
         if field.kind is _K.ATTACHMENT:
-            found.before = {p: e for p, e in found.observed.items() if p in found.after}
+            found.before = {
+                place: grant for place, grant in found.observed.items() if place in found.after
+            }
         else:
             found.after, found.unplaced = {}, None
 
@@ -276,7 +278,7 @@ class _Reader:
             self._account(planned),
             self._names(planned, field.holder, field.holder_type),
         )
-        keys = (SubjectKey.of(account, f"{field.holder_type}/{each}") for each in holders.known)
+        keys = (SubjectKey.of(account, f"{field.holder_type}/{name}") for name in holders.known)
         return [Exclusive(field.kind, key, frozenset(kept), is_whole) for key in keys]
 
     def _add_list_of_holders(
@@ -293,7 +295,9 @@ class _Reader:
         lists = (self._plan.expression(planned, f"{kind}s") for kind in _PRINCIPALS)
         named = {name for given in lists for name in _known(given, "constant_value")}
         named |= self._principal_names
-        return {place for place, e in grants.items() if subject_name(e.subject) not in named}
+        return {
+            place for place, grant in grants.items() if subject_name(grant.subject) not in named
+        }
 
     @cached_property
     def _principal_names(self) -> set[str]:
@@ -304,22 +308,23 @@ class _Reader:
         """The values of an attribute. An unknown one is named after the resource it is from."""
         change = planned.change
         known, marks = _known(change.after, attribute), value_at(change.after_unknown, attribute)
-        unknown = [e for e in marked_paths(marks, attribute) if not e.endswith(".policy")]
+        unknown = [path for path in marked_paths(marks, attribute) if not path.endswith(".policy")]
         if not unknown or made is None:
             return _Names(known, not unknown)
-        maker = _MAKERS[made][0]
+        maker, is_list = _MAKERS[made][0], attribute.endswith("s")
         if planned.type == maker:
             return _Names([self._name_of(planned, made)], True)
-        if attribute.endswith("s"):
+        if is_list:
             referred = self._plan.referred_to(planned, attribute, maker)
-            sources = [each for each in referred if "create" in each.change.actions]
+            sources = [source for source in referred if "create" in source.change.actions]
         else:
             source = self._plan.one_referred_to(planned, attribute, maker)
             sources = [source] if source else []
-        replaced = (self._replacements.get((maker, e)) for e in _known(change.before, attribute))
-        sources = sources or [each for each in replaced if each]
-        names = [self._name_of(each, made) for each in sources]
-        is_counted = marks is not True or not attribute.endswith("s")
+        replaced = (
+            self._replacements.get((maker, old)) for old in _known(change.before, attribute)
+        )
+        names = [self._name_of(source, made) for source in sources or filter(None, replaced)]
+        is_counted = not (is_list and marks is True)
         return _Names(known + names, is_counted and len(names) >= len(unknown))
 
     def _name_of(self, planned: ResourceChange, made: str) -> str:
@@ -330,10 +335,10 @@ class _Reader:
     def _replacements(self) -> dict[tuple[str, str], ResourceChange]:
         """Each resource that is replaced, by its type and the names that others knew it by."""
         return {
-            (each.type, name): each
-            for each in self._plan.changes
-            if {"create", "delete"} <= set(each.change.actions)
-            for name in _known(each.change.before, "id") + _known(each.change.before, "arn")
+            (planned.type, name): planned
+            for planned in self._plan.changes
+            if {"create", "delete"} <= set(planned.change.actions)
+            for name in _known(planned.change.before, "id") + _known(planned.change.before, "arn")
         }
 
     def _account(self, planned: ResourceChange) -> str | None:
@@ -349,9 +354,9 @@ class _Reader:
     def _accounts(self) -> dict[str, str]:
         """The usual account of each provider and module, by the ARNs of its resources."""
         seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for each in self._plan.resources:
-            if account := _own_account(each):
-                seen[self._plan.provider(each) or each.module_address or "aws"][account] += 1
+        for planned in self._plan.resources:
+            if account := _own_account(planned):
+                seen[self._plan.provider(planned) or planned.module_address or "aws"][account] += 1
         return {place: counts.most_common(1)[0][0] for place, counts in seen.items()}
 
 
@@ -367,8 +372,8 @@ def _own_account(planned: ResourceChange) -> str | None:
 
 def _known(values: Any, attribute: str) -> list[str]:
     """The names in an attribute, which may be one name, a list of them, or blocks."""
-    items = (text_at(e, "name") or e for e in as_list(value_at(values, attribute)))
-    return [each for each in items if each and isinstance(each, str)]
+    items = (text_at(item, "name") or item for item in as_list(value_at(values, attribute)))
+    return [name for name in items if name and isinstance(name, str)]
 
 
 def _sensitive(planned: ResourceChange) -> set[str]:
@@ -378,6 +383,6 @@ def _sensitive(planned: ResourceChange) -> set[str]:
         (change.after, change.after_sensitive),
     ):
         for attribute in {re.split(r"[.\[]", path)[0] for path in marked_paths(marks)}:
-            for each in as_list(value_at(values, attribute)):
-                found.add(each if isinstance(each, str) else text_at(each, "policy"))
+            for value in as_list(value_at(values, attribute)):
+                found.add(value if isinstance(value, str) else text_at(value, "policy"))
     return found
