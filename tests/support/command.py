@@ -6,7 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.support.forked import run_forked
+from tests.support.forked import needs_new_interpreter, run_forked
 
 DETECTOR = str(Path(sys.executable).with_name("detector"))
 
@@ -16,7 +16,7 @@ def detector(*args, stdin=b"", env=None, cwd=None, expect=0):
     command = [DETECTOR, *map(str, args)]
     stdin = stdin.encode() if isinstance(stdin, str) else stdin
     options = {"env": os.environ | (env or {}), "cwd": cwd, "timeout": 240}
-    if any(name.startswith("PYTHON") for name in env or ()):  # Only a new interpreter reads these.
+    if needs_new_interpreter(env):
         result = subprocess.run(command, input=stdin, capture_output=True, **options)
     else:
         result = run_forked(command, stdin, **options)

@@ -17,6 +17,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.command import DETECTOR, detector
+from tests.support.forked import Forked, needs_new_interpreter
 from tests.support.records import lines
 from tests.support.servers import eventually
 
@@ -143,6 +144,17 @@ class Service:
         )
 
 
+class ForkedService(Service):
+    """A service that skips its imports, which are most of what a short test costs."""
+
+    def launch(self):
+        if needs_new_interpreter(self.env):
+            return super().launch()
+        command = [DETECTOR, "run", "--config", self.config_file]
+        self.process = Forked(command, env=os.environ | self.env, stderr=self._log)
+        return self.process.give_input(b"")
+
+
 def comparable_order(incidents):
     def key(each):
         return (
@@ -170,7 +182,7 @@ def service(tmp_path):
     made = []
 
     def make(**config):
-        made.append(Service(tmp_path / f"service-{len(made)}", **config))
+        made.append(ForkedService(tmp_path / f"service-{len(made)}", **config))
         return made[-1]
 
     yield make
