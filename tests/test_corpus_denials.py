@@ -11,6 +11,12 @@ from tests.support.shared import SHARED, needs_shared
 from tests.support.store import folded_in_memory
 
 pytestmark = [needs_shared, pytest.mark.slow]
+_ANOTHER_CALL = {
+    "eventID": "other",
+    "userIdentity": {"invokedBy": "sns.amazonaws.com"},
+    "requestParameters": None,
+    "resources": None,
+}
 DENIED = {"errorCode": "AccessDenied", "errorMessage": "Access Denied", "responseElements": None}
 
 
@@ -49,7 +55,7 @@ def test_each_pages_when_its_later_successes_become_denials(keeps_request):
     denied = DENIED if keeps_request else DENIED | {"requestParameters": None, "resources": None}
     for name, record in (calls := real_calls()).items():
         worked = repeated(record, [0, DAY, 2 * DAY])
-        other = record | {"eventID": "other", "userIdentity": {"invokedBy": "sns.amazonaws.com"}}
+        other = record | _ANOTHER_CALL
         story = [*worked, *repeated(record, later, **denied), *repeated(other, later)]
         found = folded_in_memory(story, seconds_of(story[-1]) + 60).values()
         if not any(one.severity == "critical" and one.is_open for one in found):

@@ -1,10 +1,13 @@
 """Real Terraform against moto, with the service reading the calls that it makes."""
 
+import json
 import os
 
 import pytest
 
+from detector.util.durations import DAY
 from tests.deploy.checkers import run
+from tests.support.records import lines, shifted
 from tests.support.tools import AWS_PROVIDER, TERRAFORM
 from tests.support.trail import recording
 
@@ -50,7 +53,7 @@ resource "aws_iam_role_policy_attachment" "storage" {
 def test_a_move_to_a_managed_policy_pages_when_it_breaks_and_resolves_when_mended(
     account, service, pagerduty, tmp_path
 ):
-    running = service(receivers=[pagerduty.config]).start()
+    running = service(receivers=[pagerduty.config])
     with recording(account, running.trail) as url:
         env = {"AWS_ENDPOINT_URL": url, "CHECKPOINT_DISABLE": "1", "TF_CLI_CONFIG_FILE": os.devnull}
 
@@ -60,6 +63,10 @@ def test_a_move_to_a_managed_policy_pages_when_it_breaks_and_resolves_when_mende
 
         terraform(INLINE, "init", f"-plugin-dir={AWS_PROVIDER.require()}")
         terraform(INLINE, "apply", "-auto-approve")
+        # Taking back what was given within the hour is only a warning.
+        set_up = map(json.loads, running.trail.read_text().splitlines())
+        running.trail.write_text(lines(shifted(set_up, -DAY)))
+        running.start()
 
         typo = MANAGED % '"${aws_iam_policy.storage.arn}e"'
         assert "NoSuchEntity" in terraform(typo, "apply", "-auto-approve", expect=1)

@@ -308,6 +308,8 @@ class Witness:
 
     def _giver(self, holder: Holder, loss: AccessLoss, rows: list[LedgerRow], time: int) -> Granted:
         """The grant that brought the access back, which may be on a holder of this subject."""
+        if loss.kind is GrantKind.NAMED_BY:
+            rows = self._rows_at(SubjectKey.parse(loss.left or ""), time) or rows
         of_holders = (self._rows_at(holder.other(name).key, time) for name in loss.holders)
         if rows := rows or next(filter(None, of_holders), []):
             best = max(

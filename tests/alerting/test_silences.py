@@ -67,7 +67,9 @@ def records():
 
 @pytest.fixture(scope="module")
 def site(tmp_path_factory):
-    running = Service(tmp_path_factory.mktemp("silences"), write_token="write")
+    # `NOW` is when the tests were collected, which may be long before this runs.
+    lasting = {rule: {"quiet": "1d"} for rule in ("write-retry-stuck", "policy-rejected")}
+    running = Service(tmp_path_factory.mktemp("silences"), write_token="write", overrides=lasting)
     try:
         running.start().feed(records())
         yield running

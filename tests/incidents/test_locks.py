@@ -7,9 +7,8 @@ from detector.incidents.recompute import lock_accounts
 from tests.support.store import driven
 
 
-def test_a_change_of_no_account_waits_for_every_fold_and_other_accounts_do_not(store_url):
-    if not store_url.startswith("postgres"):
-        pytest.skip("SQLite has one writer")
+def test_a_change_of_no_account_waits_for_every_fold_and_other_accounts_do_not(postgres):
+    store_url = postgres.new_database()
 
     def lock_at_once(store, account):
         with store.store.transaction() as connection:

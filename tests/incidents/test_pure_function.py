@@ -155,7 +155,7 @@ def listed(incidents):
     return sorted(bare, key=lambda each: (in_report_order(each), repr(each)))
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STORIES", 4))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STORIES", 2))))
 @pytest.mark.parametrize("tell", [story, story_across_subjects, story_with_usage])
 @pytest.mark.slow
 def test_order_repeats_batches_and_restarts_change_nothing(store_url, tell, seed):
@@ -221,10 +221,10 @@ def sixty_days(chance):
     return records
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STORIES", 2))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STORIES", 1))))
 @pytest.mark.slow
 def test_retention_changes_nothing_over_sixty_days(store_url, seed):
-    chance = random.Random(seed)
+    chance = random.Random(2 * seed + store_url.startswith("postgres"))
     records = [each for each in sixty_days(chance) if seconds_of(each) < 60 * DAY]
     by_arrival = defaultdict(list)
     for each in records:

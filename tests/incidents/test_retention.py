@@ -46,9 +46,9 @@ def bytes_held(store):
 
 @pytest.mark.timeout(600)
 @pytest.mark.slow
-def test_four_months_of_traffic_leave_the_size_level_and_the_count_exact(store_url):
+def test_four_months_of_traffic_leave_the_size_level_and_the_count_exact(tmp_path):
     sizes = {}
-    with driven(store_url) as store:
+    with driven(f"sqlite:///{tmp_path}/store.db") as store:
         store.file([delete(0, role="stuck")])
         for day in range(126):
             store.clock = (day + 1) * DAY

@@ -8,6 +8,7 @@ import json
 import re
 from datetime import UTC, datetime
 from typing import NamedTuple
+from urllib.parse import unquote
 
 TIME = r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ"
 MINUTE = r"(?:\d{4}-\d\d-\d\d )?\d\d:\d\d UTC"
@@ -51,8 +52,8 @@ class Record:
         """Whether the call is about the item: its policy if it names one, or else anything."""
         if policy := self.request.get("policyArn") or self.request.get("policyName"):
             return item in (policy.rpartition("/")[2], self.request.get("keyId"))
-        whole = rf"(?<![\w-]){re.escape(item)}(?![\w-])"
-        return bool(re.search(whole, json.dumps(self.request) + self.message))
+        whole = rf"(?<![\w-]){re.escape(item)}(-\w{{6}})?(?![\w-])"  # As a secret's ARN ends.
+        return bool(re.search(whole, unquote(json.dumps(self.request)) + self.message))
 
 
 class Told(NamedTuple):

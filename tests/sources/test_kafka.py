@@ -89,7 +89,7 @@ def test_offsets_that_expired_unread_are_a_gap(service, topic):
     events.expire(0, before=5)
     running.start().until(lambda: running.metric("detector_source_gaps_total") == 1)
     assert "offsets 2 to 4 have expired" in running.log
-    assert subjects(running) == {"orders-api"}
+    running.until(lambda: subjects(running) == {"orders-api"})
 
 
 def test_a_mistyped_topic_is_not_created_and_the_source_is_down(service, topic, monkeypatch):
