@@ -1,71 +1,103 @@
 """Stored incidents and alerts, with who was told of them, for the command line, API and page."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple
 
 from rich.console import Console
 from sqlalchemy import Connection
 
 from detector.alerting.routing import is_routed
+from detector.alerting.silences import describe_silence, reach_of
 from detector.config import Config
 from detector.correlation.incident import Incident
-from detector.incidents.resolve import Resolved
+from detector.incidents.resolve import MOST_AT_ONCE, Resolved
 from detector.incidents.sequels import open_sequels
 from detector.recovery.way_back import WayBack
-from detector.report.alert import SentNotification, summarize_alert, worst_first
+from detector.report.alert import SentNotification, worst_first
+from detector.report.alert_totals import AlertTotals
 from detector.report.analysis import read_way_back
-from detector.report.links import restore_command, show_mention
+from detector.report.links import alert_restore_command, show_mention
+from detector.report.page.views import IncidentView, Row
+from detector.report.story import build_story
 from detector.report.text import print_incident
 from detector.report.view import describe
-from detector.store.alerts import require_members
+from detector.store.alerts import require_rule, totals_of
 from detector.store.deliveries import sent_for
-from detector.store.incidents import StoredIncident, require_incident
+from detector.store.incidents import Filter, StoredIncident, require_incident
 from detector.store.ledger import StoredLedger
+from detector.store.listing import WORST_FIRST, earlier_times, list_rows
+from detector.store.silences import Silence
 from detector.util.durations import format_time
 from detector.util.text import printable
 
 Notifications = Sequence[SentNotification]
 """What was sent to which receiver, oldest first."""
+Kind = Literal["incidents", "alerts"]
+"""What an id stands for, as a route names it."""
 
 
 class Notified(NamedTuple):
     """An incident, and those of its alert's notifications that were about it."""
 
     stored: StoredIncident
-    notifications: Notifications
-    account_name: str | None
-    open_now: Sequence[Incident]
+    notifications: Notifications = ()
+    open_now: Sequence[Incident] = ()
     """Once it has ended, the incidents in which its problem is open."""
     way_back: WayBack | None = None
 
 
 class Alert(NamedTuple):
+    """As much of an alert as can be read quickly, however large it is."""
+
     id: str
-    members: list[Notified]
-    """Worst first, and never empty."""
+    totals: AlertTotals
+    worst: list[StoredIncident]
+    """As many as one resolve ends, worst first. Never empty."""
     notifications: Notifications
 
 
 def load_incident(connection: Connection, config: Config, incident_id: str) -> Notified:
-    stored = require_incident(connection, incident_id)
-    sequels = open_sequels(connection, [stored])
-    found = _notified(config, stored, sent_for(connection, stored.alert), sequels)
-    return found._replace(way_back=read_way_back(StoredLedger(connection), stored.incident))
+    return with_details(connection, config, [require_incident(connection, incident_id)])[0]
 
 
-def load_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
-    members = sorted(require_members(connection, alert_id), key=lambda e: worst_first(e.incident))
-    sent = sent_for(connection, alert_id)
-    sequels = open_sequels(connection, members)
-    return Alert(alert_id, [_notified(config, each, sent, sequels) for each in members], sent)
+def load_alert(connection: Connection, alert_id: str) -> Alert:
+    require_rule(connection, alert_id)
+    worst = list_rows(connection, Filter(alert=alert_id), WORST_FIRST, MOST_AT_ONCE)
+    return Alert(alert_id, totals_of(connection, alert_id), worst, sent_for(connection, alert_id))
 
 
-def load_whole_alert(connection: Connection, config: Config, alert_id: str) -> Alert:
-    """The alert, with the way back of each of its incidents."""
-    alert, ledger = load_alert(connection, config, alert_id), StoredLedger(connection)
-    whole = [e._replace(way_back=read_way_back(ledger, e.stored.incident)) for e in alert.members]
-    return alert._replace(members=whole)
+def with_details(
+    connection: Connection, config: Config, found: Sequence[StoredIncident]
+) -> list[Notified]:
+    sent = {alert: sent_for(connection, alert) for alert in {stored.alert for stored in found}}
+    sequels, ledger = open_sequels(connection, found), StoredLedger(connection)
+    return [
+        Notified(
+            stored,
+            _sent_about(config, stored, sent[stored.alert]),
+            sequels.get(stored.incident.id, ()),
+            read_way_back(ledger, stored.incident),
+        )
+        for stored in found
+    ]
+
+
+def rows_of(connection: Connection, found: Sequence[StoredIncident]) -> list[Row]:
+    earlier = earlier_times(connection, found)
+    return [Row(stored.incident, earlier=earlier[stored.incident.id]) for stored in found]
+
+
+def view_of(
+    config: Config, found: Notified, now: float | None = None, store: Sequence[str] | None = None
+) -> IncidentView:
+    """Without `now` it is for a saved file. `store` goes into its commands."""
+    incident = found.stored.incident
+    name = config.directory.get(incident.account).name
+    story = build_story(
+        incident, name, now, way_back=found.way_back, run_links=config.run_links, store=store
+    )
+    return IncidentView(incident, story, now, found.notifications)
 
 
 def read_ways_back(connection: Connection, incidents: Iterable[Incident]) -> list[WayBack | None]:
@@ -76,35 +108,69 @@ def read_ways_back(connection: Connection, incidents: Iterable[Incident]) -> lis
 def describe_briefly(stored: StoredIncident) -> dict[str, Any]:
     """The keys that a table needs, which take no diagnosis."""
     incident = stored.incident
-    keys = ("id", "resolution", "severity", "account", "region", "title")
+    keys = ("id", "resolution", "severity", "account", "region", "subject", "title")
     return {key: getattr(incident, key) for key in keys} | {
         "started_at": format_time(incident.started_at),
         "alert_id": stored.alert,
     }
 
 
-def describe_stored(stored: StoredIncident, way_back: WayBack | None) -> dict[str, Any]:
-    return describe(stored.incident, way_back=way_back, alert_id=stored.alert)
+def describe_listed(
+    connection: Connection, found: Sequence[StoredIncident], *, brief: bool
+) -> list[dict[str, Any]]:
+    if brief:
+        return list(map(describe_briefly, found))
+    ways_back = read_ways_back(connection, [stored.incident for stored in found])
+    return list(map(_describe_stored, found, ways_back))
 
 
-def describe_incident(found: Notified) -> dict[str, Any]:
-    return describe_stored(found.stored, found.way_back) | {
-        "account_name": found.account_name,
-        "open_now": [each.id for each in found.open_now],
+def describe_incident(config: Config, found: Notified) -> dict[str, Any]:
+    return _describe_stored(found.stored, found.way_back) | {
+        "account_name": config.directory.get(found.stored.incident.account).name,
+        "open_now": [incident.id for incident in found.open_now],
         "notifications": _describe_sent(found.notifications),
     }
 
 
-def describe_alert(alert: Alert, store_option: Sequence[str]) -> dict[str, Any]:
-    """The JSON form of an alert. `store_option` goes into the command that undoes it."""
-    summary = summarize_alert(each.stored.incident for each in alert.members)
+def describe_alert(
+    connection: Connection,
+    config: Config,
+    alert_id: str,
+    members: Iterable[StoredIncident],
+    store_option: Sequence[str],
+) -> dict[str, Any]:
+    """The JSON form of an alert, with these incidents. `store_option` goes into `restore`."""
+    _, totals, worst, sent = load_alert(connection, alert_id)
+    incidents = [stored.incident for stored in worst]
+    in_order = sorted(members, key=lambda stored: worst_first(stored.incident))
+    detailed = with_details(connection, config, in_order)
     return {
-        "id": alert.id,
-        "status": "open" if any(each.is_open for each in summary.members) else "resolved",
-        "impact": {"denied": summary.denied, "actions": sorted(summary.actions)},
-        "restore": restore_command(summary.members, store_option, alert.id),
-        "incidents": list(map(describe_incident, alert.members)),
-        "notifications": _describe_sent(alert.notifications),
+        "id": alert_id,
+        "status": "open" if totals.open else "resolved",
+        "total": totals.total,
+        "open": totals.open,
+        "impact": {"denied": totals.denied, "actions": totals.actions},
+        "restore": alert_restore_command(alert_id, incidents, totals.open, store_option),
+        "incidents": [describe_incident(config, found) for found in detailed],
+        "notifications": _describe_sent(sent),
+    }
+
+
+def describe_with_matches(
+    connection: Connection, config: Config, silence: Silence, clock: float
+) -> dict[str, Any]:
+    """The JSON form of a silence, with the stored incidents that it matches."""
+    reach = reach_of(connection, config, silence)
+    matches = {
+        "open": reach.open,
+        "ended": reach.ended,
+        "complete": reach.is_complete,
+        "summary": reach.sentence,
+        "incidents": list(map(describe_briefly, reach.incidents)),
+    }
+    return describe_silence(silence, clock) | {
+        "matches": matches,
+        "account_names": config.directory.names,
     }
 
 
@@ -113,6 +179,7 @@ def describe_resolved(resolved: Resolved) -> dict[str, Any]:
     return {
         "resolved": [{"id": each.id, "title": each.title} for each in resolved.ended],
         "left_open": [{"id": key, "why": why} for key, why in resolved.left_open.items()],
+        "remaining": resolved.remaining,
     }
 
 
@@ -120,11 +187,11 @@ def print_stored(
     console: Console, config: Config, found: Notified, store_option: Sequence[str], clock: float
 ) -> None:
     """Prints the incident's report. `store_option` goes into its commands."""
-    incident, name = found.stored.incident, found.account_name
+    incident = found.stored.incident
     print_incident(
         console,
         incident,
-        name,
+        config.directory.get(incident.account).name,
         clock,
         way_back=found.way_back,
         run_links=config.run_links,
@@ -139,24 +206,21 @@ def print_stored(
         console.out(f"\n{printable(line)}", highlight=False)
 
 
-def _notified(
-    config: Config,
-    stored: StoredIncident,
-    of_alert: Notifications,
-    sequels: Mapping[str, Sequence[Incident]],
-) -> Notified:
+def _describe_stored(stored: StoredIncident, way_back: WayBack | None) -> dict[str, Any]:
+    return describe(stored.incident, way_back=way_back, alert_id=stored.alert)
+
+
+def _sent_about(config: Config, stored: StoredIncident, of_alert: Notifications) -> Notifications:
     routed_elsewhere = {
         each.name for each in config.receivers if not is_routed(config, each, stored.incident)
     }
     joined_at, ended_at = stored.joined_at or stored.opened_at, stored.ended_at or math.inf
-    own = [
+    return [
         sent
         for sent in of_alert
         if sent.receiver not in routed_elsewhere
         and joined_at <= sent.time <= (ended_at if sent.kind == "update" else math.inf)
     ]
-    name = config.directory.get(stored.incident.account).name
-    return Notified(stored, own, name, sequels.get(stored.incident.id, ()))
 
 
 def _describe_sent(sent: Notifications) -> list[dict[str, str]]:

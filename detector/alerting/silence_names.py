@@ -8,7 +8,7 @@ from typing import NamedTuple
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.event import Event, partition_of
 from detector.cloudtrail.resources import RESOURCE_TYPES, TYPES_OF_SERVICE
-from detector.cloudtrail.subjects import resource_name, subject_name
+from detector.cloudtrail.subjects import resource_name, subject_name, subject_of_arn
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
 from detector.util.errors import UserError
@@ -69,6 +69,17 @@ def names_caller(glob: str, call: Event) -> bool:
     return any(matches_any(arn, [wanted]) for arn in _arns_of_caller(call))
 
 
+def part_of_subject(glob: str) -> str:
+    """Text that is in every subject that the glob names, so that the store can find those."""
+    short = _shortened(glob).glob
+    return _last_word((subject_of_arn(short) or "") if ":" in glob else short)
+
+
+def part_of_caller(glob: str) -> str:
+    """As `part_of_subject`. A longer spelling may name a session, which the store cannot find."""
+    return "" if re.search("[:/]", glob) else _last_word(glob)
+
+
 def check_subject(glob: str) -> None:
     """Raises UserError for a glob that can name no subject."""
     _check_form("--subject", glob, r"[\w-]+")
@@ -88,6 +99,11 @@ def account_in(glob: str) -> str | None:
     """The one account that an ARN is limited to."""
     account = Arn.parse(glob).account
     return account if re.fullmatch(_ACCOUNT, account) else None
+
+
+def _last_word(glob: str) -> str:
+    """`api-` from `role/api-*`."""
+    return next(reversed(re.findall(r"[^*?/]+", glob.partition("[")[0])), "")
 
 
 @lru_cache(maxsize=1024)

@@ -2,31 +2,55 @@
 
 from collections.abc import Iterable
 from dataclasses import asdict, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
 
 from detector.alerting.routing import ID_OR_GLOB
-from detector.alerting.silence_names import names_caller, names_subject
+from detector.alerting.silence_names import (
+    names_caller,
+    names_subject,
+    part_of_caller,
+    part_of_subject,
+)
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
-from detector.store.silences import Silence, list_silences
+from detector.store.incidents import Filter, StoredIncident
+from detector.store.listing import NEWEST_FIRST, list_rows
+from detector.store.silences import Silence, list_silences, with_members
 from detector.util.durations import format_time
+from detector.util.text import counted
 
 RECHECK_SECONDS = 2
 """How often a silenced incident is looked at, since its silence may be ended early."""
+_MOST_COMPARED = 1000
+_MOST_LISTED = 50
+
+
+class Reach(NamedTuple):
+    """The stored incidents that a silence matches, whether or not it is in force."""
+
+    incidents: list[StoredIncident]
+    """The first few: open ones first, then the newest."""
+    open: int
+    ended: int
+    is_complete: bool
+    """False if there were too many to compare them all, so that more may match."""
+
+    @property
+    def sentence(self) -> str:
+        counts = counted(self.open, "open incident") if self.open else "no open incident"
+        counts += f", and {self.ended:,} that ended" if self.ended else ""
+        if self.is_complete:
+            return f"It matches {counts}."
+        return f"Of the first {_MOST_COMPARED:,} compared, it matches {counts}. More may match."
 
 
 def silences_in_force(connection: Connection, config: Config, clock: float) -> list[Silence]:
     """For `silence_of`. One that names accounts comes again with the id of each."""
-    silences = list_silences(connection, clock)
-    return silences + [
-        replace(silence, account=account_id)
-        for silence in silences
-        if silence.account and not ID_OR_GLOB.fullmatch(silence.account)
-        for account_id in accounts_named(config, silence.account)
-    ]
+    active = (one for one in list_silences(connection, clock) if one.status(clock) == "active")
+    return _ready_to_match(connection, config, active)
 
 
 def accounts_named(config: Config, glob: str) -> list[str]:
@@ -39,6 +63,57 @@ def silence_of(incident: Incident, silences: Iterable[Silence]) -> Silence | Non
     return max(matching, key=lambda silence: silence.expires_at, default=None)
 
 
+def silenced_among(
+    connection: Connection, config: Config, incidents: Iterable[Incident], clock: float
+) -> dict[str, Silence]:
+    """By the id of each open incident that is muted, its silence as that was given."""
+    in_force = silences_in_force(connection, config, clock)
+    as_given = {silence.id: silence for silence in reversed(in_force)}
+    return {
+        incident.id: as_given[silence.id]
+        for incident in incidents
+        if incident.is_open and (silence := silence_of(incident, in_force))
+    }
+
+
+def reach_of(connection: Connection, config: Config, silence: Silence) -> Reach:
+    account = silence.account or ""
+    candidates = Filter(
+        account=account if account.isdigit() and ID_OR_GLOB.fullmatch(account) else None,
+        subject=part_of_subject(silence.subject or ""),
+        caller=part_of_caller(silence.caller or ""),
+        alert=silence.alert,
+    )
+    found = list_rows(connection, candidates, NEWEST_FIRST, _MOST_COMPARED + 1)
+    forms = _ready_to_match(connection, config, [silence])
+    matched = [row for row in found[:_MOST_COMPARED] if silence_of(row.incident, forms)]
+    still_open = sum(row.incident.is_open for row in matched)
+    is_complete = len(found) <= _MOST_COMPARED
+    return Reach(matched[:_MOST_LISTED], still_open, len(matched) - still_open, is_complete)
+
+
+def describe_silence(silence: Silence, clock: float) -> dict[str, Any]:
+    """The JSON form of a silence."""
+    return {key: value for key, value in asdict(silence).items() if key != "members"} | {
+        "status": silence.status(clock),
+        "created_at": format_time(silence.created_at),
+        "starts_at": format_time(silence.start),
+        "expires_at": format_time(silence.expires_at),
+    }
+
+
+def _ready_to_match(
+    connection: Connection, config: Config, given: Iterable[Silence]
+) -> list[Silence]:
+    silences = [with_members(connection, silence) for silence in given]
+    return silences + [
+        replace(silence, account=account_id)
+        for silence in silences
+        if silence.account and not ID_OR_GLOB.fullmatch(silence.account)
+        for account_id in accounts_named(config, silence.account)
+    ]
+
+
 def _mutes(silence: Silence, incident: Incident) -> bool:
     return (
         (silence.alert is None or incident.id in silence.members)
@@ -47,9 +122,3 @@ def _mutes(silence: Silence, incident: Incident) -> bool:
         and (not silence.subject or names_subject(silence.subject, incident))
         and (not silence.caller or names_caller(silence.caller, incident.latest))
     )
-
-
-def describe_silence(silence: Silence) -> dict[str, Any]:
-    """The JSON form of a silence."""
-    times = {key: format_time(getattr(silence, key)) for key in ("created_at", "expires_at")}
-    return {key: value for key, value in asdict(silence).items() if key != "members"} | times

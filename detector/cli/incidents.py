@@ -1,3 +1,4 @@
+import sys
 from typing import Annotated, Literal
 
 import typer
@@ -17,6 +18,8 @@ app = typer.Typer(no_args_is_help=True, help="Read and resolve the incidents in 
 _ID_HELP = "From `detector incidents list`."
 Status = Literal["open", "resolved", "all"]
 Name = Annotated[str, typer.Option(metavar="NAME", help="Part of a name, or a whole ARN.")]
+IdOrAlert = Annotated[str | None, typer.Argument(metavar="[ID]", help=_ID_HELP)]
+AlertOption = Annotated[str | None, typer.Option(metavar="ID", help="All of this alert.")]
 
 
 @app.command("list")
@@ -53,9 +56,8 @@ def list_command(
     if output == "json":
         print_json({"incidents": incidents})
         return
-    rows = [_row(each, found["account_names"]) for each in incidents]
-    header = ("ID", "STATUS", "SEVERITY", "SINCE", "ACCOUNT", "ALERT", "WHAT")
-    print_table(header, rows, "No incidents." if search == Search() else "No incidents match.")
+    if_empty = "No incidents." if search == Search() else "No incidents match."
+    print_incidents(incidents, found["account_names"], if_empty)
     if incidents:
         still_open = sum(not each["resolution"] for each in incidents)
         complain(f"{counted(len(incidents), 'incident')}, {still_open:,} open.")
@@ -77,10 +79,25 @@ def show(
             client.print_incident(incident_id)
 
 
+@app.command("post-mortem")
+def post_mortem(
+    incident_id: IdOrAlert = None,
+    alert: AlertOption = None,
+    config_file: StoreOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Print an incident or an alert as one HTML file, with who was told and who resolved it."""
+
+    which = _either(incident_id, alert)
+    with connected(config_file, url) as client:
+        page = client.post_mortem("alerts" if alert else "incidents", which)
+    sys.stdout.buffer.write(page.encode())
+
+
 @app.command()
 def resolve(
-    incident_id: Annotated[str | None, typer.Argument(metavar="[ID]", help=_ID_HELP)] = None,
-    alert: Annotated[str | None, typer.Option(metavar="ID", help="All of this alert.")] = None,
+    incident_id: IdOrAlert = None,
+    alert: AlertOption = None,
     config_file: StoreOption = None,
     url: UrlOption = None,
     reason: Annotated[str, typer.Option(help="Why; it is kept with the incident.")] = "",
@@ -95,23 +112,38 @@ def resolve(
     who = printable(by or current_user())
     if alert and shown:
         raise UserError("--shown is about one incident; give its ID instead of --alert")
+    which = _either(incident_id, alert)
     with connected(config_file, url) as client:
-        if incident_id and not alert:
-            seen = None if shown is None else {incident_id: shown}
-            answer = client.resolve_incident(incident_id, who, reason, seen)
-            print(printable(f"Resolved {incident_id} as {answer['resolved_by']}."))
-        elif alert and not incident_id:
+        if alert:
             answer = client.resolve_alert(alert, who, reason)
             print(f"Resolved the open incidents of alert {alert}.")
         else:
-            raise UserError("give either an incident's ID or --alert ID")
-    # A service of an earlier release gives neither key.
-    for each in answer.get("resolved", ()):
-        print(printable(f"  {each['id']}  {each['title']}"))
+            seen = None if shown is None else {which: shown}
+            answer = client.resolve_incident(which, who, reason, seen)
+            print(printable(f"Resolved {which} as {answer['resolved_by']}."))
+        _print_resolved(answer)
+        while answer.get("remaining"):  # A large alert is resolved a part at a time.
+            _print_resolved(answer := client.resolve_alert(which, who, reason))
     for each in answer.get("left_open", ()):
         complain(f"Still open: {each['why']}.")
     if answer.get("left_open"):
         raise typer.Exit(1)
+
+
+def print_incidents(incidents: list[Json], account_names: dict[str, str], if_empty: str) -> None:
+    header = ("ID", "STATUS", "SEVERITY", "SINCE", "ACCOUNT", "ALERT", "WHAT")
+    print_table(header, [_row(incident, account_names) for incident in incidents], if_empty)
+
+
+def _either(incident_id: str | None, alert: str | None) -> str:
+    if bool(incident_id) == bool(alert):
+        raise UserError("give either an incident's ID or --alert ID")
+    return incident_id or alert or ""
+
+
+def _print_resolved(answer: Json) -> None:
+    for incident in answer.get("resolved", ()):  # A service of an earlier release gives none.
+        print(printable(f"  {incident['id']}  {incident['title']}"))
 
 
 def _row(incident: Json, account_names: dict[str, str]) -> tuple[str, ...]:

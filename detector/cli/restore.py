@@ -104,8 +104,8 @@ def _chosen(
             described.append(client.incident(new))
         chosen = from_json(described, url or "the store")
         for other in sorted({each.alert_id for each in chosen if each.alert_id} - {alert}):
-            members = client.alert(other)["incidents"]
-            if rest := {e["id"] for e in members if e["status"] == "open"} - {e.id for e in chosen}:
+            members = client.incidents(Search(status="open", alert=other), brief=True)["incidents"]
+            if rest := {e["id"] for e in members} - {e.id for e in chosen}:
                 complain(f"Its alert has {len(rest):,} more open: --alert {other} takes them all.")
         return chosen
 

@@ -2,10 +2,12 @@ from typing import Annotated
 
 import typer
 
-from detector.alerting.silence_request import SilenceRequest
+from detector.alerting.silence_request import Extension, SilenceRequest
+from detector.cli.incidents import print_incidents
 from detector.cli.options import FormatOption
 from detector.cli.output import print_json, print_table
 from detector.cli.stored import StoreOption, UrlOption, connected, current_user
+from detector.report.access import Json
 from detector.store.silences import MATCHERS
 from detector.util.terminal import complain
 from detector.util.text import printable
@@ -13,6 +15,9 @@ from detector.util.text import printable
 app = typer.Typer(no_args_is_help=True, help="Mute alerts for a while. No restart is needed.")
 
 Name = Annotated[str | None, typer.Option(metavar="GLOB", help="Only this name or ARN.")]
+Id = Annotated[str, typer.Argument(metavar="ID", help="From `detector silence list`.")]
+By = Annotated[str | None, typer.Option(help="Who; by default, the user's login.")]
+_AHEAD = "a time, or a duration from now such as 8h"
 
 
 @app.command()
@@ -29,6 +34,13 @@ def add(
         str | None, typer.Option(metavar="ID", help="Only its account, subject and rule.")
     ] = None,
     alert: Annotated[str | None, typer.Option(metavar="ID", help="Only this alert.")] = None,
+    start: Annotated[
+        str | None, typer.Option(metavar="WHEN", help=f"Begin later, at {_AHEAD}.")
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Add nothing, and show what it would match.")
+    ] = False,
+    by: By = None,
     config_file: StoreOption = None,
     url: UrlOption = None,
 ) -> None:
@@ -37,7 +49,8 @@ def add(
     request = SilenceRequest(
         duration=duration,
         reason=reason,
-        by=current_user(),
+        by=by or current_user(),
+        start=start,
         account=account,
         subject=subject,
         caller=caller,
@@ -45,44 +58,110 @@ def add(
         incident=incident,
         alert=alert,
     )
-    with connected(config_file, url, create=True) as client:
-        silence = client.add_silence(request)
-    print(printable(silence["id"]))
-    complain(f"Silenced until {silence['expires_at']}.")
+    with connected(config_file, url, create=not dry_run) as client:
+        silence = client.preview_silence(request) if dry_run else client.add_silence(request)
+    if dry_run:
+        print(f"It would last {_period(silence)}. Nothing was added.")
+        _print_matches(silence)
+    else:
+        print(printable(silence["id"]))
+        complain(f"Silenced {_period(silence)}. {silence['matches']['summary']}")
 
 
 @app.command("list")
 def list_command(
-    config_file: StoreOption = None, url: UrlOption = None, output: FormatOption = "text"
+    text: Annotated[str, typer.Argument(help="Part of a matcher, a reason or a name.")] = "",
+    expired: Annotated[
+        bool, typer.Option("--expired", help="Those of the last 90 days, with who ended them.")
+    ] = False,
+    config_file: StoreOption = None,
+    url: UrlOption = None,
+    output: FormatOption = "text",
 ) -> None:
-    """List the silences in force."""
+    """List the silences that are active or pending."""
 
     with connected(config_file, url) as client:
-        silences = client.silences()
+        silences = client.silences(expired=expired, text=text)
     if output == "json":
         print_json({"silences": silences})
-        return
-    rows = [
-        (
-            each["id"],
-            each["expires_at"],
-            " ".join(f"{name}={each[name]}" for name in MATCHERS if each[name]),
-            each["created_by"],
-            each["reason"],
-        )
-        for each in silences
-    ]
-    print_table(("ID", "UNTIL", "MATCHES", "BY", "REASON"), rows, "No silences.")
+    else:
+        _print_silences(silences)
+
+
+@app.command()
+def show(
+    silence_id: Id,
+    config_file: StoreOption = None,
+    url: UrlOption = None,
+    output: FormatOption = "text",
+) -> None:
+    """Show one silence, and the incidents that it matches."""
+
+    with connected(config_file, url) as client:
+        silence = client.silence(silence_id)
+    if output == "json":
+        print_json(silence)
+    else:
+        _print_silences([silence])
+        print()
+        _print_matches(silence)
+
+
+@app.command()
+def extend(
+    silence_id: Id,
+    duration: Annotated[
+        str | None, typer.Option("--for", "--duration", help="How much longer, such as 2h.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="WHEN", help=f"The new end: {_AHEAD}.")
+    ] = None,
+    by: By = None,
+    config_file: StoreOption = None,
+    url: UrlOption = None,
+) -> None:
+    """Make a silence last longer."""
+
+    asked = Extension(duration=duration, until=until, by=by or current_user())
+    with connected(config_file, url) as client:
+        silence = client.extend_silence(silence_id, asked)
+    print(printable(f"Silence {silence_id} lasts {_period(silence)}."))
 
 
 @app.command()
 def expire(
-    silence_id: Annotated[str, typer.Argument(metavar="ID")],
-    config_file: StoreOption = None,
-    url: UrlOption = None,
+    silence_id: Id, by: By = None, config_file: StoreOption = None, url: UrlOption = None
 ) -> None:
     """End a silence now."""
 
     with connected(config_file, url) as client:
-        client.expire_silence(silence_id)
+        client.expire_silence(silence_id, by or current_user())
     print(f"Expired {silence_id}.")
+
+
+def _period(silence: Json) -> str:
+    start = f"from {silence['starts_at']} " if silence["status"] == "pending" else ""
+    return f"{start}until {silence['expires_at']}"
+
+
+def _print_silences(silences: list[Json]) -> None:
+    rows = [
+        (
+            silence["id"],
+            f"ended by {silence['ended_by']}" if silence["ended_by"] else silence["status"],
+            silence["starts_at"],
+            silence["expires_at"],
+            " ".join(f"{name}={silence[name]}" for name in MATCHERS if silence[name]),
+            silence["created_by"],
+            silence["reason"],
+        )
+        for silence in silences
+    ]
+    print_table(("ID", "STATUS", "FROM", "UNTIL", "MATCHES", "BY", "REASON"), rows, "No silences.")
+
+
+def _print_matches(silence: Json) -> None:
+    matches = silence["matches"]
+    print(printable(matches["summary"]))
+    if matches["incidents"]:
+        print_incidents(matches["incidents"], silence["account_names"], "")

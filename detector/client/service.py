@@ -9,7 +9,8 @@ from urllib.parse import quote, urlencode, urlsplit
 import msgspec
 
 from detector.alerting.drills import DrillRun
-from detector.alerting.silence_request import SilenceRequest
+from detector.alerting.lookup import Kind
+from detector.alerting.silence_request import Extension, SilenceRequest
 from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
 from detector.policy.documents import parse_document
@@ -38,16 +39,14 @@ class ServiceClient:
         print(*map(printable, report["lines"]), sep="\n")
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:
-        found, query = [], f"{_query(search)}&limit={_PAGE_SIZE}"
-        while query:
-            page = self._call("GET", f"incidents?{query}", "account_names")
-            found += page["incidents"]
-            # The path of `next` lacks a proxy's prefix.
-            query = urlsplit(page["next"] or "").query
-        return page | {"incidents": found}
+        query = f"{_query(search)}&limit={_PAGE_SIZE}&brief={brief}"
+        return self._all_pages("incidents", query, "incidents")
 
     def alert(self, alert_id: str) -> Json:
-        return self._call("GET", f"alerts/{_segment(alert_id)}", "incidents")
+        return self._all_pages(f"alerts/{_segment(alert_id)}", "", "incidents")
+
+    def post_mortem(self, kind: Kind, which: str) -> str:
+        return str(self._call("GET", f"{kind}/{_segment(which)}/post-mortem", "html")["html"])
 
     def ask(self, question: Question) -> Json:
         route = "can" if question.action else "history"
@@ -66,14 +65,34 @@ class ServiceClient:
     def drill_progress(self, drill: DrillRun) -> Json:
         return self._call("GET", f"drill?{_query(drill)}", "policy_in_place")
 
-    def silences(self) -> list[Json]:
-        return list(self._call("GET", "silences", "silences")["silences"])
+    def silences(self, *, expired: bool, text: str) -> list[Json]:
+        query = urlencode({"expired": expired, "text": text}, errors="replace")
+        return list(self._all_pages("silences", query, "silences")["silences"])
+
+    def silence(self, silence_id: str) -> Json:
+        return self._call("GET", f"silences/{_segment(silence_id)}", "matches")
+
+    def preview_silence(self, request: SilenceRequest) -> Json:
+        return self._call("GET", f"silences/preview?{_query(request)}", "matches")
 
     def add_silence(self, request: SilenceRequest) -> Json:
         return self._call("POST", "silences", "expires_at", request)
 
-    def expire_silence(self, silence_id: str) -> None:
-        self._call("DELETE", f"silences/{_segment(silence_id)}", "id")
+    def extend_silence(self, silence_id: str, asked: Extension) -> Json:
+        return self._call("POST", f"silences/{_segment(silence_id)}/extend", "expires_at", asked)
+
+    def expire_silence(self, silence_id: str, by: str) -> None:
+        self._call("DELETE", f"silences/{_segment(silence_id)}", "id", {"by": by})
+
+    def _all_pages(self, route: str, query: str, key: str) -> Json:
+        """The last page, with the items under `key` of them all."""
+        found = []
+        while True:
+            page = self._call("GET", f"{route}?{query}", key)
+            found += page[key]
+            # The path of `next` lacks a proxy's prefix.
+            if not (query := urlsplit(page.get("next") or "").query):
+                return page | {key: found}
 
     def _call(self, method: str, route: str, expected_key: str, body: object = None) -> Json:
         """The answer. `expected_key` tells it from another server's, such as a sign-on page."""

@@ -8,7 +8,14 @@ import msgspec
 
 from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
-from detector.alerting.silence_request import SilenceRequest, place_silence
+from detector.alerting.silence_request import (
+    Extension,
+    SilenceRequest,
+    draft_silence,
+    end_silence,
+    extend_silence,
+    place_silence,
+)
 from detector.alerting.silences import describe_silence
 from detector.config import Config
 from detector.incidents.resolve import (
@@ -23,9 +30,9 @@ from detector.incidents.search import Search
 from detector.queries.questions import Question, answer
 from detector.report.access import Json
 from detector.store.database import Store
-from detector.store.incidents import list_stored
+from detector.store.incidents import Filter, StoredIncident, list_stored
 from detector.store.ledger import StoredLedger
-from detector.store.silences import expire_silence, list_silences
+from detector.store.silences import Silence, list_silences, require_silence
 from detector.util.terminal import console
 
 
@@ -35,9 +42,8 @@ class StoreClient:
         self._store_option = ["--config", str(config_file)]
 
     def incident(self, incident_id: str) -> Json:
-        return lookup.describe_incident(
-            self._store.query(lookup.load_incident, self._config, incident_id)
-        )
+        found = self._store.query(lookup.load_incident, self._config, incident_id)
+        return lookup.describe_incident(self._config, found)
 
     def print_incident(self, incident_id: str) -> None:
         found = self._store.query(lookup.load_incident, self._config, incident_id)
@@ -48,16 +54,16 @@ class StoreClient:
         found = self._store.query(
             list_stored, search.to_filter(time.time(), self._config.directory.ids)
         )
-        if brief:
-            described = list(map(lookup.describe_briefly, found))
-        else:
-            ways_back = self._store.query(lookup.read_ways_back, [e.incident for e in found])
-            described = list(map(lookup.describe_stored, found, ways_back))
+        described = self._store.query(lookup.describe_listed, found, brief=brief)
         return {"incidents": described, "account_names": self._config.directory.names}
 
     def alert(self, alert_id: str) -> Json:
-        found = self._store.query(lookup.load_whole_alert, self._config, alert_id)
-        return lookup.describe_alert(found, self._store_option)
+        return self._alert_with(alert_id, self._store.query(list_stored, Filter(alert=alert_id)))
+
+    def post_mortem(self, kind: lookup.Kind, which: str) -> str:
+        from detector.alerting.post_mortem import post_mortem  # Jinja is slow to import.
+
+        return self._store.query(post_mortem, self._config, kind, which, time.time())
 
     def ask(self, question: Question) -> Json:
         account_ids = self._config.directory.ids
@@ -73,24 +79,46 @@ class StoreClient:
         return self.incident(incident_id) | outcome
 
     def resolve_alert(self, alert_id: str, by: str, reason: str) -> Json:
-        """The alert as it then is, and what was `resolved` and `left_open`."""
+        """The alert less its incidents, and what was `resolved`, `left_open` and `remaining`."""
         outcome = self._resolve(resolve_alert, alert_id, by, reason, None)
-        return self.alert(alert_id) | outcome
+        return self._alert_with(alert_id, []) | outcome
 
     def drill_progress(self, drill: DrillRun) -> Json:
         progress = self._store.query(drill_progress, self._config, drill, time.time())
         return dict(msgspec.to_builtins(progress))
 
-    def silences(self) -> list[Json]:
-        return list(map(describe_silence, self._store.query(list_silences, time.time())))
+    def silences(self, *, expired: bool, text: str) -> list[Json]:
+        now = time.time()
+        found = self._store.query(list_silences, now, expired=expired, text=text)
+        return [describe_silence(silence, now) for silence in found]
+
+    def silence(self, silence_id: str) -> Json:
+        return self._with_matches(self._store.query(require_silence, silence_id))
+
+    def preview_silence(self, request: SilenceRequest) -> Json:
+        draft = self._store.query(draft_silence, self._config, request, time.time())
+        return self._with_matches(draft) | {"id": None}
 
     def add_silence(self, request: SilenceRequest) -> Json:
-        with self._store.transaction() as connection:
-            return describe_silence(place_silence(connection, self._config, request, time.time()))
+        return self._with_matches(self._change(place_silence, self._config, request))
 
-    def expire_silence(self, silence_id: str) -> None:
+    def extend_silence(self, silence_id: str, asked: Extension) -> Json:
+        return describe_silence(self._change(extend_silence, silence_id, asked), time.time())
+
+    def expire_silence(self, silence_id: str, by: str) -> None:
+        self._change(end_silence, silence_id, by)
+
+    def _alert_with(self, alert_id: str, members: list[StoredIncident]) -> Json:
+        return self._store.query(
+            lookup.describe_alert, self._config, alert_id, members, self._store_option
+        )
+
+    def _with_matches(self, silence: Silence) -> Json:
+        return self._store.query(lookup.describe_with_matches, self._config, silence, time.time())
+
+    def _change(self, change: Callable[..., Silence], *args: object) -> Silence:
         with self._store.transaction() as connection:
-            expire_silence(connection, silence_id, time.time())
+            return change(connection, *args, time.time())
 
     def _resolve(
         self, resolve: Callable[..., Resolved], which: str, by: str, why: str, shown: Shown | None

@@ -14,10 +14,15 @@ from detector.incidents.reconcile import Change
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.sequels import open_sequels
 from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch, TimelineEntry
-from detector.store.alerts import require_members
+from detector.store.alerts import open_members, require_rule
 from detector.store.incidents import require_incident
+from detector.store.listing import with_ids
 from detector.util.errors import ConflictError
 from detector.util.text import listed, printable
+
+MOST_AT_ONCE = 100
+"""Each takes a fold, and no page can be planned until the transaction ends."""
+_MOST_UNSHOWN = 10
 
 Shown = Mapping[str, str]
 """The fingerprint of each incident that the person saw, by its id."""
@@ -30,6 +35,8 @@ class Resolved(NamedTuple):
     left_open: dict[str, str]
     """Why each stays open, by its id."""
     changes: list[Change]
+    remaining: int
+    """How many more of an alert's incidents are open, and were not looked at."""
 
 
 def require_ended(resolved: Resolved) -> None:
@@ -39,24 +46,24 @@ def require_ended(resolved: Resolved) -> None:
         raise ConflictError(f"nothing was resolved, so look again: {why}")
 
 
-def _open_incident(connection: Connection, incident_id: str) -> list[Incident]:
+def _open_incident(connection: Connection, incident_id: str) -> list[str]:
     stored = require_incident(connection, incident_id)
     if not (incident := stored.incident).is_open:
         ended = f"incident {incident_id} is already resolved ({incident.resolution})"
         sequels = listed([sequel.id for sequel in open_sequels(connection, [stored])[incident_id]])
         raise ConflictError(f"{ended}; its problem is open now in {sequels}" if sequels else ended)
-    return [incident]
+    return [incident_id]
 
 
-def _open_members(connection: Connection, alert_id: str) -> list[Incident]:
-    still_open = [member for member, *_ in require_members(connection, alert_id) if member.is_open]
-    if not still_open:
+def _open_members(connection: Connection, alert_id: str) -> list[str]:
+    require_rule(connection, alert_id)
+    if not (still_open := open_members(connection, alert_id)):
         raise ConflictError(f"the incidents of alert {alert_id} are already resolved")
     return still_open
 
 
 def _resolve(
-    find: Callable[[Connection, str], list[Incident]],
+    find: Callable[[Connection, str], list[str]],
     connection: Connection,
     target_id: str,
     by: str,
@@ -65,8 +72,11 @@ def _resolve(
     clock: float,
     shown: Shown | None = None,
 ) -> Resolved:
-    """Ends the incidents that are as they were shown, or without `shown`, all of them."""
-    incidents = find(connection, target_id)
+    """Ends the incidents that are as they were shown, or without `shown`, the oldest of them."""
+    ids = find(connection, target_id)
+    meant = [key for key in ids if shown is None or key in shown][:MOST_AT_ONCE]
+    unshown = [key for key in ids if shown is not None and key not in shown][:_MOST_UNSHOWN]
+    incidents = [stored.incident for stored in with_ids(connection, meant + unshown)]
     entries = [
         _entry(incident, by, reason, clock)
         for incident in incidents
@@ -77,7 +87,8 @@ def _resolve(
     changed = {change.after.id: change.after for change in changes}
     after = [changed.get(incident.id, incident) for incident in incidents]
     left_open = {incident.id: _why_open(incident, shown) for incident in after if incident.is_open}
-    return Resolved([incident for incident in after if not incident.is_open], left_open, changes)
+    ended = [incident for incident in after if not incident.is_open]
+    return Resolved(ended, left_open, changes, len(ids) - len(incidents))
 
 
 resolve_incident = partial(_resolve, _open_incident)

@@ -13,7 +13,7 @@ _NO_DENIAL = (
     "No denial has been seen, which does not rule one out: data events such as s3:GetObject "
     "arrive only if the trail records them."
 )
-_ENDINGS = {
+ENDINGS = {
     "restored": "Restored",
     "deleted": "Ended by deletion",
     "manual": "Resolved by hand",
@@ -93,7 +93,7 @@ def worst_first(incident: Incident) -> tuple[bool, int, int, bool, int, int, str
 def status_of(incident: Incident) -> str:
     if incident.is_presumed_mended and incident.resolution == "restored":
         return "Presumed mended"
-    return _ENDINGS[incident.resolution] if incident.resolution else "Open"
+    return ENDINGS[incident.resolution] if incident.resolution else "Open"
 
 
 def gravity(severity: Severity) -> int:

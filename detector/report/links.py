@@ -48,6 +48,15 @@ def restore_command(
     return shlex.join(["detector", "restore", *what, *store])
 
 
+def alert_restore_command(
+    alert_id: str, worst: Sequence[Incident], still_open: int, store: Sequence[str]
+) -> str | None:
+    """As `restore_command`, from an alert's worst incidents. The rest may have a way back."""
+    if sum(incident.is_open for incident in worst) < still_open:
+        return shlex.join(["detector", "restore", "--alert", alert_id, *store])
+    return restore_command(worst, store, alert_id)
+
+
 def way_back_scope(incidents: Sequence[Incident]) -> str:
     """Such as ` for all 5`, or ` for 1 of 5`: of the open incidents, or of the items of one."""
     if len(incidents) == 1:

@@ -6,11 +6,15 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from detector.report.alert_totals import AlertTotals, Ending
 from detector.store.bulk import update_where_accepted
 from detector.store.database import upsert
-from detector.store.incidents import IS_OPEN, IS_REAL, StoredIncident, is_id, select_stored
+from detector.store.incidents import IS_OPEN, IS_REAL, Filter, StoredIncident, is_id, select_stored
+from detector.store.listing import has_relapsed
 from detector.store.schema import alerts, deliveries, incidents
 from detector.util.errors import NotFoundError
+
+_ALWAYS = sa.true()
 
 
 class Lifespan(NamedTuple):
@@ -145,10 +149,48 @@ def members_of(connection: Connection, alert: str) -> list[StoredIncident]:
     return select_stored(connection, _members(alert, incidents))
 
 
-def require_members(connection: Connection, alert: str) -> list[StoredIncident]:
-    if is_id(alert) and (members := members_of(connection, alert)):
-        return members
+def require_rule(connection: Connection, alert: str) -> str:
+    """The rule that an alert's incidents share. Raises NotFoundError if there is no such alert."""
+    query = sa.select(incidents.c.rule).where(incidents.c.alert == alert).limit(1)
+    if is_id(alert) and (rule := connection.scalar(query)):
+        return str(rule)
     raise NotFoundError(f"no alert has the id {alert}; ended ones are kept 90 days")
+
+
+def open_members(connection: Connection, alert: str) -> list[str]:
+    """The ids of its open incidents, oldest first."""
+    return list(connection.scalars(_members(alert, incidents.c.id).where(IS_OPEN)))
+
+
+def totals_of(connection: Connection, alert: str) -> AlertTotals:
+    own, is_member, is_latest = incidents.c, incidents.c.alert == alert, ~has_relapsed(Filter())
+
+    def count(column: Any, *, where: Any = _ALWAYS) -> Any:
+        return sa.func.count(column.distinct()).filter(where)
+
+    def count_concerned(column: Any) -> Any:
+        return sa.func.coalesce(sa.func.nullif(count(column, where=IS_OPEN), 0), count(column))
+
+    sums = sa.select(
+        sa.func.count().filter(is_latest),
+        sa.func.count().filter(IS_OPEN),
+        sa.cast(sa.func.coalesce(sa.func.sum(own.denied), 0), sa.BigInteger),
+        count(own.timeline, where=own.denied > 0),
+        count_concerned(own.account),
+        count_concerned(own.cause),
+    )
+    total, still_open, denied, *counts = connection.execute(sums.where(is_member)).one()
+    actions = sa.select(own.denied_actions).where(is_member, own.denied_actions.is_not(None))
+    lists = connection.scalars(actions.distinct()) if denied else ()
+    ways = (
+        sa.select(own.resolution, own.resolved_by, sa.func.count(), sa.func.max(own.resolved_at))
+        .where(is_member, own.resolution.is_not(None), is_latest)
+        .group_by(own.resolution, own.resolved_by)
+        .order_by(sa.func.count().desc())
+    )
+    names = sorted({name for lines in lists for name in lines.split("\n")})
+    endings = list(map(Ending._make, connection.execute(ways))) if still_open < total else []
+    return AlertTotals._make((total, still_open, denied, *counts, names, endings))
 
 
 def lifespans_of(connection: Connection, alert: str) -> list[Lifespan]:

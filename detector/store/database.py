@@ -32,6 +32,8 @@ _COMMAND_WAITS_SECONDS = 2 * MINUTE
 _SLOW_TO_BEGIN_SECONDS = 2
 _POSTGRES_LIMIT_EXCEEDED = "54"
 _KEYS_A_STATEMENT = 500
+# One for each of the four lines in which HTTP requests take turns, and one left for the service.
+_READERS = 5
 _LOCK = sa.text("SELECT pg_advisory_xact_lock(CAST(:key AS bigint))")
 
 
@@ -51,7 +53,7 @@ class Store:
     """Runs query functions, each in a transaction of its own.
 
     A query function takes a connection as its first argument. The service awaits `write` and
-    `read`, which have a thread each, so that a long write never holds up a scrape.
+    `read`, which have threads of their own, so that a long write never holds up a scrape.
     """
 
     def __init__(self, url: str) -> None:
@@ -67,7 +69,7 @@ class Store:
             _sqlite_engine(parsed) if self.file else _postgres_engine(parsed, self._closed)
         )
         self._writer = ThreadPoolExecutor(1, "store-writer")
-        self._reader = ThreadPoolExecutor(1, "store-reader")
+        self._reader = ThreadPoolExecutor(_READERS, "store-reader")
         self._held = ExitStack()
 
     def __enter__(self) -> Self:

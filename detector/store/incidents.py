@@ -122,16 +122,16 @@ def list_stored(
     connection: Connection, wanted: Filter, limit: int | None = None, after: Cursor | None = None
 ) -> list[StoredIncident]:
     """Newest first."""
-    query = sa.select(incidents).where(*_conditions(wanted)).limit(limit)
+    query = sa.select(incidents).where(*conditions(wanted)).limit(limit)
     if after:
         query = query.where(sa.tuple_(incidents.c.started_at, incidents.c.id) < tuple(after))
     query = query.order_by(incidents.c.started_at.desc(), incidents.c.id.desc())
     return select_stored(connection, query)
 
 
-def count_matches(connection: Connection, wanted: Filter) -> Matches:
+def count_matches(connection: Connection, wanted: Filter, *more: sa.ColumnElement[bool]) -> Matches:
     counts = sa.select(sa.func.count(), sa.func.count(sa.case((IS_OPEN, 1))))
-    query = counts.select_from(incidents).where(*_conditions(wanted))
+    query = counts.select_from(incidents).where(*conditions(wanted), *more)
     return Matches(*connection.execute(query).one())
 
 
@@ -179,12 +179,10 @@ def save_incidents(
 ) -> None:
     """Inserts or updates each. The time says when alerting should review it; None leaves that."""
     rows = [
-        {c: getattr(each.incident, c) for c in _COPIED_COLUMNS}
-        | {c: getattr(each, c) for c in ("timeline", "rule_version", "opened_at", "ended_at")}
-        | {"caller": " ".join(each.incident.callers), "review_at": review_at}
-        | {"cause": next(iter(each.incident.causes), None)}
-        | {"body": msgspec.msgpack.encode(each.incident)}
-        for each, review_at in changed
+        _columns_of(stored.incident)
+        | {c: getattr(stored, c) for c in ("timeline", "rule_version", "opened_at", "ended_at")}
+        | {"review_at": review_at}
+        for stored, review_at in changed
     ]
     if rows:
         insert = upsert(connection, incidents)
@@ -200,24 +198,41 @@ def delete_ended(connection: Connection, before: float) -> None:
     )
 
 
-def _conditions(wanted: Filter) -> Iterator[sa.ColumnElement[bool]]:
+def conditions(
+    wanted: Filter, table: sa.FromClause = incidents
+) -> Iterator[sa.ColumnElement[bool]]:
+    """The filter as SQL, on `incidents` or an alias of it."""
     if wanted.status:
-        yield IS_OPEN if wanted.status == "open" else ~IS_OPEN
+        yield (
+            table.c.ended_at.is_(None) if wanted.status == "open" else table.c.ended_at.is_not(None)
+        )
     for column in ("rule", "severity", "account", "alert"):
         if value := getattr(wanted, column):
-            yield incidents.c[column] == sa.literal(value, EventText)
+            yield table.c[column] == sa.literal(value, EventText)
     for column in ("subject", "caller"):
         if value := getattr(wanted, column):
-            yield incidents.c[column].icontains(value, autoescape=True)
+            yield table.c[column].icontains(value, autoescape=True)
     if wanted.name:
-        subject = incidents.c.subject
-        last_part = (subject.iendswith(each + wanted.name, autoescape=True) for each in "/:")
+        subject = table.c.subject
+        last_part = (subject.iendswith(mark + wanted.name, autoescape=True) for mark in "/:")
         is_whole = sa.func.lower(subject) == sa.literal(wanted.name.lower(), EventText)
         yield sa.or_(is_whole, *last_part)
     if wanted.since is not None:
-        yield incidents.c.started_at >= wanted.since
+        yield table.c.started_at >= wanted.since
     if wanted.until is not None:
-        yield incidents.c.started_at <= wanted.until
+        yield table.c.started_at <= wanted.until
+
+
+def _columns_of(incident: Incident) -> dict[str, Any]:
+    copied = (*_COPIED_COLUMNS, "key", "is_harmless", "resolution", "resolved_by")
+    return {column: getattr(incident, column) for column in copied} | {
+        "caller": " ".join(incident.callers),
+        "cause": next(iter(incident.causes), None),
+        "denied": incident.impact.denied,
+        "denied_actions": "\n".join(sorted(incident.impact.actions)) or None,
+        "missing": len(incident.missing),
+        "body": msgspec.msgpack.encode(incident),
+    }
 
 
 def _incident(connection: Connection, row: Any) -> Incident:

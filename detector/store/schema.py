@@ -19,7 +19,7 @@ from sqlalchemy import (
     false,
 )
 
-REVISION = "0010"
+REVISION = "0012"
 BEFORE_ALL = -1
 
 
@@ -206,6 +206,15 @@ incidents = Table(
     Column("is_drill", Boolean, nullable=False, server_default=false()),
     # The id of the event that it is first blamed on.
     Column("cause", EventText),
+    # Copies from the body, so that a list is sorted and an alert totalled without decoding it.
+    Column("key", EventText, nullable=False, server_default=""),
+    Column("denied", BigInteger, nullable=False, server_default="0"),
+    Column("denied_actions", EventText),  # One to a line.
+    Column("missing", Integer, nullable=False, server_default="0"),
+    Column("is_harmless", Boolean, nullable=False, server_default=false()),
+    Column("resolution", Text),
+    Column("resolved_by", EventText),
+    Index("ix_incidents_relapses", "timeline", "alert", "started_at"),
     Index("ix_incidents_timeline", "timeline", "resolved_at"),
     Index("ix_incidents_started_at", "started_at", "id"),
 )
@@ -245,6 +254,9 @@ silences = Table(
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double, nullable=False),
     Column("alert", Text),
+    Column("starts_at", Double),
+    Column("extended_by", EventText),
+    Column("ended_by", EventText),
 )
 
 sessions = Table(

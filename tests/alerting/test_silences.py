@@ -7,6 +7,11 @@ from contextlib import closing
 
 import pytest
 
+from detector.alerting.silence_request import SilenceRequest, place_silence
+from detector.alerting.silences import silences_in_force
+from detector.config import Config
+from tests.support.command import detector
+from tests.support.store import driven
 from tests.access.stories import FAILS
 from tests.page.client import bearer, send
 from tests.support import iam
@@ -77,7 +82,7 @@ def site(tmp_path_factory):
 
 def muted(site):
     """The subjects that the list marks as silenced, with their place unless it is the usual one."""
-    rows = re.findall(r'<li id="row-(\w+)"(.*?)</li>', site.get("/")[1], re.DOTALL)
+    rows = re.findall(r'<tr id="row-(\w+)"(.*?)</tr>', site.get("/")[1], re.DOTALL)
     silenced = {incident_id for incident_id, row in rows if ">Silenced<" in row}
     return {
         " ".join(e for e in place if e not in (None, ACCOUNT, "us-east-1"))
@@ -91,7 +96,9 @@ def muted_by(site, **globs):
     added = send(site, "POST", "/api/v1/silences", WRITER, json=body)
     assert added.status == 201, added.text
     try:
-        return muted(site)
+        found = muted(site)
+        assert added.json["matches"]["open"] == len(found)
+        return found
     finally:
         send(site, "DELETE", f"/api/v1/silences/{added.json['id']}", WRITER)
 
@@ -166,6 +173,39 @@ def test_so_is_a_caller(site, glob, subjects):
 def test_a_silence_that_could_mute_nothing_is_refused(site, options, error):
     refused = site.command("silence", "add", "--for", "1h", "--reason", "x", *options, expect=2)
     assert error in refused.stderr
+
+
+@pytest.mark.parametrize("is_remote", [False, True])
+def test_the_command_line_previews_adds_extends_and_ends_one(site, is_remote):
+    def silence(*args, **options):
+        if is_remote:
+            env = {"DETECTOR_TOKEN": "write"}
+            return detector("silence", *args, "--url", site.url, env=env, **options)
+        return site.command("silence", *args, **options)
+
+    reason = f"tonight {is_remote}"
+    add = ("add", "--subject", "w*", "--for", "2h", "--reason", reason, "--start")
+    assert "role/web" in silence(*add, "8h", "--dry-run").stdout
+    assert "over already" in silence(*add, "2025-01-01", expect=2).stderr
+    added = silence(*add, "2030-01-02 22:00")
+    key = added.stdout.strip()
+    assert added.stderr.endswith("until 2030-01-03T00:00:00Z. It matches 1 open incident.\n")
+    assert muted(site) == set()
+    assert "until 2030-01-03T01:00:00Z" in silence("extend", key, "--for", "1h").stdout
+    assert "already lasts" in silence("extend", key, "--until", "1d", expect=2).stderr
+    assert re.search(f"{key}  pending .*role/web", silence("show", key).stdout, re.DOTALL)
+    for name in ("first", "second"):
+        silence("expire", key, "--by", name)
+    [row] = silence("list", "--expired", reason).stdout.splitlines()[1:]
+    assert row.startswith(f"{key}  ended by first")
+
+
+def test_a_silence_mutes_from_its_start_to_its_end(tmp_path):
+    with driven(f"sqlite:///{tmp_path}/store.db") as store, store.store.transaction() as connection:
+        config, asked = Config(), SilenceRequest(duration="2h", start="1h", reason="x", rule="*")
+        place_silence(connection, config, asked, 1000)
+        times = (1000, 4599, 4600, 11799, 11800)
+        assert [len(silences_in_force(connection, config, at)) for at in times] == [0, 0, 1, 1, 0]
 
 
 def test_a_silence_that_an_earlier_release_stored_keeps_the_page_away(service, pagerduty):

@@ -17,7 +17,7 @@ expect.set_options(timeout=30_000)
 
 
 def is_a_page(request):
-    return request.is_navigation_request() or request.url == request.frame.url
+    return request.is_navigation_request() or request.url == request.frame.url.partition("#")[0]
 
 
 # Not for the session: Playwright keeps an event loop running, and async tests need their own.

@@ -85,7 +85,7 @@ def test_an_alert_s_page_shows_all_and_each_incident_leads_back(site, open_page)
     assert button["y"] < text["y"]
     assert page.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
 
-    page.get_by_role("link", name="role/whole-0").click()
+    page.locator(".row", has_text="role/whole-0").locator(".to-incident").click()
     expect(page.locator("article .badge")).to_have_text("Restored")
     expect(page.locator("#part-of")).to_contain_text("3 others are still open")
     page.get_by_role("link", name="4 incidents in its alert").click()
@@ -223,11 +223,58 @@ def test_silencing_and_resolving_need_no_script(site, open_page):
     site.feed(loss(NOW - 200, role="act-late", by="act"))
     site.until(lambda: own(site, "act")[-1]["alert_id"] == alert_id)
     submit("Resolve", "all retired")
-    expect(page.locator("#left-open")).to_contain_text("You have resolved 2 incidents")
+    expect(page.locator("#left-open")).to_contain_text("2 incidents that the page showed have ended")
     expect(page.locator(".notice")).to_contain_text("role/act-late was not among those shown")
     page.goto(f"{site.url}/alerts/{alert_id}")
     expect(page.locator(".row[data-status=open]")).to_have_text([re.compile("role/act-late")])
     assert [each["reason"] for each in own(site, "act")] == ["retired", *["all retired"] * 2, None]
+
+
+def tap_twice(page, button):
+    """Sends the form, and then the same request again. Both must lead to the same page."""
+    with page.expect_request(lambda request: request.method == "POST") as sent:
+        button.click()
+    page.wait_for_load_state()
+    again = page.request.fetch(sent.value)
+    assert again.status == 200
+    expect(page).to_have_url(again.url)
+
+
+def test_a_silence_is_added_before_the_work_extended_ended_and_found_again(site, open_page):
+    rollout(site, "plan", 2)
+    page = signed_in(open_page, f"{site.url}/silences", "write", viewport=PHONE)
+    page.get_by_text("Add a silence…").click()
+    form = page.get_by_role("form", name="Add a silence")
+    form.get_by_label("Subject").fill("role/plan/")
+    form.get_by_label("Start").fill("2030-01-02T22:00")
+    form.get_by_label("Reason").fill("the upgrade")
+    form.get_by_label("Your name").fill("platform")
+    form.get_by_role("button", name="Add the silence").click()
+    expect(page.get_by_role("alert")).to_have_text("subject: role/plan/ ends before the name.")
+    form.get_by_label("Subject").fill("role/plan-*")
+    page.keyboard.press("Enter")
+    expect(page.locator("#reach")).to_have_text("It matches 2 open incidents.")
+    expect(page.locator("#reach")).to_be_in_viewport()
+
+    tap_twice(page, form.get_by_role("button", name="Add the silence"))
+    card = page.locator(".silence")
+    expect(card).to_contain_text(re.compile("Pending.*until 2030-01-03 00:00:00 UTC", re.DOTALL))
+    expect(page.locator(".row")).to_have_count(2)
+    page.get_by_text("Extend…").click()
+    page.get_by_label("By", exact=True).select_option(label="4 hours")
+    tap_twice(page, page.get_by_role("button", name="Extend the silence"))
+    page.reload()
+    expect(card).to_contain_text(re.compile("extended by platform.*04:00:00 UTC", re.DOTALL))
+    page.get_by_text("End…").click()
+    page.get_by_role("form", name="End", exact=True).get_by_label("Your name").fill("the on-call")
+    tap_twice(page, page.get_by_role("button", name="End the silence"))
+
+    page.goto(f"{site.url}/silences?text=UPGRADE")
+    expect(card).to_have_count(0)
+    page.get_by_role("link", name="Expired").click()
+    expect(card).to_have_text([re.compile("Ended by the on-call .* before it began")])
+    page.get_by_role("link", name="Add it again").click()
+    expect(form.get_by_label("Subject")).to_have_value("role/plan-*")
 
 
 def open_the_resolve_form(page):
@@ -251,7 +298,7 @@ def test_a_second_policy_that_is_lost_under_an_open_form_stays_open(site, open_p
     assert own(site, kind)[0]["missing"] == ["app", "logs"]
 
     page.get_by_role("link", name="has lost more than was shown; it now lacks app and logs").click()
-    open_the_resolve_form(page).click()
+    tap_twice(page, open_the_resolve_form(page))
     expect(page.locator("article .badge")).to_have_text("Resolved by hand")
 
 
@@ -274,12 +321,18 @@ def test_the_refresh_widens_a_form_only_while_it_is_closed(site, open_page):
     assert [e["subject"] for e in own(site, "wide") if e["missing"]] == ["role/wide-unseen"]
 
 
-def test_an_alert_is_not_green_for_a_repair_that_did_not_last(site):
+def test_a_relapse_is_one_row_and_its_alert_is_not_green_for_a_repair_that_did_not_last(site):
     alert_id = rollout(site, "again", 1)
     site.feed(
         [put(NOW - 200, role="again-0", by="again"), *loss(NOW - 100, role="again-0", by="again")]
     )
     site.until(lambda: [each["alert_id"] for each in own(site, "again")] == [alert_id] * 2)
+    old, new = own(site, "again")
+    listed = site.get("/?subject=again-0", bearer("read"))[1]
+    assert re.findall(r'<tr id="row-(\w+)"', listed) == [new["id"]]
+    assert ("1 found" in listed, ">2 times<" in listed) == (True, True)
+    assert f"incidents/{old['id']}" in site.get(f"/incidents/{new['id']}", bearer("read"))[1]
+    assert "1 incident is open" in site.get(f"/alerts/{alert_id}", bearer("read"))[1]
     send(site, "POST", f"/api/v1/alerts/{alert_id}/resolve", bearer("write"), json={"reason": "x"})
     assert (
         '<article id="alert" class="ended">' in site.get(f"/alerts/{alert_id}", bearer("read"))[1]

@@ -2,10 +2,12 @@
 
 import json
 import time
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from urllib.parse import urlencode
 
 import pytest
 
+from detector.client.service import ServiceClient
 from detector.sources.position import Position
 from detector.store.database import Store
 from detector.store.positions import load_positions, register_shards, save_positions
@@ -24,7 +26,7 @@ from tests.support.records import (
 )
 from tests.support.service import Service
 
-ROLES = [f"worker-{number}" for number in range(120)]
+ROLES = [f"worker-{number}" for number in range(220)]
 STAGING = "444455556666"
 NOW = seconds_until_now()
 WRITER = bearer("write")
@@ -32,8 +34,8 @@ WRITER = bearer("write")
 
 @pytest.fixture(scope="module")
 def rollout(tmp_path_factory):
-    """One caller broke 120 roles, of which one is mended. Another broke one, hours before."""
-    running = Service(tmp_path_factory.mktemp("rollout"), accounts={STAGING: "staging"})
+    """One caller broke 220 roles, of which one is mended. Another broke one, hours before."""
+    running = Service(tmp_path_factory.mktemp("rollout"), accounts={STAGING: "staging"}, write_token="write")
     earlier = loss(NOW - 3 * 3600, role="worker-1", account=STAGING, by="release-bot")
     try:
         running.start().feed([each for role in ROLES for each in loss(NOW - 60, role=role)])
@@ -55,17 +57,23 @@ def remotely(running, *args, token="write", **options):
     return detector(*args, "--url", running.url, env={"DETECTOR_TOKEN": token}, **options)
 
 
-def test_an_alert_gives_every_member_whole(rollout):
+def test_a_large_alert_comes_in_pages_that_give_every_member_whole(rollout):
     alert_id = rollout.incidents()[-1]["alert_id"]
     alert = get(rollout, f"alerts/{alert_id}")
     assert (alert["id"], alert["status"]) == (alert_id, "open")
-    assert {each["subject"] for each in alert["incidents"]} == {f"role/{each}" for each in ROLES}
-    assert alert["restore"] is None  # No good document was seen.
+    rest = get(rollout, alert["next"].removeprefix("/api/v1/"))
+    assert (alert["total"], alert["open"], rest["next"]) == (220, 219, None)
+    subjects = [member["subject"] for member in alert["incidents"] + rest["incidents"]]
+    assert sorted(subjects) == sorted(f"role/{role}" for role in ROLES)
+    assert ServiceClient(rollout.url, "").alert(alert_id)["incidents"][-1]["subject"] == subjects[-1]
     member, unsent = alert["incidents"][-1], {"notifications": []}  # More may be sent meanwhile.
     assert member | unsent == get(rollout, f"incidents/{member['id']}") | unsent
     page = rollout.get(f"/alerts/{alert_id}")[1]
-    assert page.count('<li id="row-') == len(ROLES)
-    assert "No command is known to undo this" in page
+    assert page.count('<tr id="row-') == 100
+    assert "219 of 220 incidents are open" in page
+    small = rollout.incidents()[0]["alert_id"]
+    assert get(rollout, f"alerts/{small}")["restore"] is None  # No good document was seen.
+    assert "No command is known to undo this" in rollout.get(f"/alerts/{small}")[1]
     assert {rollout.get(f"/api/v1/alerts/{each}")[0] for each in ("0a", "%00")} == {404}
 
 
@@ -79,7 +87,7 @@ def test_a_scan_knows_no_alert_and_a_backfill_does(service):
 @pytest.mark.parametrize(
     ("query", "total", "still_open"),
     [
-        ({}, 121, 120),
+        ({}, 221, 220),
         ({"status": "resolved"}, 1, 0),
         ({"subject": " Worker-11\u00a0"}, 11, 11),
         ({"subject": f"arn:aws:iam::{ACCOUNT}:role/teams/worker-1 "}, 1, 1),
@@ -88,8 +96,8 @@ def test_a_scan_knows_no_alert_and_a_backfill_does(service):
         ({"subject": "%"}, 0, 0),
         ({"account": "staging"}, 1, 1),
         ({"caller": "RELEASE"}, 1, 1),
-        ({"caller": f"arn:aws:sts::{ACCOUNT}:assumed-role/deployer/run-7"}, 120, 119),
-        ({"since": "2h"}, 120, 119),
+        ({"caller": f"arn:aws:sts::{ACCOUNT}:assumed-role/deployer/run-7"}, 220, 219),
+        ({"since": "2h"}, 220, 219),
         ({"until": format_time(START + NOW - 61)}, 1, 1),
     ],
 )
@@ -126,7 +134,9 @@ def test_the_command_line_reads_the_same_from_the_store_and_the_service(rollout)
         ("/alerts/0a", 404, "No alert has the id 0a"),
         ("/?status=broken", 400, "expected open, resolved or all"),
         ("/?since=lately", 400, "since: Expected a time"),
-        ("/history/role/worker-1", 400, "could be"),
+        ("/?sort=colour", 400, "sort: expected subject, account"),
+        ("/silences?subject=a&for=soon", 400, ">for: Expected a duration"),
+        ("/history/role/worker-1", 400, "give its type, account or region"),
         ("/history/role/nobody", 404, "The ledger knows nothing of role/nobody"),
     ],
 )
@@ -140,6 +150,36 @@ def test_a_script_s_mistake_gets_json(rollout):
     assert "nothing" in send(rollout, "GET", "/api/v1/nothing").json["error"]
     answer = send(rollout, "PUT", "/api/v1/silences")
     assert (answer.status, answer.headers["Allow"]) == (405, "GET,HEAD,POST")
+
+
+def test_a_crowd_of_readers_keeps_no_probe_waiting(rollout):
+    path = f"/alerts/{rollout.incidents('resolved')[0]['alert_id']}"
+    with ThreadPoolExecutor(12) as crowd:
+        views = [crowd.submit(rollout.get, path) for _ in range(12)]
+        wait(views, return_when=FIRST_COMPLETED)
+        assert rollout.get("/readyz")[0] == 200
+        assert sum(view.done() for view in views) < 6
+    assert {view.result()[0] for view in views} == {200}
+
+
+def test_a_large_alert_is_resolved_in_parts_and_its_post_mortem_says_by_whom(rollout):
+    """It ends the alert, so it is the last test of `rollout`."""
+    alert_id = rollout.incidents("resolved")[0]["alert_id"]
+    rollout.until(lambda: rollout.logged("notified"))
+    body = {"reason": "meant", "by": "first"}
+    part = send(rollout, "POST", f"/api/v1/alerts/{alert_id}/resolve", WRITER, json=body).json
+    assert (len(part["resolved"]), part["remaining"], part["status"]) == (100, 119, "open")
+    rest = ("incidents", "resolve", "--alert", alert_id, "--reason", "retired", "--by", "second")
+    assert len(remotely(rollout, *rest).stdout.splitlines()) == 1 + 119
+
+    asked = ("incidents", "post-mortem", "--alert", alert_id)
+    for page in (rollout.command(*asked).stdout, remotely(rollout, *asked).stdout):
+        assert "220 incidents have ended" in page
+        assert "log was alerted" in page
+        assert "100 incidents resolved by hand, by first" in page
+        assert "119 incidents resolved by hand, by second" in page
+        assert (page.count('<article id="incident-'), "100 worst of 220" in page) == (20, True)
+    assert "no incident has" in remotely(rollout, "incidents", "post-mortem", "0a", expect=2).stderr
 
 
 def test_a_long_history_comes_in_pages(service):

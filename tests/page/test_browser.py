@@ -73,7 +73,7 @@ def incident_of(site, name):
 
 def test_an_incident_shows_its_picture_its_cause_and_its_diff(site, open_page):
     page = open_page(site.url)
-    page.get_by_role("link", name="role/orders-api in account production").click()
+    page.get_by_role("row", name="role/orders-api").get_by_role("link", name="Lost inline").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("lost inline policy")
     expect(page.locator(".lane")).to_have_text(
         ["Policy gone", "Failed calls 14", "Denials 1", "Alerts"]
@@ -125,11 +125,60 @@ def test_filters_and_paging_need_no_script(site, open_page):
     expect(page.get_by_label("Subject")).to_have_value(SPELLED_OUT)
 
     page.goto(f"{site.url}/?limit=1&account={ACCOUNT}")
-    page.get_by_role("link", name="Older").click()
+    page.get_by_role("link", name="Next").click()
     expect(rows).to_have_text([re.compile("role/billing")])
-    expect(page.get_by_role("link", name="Older")).to_have_count(0)
-    page.get_by_role("link", name="Newest").click()
+    expect(page.get_by_role("link", name="Next")).to_have_count(0)
+    page.get_by_role("link", name="Previous").click()
     expect(rows).to_have_text([re.compile("role/orders-api")])
+
+
+def test_the_table_sorts_with_open_ones_first_and_a_mistyped_filter_keeps_the_form(site, open_page):
+    page = open_page(site.url, viewport=PHONE)
+    subjects = page.get_by_role("rowheader")
+    for column, direction, order in [
+        ("Impact", "descending", ["orders-api", "onerror", "billing"]),
+        ("Impact", "ascending", ["onerror", "orders-api", "billing"]),
+    ]:
+        page.get_by_role("link", name=column, exact=True).click()
+        expect(page.locator(f"[aria-sort={direction}]")).to_have_text(column)
+        expect(subjects).to_contain_text(order)
+    assert page.locator(".row").last.bounding_box()["height"] < PHONE["height"] / 8
+
+    page.wait_for_load_state()
+    page.get_by_text("Filters").click()
+    page.get_by_label("Subject").fill("i")
+    page.get_by_label("Begun since").fill("lately")
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("alert")).to_contain_text("got 'lately'")
+    expect(page.locator("[aria-invalid]")).to_have_value("lately")
+    page.get_by_label("Begun since").fill("1d")
+    page.keyboard.press("Enter")
+    expect(page.locator(".counts")).to_have_text("3 found, 2 open")
+    expect(subjects).to_contain_text(order)
+    page.get_by_role("link", name="role/billing").click()
+    expect(page).to_have_url(f"{site.url}/history/role/billing?account={ACCOUNT}")
+
+
+def test_a_phone_has_the_first_copy_on_its_first_screen_and_times_have_one_style(site, open_page):
+    incident, url = incident_of(site, "orders-api")
+    page = open_page(url, viewport=PHONE)
+    for path in (url, f"{site.url}/alerts/{incident['alert_id']}"):
+        page.goto(path)
+        expect(page.locator(".copy").first).to_be_in_viewport(ratio=1)
+        times = re.findall(r".?\d\d:\d\d(?::\d\d)?(?![:\d]).{0,4}", page.inner_text("main"))
+        assert times
+        assert [time for time in times if not time.endswith(" UTC")] == []
+
+
+def test_a_post_mortem_is_one_file_that_needs_no_service(site, open_page, tmp_path):
+    page = open_page(incident_of(site, "orders-api")[1])
+    with page.expect_download() as download:
+        page.get_by_role("link", name="Post-mortem").click()
+    download.value.save_as(saved := tmp_path / download.value.suggested_filename)
+    page = open_page(saved.as_uri(), offline=True)
+    expect(page.locator(".entries li").last).to_have_text(re.compile(r"^20.* UTClog was alerted"))
+    expect(page.locator("mark")).to_have_text('"Effect": "allow"')
+    expect(page.locator("a:not([href^='#'], [href^='https:']), form")).to_have_count(0)
 
 
 def test_hostile_text_stays_text_and_fits_a_phone(site, report, open_page):
@@ -156,7 +205,7 @@ def test_a_saved_report_filters_and_links_within_itself(report, open_page):
     page = open_page(report, offline=True)
     articles = page.locator("article:visible")
     expect(articles).to_have_count(3)
-    page.get_by_role("link", name="role/billing").click()
+    page.get_by_role("row", name="role/billing").get_by_role("link").click()
     expect(page.get_by_role("heading", name="role/billing")).to_be_in_viewport()
     page.get_by_label("Status").select_option("open")
     expect(articles).to_have_count(2)

@@ -30,8 +30,8 @@ def test_a_report_names_accounts_and_says_first_as_of_when_it_speaks(tmp_path):
     config.write_text(json.dumps({"token": "${NOT_SET}", "accounts": {ACCOUNT: "production"}}))
     trail = lines([*loss(), *loss(60, role="billing")])
     report = detector("scan", "-", "--format", "html", "--config", config, stdin=trail).stdout
-    top, _, rest = report.partition('<ol class="rows">')
-    assert "As of <time>2025-03-04T09:01:01Z</time>" in top
+    top, _, rest = report.partition("<table")
+    assert 'As of <time datetime="2025-03-04T09:01:01Z">2025-03-04 09:01:01 UTC' in top
     assert f"production ({ACCOUNT})</option>" in top
     assert all("production" in each for each in re.findall('"headline">(.*)', rest))
 

@@ -112,12 +112,13 @@ class Service:
         """Oldest first, as `scan` gives them, and without the withdrawn."""
         token = self.config.get("token")
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        code, text = self.get(f"/api/v1/incidents?status={status}&limit=1000", headers)
-        assert code == 200, text
-        found = [
-            each for each in json.loads(text)["incidents"] if each["resolution"] != "withdrawn"
-        ]
-        return comparable_order(found)
+        found, path = [], f"/api/v1/incidents?status={status}&limit=1000"
+        while path:
+            code, text = self.get(path, headers)
+            assert code == 200, text
+            page = json.loads(text)
+            found, path = found + page["incidents"], page["next"]
+        return comparable_order(one for one in found if one["resolution"] != "withdrawn")
 
     def metric(self, name, **labels):
         """The sum of the samples that have these labels."""

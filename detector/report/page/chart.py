@@ -54,13 +54,15 @@ class Chart:
 def draw(incident: Incident, notices: Sequence[SentNotification], now: float | None) -> Chart:
     events = events_of(incident)
     times = [incident.last_seen_at, *(noted.event.time for noted in events)]
+    times += [notice.time for notice in notices]
     ended = incident.resolved_at or max(now or 0, *times)
-    start = min(incident.started_at, *times, *(notice.time for notice in notices))
-    chart = Chart(start, max(start + 1, ended, *times, *(notice.time for notice in notices)), [])
+    start = min(incident.started_at, *times)
+    chart = Chart(start, max(start + 1, ended, *times), [])
 
     totals = totals_of(incident)
     changes = [noted for noted in events if noted.kind not in totals]
-    gone = f"{noun_of(incident).rpartition(' ')[2].capitalize()} gone"
+    noun = noun_of(incident).rpartition(" ")[2]
+    gone = f"{'Access' if noun == 'item' else noun.capitalize()} gone"
     name, kind = (gone, "gone") if incident.losses else ("Open", "lasting")
     band = chart.band(incident.started_at, ended, kind)
     chart.lanes.append(Lane(name, None, chart.marks(changes), band))

@@ -3,30 +3,33 @@
 import base64
 import hashlib
 import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import jinja2
+from jinja2.runtime import Context
 from markupsafe import Markup
 
 from detector.access.ledger import Ledger
+from detector.cloudtrail.resources import RESOURCE_TYPES
+from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.incident import Incident
 from detector.report.access import change_sentence
 from detector.report.analysis import read_way_back
 from detector.report.links import way_back_mark
 from detector.report.page.listing import listing
+from detector.report.page.prose import as_sentence, moment, prose
 from detector.report.page.views import IncidentView
 from detector.report.story import build_story
-from detector.util.durations import format_duration, format_time
+from detector.util.durations import format_time, period
 from detector.util.text import counted, listed, printable
 
 _TEMPLATES = files(__package__) / "templates"
 _STYLE = (_TEMPLATES / "page.css").read_text(encoding="utf-8")
 _SCRIPT = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
-_TIME = re.compile(r"((?:\d{4}-\d\d-\d\dT)?\d\d:\d\d:\d\dZ|\d\d:\d\d UTC)")
 
 
 def _hash_source(text: str) -> str:
@@ -86,25 +89,22 @@ def _as_text(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
-def _prose(text: str) -> Markup:
-    """Sets what stands between backticks as code, and keeps a time whole at its hyphens."""
-    parts = printable(text).split("`")
-    if len(parts) % 2 == 0:
-        parts = ["`".join(parts)]
-    return _alternating(
-        [_alternating(_TIME.split(part), Markup("<time>{}</time>")) for part in parts],
-        Markup("<code>{}</code>"),
-    )
+@jinja2.pass_context
+def _moment(context: Context, time: float | str) -> Markup:
+    return moment(time, context.get("now"))
 
 
-def _sentence(message: str) -> Markup:
-    """An error message, which is worded to follow `error:`, as a sentence."""
-    is_key = message.partition(" ")[0].endswith(":") or "/" in message.partition(" ")[0]
-    return _prose(f"{message if is_key else message[:1].upper() + message[1:]}.")
+@jinja2.pass_context
+def _prose(context: Context, text: str, subjects: Mapping[str, SubjectKey] | None = None) -> Markup:
+    """Each of `subjects` that the text names goes through the macro `subject`."""
+    macros: Any = _ENVIRONMENT.get_template("subject.html").module
+    link = partial(macros.subject, context.get("root"))
+    return prose(text, context.get("now"), subjects or {}, link)
 
 
-def _alternating(parts: Sequence[str], form: Markup) -> Markup:
-    return Markup().join(form.format(part) if n % 2 else part for n, part in enumerate(parts))
+@jinja2.pass_context
+def _sentence(context: Context, message: str) -> Markup:
+    return _prose(context, as_sentence(message))
 
 
 _ENVIRONMENT = jinja2.Environment(
@@ -118,7 +118,8 @@ _ENVIRONMENT = jinja2.Environment(
 )
 _ENVIRONMENT.filters.update(
     time=format_time,
-    duration=format_duration,
+    moment=_moment,
+    period=period,
     prose=_prose,
     listing=listing,
     sentence=_sentence,
@@ -135,5 +136,6 @@ _ENVIRONMENT.globals.update(
     script=Markup(_SCRIPT),
     security_policy=CONTENT_SECURITY_POLICY,
     history_path=_history_path,
+    subject_types=RESOURCE_TYPES,
     way_back_mark=way_back_mark,
 )

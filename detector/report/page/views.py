@@ -1,29 +1,25 @@
-"""An incident and an alert, with all that a page says of them."""
+"""A row of a list, an incident and an alert, with all that a page says of them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
+from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
 from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
-from detector.report.alert import SentNotification, summarize_alert
-from detector.report.links import restore_command, way_back_scope
+from detector.report.alert import ENDINGS, SentNotification, impact_of, status_of, summarize_alert
+from detector.report.alert_totals import AlertTotals
+from detector.report.links import alert_restore_command, way_back_scope
 from detector.report.page.chart import Chart, draw
 from detector.report.page.listing import Line, listing
 from detector.report.story import Story
 from detector.report.timeline import TimelineRow, events_of
-from detector.util.text import counted
+from detector.util.text import counted, listed
 
 _NOTICE_VERBS = {"trigger": "alerted", "update": "sent an update", "resolve": "told of the end"}
-
-
-class SilenceNote(NamedTuple):
-    id: str
-    matchers: Mapping[str, str]
-    by: str
-    reason: str
-    expires_at: float
 
 
 class Comparison(NamedTuple):
@@ -37,20 +33,54 @@ class Comparison(NamedTuple):
     diff: Sequence[str]
 
 
-@dataclass(frozen=True, slots=True)
-class IncidentView:
+@dataclass(frozen=True)
+class Row:
+    """An incident in a table. It takes no diagnosis, so that a long table is quick."""
+
     incident: Incident
-    story: Story
-    now: float | None = None
-    notices: Sequence[SentNotification] = ()
-    silence: SilenceNote | None = None
-    alert_id: str | None = None
+    earlier: Mapping[str, int] = field(default_factory=dict, kw_only=True)
+    """The ids and starts of the incidents that it is a relapse of, oldest first."""
+
+    @property
+    def status(self) -> str:
+        return status_of(self.incident)
 
     @property
     def tone(self) -> str:
         if self.incident.is_open:
             return self.incident.severity
-        return "restored" if self.story.status == "Restored" else "ended"
+        return "restored" if self.status == "Restored" else "ended"
+
+    @property
+    def problem(self) -> str:
+        """The title, less the subject, which has a column of its own."""
+        title = self.incident.title
+        rest = title.removeprefix(f"{self.incident.subject} ")
+        return title if rest == title else rest[:1].upper() + rest[1:]
+
+
+@dataclass(frozen=True)
+class IncidentView(Row):
+    story: Story
+    now: float | None = None
+    notices: Sequence[SentNotification] = ()
+
+    @cached_property
+    def subjects(self) -> dict[str, SubjectKey]:
+        """The subjects that its sentences can name, by the words that name them."""
+        incident = self.incident
+        callers = [*incident.callers, *(noted.event.caller for noted in events_of(incident))]
+        accounts: dict[str, str | None] = {
+            words: Arn.parse(arn).account
+            for arn in filter(None, [*callers, incident.resolved_by])
+            if (name := subject_of_arn(arn))
+            for words in (arn, name)
+        }
+        for suspect in incident.suspects:
+            accounts |= dict.fromkeys([suspect.subject, *suspect.others], suspect.account)
+        roles = (role.old, role.new) if (role := incident.replacement) else ()
+        accounts |= dict.fromkeys([*incident.holders, *roles, incident.subject], incident.account)
+        return {name: SubjectKey.of(at, name, incident.region) for name, at in accounts.items()}
 
     @property
     def records(self) -> list[Event]:
@@ -70,9 +100,9 @@ class IncidentView:
         """One for each lost item. Where there is nothing to show of them, the newest call's."""
         items, latest = self.story.items, self.incident.latest
         found = [
-            _comparison(each.name if items[1:] else None, each.refused, each.diagnosis, each.diff)
-            for each in items
-            if each.diff or (each.refused and each.refused.document)
+            _comparison(item.name if items[1:] else None, item.refused, item.diagnosis, item.diff)
+            for item in items
+            if item.diff or (item.refused and item.refused.document)
         ]
         if not found and self.story.change_diff:
             return []  # That has the change.
@@ -83,39 +113,74 @@ class AlertView:
     def __init__(
         self,
         alert_id: str,
-        members: Sequence[IncidentView],
+        lead: IncidentView,
+        rows: Sequence[Row],
+        totals: AlertTotals,
         notices: Sequence[SentNotification],
         store_option: Sequence[str],
     ) -> None:
-        """`members` go worst first."""
-        self.id, self.members, self.entries = alert_id, members, _rows(notices)
-        self.open = [each for each in members if each.incident.is_open]
-        self.accounts = len({each.incident.account for each in self.open or members})
-        summary = summarize_alert(each.incident for each in members)
-        self.status, self.and_more = summary.status, summary.and_more
-        self.impact = summary.impact if self.open or summary.denied else None
-        self.restore = restore_command(summary.members, store_option, alert_id)
-        self.scope = way_back_scope([each.incident for each in self.open]) if self.open else ""
+        """`rows` are the alert's worst incidents, of which `lead` is the first."""
+        self.id, self.lead, self.rows, self.totals = alert_id, lead, rows, totals
+        self.entries = _rows(notices)
+        self.open = [row.incident for row in rows if row.incident.is_open]
+        self.shows_all_open = len(self.open) == totals.open
+        self.restore = alert_restore_command(alert_id, self.open, totals.open, store_option)
+        self.scope = way_back_scope(self.open) if self.open and self.shows_all_open else ""
+
+    @property
+    def status(self) -> str:
+        """The worst one's, or `Ended` if they have all ended, and in different ways."""
+        ways = {ending.resolution for ending in self.totals.endings}
+        is_alike = len(ways) == len({row.status for row in self.rows}) == 1
+        return self.lead.status if self.open or is_alike else "Ended"
 
     @property
     def tone(self) -> str:
-        ended = "restored" if self.status == "Restored" else "ended"
-        return self.open[0].tone if self.open else ended
+        return "ended" if self.status == "Ended" else self.lead.tone
+
+    @property
+    def and_more(self) -> str:
+        """What follows the worst one's headline, such as `, and 19 more like it`."""
+        more = (self.totals.open or self.totals.total) - 1
+        shown = summarize_alert(row.incident for row in self.rows)
+        is_one = shown.has_one_cause and self.totals.causes == 1
+        return f", and {more:,} more {'after the same change' if is_one else 'like it'}" * (
+            more > 0
+        )
 
     @property
     def standing(self) -> str:
         """Such as `39 of 40 incidents are open, in 4 accounts`."""
-        total, concerned = len(self.members), self.open or self.members
-        where = f", in {self.accounts:,} accounts" if self.accounts > 1 else ""
-        of_all = f"{len(concerned):,} of " if len(concerned) < total else ""
+        totals = self.totals
+        concerned = totals.open or totals.total
+        where = f", in {totals.accounts:,} accounts" if totals.accounts > 1 else ""
+        of_all = f"{concerned:,} of " if concerned < totals.total else ""
         verbs = ("is open", "are open") if self.open else ("has ended", "have ended")
-        return f"{of_all}{counted(total, 'incident')} {verbs[len(concerned) > 1]}{where}"
+        return f"{of_all}{counted(totals.total, 'incident')} {verbs[concerned > 1]}{where}"
 
     @property
-    def silences(self) -> list[SilenceNote]:
-        """The silences in force, if they mute every open incident."""
-        notes = [each.silence for each in self.open]
-        return list({each.id: each for each in notes if each}.values()) if all(notes) else []
+    def impact(self) -> str | None:
+        totals = self.totals
+        if not totals.denied:
+            return impact_of(self.lead.incident) if self.open else None
+        to = f", to {totals.subjects_denied:,} of the {totals.total:,}" if totals.total > 1 else ""
+        return f"{counted(totals.denied, 'call')} denied{to}: {listed(totals.actions)}."
+
+    @property
+    def endings(self) -> list[TimelineRow]:
+        """Who ended how many of its incidents, how, and with a resolve, why."""
+        rows = []
+        for resolution, by, count, last_at in self.totals.endings[:20]:
+            own = [row for row in self.rows if row.incident.resolved_by == by]
+            how = ENDINGS[resolution].lower()
+            if resolution == "restored" and any(row.incident.is_presumed_mended for row in own):
+                how += " or presumed mended"
+            who = f", by {subject_of_arn(by) or by}" if by else ""
+            reasons = listed(sorted({row.incident.reason for row in own if row.incident.reason}))
+            why = f". Reason: {reasons}" if reasons and resolution == "manual" else ""
+            text = f"{counted(count, 'incident')} {how}{who}{why}"
+            rows.append(TimelineRow(last_at, "put" if resolution == "restored" else "ended", text))
+        return sorted(rows, key=lambda row: row.time)
 
 
 def _comparison(
@@ -128,6 +193,6 @@ def _comparison(
 
 def _rows(notices: Sequence[SentNotification]) -> list[TimelineRow]:
     return [
-        TimelineRow(each.time, each.kind, f"{each.receiver} was {_NOTICE_VERBS[each.kind]}")
-        for each in notices
+        TimelineRow(sent.time, sent.kind, f"{sent.receiver} was {_NOTICE_VERBS[sent.kind]}")
+        for sent in notices
     ]

@@ -19,6 +19,7 @@ from detector.config import Config, is_loopback
 from detector.service.web.answers import (
     OPEN_PATHS,
     RUNTIME,
+    SAFE_METHODS,
     html,
     is_for_scripts,
     read_form,
@@ -31,7 +32,6 @@ from detector.util.text import printable
 COOKIE = "detector_session"
 
 _SIGNING_PATHS = ("/login", "/logout")
-_SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 _NEEDS_TOKEN = "send the config's `token` or `write_token` as `Authorization: Bearer`"
 _NEEDS_WRITE_TOKEN = "this needs the config's `write_token`; `token` can only read"
 _NEEDS_BEARER = "send the config's `write_token` as `Authorization: Bearer`"
@@ -87,7 +87,7 @@ async def _identify(request: web.Request, config: Config) -> Visitor:
     token = matching_token(offered, config) if scheme.lower() == "bearer" else None
     session = ""
     # A browser sends its cookie unasked, so that never authorises a change through the API.
-    may_use_cookie = request.method in _SAFE_METHODS or not is_for_scripts(request)
+    may_use_cookie = request.method in SAFE_METHODS or not is_for_scripts(request)
     if may_use_cookie and not token and (cookie := request.cookies.get(COOKIE)):
         by_digest = {session_digest(each, cookie): each for each in tokens_of(config)}
         runtime = request.app[RUNTIME]
@@ -102,7 +102,7 @@ async def _identify(request: web.Request, config: Config) -> Visitor:
 
 async def _refusal(request: web.Request, config: Config, visitor: Visitor) -> web.Response | None:
     is_signing = request.path in _SIGNING_PATHS
-    only_reads = request.method in _SAFE_METHODS
+    only_reads = request.method in SAFE_METHODS
     if not visitor.has_token:
         if config.token is None and config.is_on_loopback:
             if not _is_own_host(request.host, config.external_url):

@@ -1,32 +1,28 @@
-"""The routes that change something: resolving and silencing, from a script or from a form.
+"""The routes that resolve, from a script or from a form, and the fields that every change has.
 
-The guard lets only `write_token` reach them.
+The guard lets only `write_token` reach a route that changes something.
 """
 
-import asyncio
 from collections.abc import Callable
 from typing import Annotated, Any
 
-import structlog
 from aiohttp import web
 from msgspec import Meta, Struct
 
 from detector.alerting import lookup
-from detector.alerting.silence_request import SilenceRequest, place_silence
-from detector.alerting.silences import describe_silence
 from detector.incidents.resolve import Resolved, require_ended, resolve_alert, resolve_incident
 from detector.policy.documents import parse_document
 from detector.service.web import api
 from detector.service.web.access import is_same
 from detector.service.web.answers import RUNTIME, html, is_for_scripts, json, read_form, see_other
 from detector.service.web.visitor import VISITOR
-from detector.store.silences import expire_silence
-from detector.util.errors import UserError
+from detector.util.errors import ConflictError, UserError
 from detector.util.yamlfile import convert
 
 _UNNAMED = "a holder of the write token"
+# The resolve itself has used most of what one request may cost.
+_INCIDENTS_IN_AN_ANSWER = 25
 
-log = structlog.get_logger()
 routes = web.RouteTableDef()
 
 
@@ -47,66 +43,38 @@ class Resolve(Action, frozen=True):
 
 @routes.post("/api/v1/incidents/{id}/resolve")
 async def resolve_one(request: web.Request) -> web.Response:
-    require_ended(resolved := await _resolve(request, resolve_incident))
-    described = await asyncio.to_thread(lookup.describe_incident, await api.read_incident(request))
-    return json(described | lookup.describe_resolved(resolved))
+    require_ended(resolved := await _resolve(request, resolve_incident, await _read(request)))
+    return json(await api.described_incident(request) | lookup.describe_resolved(resolved))
 
 
 @routes.post("/api/v1/alerts/{id}/resolve")
 async def resolve_all(request: web.Request) -> web.Response:
-    require_ended(resolved := await _resolve(request, resolve_alert))
-    found, store = await api.read_alert(request), api.store_option(request)
-    described = await asyncio.to_thread(lookup.describe_alert, found, store)
+    require_ended(resolved := await _resolve(request, resolve_alert, await _read(request)))
+    described = await api.described_alert(request, _INCIDENTS_IN_AN_ANSWER)
     return json(described | lookup.describe_resolved(resolved))
 
 
 @routes.post("/incidents/{id}/resolve")
 @routes.post("/alerts/{id}/resolve")
 async def resolve_by_form(request: web.Request) -> web.Response:
-    is_alert = request.path.startswith("/alerts/")
-    resolved = await _resolve(request, resolve_alert if is_alert else resolve_incident)
+    """A second tap finds ended what the first one ended, and gets the same answer."""
+    is_alert, asked = request.path.startswith("/alerts/"), await _read(request)
+    own_page = request.path[1:].removesuffix("/resolve")
+    back = see_other(request, (await read_form(request)).get("next") or own_page)
+    try:
+        resolved = await _resolve(request, resolve_alert if is_alert else resolve_incident, asked)
+    except ConflictError:
+        return back
     if not resolved.left_open:
-        return await _back(request)
-    return await html(request, "left_open.html", 200 if resolved.ended else 409, resolved=resolved)
-
-
-@routes.post("/api/v1/silences")
-@routes.post("/silences")
-async def silence(request: web.Request) -> web.Response:
-    runtime, fields = request.app[RUNTIME], await _fields(request)
-    if "duration" in fields:  # As on the command line, it has two names.
-        fields.setdefault("for", fields.pop("duration"))
-    asked: SilenceRequest = convert(fields, SilenceRequest, "the request")
-    convert({"reason": asked.reason, "by": asked.by}, Action, "the request")
-    placed = await runtime.store.write(place_silence, runtime.config, asked, runtime.now())
-    log.info("silence added", silence=placed.id, by=placed.created_by)
-    return json(describe_silence(placed), 201) if is_for_scripts(request) else await _back(request)
-
-
-@routes.delete("/api/v1/silences/{id}")
-@routes.post("/silences/{id}")
-async def end_silence(request: web.Request) -> web.Response:
-    silence_id, fields = request.match_info["id"], await _fields(request)
-    runtime = request.app[RUNTIME]
-    await runtime.store.write(expire_silence, silence_id, runtime.now())
-    log.info("silence ended", silence=silence_id, by=fields["by"])
-    return json({"id": silence_id}) if is_for_scripts(request) else await _back(request)
-
-
-async def _resolve(request: web.Request, resolve: Callable[..., Resolved]) -> Resolved:
-    runtime, fields = request.app[RUNTIME], await _fields(request)
-    if not is_for_scripts(request) and "shown" in fields:  # A form has words ID:FINGERPRINT.
-        fields["shown"] = dict(each.partition(":")[::2] for each in fields["shown"].split())
-    asked: Resolve = convert(fields, Resolve, "the request")
-    which, now = request.match_info["id"], runtime.now()
-    resolved = await runtime.store.write(
-        resolve, which, asked.by, asked.reason, runtime.rulebook, now, asked.shown
+        return back
+    ended = len((asked.shown or {}).keys() - resolved.left_open.keys()) or len(resolved.ended)
+    status = 200 if ended else 409
+    return await html(
+        request, "left_open.html", status, resolved=resolved, ended=ended, own_page=own_page
     )
-    runtime.committed(resolved.changes)
-    return resolved
 
 
-async def _fields(request: web.Request) -> dict[str, Any]:
+async def read_fields(request: web.Request) -> dict[str, Any]:
     """What the JSON or the form says. The name that a sign-on proxy gives overrules `by`."""
     visitor = request[VISITOR]
     if is_for_scripts(request):
@@ -121,6 +89,20 @@ async def _fields(request: web.Request) -> dict[str, Any]:
     return {**fields, "by": visitor.user or fields.get("by") or _UNNAMED}
 
 
-async def _back(request: web.Request) -> web.Response:
-    """Leads to the page that the form was on."""
-    return see_other(request, (await read_form(request)).get("next", ""))
+async def _read(request: web.Request) -> Resolve:
+    fields = await read_fields(request)
+    if not is_for_scripts(request) and "shown" in fields:  # A form has words ID:FINGERPRINT.
+        fields["shown"] = dict(word.partition(":")[::2] for word in fields["shown"].split())
+    asked: Resolve = convert(fields, Resolve, "the request")
+    return asked
+
+
+async def _resolve(
+    request: web.Request, resolve: Callable[..., Resolved], asked: Resolve
+) -> Resolved:
+    runtime, which = request.app[RUNTIME], request.match_info["id"]
+    resolved = await runtime.store.write(
+        resolve, which, asked.by, asked.reason, runtime.rulebook, runtime.now(), asked.shown
+    )
+    runtime.committed(resolved.changes)
+    return resolved

@@ -14,6 +14,7 @@ from detector.service.web.visitor import VISITOR, Visitor
 from detector.util.errors import UserError
 
 RUNTIME = web.AppKey("runtime", Runtime)
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 
 SECURITY_HEADERS = {
@@ -26,7 +27,8 @@ SECURITY_HEADERS = {
 
 # All that a redirect can lead to: one of our own pages, relative to the root.
 _DESTINATION = re.compile(
-    r"((incidents|alerts)/[0-9a-z]+|silences|history(/(?!\.|%2[eE])[\w%+=,.@:~-]+)*)?(\?[!-~]*)?",
+    r"((incidents|alerts|silences)/[0-9a-z]+(/post-mortem)?|silences"
+    r"|history(/(?!\.|%2[eE])[\w%+=,.@:~-]+)*)?(\?[!-~]*)?",
     re.ASCII,
 )
 

@@ -1,58 +1,68 @@
-"""The routes of `/api/v1` that only read."""
+"""The routes of `/api/v1` that only read. Each answer is bounded, and links to what follows it."""
 
 import asyncio
 import io
 import re
-from typing import NamedTuple
+from itertools import accumulate
+from typing import Any, NamedTuple
 
 import msgspec
 from aiohttp import web
 from rich.console import Console
+from sqlalchemy import Connection
 
 from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
-from detector.alerting.silences import describe_silence
+from detector.alerting.post_mortem import post_mortem
 from detector.incidents.search import Search
 from detector.queries.questions import Question, answer
 from detector.service.web.answers import RUNTIME, json
-from detector.store.incidents import Cursor, Matches, StoredIncident, count_matches, list_stored
+from detector.store.incidents import (
+    Cursor,
+    Filter,
+    StoredIncident,
+    count_matches,
+    list_stored,
+)
 from detector.store.ledger import StoredLedger
-from detector.store.silences import list_silences
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert
 
 PAGE_SIZE = 100
 LARGEST_PAGE = 1000
+# To describe an incident in full takes about 2 ms, and longer the larger its documents are.
+_MOST_IN_FULL, _MOST_BYTES_IN_FULL = 200, 750_000
 
 routes = web.RouteTableDef()
 
 
 class Page(NamedTuple):
     incidents: list[StoredIncident]
-    matches: Matches
-    """On all pages."""
-    next_cursor: str | None
+    cursor: str | None
+    """Where the next page begins."""
 
 
 @routes.get("/api/v1/incidents")
 async def incidents(request: web.Request) -> web.Response:
-    page = await read_page(request)
-    store = request.app[RUNTIME].store
-    ways_back = await store.read(lookup.read_ways_back, [each.incident for each in page.incidents])
-    # Diagnosing a thousand documents would hold up ingestion.
-    found = await asyncio.to_thread(
-        lambda: list(map(lookup.describe_stored, page.incidents, ways_back))
-    )
-    following = page.next_cursor and str(request.rel_url.update_query(cursor=page.next_cursor))
-    names = request.app[RUNTIME].config.directory.names
+    runtime = request.app[RUNTIME]
+    store, directory = runtime.store, runtime.config.directory
+    wanted = read_search(request).to_filter(runtime.now(), directory.ids)
+    brief = convert(request.query.get("brief") or False, bool, "brief")
+    size = min(read_number(request, "limit", PAGE_SIZE), LARGEST_PAGE if brief else _MOST_IN_FULL)
+    found, cursor = await store.read(_page, wanted, size, _read_cursor(request), brief=brief)
     return json(
-        {"incidents": found, "next": following, **page.matches._asdict(), "account_names": names}
+        {
+            "incidents": await store.read(lookup.describe_listed, found, brief=brief),
+            "next": cursor and str(request.rel_url.update_query(cursor=cursor)),
+            **(await store.read(count_matches, wanted))._asdict(),
+            "account_names": directory.names,
+        }
     )
 
 
 @routes.get("/api/v1/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
-    return json(await asyncio.to_thread(lookup.describe_incident, await read_incident(request)))
+    return json(await described_incident(request))
 
 
 @routes.get("/api/v1/incidents/{id}/report")
@@ -70,16 +80,13 @@ async def report(request: web.Request) -> web.Response:
 
 @routes.get("/api/v1/alerts/{id}")
 async def alert(request: web.Request) -> web.Response:
-    runtime, alert_id = request.app[RUNTIME], request.match_info["id"]
-    found = await runtime.store.read(lookup.load_whole_alert, runtime.config, alert_id)
-    return json(await asyncio.to_thread(lookup.describe_alert, found, store_option(request)))
+    return json(await described_alert(request, _MOST_IN_FULL))
 
 
-@routes.get("/api/v1/silences")
-async def silences(request: web.Request) -> web.Response:
-    runtime = request.app[RUNTIME]
-    found = await runtime.store.read(list_silences, runtime.now())
-    return json({"silences": list(map(describe_silence, found))})
+@routes.get("/api/v1/incidents/{id}/post-mortem")
+@routes.get("/api/v1/alerts/{id}/post-mortem")
+async def post_mortem_as_json(request: web.Request) -> web.Response:
+    return json({"html": await read_post_mortem(request)})
 
 
 @routes.get("/api/v1/drill")
@@ -109,9 +116,30 @@ async def read_incident(request: web.Request) -> lookup.Notified:
     return await runtime.store.read(lookup.load_incident, runtime.config, request.match_info["id"])
 
 
-async def read_alert(request: web.Request) -> lookup.Alert:
-    runtime = request.app[RUNTIME]
-    return await runtime.store.read(lookup.load_alert, runtime.config, request.match_info["id"])
+async def described_incident(request: web.Request) -> dict[str, Any]:
+    config, found = request.app[RUNTIME].config, await read_incident(request)
+    return await asyncio.to_thread(lookup.describe_incident, config, found)
+
+
+async def described_alert(request: web.Request, size: int) -> dict[str, Any]:
+    """The alert, with a page of its incidents.
+
+    Pages go by age: by how bad they are, an incident could move between two reads, and be missed.
+    """
+    runtime, alert_id = request.app[RUNTIME], request.match_info["id"]
+    found, cursor = await runtime.store.read(
+        _page, Filter(alert=alert_id), size, _read_cursor(request)
+    )
+    described = await runtime.store.read(
+        lookup.describe_alert, runtime.config, alert_id, found, store_option(request)
+    )
+    return described | {"next": cursor and f"/api/v1/alerts/{alert_id}?cursor={cursor}"}
+
+
+async def read_post_mortem(request: web.Request) -> str:
+    runtime, which = request.app[RUNTIME], request.match_info["id"]
+    kind: lookup.Kind = "alerts" if "/alerts/" in request.path else "incidents"
+    return await runtime.store.read(post_mortem, runtime.config, kind, which, runtime.now())
 
 
 def store_option(request: web.Request) -> list[str]:
@@ -128,23 +156,30 @@ def read_search(request: web.Request) -> Search:
     return search
 
 
-async def read_page(request: web.Request) -> Page:
-    """The incidents that the query string asks for."""
-    runtime = request.app[RUNTIME]
-    limit = request.query.get("limit") or str(PAGE_SIZE)
-    if not re.fullmatch(r"[1-9][0-9]{0,8}", limit):
-        raise UserError("limit: expected a whole number above zero")
-    size = min(int(limit), LARGEST_PAGE)
-    after = None
-    if cursor := request.query.get("cursor"):
-        if not (match := re.fullmatch(r"([0-9]{1,15})-([0-9a-f]+)", cursor)):
-            raise UserError("cursor: expected the value from a `next` link")
-        after = Cursor(int(match[1]), match[2])
-    wanted = read_search(request).to_filter(runtime.now(), runtime.config.directory.ids)
-    found, matches = await runtime.store.read(
-        lambda c: (list_stored(c, wanted, size + 1, after), count_matches(c, wanted))
-    )
+def read_number(request: web.Request, name: str, default: int) -> int:
+    text = request.query.get(name) or str(default)
+    if not re.fullmatch(r"[1-9][0-9]{0,8}", text):
+        raise UserError(f"{name}: expected a whole number above zero")
+    return int(text)
+
+
+def _read_cursor(request: web.Request) -> Cursor | None:
+    if not (cursor := request.query.get("cursor")):
+        return None
+    if not (match := re.fullmatch(r"([0-9]{1,15})-([0-9a-f]+)", cursor)):
+        raise UserError("cursor: expected the value from a `next` link")
+    return Cursor(int(match[1]), match[2])
+
+
+def _page(
+    connection: Connection, wanted: Filter, size: int, after: Cursor | None, *, brief: bool = False
+) -> Page:
+    """Up to `size` incidents, newest first; fewer if they are large, and wanted in full."""
+    found = list_stored(connection, wanted, size + 1, after)
+    if not brief:
+        weights = accumulate(len(msgspec.msgpack.encode(stored.incident)) for stored in found)
+        size = min(size, 1 + sum(weight < _MOST_BYTES_IN_FULL for weight in weights))
     if len(found) <= size:
-        return Page(found, matches, None)
+        return Page(found, None)
     last = found[size - 1].incident
-    return Page(found[:size], matches, f"{last.started_at}-{last.id}")
+    return Page(found[:size], f"{last.started_at}-{last.id}")

@@ -2,16 +2,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from detector.service.runtime import Runtime
-from detector.service.web import access, actions, api, page, probes, sign_in
+from detector.service.web import access, actions, api, page, probes, sign_in, silences
 from detector.service.web.answers import RUNTIME, SECURITY_HEADERS, refuse
+from detector.service.web.turns import taking_turns
 from detector.store.database import StoreError
 from detector.util.errors import ConflictError, NotFoundError, UserError
 
 
 def build_app(runtime: Runtime) -> web.Application:
-    app = web.Application(middlewares=[_errors, access.guard])
+    app = web.Application(middlewares=[_errors, taking_turns(), access.guard])
     app[RUNTIME] = runtime
-    for part in (probes, api, page, actions, sign_in):
+    for part in (probes, api, page, actions, silences, sign_in):
         app.add_routes(part.routes)
     app.on_response_prepare.append(_add_security_headers)
     return app

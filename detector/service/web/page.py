@@ -1,102 +1,122 @@
-"""The pages: the list, an incident, an alert, the silences, and a subject's history."""
+"""The pages: the list, an incident, an alert, and a subject's history."""
 
 import asyncio
-from collections.abc import Iterable
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 from urllib.parse import urlencode
 
 from aiohttp import web
-from msgspec.structs import asdict
 
-from detector.alerting.lookup import Notifications
-from detector.alerting.silences import silence_of, silences_in_force
+from detector.alerting import lookup
+from detector.alerting.silences import silenced_among
 from detector.incidents.search import Search
+from detector.incidents.sequels import open_sequels
 from detector.queries.questions import Question
 from detector.queries.subject_history import is_in_ledger, load_history
-from detector.recovery.way_back import WayBack
 from detector.report.links import restore_command
-from detector.report.page.views import AlertView, IncidentView, SilenceNote
-from detector.report.story import build_story
+from detector.report.page.views import AlertView, Row
 from detector.report.usage_note import USAGE_IS_OFF, UsageNote, recently_seen, usage_note
 from detector.service.web.answers import RUNTIME, html
-from detector.service.web.api import read_alert, read_incident, read_page, read_search, store_option
+from detector.service.web.api import (
+    PAGE_SIZE,
+    read_incident,
+    read_number,
+    read_post_mortem,
+    read_search,
+    store_option,
+)
 from detector.store.database import StoreError
-from detector.store.incidents import Filter, StoredIncident, count_matches, count_open
+from detector.store.incidents import Filter, StoredIncident, count_open
+from detector.store.listing import SORTS, count_rows, list_rows, order_by
 from detector.store.positions import source_lags
-from detector.store.silences import MATCHERS, Silence, list_silences
 from detector.store.usage import load_coverage
 from detector.util.durations import MINUTE, format_duration
 from detector.util.errors import NotFoundError, UserError
+from detector.util.text import listed
 
 _WORRYING_LAG = 5 * MINUTE
-_LIST_PARAMETERS = (*Search.__struct_fields__, "cursor", "limit")
+_LIST_PARAMETERS = (*Search.__struct_fields__, "sort", "page", "limit")
+_MOST_ROWS = 500
 
 routes = web.RouteTableDef()
 
 
 @routes.get("/")
 async def incidents(request: web.Request) -> web.Response:
-    runtime = request.app[RUNTIME]
-    page, search = await read_page(request), read_search(request)
+    runtime, url = request.app[RUNTIME], request.rel_url.without_query_params("page")
+    chosen = {key: request.query.get(key, "") for key in Search.__struct_fields__}
+    sort = request.query.get("sort") or "age"
+    found: dict[str, Any] = {}
+    with mistakes() as made:
+        found = await _read_list(request, sort)
     counts = await runtime.store.read(count_open)
-    url, cursor = request.rel_url, page.next_cursor
-    return await _live_page(
+    return await live_page(
         request,
         "incidents.html",
-        incidents=await _views(request, page.incidents),
-        matches=page.matches,
-        list_query=_list_query(request),
-        is_filtered=search != Search(),
-        chosen=asdict(search),
-        rules=sorted({each.rule for each in counts}),
-        accounts=sorted({each.account for each in counts if each.account}),
-        only_open=url.without_query_params("cursor").update_query(status="open").raw_query_string,
-        newest=url.without_query_params("cursor").raw_query_string
-        if "cursor" in url.query
-        else None,
-        older=cursor and url.update_query(cursor=cursor).raw_query_string,
-        usage=await _usage_note(request, search.account),
+        400 if made else 200,
+        **found,
+        mistake=next(iter(made), None),
+        chosen=chosen,
+        sort=sort,
+        query_with=lambda **changes: f"?{url.update_query(changes).raw_query_string}",
+        rules=sorted({count.rule for count in counts}),
+        accounts=sorted({count.account for count in counts if count.account}),
+        usage=await _usage_note(request, chosen["account"]),
     )
 
 
 @routes.get("/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
-    store = request.app[RUNTIME].store
-    stored, notifications, _, open_now, way_back = await read_incident(request)
-    (shown,) = await _views(request, [stored], notifications, way_back)
-    return await _live_page(
+    runtime, found = request.app[RUNTIME], await read_incident(request)
+    store, stored, option = runtime.store, found.stored, store_option(request)
+    table = await _table(request, [stored])
+    return await live_page(
         request,
         "incident.html",
-        shown=shown,
-        open_now=open_now,
-        list_query=_list_query(request),
-        restore=restore_command([stored.incident], store_option(request)),
-        alert=stored.alert and await store.read(count_matches, Filter(alert=stored.alert)),
+        shown=await asyncio.to_thread(lookup.view_of, runtime.config, found, runtime.now(), option),
+        earlier=table["rows"][0].earlier,
+        silence=table["silenced"].get(stored.incident.id),
+        open_now=found.open_now,
+        restore=restore_command([stored.incident], option),
+        alert_id=stored.alert,
+        alert=stored.alert and await store.read(count_rows, Filter(alert=stored.alert)),
         has_history=await store.read(is_in_ledger, stored.incident.timeline),
     )
 
 
 @routes.get("/alerts/{id}")
 async def alert(request: web.Request) -> web.Response:
-    found = await read_alert(request)
-    members = await _views(request, [each.stored for each in found.members])
-    shown = AlertView(found.id, members, found.notifications, store_option(request))
-    own = {each.stored.incident.id for each in found.members}
-    elsewhere = {e.id: e for each in found.members for e in each.open_now if e.id not in own}
-    return await _live_page(
+    runtime, option = request.app[RUNTIME], store_option(request)
+    alert_id, totals, worst, sent = await runtime.store.read(
+        lookup.load_alert, request.match_info["id"]
+    )
+    table = await _table(request, worst)
+    sequels = await runtime.store.read(open_sequels, worst)
+    own = {stored.incident.id for stored in worst}
+    elsewhere = {one.id: one for found in sequels.values() for one in found if one.id not in own}
+
+    def view() -> AlertView:
+        lead = lookup.view_of(runtime.config, lookup.Notified(worst[0]), runtime.now(), option)
+        return AlertView(alert_id, lead, table["rows"], totals, sent, option)
+
+    return await live_page(
         request,
         "alert.html",
-        alert=shown,
+        alert=await asyncio.to_thread(view),
+        silenced=table["silenced"],
         open_now=elsewhere.values(),
-        list_query=_list_query(request),
     )
 
 
-@routes.get("/silences")
-async def silences(request: web.Request) -> web.Response:
-    runtime = request.app[RUNTIME]
-    found = await runtime.store.read(list_silences, runtime.now())
-    return await _live_page(request, "silences.html", silences=list(map(_note, found)))
+@routes.get("/incidents/{id}/post-mortem")
+@routes.get("/alerts/{id}/post-mortem")
+async def post_mortem(request: web.Request) -> web.Response:
+    text = await read_post_mortem(request)
+    saved_as = f'attachment; filename="post-mortem-{request.match_info["id"]}.html"'
+    return web.Response(
+        text=text, content_type="text/html", headers={"Content-Disposition": saved_as}
+    )
 
 
 @routes.get("/history")
@@ -107,7 +127,7 @@ async def history(request: web.Request) -> web.Response:
     asked["subject"] = request.match_info.get("subject") or asked["subject"]
     values: dict[str, Any] = {"asked": asked, "history": None, "mistake": None}
     if not asked["subject"]:
-        return await _live_page(request, "history.html", **values)
+        return await live_page(request, "history.html", **values)
     given = {key: asked[key] or None for key in ("account", "region", "since", "at")}
     question = Question(subject=asked["subject"], **given, context=[])
     try:
@@ -118,36 +138,56 @@ async def history(request: web.Request) -> web.Response:
         raise
     except UserError as error:  # It is shown beside the form, where it can be mended.
         status = 404 if isinstance(error, NotFoundError) else 400
-        return await _live_page(request, "history.html", status, **values | {"mistake": str(error)})
-    values |= {"history": found, "incidents": await _views(request, found.incidents)}
-    return await _live_page(request, "history.html", **values)
+        return await live_page(request, "history.html", status, **values | {"mistake": str(error)})
+    values |= {"history": found, "incidents": [Row(row.incident) for row in found.incidents]}
+    return await live_page(request, "history.html", **values)
 
 
-async def _views(
-    request: web.Request,
-    found: Iterable[StoredIncident],
-    notifications: Notifications = (),
-    way_back: WayBack | None = None,
-) -> list[IncidentView]:
-    runtime = request.app[RUNTIME]
-    config, now = runtime.config, runtime.now()
-    in_force = await runtime.store.read(silences_in_force, config, now)
-    store = store_option(request)
+@contextmanager
+def mistakes() -> Iterator[list[str]]:
+    """Catches a user's mistake, for a page that shows it beside the form where it can be mended."""
+    made: list[str] = []
+    try:
+        yield made
+    except StoreError:
+        raise
+    except UserError as error:
+        made.append(str(error))
 
-    def view(stored: StoredIncident) -> IncidentView:
-        incident = stored.incident
-        name = config.directory.get(incident.account).name
-        story = build_story(
-            incident, name, now, way_back=way_back, run_links=config.run_links, store=store
-        )
-        note = None
-        if incident.is_open and (silence := silence_of(incident, in_force)):
-            # The one that matched may be a copy for one account. The first is as it was given.
-            note = _note(next(each for each in in_force if each.id == silence.id))
-        return IncidentView(incident, story, now, notifications, note, stored.alert)
 
-    # Diagnosing a page of documents would hold up ingestion.
-    return await asyncio.to_thread(lambda: list(map(view, found)))
+def page_links(request: web.Request, has_more: bool) -> dict[str, str]:
+    """The queries of the pages before and after this one, under `prev` and `next`."""
+    page, url = read_number(request, "page", 1), request.rel_url
+    numbers = {"prev": page - 1, "next": page + 1 if has_more else 0}
+    return {key: f"?{url.update_query(page=n).raw_query_string}" for key, n in numbers.items() if n}
+
+
+async def _read_list(request: web.Request, sort: str) -> dict[str, Any]:
+    runtime, search = request.app[RUNTIME], read_search(request)
+    directory = runtime.config.directory
+    if sort.removeprefix("-") not in SORTS:
+        raise UserError(f"sort: expected {listed(list(SORTS), joiner='or')}")
+    wanted, order = search.to_filter(runtime.now(), directory.ids), order_by(sort, directory.names)
+    size = min(read_number(request, "limit", PAGE_SIZE), _MOST_ROWS)
+    offset = size * (read_number(request, "page", 1) - 1)
+    found = await runtime.store.read(list_rows, wanted, order, size, offset)
+    matches = await runtime.store.read(count_rows, wanted)
+    return await _table(request, found) | {
+        "matches": matches,
+        "is_filtered": search != Search(),
+        "pages": page_links(request, offset + size < matches.total),
+    }
+
+
+async def _table(request: web.Request, found: Sequence[StoredIncident]) -> dict[str, Any]:
+    """The values from which a template makes a table of incidents."""
+    runtime, incidents = request.app[RUNTIME], [stored.incident for stored in found]
+    return {
+        "rows": await runtime.store.read(lookup.rows_of, found),
+        "silenced": await runtime.store.read(
+            silenced_among, runtime.config, incidents, runtime.now()
+        ),
+    }
 
 
 async def _usage_note(request: web.Request, chosen: str | None) -> UsageNote:
@@ -172,12 +212,7 @@ def _list_query(request: web.Request) -> str:
     return f"?{urlencode(kept)}" if kept else ""
 
 
-def _note(silence: Silence) -> SilenceNote:
-    matchers = {name: value for name in MATCHERS if (value := getattr(silence, name))}
-    return SilenceNote(silence.id, matchers, silence.created_by, silence.reason, silence.expires_at)
-
-
-async def _live_page(
+async def live_page(
     request: web.Request, template: str, status: int = 200, **values: Any
 ) -> web.Response:
     """A page that keeps itself current, and warns of sources that are not being read."""
@@ -196,6 +231,7 @@ async def _live_page(
         now=now,
         source_troubles=troubles,
         here=request.raw_path[1:],
+        list_query=_list_query(request),
         account_names=config.directory.names,
         has_write_token=config.write_token is not None,
         **values,

@@ -6,6 +6,12 @@ document.documentElement.classList.add("scripted");
 // On a phone, the filters would fill the first screen.
 if (matchMedia("(max-width: 40rem)").matches) document.querySelector(".folding")?.removeAttribute("open");
 
+// A name that was typed into one form is offered in the next.
+document.addEventListener("submit", ({ target }) => {
+  if (target.elements.by?.value) localStorage.setItem("name", target.elements.by.value);
+});
+for (const field of document.querySelectorAll("input[name=by]")) field.value ||= localStorage.getItem("name") ?? "";
+
 document.addEventListener("click", async ({ target }) => {
   if (!target.matches("button.copy")) return;
   const outcome = (await copy(target.nextElementSibling)) ? "Copied" : "Selected";

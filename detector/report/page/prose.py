@@ -1,0 +1,70 @@
+"""Sentences as HTML: code set as code, subjects as links, and every time in the pages' one style.
+
+That style is `2025-03-04 09:00:31 UTC`. A served page leaves out today's date.
+"""
+
+import re
+from collections.abc import Callable, Mapping
+
+from markupsafe import Markup
+
+from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
+from detector.util.durations import format_time
+from detector.util.text import printable
+
+# A time in quotes is a value from a policy or a form, and stays as it was written.
+_TIME_OR_SUBJECT = re.compile(
+    r"""(?<!["'\w])(?P<second>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)
+    | (?P<minute>(?:\d{4}-\d\d-\d\d\ )?\d\d:\d\d\ UTC)
+    | (?<![\w:/-])(?P<subject>(?:arn:[\w:-]+:)?[a-z-]+/[\w+=,.@/-]*[\w+=@-])""",
+    re.VERBOSE,
+)
+_MINUTE = Markup("<time>{}</time>")
+_FLAG = re.compile(r"(?<![^\s`(])--(?=[a-z])")
+
+
+def moment(time: float | str, now: float | None) -> Markup:
+    """A time, given in seconds or in ISO 8601."""
+    exact = time if isinstance(time, str) else format_time(time)
+    is_today = now is not None and exact[:10] == format_time(now)[:10]
+    shown = exact[11:19] if is_today else f"{exact[:10]} {exact[11:19]}"
+    return Markup('<time datetime="{}">{} UTC</time>').format(exact, shown)
+
+
+def prose(
+    text: str,
+    now: float | None,
+    subjects: Mapping[str, SubjectKey],
+    link: Callable[[str, str | None, str | None, str], Markup],
+) -> Markup:
+    """`link` makes the link of each of `subjects` from its name, account, region and words."""
+
+    def marked(match: re.Match[str]) -> str:
+        if named := match["subject"]:
+            key, name = subjects.get(named), subject_of_arn(named) or named
+            return link(name, key.account, key.region, named) if key else named
+        return moment(match[0], now) if match["second"] else _MINUTE.format(match[0])
+
+    def words(part: str) -> Markup:
+        pieces, end = [], 0
+        for match in _TIME_OR_SUBJECT.finditer(part):
+            pieces += [part[end : match.start()], marked(match)]
+            end = match.end()
+        return Markup().join([*pieces, part[end:]])
+
+    parts = printable(text).split("`")
+    if len(parts) % 2 == 0:
+        parts = ["`".join(parts)]
+    code = Markup("<code>{}</code>")
+    return Markup().join(code.format(part) if n % 2 else words(part) for n, part in enumerate(parts))
+
+
+def as_sentence(message: str) -> str:
+    """An error message, which is worded for the command line, as a page says it.
+
+    A form's fields are named like the flags, so `--since: Expected` becomes `since: Expected`.
+    """
+    message = _FLAG.sub("", message.removeprefix("the request: "))
+    first = message.partition(" ")[0]
+    is_key = first.endswith(":") or "/" in first
+    return f"{message if is_key else message[:1].upper() + message[1:]}."
