@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from rich.console import Console
@@ -31,6 +32,9 @@ from detector.store.silences import Silence
 from detector.util.durations import format_time
 from detector.util.text import printable
 
+# A way back takes about 1 ms for each holder.
+_MOST_HOLDERS_ON_A_PAGE = 200
+
 Notifications = Sequence[SentNotification]
 """What was sent to which receiver, oldest first."""
 Kind = Literal["incidents", "alerts"]
@@ -57,8 +61,11 @@ class Alert(NamedTuple):
     notifications: Notifications
 
 
-def load_incident(connection: Connection, config: Config, incident_id: str) -> Notified:
-    return with_details(connection, config, [require_incident(connection, incident_id)])[0]
+def load_incident(
+    connection: Connection, config: Config, incident_id: str, *, for_page: bool = False
+) -> Notified:
+    stored = require_incident(connection, incident_id)
+    return with_details(connection, config, [stored], for_page=for_page)[0]
 
 
 def load_alert(connection: Connection, alert_id: str) -> Alert:
@@ -68,18 +75,26 @@ def load_alert(connection: Connection, alert_id: str) -> Alert:
 
 
 def with_details(
-    connection: Connection, config: Config, found: Sequence[StoredIncident]
+    connection: Connection,
+    config: Config,
+    found: Sequence[StoredIncident],
+    *,
+    for_page: bool = False,
 ) -> list[Notified]:
+    """A page goes without the way back of a policy that very many held. `restore` needs it all."""
     sent = {alert: sent_for(connection, alert) for alert in {stored.alert for stored in found}}
     sequels, ledger = open_sequels(connection, found), StoredLedger(connection)
+    holders = accumulate(len(stored.incident.holders) for stored in found)
     return [
         Notified(
             stored,
             _sent_about(config, stored, sent[stored.alert]),
             sequels.get(stored.incident.id, ()),
-            read_way_back(ledger, stored.incident),
+            None
+            if for_page and so_far > _MOST_HOLDERS_ON_A_PAGE
+            else read_way_back(ledger, stored.incident),
         )
-        for stored in found
+        for stored, so_far in zip(found, holders, strict=True)
     ]
 
 

@@ -27,7 +27,8 @@ def post_mortem(
     else:
         latest = [require_incident(connection, which)]
         rows = lookup.rows_of(connection, latest)
-    told = lookup.with_details(connection, config, _with_earlier_times(connection, latest))
+    in_full = _with_earlier_times(connection, latest)
+    told = lookup.with_details(connection, config, in_full, for_page=True)
     return render(
         "post_mortem.html",
         alert=alert,

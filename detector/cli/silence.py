@@ -59,13 +59,15 @@ def add(
         alert=alert,
     )
     with connected(config_file, url, create=not dry_run) as client:
-        silence = client.preview_silence(request) if dry_run else client.add_silence(request)
-    if dry_run:
-        print(f"It would last {_period(silence)}. Nothing was added.")
-        _print_matches(silence)
-    else:
-        print(printable(silence["id"]))
-        complain(f"Silenced {_period(silence)}. {silence['matches']['summary']}")
+        if dry_run:
+            draft = client.preview_silence(request)
+            print(f"It would last {_period(draft)}. Nothing was added.")
+            _print_matches(draft)
+            return
+        silence = client.add_silence(request)
+        print(printable(silence["id"]), flush=True)
+        matches = client.silence(silence["id"])["matches"]
+    complain(f"Silenced {_period(silence)}. {matches['summary']}")
 
 
 @app.command("list")

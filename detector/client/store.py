@@ -100,7 +100,7 @@ class StoreClient:
         return self._with_matches(draft) | {"id": None}
 
     def add_silence(self, request: SilenceRequest) -> Json:
-        return self._with_matches(self._change(place_silence, self._config, request))
+        return describe_silence(self._change(place_silence, self._config, request), time.time())
 
     def extend_silence(self, silence_id: str, asked: Extension) -> Json:
         return describe_silence(self._change(extend_silence, silence_id, asked), time.time())

@@ -20,7 +20,7 @@ from detector.store.listing import with_ids
 from detector.util.errors import ConflictError
 from detector.util.text import listed, printable
 
-MOST_AT_ONCE = 100
+MOST_AT_ONCE = 50
 """Each takes a fold, and no page can be planned until the transaction ends."""
 _MOST_UNSHOWN = 10
 

@@ -10,13 +10,13 @@ import pytest
 from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.alerting.silences import silences_in_force
 from detector.config import Config
-from tests.support.command import detector
-from tests.support.store import driven
 from tests.access.stories import FAILS
 from tests.page.client import bearer, send
 from tests.support import iam
+from tests.support.command import detector
 from tests.support.records import ACCOUNT, GOOD, MALFORMED, loss, record, seconds_until_now
 from tests.support.service import Service
+from tests.support.store import driven
 
 OTHER = "444455556666"
 NOW = seconds_until_now()
@@ -97,7 +97,8 @@ def muted_by(site, **globs):
     assert added.status == 201, added.text
     try:
         found = muted(site)
-        assert added.json["matches"]["open"] == len(found)
+        shown = send(site, "GET", f"/api/v1/silences/{added.json['id']}").json
+        assert shown["matches"]["open"] == len(found)
         return found
     finally:
         send(site, "DELETE", f"/api/v1/silences/{added.json['id']}", WRITER)

@@ -223,7 +223,9 @@ def test_silencing_and_resolving_need_no_script(site, open_page):
     site.feed(loss(NOW - 200, role="act-late", by="act"))
     site.until(lambda: own(site, "act")[-1]["alert_id"] == alert_id)
     submit("Resolve", "all retired")
-    expect(page.locator("#left-open")).to_contain_text("2 incidents that the page showed have ended")
+    expect(page.locator("#left-open")).to_contain_text(
+        "2 incidents that the page showed have ended"
+    )
     expect(page.locator(".notice")).to_contain_text("role/act-late was not among those shown")
     page.goto(f"{site.url}/alerts/{alert_id}")
     expect(page.locator(".row[data-status=open]")).to_have_text([re.compile("role/act-late")])
@@ -265,9 +267,9 @@ def test_a_silence_is_added_before_the_work_extended_ended_and_found_again(site,
     tap_twice(page, page.get_by_role("button", name="Extend the silence"))
     page.reload()
     expect(card).to_contain_text(re.compile("extended by platform.*04:00:00 UTC", re.DOTALL))
-    page.get_by_text("End…").click()
+    page.get_by_text("End…", exact=True).click()
     page.get_by_role("form", name="End", exact=True).get_by_label("Your name").fill("the on-call")
-    tap_twice(page, page.get_by_role("button", name="End the silence"))
+    tap_twice(page, page.get_by_role("button", name="End the silence", exact=True))
 
     page.goto(f"{site.url}/silences?text=UPGRADE")
     expect(card).to_have_count(0)

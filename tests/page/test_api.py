@@ -35,7 +35,9 @@ WRITER = bearer("write")
 @pytest.fixture(scope="module")
 def rollout(tmp_path_factory):
     """One caller broke 220 roles, of which one is mended. Another broke one, hours before."""
-    running = Service(tmp_path_factory.mktemp("rollout"), accounts={STAGING: "staging"}, write_token="write")
+    running = Service(
+        tmp_path_factory.mktemp("rollout"), accounts={STAGING: "staging"}, write_token="write"
+    )
     earlier = loss(NOW - 3 * 3600, role="worker-1", account=STAGING, by="release-bot")
     try:
         running.start().feed([each for role in ROLES for each in loss(NOW - 60, role=role)])
@@ -65,11 +67,13 @@ def test_a_large_alert_comes_in_pages_that_give_every_member_whole(rollout):
     assert (alert["total"], alert["open"], rest["next"]) == (220, 219, None)
     subjects = [member["subject"] for member in alert["incidents"] + rest["incidents"]]
     assert sorted(subjects) == sorted(f"role/{role}" for role in ROLES)
-    assert ServiceClient(rollout.url, "").alert(alert_id)["incidents"][-1]["subject"] == subjects[-1]
+    assert (
+        ServiceClient(rollout.url, "").alert(alert_id)["incidents"][-1]["subject"] == subjects[-1]
+    )
     member, unsent = alert["incidents"][-1], {"notifications": []}  # More may be sent meanwhile.
     assert member | unsent == get(rollout, f"incidents/{member['id']}") | unsent
     page = rollout.get(f"/alerts/{alert_id}")[1]
-    assert page.count('<tr id="row-') == 100
+    assert page.count('<tr id="row-') == 50
     assert "219 of 220 incidents are open" in page
     small = rollout.incidents()[0]["alert_id"]
     assert get(rollout, f"alerts/{small}")["restore"] is None  # No good document was seen.
@@ -168,17 +172,17 @@ def test_a_large_alert_is_resolved_in_parts_and_its_post_mortem_says_by_whom(rol
     rollout.until(lambda: rollout.logged("notified"))
     body = {"reason": "meant", "by": "first"}
     part = send(rollout, "POST", f"/api/v1/alerts/{alert_id}/resolve", WRITER, json=body).json
-    assert (len(part["resolved"]), part["remaining"], part["status"]) == (100, 119, "open")
+    assert (len(part["resolved"]), part["remaining"], part["status"]) == (50, 169, "open")
     rest = ("incidents", "resolve", "--alert", alert_id, "--reason", "retired", "--by", "second")
-    assert len(remotely(rollout, *rest).stdout.splitlines()) == 1 + 119
+    assert len(remotely(rollout, *rest).stdout.splitlines()) == 1 + 169
 
     asked = ("incidents", "post-mortem", "--alert", alert_id)
     for page in (rollout.command(*asked).stdout, remotely(rollout, *asked).stdout):
         assert "220 incidents have ended" in page
         assert "log was alerted" in page
-        assert "100 incidents resolved by hand, by first" in page
-        assert "119 incidents resolved by hand, by second" in page
-        assert (page.count('<article id="incident-'), "100 worst of 220" in page) == (20, True)
+        assert "50 incidents resolved by hand, by first" in page
+        assert "169 incidents resolved by hand, by second" in page
+        assert (page.count('<article id="incident-'), "50 worst of 220" in page) == (20, True)
     assert "no incident has" in remotely(rollout, "incidents", "post-mortem", "0a", expect=2).stderr
 
 

@@ -53,8 +53,8 @@ class Chart:
 
 def draw(incident: Incident, notices: Sequence[SentNotification], now: float | None) -> Chart:
     events = events_of(incident)
-    times = [incident.last_seen_at, *(noted.event.time for noted in events)]
-    times += [notice.time for notice in notices]
+    times = [notice.time for notice in notices]
+    times += [incident.last_seen_at, *(noted.event.time for noted in events)]
     ended = incident.resolved_at or max(now or 0, *times)
     start = min(incident.started_at, *times)
     chart = Chart(start, max(start + 1, ended, *times), [])

@@ -56,7 +56,9 @@ def prose(
     if len(parts) % 2 == 0:
         parts = ["`".join(parts)]
     code = Markup("<code>{}</code>")
-    return Markup().join(code.format(part) if n % 2 else words(part) for n, part in enumerate(parts))
+    return Markup().join(
+        code.format(part) if n % 2 else words(part) for n, part in enumerate(parts)
+    )
 
 
 def as_sentence(message: str) -> str:

@@ -78,8 +78,9 @@ class IncidentView(Row):
         }
         for suspect in incident.suspects:
             accounts |= dict.fromkeys([suspect.subject, *suspect.others], suspect.account)
+        named = incident.holders[:10]  # A sentence counts the rest.
         roles = (role.old, role.new) if (role := incident.replacement) else ()
-        accounts |= dict.fromkeys([*incident.holders, *roles, incident.subject], incident.account)
+        accounts |= dict.fromkeys([*named, *roles, incident.subject], incident.account)
         return {name: SubjectKey.of(at, name, incident.region) for name, at in accounts.items()}
 
     @property

@@ -21,7 +21,7 @@ from detector.util.yamlfile import convert
 
 _UNNAMED = "a holder of the write token"
 # The resolve itself has used most of what one request may cost.
-_INCIDENTS_IN_AN_ANSWER = 25
+_INCIDENTS_IN_AN_ANSWER = 10
 
 routes = web.RouteTableDef()
 

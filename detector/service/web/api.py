@@ -14,6 +14,7 @@ from sqlalchemy import Connection
 from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.post_mortem import post_mortem
+from detector.correlation.incident import Incident
 from detector.incidents.search import Search
 from detector.queries.questions import Question, answer
 from detector.service.web.answers import RUNTIME, json
@@ -32,6 +33,7 @@ PAGE_SIZE = 100
 LARGEST_PAGE = 1000
 # To describe an incident in full takes about 2 ms, and longer the larger its documents are.
 _MOST_IN_FULL, _MOST_BYTES_IN_FULL = 200, 750_000
+_MOST_OF_AN_ALERT = 125  # Its totals take the rest of the time.
 
 routes = web.RouteTableDef()
 
@@ -80,7 +82,7 @@ async def report(request: web.Request) -> web.Response:
 
 @routes.get("/api/v1/alerts/{id}")
 async def alert(request: web.Request) -> web.Response:
-    return json(await described_alert(request, _MOST_IN_FULL))
+    return json(await described_alert(request, _MOST_OF_AN_ALERT))
 
 
 @routes.get("/api/v1/incidents/{id}/post-mortem")
@@ -111,9 +113,9 @@ async def ask_ledger(request: web.Request) -> web.Response:
     return json(described)
 
 
-async def read_incident(request: web.Request) -> lookup.Notified:
-    runtime = request.app[RUNTIME]
-    return await runtime.store.read(lookup.load_incident, runtime.config, request.match_info["id"])
+async def read_incident(request: web.Request, *, for_page: bool = False) -> lookup.Notified:
+    runtime, which = request.app[RUNTIME], request.match_info["id"]
+    return await runtime.store.read(lookup.load_incident, runtime.config, which, for_page=for_page)
 
 
 async def described_incident(request: web.Request) -> dict[str, Any]:
@@ -171,13 +173,18 @@ def _read_cursor(request: web.Request) -> Cursor | None:
     return Cursor(int(match[1]), match[2])
 
 
+def _weight(incident: Incident) -> int:
+    """Its size in bytes. Each further holder of a lost policy costs as much as a small incident."""
+    return len(msgspec.msgpack.encode(incident)) + 2500 * len(incident.holders[1:])
+
+
 def _page(
     connection: Connection, wanted: Filter, size: int, after: Cursor | None, *, brief: bool = False
 ) -> Page:
     """Up to `size` incidents, newest first; fewer if they are large, and wanted in full."""
     found = list_stored(connection, wanted, size + 1, after)
     if not brief:
-        weights = accumulate(len(msgspec.msgpack.encode(stored.incident)) for stored in found)
+        weights = accumulate(_weight(stored.incident) for stored in found)
         size = min(size, 1 + sum(weight < _MOST_BYTES_IN_FULL for weight in weights))
     if len(found) <= size:
         return Page(found, None)

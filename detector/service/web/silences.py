@@ -74,7 +74,8 @@ async def own_page(request: web.Request) -> web.Response:
 
 @routes.post("/api/v1/silences")
 async def add(request: web.Request) -> web.Response:
-    return json(await _described(request, await _add(request, await read_fields(request))), 201)
+    placed = await _add(request, await read_fields(request))
+    return json(describe_silence(placed, request.app[RUNTIME].now()), 201)
 
 
 @routes.post("/silences")
