@@ -14,6 +14,7 @@ from detector.service.web.visitor import VISITOR, Visitor
 from detector.util.errors import UserError
 
 RUNTIME = web.AppKey("runtime", Runtime)
+SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 EXPLAIN_PATH = "/api/v1/explain"
 """It only reads, but by POST: a pasted log is too long and too private for a URL."""
@@ -28,13 +29,19 @@ SECURITY_HEADERS = {
 
 # All that a redirect can lead to: one of our own pages, relative to the root.
 _DESTINATION = re.compile(
-    r"((incidents|alerts)/[0-9a-z]+|silences|history(/(?!\.|%2[eE])[\w%+=,.@:~-]+)*)?(\?[!-~]*)?",
+    r"((incidents|alerts|silences)/[0-9a-z]+(/post-mortem)?|silences"
+    r"|history(/(?!\.|%2[eE])[\w%+=,.@:~-]+)*)?(\?[!-~]*)?",
     re.ASCII,
 )
 
 
 def is_for_scripts(request: web.Request) -> bool:
     return request.path.startswith("/api/") or request.path in OPEN_PATHS
+
+
+def is_read(request: web.Request) -> bool:
+    """Whether the request changes nothing."""
+    return request.method in SAFE_METHODS or request.path == EXPLAIN_PATH
 
 
 async def read_form(request: web.Request) -> dict[str, str]:
