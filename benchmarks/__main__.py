@@ -15,6 +15,7 @@ PARTS = (
     "scaling",
     "sharing",
     "load",
+    "questions",
     "sizing",
     "idle",
 )

@@ -11,6 +11,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from detector.access.grants import CALLS_BY_ACTION, GrantChange, GrantKind
+from detector.access.service_accounts import association_rows
 from detector.cloudtrail.call import Call, document_text
 from detector.cloudtrail.subjects import SubjectKey
 from detector.util.nested import text_at, value_at
@@ -97,6 +98,7 @@ def changes_by(call: Call, row: ChangeCall) -> Iterator[tuple[SubjectKey, tuple[
     """The ledger's rows for a successful call."""
     if row.when and row.when not in str(call.parameters):
         return
+    yield from association_rows(call)
     response = call.record.get("responseElements")
     summary = value_at(response, "policy", "policySummary")
     # An answer can name what the request does not, such as the role of a pod identity association.

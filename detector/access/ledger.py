@@ -297,10 +297,6 @@ class Ledger(ABC):
         return self._history(key, time)
 
     @abstractmethod
-    def subjects(self, subject: str) -> list[SubjectKey]:
-        """The holders of this name, in any account and region."""
-
-    @abstractmethod
     def load_history(self, key: SubjectKey, since: int) -> History: ...
 
     @abstractmethod

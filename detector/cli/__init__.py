@@ -15,8 +15,8 @@ from detector.util.errors import UserError
 from detector.util.terminal import complain
 
 _COMMANDS = (
-    "scan explain check can history restore run backfill demo doctor drill quarantine incidents "
-    "silence rules"
+    "scan explain check can who-can usage changes history restore run backfill demo doctor drill "
+    "quarantine incidents silence rules"
 )
 
 
@@ -26,12 +26,13 @@ class _Commands(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name not in list(self):
             raise KeyError(name)
-        module = importlib.import_module(f"{__name__}.{name}")
+        python_name = name.replace("-", "_")
+        module = importlib.import_module(f"{__name__}.{python_name}")
         parent = typer.Typer(add_completion=False)
         if hasattr(module, "app"):
             parent.add_typer(module.app, name=name)
         else:
-            parent.command(name)(getattr(module, name))
+            parent.command(name)(getattr(module, python_name))
         return typer.main.get_group(parent).commands[name]
 
     def __iter__(self) -> Iterator[str]:

@@ -1,7 +1,6 @@
 """Puts a question to the ledger: in a store, in files, or in a running service."""
 
 import os
-import time
 from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
@@ -12,9 +11,9 @@ import typer
 from detector.cli.options import Format
 from detector.cli.output import print_json
 from detector.cli.stored import connected
-from detector.queries.questions import Question, answer
+from detector.client.files import FilesClient
+from detector.queries.questions import Ask, Asked, whole_answer
 from detector.report.access import Json
-from detector.scanning.ledger import read_ledger
 from detector.util.errors import UserError
 from detector.util.text import printable
 
@@ -27,21 +26,27 @@ FromOption = Annotated[
     ),
 ]
 SubjectArgument = Annotated[
-    str, typer.Argument(metavar="SUBJECT", help="Such as role/NAME, or an ARN.")
+    str,
+    typer.Argument(
+        metavar="SUBJECT", help="Such as role/NAME, serviceaccount/NAMESPACE/NAME, or an ARN."
+    ),
+]
+ActionArgument = Annotated[str, typer.Argument(metavar="ACTION", help="Such as s3:GetObject.")]
+ContextOption = Annotated[
+    list[str] | None,
+    typer.Option(metavar="KEY=VALUE", help="A condition key. KEY= says that it is absent."),
 ]
 AccountOption = Annotated[str | None, typer.Option(help="Settles a tie between accounts.")]
 RegionOption = Annotated[str | None, typer.Option(help="Settles a tie between regions.")]
 AtOption = Annotated[str | None, typer.Option(metavar="WHEN", help="As of this time, not now.")]
 
 
-def asker(
-    config_file: Path | None, url: str | None, inputs: list[str] | None
-) -> Callable[[Question], Json]:
+def asker(config_file: Path | None, url: str | None, inputs: list[str] | None) -> Ask:
+    """A function that gives the whole answer to a question, from all its pages."""
     if sum(map(bool, (config_file, url, inputs))) > 1:
         raise UserError("give only one of --config, --url and --from")
     if inputs:
-        ledger = read_ledger(inputs)
-        return lambda question: answer(ledger, question, time.time())
+        return partial(whole_answer, FilesClient(inputs).ask)
     if config_file or url or os.environ.get("DETECTOR_CONFIG"):
         return partial(_ask, config_file, url)
     raise UserError("say where the ledger is: --config FILE, --url URL or --from INPUT")
@@ -54,6 +59,6 @@ def print_answer(described: Json, lines: Callable[[Json], Iterable[str]], output
         print(*map(printable, lines(described)), sep="\n")
 
 
-def _ask(config_file: Path | None, url: str | None, question: Question) -> Json:
+def _ask(config_file: Path | None, url: str | None, question: Asked) -> Json:
     with connected(config_file, url) as client:
-        return client.ask(question)
+        return whole_answer(client.ask, question)

@@ -4,7 +4,9 @@ import typer
 
 from detector.cli.asking import (
     AccountOption,
+    ActionArgument,
     AtOption,
+    ContextOption,
     FromOption,
     RegionOption,
     SubjectArgument,
@@ -14,17 +16,14 @@ from detector.cli.asking import (
 from detector.cli.options import FormatOption
 from detector.cli.stored import StoreOption, UrlOption
 from detector.queries.questions import Question
-from detector.report.access import answer_lines
+from detector.report.decisions import decision_lines
 
 
 def can(
     subject: SubjectArgument,
-    action: Annotated[str, typer.Argument(metavar="ACTION", help="Such as s3:GetObject.")],
+    action: ActionArgument,
     resource: Annotated[str | None, typer.Argument(metavar="[RESOURCE]", help="An ARN.")] = None,
-    context: Annotated[
-        list[str] | None,
-        typer.Option(metavar="KEY=VALUE", help="A condition key. KEY= says that it is absent."),
-    ] = None,
+    context: ContextOption = None,
     principal: Annotated[
         str | None, typer.Option(metavar="ARN", help="Ask whether the subject admits this one.")
     ] = None,
@@ -47,4 +46,4 @@ def can(
         principal=principal,
         context=context or [],
     )
-    print_answer(asker(config_file, url, inputs)(question), answer_lines, output)
+    print_answer(asker(config_file, url, inputs)(question), decision_lines, output)

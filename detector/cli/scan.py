@@ -16,6 +16,7 @@ from detector.config import chosen_rules, keeps_usage, load_account_names
 from detector.correlation.incident import Incident
 from detector.report.analysis import read_way_back
 from detector.report.coverage import coverage_lines, describe_coverage
+from detector.report.overview import overview_lines
 from detector.report.view import describe
 from detector.scanning.reading import read_history
 from detector.scanning.workers import default_jobs
@@ -87,7 +88,8 @@ def scan(
         sys.stdout.buffer.write(report.encode())
     elif history.recognised:
         _print_incidents(incidents, history.timelines, complete=history.complete)
-        print(*coverage_lines(stats, coverage), sep="\n")
+        overview = overview_lines(history.timelines, history.since, [] if lookup else inputs or [])
+        print(*coverage_lines(stats, coverage), *overview, sep="\n")
     if not history.complete:
         raise typer.Exit(2)
     if fail_on_open and any(incident.is_open for incident in incidents):

@@ -13,7 +13,7 @@ from detector.alerting.silence_request import SilenceRequest
 from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
 from detector.policy.documents import parse_document
-from detector.queries.questions import Question
+from detector.queries.questions import Asked, route_of
 from detector.report.access import Json
 from detector.util.errors import NotFoundError, UserError
 from detector.util.nested import text_at
@@ -49,9 +49,8 @@ class ServiceClient:
     def alert(self, alert_id: str) -> Json:
         return self._call("GET", f"alerts/{_segment(alert_id)}", "incidents")
 
-    def ask(self, question: Question) -> Json:
-        route = "can" if question.action else "history"
-        return self._call("GET", f"{route}?{_query(question)}", "complete")
+    def ask(self, question: Asked) -> Json:
+        return self._call("GET", f"{route_of(question)}?{_query(question)}", "next_cursor")
 
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None

@@ -20,7 +20,8 @@ from detector.incidents.resolve import (
 )
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.search import Search
-from detector.queries.questions import Question, answer
+from detector.queries.answers import answer
+from detector.queries.questions import Asked
 from detector.report.access import Json
 from detector.store.database import Store
 from detector.store.incidents import list_stored
@@ -59,7 +60,7 @@ class StoreClient:
         found = self._store.query(lookup.load_whole_alert, self._config, alert_id)
         return lookup.describe_alert(found, self._store_option)
 
-    def ask(self, question: Question) -> Json:
+    def ask(self, question: Asked) -> Json:
         account_ids = self._config.directory.ids
         return self._store.query(
             lambda c: answer(StoredLedger(c), question, time.time(), account_ids)

@@ -94,9 +94,6 @@ class Timelines(Ledger):
         assign_ids(found)
         return found
 
-    def subjects(self, subject: str) -> list[SubjectKey]:
-        return [key for key in self._changed if key.subject == subject and self._rows(key)]
-
     def load_history(self, key: SubjectKey, since: int) -> History:
         return History(self._rows(key), -FOREVER)
 

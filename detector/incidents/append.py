@@ -9,6 +9,7 @@ from sqlalchemy import Connection
 
 from detector.access.attempt_log import AttemptedCall
 from detector.access.denials import DeniedCall
+from detector.access.directory import listings_of_usage
 from detector.access.holdings import link_of
 from detector.access.ledger import denials_topic, grants_topic, holders_topic
 from detector.cloudtrail.subjects import SubjectKey
@@ -32,6 +33,7 @@ from detector.rules.entry import (
     once_each,
 )
 from detector.store.ledger import StoredLedger
+from detector.store.ledger_directory import record_listings
 from detector.store.ledger_writes import record_attempts, record_grants
 from detector.store.rule_versions import versions_by_timeline
 from detector.store.set_aside import end_retry, lock_due_entries
@@ -84,6 +86,7 @@ def append_entries(
     accounts = {key.account for key in (*given, *(usage or ()))}
     lock_accounts(connection, accounts)
     used = record_usage(connection, usage, clock + MINUTES_KEPT) if usage else {}
+    record_listings(connection, listings_of_usage(usage or Usage()), clock)
     own = lock_timelines(connection, given, sweep_at=clock + DAY)
     given |= _under_pinned_versions(connection, given)
     in_time, too_late = _split_at_bases(given, own)

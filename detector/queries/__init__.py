@@ -1,1 +1,1 @@
-"""Questions to the ledger: `history` and `can`."""
+"""Questions to the ledger and to usage, each with an answer in JSON of a bounded cost."""

@@ -1,31 +1,40 @@
-"""`history` and `can` as operations, which the command line and the API both call."""
+"""The questions, as the command line and the API both put them. Times are as a user types them."""
 
 import contextlib
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
+from typing import Annotated, ClassVar
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+from msgspec.structs import replace
 
-from detector.access.ledger import FOREVER, Ledger
-from detector.cloudtrail.subjects import SubjectKey
-from detector.decoding.period import parse_when
 from detector.diagnosis.explain.findings import Explanation
-from detector.policy.evaluation import Request
-from detector.queries.answers import describe_answer, describe_history
-from detector.queries.ledger import find_holder
 from detector.report.access import Json
-from detector.util.durations import DAY
-from detector.util.errors import NotFoundError, UserError
+from detector.util.errors import NotFoundError
+
+Limit = Annotated[int, Meta(ge=1, le=1000)]
 
 
-class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """With an `action` it is `can`, and without one `history`. Times are as a user types them."""
+class Asked(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """What every question has."""
+
+    account: str | None = None
+    """An id or a name."""
+    cursor: str | None = None
+    """The `next_cursor` of the page before."""
+
+    route: ClassVar[str]
+    paged: ClassVar[tuple[str, ...]] = ()
+    """The lists of the answer that go on from page to page."""
+
+
+class Question(Asked, frozen=True, kw_only=True):
+    """With an `action` it is `can`, and without one `history`."""
 
     subject: str
-    account: str | None = None
     region: str | None = None
     since: str | None = None
     at: str | None = None
+    limit: Limit = 100
     action: str | None = None
     resource: str | None = None
     principal: str | None = None
@@ -33,43 +42,82 @@ class Question(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Each is KEY=VALUE. A key given twice is a list, and one with no value is absent."""
 
 
-def answer(
-    ledger: Ledger, question: Question, clock: float, account_ids: Mapping[str, str] = {}
-) -> Json:
-    key, since, at = scope_of(ledger, question, clock, account_ids)
-    if question.action is None:
-        return describe_history(ledger, key, since, at)
-    if not re.fullmatch(r"[\w-]+:\w+", question.action):
-        raise UserError(f"Expected one action, such as s3:GetObject, got {question.action!r}")
-    request = Request(
-        question.action, question.resource, _context(question.context), question.principal
-    )
-    return describe_answer(ledger, key, request, at)
+class ChangesQuestion(Asked, frozen=True, kw_only=True):
+    caller: str | None = None
+    """A part of the caller's ARN, session, source identity or Identity Center user."""
+    since: str | None = None
+    until: str | None = None
+    limit: Limit = 100
+
+    route = "changes"
+    paged = ("changes",)
 
 
-def scope_of(
-    ledger: Ledger, question: Question, clock: float, account_ids: Mapping[str, str]
-) -> tuple[SubjectKey, int, int]:
-    """The holder that is asked about, since when and as of when. Accounts can be given by name."""
-    at = parse_when("--at", question.at, clock, DAY - 1) if question.at else FOREVER
-    since = parse_when("--since", question.since, clock, 0) if question.since else 0
-    account = account_ids.get(question.account or "", question.account)
-    return find_holder(ledger, question.subject, account, question.region), since, at
+class UsageQuestion(Asked, frozen=True, kw_only=True):
+    subject: str
+    region: str | None = None
+    since: str | None = None
+
+    route = "usage"
+    paged = ("calls", "denied", "used_by", "holders")
 
 
-def _context(pairs: list[str]) -> dict[str, list[str]]:
-    context: dict[str, list[str]] = {}
-    for pair in pairs:
-        key, equals, value = pair.partition("=")
-        if not (key and equals):
-            raise UserError(f"--context: Expected KEY=VALUE, got {pair!r}")
-        context.setdefault(key.strip().lower(), []).extend([value] if value else [])
-    return context
+class WhoCanQuestion(Asked, frozen=True, kw_only=True):
+    action: str
+    resource: str
+    region: str | None = None
+    at: str | None = None
+    context: list[str] = []
+
+    route = "who-can"
+    paged = ("principals",)
 
 
-def changes_behind(
-    found: Iterable[Explanation], ask: Callable[[Question], Json]
-) -> dict[Explanation, Json]:
+class SearchQuestion(Asked, frozen=True, kw_only=True):
+    q: Annotated[str, Meta(max_length=4000)]
+    """A part of a name, an ARN, an incident's id, or a pasted error."""
+
+    route = "search"
+
+
+class ActivityQuestion(Asked, frozen=True, kw_only=True):
+    """About a `subject`, or about the subject of an `incident` around its start."""
+
+    subject: str | None = None
+    incident: str | None = None
+    region: str | None = None
+    since: str | None = None
+    until: str | None = None
+
+    route = "activity"
+
+
+Ask = Callable[[Asked], Json]
+
+
+def route_of(question: Asked) -> str:
+    if isinstance(question, Question):
+        return "can" if question.action else "history"
+    return question.route
+
+
+def whole_answer(ask: Ask, question: Asked) -> Json:
+    """The answer from all its pages. Changes with no start in time end at their `limit`."""
+    whole = ask(question)
+    while cursor := whole["next_cursor"]:
+        following = replace(question, cursor=cursor)
+        if isinstance(following, ChangesQuestion) and not following.since:
+            if (left := following.limit - len(whole["changes"])) <= 0:
+                break
+            following = replace(following, limit=left)
+        page = ask(following)
+        if route_of(question) == "history":  # It is oldest first, and paged from the newest.
+            page["changes"] += whole["changes"]
+        whole = page | {key: whole[key] + page[key] for key in question.paged}
+    return whole
+
+
+def changes_behind(found: Iterable[Explanation], ask: Ask) -> dict[Explanation, Json]:
     """For each denial, the change that took the access from its caller, or else its resource."""
     changes = {}
     for each in found:

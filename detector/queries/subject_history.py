@@ -3,49 +3,54 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from detector.access.losses import change_times
-from detector.cloudtrail.resources import RESOURCE_TYPES
+from detector.access.directory import is_resource
 from detector.cloudtrail.subjects import SubjectKey, subject_key
-from detector.queries.answers import describe_history
-from detector.queries.questions import Question, scope_of
+from detector.queries.answers import answer
+from detector.queries.ledger import end_time, start_time
+from detector.queries.questions import Question
 from detector.report.access import Json
 from detector.store.incidents import Filter, StoredIncident, list_stored
 from detector.store.ledger import StoredLedger
+from detector.store.ledger_queries import has_rows
 
-# A controller in a loop makes thousands of changes, and each takes an evaluation to describe.
-_SECONDS_ON_A_PAGE = 50
-_INCIDENTS_ON_A_PAGE = 20
+_CHANGES_ON_A_PAGE, _HOLDERS_ON_A_PAGE, _INCIDENTS_ON_A_PAGE = 50, 200, 20
 
 
 class SubjectHistory(NamedTuple):
     described: Json
-    """As `detector history` gives it."""
+    """As `detector history` gives it, with only the first of its holders."""
     older_at: int | None
     """The time of the newest change that is left out."""
     incidents: list[StoredIncident]
+    more_holders: int
 
 
 def is_in_ledger(connection: Connection, key: SubjectKey) -> bool:
     """Whether the subject has a history. The ledger's own notes, such as `changes`, have none."""
-    is_resource = key.subject.partition("/")[0] in RESOURCE_TYPES
-    return is_resource and key in StoredLedger(connection).subjects(key.subject)
+    return is_resource(key) and has_rows(connection, key)
 
 
 def load_history(
     connection: Connection, question: Question, clock: float, account_ids: Mapping[str, str]
 ) -> SubjectHistory:
-    ledger = StoredLedger(connection)
-    key, since, at = scope_of(ledger, question, clock, account_ids)
-    older = list(change_times(ledger, key, since, at))[:-_SECONDS_ON_A_PAGE]
-    described = describe_history(ledger, key, older[-1] + 1 if older else since, at)
+    question = replace(question, limit=_CHANGES_ON_A_PAGE)
+    described = answer(StoredLedger(connection), question, clock, account_ids)
+    key = SubjectKey(*(described[name] for name in SubjectKey._fields))
+    since, at = start_time(question.since, clock), end_time("--at", question.at, clock)
     wanted = Filter(account=key.account, name=key.subject, since=since, until=at)
-    incidents = list_stored(connection, wanted, _INCIDENTS_ON_A_PAGE)
     own = [
-        each
-        for each in incidents
-        if each.incident.timeline.region == key.region
-        and subject_key(each.incident.subject) == key.subject
+        stored
+        for stored in list_stored(connection, wanted, _INCIDENTS_ON_A_PAGE)
+        if stored.incident.timeline.region == key.region
+        and subject_key(stored.incident.subject) == key.subject
     ]
-    return SubjectHistory(described, older[-1] if older else None, own)
+    holders, older_at = described["held_by"], described["older_at"]
+    return SubjectHistory(
+        described | {"held_by": holders[:_HOLDERS_ON_A_PAGE]},
+        older_at and end_time("older_at", older_at, clock),
+        own,
+        len(holders[_HOLDERS_ON_A_PAGE:]),
+    )

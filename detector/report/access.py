@@ -1,4 +1,4 @@
-"""The JSON of `history` and `can`, as text."""
+"""The JSON of `history` and `changes`, as text."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,74 +6,101 @@ from typing import Any
 import orjson
 
 from detector.access.losses import SNAPSHOT_ACTION
-from detector.cloudtrail.subjects import short_name
-from detector.cloudtrail.tools import TOOLS
+from detector.cloudtrail.subjects import resource_name, short_name
 from detector.policy.permissions import action_names
 from detector.policy.statements import statements_of
 from detector.util.text import listed
 
 Json = dict[str, Any]
-_EFFECTS = {"gained": "gained", "lost": "lost", "unknown": "document never seen"}
+MOST_ACTIONS = 12
+_MOST_STATEMENTS = 5
+_UNDER_THE_TIME = " " * 24
+_VIA = {
+    "web-identity": "which it last assumed or tried to",
+    "trust-policy": "whose trust policy names it",
+    "pod-identity": "by a pod identity association",
+}
 
 
 def history_lines(history: Json) -> Iterator[str]:
-    yield f"Changes to {_holder(history)}:"
+    yield from service_account_lines(history)
+    yield f"Changes to {holder_name(history)}:"
     for change in history["changes"]:
-        yield f"  {change['time']}  {change_sentence(change)}"
-        for key, label in _EFFECTS.items():
-            if change[key]:
-                yield f"{'':24}{label}: {listed(change[key], 12)}"
+        yield f"  {change['time']}  {change_sentence(change, history['subject'])}"
+        yield from _effect_lines(change)
     yield from ["  None in this period."] * (not history["changes"])
     yield "It holds:" if history["holds"] else "It holds nothing that is known."
     for grant in history["holds"]:
         statements = statements_of(orjson.dumps(grant["document"]).decode())
-        allows = (
-            f": {listed(action_names(statements), 12) or 'allows nothing'}" if statements else ""
-        )
+        actions = listed(action_names(statements or ()), MOST_ACTIONS) or "allows nothing"
+        allows = f": {actions}" if statements else ""
         yield f"  {grant['kind']} {grant['name']}, since {grant['since']}{allows}"
+    if history["held_by"]:
+        yield f"Held by {listed(history['held_by'], 30)}."
     if not history["complete"]:
         yield "It may hold more: it was not seen created, or in an IAM snapshot."
 
 
-def answer_lines(answer: Json) -> Iterator[str]:
-    on = f" on {answer['resource']}" if answer["resource"] else ""
-    yield f"{answer['decision'].upper()}  {answer['action']}{on}, for {_holder(answer)}"
-    for each in answer["statements"]:
-        doubt = "" if each["certain"] else ", depending on the resource or a condition"
-        yield f"  {each['effect']} in {each['policy']}, statement {each['index']}{doubt}:"
-        yield f"    {orjson.dumps(each['statement']).decode()}"
-    if not any(each["effect"] == "Allow" for each in answer["statements"]):
-        yield "  No known statement allows it."
-    elif answer["decision"] == "denied" and all(
-        e["effect"] == "Allow" for e in answer["statements"]
-    ):
-        yield "  Both a policy and the permissions boundary must allow it."
-    if answer["lost_by"]:
-        yield f"  {lost_by_sentence(answer['lost_by'])}"
-    if answer["unknown"]:
-        yield f"  Never seen, and may allow or deny it: {listed(answer['unknown'])}."
-    if not answer["complete"] and answer["decision"] == "unknown":
-        yield "  It may have other grants: it was not seen created, or in an IAM snapshot."
-    yield answer["note"]
+def changes_lines(answer: Json) -> Iterator[str]:
+    for change in answer["changes"]:
+        yield f"{change['time']}  {change['account'] or '-'}  {change_sentence(change)}"
+        yield from _effect_lines(change)
+    yield from ["No change in access was seen."] * (not answer["changes"])
+    if older_at := answer["older_at"]:
+        yield f"Changes up to {older_at} are left out. Give --since, or --until {older_at}."
+
+
+def _effect_lines(change: Json) -> Iterator[str]:
+    for key, label in (("gave", "gained"), ("took", "lost")):
+        statements = change[key]
+        for statement in statements[:_MOST_STATEMENTS]:
+            yield f"{_UNDER_THE_TIME}{label}: {_statement_words(statement)}"
+        if more := len(statements[_MOST_STATEMENTS:]):
+            yield f"{_UNDER_THE_TIME}{label}: what {more:,} more statements allow"
+    if change["unknown"]:
+        yield f"{_UNDER_THE_TIME}document never seen: {listed(change['unknown'], MOST_ACTIONS)}"
+    if any(grant["verb"] == "put" and not grant["link"] for grant in change["grants"]):
+        yield f"{_UNDER_THE_TIME}it may have replaced a document that was never seen"
+    if change["what"]:
+        yield f"{_UNDER_THE_TIME}effect not worked out; it names {listed(change['names'])}"
+
+
+def _statement_words(statement: Json) -> str:
+    """Such as `s3:GetObject on arn:aws:s3:::logs/* if Bool aws:securetransport true`."""
+    words = listed(statement["actions"], MOST_ACTIONS)
+    for key, joiner in (("resources", "on"), ("principals", "for"), ("conditions", "if")):
+        if statement[key] not in ([], ["*"]):
+            words += f" {joiner} {listed(statement[key], 3)}"
+    return words
+
+
+def service_account_lines(answer: Json) -> Iterator[str]:
+    """For a question about a service account, which role it is answered for."""
+    if account := answer["service_account"]:
+        yield f"{account['subject']} is taken to be {answer['subject']}, {_VIA[account['via']]}."
+        if others := [holder_name(other) for other in account["others"]]:
+            yield f"It is or was also tied to {listed(others)}."
 
 
 def lost_by_sentence(change: Json) -> str:
     return f"It was taken away at {change['time']}: {change_sentence(change)}."
 
 
-def _holder(described: Json) -> str:
-    places = [described["account"] and f"account {described['account']}", described["region"]]
+def holder_name(described: Json) -> str:
+    places = [described["account"] and f"account {described['account']}", described.get("region")]
     return " in ".join(filter(None, [described["subject"], ", ".join(filter(None, places))]))
 
 
-def change_sentence(change: Json) -> str:
+def change_sentence(change: Json, about: str = "") -> str:
+    """Such as `iam:PutRolePolicy app on role/api by ...`. `about` is a subject that goes unsaid."""
     if change["action"].startswith("detector:"):
-        return (
-            "found by an IAM snapshot"
-            if change["action"] == SNAPSHOT_ACTION
-            else "known before the upgrade"
-        )
-    what = listed(list(map(short_name, change["names"]))) or change["subject"]
-    tool = TOOLS.get(change["tool"] or "")
-    by = f" by {change['caller']}" if change["caller"] else ""
-    return f"{change['action']} {what}{by}{f' with {tool.name}' if tool else ''}"
+        is_snapshot = change["action"] == SNAPSHOT_ACTION
+        on = "" if change["subject"].lower() == about.lower() else f" on {change['subject']}"
+        return ("found by an IAM snapshot" if is_snapshot else "known before the upgrade") + on
+    subject, by = change["subject"], f" by {change['who']}" if change["who"] else ""
+    if change["what"]:
+        return f"{change['action']} ({change['what']}){by}"
+    implied = (resource_name(subject), "trust policy")
+    names = [short_name(name) for name in change["names"] if name not in implied]
+    on = subject if subject.lower() != about.lower() or not names else ""
+    return f"{change['action']} {' on '.join(filter(None, [listed(names), on]))}{by}"

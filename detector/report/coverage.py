@@ -1,5 +1,6 @@
 """What an input covered, and which rules it could not serve: an empty result must not mislead."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
@@ -19,6 +20,7 @@ from detector.util.text import listed, printable
 
 _OPENING_ROLES = (EventRole.REMOVE, EventRole.APPLY, EventRole.REFUSED, EventRole.MATCH)
 _LISTED = 8
+_NO_EVENTS = re.compile(r"the input has no (.+) events( \(.+\))?")
 
 
 def describe_coverage(
@@ -67,11 +69,25 @@ def coverage_lines(stats: ReadStats, coverage: dict[str, Any]) -> Iterator[str]:
     if (accounts := coverage["usage"]) is not None:
         counts_seen = {key: sum(bool(account[key]) for account in accounts) for key in CATEGORIES}
         yield f"Usage:    {accounts_by_category(counts_seen)}"
-    by_reason = grouped((each["reason"], each["rule"]) for each in coverage["unserved_rules"])
+    by_reason = _by_reason(coverage["unserved_rules"])
     if by_reason:
         yield "This input cannot serve every rule:"
     for reason, rule_ids in by_reason.items():
-        yield printable(f"  {reason[0].upper()}{reason[1:]}: {', '.join(rule_ids)}")
+        yield printable(f"  {reason[0].upper()}{reason[1:]}: {rule_ids}")
+
+
+def _by_reason(unserved: list[dict[str, str]]) -> dict[str, str]:
+    """The rules under each reason. All that lack a service's events are under one."""
+    by_reason = grouped((entry["reason"], entry["rule"]) for entry in unserved)
+    lacking = [found for reason in by_reason if (found := _NO_EVENTS.fullmatch(reason))]
+    folded = {}
+    if lacking:
+        services = {name for found in lacking for name in re.split(", | or ", found[1])}
+        names = listed(sorted(services, key=str.lower), _LISTED * 2, "or")
+        aside = max(found[2] or "" for found in lacking)
+        rule_ids = sorted(rule for found in lacking for rule in by_reason.pop(found[0]))
+        folded[f"the input has no {names} events{aside}"] = listed(rule_ids, 3)
+    return folded | {reason: ", ".join(rule_ids) for reason, rule_ids in by_reason.items()}
 
 
 def _listed(names: list[str]) -> str:

@@ -68,6 +68,7 @@ class Store:
         )
         self._writer = ThreadPoolExecutor(1, "store-writer")
         self._reader = ThreadPoolExecutor(1, "store-reader")
+        self._asker = ThreadPoolExecutor(1, "store-asker")
         self._held = ExitStack()
 
     def __enter__(self) -> Self:
@@ -76,6 +77,7 @@ class Store:
     def __exit__(self, *_: object) -> None:
         self._writer.shutdown(cancel_futures=True)
         self._reader.shutdown(cancel_futures=True)
+        self._asker.shutdown(cancel_futures=True)
         self._closed.set()
         self._engine.dispose()
         self._held.close()
@@ -141,6 +143,13 @@ class Store:
     ) -> T:
         work = partial(self._run, False, time.monotonic(), lambda c: query(c, *args, **kwargs))
         return await asyncio.get_running_loop().run_in_executor(self._reader, work)
+
+    async def ask(
+        self, query: Callable[Concatenate[Connection, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> T:
+        """Reads for a person's question, on a thread for which no alert waits."""
+        work = partial(self._run, False, time.monotonic(), lambda c: query(c, *args, **kwargs))
+        return await asyncio.get_running_loop().run_in_executor(self._asker, work)
 
     def _run(self, writes: bool, asked_at: float, query: Callable[[Connection], T]) -> T:
         # Or each call in the queue would wait for the deadlines of all that are before it.

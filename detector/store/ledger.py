@@ -31,6 +31,7 @@ _WITH_TEXT = sa.select(ledger.c.holder, ledger.c.body, documents.c.text).outerjo
 _OF_HOLDERS = _WITH_TEXT.where(
     ledger.c.holder.in_(sa.bindparam("keys", expanding=True)),
     ledger.c.until >= sa.bindparam("since"),
+    ledger.c.time <= sa.bindparam("as_of"),
 )
 
 _ATTEMPTS = (
@@ -45,7 +46,9 @@ class StoredLedger(Ledger):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__()
-        self._connection = connection
+        self.connection = connection
+        self.as_of = FOREVER
+        """Later changes are not loaded. A reader may move it back, and never forward."""
         self._logs: dict[str, list[tuple[int, int, AttemptLog]]] = defaultdict(list)
         self._usage: dict[tuple[SubjectKey, str | None], Calls] = {}
         self._read: dict[tuple[str, str], tuple[int, int]] = {}
@@ -69,14 +72,10 @@ class StoredLedger(Ledger):
             if key not in self._histories or since + _MARGIN < self._histories[key].since
         }
         rows: dict[bytes, list[LedgerRow]] = {key: [] for key in wanted}
-        for holder, body, text in select_among(self._connection, _OF_HOLDERS, wanted, since=since):
+        found = select_among(self.connection, _OF_HOLDERS, wanted, since=since, as_of=self.as_of)
+        for holder, body, text in found:
             rows[holder].append(_with_document(body, text))
         self._histories |= {key: History(rows[stored], since) for stored, key in wanted.items()}
-
-    def subjects(self, subject: str) -> list[SubjectKey]:
-        columns = (ledger.c[name] for name in SubjectKey._fields)
-        query = sa.select(*columns).where(ledger.c.subject == subject).distinct()
-        return [SubjectKey._make(row) for row in self._connection.execute(query)]
 
     def load_history(self, key: SubjectKey, since: int) -> History:
         self.prefetch([key], since)
@@ -85,12 +84,13 @@ class StoredLedger(Ledger):
     def load_second(self, key: SubjectKey, time: int) -> History:
         in_place = (ledger.c.time <= time, ledger.c.until >= time)
         query = _WITH_TEXT.where(ledger.c.holder == storage_key(key), *in_place)
-        found = self._connection.execute(query)
+        found = self.connection.execute(query)
         return History((_with_document(body, text) for _, body, text in found), time)
 
     def load_holders(self, key: SubjectKey, since: int) -> Iterable[tuple[LedgerRow, int]]:
         query = sa.select(ledger.c.body, ledger.c.until).where(ledger.c.link == storage_key(key))
-        found = self._connection.execute(query.where(ledger.c.until > since))
+        is_held = ledger.c.until > since, ledger.c.until > ledger.c.time  # A removal is not.
+        found = self.connection.execute(query.where(*is_held))
         return [(_decode_row(body), until) for body, until in found]
 
     def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
@@ -99,18 +99,18 @@ class StoredLedger(Ledger):
                 return log
         since, until = start - _ATTEMPTS_MARGIN, end + _ATTEMPTS_MARGIN
         given = {"topic": digest_of(topic), "start": since, "end": until}
-        log = AttemptLog(map(_decode_attempt, self._connection.scalars(_ATTEMPTS, given).all()))
+        log = AttemptLog(map(_decode_attempt, self.connection.scalars(_ATTEMPTS, given).all()))
         self._logs[topic].append((since, until, log))
         return log
 
     def load_usage(self, key: SubjectKey, action: str | None) -> Calls:
         if (key, action) not in self._usage:
-            self._usage[key, action] = load_calls(self._connection, key, action)
+            self._usage[key, action] = load_calls(self.connection, key, action)
         return self._usage[key, action]
 
     def load_denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
         stored = storage_key(key)
-        found = entries_between(self._connection, stored, start - 1, end, denials_only=True)
+        found = entries_between(self.connection, stored, start - 1, end, denials_only=True)
         return denials_among(key, found)
 
 

@@ -11,12 +11,19 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from detector.access.attempt_log import AttemptedCall
+from detector.access.directory import (
+    Listing,
+    allowed_starts,
+    changed_by,
+    listings_of_row,
+    named_link,
+)
 from detector.access.grants import EDITABLE, GrantKind, Slot
-from detector.access.holdings import link_of
 from detector.access.ledger import FOREVER, LedgerRow
 from detector.cloudtrail.subjects import SubjectKey
 from detector.rules.entry import EntriesByTimeline, Entry
-from detector.store.schema import attempts, documents, incidents, ledger, storable, watches
+from detector.store.ledger_directory import delete_old_listings, record_listings
+from detector.store.schema import allows, attempts, documents, incidents, ledger, storable, watches
 from detector.store.timelines import digest_of, event_key, storage_key
 from detector.store.upserts import BulkUpsert, execute_with_values, overwriting
 from detector.util.durations import DAY
@@ -24,7 +31,8 @@ from detector.util.durations import DAY
 _LONGEST_KEY_WAIT = 31 * DAY  # KMS waits up to 30 days, and may take one more.
 _encode = msgspec.msgpack.Encoder().encode
 _DOCUMENTS = BulkUpsert(documents, overwriting("stored_at"))
-_GRANTS = BulkUpsert(ledger, overwriting("document", "body"))
+_GRANTS = BulkUpsert(ledger, overwriting("document", "body", "changed_by"))
+_ALLOWS = BulkUpsert(allows, "document = stored.document WHERE FALSE")
 _ATTEMPTS = BulkUpsert(attempts, overwriting("body"))
 
 _IN_SLOT = "FROM ledger other WHERE other.holder = changed.holder AND other.slot = changed.slot"
@@ -42,30 +50,37 @@ _SET_UNTIL = f"""
 def record_grants(connection: Connection, entries: EntriesByTimeline, clock: float) -> None:
     digests: dict[str, bytes] = {}
     values, changed = [], []
+    listings: list[Listing] = []
+    allowed: list[tuple[bytes, ...]] = []
     for key, own in entries.items():
         if not (by_slot := _by_slot(own)):
             continue
         holder, name = storage_key(key), tuple(map(storable, key))
         for slot, rows in by_slot.items():
-            slot_key, times = _slot_key(slot), sorted({row.event.time for row in rows})
+            stored_slot, times = slot_key(slot), sorted({row.event.time for row in rows})
             ends = dict(pairwise([*times, FOREVER]))
-            changed.append((holder, slot_key, times[0], times[-1]))
+            changed.append((holder, stored_slot, times[0], times[-1]))
             for row in rows:
                 subject, event, grant = row
-                link, is_deletion = grant.puts and link_of(key, grant), row.is_deletion
+                link, is_deletion = named_link(key, grant), row.is_deletion
                 if grant.kind is GrantKind.NAMED_BY:
                     link = SubjectKey.parse(grant.name)
                 # Later edits start from what the removal of a queue's or topic's policy left.
                 stays = grant.puts or is_deletion or grant.kind in EDITABLE
                 if text := grant.document:
                     digests[text] = digests.get(text) or digest_of(text)
+                    allowed += [(*starts, digests[text]) for starts in allowed_starts(grant)]
                     grant = replace(grant, document=None)
                 until = ends[event.time] if stays else event.time
-                where = holder, slot_key, event.time, event_key(event), until, *name
+                where = holder, stored_slot, event.time, event_key(event), until, *name
                 what = storage_key(link) if link else None, is_deletion, digests.get(text or "")
-                values.append((*where, *what, clock, _encode((subject, event, grant))))
+                body = _encode((subject, event, grant))
+                values.append((*where, *what, clock, body, storable(changed_by(key, row))))
+                listings += listings_of_row(key, row)
     _DOCUMENTS.run(connection, ((digest, clock, text.encode()) for text, digest in digests.items()))
+    _ALLOWS.run(connection, allowed)
     _GRANTS.run(connection, values)
+    record_listings(connection, listings, clock)
     execute_with_values(connection, _SET_UNTIL, sorted(changed))
 
 
@@ -81,7 +96,7 @@ def _by_slot(entries: list[Entry]) -> dict[Slot, list[LedgerRow]]:
 
 
 @lru_cache(maxsize=1024)
-def _slot_key(slot: Slot) -> bytes:
+def slot_key(slot: Slot) -> bytes:
     return digest_of(" ".join(slot), 12)
 
 
@@ -143,6 +158,9 @@ def delete_old_grants(connection: Connection, before: float, margin: int) -> Non
     )
     in_use = sa.exists().where(ledger.c.document == documents.c.digest)
     connection.execute(documents.delete().where(documents.c.stored_at < before, ~in_use))
+    is_stored = sa.exists().where(documents.c.digest == allows.c.document)
+    connection.execute(allows.delete().where(~is_stored))
+    delete_old_listings(connection, before)
 
 
 def delete_old_attempts(connection: Connection, before: float) -> None:

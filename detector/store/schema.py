@@ -17,9 +17,10 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     false,
+    text,
 )
 
-REVISION = "0010"
+REVISION = "0011"
 BEFORE_ALL = -1
 
 
@@ -97,16 +98,50 @@ ledger = Table(
     # When the slot next changed. For a removal that leaves nothing in place, its own time.
     Column("until", BigInteger, nullable=False, index=True),
     Column("account", EventText),
-    Column("subject", EventText, nullable=False, index=True),
+    Column("subject", EventText, nullable=False),
     Column("region", EventText),
-    # The policy or group of an attachment or a membership.
+    # The policy or group of an attachment or a membership, or of its removal.
     Column("link", Bytes),
     Column("deletes_holder", Boolean, nullable=False),
     Column("document", Bytes, index=True),
     Column("stored_at", Double, nullable=False),
     Column("body", Bytes, nullable=False),
+    # The names behind a change in access. Null for a tag, a note or an IAM snapshot.
+    Column("changed_by", EventText),
     Index("ix_ledger_holder", "holder", "until"),
     Index("ix_ledger_link", "link", "until"),
+    Index(
+        "ix_ledger_changes",
+        *("time", "holder", "account"),
+        sqlite_where=text("changed_by IS NOT NULL"),
+        postgresql_where=text("changed_by IS NOT NULL"),
+    ),
+)
+
+# Every subject that the ledger or usage names. A service account has a row for each way to a role.
+subjects = Table(
+    "subjects",
+    metadata,
+    Column("key", Bytes, primary_key=True),
+    # The key again, or for a service account that of the role or association in `through`.
+    Column("holder", Bytes, primary_key=True),
+    Column("account", EventText),
+    Column("subject", EventText, nullable=False, index=True),
+    Column("region", EventText),
+    # The subject as an event spelled it.
+    Column("name", EventText),
+    Column("through", EventText),
+    Column("seen_at", BigInteger, nullable=False),
+)
+
+# How the actions and resources that each identity policy allows begin.
+allows = Table(
+    "allows",
+    metadata,
+    Column("action", Bytes, primary_key=True),
+    Column("resource", Bytes, primary_key=True),
+    Column("document", Bytes, primary_key=True),
+    sqlite_with_rowid=False,
 )
 
 documents = Table(

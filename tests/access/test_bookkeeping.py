@@ -5,8 +5,9 @@ import pytest
 from detector.access.changes import changes_key, control_policy_key
 from detector.access.ledger import FOREVER
 from detector.cloudtrail.subjects import SubjectKey
+from detector.queries.answers import answer
 from detector.queries.ledger import UnknownHolderError
-from detector.queries.questions import Question, answer
+from detector.queries.questions import Question
 from detector.queries.subject_history import is_in_ledger
 from detector.store.ledger import StoredLedger
 from detector.usage.calls import coverage_key

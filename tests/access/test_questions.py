@@ -131,7 +131,13 @@ def test_a_store_a_service_and_files_give_one_answer(service, store_url, trail):
     with running.trail.open("a") as file:
         file.write(lines(STORY[::-1]))
     token = {"DETECTOR_TOKEN": "open-sesame"}
-    for asked in (["history", "role/api"], ["can", "role/api", "sqs:SendMessage", "*"]):
+    for asked in (
+        ["history", "role/api"],
+        ["can", "role/api", "sqs:SendMessage", "*"],
+        ["changes", "--caller", "cleaner"],
+        ["usage", "policy/shared"],
+        ["who-can", "ec2:StopInstances", "*", "--context", "aws:TagKeys=team"],
+    ):
         expected = detector_json(*asked, "--from", trail)
 
         def served(asked=asked):
@@ -143,7 +149,10 @@ def test_a_store_a_service_and_files_give_one_answer(service, store_url, trail):
     assert "DETECTOR_TOKEN" in refusal
     signed_in = {"Authorization": "Bearer open-sesame"}
     assert running.get("/api/v1/history?subject=role/nobody", signed_in)[0] == 404
-    assert running.get("/api/v1/can?subject=role/api", signed_in)[0] == 400
+    for wrong in ("can?subject=role/api", "usage", "changes?limit=0", "activity", "search?x=1"):
+        assert running.get(f"/api/v1/{wrong}", signed_in)[0] == 400
+    for right in ("search?q=api", "activity?subject=api"):
+        assert "role/api" in running.get(f"/api/v1/{right}", signed_in)[1]
 
 
 def test_explain_names_the_change_behind_a_denial(trail):

@@ -177,4 +177,5 @@ def test_coverage_knows_a_service_by_its_endpoint_and_lists_services_plainly(tmp
     found, coverage = printed.split("This input cannot serve every rule")
     assert rule["id"] in found
     assert rule["id"] not in coverage
-    assert "no IAM, KMS or S3 events" in coverage
+    [line] = (line for line in coverage.splitlines() if " events: " in line)
+    assert line.startswith("  The input has no EC2, ECR, EKS, IAM, KMS, lambda, S3, ")

@@ -26,6 +26,8 @@ class HeldLookup:
             answer = self._ask(Question(subject=subject, account=asked, since="now"))
         except UnknownHolderError:
             return None
+        if not answer["in_ledger"]:  # It is known only from its calls, or from being attached.
+            return None
         self._found[account] = answer["account"]
         grants = list(_grants(account, subject, answer["holds"]))
         return Held(answer["account"], grants, answer.get("held_by", []), answer["complete"])

@@ -13,10 +13,8 @@ from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.silences import describe_silence
 from detector.incidents.search import Search
-from detector.queries.questions import Question, answer
 from detector.service.web.answers import RUNTIME, json
 from detector.store.incidents import Cursor, Matches, StoredIncident, count_matches, list_stored
-from detector.store.ledger import StoredLedger
 from detector.store.silences import list_silences
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert
@@ -88,20 +86,6 @@ async def drill(request: web.Request) -> web.Response:
     run: DrillRun = convert(dict(request.query), DrillRun, "the query")
     progress = await runtime.store.read(drill_progress, runtime.config, run, runtime.now())
     return json(msgspec.to_builtins(progress))
-
-
-@routes.get("/api/v1/history")
-@routes.get("/api/v1/can")
-async def ask_ledger(request: web.Request) -> web.Response:
-    runtime = request.app[RUNTIME]
-    query = {**request.query, "context": request.query.getall("context", [])}
-    question: Question = convert(query, Question, "the query")
-    if request.path.endswith("/can") != bool(question.action):
-        raise UserError("action: expected for `can`, and not for `history`")
-    described = await runtime.store.read(
-        lambda c: answer(StoredLedger(c), question, runtime.now(), runtime.config.directory.ids)
-    )
-    return json(described)
 
 
 async def read_incident(request: web.Request) -> lookup.Notified:

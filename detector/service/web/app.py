@@ -2,7 +2,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from detector.service.runtime import Runtime
-from detector.service.web import access, actions, api, page, probes, sign_in
+from detector.service.web import access, actions, api, page, probes, questions, sign_in
 from detector.service.web.answers import RUNTIME, SECURITY_HEADERS, refuse
 from detector.store.database import StoreError
 from detector.util.errors import ConflictError, NotFoundError, UserError
@@ -11,7 +11,7 @@ from detector.util.errors import ConflictError, NotFoundError, UserError
 def build_app(runtime: Runtime) -> web.Application:
     app = web.Application(middlewares=[_errors, access.guard])
     app[RUNTIME] = runtime
-    for part in (probes, api, page, actions, sign_in):
+    for part in (probes, api, questions, page, actions, sign_in):
         app.add_routes(part.routes)
     app.on_response_prepare.append(_add_security_headers)
     return app

@@ -108,10 +108,12 @@ async def history(request: web.Request) -> web.Response:
     values: dict[str, Any] = {"asked": asked, "history": None, "mistake": None}
     if not asked["subject"]:
         return await _live_page(request, "history.html", **values)
-    given = {key: asked[key] or None for key in ("account", "region", "since", "at")}
+    given: dict[str, Any] = {
+        key: asked[key] or None for key in ("account", "region", "since", "at")
+    }
     question = Question(subject=asked["subject"], **given, context=[])
     try:
-        found = await runtime.store.read(
+        found = await runtime.store.ask(
             load_history, question, runtime.now(), runtime.config.directory.ids
         )
     except StoreError:

@@ -1,0 +1,31 @@
+"""The client that asks about files, by way of a store in memory."""
+
+import time
+
+from detector.access.directory import listings_of_usage
+from detector.queries.answers import answer
+from detector.queries.questions import Asked
+from detector.report.access import Json
+from detector.scanning.ledger import read_ledger
+from detector.store.database import Store
+from detector.store.ledger import StoredLedger
+from detector.store.ledger_directory import record_listings
+from detector.store.ledger_writes import record_grants
+from detector.store.schema import metadata
+from detector.store.usage import record_usage
+
+
+class FilesClient:
+    """Answers as a store would that had read the same events, and keeps no incidents."""
+
+    def __init__(self, inputs: list[str]) -> None:
+        timelines, self._store, clock = read_ledger(inputs), Store("sqlite://"), time.time()
+        with self._store.transaction() as connection:
+            metadata.create_all(connection)
+            changes = {key: [one for one in own if one.grants] for key, own in timelines}
+            record_grants(connection, changes, clock)
+            record_usage(connection, timelines.all_usage, clock)
+            record_listings(connection, listings_of_usage(timelines.all_usage), clock)
+
+    def ask(self, question: Asked) -> Json:
+        return self._store.query(lambda c: answer(StoredLedger(c), question, time.time()))

@@ -1,0 +1,96 @@
+"""The JSON of `can` and `who-can`, as text."""
+
+from collections.abc import Iterator
+
+import orjson
+
+from detector.cloudtrail.subjects import short_name
+from detector.report.access import Json, holder_name, lost_by_sentence, service_account_lines
+from detector.util.grouping import grouped
+from detector.util.text import listed
+
+_MOST_ALIKE = 10
+
+
+def decision_lines(answer: Json) -> Iterator[str]:
+    on = f" on {answer['resource']}" if answer["resource"] else ""
+    yield f"{answer['decision'].upper()}  {answer['action']}{on}, for {holder_name(answer)}"
+    yield from (f"  {line}" for line in service_account_lines(answer))
+    for side in answer["sides"]:
+        yield from _side_lines(answer, side)
+    yield from (f"  {reason}" for reason in answer["reasons"])
+    if answer["lost_by"]:
+        yield f"  {lost_by_sentence(answer['lost_by'])}"
+    if answer["unknown"]:
+        yield f"  Never seen, and may allow or deny it: {listed(answer['unknown'])}."
+    for side in answer["sides"] if answer["decision"] == "unknown" else ():
+        if not side["complete"]:
+            name = "It" if side["subject"] == answer["subject"] else side["subject"]
+            yield f"  {name} may have other grants: it was not seen created, or in an IAM snapshot."
+    yield answer["note"]
+
+
+def _side_lines(answer: Json, side: Json) -> Iterator[str]:
+    def is_own(described: Json) -> bool:
+        return all(described[key] == side[key] for key in ("side", "subject"))
+
+    def place(described: Json) -> str:
+        is_resource = side["side"] == "resource" and not side["subject"].startswith("cluster/")
+        policy = f"the policy of {side['subject']}" if is_resource else described["policy"]
+        if described["policy"] == "trust policy":
+            policy = f"the trust policy of {side['subject']}"
+        return f"{described['effect']} in {policy}, statement {described['index']}"
+
+    statements = list(filter(is_own, answer["statements"]))
+    for statement in statements:
+        doubt = "" if statement["certain"] else ", depending on the resource or a condition"
+        yield f"  {place(statement)}{doubt}:"
+        yield f"    {orjson.dumps(statement['statement']).decode()}"
+    effects = {statement["effect"] for statement in statements}
+    if "Allow" not in effects:
+        whose = f" of {side['subject']}" if len(answer["sides"]) > 1 else ""
+        yield f"  No known statement{whose} allows it."
+    elif side["decision"] == "denied" and effects == {"Allow"}:
+        yield "  Both a policy and the permissions boundary must allow it."
+    for condition in filter(is_own, answer["conditions"]):
+        yield f"  {place(condition)}: {_condition_words(condition)}"
+
+
+def _condition_words(condition: Json) -> str:
+    test = f"{condition['operator']} {condition['key']} {listed(condition['values'], joiner='or')}"
+    if condition["given"] is None:
+        return f"it depends on {test}. Give --context {condition['key']}=VALUE."
+    result = "cannot be judged" if condition["result"] == "unknown" else condition["result"]
+    return (
+        f"the condition {test} {result}, as the request has {listed(condition['given']) or 'none'}."
+    )
+
+
+def principals_lines(answer: Json) -> Iterator[str]:
+    where = f" in account {answer['account']}" if answer["account"] else ""
+    yield f"Who can {answer['action']} on {answer['resource']}{where}:"
+    alike = grouped(
+        ((one["decision"], _grounds(one), *one["why"]), _principal_name(one, answer["account"]))
+        for one in answer["principals"]
+    )
+    for (decision, grounds, *why), names in sorted(alike.items(), key=lambda group: group[0][0]):
+        if decision == "unknown":  # One unseen policy can have thousands of holders.
+            names = [listed(names, _MOST_ALIKE)]
+        yield from (f"  {decision.upper()}  {name}{grounds}" for name in names)
+        yield from (f"{'':11}{sentence}" for sentence in why)
+    yield from ["  No one who is known."] * (not alike)
+    yield from answer["unseen"]
+
+
+def _principal_name(principal: Json, account: str | None) -> str:
+    subject = principal["subject"]
+    if subject == "*":
+        return "anyone"
+    is_plain = principal["account"] in (None, account) or subject.startswith("account/")
+    return subject if is_plain else holder_name(principal)
+
+
+def _grounds(principal: Json) -> str:
+    via = [name if " " in name else short_name(name) for name in principal["via"]]
+    only = f", only on {listed(principal['only'], 3)}" if principal["only"] else ""
+    return (f", by {listed(via)}" if via else "") + only

@@ -1,0 +1,46 @@
+"""The routes of `/api/v1` that put a question to the ledger or to usage."""
+
+from aiohttp import web
+
+from detector.queries.answers import answer
+from detector.queries.questions import (
+    ActivityQuestion,
+    Asked,
+    ChangesQuestion,
+    Question,
+    SearchQuestion,
+    UsageQuestion,
+    WhoCanQuestion,
+    route_of,
+)
+from detector.report.access import Json
+from detector.service.web.answers import RUNTIME, json
+from detector.store.ledger import StoredLedger
+from detector.util.errors import UserError
+from detector.util.yamlfile import convert
+
+_QUESTIONS: dict[str, type[Asked]] = {"history": Question, "can": Question} | {
+    kind.route: kind
+    for kind in (ActivityQuestion, ChangesQuestion, SearchQuestion, UsageQuestion, WhoCanQuestion)
+}
+
+
+async def ask(request: web.Request, question: Asked) -> Json:
+    """One page of the answer. Questions wait for each other, and no alert waits for them."""
+    runtime = request.app[RUNTIME]
+    now, account_ids = runtime.now(), runtime.config.directory.ids
+    return await runtime.store.ask(lambda c: answer(StoredLedger(c), question, now, account_ids))
+
+
+async def _respond(request: web.Request) -> web.Response:
+    route = request.path.rpartition("/")[2]
+    query: Json = {key: value for key, value in request.query.items() if value}
+    if "context" in query:
+        query["context"] = request.query.getall("context")
+    question: Asked = convert(query, _QUESTIONS[route], "the query")
+    if route_of(question) != route:
+        raise UserError("action: expected for `can`, and not for `history`")
+    return json(await ask(request, question))
+
+
+routes = [web.get(f"/api/v1/{route}", _respond) for route in _QUESTIONS]

@@ -1,0 +1,105 @@
+"""Indexes the ledger for questions: by name, by time and caller, and by what a policy allows.
+
+All of it is derived from the ledger's rows, so it is filled in as today's code would have. A row
+that cannot be decoded is left out. Usage has only digests of its holders, so one that is known from
+there alone is listed at its next call.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sqlalchemy as sa
+from alembic import op
+from msgspec import DecodeError, msgpack
+from msgspec.structs import replace
+
+from detector.access.directory import (
+    Listing,
+    allowed_starts,
+    changed_by,
+    listings_of_row,
+    named_link,
+)
+from detector.access.ledger import LedgerRow
+from detector.cloudtrail.subjects import SubjectKey
+from detector.store.schema import storable
+from detector.store.timelines import storage_key
+
+revision = "0011"
+down_revision = "0010"
+
+_KEY, _GIVEN_KEY = "holder, slot, time, event", ":holder, :slot, :time, :event"
+_NEXT_PAGE = f"""
+    SELECT {_KEY}, account, subject, region, link, document, body, text
+    FROM ledger LEFT JOIN documents ON digest = document
+    WHERE ({_KEY}) > ({_GIVEN_KEY}) ORDER BY {_KEY} LIMIT 2000
+"""
+_UPDATE = f"UPDATE ledger SET changed_by = :by, link = :link WHERE ({_KEY}) = ({_GIVEN_KEY})"
+_LIST = """
+    INSERT INTO subjects VALUES (:key, :holder, :account, :subject, :region, :name, :through, 0)
+    ON CONFLICT DO NOTHING
+"""
+_ALLOW = "INSERT INTO allows VALUES (:action, :resource, :document) ON CONFLICT DO NOTHING"
+_decode = msgpack.Decoder(LedgerRow).decode
+
+
+def upgrade() -> None:
+    op.create_table(
+        "subjects",
+        sa.Column("key", sa.LargeBinary, primary_key=True),
+        sa.Column("holder", sa.LargeBinary, primary_key=True),
+        sa.Column("account", sa.Text),
+        sa.Column("subject", sa.Text, nullable=False, index=True),
+        sa.Column("region", sa.Text),
+        sa.Column("name", sa.Text),
+        sa.Column("through", sa.Text),
+        sa.Column("seen_at", sa.BigInteger, nullable=False),
+    )
+    op.create_table(
+        "allows",
+        sa.Column("action", sa.LargeBinary, primary_key=True),
+        sa.Column("resource", sa.LargeBinary, primary_key=True),
+        sa.Column("document", sa.LargeBinary, primary_key=True),
+        sqlite_with_rowid=False,
+    )
+    op.drop_index("ix_ledger_subject", "ledger")
+    op.add_column("ledger", sa.Column("changed_by", sa.Text))
+    for page in _pages():
+        _index(page)
+    is_change = sa.text("changed_by IS NOT NULL")
+    columns = ["time", "holder", "account"]
+    op.create_index(
+        "ix_ledger_changes", "ledger", columns, sqlite_where=is_change, postgresql_where=is_change
+    )
+
+
+def _pages() -> Iterator[list[Any]]:
+    after = {"holder": b"", "slot": b"", "time": 0, "event": b""}
+    while page := list(op.get_bind().execute(sa.text(_NEXT_PAGE), after)):
+        yield page
+        after = page[-1]._asdict()
+
+
+def _index(page: list[Any]) -> None:
+    updates, listings, allows = [], set[Listing](), set()
+    for stored in page:
+        try:
+            row, text = _decode(stored.body), stored.text and stored.text.decode()
+        except (DecodeError, UnicodeError):
+            continue
+        key = SubjectKey(stored.account, stored.subject, stored.region)
+        row = row._replace(grant=replace(row.grant, document=text))
+        link = storage_key(named) if (named := named_link(key, row.grant)) else stored.link
+        updates.append(stored._asdict() | {"by": storable(changed_by(key, row)), "link": link})
+        listings.update(listings_of_row(key, row))
+        allows |= {(*starts, stored.document) for starts in allowed_starts(row.grant)}
+    listed = [
+        dict(zip(key._fields, map(storable, key), strict=True))
+        | {"key": storage_key(key), "holder": storage_key(through or key)}
+        | {"name": storable(name), "through": storable(through.subject) if through else None}
+        for key, name, through in listings
+    ]
+    allowed = [dict(zip(("action", "resource", "document"), row, strict=True)) for row in allows]
+    for statement, rows in ((_UPDATE, updates), (_LIST, listed), (_ALLOW, allowed)):
+        if rows:
+            op.get_bind().execute(sa.text(statement), rows)
