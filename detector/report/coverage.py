@@ -104,7 +104,7 @@ def _obstacle(rule: Rule, stats: ReadStats) -> str | None:
     services = sorted({_service_name(need.service or need.source.rstrip("*")) for need in needs})
     fits = (fnmatchcase(seen.lower(), need.source) for need in needs for seen in stats.sources)
     if not (needs_no_loss(rule) or any(fits)):
-        reason = f"the input has no {listed(services, joiner='or')} events"
+        reason = f"the input has no {listed(services, len(services), 'or')} events"
         if "IAM" in services and stats.regions and stats.regions.isdisjoint(IAM_REGIONS.values()):
             reason += " (IAM's are recorded in us-east-1 only)"
         return reason

@@ -16,7 +16,10 @@ def decision_lines(answer: Json) -> Iterator[str]:
     on = f" on {answer['resource']}" if answer["resource"] else ""
     yield f"{answer['decision'].upper()}  {answer['action']}{on}, for {holder_name(answer)}"
     yield from (f"  {line}" for line in service_account_lines(answer))
-    for side in answer["sides"]:
+    sides = answer["sides"]
+    if answer["service_account"] and len(sides) > 1 and sides[-1]["decision"] == "allowed":
+        sides = sides[:-1]  # That its role trusts it is no news.
+    for side in sides:
         yield from _side_lines(answer, side)
     yield from (f"  {reason}" for reason in answer["reasons"])
     if answer["lost_by"]:
@@ -35,10 +38,11 @@ def _side_lines(answer: Json, side: Json) -> Iterator[str]:
         return all(described[key] == side[key] for key in ("side", "subject"))
 
     def place(described: Json) -> str:
-        is_resource = side["side"] == "resource" and not side["subject"].startswith("cluster/")
-        policy = f"the policy of {side['subject']}" if is_resource else described["policy"]
-        if described["policy"] == "trust policy":
-            policy = f"the trust policy of {side['subject']}"
+        policy, subject = described["policy"], side["subject"]
+        if side["side"] == "resource" and not subject.startswith("cluster/"):
+            policy = f"the {'trust ' * subject.startswith('role/')}policy of {subject}"
+        elif subject != answer["subject"]:
+            policy = f"{policy} of {subject}"
         return f"{described['effect']} in {policy}, statement {described['index']}"
 
     statements = list(filter(is_own, answer["statements"]))
@@ -93,4 +97,5 @@ def _principal_name(principal: Json, account: str | None) -> str:
 def _grounds(principal: Json) -> str:
     via = [name if " " in name else short_name(name) for name in principal["via"]]
     only = f", only on {listed(principal['only'], 3)}" if principal["only"] else ""
-    return (f", by {listed(via)}" if via else "") + only
+    by = "by" if principal["decision"] == "allowed" else "perhaps by"
+    return (f", {by} {listed(via)}" if via else "") + only

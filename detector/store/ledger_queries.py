@@ -3,7 +3,7 @@
 Changes are walked from the newest back, a few at a time, so a reader pays only for what it takes.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -168,7 +168,8 @@ def _keys(
 ) -> set[SubjectKey]:
     if accounts is not None:
         query = query.where(query.selected_columns.account.in_(accounts))
-    return {SubjectKey(account, subject) for account, subject in connection.execute(query).all()}
+    found: Sequence[Any] = connection.execute(query).all()
+    return {SubjectKey(account, subject) for account, subject in found}
 
 
 def _in_place(time: int) -> tuple[Condition, Condition]:

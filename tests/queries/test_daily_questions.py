@@ -72,4 +72,4 @@ def test_a_scan_says_what_it_saw_and_its_commands_work(shop):
     commands = printed.partition("Ask more:")[2].splitlines()
     assert len(commands) == 2
     for command in commands:
-        assert "role/api" in detector(*shlex.split(command)[1:], cwd=shop).stdout
+        assert "role/deployer" in detector(*shlex.split(command)[1:], cwd=shop).stdout
