@@ -17,6 +17,7 @@ PARTS = (
     "scaling",
     "sharing",
     "load",
+    "questions",
     "sizing",
     "usage",
     "usage_size",

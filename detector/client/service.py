@@ -15,7 +15,7 @@ from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
 from detector.policy.documents import parse_document
 from detector.queries.paste import Paste
-from detector.queries.questions import Question
+from detector.queries.questions import Asked, route_of
 from detector.report.access import Json
 from detector.util.errors import NotFoundError, UserError
 from detector.util.nested import text_at
@@ -49,9 +49,8 @@ class ServiceClient:
     def post_mortem(self, kind: Kind, which: str) -> str:
         return str(self._call("GET", f"{kind}/{_segment(which)}/post-mortem", "html")["html"])
 
-    def ask(self, question: Question) -> Json:
-        route = "can" if question.action else "history"
-        return self._call("GET", f"{route}?{_query(question)}", "complete")
+    def ask(self, question: Asked) -> Json:
+        return self._call("GET", f"{route_of(question)}?{_query(question)}", "next_cursor")
 
     def explain(self, paste: Paste) -> Json:
         return self._call("POST", "explain", "findings", paste)

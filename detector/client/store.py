@@ -27,14 +27,14 @@ from detector.incidents.resolve import (
 )
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.search import Search
-from detector.queries.paste import Paste, explain_paste
-from detector.queries.questions import Question, answer
+from detector.queries.answers import answer
+from detector.queries.paste import Paste, explain_findings
+from detector.queries.questions import Asked
 from detector.report.access import Json
 from detector.store.database import Store
 from detector.store.incidents import Filter, StoredIncident, list_stored
 from detector.store.ledger import StoredLedger
 from detector.store.silences import Silence, list_silences, require_silence
-from detector.store.usage import load_coverage
 from detector.util.terminal import console
 
 
@@ -67,16 +67,14 @@ class StoreClient:
 
         return self._store.query(post_mortem, self._config, kind, which, time.time())
 
-    def ask(self, question: Question) -> Json:
+    def ask(self, question: Asked) -> Json:
         account_ids = self._config.directory.ids
         return self._store.query(
             lambda c: answer(StoredLedger(c), question, time.time(), account_ids)
         )
 
     def explain(self, paste: Paste) -> Json:
-        return self._store.query(
-            lambda c: explain_paste(StoredLedger(c), load_coverage(c), paste, int(time.time()))
-        )
+        return self._store.query(explain_findings, paste.findings(), int(time.time()))
 
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None

@@ -7,11 +7,11 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
+from sqlalchemy import Connection
 
 from detector.access.denials import DeniedCall, denied_calls
 from detector.access.holder import Holder
 from detector.access.ledger import Ledger
-from detector.access.suspects import Suspect
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.subjects import SubjectKey
@@ -23,10 +23,14 @@ from detector.diagnosis.explain.findings import (
     explain_output,
     requests_to_ask,
 )
-from detector.queries.questions import Question, answer
+from detector.queries.answers import answer
+from detector.queries.questions import Question
 from detector.report.access import Json
+from detector.report.view import describe_suspect
+from detector.store.ledger import StoredLedger
+from detector.store.ledger_directory import find_subjects
+from detector.store.usage import load_coverage
 from detector.usage.calls import resource_holder
-from detector.usage.coverage import Coverage
 from detector.util.durations import DAY, MINUTE, format_time
 from detector.util.errors import UserError
 
@@ -42,25 +46,23 @@ class Paste(Struct, frozen=True, forbid_unknown_fields=True):
         return explain_output(self.text, None)
 
 
-def explain_paste(ledger: Ledger, coverage: Coverage, paste: Paste, now: int) -> Json:
-    """The JSON of `detector explain` with a store."""
-    return explain_findings(ledger, coverage, paste.findings(), now)
-
-
 def explain_findings(
-    ledger: Ledger, coverage: Coverage, found: Counter[Explanation], now: int
+    connection: Connection, found: Counter[Explanation], now: int, ledger: Ledger | None = None
 ) -> Json:
-    """`explain_paste` for a text that has been read, so that reading it holds up no store."""
+    """The JSON of `detector explain` with a store. Give a `ledger` if the store has no denials."""
+    ledger = ledger or StoredLedger(connection)
     known = {
-        error: _describe_request(ledger, coverage, request, now)
+        error: _describe_request(connection, ledger, request, now)
         for error, request in requests_to_ask(found).items()
     }
     return describe_findings(found, known)
 
 
-def _describe_request(ledger: Ledger, coverage: Coverage, request: DeniedRequest, now: int) -> Json:
+def _describe_request(
+    connection: Connection, ledger: Ledger, request: DeniedRequest, now: int
+) -> Json:
     """A finding's `call` and `lost_by`."""
-    resource = _resource_holder(ledger, request)
+    resource = _resource_holder(connection, request)
     caller = request.caller or (resource and _last_denied_on(ledger, resource, request, now))
     pasted = caller and _as_denied_call(request._replace(caller=caller), resource, now)
     if not pasted:
@@ -69,7 +71,7 @@ def _describe_request(ledger: Ledger, coverage: Coverage, request: DeniedRequest
     case = DenialCase(Holder(ledger, denied.key), denied)
     own = ledger.call_history(denied.key, denied.use, case.time, now)
     worked_since = own.works_again_at(case.time, now) and own.last_success(now)
-    seen = coverage[denied.key.account]
+    seen = load_coverage(connection, [denied.key.account])[denied.key.account]
     call = {
         "caller": str(Arn.parse(caller).assumed_role or caller),
         "caller_in_text": bool(request.caller),
@@ -80,16 +82,19 @@ def _describe_request(ledger: Ledger, coverage: Coverage, request: DeniedRequest
         "last_succeeded_at": case.last_success and format_time(case.last_success),
         "succeeded_since_at": worked_since and format_time(worked_since),
         "changes_from": format_time(case.changes_from),
-        "suspects": list(map(_describe_suspect, case.suspects)),
+        "suspects": [describe_suspect(one) | {"what": one.what} for one in case.suspects],
         "coverage": seen.as_json() | {"sentence": seen.sentence()},
     }
-    return {"call": call, "lost_by": _lost_by(ledger, call, now)}
+    return {"call": call, "lost_by": _lost_by(connection, call, now)}
 
 
-def _resource_holder(ledger: Ledger, request: DeniedRequest) -> SubjectKey | None:
+def _resource_holder(connection: Connection, request: DeniedRequest) -> SubjectKey | None:
     """The resource whose own policy has a say. Only the ledger knows a bucket's account."""
     key = resource_holder(request.action, request.resource, None)
-    return next(iter(ledger.subjects(key.subject)), key) if key and not key.account else key
+    if key is None or key.account:
+        return key
+    found = find_subjects(connection, [key.subject])
+    return max(sorted(found, key=str), key=found.__getitem__, default=key)
 
 
 def _last_denied_on(
@@ -136,25 +141,11 @@ def _latest_denial(ledger: Ledger, pasted: DeniedCall, now: int) -> tuple[Denied
     return pasted._replace(event=event), minute is not None
 
 
-def _describe_suspect(suspect: Suspect) -> Json:
-    event = suspect.event
-    return {
-        "time": format_time(event.time),
-        "action": event.action,
-        "subject": suspect.subject,
-        "account": suspect.account,
-        "caller": event.caller,
-        "event_id": event.id,
-        "proven": suspect.proven,
-        "what": suspect.what,
-    }
-
-
-def _lost_by(ledger: Ledger, call: Json, now: int) -> Json | None:
-    """The change, however old, that took the access from the caller, or else from the resource."""
+def _lost_by(connection: Connection, call: Json, now: int) -> Json | None:
+    """The change that took the access from the caller, or else from the resource."""
     for question in _questions(call["caller"], call["action"], call["resource"]):
         with contextlib.suppress(UserError):  # The ledger does not know that holder.
-            if change := answer(ledger, question, now)["lost_by"]:
+            if change := answer(StoredLedger(connection), question, now)["lost_by"]:
                 return dict(change)
     return None
 

@@ -16,13 +16,8 @@ from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.post_mortem import post_mortem
 from detector.correlation.incident import Incident
 from detector.incidents.search import Search
-from detector.policy.documents import parse_document
-from detector.queries.paste import Paste, explain_findings
-from detector.queries.questions import Question, answer
-from detector.service.web.answers import EXPLAIN_PATH, RUNTIME, json
+from detector.service.web.answers import RUNTIME, json
 from detector.store.incidents import Cursor, Filter, StoredIncident, count_matches, list_stored
-from detector.store.ledger import StoredLedger
-from detector.store.usage import load_coverage
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert
 
@@ -94,31 +89,6 @@ async def drill(request: web.Request) -> web.Response:
     run: DrillRun = convert(dict(request.query), DrillRun, "the query")
     progress = await runtime.store.read(drill_progress, runtime.config, run, runtime.now())
     return json(msgspec.to_builtins(progress))
-
-
-@routes.get("/api/v1/history")
-@routes.get("/api/v1/can")
-async def ask_ledger(request: web.Request) -> web.Response:
-    runtime = request.app[RUNTIME]
-    query = {**request.query, "context": request.query.getall("context", [])}
-    question: Question = convert(query, Question, "the query")
-    if request.path.endswith("/can") != bool(question.action):
-        raise UserError("action: expected for `can`, and not for `history`")
-    described = await runtime.store.read(
-        lambda c: answer(StoredLedger(c), question, runtime.now(), runtime.config.directory.ids)
-    )
-    return json(described)
-
-
-@routes.post(EXPLAIN_PATH)
-async def explain(request: web.Request) -> web.Response:
-    runtime = request.app[RUNTIME]
-    paste: Paste = convert(parse_document(await request.read()), Paste, "the request")
-    found, now = await asyncio.to_thread(paste.findings), int(runtime.now())
-    described = await runtime.store.read(
-        lambda c: explain_findings(StoredLedger(c), load_coverage(c), found, now)
-    )
-    return json(described)
 
 
 async def read_incident(request: web.Request, *, for_page: bool = False) -> lookup.Notified:
