@@ -14,6 +14,7 @@ from detector.queries.questions import (
     whole_answer,
 )
 from detector.store import ledger_queries
+from detector.store.database import Store
 from detector.util.durations import DAY
 from detector.util.errors import UserError
 from tests.queries.shop import ADMIN, BUCKET, OTHER, READ_ONLY, STORY, role
@@ -144,7 +145,7 @@ def test_calls_denials_and_changes_share_one_axis(stored):
         assert len(long["succeeded"]) <= 180
 
 
-def test_the_migration_indexes_an_existing_ledger_as_new_events_would(stored):
+def test_the_migration_indexes_an_existing_ledger_as_new_events_would(stored, store_url):
     stored.append(timeline_entries([*STORY, iam.detach(5, READ_ONLY)]))
 
     def indexes():
@@ -155,17 +156,22 @@ def test_the_migration_indexes_an_existing_ledger_as_new_events_would(stored):
         )
         return stored.store.query(lambda c: [set(c.execute(sa.text(query))) for query in queries])
 
-    expected = indexes()
+    expected, of_silences = indexes(), "starts_at extended_by ended_by"
+    of_incidents = "key denied denied_actions missing is_harmless resolution resolved_by"
     with stored.store.transaction() as connection:
         for statement in (
             *("DROP TABLE subjects", "DROP TABLE allows", "DROP INDEX ix_ledger_changes"),
             "ALTER TABLE ledger DROP COLUMN changed_by",
             "CREATE INDEX ix_ledger_subject ON ledger (subject)",
             "UPDATE ledger SET link = NULL WHERE until = time",
+            "DROP INDEX ix_incidents_relapses",
+            *(f"ALTER TABLE incidents DROP COLUMN {name}" for name in of_incidents.split()),
+            *(f"ALTER TABLE silences DROP COLUMN {name}" for name in of_silences.split()),
             "UPDATE alembic_version SET version_num = '0010'",
         ):
             connection.exec_driver_sql(statement)
-    stored.store.migrate()
+    with Store(store_url) as upgraded:
+        upgraded.migrate()
     assert all(expected)
     assert indexes() == expected
 
