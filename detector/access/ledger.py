@@ -31,7 +31,7 @@ from detector.access.grants import (
 )
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key
-from detector.usage.calls import Calls, Use
+from detector.usage.calls import KnownCalls, Use
 from detector.usage.history import CallHistory
 from detector.usage.minutes import start_of_minute
 
@@ -263,7 +263,7 @@ class Ledger(ABC):
         calls = list(self._attempts(creations_topic(account, caller, "role/"), start, end))
         return (call.attempt.holder or "" for call in reversed(calls) if not call.event.error_code)
 
-    def usage(self, key: SubjectKey, action: str | None, start: int, end: int) -> Calls:
+    def usage(self, key: SubjectKey, action: str | None, start: int, end: int) -> KnownCalls:
         """The holder's calls of an action, or of all. The reader may look only at the period."""
         self.watch(usage_topic(key, action), start_of_minute(start), end)
         return self.load_usage(key, action)
@@ -292,21 +292,9 @@ class Ledger(ABC):
     def prefetch(self, keys: Collection[SubjectKey], since: int) -> None:  # noqa: B027
         """Loads many holders at once, where that is cheaper."""
 
-    def load_usage_among(self, keys: Iterable[SubjectKey], action: str) -> Calls:
-        """The calls of one action by all these holders, which must have none in common."""
-        return {use: own for key in keys for use, own in self.load_usage(key, action).items()}
-
     def load_second(self, key: SubjectKey, time: int) -> History:
         """A history that is right at `time`."""
         return self._history(key, time)
-
-    @abstractmethod
-    def subjects(self, subject: str) -> list[SubjectKey]:
-        """The holders of this name, in any account and region."""
-
-    @abstractmethod
-    def subjects_starting(self, prefix: str) -> list[SubjectKey]:
-        """The holders whose subjects start like this."""
 
     @abstractmethod
     def load_history(self, key: SubjectKey, since: int) -> History: ...
@@ -320,7 +308,7 @@ class Ledger(ABC):
         """A log that covers the period, and may hold more."""
 
     @abstractmethod
-    def load_usage(self, key: SubjectKey, action: str | None) -> Calls: ...
+    def load_usage(self, key: SubjectKey, action: str | None) -> KnownCalls: ...
 
     @abstractmethod
     def load_denials(self, key: SubjectKey, start: int, end: int) -> Iterable[DeniedCall]: ...

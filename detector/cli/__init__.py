@@ -19,6 +19,9 @@ _COMMANDS = {
     "explain": "Say why AWS refused a call, from the error that a tool printed.",
     "check": "Find what a change would break, before it is applied.",
     "can": "Say whether an action is allowed, and by which statement.",
+    "who-can": "List who is allowed an action on a resource.",
+    "usage": "Show what a role called, and which grants were not seen used.",
+    "changes": "List what changed in access, newest first.",
     "history": "Show who changed a role, user, policy or resource.",
     "restore": "Undo losses, with your own AWS credentials.",
     "run": "Run the service.",
@@ -49,12 +52,13 @@ class _Root(TyperGroup):
 
 
 def _load(name: str) -> Any:
-    module = importlib.import_module(f"{__name__}.{name}")
+    python_name = name.replace("-", "_")
+    module = importlib.import_module(f"{__name__}.{python_name}")
     parent = typer.Typer(add_completion=False)
     if hasattr(module, "app"):
         parent.add_typer(module.app, name=name)
     else:
-        parent.command(name)(getattr(module, name))
+        parent.command(name)(getattr(module, python_name))
     return typer.main.get_group(parent).commands[name]
 
 

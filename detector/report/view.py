@@ -85,7 +85,7 @@ def describe(
             "last_succeeded_at": _time(call.last_succeeded_at if call else None),
         },
         "calls": [_describe_call(missed) for _, missed in sorted(incident.calls.items())],
-        "suspects": list(map(_describe_suspect, incident.suspects)),
+        "suspects": list(map(describe_suspect, incident.suspects)),
         "change": {
             "diff": "\n".join(map(printable, analysis.change_diff)) or None,
             "others": list(incident.suspects[0].others) if incident.suspects else [],
@@ -120,7 +120,7 @@ def _describe_call(call: MissedCall) -> dict[str, Any]:
     }
 
 
-def _describe_suspect(suspect: Suspect) -> dict[str, Any]:
+def describe_suspect(suspect: Suspect) -> dict[str, Any]:
     event = suspect.event
     return {
         "time": format_time(event.time),

@@ -6,12 +6,16 @@ day starts afresh, so a commit decodes only the days that it adds to.
 """
 
 import zlib
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
+from itertools import compress, count, starmap
+from typing import NamedTuple
 
 import msgspec
 
-from detector.usage.calls import Outcomes
+from detector.usage.calls import Calls, Outcomes, Use
 from detector.usage.minutes import BITS, Minutes
+from detector.util.durations import DAY, MINUTE
 
 NO_HEADER = -zlib.MAX_WBITS
 """The `wbits` that leaves out zlib's header and checksum."""
@@ -29,14 +33,54 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[tuple[int, bytes]]).decode
 
 
+class Span(NamedTuple):
+    """The starts of the first and the last minute of a set."""
+
+    first_at: int
+    last_at: int
+
+
+class PackedCalls(Mapping[Use, Outcomes]):
+    """A holder's calls, each unpacked when it is asked for.
+
+    A year of one call takes 0.1 ms to unpack. To read all of 5,000, use `spans` or `union`.
+    """
+
+    def __init__(self, packed: dict[Use, bytes]) -> None:
+        self._packed, self._unpacked = packed, Calls()
+
+    def __getitem__(self, use: Use) -> Outcomes:
+        if use not in self._unpacked:
+            self._unpacked[use] = unpack(self._packed[use])
+        return self._unpacked[use]
+
+    def __iter__(self) -> Iterator[Use]:
+        return iter(self._packed)
+
+    def __len__(self) -> int:
+        return len(self._packed)
+
+    def spans(self, use: Use, since: int) -> list[Span | None]:
+        """The span of a call's successes from a time on, and that of its denials."""
+        return [_span(*joined, since) for joined in _joined_in(self._packed[use])]
+
+    def union(self, uses: Iterable[Use], days: range, *, by_day: bool) -> Outcomes:
+        """The outcomes of some calls together, on these days.
+
+        With `by_day`, the last minute is exact, and each day that has any gets its 00:00.
+        """
+        calls = (_joined_in(self._packed[use]) for use in uses)
+        cut = ([_cut(*joined, days) for joined in both] for both in calls)
+        return Outcomes(*map(_marked if by_day else _merged, zip(*cut, strict=True)))
+
+
 def pack(outcomes: Outcomes) -> bytes:
     both = (outcomes.succeeded, outcomes.denied)
     return _deflate([{day: _gaps(bits) for day, bits in minutes.items()} for minutes in both])
 
 
 def unpack(packed: bytes) -> Outcomes:
-    both = _inflate(packed)
-    return Outcomes(*(Minutes(zip(days, map(_bits, days.values()), strict=True)) for days in both))
+    return Outcomes(*starmap(_minutes, _joined_in(packed)))
 
 
 def outline(packed: bytes) -> Minutes:
@@ -64,7 +108,11 @@ def _deflate(both: list[_Days]) -> bytes:
 
 
 def _inflate(packed: bytes) -> list[_Days]:
-    return [_split(*joined) for joined in _decode(zlib.decompress(packed, NO_HEADER))]
+    return list(starmap(_split, _joined_in(packed)))
+
+
+def _joined_in(packed: bytes) -> list[tuple[int, bytes]]:
+    return _decode(zlib.decompress(packed, NO_HEADER))
 
 
 def _joined(days: _Days) -> tuple[int, bytes]:
@@ -83,6 +131,69 @@ def _split(first: int, joined: bytes) -> _Days:
         if gaps:
             days[day] = days[day - 1] if gaps == _AS_DAY_BEFORE else gaps
     return days
+
+
+def _minutes(first: int, joined: bytes) -> Minutes:
+    days = _split(first, joined)
+    return Minutes(zip(days, map(_bits, days.values()), strict=True))
+
+
+def _merged(sets: Iterable[tuple[int, bytes]]) -> Minutes:
+    union = Minutes()
+    for minutes in starmap(_minutes, set(sets)):
+        union.merge(minutes)
+    return union
+
+
+def _marked(sets: Iterable[tuple[int, bytes]]) -> Minutes:
+    days, last_at = set[int](), 0
+    for first, joined in sets:
+        if joined := joined.rstrip(_NEXT_DAY):
+            days.update(compress(count(first), joined.split(_NEXT_DAY)))
+            last_at = max(last_at, _last_at(first, joined))
+    union = Minutes(dict.fromkeys(days, BITS[0]))
+    if days:
+        union.add(last_at)
+    return union
+
+
+def _cut(first: int, joined: bytes, days: range) -> tuple[int, bytes]:
+    """What `_joined` would give for these days alone."""
+    if days.stop <= first:
+        return first, b""
+    parts, skipped = joined.split(_NEXT_DAY), max(days.start - first, 0)
+    kept = parts[skipped : days.stop - first]
+    if kept[:1] == [_AS_DAY_BEFORE]:
+        kept[0] = _last_day(_NEXT_DAY.join(parts[:skipped]))
+    return first + skipped, _NEXT_DAY.join(kept)
+
+
+def _last_day(joined: bytes) -> bytes:
+    """The gaps of the last day that has any."""
+    return joined.rstrip(_AS_DAY_BEFORE + _NEXT_DAY).rpartition(_NEXT_DAY)[2]
+
+
+def _span(first: int, joined: bytes, since: int) -> Span | None:
+    if not joined or (last_at := _last_at(first, joined)) + MINUTE <= since:
+        return None
+    if since >= first * DAY:
+        first, joined = _cut(first, joined, range(since // DAY, last_at // DAY + 1))
+        gaps, _, later = joined.partition(_NEXT_DAY)
+        if (first_at := Minutes({first: _bits(gaps)}).first(since, last_at + MINUTE)) is not None:
+            return Span(first_at, last_at)
+        joined = later.lstrip(_NEXT_DAY)
+        first += 1 + len(later) - len(joined)
+        joined = gaps if joined.startswith(_AS_DAY_BEFORE) else joined
+    long_gaps = len(joined) - len(joined.lstrip(bytes([_LONG_GAP])))
+    return Span(first * DAY + _last_minute(joined[: long_gaps + 1]) * MINUTE, last_at)
+
+
+def _last_at(first: int, joined: bytes) -> int:
+    return (first + joined.count(_NEXT_DAY)) * DAY + _last_minute(_last_day(joined)) * MINUTE
+
+
+def _last_minute(gaps: bytes) -> int:
+    return sum(gaps) + len(gaps) - gaps.count(_LONG_GAP) - 1
 
 
 @lru_cache(maxsize=2048)  # Old days have one minute each, and a schedule's days are all alike.

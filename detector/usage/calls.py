@@ -25,7 +25,8 @@ IN_USE_WITHIN, IN_USE_HOURS = 7 * DAY, 3
 ANY = "*"
 MOST_RESOURCES, MOST_CALLS = 100, 5000
 COVERAGE = "coverage"
-"""The action under which an account's successes of each `Category` are filed."""
+"""The action under which an account's successes of each `Category` are filed, and those of each
+service that a trail may leave out."""
 _LONGEST_ARN = 1000
 _OVERFLOWED = MOST_RESOURCES + 1
 """What an action on ANY counts toward `MOST_CALLS`: the number of calls that made it so."""
@@ -90,6 +91,8 @@ class Outcomes(Struct, gc=False):
 
 
 Calls = dict[Use, Outcomes]
+KnownCalls = Mapping[Use, Outcomes]
+"""Calls to be read. A store unpacks a call's outcomes only when they are asked for."""
 
 
 def overflowing(weights: Mapping[_Action, int]) -> set[_Action]:
@@ -106,12 +109,14 @@ def overflowing(weights: Mapping[_Action, int]) -> set[_Action]:
 class HolderUsage:
     """The calls of one holder, by action. It applies `overflowing` as each call is added."""
 
-    __slots__ = ("_size", "by_action", "overflowed")
+    __slots__ = ("_size", "by_action", "caller", "overflowed")
 
     def __init__(self) -> None:
         self.by_action: defaultdict[str, Calls] = defaultdict(dict)
         self.overflowed: set[str] = set()
         """The actions that are kept on ANY."""
+        self.caller: str | None = None
+        """The ARN under which a role or user called. Its key has lost the case of its name."""
         self._size = 0
 
     def __iter__(self) -> Iterator[tuple[Use, Outcomes]]:
@@ -136,6 +141,7 @@ class HolderUsage:
         return self.outcomes(use)
 
     def merge(self, other: "HolderUsage") -> None:
+        self.caller = self.caller or other.caller
         for use, outcomes in other:
             self.outcomes(use).merge(outcomes)
 
@@ -175,8 +181,8 @@ def coverage_key(account: str | None) -> SubjectKey:
     return SubjectKey(account, "account")
 
 
-def coverage_use(category: Category) -> Use:
-    return Use(COVERAGE, resource=category)
+def coverage_use(kind: str) -> Use:
+    return Use(COVERAGE, resource=kind)
 
 
 def category_of(read_only: bool | None, event_category: str | None) -> Category:

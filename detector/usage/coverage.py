@@ -7,7 +7,7 @@ scan with `Coverage.of(usage)`, and a store with `store.usage.load_coverage`.
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from detector.usage.calls import COVERAGE, Category, Usage, coverage_key, coverage_use
+from detector.usage.calls import COVERAGE, Category, Usage, coverage_key
 from detector.usage.minutes import Minutes
 from detector.util.durations import DAY, format_time
 from detector.util.text import counted, listed
@@ -54,6 +54,13 @@ class AccountCoverage:
     account: str | None
     seen: dict[Category, Seen] = field(default_factory=dict)
     """A category is absent if none of its successes was seen."""
+    services: dict[str, int] = field(default_factory=dict)
+    """When a success was last seen of each service that a trail may leave out."""
+
+    def kinds(self, since: int) -> set[str]:
+        """The categories and the services that were seen at `since` or later."""
+        last_at = {category: seen.last_at for category, seen in self.seen.items()}
+        return {kind for kind, time in (*last_at.items(), *self.services.items()) if time >= since}
 
     def sentence(self) -> str:
         """What was seen, and that an unseen call may be in use all the same."""
@@ -93,13 +100,16 @@ class Coverage(dict[str | None, AccountCoverage]):
         coverage = cls()
         for key, holder in usage.items():
             calls = holder.by_action.get(COVERAGE, {}) if key == coverage_key(key.account) else {}
-            for category in CATEGORIES if calls else ():
-                if outcomes := calls.get(coverage_use(category)):
-                    coverage.add(key.account, category, Seen.of(outcomes.succeeded))
+            for use, outcomes in calls.items():
+                coverage.add(key.account, use.resource or "", Seen.of(outcomes.succeeded))
         return coverage
 
-    def add(self, account: str | None, category: Category, seen: Seen) -> None:
-        self.setdefault(account, AccountCoverage(account)).seen[category] = seen
+    def add(self, account: str | None, kind: str, seen: Seen) -> None:
+        own = self.setdefault(account, AccountCoverage(account))
+        if kind in CATEGORIES:
+            own.seen[kind] = seen
+        else:
+            own.services[kind] = seen.last_at
 
     def accounts_with(self, *categories: Category, since: float = 0) -> set[str]:
         """The known accounts with a success of any of these categories, at `since` or later."""

@@ -39,15 +39,19 @@ def drops(*actions):
     [
         (["ssm:GetParameter", "sqs:CreateQueue", "ec2:*"], [READS], None),
         (["ssm:PutParameter"], [WRITES], None),
-        (["ssm:GetParameter"], [WRITES], "ssm:GetParameter (no successful reads were seen)"),
+        (["ssm:GetParameter"], [WRITES], "ssm:GetParameter (no successful reads were seen"),
         (["s3:GetObject", "s3:GetBucketAcl"], [READS], "needs s3:GetObject (no data events"),
         (["S3:get*"], [READS], "S3:get* (no data events"),
         (["s3:*"], [READS, OBJECTS], None),
         (["dynamodb:GetItem"], [READS, OBJECTS], "dynamodb:GetItem (no data events"),
-        (["*"], [READS, OBJECTS], "* (no data events"),
-        (["iam:PassRole"], [READS], "iam:PassRole (no event is named for it)"),
+        (["*"], [READS, OBJECTS], "* (CloudTrail is not known"),
+        (["iam:PassRole"], [READS], "iam:PassRole (no event shows every use)"),
         (["sts:TagSession"], [READS], "sts:TagSession (no event"),
-        (["sts:TagSession", "sts:AssumeRole", "kms:*"], [READS], None),
+        (
+            ["sts:TagSession", "sts:AssumeRole", "kms:*"],
+            [READS, call("kms:Sign", by="role/ci")],
+            None,
+        ),
         (["ssm:PutParameter"], [call("ec2:CreateVpc", account="444455556666")], "in the account"),
     ],
 )

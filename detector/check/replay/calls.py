@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, TypeVar
 from detector.access.grants import GrantKind
 from detector.access.holdings import Holdings
 from detector.check.replay.context import Caller
-from detector.check.replay.recorded import kinds_shown
 from detector.check.replay.stored import HolderCalls
 from detector.check.replay.tallies import CallCounter, Replayed, ReplayedHolder, last_time
 from detector.check.review.generated import is_generated
@@ -37,6 +36,7 @@ from detector.policy.documents import as_list, parse_document
 from detector.policy.resources import read_of_copy
 from detector.usage.calls import ANY, Use, category_of, principal_on, resource_holder
 from detector.usage.counter import finder_for, who_called
+from detector.usage.visibility import optional_service
 from detector.util.nested import text_at
 
 _MOST_REMEMBERED = 50_000
@@ -224,7 +224,8 @@ class Replay:
             return None
         if read_only is None:
             read_only = bool(READ_VERB.match(action.partition(":")[2]))
-        self.recorded[account or None] |= kinds_shown(permission, category_of(read_only, category))
+        shown = category_of(read_only, category), optional_service(permission, category)
+        self.recorded[account or None].update(filter(None, shown))
         via = key_used_via(permission, who.invoked_by) if who.caller else None
         is_admitted = bool(who.principal) and self._admits(permission.partition(":")[0])
         kind = _Kind(who, action, Use(permission, region, via=via), account, is_admitted)

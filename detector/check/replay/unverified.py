@@ -1,20 +1,24 @@
 """What a change takes away, and the replay could not have shown to be in use."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 from detector.access.holdings import Holdings
 from detector.check.review.differences import new_denies, unknown_policies
-from detector.cloudtrail.call import READ_VERB
-from detector.policy.authorization import SECONDARY_PERMISSIONS
-from detector.policy.catalogue import actions_of
-from detector.policy.patterns import Patterns
+from detector.policy.patterns import Patterns, matches
 from detector.policy.permissions import lost_between
 from detector.policy.statements import Statement
-from detector.usage.data_events import DATA_ACTIONS, data_service
+from detector.usage.visibility import (
+    DATA_SERVICES,
+    WHY_UNSHOWN,
+    is_in_last_accessed,
+    spoken_for_by,
+    unshown,
+    visibilities,
+)
 from detector.util.text import listed
 
-_NO_EVENT = "no event is named for it"
+_NO_CALLS = "no successful call was seen in the account"
 _MOST_NAMES = 12
 
 
@@ -46,18 +50,16 @@ def unseen(
     `kinds` are those that were seen, and `unused` the services that need not be.
     """
     every = [actions for statement in statements for actions in statement.actions.split()]
+    names = [actions.sides()[0][0] for actions in every]
     found = defaultdict(set)
-    for actions in every:
-        [name], excepted = actions.sides()
-        for action in _candidates(name):
-            if not actions.overlaps(Patterns((action,)), cased=False):
-                continue
-            if action in SECONDARY_PERMISSIONS:
-                why = None if _goes_with_its_call(action, every) else _NO_EVENT
-            else:
-                why = None if action.partition(":")[0] in unused else _why_unseen(action, kinds)
-            if why:
-                found[why].add(action if excepted and action != name else name)
+    for name, actions in zip(names, every, strict=True):
+        service = name.lower().partition(":")[0]
+        if (service in unused and is_in_last_accessed(name)) or spoken_for_by(name, names):
+            continue
+        by_action = visibilities(name).items()
+        lost = {kind for action, kind in by_action if _includes(actions, action)}
+        if missed := unshown(lost, service, kinds):
+            found[WHY_UNSHOWN[missed[0]] if kinds else _NO_CALLS].add(name)
     return {why: sorted(names) for why, names in sorted(found.items())}
 
 
@@ -71,35 +73,11 @@ def unknown_loss(before: Holdings, after: Holdings, kinds: Collection[str]) -> d
     """As `unseen`, for the policies that go and whose documents were never seen."""
     names = {one.name for one in unknown_policies(before)}
     names -= {one.name for one in unknown_policies(after)}
-    if not names or any(kind in DATA_ACTIONS for kind in kinds):
+    if not names or not DATA_SERVICES.isdisjoint(kinds):
         return {}
     return {"its document is not known, and no data events were seen": sorted(names)}
 
 
-def _candidates(pattern: str) -> Iterator[str]:
-    """Actions that stand for all those that the pattern may match."""
-    service = pattern.partition(":")[0].lower()
-    if not any(wildcard in pattern for wildcard in "*?"):
-        name = pattern.partition(":")[2]
-        yield f"{service}:{actions_of(service).get(name.lower(), name)}"
-    elif known := actions_of(service):
-        yield from (f"{service}:{name}" for name in known.values())
-    else:
-        yield from (action for actions in DATA_ACTIONS.values() for action in actions)
-        yield from (*SECONDARY_PERMISSIONS, "ec2:DescribeInstances", pattern)
-
-
-def _goes_with_its_call(secondary: str, lost: list[Patterns]) -> bool:
-    """Whether the permission that its calls also need is lost, and so speaks for both."""
-    main = SECONDARY_PERMISSIONS[secondary]
-    return bool(main) and any(one.overlaps(Patterns((f"{main}*",)), cased=False) for one in lost)
-
-
-def _why_unseen(action: str, kinds: Collection[str]) -> str | None:
-    if not kinds:
-        return "no successful call was seen in the account"
-    if service := data_service(action):
-        return None if service in kinds else "no data events of that service were seen"
-    # A source that carries anything carries writes, though a quiet account may have made none.
-    is_read = READ_VERB.match(action.partition(":")[2])
-    return "no successful reads were seen" if is_read and "read" not in kinds else None
+def _includes(actions: Patterns, action: str) -> bool:
+    """Whether an action under the one pattern of `actions` is not among its exceptions."""
+    return not any(matches(gap, action, cased=False) for gap in actions.sides()[1])

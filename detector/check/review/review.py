@@ -39,7 +39,9 @@ class Review:
         steps = list(filter(None, _organization_steps(reports)))
         if stored:
             drafts = {name: replace(report, skipped=[]) for name, report in reports.items()}
-            stored.fetch([key for one in _outcomes(drafts, stored) for key in one.changing], steps)
+            stored.fetch(
+                [key for one in _outcomes(drafts, stored) for key in one.changing], bool(steps)
+            )
         for outcome in _outcomes(reports, stored):
             self._review(outcome, account)
         known = stored.organization if stored else Organization()
@@ -50,7 +52,7 @@ class Review:
         replay, usage = self.replay, None
         replay.flush()
         if self._stored:
-            for holder_calls in self._stored.usage():
+            for holder_calls in self._stored.usage(replay.organizations):
                 replay.add_stored(holder_calls)
             usage = list(self._stored.recorded.values())
             for recorded in usage:
