@@ -325,6 +325,11 @@ class Ledger(ABC):
             yield call
         self.watch(topic, start, end, like)
 
+    def _unloaded(self, keys: Iterable[SubjectKey], since: int) -> list[SubjectKey]:
+        """Those whose loaded histories do not reach back to a time."""
+        loaded = self._histories
+        return [key for key in keys if key not in loaded or since < loaded[key].since]
+
     def _history(self, key: SubjectKey, since: int) -> History:
         if key not in self._histories or since < self._histories[key].since:
             self._histories[key] = self.load_history(key, since)

@@ -12,11 +12,14 @@ import hashlib
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
+from msgspec import msgpack
 from msgspec.structs import replace
 
 from detector.alerting.silences import RECHECK_SECONDS, silence_of
+from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.incident import Incident
 from detector.receivers.base import Memo, NotificationKind
 from detector.receivers.settings import Capabilities
@@ -47,7 +50,7 @@ class Wait(NamedTuple):
     """When to look again. None if only a change to the alert can matter."""
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class AlertState:
     """An alert as one receiver should see it at `clock`."""
 
@@ -64,6 +67,7 @@ class AlertState:
             and not silence_of(member.incident, self.silences)
         )
 
+    @cached_property
     def topics(self) -> dict[str, StoredIncident]:
         """What the receiver should know of, with the incident that each topic comes from."""
         members = filter(self.is_notifiable, self.members)
@@ -84,13 +88,14 @@ class AlertState:
                 )
         return list(filter(math.isfinite, times))
 
+    @cached_property
     def digest(self) -> str:
         """Changes whenever a message that shows the alert would."""
         shown = [
             (one.subject, one.resolution, one.missing, one.count, one.impact.denied, *one.suspects)
             for one in (member.incident for member in self.members)
         ]
-        return hashlib.sha256(repr(shown).encode()).hexdigest()[:16]
+        return hashlib.sha256(msgpack.encode(shown)).hexdigest()[:16]
 
 
 def fires_until(members: Iterable[Lifespan], hold: float) -> float:
@@ -114,7 +119,7 @@ def next_notification(
             Send("resolve") if state.owed_resolve else _repeat_resolve(alert, state, capabilities)
         )
     if not state.firing:
-        return Send("trigger") if alert.topics() else Wait(min(alert.changes_at(), default=None))
+        return Send("trigger") if alert.topics else Wait(min(alert.changes_at(), default=None))
     times = _update_times(alert, state, capabilities)
     if any(time <= alert.clock for time in times):
         return Send("update")
@@ -145,7 +150,7 @@ def after_overrun(state: DeliveryState, kind: NotificationKind, memo: Memo | Non
 def after_sending(
     state: DeliveryState, kind: NotificationKind, alert: AlertState, memo: Memo
 ) -> DeliveryState:
-    subjects = frozenset(alert.topics())
+    subjects = frozenset(alert.topics)
     is_repeat = {
         "trigger": False,
         "update": subjects <= state.subjects,
@@ -155,7 +160,7 @@ def after_sending(
         firing=kind != "resolve",
         owed_resolve=kind != "resolve",
         subjects=frozenset() if kind == "resolve" else state.subjects | subjects,
-        digest=alert.digest(),
+        digest=alert.digest,
         sent_at=alert.clock,
         updates=state.updates + (not is_repeat) if kind == "update" else 0,
         memo=memo,
@@ -169,9 +174,9 @@ def _update_times(
     times = []
     if capabilities.repeat_every:
         times.append(state.sent_at + capabilities.repeat_every)
-    if capabilities.edits and alert.digest() != state.digest:
+    if capabilities.edits and alert.digest != state.digest:
         times.append(state.sent_at + EDIT_GAP)
-    unsent = [each for subject, each in alert.topics().items() if subject not in state.subjects]
+    unsent = [each for subject, each in alert.topics.items() if subject not in state.subjects]
     if unsent:
         # A keyed receiver adds an update to the open alert without waking anyone.
         doublings = 0 if capabilities.keyed else min(state.updates, 10)
@@ -187,7 +192,8 @@ def _topics(incident: Incident) -> list[str]:
 
     A relapse is a new incident with the same topic, so the receiver is not told twice.
     """
-    subject = str(incident.timeline._replace(account=str(incident.account)))
+    _, name, region = incident.timeline
+    subject = str(SubjectKey(str(incident.account), name, region))
     later = (
         f"{subject} {key}"
         for key, loss in incident.losses.items()

@@ -2,19 +2,20 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from rich.console import Console
 from sqlalchemy import Connection
 
+from detector.access.ledger import LedgerRow
 from detector.alerting.routing import is_routed
 from detector.alerting.silences import describe_silence, reach_of
+from detector.cloudtrail.subjects import SubjectKey
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.incidents.resolve import MOST_AT_ONCE, Resolved
 from detector.incidents.sequels import open_sequels
-from detector.recovery.way_back import WayBack
+from detector.recovery.way_back import TooManyHoldersError, WayBack
 from detector.report.alert import SentNotification, worst_first
 from detector.report.alert_totals import AlertTotals
 from detector.report.analysis import read_way_back
@@ -26,14 +27,15 @@ from detector.report.view import describe
 from detector.store.alerts import require_rule, totals_of
 from detector.store.deliveries import sent_for
 from detector.store.incidents import Filter, StoredIncident, require_incident
-from detector.store.ledger import StoredLedger
+from detector.store.ledger import StoredLedger, count_links
 from detector.store.listing import WORST_FIRST, earlier_times, list_rows
 from detector.store.silences import Silence
 from detector.util.durations import format_time
 from detector.util.text import printable
 
-# A way back takes about 1 ms for each holder.
-_MOST_HOLDERS_ON_A_PAGE = 200
+MOST_HOLDERS = 200
+"""How many holders the ways back of one answer or message may concern. Each takes about 1 ms."""
+_FEW_HOLDERS = 5
 
 Notifications = Sequence[SentNotification]
 """What was sent to which receiver, oldest first."""
@@ -61,11 +63,33 @@ class Alert(NamedTuple):
     notifications: Notifications
 
 
-def load_incident(
-    connection: Connection, config: Config, incident_id: str, *, for_page: bool = False
-) -> Notified:
-    stored = require_incident(connection, incident_id)
-    return with_details(connection, config, [stored], for_page=for_page)[0]
+class _RationedLedger(StoredLedger):
+    """Reads a limited number of holders for a list of incidents, and a few for any of them."""
+
+    def __init__(self, connection: Connection) -> None:
+        super().__init__(connection)
+        self._left = MOST_HOLDERS
+        self._counts: dict[SubjectKey, int] = {}
+        self._concerned: set[SubjectKey] = set()
+
+    def holders(self, key: SubjectKey, start: int, end: int) -> list[LedgerRow]:
+        if key not in self._counts:
+            self._counts[key] = count_links(self.connection, key, start, MOST_HOLDERS + 1)
+        if self._count({key, *self._concerned}) > max(self._left, _FEW_HOLDERS):
+            raise TooManyHoldersError
+        self._concerned.add(key)
+        return super().holders(key, start, end)
+
+    def end_incident(self) -> None:
+        self._left -= self._count(self._concerned)
+        self._concerned.clear()
+
+    def _count(self, keys: set[SubjectKey]) -> int:
+        return sum(self._counts[key] for key in keys)
+
+
+def load_incident(connection: Connection, config: Config, incident_id: str) -> Notified:
+    return with_details(connection, config, [require_incident(connection, incident_id)])[0]
 
 
 def load_alert(connection: Connection, alert_id: str) -> Alert:
@@ -75,26 +99,19 @@ def load_alert(connection: Connection, alert_id: str) -> Alert:
 
 
 def with_details(
-    connection: Connection,
-    config: Config,
-    found: Sequence[StoredIncident],
-    *,
-    for_page: bool = False,
+    connection: Connection, config: Config, found: Sequence[StoredIncident]
 ) -> list[Notified]:
-    """A page goes without the way back of a policy that very many held. `restore` needs it all."""
     sent = {alert: sent_for(connection, alert) for alert in {stored.alert for stored in found}}
-    sequels, ledger = open_sequels(connection, found), StoredLedger(connection)
-    holders = accumulate(len(stored.incident.holders) for stored in found)
+    sequels = open_sequels(connection, found)
+    ways_back = read_ways_back(connection, [stored.incident for stored in found])
     return [
         Notified(
             stored,
             _sent_about(config, stored, sent[stored.alert]),
             sequels.get(stored.incident.id, ()),
-            None
-            if for_page and so_far > _MOST_HOLDERS_ON_A_PAGE
-            else read_way_back(ledger, stored.incident),
+            way_back,
         )
-        for stored, so_far in zip(found, holders, strict=True)
+        for stored, way_back in zip(found, ways_back, strict=True)
     ]
 
 
@@ -116,8 +133,12 @@ def view_of(
 
 
 def read_ways_back(connection: Connection, incidents: Iterable[Incident]) -> list[WayBack | None]:
-    ledger = StoredLedger(connection)
-    return [read_way_back(ledger, incident) for incident in incidents]
+    """The way back of each. One that takes them past `MOST_HOLDERS` in all is left out."""
+    ledger, ways_back = _RationedLedger(connection), []
+    for incident in incidents:
+        ways_back.append(read_way_back(ledger, incident))
+        ledger.end_incident()
+    return ways_back
 
 
 def describe_briefly(stored: StoredIncident) -> dict[str, Any]:

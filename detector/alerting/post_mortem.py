@@ -28,7 +28,7 @@ def post_mortem(
         latest = [require_incident(connection, which)]
         rows = lookup.rows_of(connection, latest)
     in_full = _with_earlier_times(connection, latest)
-    told = lookup.with_details(connection, config, in_full, for_page=True)
+    told = lookup.with_details(connection, config, in_full)
     return render(
         "post_mortem.html",
         alert=alert,

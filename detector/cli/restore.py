@@ -2,12 +2,15 @@ import os
 from pathlib import Path
 from typing import Annotated
 
+import msgspec
 import typer
 
 from detector.cli.options import FormatOption
 from detector.cli.output import print_json
 from detector.cli.stored import StoreOption, UrlOption, connected, current_user
+from detector.client import Client
 from detector.incidents.search import Search
+from detector.report.access import Json
 from detector.restore import text
 from detector.restore.account import Access
 from detector.restore.choice import Options, check_skipped, confirmed, only
@@ -92,22 +95,27 @@ def _chosen(
     if not (ids or alert):
         raise UserError("say what to restore: an incident's ID, --alert ID or --from FILE")
     with connected(config, url) as client:
-        described = [
-            *map(client.incident, ids),
-            *(client.alert(alert)["incidents"] if alert else ()),
-        ]
+        members = client.alert(alert)["incidents"] if alert else []
+        described = [_with_plan(client, one) for one in (*map(client.incident, ids), *members)]
         given = {each["id"] for each in described}
         from_json(described, url or "the store")  # It refuses those of an earlier release.
         sequels = {new: old["id"] for old in described for new in old["open_now"]}
         for new in sorted(sequels.keys() - given):
             complain(f"Incident {sequels[new]} has ended, and goes on as {new}: that is taken too.")
-            described.append(client.incident(new))
+            described.append(_with_plan(client, client.incident(new)))
         chosen = from_json(described, url or "the store")
         for other in sorted({each.alert_id for each in chosen if each.alert_id} - {alert}):
             members = client.incidents(Search(status="open", alert=other), brief=True)["incidents"]
             if rest := {e["id"] for e in members} - {e.id for e in chosen}:
                 complain(f"Its alert has {len(rest):,} more open: --alert {other} takes them all.")
         return chosen
+
+
+def _with_plan(client: Client, described: Json) -> Json:
+    """The incident's JSON, which comes without its plan if that has very many holders."""
+    if described.get("restore", {}) is not None:
+        return described
+    return described | {"restore": msgspec.to_builtins(client.plan(described["id"]))}
 
 
 def _as_the_store_has_them(

@@ -3,6 +3,8 @@
 import re
 import urllib.error
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http.client import HTTPException
 from urllib.parse import quote, urlencode, urlsplit
 
@@ -12,11 +14,15 @@ from detector.alerting.drills import DrillRun
 from detector.alerting.lookup import Kind
 from detector.alerting.silence_request import Extension, SilenceRequest
 from detector.check.replay.stored import Facts, Wanted
+from detector.client.ledger import RemoteLedger
 from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
 from detector.policy.documents import parse_document
+from detector.queries.ledger_parts import Part, PartWanted
 from detector.queries.paste import Paste
 from detector.queries.questions import Asked, route_of
+from detector.recovery.plan import RestorePlan
+from detector.recovery.way_back import WayBack
 from detector.report.access import Json
 from detector.util.errors import NotFoundError, UserError
 from detector.util.nested import text_at
@@ -34,6 +40,12 @@ class ServiceClient:
 
     def incident(self, incident_id: str) -> Json:
         return self._call("GET", f"incidents/{_segment(incident_id)}", "rule")
+
+    def plan(self, incident_id: str) -> RestorePlan:
+        """The whole way back, however many holders it has. It is planned here."""
+        incident = self._part(PartWanted(incident=incident_id)).incident
+        assert incident is not None
+        return WayBack(incident, RemoteLedger(self._part)).plan
 
     def print_incident(self, incident_id: str) -> None:
         route = f"incidents/{_segment(incident_id)}/report?url={_segment(self._url)}"
@@ -57,10 +69,8 @@ class ServiceClient:
         return self._call("POST", "explain", "findings", paste)
 
     def facts(self, wanted: Wanted) -> Facts:
-        try:
+        with self._same_release():
             return msgspec.convert(self._call("POST", "check", "usage", wanted), Facts)
-        except (NotFoundError, msgspec.ValidationError) as error:
-            raise UserError(f"{self._url}: {error}; is the service of this release?") from None
 
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None
@@ -93,6 +103,19 @@ class ServiceClient:
 
     def expire_silence(self, silence_id: str, by: str) -> None:
         self._call("DELETE", f"silences/{_segment(silence_id)}", "id", {"by": by})
+
+    def _part(self, wanted: PartWanted) -> Part:
+        with self._same_release():
+            encoded = msgspec.convert(self._call("POST", "ledger", "part", wanted)["part"], bytes)
+            return msgspec.msgpack.decode(encoded, type=Part)
+
+    @contextmanager
+    def _same_release(self) -> Iterator[None]:
+        """For the routes whose form may change with a release."""
+        try:
+            yield
+        except (NotFoundError, msgspec.DecodeError) as error:
+            raise UserError(f"{self._url}: {error}; is the service of this release?") from None
 
     def _all_pages(self, route: str, query: str, key: str) -> Json:
         """The last page, with the items under `key` of them all."""

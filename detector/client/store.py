@@ -32,9 +32,11 @@ from detector.incidents.search import Search
 from detector.queries.answers import answer
 from detector.queries.paste import Paste, explain_findings
 from detector.queries.questions import Asked
+from detector.recovery.plan import RestorePlan
+from detector.recovery.way_back import WayBack
 from detector.report.access import Json
 from detector.store.database import Store
-from detector.store.incidents import Filter, StoredIncident, list_stored
+from detector.store.incidents import Filter, StoredIncident, list_stored, require_incident
 from detector.store.ledger import StoredLedger
 from detector.store.silences import Silence, list_silences, require_silence
 from detector.util.terminal import console
@@ -48,6 +50,11 @@ class StoreClient:
     def incident(self, incident_id: str) -> Json:
         found = self._store.query(lookup.load_incident, self._config, incident_id)
         return lookup.describe_incident(self._config, found)
+
+    def plan(self, incident_id: str) -> RestorePlan:
+        """The whole way back, however many holders it has."""
+        incident = self._store.query(require_incident, incident_id).incident
+        return self._store.query(lambda c: WayBack(incident, StoredLedger(c)).plan)
 
     def print_incident(self, incident_id: str) -> None:
         found = self._store.query(lookup.load_incident, self._config, incident_id)

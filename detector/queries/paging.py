@@ -13,7 +13,7 @@ from detector.util.durations import format_time
 from detector.util.errors import UserError
 
 # One change to a large policy can cost as much as a hundred others, so a count is not enough.
-_CPU_SECONDS, _BYTES = 0.12, 400_000
+CPU_SECONDS, _BYTES = 0.12, 400_000
 BAD_CURSOR = "cursor: expected the `next_cursor` of the page before"
 T = TypeVar("T")
 
@@ -30,7 +30,7 @@ def fill_page(sources: Iterable[T], describe: Callable[[T], list[Json]], limit: 
     items, last, size = list[Json](), None, 0
     deadline = 0.0
     for source in sources:
-        deadline = deadline or time.thread_time() + _CPU_SECONDS  # Finding the first may be slow.
+        deadline = deadline or time.thread_time() + CPU_SECONDS  # Finding the first may be slow.
         is_full = len(items) >= limit or size > _BYTES or time.thread_time() > deadline
         if is_full and last is not None and source != last:
             return Page(items, last, source)

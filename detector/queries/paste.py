@@ -1,6 +1,7 @@
 """What a pasted error means, and for a denial: when the call last worked, and what changed."""
 
 import contextlib
+import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated
@@ -24,12 +25,13 @@ from detector.diagnosis.explain.findings import (
     requests_to_ask,
 )
 from detector.queries.answers import answer
+from detector.queries.paging import CPU_SECONDS
 from detector.queries.questions import Question
 from detector.report.access import Json
 from detector.report.view import describe_suspect
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_directory import find_subjects
-from detector.store.usage import load_coverage
+from detector.store.usage import load_calls, load_coverage
 from detector.usage.calls import resource_holder
 from detector.util.durations import DAY, MINUTE, format_time
 from detector.util.errors import UserError
@@ -49,12 +51,16 @@ class Paste(Struct, frozen=True, forbid_unknown_fields=True):
 def explain_findings(
     connection: Connection, found: Counter[Explanation], now: int, ledger: Ledger | None = None
 ) -> Json:
-    """The JSON of `detector explain` with a store. Give a `ledger` if the store has no denials."""
-    ledger = ledger or StoredLedger(connection)
-    known = {
-        error: _describe_request(connection, ledger, request, now)
-        for error, request in requests_to_ask(found).items()
-    }
+    """The JSON of `detector explain` with a store. Give a `ledger` if the store has no denials.
+
+    The first denial is always looked up, and the others while there is time.
+    """
+    ledger, known = ledger or StoredLedger(connection), {}
+    deadline = time.thread_time() + CPU_SECONDS
+    for error, request in requests_to_ask(found).items():
+        known[error] = _describe_request(connection, ledger, request, now)
+        if time.thread_time() > deadline:
+            break
     return describe_findings(found, known)
 
 
@@ -63,7 +69,7 @@ def _describe_request(
 ) -> Json:
     """A finding's `call` and `lost_by`."""
     resource = _resource_holder(connection, request)
-    caller = request.caller or (resource and _last_denied_on(ledger, resource, request, now))
+    caller = request.caller or (resource and _last_denied_on(connection, resource, request.action))
     pasted = caller and _as_denied_call(request._replace(caller=caller), resource, now)
     if not pasted:
         return {}
@@ -97,14 +103,12 @@ def _resource_holder(connection: Connection, request: DeniedRequest) -> SubjectK
     return max(sorted(found, key=str), key=found.__getitem__, default=key)
 
 
-def _last_denied_on(
-    ledger: Ledger, resource: SubjectKey, request: DeniedRequest, now: int
-) -> str | None:
+def _last_denied_on(connection: Connection, resource: SubjectKey, action: str) -> str | None:
     """Who was last denied the action on the resource."""
-    calls = ledger.usage(resource, request.action, 0, now)
-    times = {use: outcomes.denied.last(0, now) or 0 for use, outcomes in calls.items()}
-    last = max(times, key=lambda use: (times[use], use.principal or ""), default=None)
-    return last.principal if last and times[last] else None
+    calls = load_calls(connection, resource, action)
+    spans = ((calls.spans(use, 0)[1], use.principal) for use in calls)
+    denied = [(span.last_at, principal) for span, principal in spans if span and principal]
+    return max(denied)[1] if denied else None
 
 
 def _as_denied_call(

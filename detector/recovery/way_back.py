@@ -28,6 +28,9 @@ _MOST_CHANGES_TOLD = 3
 _DEPENDS_ON_LATER = Skip(
     "It could give too much if a later change is undone too. `detector restore` weighs both."
 )
+_LEFT_OUT = Step(
+    "The way back concerns too many holders to be shown here. `detector restore` plans it for all."
+)
 _ATTACHMENT_QUOTA = re.compile(r"quota for PoliciesPer(\w+): (\d{1,6})")
 
 
@@ -45,13 +48,24 @@ class Recovery:
     """The documents that the command quotes."""
 
 
+class TooManyHoldersError(Exception):
+    """A ledger that answers for the service will not read so many holders of a policy or group."""
+
+
 class WayBack:
     """An incident's way back, read from the ledger at once and planned when first asked for."""
 
     def __init__(self, incident: Incident, ledger: Ledger) -> None:
         self._incident = incident
         self._suspects = to_be_undone(incident)
-        self._survey = Survey(ledger, incident) if still_gone(incident) or self._suspects else None
+        self._survey: Survey | None = None
+        self.is_left_out = False
+        """It has too many holders, and so no plan: a plan for only some could not be tested."""
+        try:
+            if still_gone(incident) or self._suspects:
+                self._survey = Survey(ledger, incident)
+        except TooManyHoldersError:
+            self.is_left_out = True
 
     @cached_property
     def plan(self) -> RestorePlan:
@@ -93,7 +107,7 @@ class WayBack:
 
     def steps(self, of_items: Sequence[Step]) -> list[Step]:
         """The whole way back: the steps of the items, with what comes before and after."""
-        steps = list(of_items)
+        steps = [_LEFT_OUT] if self.is_left_out else list(of_items)
         if not steps and not self._incident.may_relapse:
             return []
         if any(step.command for step in steps) and not is_account_id(self._incident.account):

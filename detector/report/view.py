@@ -36,6 +36,7 @@ def describe(
 ) -> dict[str, Any]:
     """`restore` has every document, so only a medium that may quote all of them gets it."""
     plan = way_back.plan if way_back else RestorePlan()
+    has_plan = quoting is Quoting.ALL and not (way_back and way_back.is_left_out)
     analysis = analyse(incident, way_back, quoting, store)
     failure, events, call = analysis.failure, events_of(incident), main_call(incident)
     described = {
@@ -78,7 +79,7 @@ def describe(
         "items": [_describe_item(incident, each) for each in analysis.items],
         "recovery": [_describe_recovery(recovery) for recovery in analysis.recoveries],
         "steps": [{"text": step.text, "command": step.command} for step in analysis.steps],
-        "restore": msgspec.to_builtins(plan) if quoting is Quoting.ALL else None,
+        "restore": msgspec.to_builtins(plan) if has_plan else None,
         "impact": {
             "denied": incident.impact.denied,
             "actions": sorted(incident.impact.actions),

@@ -59,7 +59,7 @@ def from_json(described: Iterable[Any], origin: str) -> list[ReportedIncident]:
             raise UserError(
                 f"{origin}: its incidents do not say what was held before the loss. They come "
                 "from an earlier release: scan again, or upgrade the service. If they come from "
-                "a webhook, run its `restore_command` instead"
+                "a webhook, or concern very many holders, give their ids with --config or --url"
             )
         try:
             incident = msgspec.convert(each, ReportedIncident)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from heapq import nsmallest
 from itertools import count
 from typing import NamedTuple, TypeVar
 
@@ -43,7 +44,7 @@ from detector.report.alert import worst_first
 from detector.report.fallback import in_brief, note_failure
 from detector.service.runtime import Runtime
 from detector.store import deliveries
-from detector.store.alerts import members_of, note_first_send
+from detector.store.alerts import note_first_send
 from detector.store.database import StoreError
 from detector.store.deliveries import Delivery, DeliveryState
 from detector.store.incidents import StoredIncident
@@ -59,7 +60,7 @@ LONGEST_BACKOFF = MINUTE
 REFUSED_RETRY = 5 * MINUTE
 LONGEST_RETRY_AFTER = HOUR
 _MOST_WAYS_BACK = 100
-_CHECKS_PER_TRANSACTION = 50
+_CHECKS_PER_TRANSACTION, _CPU_SECONDS_PER_TRANSACTION = 50, 0.05
 _RECHECK_SECONDS = 0.2
 
 T = TypeVar("T")
@@ -120,6 +121,8 @@ class Dispatcher:
             return None
         clock = self._runtime.now()
         silences = silences_in_force(connection, self._runtime.config, clock)
+        self._runtime.members.forget_unused()
+        deadline = time.thread_time() + _CPU_SECONDS_PER_TRANSACTION
         for _ in range(_CHECKS_PER_TRANSACTION):
             delivery = deliveries.next_due(connection, self._name, clock, self._left_out.ids())
             if delivery is None:
@@ -127,13 +130,19 @@ class Dispatcher:
             check = partial(self._check, connection, delivery, silences, clock)
             if attempt := self._isolated(connection, delivery, check, RETRY_FAILED_AFTER):
                 return attempt
+            if time.thread_time() > deadline:
+                break
         return None
 
     def _check(
         self, connection: Connection, delivery: Delivery, silences: list[Silence], clock: float
     ) -> Attempt | None:
         """Begins an attempt if there is something to send, and else says when to look again."""
-        config, members = self._runtime.config, members_of(connection, delivery.alert)
+        config = self._runtime.config
+        members, is_current = self._runtime.members.read(connection, delivery.alert)
+        if members is None:
+            deliveries.hold_back(connection, delivery, clock)  # It goes behind the others.
+            return None
         routed = [each for each in members if is_routed(config, self._settings, each.incident)]
         if not routed and delivery.state.owed_resolve and delivery.state.history:
             routed = members  # It was told under other routes, and must hear the end.
@@ -147,6 +156,8 @@ class Dispatcher:
                 deliveries.begin_attempt(connection, delivery, about_to_send(delivery.state, kind))
                 unrouted = _count_open(members) - _count_open(routed)
                 return Attempt(delivery, kind, alert, unrouted, _ways_back(connection, routed))
+            case Wait() if not is_current:
+                deliveries.hold_back(connection, delivery, clock)
             case Wait(until):
                 deliveries.put_off(connection, delivery, until)
         return None
@@ -285,7 +296,7 @@ class Dispatcher:
 
 def _ways_back(connection: Connection, members: list[StoredIncident]) -> dict[str, WayBack | None]:
     """By incident id, those of the worst. For the rest, a message has only `detector restore`."""
-    worst = sorted((each.incident for each in members), key=worst_first)[:_MOST_WAYS_BACK]
+    worst = nsmallest(_MOST_WAYS_BACK, (each.incident for each in members), key=worst_first)
     return dict(zip((each.id for each in worst), read_ways_back(connection, worst), strict=True))
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import structlog
 
+from detector.alerting.members import MemberCache
 from detector.cloudtrail.subjects import SubjectKey
 from detector.config import Config
 from detector.correlation.incident import Incident
@@ -41,6 +42,7 @@ class Runtime:
     wants_every_report: bool = True
     """Whether a page or a timer depends on how far the sources have read just now."""
     backlog_folds: BacklogFolds = field(default_factory=BacklogFolds)
+    members: MemberCache = field(default_factory=MemberCache)
 
     def now(self) -> float:
         return self.clock.now()

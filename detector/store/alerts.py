@@ -1,6 +1,6 @@
 """Queries on alerts, and on which alert each incident belongs to."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -15,6 +15,9 @@ from detector.store.schema import alerts, deliveries, incidents
 from detector.util.errors import NotFoundError
 
 _ALWAYS = sa.true()
+
+Stamp = tuple[int, float, float | None]
+"""An incident's `version`, `opened_at` and `ended_at`."""
 
 
 class Lifespan(NamedTuple):
@@ -149,6 +152,13 @@ def alerts_of(connection: Connection, incident_ids: Collection[str]) -> dict[str
 
 def members_of(connection: Connection, alert: str) -> list[StoredIncident]:
     return select_stored(connection, _members(alert, incidents))
+
+
+def stamps_of(connection: Connection, alert: str) -> dict[str, Stamp]:
+    """By id, oldest first."""
+    columns = (incidents.c[name] for name in ("id", "version", "opened_at", "ended_at"))
+    rows: Sequence[Any] = connection.execute(_members(alert, *columns)).all()
+    return {row[0]: row[1:] for row in rows}
 
 
 def require_rule(connection: Connection, alert: str) -> str:

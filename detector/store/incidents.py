@@ -3,6 +3,8 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
+from hashlib import blake2b
+from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -84,17 +86,17 @@ class StoredIncident(NamedTuple):
     ended_at: float | None
     alert: str | None = None
     joined_at: float | None = None
+    version: int = 0
+
+
+_bookkeeping = attrgetter(*StoredIncident._fields[1:])
 
 
 def select_stored(
     connection: Connection, query: sa.Executable, **given: object
 ) -> list[StoredIncident]:
-    return [
-        StoredIncident(
-            _incident(connection, row), *(getattr(row, c) for c in StoredIncident._fields[1:])
-        )
-        for row in connection.execute(query, given).all()
-    ]
+    rows = connection.execute(query, given).all()
+    return [StoredIncident(_incident(connection, row), *_bookkeeping(row)) for row in rows]
 
 
 def is_id(text: str) -> bool:
@@ -224,6 +226,7 @@ def conditions(
 
 
 def _columns_of(incident: Incident) -> dict[str, Any]:
+    body = msgspec.msgpack.encode(incident)
     copied = (*_COPIED_COLUMNS, "key", "is_harmless", "resolution", "resolved_by")
     return {column: getattr(incident, column) for column in copied} | {
         "caller": " ".join(incident.callers),
@@ -231,7 +234,8 @@ def _columns_of(incident: Incident) -> dict[str, Any]:
         "denied": incident.impact.denied,
         "denied_actions": "\n".join(sorted(incident.impact.actions)) or None,
         "missing": len(incident.missing),
-        "body": msgspec.msgpack.encode(incident),
+        "body": body,
+        "version": int.from_bytes(blake2b(body, digest_size=8).digest(), signed=True),
     }
 
 

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -65,17 +66,20 @@ class StoredLedger(Ledger):
         return read
 
     def prefetch(self, keys: Collection[SubjectKey], since: int) -> None:
-        since -= _MARGIN
-        wanted = {
-            storage_key(key): key
-            for key in keys
-            if key not in self._histories or since + _MARGIN < self._histories[key].since
-        }
-        rows: dict[bytes, list[LedgerRow]] = {key: [] for key in wanted}
+        start = since - _MARGIN
+        for key, rows in self.load_rows(self._unloaded(keys, since), start).items():
+            self._histories[key] = History(rows, start)
+
+    def load_rows(
+        self, keys: Collection[SubjectKey], since: int
+    ) -> dict[SubjectKey, list[LedgerRow]]:
+        """Each holder's grants that were in place at a time, and its changes since."""
+        wanted = {storage_key(key): key for key in keys}
+        rows: dict[SubjectKey, list[LedgerRow]] = {key: [] for key in keys}
         found = select_among(self.connection, _OF_HOLDERS, wanted, since=since, as_of=self.as_of)
         for holder, body, text in found:
-            rows[holder].append(_with_document(body, text))
-        self._histories |= {key: History(rows[stored], since) for stored, key in wanted.items()}
+            rows[wanted[holder]].append(_with_document(body, text))
+        return rows
 
     def load_history(self, key: SubjectKey, since: int) -> History:
         self.prefetch([key], since)
@@ -88,9 +92,7 @@ class StoredLedger(Ledger):
         return History((_with_document(body, text) for _, body, text in found), time)
 
     def load_holders(self, key: SubjectKey, since: int) -> Iterable[tuple[LedgerRow, int]]:
-        query = sa.select(ledger.c.body, ledger.c.until).where(ledger.c.link == storage_key(key))
-        is_held = ledger.c.until > since, ledger.c.until > ledger.c.time  # A removal is not.
-        found = self.connection.execute(query.where(*is_held))
+        found = self.connection.execute(_links(key, since, ledger.c.body, ledger.c.until))
         return [(_decode_row(body), until) for body, until in found]
 
     def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
@@ -116,6 +118,16 @@ class StoredLedger(Ledger):
         stored = storage_key(key)
         found = entries_between(self.connection, stored, start - 1, end, denials_only=True)
         return denials_among(key, found)
+
+
+def count_links(connection: Connection, key: SubjectKey, since: int, most: int) -> int:
+    """How many rows `load_holders` would give, counted up to `most`."""
+    return len(connection.execute(_links(key, since, ledger.c.until).limit(most)).all())
+
+
+def _links(key: SubjectKey, since: int, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
+    is_held = ledger.c.until > since, ledger.c.until > ledger.c.time  # A removal is not.
+    return sa.select(*columns).where(ledger.c.link == storage_key(key), *is_held)
 
 
 def _with_document(body: bytes, text: bytes | None) -> LedgerRow:

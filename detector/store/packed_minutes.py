@@ -7,8 +7,9 @@ day starts afresh, so a commit decodes only the days that it adds to.
 
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from functools import lru_cache
-from itertools import compress, count, starmap
+from functools import lru_cache, reduce
+from operator import itemgetter, or_
+from itertools import accumulate, zip_longest, compress, count, starmap
 from typing import NamedTuple
 
 import msgspec
@@ -69,9 +70,12 @@ class PackedCalls(Mapping[Use, Outcomes]):
 
         With `by_day`, the last minute is exact, and each day that has any gets its 00:00.
         """
-        calls = (_joined_in(self._packed[use]) for use in uses)
-        cut = ([_cut(*joined, days) for joined in both] for both in calls)
-        return Outcomes(*map(_marked if by_day else _merged, zip(*cut, strict=True)))
+        both: tuple[list[list[bytes]], ...] = ([], [])
+        for use in uses:
+            for rows, (first, joined) in zip(both, _joined_in(self._packed[use]), strict=True):
+                if joined:
+                    rows.append(_window(first, joined, days))
+        return Outcomes(*((_marked if by_day else _merged)(days.start, rows) for rows in both))
 
 
 def pack(outcomes: Outcomes) -> bytes:
@@ -138,37 +142,41 @@ def _minutes(first: int, joined: bytes) -> Minutes:
     return Minutes(zip(days, map(_bits, days.values()), strict=True))
 
 
-def _merged(sets: Iterable[tuple[int, bytes]]) -> Minutes:
-    union = Minutes()
-    for minutes in starmap(_minutes, set(sets)):
-        union.merge(minutes)
+def _merged(first: int, rows: list[list[bytes]]) -> Minutes:
+    """The union of windows that begin on the same day."""
+    whole = (accumulate(row, _resolved) if _AS_DAY_BEFORE in row else row for row in rows)
+    by_day = (reduce(or_, map(_bits, set(own))) for own in zip_longest(*whole, fillvalue=b""))
+    return Minutes((day, bits) for day, bits in enumerate(by_day, first) if bits)
+
+
+def _resolved(before: bytes, gaps: bytes) -> bytes:
+    return before if gaps == _AS_DAY_BEFORE else gaps
+
+
+def _marked(first: int, rows: list[list[bytes]]) -> Minutes:
+    has_any = map(any, zip_longest(*rows))
+    union = Minutes(dict.fromkeys(compress(count(first), has_any), BITS[0]))
+    for row in rows:
+        if joined := _NEXT_DAY.join(row).rstrip(_NEXT_DAY):
+            union.add(_last_at(first, joined))
     return union
 
 
-def _marked(sets: Iterable[tuple[int, bytes]]) -> Minutes:
-    days, last_at = set[int](), 0
-    for first, joined in sets:
-        if joined := joined.rstrip(_NEXT_DAY):
-            days.update(compress(count(first), joined.split(_NEXT_DAY)))
-            last_at = max(last_at, _last_at(first, joined))
-    union = Minutes(dict.fromkeys(days, BITS[0]))
-    if days:
-        union.add(last_at)
-    return union
-
-
-def _cut(first: int, joined: bytes, days: range) -> tuple[int, bytes]:
-    """What `_joined` would give for these days alone."""
-    if days.stop <= first:
-        return first, b""
-    parts, skipped = joined.split(_NEXT_DAY), max(days.start - first, 0)
-    kept = parts[skipped : days.stop - first]
+def _window(first: int, joined: bytes, days: range) -> list[bytes]:
+    """The gaps of each of these days, up to the call's last. The first stands on its own."""
+    if days.start <= first:
+        return ([b""] * (first - days.start) + joined.split(_NEXT_DAY))[: len(days)]
+    earlier, *kept = joined.rsplit(_NEXT_DAY, max(_last_day_of(first, joined) + 1 - days.start, 0))
     if kept[:1] == [_AS_DAY_BEFORE]:
-        kept[0] = _last_day(_NEXT_DAY.join(parts[:skipped]))
-    return first + skipped, _NEXT_DAY.join(kept)
+        kept[0] = _last_gaps(earlier)
+    return kept[: len(days)]
 
 
-def _last_day(joined: bytes) -> bytes:
+def _last_day_of(first: int, joined: bytes) -> int:
+    return first + joined.count(_NEXT_DAY)
+
+
+def _last_gaps(joined: bytes) -> bytes:
     """The gaps of the last day that has any."""
     return joined.rstrip(_AS_DAY_BEFORE + _NEXT_DAY).rpartition(_NEXT_DAY)[2]
 
@@ -177,19 +185,18 @@ def _span(first: int, joined: bytes, since: int) -> Span | None:
     if not joined or (last_at := _last_at(first, joined)) + MINUTE <= since:
         return None
     if since >= first * DAY:
-        first, joined = _cut(first, joined, range(since // DAY, last_at // DAY + 1))
-        gaps, _, later = joined.partition(_NEXT_DAY)
-        if (first_at := Minutes({first: _bits(gaps)}).first(since, last_at + MINUTE)) is not None:
+        days = range(since // DAY, last_at // DAY + 1)
+        window = _window(first, joined, days)
+        if (first_at := Minutes({days[0]: _bits(window[0])}).first(since, last_at + MINUTE)) is not None:
             return Span(first_at, last_at)
-        joined = later.lstrip(_NEXT_DAY)
-        first += 1 + len(later) - len(joined)
-        joined = gaps if joined.startswith(_AS_DAY_BEFORE) else joined
+        first, gaps = next(filter(itemgetter(1), zip(days[1:], window[1:], strict=True)))
+        joined = _resolved(window[0], gaps)
     long_gaps = len(joined) - len(joined.lstrip(bytes([_LONG_GAP])))
     return Span(first * DAY + _last_minute(joined[: long_gaps + 1]) * MINUTE, last_at)
 
 
 def _last_at(first: int, joined: bytes) -> int:
-    return (first + joined.count(_NEXT_DAY)) * DAY + _last_minute(_last_day(joined)) * MINUTE
+    return _last_day_of(first, joined) * DAY + _last_minute(_last_gaps(joined)) * MINUTE
 
 
 def _last_minute(gaps: bytes) -> int:

@@ -259,6 +259,8 @@ incidents = Table(
     Column("is_harmless", Boolean, nullable=False, server_default=false()),
     Column("resolution", Text),
     Column("resolved_by", EventText),
+    # A digest of the body, by which a reader knows that its decoded copy is still right.
+    Column("version", BigInteger, nullable=False, server_default="0"),
     Index("ix_incidents_relapses", "timeline", "alert", "started_at"),
     Index("ix_incidents_timeline", "timeline", "resolved_at"),
     Index("ix_incidents_started_at", "started_at", "id"),

@@ -10,7 +10,7 @@ from functools import lru_cache
 from typing import Literal
 
 from detector.cloudtrail.call import READ_VERB
-from detector.policy.authorization import SECONDARY_PERMISSIONS, VERSIONED_PERMISSIONS
+from detector.policy.authorization import SECONDARY_PERMISSIONS
 from detector.policy.catalogue import actions_of
 from detector.policy.patterns import matches
 
@@ -47,6 +47,8 @@ _DATA_EVENTS = {
     "states": "StartSyncExecution|GetActivityTask|InvokeHTTPEndpoint",
 }
 DATA_SERVICES = frozenset(_DATA_EVENTS)
+# Data events that may also be logged as management events. An export may not say which one is.
+_ALSO_MANAGEMENT = re.compile("List|Describe|GetQueue|GetMetric")
 # These are used without any call that a trail has of their service.
 _NO_EVENT = re.compile(
     r"iam:PassRole|\w+:(CallWithBearerToken|Link)"
@@ -59,18 +61,20 @@ _NO_EVENT = re.compile(
     r"|ssm:(GetManifest|PutConfigurePackageResult|(Get|Put)Calendar|ExecuteAPI)"
 )
 # These are used by calls of other names. One that creates something with tags needs theirs too.
-_WITHIN_A_CALL = re.compile(
+_WITHIN_A_WRITE = re.compile(
     r"\w+:(Tag\w*|Untag\w*|CreateTags|AddTags\w*|Inject\w*|Pause\w*|AllowVendedLog\w*)"
-    r"|sts:SetContext|logs:Unmask|(glue|lambda):Pass\w*|dynamodb:\w*(Replicat|AwsBackup)\w*"
-    r"|s3:(PutObject\w+|Bypass\w*|\w*Replicate\w*|\w+ForReplication|ObjectOwner\w*)"
-    r"|dynamodb:(ConditionCheckItem|PartiQL\w*|\w+TableReplica|\w+Witness)|kms:Synchronize\w*"
-    r"|lambda:(\w*ableReplication|InvokeFunctionUrl)|states:RevealSecrets|glue:Use\w*"
-    r"|athena:GetQueryResultsStream|s3:InitiateReplication"
+    r"|s3:(PutObject\w+|DeleteObjectVersion|Bypass\w*|ObjectOwner\w*|\w*Replicate\w*)"
+    r"|s3:\w*(For|Initiate)Replication|lambda:(\w*ableReplication|InvokeFunctionUrl|Pass\w*)"
+    r"|dynamodb:(ConditionCheckItem|\w+TableReplica|\w+Witness|\w*(Replicat|AwsBackup)\w*)"
+    r"|glue:(Use|Pass)\w*|kms:Synchronize\w*"
+)
+_WITHIN_ANY_CALL = re.compile(
+    r"athena:GetQueryResultsStream|dynamodb:PartiQL\w*|logs:Unmask|states:RevealSecrets"
+    r"|sts:SetContext"
 )
 _ALSO_READS = re.compile(
     r"Sign|Generate|Derive|Download|Retrieve|Discover|Detect|Export|\w+capsulate|St\w+(Query|Tail)$"
 )
-_WITH_A_VERSION = {versioned: plain for plain, versioned in VERSIONED_PERMISSIONS.items()}
 
 
 @lru_cache(maxsize=8192)
@@ -108,6 +112,15 @@ def spoken_for_by(action: str, patterns: Iterable[str]) -> str | None:
     return calls and next((one for one in patterns if matches(one, calls, cased=False)), None)
 
 
+def goes_with_all_writes(action: str, patterns: tuple[str, ...]) -> bool:
+    """Whether a permission is used only within writes, and the patterns have all of those.
+
+    So it is when `ec2:*` is narrowed to some reads.
+    """
+    is_within = _WITHIN_A_WRITE.fullmatch(action) and action not in SECONDARY_PERMISSIONS
+    return bool(is_within) and _has_all_writes(action.partition(":")[0], patterns)
+
+
 def is_in_last_accessed(pattern: str) -> bool:
     """Whether the last-accessed report tracks every action under a pattern."""
     return not matches(pattern, "iam:PassRole", cased=False)
@@ -122,15 +135,25 @@ def is_data_event(action: str) -> bool:
 @lru_cache(maxsize=8192)
 def optional_service(action: str, event_category: str | None) -> str | None:
     """The service of a call, if that shows a trail to have what it might have left out."""
-    service = action.partition(":")[0]
-    is_data = event_category != "Management" and is_data_event(action)
-    return service if is_data or service == "kms" else None
+    service, _, name = action.partition(":")
+    is_data = event_category == "Data" if event_category else not _ALSO_MANAGEMENT.match(name)
+    return service if service == "kms" or (is_data and is_data_event(action)) else None
+
+
+@lru_cache(maxsize=64)
+def _has_all_writes(service: str, patterns: tuple[str, ...]) -> bool:
+    given = {pattern.lower() for pattern in patterns}
+    wild = [pattern for pattern in given if "*" in pattern or "?" in pattern]
+    known = actions_of(service).items()
+    writes = {f"{service}:{lower}" for lower, name in known if not READ_VERB.match(name)}
+    return all(any(matches(pattern, write) for pattern in wild) for write in writes - given)
 
 
 def _calls_using(action: str) -> str | None:
     """A pattern for the calls that use a permission, if they are not named for it."""
-    whole_service = f"{action.partition(':')[0]}:*" if _WITHIN_A_CALL.fullmatch(action) else None
-    return SECONDARY_PERMISSIONS.get(action) or whole_service or _WITH_A_VERSION.get(action)
+    is_within = _WITHIN_A_WRITE.fullmatch(action) or _WITHIN_ANY_CALL.fullmatch(action)
+    whole_service = f"{action.partition(':')[0]}:*" if is_within else None
+    return SECONDARY_PERMISSIONS.get(action) or whole_service
 
 
 def _visibility(action: str) -> Visibility:

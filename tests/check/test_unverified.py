@@ -63,6 +63,11 @@ def test_a_loss_is_unverified_if_its_calls_would_not_show(tmp_path, lost, events
         assert said is None or said in unverified(result)[0]
 
 
+def test_a_narrowing_that_keeps_a_write_may_lose_what_that_needs(tmp_path):
+    text = plan(API, inline([allow("ec2:*")], [STAYS, allow("ec2:RunInstances")]))
+    assert "ec2:CreateTags" in unverified(check(tmp_path, text, [READS]))[0]
+
+
 def test_dropping_what_is_unused_passes_and_says_over_which_period(tmp_path):
     check_stored(tmp_path, drops("ssm:GetParameter"), [READS, call("ec2:DescribeVpcs", at=86400)])
     stored = ("--from", tmp_path / "stored.jsonl", "--fail-on", "warning")

@@ -157,7 +157,7 @@ def test_the_migration_indexes_an_existing_ledger_as_new_events_would(stored, st
         return stored.store.query(lambda c: [set(c.execute(sa.text(query))) for query in queries])
 
     expected, of_silences = indexes(), "starts_at extended_by ended_by"
-    of_incidents = "key denied denied_actions missing is_harmless resolution resolved_by"
+    of_incidents = "key denied denied_actions missing is_harmless resolution resolved_by version"
     with stored.store.transaction() as connection:
         for statement in (
             *("DROP TABLE subjects", "DROP TABLE allows", "DROP INDEX ix_ledger_changes"),

@@ -47,7 +47,11 @@ CASES = {
     "a service that is not vouched for": ([allow("rds-db:connect")], READS, "unknown"),
     "everything": ([allow("*")], READS, "unknown"),
     "KMS may be left out": ([allow("kms:Decrypt")], READS, "unknown"),
-    "KMS is not left out": ([allow("kms:Decrypt")], [works(0, "kms:Sign", by="web")], "unused"),
+    "KMS is not left out": (
+        [allow("kms:Decrypt")],
+        [works(0, "kms:Encrypt", by="web"), *READS],
+        "unused",
+    ),
     "a permission with no call": ([allow("ecr:BatchImportUpstreamImage")], READS, "unknown"),
     "tagging on creation": ([allow("ec2:CreateTags")], READS, "unknown"),
     "tagging, with all that it tags": ([allow("ec2:*")], READS, "unused"),

@@ -2,10 +2,15 @@
 
 import json
 
+import msgspec
+import pytest
+
+from detector.alerting.lookup import MOST_HOLDERS
+from detector.cli.stored import connected
 from tests.restore.emulated import happen, save_scan
 from tests.support import iam
 from tests.support.command import detector
-from tests.support.records import BAD, GOOD, MALFORMED, policy, seconds_until_now, shifted
+from tests.support.records import ACCOUNT, BAD, GOOD, MALFORMED, policy, seconds_until_now, shifted
 
 
 def lost(role):
@@ -43,3 +48,32 @@ def test_a_snapshot_that_is_newer_than_the_last_event_gives_the_document(cloud, 
     assert incident["recovery"][0]["document"] == json.loads(unrecorded) != json.loads(GOOD)
     detector("restore", incident["id"], "--url", running.url, "--yes", env=cloud.env)
     assert cloud.inline("api") == {"app": json.loads(unrecorded)}
+
+
+@pytest.mark.slow
+def test_a_way_back_with_too_many_holders_is_left_to_restore(cloud, service, tmp_path):
+    """Only the first and the last role exist in the emulator. The rest are read as missing."""
+    roles = [f"role/r{number:03}" for number in range(MOST_HOLDERS + 1)]
+    ends = [iam.create(iam.LONG_AGO, roles[0]), iam.create(iam.LONG_AGO, roles[-1])]
+    story = [*happen(cloud, *ends), iam.create_policy(iam.LONG_AGO)]
+    story += [iam.attach(iam.LONG_AGO + 1, holder=role) for role in roles]
+    story += [iam.detach(0, holder=role) for role in roles]
+    story += [iam.delete_policy(1), iam.create_policy(2, document=BAD, error=MALFORMED)]
+    story = json.loads(json.dumps(story).replace(ACCOUNT, cloud.account))
+    trail, running = shifted(story, seconds_until_now() - 60), service().start()
+    running.feed(trail)
+    [incident] = running.until(lambda: running.incidents("open"))
+
+    assert (incident["restore"], incident["recovery"]) == (None, [])
+    for path in ("/incidents/{}", "/incidents/{}/post-mortem", "/api/v1/incidents/{}/report"):
+        assert "too many holders" in running.get(path.format(incident["id"]))[1]
+    [scanned] = json.loads(save_scan(trail, tmp_path).read_text())["incidents"]
+    assert len(scanned["restore"]["calls"]) == 1 + len(roles)
+    for where in ((running.config_file, None), (None, running.url)):
+        with connected(*where) as client:
+            assert (
+                json.loads(msgspec.json.encode(client.plan(incident["id"]))) == scanned["restore"]
+            )
+
+    detector("restore", incident["id"], "--url", running.url, "--yes", env=cloud.env, expect=1)
+    assert [cloud.attached(role[5:]) for role in (roles[0], roles[-1])] == [["shared"]] * 2

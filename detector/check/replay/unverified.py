@@ -1,5 +1,6 @@
 """What a change takes away, and the replay could not have shown to be in use."""
 
+from detector.usage.visibility import goes_with_all_writes
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
@@ -50,11 +51,12 @@ def unseen(
     `kinds` are those that were seen, and `unused` the services that need not be.
     """
     every = [actions for statement in statements for actions in statement.actions.split()]
-    names = [actions.sides()[0][0] for actions in every]
+    names = tuple(actions.sides()[0][0] for actions in every)
     found = defaultdict(set)
     for name, actions in zip(names, every, strict=True):
         service = name.lower().partition(":")[0]
-        if (service in unused and is_in_last_accessed(name)) or spoken_for_by(name, names):
+        is_spoken_for = spoken_for_by(name, names) or goes_with_all_writes(name, names)
+        if is_spoken_for or (service in unused and is_in_last_accessed(name)):
             continue
         by_action = visibilities(name).items()
         lost = {kind for action, kind in by_action if _includes(actions, action)}

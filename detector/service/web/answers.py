@@ -16,7 +16,7 @@ from detector.util.errors import UserError
 RUNTIME = web.AppKey("runtime", Runtime)
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
-CHECK_PATH, EXPLAIN_PATH = "/api/v1/check", "/api/v1/explain"
+CHECK_PATH, EXPLAIN_PATH, LEDGER_PATH = "/api/v1/check", "/api/v1/explain", "/api/v1/ledger"
 """They only read, but by POST: a list of holders or a pasted log is too long for a URL."""
 
 SECURITY_HEADERS = {
@@ -41,7 +41,7 @@ def is_for_scripts(request: web.Request) -> bool:
 
 def is_read(request: web.Request) -> bool:
     """Whether the request changes nothing."""
-    return request.method in SAFE_METHODS or request.path in (CHECK_PATH, EXPLAIN_PATH)
+    return request.method in SAFE_METHODS or request.path in (CHECK_PATH, EXPLAIN_PATH, LEDGER_PATH)
 
 
 async def read_form(request: web.Request) -> dict[str, str]:

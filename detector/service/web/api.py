@@ -91,9 +91,9 @@ async def drill(request: web.Request) -> web.Response:
     return json(msgspec.to_builtins(progress))
 
 
-async def read_incident(request: web.Request, *, for_page: bool = False) -> lookup.Notified:
+async def read_incident(request: web.Request) -> lookup.Notified:
     runtime, which = request.app[RUNTIME], request.match_info["id"]
-    return await runtime.store.read(lookup.load_incident, runtime.config, which, for_page=for_page)
+    return await runtime.store.read(lookup.load_incident, runtime.config, which)
 
 
 async def described_incident(request: web.Request) -> dict[str, Any]:
@@ -152,8 +152,9 @@ def _read_cursor(request: web.Request) -> Cursor | None:
 
 
 def _weight(incident: Incident) -> int:
-    """Its size in bytes. Each further holder of a lost policy costs as much as a small incident."""
-    return len(msgspec.msgpack.encode(incident)) + 2500 * len(incident.holders[1:])
+    """Its size in bytes, and for each further holder of a lost policy, its share of a page."""
+    share = _MOST_BYTES_IN_FULL // lookup.MOST_HOLDERS
+    return len(msgspec.msgpack.encode(incident)) + share * len(incident.holders[1:])
 
 
 def _page(

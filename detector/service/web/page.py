@@ -68,7 +68,7 @@ async def incidents(request: web.Request) -> web.Response:
 
 @routes.get("/incidents/{id}")
 async def incident(request: web.Request) -> web.Response:
-    runtime, found = request.app[RUNTIME], await read_incident(request, for_page=True)
+    runtime, found = request.app[RUNTIME], await read_incident(request)
     store, stored, option = runtime.store, found.stored, store_option(request)
     table = await _table(request, [stored])
     return await live_page(

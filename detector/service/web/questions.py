@@ -1,14 +1,17 @@
 """The routes of `/api/v1` that put a question to the ledger or to usage."""
 
 import asyncio
+from base64 import b64encode
 
 import msgspec
+import orjson
 from aiohttp import web
 
 from detector.check.replay.gathering import gather
 from detector.check.replay.stored import Wanted
 from detector.policy.documents import parse_document
 from detector.queries.answers import answer
+from detector.queries.ledger_parts import PartWanted, read_part
 from detector.queries.paste import Paste, explain_findings
 from detector.queries.questions import (
     ActivityQuestion,
@@ -21,7 +24,7 @@ from detector.queries.questions import (
     route_of,
 )
 from detector.report.access import Json
-from detector.service.web.answers import CHECK_PATH, EXPLAIN_PATH, RUNTIME, json
+from detector.service.web.answers import CHECK_PATH, EXPLAIN_PATH, LEDGER_PATH, RUNTIME, json
 from detector.store.ledger import StoredLedger
 from detector.util.errors import UserError
 from detector.util.yamlfile import convert
@@ -64,11 +67,18 @@ async def _respond_to_check(request: web.Request) -> web.Response:
     runtime = request.app[RUNTIME]
     wanted: Wanted = convert(parse_document(await request.read()), Wanted, "the request")
     facts = await runtime.store.read(gather, runtime.config.directory, wanted)
-    return web.Response(body=msgspec.json.encode(facts), content_type="application/json")
+    return json(orjson.Fragment(msgspec.json.encode(facts)))
+
+
+async def _respond_with_part(request: web.Request) -> web.Response:
+    wanted: PartWanted = convert(parse_document(await request.read()), PartWanted, "the request")
+    part = await request.app[RUNTIME].store.read(read_part, wanted)
+    return json({"part": b64encode(part).decode()})
 
 
 routes = [
     *(web.get(f"/api/v1/{route}", _respond) for route in _QUESTIONS),
     web.post(EXPLAIN_PATH, _respond_to_paste),
     web.post(CHECK_PATH, _respond_to_check),
+    web.post(LEDGER_PATH, _respond_with_part),
 ]

@@ -132,6 +132,7 @@ def _index_incidents() -> None:
         sa.Column("is_harmless", sa.Boolean, nullable=False, server_default=sa.false()),
         sa.Column("resolution", sa.Text),
         sa.Column("resolved_by", sa.Text),
+        sa.Column("version", sa.BigInteger, nullable=False, server_default="0"),
     ]
     for column in columns:
         op.add_column("incidents", column)
