@@ -1,5 +1,7 @@
 """A subject's calls, denials and changes on one time axis, cut into a fixed number of steps."""
 
+from collections.abc import Iterable
+
 from detector.access.changes import Reach, change_call, changes_key
 from detector.access.ledger import FOREVER
 from detector.cloudtrail.subjects import SubjectKey, subject_name
@@ -16,7 +18,7 @@ from detector.store.incidents import require_incident
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_queries import Moment
 from detector.store.packed_minutes import PackedCalls
-from detector.usage.calls import Outcomes, resource_holder
+from detector.usage.calls import Outcomes, Use, resource_holder
 from detector.usage.minutes import Minutes
 from detector.util.durations import DAY, HOUR, MINUTE, format_time
 from detector.util.errors import UserError
@@ -47,6 +49,9 @@ def describe_activity(ledger: StoredLedger, question: ActivityQuestion, clock: f
     actions, total = sorted(seen, key=last_times.__getitem__, reverse=True), Outcomes()
     for outcomes in by_action.values():
         total.merge(outcomes)
+    may_be_denied = (use for use in calls if last_times.get(use.action, (0, 0))[0])
+    spans = ((use, calls.spans(use, start)[1]) for use in may_be_denied)
+    denied = [use for use, span in spans if span and span.first_at <= end]
     coverage = coverage_since(ledger, target.key.account, start)
     return target.as_json() | {
         "from": format_time(start),
@@ -56,7 +61,7 @@ def describe_activity(ledger: StoredLedger, question: ActivityQuestion, clock: f
         **counts(total),
         "actions": [{"action": one} | counts(by_action[one]) for one in actions[:_MOST_ROWS]],
         "more_actions": len(actions[_MOST_ROWS:]),
-        **_changes(ledger, target, calls, start, end, question.cursor),
+        **_changes(ledger, target, calls, denied, start, end, question.cursor),
         "coverage": coverage.as_json() | {"sentence": coverage.sentence()},
     }
 
@@ -100,14 +105,14 @@ def _per_step(minutes: Minutes, start: int, end: int, step: int) -> list[int]:
 def _changes(
     ledger: StoredLedger,
     target: Target,
-    calls: PackedCalls,
+    calls: Iterable[Use],
+    denied: list[Use],
     start: int,
     end: int,
     cursor: str | None,
 ) -> Json:
     """The changes to the subject, to the resources that it was denied, and others near it."""
     key = target.key
-    denied = [use for use in calls if (span := calls.spans(use, start)[1]) and span.first_at <= end]
     holders = (resource_holder(use.action, use.resource, key.account) for use in denied)
     resources = sorted(set(filter(None, holders)), key=str)[:_MOST_RESOURCES]
     names = {key.subject, *(use.resource or "" for use in calls)}

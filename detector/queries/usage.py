@@ -23,6 +23,7 @@ from detector.queries.unused import DOUBTS, Evidence, Finding
 from detector.report.access import Json
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_queries import holders_of
+from detector.store.packed_minutes import PackedCalls
 from detector.store.timelines import digest_of
 from detector.store.usage import load_coverage
 from detector.usage.calls import Use
@@ -65,8 +66,10 @@ def describe_usage(ledger: StoredLedger, question: UsageQuestion, clock: float) 
     described |= {"complete": holdings.is_complete, "last_accessed_at": None}
     if key.subject.startswith(SHARED_KINDS):
         described |= _of_holders(ledger, key, holdings, coverage, since, question.cursor)
-    else:
+    elif key.subject.startswith(_CALLERS):
         described |= _of_own_calls(ledger, key, holdings, coverage, since)
+    else:
+        described |= _of_resource(ledger.load_usage(key, None), since, question.cursor)
     described["unused"] = [
         {"kind": grant["kind"], "name": grant["name"], "actions": grant["unused"]}
         for grant in described["grants"]
@@ -95,14 +98,13 @@ def coverage_since(ledger: StoredLedger, account: str | None, since: int) -> Acc
 def _of_own_calls(
     ledger: StoredLedger, key: SubjectKey, holdings: Holdings, seen: AccountCoverage, since: int
 ) -> Json:
-    """A role's or user's calls, or those that were made on a resource."""
-    succeeded, denied = _calls_of(ledger, key, since)
-    is_caller = key.subject.startswith(_CALLERS)
+    """A role's or user's calls, and who assumed it."""
+    succeeded, denied = _calls_of(ledger.load_usage(key, None), since)
     services = [call for call in succeeded if call.use.is_whole_service]
     on_it = [call for call in succeeded if call.use.principal]
     own = [call for call in succeeded if not (call.use.principal or call.use.is_whole_service)]
     described = {
-        "calls": [call.as_json() for call in (own if is_caller else on_it)],
+        "calls": [call.as_json() for call in own],
         "denied": [call.as_json() for call in denied],
         "services": [
             {"service": call.use.action[:-2], "last_at": format_time(call.last_at)}
@@ -110,8 +112,6 @@ def _of_own_calls(
         ],
         "used_by": list(_describe_users(on_it)),
     }
-    if not is_caller:
-        return described
     grants, permissions = _permissions_in(holdings)
     evidence = Evidence(ledger, key, [call.use for call in own], seen, since)
     findings = [
@@ -121,6 +121,20 @@ def _of_own_calls(
     return described | {
         "grants": list(_describe_grants(grants, permissions, findings)),
         "last_accessed_at": evidence.report_read_at and format_time(evidence.report_read_at),
+    }
+
+
+def _of_resource(calls: PackedCalls, since: int, cursor: str | None) -> Json:
+    """The calls on a resource, a page of its principals at a time. The cursor is the last one."""
+    by_principal = grouped((use.principal, use) for use in calls if use.principal)
+    left = sorted(principal for principal in by_principal if principal > (cursor or ""))
+    page = left[:_HOLDERS_ON_A_PAGE]
+    succeeded, denied = _calls_of(calls, since, [use for one in page for use in by_principal[one]])
+    return {
+        "calls": [call.as_json() for call in succeeded],
+        "denied": [call.as_json() for call in denied],
+        "used_by": list(_describe_users(succeeded)),
+        "next_cursor": page[-1] if len(left) > len(page) else None,
     }
 
 
@@ -143,7 +157,7 @@ def _of_holders(
     reports: list[int] = []
 
     def describe(holder: SubjectKey) -> list[Json]:
-        own = {call.use: call for call in _calls_of(ledger, holder, since)[0]}
+        own = {call.use: call for call in _calls_of(ledger.load_usage(holder, None), since)[0]}
         uses = [use for use in own if not (use.principal or use.is_whole_service)]
         evidence, used = Evidence(ledger, holder, uses, seen, since), dict[Use, _Call]()
         for position, (_, statement) in enumerate(permissions):
@@ -201,10 +215,12 @@ def _is_allowed_without(
     return all(others.decide(one, admitting=False).outcome == "allowed" for one in requests)
 
 
-def _calls_of(ledger: StoredLedger, key: SubjectKey, since: int) -> tuple[list[_Call], list[_Call]]:
-    """The holder's calls that succeeded since a time, and those that were denied."""
-    calls, succeeded, denied = ledger.load_usage(key, None), list[_Call](), list[_Call]()
-    for use in sorted(calls, key=repr):
+def _calls_of(
+    calls: PackedCalls, since: int, among: list[Use] | None = None
+) -> tuple[list[_Call], list[_Call]]:
+    """Of some calls or of all, those that succeeded since a time, and those that were denied."""
+    succeeded, denied = list[_Call](), list[_Call]()
+    for use in sorted(calls if among is None else among, key=repr):
         for own, span in zip((succeeded, denied), calls.spans(use, since), strict=True):
             if span:
                 own.append(_Call(use, *span))

@@ -8,8 +8,8 @@ day starts afresh, so a commit decodes only the days that it adds to.
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
+from itertools import accumulate, starmap, zip_longest
 from operator import itemgetter, or_
-from itertools import accumulate, zip_longest, compress, count, starmap
 from typing import NamedTuple
 
 import msgspec
@@ -23,6 +23,7 @@ NO_HEADER = -zlib.MAX_WBITS
 _LONG_GAP = 253
 """The byte that passes over so many minutes, and marks none."""
 _AS_DAY_BEFORE, _NEXT_DAY = b"\xfe", b"\xff"
+_SHAPE = b"." * 255 + b"0"
 _DIGITS = [*("0" * gap + "1" for gap in range(_LONG_GAP)), "0" * _LONG_GAP]
 _BYTES = [bytes([_LONG_GAP] * (gap // _LONG_GAP) + [gap % _LONG_GAP]) for gap in range(len(BITS))]
 # Higher levels take several times as long over a call that is made in every other minute.
@@ -68,14 +69,11 @@ class PackedCalls(Mapping[Use, Outcomes]):
     def union(self, uses: Iterable[Use], days: range, *, by_day: bool) -> Outcomes:
         """The outcomes of some calls together, on these days.
 
-        With `by_day`, the last minute is exact, and each day that has any gets its 00:00.
+        With `by_day`, only the last day has its minutes, and each day that has any gets its 00:00.
         """
-        both: tuple[list[list[bytes]], ...] = ([], [])
-        for use in uses:
-            for rows, (first, joined) in zip(both, _joined_in(self._packed[use]), strict=True):
-                if joined:
-                    rows.append(_window(first, joined, days))
-        return Outcomes(*((_marked if by_day else _merged)(days.start, rows) for rows in both))
+        both = zip(*(_joined_in(self._packed[use]) for use in uses), strict=True)
+        having = ([one for one in sets if one[1]] for sets in both)
+        return Outcomes(*((_marked if by_day else _merged)(sets, days) for sets in having))
 
 
 def pack(outcomes: Outcomes) -> bytes:
@@ -142,24 +140,29 @@ def _minutes(first: int, joined: bytes) -> Minutes:
     return Minutes(zip(days, map(_bits, days.values()), strict=True))
 
 
-def _merged(first: int, rows: list[list[bytes]]) -> Minutes:
-    """The union of windows that begin on the same day."""
+def _merged(sets: list[tuple[int, bytes]], days: range) -> Minutes:
+    rows = (_window(first, joined, days) for first, joined in sets)
     whole = (accumulate(row, _resolved) if _AS_DAY_BEFORE in row else row for row in rows)
     by_day = (reduce(or_, map(_bits, set(own))) for own in zip_longest(*whole, fillvalue=b""))
-    return Minutes((day, bits) for day, bits in enumerate(by_day, first) if bits)
+    return Minutes((day, bits) for day, bits in enumerate(by_day, days.start) if bits)
 
 
 def _resolved(before: bytes, gaps: bytes) -> bytes:
     return before if gaps == _AS_DAY_BEFORE else gaps
 
 
-def _marked(first: int, rows: list[list[bytes]]) -> Minutes:
-    has_any = map(any, zip_longest(*rows))
-    union = Minutes(dict.fromkeys(compress(count(first), has_any), BITS[0]))
-    for row in rows:
-        if joined := _NEXT_DAY.join(row).rstrip(_NEXT_DAY):
-            union.add(_last_at(first, joined))
+def _marked(sets: list[tuple[int, bytes]], days: range) -> Minutes:
+    having = reduce(or_, (_day_bits(joined) << first for first, joined in sets), 0) >> days.start
+    union = Minutes((day, BITS[0]) for day in days if having >> day - days.start & 1)
+    if union:
+        union.merge(_merged(sets, range(max(union), max(union) + 1)))
     return union
+
+
+def _day_bits(joined: bytes) -> int:
+    """A bit for each day that has any gaps, the lowest for the first. No day is split off."""
+    shape = (_NEXT_DAY + joined).translate(_SHAPE)  # Such as `0..00.`, where each 0 begins a day.
+    return int(shape.replace(b"0.", b"1").translate(None, b".")[::-1], 2)
 
 
 def _window(first: int, joined: bytes, days: range) -> list[bytes]:
@@ -182,21 +185,21 @@ def _last_gaps(joined: bytes) -> bytes:
 
 
 def _span(first: int, joined: bytes, since: int) -> Span | None:
-    if not joined or (last_at := _last_at(first, joined)) + MINUTE <= since:
+    if not joined:
+        return None
+    last_at = _last_day_of(first, joined) * DAY + _last_minute(_last_gaps(joined)) * MINUTE
+    if last_at + MINUTE <= since:
         return None
     if since >= first * DAY:
         days = range(since // DAY, last_at // DAY + 1)
         window = _window(first, joined, days)
-        if (first_at := Minutes({days[0]: _bits(window[0])}).first(since, last_at + MINUTE)) is not None:
-            return Span(first_at, last_at)
+        minute = since % DAY // MINUTE
+        if later := _bits(window[0]) >> minute << minute:
+            return Span(days[0] * DAY + ((later & -later).bit_length() - 1) * MINUTE, last_at)
         first, gaps = next(filter(itemgetter(1), zip(days[1:], window[1:], strict=True)))
         joined = _resolved(window[0], gaps)
     long_gaps = len(joined) - len(joined.lstrip(bytes([_LONG_GAP])))
     return Span(first * DAY + _last_minute(joined[: long_gaps + 1]) * MINUTE, last_at)
-
-
-def _last_at(first: int, joined: bytes) -> int:
-    return _last_day_of(first, joined) * DAY + _last_minute(_last_gaps(joined)) * MINUTE
 
 
 def _last_minute(gaps: bytes) -> int:

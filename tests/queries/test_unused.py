@@ -119,7 +119,8 @@ def test_a_policy_whose_document_or_holders_are_unknown_is_not_unused(asking):
         assert ask(UsageQuestion(subject=subject))["unused"] == []
 
 
-def test_a_resource_and_a_role_that_never_changed_are_known_by_their_calls(asking):
+def test_a_resource_and_a_role_that_never_changed_are_known_by_their_calls(asking, monkeypatch):
+    monkeypatch.setattr("detector.queries.usage._HOLDERS_ON_A_PAGE", 1)
     ask = asking(reads_object(0), reads_object(60, "web"), record(0, "sts:GetCallerIdentity"))
     users = ask(UsageQuestion(subject=BUCKET))["used_by"]
     assert [user["principal"] for user in users] == [f"{ROLE}/api", f"{ROLE}/web"]

@@ -1,6 +1,5 @@
 """What a change takes away, and the replay could not have shown to be in use."""
 
-from detector.usage.visibility import goes_with_all_writes
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
@@ -12,6 +11,7 @@ from detector.policy.statements import Statement
 from detector.usage.visibility import (
     DATA_SERVICES,
     WHY_UNSHOWN,
+    goes_with_all_writes,
     is_in_last_accessed,
     spoken_for_by,
     unshown,
