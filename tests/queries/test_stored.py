@@ -37,10 +37,10 @@ def test_pages_of_one_item_add_up_to_the_whole_answer(stored, monkeypatch):
         UsageQuestion(subject="policy/legacy"),
         WhoCanQuestion(action="s3:GetObject", resource=BUCKET),
     ]
-    monkeypatch.setattr(paging, "_CPU_SECONDS", 60)
+    monkeypatch.setattr(paging, "CPU_SECONDS", 60)
     whole = list(map(stored.page, questions))
     assert [answer["next_cursor"] for answer in whole] == [None] * len(questions)
-    monkeypatch.setattr(paging, "_CPU_SECONDS", -1)
+    monkeypatch.setattr(paging, "CPU_SECONDS", -1)
     monkeypatch.setattr(ledger_queries, "_BATCH", 2)
     monkeypatch.setattr(ledger_queries, "_SCANNED_AT_ONCE", 3)
     assert all(stored.page(question)["next_cursor"] for question in questions)
