@@ -79,19 +79,12 @@ def _ask(
     """What the store knows of each denial. It is told the denial, and not the rest of the text."""
     # These are slow to import.
     from detector.cli.stored import connected
-    from detector.queries.paste import Paste, explain_paste
-    from detector.scanning.ledger import read_ledger
-    from detector.usage.coverage import Coverage
+    from detector.client.files import FilesClient
+    from detector.queries.paste import Paste
 
     pastes = {error: Paste(request.message()) for error, request in requests_to_ask(found).items()}
     if inputs:
-        ledger = read_ledger(inputs)
-        coverage = Coverage.of(ledger.all_usage)
-        # In files, now is where they end.
-        ends = [entries[-1].event.time for _, entries in ledger]
-        ends += (seen.last_at for account in coverage.values() for seen in account.seen.values())
-        now = max(ends, default=0)
-        answers = [explain_paste(ledger, coverage, paste, now) for paste in pastes.values()]
+        answers = list(map(FilesClient(inputs).explain, pastes.values()))
     else:
         with connected(config_file, url) as client:
             answers = list(map(client.explain, pastes.values()))

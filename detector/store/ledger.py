@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
@@ -14,11 +15,11 @@ from detector.access.ledger import FOREVER, History, Ledger, LedgerRow, denials_
 from detector.cloudtrail.subjects import SubjectKey
 from detector.rules.entry import denials_among
 from detector.store.database import select_among
+from detector.store.packed_minutes import PackedCalls
 from detector.store.schema import attempts, documents, ledger
 from detector.store.timelines import digest_of, entries_between, storage_key
-from detector.store.usage import load_calls, load_calls_among
+from detector.store.usage import load_calls
 from detector.store.watches import Read
-from detector.usage.calls import Calls
 from detector.util.durations import MINUTE
 
 # Readers look a little further back each time they ask, so this much more is loaded at once.
@@ -31,6 +32,7 @@ _WITH_TEXT = sa.select(ledger.c.holder, ledger.c.body, documents.c.text).outerjo
 _OF_HOLDERS = _WITH_TEXT.where(
     ledger.c.holder.in_(sa.bindparam("keys", expanding=True)),
     ledger.c.until >= sa.bindparam("since"),
+    ledger.c.time <= sa.bindparam("as_of"),
 )
 
 _ATTEMPTS = (
@@ -45,9 +47,11 @@ class StoredLedger(Ledger):
 
     def __init__(self, connection: Connection) -> None:
         super().__init__()
-        self._connection = connection
+        self.connection = connection
+        self.as_of = FOREVER
+        """Later changes are not loaded. A reader may move it back, and never forward."""
         self._logs: dict[str, list[tuple[int, int, AttemptLog]]] = defaultdict(list)
-        self._usage: dict[tuple[SubjectKey, str | None], Calls] = {}
+        self._usage: dict[tuple[SubjectKey, str | None], PackedCalls] = {}
         self._read: dict[tuple[str, str], tuple[int, int]] = {}
 
     def watch(self, topic: str, start: int, end: int, like: str = "") -> None:
@@ -62,27 +66,20 @@ class StoredLedger(Ledger):
         return read
 
     def prefetch(self, keys: Collection[SubjectKey], since: int) -> None:
-        since -= _MARGIN
-        wanted = {
-            storage_key(key): key
-            for key in keys
-            if key not in self._histories or since + _MARGIN < self._histories[key].since
-        }
-        rows: dict[bytes, list[LedgerRow]] = {key: [] for key in wanted}
-        for holder, body, text in select_among(self._connection, _OF_HOLDERS, wanted, since=since):
-            rows[holder].append(_with_document(body, text))
-        self._histories |= {key: History(rows[stored], since) for stored, key in wanted.items()}
+        start = since - _MARGIN
+        for key, rows in self.load_rows(self._unloaded(keys, since), start).items():
+            self._histories[key] = History(rows, start)
 
-    def subjects(self, subject: str) -> list[SubjectKey]:
-        return self._subjects(ledger.c.subject == subject)
-
-    def subjects_starting(self, prefix: str) -> list[SubjectKey]:
-        return self._subjects(ledger.c.subject.startswith(prefix, autoescape=True))
-
-    def _subjects(self, condition: sa.ColumnElement[bool]) -> list[SubjectKey]:
-        columns = (ledger.c[name] for name in SubjectKey._fields)
-        query = sa.select(*columns).where(condition).distinct()
-        return [SubjectKey._make(row) for row in self._connection.execute(query)]
+    def load_rows(
+        self, keys: Collection[SubjectKey], since: int
+    ) -> dict[SubjectKey, list[LedgerRow]]:
+        """Each holder's grants that were in place at a time, and its changes since."""
+        wanted = {storage_key(key): key for key in keys}
+        rows: dict[SubjectKey, list[LedgerRow]] = {key: [] for key in keys}
+        found = select_among(self.connection, _OF_HOLDERS, wanted, since=since, as_of=self.as_of)
+        for holder, body, text in found:
+            rows[wanted[holder]].append(_with_document(body, text))
+        return rows
 
     def load_history(self, key: SubjectKey, since: int) -> History:
         self.prefetch([key], since)
@@ -91,12 +88,11 @@ class StoredLedger(Ledger):
     def load_second(self, key: SubjectKey, time: int) -> History:
         in_place = (ledger.c.time <= time, ledger.c.until >= time)
         query = _WITH_TEXT.where(ledger.c.holder == storage_key(key), *in_place)
-        found = self._connection.execute(query)
+        found = self.connection.execute(query)
         return History((_with_document(body, text) for _, body, text in found), time)
 
     def load_holders(self, key: SubjectKey, since: int) -> Iterable[tuple[LedgerRow, int]]:
-        query = sa.select(ledger.c.body, ledger.c.until).where(ledger.c.link == storage_key(key))
-        found = self._connection.execute(query.where(ledger.c.until > since))
+        found = self.connection.execute(_links(key, since, ledger.c.body, ledger.c.until))
         return [(_decode_row(body), until) for body, until in found]
 
     def load_attempts(self, topic: str, start: int, end: int) -> AttemptLog:
@@ -105,17 +101,14 @@ class StoredLedger(Ledger):
                 return log
         since, until = start - _ATTEMPTS_MARGIN, end + _ATTEMPTS_MARGIN
         given = {"topic": digest_of(topic), "start": since, "end": until}
-        log = AttemptLog(map(_decode_attempt, self._connection.scalars(_ATTEMPTS, given).all()))
+        log = AttemptLog(map(_decode_attempt, self.connection.scalars(_ATTEMPTS, given).all()))
         self._logs[topic].append((since, until, log))
         return log
 
-    def load_usage(self, key: SubjectKey, action: str | None) -> Calls:
+    def load_usage(self, key: SubjectKey, action: str | None) -> PackedCalls:
         if (key, action) not in self._usage:
-            self._usage[key, action] = load_calls(self._connection, key, action)
+            self._usage[key, action] = load_calls(self.connection, key, action)
         return self._usage[key, action]
-
-    def load_usage_among(self, keys: Iterable[SubjectKey], action: str) -> Calls:
-        return load_calls_among(self._connection, keys, action)
 
     def forget(self) -> None:
         super().forget()
@@ -123,8 +116,18 @@ class StoredLedger(Ledger):
 
     def load_denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
         stored = storage_key(key)
-        found = entries_between(self._connection, stored, start - 1, end, denials_only=True)
+        found = entries_between(self.connection, stored, start - 1, end, denials_only=True)
         return denials_among(key, found)
+
+
+def count_links(connection: Connection, key: SubjectKey, since: int, most: int) -> int:
+    """How many rows `load_holders` would give, counted up to `most`."""
+    return len(connection.execute(_links(key, since, ledger.c.until).limit(most)).all())
+
+
+def _links(key: SubjectKey, since: int, *columns: Any) -> sa.Select[*tuple[Any, ...]]:
+    is_held = ledger.c.until > since, ledger.c.until > ledger.c.time  # A removal is not.
+    return sa.select(*columns).where(ledger.c.link == storage_key(key), *is_held)
 
 
 def _with_document(body: bytes, text: bytes | None) -> LedgerRow:

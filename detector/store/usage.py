@@ -22,13 +22,14 @@ from sqlalchemy import Connection
 from detector.access.ledger import FOREVER, usage_topic
 from detector.cloudtrail.subjects import SubjectKey
 from detector.store.database import select_among
-from detector.store.packed_minutes import NO_HEADER, add_to, outline, pack, unpack
+from detector.store.packed_minutes import NO_HEADER, PackedCalls, add_to, outline, pack, unpack
 from detector.store.schema import usage, usage_coverage
 from detector.store.upserts import BulkUpsert, execute_with_values, overwriting
 from detector.store.watches import News, watched_among
 from detector.usage.calls import (
     ANY,
     COVERAGE,
+    LOGGED,
     MOST_RESOURCES,
     Calls,
     Outcomes,
@@ -52,10 +53,6 @@ _SAVE = BulkUpsert(usage, overwriting("weight", "calls", "minutes"))
 _SAVE_COVERAGE = BulkUpsert(usage_coverage, overwriting("first_at", "last_at", "days"))
 _OF_HOLDER = sa.select(usage).where(usage.c.holder == sa.bindparam("holder"))
 _OF_ACTION = _OF_HOLDER.where(usage.c.action == sa.bindparam("action"))
-_OF_HOLDERS = sa.select(usage).where(
-    usage.c.holder.in_(sa.bindparam("keys", expanding=True)),
-    usage.c.action == sa.bindparam("action"),
-)
 _WEIGHTS = (
     sa.select(usage.c.holder, usage.c.action, sa.func.sum(usage.c.weight))
     .where(usage.c.holder.in_(sa.bindparam("keys", expanding=True)))
@@ -102,17 +99,11 @@ class _Row:
         return gained
 
 
-def load_calls(connection: Connection, key: SubjectKey, action: str | None) -> Calls:
+def load_calls(connection: Connection, key: SubjectKey, action: str | None) -> PackedCalls:
     """The holder's calls of one action, or of all."""
     query = _OF_HOLDER if action is None else _OF_ACTION
     rows = connection.execute(query, {"holder": _id(key), "action": _id(action)})
-    return {use: unpack(minutes) for row in rows for use, minutes in _calls_in(row).items()}
-
-
-def load_calls_among(connection: Connection, keys: Iterable[SubjectKey], action: str) -> Calls:
-    """The calls of one action by all these holders."""
-    rows = select_among(connection, _OF_HOLDERS, map(_id, keys), action=_id(action))
-    return {use: unpack(minutes) for row in rows for use, minutes in _calls_in(row).items()}
+    return PackedCalls(dict(call for row in rows for call in _calls_in(row).items()))
 
 
 def load_coverage(connection: Connection, accounts: Iterable[str | None] | None = None) -> Coverage:
@@ -130,9 +121,9 @@ def load_coverage(connection: Connection, accounts: Iterable[str | None] | None 
 
 
 def count_calls(connection: Connection) -> int:
-    """How many calls are stored, with the entries of the listings. It reads the whole table."""
+    """How many calls are stored. It reads the whole table."""
     in_row = sa.case((usage.c.weight > MOST_RESOURCES, 1), else_=usage.c.weight)
-    calls = sa.select(sa.func.sum(in_row)).where(usage.c.action != _id(COVERAGE))
+    calls = sa.select(sa.func.sum(in_row)).where(usage.c.action.not_in([_id(COVERAGE), _id(LOGGED)]))
     return connection.scalar(calls) or 0
 
 

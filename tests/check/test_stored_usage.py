@@ -244,7 +244,7 @@ def test_more_calls_than_one_answer_holds_come_in_parts(tmp_path, monkeypatch):
     )
     callers = [(account, f"role/{name}") for account in (ACCOUNT, OTHER) for name in "aBc"]
     events = [call("sqs:ListQueues", by=by, account=account) for account, by in callers]
-    monkeypatch.setattr(gathering, "MOST_CALLS", 3)
+    monkeypatch.setattr(gathering, "CPU_SECONDS", 0)
     result = check_stored(tmp_path, text, events)
     assert sorted(
         (f["account"], f["principal"]) for f in result["findings"] if f["calls"]
@@ -290,12 +290,12 @@ def test_a_service_is_asked_once_with_its_read_token(tmp_path, service, monkeypa
     assert broken(result) == {(f"role/{name}", "error"): ["s3:GetObject"] for name in names}
     assert [request.full_url for request in requests] == [f"{running.url}/api/v1/check"]
 
-    too_many = json.dumps({"others": [[None, "role/a", None]] * 20_001})
+    too_many = json.dumps({"items": [["grants", None, "role/a"]] * 1001})
     for token, body, status, says in (
         ("wrong", "{}", 401, "token"),
-        ("reads", "{", 400, "the body"),
-        ("reads", '{"changing": [1]}', 400, "$.changing[0]"),
-        ("reads", too_many, 400, "over 20,000 holders"),
+        ("reads", "{", 400, "the request"),
+        ("reads", '{"items": [1]}', 400, "items[0]"),
+        ("reads", too_many, 400, "1000"),
         ("reads", " " * 2**21, 413, ""),
     ):
         headers = {"Authorization": f"Bearer {token}"}

@@ -42,15 +42,19 @@ def drops(*actions):
     [
         (["ssm:GetParameter", "sqs:CreateQueue", "ec2:*"], [READS], None),
         (["ssm:PutParameter"], [WRITES], None),
-        (["ssm:GetParameter"], [WRITES], "ssm:GetParameter (no successful reads were seen)"),
+        (["ssm:GetParameter"], [WRITES], "ssm:GetParameter (no successful reads were seen"),
         (["s3:GetObject", "s3:GetBucketAcl"], [READS], "needs s3:GetObject (no data events"),
         (["S3:get*"], [READS], "S3:get* (no data events"),
         (["s3:*"], [READS, OBJECTS], None),
         (["dynamodb:GetItem"], [READS, OBJECTS], "dynamodb:GetItem (no data events"),
-        (["*"], [READS, OBJECTS], "* (no data events"),
-        (["iam:PassRole"], [READS], "iam:PassRole (no event is named for it)"),
+        (["*"], [READS, OBJECTS], "* (CloudTrail is not known"),
+        (["iam:PassRole"], [READS], "iam:PassRole (no event shows every use)"),
         (["sts:TagSession"], [READS], "sts:TagSession (no event"),
-        (["sts:TagSession", "sts:AssumeRole", "kms:*"], [READS], None),
+        (
+            ["sts:TagSession", "sts:AssumeRole", "kms:*"],
+            [READS, call("kms:Sign", by="role/ci")],
+            None,
+        ),
         (["ssm:PutParameter"], [call("ec2:CreateVpc", account="444455556666")], "in the account"),
     ],
 )
@@ -110,6 +114,11 @@ def test_what_a_sensitive_policy_allowed_is_not_quoted(tmp_path):
     result = check(tmp_path, plan(API, edit), [READS, read_of("orders")])
     assert "a sensitive policy" in unverified(result)[0]
     assert "hunter2" not in json.dumps(result)
+
+
+def test_a_narrowing_that_keeps_a_write_may_lose_what_that_needs(tmp_path):
+    text = plan(API, inline([allow("ec2:*")], [STAYS, allow("ec2:RunInstances")]))
+    assert "ec2:CreateTags" in unverified(check(tmp_path, text, [READS]))[0]
 
 
 def test_dropping_what_is_unused_passes_and_says_over_which_period(tmp_path):

@@ -15,7 +15,6 @@ from detector.decoding.outcomes import Rejection
 from detector.decoding.reader import Reader
 from detector.usage.calls import ANY, COVERAGE, Use
 from detector.usage.counter import UsageCounter
-from detector.usage.listing import listing_key
 from detector.util.durations import DAY, HOUR, MINUTE
 from tests.correlation.folding import call_of
 from tests.support.records import ACCOUNT, START, denied, lines, record
@@ -28,8 +27,7 @@ PROVIDER = f"arn:aws:iam::{ACCOUNT}:oidc-provider/token.actions.githubuserconten
 
 
 def taken(counter):
-    """The facts of the calls, without those of the listings."""
-    return {fact for fact in facts_of(counter.take()) if fact.key != listing_key(fact.key.account)}
+    return facts_of(counter.take())
 
 
 def counted(data, **options):
@@ -69,8 +67,8 @@ def on_bucket(principal=None, **fields):
 def test_a_role_is_one_caller_in_all_its_sessions_and_a_bucket_one_resource():
     other = {"arn": f"arn:aws:sts::{ACCOUNT}:assumed-role/api/other"}
     records = get_object(1), get_object(59, "b"), get_object(DAY, "c", userIdentity=other)
-    coverage = SubjectKey(ACCOUNT, "account"), Use(COVERAGE, resource="data")
-    filings = (API, on_bucket()), (ORDERS, on_bucket(ROLE)), coverage
+    seen = ((SubjectKey(ACCOUNT, "account"), Use(COVERAGE, resource=k)) for k in ("data", "s3"))
+    filings = (API, on_bucket()), (ORDERS, on_bucket(ROLE)), *seen
     assert facts(*records) == {Fact(*f, time) for f in filings for time in (START, START + DAY)}
 
 

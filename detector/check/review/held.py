@@ -1,26 +1,30 @@
 """What the ledger knows of the holders in a change."""
 
 from detector.access.grants import GrantKind
-from detector.access.ledger import FOREVER, Ledger
+from detector.access.ledger import FOREVER
 from detector.access.named import holders_naming, names_old_role
+from detector.check.replay.stored import Placed
 from detector.check.review.generated import Match
 from detector.check.review.model import Held, PlannedGrant, account_id
 from detector.cloudtrail.subjects import SubjectKey, is_global, resource_name, subject_key
-from detector.policy.patterns import matches
-from detector.queries.answers import held_by
-from detector.queries.ledger import UnknownHolderError, find_holder, held_at
+from detector.queries.history import SHARED_KINDS
+from detector.queries.ledger import find_holder, held_at, holders_named
+from detector.store.ledger import StoredLedger
+from detector.store.ledger_directory import subjects_matching
+from detector.store.ledger_queries import holders_of
+from detector.util.errors import UserError
 
 _LINKING = (GrantKind.ATTACHMENT, GrantKind.BOUNDARY)
 _NAMED = (*_LINKING, GrantKind.INLINE, GrantKind.MEMBERSHIP)
+_MOST_MATCHES = 1000
 
 
 class HeldLookup:
     """A change that does not name its account is in the one where its first holder is found."""
 
-    def __init__(self, ledger: Ledger, account: str | None) -> None:
-        self._ledger = ledger
-        self._default = account
-        self._found: dict[str | None, str | None] = {}
+    def __init__(self, ledger: StoredLedger, account: str | None, found: Placed) -> None:
+        """`found` is what earlier lookups have told of the accounts that have no id."""
+        self._ledger, self._default, self._found = ledger, account, dict(found)
 
     def __call__(self, account: str | None, subject: str) -> Held | None:
         if (key := self._key(account, subject)) is None:
@@ -37,15 +41,21 @@ class HeldLookup:
             )
             for (kind, _), grant in sorted(holdings.grants.items())
         ]
-        holders = held_by(self._ledger, key, FOREVER)
-        return Held(key.account, grants, holders, holdings.is_complete, self._named_by(key))
+        is_shared = key.subject.startswith(SHARED_KINDS)
+        holders = holders_of(self._ledger.connection, [key], FOREVER) if is_shared else {}
+        names = sorted(holders.values())
+        return Held(key.account, grants, names, holdings.is_complete, self._named_by(key))
 
     def search(self, account: str | None, pattern: str) -> list[Match]:
         """The holders that have a grant now, and fit a pattern such as `role/App-*`."""
-        account, pattern, found = account or self._default, subject_key(pattern), []
-        for key in sorted(self._ledger.subjects_starting(pattern.partition("*")[0]), key=str):
-            if account not in (None, key.account) or not matches(pattern, key.subject):
-                continue
+        connection, found = self._ledger.connection, []
+        listings = subjects_matching(connection, subject_key(pattern), account or self._default)
+        if len(keys := sorted((listing.key for listing in listings), key=str)) > _MOST_MATCHES:
+            raise UserError(
+                f"over {_MOST_MATCHES:,} names fit {pattern}; give --account or --stack"
+            )
+        self._ledger.prefetch(keys, FOREVER)
+        for key in keys:
             if rows := [grant.row for grant in held_at(self._ledger, key, FOREVER).grants.values()]:
                 names = [row.grant.name for row in rows if row.grant.name]
                 found.append(Match(resource_name(rows[0].subject), key.account, names))
@@ -55,13 +65,12 @@ class HeldLookup:
         if "*" in subject or "${?" in subject:  # It stands in for a name that is not known.
             return None
         asked = account_id(account) or self._found.get(account) or self._default
-        if not is_global(subject):  # A change does not say its region, so there must be only one.
-            keys = [key for key in self._ledger.subjects(subject) if asked in (None, key.account)]
-            return keys[0] if len(keys) == 1 else None
-        try:
-            return find_holder(self._ledger, subject, asked, None)
-        except UnknownHolderError:
-            return None
+        found = holders_named(self._ledger.connection, subject, asked)
+        keys = [key for key, has_rows in found.items() if has_rows]
+        if len(keys) > 1 and is_global(subject):
+            return find_holder(self._ledger.connection, subject, asked, None)  # It asks which.
+        # A change does not say its region, so there must be only one.
+        return keys[0] if len(keys) == 1 else None
 
     def _named_by(self, key: SubjectKey) -> tuple[str, ...]:
         holders = (
