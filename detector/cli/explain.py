@@ -1,6 +1,6 @@
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
 from typing import Annotated
@@ -12,16 +12,14 @@ from rich.text import Text
 from detector.cli.options import Format
 from detector.cli.output import print_json
 from detector.diagnosis.explain.findings import (
-    MOST_ASKED,
     Explanation,
     describe_findings,
     explain_output,
     requests_to_ask,
 )
-from detector.report.access import Json, lost_by_sentence
+from detector.report.access import Json
+from detector.report.pasted_denial import denial_notes
 from detector.report.text import print_diagnosis
-from detector.usage.calls import REMEMBERED_FOR
-from detector.util.durations import DAY
 from detector.util.errors import UserError
 from detector.util.terminal import console
 from detector.util.text import counted, printable
@@ -107,48 +105,10 @@ def _print_explanations(
         heading = printable("  ".join(filter(None, [error.resource, error.action, times])))
         cause = (diagnosis.cause, "bold red")
         console.print(Text.assemble(cause, (f"  {heading}".rstrip(), "bold")))
-        notes = list(_notes(known.get(error, {}))) if has_store and error.denied else []
+        notes = list(denial_notes(known.get(error, {}))) if has_store and error.denied else []
         print_diagnosis(console, diagnosis, error.loss, notes)
         console.print()
     if len(found) > _MOST_PRINTED:
         console.print(f"{counted(len(found) - _MOST_PRINTED, 'more error')}: see --format json.")
     if not found:
         console.print("No known error was found in this text.")
-
-
-def _notes(known: Json) -> Iterator[tuple[str, str]]:
-    """The labelled lines that say what a store knows of a denial."""
-    if not (call := known.get("call")):
-        limits = f"for the first {MOST_ASKED} denials whose action and caller are known"
-        yield "Store", f"It says nothing of this call. It answers {limits}."
-        return
-    if not call["caller_in_text"]:
-        yield "Caller", f"The text names none. The last one denied this call is {call['caller']}."
-    yield "Worked", _worked_sentence(call)
-    yield "Coverage", call["coverage"]["sentence"]
-    for suspect in call["suspects"]:
-        deed = f"{suspect['caller'] or 'someone'} {suspect['what']}"
-        yield (
-            "Suspect",
-            f"At {suspect['time']}, {deed} ({'' if suspect['proven'] else 'not '}proven).",
-        )
-    change = known["lost_by"]
-    if change and all(change["event_id"] != suspect["event_id"] for suspect in call["suspects"]):
-        yield "Change", lost_by_sentence(change)
-    elif not call["suspects"]:
-        yield (
-            "Change",
-            f"None that could explain it was seen from {call['changes_from']} to {call['as_of']}.",
-        )
-
-
-def _worked_sentence(call: Json) -> str:
-    worked, as_of, since = call["last_succeeded_at"], call["as_of"], call["succeeded_since_at"]
-    unknown = f"No success is known in the {REMEMBERED_FOR // DAY} days"
-    if not call["denial_seen"]:
-        last = f"It last worked at {worked}" if worked else f"{unknown} before {as_of}"
-        return f"{last}. The trail shows no denial of it."
-    last = f"It last worked at {worked}," if worked else unknown
-    if not since:
-        return f"{last} before its latest denial at {as_of}."
-    return f"It last worked at {since}, so after its latest denial in the trail, at {as_of}."

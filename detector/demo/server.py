@@ -14,6 +14,7 @@ from detector.config import Config
 from detector.demo.story import ACCOUNTS
 from detector.demo.tour import tour
 from detector.receivers.settings import AlertmanagerSettings, LogSettings, ReceiverSettings
+from detector.report.run_links import RunLink
 from detector.service.main import serve
 from detector.sources.settings import FileSettings
 from detector.util.durations import Duration
@@ -58,6 +59,7 @@ def _config(trail: Path, listen: str, token: str | None, alertmanager: str | Non
             write_token=secrets.token_hex(16),
             sources=[FileSettings(path=str(trail), delay=Duration(0))],
             receivers=receivers,
+            run_links=[RunLink(url="https://ci.example.com/{session}", session=r"run-\d+")],
             accounts={key: Account(name=name) for key, name in ACCOUNTS.items()},
         )
     except ValueError as error:

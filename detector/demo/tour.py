@@ -35,9 +35,11 @@ async def _tell(runtime: Runtime, url: str, trail: Path, once: bool) -> None:
     narrator = _Narrator(runtime, trail, pause=0 if once else _SECONDS_TO_READ)
     narrator.say("This is the real service, reading made-up CloudTrail events from a file.", "dim")
     await narrator.play(
-        "1. Some days ago, four roles were given inline policies. The detector keeps each "
+        "1. In the last two weeks, some roles were given policies. The detector keeps each "
         "document that IAM accepts, and notes which calls succeed.",
-        story.good_policies(time.time()) + story.calls_that_work(time.time()),
+        story.the_last_two_weeks(time.time())
+        + story.good_policies(time.time())
+        + story.calls_that_work(time.time()),
     )
     await narrator.play(
         "2. Four minutes ago, a change to checkout-api's policy was merged. Crossplane deleted "
@@ -85,6 +87,9 @@ async def _tell(runtime: Runtime, url: str, trail: Path, once: bool) -> None:
     for label, path in (
         ("Page", "/"),
         ("Incident", f"/incidents/{alert.lead.incident.id}"),
+        ("Role", "/history/role/checkout-api"),
+        ("Changes", "/changes"),
+        ("Who can", "/who-can?action=s3:GetObject&resource=bucket/checkout-receipts"),
         ("API", "/api/v1/incidents"),
         ("Metrics", "/metrics"),
     ):

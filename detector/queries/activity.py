@@ -42,6 +42,11 @@ def describe_activity(ledger: StoredLedger, question: ActivityQuestion, clock: f
         both = {"succeeded": outcomes.succeeded, "denied": outcomes.denied}
         return {name: _per_step(minutes, start, end, step) for name, minutes in both.items()}
 
+    def describe(action: str) -> Json:
+        denied, succeeded = (format_time(time) if time else None for time in last_times[action])
+        last = {"last_succeeded_at": succeeded, "last_denied_at": denied}
+        return {"action": action} | last | counts(by_action[action])
+
     last_times = {action: last_at(action) for action in sorted(by_action)}
     seen = [action for action, times in last_times.items() if any(times)]
     actions, total = sorted(seen, key=last_times.__getitem__, reverse=True), Outcomes()
@@ -54,7 +59,7 @@ def describe_activity(ledger: StoredLedger, question: ActivityQuestion, clock: f
         "step": step,
         "unit": "days" if step >= DAY else "minutes",
         **counts(total),
-        "actions": [{"action": one} | counts(by_action[one]) for one in actions[:_MOST_ROWS]],
+        "actions": list(map(describe, actions[:_MOST_ROWS])),
         "more_actions": len(actions[_MOST_ROWS:]),
         **_changes(ledger, target, calls, start, end, question.cursor),
         "coverage": coverage.as_json() | {"sentence": coverage.sentence()},
@@ -76,7 +81,7 @@ def _scope(
     until = end_time("--until", question.until, clock) if question.until else until
     since = start_time(question.since, clock) if question.since else until - length
     if since > until:
-        raise UserError("--since is after --until")
+        raise UserError("the period ends before it begins")
     return target, max(since, until - _LONGEST, 0), max(until, 0)
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from detector.report.access import Json
 
+LONGEST_SEARCH = 4000
 Limit = Annotated[int, Meta(ge=1, le=1000)]
 
 
@@ -71,7 +72,7 @@ class WhoCanQuestion(Asked, frozen=True, kw_only=True):
 
 
 class SearchQuestion(Asked, frozen=True, kw_only=True):
-    q: Annotated[str, Meta(max_length=4000)]
+    q: Annotated[str, Meta(max_length=LONGEST_SEARCH)]
     """A part of a name, an ARN, an incident's id, or a pasted error."""
 
     route = "search"

@@ -90,7 +90,9 @@ def analyse(
     def diff(loss: Loss) -> tuple[str, ...]:
         refusal = refusal_of(incident, loss)
         documents = loss.document, refusal.event.document if refusal else None
-        return _diff(*documents, "last good", "refused") if quoting.allows(*documents) else ()
+        return (
+            diff_documents(*documents, "last good", "refused") if quoting.allows(*documents) else ()
+        )
 
     def item(loss: Loss) -> ItemAnalysis:
         refusal = refusal_of(incident, loss)
@@ -113,7 +115,7 @@ def analyse(
     recoveries = list(map(recovery, way_back.recoveries)) if way_back else []
     steps = way_back.steps([each.step for each in recoveries]) if way_back else []
     changed = _changed_documents(incident)
-    change_diff = _diff(*changed, "before", "after") if quoting.allows(*changed) else ()
+    change_diff = diff_documents(*changed, "before", "after") if quoting.allows(*changed) else ()
     return Analysis(lost, newest, items, recoveries, steps, change_diff)
 
 
@@ -128,7 +130,9 @@ def _changed_documents(incident: Incident) -> tuple[str | None, str | None]:
     return None, None
 
 
-def _diff(first: str | None, second: str | None, old_label: str, new_label: str) -> tuple[str, ...]:
+def diff_documents(
+    first: str | None, second: str | None, old_label: str, new_label: str
+) -> tuple[str, ...]:
     """The lines of a unified diff from one document to another, if both are known."""
     if not first or not second:
         return ()

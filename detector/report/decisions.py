@@ -1,6 +1,7 @@
 """The JSON of `can` and `who-can`, as text."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import orjson
 
@@ -12,28 +13,43 @@ from detector.util.text import listed
 _MOST_ALIKE = 10
 
 
+class Ground(NamedTuple):
+    """A sentence on why a request is allowed or not, and the statement that it introduces."""
+
+    text: str
+    statement: Json | None = None
+
+
 def decision_lines(answer: Json) -> Iterator[str]:
     on = f" on {answer['resource']}" if answer["resource"] else ""
     yield f"{answer['decision'].upper()}  {answer['action']}{on}, for {holder_name(answer)}"
-    yield from (f"  {line}" for line in service_account_lines(answer))
+    for text, statement in grounds_of(answer):
+        yield f"  {text}"
+        if statement is not None:
+            yield f"    {orjson.dumps(statement).decode()}"
+    if answer["lost_by"]:
+        yield f"  {lost_by_sentence(answer['lost_by'])}"
+    yield answer["note"]
+
+
+def grounds_of(answer: Json) -> Iterator[Ground]:
+    yield from map(Ground, service_account_lines(answer))
     sides = answer["sides"]
     if answer["service_account"] and len(sides) > 1 and sides[-1]["decision"] == "allowed":
         sides = sides[:-1]  # That its role trusts it is no news.
     for side in sides:
-        yield from _side_lines(answer, side)
-    yield from (f"  {reason}" for reason in answer["reasons"])
-    if answer["lost_by"]:
-        yield f"  {lost_by_sentence(answer['lost_by'])}"
+        yield from _grounds_on(answer, side)
+    yield from map(Ground, answer["reasons"])
     if answer["unknown"]:
-        yield f"  Never seen, and may allow or deny it: {listed(answer['unknown'])}."
+        yield Ground(f"Never seen, and may allow or deny it: {listed(answer['unknown'])}.")
     for side in answer["sides"] if answer["decision"] == "unknown" else ():
         if not side["complete"]:
             name = "It" if side["subject"] == answer["subject"] else side["subject"]
-            yield f"  {name} may have other grants: it was not seen created, or in an IAM snapshot."
-    yield answer["note"]
+            why = "it was not seen created, or in an IAM snapshot"
+            yield Ground(f"{name} may have other grants: {why}.")
 
 
-def _side_lines(answer: Json, side: Json) -> Iterator[str]:
+def _grounds_on(answer: Json, side: Json) -> Iterator[Ground]:
     def is_own(described: Json) -> bool:
         return all(described[key] == side[key] for key in ("side", "subject"))
 
@@ -48,16 +64,15 @@ def _side_lines(answer: Json, side: Json) -> Iterator[str]:
     statements = list(filter(is_own, answer["statements"]))
     for statement in statements:
         doubt = "" if statement["certain"] else ", depending on the resource or a condition"
-        yield f"  {place(statement)}{doubt}:"
-        yield f"    {orjson.dumps(statement['statement']).decode()}"
+        yield Ground(f"{place(statement)}{doubt}:", statement["statement"])
     effects = {statement["effect"] for statement in statements}
     if "Allow" not in effects:
         whose = f" of {side['subject']}" if len(answer["sides"]) > 1 else ""
-        yield f"  No known statement{whose} allows it."
+        yield Ground(f"No known statement{whose} allows it.")
     elif side["decision"] == "denied" and effects == {"Allow"}:
-        yield "  Both a policy and the permissions boundary must allow it."
+        yield Ground("Both a policy and the permissions boundary must allow it.")
     for condition in filter(is_own, answer["conditions"]):
-        yield f"  {place(condition)}: {_condition_words(condition)}"
+        yield Ground(f"{place(condition)}: {_condition_words(condition)}")
 
 
 def _condition_words(condition: Json) -> str:
@@ -74,7 +89,7 @@ def principals_lines(answer: Json) -> Iterator[str]:
     where = f" in account {answer['account']}" if answer["account"] else ""
     yield f"Who can {answer['action']} on {answer['resource']}{where}:"
     alike = grouped(
-        ((one["decision"], _grounds(one), *one["why"]), _principal_name(one, answer["account"]))
+        ((one["decision"], _via_words(one), *one["why"]), _principal_name(one, answer["account"]))
         for one in answer["principals"]
     )
     for (decision, grounds, *why), names in sorted(alike.items(), key=lambda group: group[0][0]):
@@ -94,7 +109,7 @@ def _principal_name(principal: Json, account: str | None) -> str:
     return subject if is_plain else holder_name(principal)
 
 
-def _grounds(principal: Json) -> str:
+def _via_words(principal: Json) -> str:
     via = [name if " " in name else short_name(name) for name in principal["via"]]
     only = f", only on {listed(principal['only'], 3)}" if principal["only"] else ""
     by = "by" if principal["decision"] == "allowed" else "perhaps by"

@@ -8,7 +8,7 @@ from detector.cloudtrail.subjects import SubjectKey
 from detector.queries.answers import answer
 from detector.queries.ledger import UnknownHolderError
 from detector.queries.questions import Question
-from detector.queries.subject_history import is_in_ledger
+from detector.report.page.prose import has_page
 from detector.store.ledger import StoredLedger
 from detector.usage.calls import coverage_key
 from tests.support import iam
@@ -42,7 +42,7 @@ def test_a_note_has_no_history_and_no_link_to_one(store, key):
     with store.store.transaction(writes=False) as connection:
         ledger = StoredLedger(connection)
         assert any(ledger.rows(key, 0, FOREVER)) == (key in NOTES)
-        assert not is_in_ledger(connection, key)
+        assert not has_page(key.subject)
         with pytest.raises(UnknownHolderError):
             answer(ledger, Question(subject=key.subject), START)
 

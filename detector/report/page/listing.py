@@ -17,7 +17,7 @@ class Line(NamedTuple):
 
 
 def listing(document: str, diagnosis: Diagnosis | None = None) -> list[Line]:
-    text = _laid_out(document)
+    text = laid_out(document)
     start, end = (diagnosis and locate(text, diagnosis.path)) or (0, 0)
     lines, offset = [], 0
     for line in text.split("\n"):
@@ -32,7 +32,7 @@ def listing(document: str, diagnosis: Diagnosis | None = None) -> list[Line]:
     return lines
 
 
-def _laid_out(document: str) -> str:
+def laid_out(document: str) -> str:
     """The document indented, with repeated keys kept. Broken JSON is left as it is."""
     try:
         read_json(document)

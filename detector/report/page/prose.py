@@ -4,10 +4,13 @@ That style is `2025-03-04 09:00:31 UTC`. A served page leaves out today's date.
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from markupsafe import Markup
 
+from detector.access.service_accounts import SERVICE_ACCOUNT, service_account_of
+from detector.cloudtrail.arn import Arn
+from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
 from detector.util.durations import format_time
 from detector.util.text import printable
@@ -16,7 +19,7 @@ from detector.util.text import printable
 _TIME_OR_SUBJECT = re.compile(
     r"""(?<!["'\w])(?P<second>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)
     | (?P<minute>(?:\d{4}-\d\d-\d\d\ )?\d\d:\d\d\ UTC)
-    | (?<![\w:/-])(?P<subject>(?:arn:[\w:-]+:)?[a-z-]+/[\w+=,.@/-]*[\w+=@-])""",
+    | (?<![\w:/-])(?P<subject>(?:arn:[\w:-]+:|[a-z-]+/)[\w+=,.@/*-]*[\w+=@*-])""",
     re.VERBOSE,
 )
 _MINUTE = Markup("<time>{}</time>")
@@ -34,15 +37,13 @@ def moment(time: float | str, now: float | None) -> Markup:
 def prose(
     text: str,
     now: float | None,
-    subjects: Mapping[str, SubjectKey],
-    link: Callable[[str, str | None, str | None, str], Markup],
+    link: Callable[[str], str],
 ) -> Markup:
-    """`link` makes the link of each of `subjects` from its name, account, region and words."""
+    """`link` is given each ARN and each name such as `role/api`, and may make a link of it."""
 
     def marked(match: re.Match[str]) -> str:
         if named := match["subject"]:
-            key, name = subjects.get(named), subject_of_arn(named) or named
-            return link(name, key.account, key.region, named) if key else named
+            return link(named)
         return moment(match[0], now) if match["second"] else _MINUTE.format(match[0])
 
     def words(part: str) -> Markup:
@@ -61,12 +62,33 @@ def prose(
     )
 
 
-def as_sentence(message: str) -> str:
-    """An error message, which is worded for the command line, as a page says it.
+def subject_named(text: str, account: str | None) -> SubjectKey | None:
+    """The subject, as it is spelled, that an ARN or a name in `account` stands for.
 
-    A form's fields are named like the flags, so `--since: Expected` becomes `since: Expected`.
+    None if it has no page, or is a pattern.
     """
-    message = _FLAG.sub("", message.removeprefix("the request: "))
+    arn = Arn.parse(text)
+    name = subject_of_arn(text) or service_account_of(text) or text
+    if not has_page(name) or "*" in name or "?" in name or "${" in name:
+        return None
+    if arn:  # A bucket's has no account. One of AWS's policies is kept in its holder's.
+        account = account if arn.account == "aws" else arn.account or None
+    return SubjectKey(account, name, arn.region or None)
+
+
+def has_page(subject: str) -> bool:
+    kind, _, name = subject.partition("/")
+    return bool(name) and (kind in RESOURCE_TYPES or subject.startswith(SERVICE_ACCOUNT))
+
+
+def without_flags(text: str) -> str:
+    """A form's fields are named like the flags, so `--since` becomes `since`."""
+    return _FLAG.sub("", text)
+
+
+def as_sentence(message: str) -> str:
+    """An error message, which is worded for the command line, as a page says it."""
+    message = without_flags(message.removeprefix("the request: "))
     first = message.partition(" ")[0]
     is_key = first.endswith(":") or "/" in first
     return f"{message if is_key else message[:1].upper() + message[1:]}."

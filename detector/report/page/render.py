@@ -2,9 +2,7 @@
 
 import base64
 import hashlib
-import json
 from collections.abc import Iterable, Mapping, Sequence
-from functools import partial
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -14,15 +12,25 @@ from jinja2.runtime import Context
 from markupsafe import Markup
 
 from detector.access.ledger import Ledger
-from detector.cloudtrail.resources import RESOURCE_TYPES
-from detector.cloudtrail.subjects import SubjectKey
+from detector.cloudtrail.arn import Arn
+from detector.cloudtrail.subjects import SubjectKey, short_name, subject_of_arn
 from detector.correlation.incident import Incident
-from detector.report.access import change_sentence
+from detector.report.access import change_sentence, service_account_lines
 from detector.report.analysis import read_way_back
+from detector.report.decisions import grounds_of
 from detector.report.links import way_back_mark
+from detector.report.page.answers import alike_principals, as_written, call_rows, diff_of, maker_of
 from detector.report.page.listing import listing
-from detector.report.page.prose import as_sentence, moment, prose
+from detector.report.page.prose import (
+    as_sentence,
+    has_page,
+    moment,
+    prose,
+    subject_named,
+    without_flags,
+)
 from detector.report.page.views import IncidentView
+from detector.report.pasted_denial import denial_notes
 from detector.report.story import build_story
 from detector.util.durations import format_time, period
 from detector.util.text import counted, listed, printable
@@ -78,8 +86,8 @@ def render_report(
     )
 
 
-def _history_path(subject: str, account: str | None, region: str | None, **more: str) -> str:
-    query = {"account": account, "region": region, **more}
+def _history_path(subject: str, account: str | None, region: str | None) -> str:
+    query = {"account": account, "region": region}
     given = urlencode({key: value for key, value in query.items() if value}, errors="replace")
     return f"history/{quote(subject, errors='replace')}?{given}".removesuffix("?")
 
@@ -94,12 +102,37 @@ def _moment(context: Context, time: float | str) -> Markup:
     return moment(time, context.get("now"))
 
 
+def _link(context: Context, words: str, key: SubjectKey | None) -> str:
+    """The words, through the macro `subject` if they name one."""
+    if key is None:
+        return words
+    macros: Any = _ENVIRONMENT.get_template("subject.html").module
+    return Markup(macros.subject(context.get("root"), key.subject, key.account, key.region, words))
+
+
 @jinja2.pass_context
 def _prose(context: Context, text: str, subjects: Mapping[str, SubjectKey] | None = None) -> Markup:
-    """Each of `subjects` that the text names goes through the macro `subject`."""
-    macros: Any = _ENVIRONMENT.get_template("subject.html").module
-    link = partial(macros.subject, context.get("root"))
-    return prose(text, context.get("now"), subjects or {}, link)
+    """The text, in which each ARN and each of `subjects` is a link."""
+
+    def link(words: str) -> str:
+        if known := (subjects or {}).get(words):
+            return _link(context, words, known._replace(subject=subject_of_arn(words) or words))
+        return _link(context, words, subject_named(words, None) if Arn.parse(words) else None)
+
+    return prose(text, context.get("now"), link)
+
+
+@jinja2.pass_context
+def _linked(context: Context, text: str, account: str | None) -> Markup:
+    """The text, in which every subject is a link. One that is not an ARN is in `account`."""
+    return prose(text, context.get("now"), lambda words: _named(context, words, account))
+
+
+@jinja2.pass_context
+def _named(context: Context, text: str, account: str | None, *, short: bool = False) -> str:
+    """An ARN or a name, as a link if it has a page. `short` shows an ARN as `role/api`."""
+    key = subject_named(text, account)
+    return _link(context, key.subject if key and short else text, key)
 
 
 @jinja2.pass_context
@@ -123,19 +156,28 @@ _ENVIRONMENT.filters.update(
     prose=_prose,
     listing=listing,
     sentence=_sentence,
+    linked=_linked,
+    named=_named,
+    short_name=short_name,
+    without_flags=without_flags,
+    maker=maker_of,
+    diff=diff_of,
+    call_rows=call_rows,
+    alike_principals=alike_principals,
+    grounds=grounds_of,
+    denial_notes=denial_notes,
+    service_account_lines=service_account_lines,
     change_sentence=change_sentence,
     counted=counted,
     listed=listed,
     number="{:,}".format,
-    as_written=lambda value: (
-        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    ),
+    as_written=as_written,
 )
 _ENVIRONMENT.globals.update(
     style=Markup(_STYLE),
     script=Markup(_SCRIPT),
     security_policy=CONTENT_SECURITY_POLICY,
     history_path=_history_path,
-    subject_types=RESOURCE_TYPES,
+    has_page=has_page,
     way_back_mark=way_back_mark,
 )

@@ -16,8 +16,8 @@ from detector.util.errors import UserError
 RUNTIME = web.AppKey("runtime", Runtime)
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
-EXPLAIN_PATH = "/api/v1/explain"
-"""It only reads, but by POST: a pasted log is too long and too private for a URL."""
+EXPLAIN_PATH, SEARCH_PATH = "/api/v1/explain", "/search"
+"""These only read, but by POST: a pasted log is too long and too private for a URL."""
 
 SECURITY_HEADERS = {
     "Content-Security-Policy": f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'",
@@ -30,6 +30,7 @@ SECURITY_HEADERS = {
 # All that a redirect can lead to: one of our own pages, relative to the root.
 _DESTINATION = re.compile(
     r"((incidents|alerts|silences)/[0-9a-z]+(/post-mortem)?|silences"
+    r"|search|changes|usage|can|who-can"
     r"|history(/(?!\.|%2[eE])[\w%+=,.@:~-]+)*)?(\?[!-~]*)?",
     re.ASCII,
 )
@@ -41,7 +42,7 @@ def is_for_scripts(request: web.Request) -> bool:
 
 def is_read(request: web.Request) -> bool:
     """Whether the request changes nothing."""
-    return request.method in SAFE_METHODS or request.path == EXPLAIN_PATH
+    return request.method in SAFE_METHODS or request.path in (EXPLAIN_PATH, SEARCH_PATH)
 
 
 async def read_form(request: web.Request) -> dict[str, str]:

@@ -2,7 +2,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from detector.service.runtime import Runtime
-from detector.service.web import access, actions, api, page, probes, questions, sign_in, silences
+from detector.service.web import (
+    access,
+    actions,
+    api,
+    page,
+    probes,
+    question_pages,
+    questions,
+    sign_in,
+    silences,
+)
 from detector.service.web.answers import RUNTIME, SECURITY_HEADERS, refuse
 from detector.service.web.turns import taking_turns
 from detector.store.database import StoreError
@@ -12,7 +22,7 @@ from detector.util.errors import ConflictError, NotFoundError, UserError
 def build_app(runtime: Runtime) -> web.Application:
     app = web.Application(middlewares=[_errors, taking_turns(), access.guard])
     app[RUNTIME] = runtime
-    for part in (probes, api, questions, page, actions, silences, sign_in):
+    for part in (probes, api, questions, page, question_pages, actions, silences, sign_in):
         app.add_routes(part.routes)
     app.on_response_prepare.append(_add_security_headers)
     return app

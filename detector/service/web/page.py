@@ -1,8 +1,9 @@
-"""The pages: the list, an incident, an alert, and a subject's history."""
+"""The pages: the list, an incident and an alert. And what every page has."""
 
 import asyncio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 from urllib.parse import urlencode
 
@@ -10,12 +11,16 @@ from aiohttp import web
 
 from detector.alerting import lookup
 from detector.alerting.silences import silenced_among
+from detector.correlation.incident import Incident
 from detector.incidents.search import Search
 from detector.incidents.sequels import open_sequels
-from detector.queries.questions import Question
-from detector.queries.subject_history import is_in_ledger, load_history
+from detector.queries.history import SHARED_KINDS
+from detector.queries.questions import ActivityQuestion
+from detector.report.denials import main_call
+from detector.report.fallback import note_failure
 from detector.report.links import restore_command
-from detector.report.page.views import AlertView, Row
+from detector.report.page.activity import ActivityPicture
+from detector.report.page.views import AlertView
 from detector.report.usage_note import USAGE_IS_OFF, UsageNote, recently_seen, usage_note
 from detector.service.web.answers import RUNTIME, html
 from detector.service.web.api import (
@@ -26,13 +31,14 @@ from detector.service.web.api import (
     read_search,
     store_option,
 )
+from detector.service.web.questions import ask
 from detector.store.database import StoreError
 from detector.store.incidents import Filter, StoredIncident, count_open
 from detector.store.listing import SORTS, count_rows, list_rows, order_by
 from detector.store.positions import source_lags
 from detector.store.usage import load_coverage
-from detector.util.durations import MINUTE, format_duration
-from detector.util.errors import NotFoundError, UserError
+from detector.util.durations import HOUR, MINUTE, format_duration, format_time
+from detector.util.errors import UserError
 from detector.util.text import listed
 
 _WORRYING_LAG = 5 * MINUTE
@@ -44,7 +50,7 @@ routes = web.RouteTableDef()
 
 @routes.get("/")
 async def incidents(request: web.Request) -> web.Response:
-    runtime, url = request.app[RUNTIME], request.rel_url.without_query_params("page")
+    runtime = request.app[RUNTIME]
     chosen = {key: request.query.get(key, "") for key in Search.__struct_fields__}
     sort = request.query.get("sort") or "age"
     found: dict[str, Any] = {}
@@ -59,7 +65,7 @@ async def incidents(request: web.Request) -> web.Response:
         mistake=next(iter(made), None),
         chosen=chosen,
         sort=sort,
-        query_with=lambda **changes: f"?{url.update_query(changes).raw_query_string}",
+        is_sortable=True,
         rules=sorted({count.rule for count in counts}),
         accounts=sorted({count.account for count in counts if count.account}),
         usage=await _usage_note(request, chosen["account"]),
@@ -81,7 +87,7 @@ async def incident(request: web.Request) -> web.Response:
         restore=restore_command([stored.incident], option),
         alert_id=stored.alert,
         alert=stored.alert and await store.read(count_rows, Filter(alert=stored.alert)),
-        has_history=await store.read(is_in_ledger, stored.incident.timeline),
+        picture=await _picture(request, stored.incident),
     )
 
 
@@ -117,32 +123,6 @@ async def post_mortem(request: web.Request) -> web.Response:
     return web.Response(
         text=text, content_type="text/html", headers={"Content-Disposition": saved_as}
     )
-
-
-@routes.get("/history")
-@routes.get("/history/{subject:.*}")
-async def history(request: web.Request) -> web.Response:
-    runtime = request.app[RUNTIME]
-    asked = {key: request.query.get(key, "").strip() for key in Question.__struct_fields__}
-    asked["subject"] = request.match_info.get("subject") or asked["subject"]
-    values: dict[str, Any] = {"asked": asked, "history": None, "mistake": None}
-    if not asked["subject"]:
-        return await live_page(request, "history.html", **values)
-    given: dict[str, Any] = {
-        key: asked[key] or None for key in ("account", "region", "since", "at")
-    }
-    question = Question(subject=asked["subject"], **given, context=[])
-    try:
-        found = await runtime.store.read(
-            load_history, question, runtime.now(), runtime.config.directory.ids
-        )
-    except StoreError:
-        raise
-    except UserError as error:  # It is shown beside the form, where it can be mended.
-        status = 404 if isinstance(error, NotFoundError) else 400
-        return await live_page(request, "history.html", status, **values | {"mistake": str(error)})
-    values |= {"history": found, "incidents": [Row(row.incident) for row in found.incidents]}
-    return await live_page(request, "history.html", **values)
 
 
 @contextmanager
@@ -192,6 +172,24 @@ async def _table(request: web.Request, found: Sequence[StoredIncident]) -> dict[
     }
 
 
+async def _picture(request: web.Request, incident: Incident) -> ActivityPicture | None:
+    """The subject's calls around the incident's start, and back to the last that worked."""
+    if incident.subject.startswith(SHARED_KINDS):  # A policy or a group makes no calls.
+        return None
+    call, start = main_call(incident), incident.started_at
+    worked_at = (call and call.last_succeeded_at) or start
+    since = max(0, min(start - HOUR, worked_at - (start - worked_at) // 4))
+    until = max(start, min(start + HOUR, request.app[RUNTIME].now()))
+    asked = ActivityQuestion(
+        incident=incident.id, since=format_time(since), until=format_time(until)
+    )
+    try:
+        return ActivityPicture(await ask(request, asked), [incident])
+    except Exception as error:  # The way back matters more than the picture.
+        note_failure(f"incident {incident.id}", error, "is shown without its calls")
+        return None
+
+
 async def _usage_note(request: web.Request, chosen: str | None) -> UsageNote:
     """The note on every account, or on the one by which the list is filtered."""
     runtime = request.app[RUNTIME]
@@ -214,6 +212,12 @@ def _list_query(request: web.Request) -> str:
     return f"?{urlencode(kept)}" if kept else ""
 
 
+def _query_with(request: web.Request, **changes: str) -> str:
+    """The page's query with some values changed, back at its first page."""
+    url = request.rel_url.without_query_params("page", "cursor", "holders")
+    return f"?{url.update_query(changes).raw_query_string}"
+
+
 async def live_page(
     request: web.Request, template: str, status: int = 200, **values: Any
 ) -> web.Response:
@@ -234,6 +238,8 @@ async def live_page(
         source_troubles=troubles,
         here=request.raw_path[1:],
         list_query=_list_query(request),
+        query_with=partial(_query_with, request),
+        run_links=config.run_links,
         account_names=config.directory.names,
         has_write_token=config.write_token is not None,
         **values,

@@ -47,14 +47,10 @@ async def _respond(request: web.Request) -> web.Response:
     return json(await ask(request, question))
 
 
-async def explain(request: web.Request, paste: Paste) -> Json:
-    runtime, found = request.app[RUNTIME], await asyncio.to_thread(paste.findings)
-    return await runtime.store.read(explain_findings, found, int(runtime.now()))
-
-
 async def _respond_to_paste(request: web.Request) -> web.Response:
     paste: Paste = convert(parse_document(await request.read()), Paste, "the request")
-    return json(await explain(request, paste))
+    runtime, found = request.app[RUNTIME], await asyncio.to_thread(paste.findings)
+    return json(await runtime.store.read(explain_findings, found, int(runtime.now())))
 
 
 routes = [

@@ -1,0 +1,85 @@
+"""All that a subject's page shows: its history, usage, activity and incidents."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from sqlalchemy import Connection
+
+from detector.cloudtrail.subjects import SubjectKey, subject_key
+from detector.queries.answers import answer
+from detector.queries.ledger import end_time, start_time
+from detector.queries.questions import ActivityQuestion, Asked, Question, UsageQuestion
+from detector.report.access import Json
+from detector.store.incidents import Filter, StoredIncident, list_stored
+from detector.store.ledger import StoredLedger
+from detector.util.durations import DAY, HOUR, duration_option, format_time
+
+_CHANGES, _INCIDENTS = 20, 20
+
+
+class SubjectQuestion(Asked, frozen=True, kw_only=True):
+    """Its `cursor` is that of the changes."""
+
+    subject: str
+    region: str | None = None
+    since: str | None = None
+    at: str | None = None
+    last: str | None = None
+    """How long a period the activity covers, such as `7d`."""
+    holders: str | None = None
+    """The cursor of a policy's usage."""
+
+
+class Subject(NamedTuple):
+    history: Json
+    usage: Json | None
+    """None as of an earlier time, since usage judges today's grants."""
+    activity: Json
+    last: str | None
+    """The length of the activity's period. None if that begins at `since`."""
+    incidents: list[StoredIncident]
+
+
+def load_subject(
+    connection: Connection, asked: SubjectQuestion, clock: float, account_ids: Mapping[str, str]
+) -> Subject:
+    of_history = Question(
+        subject=asked.subject,
+        account=asked.account,
+        region=asked.region,
+        since=asked.since,
+        at=asked.at,
+        cursor=asked.cursor,
+        limit=_CHANGES,
+    )
+    history = answer(StoredLedger(connection), of_history, clock, account_ids)
+    key = SubjectKey(*(history[name] for name in SubjectKey._fields))
+    since, until = start_time(asked.since, clock), min(end_time("at", asked.at, clock), int(clock))
+    incidents = _incidents(connection, key, since, until if asked.at else None)
+    if last := asked.last or (None if asked.since else _fitting_period(incidents, until)):
+        since = max(0, until - int(duration_option("last", last)))
+
+    same: Json = {"subject": asked.subject, "account": key.account, "region": key.region}
+    of_usage = UsageQuestion(**same, since=asked.since, cursor=asked.holders)
+    of_activity = ActivityQuestion(**same, since=format_time(since), until=format_time(until))
+    ledger = StoredLedger(connection)  # Usage leaves it fresh, and its calls are slow to load.
+    usage = None if asked.at else answer(ledger, of_usage, clock)
+    return Subject(history, usage, answer(ledger, of_activity, clock), last, incidents)
+
+
+def _incidents(
+    connection: Connection, key: SubjectKey, since: int, until: int | None
+) -> list[StoredIncident]:
+    wanted = Filter(account=key.account, name=key.subject, since=since, until=until)
+    return [
+        stored
+        for stored in list_stored(connection, wanted, _INCIDENTS)
+        if stored.incident.timeline.region == key.region
+        and subject_key(stored.incident.subject) == key.subject
+    ]
+
+
+def _fitting_period(incidents: list[StoredIncident], until: int) -> str:
+    """A week, or less where that would squeeze the newest incident against its end."""
+    age = until - incidents[0].incident.started_at if incidents else DAY
+    return "2h" if age < HOUR else "1d" if age < DAY / 2 else "7d"

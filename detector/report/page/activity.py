@@ -1,0 +1,94 @@
+"""The picture of a subject's calls, denials and changes, placed in percent of its width.
+
+Each action has a lane, with its successes above the line and its denials below, so that colour is
+not all that tells them apart. A change is a line across all the lanes.
+"""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby
+from typing import NamedTuple
+
+from detector.correlation.incident import Incident
+from detector.decoding.times import parse_time
+from detector.report.access import Json
+from detector.report.page.chart import Band, Chart
+from detector.util.durations import DAY, HOUR, MINUTE, format_minute, format_time
+
+_MOST_LANES, _MOST_NAMED_CHANGES, _MOST_TICKS = 6, 4, 4
+_TICK_STEPS = (
+    *(minutes * MINUTE for minutes in (1, 5, 15, 20, 30)),
+    *(hours * HOUR for hours in (1, 2, 3, 6, 12)),
+    *(days * DAY for days in (1, 2, 4, 7, 10, 30, 100, 200)),
+)
+# On a phone, these percentages are the width of a change's mark, and half of a tick's label.
+_MARK_WIDTH, _HALF_A_LABEL = 6, 10
+
+
+class ActionLane(NamedTuple):
+    action: Json
+    """As the answer has it."""
+    bands: list[Band]
+
+
+class ChangeMark(NamedTuple):
+    """Changes that are too close together to have a mark each."""
+
+    x: float
+    changes: list[Json]
+    number: int | None
+    """Its number in the key, which names only the newest changes."""
+
+
+class ActivityPicture:
+    def __init__(self, activity: Json, incidents: Iterable[Incident]) -> None:
+        """`activity` is the answer of `/api/v1/activity`."""
+        self.activity = activity
+        start, end = (parse_time(activity[key]).seconds for key in ("from", "to"))
+        self._axis = Chart(start, end + 1, [])
+        actions = activity["actions"]
+        self.lanes = [ActionLane(one, list(self._bands(one))) for one in actions[:_MOST_LANES]]
+        self.more_actions = len(actions[_MOST_LANES:]) + activity["more_actions"]
+        self.named = activity["changes"][-_MOST_NAMED_CHANGES:]
+        self.incidents = [
+            self._axis.band(max(one.started_at, start), min(ended, end + 1), "incident")
+            for one in incidents
+            if one.started_at <= end and (ended := one.resolved_at or end + 1) >= start
+        ]
+
+    def x(self, time: str) -> float:
+        return self._axis.x(parse_time(time).seconds)
+
+    @property
+    def marks(self) -> list[ChangeMark]:
+        """Oldest first. A mark stands at the newest of its changes."""
+        groups: list[tuple[float, list[Json]]] = []
+        for change in reversed(self.activity["changes"]):
+            x = self.x(change["time"])
+            if not groups or groups[0][0] - x > _MARK_WIDTH:
+                groups.insert(0, (x, []))
+            groups[0][1].insert(0, change)
+        unnamed = sum(changes[-1] not in self.named for _, changes in groups)
+        return [
+            ChangeMark(x, changes, position - unnamed if position > unnamed else None)
+            for position, (x, changes) in enumerate(groups, 1)
+        ]
+
+    @property
+    def ticks(self) -> dict[float, str]:
+        """The labels of a few round times, by their place."""
+        start, end = int(self._axis.start), int(self._axis.end)
+        step = next(step for step in _TICK_STEPS if (end - start) // step <= _MOST_TICKS)
+        return {
+            x: format_minute(time, time) if time % DAY else format_time(time)[:10]
+            for time in range(start - start % step, end, step)
+            if _HALF_A_LABEL <= (x := self._axis.x(time)) <= 100 - _HALF_A_LABEL
+        }
+
+    def _bands(self, action: Json) -> Iterator[Band]:
+        """One for each run of steps that had the same outcome."""
+        for outcome in ("succeeded", "denied"):
+            time = self._axis.start
+            for was_seen, run in groupby(action[outcome], bool):
+                began, time = time, time + self.activity["step"] * len(list(run))
+                if was_seen:
+                    yield self._axis.band(began, time, outcome)

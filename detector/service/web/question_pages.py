@@ -1,0 +1,147 @@
+"""The pages that answer questions: the search, a subject's page, changes, `can` and `who-can`."""
+
+import asyncio
+from collections import Counter
+from itertools import islice
+from typing import Any, TypeVar
+from urllib.parse import urlencode
+
+from aiohttp import web
+
+from detector.cloudtrail.subjects import subject_key
+from detector.queries.paste import LONGEST_PASTE, Paste, explain_findings
+from detector.queries.questions import (
+    LONGEST_SEARCH,
+    Asked,
+    ChangesQuestion,
+    Question,
+    SearchQuestion,
+    WhoCanQuestion,
+)
+from detector.queries.subject import SubjectQuestion, load_subject
+from detector.report.page.activity import ActivityPicture
+from detector.report.page.views import Row
+from detector.service.web.answers import RUNTIME, SEARCH_PATH, read_form, see_other
+from detector.service.web.page import live_page, mistakes
+from detector.service.web.questions import ask
+from detector.util.errors import NotFoundError, UserError
+from detector.util.yamlfile import convert
+
+_CHANGES_ON_A_PAGE, _MOST_EXPLAINED, _LONGEST_NAME = 40, 3, 500
+
+Q = TypeVar("Q", bound=Asked)
+routes = web.RouteTableDef()
+
+
+@routes.get(SEARCH_PATH)
+@routes.post(SEARCH_PATH)
+async def search(request: web.Request) -> web.Response:
+    """The box posts, which keeps a pasted log out of the URL. A name is sent on to one."""
+    is_posted = request.method == "POST"
+    text = (await read_form(request) if is_posted else request.query).get("q", "").strip()
+    is_name = len(text.split()) < 2 and len(text) <= _LONGEST_NAME
+    if is_posted and is_name:
+        return see_other(request, f"search?{urlencode({'q': text}, errors='replace')}")
+    values: dict[str, Any] = {"found": None, "explained": [], "more_errors": 0}
+    with mistakes() as made:
+        named = text
+        if not is_name:
+            values |= await _explain(request, text)
+            denials = (error.denied for error, _ in values["explained"] if error.denied)
+            named = next((denied.message() for denied in denials), text)
+        if named:
+            values["found"] = await ask(request, SearchQuestion(q=named[:LONGEST_SEARCH]))
+    return await _page(request, "search.html", made, searched=text[:LONGEST_PASTE], **values)
+
+
+@routes.get("/usage")
+@routes.get("/history")
+@routes.get("/history/{subject:.*}")
+async def subject(request: web.Request) -> web.StreamResponse:
+    runtime = request.app[RUNTIME]
+    if not (name := request.match_info.get("subject") or request.query.get("subject", "").strip()):
+        return await search(request)
+    try:
+        asked = _read(request, SubjectQuestion, subject=name)
+        ids = runtime.config.directory.ids
+        found = await runtime.store.read(load_subject, asked, runtime.now(), ids)
+    except UserError as error:
+        with mistakes() as made:
+            raise
+        meant = await ask(request, SearchQuestion(q=name[:LONGEST_SEARCH]))
+        status = 404 if isinstance(error, NotFoundError) else 400
+        return await _page(request, "no_subject.html", made, status, name=name, found=meant)
+    incidents = [stored.incident for stored in found.incidents]
+    stored_name = found.history["subject"]  # IAM's names are kept in lower case.
+    return await _page(
+        request,
+        "subject_page.html",
+        [],
+        name=name if subject_key(name) == stored_name else stored_name,
+        history=found.history,
+        usage=found.usage,
+        last=found.last,
+        picture=ActivityPicture(found.activity, incidents),
+        incidents=list(map(Row, incidents)),
+    )
+
+
+@routes.get("/changes")
+async def changes(request: web.Request) -> web.Response:
+    return await _answer(request, "changes.html", ChangesQuestion, limit=_CHANGES_ON_A_PAGE)
+
+
+@routes.get("/can")
+async def can(request: web.Request) -> web.Response:
+    return await _answer(request, "can.html", Question, "subject", "action")
+
+
+@routes.get("/who-can")
+async def who_can(request: web.Request) -> web.Response:
+    return await _answer(request, "who_can.html", WhoCanQuestion, "action", "resource")
+
+
+async def _explain(request: web.Request, text: str) -> dict[str, Any]:
+    """The first errors in the text, each with what the store knows of it."""
+    if len(text) > LONGEST_PASTE:
+        raise UserError(f"the text has over {LONGEST_PASTE:,} characters; paste only the error")
+    runtime, errors = request.app[RUNTIME], await asyncio.to_thread(Paste(text).findings)
+    first = Counter(dict(islice(errors.items(), _MOST_EXPLAINED)))
+    known = await runtime.store.read(explain_findings, first, int(runtime.now()))
+    explained = list(zip(first, known["findings"], strict=True))
+    return {"explained": explained, "more_errors": len(errors) - len(first)}
+
+
+async def _answer(
+    request: web.Request, template: str, kind: type[Asked], *required: str, **fixed: object
+) -> web.Response:
+    """A form, and once it has the `required` fields, its answer."""
+    answer = None
+    with mistakes() as made:
+        if all(request.query.get(field, "").strip() for field in required):
+            answer = await ask(request, _read(request, kind, **fixed))
+    return await _page(request, template, made, answer=answer)
+
+
+def _read(request: web.Request, kind: type[Q], **fixed: object) -> Q:
+    """The question in a form's fields. Its one field for `context` takes several pairs."""
+    typed = {field: request.query.get(field, "").strip() for field in kind.__struct_fields__}
+    given: dict[str, Any] = {field: text for field, text in typed.items() if text}
+    if "context" in given:
+        given["context"] = given["context"].split()
+    question: Q = convert(given | fixed, kind, "the request")
+    return question
+
+
+async def _page(
+    request: web.Request, template: str, made: list[str], status: int = 400, **values: Any
+) -> web.Response:
+    """`made` has the mistake, if there is one, and `status` is then the answer's."""
+    return await live_page(
+        request,
+        template,
+        status if made else 200,
+        mistake=next(iter(made), None),
+        asked=request.query,
+        **values,
+    )
