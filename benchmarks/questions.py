@@ -30,6 +30,10 @@ from tests.support.store import driven
 ROLES, EDITS, SHORT_GRANTS, CALLS_OF_CI, INCIDENTS = 10_000, 60_000, 8_000, 1_000, 50
 MOST_CPU_SECONDS = 0.5
 READ = "action=s3:GetObject"
+DENIAL = (
+    f"User:+arn:aws:sts::{ACCOUNT}:assumed-role/{{}}/x+is+not+authorized+to+perform:+s3:GetObject"
+    "+on+resource:+arn:aws:s3:::data-7/key"
+)
 
 PATHS = [
     "/api/v1/history?subject=role/app-7",
@@ -57,14 +61,26 @@ PATHS = [
     "/api/v1/usage?subject=policy/read-all",
     "/api/v1/search?q=app",
     "/api/v1/search?q=a-name-that-nothing-has",
-    f"/api/v1/search?q=User:+arn:aws:sts::{ACCOUNT}:assumed-role/app-7/x+is+not+authorized+to"
-    "+perform:+s3:GetObject+on+resource:+arn:aws:s3:::data-7/key",
+    f"/api/v1/search?q={DENIAL.format('app-7')}",
     "/api/v1/activity?subject=role/ci",
     "/api/v1/activity?subject=role/ci&since=365d",
     "/api/v1/activity?subject=role/jit&since=30d",
     "/api/v1/activity?incident={incident}",
-    "/history/role/jit",
+    *(f"/history/role/{name}" for name in ("app-7", "jit", "ci", "auditor", "ap-77")),
+    "/history/role/ci?last=365d",
     "/history/policy/common",
+    "/history/policy/read-all",
+    "/history/aws-policy/AWSXrayWriteOnlyAccess",
+    "/history/serviceaccount/team-7/app-7",
+    "/changes",
+    "/changes?caller=nobody",
+    "/can?subject=role/jit&action=sqs:SendMessage",
+    "/who-can?action=logs:PutLogEvents&resource=*",
+    "/search?q=a-name-that-nothing-has",
+    f"/search?q={DENIAL.format('jit')}",
+    "/",
+    "/incidents/{incident}",
+    "/alerts/{alert}",
 ]
 """`{incident}` and `{alert}` stand for the ids of one of the store's."""
 

@@ -1,5 +1,6 @@
 """All that a subject's page shows: its history, usage, activity and incidents."""
 
+from detector.queries.history import SHARED_KINDS
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from detector.queries.questions import ActivityQuestion, Asked, Question, UsageQ
 from detector.report.access import Json
 from detector.store.incidents import Filter, StoredIncident, list_stored
 from detector.store.ledger import StoredLedger
-from detector.util.durations import DAY, HOUR, duration_option, format_time
+from detector.util.durations import DAY, duration_option, format_time, parse_duration
 
 _CHANGES, _INCIDENTS = 20, 20
 
@@ -34,7 +35,8 @@ class Subject(NamedTuple):
     history: Json
     usage: Json | None
     """None as of an earlier time, since usage judges today's grants."""
-    activity: Json
+    activity: Json | None
+    """None for a policy or a group, which makes no calls."""
     last: str | None
     """The length of the activity's period. None if that begins at `since`."""
     incidents: list[StoredIncident]
@@ -64,7 +66,8 @@ def load_subject(
     of_activity = ActivityQuestion(**same, since=format_time(since), until=format_time(until))
     ledger = StoredLedger(connection)  # Usage leaves it fresh, and its calls are slow to load.
     usage = None if asked.at else answer(ledger, of_usage, clock)
-    return Subject(history, usage, answer(ledger, of_activity, clock), last, incidents)
+    activity = None if key.subject.startswith(SHARED_KINDS) else answer(ledger, of_activity, clock)
+    return Subject(history, usage, activity, last, incidents)
 
 
 def _incidents(
@@ -82,4 +85,4 @@ def _incidents(
 def _fitting_period(incidents: list[StoredIncident], until: int) -> str:
     """A week, or less where that would squeeze the newest incident against its end."""
     age = until - incidents[0].incident.started_at if incidents else DAY
-    return "2h" if age < HOUR else "1d" if age < DAY / 2 else "7d"
+    return next((name for name in ("30m", "3h", "1d") if 3 * age < parse_duration(name)), "7d")

@@ -111,7 +111,7 @@ def test_the_filter_is_kept_on_the_way_back_and_a_role_has_a_history(site, open_
     page.goto(filtered)
     page.locator(".to-incident").click()
     page.get_by_role("link", name="Its history").click()
-    expect(page.get_by_role("heading", level=1)).to_have_text("History of role/past-1")
+    expect(page.get_by_role("heading", level=1)).to_contain_text("role/past-1")
     expect(page.locator(".effect")).to_have_text(
         ["Lost s3:GetObject", "Gained s3:GetObject", "Gained logs:PutLogEvents"]
     )

@@ -141,6 +141,11 @@ def test_the_command_line_reads_the_same_from_the_store_and_the_service(rollout)
         ("/?sort=colour", 400, "sort: expected subject, account"),
         ("/silences?subject=a&for=soon", 400, ">for: Expected a duration"),
         ("/history/role/worker-1", 400, "give its type, account or region"),
+        ("/history/role/worker-2?at=then", 400, ">at: Expected a time"),
+        ("/history/role/worker-2?since=1h&at=2h", 400, "The period ends before it begins."),
+        ("/changes?until=then", 400, ">until: Expected a time"),
+        ("/can?subject=worker-2&action=s3:GetObject&context=a", 400, ">context: Expected KEY="),
+        ("/who-can?action=read&resource=*", 400, "Expected one action"),
         ("/history/role/nobody", 404, "The ledger knows nothing of role/nobody"),
     ],
 )
@@ -189,10 +194,12 @@ def test_a_large_alert_is_resolved_in_parts_and_its_post_mortem_says_by_whom(rol
 def test_a_long_history_comes_in_pages(service):
     running = service().start()
     running.feed([put(NOW - 1000 + each, f"part-{each % 3}") for each in range(60)])
-    newest = running.get("/history/role/orders-api")[1]
-    older = newest.partition('rel="next" href="../..')[2].partition('"')[0].replace("&amp;", "&")
-    pages = (newest, running.get(older)[1])
-    assert [each.count("iam:PutRolePolicy") for each in pages] == [50, 10]
+    counts, query = [], "?"
+    while query:
+        page = running.get(f"/history/role/orders-api{query}")[1]
+        counts.append(page.count('<li id="change-'))
+        query = page.partition('rel="next" href="')[2].partition("#")[0]
+    assert (sum(counts), max(counts)) == (60, 20)
 
 
 def test_resolving_and_silencing_through_the_service(service, pagerduty):

@@ -4,8 +4,8 @@ Each action has a lane, with its successes above the line and its denials below,
 not all that tells them apart. A change is a line across all the lanes.
 """
 
-from collections.abc import Iterable, Iterator
-from itertools import groupby
+from collections.abc import Iterator, Sequence
+from itertools import count, groupby
 from typing import NamedTuple
 
 from detector.correlation.incident import Incident
@@ -36,24 +36,29 @@ class ChangeMark(NamedTuple):
     x: float
     changes: list[Json]
     number: int | None
-    """Its number in the key, which names only the newest changes."""
+    """Its number in the key, if that names any of them."""
 
 
 class ActivityPicture:
-    def __init__(self, activity: Json, incidents: Iterable[Incident]) -> None:
-        """`activity` is the answer of `/api/v1/activity`."""
+    def __init__(self, activity: Json, incidents: Sequence[Incident]) -> None:
+        """`activity` is the answer of `/api/v1/activity`. `incidents` are newest first."""
         self.activity = activity
         start, end = (parse_time(activity[key]).seconds for key in ("from", "to"))
         self._axis = Chart(start, end + 1, [])
         actions = activity["actions"]
         self.lanes = [ActionLane(one, list(self._bands(one))) for one in actions[:_MOST_LANES]]
         self.more_actions = len(actions[_MOST_LANES:]) + activity["more_actions"]
-        self.named = activity["changes"][-_MOST_NAMED_CHANGES:]
-        self.incidents = [
-            self._axis.band(max(one.started_at, start), min(ended, end + 1), "incident")
+        self.length = end + 1 - start
+        spans = [
+            (max(one.started_at, start), min(ended, end + 1))
             for one in incidents
             if one.started_at <= end and (ended := one.resolved_at or end + 1) >= start
         ]
+        self.incidents = [self._axis.band(*span, "incident") for span in spans]
+        focus = self._axis.x(spans[0][0] if spans else end)
+        nearest = sorted(activity["changes"], key=lambda one: abs(self.x(one["time"]) - focus))
+        self.named = nearest[:_MOST_NAMED_CHANGES]
+        """The changes in the key: those nearest to the last incident's start, or the newest."""
 
     def x(self, time: str) -> float:
         return self._axis.x(parse_time(time).seconds)
@@ -67,10 +72,10 @@ class ActivityPicture:
             if not groups or groups[0][0] - x > _MARK_WIDTH:
                 groups.insert(0, (x, []))
             groups[0][1].insert(0, change)
-        unnamed = sum(changes[-1] not in self.named for _, changes in groups)
+        numbers = count(1)
         return [
-            ChangeMark(x, changes, position - unnamed if position > unnamed else None)
-            for position, (x, changes) in enumerate(groups, 1)
+            ChangeMark(x, own, next(numbers) if any(one in self.named for one in own) else None)
+            for x, own in groups
         ]
 
     @property

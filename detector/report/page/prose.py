@@ -91,4 +91,5 @@ def as_sentence(message: str) -> str:
     message = without_flags(message.removeprefix("the request: "))
     first = message.partition(" ")[0]
     is_key = first.endswith(":") or "/" in first
-    return f"{message if is_key else message[:1].upper() + message[1:]}."
+    message = message if is_key else message[:1].upper() + message[1:]
+    return message if message.endswith("?") else f"{message}."

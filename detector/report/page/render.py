@@ -112,10 +112,12 @@ def _link(context: Context, words: str, key: SubjectKey | None) -> str:
 
 @jinja2.pass_context
 def _prose(context: Context, text: str, subjects: Mapping[str, SubjectKey] | None = None) -> Markup:
-    """The text, in which each ARN and each of `subjects` is a link."""
+    """The text. If it is given `subjects`, each of those is a link, and so is each ARN."""
 
     def link(words: str) -> str:
-        if known := (subjects or {}).get(words):
+        if subjects is None:
+            return words
+        if known := subjects.get(words):
             return _link(context, words, known._replace(subject=subject_of_arn(words) or words))
         return _link(context, words, subject_named(words, None) if Arn.parse(words) else None)
 

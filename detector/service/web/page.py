@@ -178,8 +178,10 @@ async def _picture(request: web.Request, incident: Incident) -> ActivityPicture 
         return None
     call, start = main_call(incident), incident.started_at
     worked_at = (call and call.last_succeeded_at) or start
-    since = max(0, min(start - HOUR, worked_at - (start - worked_at) // 4))
-    until = max(start, min(start + HOUR, request.app[RUNTIME].now()))
+    after = min(max(request.app[RUNTIME].now() - start, 0), HOUR)
+    # A new incident is not to be a sliver at the end of a whole hour.
+    before = max(min(3 * after, HOUR), 15 * MINUTE, 1.25 * (start - worked_at))
+    since, until = max(start - before, 0), start + after
     asked = ActivityQuestion(
         incident=incident.id, since=format_time(since), until=format_time(until)
     )

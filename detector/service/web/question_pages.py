@@ -1,5 +1,6 @@
 """The pages that answer questions: the search, a subject's page, changes, `can` and `who-can`."""
 
+from detector.store.database import StoreError
 import asyncio
 from collections import Counter
 from itertools import islice
@@ -65,12 +66,12 @@ async def subject(request: web.Request) -> web.StreamResponse:
         asked = _read(request, SubjectQuestion, subject=name)
         ids = runtime.config.directory.ids
         found = await runtime.store.read(load_subject, asked, runtime.now(), ids)
+    except StoreError:
+        raise
     except UserError as error:
-        with mistakes() as made:
-            raise
         meant = await ask(request, SearchQuestion(q=name[:LONGEST_SEARCH]))
         status = 404 if isinstance(error, NotFoundError) else 400
-        return await _page(request, "no_subject.html", made, status, name=name, found=meant)
+        return await _page(request, "no_subject.html", [str(error)], status, name=name, found=meant)
     incidents = [stored.incident for stored in found.incidents]
     stored_name = found.history["subject"]  # IAM's names are kept in lower case.
     return await _page(
@@ -81,7 +82,7 @@ async def subject(request: web.Request) -> web.StreamResponse:
         history=found.history,
         usage=found.usage,
         last=found.last,
-        picture=ActivityPicture(found.activity, incidents),
+        picture=found.activity and ActivityPicture(found.activity, incidents),
         incidents=list(map(Row, incidents)),
     )
 
