@@ -62,6 +62,8 @@ def test_it_serves_what_it_points_at_and_tells_alertmanager_until_ctrl_c(endpoin
                 get(links["Page"])
             assert "role/invoice-worker" in get(links["Page"], token)
             assert "<mark>" in get(links["Incident"], token)
+            assert "serviceaccount/shop/checkout" in get(links["Role"], token)
+            assert "ops@example.com" in get(links["Changes"], token)
             incidents = json.loads(get(links["API"], token))["incidents"]
             assert {each["subject"]: (each["rule"], each["status"]) for each in incidents} == {
                 "role/checkout-api": ("iam-inline-policy-lost", "open"),

@@ -33,13 +33,16 @@ SHARED_KINDS = ("policy/", "aws-policy/", "group/")
 """The subjects that others hold."""
 
 
-def describe_history(ledger: StoredLedger, question: Question, clock: float) -> Json:
+def describe_history(
+    ledger: StoredLedger, question: Question, clock: float, most_holders: int | None = None
+) -> Json:
     since = start_time(question.since, clock)
     ledger.as_of = at = end_time("--at", question.at, clock)
     target = find_target(ledger, question.subject, question.account, question.region, at)
     key, connection = target.key, ledger.connection
     holdings = held_at(ledger, key, at)
-    holders = holders_of(connection, [key], at) if key.subject.startswith(SHARED_KINDS) else {}
+    is_shared = key.subject.startswith(SHARED_KINDS)
+    holders = holders_of(connection, [key], at, most_holders) if is_shared else {}
 
     def describe(moment: Moment) -> list[Json]:
         return [change.as_json() for change in changes_to(ledger, key, moment)]

@@ -1,6 +1,5 @@
 """All that a subject's page shows: its history, usage, activity and incidents."""
 
-from detector.queries.history import SHARED_KINDS
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from sqlalchemy import Connection
 
 from detector.cloudtrail.subjects import SubjectKey, subject_key
 from detector.queries.answers import answer
+from detector.queries.history import SHARED_KINDS, describe_history
 from detector.queries.ledger import end_time, start_time
 from detector.queries.questions import ActivityQuestion, Asked, Question, UsageQuestion
 from detector.report.access import Json
@@ -15,7 +15,7 @@ from detector.store.incidents import Filter, StoredIncident, list_stored
 from detector.store.ledger import StoredLedger
 from detector.util.durations import DAY, duration_option, format_time, parse_duration
 
-_CHANGES, _INCIDENTS = 20, 20
+_CHANGES, _INCIDENTS, _HOLDERS = 20, 20, 200
 
 
 class SubjectQuestion(Asked, frozen=True, kw_only=True):
@@ -33,8 +33,9 @@ class SubjectQuestion(Asked, frozen=True, kw_only=True):
 
 class Subject(NamedTuple):
     history: Json
+    """With only some of a policy's holders, if it has `more_holders`."""
     usage: Json | None
-    """None as of an earlier time, since usage judges today's grants."""
+    """It judges today's grants, so it is None for an earlier time, or an unseen policy."""
     activity: Json | None
     """None for a policy or a group, which makes no calls."""
     last: str | None
@@ -47,14 +48,16 @@ def load_subject(
 ) -> Subject:
     of_history = Question(
         subject=asked.subject,
-        account=asked.account,
+        account=account_ids.get(asked.account or "", asked.account),
         region=asked.region,
         since=asked.since,
         at=asked.at,
         cursor=asked.cursor,
         limit=_CHANGES,
     )
-    history = answer(StoredLedger(connection), of_history, clock, account_ids)
+    history = describe_history(StoredLedger(connection), of_history, clock, _HOLDERS + 1)
+    holders = history["held_by"]
+    history |= {"held_by": holders[:_HOLDERS], "more_holders": len(holders) > _HOLDERS}
     key = SubjectKey(*(history[name] for name in SubjectKey._fields))
     since, until = start_time(asked.since, clock), min(end_time("at", asked.at, clock), int(clock))
     incidents = _incidents(connection, key, since, until if asked.at else None)
@@ -65,8 +68,10 @@ def load_subject(
     of_usage = UsageQuestion(**same, since=asked.since, cursor=asked.holders)
     of_activity = ActivityQuestion(**same, since=format_time(since), until=format_time(until))
     ledger = StoredLedger(connection)  # Usage leaves it fresh, and its calls are slow to load.
-    usage = None if asked.at else answer(ledger, of_usage, clock)
-    activity = None if key.subject.startswith(SHARED_KINDS) else answer(ledger, of_activity, clock)
+    is_shared = key.subject.startswith(SHARED_KINDS)
+    is_unseen = is_shared and not history["holds"]
+    usage = None if asked.at or is_unseen else answer(ledger, of_usage, clock)
+    activity = None if is_shared else answer(ledger, of_activity, clock)
     return Subject(history, usage, activity, last, incidents)
 
 

@@ -103,7 +103,7 @@ def has_rows(connection: Connection, key: SubjectKey, time: int = FOREVER) -> bo
 
 
 def holders_of(
-    connection: Connection, keys: Collection[SubjectKey], time: int
+    connection: Connection, keys: Collection[SubjectKey], time: int, limit: int | None = None
 ) -> dict[SubjectKey, str]:
     """Who has one of these policies or is in one of these groups, each with its spelling."""
     later = ledger.alias("later")
@@ -113,7 +113,7 @@ def holders_of(
         later.c.time.between(ledger.c.time + 1, time),
     )
     name = sa.select(subjects.c.name).where(subjects.c.key == ledger.c.holder).scalar_subquery()
-    query = _linked(time).add_columns(name).where(~was_deleted)
+    query = _linked(time).add_columns(name).where(~was_deleted).limit(limit)
     found = select_among(connection, query, map(storage_key, keys))
     return {SubjectKey(account, subject): name or subject for account, subject, name in found}
 

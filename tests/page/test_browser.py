@@ -1,6 +1,7 @@
 """The served page and the saved report, in Chromium."""
 
 import re
+from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
@@ -102,7 +103,7 @@ def test_the_keyboard_alone_copies_the_exact_command(site, open_page, clipboard_
     if not clipboard_api:
         page.evaluate("navigator.clipboard.writeText = undefined")
     button = page.get_by_role("button", name="Copy the command of step 3")
-    for _ in range(30):
+    for _ in range(45):
         page.keyboard.press("Tab")
         if button.evaluate("button => button === document.activeElement"):
             break
@@ -162,9 +163,11 @@ def test_the_table_sorts_with_open_ones_first_and_a_mistyped_filter_keeps_the_fo
 def test_a_phone_has_the_first_copy_on_its_first_screen_and_times_have_one_style(site, open_page):
     incident, url = incident_of(site, "orders-api")
     page = open_page(url, viewport=PHONE)
-    for path in (url, f"{site.url}/alerts/{incident['alert_id']}"):
+    with_copy = (url, f"{site.url}/alerts/{incident['alert_id']}")
+    for path in (*with_copy, f"{site.url}/history/role/orders-api", f"{site.url}/changes"):
         page.goto(path)
-        expect(page.locator(".copy").first).to_be_in_viewport(ratio=1)
+        if path in with_copy:
+            expect(page.locator(".copy").first).to_be_in_viewport(ratio=1)
         times = re.findall(r".?\d\d:\d\d(?::\d\d)?(?![:\d]).{0,4}", page.inner_text("main"))
         assert times
         assert [time for time in times if not time.endswith(" UTC")] == []
@@ -182,7 +185,9 @@ def test_a_post_mortem_is_one_file_that_needs_no_service(site, open_page, tmp_pa
 
 
 def test_hostile_text_stays_text_and_fits_a_phone(site, report, open_page):
-    for url in (site.url, incident_of(site, "onerror")[1], report):
+    incident, own_page = incident_of(site, "onerror")
+    role = f"{site.url}/history?{urlencode({'subject': incident['subject']})}"
+    for url in (site.url, own_page, report, role, f"{site.url}/changes"):
         page = open_page(url, viewport=PHONE, color_scheme="dark")
         for summary in page.locator("summary").all():
             summary.click()

@@ -1,6 +1,5 @@
 """The pages that answer questions: the search, a subject's page, changes, `can` and `who-can`."""
 
-from detector.store.database import StoreError
 import asyncio
 from collections import Counter
 from itertools import islice
@@ -25,6 +24,7 @@ from detector.report.page.views import Row
 from detector.service.web.answers import RUNTIME, SEARCH_PATH, read_form, see_other
 from detector.service.web.page import live_page, mistakes
 from detector.service.web.questions import ask
+from detector.store.database import StoreError
 from detector.util.errors import NotFoundError, UserError
 from detector.util.yamlfile import convert
 
