@@ -100,7 +100,9 @@ def test_why_is_this_pod_denied(shop, open_page):
     search(page, DENIAL)
     explained = page.locator(".explained")
     expect(explained).to_contain_text("role/api was denied ssm:GetParameter")
-    expect(explained).to_contain_text(re.compile(f"It last worked at .*Suspect.*{ADMIN}", re.DOTALL))
+    expect(explained).to_contain_text(
+        re.compile(f"It last worked at .*Suspect.*{ADMIN}", re.DOTALL)
+    )
     assert page.url == f"{shop.url}/search"
 
     search(page, "system:serviceaccount:shop:api")

@@ -16,7 +16,7 @@ from detector.util.durations import DAY, HOUR, MINUTE, format_minute, format_tim
 
 _MOST_LANES, _MOST_NAMED_CHANGES, _MOST_TICKS = 6, 4, 4
 _TICK_STEPS = (
-    *(minutes * MINUTE for minutes in (1, 5, 15, 20, 30)),
+    *(minutes * MINUTE for minutes in (1, 5, 10, 15, 20, 30)),
     *(hours * HOUR for hours in (1, 2, 3, 6, 12)),
     *(days * DAY for days in (1, 2, 4, 7, 10, 30, 100, 200)),
 )
@@ -65,13 +65,13 @@ class ActivityPicture:
 
     @property
     def marks(self) -> list[ChangeMark]:
-        """Oldest first. A mark stands at the newest of its changes."""
+        """Oldest first. A mark stands at the first of its changes."""
         groups: list[tuple[float, list[Json]]] = []
-        for change in reversed(self.activity["changes"]):
+        for change in self.activity["changes"]:
             x = self.x(change["time"])
-            if not groups or groups[0][0] - x > _MARK_WIDTH:
-                groups.insert(0, (x, []))
-            groups[0][1].insert(0, change)
+            if not groups or x - groups[-1][0] > _MARK_WIDTH:
+                groups.append((x, []))
+            groups[-1][1].append(change)
         numbers = count(1)
         return [
             ChangeMark(x, own, next(numbers) if any(one in self.named for one in own) else None)
