@@ -53,6 +53,10 @@ READ = "action=s3:GetObject"
 ROLE, PARAMETERS = f"arn:aws:iam::{ACCOUNT}:role", f"arn:aws:ssm:us-east-1:{ACCOUNT}:parameter/"
 KEY = SubjectKey(ACCOUNT, "key/shared", "us-east-1")
 KEY_ARN = f"arn:aws:kms:us-east-1:{ACCOUNT}:key/shared"
+DENIAL = (
+    f"User:+arn:aws:sts::{ACCOUNT}:assumed-role/{{}}/x+is+not+authorized+to+perform:+s3:GetObject"
+    "+on+resource:+arn:aws:s3:::data-7/key"
+)
 
 PATHS = [
     "/api/v1/history?subject=role/app-7",
@@ -82,17 +86,16 @@ PATHS = [
     "/api/v1/usage?subject=policy/read-all",
     "/api/v1/search?q=app",
     "/api/v1/search?q=a-name-that-nothing-has",
-    f"/api/v1/search?q=User:+arn:aws:sts::{ACCOUNT}:assumed-role/app-7/x+is+not+authorized+to"
-    "+perform:+s3:GetObject+on+resource:+arn:aws:s3:::data-7/key",
+    f"/api/v1/search?q={DENIAL.format('app-7')}",
     "/api/v1/activity?subject=role/ci",
     "/api/v1/activity?subject=role/ci&since=44d",
     "/api/v1/activity?subject=role/ci&since=365d",
     "/api/v1/activity?subject=key/shared",
     "/api/v1/activity?subject=role/jit&since=30d",
     "/api/v1/activity?incident={incident}",
-    "/history/role/jit",
+    *(f"/history/role/{name}" for name in ("app-7", "jit", "ci", "auditor", "ap-77")),
+    "/history/role/ci?last=365d",
     "/history/policy/common",
-    "/history/role/ci",
     *(
         f"{start}/incidents/{{{which}}}{end}"
         for which in ("of_policy", "of_holder")
@@ -104,6 +107,18 @@ PATHS = [
     "POST check",
     "POST explain",
     "POST ledger",
+    "/history/policy/read-all",
+    "/history/aws-policy/AWSXrayWriteOnlyAccess",
+    "/history/serviceaccount/team-7/app-7",
+    "/changes",
+    "/changes?caller=nobody",
+    "/can?subject=role/jit&action=sqs:SendMessage",
+    "/who-can?action=logs:PutLogEvents&resource=*",
+    "/search?q=a-name-that-nothing-has",
+    f"/search?q={DENIAL.format('jit')}",
+    "/history/key/shared",
+    "/",
+    "/incidents/{incident}",
     "DISPATCH",
 ]
 """`{alert}` has an incident for each role, such as `{incident}`. `{of_policy}` is on a deleted

@@ -109,7 +109,7 @@ def organization_subjects(connection: Connection) -> list[str]:
 
 
 def holders_of(
-    connection: Connection, keys: Collection[SubjectKey], time: int
+    connection: Connection, keys: Collection[SubjectKey], time: int, limit: int | None = None
 ) -> dict[SubjectKey, str]:
     """Who has one of these policies or is in one of these groups, each with its spelling."""
     later = ledger.alias("later")
@@ -119,7 +119,7 @@ def holders_of(
         later.c.time.between(ledger.c.time + 1, time),
     )
     name = sa.select(subjects.c.name).where(subjects.c.key == ledger.c.holder).scalar_subquery()
-    query = _linked(time).add_columns(name).where(~was_deleted)
+    query = _linked(time).add_columns(name).where(~was_deleted).limit(limit)
     found = select_among(connection, query, map(storage_key, keys))
     return {SubjectKey(account, subject): name or subject for account, subject, name in found}
 

@@ -123,7 +123,9 @@ def load_coverage(connection: Connection, accounts: Iterable[str | None] | None 
 def count_calls(connection: Connection) -> int:
     """How many calls are stored. It reads the whole table."""
     in_row = sa.case((usage.c.weight > MOST_RESOURCES, 1), else_=usage.c.weight)
-    calls = sa.select(sa.func.sum(in_row)).where(usage.c.action.not_in([_id(COVERAGE), _id(LOGGED)]))
+    calls = sa.select(sa.func.sum(in_row)).where(
+        usage.c.action.not_in([_id(COVERAGE), _id(LOGGED)])
+    )
     return connection.scalar(calls) or 0
 
 

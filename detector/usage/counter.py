@@ -1,6 +1,5 @@
 """Counts successful records into usage, from their skims and without parsing them in full."""
 
-from detector.usage.calls import ANY, LOGGED
 import sys
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
@@ -28,6 +27,8 @@ from detector.policy.authorization import (
 from detector.policy.documents import as_list
 from detector.policy.resources import ResourceFinder, read_of_copy, stand_in_for
 from detector.usage.calls import (
+    ANY,
+    LOGGED,
     Category,
     Usage,
     Use,

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from detector.cloudtrail.subjects import SubjectKey
 from detector.decoding.outcomes import Rejection
 from detector.decoding.reader import Reader
-from detector.usage.calls import ANY, COVERAGE, Use
+from detector.usage.calls import ANY, COVERAGE, LOGGED, Use
 from detector.usage.counter import UsageCounter
 from detector.util.durations import DAY, HOUR, MINUTE
 from tests.correlation.folding import call_of
@@ -51,7 +51,7 @@ def facts(*records):
 
 
 def calls(*records):
-    return {(fact.key, fact.use) for fact in facts(*records) if fact.use.action != COVERAGE}
+    return {(fact.key, fact.use) for fact in facts(*records) if fact.key.subject != "account"}
 
 
 def get_object(at=0, key="a.json", **fields):
@@ -67,7 +67,8 @@ def on_bucket(principal=None, **fields):
 def test_a_role_is_one_caller_in_all_its_sessions_and_a_bucket_one_resource():
     other = {"arn": f"arn:aws:sts::{ACCOUNT}:assumed-role/api/other"}
     records = get_object(1), get_object(59, "b"), get_object(DAY, "c", userIdentity=other)
-    seen = ((SubjectKey(ACCOUNT, "account"), Use(COVERAGE, resource=k)) for k in ("data", "s3"))
+    shown = (COVERAGE, "data"), (COVERAGE, "s3"), (LOGGED, BUCKET)
+    seen = ((SubjectKey(ACCOUNT, "account"), Use(action, resource=kind)) for action, kind in shown)
     filings = (API, on_bucket()), (ORDERS, on_bucket(ROLE)), *seen
     assert facts(*records) == {Fact(*f, time) for f in filings for time in (START, START + DAY)}
 

@@ -17,7 +17,9 @@ RUNTIME = web.AppKey("runtime", Runtime)
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 CHECK_PATH, EXPLAIN_PATH, LEDGER_PATH = "/api/v1/check", "/api/v1/explain", "/api/v1/ledger"
-"""They only read, but by POST: a list of holders or a pasted log is too long for a URL."""
+SEARCH_PATH = "/search"
+_READ_BY_POST = (CHECK_PATH, EXPLAIN_PATH, LEDGER_PATH, SEARCH_PATH)
+"""A list of holders is too long for a URL, and a pasted log is also too private."""
 
 SECURITY_HEADERS = {
     "Content-Security-Policy": f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'",
@@ -30,6 +32,7 @@ SECURITY_HEADERS = {
 # All that a redirect can lead to: one of our own pages, relative to the root.
 _DESTINATION = re.compile(
     r"((incidents|alerts|silences)/[0-9a-z]+(/post-mortem)?|silences"
+    r"|search|changes|usage|can|who-can"
     r"|history(/(?!\.|%2[eE])[\w%+=,.@:~-]+)*)?(\?[!-~]*)?",
     re.ASCII,
 )
@@ -41,7 +44,7 @@ def is_for_scripts(request: web.Request) -> bool:
 
 def is_read(request: web.Request) -> bool:
     """Whether the request changes nothing."""
-    return request.method in SAFE_METHODS or request.path in (CHECK_PATH, EXPLAIN_PATH, LEDGER_PATH)
+    return request.method in SAFE_METHODS or request.path in _READ_BY_POST
 
 
 async def read_form(request: web.Request) -> dict[str, str]:
