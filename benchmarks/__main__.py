@@ -18,6 +18,7 @@ PARTS = (
     "scaling",
     "sharing",
     "load",
+    "questions",
     "sizing",
     "usage",
     "usage_size",

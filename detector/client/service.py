@@ -3,19 +3,26 @@
 import re
 import urllib.error
 import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
 from http.client import HTTPException
 from urllib.parse import quote, urlencode, urlsplit
 
 import msgspec
 
 from detector.alerting.drills import DrillRun
-from detector.alerting.silence_request import SilenceRequest
+from detector.alerting.lookup import Kind
+from detector.alerting.silence_request import Extension, SilenceRequest
 from detector.check.replay.stored import Facts, Wanted
+from detector.client.ledger import RemoteLedger
 from detector.incidents.resolve import Shown
 from detector.incidents.search import Search
 from detector.policy.documents import parse_document
+from detector.queries.ledger_parts import Part, PartWanted
 from detector.queries.paste import Paste
-from detector.queries.questions import Question
+from detector.queries.questions import Asked, route_of
+from detector.recovery.plan import RestorePlan
+from detector.recovery.way_back import WayBack
 from detector.report.access import Json
 from detector.util.errors import NotFoundError, UserError
 from detector.util.nested import text_at
@@ -34,35 +41,36 @@ class ServiceClient:
     def incident(self, incident_id: str) -> Json:
         return self._call("GET", f"incidents/{_segment(incident_id)}", "rule")
 
+    def plan(self, incident_id: str) -> RestorePlan:
+        """The whole way back, however many holders it has. It is planned here."""
+        incident = self._part(PartWanted(incident=incident_id)).incident
+        assert incident is not None
+        return WayBack(incident, RemoteLedger(self._part)).plan
+
     def print_incident(self, incident_id: str) -> None:
         route = f"incidents/{_segment(incident_id)}/report?url={_segment(self._url)}"
         report = self._call("GET", route, "lines")
         print(*map(printable, report["lines"]), sep="\n")
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:
-        found, query = [], f"{_query(search)}&limit={_PAGE_SIZE}"
-        while query:
-            page = self._call("GET", f"incidents?{query}", "account_names")
-            found += page["incidents"]
-            # The path of `next` lacks a proxy's prefix.
-            query = urlsplit(page["next"] or "").query
-        return page | {"incidents": found}
+        query = f"{_query(search)}&limit={_PAGE_SIZE}&brief={brief}"
+        return self._all_pages("incidents", query, "incidents")
 
     def alert(self, alert_id: str) -> Json:
-        return self._call("GET", f"alerts/{_segment(alert_id)}", "incidents")
+        return self._all_pages(f"alerts/{_segment(alert_id)}", "", "incidents")
 
-    def ask(self, question: Question) -> Json:
-        route = "can" if question.action else "history"
-        return self._call("GET", f"{route}?{_query(question)}", "complete")
+    def post_mortem(self, kind: Kind, which: str) -> str:
+        return str(self._call("GET", f"{kind}/{_segment(which)}/post-mortem", "html")["html"])
+
+    def ask(self, question: Asked) -> Json:
+        return self._call("GET", f"{route_of(question)}?{_query(question)}", "next_cursor")
 
     def explain(self, paste: Paste) -> Json:
         return self._call("POST", "explain", "findings", paste)
 
     def facts(self, wanted: Wanted) -> Facts:
-        try:
+        with self._same_release():
             return msgspec.convert(self._call("POST", "check", "usage", wanted), Facts)
-        except (NotFoundError, msgspec.ValidationError) as error:
-            raise UserError(f"{self._url}: {error}; is the service of this release?") from None
 
     def resolve_incident(
         self, incident_id: str, by: str, reason: str, shown: Shown | None = None
@@ -77,14 +85,47 @@ class ServiceClient:
     def drill_progress(self, drill: DrillRun) -> Json:
         return self._call("GET", f"drill?{_query(drill)}", "policy_in_place")
 
-    def silences(self) -> list[Json]:
-        return list(self._call("GET", "silences", "silences")["silences"])
+    def silences(self, *, expired: bool, text: str) -> list[Json]:
+        query = urlencode({"expired": expired, "text": text}, errors="replace")
+        return list(self._all_pages("silences", query, "silences")["silences"])
+
+    def silence(self, silence_id: str) -> Json:
+        return self._call("GET", f"silences/{_segment(silence_id)}", "matches")
+
+    def preview_silence(self, request: SilenceRequest) -> Json:
+        return self._call("GET", f"silences/preview?{_query(request)}", "matches")
 
     def add_silence(self, request: SilenceRequest) -> Json:
         return self._call("POST", "silences", "expires_at", request)
 
-    def expire_silence(self, silence_id: str) -> None:
-        self._call("DELETE", f"silences/{_segment(silence_id)}", "id")
+    def extend_silence(self, silence_id: str, asked: Extension) -> Json:
+        return self._call("POST", f"silences/{_segment(silence_id)}/extend", "expires_at", asked)
+
+    def expire_silence(self, silence_id: str, by: str) -> None:
+        self._call("DELETE", f"silences/{_segment(silence_id)}", "id", {"by": by})
+
+    def _part(self, wanted: PartWanted) -> Part:
+        with self._same_release():
+            encoded = msgspec.convert(self._call("POST", "ledger", "part", wanted)["part"], bytes)
+            return msgspec.msgpack.decode(encoded, type=Part)
+
+    @contextmanager
+    def _same_release(self) -> Iterator[None]:
+        """For the routes whose form may change with a release."""
+        try:
+            yield
+        except (NotFoundError, msgspec.DecodeError) as error:
+            raise UserError(f"{self._url}: {error}; is the service of this release?") from None
+
+    def _all_pages(self, route: str, query: str, key: str) -> Json:
+        """The last page, with the items under `key` of them all."""
+        found = []
+        while True:
+            page = self._call("GET", f"{route}?{query}", key)
+            found += page[key]
+            # The path of `next` lacks a proxy's prefix.
+            if not (query := urlsplit(page.get("next") or "").query):
+                return page | {key: found}
 
     def _call(self, method: str, route: str, expected_key: str, body: object = None) -> Json:
         """The answer. `expected_key` tells it from another server's, such as a sign-on page."""

@@ -1,12 +1,12 @@
 """What the tasks of one running service share."""
 
-import asyncio
 import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 import structlog
 
+from detector.alerting.members import MemberCache
 from detector.cloudtrail.subjects import SubjectKey
 from detector.config import Config
 from detector.correlation.incident import Incident
@@ -42,8 +42,7 @@ class Runtime:
     wants_every_report: bool = True
     """Whether a page or a timer depends on how far the sources have read just now."""
     backlog_folds: BacklogFolds = field(default_factory=BacklogFolds)
-    checking: asyncio.Semaphore = field(default_factory=lambda: asyncio.Semaphore(2))
-    """Limits how many requests of `detector check` are answered at once."""
+    members: MemberCache = field(default_factory=MemberCache)
 
     def now(self) -> float:
         return self.clock.now()

@@ -18,9 +18,10 @@ from sqlalchemy import (
     Text,
     TypeDecorator,
     false,
+    text,
 )
 
-REVISION = "0010"
+REVISION = "0011"
 BEFORE_ALL = -1
 
 
@@ -98,16 +99,56 @@ ledger = Table(
     # When the slot next changed. For a removal that leaves nothing in place, its own time.
     Column("until", BigInteger, nullable=False, index=True),
     Column("account", EventText),
-    Column("subject", EventText, nullable=False, index=True),
+    Column("subject", EventText, nullable=False),
     Column("region", EventText),
-    # The policy or group of an attachment or a membership.
+    # The policy or group of an attachment or a membership, or of its removal.
     Column("link", Bytes),
     Column("deletes_holder", Boolean, nullable=False),
     Column("document", Bytes, index=True),
     Column("stored_at", Double, nullable=False),
     Column("body", Bytes, nullable=False),
+    # The names behind a change in access. Null for a tag, a note or an IAM snapshot.
+    Column("changed_by", EventText),
     Index("ix_ledger_holder", "holder", "until"),
     Index("ix_ledger_link", "link", "until"),
+    Index(
+        "ix_ledger_changes",
+        *("time", "holder", "account"),
+        sqlite_where=text("changed_by IS NOT NULL"),
+        postgresql_where=text("changed_by IS NOT NULL"),
+    ),
+    Index(
+        "ix_ledger_organization",
+        "subject",
+        sqlite_where=text("account IS NULL"),
+        postgresql_where=text("account IS NULL"),
+    ),
+)
+
+# Every subject that the ledger or usage names. A service account has a row for each way to a role.
+subjects = Table(
+    "subjects",
+    metadata,
+    Column("key", Bytes, primary_key=True),
+    # The key again, or for a service account that of the role or association in `through`.
+    Column("holder", Bytes, primary_key=True),
+    Column("account", EventText, index=True),
+    Column("subject", EventText, nullable=False, index=True),
+    Column("region", EventText),
+    # The subject as an event spelled it.
+    Column("name", EventText),
+    Column("through", EventText),
+    Column("seen_at", BigInteger, nullable=False),
+)
+
+# How the actions and resources that each identity policy allows begin.
+allows = Table(
+    "allows",
+    metadata,
+    Column("action", Bytes, primary_key=True),
+    Column("resource", Bytes, primary_key=True),
+    Column("document", Bytes, primary_key=True),
+    sqlite_with_rowid=False,
 )
 
 documents = Table(
@@ -210,6 +251,17 @@ incidents = Table(
     Column("is_drill", Boolean, nullable=False, server_default=false()),
     # The id of the event that it is first blamed on.
     Column("cause", EventText),
+    # Copies from the body, so that a list is sorted and an alert totalled without decoding it.
+    Column("key", EventText, nullable=False, server_default=""),
+    Column("denied", BigInteger, nullable=False, server_default="0"),
+    Column("denied_actions", EventText),  # One to a line.
+    Column("missing", Integer, nullable=False, server_default="0"),
+    Column("is_harmless", Boolean, nullable=False, server_default=false()),
+    Column("resolution", Text),
+    Column("resolved_by", EventText),
+    # A digest of the body, by which a reader knows that its decoded copy is still right.
+    Column("version", BigInteger, nullable=False, server_default="0"),
+    Index("ix_incidents_relapses", "timeline", "alert", "started_at"),
     Index("ix_incidents_timeline", "timeline", "resolved_at"),
     Index("ix_incidents_started_at", "started_at", "id"),
 )
@@ -249,6 +301,9 @@ silences = Table(
     Column("created_at", Double, nullable=False),
     Column("expires_at", Double, nullable=False),
     Column("alert", Text),
+    Column("starts_at", Double),
+    Column("extended_by", EventText),
+    Column("ended_by", EventText),
 )
 
 sessions = Table(

@@ -27,6 +27,8 @@ from detector.policy.authorization import (
 from detector.policy.documents import as_list
 from detector.policy.resources import ResourceFinder, read_of_copy, stand_in_for
 from detector.usage.calls import (
+    ANY,
+    LOGGED,
     Category,
     Usage,
     Use,
@@ -37,8 +39,8 @@ from detector.usage.calls import (
     principal_on,
     resource_holder,
 )
-from detector.usage.listing import add_listing
 from detector.usage.minutes import BITS, Minutes
+from detector.usage.visibility import optional_service
 from detector.util.durations import MINUTE
 from detector.util.nested import text_at
 
@@ -59,14 +61,10 @@ class _Filed(msgspec.Struct, gc=False):
 class UsageCounter:
     """Works out what call a record is only once for all the records that are alike."""
 
-    def __init__(self, *, lists_holders: bool = True) -> None:
-        """Only `check` reads the listing of holders, so a plain scan can do without."""
-        self._lists_holders = lists_holders
+    def __init__(self) -> None:
         self.successes = 0
         """How many successful records it has been shown in all."""
         self._usage = Usage()
-        self._callers: dict[SubjectKey, str] = {}
-        """The ARN of each, since a key has lost the case of its name."""
         self._remembered: dict[int, _Filed] = {}
         """By the 64-bit hash of what the records have alike.
 
@@ -135,9 +133,7 @@ class UsageCounter:
     def take(self) -> Usage:
         """The usage that has been counted since the last call."""
         self._remembered.clear()
-        if self._lists_holders:
-            add_listing(self._usage, self._callers)
-        usage, self._usage, self._callers = self._usage, Usage(), {}
+        usage, self._usage = self._usage, Usage()
         return usage
 
     def _file(self, alike: tuple[Any, ...]) -> tuple[Minutes, ...]:
@@ -146,9 +142,9 @@ class UsageCounter:
             self._remembered.clear()
         sets = []
         for key, use in _filings(*alike):
-            if not use.principal:
-                self._callers[key] = alike[0].arn
             calls = self._usage[key]
+            if not use.principal:
+                calls.caller = alike[0].arn
             overflowed = len(calls.overflowed)
             sets.append(calls.outcomes(use).succeeded)
             if len(calls.overflowed) > overflowed:  # New sets have replaced those of its calls.
@@ -186,6 +182,8 @@ def _filings(
     if identity is None or action is None or event_type in NOT_CALLS:
         return
     yield (coverage := _coverage(recipient, category))
+    if optional := optional_service(action, event_category):
+        yield _coverage(recipient, optional)
     account, place = coverage[0].account or "", sys.intern(region) or None
     caller, principal, by_person = who_called(identity, in_console in ("true", True))
     named = _part(Named, parse_if_json(request)) if isinstance(request, str) else request
@@ -197,6 +195,9 @@ def _filings(
         yield from _filings(identity, source, "GetObject", read, None, *rest)
     via = key_used_via(action, identity.invoked_by) if caller else None
     resources = _resources(stand_in, named, listed, region, account) if stand_in else ()
+    if optional == "s3":
+        buckets = [arn for arn, _ in resources if ":::" in arn] or [ANY]
+        yield from ((coverage[0], Use(LOGGED, resource=arn)) for arn in buckets)
     if caller and not resources:
         yield caller, Use(action, place, None, None, None, by_person, via)
     for resource, holder in resources:
@@ -222,8 +223,8 @@ def _kind_of_call(
 
 
 @lru_cache(maxsize=4096)
-def _coverage(recipient: str, category: Category) -> tuple[SubjectKey, Use]:
-    return coverage_key(account_id(recipient)), coverage_use(category)
+def _coverage(recipient: str, kind: str) -> tuple[SubjectKey, Use]:
+    return coverage_key(account_id(recipient)), coverage_use(kind)
 
 
 @lru_cache(maxsize=4096)

@@ -1,8 +1,13 @@
 """What the usage of one call says about it at a given time."""
 
-from collections.abc import Mapping
-
-from detector.usage.calls import IN_USE_HOURS, IN_USE_WITHIN, REMEMBERED_FOR, Outcomes, Use
+from detector.usage.calls import (
+    IN_USE_HOURS,
+    IN_USE_WITHIN,
+    REMEMBERED_FOR,
+    KnownCalls,
+    Outcomes,
+    Use,
+)
 from detector.usage.minutes import start_of_minute
 from detector.util.durations import DAY, MINUTE
 
@@ -13,20 +18,19 @@ class CallHistory(Outcomes):
     """The outcomes of all the records that may be of one call."""
 
     @classmethod
-    def of(cls, use: Use, calls: Mapping[Use, Outcomes]) -> "CallHistory":
+    def of(cls, use: Use, calls: KnownCalls) -> "CallHistory":
         history = cls()
-        for other, outcomes in calls.items():
-            if use.is_same_call(other):
-                history.merge(outcomes)
+        for other in filter(use.is_same_call, calls):
+            history.merge(calls[other])
         return history
 
     @classmethod
-    def of_service(cls, service: Use, calls: Mapping[Use, Outcomes]) -> "CallHistory":
+    def of_service(cls, service: Use, calls: KnownCalls) -> "CallHistory":
         """The successes that the trail shows of `s3:*`. Last-accessed has only attempts."""
         history, prefix = cls(), service.action.removesuffix("*")
-        for use, outcomes in calls.items():
+        for use in calls:
             if use.action.startswith(prefix) and not (use.is_whole_service or use.principal):
-                history.succeeded.merge(outcomes.succeeded)
+                history.succeeded.merge(calls[use].succeeded)
         return history
 
     def last_success(self, time: int) -> int | None:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 from detector.access.grants import GrantKind
 from detector.access.holdings import Holdings
 from detector.check.replay.context import Caller
+from detector.check.replay.recorded import bucket_kind
 from detector.check.replay.stored import HolderCalls
 from detector.check.replay.tallies import CallCounter, Replayed, ReplayedHolder, last_time
 from detector.check.review.generated import is_generated
@@ -37,7 +38,7 @@ from detector.policy.documents import as_list, parse_document
 from detector.policy.resources import read_of_copy
 from detector.usage.calls import ANY, Use, category_of, principal_on, resource_holder
 from detector.usage.counter import finder_for, who_called
-from detector.usage.data_events import bucket_kind, data_service
+from detector.usage.visibility import optional_service
 from detector.util.nested import text_at
 
 _MOST_REMEMBERED = 50_000
@@ -144,7 +145,8 @@ class Replay:
         action = called_action(
             *call.signature[:2], text_at(record, "additionalEventData", "service")
         )
-        if _is_s3_data(action):
+        category = text_at(record, "eventCategory")
+        if _is_s3_data(action, category):
             self.recorded[call.account].add(bucket_kind(text_at(call.parameters, "bucketName")))
         kind = self._kind(
             self._who_made(call),
@@ -152,7 +154,7 @@ class Replay:
             call.region,
             call.account or "",
             not call.write,
-            text_at(record, "eventCategory"),
+            category,
         )
         if kind and self._recent.unseen([call], [call.id]):
             self._count(kind, 1, call.time, call.parameters, record.get("resources"))
@@ -172,7 +174,7 @@ class Replay:
         action = called_action(first.event_source, first.event_name, service)
         if first.event_type in NOT_CALLS:
             return True
-        if _is_s3_data(action):
+        if _is_s3_data(action, first.event_category):
             names = _BUCKET_NAME.findall(b"".join([call.request_parameters for call in calls]))
             buckets = (bucket_kind(name.decode(errors="replace")) for name in {*names} or [b""])
             self.recorded[first.recipient_account_id or None].update(buckets)
@@ -238,8 +240,8 @@ class Replay:
             return None
         if read_only is None:
             read_only = bool(READ_VERB.match(action.partition(":")[2]))
-        shown = category_of(read_only, category)
-        self.recorded[account or None] |= {shown, data_service(permission) or shown}
+        shown = category_of(read_only, category), optional_service(permission, category)
+        self.recorded[account or None].update(filter(None, shown))
         via = key_used_via(permission, who.invoked_by) if who.caller else None
         is_admitted = bool(who.principal) and self._admits(permission.partition(":")[0])
         kind = _Kind(who, action, Use(permission, region, via=via), account, is_admitted)
@@ -342,8 +344,8 @@ class Replay:
 
 
 @lru_cache(maxsize=4096)
-def _is_s3_data(action: str) -> bool:
-    return data_service(needed_permission(action) or "") == "s3"
+def _is_s3_data(action: str, category: str | None) -> bool:
+    return optional_service(needed_permission(action) or "", category) == "s3"
 
 
 @lru_cache(maxsize=4096)

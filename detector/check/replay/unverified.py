@@ -1,22 +1,28 @@
 """What a change takes away, and the replay could not have shown to be in use."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 
 from msgspec.structs import replace
 
 from detector.access.holdings import Holdings
+from detector.check.replay.recorded import bucket_kind
 from detector.check.review.differences import has_unknown_value, new_denies, unknown_policies
-from detector.cloudtrail.call import READ_VERB
-from detector.policy.authorization import SECONDARY_PERMISSIONS
-from detector.policy.catalogue import actions_of
 from detector.policy.patterns import VARIABLE, Patterns, matches
 from detector.policy.permissions import lost_between
 from detector.policy.statements import Statement
-from detector.usage.data_events import DATA_ACTIONS, bucket_kind, data_service
+from detector.usage.visibility import (
+    DATA_SERVICES,
+    WHY_UNSHOWN,
+    goes_with_all_writes,
+    is_in_last_accessed,
+    spoken_for_by,
+    unshown,
+    visibilities,
+)
 from detector.util.text import listed
 
-_NO_EVENT = "no event is named for it"
+_NO_CALLS = "no successful call was seen in the account"
 _MOST_NAMES = 12
 
 
@@ -51,20 +57,23 @@ def unseen(
     `kinds` are the kinds and actions that were seen, and `unused` the services that need not be.
     """
     parts = [(actions, one) for one in statements for actions in one.actions.split()]
-    every, found = [actions for actions, _ in parts], defaultdict(set)
-    for actions, statement in parts:
-        [name], excepted = actions.sides()
-        for action in _candidates(name):
-            if not actions.overlaps(Patterns((action,)), cased=False):
-                continue
-            if action in SECONDARY_PERMISSIONS:
-                why = None if _goes_with_its_call(action, every) else _NO_EVENT
-            elif action.partition(":")[0] in unused:
-                why = None
-            else:
-                why = _why_unseen(action, kinds) or _unseen_buckets(action, statement, kinds)
-            if why:
-                found[why].add(action if excepted and action != name else name)
+    names = tuple(actions.sides()[0][0] for actions, _ in parts)
+    found = defaultdict(set)
+    for name, (actions, statement) in zip(names, parts, strict=True):
+        service = name.lower().partition(":")[0]
+        is_spoken_for = spoken_for_by(name, names) or goes_with_all_writes(name, names)
+        if is_spoken_for or (service in unused and is_in_last_accessed(name)):
+            continue
+        # An action that was seen would show again, unless only some of its uses are logged.
+        lost = {
+            kind
+            for action, kind in visibilities(name).items()
+            if _includes(actions, action) and (action not in kinds or kind in ("data", "never"))
+        }
+        if missed := unshown(lost, service, kinds):
+            found[WHY_UNSHOWN[missed[0]] if kinds else _NO_CALLS].add(name)
+        elif service == "s3" and "data" in lost and (silent := _silent_buckets(statement, kinds)):
+            found[f"no data events of {listed(silent)} were seen"].add(name)
     return {why: sorted(names) for why, names in sorted(found.items())}
 
 
@@ -78,48 +87,21 @@ def unknown_loss(before: Holdings, after: Holdings, kinds: Collection[str]) -> d
     """As `unseen`, for the policies that go and whose documents were never seen."""
     names = {one.name for one in unknown_policies(before)}
     names -= {one.name for one in unknown_policies(after)}
-    if not names or any(kind in DATA_ACTIONS for kind in kinds):
+    if not names or not DATA_SERVICES.isdisjoint(kinds):
         return {}
     return {"its document is not known, and no data events were seen": sorted(names)}
 
 
-def _candidates(pattern: str) -> Iterator[str]:
-    """Actions that stand for all those that the pattern may match."""
-    service = pattern.partition(":")[0].lower()
-    if not any(wildcard in pattern for wildcard in "*?"):
-        name = pattern.partition(":")[2]
-        yield f"{service}:{actions_of(service).get(name.lower(), name)}"
-    elif known := actions_of(service):
-        yield from (f"{service}:{name}" for name in known.values())
-    else:
-        yield from (action for actions in DATA_ACTIONS.values() for action in actions)
-        yield from (*SECONDARY_PERMISSIONS, "ec2:DescribeInstances", pattern)
+def _includes(actions: Patterns, action: str) -> bool:
+    """Whether an action under the one pattern of `actions` is not among its exceptions."""
+    return not any(matches(gap, action, cased=False) for gap in actions.sides()[1])
 
 
-def _goes_with_its_call(secondary: str, lost: list[Patterns]) -> bool:
-    """Whether the permission that its calls also need is lost, and so speaks for both."""
-    main = SECONDARY_PERMISSIONS[secondary]
-    return bool(main) and any(one.overlaps(Patterns((f"{main}*",)), cased=False) for one in lost)
-
-
-def _unseen_buckets(action: str, statement: Statement, kinds: Collection[str]) -> str | None:
-    """Names the statement's buckets of which no data event was seen. Trails often log only some."""
-    if data_service(action) != "s3" or bucket_kind("") in kinds:
-        return None
+def _silent_buckets(statement: Statement, kinds: Collection[str]) -> list[str]:
+    """The statement's buckets of which no data event was seen. Trails often log only some."""
+    if bucket_kind("") in kinds:
+        return []
     arns = (VARIABLE.sub("*", arn) for arn in statement.resources.sides()[0])
     buckets = {bucket_kind(arn.partition(":::")[2].partition("/")[0]) for arn in arns}
     buckets.discard(bucket_kind(""))
-    silent = sorted(one for one in buckets if not any(matches(one, kind) for kind in kinds))
-    return f"no data events of {listed(silent)} were seen" if silent else None
-
-
-def _why_unseen(action: str, kinds: Collection[str]) -> str | None:
-    if not kinds:
-        return "no successful call was seen in the account"
-    if action in kinds:
-        return None
-    if service := data_service(action):
-        return None if service in kinds else "no data events of that service were seen"
-    # A source that carries anything carries writes, though a quiet account may have made none.
-    is_read = READ_VERB.match(action.partition(":")[2])
-    return "no successful reads were seen" if is_read and "read" not in kinds else None
+    return sorted(one for one in buckets if not any(matches(one, kind) for kind in kinds))

@@ -42,7 +42,8 @@ class Review:
         if stored:
             drafts = {name: replace(report, skipped=[]) for name, report in reports.items()}
             changes = (*plans, read_declared(drafts, lookup, search)[0])
-            stored.fetch([key for one in changes for key in Outcome(one, lookup).changing], steps)
+            changing = [key for one in changes for key in Outcome(one, lookup).changing]
+            stored.fetch(changing, with_organization=bool(steps))
         compared, uncompared = read_declared(reports, lookup, search)
         for resources in filter(None, (*plans, compared)):
             outcome = Outcome(resources, lookup)
@@ -60,7 +61,7 @@ class Review:
         replay, usage = self.replay, None
         replay.flush()
         if self._stored:
-            for holder_calls in self._stored.usage():
+            for holder_calls in self._stored.usage(replay.organizations):
                 replay.add_stored(holder_calls)
             usage = list(self._stored.recorded.values())
             for recorded in usage:

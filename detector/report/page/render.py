@@ -2,31 +2,42 @@
 
 import base64
 import hashlib
-import json
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, urlencode
 
 import jinja2
+from jinja2.runtime import Context
 from markupsafe import Markup
 
 from detector.access.ledger import Ledger
+from detector.cloudtrail.arn import Arn
+from detector.cloudtrail.subjects import SubjectKey, short_name, subject_of_arn
 from detector.correlation.incident import Incident
-from detector.report.access import change_sentence
+from detector.report.access import change_sentence, service_account_lines
 from detector.report.analysis import read_way_back
+from detector.report.decisions import grounds_of
 from detector.report.links import way_back_mark
+from detector.report.page.answers import alike_principals, as_written, call_rows, diff_of, maker_of
 from detector.report.page.listing import listing
+from detector.report.page.prose import (
+    as_sentence,
+    has_page,
+    moment,
+    prose,
+    subject_named,
+    without_flags,
+)
 from detector.report.page.views import IncidentView
+from detector.report.pasted_denial import denial_notes
 from detector.report.story import build_story
-from detector.util.durations import format_duration, format_time
+from detector.util.durations import format_time, period
 from detector.util.text import counted, listed, printable
 
 _TEMPLATES = files(__package__) / "templates"
 _STYLE = (_TEMPLATES / "page.css").read_text(encoding="utf-8")
 _SCRIPT = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
-_TIME = re.compile(r"((?:\d{4}-\d\d-\d\dT)?\d\d:\d\d:\d\dZ|\d\d:\d\d UTC)")
 
 
 def _hash_source(text: str) -> str:
@@ -75,8 +86,8 @@ def render_report(
     )
 
 
-def _history_path(subject: str, account: str | None, region: str | None, **more: str) -> str:
-    query = {"account": account, "region": region, **more}
+def _history_path(subject: str, account: str | None, region: str | None) -> str:
+    query = {"account": account, "region": region}
     given = urlencode({key: value for key, value in query.items() if value}, errors="replace")
     return f"history/{quote(subject, errors='replace')}?{given}".removesuffix("?")
 
@@ -86,25 +97,49 @@ def _as_text(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
-def _prose(text: str) -> Markup:
-    """Sets what stands between backticks as code, and keeps a time whole at its hyphens."""
-    parts = printable(text).split("`")
-    if len(parts) % 2 == 0:
-        parts = ["`".join(parts)]
-    return _alternating(
-        [_alternating(_TIME.split(part), Markup("<time>{}</time>")) for part in parts],
-        Markup("<code>{}</code>"),
-    )
+@jinja2.pass_context
+def _moment(context: Context, time: float | str) -> Markup:
+    return moment(time, context.get("now"))
 
 
-def _sentence(message: str) -> Markup:
-    """An error message, which is worded to follow `error:`, as a sentence."""
-    is_key = message.partition(" ")[0].endswith(":") or "/" in message.partition(" ")[0]
-    return _prose(f"{message if is_key else message[:1].upper() + message[1:]}.")
+def _link(context: Context, words: str, key: SubjectKey | None) -> str:
+    """The words, through the macro `subject` if they name one."""
+    if key is None:
+        return words
+    macros: Any = _ENVIRONMENT.get_template("subject.html").module
+    return Markup(macros.subject(context.get("root"), key.subject, key.account, key.region, words))
 
 
-def _alternating(parts: Sequence[str], form: Markup) -> Markup:
-    return Markup().join(form.format(part) if n % 2 else part for n, part in enumerate(parts))
+@jinja2.pass_context
+def _prose(context: Context, text: str, subjects: Mapping[str, SubjectKey] | None = None) -> Markup:
+    """The text. If it is given `subjects`, each of those is a link, and so is each ARN."""
+
+    def link(words: str) -> str:
+        if subjects is None:
+            return words
+        if known := subjects.get(words):
+            return _link(context, words, known._replace(subject=subject_of_arn(words) or words))
+        return _link(context, words, subject_named(words, None) if Arn.parse(words) else None)
+
+    return prose(text, context.get("now"), link)
+
+
+@jinja2.pass_context
+def _linked(context: Context, text: str, account: str | None) -> Markup:
+    """The text, in which every subject is a link. One that is not an ARN is in `account`."""
+    return prose(text, context.get("now"), lambda words: _named(context, words, account))
+
+
+@jinja2.pass_context
+def _named(context: Context, text: str, account: str | None, *, short: bool = False) -> str:
+    """An ARN or a name, as a link if it has a page. `short` shows an ARN as `role/api`."""
+    key = subject_named(text, account)
+    return _link(context, key.subject if key and short else text, key)
+
+
+@jinja2.pass_context
+def _sentence(context: Context, message: str) -> Markup:
+    return _prose(context, as_sentence(message))
 
 
 _ENVIRONMENT = jinja2.Environment(
@@ -118,22 +153,33 @@ _ENVIRONMENT = jinja2.Environment(
 )
 _ENVIRONMENT.filters.update(
     time=format_time,
-    duration=format_duration,
+    moment=_moment,
+    period=period,
     prose=_prose,
     listing=listing,
     sentence=_sentence,
+    linked=_linked,
+    named=_named,
+    short_name=short_name,
+    without_flags=without_flags,
+    maker=maker_of,
+    diff=diff_of,
+    call_rows=call_rows,
+    alike_principals=alike_principals,
+    grounds=grounds_of,
+    denial_notes=denial_notes,
+    service_account_lines=service_account_lines,
     change_sentence=change_sentence,
     counted=counted,
     listed=listed,
     number="{:,}".format,
-    as_written=lambda value: (
-        value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-    ),
+    as_written=as_written,
 )
 _ENVIRONMENT.globals.update(
     style=Markup(_STYLE),
     script=Markup(_SCRIPT),
     security_policy=CONTENT_SECURITY_POLICY,
     history_path=_history_path,
+    has_page=has_page,
     way_back_mark=way_back_mark,
 )
