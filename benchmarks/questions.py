@@ -94,7 +94,7 @@ PATHS = [
     "/api/v1/activity?subject=role/jit&since=30d",
     "/api/v1/activity?incident={incident}",
     *(f"/history/role/{name}" for name in ("app-7", "jit", "ci", "auditor", "ap-77")),
-    "/history/role/ci?last=365d",
+    *(f"/history/role/ci?{query}" for query in ("last=44d", "last=365d", "since=300d")),
     "/history/policy/common",
     *(
         f"{start}/incidents/{{{which}}}{end}"

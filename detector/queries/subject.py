@@ -28,7 +28,7 @@ class SubjectQuestion(Asked, frozen=True, kw_only=True):
     last: str | None = None
     """How long a period the activity covers, such as `7d`."""
     holders: str | None = None
-    """The cursor of a policy's usage."""
+    """The cursor of a policy's or a resource's usage."""
 
 
 class Subject(NamedTuple):

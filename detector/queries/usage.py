@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from detector.access.denials import DeniedCall
@@ -36,6 +37,7 @@ from detector.util.grouping import grouped
 _CALLERS = ("role/", "user/")
 _HOLDERS_ON_A_PAGE, _CALLS_OF_A_HOLDER = 500, 20
 _LISTS = ("calls", "denied", "services", "used_by", "holders", "grants", "unused")
+_minute = lru_cache(maxsize=4096)(format_time)  # Thousands of calls share far fewer minutes.
 
 
 class _Call(NamedTuple):
@@ -46,7 +48,7 @@ class _Call(NamedTuple):
     last_at: int
 
     def as_json(self) -> Json:
-        period = {"first_at": format_time(self.first_at), "last_at": format_time(self.last_at)}
+        period = {"first_at": _minute(self.first_at), "last_at": _minute(self.last_at)}
         return self.use._asdict() | period
 
 

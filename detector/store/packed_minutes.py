@@ -9,7 +9,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache, reduce
 from itertools import accumulate, starmap, zip_longest
-from operator import itemgetter, or_
+from operator import or_
 from typing import NamedTuple
 
 import msgspec
@@ -23,7 +23,7 @@ NO_HEADER = -zlib.MAX_WBITS
 _LONG_GAP = 253
 """The byte that passes over so many minutes, and marks none."""
 _AS_DAY_BEFORE, _NEXT_DAY = b"\xfe", b"\xff"
-_SHAPE = b"." * 255 + b"0"
+_SHAPE = b"." * 255 + b"1"
 _DIGITS = [*("0" * gap + "1" for gap in range(_LONG_GAP)), "0" * _LONG_GAP]
 _BYTES = [bytes([_LONG_GAP] * (gap // _LONG_GAP) + [gap % _LONG_GAP]) for gap in range(len(BITS))]
 # Higher levels take several times as long over a call that is made in every other minute.
@@ -42,6 +42,14 @@ class Span(NamedTuple):
     last_at: int
 
 
+class _Run(NamedTuple):
+    """A set that is not empty, inflated: its first and last day, and the gaps of all between."""
+
+    first: int
+    last: int
+    joined: bytes
+
+
 class PackedCalls(Mapping[Use, Outcomes]):
     """A holder's calls, each unpacked when it is asked for.
 
@@ -50,6 +58,7 @@ class PackedCalls(Mapping[Use, Outcomes]):
 
     def __init__(self, packed: dict[Use, bytes]) -> None:
         self._packed, self._unpacked = packed, Calls()
+        self._inflated: dict[Use, list[_Run | None]] = {}
 
     def __getitem__(self, use: Use) -> Outcomes:
         if use not in self._unpacked:
@@ -64,16 +73,24 @@ class PackedCalls(Mapping[Use, Outcomes]):
 
     def spans(self, use: Use, since: int) -> list[Span | None]:
         """The span of a call's successes from a time on, and that of its denials."""
-        return [_span(*joined, since) for joined in _joined_in(self._packed[use])]
+        return [run and _span(run, since) for run in self._runs(use)]
 
     def union(self, uses: Iterable[Use], days: range, *, by_day: bool) -> Outcomes:
         """The outcomes of some calls together, on these days.
 
         With `by_day`, only the last day has its minutes, and each day that has any gets its 00:00.
         """
-        both = zip(*(_joined_in(self._packed[use]) for use in uses), strict=True)
-        having = ([one for one in sets if one[1]] for sets in both)
-        return Outcomes(*((_marked if by_day else _merged)(sets, days) for sets in having))
+        both = (list(filter(None, runs)) for runs in zip(*map(self._runs, uses), strict=True))
+        return Outcomes(*((_marked if by_day else _merged)(runs, days) for runs in both))
+
+    def _runs(self, use: Use) -> list[_Run | None]:
+        """A call's successes and its denials. A subject's page reads each of them twice."""
+        if (runs := self._inflated.get(use)) is None:
+            runs = self._inflated[use] = [
+                _Run(first, first + joined.count(_NEXT_DAY), joined) if joined else None
+                for first, joined in _joined_in(self._packed[use])
+            ]
+        return runs
 
 
 def pack(outcomes: Outcomes) -> bytes:
@@ -140,8 +157,8 @@ def _minutes(first: int, joined: bytes) -> Minutes:
     return Minutes(zip(days, map(_bits, days.values()), strict=True))
 
 
-def _merged(sets: list[tuple[int, bytes]], days: range) -> Minutes:
-    rows = (_window(first, joined, days) for first, joined in sets)
+def _merged(runs: list[_Run], days: range) -> Minutes:
+    rows = (_window(run, days) for run in runs if run.last >= days.start)
     whole = (accumulate(row, _resolved) if _AS_DAY_BEFORE in row else row for row in rows)
     by_day = (reduce(or_, map(_bits, set(own))) for own in zip_longest(*whole, fillvalue=b""))
     return Minutes((day, bits) for day, bits in enumerate(by_day, days.start) if bits)
@@ -151,32 +168,39 @@ def _resolved(before: bytes, gaps: bytes) -> bytes:
     return before if gaps == _AS_DAY_BEFORE else gaps
 
 
-def _marked(sets: list[tuple[int, bytes]], days: range) -> Minutes:
-    having = reduce(or_, (_day_bits(joined) << first for first, joined in sets), 0) >> days.start
-    union = Minutes((day, BITS[0]) for day in days if having >> day - days.start & 1)
+def _marked(runs: list[_Run], days: range) -> Minutes:
+    having, start = 0, min([days.start, *(run.first for run in runs)])
+    for first, last, joined in runs:
+        # Most runs have no day between their first and last that another has not marked.
+        if ((2 << last - start) - (1 << first - start)) & ~having:
+            having |= _day_bits(joined) << first - start
+    union = Minutes((day, BITS[0]) for day in days if having >> day - start & 1)
     if union:
-        union.merge(_merged(sets, range(max(union), max(union) + 1)))
+        union.merge(_merged(runs, range(max(union), max(union) + 1)))
     return union
 
 
 def _day_bits(joined: bytes) -> int:
     """A bit for each day that has any gaps, the lowest for the first. No day is split off."""
-    shape = (_NEXT_DAY + joined).translate(_SHAPE)  # Such as `0..00.`, where each 0 begins a day.
-    return int(shape.replace(b"0.", b"1").translate(None, b".")[::-1], 2)
+    shape = (joined + _NEXT_DAY).translate(_SHAPE)  # Such as `..111.1`, where each 1 ends a day.
+    shape = shape.replace(b"11", b"10").replace(b"01", b"00")  # Then `..100.1`: two were empty.
+    return int(shape.translate(None, b".")[::-1], 2)
 
 
-def _window(first: int, joined: bytes, days: range) -> list[bytes]:
+def _window(run: _Run, days: range) -> list[bytes]:
     """The gaps of each of these days, up to the call's last. The first stands on its own."""
-    if days.start <= first:
-        return ([b""] * (first - days.start) + joined.split(_NEXT_DAY))[: len(days)]
-    earlier, *kept = joined.rsplit(_NEXT_DAY, max(_last_day_of(first, joined) + 1 - days.start, 0))
-    if kept[:1] == [_AS_DAY_BEFORE]:
-        kept[0] = _last_gaps(earlier)
-    return kept[: len(days)]
+    return _from_day(run, days.start).split(_NEXT_DAY, len(days))[: len(days)]
 
 
-def _last_day_of(first: int, joined: bytes) -> int:
-    return first + joined.count(_NEXT_DAY)
+def _from_day(run: _Run, day: int) -> bytes:
+    """The gaps from a day on, which is not after the last."""
+    first, _, joined = run
+    if day <= first:
+        return _NEXT_DAY * (first - day) + joined
+    # This finds the end of the day before, with no object made for each earlier day.
+    end = joined.replace(_NEXT_DAY, b"\0", day - first - 1).index(_NEXT_DAY)
+    rest = joined[end + 1 :]
+    return _last_gaps(joined[:end]) + rest[1:] if rest.startswith(_AS_DAY_BEFORE) else rest
 
 
 def _last_gaps(joined: bytes) -> bytes:
@@ -184,20 +208,19 @@ def _last_gaps(joined: bytes) -> bytes:
     return joined.rstrip(_AS_DAY_BEFORE + _NEXT_DAY).rpartition(_NEXT_DAY)[2]
 
 
-def _span(first: int, joined: bytes, since: int) -> Span | None:
-    if not joined:
-        return None
-    last_at = _last_day_of(first, joined) * DAY + _last_minute(_last_gaps(joined)) * MINUTE
+def _span(run: _Run, since: int) -> Span | None:
+    first, last, joined = run
+    last_at = last * DAY + _last_minute(_last_gaps(joined)) * MINUTE
     if last_at + MINUTE <= since:
         return None
     if since >= first * DAY:
-        days = range(since // DAY, last_at // DAY + 1)
-        window = _window(first, joined, days)
-        minute = since % DAY // MINUTE
-        if later := _bits(window[0]) >> minute << minute:
-            return Span(days[0] * DAY + ((later & -later).bit_length() - 1) * MINUTE, last_at)
-        first, gaps = next(filter(itemgetter(1), zip(days[1:], window[1:], strict=True)))
-        joined = _resolved(window[0], gaps)
+        day, minute = divmod(since // MINUTE, DAY // MINUTE)
+        gaps, _, rest = _from_day(run, day).partition(_NEXT_DAY)
+        if later := _bits(gaps) >> minute << minute:
+            return Span(day * DAY + ((later & -later).bit_length() - 1) * MINUTE, last_at)
+        joined = rest.lstrip(_NEXT_DAY)
+        first = day + 1 + len(rest) - len(joined)
+        joined = gaps if joined.startswith(_AS_DAY_BEFORE) else joined
     long_gaps = len(joined) - len(joined.lstrip(bytes([_LONG_GAP])))
     return Span(first * DAY + _last_minute(joined[: long_gaps + 1]) * MINUTE, last_at)
 

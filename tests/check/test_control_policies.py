@@ -27,7 +27,11 @@ from tests.support.workload import MANAGEMENT, attach_scp, create_scp
 
 OTHER = "444455556666"
 NO_QUEUES, NO_TOPICS = document(deny("sqs:List*")), document(deny("sns:List*"))
-EVENTS = [call("sqs:ListQueues", account=account) for account in (ACCOUNT, OTHER)]
+EVENTS = [
+    call(action, account=account) | {"eventCategory": category}
+    for action, category in (("sqs:ListQueues", "Data"), ("ec2:DescribeVpcs", "Management"))
+    for account in (ACCOUNT, OTHER)
+]
 
 
 def stopped(result):

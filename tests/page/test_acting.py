@@ -151,6 +151,7 @@ def test_an_open_page_follows_the_repair_and_keeps_what_is_typed(site, open_page
     body = {"alert": alert_id, "for": "1h", "reason": "by a colleague"}
     send(site, "POST", "/api/v1/silences", bearer("write"), json=body)
     site.feed([denied(NOW - 100, by="live-0")])
+    page.clock.install()
     come_back_to(page)
     expect(page.locator(".notice")).to_contain_text("by a colleague")
     expect(page.locator(".lane", has_text="Denials")).to_be_visible()
@@ -159,7 +160,8 @@ def test_an_open_page_follows_the_repair_and_keeps_what_is_typed(site, open_page
     expect(page.get_by_role("cell", name="s3:GetObject")).to_be_visible()
     expect(page.locator(".command").first).to_be_visible()
 
-    site.feed([put(NOW - 50, role="live-0", by="live")])  # Here the page's own timer does it.
+    site.feed([put(NOW - 50, role="live-0", by="live")])
+    page.clock.fast_forward(5000)  # Here the page's own timer does it.
     expect(page.locator("article .badge")).to_have_text("Restored")
     expect(page.locator(".command, #actions")).to_have_count(0)
     expect(page).to_have_title(re.compile("^Restored"))

@@ -63,13 +63,9 @@ def test_a_large_alert_comes_in_pages_that_give_every_member_whole(rollout):
     alert_id = rollout.incidents()[-1]["alert_id"]
     alert = get(rollout, f"alerts/{alert_id}")
     assert (alert["id"], alert["status"]) == (alert_id, "open")
-    rest = get(rollout, alert["next"].removeprefix("/api/v1/"))
-    assert (alert["total"], alert["open"], rest["next"]) == (220, 219, None)
-    subjects = [member["subject"] for member in alert["incidents"] + rest["incidents"]]
-    assert sorted(subjects) == sorted(f"role/{role}" for role in ROLES)
-    assert (
-        ServiceClient(rollout.url, "").alert(alert_id)["incidents"][-1]["subject"] == subjects[-1]
-    )
+    assert (alert["total"], alert["open"], len(alert["incidents"])) == (220, 219, 25)
+    whole = ServiceClient(rollout.url, "").alert(alert_id)["incidents"]  # It follows `next`.
+    assert sorted(member["subject"] for member in whole) == sorted(f"role/{role}" for role in ROLES)
     member, unsent = alert["incidents"][-1], {"notifications": []}  # More may be sent meanwhile.
     assert member | unsent == get(rollout, f"incidents/{member['id']}") | unsent
     page = rollout.get(f"/alerts/{alert_id}")[1]

@@ -1,5 +1,6 @@
 """What a platform engineer asks each day, in Chromium."""
 
+import html
 import re
 
 import pytest
@@ -10,7 +11,7 @@ from detector.util.durations import format_time
 from tests.page.client import send
 from tests.queries.shop import ADMIN, BUCKET, OTHER, STORY, allow, document
 from tests.support import iam
-from tests.support.records import ACCOUNT, seconds_until_now
+from tests.support.records import ACCOUNT, record, seconds_until_now
 from tests.support.service import Service
 
 PHONE = {"width": 360, "height": 740}
@@ -136,3 +137,14 @@ def test_every_link_of_a_role_s_page_leads_to_a_page(shop):
 def test_a_paste_that_is_too_long_is_refused_in_words(shop):
     answer = send(shop, "POST", "/search", form={"q": "denied " * 10_000})
     assert (answer.status, "paste only the error" in answer.text) == (400, True)
+
+
+def test_a_busy_resource_shows_its_callers_a_page_at_a_time(shop):
+    at, request = seconds_until_now() - 60, {"bucketName": "busy", "key": "a"}
+    shop.feed([record(at, "s3:GetObject", request, by=f"reader-{n:03}") for n in range(501)])
+    path = "/history/bucket/busy"
+    first = shop.until(lambda: re.search(r'(\?holders=.*?)#users">Look at', shop.get(path)[1]))
+    rest = shop.get(path + html.unescape(first[1]))[1]
+    assert set(re.findall(r"reader-\d+", rest.partition('id="users"')[2])) == {"reader-500"}
+    assert "only some of its callers" in rest
+    assert "Look at the next" not in rest

@@ -189,8 +189,7 @@ def test_hostile_text_stays_text_and_fits_a_phone(site, report, open_page):
     role = f"{site.url}/history?{urlencode({'subject': incident['subject']})}"
     for url in (site.url, own_page, report, role, f"{site.url}/changes"):
         page = open_page(url, viewport=PHONE, color_scheme="dark")
-        for summary in page.locator("summary").all():
-            summary.click()
+        page.locator("details").evaluate_all("all => all.forEach((one) => (one.open = true))")
         # A list gives only the role's name, which can hold no slash.
         wanted = SPELLED_OUT.replace("/", "") if url == site.url else SPELLED_OUT
         assert wanted in page.inner_text("main")

@@ -12,6 +12,7 @@ _COMMANDS = (Path(__file__).parents[2] / "detector/cli").glob("[a-z]*.py")
 _ON_FIRST_USE = [
     *("aiobotocore.session", "aiokafka", "alembic.command", "psycopg", "pydantic.type_adapter"),
     *("rich.console", "sqlalchemy.dialects.postgresql", "sqlalchemy.dialects.sqlite"),
+    "tests.support.compiled_templates",
 ]
 
 _context = multiprocessing.get_context("forkserver")

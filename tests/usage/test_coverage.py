@@ -75,7 +75,7 @@ def test_the_store_agrees_with_a_scan_and_forgets_the_days_that_usage_forgets(st
         assert driver.store.query(load_coverage) == expected
         assert driver.store.query(load_coverage, [OTHER, None]) == {OTHER: expected[OTHER]}
         calls = [use for own in read(RECORDS)[1].values() for use, _ in own]
-        assert driver.store.query(count_calls) == len(calls) - 4
+        assert driver.store.query(count_calls) == sum(":" in use.action for use in calls) == 4
 
         driver.clock = 58 * DAY
         driver.sweep()

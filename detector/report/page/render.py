@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -52,6 +52,11 @@ CONTENT_SECURITY_POLICY = (
 
 def render(template: str, **values: Any) -> str:
     return _ENVIRONMENT.get_template(template).render(values)
+
+
+def compile_templates() -> Iterator[jinja2.Template]:
+    """Compiles the templates one by one. Otherwise each is compiled at its first use."""
+    return map(_ENVIRONMENT.get_template, _ENVIRONMENT.list_templates(["html"]))
 
 
 def render_report(

@@ -25,7 +25,7 @@ PAGE_SIZE = 100
 LARGEST_PAGE = 1000
 # To describe an incident in full takes about 2 ms, and longer the larger its documents are.
 _MOST_IN_FULL, _MOST_BYTES_IN_FULL = 200, 750_000
-_MOST_OF_AN_ALERT = 125  # Its totals take the rest of the time.
+_MOST_OF_AN_ALERT = 25  # To diagnose one and work out its way back takes some 7 ms.
 
 routes = web.RouteTableDef()
 

@@ -1,6 +1,10 @@
+import asyncio
+from collections.abc import AsyncIterator
+
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from detector.report.page.render import compile_templates
 from detector.service.runtime import Runtime
 from detector.service.web import (
     access,
@@ -18,6 +22,8 @@ from detector.service.web.turns import taking_turns
 from detector.store.database import StoreError
 from detector.util.errors import ConflictError, NotFoundError, UserError
 
+_REST_AFTER_A_TEMPLATE = 0.05
+
 
 def build_app(runtime: Runtime) -> web.Application:
     app = web.Application(middlewares=[_errors, taking_turns(), access.guard])
@@ -25,7 +31,21 @@ def build_app(runtime: Runtime) -> web.Application:
     for part in (probes, api, questions, page, question_pages, actions, silences, sign_in):
         app.add_routes(part.routes)
     app.on_response_prepare.append(_add_security_headers)
+    app.cleanup_ctx.append(_compiling_templates)
     return app
+
+
+async def _compiling_templates(app: web.Application) -> AsyncIterator[None]:
+    """Spares the first visitor the wait. The rests leave most of the time to ingestion."""
+
+    async def compile_all() -> None:
+        templates = compile_templates()
+        while await asyncio.to_thread(next, templates, None):
+            await asyncio.sleep(_REST_AFTER_A_TEMPLATE)
+
+    task = asyncio.create_task(compile_all())
+    yield
+    task.cancel()
 
 
 @web.middleware
