@@ -88,13 +88,13 @@ PATHS = [
     "/api/v1/search?q=a-name-that-nothing-has",
     f"/api/v1/search?q={DENIAL.format('app-7')}",
     "/api/v1/activity?subject=role/ci",
-    "/api/v1/activity?subject=role/ci&since=44d",
+    "/api/v1/activity?subject=role/ci&since=22d",
     "/api/v1/activity?subject=role/ci&since=365d",
     "/api/v1/activity?subject=key/shared",
     "/api/v1/activity?subject=role/jit&since=30d",
     "/api/v1/activity?incident={incident}",
     *(f"/history/role/{name}" for name in ("app-7", "jit", "ci", "auditor", "ap-77")),
-    *(f"/history/role/ci?{query}" for query in ("last=44d", "last=365d", "since=300d")),
+    *(f"/history/role/ci?{query}" for query in ("last=22d", "last=365d", "since=300d")),
     "/history/policy/common",
     *(
         f"{start}/incidents/{{{which}}}{end}"

@@ -25,7 +25,7 @@ from detector.util.errors import UserError
 from detector.util.grouping import grouped
 
 _MOST_STEPS, _MOST_ROWS, _MOST_CHANGES, _MOST_RESOURCES = 180, 12, 50, 5
-_STEPS = (MINUTE, 2 * MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, 6 * HOUR, DAY, 3 * DAY)
+_STEPS = (MINUTE, 2 * MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 3 * HOUR, DAY, 3 * DAY)
 _AROUND_AN_INCIDENT, _BY_DEFAULT, _LONGEST = HOUR, 7 * DAY, 500 * DAY
 
 

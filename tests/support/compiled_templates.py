@@ -1,5 +1,6 @@
 """Importing this compiles the templates, so that a forked service finds them ready."""
 
-from detector.report.page.render import compile_templates
+from detector.report.page.render import compile_template, template_names
 
-list(compile_templates())
+for name in template_names():
+    compile_template(name)

@@ -68,7 +68,8 @@ def unseen(
         lost = {
             kind
             for action, kind in visibilities(name).items()
-            if _includes(actions, action) and (action not in kinds or kind == "never" or service == "s3")
+            if _includes(actions, action)
+            and (action not in kinds or kind == "never" or service == "s3")
         }
         if missed := unshown(lost, service, kinds):
             found[WHY_UNSHOWN[missed[0]] if kinds else _NO_CALLS].add(name)

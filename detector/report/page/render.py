@@ -2,7 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -54,9 +54,13 @@ def render(template: str, **values: Any) -> str:
     return _ENVIRONMENT.get_template(template).render(values)
 
 
-def compile_templates() -> Iterator[jinja2.Template]:
-    """Compiles the templates one by one. Otherwise each is compiled at its first use."""
-    return map(_ENVIRONMENT.get_template, _ENVIRONMENT.list_templates(["html"]))
+def template_names() -> list[str]:
+    return _ENVIRONMENT.list_templates(["html"])
+
+
+def compile_template(name: str) -> None:
+    """Compiles a template now. Otherwise it is compiled at its first use."""
+    _ENVIRONMENT.get_template(name)
 
 
 def render_report(

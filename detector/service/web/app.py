@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from detector.report.page.render import compile_templates
+from detector.report.page.render import compile_template, template_names
 from detector.service.runtime import Runtime
 from detector.service.web import (
     access,
@@ -39,8 +39,8 @@ async def _compiling_templates(app: web.Application) -> AsyncIterator[None]:
     """Spares the first visitor the wait. The rests leave most of the time to ingestion."""
 
     async def compile_all() -> None:
-        templates = compile_templates()
-        while await asyncio.to_thread(next, templates, None):
+        for name in template_names():
+            await asyncio.to_thread(compile_template, name)
             await asyncio.sleep(_REST_AFTER_A_TEMPLATE)
 
     task = asyncio.create_task(compile_all())
