@@ -54,6 +54,15 @@ def render(template: str, **values: Any) -> str:
     return _ENVIRONMENT.get_template(template).render(values)
 
 
+def template_names() -> list[str]:
+    return _ENVIRONMENT.list_templates(["html"])
+
+
+def compile_template(name: str) -> None:
+    """Compiles a template now. Otherwise it is compiled at its first use."""
+    _ENVIRONMENT.get_template(name)
+
+
 def render_report(
     incidents: Sequence[Incident],
     ledger: Ledger,
