@@ -1,1 +1,1 @@
-"""Why a policy was refused, and how to get the old one back. No I/O."""
+"""Why a write was refused or a workload denied, and what to do about it."""

@@ -39,12 +39,12 @@ def malformed(refusal: Refusal, _: Captured) -> Diagnosis:
 
 
 def malformed_or_principal(refusal: Refusal, _: Captured) -> Diagnosis:
-    """The same, for a service that has one message for bad grammar and for unknown principals."""
+    """Diagnoses a message that stands both for bad grammar and for an unknown principal."""
     return _from_document(refusal, [*_unproven_principals(refusal)[:3], *_USUAL_PRINCIPALS])
 
 
 def malformed_for_organizations(refusal: Refusal, captured: Captured) -> Diagnosis:
-    """The same, for a message that does not say which type of policy it means."""
+    """Diagnoses a message of Organizations, which does not say the type of the policy."""
     found = [statement for _, statement in statements(refusal.policy)]
     if isinstance(refusal.policy, dict) and "@@" in (refusal.document or ""):
         # Tag and backup policies have a language of their own.

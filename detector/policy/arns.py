@@ -11,6 +11,7 @@ KEY_ID = re.compile(r"mrk-[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}
 
 _PARTITION = re.compile(r"aws(-[a-z]+)*|[^*?]*+[*?].*", re.DOTALL)
 _WILD = re.compile(r"[*?]|\$\{")
+_FORM_FIX = "Write it as arn:partition:service:region:account:resource."
 KEY_ARN_FIX = (
     "Pass the key's ARN. In Crossplane, patch it from the Key's status.atProvider.arn instead of "
     "using a selector or reference; in Terraform, use the key's arn attribute."
@@ -50,17 +51,14 @@ def not_an_arn(field: str, value: str) -> Diagnosis:
         return Diagnosis(Cause.KEY_ID_NOT_ARN, detail, KEY_ARN_FIX)
     detail = f"{field} needs an ARN, but holds {quoted(value)}."
     fix = "Pass the resource's arn attribute (status.atProvider.arn in Crossplane), not its name."
-    if value.startswith("arn:"):
-        fix = "Write it as arn:partition:service:region:account:resource."
-    return Diagnosis(Cause.INVALID_ARN, detail, fix)
+    return Diagnosis(Cause.INVALID_ARN, detail, _FORM_FIX if value.startswith("arn:") else fix)
 
 
 def _arn_fault(resource: str) -> tuple[str, str, Level] | None:
-    form = "Write it as arn:partition:service:region:account:resource."
     if resource == "*":
         return None
     if not resource.startswith("arn:"):
-        return 'is neither an ARN nor "*".', form, "error"
+        return 'is neither an ARN nor "*".', _FORM_FIX, "error"
     # A policy variable has a colon of its own.
     fields = re.sub(r"\$\{[^}$]*\}", "*", resource).split(":", 5)
     if not _PARTITION.fullmatch(fields[1]):
@@ -69,10 +67,10 @@ def _arn_fault(resource: str) -> tuple[str, str, Level] | None:
         if fields[2:3] == ["s3"] and re.search(r"[a-z]", fields[-1]) and len(fields) > 3:
             return "has too few colons.", "Write it as arn:aws:s3:::BUCKET.", "error"
         # IAM fills the missing fields of some short ARNs with wildcards.
-        return None if resource.endswith(":*") else ("has too few fields.", form, "warning")
+        return None if resource.endswith(":*") else ("has too few fields.", _FORM_FIX, "warning")
     _, _, service, region, account, name = fields
     if not service or _WILD.search(service):
-        return "does not name one service.", form, "warning"
+        return "does not name one service.", _FORM_FIX, "warning"
     is_global = service == "iam" or (service == "s3" and not account)
     if is_global and region and not _WILD.search(region):
         return "has a region, which such an ARN cannot.", "Leave the region empty.", "error"

@@ -107,7 +107,7 @@ def permission_name(action: str) -> str:
 
 @lru_cache(maxsize=8192)
 def needed_permission(action: str) -> str | None:
-    """The same as the catalogue spells it, or None if any caller may make this call."""
+    """A call's permission as the catalogue spells it, or None if any caller may make the call."""
     service, _, name = permission_name(action).partition(":")
     if action in _NEED_NONE or service in _NO_PERMISSION_SERVICES:
         return None

@@ -1,10 +1,14 @@
 """A policy document as text: parsing, identity and size."""
 
 import hashlib
+import json
 from functools import lru_cache
 from typing import Any
 
 import orjson
+
+VERSIONS = ("2012-10-17", "2008-10-17")
+"""The versions of the policy language, the newest first."""
 
 
 def parse_document(text: str | bytes) -> Any:
@@ -13,6 +17,11 @@ def parse_document(text: str | bytes) -> Any:
         return orjson.loads(text)
     except orjson.JSONDecodeError:
         return None
+
+
+def compact(value: Any, *, sort_keys: bool = False) -> str:
+    """The value as JSON with no whitespace and no needless escapes."""
+    return json.dumps(value, separators=(",", ":"), sort_keys=sort_keys, ensure_ascii=False)
 
 
 @lru_cache(maxsize=256)

@@ -10,6 +10,7 @@ from detector.policy import services
 from detector.policy.actions import LookupBudget, check_action, nearest
 from detector.policy.arns import check_resource
 from detector.policy.conditions import check_condition
+from detector.policy.documents import VERSIONS
 from detector.policy.evaluation import may_allow
 from detector.policy.finding import Cause, Diagnosis, Level, quoted
 from detector.policy.principals import check_principal
@@ -18,7 +19,6 @@ from detector.policy.types import PolicyType, possible_types
 
 MAX_FAULTS = 200
 
-_VERSIONS = ("2012-10-17", "2008-10-17")
 _TOP_LEVEL = ("Version", "Id", "Statement")
 _PAIRED = ("Principal", "Action", "Resource")
 _ELEMENTS = ("Sid", "Effect", "Condition", *_PAIRED, *(f"Not{name}" for name in _PAIRED))
@@ -110,9 +110,9 @@ def _check_top_level(text: str, document: dict[str, Any], kind: PolicyType) -> I
     meant = yield from _check_names("", document, _TOP_LEVEL)
     version = document.get("Version")
     use_version = 'Use "Version": "2012-10-17". It names the policy language, and is not a date.'
-    if "Version" in document and version not in _VERSIONS:
+    if "Version" in document and version not in VERSIONS:
         yield Diagnosis(Cause.SYNTAX, f"Version is {quoted(version)}.", use_version, "Version")
-    elif version != _VERSIONS[0] and _POLICY_VARIABLE.search(text):
+    elif version != VERSIONS[0] and _POLICY_VARIABLE.search(text):
         detail = "Without Version 2012-10-17, policy variables are read as plain text."
         yield Diagnosis(Cause.SYNTAX, detail, use_version, "Version", level="warning")
     if "Id" in document and kind is PolicyType.IDENTITY:

@@ -1,10 +1,9 @@
 """Size limits as IAM counts them, and what a policy could shed."""
 
-import json
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from detector.policy.documents import as_list, document_size
+from detector.policy.documents import as_list, compact, document_size
 from detector.policy.syntax import plain_document, statements
 from detector.util.grouping import grouped
 from detector.util.text import listed
@@ -19,6 +18,8 @@ INLINE_FIX = (
 MANAGED_FIX = "The limit cannot be raised: split the statements over several managed policies."
 TRUST_FIX = "Merge its statements, or ask Service Quotas for a longer role trust policy."
 RESOURCE_FIX = "The limit cannot be raised: merge statements, or grant through IAM policies."
+
+_compact = partial(compact, sort_keys=True)
 
 
 def describe_size(text: str, limit: int | None) -> str:
@@ -50,7 +51,3 @@ def _merged(bodies: list[dict[str, Any]], element: str) -> list[dict[str, Any]]:
         values = list({_compact(value): value for value in each_value}.values())
         merged.append({**first, element: values} if others and len(values) > 1 else first)
     return merged
-
-
-def _compact(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)

@@ -327,6 +327,7 @@ def test_a_replaced_role_that_is_still_named(tmp_path, name, others, warns):
 
 
 REFERRING = NAMING.replace(ROLE_ARN, "${?aws_iam_role.api.arn}")
+BARE_STATEMENT = REFERRING.replace("[{", "{").replace("}]", "}")  # AWS gives it back in a list.
 
 
 @pytest.mark.parametrize(
@@ -334,6 +335,7 @@ REFERRING = NAMING.replace(ROLE_ARN, "${?aws_iam_role.api.arn}")
     [
         ("/", None, True),
         ("/", REFERRING, True),
+        ("/", BARE_STATEMENT, False),
         ("/", REFERRING.replace("GetObject", "PutObject"), False),
         ("/new/", REFERRING, False),
     ],
@@ -424,6 +426,14 @@ def test_destroying_a_policys_attachment_detaches_those_it_never_named(tmp_path,
     )
     found = causes(tmp_path, kept("aws_iam_role.api", role()), gone)
     assert found == ["exclusive-strips-grants"] * warns
+
+
+def test_an_exclusive_list_that_omits_an_attachment_says_how_to_keep_it(tmp_path):
+    address = "aws_iam_role_policy_attachments_exclusive.api"
+    owner = change(address, None, {"role_name": "api", "policy_arns": []})
+    [finding] = check(tmp_path, plan(owner, attached("a", "a", "a")))["findings"]
+    assert finding["cause"] == "exclusive-strips-grants"
+    assert finding["fix"] == "Add them to its list, or use one resource for each grant instead."
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,7 @@ def github_lines(results: Results) -> Iterator[str]:
     yield from (_command("error", printable(each), title="Not read") for each in results.problems)
     yield from _notice("Access that changes", map(" ".join, wording.changes(results)))
     yield from _notice("Skipped", (f"{name}: {note}" for name, note in results.skipped()))
-    if results.coverage:
-        yield from _notice("Replay", wording.coverage_sentences(results.coverage))
+    yield from _notice("Replay", wording.coverage_sentences(results.coverage))
     yield wording.summary(results)
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from detector.check.formats import wording
-from detector.check.inputs.report import Finding, Results
+from detector.check.inputs.report import BrokenCalls, Finding, Results
 from detector.util.durations import format_time
 from detector.util.text import counted, listed, printable
 
@@ -48,15 +48,7 @@ def _blocks(results: Results) -> Iterator[str]:
 def _finding(name: str, finding: Finding) -> str:
     diagnosis, (file, line) = finding.diagnosis, wording.place_of(name, finding)
     where = [f"{file}:{line}" if line else file, finding.resource, finding.field, diagnosis.path]
-    calls = [
-        [
-            e.action,
-            f"{e.times:,}" if e.times else "",
-            format_time(e.last_at),
-            listed(list(e.examples), 3),
-        ]
-        for e in finding.calls
-    ]
+    calls = list(map(_row, finding.calls))
     # Indented, since no text can close such a block as it could a fence.
     code = (f"    {printable(each)}" for each in (finding.snippet or "").split("\n") if each)
     parts = [
@@ -70,6 +62,11 @@ def _finding(name: str, finding: Finding) -> str:
         "\n".join(code),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _row(calls: BrokenCalls) -> list[str]:
+    times = f"{calls.times:,}" if calls.times else ""
+    return [calls.action, times, format_time(calls.last_at), listed(list(calls.examples), 3)]
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

@@ -21,8 +21,7 @@ def describe_as_sarif(results: Results) -> dict[str, Any]:
         "version": version("cloudtrail-detector"),
         "rules": [{"id": e.value, "shortDescription": {"text": e.summary}} for e in causes],
     }
-    notes = wording.notes(results)
-    notes += wording.coverage_sentences(results.coverage) if results.coverage else []
+    notes = wording.notes(results) + wording.coverage_sentences(results.coverage)
     invocation = {
         "executionSuccessful": not results.problems,
         "toolExecutionNotifications": [

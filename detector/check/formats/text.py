@@ -23,7 +23,7 @@ def print_results(console: Console, results: Results) -> None:
         _print_finding(console, name, finding)
     for note in wording.notes(results):
         console.print(Text(printable(note), "dim"))
-    for sentence in wording.coverage_sentences(results.coverage) if results.coverage else ():
+    for sentence in wording.coverage_sentences(results.coverage):
         console.print(sentence)
     console.print(wording.summary(results))
 

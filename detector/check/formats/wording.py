@@ -35,7 +35,9 @@ def notes(results: Results) -> list[str]:
     return found
 
 
-def coverage_sentences(coverage: Coverage) -> list[str]:
+def coverage_sentences(coverage: Coverage | None) -> list[str]:
+    if coverage is None:
+        return []
     events, usage, said = coverage.events, coverage.usage, []
     if usage:
         first, last = min(one.first_at for one in usage), max(one.last_at for one in usage)

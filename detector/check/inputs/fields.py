@@ -1,6 +1,5 @@
 """Finds the policies in a resource: in the fields known to hold one, and elsewhere by shape."""
 
-import json
 import re
 from collections.abc import Iterator
 from functools import lru_cache
@@ -9,7 +8,7 @@ from typing import Any, NamedTuple
 from detector.check.inputs.model import Resource, plain
 from detector.check.inputs.unknowns import UNKNOWN
 from detector.check.inputs.uses import Use
-from detector.policy.documents import as_list, parse_document
+from detector.policy.documents import VERSIONS, as_list, compact, parse_document
 from detector.policy.syntax import child
 from detector.util.nested import text_at
 
@@ -209,8 +208,7 @@ def _by_shape(
 def _policy(resource: Resource, path: str, use: Use, value: Any) -> Policy:
     if isinstance(value, str):
         return Policy(resource, path, use, value)
-    text = json.dumps(value, separators=(",", ":"), ensure_ascii=False)
-    return Policy(resource, path, use, text, is_structured=True)
+    return Policy(resource, path, use, compact(value), is_structured=True)
 
 
 def _parsed(text: str) -> Any:
@@ -220,7 +218,7 @@ def _parsed(text: str) -> Any:
 def _is_policy(document: dict[str, Any], *, is_text: bool) -> bool:
     """Whether it is in AWS's policy language, faults and all. Other clouds have similar ones."""
     version = str(document.get("Version", ""))
-    if version in ("2012-10-17", "2008-10-17"):
+    if version in VERSIONS:
         return True
     is_spelt_so = is_text or "Statement" in document
     return is_spelt_so and (not version or "-" in version) and _has_statements(document)

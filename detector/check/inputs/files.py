@@ -20,7 +20,7 @@ from detector.check.inputs.report import (
 )
 from detector.check.inputs.terraform import check_plan
 from detector.check.inputs.uses import MAX_POLICY_CHARACTERS, Use, check_as
-from detector.policy.documents import as_list, parse_document
+from detector.policy.documents import VERSIONS, as_list, parse_document
 from detector.policy.syntax import line_of
 
 _POLICY_WORDS = re.compile(r"\bStatement\b|\bEffect\b|2012-10-17")
@@ -121,7 +121,7 @@ def _resembles_policy(value: Any) -> bool:
         value = parse_document(value)
     return any(
         {key.lower() for key in each} & {"statement", "statements", "effect"}
-        or each.get("Version") in ("2012-10-17", "2008-10-17")
+        or each.get("Version") in VERSIONS
         for each in as_list(value)
         if isinstance(each, dict)
     )

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from detector.check.inputs.unknowns import UNTIL_APPLY
+from detector.policy.documents import compact
 
 Resolve = Callable[[str], str]
 """Gives the value of a reference such as `aws_sqs_queue.jobs.arn`, or else an unknown value."""
@@ -85,8 +86,7 @@ def _value(tokens: list[_Token], resolve: Resolve) -> Any:
         case [("string", text)]:
             return json.loads(f'"{_filled(text, resolve)}"')
         case [("word", "jsonencode"), ("(", inner)] if len(arguments := _split(inner, ",")) == 1:
-            encoded = _value(arguments[0], resolve)
-            return json.dumps(encoded, separators=(",", ":"), ensure_ascii=False)
+            return compact(_value(arguments[0], resolve))
         case [("[" | "{", inner)] if _Token("word", "for") in inner:
             return UNTIL_APPLY
         case [("[", inner)]:

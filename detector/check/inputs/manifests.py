@@ -25,7 +25,20 @@ _INLINE_LOSS = (
 )
 
 
-def manifest_resources(documents: list[Any]) -> list[Resource]:
+def check_manifests(documents: list[Any]) -> Report:
+    report, resources = Report(), _resources(documents)
+    report.declared = list(resources)
+    for resource in resources:
+        report.findings += _check_key_selectors(resource)
+    for document in documents:
+        address = _address(text_at(document, "kind"), text_at(document, "metadata", "name"))
+        rest = _without_resources(document, address, report)
+        if isinstance(rest, dict):
+            resources.append(Resource(address=address or "a manifest", type="", values=rest))
+    return check_resources(resources, report)
+
+
+def _resources(documents: list[Any]) -> list[Resource]:
     resources = []
     for document in documents:
         mappings = list(_mappings(document))
@@ -44,19 +57,6 @@ def manifest_resources(documents: list[Any]) -> list[Resource]:
                 resources.append(resource)
     _resolve_references(resources)
     return resources
-
-
-def check_manifests(documents: list[Any]) -> Report:
-    report, resources = Report(), manifest_resources(documents)
-    report.declared = list(resources)
-    for resource in resources:
-        report.findings += _check_key_selectors(resource)
-    for document in documents:
-        address = _address(text_at(document, "kind"), text_at(document, "metadata", "name"))
-        rest = _without_resources(document, address, report)
-        if isinstance(rest, dict):
-            resources.append(Resource(address=address or "a manifest", type="", values=rest))
-    return check_resources(resources, report)
 
 
 def _address(kind: str, name: str) -> str:

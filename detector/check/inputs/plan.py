@@ -248,6 +248,12 @@ def marked_paths(marks: Any, path: str = "") -> Iterator[str]:
             yield from marked_paths(mark, child(path, key))
 
 
+def inline_policies(values: Any) -> dict[str, str]:
+    """The documents in a role's `inline_policy` blocks, by name."""
+    blocks = as_list(value_at(values, "inline_policy"))
+    return {str(block.get("name")): block["policy"] for block in blocks if text_at(block, "policy")}
+
+
 def _last_index(address: str) -> str:
     return "".join(_INDEX.findall(address)[-1:])
 

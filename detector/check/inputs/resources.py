@@ -43,11 +43,10 @@ def check_resources(resources: Iterable[Resource], report: Report) -> Report:
             report.findings += _check_one(found)
             if UNKNOWN.search(found.text):
                 partly_known[resource.address] = None
-            for holder in (
-                _holders(resource, report) if found.use is Use.INLINE and found.is_sent else ()
-            ):
+            if found.use is Use.INLINE and found.is_sent:
                 name = found.name or f"{resource.address} {found.path}"
-                inline.setdefault(holder, {})[name] = found
+                for holder in _holders(resource, report):
+                    inline.setdefault(holder, {})[name] = found
         report.findings += _check_arns(resource)
     for holder, policies in inline.items():
         report.findings += _check_sum(holder, policies)
@@ -127,12 +126,8 @@ def _unknown_arns(resource: Resource) -> Iterator[Unread]:
 def _check_arns(resource: Resource) -> Iterator[Finding]:
     for key, values in resource.values.items():
         for path, value in items(key, values) if _needs_arn(resource, key) else ():
-            is_known = isinstance(value, str) and not resource.is_unknown(path)
-            if (
-                is_known
-                and value
-                and not (value.startswith("arn:") or _FILLED_IN_LATER.search(value))
-            ):
+            is_known = value and isinstance(value, str) and not resource.is_unknown(path)
+            if is_known and not (value.startswith("arn:") or _FILLED_IN_LATER.search(value)):
                 yield _finding(resource, path, not_an_arn(key, value))
 
 

@@ -2,21 +2,20 @@
 
 import re
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from detector.check.inputs.deferred import fill_in_documents
 from detector.check.inputs.fields import unevaluated
 from detector.check.inputs.model import Holder, Resource, plain
-from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
+from detector.check.inputs.plan import Plan, ResourceChange, inline_policies, marked_paths
 from detector.check.inputs.report import Report, UnreadableError
 from detector.check.inputs.resources import check_resources
 from detector.check.inputs.sources import Sources
 from detector.check.review.organization_steps import steps_in_plan
 from detector.check.review.replacements import add_dependents, gap_findings
 from detector.check.review.terraform import read_grants
-from detector.policy.documents import as_list, same_document
+from detector.policy.documents import same_document
 from detector.util.text import listed
 
 _AWS_TYPE = re.compile(r"aws(?:cc)?_(\w+)")
@@ -81,7 +80,7 @@ class _Reader:
         change, holder = planned.change, self._holder(planned)
         before, values = change.before or {}, dict(change.after or {})
         deleted = self.deleted.get(holder, set()) if holder else set()
-        old, new = _inline_policies(before), _inline_policies(values)
+        old, new = inline_policies(before), inline_policies(values)
         gone = [name for name in old if not same_document(old[name], new.get(name))]
         unknown = (e for e in marked_paths(change.after_unknown) if self._is_set(planned, e))
 
@@ -130,15 +129,6 @@ class _Reader:
         # The name of a role that the plan creates is not known, but the reference to it is.
         target = inline and self.plan.one_referred_to(planned, inline[1], f"aws_iam_{inline[1]}")
         return self._holder(target) if target else None
-
-
-def _inline_policies(values: dict[str, Any]) -> dict[str, str]:
-    blocks = [block for block in as_list(values.get("inline_policy")) if isinstance(block, dict)]
-    return {
-        str(block.get("name")): block["policy"]
-        for block in blocks
-        if block.get("policy") and isinstance(block["policy"], str)
-    }
 
 
 def _inline_loss(names: list[str]) -> str | None:

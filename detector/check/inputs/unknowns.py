@@ -4,14 +4,13 @@ Such a value is written `${?Label}`, alone or within a string. It reads as a pol
 value is not known, and may stand for a list or an object too.
 """
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
 from detector.check.inputs.uses import Use, check_as, check_size
-from detector.policy.documents import as_list, parse_document
+from detector.policy.documents import as_list, compact, parse_document
 from detector.policy.finding import Cause, Diagnosis
 from detector.policy.statements import statements_of
 from detector.policy.syntax import locate, plain_document, statements
@@ -56,7 +55,7 @@ def evaluable(text: str) -> str | None:
             return None
         for element in statement.keys() & {"Principal", "NotPrincipal"}:
             statement[element] = _wholly_unknown(statement[element])
-    return json.dumps(document, separators=(",", ":"), ensure_ascii=False)
+    return compact(document)
 
 
 def _wholly_unknown(principal: Any) -> Any:
@@ -82,10 +81,8 @@ def check_despite_unknowns(text: str, use: Use, bucket: str | None) -> Iterator[
 def _rests_on_unknown(text: str, fault: Diagnosis) -> bool:
     if fault.cause is Cause.KMS_LOCKOUT:
         document = plain_document(text)
-        known = statements(document)
-        deciding = [
-            each.get(name) for _, each in known for name in ("Effect", "Action", "NotAction")
-        ]
+        names = ("Effect", "Action", "NotAction")
+        deciding = [statement.get(name) for _, statement in statements(document) for name in names]
         others = [each for each in as_list(document["Statement"]) if not isinstance(each, dict)]
         return bool(UNKNOWN.search(str([deciding, others])))
     span = locate(text, fault.path)

@@ -15,7 +15,7 @@ from detector.check.replay.recorded import Recorded, bucket_kind
 from detector.check.replay.stored import Facts, HolderCalls, Item, Wanted
 from detector.check.review.generated import is_generated
 from detector.check.review.held import HeldLookup
-from detector.check.review.model import CALLER_KINDS, Held, account_id
+from detector.check.review.model import CALLER_KINDS, Held, account_id, links_of
 from detector.check.review.organization import SCP, ControlPolicy, Organization
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
@@ -88,8 +88,7 @@ class _Gathering:
             self._held[key] = self._lookup(*key[:2])
             self.facts.held.append((key, self._held[key]))
         grants = held.grants if (held := self._held[key]) else []
-        links = filter(None, (grant.change.link for grant in grants))
-        return (Item.of("grants", key.account, link) for link in links)
+        return (Item.of("grants", key.account, link.subject) for link in links_of(grants))
 
     def _calls_under(self, subject: str, account: str | None) -> Iterator[Item]:
         """Where a holder's usage is: in any account or region, if the change does not say."""

@@ -174,6 +174,7 @@ class CallCounter:
         """`use` has no resource. With `doubt`, that stands in for any error."""
         self._of, self._caller, self._use, self._doubt = of, caller, use, doubt
         self._holder = of if isinstance(of, ReplayedHolder) else None
+        self._is_deleted = bool(self._holder and self._holder.holder.is_deleted)
         self._judge = of.judge(use.action)
         self._needs_request = self._resource_matters()
         self._tallies: dict[Verdict, Tally] = {}
@@ -219,10 +220,6 @@ class CallCounter:
         if self._judge.is_unaffected or self._is_deleted:
             return False
         return bool(self._judge.patterns or self._admitting) and self._resources.reads_record
-
-    @property
-    def _is_deleted(self) -> bool:
-        return bool(self._holder and self._holder.holder.is_deleted)
 
     @cached_property
     def _only_tally(self) -> Tally | None:

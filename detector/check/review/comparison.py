@@ -83,7 +83,7 @@ def _groups(
         names = next((_settled(file, r, search) for file, r in group.items() if r.stack), None)
         sides = []
         for side in (old, new):
-            around = Surroundings.of([resource for _, resource in side], names, has_base=bool(old))
+            around = Surroundings([resource for _, resource in side], names, has_base=bool(old))
             sides.append([Declaration(file, resource, around) for file, resource in side])
         yield sides[0], sides[1]
 
@@ -127,9 +127,8 @@ def _paired(old: list[Declaration], new: list[Declaration]) -> Iterator[_Pair]:
     moved = []
     for declared in new:
         same = left[_identity(declared)]
-        if earlier := next(
-            (one for one in same if one.planned.file == declared.planned.file), None
-        ):
+        in_file = (other for other in same if other.planned.file == declared.planned.file)
+        if earlier := next(in_file, None):
             same.remove(earlier)
             yield earlier, declared
         else:
@@ -184,8 +183,8 @@ class _Comparison:
         for place, grant in has.items():
             if had.get(place) == grant:
                 change.after[place] = change.before[place]
-                continue
-            change.after[place] = self._filled(grant, declared, declared.resource.address)
+            else:
+                change.after[place] = self._filled(grant, declared, declared.resource.address)
         return change
 
     def notes(
@@ -209,7 +208,7 @@ class _Comparison:
         """
         needs_ledger = not is_kept or "${?" in f"{grant.name}{grant.document}"
         deployed = self._deployed(grant) if needs_ledger else None
-        if deployed and _link(deployed) == _link(grant) and CHOSEN not in (grant.document or ""):
+        if deployed and deployed.link == grant.link and CHOSEN not in (grant.document or ""):
             return deployed
         return self._filled(grant, old, f"the base of {old.resource.address}", asks=needs_ledger)
 
@@ -219,13 +218,11 @@ class _Comparison:
         """The grant, with the values that the ledger has for its unknown ones."""
         deployed, text = self._deployed(grant) if asks else None, grant.document
         if text is None:
-            return deployed if deployed and _link(deployed) == _link(grant) else grant
+            return deployed if deployed and deployed.link == grant.link else grant
         if "${?" in text and (sources := self._sources(grant, declared)):
             base = self._base.get(grant.place)
             text = as_deployed(text, base and base.document, deployed and deployed.document)
-            every = " ".join(
-                one.document or "" for held in sources for one in self._with_policies(held)
-            )
+            every = " ".join(document for held in sources for document in self._documents(held))
             owns = partial(_owns, declared.around)
             text = with_stack_values(text, every, sources[0].account, owns)
         return grant._replace(document=evaluable(text) or unknown_document(label))
@@ -237,13 +234,12 @@ class _Comparison:
         others = {one.holder: one for one in self._base.values()} if declared.around.stack else {}
         return list(filter(None, map(self._held, others.values())))
 
-    def _with_policies(self, held: Held) -> Iterator[PlannedGrant]:
-        """The holder's grants, and those of the managed policies that it has."""
+    def _documents(self, held: Held) -> Iterator[str]:
+        """The documents of the holder's grants, and of the managed policies that it has."""
         for grant in held.grants:
-            yield grant
-            if link := grant.change.link:
-                linked = self._held(grant._replace(subject=link))
-                yield from linked.grants if linked else ()
+            yield grant.document or ""
+            if (link := grant.change.link) and (linked := self._held(grant._replace(subject=link))):
+                yield from (passed_on.document or "" for passed_on in linked.grants)
 
     def _deployed(self, grant: PlannedGrant) -> PlannedGrant | None:
         """What the ledger has in the grant's place, unless it never saw that one's document."""
@@ -253,10 +249,6 @@ class _Comparison:
 
     def _held(self, grant: PlannedGrant) -> Held | None:
         return self._lookup(grant.account, grant.subject) if self._lookup else None
-
-
-def _link(grant: PlannedGrant) -> str:
-    return (grant.change.link or "").lower()
 
 
 def _leaves_in_place(declared: Declaration, grant: PlannedGrant, *, is_deleted: bool) -> bool:

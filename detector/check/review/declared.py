@@ -11,6 +11,7 @@ from detector.check.inputs.unknowns import OWN_RESOURCE, unknown, without_unknow
 from detector.check.review.function_permissions import Function, permission_grants
 from detector.check.review.generated import StackNames
 from detector.check.review.model import (
+    PRINCIPAL_TYPES,
     Action,
     Exclusive,
     PlannedGrant,
@@ -26,7 +27,6 @@ from detector.policy.documents import as_list
 from detector.util.nested import text_at, value_at
 
 _K = GrantKind
-_PRINCIPALS = ("role", "user", "group")
 _PRINCIPAL = re.compile("iam(role|user|group)")
 _INLINE = re.compile("iam(role|user|group|inline)policy")
 _ATTACHMENT = re.compile("iam(role|user|group)?policyattachment")
@@ -58,23 +58,16 @@ _HOLDERS = {
 }
 
 
-class Surroundings(NamedTuple):
+class Surroundings:
     """What a resource can refer to: all the manifests, or the rest of its template."""
 
-    resources: dict[str, dict[str, Resource]]
-    """By type, and then by the name that references use."""
-    stack: StackNames | None = None
-    has_base: bool = False
-    """If so, a holder can be compared even though its name in AWS is not known."""
-
-    @classmethod
-    def of(
-        cls, resources: list[Resource], stack: StackNames | None = None, *, has_base: bool = False
-    ) -> "Surroundings":
-        by_type: dict[str, dict[str, Resource]] = {}
+    def __init__(self, resources: list[Resource], stack: StackNames | None, *, has_base: bool):
+        """With a base, a holder can be compared even though its name in AWS is not known."""
+        self.stack, self.has_base = stack, has_base
+        self.resources: dict[str, dict[str, Resource]] = {}
+        """By type, and then by the name that references use."""
         for resource in resources:
-            by_type.setdefault(resource.type, {})[subject_name(resource.address)] = resource
-        return cls(by_type, stack, has_base)
+            self.resources.setdefault(resource.type, {})[subject_name(resource.address)] = resource
 
     def find(self, resource_type: str, value: str) -> Resource | str:
         """The resource of this type that a Ref or a GetAtt stands for, or else the value itself."""
@@ -199,7 +192,7 @@ class Declaration:
         return f"perhaps {text}" if is_unsure else text
 
     def _holders(self) -> list[str]:
-        return [f"{kind}/{name}" for kind in _PRINCIPALS for name in self._principals(kind)]
+        return [f"{kind}/{name}" for kind in PRINCIPAL_TYPES for name in self._principals(kind)]
 
     def _principals(self, kind: str) -> list[str]:
         return self._named(kind, f"iam{kind}", (kind, f"{kind}name", f"{kind}s"))
@@ -216,7 +209,7 @@ class Declaration:
         if _is_known(re.split("[:/]", target)[-1]):
             return [target]
         self._note(self.resource, _LACKS_NAME)
-        self.planned.unplaced = kind if kind in _PRINCIPALS else None
+        self.planned.unplaced = kind if kind in PRINCIPAL_TYPES else None
         return []
 
     def _policies(self, *fields: str) -> list[str]:

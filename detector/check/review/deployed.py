@@ -26,7 +26,10 @@ _REGION = "${?AWS::Region}"
 
 def as_deployed(text: str, base: str | None, deployed: str | None) -> str:
     """The text, with the deployed value of each string that it shares with its base."""
-    values = dict(_aligned(parse_document(base or ""), parse_document(deployed or "")))
+    try:
+        values = dict(_aligned(parse_document(base or ""), parse_document(deployed or "")))
+    except ValueError:
+        return text
 
     def value(match: re.Match[str]) -> str:
         found = values.get(parse_document(match[0]))
@@ -63,27 +66,21 @@ def with_stack_values(text: str, deployed: str, account: str | None, owns: Owns)
 
 
 def _aligned(declared: Any, deployed: Any) -> Iterator[tuple[str, str]]:
-    """Each string with an unknown value, and the deployed string in its place."""
-    if not _fits(declared, deployed):
-        return
-    if isinstance(declared, dict):
-        for key, member in declared.items():
-            yield from _aligned(member, deployed[key])
-    elif isinstance(declared, list) or isinstance(deployed, list):
+    """Each string with an unknown value, and the deployed string in its place.
+
+    Raises ValueError if the deployed value cannot have been made from the declared one.
+    """
+    if isinstance(declared, list) or isinstance(deployed, list):
         for pair in zip(as_list(declared), as_list(deployed), strict=True):
             yield from _aligned(*pair)
-    elif UNKNOWN.search(str(declared)):
+    elif isinstance(declared, dict):
+        if not isinstance(deployed, dict) or declared.keys() != deployed.keys():
+            raise ValueError
+        for key, member in declared.items():
+            yield from _aligned(member, deployed[key])
+    elif isinstance(declared, str) and UNKNOWN.search(declared):
+        if not (isinstance(deployed, str) and matches(UNKNOWN.sub("*", declared), deployed)):
+            raise ValueError
         yield declared, deployed
-
-
-def _fits(declared: Any, deployed: Any) -> bool:
-    """Whether the deployed value can have been made from the declared one."""
-    if isinstance(declared, list) or isinstance(deployed, list):
-        mine, theirs = as_list(declared), as_list(deployed)
-        return len(mine) == len(theirs) and all(map(_fits, mine, theirs))
-    if isinstance(declared, dict) and isinstance(deployed, dict):
-        is_alike = declared.keys() == deployed.keys()
-        return is_alike and all(_fits(member, deployed[key]) for key, member in declared.items())
-    if isinstance(declared, str) and UNKNOWN.search(declared):
-        return isinstance(deployed, str) and matches(UNKNOWN.sub("*", declared), deployed)
-    return str(declared).lower() == str(deployed).lower()
+    elif str(declared).lower() != str(deployed).lower():
+        raise ValueError

@@ -1,6 +1,6 @@
 """The grants that a plan, a manifest or a template changes, in terms that all of them share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from detector.access.grants import GrantChange, GrantKind, policy_subject
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key, subject_name
 
 CALLER_KINDS = ("role/", "user/")
+PRINCIPAL_TYPES = ("role", "user", "group")
 _WORDS = {
     GrantKind.INLINE: "the inline policy {name} of {holder}",
     GrantKind.ATTACHMENT: "the attachment of {name} to {holder}",
@@ -49,6 +50,12 @@ class PlannedGrant(NamedTuple):
     @property
     def change(self) -> GrantChange:
         return GrantChange(self.kind, True, self.name, self.document)
+
+    @property
+    def link(self) -> SubjectKey | None:
+        """The policy or group whose access it passes on."""
+        link = self.change.link
+        return SubjectKey.of(self.account, link) if link else None
 
     def __str__(self) -> str:
         words = _WORDS.get(self.kind, "the policy of {holder}")
@@ -148,6 +155,10 @@ Lookup = Callable[[str | None, str], Held | None]
 
 def by_place(*grants: PlannedGrant) -> Grants:
     return {grant.place: grant for grant in grants}
+
+
+def links_of(grants: Iterable[PlannedGrant]) -> Iterator[SubjectKey]:
+    return filter(None, (grant.link for grant in grants))
 
 
 def principal_in(

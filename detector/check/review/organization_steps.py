@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable
-from functools import partial
 from itertools import product
 from typing import Any
 
@@ -28,11 +27,8 @@ _TYPE = re.compile(
     r"(?:aws|awscc)?organizations(policy|policyattachment|account|organizationalunit|organization)"
 )
 _ID = re.compile(r"\d{12}|(?:r|ou|p)-[\w-]+")
-_NODES = ("account", "organizationalunit")
-_MAKERS = {
-    "policy_id": ["policy"],
-    **{name: ["organizational_unit", "account"] for name in ("target_id", "parent_id")},
-}
+_NODES = ("organizational_unit", "account")
+_REFERS_TO = {"policy_id": ("policy",), "target_id": _NODES, "parent_id": _NODES}
 
 _Refer = Callable[[str], list[str]]
 """Gives the policies or nodes in an attribute such as `target_id`, or in its plural."""
@@ -117,7 +113,7 @@ def _in_plan(plan: Plan, planned: ResourceChange, kind: str, values: Any) -> Org
         is_unknown = value_at(planned.change.after_unknown, attribute) is True
         if given or not (is_unknown and values is planned.change.after):
             return [str(node or UNKNOWN_NODE) for node in given]
-        types = (f"aws_organizations_{maker}" for maker in _MAKERS[attribute])
+        types = (f"aws_organizations_{maker}" for maker in _REFERS_TO[attribute])
         made = (plan.one_referred_to(planned, attribute, maker) for maker in types)
         return [_node_in_plan(one, one.change.after) for one in made if one] or [UNKNOWN_NODE]
 
@@ -130,31 +126,27 @@ def _node_in_plan(planned: ResourceChange, values: Any) -> str:
 
 
 def _declared(resource: Resource, others: list[Resource]) -> Organization:
+    def refer(attribute: str) -> list[str]:
+        field, kinds = plain(attribute), _REFERS_TO[attribute]
+        given = [*as_list(resource.get(field)), *as_list(resource.get(f"{field}s"))]
+        if not given and (reference := text_at(resource.get(f"{field}ref"), "name")):
+            given = [reference]
+        elif not given and resource.get(f"{field}selector"):
+            return [UNKNOWN_NODE]
+        types = [plain(f"organizations{kind}") for kind in kinds]
+        declared = {subject_name(other.address): other for other in others if other.type in types}
+        return [_node_named(str(value), declared) for value in given]
+
     kind = resource.type.removeprefix("organizations")
-    refer = partial(_declared_references, resource, others)
     return _known_from(kind, _declared_node(resource), resource.get, refer)
 
 
-def _declared_references(resource: Resource, others: list[Resource], attribute: str) -> list[str]:
-    field, kinds = plain(attribute), ("policy",) if attribute == "policy_id" else _NODES
-    given = [str(value) for name in (field, f"{field}s") for value in as_list(resource.get(name))]
-    if not given and (reference := text_at(resource.get(f"{field}ref"), "name")):
-        given = [reference]
-    elif not given and resource.get(f"{field}selector"):
-        return [UNKNOWN_NODE]
-    declared = {
-        subject_name(other.address): other
-        for other in others
-        if other.type.removeprefix("organizations") in kinds
-    }
-
-    def node(value: str) -> str:
-        name = own[1] if (own := OWN_RESOURCE.fullmatch(value)) else value
-        if _ID.fullmatch(value):
-            return value
-        return _declared_node(declared[name]) if name in declared else UNKNOWN_NODE
-
-    return list(map(node, given))
+def _node_named(value: str, declared: dict[str, Resource]) -> str:
+    """The node for an id, a manifest's name, or a template's Ref."""
+    if _ID.fullmatch(value):
+        return value
+    name = own[1] if (own := OWN_RESOURCE.fullmatch(value)) else value
+    return _declared_node(declared[name]) if name in declared else UNKNOWN_NODE
 
 
 def _declared_node(resource: Resource) -> str:

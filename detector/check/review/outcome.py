@@ -1,7 +1,6 @@
 """What every holder has before and after a change, as two states of the ledger."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -20,6 +19,7 @@ from detector.check.review.model import (
     PlannedResource,
     account_id,
     by_place,
+    links_of,
     unknown_grant,
 )
 from detector.cloudtrail.event import Event
@@ -59,6 +59,8 @@ class HolderChange:
 class Outcome:
     def __init__(self, resources: list[PlannedResource], lookup: Lookup | None) -> None:
         self.resources, self._lookup = resources, lookup
+        self.puts = [(place, resource) for resource in resources for place in resource.puts]
+        """Each grant that is written, with what writes it."""
         self.changing: set[SubjectKey] = set()
         """The holders that the resources touch, and whoever has those among their grants."""
         self.held: dict[SubjectKey, Held] = {}
@@ -69,10 +71,6 @@ class Outcome:
         self.removed: dict[Place, PlannedResource] = {}
         """Each grant that is removed, even if only for a moment, with what removes it."""
         self.after = self._applied()
-
-    def links(self) -> set[SubjectKey]:
-        """The policies and groups that someone has before the change."""
-        return set(filter(None, map(_link, self.before.values())))
 
     def holders(self) -> Iterator[HolderChange]:
         causes, successors = self._causes(), self.successors
@@ -118,7 +116,7 @@ class Outcome:
             known = (grant._replace(account=key.account) for grant in (held.grants if held else ()))
             own = by_place(*(grant for grant in known if grant.place not in self.removed))
             grants |= (own := own | by_place(*self._after_by_holder.get(holder, ())))
-            pending += filter(None, map(_link, own.values()))
+            pending += links_of(own.values())
         return Holdings(holdings_of(key, grants).grants, is_complete)
 
     @cached_property
@@ -138,21 +136,30 @@ class Outcome:
         return known | _better(planned, than=known)
 
     def _looked_up(self, planned: Grants, lookup: Lookup) -> Grants:
-        """What the ledger has of the holders that change, and of all that they link."""
-        links: defaultdict[SubjectKey, set[SubjectKey]] = defaultdict(set)
-        members: defaultdict[SubjectKey, set[SubjectKey]] = defaultdict(set)
+        """What the ledger has of the holders that change, and of their policies and groups."""
         declared = (grant for resource in self.resources for grant in resource.after.values())
-        for grant in (*planned.values(), *declared):
-            if link := _link(grant):
-                links[grant.holder].add(link)
-                members[link].add(grant.holder)
+        pairs = {(g.holder, link) for g in (*planned.values(), *declared) if (link := g.link)}
+        links, members = grouped(pairs), grouped((link, holder) for holder, link in pairs)
         touched = {key for resource in self.resources for key in _touched(resource)}
+        # Roles and users are taken first: their names are the likeliest to tell the account.
+        in_order = sorted(touched, key=lambda k: (k.subject.startswith(CALLER_KINDS), k.subject))
+        pending, asked = [(key, True) for key in in_order], set()
         known: Grants = {}
-        for key, changes, held in look_up_linked(lookup, touched, links, members):
-            self.changing.update([key] if changes else ())
-            if held:
+        while pending:
+            if (item := pending.pop()) in asked:
+                continue
+            asked.add(item)
+            key, changes = item
+            linked, holders = set(links[key]), set(members[key])
+            if held := lookup(key.account, key.subject):
                 self.held[key] = held
                 known |= by_place(*held.grants)
+                linked.update(links_of(held.grants))
+                holders.update(SubjectKey.of(key.account, name) for name in held.holders)
+            pending += [(other, False) for other in linked]
+            if changes:  # Then so does the access of whoever has it.
+                self.changing.add(key)
+                pending += [(other, True) for other in holders]
         return known
 
     def _applied(self) -> Grants:
@@ -197,15 +204,13 @@ class Outcome:
         for resource in unplaced:
             yield from (unknown_grant(place.holder, resource.address) for place in resource.before)
         by_type = {resource.unplaced: resource.address for resource in unplaced}
-        for place in filter(
-            _is_principal, (p for resource in self.resources for p in resource.puts)
-        ):
-            if address := by_type.get(place.holder.subject.partition("/")[0]):
-                yield unknown_grant(place.holder, address)
+        for holder in (place.holder for place, _ in self.puts if _is_principal(place)):
+            if address := by_type.get(holder.subject.partition("/")[0]):
+                yield unknown_grant(holder, address)
 
     def _causes(self) -> dict[SubjectKey, PlannedResource]:
         """Each holder that changes, directly or through a link, and a resource that does it."""
-        putters = {place: resource for resource in self.resources for place in resource.puts}
+        putters = dict(self.puts)
         causes: dict[SubjectKey, PlannedResource] = {}
         changed = [
             place
@@ -219,7 +224,7 @@ class Outcome:
                 causes[place.holder] = cause
         for kinds in ((_K.ATTACHMENT, _K.BOUNDARY), (_K.MEMBERSHIP,)):
             for grant in (*self.before.values(), *self.after.values()):
-                if grant.kind in kinds and (link := _link(grant)) in causes and link:
+                if grant.kind in kinds and (link := grant.link) and link in causes:
                     causes.setdefault(grant.holder, causes[link])
         return causes
 
@@ -228,8 +233,7 @@ class Outcome:
         """For a principal that is deleted, the new one at its address or with a similar name."""
         new = [
             (resource, place.holder)
-            for resource in self.resources
-            for place in resource.puts
+            for place, resource in self.puts
             if _is_principal(place) and place not in self.before
         ]
         by_address = {(resource.file, resource.address): key for resource, key in new}
@@ -243,33 +247,6 @@ class Outcome:
                 if successor := own or (similar[0] if len(similar) == 1 else None):
                     found[place.holder] = successor
         return found
-
-
-def look_up_linked(
-    lookup: Lookup,
-    changed: Iterable[SubjectKey],
-    links: Mapping[SubjectKey, set[SubjectKey]] = {},
-    members: Mapping[SubjectKey, set[SubjectKey]] = {},
-) -> Iterator[tuple[SubjectKey, bool, Held | None]]:
-    """Looks up the changed holders, whoever has them, and the policies and groups of all those.
-
-    Each comes with whether its access may change. `links` and `members` add to the ledger's.
-    """
-    # Roles and users are taken first: their names are the likeliest to tell the account.
-    in_order = sorted(changed, key=lambda key: (key.subject.startswith(CALLER_KINDS), key.subject))
-    pending, asked = [(key, True) for key in in_order], set()
-    while pending:
-        if (item := pending.pop()) in asked:
-            continue
-        asked.add(item)
-        key, changes = item
-        held = lookup(key.account, key.subject)
-        yield key, changes, held
-        linked = {*links.get(key, ()), *filter(None, map(_link, held.grants if held else ()))}
-        pending += [(other, False) for other in linked]
-        if changes:
-            holders = {SubjectKey.of(key.account, name) for name in (held.holders if held else ())}
-            pending += [(other, True) for other in holders.union(members.get(key, ()))]
 
 
 def policies_of(holdings: Holdings) -> set[NamedPolicy]:
@@ -302,23 +279,21 @@ def _holdings(grants: dict[SubjectKey, list[PlannedGrant]], key: SubjectKey) -> 
     """Each holder gets a ledger of its own, as one for a whole large plan takes gigabytes."""
     own = list(grants.get(key, ()))
     for _ in ("its groups and policies", "their policies"):
-        own += [one for link in filter(None, map(_link, own)) for one in grants.get(link, ())]
+        own += [grant for link in links_of(own) for grant in grants.get(link, ())]
     return holdings_of(key, by_place(*own))
 
 
 def _ledger(grants: Grants) -> Timelines:
     """A ledger that holds these grants from time 0."""
-    links = filter(None, map(_link, grants.values()))
     known = [
         PlannedGrant(key.account, key.subject, _K.POLICY, document=AWS_POLICIES[key.subject])
-        for key in links
+        for key in links_of(grants.values())
         if key.subject in AWS_POLICIES
     ]
     seen = (grant for grant in grants.values() if grant.document or grant.kind != _K.POLICY)
-    every = by_place(*known, *seen)
     ledger = Timelines()
-    for key, places in grouped((place.holder, place) for place in every).items():
-        own = [every[place] for place in places if place.kind not in BOOKKEEPING]
+    for key, held in _by_holder(by_place(*known, *seen)).items():
+        own = [grant for grant in held if grant.kind not in BOOKKEEPING]
         # What is managed elsewhere is outside the answer, so each holder counts as fully known.
         own.append(PlannedGrant(key.account, key.subject, _K.SNAPSHOT))
         entry = Entry(own[0].subject, Event("", 0, ""), grants=tuple(one.change for one in own))
@@ -332,15 +307,10 @@ def _touched(resource: PlannedResource) -> set[SubjectKey]:
     return {place.holder for place in places} | {owned.subject for owned in lists}
 
 
-def _link(grant: PlannedGrant) -> SubjectKey | None:
-    link = grant.change.link
-    return SubjectKey.of(grant.account, link) if link else None
-
-
 def _is_same(old: PlannedGrant | None, new: PlannedGrant | None) -> bool:
     if old is None or new is None:
         return False
-    return _link(old) == _link(new) and same_document(old.document, new.document)
+    return old.link == new.link and same_document(old.document, new.document)
 
 
 def _is_principal(place: Place) -> bool:

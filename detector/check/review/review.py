@@ -10,6 +10,7 @@ from detector.check.replay.stored import Stored
 from detector.check.replay.tallies import Admissions, ReplayedHolder
 from detector.check.review.comparison import read_declared
 from detector.check.review.differences import difference_of, for_report, may_lose
+from detector.check.review.model import links_of
 from detector.check.review.organization import Organization, OrganizationChange
 from detector.check.review.organization_steps import organization_steps
 from detector.check.review.outcome import HolderChange, Outcome
@@ -85,7 +86,7 @@ class Review:
     def _add_differences(self, outcome: Outcome, account: str | None) -> None:
         """Lists what each holder gains and loses, and has the replay follow those that may lose."""
         admissions = Admissions(grant for one in outcome.resources for grant in one.after.values())
-        links = outcome.links()
+        links = set(links_of(outcome.before.values()))
         caller_after = cache(outcome.caller_after)
         for holder in outcome.holders():
             holder = replace(holder, account=holder.account or account)

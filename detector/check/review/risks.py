@@ -190,8 +190,8 @@ def _statements(grants: Iterable[PlannedGrant], state: Grants) -> Statements:
     """The known statements of the grants, and of the policies that they attach."""
     found: list[Statement] = []
     for grant in (grant for grant in grants if grant.kind is not GrantKind.BOUNDARY):
-        link = SubjectKey.of(grant.account, grant.change.link or "")
-        found += statements_of(state.get(Place(link, GrantKind.POLICY), grant).document or "") or ()
+        policy = state.get(Place(link, GrantKind.POLICY), grant) if (link := grant.link) else grant
+        found += statements_of(policy.document or "") or ()
     return tuple(found)
 
 
@@ -221,10 +221,8 @@ def _still_named(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
         stale = [*own, *(f"{subject} (managed elsewhere)" for subject in sorted(elsewhere))]
         if not (makers and (stale or functions)):
             continue
-        detail, fix = (
-            f"{role.subject} is replaced, and to AWS the new role is another principal.",
-            "",
-        )
+        detail = f"{role.subject} is replaced, and to AWS the new role is another principal."
+        fix = ""
         if stale:
             detail += f" These may go on naming the old one: {listed(stale, 10)}."
             fix += "Once the new role exists, save each of them again with its ARN. "
@@ -253,10 +251,9 @@ def _replaced_bare(
         if place._replace(holder=new.holder) not in outcome.after
     ]
     if left:
-        names = [_with_owner(outcome, place, declared) for place in left]
         detail = (
             f"{resource.address} is replaced, which removes all that {old.subject} has. The plan "
-            f"does not put back {listed(names, 10)}."
+            f"does not put back {_with_owners(left, outcome, declared)}."
         )
         fix = (
             "Have each of these resources replaced with it, or apply twice. Grant again what is "
@@ -283,22 +280,24 @@ def _stripped(outcome: Outcome, declared: _Owners) -> Iterator[Risk]:
         ]
         if resource.action is Action.DELETE:
             places = [place for place in resource.before if place in resource.drifted]
-        if places:
-            grant = outcome.before.get(places[0]) or outcome.after[places[0]]
-            names = [_with_owner(outcome, place, declared) for place in places]
+        if not places:
+            continue
+        names = _with_owners(places, outcome, declared)
+        if resource.action is Action.DELETE:
+            detail = (
+                f"Destroying {resource.address} removes its whole list, with what others may have "
+                f"put there: {names}."
+            )
+            fix = "Take it out of the state without destroying it, and remove only your own."
+        else:
             is_now = any(outcome.removed.get(place) is resource for place in places)
             detail = (
                 f"{resource.address} owns a whole list, and {'this' if is_now else 'the next'} "
-                f"apply removes what others have put there: {listed(names, 10)}."
+                f"apply removes what others have put there: {names}."
             )
-            fix = "Add them to its list, or use one resource for owned grant instead."
-            if resource.action is Action.DELETE:
-                detail = (
-                    f"Destroying {resource.address} removes its whole list, with what others may "
-                    f"have put there: {listed(names, 10)}."
-                )
-                fix = "Take it out of the state without destroying it, and remove only your own."
-            yield Risk(resource, grant.subject, Cause.STRIPS_GRANTS, detail, fix)
+            fix = "Add them to its list, or use one resource for each grant instead."
+        grant = outcome.before.get(places[0]) or outcome.after[places[0]]
+        yield Risk(resource, grant.subject, Cause.STRIPS_GRANTS, detail, fix)
 
 
 def _is_anothers(
@@ -316,10 +315,9 @@ def _is_anothers(
 
 def _past_quota(outcome: Outcome) -> Iterator[Risk]:
     added: defaultdict[SubjectKey, dict[Place, PlannedResource]] = defaultdict(dict)
-    for resource in outcome.resources:
-        for place in resource.puts:
-            if place.kind is GrantKind.ATTACHMENT and place not in outcome.before:
-                added[place.holder][place] = resource
+    for place, resource in outcome.puts:
+        if place.kind is GrantKind.ATTACHMENT and place not in outcome.before:
+            added[place.holder][place] = resource
     for holder, new in added.items():
         old = [place for place in outcome.places[holder] if place.kind is GrantKind.ATTACHMENT]
         quotas = _ATTACHMENT_QUOTAS[holder.subject.partition("/")[0]]
@@ -348,10 +346,13 @@ def _past_quota(outcome: Outcome) -> Iterator[Risk]:
         yield Risk(resource, subject, Cause.TOO_MANY_ATTACHED, detail, fix)
 
 
-def _with_owner(outcome: Outcome, place: Place, declared: _Owners) -> str:
-    grant = outcome.before.get(place) or outcome.after[place]
-    owners = declared.get(place)
-    return f"{grant} ({owners[0].address if owners else 'managed elsewhere'})"
+def _with_owners(places: list[Place], outcome: Outcome, declared: _Owners) -> str:
+    """The grants in words, each with the resource that declares it."""
+    names = []
+    for place in places:
+        grant, owners = outcome.before.get(place) or outcome.after[place], declared.get(place)
+        names.append(f"{grant} ({owners[0].address if owners else 'managed elsewhere'})")
+    return listed(names, 10)
 
 
 def _local(address: str) -> str:

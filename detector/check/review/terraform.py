@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 from detector.access.grants import GrantKind, policy_subject
 from detector.check.inputs.model import plain
-from detector.check.inputs.plan import Plan, ResourceChange, marked_paths
+from detector.check.inputs.plan import Plan, ResourceChange, inline_policies, marked_paths
 from detector.check.inputs.unknowns import UNTIL_APPLY
 from detector.check.review.function_permissions import Function, permission_grants
 from detector.check.review.model import (
+    PRINCIPAL_TYPES,
     Action,
     Exclusive,
     Grants,
@@ -30,7 +31,6 @@ from detector.util.grouping import grouped
 from detector.util.nested import text_at, value_at
 
 _K = GrantKind
-_PRINCIPALS = ("role", "user", "group")
 
 
 class _Field(NamedTuple):
@@ -54,7 +54,7 @@ def _principal_types(holder: str) -> Iterator[tuple[str, list[_Field]]]:
 
 
 _FIELDS = {
-    **{name: fields for each in _PRINCIPALS for name, fields in _principal_types(each)},
+    **{name: fields for each in PRINCIPAL_TYPES for name, fields in _principal_types(each)},
     "aws_iam_role": [
         _Field("role", _K.EXISTENCE, "name"),
         _Field("role", _K.TRUST, "name", document="assume_role_policy"),
@@ -70,7 +70,7 @@ _FIELDS = {
         _Field("policy", _K.POLICY, "name", document="policy"),
     ],
     "aws_iam_policy_attachment": [
-        _Field(each, _K.ATTACHMENT, f"{each}s", "policy_arn") for each in _PRINCIPALS
+        _Field(each, _K.ATTACHMENT, f"{each}s", "policy_arn") for each in PRINCIPAL_TYPES
     ],
     "aws_iam_user_group_membership": [_Field("user", _K.MEMBERSHIP, "user", "groups")],
     "aws_iam_group_membership": [_Field("user", _K.MEMBERSHIP, "users", "group")],
@@ -103,7 +103,7 @@ _SHOWN = {
 _LISTS_OF_HOLDERS = ("aws_iam_policy_attachment", "aws_iam_group_membership")
 # For each thing that a grant can name: the resource that makes one, and where its name is.
 _MAKERS = {
-    **{each: (f"aws_iam_{each}", "name") for each in (*_PRINCIPALS, "policy")},
+    **{each: (f"aws_iam_{each}", "name") for each in (*PRINCIPAL_TYPES, "policy")},
     "bucket": ("aws_s3_bucket", "bucket"),
     "queue": ("aws_sqs_queue", "name"),
     "topic": ("aws_sns_topic", "name"),
@@ -123,229 +123,32 @@ _ACTIONS = {
 
 
 def read_grants(plan: Plan) -> list[PlannedResource]:
-    reader, found = _Reader(plan), []
+    index, found = _Index(plan), []
     for planned in plan.resources:
         if planned.mode == "managed" and (planned.type in _FIELDS or planned.type in _SHOWN):
-            found.append(reader.resource(planned))
+            found.append(_Reader(planned, plan, index).read())
         elif planned.type == "aws_iam_policy":
-            found.append(reader.policy_data(planned))
+            found.append(_policy_data(planned, index.account_of(planned)))
     return found
 
 
-class _Names(NamedTuple):
-    known: list[str]
-    is_whole: bool
+def _policy_data(planned: ResourceChange, account: str | None) -> PlannedResource:
+    """`data "aws_iam_policy"` is the only way for a plan to hold one of AWS's own policies."""
+    arn, document = (text_at(planned.change.after, key) for key in ("arn", "policy"))
+    policy = PlannedGrant(account, policy_subject(arn), _K.POLICY, "", document or None)
+    return PlannedResource(address=planned.address, action=Action.KEEP, observed=by_place(policy))
 
 
-class _Reader:
+class _Index:
+    """What the rest of a plan tells about one of its resources."""
+
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
 
-    def resource(self, planned: ResourceChange) -> PlannedResource:
-        change, fields = planned.change, _FIELDS.get(planned.type, [])
-        action = _ACTIONS.get(tuple(change.actions), Action.KEEP)
-        found = PlannedResource(address=planned.address, type=planned.type, action=action)
-        found.sensitive = _sensitive(planned)
-        before = self._before(planned, fields, change.before)
-        if "forget" in change.actions:  # It leaves the state, and stays in AWS.
-            found.observed = before
-        else:
-            found.before = before
-        if change.after is not None:
-            for field in fields:
-                self._add_after(found, planned, field)
-
-        if planned.type in _SHOWN:
-            self._add_shown(found, planned)
-        elif planned.type.endswith("_exclusive"):
-            self._make_exclusive(found, planned, fields[0])
-        elif planned.type in _LISTS_OF_HOLDERS and change.after is not None:
-            self._add_list_of_holders(found, planned, fields[0])
-        if drift := self._plan.drift.get(planned.address):
-            every = fields + _SHOWN.get(planned.type, [])
-            applied = self._before(planned, every, drift.before)
-            found.drifted = self._before(planned, every, drift.after).keys() - applied.keys()
-        if planned.type == "aws_iam_policy_attachment" and action is Action.DELETE:
-            found.drifted |= self._unnamed_holders(planned, before)
-        return found
-
-    def policy_data(self, planned: ResourceChange) -> PlannedResource:
-        """`data "aws_iam_policy"` is the only way for a plan to hold one of AWS's own policies."""
-        arn, document = (text_at(planned.change.after, key) for key in ("arn", "policy"))
-        subject = policy_subject(arn)
-        policy = PlannedGrant(self._account(planned), subject, _K.POLICY, "", document or None)
-        return PlannedResource(
-            address=planned.address, action=Action.KEEP, observed=by_place(policy)
-        )
-
-    def _before(self, planned: ResourceChange, fields: list[_Field], values: Any) -> Grants:
-        grants: Grants = {}
-        for field in fields:
-            names = _known(values, field.name) if field.name else [""]
-            grants |= self._grants(planned, field, values, _known(values, field.holder), names)
-        return grants
-
-    def _add_after(self, found: PlannedResource, planned: ResourceChange, field: _Field) -> None:
-        holders = self._names(planned, field.holder, field.holder_type)
-        names = _Names([""], True)
-        if field.name:
-            names = self._names(planned, field.name, _LINKS.get(field.kind))
-        listed = names.known if names.is_whole else [*names.known, stand_in(planned.address)]
-        values = planned.change.after or {}
-        known = holders.known
-        if not (known or field.holder_type in _PRINCIPALS):  # It is likeliest to be the same one.
-            known = _known(planned.change.before, field.holder)
-        if field.kind is _K.FUNCTION_PERMISSION:
-            values = values | dict.fromkeys(marked_paths(planned.change.after_unknown), UNTIL_APPLY)
-        found.after |= self._grants(planned, field, values, known, listed)
-        if not holders.is_whole and field.holder_type in _PRINCIPALS:
-            found.unplaced = field.holder_type
-
-    def _grants(
-        self,
-        planned: ResourceChange,
-        field: _Field,
-        values: Any,
-        holders: list[str],
-        names: list[str],
-    ) -> Grants:
-        account, unknown = self._account(planned), unknown_document(planned.address)
-        if field.kind is _K.FUNCTION_PERMISSION:
-            settings = {plain(name): value for name, value in (values or {}).items()}
-            functions = [Function.parse(self._function_arns.get(name, name)) for name in holders]
-            return permission_grants(account, functions, names, settings.get)
-        blocks = as_list(value_at(values, "inline_policy"))
-        inline = {text_at(block, "name"): text_at(block, "policy") for block in blocks}
-
-        def document(name: str) -> str | None:
-            if field.name == "inline_policy":
-                return inline.get(name) or unknown
-            return (text_at(values, field.document) or unknown) if field.document else None
-
-        subjects = map(RESOURCE_TYPES[field.holder_type].subject, holders)
-        return by_place(
-            *(PlannedGrant(account, s, field.kind, n, document(n)) for s in subjects for n in names)
-        )
-
-    @cached_property
-    def _function_arns(self) -> dict[str, str]:
-        """By name, where the plan has only one such function. An ARN tells the region."""
-        functions = self._plan.values_before("aws_lambda_function")
-        arns = grouped((text_at(f, "function_name"), text_at(f, "arn")) for f in functions)
-        return {name: own[0] for name, own in arns.items() if len(own) == 1 and own[0]}
-
-    def _add_shown(self, found: PlannedResource, planned: ResourceChange) -> None:
-        change, before = planned.change, planned.change.before or {}
-        if before.keys() >= {"inline_policy", "managed_policy_arns"}:
-            found.observed |= self._before(planned, [_Field("role", _K.SNAPSHOT, "name")], before)
-        for field in _SHOWN[planned.type]:
-            attribute = field.name or "policy"
-            shown = self._before(planned, [field], before) if before.get(attribute) else {}
-            found.observed |= shown
-            if change.after is None or not self._manages(planned, attribute):
-                continue
-            own = PlannedResource(address=found.address, action=found.action)
-            if change.after.get(attribute) or value_at(change.after_unknown, attribute):
-                self._add_after(own, planned, field)
-            found.before |= shown
-            found.after |= own.after
-            found.exclusive += self._exclusive(planned, field, own.after) if field.name else []
-
-    def _manages(self, planned: ResourceChange, attribute: str) -> bool:
-        """A dynamic block is not in the configuration, so it shows only by changing the list."""
-        change = planned.change
-        old, new = value_at(change.before, attribute), value_at(change.after, attribute)
-        is_written = bool(new) if "create" in change.actions else new is not None and new != old
-        return bool(self._plan.is_set(planned, attribute)) or is_written
-
-    def _make_exclusive(
-        self, found: PlannedResource, planned: ResourceChange, field: _Field
-    ) -> None:
-        """Destroying such a resource removes nothing, and it writes no inline policy."""
-        found.observed, found.before = found.observed | found.before, {}
-        if planned.change.after is not None:
-            found.exclusive = self._exclusive(planned, field, found.after)
-        if field.kind is _K.ATTACHMENT:
-            found.before = {
-                place: grant for place, grant in found.observed.items() if place in found.after
-            }
-        else:
-            found.after, found.unplaced = {}, None
-
-    def _exclusive(self, planned: ResourceChange, field: _Field, kept: Grants) -> list[Exclusive]:
-        is_whole = self._names(planned, field.name or "", _LINKS.get(field.kind)).is_whole
-        account, holders = (
-            self._account(planned),
-            self._names(planned, field.holder, field.holder_type),
-        )
-        keys = (SubjectKey.of(account, f"{field.holder_type}/{name}") for name in holders.known)
-        return [Exclusive(field.kind, key, frozenset(kept), is_whole) for key in keys]
-
-    def _add_list_of_holders(
-        self, found: PlannedResource, planned: ResourceChange, field: _Field
-    ) -> None:
-        for name in self._names(planned, field.name or "", _LINKS[field.kind]).known:
-            subject = policy_subject(name) if field.kind is _K.ATTACHMENT else f"group/{name}"
-            key = SubjectKey.of(self._account(planned), subject)
-            keeps = frozenset(found.after)
-            found.exclusive.append(Exclusive(field.kind, key, keeps, not found.unplaced))
-
-    def _unnamed_holders(self, planned: ResourceChange, grants: Grants) -> set[Place]:
-        """A refresh lists all who have the policy, also those that the configuration never had."""
-        lists = (self._plan.expression(planned, f"{kind}s") for kind in _PRINCIPALS)
-        named = {name for given in lists for name in _known(given, "constant_value")}
-        named |= self._principal_names
-        return {
-            place for place, grant in grants.items() if subject_name(grant.subject) not in named
-        }
-
-    @cached_property
-    def _principal_names(self) -> set[str]:
-        principals = self._plan.values_before(*(f"aws_iam_{kind}" for kind in _PRINCIPALS))
-        return {text_at(values, "name") for values in principals}
-
-    def _names(self, planned: ResourceChange, attribute: str, made: str | None) -> _Names:
-        """The values of an attribute. An unknown one is named after the resource it is from."""
-        change = planned.change
-        known, marks = _known(change.after, attribute), value_at(change.after_unknown, attribute)
-        unknown = [path for path in marked_paths(marks, attribute) if not path.endswith(".policy")]
-        if not unknown or made is None:
-            return _Names(known, not unknown)
-        maker, is_list = _MAKERS[made][0], attribute.endswith("s")
-        if planned.type == maker:
-            return _Names([self._name_of(planned, made)], True)
-        if is_list:
-            referred = self._plan.referred_to(planned, attribute, maker)
-            sources = [source for source in referred if "create" in source.change.actions]
-        else:
-            source = self._plan.one_referred_to(planned, attribute, maker)
-            sources = [source] if source else []
-        replaced = (
-            self._replacements.get((maker, old)) for old in _known(change.before, attribute)
-        )
-        names = [self._name_of(source, made) for source in sources or filter(None, replaced)]
-        is_counted = not (is_list and marks is True)
-        return _Names(known + names, is_counted and len(names) >= len(unknown))
-
-    def _name_of(self, planned: ResourceChange, made: str) -> str:
-        """Its name, or its address if AWS or Terraform will choose the name."""
-        return text_at(planned.change.after, _MAKERS[made][1]) or stand_in(planned.address)
-
-    @cached_property
-    def _replacements(self) -> dict[tuple[str, str], ResourceChange]:
-        """Each resource that is replaced, by its type and the names that others knew it by."""
-        return {
-            (planned.type, name): planned
-            for planned in self._plan.changes
-            if {"create", "delete"} <= set(planned.change.actions)
-            for name in _known(planned.change.before, "id") + _known(planned.change.before, "arn")
-        }
-
-    def _account(self, planned: ResourceChange) -> str | None:
+    def account_of(self, planned: ResourceChange) -> str | None:
         """A resource that has left the configuration has no provider, but its module may tell."""
         provider = self._plan.provider(planned)
-        place = provider or planned.module_address
-        found = _own_account(planned) or self._accounts.get(place)
+        found = _own_account(planned) or self._accounts.get(provider or planned.module_address)
         if found or provider not in (None, "aws"):
             return found or provider
         return self._accounts.get("aws")
@@ -358,6 +161,195 @@ class _Reader:
             if account := _own_account(planned):
                 seen[self._plan.provider(planned) or planned.module_address or "aws"][account] += 1
         return {place: counts.most_common(1)[0][0] for place, counts in seen.items()}
+
+    @cached_property
+    def function_arns(self) -> dict[str, str]:
+        """By name, where the plan has only one such function. An ARN tells the region."""
+        functions = self._plan.values_before("aws_lambda_function")
+        arns = grouped((text_at(f, "function_name"), text_at(f, "arn")) for f in functions)
+        return {name: own[0] for name, own in arns.items() if len(own) == 1 and own[0]}
+
+    @cached_property
+    def principal_names(self) -> set[str]:
+        principals = self._plan.values_before(*(f"aws_iam_{kind}" for kind in PRINCIPAL_TYPES))
+        return {text_at(values, "name") for values in principals}
+
+    @cached_property
+    def replacements(self) -> dict[tuple[str, str], ResourceChange]:
+        """Each resource that is replaced, by its type and the names that others knew it by."""
+        return {
+            (planned.type, name): planned
+            for planned in self._plan.changes
+            if {"create", "delete"} <= set(planned.change.actions)
+            for name in _known(planned.change.before, "id") + _known(planned.change.before, "arn")
+        }
+
+
+class _Names(NamedTuple):
+    known: list[str]
+    is_whole: bool
+
+
+class _Reader:
+    """Reads the grants of one resource."""
+
+    def __init__(self, planned: ResourceChange, plan: Plan, index: _Index) -> None:
+        self._planned, self._change, self._plan, self._index = planned, planned.change, plan, index
+        self._account = index.account_of(planned)
+
+    def read(self) -> PlannedResource:
+        planned, change, fields = self._planned, self._change, _FIELDS.get(self._planned.type, [])
+        action = _ACTIONS.get(tuple(change.actions), Action.KEEP)
+        found = PlannedResource(address=planned.address, type=planned.type, action=action)
+        found.sensitive = _sensitive(planned)
+        before = self._stated(fields, change.before)
+        if "forget" in change.actions:  # It leaves the state, and stays in AWS.
+            found.observed = before
+        else:
+            found.before = before
+        for field in fields if change.after is not None else ():
+            found.after |= self._after(field)
+            if field.holder_type in PRINCIPAL_TYPES and not self._holders(field).is_whole:
+                found.unplaced = field.holder_type
+
+        if planned.type in _SHOWN:
+            self._add_shown(found)
+        elif planned.type.endswith("_exclusive"):
+            self._make_exclusive(found, fields[0])
+        elif planned.type in _LISTS_OF_HOLDERS and change.after is not None:
+            self._add_list_of_holders(found, fields[0])
+        if drift := self._plan.drift.get(planned.address):
+            every = fields + _SHOWN.get(planned.type, [])
+            applied = self._stated(every, drift.before)
+            found.drifted = self._stated(every, drift.after).keys() - applied.keys()
+        if planned.type == "aws_iam_policy_attachment" and action is Action.DELETE:
+            found.drifted |= self._unnamed_holders(before)
+        return found
+
+    def _stated(self, fields: list[_Field], values: Any) -> Grants:
+        """The grants in a state of the resource, where no value is unknown."""
+        grants: Grants = {}
+        for field in fields:
+            names = _known(values, field.name) if field.name else [""]
+            grants |= self._grants(field, values, _known(values, field.holder), names)
+        return grants
+
+    def _after(self, field: _Field) -> Grants:
+        holders, (names, is_whole) = self._holders(field).known, self._granted(field)
+        if not (holders or field.holder_type in PRINCIPAL_TYPES):  # It is likeliest to be the same.
+            holders = _known(self._change.before, field.holder)
+        if not is_whole:
+            names = [*names, stand_in(self._planned.address)]
+        values = self._change.after or {}
+        if field.kind is _K.FUNCTION_PERMISSION:
+            values = values | dict.fromkeys(marked_paths(self._change.after_unknown), UNTIL_APPLY)
+        return self._grants(field, values, holders, names)
+
+    def _grants(self, field: _Field, values: Any, holders: list[str], names: list[str]) -> Grants:
+        account, unknown = self._account, unknown_document(self._planned.address)
+        if field.kind is _K.FUNCTION_PERMISSION:
+            settings = {plain(name): value for name, value in (values or {}).items()}
+            arns = (self._index.function_arns.get(name, name) for name in holders)
+            return permission_grants(account, list(map(Function.parse, arns)), names, settings.get)
+        inline = inline_policies(values)
+
+        def document(name: str) -> str | None:
+            if field.name == "inline_policy":
+                return inline.get(name, unknown)
+            return (text_at(values, field.document) or unknown) if field.document else None
+
+        subjects = map(RESOURCE_TYPES[field.holder_type].subject, holders)
+        return by_place(
+            *(PlannedGrant(account, s, field.kind, n, document(n)) for s in subjects for n in names)
+        )
+
+    def _add_shown(self, found: PlannedResource) -> None:
+        change, before = self._change, self._change.before or {}
+        if before.keys() >= {"inline_policy", "managed_policy_arns"}:
+            found.observed |= self._stated([_Field("role", _K.SNAPSHOT, "name")], before)
+        for field in _SHOWN[found.type]:
+            attribute = field.name or "policy"
+            shown = self._stated([field], before) if before.get(attribute) else {}
+            found.observed |= shown
+            if change.after is None or not self._manages(attribute):
+                continue
+            is_given = change.after.get(attribute) or value_at(change.after_unknown, attribute)
+            own = self._after(field) if is_given else {}
+            found.before |= shown
+            found.after |= own
+            found.exclusive += self._exclusive(field, own) if field.name else []
+
+    def _manages(self, attribute: str) -> bool:
+        """A dynamic block is not in the configuration, so it shows only by changing the list."""
+        old, new = value_at(self._change.before, attribute), value_at(self._change.after, attribute)
+        is_written = bool(new) if "create" in self._change.actions else new not in (None, old)
+        return bool(self._plan.is_set(self._planned, attribute)) or is_written
+
+    def _make_exclusive(self, found: PlannedResource, field: _Field) -> None:
+        """Destroying such a resource removes nothing, and it writes no inline policy."""
+        found.observed, found.before = found.observed | found.before, {}
+        if self._change.after is not None:
+            found.exclusive = self._exclusive(field, found.after)
+        if field.kind is _K.ATTACHMENT:
+            found.before = {
+                place: grant for place, grant in found.observed.items() if place in found.after
+            }
+        else:
+            found.after, found.unplaced = {}, None
+
+    def _exclusive(self, field: _Field, kept: Grants) -> list[Exclusive]:
+        holders, is_whole = self._holders(field).known, self._granted(field).is_whole
+        keys = (SubjectKey.of(self._account, f"{field.holder_type}/{name}") for name in holders)
+        return [Exclusive(field.kind, key, frozenset(kept), is_whole) for key in keys]
+
+    def _add_list_of_holders(self, found: PlannedResource, field: _Field) -> None:
+        for name in self._granted(field).known:
+            subject = policy_subject(name) if field.kind is _K.ATTACHMENT else f"group/{name}"
+            key, keeps = SubjectKey.of(self._account, subject), frozenset(found.after)
+            found.exclusive.append(Exclusive(field.kind, key, keeps, not found.unplaced))
+
+    def _unnamed_holders(self, grants: Grants) -> set[Place]:
+        """A refresh lists all who have the policy, also those that the configuration never had."""
+        lists = (self._plan.expression(self._planned, f"{kind}s") for kind in PRINCIPAL_TYPES)
+        named = {name for given in lists for name in _known(given, "constant_value")}
+        named |= self._index.principal_names
+        return {
+            place for place, grant in grants.items() if subject_name(grant.subject) not in named
+        }
+
+    def _holders(self, field: _Field) -> _Names:
+        return self._names(field.holder, field.holder_type)
+
+    def _granted(self, field: _Field) -> _Names:
+        """The names of the field's grants. A kind of which a holder has only one needs none."""
+        return self._names(field.name, _LINKS.get(field.kind)) if field.name else _Names([""], True)
+
+    def _names(self, attribute: str, made: str | None) -> _Names:
+        """The values of an attribute. An unknown one is named after the resource it is from."""
+        planned, change = self._planned, self._change
+        known, marks = _known(change.after, attribute), value_at(change.after_unknown, attribute)
+        unknown = [path for path in marked_paths(marks, attribute) if not path.endswith(".policy")]
+        if not unknown or made is None:
+            return _Names(known, not unknown)
+        maker, is_list = _MAKERS[made][0], attribute.endswith("s")
+        if planned.type == maker:
+            return _Names([_name_of(planned, made)], True)
+        if is_list:
+            referred = self._plan.referred_to(planned, attribute, maker)
+            sources = [source for source in referred if "create" in source.change.actions]
+        else:
+            source = self._plan.one_referred_to(planned, attribute, maker)
+            sources = [source] if source else []
+        earlier = _known(change.before, attribute)
+        replaced = (self._index.replacements.get((maker, name)) for name in earlier)
+        names = [_name_of(source, made) for source in sources or filter(None, replaced)]
+        is_counted = not (is_list and marks is True)
+        return _Names(known + names, is_counted and len(names) >= len(unknown))
+
+
+def _name_of(planned: ResourceChange, made: str) -> str:
+    """The resource's name, or its address if AWS or Terraform will choose the name."""
+    return text_at(planned.change.after, _MAKERS[made][1]) or stand_in(planned.address)
 
 
 def _own_account(planned: ResourceChange) -> str | None:

@@ -29,36 +29,26 @@ _FROM_AWS = re.compile(
     r"|Encoded authorization failure|aws-sdk|@smithy|\$fault|s3a?://|amazonaws\.com"
     r'|AccessDenied(?:: |", ?"errorMessage": ?")Access Denied'
 )
-_KINDS = (
-    (
-        re.compile(
-            r"inline polic|IAM\W*(Role|User|Group|Managed)? ?(\(\S{1,300} )?Policy\b", re.IGNORECASE
-        ),
-        PolicyType.IDENTITY,
-    ),
-    (re.compile(r"assume.?role.?policy|creating IAM Role", re.IGNORECASE), PolicyType.TRUST),
-    (re.compile(r"KMS(::| )Key", re.IGNORECASE), PolicyType.KEY),
-    (re.compile(r"S3(::| )(Bucket ?(\(\S{1,300} )?)?policy", re.IGNORECASE), PolicyType.BUCKET),
-    (re.compile(r"SNS(::| )Topic", re.IGNORECASE), PolicyType.TOPIC),
-    (re.compile(r"SQS(::| )Queue", re.IGNORECASE), PolicyType.QUEUE),
-    (re.compile(r"ECR(::| )Repository", re.IGNORECASE), PolicyType.REPOSITORY),
-    (re.compile(r"Secrets ?Manager|DynamoDB|VPC ?Endpoint", re.IGNORECASE), PolicyType.RESOURCE),
-)
-_NAMES = tuple(
-    map(
-        re.compile,
-        (
-            r"\b[A-Za-z]{3,12}ing ((?:[A-Z]\w* ){1,5}\([^() ]{1,300}\)(?: Policy \([^() ]+\))?)",
-            r'error running task "([^"]{1,300})"',
-            r"_FAILED (?:\| )?(AWS::\w+::\w+ (?:\| )?(?!Resource handler)[\w/-]+)",
-            r"^([A-Z]\w+ (?:\| )?(?:AWS::\S+ (?:\| )?)?)[A-Z]+_FAILED",
-            r'"?LogicalResourceId"?: "?(\w+)',
-            r"^(aws[\w-]*:[\w/]+:\w+ \([^()]+\)):",
-            r"\b(IAM (?i:role |user |group |policy ){1,2}[\w+=,.@-]+):",
-            r"^Warning \w+ ([a-z]+/[a-z0-9.-]+) ",
-            r'"name": ?"([a-z][^"]{0,252})"',  # JavaScript has the error's code there.
-        ),
-    )
+_KINDS = {
+    r"inline polic|IAM\W*(Role|User|Group|Managed)? ?(\(\S{1,300} )?Policy\b": PolicyType.IDENTITY,
+    r"assume.?role.?policy|creating IAM Role": PolicyType.TRUST,
+    r"KMS(::| )Key": PolicyType.KEY,
+    r"S3(::| )(Bucket ?(\(\S{1,300} )?)?policy": PolicyType.BUCKET,
+    r"SNS(::| )Topic": PolicyType.TOPIC,
+    r"SQS(::| )Queue": PolicyType.QUEUE,
+    r"ECR(::| )Repository": PolicyType.REPOSITORY,
+    r"Secrets ?Manager|DynamoDB|VPC ?Endpoint": PolicyType.RESOURCE,
+}
+_NAMES = (
+    r"\b[A-Za-z]{3,12}ing ((?:[A-Z]\w* ){1,5}\([^() ]{1,300}\)(?: Policy \([^() ]+\))?)",
+    r'error running task "([^"]{1,300})"',
+    r"_FAILED (?:\| )?(AWS::\w+::\w+ (?:\| )?(?!Resource handler)[\w/-]+)",
+    r"^([A-Z]\w+ (?:\| )?(?:AWS::\S+ (?:\| )?)?)[A-Z]+_FAILED",
+    r'"?LogicalResourceId"?: "?(\w+)',
+    r"^(aws[\w-]*:[\w/]+:\w+ \([^()]+\)):",
+    r"\b(IAM (?i:role |user |group |policy ){1,2}[\w+=,.@-]+):",
+    r"^Warning \w+ ([a-z]+/[a-z0-9.-]+) ",
+    r'"name": ?"([a-z][^"]{0,252})"',  # JavaScript has the error's code there.
 )
 _NAME_IN_MESSAGE = re.compile(
     r'(?:exceeded for|on resource:) "?((?:role|user|group|policy) [^\s"]*\w|arn:[^\s"]*[\w*])'
@@ -120,7 +110,8 @@ class Context:
 
     @property
     def kind(self) -> PolicyType | None:
-        return next((kind for pattern, kind in _KINDS if pattern.search(self.before)), None)
+        shown = (words for words in _KINDS if re.search(words, self.before, re.IGNORECASE))
+        return _KINDS.get(next(shown, ""))
 
     @property
     def subject(self) -> str | None:
@@ -134,7 +125,7 @@ class Context:
 
     @property
     def resource(self) -> str | None:
-        found = (pattern.search(self.before) for pattern in _NAMES)
+        found = (re.search(pattern, self.before) for pattern in _NAMES)
         match = next(filter(None, found), None) or _NAME_IN_MESSAGE.search(self.before + self.after)
         parts = [match and match[1].replace("| ", "").strip(), self.address]
         if policy := self._inline_policy:

@@ -70,16 +70,11 @@ def explain_output(output: str, policy: str | None) -> Counter[Explanation]:
 
     @cache  # A workload in a loop prints the same error again and again.
     def explanations(error: str, command: str) -> list[tuple[Explanation, str | None, str | None]]:
-        return [
-            (
-                _explanation(diagnosis, context, words, destroyed),
-                context.request_token,
-                context.request_id,
-            )
-            for diagnosis, context, words in _diagnoses(
-                error, Refusal(document=policy, command=command)
-            )
-        ]
+        explained, base = [], Refusal(document=policy, command=command)
+        for diagnosis, context, words in _diagnoses(error, base):
+            explanation = _explanation(diagnosis, context, words, destroyed)
+            explained.append((explanation, context.request_token, context.request_id))
+        return explained
 
     found: Counter[Explanation] = Counter()
     responses = set()
