@@ -16,19 +16,19 @@ def refusal_of(incident: Incident, loss: Loss) -> IncidentEvent | None:
     refusals = incident.refusals[::-1]
     if len(incident.losses) == 1:
         return next(iter(refusals), None)
-    return next((each for each in refusals if loss in _replaced_by(incident, each)), None)
+    return next((call for call in refusals if loss in _replaced_by(incident, call)), None)
 
 
 def _replaced_by(incident: Incident, refusal: IncidentEvent) -> list[Loss]:
     """The lost items that a call was for: by name, by a similar name, or else by its caller."""
     losses, name = list(incident.losses.values()), short_name(refusal.item or "").lower()
-    if named := [each for each in losses if short_name(each.name).lower() == name]:
+    if named := [loss for loss in losses if short_name(loss.name).lower() == name]:
         return named
-    if similar := [each for each in losses if name and are_similar(each.name, name)]:
+    if similar := [loss for loss in losses if name and are_similar(loss.name, name)]:
         return similar
-    taken = {short_name(each.item or "").lower() for each in incident.refusals}
-    rest = [each for each in losses if short_name(each.name).lower() not in taken]
-    return [each for each in rest if each.removal.caller == refusal.event.caller] or rest
+    taken = {short_name(call.item or "").lower() for call in incident.refusals}
+    rest = [loss for loss in losses if short_name(loss.name).lower() not in taken]
+    return [loss for loss in rest if loss.removal.caller == refusal.event.caller] or rest
 
 
 def diagnose_call(incident: Incident, call: Event) -> Diagnosis | None:

@@ -49,7 +49,7 @@ def malformed_for_organizations(refusal: Refusal, captured: Captured) -> Diagnos
     if isinstance(refusal.policy, dict) and "@@" in (refusal.document or ""):
         # Tag and backup policies have a language of their own.
         return malformed(replace(refusal, document=None), captured)
-    is_rcp = bool(found) and all(each.get("Principal") == "*" for each in found)
+    is_rcp = bool(found) and all(statement.get("Principal") == "*" for statement in found)
     kind = PolicyType.RCP if is_rcp else PolicyType.SCP
     return malformed(replace(refusal, named_type=kind), captured)
 
@@ -144,11 +144,11 @@ def invalid_principal(refusal: Refusal, captured: Captured) -> Diagnosis:
     if found := refusal.fault(Cause.INVALID_PRINCIPAL):
         return found
     unproven = _unproven_principals(refusal)
-    if linked := [each for each in refusal.faults() if each.cause is Cause.MISSING_LINKED_ROLE]:
-        likeliest = next((each for each in linked if "AutoScaling" in each.detail), linked[0])
-        others = [each for each in unproven if not each.endswith(f" at {likeliest.path}")]
+    if linked := [fault for fault in refusal.faults() if fault.cause is Cause.MISSING_LINKED_ROLE]:
+        likeliest = next((fault for fault in linked if "AutoScaling" in fault.detail), linked[0])
+        others = [named for named in unproven if not named.endswith(f" at {likeliest.path}")]
         detail = f"{likeliest.detail} AWS does not say which principal; this is the likeliest."
-        suspects = tuple(f"otherwise {each}" for each in others[:_MOST_SUSPECTS])
+        suspects = tuple(f"otherwise {other}" for other in others[:_MOST_SUSPECTS])
         return replace(likeliest, detail=detail, suspects=suspects, level="error")
 
     usual: tuple[str, ...] = _USUAL_PRINCIPALS

@@ -56,7 +56,7 @@ class Refusal:
     def fault(self, cause: Cause, about: str = "") -> Diagnosis | None:
         """The document's first fault of this cause whose path or detail matches `about`."""
         sought = re.compile(about, re.IGNORECASE)
-        for each in self.faults():
-            if each.cause is cause and sought.search(f"{each.path} {each.detail}"):
-                return replace(each, level="error")
+        for fault in self.faults():
+            if fault.cause is cause and sought.search(f"{fault.path} {fault.detail}"):
+                return replace(fault, level="error")
         return None

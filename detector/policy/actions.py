@@ -77,7 +77,7 @@ def _is_known(action: str) -> bool:
     service, _, name = action.lower().partition(":")
     names = actions_of(service)
     if "*" in name or "?" in name:
-        return any(fnmatchcase(each, name) for each in names)
+        return any(fnmatchcase(known, name) for known in names)
     return name in names
 
 

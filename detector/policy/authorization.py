@@ -35,18 +35,18 @@ _CALLS_NEEDING = {
         "PutBucketPublicAccessBlock": "DeleteBucketPublicAccessBlock",
         "PutAccountPublicAccessBlock": "DeleteAccountPublicAccessBlock",
         **{
-            f"Get{each}Configuration": f"GetBucket{each} GetBucket{each}Configuration "
-            f"ListBucket{each}Configurations"
-            for each in _S3_SETTINGS
+            f"Get{setting}Configuration": f"GetBucket{setting} GetBucket{setting}Configuration "
+            f"ListBucket{setting}Configurations"
+            for setting in _S3_SETTINGS
         },
         **{
-            f"Put{each}Configuration": f"PutBucket{each} PutBucket{each}Configuration "
-            f"DeleteBucket{each} DeleteBucket{each}Configuration"
-            for each in _S3_SETTINGS
+            f"Put{setting}Configuration": f"PutBucket{setting} PutBucket{setting}Configuration "
+            f"DeleteBucket{setting} DeleteBucket{setting}Configuration"
+            for setting in _S3_SETTINGS
         },
     },
     "sqs": {
-        each: f"{each}Batch" for each in ("SendMessage", "DeleteMessage", "ChangeMessageVisibility")
+        call: f"{call}Batch" for call in ("SendMessage", "DeleteMessage", "ChangeMessageVisibility")
     },
     "sns": {"Publish": "PublishBatch"},
     "kms": {"ReEncryptFrom": "ReEncrypt"},

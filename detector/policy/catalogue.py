@@ -33,6 +33,6 @@ def resource_patterns(action: str) -> tuple[str, ...]:
     resources = _data().resources
     return tuple(
         re.sub(r"\$\{[^}]*\}", "*", resources.get_resource_type_details(service, key)["arn"])
-        for key in (each["name"] for each in types)
+        for key in (resource["name"] for resource in types)
         if resources.resource_type_exists(service, key)
     )

@@ -53,11 +53,11 @@ def evaluate(
     found: list[MatchedStatement] = []
     conditions: list[bool | None] = []
     for group in groups:
-        matched = [each for policy in group for each in _matching(policy, request)]
-        unseen = [None for each in group if statements_of(each.document or "") is None]
-        allows = any_of([*(each.is_certain or None for each in matched if each.allows), *unseen])
+        matched = [match for policy in group for match in _matching(policy, request)]
+        unseen = [None for policy in group if statements_of(policy.document or "") is None]
+        allows = any_of([*(match.is_certain or None for match in matched if match.allows), *unseen])
         denies = any_of(
-            [*(each.is_certain or None for each in matched if not each.allows), *unseen]
+            [*(match.is_certain or None for match in matched if not match.allows), *unseen]
         )
         conditions += [allows, negate(denies)]
         found += matched
@@ -68,7 +68,7 @@ def evaluate(
 def applies(statement: Statement, request: Request) -> bool | None:
     """Whether the statement applies to the request, or None if that is unknown."""
     is_listed, is_excepted = (
-        any(matches(each, request.action, cased=False) for each in side)
+        any(matches(pattern, request.action, cased=False) for pattern in side)
         for side in statement.actions.sides()
     )
     if is_excepted or not is_listed:
@@ -94,7 +94,7 @@ def _includes(patterns: Patterns, value: str | None, context: Context) -> bool |
     def is_among(side: Sequence[str]) -> bool | None:
         if value is None:
             return "*" in side or None
-        return any_of(is_like(each, value, context) for each in side)
+        return any_of(is_like(pattern, value, context) for pattern in side)
 
     if isinstance(value, AnyOf):
         some = Patterns((value,))
@@ -107,4 +107,4 @@ def _includes(patterns: Patterns, value: str | None, context: Context) -> bool |
 def may_allow(document: str, action: str) -> bool:
     """Whether a readable document allows the action on some resource, under some condition."""
     decision = evaluate(Request(action), [NamedPolicy("", document)])
-    return decision.outcome != "denied" and any(each.allows for each in decision.statements)
+    return decision.outcome != "denied" and any(match.allows for match in decision.statements)

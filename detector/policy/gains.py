@@ -51,13 +51,13 @@ def _gains(
         for bound in bounds
     ]
     for other in others:
-        refused = (each for region in regions for each in _refused_by(other, region))
-        regions = [each for each in refused if not _is_plainly_empty(each)]
-    return tuple(dict.fromkeys(each for region in regions for each in _requests_in(region)))
+        refused = (part for region in regions for part in _refused_by(other, region))
+        regions = [region for region in refused if not _is_plainly_empty(region)]
+    return tuple(dict.fromkeys(found for region in regions for found in _requests_in(region)))
 
 
 def _allows(statements: Iterable[Statement]) -> Statements:
-    return tuple(each for each in statements if each.allows)
+    return tuple(statement for statement in statements if statement.allows)
 
 
 def _refused_by(permissions: Permissions, region: _Region) -> Iterator[_Region]:
@@ -80,7 +80,7 @@ def _is_plainly_empty(region: _Region) -> bool:
 def _requests_in(region: _Region) -> Iterator[Statement]:
     """The cells of the region that no one statement outside it covers."""
     inside, outside = region
-    conditions = tuple(sorted({test for each in inside for test in each.conditions}))
+    conditions = tuple(sorted({test for statement in inside for test in statement.conditions}))
     applying = [
         other
         for other in outside
@@ -89,7 +89,7 @@ def _requests_in(region: _Region) -> Iterator[Statement]:
     elements = [
         [
             (_narrowest(cell, cased), _covering(applying, element, cell, cased))
-            for cell in _cells([getattr(each, element) for each in inside], cased)
+            for cell in _cells([getattr(statement, element) for statement in inside], cased)
         ]
         for element, cased in _ELEMENTS
     ]
@@ -104,7 +104,7 @@ def _cells(lists: list[Patterns], cased: bool) -> list[_Cell]:
         cells = [
             (*cell, pattern)
             for cell in cells
-            if all(each.overlaps(patterns, cased=cased) for each in cell)
+            if all(member.overlaps(patterns, cased=cased) for member in cell)
             for pattern in _parts(patterns, cell, cased)
         ]
     return cells
@@ -112,9 +112,9 @@ def _cells(lists: list[Patterns], cased: bool) -> list[_Cell]:
 
 def _parts(patterns: Patterns, cell: _Cell, cased: bool) -> list[Patterns]:
     """The patterns that may meet the cell. A list that holds all of the cell is left whole."""
-    if any(patterns.covers(each, cased=cased) for each in cell):
+    if any(patterns.covers(member, cased=cased) for member in cell):
         return [patterns]
-    return [e for e in patterns.split() if all(e.overlaps(each, cased=cased) for each in cell)]
+    return [e for e in patterns.split() if all(e.overlaps(own, cased=cased) for own in cell)]
 
 
 def _covering(statements: list[Statement], element: str, cell: _Cell, cased: bool) -> set[int]:
@@ -122,7 +122,7 @@ def _covering(statements: list[Statement], element: str, cell: _Cell, cased: boo
     return {
         position
         for position, statement in enumerate(statements)
-        if any(getattr(statement, element).covers(each, cased=cased) for each in cell)
+        if any(getattr(statement, element).covers(member, cased=cased) for member in cell)
     }
 
 

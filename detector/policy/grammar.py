@@ -190,7 +190,7 @@ def _check_presence(
     required: dict[str, Level] = {"Effect": "error", **kind.rules.required}
     for name, level in required.items():
         spellings = {name, f"Not{name}"}
-        given = [statement[each] for each in spellings if each in statement]
+        given = [statement[spelling] for spelling in spellings if spelling in statement]
         if len(given) == 2:
             detail = f"The statement has both {name} and Not{name}."
             yield Diagnosis(Cause.SYNTAX, detail, "Keep one.", child(path, f"Not{name}"))

@@ -57,7 +57,7 @@ def holds(test: ConditionTest, context: Context, *, variables: bool) -> bool | N
         return quantifier == "ForAllValues"
 
     base, filling = name.replace("Not", ""), context if variables else None
-    found = [any_of(_compare(base, each, v, filling) for each in test.values) for v in given]
+    found = [any_of(_compare(base, wanted, v, filling) for wanted in test.values) for v in given]
     results = list(map(negate, found)) if is_negated else found
     if quantifier:
         return all_of(results) if quantifier == "ForAllValues" else any_of(results)
@@ -79,7 +79,7 @@ class Grouper:
     def __init__(self, patterns: Iterable[str], context: Context) -> None:
         # A document without a Version takes a variable for plain text.
         filled = {_filled(e, given, wild=True)[0] for e in patterns for given in (context, None)}
-        starts = {each: re.split(r"[*?]", each)[0] for each in filled if each}
+        starts = {pattern: re.split(r"[*?]", pattern)[0] for pattern in filled if pattern}
         # In sorted order, the texts with a given start lie between two borders.
         self._borders = {start + end for start in starts.values() for end in ("", _LAST_CHARACTER)}
         self._beyond_start = [(start, e) for e, start in starts.items() if e != f"{start}*"]
@@ -89,11 +89,11 @@ class Grouper:
         if "*" in (joined := "".join(texts)) or "?" in joined:
             texts = list(map(_hide_wildcards, texts))
         order = sorted(range(len(texts)), key=texts.__getitem__)
-        cuts = {bisect_left(order, each, key=texts.__getitem__) for each in self._borders}
+        cuts = {bisect_left(order, border, key=texts.__getitem__) for border in self._borders}
         groups = [order[first:end] for first, end in pairwise(sorted({0, *cuts, len(order)}))]
         for start, pattern in self._beyond_start:
             fullmatch = any_pattern((pattern,)).fullmatch
-            for group in [each for each in groups if each and texts[each[0]].startswith(start)]:
+            for group in [group for group in groups if group and texts[group[0]].startswith(start)]:
                 if hits := {at for at in group if fullmatch(texts[at])}:
                     groups.append(list(hits))
                     group[:] = [at for at in group if at not in hits]
@@ -136,7 +136,7 @@ def _compare(name: str, wanted: str, value: str, context: Context | None) -> boo
             return _is_like_arn(wanted, value, context)
     try:
         if name == "IpAddress":
-            inner, outer = (ipaddress.ip_network(each, strict=False) for each in (value, wanted))
+            inner, outer = (ipaddress.ip_network(text, strict=False) for text in (value, wanted))
             return inner[0] in outer and inner[-1] in outer
         if name.startswith("Numeric"):
             return bool(ORDERINGS[name.removeprefix("Numeric")](Decimal(value), Decimal(wanted)))

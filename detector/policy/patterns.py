@@ -62,7 +62,7 @@ class Patterns(Struct, frozen=True, array_like=True, omit_defaults=True, cache_h
         values = tuple(sorted({*mine, *_overlapping(theirs, mine, cased), *merged}))
         found = []
         for value in _uncovered(values, gaps, cased):
-            if not any(_uncovered((value,), each, cased) for each in (mine, theirs)):
+            if not any(_uncovered((value,), side, cased) for side in (mine, theirs)):
                 excepted = _overlapping(gaps, (value,), cased)
                 if value == "*" and excepted:
                     found.append(Patterns(excepted, negated=True))
@@ -97,7 +97,7 @@ def as_regex(pattern: str, one: str = ".") -> str:
 def _uncovered(patterns: Texts, by: Texts, cased: bool) -> Texts:
     """The patterns that no single one of `by` covers."""
     covering = _covering(by, cased)
-    return tuple(each for each in patterns if not covering.fullmatch(_sealed(each, cased)))
+    return tuple(pattern for pattern in patterns if not covering.fullmatch(_sealed(pattern, cased)))
 
 
 @lru_cache(maxsize=4096)
@@ -124,7 +124,7 @@ def _overlapping(patterns: Texts, others: Texts, cased: bool) -> Texts:
 @lru_cache(maxsize=4096)
 def _outlines(patterns: Texts, cased: bool) -> list[tuple[str, str, str]]:
     """Each pattern with `*` for its variables, then its fixed start and its fixed end."""
-    texts = (VARIABLE.sub("*", each if cased else each.lower()) for each in patterns)
+    texts = (VARIABLE.sub("*", pattern if cased else pattern.lower()) for pattern in patterns)
     return [(text, (parts := re.split(r"[*?]", text))[0], parts[-1]) for text in texts]
 
 
@@ -142,7 +142,7 @@ def _overlap(one: tuple[str, str, str], other: tuple[str, str, str]) -> bool:
 
 def _merged_arn(one: str, other: str) -> str:
     """A guess, field by field, at an ARN pattern that both cover. The caller must check it."""
-    mine, theirs = ([*each.split(":", 5), *"*****"][:6] for each in (one, other))
+    mine, theirs = ([*arn.split(":", 5), *"*****"][:6] for arn in (one, other))
     return ":".join(map(_merged_field, mine, theirs))
 
 

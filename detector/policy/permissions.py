@@ -33,8 +33,8 @@ class Permissions(Struct, frozen=True, cache_hash=True):
 
     def has(self, permission: Statement) -> bool:
         denies, groups = _covering_actions(self, permission.actions)
-        return not any(covers(each, permission) for each in denies) and all(
-            any(covers(each, permission) for each in group) for group in groups
+        return not any(covers(deny, permission) for deny in denies) and all(
+            any(covers(allow, permission) for allow in group) for group in groups
         )
 
 
@@ -42,23 +42,23 @@ class Permissions(Struct, frozen=True, cache_hash=True):
 def lost_between(before: Permissions, after: Permissions, among: Statements) -> Statements:
     """The parts of the statements `among` that `before` has and `after` lacks."""
     earlier = set(before.denies)
-    new_denies = [each for each in after.denies if each not in earlier]
+    new_denies = [deny for deny in after.denies if deny not in earlier]
     if not new_denies and before.boundary == after.boundary:
-        among = tuple(each for each in among if each not in after.statements)
+        among = tuple(statement for statement in among if statement not in after.statements)
     candidates = list(_split(among))
     if before.boundary is not None:
-        candidates = _common(candidates, [each for each in before.boundary if each.allows])
+        candidates = _common(candidates, [limit for limit in before.boundary if limit.allows])
     candidates = list(filter(before.has, candidates))
-    lacked = {each: _lacks(after, each) for each in candidates}
+    lacked = {candidate: _lacks(after, candidate) for candidate in candidates}
     # What only a new Deny takes away is the part that the two have in common.
-    denied = _common((each for each in candidates if lacked[each] != [each]), new_denies)
+    denied = _common((part for part in candidates if lacked[part] != [part]), new_denies)
     return _joined(filter(before.has, chain(*lacked.values(), denied)))
 
 
 @lru_cache(maxsize=4096)
 def lacking(permissions: Permissions, wanted: Statements) -> Statements:
     """The parts of `wanted` that are not held."""
-    return _joined(part for each in _split(wanted) for part in _lacks(permissions, each))
+    return _joined(part for whole in _split(wanted) for part in _lacks(permissions, whole))
 
 
 def overlap(ones: Iterable[Statement], others: Statements) -> bool:
@@ -99,12 +99,12 @@ def _covering_actions(
 ) -> tuple[list[Statement], list[list[Statement]]]:
     """The Denies that cover these actions, and the Allows: of the policies, then any boundary."""
     groups = [
-        [each for each in group if each.actions.covers(actions, cased=False)]
+        [statement for statement in group if statement.actions.covers(actions, cased=False)]
         for group in (permissions.statements, permissions.boundary)
         if group is not None
     ]
-    denies = [each for each in chain(*groups) if not each.allows]
-    return denies, [[each for each in group if each.allows] for group in groups]
+    denies = [statement for statement in chain(*groups) if not statement.allows]
+    return denies, [[statement for statement in group if statement.allows] for group in groups]
 
 
 def implies(given: ConditionTest, test: ConditionTest) -> bool:
@@ -121,7 +121,7 @@ def implies(given: ConditionTest, test: ConditionTest) -> bool:
     rest = set(fewer.values) - set(more.values)
     if "Than" in test.operator or "IpAddress" in test.operator:
         within = replace(more, operator=more.operator.replace("Not", ""))
-        return all(holds(within, {test.key: [each]}, variables=False) for each in rest)
+        return all(holds(within, {test.key: [value]}, variables=False) for value in rest)
     return not rest
 
 
@@ -129,7 +129,7 @@ def _results(given: ConditionTest, test: ConditionTest) -> set[bool | None]:
     """The results of `test` on each value that passes `given`, or {None} if they have no list."""
     if (given.operator, given.key) != ("StringEquals", test.key) or "${" in "".join(given.values):
         return {None}
-    return {holds(test, {test.key: [each]}, variables=True) for each in given.values}
+    return {holds(test, {test.key: [value]}, variables=True) for value in given.values}
 
 
 def _lacks(permissions: Permissions, wanted: Statement) -> list[Statement]:
@@ -138,28 +138,28 @@ def _lacks(permissions: Permissions, wanted: Statement) -> list[Statement]:
         return []
     if not _is_wildcard(wanted.actions) or not overlap(permissions.statements, (wanted,)):
         return [wanted]
-    parts = [replace(wanted, actions=each) for each in _known_actions(wanted.actions)]
-    lacked = [each for each in parts if not permissions.has(each)]
+    parts = [replace(wanted, actions=action) for action in _known_actions(wanted.actions)]
+    lacked = [part for part in parts if not permissions.has(part)]
     return lacked if len(lacked) < len(parts) else [wanted]
 
 
 def _is_wildcard(action: Patterns) -> bool:
-    return not action.negated and any(each in action.values[0] for each in "*?")
+    return not action.negated and any(wildcard in action.values[0] for wildcard in "*?")
 
 
 @lru_cache(maxsize=4096)
 def _known_actions(wildcard: Patterns) -> list[Patterns]:
     """The catalogue's actions that a wildcard covers, if it names one service."""
     service = wildcard.values[0].lower().partition(":")[0]
-    known = (Patterns((f"{service}:{each}",)) for each in actions_of(service).values())
-    return [each for each in known if wildcard.covers(each, cased=False)]
+    known = (Patterns((f"{service}:{name}",)) for name in actions_of(service).values())
+    return [action for action in known if wildcard.covers(action, cased=False)]
 
 
 def _split(statements: Iterable[Statement]) -> Iterator[Statement]:
     """The permissions that the Allow statements are made of."""
-    for each in (each for each in statements if each.allows):
-        for parts in product(each.actions.split(), each.resources.split(), each.principals.split()):
-            yield Statement(True, *parts, each.conditions)
+    for allow in (statement for statement in statements if statement.allows):
+        elements = allow.actions.split(), allow.resources.split(), allow.principals.split()
+        yield from (Statement(True, *parts, allow.conditions) for parts in product(*elements))
 
 
 def _common(permissions: Iterable[Statement], statements: list[Statement]) -> list[Statement]:
@@ -185,7 +185,7 @@ def _common_actions(one: Patterns, other: Patterns) -> list[Patterns]:
     found = one.common(other, cased=False)
     if found == [one] or not _is_wildcard(one) or not one.overlaps(other, cased=False):
         return found
-    shared = (each for each in _known_actions(one) if other.covers(each, cased=False))
+    shared = (action for action in _known_actions(one) if other.covers(action, cased=False))
     return found + [e for e in shared if not any(part.covers(e, cased=False) for part in found)]
 
 
@@ -197,9 +197,9 @@ def _joined(permissions: Iterable[Statement]) -> Statements:
     statements = list(dict.fromkeys(permissions))
     for element in ("actions", "resources"):
         groups: dict[Statement, list[str]] = {}
-        for each in statements:
-            patterns: Patterns = getattr(each, element)
-            rest = each if patterns.negated else _with_values(each, element, ())
+        for statement in statements:
+            patterns: Patterns = getattr(statement, element)
+            rest = statement if patterns.negated else _with_values(statement, element, ())
             groups.setdefault(rest, []).extend(() if patterns.negated else patterns.values)
         statements = [
             _with_values(rest, element, tuple(sorted(values))) if values else rest

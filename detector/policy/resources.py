@@ -102,7 +102,7 @@ class ResourceFinder:
         if self._names_another(parameters):
             return []
         # A record also lists what the call only touched, so each must be of a type that it acts on.
-        arns = (text_at(each, "ARN") for each in as_list(listed))
+        arns = (text_at(resource, "ARN") for resource in as_list(listed))
         is_of_type = any_pattern(self._types).fullmatch
         return list(filter(is_of_type, arns)) or list(filter(is_of_type, self._named(parameters)))
 
@@ -160,7 +160,7 @@ class ResourceFinder:
                 name = text_at(parameters, "functionName").rpartition(":function:")[2]
                 return ":" in name or bool(parameters.get("qualifier"))
             case "logs":  # A policy may have to name a group with `:*` after it.
-                return any(":log-group:" in str(each) for each in parameters.values())
+                return any(":log-group:" in str(value) for value in parameters.values())
             case "sns":  # A subscription is authorized against its topic.
                 return "subscriptionArn" in parameters
         return False

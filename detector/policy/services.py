@@ -25,18 +25,18 @@ _MOST_QUEUE_ACTIONS = 7
 
 
 def _strings(statement: dict[str, Any], name: str) -> list[str]:
-    return [each for each in as_list(statement.get(name)) if isinstance(each, str)]
+    return [value for value in as_list(statement.get(name)) if isinstance(value, str)]
 
 
 def _check_bucket(path: str, statement: dict[str, Any]) -> Iterator[Diagnosis]:
     actions, resources = _strings(statement, "Action"), _strings(statement, "Resource")
     if not actions or not resources:
         return
-    on_objects = any(re.fullmatch(r"s3:(Get|Put|Delete)Object\w*", each) for each in actions)
-    on_bucket = any(re.fullmatch(r"s3:(List|Get|Put)Bucket\w*", each) for each in actions)
-    if on_objects and not any(re.search(r"[/*]", each) for each in resources):
+    on_objects = any(re.fullmatch(r"s3:(Get|Put|Delete)Object\w*", action) for action in actions)
+    on_bucket = any(re.fullmatch(r"s3:(List|Get|Put)Bucket\w*", action) for action in actions)
+    if on_objects and not any(re.search(r"[/*]", resource) for resource in resources):
         detail, fix = "An action applies to objects, but Resource is the bucket.", "Add /* to it."
-    elif on_bucket and all("/" in each for each in resources):
+    elif on_bucket and all("/" in resource for resource in resources):
         detail, fix = "An action applies to the bucket, but Resource is objects.", "Add the bucket."
     else:
         return

@@ -31,7 +31,7 @@ def describe_size(text: str, limit: int | None) -> str:
 @lru_cache(maxsize=64)
 def describe_savings(text: str) -> str:
     found = statements(plain_document(text))
-    bodies = [{key: each[key] for key in each if key != "Sid"} for _, each in found]
+    bodies = [{key: statement[key] for key in statement if key != "Sid"} for _, statement in found]
     twins = grouped((_compact(body), path) for (path, _), body in zip(found, bodies, strict=True))
     repeated = [paths for paths in twins.values() if len(paths) > 1]
     notes = [f"{listed(paths)} are identical." for paths in repeated[:3]]

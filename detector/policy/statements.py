@@ -46,14 +46,14 @@ def statements_of(document: str) -> tuple[Statement, ...] | None:
     if not all(map(_is_readable, members)):
         return None
     opening = "${" if parsed.get("Version") == "2012-10-17" else "${$}{"
-    return tuple(_statement(each, opening) for each in members)
+    return tuple(_statement(member, opening) for member in members)
 
 
 @lru_cache(maxsize=256)
 def intended_statements(document: str) -> tuple[Statement, ...] | None:
     """What a refused document was meant to say. A part that is malformed matches anything."""
     parsed = _lowered(parse_document(document))
-    members = [_lowered(each) for each in as_list(parsed.get("statement"))]
+    members = [_lowered(member) for member in as_list(parsed.get("statement"))]
     if not members:
         if _ANY_ACTION_IN_TEXT.search(document):
             return (Statement(),)
@@ -94,7 +94,7 @@ def _is_readable(members: Any) -> bool:
 
 def _statement(members: dict[str, Any], opening: str) -> Statement:
     def texts(value: Any) -> tuple[str, ...]:
-        return tuple(each.replace("${", opening) for each in _strings(value))
+        return tuple(text.replace("${", opening) for text in _strings(value))
 
     def patterns(name: str, read: Callable[[Any], tuple[str, ...]], default: Any) -> Patterns:
         negated = f"Not{name}" in members
@@ -125,19 +125,19 @@ def _completed(resource: str) -> str:
 
 
 def _strings(value: Any) -> tuple[str, ...]:
-    scalars = (each for each in as_list(value) if isinstance(each, str | int | float))
+    scalars = (item for item in as_list(value) if isinstance(item, str | int | float))
     return tuple(sorted({str(e).lower() if isinstance(e, bool) else str(e) for e in scalars}))
 
 
 def _principals(value: Any) -> tuple[str, ...]:
     named = value.values() if isinstance(value, dict) else [value]
-    return tuple(sorted({principal_pattern(name) for each in named for name in _strings(each)}))
+    return tuple(sorted({principal_pattern(name) for names in named for name in _strings(names)}))
 
 
 def _lowered(value: Any) -> dict[str, Any]:
     """The members by name, without case or a plural `s`."""
     members = value.items() if isinstance(value, dict) else ()
-    return {key.lower().removesuffix("s"): each for key, each in members}
+    return {key.lower().removesuffix("s"): member for key, member in members}
 
 
 def _well_formed(values: tuple[str, ...], form: str) -> Patterns:

@@ -133,8 +133,8 @@ _TYPE_OF_SERVICE = {"kms": PolicyType.KEY, "sns": PolicyType.TOPIC, "sts": Polic
 def possible_types(document: Any) -> tuple[PolicyType, ...]:
     """The kinds that a document could be, by its content, the likeliest first."""
     found = [statement for _, statement in statements(document)]
-    elements = {key.lower() for each in found for key in each}
-    only_denies = all(each.get("Effect") == "Deny" for each in found)
+    elements = {key.lower() for statement in found for key in statement}
+    only_denies = all(statement.get("Effect") == "Deny" for statement in found)
     if not elements & {"principal", "notprincipal"}:
         return (PolicyType.IDENTITY, PolicyType.SCP) if only_denies else (PolicyType.IDENTITY,)
     actions = [str(action).lower() for each in found for action in as_list(each.get("Action"))]

@@ -335,9 +335,9 @@ BARE_STATEMENT = REFERRING.replace("[{", "{").replace("}]", "}")  # AWS gives it
     [
         ("/", None, True),
         ("/", REFERRING, True),
-        ("/", BARE_STATEMENT, False),
         ("/", REFERRING.replace("GetObject", "PutObject"), False),
         ("/new/", REFERRING, False),
+        ("/new/", BARE_STATEMENT, False),
     ],
 )
 def test_a_policy_that_comes_out_the_same_is_not_saved_again(tmp_path, path, policy, warns):

@@ -13,10 +13,10 @@ from detector.util.text import printable
 
 def describe_results(results: Results) -> dict[str, Any]:
     return {
-        "findings": [_in(name, each.to_json()) for name, each in results.findings()],
+        "findings": [_in(name, finding.to_json()) for name, finding in results.findings()],
         "skipped": [_in(name, {"detail": note}) for name, note in results.skipped()],
         "policies": sum(report.policies for report in results.reports.values()),
-        "changes": [_in(name, _change(each)) for name, each in results.differences()],
+        "changes": [_in(name, _change(change)) for name, change in results.differences()],
         "suppressed": [_in(n, e.to_json() | {"reason": why}) for n, e, why in results.suppressed()],
         "replay": results.coverage and _coverage(results.coverage),
     }
@@ -37,7 +37,7 @@ def _change(difference: Difference) -> dict[str, Any]:
         "unknown": difference.unknown,
         "deleted": holder.is_deleted,
         "successor": holder.successor,
-        "details": [" ".join(each) for each in effects(difference)],
+        "details": [" ".join(effect) for effect in effects(difference)],
     }
 
 

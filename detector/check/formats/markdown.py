@@ -32,7 +32,7 @@ def render_markdown(results: Results) -> str:
 
 
 def _blocks(results: Results) -> Iterator[str]:
-    yield from (f"**Not read:** {_escaped(each)}" for each in results.problems)
+    yield from (f"**Not read:** {_escaped(problem)}" for problem in results.problems)
     errors_first = sorted(results.findings(), key=lambda each: each[1].diagnosis.level)
     yield from (_finding(name, finding) for name, finding in errors_first)
     suppressed = [[e.diagnosis.cause, e.resource or n, why] for n, e, why in results.suppressed()]
@@ -50,14 +50,14 @@ def _finding(name: str, finding: Finding) -> str:
     where = [f"{file}:{line}" if line else file, finding.resource, finding.field, diagnosis.path]
     calls = list(map(_row, finding.calls))
     # Indented, since no text can close such a block as it could a fence.
-    code = (f"    {printable(each)}" for each in (finding.snippet or "").split("\n") if each)
+    code = (f"    {printable(text)}" for text in (finding.snippet or "").split("\n") if text)
     parts = [
         f"### {diagnosis.level.capitalize()}: `{diagnosis.cause}`",
         f"In {_escaped(', '.join(filter(None, where)))}",
         f"**Cause:** {_escaped(diagnosis.detail)}",
         finding.loss and f"**Danger:** {_escaped(finding.loss)}",
         _table(["Action", "Calls", "Last", "For example"], calls) if calls else None,
-        *(f"**Suspect:** {_escaped(each)}" for each in diagnosis.suspects),
+        *(f"**Suspect:** {_escaped(suspect)}" for suspect in diagnosis.suspects),
         diagnosis.fix and f"**Fix:** {_escaped(diagnosis.fix)}",
         "\n".join(code),
     ]

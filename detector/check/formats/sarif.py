@@ -25,15 +25,15 @@ def describe_as_sarif(results: Results) -> dict[str, Any]:
     invocation = {
         "executionSuccessful": not results.problems,
         "toolExecutionNotifications": [
-            {"level": level, "message": _message(printable(each))}
+            {"level": level, "message": _message(printable(text))}
             for level, texts in (("error", results.problems), ("note", notes))
-            for each in texts
+            for text in texts
         ],
     }
     run = {
         "tool": {"driver": driver},
         "invocations": [invocation],
-        "results": [_result(*each) for each in found],
+        "results": [_result(*pair) for pair in found],
     }
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
 

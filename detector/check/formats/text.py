@@ -36,7 +36,7 @@ def _print_finding(console: Console, name: str, finding: Finding) -> None:
     console.print(Text.assemble((place, "bold"), ": ", badge, f"  {within}".rstrip()))
     if finding.source:
         print_field(console, "Source", f"{finding.source.file}:{finding.source.line}")
-    calls = [("Calls", wording.describe_calls(each)) for each in finding.calls]
+    calls = [("Calls", wording.describe_calls(broken)) for broken in finding.calls]
     print_diagnosis(console, diagnosis, finding.loss, calls)
     for line in finding.snippet.split("\n") if finding.snippet else ():
         console.print(f"    {printable(line)}")

@@ -77,7 +77,7 @@ def message(finding: Finding) -> str:
         ": ".join(filter(None, [where, diagnosis.detail])),
         finding.loss,
         *map(describe_calls, finding.calls),
-        *(f"Suspect: {each}" for each in diagnosis.suspects),
+        *(f"Suspect: {suspect}" for suspect in diagnosis.suspects),
         diagnosis.fix and f"Fix: {diagnosis.fix}",
         *(finding.snippet or "").split("\n"),
     ]
@@ -100,7 +100,7 @@ def effects(difference: Difference) -> Iterator[tuple[str, str]]:
     for each in difference.lost:
         loses = "may lose" if each in difference.doubtful else "loses"
         yield loses, ("part of " if each in difference.narrowed else "") + _permission(each)
-    yield from (("gains", _permission(each)) for each in difference.gained)
+    yield from (("gains", _permission(statement)) for statement in difference.gained)
     if difference.unknown:
         yield "unknown", listed(difference.unknown, _MOST_NAMES)
 
@@ -111,6 +111,6 @@ def _permission(statement: Statement) -> str:
         if patterns != Patterns():
             included, excepted = (listed(list(side)) for side in patterns.sides())
             parts.append(f"{word} {included}{f' but {excepted}' if excepted else ''}")
-    if any(not each.key.startswith("detector:") for each in statement.conditions):
+    if any(not test.key.startswith("detector:") for test in statement.conditions):
         parts.append("under a condition")
     return " ".join(parts)

@@ -40,7 +40,7 @@ def check_template(template: dict[str, Any]) -> Report:
     report.declared = list(_resources(template, Resolver(template["Resources"])))
     report.skipped += _unread(template)
     transforms = as_list(template.get("Transform"))
-    if not all(str(each).startswith(("AWS::Serverless", "AWS::Lang")) for each in transforms):
+    if not all(str(macro).startswith(("AWS::Serverless", "AWS::Lang")) for macro in transforms):
         report.findings = [_in_doubt(each, "A macro may change this.") for each in report.findings]
         report.skipped.append("what the template's macros add or change")
     return report
@@ -97,8 +97,8 @@ def _unread(template: dict[str, Any]) -> Iterator[str]:
         elif kind == "AWS::Serverless::Connector" or value_at(declared, "Connectors"):
             yield f"{name}: the policies that SAM writes for a connector"
         if kind in _MAKES_A_ROLE and any(
-            isinstance(each, dict) and any(key.endswith("Policy") for key in each)
-            for each in as_list(policies)
+            isinstance(policy, dict) and any(key.endswith("Policy") for key in policy)
+            for policy in as_list(policies)
         ):
             yield f"{name}: the policies that SAM writes from its policy templates"
 

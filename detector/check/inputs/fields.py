@@ -226,7 +226,7 @@ def _is_policy(document: dict[str, Any], *, is_text: bool) -> bool:
 
 def _has_statements(document: dict[str, Any]) -> bool:
     lists = (value for key, value in document.items() if key.lower() in ("statement", "statements"))
-    return any(_is_statement(each) for value in lists for each in as_list(value))
+    return any(_is_statement(item) for value in lists for item in as_list(value))
 
 
 def _is_statement(value: Any) -> bool:

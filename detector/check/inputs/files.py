@@ -112,7 +112,7 @@ def _check_policy(text: str, use: Use | None, lines: bool) -> Report:
         raise UnreadableError(f"a policy over the limit of {MAX_POLICY_CHARACTERS:,} characters")
     faults = check_as(text, use)
     return Report(
-        1, [Finding(each, line=line_of(text, each) if lines else None) for each in faults]
+        1, [Finding(fault, line=line_of(text, fault) if lines else None) for fault in faults]
     )
 
 
@@ -120,10 +120,10 @@ def _resembles_policy(value: Any) -> bool:
     if isinstance(value, str):
         value = parse_document(value)
     return any(
-        {key.lower() for key in each} & {"statement", "statements", "effect"}
-        or each.get("Version") in VERSIONS
-        for each in as_list(value)
-        if isinstance(each, dict)
+        {key.lower() for key in item} & {"statement", "statements", "effect"}
+        or item.get("Version") in VERSIONS
+        for item in as_list(value)
+        if isinstance(item, dict)
     )
 
 

@@ -42,8 +42,8 @@ def _resources(documents: list[Any]) -> list[Resource]:
     resources = []
     for document in documents:
         mappings = list(_mappings(document))
-        entries = {id(each["base"]): each for each in mappings if "base" in each}
-        sets = [patches for each in mappings for patches in as_list(each.get("patchSets"))]
+        entries = {id(entry["base"]): entry for entry in mappings if "base" in entry}
+        sets = [patches for owner in mappings for patches in as_list(owner.get("patchSets"))]
         for mapping in mappings:
             if group := API_GROUP.match(text_at(mapping, "apiVersion")):
                 entry = entries.get(id(mapping), {})
@@ -66,7 +66,7 @@ def _address(kind: str, name: str) -> str:
 def _without_resources(value: Any, address: str, report: Report) -> Any:
     """What is left of a document without its AWS resources, such as a claim or a ConfigMap."""
     if isinstance(value, list):
-        return [_without_resources(each, address, report) for each in value]
+        return [_without_resources(item, address, report) for item in value]
     if not isinstance(value, dict):
         return value
     if API_GROUP.match(text_at(value, "apiVersion")):
@@ -162,7 +162,7 @@ def _crossplane(
 
 def _resolve_references(resources: list[Resource]) -> None:
     """Follows each roleRef to its Role, which may have another name in AWS."""
-    roles = {each.address: each.holders for each in resources if each.type == "iamrole"}
+    roles = {role.address: role.holders for role in resources if role.type == "iamrole"}
     for resource in resources:
         if resource.type == "iamrolepolicy":
             address = f"Role/{text_at(resource.values, 'roleRef', 'name')}"

@@ -9,6 +9,7 @@ from msgspec import Raw, Struct
 
 from detector.policy.documents import as_list
 from detector.policy.syntax import child
+from detector.util.grouping import grouped
 from detector.util.nested import text_at, value_at
 
 _KEY = r'\[(?:\d+|"(?:[^"\\]|\\.)*")\]'
@@ -106,27 +107,29 @@ class Plan:
         self.errored, self.is_complete = plan.errored, plan.complete
         self.has_changes = bool(plan.resource_changes)
         every = plan.resource_changes or list(_in_state(plan.planned_values.root_module, "create"))
-        self.changes = [each for each in every if each.mode == "managed"]
-        self.drift = {each.address: each.change for each in plan.resource_drift or ()}
-        planned = {each.address for each in self.changes}
+        self.changes = [planned for planned in every if planned.mode == "managed"]
+        self.drift = {drifted.address: drifted.change for drifted in plan.resource_drift or ()}
+        addresses = {planned.address for planned in self.changes}
         state = (plan.prior_state or _State()).values.root_module
-        others = list(_in_state(state, "no-op", but=planned))
+        others = list(_in_state(state, "no-op", but=addresses))
         self.resources = self.changes + others
         """With the data sources, and the resources that `-target` left out."""
 
         root = plan.configuration.root_module if plan.configuration else None
         self._calls = dict(_module_calls("", _ModuleCall(source=".", module=root)))
         self._configured = {
-            _within(path, each.address): each
+            _within(path, configured.address): configured
             for path, call in self._calls.items()
-            for each in (call.module.resources if call.module else ())
+            for configured in (call.module.resources if call.module else ())
         }
         self._referred: dict[tuple[str, ...], dict[str | None, list[ResourceChange]]] = {}
-        self._named: dict[str, list[ResourceChange]] = {}
         self._by_address = {planned.address: planned for planned in (*others, *every)}
-        for each in (each for each in every if each.change.after is not None):
-            for name in {each.address, _LAST_INDEX.sub("", each.address)}:
-                self._named.setdefault(name, []).append(each)
+        self._named = grouped(
+            (name, planned)
+            for planned in every
+            if planned.change.after is not None
+            for name in {planned.address, _LAST_INDEX.sub("", planned.address)}
+        )
 
     def module_sources(self) -> dict[str, str]:
         """The `source` of each module, by its address without indexes."""
@@ -180,8 +183,8 @@ class Plan:
     def only_document(self, resource: ResourceChange, attribute: str) -> ResourceChange | None:
         """The `aws_iam_policy_document` that an attribute is, as it refers to nothing else."""
         references = value_at(self.expression(resource, attribute), "references")
-        names = {without_indexes(str(each)).removeprefix("data.") for each in as_list(references)}
-        roots = {".".join(each.split(".")[:2]) for each in names} - {"count.index", "each.key"}
+        names = {without_indexes(str(name)).removeprefix("data.") for name in as_list(references)}
+        roots = {".".join(name.split(".")[:2]) for name in names} - {"count.index", "each.key"}
         source = self.one_referred_to(resource, attribute, "aws_iam_policy_document")
         return source if len(roots) == 1 else None
 
@@ -196,8 +199,8 @@ class Plan:
             followed = self._follow(module, expression, configured.for_each_expression, set())
             found = {each.address: each for each in followed if each.type == resource_type}
             by_index = self._referred[key] = {None: list(found.values())}
-            for each in found.values():
-                by_index.setdefault(_last_index(each.address), []).append(each)
+            for target in found.values():
+                by_index.setdefault(_last_index(target.address), []).append(target)
         return self._referred[key]
 
     def _follow(
@@ -205,7 +208,7 @@ class Plan:
     ) -> Iterator[ResourceChange]:
         references = list(map(str, as_list(value_at(expression, "references"))))
         # Terraform lists `a.b` after `a.b["key"]`, though only that instance is meant.
-        indexed = {each.partition("[")[0] for each in references if "[" in each}
+        indexed = {name.partition("[")[0] for name in references if "[" in name}
         for match in filter(None, (_REFERENCE.match(e) for e in references if e not in indexed)):
             if (module, match[0]) in seen:
                 continue

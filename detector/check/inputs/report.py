@@ -80,7 +80,7 @@ class Finding:
             "deletes_working_policy": self.loss is not None,
             "principal": self.principal,
             "account": self.account,
-            "calls": [each.to_json() for each in self.calls],
+            "calls": [broken.to_json() for broken in self.calls],
             "source": self.source and self.source._asdict(),
         }
 
@@ -136,7 +136,7 @@ class Results:
         return sum(not report.is_unrelated for report in self.reports.values())
 
     def findings(self) -> Iterator[tuple[str, Finding]]:
-        return ((name, each) for name, report in self.reports.items() for each in report.findings)
+        return ((name, found) for name, report in self.reports.items() for found in report.findings)
 
     def differences(self) -> Iterator[tuple[str, Difference]]:
         return ((name, e) for name, report in self.reports.items() for e in report.differences)
@@ -158,4 +158,4 @@ class Results:
                 ]
 
     def levels(self) -> Counter[str]:
-        return Counter(each.diagnosis.level for _, each in self.findings())
+        return Counter(finding.diagnosis.level for _, finding in self.findings())

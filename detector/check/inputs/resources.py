@@ -132,9 +132,9 @@ def _check_arns(resource: Resource) -> Iterator[Finding]:
 
 
 def _check_sum(holder: Holder, policies: dict[str, Policy]) -> Iterator[Finding]:
-    sizes = {name: document_size(without_unknowns(each.text)) for name, each in policies.items()}
+    sizes = {name: document_size(without_unknowns(found.text)) for name, found in policies.items()}
     total, limit = sum(sizes.values()), size.INLINE_LIMITS[holder.kind]
-    sent = [each for each in policies.values() if each.text not in each.resource.accepted]
+    sent = [policy for policy in policies.values() if policy.text not in policy.resource.accepted]
     if total <= limit or not sent:
         return
     largest = max(sent, key=lambda policy: document_size(policy.text))

@@ -33,7 +33,7 @@ class Suppression(Settings, frozen=True):
         )
 
     def covers_action(self, action: str) -> bool:
-        return any(matches(each, action, cased=False) for each in self.actions or ["*"])
+        return any(matches(pattern, action, cased=False) for pattern in self.actions or ["*"])
 
 
 def read_suppressions(path: Path, today: date) -> list[Suppression]:
@@ -45,7 +45,7 @@ def read_suppressions(path: Path, today: date) -> list[Suppression]:
         if each.actions is not None and not (each.actions and each.cause is Cause.BREAKS_CALLS):
             expected = f"Expected one or more, and only for {Cause.BREAKS_CALLS}"
             raise UserError(f"{path}: [{index}].actions: {expected}")
-    return [each for each in found if each.until is None or today <= each.until]
+    return [entry for entry in found if entry.until is None or today <= entry.until]
 
 
 def suppress(file: str, report: Report, suppressions: list[Suppression]) -> None:

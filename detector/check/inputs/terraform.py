@@ -45,7 +45,7 @@ def check_plan(text: str, source: Path) -> Report:
         report.skipped.append("what the plan leaves out, as with -target or deferred changes")
     if not plan.has_changes:
         report.skipped.append("the plan has no resource_changes, so no deletion can be seen")
-    kept = [each for each in plan.changes if each.change.after is not None]
+    kept = [planned for planned in plan.changes if planned.change.after is not None]
     return check_resources(map(reader.resource, kept), report)
 
 
@@ -70,10 +70,10 @@ class _Reader:
         self.plan = plan
         self.deleted: dict[Holder, set[str]] = {}
         """Inline policies that go away with a resource of their own."""
-        for each in plan.changes:
-            before, inline = each.change.before or {}, _INLINE_TYPE.fullmatch(each.type)
-            if inline and "delete" in each.change.actions:
-                holder = Holder(inline[1], str(before.get(inline[1])), self._scope(each))
+        for planned in plan.changes:
+            before, inline = planned.change.before or {}, _INLINE_TYPE.fullmatch(planned.type)
+            if inline and "delete" in planned.change.actions:
+                holder = Holder(inline[1], str(before.get(inline[1])), self._scope(planned))
                 self.deleted.setdefault(holder, set()).add(str(before.get("name")))
 
     def resource(self, planned: ResourceChange) -> Resource:

@@ -83,7 +83,7 @@ def _rests_on_unknown(text: str, fault: Diagnosis) -> bool:
         document = plain_document(text)
         names = ("Effect", "Action", "NotAction")
         deciding = [statement.get(name) for _, statement in statements(document) for name in names]
-        others = [each for each in as_list(document["Statement"]) if not isinstance(each, dict)]
+        others = [item for item in as_list(document["Statement"]) if not isinstance(item, dict)]
         return bool(UNKNOWN.search(str([deciding, others])))
     span = locate(text, fault.path)
     element = text[span.start : span.end] if span and fault.cause in _ABOUT_A_VALUE else ""

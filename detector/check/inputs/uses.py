@@ -110,8 +110,8 @@ def check_as(text: str, use: Use | None, bucket: str | None = None) -> list[Diag
         faults += _check_bucket_lockout(text)
     if use or (kind := possible_types(document)[0]) is PolicyType.IDENTITY:
         return faults + check_size(text, use)
-    guessed = next(each for each in reversed(Use) if each.kind is kind)
-    return faults + [replace(each, level="warning") for each in check_size(text, guessed)]
+    guessed = next(other for other in reversed(Use) if other.kind is kind)
+    return faults + [replace(fault, level="warning") for fault in check_size(text, guessed)]
 
 
 def check_size(text: str, use: Use | None) -> list[Diagnosis]:

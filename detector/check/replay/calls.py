@@ -83,7 +83,7 @@ class _RecentIds:
         self._ids.update(ids)
         if len(self._ids) - before == len(calls):
             return calls
-        return [each for key, each in dict(zip(ids, calls, strict=True)).items() if key not in seen]
+        return [call for key, call in dict(zip(ids, calls, strict=True)).items() if key not in seen]
 
 
 class Replay:
@@ -164,7 +164,7 @@ class Replay:
 
         A few wait to be counted with more of their kind, at the latest by `flush`.
         """
-        first, ids = calls[0], [each.event_id for each in calls]
+        first, ids = calls[0], [call.event_id for call in calls]
         identity, additional = first.user_identity, first.additional_event_data
         arn = identity and (identity.arn or identity.invoked_by)
         is_saml = first.event_name == "AssumeRoleWithSAML"  # Only its request names its provider.

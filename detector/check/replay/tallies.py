@@ -45,7 +45,7 @@ class Tally:
         self.count += count
         self.last_at = max(self.last_at, last_at)
         in_order = sorted([*self.examples, *filter(None, examples)])
-        self.examples = [each for each, _ in islice(groupby(in_order), _MOST_EXAMPLES)]
+        self.examples = [name for name, _ in islice(groupby(in_order), _MOST_EXAMPLES)]
 
 
 class BrokenCall(NamedTuple):
@@ -73,7 +73,7 @@ class Admissions:
 
     def __init__(self, grants: Iterable[PlannedGrant]) -> None:
         self._by_principal: defaultdict[str, list[Admission]] = defaultdict(list)
-        for grant in (each for each in grants if each.kind in ADMITTING):
+        for grant in (grant for grant in grants if grant.kind in ADMITTING):
             for statement in statements_of(grant.document or "") or ():
                 for principal in statement.principals.sides()[0] if statement.allows else ():
                     self._by_principal[principal].append(Admission(grant, statement))
@@ -81,7 +81,7 @@ class Admissions:
     def of(self, caller: str, action: str) -> list[Admission]:
         """Those that may admit the caller to this action on some resource."""
         named = (*self._by_principal[principal_pattern(caller)], *self._by_principal["*"])
-        return [each for each in named if each.may_cover(Request(action, principal=caller))]
+        return [found for found in named if found.may_cover(Request(action, principal=caller))]
 
 
 class Replayed:
@@ -207,7 +207,8 @@ class CallCounter:
             if self._only_tally:
                 self.add_on((), last_time(calls), len(calls))
             return True
-        requests, listed = [e.request_parameters for e in calls], [e.resources for e in calls]
+        requests = [call.request_parameters for call in calls]
+        listed = [call.resources for call in calls]
         if (objects := self._resources.find_objects(requests, listed)) is None:
             return False
         for alike in self._grouper.groups(objects):
@@ -280,4 +281,4 @@ class CallCounter:
 
 
 def last_time(calls: Iterable[CallSkim]) -> int:
-    return int(max([each.event_time for each in calls]).timestamp())
+    return int(max([call.event_time for call in calls]).timestamp())

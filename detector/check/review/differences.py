@@ -29,7 +29,7 @@ def difference_of(holder: HolderChange) -> Difference | None:
     """None if it has the same access afterwards, by whichever grants."""
     old, new = policies_of(holder.before), policies_of(holder.after)
     if old != new and holder.is_sensitive:
-        return Difference(holder, (), (), (), sorted({each.name for each in old ^ new}), ())
+        return Difference(holder, (), (), (), sorted({policy.name for policy in old ^ new}), ())
     gained: Statements = ()
     lost: Statements = ()
     narrowed: Statements = ()
@@ -37,8 +37,8 @@ def difference_of(holder: HolderChange) -> Difference | None:
         had, has = (s.permissions(admitting=admitting) for s in (holder.before, holder.after))
         gone = lost_between(had, has, had.statements)
         gained, lost = gained + lost_between(has, had, has.statements), lost + gone
-        narrowed += tuple(each for each in gone if overlap(has.statements, (each,)))
-    unknown = sorted({each.name for each in old ^ new if is_unknown(each)})
+        narrowed += tuple(part for part in gone if overlap(has.statements, (part,)))
+    unknown = sorted({policy.name for policy in old ^ new if is_unknown(policy)})
     if not (gained or lost or unknown):
         return None
     may_all_stay = holder.at_best or any(map(is_unknown, new - old))

@@ -54,7 +54,7 @@ def _principal_types(holder: str) -> Iterator[tuple[str, list[_Field]]]:
 
 
 _FIELDS = {
-    **{name: fields for each in PRINCIPAL_TYPES for name, fields in _principal_types(each)},
+    **{name: fields for kind in PRINCIPAL_TYPES for name, fields in _principal_types(kind)},
     "aws_iam_role": [
         _Field("role", _K.EXISTENCE, "name"),
         _Field("role", _K.TRUST, "name", document="assume_role_policy"),
@@ -70,7 +70,7 @@ _FIELDS = {
         _Field("policy", _K.POLICY, "name", document="policy"),
     ],
     "aws_iam_policy_attachment": [
-        _Field(each, _K.ATTACHMENT, f"{each}s", "policy_arn") for each in PRINCIPAL_TYPES
+        _Field(kind, _K.ATTACHMENT, f"{kind}s", "policy_arn") for kind in PRINCIPAL_TYPES
     ],
     "aws_iam_user_group_membership": [_Field("user", _K.MEMBERSHIP, "user", "groups")],
     "aws_iam_group_membership": [_Field("user", _K.MEMBERSHIP, "users", "group")],
@@ -103,7 +103,7 @@ _SHOWN = {
 _LISTS_OF_HOLDERS = ("aws_iam_policy_attachment", "aws_iam_group_membership")
 # For each thing that a grant can name: the resource that makes one, and where its name is.
 _MAKERS = {
-    **{each: (f"aws_iam_{each}", "name") for each in (*PRINCIPAL_TYPES, "policy")},
+    **{kind: (f"aws_iam_{kind}", "name") for kind in (*PRINCIPAL_TYPES, "policy")},
     "bucket": ("aws_s3_bucket", "bucket"),
     "queue": ("aws_sqs_queue", "name"),
     "topic": ("aws_sns_topic", "name"),

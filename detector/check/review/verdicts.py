@@ -52,7 +52,7 @@ class _Grants(NamedTuple):
         policies = [policy for slot in side for policy in holdings.grants[slot].policies]
         boundary = None if admitting else holdings.grants.get(BOUNDARY)
         return cls(
-            [each for each in policies if not is_unknown(each)],
+            [policy for policy in policies if not is_unknown(policy)],
             set(filter(is_unknown, policies)),
             boundary.policies[0] if boundary else None,
             holdings.permissions(admitting=admitting),
@@ -70,25 +70,25 @@ class ActionJudge:
     def __init__(self, before: Holdings, after: Holdings, action: str, *, admitting: bool = False):
         self._action, self._admitting = action, admitting
         self._before, self._after = (_Grants.of(e, admitting=admitting) for e in (before, after))
-        had, has = (_for_action(e.permissions, action) for e in (self._before, self._after))
+        had, has = (_for_action(side.permissions, action) for side in (self._before, self._after))
         earlier = {*had.statements, *(had.boundary or ())}
         later = {*has.statements, *(has.boundary or ())}
         self._has = has.statements
         self.lost = lost_between(had, has, had.statements)
-        self._new_denies = [each for each in later - earlier if not each.allows]
+        self._new_denies = [statement for statement in later - earlier if not statement.allows]
         self._went = self._before.unknown - self._after.unknown
         self._new_boundary = self._after.boundary not in (None, self._before.boundary)
         self.is_unaffected = not (self.lost or self._new_denies or self._went or self._new_boundary)
 
-        resources = {value for each in earlier | later for value in each.resources.values}
+        resources = {value for statement in earlier | later for value in statement.resources.values}
         self.patterns = sorted(resources - {"*"})
         """The resources that its statements name. Without any, the resource does not matter."""
-        self.tests = {test for each in earlier | later for test in each.conditions}
+        self.tests = {test for statement in earlier | later for test in statement.conditions}
         texts = chain(self.patterns, *((test.key, *test.values) for test in self.tests))
         self.text = " ".join(texts).lower()
         """All that can name a condition key, as itself or as a variable."""
-        self._plain = [any_pattern((e,)).fullmatch for e in self.patterns if "${" not in e]
-        self._variable = [each for each in self.patterns if "${" in each]
+        self._plain = [any_pattern((arn,)).fullmatch for arn in self.patterns if "${" not in arn]
+        self._variable = [pattern for pattern in self.patterns if "${" in pattern]
         self._by_class: dict[object, Verdict | None] = {}
 
     def verdict(
@@ -97,14 +97,14 @@ class ActionJudge:
         """None if the request still succeeds. Resources that match alike are evaluated once."""
         matching: list[object] = []
         if resource and resource.endswith(SECRET_SUFFIX):  # A policy may have the rest of it.
-            whole = (each for each in self.patterns if each[-6:].isalnum())
+            whole = (pattern for pattern in self.patterns if pattern[-6:].isalnum())
             resource = next(filter(partial(matches, resource), whole), resource)
         if isinstance(resource, AnyOf):
             matching = [resource]
         elif resource:
             matching = [not fullmatch(resource) for fullmatch in self._plain]
             if self._variable:
-                matching += [is_like(each, resource, dict(context)) for each in self._variable]
+                matching += [is_like(arn, resource, dict(context)) for arn in self._variable]
         key = (context, principal, *matching)
         if key not in self._by_class:
             request = Request(self._action, resource, dict(context), principal)
@@ -113,19 +113,19 @@ class ActionJudge:
 
     def _judge(self, request: Request) -> Verdict | None:
         after, before = self._after.decide(request), self._before.decide(request)
-        if any(applies(each, request) for each in self._new_denies):
+        if any(applies(deny, request) for deny in self._new_denies):
             # What a Deny already covered did not succeed under these grants.
-            was_denied = any(each.is_certain and not each.allows for each in before.statements)
+            was_denied = any(found.is_certain and not found.allows for found in before.statements)
             return None if was_denied else _DENIED
         if after.outcome == "allowed":
             return self._doubt_of_boundary() or self._doubt_of_trust(request)
         unknown, was_allowed = self._after.unknown, before.outcome == "allowed"
-        lost = [each for each in self.lost if applies(each, request) is not False]
-        lost = [each for each in lost if self._new_boundary or not self._is_kept(each, request)]
-        relied = was_allowed or any(self._surely_allowed(each, request) for each in lost)
+        lost = [part for part in self.lost if applies(part, request) is not False]
+        lost = [part for part in lost if self._new_boundary or not self._is_kept(part, request)]
+        relied = was_allowed or any(self._surely_allowed(part, request) for part in lost)
         if after.outcome == "denied" and relied and not unknown:
             return BROKEN
-        denies = [each for each in self._new_denies if applies(each, request) is not False]
+        denies = [deny for deny in self._new_denies if applies(deny, request) is not False]
         if was_allowed or lost or denies:
             is_open = unknown and after.outcome == "denied"
             return _unknown(unknown) if is_open else _doubt_of(request, [*lost, *denies])
@@ -164,14 +164,14 @@ class ActionJudge:
 
     def _doubt_of_trust(self, request: Request) -> Verdict | None:
         """A policy that names only the account leaves it to the caller's own policies."""
-        is_delegated = self._admitting and not any(applies(each, request) for each in self._has)
+        is_delegated = self._admitting and not any(applies(kept, request) for kept in self._has)
         return DELEGATED if is_delegated and any(applies(e, request) for e in self.lost) else None
 
     def _is_outside_boundary(self, request: Request) -> bool:
         """Whether the new boundary refuses what the old one, if any, may have let through."""
         old, new = (
-            evaluate(request, [each]).outcome if each else "allowed"
-            for each in (self._before.boundary, self._after.boundary)
+            evaluate(request, [boundary]).outcome if boundary else "allowed"
+            for boundary in (self._before.boundary, self._after.boundary)
         )
         return new == "denied" and old != "denied"
 
@@ -180,8 +180,8 @@ def _for_action(permissions: Permissions, action: str) -> Permissions:
     one = Patterns((action,))
 
     def cut(statements: Statements) -> Statements:
-        covering = (each for each in statements if each.actions.covers(one, cased=False))
-        return tuple(replace(each, actions=one) for each in covering)
+        covering = (found for found in statements if found.actions.covers(one, cased=False))
+        return tuple(replace(statement, actions=one) for statement in covering)
 
     boundary = permissions.boundary
     return Permissions(cut(permissions.statements), None if boundary is None else cut(boundary))
@@ -195,5 +195,5 @@ def _doubt_of(request: Request, statements: list[Statement]) -> Verdict:
 
 
 def _unknown(policies: Iterable[NamedPolicy]) -> Verdict:
-    names = listed(sorted(each.name for each in policies))
+    names = listed(sorted(policy.name for policy in policies))
     return Verdict("warning", f"a document that is not known: {names}")

@@ -150,7 +150,7 @@ def _diagnoses(error: str, base: Refusal) -> Iterator[tuple[Diagnosis, Context, 
     text = error.replace("\n", " ")
     known = _known(text)
     found = _unwrapped(sorted([*known, *_unknown(error, known)], key=attrgetter("span")))
-    spans = [each.span for each in found]
+    spans = [message.span for message in found]
     for each, (start, end) in zip(found, _surroundings(error, spans), strict=True):
         context = Context(text[start : each.span.end], text[each.span.end : end])
         refusal = replace(
@@ -200,7 +200,7 @@ def _known(text: str) -> list[_Known]:
     if found or len(text) > _LONGEST_SQUEEZED:
         # The older SDK for Go follows a message with the whole response, which has it again.
         dump = text.find("{ RespMetadata")
-        return [each for each in found if dump < 0 or each.span.start < dump] or found
+        return [message for message in found if dump < 0 or message.span.start < dump] or found
     # A table's cell or a narrow pane may have cut a word of the message in two.
     squeezed = list(known_messages(text.replace(" ", ""), text))
     places = [index for index, char in enumerate(text) if char != " "] if squeezed else []
@@ -213,8 +213,8 @@ def _known(text: str) -> list[_Known]:
 def _unknown(error: str, known: list[_Known]) -> Iterator[FramedError]:
     """The errors that have no known message. Failing all else, a bare error code is one."""
     framed = framed_errors(error)
-    ends = [each.span.end for each in known]
-    limits = [*(each.span.start for each in framed[1:]), len(error)]
+    ends = [message.span.end for message in known]
+    limits = [*(frame.span.start for frame in framed[1:]), len(error)]
     for each, limit in zip(framed, limits, strict=False):
         nearest = bisect_left(ends, each.span.start)
         reach = min(limit, each.span.end + _REACH)
@@ -245,7 +245,7 @@ def _by_frame(error: FramedError, refusal: Refusal, context: Context) -> Diagnos
         return replace(found, detail=f"{found.detail} {said}".strip()) if says_more else found
     if not (error.code or error.message):
         return None
-    faults = [each for each in refusal.faults() if each.level == "error"]
+    faults = [fault for fault in refusal.faults() if fault.level == "error"]
     if faults and "policy" in error.message.lower():
         return replace(faults[0], detail=f"{faults[0].detail} {said}")
     failed = " with ".join(filter(None, [f"{refusal.action or 'The call'} failed", error.code]))
