@@ -1,10 +1,9 @@
 """Size limits as IAM counts them, and what a policy could shed."""
 
-import json
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
-from detector.policy.documents import as_list, document_size
+from detector.policy.documents import as_list, compact, document_size
 from detector.policy.syntax import plain_document, statements
 from detector.util.grouping import grouped
 from detector.util.text import listed
@@ -20,6 +19,8 @@ MANAGED_FIX = "The limit cannot be raised: split the statements over several man
 TRUST_FIX = "Merge its statements, or ask Service Quotas for a longer role trust policy."
 RESOURCE_FIX = "The limit cannot be raised: merge statements, or grant through IAM policies."
 
+_compact = partial(compact, sort_keys=True)
+
 
 def describe_size(text: str, limit: int | None) -> str:
     of = f" of {limit:,}" if limit else ""
@@ -30,7 +31,7 @@ def describe_size(text: str, limit: int | None) -> str:
 @lru_cache(maxsize=64)
 def describe_savings(text: str) -> str:
     found = statements(plain_document(text))
-    bodies = [{key: each[key] for key in each if key != "Sid"} for _, each in found]
+    bodies = [{key: statement[key] for key in statement if key != "Sid"} for _, statement in found]
     twins = grouped((_compact(body), path) for (path, _), body in zip(found, bodies, strict=True))
     repeated = [paths for paths in twins.values() if len(paths) > 1]
     notes = [f"{listed(paths)} are identical." for paths in repeated[:3]]
@@ -50,7 +51,3 @@ def _merged(bodies: list[dict[str, Any]], element: str) -> list[dict[str, Any]]:
         values = list({_compact(value): value for value in each_value}.values())
         merged.append({**first, element: values} if others and len(values) > 1 else first)
     return merged
-
-
-def _compact(value: Any) -> str:
-    return json.dumps(value, separators=(",", ":"), sort_keys=True, ensure_ascii=False)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from detector.check.formats import wording
-from detector.check.inputs.report import Finding, Results
+from detector.check.inputs.report import BrokenCalls, Finding, Results
 from detector.util.durations import format_time
 from detector.util.text import counted, listed, printable
 
@@ -32,7 +32,7 @@ def render_markdown(results: Results) -> str:
 
 
 def _blocks(results: Results) -> Iterator[str]:
-    yield from (f"**Not read:** {_escaped(each)}" for each in results.problems)
+    yield from (f"**Not read:** {_escaped(problem)}" for problem in results.problems)
     errors_first = sorted(results.findings(), key=lambda each: each[1].diagnosis.level)
     yield from (_finding(name, finding) for name, finding in errors_first)
     suppressed = [[e.diagnosis.cause, e.resource or n, why] for n, e, why in results.suppressed()]
@@ -48,28 +48,25 @@ def _blocks(results: Results) -> Iterator[str]:
 def _finding(name: str, finding: Finding) -> str:
     diagnosis, (file, line) = finding.diagnosis, wording.place_of(name, finding)
     where = [f"{file}:{line}" if line else file, finding.resource, finding.field, diagnosis.path]
-    calls = [
-        [
-            e.action,
-            f"{e.times:,}" if e.times else "",
-            format_time(e.last_at),
-            listed(list(e.examples), 3),
-        ]
-        for e in finding.calls
-    ]
+    calls = list(map(_row, finding.calls))
     # Indented, since no text can close such a block as it could a fence.
-    code = (f"    {printable(each)}" for each in (finding.snippet or "").split("\n") if each)
+    code = (f"    {printable(text)}" for text in (finding.snippet or "").split("\n") if text)
     parts = [
         f"### {diagnosis.level.capitalize()}: `{diagnosis.cause}`",
         f"In {_escaped(', '.join(filter(None, where)))}",
         f"**Cause:** {_escaped(diagnosis.detail)}",
         finding.loss and f"**Danger:** {_escaped(finding.loss)}",
         _table(["Action", "Calls", "Last", "For example"], calls) if calls else None,
-        *(f"**Suspect:** {_escaped(each)}" for each in diagnosis.suspects),
+        *(f"**Suspect:** {_escaped(suspect)}" for suspect in diagnosis.suspects),
         diagnosis.fix and f"**Fix:** {_escaped(diagnosis.fix)}",
         "\n".join(code),
     ]
     return "\n\n".join(filter(None, parts))
+
+
+def _row(calls: BrokenCalls) -> list[str]:
+    times = f"{calls.times:,}" if calls.times else ""
+    return [calls.action, times, format_time(calls.last_at), listed(list(calls.examples), 3)]
 
 
 def _table(header: list[str], rows: list[list[str]]) -> str:

@@ -21,20 +21,19 @@ def describe_as_sarif(results: Results) -> dict[str, Any]:
         "version": version("cloudtrail-detector"),
         "rules": [{"id": e.value, "shortDescription": {"text": e.summary}} for e in causes],
     }
-    notes = wording.notes(results)
-    notes += wording.coverage_sentences(results.coverage) if results.coverage else []
+    notes = wording.notes(results) + wording.coverage_sentences(results.coverage)
     invocation = {
         "executionSuccessful": not results.problems,
         "toolExecutionNotifications": [
-            {"level": level, "message": _message(printable(each))}
+            {"level": level, "message": _message(printable(text))}
             for level, texts in (("error", results.problems), ("note", notes))
-            for each in texts
+            for text in texts
         ],
     }
     run = {
         "tool": {"driver": driver},
         "invocations": [invocation],
-        "results": [_result(*each) for each in found],
+        "results": [_result(*pair) for pair in found],
     }
     return {"$schema": _SCHEMA, "version": "2.1.0", "runs": [run]}
 

@@ -35,7 +35,9 @@ def notes(results: Results) -> list[str]:
     return found
 
 
-def coverage_sentences(coverage: Coverage) -> list[str]:
+def coverage_sentences(coverage: Coverage | None) -> list[str]:
+    if coverage is None:
+        return []
     events, usage, said = coverage.events, coverage.usage, []
     if usage:
         first, last = min(one.first_at for one in usage), max(one.last_at for one in usage)
@@ -75,7 +77,7 @@ def message(finding: Finding) -> str:
         ": ".join(filter(None, [where, diagnosis.detail])),
         finding.loss,
         *map(describe_calls, finding.calls),
-        *(f"Suspect: {each}" for each in diagnosis.suspects),
+        *(f"Suspect: {suspect}" for suspect in diagnosis.suspects),
         diagnosis.fix and f"Fix: {diagnosis.fix}",
         *(finding.snippet or "").split("\n"),
     ]
@@ -98,7 +100,7 @@ def effects(difference: Difference) -> Iterator[tuple[str, str]]:
     for each in difference.lost:
         loses = "may lose" if each in difference.doubtful else "loses"
         yield loses, ("part of " if each in difference.narrowed else "") + _permission(each)
-    yield from (("gains", _permission(each)) for each in difference.gained)
+    yield from (("gains", _permission(statement)) for statement in difference.gained)
     if difference.unknown:
         yield "unknown", listed(difference.unknown, _MOST_NAMES)
 
@@ -109,6 +111,6 @@ def _permission(statement: Statement) -> str:
         if patterns != Patterns():
             included, excepted = (listed(list(side)) for side in patterns.sides())
             parts.append(f"{word} {included}{f' but {excepted}' if excepted else ''}")
-    if any(not each.key.startswith("detector:") for each in statement.conditions):
+    if any(not test.key.startswith("detector:") for test in statement.conditions):
         parts.append("under a condition")
     return " ".join(parts)

@@ -20,7 +20,7 @@ from detector.check.inputs.report import (
 )
 from detector.check.inputs.terraform import check_plan
 from detector.check.inputs.uses import MAX_POLICY_CHARACTERS, Use, check_as
-from detector.policy.documents import as_list, parse_document
+from detector.policy.documents import VERSIONS, as_list, parse_document
 from detector.policy.syntax import line_of
 
 _POLICY_WORDS = re.compile(r"\bStatement\b|\bEffect\b|2012-10-17")
@@ -112,7 +112,7 @@ def _check_policy(text: str, use: Use | None, lines: bool) -> Report:
         raise UnreadableError(f"a policy over the limit of {MAX_POLICY_CHARACTERS:,} characters")
     faults = check_as(text, use)
     return Report(
-        1, [Finding(each, line=line_of(text, each) if lines else None) for each in faults]
+        1, [Finding(fault, line=line_of(text, fault) if lines else None) for fault in faults]
     )
 
 
@@ -120,10 +120,10 @@ def _resembles_policy(value: Any) -> bool:
     if isinstance(value, str):
         value = parse_document(value)
     return any(
-        {key.lower() for key in each} & {"statement", "statements", "effect"}
-        or each.get("Version") in ("2012-10-17", "2008-10-17")
-        for each in as_list(value)
-        if isinstance(each, dict)
+        {key.lower() for key in item} & {"statement", "statements", "effect"}
+        or item.get("Version") in VERSIONS
+        for item in as_list(value)
+        if isinstance(item, dict)
     )
 
 

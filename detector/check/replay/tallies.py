@@ -45,7 +45,7 @@ class Tally:
         self.count += count
         self.last_at = max(self.last_at, last_at)
         in_order = sorted([*self.examples, *filter(None, examples)])
-        self.examples = [each for each, _ in islice(groupby(in_order), _MOST_EXAMPLES)]
+        self.examples = [name for name, _ in islice(groupby(in_order), _MOST_EXAMPLES)]
 
 
 class BrokenCall(NamedTuple):
@@ -73,7 +73,7 @@ class Admissions:
 
     def __init__(self, grants: Iterable[PlannedGrant]) -> None:
         self._by_principal: defaultdict[str, list[Admission]] = defaultdict(list)
-        for grant in (each for each in grants if each.kind in ADMITTING):
+        for grant in (grant for grant in grants if grant.kind in ADMITTING):
             for statement in statements_of(grant.document or "") or ():
                 for principal in statement.principals.sides()[0] if statement.allows else ():
                     self._by_principal[principal].append(Admission(grant, statement))
@@ -81,7 +81,7 @@ class Admissions:
     def of(self, caller: str, action: str) -> list[Admission]:
         """Those that may admit the caller to this action on some resource."""
         named = (*self._by_principal[principal_pattern(caller)], *self._by_principal["*"])
-        return [each for each in named if each.may_cover(Request(action, principal=caller))]
+        return [found for found in named if found.may_cover(Request(action, principal=caller))]
 
 
 class Replayed:
@@ -174,6 +174,7 @@ class CallCounter:
         """`use` has no resource. With `doubt`, that stands in for any error."""
         self._of, self._caller, self._use, self._doubt = of, caller, use, doubt
         self._holder = of if isinstance(of, ReplayedHolder) else None
+        self._is_deleted = bool(self._holder and self._holder.holder.is_deleted)
         self._judge = of.judge(use.action)
         self._needs_request = self._resource_matters()
         self._tallies: dict[Verdict, Tally] = {}
@@ -206,7 +207,8 @@ class CallCounter:
             if self._only_tally:
                 self.add_on((), last_time(calls), len(calls))
             return True
-        requests, listed = [e.request_parameters for e in calls], [e.resources for e in calls]
+        requests = [call.request_parameters for call in calls]
+        listed = [call.resources for call in calls]
         if (objects := self._resources.find_objects(requests, listed)) is None:
             return False
         for alike in self._grouper.groups(objects):
@@ -219,10 +221,6 @@ class CallCounter:
         if self._judge.is_unaffected or self._is_deleted:
             return False
         return bool(self._judge.patterns or self._admitting) and self._resources.reads_record
-
-    @property
-    def _is_deleted(self) -> bool:
-        return bool(self._holder and self._holder.holder.is_deleted)
 
     @cached_property
     def _only_tally(self) -> Tally | None:
@@ -283,4 +281,4 @@ class CallCounter:
 
 
 def last_time(calls: Iterable[CallSkim]) -> int:
-    return int(max([each.event_time for each in calls]).timestamp())
+    return int(max([call.event_time for call in calls]).timestamp())
