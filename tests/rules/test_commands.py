@@ -13,8 +13,8 @@ from tests.support.command import detector, detector_json, scan
 from tests.support.records import lines, record
 from tests.support.shared import REPOSITORY
 
-PAGE = (REPOSITORY / "docs/rules.md").read_text()
-EXAMPLE, _, SELECTION, CONFIG = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
+PAGE = "".join((REPOSITORY / f"docs/{name}.md").read_text() for name in ("rules", "writing-rules"))
+CONFIG, EXAMPLE, WORDING, SELECTION = re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL)
 SCHEMA = json.loads((REPOSITORY / "docs/rule.schema.json").read_text())
 
 
@@ -116,6 +116,7 @@ def test_the_worked_example_runs_as_the_page_shows(tmp_path):
 
 def test_the_pages_other_examples_load_and_it_names_every_rule_and_field():
     assert parse_rule(repeat_rule() | yaml.safe_load(SELECTION), "page").match["not"]
+    assert parse_rule(yaml.safe_load(EXAMPLE) | yaml.safe_load(WORDING), "page").restore
     assert (
         load_rules(overrides=yaml.safe_load(CONFIG)["overrides"])["write-retry-stuck"].count == 20
     )
