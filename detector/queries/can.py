@@ -36,7 +36,8 @@ from detector.queries.targets import WEB_IDENTITY, Binding, Target, find_target
 from detector.report.access import Json
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_queries import Moment, has_rows, moments_of
-from detector.util.durations import format_time
+from detector.usage.calls import Use, cut
+from detector.util.durations import format_minute, format_time
 
 _RESULTS = {True: "holds", False: "fails", None: "unknown"}
 
@@ -111,10 +112,20 @@ def _of_holder(ledger: StoredLedger, key: SubjectKey, request: Request, at: int)
     allows = weighed.allows if is_two_sided or not sides[0].allows else True
     reasons = [f"The policy of {key.subject} was never seen."] * (not is_seen)
     reasons += reasons_for(weighed)
+    if caller and allows is not False:
+        reasons += _denial_in_trail(ledger, caller, request, at)
     verdict = _Verdict(allows, sides, reasons, weighed.must_be_admitted, is_two_sided)
     if weighed.recreated and caller and (weighed.must_be_admitted or allows is False):
         verdict.lost_by = _last_change(ledger, caller, weighed.recreated.time)
     return verdict
+
+
+def _denial_in_trail(ledger: Ledger, key: SubjectKey, request: Request, at: int) -> Iterator[str]:
+    """A sentence if the call was last denied, as it is by an SCP, which no side shows."""
+    calls = ledger.call_history(key, Use(request.action, resource=cut(request.resource)), 0, at)
+    if (denied_at := calls.denied.last(0, at)) and not calls.succeeded.last(denied_at, at):
+        minute = format_minute(denied_at, None)
+        yield f"The trail shows such a call denied at {minute}, and no success since."
 
 
 def _known_caller(ledger: StoredLedger, principal: str, at: int) -> SubjectKey | None:

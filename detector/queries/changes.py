@@ -1,6 +1,6 @@
 """Describes the changes of one second: who made each, and what it gave and took."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from detector.access.changes import Reach, change_call, changes_key, control_policy_key
@@ -16,14 +16,18 @@ from detector.cloudtrail.subjects import SubjectKey, short_name
 from detector.policy.patterns import Patterns
 from detector.policy.permissions import action_names, lost_between
 from detector.policy.statements import Statement
-from detector.report.access import Json
+from detector.report.access import EFFECTS, Json
 from detector.report.fallback import json_document
+from detector.report.scope import principal_name
 from detector.report.who import actor, identity_center_user
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_queries import Moment
 from detector.util.durations import format_time
 
 _CONTROL_POLICIES = {"SERVICE_CONTROL_POLICY": "SCP", "RESOURCE_CONTROL_POLICY": "RCP"}
+_WITHOUT_DOCUMENT = (GrantKind.PROVIDER, GrantKind.INSTANCE_ROLE)
+_Effect = dict[Statement, bool]
+"""Some statements, and whether each is of a resource's policy."""
 
 
 @dataclass(slots=True)
@@ -37,8 +41,11 @@ class Change:
     rows: list[LedgerRow] = field(default_factory=list)
     """Those that the call left on the holder itself."""
     names: list[str] = field(default_factory=list)
-    gave: list[Statement] = field(default_factory=list)
-    took: list[Statement] = field(default_factory=list)
+    gave: _Effect = field(default_factory=dict)
+    took: _Effect = field(default_factory=dict)
+    new_denies: _Effect = field(default_factory=dict)
+    lifted_denies: _Effect = field(default_factory=dict)
+    """Denies are listed apart, since they may bear on an Allow that was never seen."""
     unknown: list[str] = field(default_factory=list)
     """The grants that came or went, and whose documents were never seen."""
     grants: list[Json] = field(default_factory=list)
@@ -81,8 +88,7 @@ class Change:
             "gained": action_names(self.gave),
             "lost": action_names(self.took),
             "unknown": self.unknown,
-            "gave": list(map(_describe_statement, dict.fromkeys(self.gave))),
-            "took": list(map(_describe_statement, dict.fromkeys(self.took))),
+            **{name: _describe_effect(getattr(self, name)) for name in EFFECTS},
             "grants": self.grants,
         }
 
@@ -113,21 +119,32 @@ def _understood(ledger: Ledger, key: SubjectKey, time: int, rows: list[LedgerRow
         if row.grant.kind not in BOOKKEEPING:
             change.names.append(grant_name(row.subject, row.grant))
     for loss in losses_at(ledger, key, time):
-        if loss.kind is not GrantKind.NAMED_BY:  # That is about another holder's policy.
+        # A recreated role's loss is about another holder's policy.
+        if loss.kind not in (GrantKind.NAMED_BY, *_WITHOUT_DOCUMENT):
             change = change_by(loss.event, loss.via or loss.holder)
-            change.took += loss.statements
+            change.took |= dict.fromkeys(loss.statements, loss.admitting)
             change.unknown += [loss.name] * (loss.unknown and not loss.narrowed)
     for slot in sorted({*before.grants, *after.grants}):
         old, new = before.grants.get(slot), after.grants.get(slot)
-        is_same = old and new and old.policies == new.policies
-        if not is_same and (cause := cause_of(ledger, key, slot, rows, new or old, time)):
-            change = change_by(cause.event, cause.subject)
-            change.gave += _given(slot, before, after)
-            is_new = before.is_complete or any(row.is_creation for row in rows)
+        if slot[0] in _WITHOUT_DOCUMENT or (old and new and old.policies == new.policies):
+            continue
+        if cause := cause_of(ledger, key, slot, rows, new or old, time):
+            change, admitting = change_by(cause.event, cause.subject), slot[0] in ADMITTING
+            change.gave |= dict.fromkeys(_given(slot, before, after), admitting)
+            change.new_denies |= dict.fromkeys(_denies_only_in(new, old), admitting)
+            change.lifted_denies |= dict.fromkeys(_denies_only_in(old, new), admitting)
+            # A call that creates a key or an access entry replaces nothing. A new version does.
+            creates = ":Create" in cause.event.action and slot[0] is not GrantKind.POLICY
+            is_new = before.is_complete or creates or any(row.is_creation for row in rows)
             change.grants += _edits(old, new, is_own=cause in rows, is_new=is_new)
             if new and new.is_opaque:
                 change.unknown.append(grant_name(new.row.subject, new.row.grant))
     return list(changes.values())
+
+
+def _denies_only_in(grant: Grant | None, other: Grant | None) -> list[Statement]:
+    shared = set(other.statements if other else ())
+    return [one for one in (grant.statements if grant else ()) if not (one.allows or one in shared)]
 
 
 def _given(slot: Slot, before: Holdings, after: Holdings) -> tuple[Statement, ...]:
@@ -185,17 +202,23 @@ def _not_understood(ledger: Ledger, key: SubjectKey, row: LedgerRow) -> Change:
     return change
 
 
-def _describe_statement(statement: Statement) -> Json:
-    tests = (test for test in statement.conditions if not test.key.startswith("detector:"))
-    return {
-        "actions": action_names([statement]),
-        "resources": pattern_names(statement.resources),
-        "principals": pattern_names(statement.principals),
-        "conditions": [f"{test.operator} {test.key} {', '.join(test.values)}" for test in tests],
-    }
+def _describe_effect(effect: _Effect) -> list[Json]:
+    return [
+        {
+            "actions": sorted(pattern_names(statement.actions)),
+            "resources": pattern_names(statement.resources),
+            "principals": pattern_names(statement.principals, principal_name) if admitting else [],
+            "conditions": [
+                f"{test.operator} {test.key} {', '.join(test.values)}"
+                for test in statement.conditions
+                if not test.key.startswith("detector:")
+            ],
+        }
+        for statement, admitting in effect.items()
+    ]
 
 
-def pattern_names(patterns: Patterns) -> list[str]:
+def pattern_names(patterns: Patterns, spell: Callable[[str], str] = str) -> list[str]:
     """Such as `["* but iam:*"]` for a NotAction."""
-    listed, excepted = patterns.sides()
+    listed, excepted = (list(map(spell, side)) for side in patterns.sides())
     return [f"{name} but {', '.join(excepted)}" if excepted else name for name in listed]

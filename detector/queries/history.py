@@ -28,6 +28,7 @@ from detector.store.ledger_queries import (
     moments_of_holders,
 )
 from detector.util.durations import format_time
+from detector.util.errors import UserError
 
 SHARED_KINDS = ("policy/", "aws-policy/", "group/")
 """The subjects that others hold."""
@@ -94,6 +95,8 @@ def _describe_grants(holdings: Holdings) -> Iterator[Json]:
 def describe_changes(ledger: StoredLedger, question: ChangesQuestion, clock: float) -> Json:
     since, until = start_time(question.since, clock), end_time("--until", question.until, clock)
     account, caller = question.account, _as_recorded(question.caller or "")
+    if account and not (account.isdigit() and len(account) == 12):
+        raise UserError(f"--account: Expected 12 digits or a name from the config, got {account!r}")
 
     def is_wanted(change: Change) -> bool:
         by = (changed_by(change.key, row) for row in change.rows)

@@ -1,16 +1,17 @@
 """`who-can`: who is allowed a request, by their own policies or by the resource's.
 
 The store's index gives the holders whose policies may allow it, and each of those is weighed as
-`can` would. The holders of policies that were never seen come last.
+`can` would. Those that only usage knows, and the holders of policies never seen, come last.
 """
 
 import dataclasses
 from collections.abc import Iterable, Iterator
+from typing import NamedTuple
 
 from detector.access.holdings import BOUNDARY
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.resources import SECRET_SUFFIX
-from detector.cloudtrail.subjects import SubjectKey, short_name
+from detector.cloudtrail.subjects import SubjectKey, short_name, subject_of_arn
 from detector.policy.catalogue import is_known_action, resource_patterns
 from detector.policy.evaluation import Request, applies
 from detector.policy.patterns import Patterns
@@ -44,11 +45,17 @@ from detector.util.text import listed
 _ON_A_PAGE, _LOADED_AT_ONCE, _MOST_PARTS = 500, 50, 10
 _CALLERS = ("role/", "user/")
 _NOT_COUNTED = (
-    "A role or user that was not seen created, or in an IAM snapshot, may have unseen grants.",
+    "A role, user or group not seen created, or in an IAM snapshot, may have unseen grants.",
     "Service control policies, session policies, ACLs and KMS grants are not counted.",
 )
-_Candidate = tuple[str, SubjectKey]
-"""Its place in the answer, which is also its cursor, and the principal."""
+_NAMED, _ALLOWING, _SEEN_CALLING, _UNSEEN = range(4)
+
+
+class _Candidate(NamedTuple):
+    cursor: str
+    """Its place in the answer."""
+    key: SubjectKey
+    tier: int
 
 
 def describe_principals(ledger: StoredLedger, question: WhoCanQuestion, clock: float) -> Json:
@@ -62,17 +69,13 @@ def describe_principals(ledger: StoredLedger, question: WhoCanQuestion, clock: f
         unseen.append(f"It is taken to be in {accounts[0]}, the only account that was seen.")
     elif is_ownerless:
         unseen.append("Its account is not known, and a role of any other must be admitted by it.")
-    named = _named_by(resource, request)
-    tiers = _candidates(ledger, request, resource, named, at)
+    tiers = _tiers(ledger, request, resource, at)
 
     def describe(candidate: _Candidate) -> list[Json]:
-        key = candidate[1]
-        found = _describe(ledger, request, key, resource, at, is_named=key in named)
+        found = _describe(ledger, request, candidate, resource, at)
         if found and is_ownerless:
-            found |= {
-                "decision": "unknown",
-                "why": [*found["why"], "The bucket's account is unknown."],
-            }
+            found["decision"] = "unknown"
+            found["why"].append("The bucket's account is unknown.")
         return [found] if found else []
 
     page = fill_page(_in_order(ledger, tiers, question.cursor or "", at), describe, _ON_A_PAGE)
@@ -83,7 +86,7 @@ def describe_principals(ledger: StoredLedger, question: WhoCanQuestion, clock: f
         "subject": resource.key.subject if resource.key else None,
         "principals": page.items,
         "unseen": [*unseen, *_NOT_COUNTED],
-        "next_cursor": page.last[0] if page.last else None,
+        "next_cursor": page.last and page.last.cursor,
     }
 
 
@@ -142,11 +145,11 @@ def _named_by(resource: Resource, request: Request) -> set[SubjectKey]:
     return named
 
 
-def _candidates(
-    ledger: StoredLedger, request: Request, resource: Resource, named: set[SubjectKey], at: int
+def _tiers(
+    ledger: StoredLedger, request: Request, resource: Resource, at: int
 ) -> Iterator[set[SubjectKey]]:
-    """Those whom the resource names, those with a policy that may allow it, and the unknown."""
-    connection, accounts = ledger.connection, None
+    """The candidates of each tier, from `_NAMED` to `_UNSEEN`. A page may not need them all."""
+    connection, named, accounts = ledger.connection, _named_by(resource, request), None
     if resource.account:
         accounts = {resource.account, *filter(None, (key.account for key in named))}
 
@@ -159,37 +162,45 @@ def _candidates(
     yield named
     if not request.action.startswith(KUBERNETES):
         arn = request.resource or "*"
-        yield (
-            known := callers(holders_allowing(connection, request.action, arn, accounts, at))
-            - named
-        )
-        yield callers(unseen_policies(connection, accounts, at)) - known - named
+        yield (allowing := callers(holders_allowing(connection, request.action, arn, accounts, at)))
+        yield set(_seen_calling(ledger, request, resource, allowing, at))
+        yield callers(unseen_policies(connection, accounts, at))
+
+
+def _seen_calling(
+    ledger: StoredLedger, request: Request, resource: Resource, known: set[SubjectKey], at: int
+) -> Iterator[SubjectKey]:
+    """The other roles and users of the resource's account whose call on it has succeeded."""
+    if resource.key is None:
+        return
+    calls = ledger.load_usage(resource.key, request.action)
+    for use in calls:
+        key = SubjectKey.of(resource.account, subject_of_arn(use.principal or "") or "")
+        is_new = key.subject.startswith(_CALLERS) and key not in known
+        if is_new and (worked := calls.spans(use, 0)[0]) and worked.first_at <= at:
+            yield key
 
 
 def _in_order(
     ledger: StoredLedger, tiers: Iterable[set[SubjectKey]], cursor: str, at: int
 ) -> Iterator[_Candidate]:
-    """The candidates after a cursor. Their grants are loaded a batch at a time."""
+    """The candidates after a cursor, each in its first tier. Grants are loaded in batches."""
+    earlier: set[SubjectKey] = set()
     for tier, keys in enumerate(tiers):
-        if str(tier) >= cursor[:1]:
-            places = ((f"{tier} {key}", key) for key in keys)
-            left = sorted(candidate for candidate in places if candidate[0] > cursor)
-            for start in range(0, len(left), _LOADED_AT_ONCE):
-                batch = left[start : start + _LOADED_AT_ONCE]
-                ledger.prefetch([key for _, key in batch], at)
-                yield from batch
+        own = (_Candidate(f"{tier} {key}", key, tier) for key in keys - earlier)
+        left = sorted(candidate for candidate in own if candidate.cursor > cursor)
+        for start in range(0, len(left), _LOADED_AT_ONCE):
+            batch = left[start : start + _LOADED_AT_ONCE]
+            ledger.prefetch([candidate.key for candidate in batch], at)
+            yield from batch
+        earlier |= keys
 
 
 def _describe(
-    ledger: StoredLedger,
-    request: Request,
-    key: SubjectKey,
-    resource: Resource,
-    at: int,
-    *,
-    is_named: bool,
+    ledger: StoredLedger, request: Request, candidate: _Candidate, resource: Resource, at: int
 ) -> Json | None:
     """The principal's entry, or None if it is denied."""
+    key, is_named = candidate.key, candidate.tier == _NAMED
     is_caller = key.account is not None and key.subject.startswith(_CALLERS)
     caller = key if is_caller and (not is_named or has_rows(ledger.connection, key, at)) else None
     if caller is None:
@@ -214,7 +225,11 @@ def _describe(
         return None
     why = [*(() if is_whole else reasons_for(best)), *_doubts(best)] if outcome is None else []
     if key.subject.startswith("account/"):
-        why = [*why, "That account decides which of its roles and users may."]
+        why.append("That account decides which of its roles and users may.")
+    elif outcome and is_caller and not caller:
+        why += reasons_for(best)  # Its own policies were never seen, and may deny it.
+    elif outcome is None and candidate.tier == _SEEN_CALLING:
+        why.append("It was seen to make such a call.")
     if outcome and _is_wildcard(best.request) and _is_partly_denied(best):
         why.append("A Deny may cover some of these resources.")
     described = {"subject": key.subject, "account": key.account, "decision": OUTCOMES[outcome]}

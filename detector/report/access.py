@@ -9,10 +9,18 @@ from detector.access.losses import SNAPSHOT_ACTION
 from detector.cloudtrail.subjects import resource_name, short_name
 from detector.policy.permissions import action_names
 from detector.policy.statements import statements_of
-from detector.util.text import listed
+from detector.util.text import counted, listed
 
 Json = dict[str, Any]
+EFFECTS = {
+    "gave": "gained",
+    "took": "lost",
+    "new_denies": "now denied",
+    "lifted_denies": "no longer denied",
+}
+"""The lists of statements that a change has, each with its label."""
 MOST_ACTIONS = 12
+TAKEN_AWAY = {"denied": "It was taken away", "unknown": "It may have been taken away"}
 _MOST_STATEMENTS = 5
 _UNDER_THE_TIME = " " * 24
 _VIA = {
@@ -51,12 +59,12 @@ def changes_lines(answer: Json) -> Iterator[str]:
 
 
 def _effect_lines(change: Json) -> Iterator[str]:
-    for key, label in (("gave", "gained"), ("took", "lost")):
+    for key, label in EFFECTS.items():
         statements = change[key]
         for statement in statements[:_MOST_STATEMENTS]:
             yield f"{_UNDER_THE_TIME}{label}: {_statement_words(statement)}"
         if more := len(statements[_MOST_STATEMENTS:]):
-            yield f"{_UNDER_THE_TIME}{label}: what {more:,} more statements allow"
+            yield f"{_UNDER_THE_TIME}{label}: what is in {counted(more, 'more statement')}"
     if change["unknown"]:
         yield f"{_UNDER_THE_TIME}document never seen: {listed(change['unknown'], MOST_ACTIONS)}"
     if any(grant["verb"] == "put" and not grant["link"] for grant in change["grants"]):
@@ -82,8 +90,8 @@ def service_account_lines(answer: Json) -> Iterator[str]:
             yield f"It is or was also tied to {listed(others)}."
 
 
-def lost_by_sentence(change: Json) -> str:
-    return f"It was taken away at {change['time']}: {change_sentence(change)}."
+def lost_by_sentence(change: Json, decision: str = "denied") -> str:
+    return f"{TAKEN_AWAY[decision]} at {change['time']}: {change_sentence(change)}."
 
 
 def holder_name(described: Json) -> str:

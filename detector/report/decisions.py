@@ -28,7 +28,7 @@ def decision_lines(answer: Json) -> Iterator[str]:
         if statement is not None:
             yield f"    {orjson.dumps(statement).decode()}"
     if answer["lost_by"]:
-        yield f"  {lost_by_sentence(answer['lost_by'])}"
+        yield f"  {lost_by_sentence(answer['lost_by'], answer['decision'])}"
     yield answer["note"]
 
 

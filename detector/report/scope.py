@@ -59,15 +59,16 @@ def _exception(lost: Statement, still_allowed: Statements) -> str:
 def _names(patterns: Patterns) -> str:
     """Resources or principals in words. Empty for any."""
     named, excepted = (
-        listed(list(map(_name, values)), _VALUES_NAMED) for values in patterns.sides()
+        listed(list(map(principal_name, values)), _VALUES_NAMED) for values in patterns.sides()
     )
     if excepted:
-        return f"{'all' if named == '*' else named} but {excepted}"
-    return "" if named == "*" else named
+        return f"{'all' if named == 'anyone' else named} but {excepted}"
+    return "" if named == "anyone" else named
 
 
-def _name(value: str) -> str:
-    if principal := re.fullmatch(r"(\d{12})/(.+)", value):
+def principal_name(pattern: str) -> str:
+    """Such as `anyone` for `*`, or `account 111122223333` for `111122223333/*`."""
+    if principal := re.fullmatch(r"(\d{12})/(.+)", pattern):
         account, name = principal.groups()
         return f"account {account}" if name == "*" else f"{name} of account {account}"
-    return value
+    return "anyone" if pattern == "*" else pattern

@@ -19,10 +19,10 @@ def usage_lines(answer: Json) -> Iterator[str]:
         yield from _holder_lines(answer)
     elif answer["subject"].startswith(("role/", "user/")):
         yield from _section(
-            "Last made", _call_lines(answer["calls"]), "No call of its own was seen."
+            "Last made", _call_lines(answer["calls"]), "No successful call of its own was seen."
         )
     elif not answer["used_by"]:
-        yield "No successful call on it was seen."
+        yield "No one was seen to use it."
     yield from _section("Last denied", _call_lines(answer["denied"]))
     yield from _section("Last used by", list(map(_user_line, answer["used_by"])))
     tried = [f"{one['last_at']}  {one['service']}" for one in answer["services"]]
@@ -31,6 +31,14 @@ def usage_lines(answer: Json) -> Iterator[str]:
     if answer["grants"] and not answer["complete"]:
         more = "other holders" if "holder_count" in answer else "other grants"
         yield f"It may have {more}: it was not seen created, or in an IAM snapshot."
+    yield from basis_sentences(answer)
+
+
+def basis_sentences(answer: Json) -> Iterator[str]:
+    """The holders, period and kinds of event on which the answer rests."""
+    coverage = answer["coverage"]
+    if "holder_count" in answer:
+        yield "Only the calls of those who have it now count."
     yield coverage["sentence"]
     if read_at := coverage["last_accessed_at"]:
         yield f"IAM's last-accessed report, as read at {read_at}, is counted too."

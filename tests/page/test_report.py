@@ -6,9 +6,15 @@ import pytest
 
 from detector.policy.finding import Cause, Diagnosis
 from detector.report.page.listing import listing
+from detector.report.page.prose import history_path
 from tests.support.command import detector, scan
 from tests.support.records import ACCOUNT, lines, loss, put
 from tests.support.scenarios import SCENARIOS
+
+
+def test_a_name_with_dots_cannot_lead_a_link_up_the_path():
+    assert history_path("secret/a/b", ACCOUNT, None) == f"history/secret/a/b?account={ACCOUNT}"
+    assert history_path("secret/../../x", None, None) == "history?subject=secret%2F..%2F..%2Fx"
 
 
 def test_every_story_s_incidents_and_commands_are_in_the_report():

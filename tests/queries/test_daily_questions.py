@@ -54,6 +54,7 @@ def test_what_has_this_role_used_and_can_this_policy_go(ask):
     actions = ["secretsmanager:GetSecretValue"]
     assert answer["unused"] == [{"kind": "policy", "name": "legacy", "actions": actions}]
     assert "No call that it allows was seen from role/api or role/worker." in text
+    assert "Only the calls of those who have it now count." in text
     assert "From 2025-03-03 to 2025-03-04" in text
     assert "reads on 1 day and writes on 2 days, but no data events" in text
 

@@ -18,11 +18,12 @@ from tests.queries.shop import (
     deny,
     dissociates,
     document,
+    reads_object,
     role,
     to,
     trusting,
 )
-from tests.support import iam
+from tests.support import iam, workload
 from tests.support.iam import LONG_AGO
 from tests.support.records import ACCOUNT, policy, record
 
@@ -141,6 +142,34 @@ def test_who_can_claims_nothing_of_a_side_that_it_has_not_seen(asking):
     assert who_can(ask, "kms:Decrypt", KEY) == {"role/api": "unknown"}
     ask = asking(admits(f"arn:aws:iam::{OTHER}:role/Partner", "*"))
     assert who_can(ask) == {"*": "allowed", "role/partner": "unknown"}
+
+
+def test_who_can_has_those_that_only_usage_knows(asking):
+    refused = reads_object(0, "prober") | {"errorCode": "AccessDenied"}
+    ask = asking(
+        admits(API), reads_object(0, "old"), refused, *role("idle"), reads_object(0, "idle")
+    )
+    named, old = ask(WhoCanQuestion(action=GET, resource=BUCKET))["principals"]
+    assert named["why"] == ["The caller's own policies were never seen."]
+    assert (old["subject"], old["decision"]) == ("role/old", "unknown")
+    assert old["why"][-1] == "It was seen to make such a call."
+    assert who_can(ask, at="2025-03-04T08:00:00Z") == {}
+
+
+def test_an_unknown_answer_does_not_claim_that_access_was_taken(asking):
+    tagged = READS_INVOICES | {"Condition": {"StringEquals": {"aws:ResourceTag/env": "prod"}}}
+    ask = asking(*READER, iam.put(0, "app", document(tagged)))
+    lines = decision_lines(ask(Question(subject="api", action=GET, resource=OBJECT)))
+    assert "It may have been taken away at 2025-03-04T09:00:00Z" in "".join(lines)
+
+
+def test_an_allowed_call_that_the_trail_shows_denied_says_so(asking):
+    story = [*role("api", allow(workload.READ)), workload.works(-600), workload.fails(0)]
+    question = Question(subject="api", action=workload.READ, resource=workload.PARAMETER)
+    answer = asking(*story)(question)
+    assert answer["decision"] == "allowed"
+    assert "denied at 2025-03-04 09:00 UTC, and no success since" in answer["reasons"][0]
+    assert asking(*story, workload.works(120))(question)["reasons"] == []
 
 
 def test_a_cluster_answers_by_its_access_entries(asking):

@@ -1,5 +1,7 @@
 """Pages, search, the time axis and the indexes behind them, on both databases."""
 
+import re
+
 import pytest
 import sqlalchemy as sa
 
@@ -13,13 +15,28 @@ from detector.queries.questions import (
     WhoCanQuestion,
     whole_answer,
 )
+from detector.report.access import changes_lines
 from detector.store import ledger_queries
 from detector.store.database import Store
 from detector.util.durations import DAY
 from detector.util.errors import UserError
-from tests.queries.shop import ADMIN, BUCKET, OTHER, READ_ONLY, STORY, role
+from tests.queries.shop import (
+    ADMIN,
+    BUCKET,
+    OTHER,
+    READ_ONLY,
+    READS_INVOICES,
+    ROLE,
+    STORY,
+    allow,
+    bucket_policy,
+    deny,
+    document,
+    role,
+    to,
+)
 from tests.support import iam, workload
-from tests.support.records import ACCOUNT, policy
+from tests.support.records import ACCOUNT, policy, record
 from tests.support.store import timeline_entries
 
 
@@ -77,9 +94,29 @@ def test_changes_are_filtered_and_carry_their_documents(stored):
     [grant] = edit["grants"]
     assert [len(grant[side]["Statement"]) for side in ("before", "after")] == [2, 1]
     assert edit["took"] == [
-        {"actions": ["ssm:GetParameter"], "resources": ["*"], "principals": ["*"], "conditions": []}
+        {"actions": ["ssm:GetParameter"], "resources": ["*"], "principals": [], "conditions": []}
     ]
     assert changes(caller="%") == changes(caller=f"arn:aws:iam::{ACCOUNT}:role/deploy") == []
+
+
+def test_a_change_says_whom_it_admits_and_what_it_denies(asking):
+    root, oidc = f"arn:aws:iam::{OTHER}:root", {"url": "https://ci.example.com"}
+    ask = asking(
+        bucket_policy(0, READS_INVOICES | {"Principal": "*"}, allow("s3:ListBucket") | to(root)),
+        iam.put(1, "lock", document(deny("s3:*"))),
+        iam.delete(2, "lock"),
+        record(3, "iam:CreateOpenIDConnectProvider", oidc),
+        record(4, "iam:AddRoleToInstanceProfile", {"instanceProfileName": "a", "roleName": "api"}),
+        record(5, "eks:CreateAccessEntry", {"name": "prod", "principalArn": f"{ROLE}/api"}),
+    )
+    text = "\n".join(changes_lines(ask(ChangesQuestion())))
+    assert f"gained: s3:GetObject on {BUCKET}/* for anyone\n" in text
+    assert f"gained: s3:ListBucket for account {OTHER}\n" in text
+    assert re.search(r"no longer denied: s3:\*\n.*PutRolePolicy.*\n +now denied: s3:\*\n", text)
+    creations = text.partition("iam:DeleteRolePolicy")[0]
+    assert (creations.count(" by arn:"), "never seen" in creations) == (3, False)
+    with pytest.raises(UserError, match="12 digits or a name"):
+        ask(ChangesQuestion(account="prod"))
 
 
 def test_a_policy_that_was_never_seen_has_holders_and_a_history(stored):

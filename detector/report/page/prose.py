@@ -5,6 +5,7 @@ That style is `2025-03-04 09:00:31 UTC`. A served page leaves out today's date.
 
 import re
 from collections.abc import Callable
+from urllib.parse import quote, urlencode
 
 from markupsafe import Markup
 
@@ -79,6 +80,18 @@ def subject_named(text: str, account: str | None) -> SubjectKey | None:
 def has_page(subject: str) -> bool:
     kind, _, name = subject.partition("/")
     return bool(name) and (kind in RESOURCE_TYPES or subject.startswith(SERVICE_ACCOUNT))
+
+
+def history_path(subject: str, account: str | None, region: str | None) -> str:
+    """The address of a subject's page, from the root."""
+    path, query = (
+        f"history/{quote(subject, errors='replace')}",
+        {"account": account, "region": region},
+    )
+    if {".", ".."} & set(subject.split("/")):  # A browser would follow these up the path.
+        path, query["subject"] = "history", subject
+    given = urlencode({key: value for key, value in query.items() if value}, errors="replace")
+    return f"{path}?{given}".removesuffix("?")
 
 
 def without_flags(text: str) -> str:

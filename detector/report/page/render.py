@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from importlib.resources import files
 from typing import Any
-from urllib.parse import quote, urlencode
 
 import jinja2
 from jinja2.runtime import Context
@@ -15,7 +14,7 @@ from detector.access.ledger import Ledger
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.subjects import SubjectKey, short_name, subject_of_arn
 from detector.correlation.incident import Incident
-from detector.report.access import change_sentence, service_account_lines
+from detector.report.access import EFFECTS, TAKEN_AWAY, change_sentence, service_account_lines
 from detector.report.analysis import read_way_back
 from detector.report.decisions import grounds_of
 from detector.report.links import way_back_mark
@@ -24,6 +23,7 @@ from detector.report.page.listing import listing
 from detector.report.page.prose import (
     as_sentence,
     has_page,
+    history_path,
     moment,
     prose,
     subject_named,
@@ -32,6 +32,7 @@ from detector.report.page.prose import (
 from detector.report.page.views import IncidentView
 from detector.report.pasted_denial import denial_notes
 from detector.report.story import build_story
+from detector.report.usage import basis_sentences
 from detector.util.durations import format_time, period
 from detector.util.text import counted, listed, printable
 
@@ -93,12 +94,6 @@ def render_report(
         coverage=list(coverage),
         whole=whole,
     )
-
-
-def _history_path(subject: str, account: str | None, region: str | None) -> str:
-    query = {"account": account, "region": region}
-    given = urlencode({key: value for key, value in query.items() if value}, errors="replace")
-    return f"history/{quote(subject, errors='replace')}?{given}".removesuffix("?")
 
 
 def _as_text(value: object) -> object:
@@ -176,6 +171,7 @@ _ENVIRONMENT.filters.update(
     call_rows=call_rows,
     alike_principals=alike_principals,
     grounds=grounds_of,
+    basis_sentences=basis_sentences,
     denial_notes=denial_notes,
     service_account_lines=service_account_lines,
     change_sentence=change_sentence,
@@ -188,7 +184,9 @@ _ENVIRONMENT.globals.update(
     style=Markup(_STYLE),
     script=Markup(_SCRIPT),
     security_policy=CONTENT_SECURITY_POLICY,
-    history_path=_history_path,
+    history_path=history_path,
     has_page=has_page,
+    EFFECTS=EFFECTS,
+    TAKEN_AWAY=TAKEN_AWAY,
     way_back_mark=way_back_mark,
 )
