@@ -20,7 +20,7 @@ from detector.report.alert import SentNotification, worst_first
 from detector.report.alert_totals import AlertTotals
 from detector.report.analysis import read_way_back
 from detector.report.links import alert_restore_command, show_mention
-from detector.report.page.views import IncidentView, Row
+from detector.report.page.views import AlertView, IncidentView, Row
 from detector.report.story import build_story
 from detector.report.text import print_incident
 from detector.report.view import describe
@@ -130,6 +130,20 @@ def view_of(
         incident, name, now, way_back=found.way_back, run_links=config.run_links, store=store
     )
     return IncidentView(incident, story, now, found.notifications)
+
+
+def alert_view(
+    connection: Connection,
+    config: Config,
+    alert: Alert,
+    now: float | None = None,
+    store: Sequence[str] | None = None,
+) -> AlertView:
+    lead, rows = (
+        view_of(config, Notified(alert.worst[0]), now, store),
+        rows_of(connection, alert.worst),
+    )
+    return AlertView(alert.id, lead, rows, alert.totals, alert.notifications, store or ())
 
 
 def read_ways_back(connection: Connection, incidents: Iterable[Incident]) -> list[WayBack | None]:

@@ -64,14 +64,14 @@ def silence_of(incident: Incident, silences: Iterable[Silence]) -> Silence | Non
 
 
 def silenced_among(
-    connection: Connection, config: Config, incidents: Iterable[Incident], clock: float
+    connection: Connection, config: Config, found: Iterable[StoredIncident], clock: float
 ) -> dict[str, Silence]:
     """By the id of each open incident that is muted, its silence as that was given."""
     in_force = silences_in_force(connection, config, clock)
     as_given = {silence.id: silence for silence in reversed(in_force)}
     return {
         incident.id: as_given[silence.id]
-        for incident in incidents
+        for incident in (stored.incident for stored in found)
         if incident.is_open and (silence := silence_of(incident, in_force))
     }
 

@@ -1,4 +1,4 @@
-"""The command line: arguments in, output out. Each command is the module of its name."""
+"""The command line: arguments in, output out. Most commands are the module of their name."""
 
 import gc
 import importlib
@@ -35,6 +35,7 @@ _COMMANDS = {
     "silence": "Mute alerts for a while.",
     "rules": "List and test rules, and print what they need.",
 }
+_IN_ASKING = ("can", "who-can", "usage", "changes", "history")
 
 
 class _Root(TyperGroup):
@@ -53,7 +54,9 @@ class _Root(TyperGroup):
 
 def _load(name: str) -> Any:
     python_name = name.replace("-", "_")
-    module = importlib.import_module(f"{__name__}.{python_name}")
+    module = importlib.import_module(
+        f"{__name__}.{'asking' if name in _IN_ASKING else python_name}"
+    )
     parent = typer.Typer(add_completion=False)
     if hasattr(module, "app"):
         parent.add_typer(module.app, name=name)

@@ -151,7 +151,7 @@ def _source(
         yield None
         return
     # The store is slow to import.
-    from detector.cli.asking import fetcher
+    from detector.cli.asking import ledger_at
 
-    with fetcher(config_file, url, inputs) as fetch:
-        yield fetch
+    with ledger_at(config_file, url, inputs) as client:
+        yield client.facts

@@ -76,16 +76,12 @@ def _ask(
 ) -> dict[Explanation, Json]:
     """What the store knows of each denial. It is told the denial, and not the rest of the text."""
     # These are slow to import.
-    from detector.cli.stored import connected
-    from detector.client.files import FilesClient
+    from detector.cli.asking import ledger_at
     from detector.queries.paste import Paste
 
     pastes = {error: Paste(request.message()) for error, request in requests_to_ask(found).items()}
-    if inputs:
-        answers = list(map(FilesClient(inputs).explain, pastes.values()))
-    else:
-        with connected(config_file, url) as client:
-            answers = list(map(client.explain, pastes.values()))
+    with ledger_at(config_file, url, inputs) as client:
+        answers = list(map(client.explain, pastes.values()))
     return {
         error: finding
         for error, answer in zip(pastes, answers, strict=True)

@@ -20,7 +20,7 @@ from detector.incidents.search import Search
 from detector.policy.documents import parse_document
 from detector.queries.ledger_parts import Part, PartWanted
 from detector.queries.paste import Paste
-from detector.queries.questions import Asked, route_of
+from detector.queries.questions import Asked
 from detector.recovery.plan import RestorePlan
 from detector.recovery.way_back import WayBack
 from detector.report.access import Json
@@ -63,7 +63,7 @@ class ServiceClient:
         return str(self._call("GET", f"{kind}/{_segment(which)}/post-mortem", "html")["html"])
 
     def ask(self, question: Asked) -> Json:
-        return self._call("GET", f"{route_of(question)}?{_query(question)}", "next_cursor")
+        return self._call("GET", f"{question.route}?{_query(question)}", "next_cursor")
 
     def explain(self, paste: Paste) -> Json:
         return self._call("POST", "explain", "findings", paste)

@@ -5,24 +5,25 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from detector.queries import questions
 from detector.queries.activity import describe_activity
 from detector.queries.can import describe_decision
 from detector.queries.history import describe_changes, describe_history
-from detector.queries.questions import Asked, route_of
+from detector.queries.questions import Asked
 from detector.queries.search import describe_search
 from detector.queries.usage import describe_usage
 from detector.queries.who_can import describe_principals
 from detector.report.access import Json
 from detector.store.ledger import StoredLedger
 
-_BY_ROUTE: dict[str, Callable[[StoredLedger, Any, float], Json]] = {
-    "activity": describe_activity,
-    "can": describe_decision,
-    "changes": describe_changes,
-    "history": describe_history,
-    "search": describe_search,
-    "usage": describe_usage,
-    "who-can": describe_principals,
+ANSWERS: dict[type[Asked], Callable[[StoredLedger, Any, float], Json]] = {
+    questions.ActivityQuestion: describe_activity,
+    questions.CanQuestion: describe_decision,
+    questions.ChangesQuestion: describe_changes,
+    questions.Question: describe_history,
+    questions.SearchQuestion: describe_search,
+    questions.UsageQuestion: describe_usage,
+    questions.WhoCanQuestion: describe_principals,
 }
 
 
@@ -32,4 +33,4 @@ def answer(
     """One page of the answer, with `next_cursor` if there is more. Give it a fresh ledger."""
     account = (question.account or "").strip()
     question = replace(question, account=account_ids.get(account, account) or None)
-    return {"next_cursor": None} | _BY_ROUTE[route_of(question)](ledger, question, clock)
+    return {"next_cursor": None} | ANSWERS[type(question)](ledger, question, clock)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from msgspec.structs import replace
 
-from detector.access.grants import ADMITTING
 from detector.access.ledger import Ledger
 from detector.access.losses import losses_at
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_of_arn
@@ -17,11 +16,12 @@ from detector.policy.permissions import lacking
 from detector.policy.statements import statements_of
 from detector.queries.changes import Change, changes_at
 from detector.queries.history import target_moments
-from detector.queries.ledger import end_time, held_at, read_request
+from detector.queries.ledger import CALLER_KINDS, end_time, held_at, read_request
 from detector.queries.paging import fill_page, start_place, what_is_older
-from detector.queries.questions import Question
+from detector.queries.questions import CanQuestion
 from detector.queries.sides import (
     KUBERNETES,
+    ONLY_ACCESS_ENTRIES,
     OUTCOMES,
     Resource,
     Side,
@@ -54,21 +54,17 @@ class _Verdict:
     """Set where no loss of a grant would show it, as for a deleted association."""
 
 
-def describe_decision(ledger: StoredLedger, question: Question, clock: float) -> Json:
+def describe_decision(ledger: StoredLedger, question: CanQuestion, clock: float) -> Json:
     ledger.as_of = at = end_time("--at", question.at, clock)
     target = find_target(ledger, question.subject, question.account, question.region, at)
-    request = read_request(question.action or "", question.resource, question.context)
+    request = read_request(question.action, question.resource, question.context)
     request = dataclasses.replace(request, principal=question.principal)
     if target.bindings and not request.principal:
         target, verdict = _of_service_account(ledger, target, request, at)
     else:
         verdict = _of_holder(ledger, target.key, request, at)
     is_allowed, is_complete = verdict.allows is True, held_at(ledger, target.key, at).is_complete
-    loss: Json = {"lost_by": None, "older_at": None}
-    if verdict.lost_by and not is_allowed:
-        loss |= {"lost_by": verdict.lost_by.as_json()}
-    elif not is_allowed:
-        loss = _search_for_loss(ledger, verdict, question.cursor, at)
+    loss = {} if is_allowed else _search_for_loss(ledger, verdict, question.cursor, at)
     others = "" if verdict.is_two_sided else " and the other side's policies"
     uncounted = f"Service control policies{',' if others else ' and'} session policies{others}"
     return target.as_json() | {
@@ -79,6 +75,8 @@ def describe_decision(ledger: StoredLedger, question: Question, clock: float) ->
         "statements": [one for side in verdict.sides for one in _describe_statements(side)],
         "conditions": [] if is_allowed else describe_conditions(verdict.sides),
         "reasons": verdict.reasons,
+        "lost_by": None,
+        "older_at": None,
         **loss,
         "unknown": sorted({name for side in verdict.sides for name in side.unseen}),
         "complete": is_complete,
@@ -97,7 +95,7 @@ def _of_holder(ledger: StoredLedger, key: SubjectKey, request: Request, at: int)
         resource = resource_at(ledger, key, at)
         is_seen = resource.holdings is not None
         resource = Resource(key.account, key, resource.holdings or held_at(ledger, key, at))
-    elif key.subject.startswith(("role/", "user/")) and key.account:
+    elif key.subject.startswith(CALLER_KINDS) and key.account:
         caller, is_seen = key, True
         resource = find_resource(ledger, request.action, request.resource, key.account, at)
     else:
@@ -106,7 +104,7 @@ def _of_holder(ledger: StoredLedger, key: SubjectKey, request: Request, at: int)
     if request.action.startswith(KUBERNETES) and subject_of_arn(request.resource or ""):
         request = dataclasses.replace(request, resource=None)  # It is the cluster, not a namespace.
     weighed = weigh(ledger, request, caller, resource, at)
-    sides = list(filter(None, (weighed.own, weighed.admitting)))
+    sides = weighed.sides
     is_two_sided = len(sides) == 2 or not weighed.has_own_policies
     # A side that was never seen is not counted, and the answer says so.
     allows = weighed.allows if is_two_sided or not sides[0].allows else True
@@ -130,7 +128,7 @@ def _denial_in_trail(ledger: Ledger, key: SubjectKey, request: Request, at: int)
 
 def _known_caller(ledger: StoredLedger, principal: str, at: int) -> SubjectKey | None:
     key = SubjectKey.of(caller_account(principal), subject_of_arn(principal) or "")
-    is_known = key.subject.startswith(("role/", "user/")) and has_rows(ledger.connection, key, at)
+    is_known = key.subject.startswith(CALLER_KINDS) and has_rows(ledger.connection, key, at)
     return key if is_known else None
 
 
@@ -179,12 +177,11 @@ def _last_change(ledger: StoredLedger, key: SubjectKey, time: int) -> Change | N
 
 def reasons_for(weighed: Weighing) -> Iterator[str]:
     """Sentences on how the sides add up, where their statements do not show it."""
-    key, own, other = weighed.resource.key, weighed.own, weighed.admitting
-    name = key.subject if key else "the resource"
+    name, own, other = weighed.resource.name, weighed.own, weighed.admitting
     if weighed.caller_is_deleted:
         yield "The caller has been deleted."
     elif weighed.request.action.startswith(KUBERNETES):
-        yield "Only access entries are known. The cluster's aws-auth and RBAC are not."
+        yield ONLY_ACCESS_ENTRIES
     elif other is None and weighed.must_be_admitted:
         yield f"The policy of {name} must admit it too, and was never seen."
     elif own is None and weighed.has_own_policies and weighed.allows is not False:
@@ -204,8 +201,8 @@ def reasons_for(weighed: Weighing) -> Iterator[str]:
 def _search_for_loss(ledger: StoredLedger, verdict: _Verdict, cursor: str | None, at: int) -> Json:
     """The last change that took away something that the request needs, and that is not back."""
     lacking_sides = [side for side in verdict.sides if not side.allows]
-    if not lacking_sides:
-        return {"lost_by": None, "older_at": None}
+    if verdict.lost_by or not lacking_sides:
+        return {"lost_by": verdict.lost_by and verdict.lost_by.as_json()}
 
     def describe(moment: Moment) -> list[Json]:
         ledger.as_of = time = moment.place[0]
@@ -217,9 +214,7 @@ def _search_for_loss(ledger: StoredLedger, verdict: _Verdict, cursor: str | None
     first, *others = (side.key for side in lacking_sides)
     moments = target_moments(ledger, Target(first), 0, start_place(cursor, at), *others)
     page = fill_page(moments, describe, 1)
-    if page.items:
-        return {"lost_by": page.items[0], "older_at": None}
-    return {"lost_by": None, **what_is_older(page)}
+    return {"lost_by": page.items[0]} if page.items else what_is_older(page)
 
 
 def _took(ledger: Ledger, side: Side, time: int, verdict: _Verdict) -> Iterator[str]:
@@ -235,7 +230,7 @@ def _took(ledger: Ledger, side: Side, time: int, verdict: _Verdict) -> Iterator[
 
 def _describe_side(side: Side) -> Json:
     return side.key._asdict() | {
-        "side": "resource" if side.admitting else "identity",
+        "side": side.name,
         "decision": side.decision.outcome,
         "complete": side.holdings.is_complete or side.admitting,
     }
@@ -259,9 +254,8 @@ def describe_conditions(sides: list[Side]) -> list[Json]:
 
 
 def _conditions(side: Side) -> Iterator[Json]:
-    request, grants = side.request, sorted(side.holdings.grants.items())
-    own = (held for slot, held in grants if (slot[0] in ADMITTING) == side.admitting)
-    for name, document in (policy for held in own for policy in held.policies):
+    request = side.request
+    for name, document in side.policies:
         for position, statement in enumerate(statements_of(document or "") or ()):
             tests = statement.conditions
             if not tests or applies(replace(statement, conditions=()), request) is False:
@@ -279,10 +273,5 @@ def _conditions(side: Side) -> Iterator[Json]:
 
 
 def _place(side: Side, policy: str, position: int, *, allows: bool) -> Json:
-    return {
-        "side": "resource" if side.admitting else "identity",
-        "subject": side.key.subject,
-        "policy": policy,
-        "index": position,
-        "effect": "Allow" if allows else "Deny",
-    }
+    where = {"side": side.name, "subject": side.key.subject, "policy": policy, "index": position}
+    return where | {"effect": "Allow" if allows else "Deny"}

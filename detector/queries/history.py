@@ -56,7 +56,6 @@ def describe_history(
         "holds": list(_describe_grants(holdings)),
         "held_by": sorted(holders.values()),
         "complete": holdings.is_complete,
-        "in_ledger": has_rows(connection, key),
     }
 
 

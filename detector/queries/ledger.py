@@ -18,6 +18,7 @@ from detector.util.durations import DAY
 from detector.util.errors import NotFoundError, UserError
 from detector.util.text import listed
 
+CALLER_KINDS = ("role/", "user/")
 _MOST_NEAR, _NEAR_ENOUGH = 5, 0.7
 
 
@@ -89,8 +90,12 @@ def near_names(connection: Connection, text: str) -> list[Listing]:
 
 def held_at(ledger: Ledger, key: SubjectKey, time: int) -> Holdings:
     """What the holder has. Of one that was deleted, that is known to be nothing."""
-    holdings, latest = holdings_at(ledger, key, time), ledger.slots(key, time).get(EXISTENCE)
-    return Holdings({}, True) if latest and latest.is_deletion and not holdings.grants else holdings
+    return Holdings({}, True) if is_deleted(ledger, key, time) else holdings_at(ledger, key, time)
+
+
+def is_deleted(ledger: Ledger, key: SubjectKey, time: int) -> bool:
+    latest = ledger.slots(key, time).get(EXISTENCE)
+    return bool(latest and latest.is_deletion and not holdings_at(ledger, key, time).grants)
 
 
 def start_time(since: str | None, clock: float) -> int:

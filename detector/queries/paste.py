@@ -26,7 +26,7 @@ from detector.diagnosis.explain.findings import (
 )
 from detector.queries.answers import answer
 from detector.queries.paging import CPU_SECONDS
-from detector.queries.questions import Question
+from detector.queries.questions import CanQuestion
 from detector.report.access import Json
 from detector.report.view import describe_suspect
 from detector.store.ledger import StoredLedger
@@ -154,8 +154,8 @@ def _lost_by(connection: Connection, call: Json, now: int) -> Json | None:
     return None
 
 
-def _questions(principal: str, action: str, resource: str | None) -> Iterator[Question]:
+def _questions(principal: str, action: str, resource: str | None) -> Iterator[CanQuestion]:
     if Arn.parse(principal):
-        yield Question(subject=principal, action=action, resource=resource)
+        yield CanQuestion(subject=principal, action=action, resource=resource)
     if resource and (":iam::" not in resource or action.startswith("sts:")):
-        yield Question(subject=resource, action=action, resource=resource, principal=principal)
+        yield CanQuestion(subject=resource, action=action, resource=resource, principal=principal)

@@ -26,18 +26,25 @@ class Asked(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
 
 
 class Question(Asked, frozen=True, kw_only=True):
-    """With an `action` it is `can`, and without one `history`."""
+    """A subject's history."""
 
     subject: str
     region: str | None = None
     since: str | None = None
     at: str | None = None
     limit: Limit = 100
-    action: str | None = None
+
+    route = "history"
+
+
+class CanQuestion(Question, frozen=True, kw_only=True):
+    action: str
     resource: str | None = None
     principal: str | None = None
     context: list[str] = []
     """Each is KEY=VALUE. A key given twice is a list, and one with no value is absent."""
+
+    route = "can"
 
 
 class ChangesQuestion(Asked, frozen=True, kw_only=True):
@@ -90,16 +97,7 @@ class ActivityQuestion(Asked, frozen=True, kw_only=True):
     route = "activity"
 
 
-Ask = Callable[[Asked], Json]
-
-
-def route_of(question: Asked) -> str:
-    if isinstance(question, Question):
-        return "can" if question.action else "history"
-    return question.route
-
-
-def whole_answer(ask: Ask, question: Asked) -> Json:
+def whole_answer(ask: Callable[[Asked], Json], question: Asked) -> Json:
     """The answer from all its pages. Changes with no start in time end at their `limit`."""
     whole = ask(question)
     while cursor := whole["next_cursor"]:
@@ -109,7 +107,7 @@ def whole_answer(ask: Ask, question: Asked) -> Json:
                 break
             following = replace(following, limit=left)
         page = ask(following)
-        if route_of(question) == "history":  # It is oldest first, and paged from the newest.
+        if question.route == "history":  # It is oldest first, and paged from the newest.
             page["changes"] += whole["changes"]
         whole = page | {key: whole[key] + page[key] for key in question.paged}
     return whole

@@ -24,16 +24,18 @@ from detector.access.named import names_old_role
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.cloudtrail.subjects import SubjectKey, resource_name
-from detector.policy.evaluation import Decision, Outcome, Request, applies, evaluate
+from detector.policy.evaluation import Decision, NamedPolicy, Outcome, Request, applies, evaluate
 from detector.policy.operators import all_of, any_of, negate
+from detector.policy.permissions import Statements
 from detector.policy.statements import principal_pattern, statements_of
-from detector.queries.ledger import held_at, holders_named
+from detector.queries.ledger import held_at, holders_named, is_deleted
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_queries import has_rows
 from detector.usage.calls import resource_holder
 
 OUTCOMES: dict[bool | None, Outcome] = {True: "allowed", False: "denied", None: "unknown"}
 KUBERNETES = "kubernetes:"
+ONLY_ACCESS_ENTRIES = "Only access entries are known. The cluster's aws-auth and RBAC are not."
 _TRUTHS = {outcome: truth for truth, outcome in OUTCOMES.items()}
 _MUST_ADMIT = ("key/", "role/")
 
@@ -63,12 +65,19 @@ class Side:
         return any_of([*found, None if may_have_more else False])
 
     @property
+    def name(self) -> str:
+        return "resource" if self.admitting else "identity"
+
+    @property
+    def policies(self) -> list[NamedPolicy]:
+        grants = sorted(self.holdings.grants.items())
+        own = (held for slot, held in grants if (slot[0] in ADMITTING) == self.admitting)
+        return [policy for held in own for policy in held.policies]
+
+    @property
     def unseen(self) -> list[str]:
         """The names of the policies whose documents were never seen."""
-        grants = self.holdings.grants.items()
-        own = (held for slot, held in grants if (slot[0] in ADMITTING) == self.admitting)
-        policies = (policy for held in own for policy in held.policies)
-        return sorted(name for name, document in policies if not statements_of(document or ""))
+        return sorted(name for name, text in self.policies if not statements_of(text or ""))
 
     def names_principal(self) -> bool | None:
         """Whether an Allow is for the principal itself, and not only for its whole account."""
@@ -92,6 +101,14 @@ class Resource:
     holdings: Holdings | None = None
     """None if its policy was never seen."""
 
+    @property
+    def name(self) -> str:
+        return self.key.subject if self.key else "the resource"
+
+    @property
+    def statements(self) -> Statements:
+        return self.holdings.permissions(admitting=True).statements if self.holdings else ()
+
 
 @dataclass(frozen=True)
 class Weighing:
@@ -104,6 +121,10 @@ class Weighing:
     caller_is_deleted: bool = False
     recreated: LedgerRow | None = None
     """The caller's creation, if the resource's policy names the deleted role of that name."""
+
+    @property
+    def sides(self) -> list[Side]:
+        return list(filter(None, (self.own, self.admitting)))
 
     @property
     def caller_account(self) -> str | None:
@@ -161,12 +182,11 @@ def find_resource(
 ) -> Resource:
     """The resource of a request. A bucket's ARN has no account, so its name is looked up."""
     account = Arn.parse(arn).account
-    if action.startswith(KUBERNETES):
-        found = holders_named(ledger.connection, arn or "")
-    elif holder := resource_holder(action, arn, None):
-        found = {holder: True} if holder.account else holders_named(ledger.connection, arn or "")
-    else:
-        found = {}
+    holder = resource_holder(action, arn, None)
+    if holder and holder.account:
+        return resource_at(ledger, holder, at)
+    has_say = holder or action.startswith(KUBERNETES)
+    found = holders_named(ledger.connection, arn or "") if has_say else {}
     keys = [key for key in found if found[key]] or list(found)
     keys = [key for key in keys if key.account == likely_account] or keys
     if len(keys) == 1:
@@ -190,12 +210,10 @@ def weigh(
     ledger: StoredLedger, request: Request, caller: SubjectKey | None, resource: Resource, at: int
 ) -> Weighing:
     """`caller` is the role or user whose policies count, if the ledger has any row of it."""
+    arn = arn_of(ledger, caller, request, at) if caller else None
     if caller:
-        arn = arn_of(ledger, caller, request, at)
         principal = request.principal or arn or f"arn:aws:iam::{caller.account}:{caller.subject}"
         request = dataclasses.replace(request, principal=principal)
-    else:
-        arn = None
     facts = {
         "aws:principalarn": arn,
         "aws:principalaccount": caller_account(request.principal),
@@ -212,9 +230,8 @@ def weigh(
         if recreated and caller:
             as_named = dataclasses.replace(request, principal=f"{caller.account}/role/(recreated)")
         admitting = Side(resource.key, resource.holdings, as_named, admitting=True)
-    latest = ledger.slots(caller, at).get(EXISTENCE) if caller else None
-    is_deleted = bool(latest and latest.is_deletion and own and not own.holdings.grants)
-    return Weighing(request, resource, own, admitting, is_deleted, recreated)
+    is_gone = own is not None and is_deleted(ledger, own.key, at)
+    return Weighing(request, resource, own, admitting, is_gone, recreated)
 
 
 def _recreation(

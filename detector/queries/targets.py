@@ -6,7 +6,6 @@ assumed, tried to assume or was associated with, or else the one whose trust pol
 
 from typing import NamedTuple
 
-from detector.access.directory import Listing
 from detector.access.grants import GrantKind
 from detector.access.ledger import LedgerRow
 from detector.access.service_accounts import (
@@ -91,8 +90,8 @@ def find_target(
     ]
     # A trust policy for a whole namespace says less than anything that names the service account.
     listings = [listing for listing in listings if listing.key.subject == subject] or listings
-    listings = sorted(listings, key=lambda listing: str(listing.through))[:_MOST_WEIGHED]
-    found = filter(None, (_binding(ledger, subject, listing, at) for listing in listings))
+    ways = sorted(filter(None, (listing.through for listing in listings)), key=str)[:_MOST_WEIGHED]
+    found = filter(None, (_binding(ledger, subject, key, at) for key in ways))
     if not (bindings := sorted(found, key=_likelihood, reverse=True)):
         raise unknown_holder(connection, subject, account)
     best = bindings[0]
@@ -112,14 +111,11 @@ def _likelihood(binding: Binding) -> tuple[int, bool]:
     return binding.last_at, binding.is_current
 
 
-def _binding(ledger: StoredLedger, subject: str, listing: Listing, at: int) -> Binding | None:
-    assert listing.through is not None
-    if listing.through.subject.startswith(ASSOCIATION):
-        return _by_association(ledger, subject, listing.through, at)
-    return _by_web_identity(ledger, subject, listing.through, at)
+def _binding(ledger: StoredLedger, subject: str, key: SubjectKey, at: int) -> Binding | None:
+    """`key` is a role or a pod identity association that names the service account."""
+    if not key.subject.startswith(ASSOCIATION):
+        return _by_web_identity(ledger, subject, key, at)
 
-
-def _by_association(ledger: StoredLedger, subject: str, key: SubjectKey, at: int) -> Binding | None:
     def gives_role(row: LedgerRow) -> bool:
         return row.grant.name == ROLE_FACT and row.grant.puts
 

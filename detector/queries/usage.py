@@ -16,7 +16,7 @@ from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.statements import Statement
 from detector.queries.changes import pattern_names
 from detector.queries.history import SHARED_KINDS
-from detector.queries.ledger import held_at, start_time
+from detector.queries.ledger import CALLER_KINDS, held_at, start_time
 from detector.queries.paging import BAD_CURSOR, fill_page
 from detector.queries.questions import UsageQuestion
 from detector.queries.targets import find_target
@@ -34,7 +34,6 @@ from detector.util.durations import DAY, format_time
 from detector.util.errors import UserError
 from detector.util.grouping import grouped
 
-_CALLERS = ("role/", "user/")
 _HOLDERS_ON_A_PAGE, _CALLS_OF_A_HOLDER = 500, 20
 _LISTS = ("calls", "denied", "services", "used_by", "holders", "grants", "unused")
 _minute = lru_cache(maxsize=4096)(format_time)  # Thousands of calls share far fewer minutes.
@@ -68,7 +67,7 @@ def describe_usage(ledger: StoredLedger, question: UsageQuestion, clock: float) 
     described |= {"complete": holdings.is_complete, "last_accessed_at": None}
     if key.subject.startswith(SHARED_KINDS):
         described |= _of_holders(ledger, key, holdings, coverage, since, question.cursor)
-    elif key.subject.startswith(_CALLERS):
+    elif key.subject.startswith(CALLER_KINDS):
         described |= _of_own_calls(ledger, key, holdings, coverage, since)
     else:
         described |= _of_resource(ledger.load_usage(key, None), since, question.cursor)
@@ -105,22 +104,19 @@ def _of_own_calls(
     services = [call for call in succeeded if call.use.is_whole_service]
     on_it = [call for call in succeeded if call.use.principal]
     own = [call for call in succeeded if not (call.use.principal or call.use.is_whole_service)]
-    described = {
-        "calls": [call.as_json() for call in own],
-        "denied": [call.as_json() for call in denied],
-        "services": [
-            {"service": call.use.action[:-2], "last_at": format_time(call.last_at)}
-            for call in services
-        ],
-        "used_by": list(_describe_users(on_it)),
-    }
     grants, permissions = _permissions_in(holdings)
     evidence = Evidence(ledger, key, [call.use for call in own], seen, since)
     findings = [
         Finding.USED if any(evidence.uses_of(statement)) else evidence.silence_on(statement)
         for _, statement in permissions
     ]
-    return described | {
+    return {
+        "calls": [call.as_json() for call in own],
+        "denied": [call.as_json() for call in denied],
+        "services": [
+            {"service": call.use.action[:-2], "last_at": _minute(call.last_at)} for call in services
+        ],
+        "used_by": list(_describe_users(on_it)),
         "grants": list(_describe_grants(grants, permissions, findings)),
         "last_accessed_at": evidence.report_read_at and format_time(evidence.report_read_at),
     }
@@ -176,7 +172,7 @@ def _of_holders(
             described["has_other_grants"] = _is_allowed_without(ledger, holder, key, list(used))
         return [described | {"last_at": format_time(newest[0].last_at) if newest else None}]
 
-    callers = [holder for holder in holders if holder.subject.startswith(_CALLERS)]
+    callers = [holder for holder in holders if holder.subject.startswith(CALLER_KINDS)]
     left = sorted((holder for holder in callers if holder.subject > after), key=str)
     page = fill_page(left, describe, _HOLDERS_ON_A_PAGE)
     next_cursor = page.last and f"{version} {''.join(map(str, findings))} {page.last.subject}"

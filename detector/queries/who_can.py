@@ -17,11 +17,12 @@ from detector.policy.evaluation import Request, applies
 from detector.policy.patterns import Patterns
 from detector.policy.statements import Statement
 from detector.queries.can import describe_conditions, reasons_for
-from detector.queries.ledger import end_time, find_holder, read_request
+from detector.queries.ledger import CALLER_KINDS, end_time, find_holder, read_request
 from detector.queries.paging import fill_page
 from detector.queries.questions import WhoCanQuestion
 from detector.queries.sides import (
     KUBERNETES,
+    ONLY_ACCESS_ENTRIES,
     OUTCOMES,
     Resource,
     Weighing,
@@ -43,7 +44,6 @@ from detector.util.errors import UserError
 from detector.util.text import listed
 
 _ON_A_PAGE, _LOADED_AT_ONCE, _MOST_PARTS = 500, 50, 10
-_CALLERS = ("role/", "user/")
 _NOT_COUNTED = (
     "A role, user or group not seen created, or in an IAM snapshot, may have unseen grants.",
     "Service control policies, session policies, ACLs and KMS grants are not counted.",
@@ -120,21 +120,20 @@ def _is_in_bucket(request: Request) -> bool:
 
 def _unseen_of(request: Request, resource: Resource) -> Iterator[str]:
     if request.action.startswith(KUBERNETES):
-        yield "Only access entries are known. The cluster's aws-auth and RBAC are not."
+        yield ONLY_ACCESS_ENTRIES
     elif not is_known_action(request.action):
         yield f"{request.action} is not a known action; check its spelling."
     if request.resource == "*" and not resource.key:
         yield "No resource's own policy is counted."
     elif resource.holdings is None:
-        name = resource.key.subject if resource.key else "the resource"
-        yield f"No policy of {name} was seen. It may have one that admits others, or denies these."
+        doubt = "It may have one that admits others, or denies these."
+        yield f"No policy of {resource.name} was seen. {doubt}"
 
 
 def _named_by(resource: Resource, request: Request) -> set[SubjectKey]:
     """Whom the resource's policy may admit: `role/NAME`, `account/ID`, a service, or `*`."""
-    admitted = resource.holdings.permissions(admitting=True).statements if resource.holdings else ()
     named = set()
-    for statement in _bearing(admitted, request):
+    for statement in _bearing(resource.statements, request):
         for principal in statement.principals.sides()[0] if statement.allows else ():
             account = caller_account(principal)
             subject = principal.partition("/")[2] if account else principal
@@ -155,7 +154,7 @@ def _tiers(
 
     def callers(keys: set[SubjectKey]) -> set[SubjectKey]:
         """The roles and users among the keys, and those that have the others."""
-        if not (shared := {key for key in keys if not key.subject.startswith(_CALLERS)}):
+        if not (shared := {key for key in keys if not key.subject.startswith(CALLER_KINDS)}):
             return keys
         return keys - shared | callers(holders_linked_to(connection, shared, at))
 
@@ -176,7 +175,7 @@ def _seen_calling(
     calls = ledger.load_usage(resource.key, request.action)
     for use in calls:
         key = SubjectKey.of(resource.account, subject_of_arn(use.principal or "") or "")
-        is_new = key.subject.startswith(_CALLERS) and key not in known
+        is_new = key.subject.startswith(CALLER_KINDS) and key not in known
         if is_new and (worked := calls.spans(use, 0)[0]) and worked.first_at <= at:
             yield key
 
@@ -201,11 +200,10 @@ def _describe(
 ) -> Json | None:
     """The principal's entry, or None if it is denied."""
     key, is_named = candidate.key, candidate.tier == _NAMED
-    is_caller = key.account is not None and key.subject.startswith(_CALLERS)
+    is_caller = key.account is not None and key.subject.startswith(CALLER_KINDS)
     caller = key if is_caller and (not is_named or has_rows(ledger.connection, key, at)) else None
     if caller is None:
         request = dataclasses.replace(request, principal=_as_principal(key, resource))
-
     is_whole = key.subject.startswith("account/") or key.subject == "*"
 
     def weighed_on(arn: str | None) -> Weighing:
@@ -241,14 +239,13 @@ def _as_principal(key: SubjectKey, resource: Resource) -> str:
     if key.account is None:
         return "anyone" if key.subject == "*" else key.subject
     subject = "root" if key.subject.startswith("account/") else key.subject
-    admitted = resource.holdings.permissions(admitting=True).statements if resource.holdings else ()
-    spellings = (name for statement in admitted for name in statement.principals.values)
+    spellings = (name for statement in resource.statements for name in statement.principals.values)
     wanted = f"{key.account}/{subject}"
     return next((name for name in spellings if name.lower() == wanted), wanted)
 
 
 def _statements_of(weighed: Weighing) -> Iterator[Statement]:
-    for side in filter(None, (weighed.own, weighed.admitting)):
+    for side in weighed.sides:
         permissions = side.holdings.permissions(admitting=side.admitting)
         yield from (*permissions.statements, *(permissions.boundary or ()))
 
@@ -296,11 +293,10 @@ def _via(weighed: Weighing) -> list[str]:
 
 def _doubts(weighed: Weighing) -> Iterator[str]:
     """Why the answer for a principal is unknown."""
-    sides = list(filter(None, (weighed.own, weighed.admitting)))
-    if unseen := [short_name(name) for side in sides for name in side.unseen]:
+    if unseen := [short_name(name) for side in weighed.sides for name in side.unseen]:
         yield f"The document of {listed(unseen)} was never seen."
     if weighed.own and not weighed.own.holdings.is_complete:
         yield "It was not seen created or in an IAM snapshot, so it may have other grants."
-    conditions = describe_conditions(sides)
+    conditions = describe_conditions(weighed.sides)
     if keys := sorted({test["key"] for test in conditions if test["result"] == "unknown"}):
         yield f"It depends on {listed(keys)}."

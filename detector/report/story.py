@@ -15,15 +15,9 @@ from detector.policy.secrets import Quoting
 from detector.recovery.calls import noun_of
 from detector.recovery.shell import Step
 from detector.recovery.way_back import WayBack
+from detector.report import denials
 from detector.report.alert import impact_of, status_of
 from detector.report.analysis import Analysis, analyse
-from detector.report.denials import (
-    denied_sentence,
-    excuse_sentence,
-    lead_of,
-    others_sentence,
-    suspect_sentence,
-)
 from detector.report.ending import ending_of
 from detector.report.fallback import is_stand_in, or_in_brief
 from detector.report.items import ItemStory, cause_sentence, error_sentence, item_story
@@ -56,39 +50,17 @@ class Story:
     """Whether access is lost. None once the incident has ended."""
     ending: str | None
     """How and when it ended. None while it is open."""
-    denied: str | None
-    """The denied calls, and the kind of policy that AWS blames."""
-    suspect: str | None
-    """Whether the first suspect is proven, and the others. With none, where else to look."""
-    others: str | None
-    """Who else that change may have hit."""
-    excuse: str | None
-    """Why the incident is only a warning."""
-    replaced: str | None
-    """That the role was deleted, and another created for it."""
-    who: str
-    """The caller, its session and its tool."""
+    labelled: dict[str, str]
+    """What `facts` gives. With several items, `ITEM_FACTS` are about the newest."""
     run_url: str | None
     """The pipeline run that made the change."""
-    used_by: str | None
-    """Whom the role's trust policy admits."""
-    tags: str | None
-    activity: str | None
-    """How often the call failed, and whether the tool still retries."""
-    error: str | None
-    """What AWS answered. With several items, this and the next three are about the newest."""
     diagnosis: Diagnosis | None
-    cause: str | None
-    """The diagnosis as a sentence, with its suspects. May quote the policy, as may `fix`."""
-    fix: str | None
     items: tuple[ItemStory, ...]
     """Those that are still gone, or once it has ended, all. Oldest first."""
-    impact: str | None
     steps: tuple[Step, ...]
     """The recovery steps, in order."""
     diff: tuple[str, ...]
     """The diffs of the items that are still gone. All of it is policy text."""
-    runbook: str | None
     resolve_note: str | None
     console_url: str | None
     timeline: tuple[TimelineRow, ...]
@@ -100,25 +72,7 @@ class Story:
 
     def facts(self) -> dict[str, str]:
         """The labelled sentences that every medium shows, in order."""
-        facts = {
-            "Access": self.access,
-            "Ended": self.ending,
-            "Denied": self.denied,
-            "Suspect": self.suspect,
-            "Others": self.others,
-            "Warning": self.excuse,
-            "Replaced": self.replaced,
-            "Impact": self.impact,
-            "Used by": self.used_by,
-            "Tags": self.tags,
-            "Who": self.who,
-            "Calls": self.activity,
-            "Error": self.error,
-            "Cause": self.cause,
-            "Fix": self.fix,
-            "Runbook": None if self.ending else self.runbook,
-        }
-        return {label: text for label, text in facts.items() if text}
+        return self.labelled
 
     def diffs(self) -> dict[str, tuple[str, ...]]:
         """The diff of each item under its heading, for as long as one is still gone."""
@@ -155,33 +109,39 @@ def build_story(
     oldest_first = sorted(analysis.items, key=lambda each: lost_at(incident, each.loss))
     items = [item_story(incident, each, now, run_links) for each in oldest_first]
     tags = [f"{key}={value}" for key, value in incident.tags.items()]
+    access, ending = _access(incident, analysis.lost, now), ending_of(incident, store or ())
+    facts = {
+        "Access": access,
+        "Ended": ending,
+        "Denied": denials.denied_sentence(incident),
+        "Suspect": denials.suspect_sentence(incident),
+        "Others": denials.others_sentence(incident),
+        "Warning": denials.excuse_sentence(incident),
+        "Replaced": _replaced(incident),
+        "Impact": impact_of(incident),
+        "Used by": used_by(incident.trust, incident.trust_now) if quoting.allows() else None,
+        "Tags": listed(tags, _TAGS_NAMED),
+        "Who": _who(incident, analysis),
+        "Calls": _activity(incident, now),
+        "Error": _error(analysis, items),
+        "Cause": diagnosis and cause_sentence(diagnosis),
+        "Fix": diagnosis and diagnosis.fix,
+        "Runbook": None if ending else " ".join(incident.runbook.split()),
+    }
     return Story(
         status=status_of(incident),
         headline=headline_of(incident, account_name, now),
-        lead=_line(lead_of(incident, now)),
+        lead=_line(denials.lead_of(incident, now)),
         change_diff=tuple(map(printable, analysis.change_diff)),
         title=printable(incident.title),
-        access=_line(_access(incident, analysis.lost, now)),
-        ending=_line(ending_of(incident, store or ())),
-        denied=_line(denied_sentence(incident)),
-        suspect=_line(suspect_sentence(incident)),
-        others=_line(others_sentence(incident)),
-        excuse=_line(excuse_sentence(incident)),
-        replaced=_line(_replaced(incident)),
-        who=printable(_who(incident, analysis)),
+        access=_line(access),
+        ending=_line(ending),
+        labelled={label: printable(text) for label, text in facts.items() if text},
         run_url=run_url_of(incident, run_links),
-        used_by=_line(used_by(incident.trust, incident.trust_now)) if quoting.allows() else None,
-        tags=_line(listed(tags, _TAGS_NAMED)),
-        activity=_line(_activity(incident, now)),
-        error=_error(analysis, items),
         diagnosis=diagnosis,
-        cause=cause_sentence(diagnosis) if diagnosis else None,
-        fix=printable(diagnosis.fix) if diagnosis else None,
         items=tuple(items),
-        impact=_line(impact_of(incident)),
         steps=tuple(replace(step, text=printable(step.text)) for step in analysis.steps),
         diff=tuple(printable(line) for each in analysis.recoveries for line in each.diff),
-        runbook=_line(" ".join(incident.runbook.split())),
         resolve_note=_resolve_note(incident, store),
         console_url=console_url(incident),
         timeline=timeline_rows(incident),

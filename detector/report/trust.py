@@ -1,5 +1,6 @@
 """What uses a role, going by whom its trust policy admits."""
 
+from detector.report.scope import principal_name
 import re
 from collections.abc import Iterator
 from itertools import product
@@ -58,7 +59,7 @@ def _named(principal: str, statement: Statement) -> Iterator[str]:
         limited = " under conditions" if statement.conditions else ""
         yield from _required(statement, "aws:PrincipalArn") or [anyone + limited]
     elif re.match(r"\d{12}/", principal):
-        yield f"{principal[13:]} of account {principal[:12]}"
+        yield principal_name(principal)
     else:
         sources = _required(statement, "aws:SourceArn")
         yield f"{principal} (for {listed(sources, 2)})" if sources else principal

@@ -1,13 +1,29 @@
 """The JSON of `usage`, as text."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from operator import itemgetter
+from typing import NamedTuple
 
+from detector.access.service_accounts import service_account_of
 from detector.cloudtrail.subjects import short_name
 from detector.report.access import MOST_ACTIONS, Json, holder_name, service_account_lines
 from detector.util.grouping import grouped
 from detector.util.text import counted, listed
 
 _MOST_HOLDERS = 20
+
+
+class CallRow(NamedTuple):
+    """The calls of one action by one caller."""
+
+    action: str
+    caller: Json
+    """Any one of the calls, for its `principal` and `sub`."""
+    resources: list[str]
+    regions: list[str]
+    succeeded_at: str
+    denied_at: str
+    """The last time of each outcome, or empty."""
 
 
 def usage_lines(answer: Json) -> Iterator[str]:
@@ -18,13 +34,12 @@ def usage_lines(answer: Json) -> Iterator[str]:
     if "holder_count" in answer:
         yield from _holder_lines(answer)
     elif answer["subject"].startswith(("role/", "user/")):
-        yield from _section(
-            "Last made", _call_lines(answer["calls"]), "No successful call of its own was seen."
-        )
+        made = _section("Last made", _call_lines(answer, "calls"))
+        yield from made or ["No successful call of its own was seen."]
     elif not answer["used_by"]:
         yield "No one was seen to use it."
-    yield from _section("Last denied", _call_lines(answer["denied"]))
-    yield from _section("Last used by", list(map(_user_line, answer["used_by"])))
+    yield from _section("Last denied", _call_lines(answer, "denied"))
+    yield from _section("Last used by", _user_lines(answer["used_by"]))
     tried = [f"{one['last_at']}  {one['service']}" for one in answer["services"]]
     yield from _section("Last tried, by IAM's last-accessed report", tried)
     yield from _section("Grants", [line for one in answer["grants"] for line in _grant_lines(one)])
@@ -44,33 +59,52 @@ def basis_sentences(answer: Json) -> Iterator[str]:
         yield f"IAM's last-accessed report, as read at {read_at}, is counted too."
 
 
-def _section(title: str, lines: list[str], if_empty: str | None = None) -> list[str]:
-    if not lines:
-        return [if_empty] if if_empty else []
-    return [f"{title}:", *(f"  {line}" for line in lines)]
+def _section(title: str, lines: Iterable[str]) -> list[str]:
+    indented = [f"  {line}" for line in lines]
+    return [f"{title}:", *indented] if indented else []
 
 
-def _call_lines(calls: list[Json]) -> list[str]:
-    """One line for each action and principal, the last used first."""
-    lines = []
-    alike = grouped(((call["action"], call["sub"] or call["principal"]), call) for call in calls)
-    for (action, principal), own in alike.items():
-        resources = sorted({call["resource"] for call in own if call["resource"]})
-        regions = sorted({call["region"] for call in own if call["region"]})
-        on = (
-            f" on {listed(resources, 3)}" if resources else f" in {listed(regions)}" * bool(regions)
-        )
-        by = f" by {principal}" if principal else ""
-        lines.append((max(call["last_at"] for call in own), f"{action}{on}{by}"))
-    return [
-        f"{time}  {words}" for time, words in sorted(lines, key=lambda line: line[0], reverse=True)
-    ]
+def call_rows(usage: Json, lists: tuple[str, ...] = ("calls", "denied")) -> list[CallRow]:
+    """Those that were last denied come first, and then the most recent."""
+    alike = grouped(
+        ((call["action"], call["principal"], call["sub"]), call | {"list": key})
+        for key in lists
+        for call in usage[key]
+    )
+
+    def row(calls: list[Json]) -> CallRow:
+        def distinct(field: str) -> list[str]:
+            return sorted({call[field] for call in calls if call[field]})
+
+        def last_in(key: str) -> str:
+            return max((call["last_at"] for call in calls if call["list"] == key), default="")
+
+        places = distinct("resource"), distinct("region")
+        return CallRow(calls[0]["action"], calls[0], *places, last_in("calls"), last_in("denied"))
+
+    def urgency(row: CallRow) -> tuple[bool, str]:
+        return row.denied_at >= row.succeeded_at, max(row.denied_at, row.succeeded_at)
+
+    return sorted(map(row, alike.values()), key=urgency, reverse=True)
 
 
-def _user_line(user: Json) -> str:
-    name = user["service_account"] or " from ".join(filter(None, [user["sub"], user["principal"]]))
-    name = f"account {name}" if name.isdigit() else name
-    return f"{user['last_at']}  {name}: {listed(user['actions'], MOST_ACTIONS)}"
+def _call_lines(answer: Json, outcome: str) -> Iterator[str]:
+    for row in call_rows(answer, (outcome,)):
+        where = f" in {listed(row.regions)}" if row.regions else ""
+        on = f" on {listed(row.resources, 3)}" if row.resources else where
+        by = f" by {_user_name(row.caller)}" if row.caller["principal"] else ""
+        yield f"{row.succeeded_at or row.denied_at}  {row.action}{on}{by}"
+
+
+def _user_lines(users: list[Json]) -> Iterator[str]:
+    for user in sorted(users, key=itemgetter("last_at"), reverse=True):
+        yield f"{user['last_at']}  {_user_name(user)}: {listed(user['actions'], MOST_ACTIONS)}"
+
+
+def _user_name(call: Json) -> str:
+    names = filter(None, [call["sub"], call["principal"]])
+    name = service_account_of(call["sub"]) or " from ".join(names)
+    return f"account {name}" if name.isdigit() else name
 
 
 def _holder_lines(answer: Json) -> Iterator[str]:
@@ -81,7 +115,7 @@ def _holder_lines(answer: Json) -> Iterator[str]:
     lines = [
         f"{holder['last_at']}  {holder['subject']}, for {counted(holder['calls'], 'call')}"
         + (" that its other policies allow too" if holder["has_other_grants"] else "")
-        for holder in sorted(using, key=lambda holder: holder["last_at"], reverse=True)
+        for holder in sorted(using, key=itemgetter("last_at"), reverse=True)
     ]
     more = [f"and {len(lines) - _MOST_HOLDERS:,} more"] * (len(lines) > _MOST_HOLDERS)
     yield from _section("Last used by", lines[:_MOST_HOLDERS] + more)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from detector.queries.questions import Question, WhoCanQuestion
+from detector.queries.questions import CanQuestion, WhoCanQuestion
 from detector.report.decisions import decision_lines
 from detector.util.errors import UserError
 from tests.queries.shop import (
@@ -83,13 +83,13 @@ def test_the_answer_is_the_same_from_either_side_and_for_who_can(asking, case):
     story, decision = (ON_A_BUCKET | ON_A_KEY)[case]
     action, arn = ("kms:Decrypt", KEY) if case in ON_A_KEY else (GET, OBJECT)
     ask, request = asking(*story), {"action": action, "resource": arn}
-    assert ask(Question(subject="role/api", **request))["decision"] == decision
-    assert ask(Question(subject=arn, principal=API, **request))["decision"] == decision
+    assert ask(CanQuestion(subject="role/api", **request))["decision"] == decision
+    assert ask(CanQuestion(subject=arn, principal=API, **request))["decision"] == decision
     assert who_can(ask, action, arn).get("role/api", "denied") == decision
 
 
 def test_a_caller_that_was_never_seen_may_be_allowed_by_its_own_policies(asking):
-    question = Question(subject="bucket/invoices", action=GET, resource=OBJECT, principal=API)
+    question = CanQuestion(subject="bucket/invoices", action=GET, resource=OBJECT, principal=API)
     assert asking(admits(STRANGER))(question)["decision"] == "unknown"
 
 
@@ -97,7 +97,7 @@ def test_the_condition_that_fails_is_named(asking):
     tagged = {"StringEquals": {"aws:PrincipalTag/team": "shop", "aws:PrincipalAccount": ACCOUNT}}
     ask = asking(*role("api", READS_INVOICES | {"Condition": tagged}), bucket_policy(0, NEEDS_TLS))
     context = ["aws:PrincipalTag/team=bank"]
-    answer = ask(Question(subject="api", action=GET, resource=OBJECT, context=context))
+    answer = ask(CanQuestion(subject="api", action=GET, resource=OBJECT, context=context))
     assert answer["decision"] == "denied"
     assert [(one["side"], one["key"], one["result"]) for one in answer["conditions"]] == [
         ("identity", "aws:principaltag/team", "fails"),
@@ -112,7 +112,7 @@ def test_the_condition_that_fails_is_named(asking):
 def test_the_change_on_the_resource_s_side_is_found(asking):
     earlier = bucket_policy(-60, READS_INVOICES | to(API), account=OTHER)
     ask = asking(*READER, earlier, narrowed := admits(STRANGER, account=OTHER))
-    answer = ask(Question(subject="role/api", action=GET, resource=OBJECT))
+    answer = ask(CanQuestion(subject="role/api", action=GET, resource=OBJECT))
     assert answer["lost_by"]["event_id"] == narrowed["eventID"]
 
 
@@ -159,13 +159,13 @@ def test_who_can_has_those_that_only_usage_knows(asking):
 def test_an_unknown_answer_does_not_claim_that_access_was_taken(asking):
     tagged = READS_INVOICES | {"Condition": {"StringEquals": {"aws:ResourceTag/env": "prod"}}}
     ask = asking(*READER, iam.put(0, "app", document(tagged)))
-    lines = decision_lines(ask(Question(subject="api", action=GET, resource=OBJECT)))
+    lines = decision_lines(ask(CanQuestion(subject="api", action=GET, resource=OBJECT)))
     assert "It may have been taken away at 2025-03-04T09:00:00Z" in "".join(lines)
 
 
 def test_an_allowed_call_that_the_trail_shows_denied_says_so(asking):
     story = [*role("api", allow(workload.READ)), workload.works(-600), workload.fails(0)]
-    question = Question(subject="api", action=workload.READ, resource=workload.PARAMETER)
+    question = CanQuestion(subject="api", action=workload.READ, resource=workload.PARAMETER)
     answer = asking(*story)(question)
     assert answer["decision"] == "allowed"
     assert "denied at 2025-03-04 09:00 UTC, and no success since" in answer["reasons"][0]
@@ -178,7 +178,7 @@ def test_a_cluster_answers_by_its_access_entries(asking):
     cluster = f"arn:aws:eks:us-east-1:{ACCOUNT}:cluster/prod"
 
     def can(group):
-        question = Question(subject="api", action=f"kubernetes:group/{group}", resource=cluster)
+        question = CanQuestion(subject="api", action=f"kubernetes:group/{group}", resource=cluster)
         return ask(question)["decision"]
 
     assert (can("ops"), can("admins")) == ("allowed", "unknown")
@@ -186,7 +186,9 @@ def test_a_cluster_answers_by_its_access_entries(asking):
 
 
 def pod_can(ask, name, **more):
-    return ask(Question(subject=f"serviceaccount/shop/{name}", action=GET, resource=OBJECT, **more))
+    return ask(
+        CanQuestion(subject=f"serviceaccount/shop/{name}", action=GET, resource=OBJECT, **more)
+    )
 
 
 def test_a_pod_is_denied_once_its_role_no_longer_trusts_it(asking):

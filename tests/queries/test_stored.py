@@ -8,6 +8,7 @@ import sqlalchemy as sa
 from detector.queries import paging
 from detector.queries.questions import (
     ActivityQuestion,
+    CanQuestion,
     ChangesQuestion,
     Question,
     SearchQuestion,
@@ -48,7 +49,7 @@ def test_pages_of_one_item_add_up_to_the_whole_answer(stored, monkeypatch):
     questions = [
         Question(subject="role/api"),
         Question(subject="policy/legacy"),
-        Question(subject="role/auditor", action="s3:GetObject"),
+        CanQuestion(subject="role/auditor", action="s3:GetObject"),
         ChangesQuestion(since="30d"),
         ChangesQuestion(since="30d", caller="Dana"),
         UsageQuestion(subject="policy/legacy"),

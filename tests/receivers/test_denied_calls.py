@@ -141,8 +141,12 @@ def test_with_no_suspect_it_says_where_it_could_not_look():
     incident = only(*steady, *refusals(40, 110, 190, because=BY_SCP), now=600)
     story = build_story(incident)
     assert story.lead.endswith("No change that could explain it was seen.")
-    assert "management account" in story.suspect
-    assert (story.access, story.activity, describe(incident)["suspects"]) == (None, None, [])
+    assert "management account" in story.facts().get("Suspect")
+    assert (story.access, story.facts().get("Calls"), describe(incident)["suspects"]) == (
+        None,
+        None,
+        [],
+    )
 
 
 def test_the_json_has_the_suspects_and_the_last_success_and_only_ids_of_records():
@@ -179,7 +183,7 @@ def test_a_loss_that_is_too_old_to_be_a_suspect_is_still_what_came_before():
         "No earlier success of it is known. 3 hours before the first denial, "
         "role/orders-api lost access in a change to app."
     )
-    assert (story.suspect, bool(story.change_diff)) == (None, True)
+    assert (story.facts().get("Suspect"), bool(story.change_diff)) == (None, True)
 
 
 @pytest.mark.parametrize(
@@ -217,7 +221,7 @@ def test_a_recreated_role_that_is_still_named_is_not_said_to_have_lost_a_policy(
         "which may break a workload"
     )
     assert story.access.startswith("The role has a new id")
-    assert story.who.startswith("Created again by")
+    assert story.facts().get("Who").startswith("Created again by")
 
 
 def test_access_that_is_partly_back_is_not_said_to_be_lost():

@@ -65,7 +65,7 @@ def test_the_headline_says_who_lacks_what_where_and_since_when():
         "3 minutes ago (09:00 UTC)"
     )
     assert told.access.startswith("The document of app was never seen")
-    assert told.who == (
+    assert told.facts().get("Who") == (
         "Removed by arn:aws:iam::111122223333:role/deployer (session session-0) with Terraform "
         "at 2025-03-04T09:00:00Z. The last failed call came from its session session-1."
     )
@@ -91,7 +91,7 @@ def test_crossplane_is_paused_before_the_restore_and_unpaused_after():
     ],
 )
 def test_whether_it_still_retries(records, now, words):
-    assert words in story(records, now).activity
+    assert words in story(records, now).facts().get("Calls")
 
 
 def test_the_timeline_folds_repeats_and_counts_those_not_kept():
@@ -120,14 +120,14 @@ def test_a_document_never_seen_has_no_command_and_says_where_to_look():
 
 def test_a_removal_with_no_failure_may_be_deliberate():
     told = story([put(-900), delete(0, by="admin"), denied(10), denied(11)])
-    assert "role/admin" in told.who
-    assert "may be deliberate" in told.who
+    assert "role/admin" in told.facts().get("Who")
+    assert "may be deliberate" in told.facts().get("Who")
     assert told.diagnosis is None
-    assert told.impact == "2 calls denied since the loss: s3:GetObject (2)."
+    assert told.facts().get("Impact") == "2 calls denied since the loss: s3:GetObject (2)."
 
 
 def test_no_denial_is_not_no_impact():
-    assert "only if the trail records them" in story(loss()).impact
+    assert "only if the trail records them" in story(loss()).facts().get("Impact")
 
 
 def test_an_incident_that_went_quiet_has_stopped_and_is_not_fixed():
@@ -148,19 +148,19 @@ def test_a_size_error_counts_the_siblings():
     sibling = put(-900, "other", document=policy("s3:" + "x" * 7000))
     told = story([sibling, delete(0), refused(1, document=policy("s3:" + "y" * 4000), error=error)])
     assert told.diagnosis.cause == "policy-too-large"
-    assert "in place take about 7,0" in told.cause
+    assert "in place take about 7,0" in told.facts().get("Cause")
 
 
 def test_an_error_of_no_known_cause_is_given_no_diagnosis():
     told = story([delete(0), refused(1, error=("ServiceFailure", "Something broke"))])
-    assert (told.diagnosis, told.error) == (None, "ServiceFailure: Something broke")
+    assert (told.diagnosis, told.facts().get("Error")) == (None, "ServiceFailure: Something broke")
 
 
 def test_policy_text_can_be_left_out():
     error = ("MalformedPolicyDocument", 'Resource secret must be in ARN format or "*".')
     good, bad = policy("s3:secret"), policy("s3:*").replace('"*"', '"secret"')
     records = [put(-900, document=good), delete(0), refused(1, document=bad, error=error)]
-    assert "secret" in story(records).cause
+    assert "secret" in story(records).facts().get("Cause")
     assert "secret" not in everything(story(records, quoting=Quoting.NONE))
 
 
@@ -203,7 +203,7 @@ def test_a_narrow_terminal_wraps_prose_and_never_a_command():
     printed = [line.strip() for line in screen.getvalue().splitlines()]
     told = build_story(incident, way_back=way_back)
     assert all(step.command in printed for step in told.steps)
-    assert told.impact not in screen.getvalue()
+    assert told.facts().get("Impact") not in screen.getvalue()
     assert "`detector incidents resolve abc --config a.yaml --reason 'given up" in screen.getvalue()
 
 
@@ -213,9 +213,7 @@ def test_every_scenario_prints_its_diagnosis_recovery_and_impact(scenario):
         screen, told = io.StringIO(), build_story(incident, way_back=way_back)
         print_incident(Console(file=screen), incident, way_back=way_back)
         commands = [step.command for step in told.steps]
-        parts = filter(
-            None, [told.headline, told.who, told.cause, told.fix, told.impact, *commands]
-        )
+        parts = filter(None, [told.headline, *told.shared_facts().values(), *commands])
         assert all(part in screen.getvalue() for part in parts)
         assert "None" not in screen.getvalue().replace("None failed", "")
 

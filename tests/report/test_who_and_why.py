@@ -95,8 +95,8 @@ def test_once_one_is_back_all_that_is_said_is_about_the_other():
     incident = only(*TWO, refused(610), put(620))
     story = build_story(incident, now=START + 720)
     assert story.headline.endswith("lost inline policy `logs` 2 minutes ago (09:10 UTC)")
-    assert "deployer" not in story.who
-    assert story.error.startswith("LimitExceeded")
+    assert "deployer" not in story.facts().get("Who")
+    assert story.facts().get("Error").startswith("LimitExceeded")
     described = describe(incident)
     assert described["diagnosis"]["cause"] == story.diagnosis.cause == "policy-too-large"
     assert described["caller"]["name"].endswith("/admin")
@@ -125,7 +125,7 @@ def test_an_item_that_was_never_tried_borrows_no_cause():
 
 def test_a_denial_is_not_dated_as_a_failed_call():
     story = build_story(only(put(-900), *loss(), denied(90)))
-    assert story.activity.startswith("1 failed call at 2025-03-04T09:00:01Z.")
+    assert story.facts().get("Calls").startswith("1 failed call at 2025-03-04T09:00:01Z.")
 
 
 def test_scan_names_the_session_and_the_source_identity_and_says_how_long_ago():
@@ -142,9 +142,11 @@ def test_an_identity_center_user_is_named():
     permission_set = "AWSReservedSSO_Admin_0123456789abcdef"
     issuer = f"arn:aws:iam::{ACCOUNT}:role/aws-reserved/sso.amazonaws.com/{permission_set}"
     by_name = in_session(loss(by=permission_set), "ada", {"sessionIssuer": {"arn": issuer}})
-    assert f"by Identity Center user ada as {issuer} with" in build_story(only(*by_name)).who
+    assert f"by Identity Center user ada as {issuer} with" in build_story(
+        only(*by_name)
+    ).facts().get("Who")
     by_id = only(*in_session(loss(), "s", onBehalfOf={"userId": "9067-ab"}))
-    assert "Identity Center user 9067-ab as " in build_story(by_id).who
+    assert "Identity Center user 9067-ab as " in build_story(by_id).facts().get("Who")
     assert describe(by_id)["caller"]["identity_center_user"] == "9067-ab"
 
 

@@ -20,19 +20,6 @@ class Maker(NamedTuple):
     run_url: str | None
 
 
-class CallRow(NamedTuple):
-    """The calls of one action by one caller."""
-
-    action: str
-    caller: Json
-    """Any one of the calls, for its `principal` and `sub`."""
-    resources: list[str]
-    regions: list[str]
-    succeeded_at: str
-    denied_at: str
-    """The last time of each outcome, or empty."""
-
-
 def as_written(document: object) -> str:
     """The text of a document that an answer gives parsed, or as text if that was not possible."""
     return document if isinstance(document, str) else json.dumps(document, ensure_ascii=False)
@@ -53,30 +40,6 @@ def diff_of(edit: Json) -> Sequence[str]:
         if document
         for line in laid_out(document).split("\n")
     ]
-
-
-def call_rows(usage: Json) -> list[CallRow]:
-    """Those that were last denied come first, and then the most recent."""
-    alike = grouped(
-        ((call["action"], call["principal"], call["sub"]), call | {"list": key})
-        for key in ("calls", "denied")
-        for call in usage[key]
-    )
-
-    def row(calls: list[Json]) -> CallRow:
-        def distinct(field: str) -> list[str]:
-            return sorted({call[field] for call in calls if call[field]})
-
-        def last_in(key: str) -> str:
-            return max((call["last_at"] for call in calls if call["list"] == key), default="")
-
-        places = distinct("resource"), distinct("region")
-        return CallRow(calls[0]["action"], calls[0], *places, last_in("calls"), last_in("denied"))
-
-    def urgency(row: CallRow) -> tuple[bool, str]:
-        return row.denied_at >= row.succeeded_at, max(row.denied_at, row.succeeded_at)
-
-    return sorted(map(row, alike.values()), key=urgency, reverse=True)
 
 
 def alike_principals(principals: list[Json]) -> list[list[Json]]:

@@ -18,25 +18,19 @@ from detector.report.access import EFFECTS, TAKEN_AWAY, change_sentence, service
 from detector.report.analysis import read_way_back
 from detector.report.decisions import grounds_of
 from detector.report.links import way_back_mark
-from detector.report.page.answers import alike_principals, as_written, call_rows, diff_of, maker_of
+from detector.report.page import prose
+from detector.report.page.answers import alike_principals, as_written, diff_of, maker_of
 from detector.report.page.listing import listing
-from detector.report.page.prose import (
-    as_sentence,
-    has_page,
-    history_path,
-    moment,
-    prose,
-    subject_named,
-    without_flags,
-)
+from detector.report.page.prose import has_page, history_path, subject_named
 from detector.report.page.views import IncidentView
 from detector.report.pasted_denial import denial_notes
 from detector.report.story import build_story
-from detector.report.usage import basis_sentences
+from detector.report.usage import basis_sentences, call_rows
 from detector.util.durations import format_time, period
 from detector.util.text import counted, listed, printable
 
 _TEMPLATES = files(__package__) / "templates"
+_LINK = Markup('<a class="subject" href="{}">{}</a>')
 _STYLE = (_TEMPLATES / "page.css").read_text(encoding="utf-8")
 _SCRIPT = (_TEMPLATES / "page.js").read_text(encoding="utf-8")
 
@@ -103,15 +97,17 @@ def _as_text(value: object) -> object:
 
 @jinja2.pass_context
 def _moment(context: Context, time: float | str) -> Markup:
-    return moment(time, context.get("now"))
+    return prose.moment(time, context.get("now"))
 
 
-def _link(context: Context, words: str, key: SubjectKey | None) -> str:
-    """The words, through the macro `subject` if they name one."""
-    if key is None:
-        return words
-    macros: Any = _ENVIRONMENT.get_template("subject.html").module
-    return Markup(macros.subject(context.get("root"), key.subject, key.account, key.region, words))
+@jinja2.pass_context
+def _subject(
+    context: Context, name: str, account: str | None, region: str | None = None, text: str = ""
+) -> str:
+    """A subject, as a link if it has a page. A saved file has no `root`, and so no such links."""
+    if not ((root := context.get("root")) and has_page(name)):
+        return text or name
+    return _LINK.format(root + history_path(name, account, region), printable(text or name))
 
 
 @jinja2.pass_context
@@ -119,31 +115,26 @@ def _prose(context: Context, text: str, subjects: Mapping[str, SubjectKey] | Non
     """The text. If it is given `subjects`, each of those is a link, and so is each ARN."""
 
     def link(words: str) -> str:
-        if subjects is None:
-            return words
-        if known := subjects.get(words):
-            return _link(context, words, known._replace(subject=subject_of_arn(words) or words))
-        return _link(context, words, subject_named(words, None) if Arn.parse(words) else None)
+        if subjects and (known := subjects.get(words)):
+            name = subject_of_arn(words) or words
+            return _subject(context, name, known.account, known.region, words)
+        return _named(context, words, None) if subjects is not None and Arn.parse(words) else words
 
-    return prose(text, context.get("now"), link)
+    return prose.prose(text, context.get("now"), link)
 
 
 @jinja2.pass_context
 def _linked(context: Context, text: str, account: str | None) -> Markup:
     """The text, in which every subject is a link. One that is not an ARN is in `account`."""
-    return prose(text, context.get("now"), lambda words: _named(context, words, account))
+    return prose.prose(text, context.get("now"), lambda words: _named(context, words, account))
 
 
 @jinja2.pass_context
 def _named(context: Context, text: str, account: str | None, *, short: bool = False) -> str:
     """An ARN or a name, as a link if it has a page. `short` shows an ARN as `role/api`."""
-    key = subject_named(text, account)
-    return _link(context, key.subject if key and short else text, key)
-
-
-@jinja2.pass_context
-def _sentence(context: Context, message: str) -> Markup:
-    return _prose(context, as_sentence(message))
+    if (key := subject_named(text, account)) is None:
+        return text
+    return _subject(context, key.subject, key.account, key.region, "" if short else text)
 
 
 _ENVIRONMENT = jinja2.Environment(
@@ -161,11 +152,11 @@ _ENVIRONMENT.filters.update(
     period=period,
     prose=_prose,
     listing=listing,
-    sentence=_sentence,
+    sentence=prose.as_sentence,
     linked=_linked,
     named=_named,
     short_name=short_name,
-    without_flags=without_flags,
+    without_flags=prose.without_flags,
     maker=maker_of,
     diff=diff_of,
     call_rows=call_rows,
@@ -186,6 +177,7 @@ _ENVIRONMENT.globals.update(
     security_policy=CONTENT_SECURITY_POLICY,
     history_path=history_path,
     has_page=has_page,
+    subject=_subject,
     EFFECTS=EFFECTS,
     TAKEN_AWAY=TAKEN_AWAY,
     way_back_mark=way_back_mark,

@@ -16,17 +16,8 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from detector.config import Config, is_loopback
-from detector.service.web.answers import (
-    OPEN_PATHS,
-    RUNTIME,
-    SAFE_METHODS,
-    html,
-    is_for_scripts,
-    is_read,
-    read_form,
-    refuse,
-)
-from detector.service.web.visitor import VISITOR, Visitor
+from detector.service.web import answers
+from detector.service.web.answers import RUNTIME, VISITOR, Visitor, is_for_scripts, refuse
 from detector.store.sessions import find_session
 from detector.util.text import printable
 
@@ -45,7 +36,7 @@ _STRANGE_ORIGIN = "the request came from another site; if that is this one, set 
 
 @web.middleware
 async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-    if request.path in OPEN_PATHS:
+    if request.path in answers.OPEN_PATHS:
         return await handler(request)
     config = request.app[RUNTIME].config
     request[VISITOR] = visitor = await _identify(request, config)
@@ -79,7 +70,9 @@ def host_name(url: str) -> str:
 async def sign_in_form(request: web.Request, destination: str, notice: str = "") -> web.Response:
     config = request.app[RUNTIME].config
     keys = [key for key in ("token", "write_token") if getattr(config, key)]
-    form = await html(request, "sign_in.html", 401, next=destination, notice=notice, keys=keys)
+    form = await answers.html(
+        request, "sign_in.html", 401, next=destination, notice=notice, keys=keys
+    )
     return _challenging(form)
 
 
@@ -88,7 +81,7 @@ async def _identify(request: web.Request, config: Config) -> Visitor:
     token = matching_token(offered, config) if scheme.lower() == "bearer" else None
     session = ""
     # A browser sends its cookie unasked, so that never authorises a change through the API.
-    may_use_cookie = request.method in SAFE_METHODS or not is_for_scripts(request)
+    may_use_cookie = request.method in answers.SAFE_METHODS or not is_for_scripts(request)
     if may_use_cookie and not token and (cookie := request.cookies.get(COOKIE)):
         by_digest = {session_digest(each, cookie): each for each in tokens_of(config)}
         runtime = request.app[RUNTIME]
@@ -103,7 +96,7 @@ async def _identify(request: web.Request, config: Config) -> Visitor:
 
 async def _refusal(request: web.Request, config: Config, visitor: Visitor) -> web.Response | None:
     is_signing = request.path in _SIGNING_PATHS
-    only_reads = is_read(request)
+    only_reads = answers.is_read(request)
     if not visitor.has_token:
         if config.token is None and config.is_on_loopback:
             if not _is_own_host(request.host, config.external_url):
@@ -116,7 +109,7 @@ async def _refusal(request: web.Request, config: Config, visitor: Visitor) -> we
         elif not is_signing:
             if only_reads:
                 return await sign_in_form(request, request.raw_path[1:])
-            page_of_form = (await read_form(request)).get("next", "")
+            page_of_form = (await answers.read_form(request)).get("next", "")
             return await sign_in_form(request, page_of_form, _SIGNED_OUT)
     if only_reads:
         return None

@@ -12,12 +12,10 @@ from msgspec import Meta, Struct
 from detector.alerting import lookup
 from detector.incidents.resolve import Resolved, require_ended, resolve_alert, resolve_incident
 from detector.policy.documents import parse_document
-from detector.service.web import api
+from detector.service.web import answers, api
 from detector.service.web.access import is_same
-from detector.service.web.answers import RUNTIME, html, is_for_scripts, json, read_form, see_other
-from detector.service.web.visitor import VISITOR
+from detector.service.web.answers import RUNTIME, VISITOR, is_for_scripts, json, parsed, read_form
 from detector.util.errors import ConflictError, UserError
-from detector.util.yamlfile import convert
 
 _UNNAMED = "a holder of the write token"
 # The resolve itself has used most of what one request may cost.
@@ -26,11 +24,14 @@ _INCIDENTS_IN_AN_ANSWER = 10
 routes = web.RouteTableDef()
 
 
-class Action(Struct, frozen=True, forbid_unknown_fields=True):
+class Author(Struct, frozen=True):
+    by: Annotated[str, Meta(max_length=200)]
+
+
+class Action(Author, frozen=True, forbid_unknown_fields=True):
     """What every change states."""
 
     reason: Annotated[str, Meta(max_length=1000)]
-    by: Annotated[str, Meta(max_length=200)]
 
     def __post_init__(self) -> None:
         if not self.reason.strip():
@@ -60,7 +61,7 @@ async def resolve_by_form(request: web.Request) -> web.Response:
     """A second tap finds ended what the first one ended, and gets the same answer."""
     is_alert, asked = request.path.startswith("/alerts/"), await _read(request)
     own_page = request.path[1:].removesuffix("/resolve")
-    back = see_other(request, (await read_form(request)).get("next") or own_page)
+    back = answers.see_other(request, (await read_form(request)).get("next") or own_page)
     try:
         resolved = await _resolve(request, resolve_alert if is_alert else resolve_incident, asked)
     except ConflictError:
@@ -69,7 +70,7 @@ async def resolve_by_form(request: web.Request) -> web.Response:
         return back
     ended = len((asked.shown or {}).keys() - resolved.left_open.keys()) or len(resolved.ended)
     status = 200 if ended else 409
-    return await html(
+    return await answers.html(
         request, "left_open.html", status, resolved=resolved, ended=ended, own_page=own_page
     )
 
@@ -86,15 +87,15 @@ async def read_fields(request: web.Request) -> dict[str, Any]:
         if not is_same(fields.pop("form_token", ""), visitor.form_token or ""):
             raise web.HTTPForbidden(text="this form is not from your session; reload its page")
         fields.pop("next", None)
-    return {**fields, "by": visitor.user or fields.get("by") or _UNNAMED}
+    author = parsed({"by": visitor.user or fields.get("by") or _UNNAMED}, Author)
+    return {**fields, "by": author.by}
 
 
 async def _read(request: web.Request) -> Resolve:
     fields = await read_fields(request)
     if not is_for_scripts(request) and "shown" in fields:  # A form has words ID:FINGERPRINT.
         fields["shown"] = dict(word.partition(":")[::2] for word in fields["shown"].split())
-    asked: Resolve = convert(fields, Resolve, "the request")
-    return asked
+    return parsed(fields, Resolve)
 
 
 async def _resolve(

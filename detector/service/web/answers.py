@@ -2,17 +2,20 @@
 
 import asyncio
 import re
+from collections.abc import Iterable
 from http import HTTPStatus
-from typing import Any
+from typing import Any, NamedTuple, TypeVar, cast
 
 import orjson
 from aiohttp import web
 
+from detector.policy.documents import parse_document
 from detector.report.page.render import CONTENT_SECURITY_POLICY, render
 from detector.service.runtime import Runtime
-from detector.service.web.visitor import VISITOR, Visitor
 from detector.util.errors import UserError
+from detector.util.yamlfile import convert
 
+T = TypeVar("T")
 RUNTIME = web.AppKey("runtime", Runtime)
 SAFE_METHODS = ("GET", "HEAD", "OPTIONS")
 OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
@@ -38,6 +41,24 @@ _DESTINATION = re.compile(
 )
 
 
+class Visitor(NamedTuple):
+    """Who made a request, as far as the guard could tell."""
+
+    has_token: bool = False
+    has_session: bool = False
+    form_token: str | None = None
+    """Only with `write_token`: what this visitor's forms carry, and another site cannot know."""
+    user: str = ""
+    """The name that the sign-on proxy gave."""
+
+    @property
+    def may_act(self) -> bool:
+        return self.form_token is not None
+
+
+VISITOR = web.RequestKey("visitor", Visitor)
+
+
 def is_for_scripts(request: web.Request) -> bool:
     return request.path.startswith("/api/") or request.path in OPEN_PATHS
 
@@ -45,6 +66,19 @@ def is_for_scripts(request: web.Request) -> bool:
 def is_read(request: web.Request) -> bool:
     """Whether the request changes nothing."""
     return request.method in SAFE_METHODS or request.path in _READ_BY_POST
+
+
+def parsed(fields: object, kind: type[T], origin: str = "the request") -> T:
+    return cast(T, convert(fields, kind, origin))
+
+
+async def read_json(request: web.Request, kind: type[T]) -> T:
+    return parsed(parse_document(await request.read()), kind)
+
+
+def given_in(request: web.Request, names: Iterable[str]) -> dict[str, Any]:
+    """Those of these query parameters that have a value."""
+    return {name: value for name in names if (value := request.query.get(name, "").strip())}
 
 
 async def read_form(request: web.Request) -> dict[str, str]:

@@ -3,8 +3,9 @@
 import asyncio
 import io
 import re
+from base64 import b64encode
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 from aiohttp import web
@@ -14,26 +15,28 @@ from sqlalchemy import Connection
 from detector.alerting import lookup
 from detector.alerting.drills import DrillRun, drill_progress
 from detector.alerting.post_mortem import post_mortem
+from detector.check.replay.gathering import gather
+from detector.check.replay.stored import Wanted
 from detector.correlation.incident import Incident
 from detector.incidents.search import Search
-from detector.service.web.answers import RUNTIME, json
+from detector.queries.answers import ANSWERS, answer
+from detector.queries.ledger_parts import PartWanted, read_part
+from detector.queries.paste import Paste, explain_findings
+from detector.queries.questions import Asked
+from detector.service.web import answers
+from detector.service.web.answers import RUNTIME, given_in, json, parsed, read_json
 from detector.store.incidents import Cursor, Filter, StoredIncident, count_matches, list_stored
+from detector.store.ledger import StoredLedger
 from detector.util.errors import UserError
-from detector.util.yamlfile import convert
 
 PAGE_SIZE = 100
 LARGEST_PAGE = 1000
 # To describe an incident in full takes about 2 ms, and longer the larger its documents are.
 _MOST_IN_FULL, _MOST_BYTES_IN_FULL = 200, 750_000
 _MOST_OF_AN_ALERT = 25  # To diagnose one and work out its way back takes some 7 ms.
+_QUESTIONS = {f"/api/v1/{kind.route}": kind for kind in ANSWERS}
 
 routes = web.RouteTableDef()
-
-
-class Page(NamedTuple):
-    incidents: list[StoredIncident]
-    cursor: str | None
-    """Where the next page begins."""
 
 
 @routes.get("/api/v1/incidents")
@@ -41,7 +44,7 @@ async def incidents(request: web.Request) -> web.Response:
     runtime = request.app[RUNTIME]
     store, directory = runtime.store, runtime.config.directory
     wanted = read_search(request).to_filter(runtime.now(), directory.ids)
-    brief = convert(request.query.get("brief") or False, bool, "brief")
+    brief = read_flag(request, "brief")
     size = min(read_number(request, "limit", PAGE_SIZE), LARGEST_PAGE if brief else _MOST_IN_FULL)
     found, cursor = await store.read(_page, wanted, size, _read_cursor(request), brief=brief)
     return json(
@@ -86,9 +89,47 @@ async def post_mortem_as_json(request: web.Request) -> web.Response:
 @routes.get("/api/v1/drill")
 async def drill(request: web.Request) -> web.Response:
     runtime = request.app[RUNTIME]
-    run: DrillRun = convert(dict(request.query), DrillRun, "the query")
+    run = parsed(dict(request.query), DrillRun, "the query")
     progress = await runtime.store.read(drill_progress, runtime.config, run, runtime.now())
     return json(msgspec.to_builtins(progress))
+
+
+async def question(request: web.Request) -> web.Response:
+    query = given_in(request, request.query)
+    if "context" in query:
+        query["context"] = request.query.getall("context")
+    return json(await ask(request, parsed(query, _QUESTIONS[request.path], "the query")))
+
+
+for path in _QUESTIONS:
+    routes.get(path)(question)
+
+
+@routes.post(answers.EXPLAIN_PATH)
+async def explain(request: web.Request) -> web.Response:
+    runtime, paste = request.app[RUNTIME], await read_json(request, Paste)
+    found = await asyncio.to_thread(paste.findings)
+    return json(await runtime.store.read(explain_findings, found, int(runtime.now())))
+
+
+@routes.post(answers.CHECK_PATH)
+async def check(request: web.Request) -> web.Response:
+    runtime, wanted = request.app[RUNTIME], await read_json(request, Wanted)
+    facts = await runtime.store.read(gather, runtime.config.directory, wanted)
+    return web.Response(body=msgspec.json.encode(facts), content_type="application/json")
+
+
+@routes.post(answers.LEDGER_PATH)
+async def ledger_part(request: web.Request) -> web.Response:
+    part = await request.app[RUNTIME].store.read(read_part, await read_json(request, PartWanted))
+    return json({"part": b64encode(part).decode()})
+
+
+async def ask(request: web.Request, question: Asked) -> dict[str, Any]:
+    """One page of the answer."""
+    runtime = request.app[RUNTIME]
+    now, account_ids = runtime.now(), runtime.config.directory.ids
+    return await runtime.store.read(lambda c: answer(StoredLedger(c), question, now, account_ids))
 
 
 async def read_incident(request: web.Request) -> lookup.Notified:
@@ -129,11 +170,14 @@ def store_option(request: web.Request) -> list[str]:
 
 
 def read_search(request: web.Request) -> Search:
-    given = {key: value for key in Search.__struct_fields__ if (value := request.query.get(key))}
+    given = given_in(request, Search.__struct_fields__)
     if given.get("status", "all") not in ("open", "resolved", "all"):
         raise UserError("status: expected open, resolved or all")
-    search: Search = convert(given, Search, "the query")
-    return search
+    return parsed(given, Search, "the query")
+
+
+def read_flag(request: web.Request, name: str) -> bool:
+    return parsed(request.query.get(name) or False, bool, name)
 
 
 def read_number(request: web.Request, name: str, default: int) -> int:
@@ -159,13 +203,13 @@ def _weight(incident: Incident) -> int:
 
 def _page(
     connection: Connection, wanted: Filter, size: int, after: Cursor | None, *, brief: bool = False
-) -> Page:
-    """Up to `size` incidents, newest first; fewer if they are large, and wanted in full."""
+) -> tuple[list[StoredIncident], str | None]:
+    """Up to `size` incidents, newest first, and the next cursor. Large ones in full are fewer."""
     found = list_stored(connection, wanted, size + 1, after)
     if not brief:
         weights = accumulate(_weight(stored.incident) for stored in found)
         size = min(size, 1 + sum(weight < _MOST_BYTES_IN_FULL for weight in weights))
     if len(found) <= size:
-        return Page(found, None)
+        return found, None
     last = found[size - 1].incident
-    return Page(found[:size], f"{last.started_at}-{last.id}")
+    return found[:size], f"{last.started_at}-{last.id}"

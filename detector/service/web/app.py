@@ -6,17 +6,7 @@ from aiohttp.typedefs import Handler
 
 from detector.report.page.render import compile_template, template_names
 from detector.service.runtime import Runtime
-from detector.service.web import (
-    access,
-    actions,
-    api,
-    page,
-    probes,
-    question_pages,
-    questions,
-    sign_in,
-    silences,
-)
+from detector.service.web import access, actions, api, page, probes, questions, sign_in, silences
 from detector.service.web.answers import RUNTIME, SECURITY_HEADERS, refuse
 from detector.service.web.turns import taking_turns
 from detector.store.database import StoreError
@@ -28,7 +18,7 @@ _REST_AFTER_A_TEMPLATE = 0.05
 def build_app(runtime: Runtime) -> web.Application:
     app = web.Application(middlewares=[_errors, taking_turns(), access.guard])
     app[RUNTIME] = runtime
-    for part in (probes, api, questions, page, question_pages, actions, silences, sign_in):
+    for part in (probes, api, page, questions, actions, silences, sign_in):
         app.add_routes(part.routes)
     app.on_response_prepare.append(_add_security_headers)
     app.cleanup_ctx.append(_compiling_templates)

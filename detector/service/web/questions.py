@@ -1,80 +1,128 @@
-"""The routes of `/api/v1` that put a question to the ledger or to usage."""
+"""The pages that answer questions: the search, a subject's page, changes, `can` and `who-can`."""
 
 import asyncio
-from base64 import b64encode
+from collections import Counter
+from itertools import islice
+from typing import Any, TypeVar
+from urllib.parse import urlencode
 
-import msgspec
-import orjson
 from aiohttp import web
 
-from detector.check.replay.gathering import gather
-from detector.check.replay.stored import Wanted
-from detector.policy.documents import parse_document
-from detector.queries.answers import answer
-from detector.queries.ledger_parts import PartWanted, read_part
-from detector.queries.paste import Paste, explain_findings
-from detector.queries.questions import (
-    ActivityQuestion,
-    Asked,
-    ChangesQuestion,
-    Question,
-    SearchQuestion,
-    UsageQuestion,
-    WhoCanQuestion,
-    route_of,
+from detector.cloudtrail.subjects import subject_key
+from detector.queries import questions
+from detector.queries.paste import LONGEST_PASTE, Paste, explain_findings
+from detector.queries.questions import LONGEST_SEARCH, Asked, SearchQuestion
+from detector.queries.subject import SubjectQuestion, load_subject
+from detector.report.page.activity import ActivityPicture
+from detector.report.page.views import Row
+from detector.service.web.answers import (
+    RUNTIME,
+    SEARCH_PATH,
+    given_in,
+    parsed,
+    read_form,
+    see_other,
 )
-from detector.report.access import Json
-from detector.service.web.answers import CHECK_PATH, EXPLAIN_PATH, LEDGER_PATH, RUNTIME, json
-from detector.store.ledger import StoredLedger
+from detector.service.web.api import ask
+from detector.service.web.page import live_page, mistakes
 from detector.util.errors import UserError
-from detector.util.yamlfile import convert
 
-_QUESTIONS: dict[str, type[Asked]] = {"history": Question, "can": Question} | {
-    kind.route: kind
-    for kind in (ActivityQuestion, ChangesQuestion, SearchQuestion, UsageQuestion, WhoCanQuestion)
-}
+_CHANGES_ON_A_PAGE, _MOST_EXPLAINED, _LONGEST_NAME = 40, 3, 500
+
+Q = TypeVar("Q", bound=Asked)
+routes = web.RouteTableDef()
 
 
-async def ask(request: web.Request, question: Asked) -> Json:
-    """One page of the answer."""
+@routes.get(SEARCH_PATH)
+@routes.post(SEARCH_PATH)
+async def search(request: web.Request) -> web.Response:
+    """The box posts, which keeps a pasted log out of the URL. A name is sent on to one."""
+    is_posted = request.method == "POST"
+    text = (await read_form(request) if is_posted else request.query).get("q", "").strip()
+    is_name = len(text.split()) < 2 and len(text) <= _LONGEST_NAME
+    if is_posted and is_name:
+        return see_other(request, f"search?{urlencode({'q': text}, errors='replace')}")
+    values: dict[str, Any] = {"found": None, "explained": [], "more_errors": 0}
+    with mistakes() as made:
+        named = text
+        if not is_name:
+            values |= await _explain(request, text)
+            denials = (error.denied for error, _ in values["explained"] if error.denied)
+            named = next((denied.message() for denied in denials), text)
+        if named:
+            values["found"] = await ask(request, SearchQuestion(q=named[:LONGEST_SEARCH]))
+    return await live_page(request, "search.html", *made, searched=text[:LONGEST_PASTE], **values)
+
+
+@routes.get("/usage")
+@routes.get("/history")
+@routes.get("/history/{subject:.*}")
+async def subject(request: web.Request) -> web.StreamResponse:
     runtime = request.app[RUNTIME]
-    now, account_ids = runtime.now(), runtime.config.directory.ids
-    return await runtime.store.read(lambda c: answer(StoredLedger(c), question, now, account_ids))
+    if not (name := request.match_info.get("subject") or request.query.get("subject", "").strip()):
+        return await search(request)
+    with mistakes() as made:
+        asked, ids = _read(request, SubjectQuestion, subject=name), runtime.config.directory.ids
+        found = await runtime.store.read(load_subject, asked, runtime.now(), ids)
+    if made:
+        meant = await ask(request, SearchQuestion(q=name[:LONGEST_SEARCH]))
+        return await live_page(request, "no_subject.html", *made, name=name, found=meant)
+    incidents = [stored.incident for stored in found.incidents]
+    stored_name = found.history["subject"]  # IAM's names are kept in lower case.
+    return await live_page(
+        request,
+        "subject_page.html",
+        name=name if subject_key(name) == stored_name else stored_name,
+        history=found.history,
+        usage=found.usage,
+        last=found.last,
+        picture=found.activity and ActivityPicture(found.activity, incidents),
+        incidents=list(map(Row, incidents)),
+    )
 
 
-async def _respond(request: web.Request) -> web.Response:
-    route = request.path.rpartition("/")[2]
-    query: Json = {key: value for key, value in request.query.items() if value}
-    if "context" in query:
-        query["context"] = request.query.getall("context")
-    question: Asked = convert(query, _QUESTIONS[route], "the query")
-    if route_of(question) != route:
-        raise UserError("action: expected for `can`, and not for `history`")
-    return json(await ask(request, question))
+@routes.get("/changes")
+async def changes(request: web.Request) -> web.Response:
+    return await _answer(
+        request, "changes.html", questions.ChangesQuestion, limit=_CHANGES_ON_A_PAGE
+    )
 
 
-async def _respond_to_paste(request: web.Request) -> web.Response:
-    paste: Paste = convert(parse_document(await request.read()), Paste, "the request")
-    runtime, found = request.app[RUNTIME], await asyncio.to_thread(paste.findings)
-    return json(await runtime.store.read(explain_findings, found, int(runtime.now())))
+@routes.get("/can")
+async def can(request: web.Request) -> web.Response:
+    return await _answer(request, "can.html", questions.CanQuestion, "subject", "action")
 
 
-async def _respond_to_check(request: web.Request) -> web.Response:
-    runtime = request.app[RUNTIME]
-    wanted: Wanted = convert(parse_document(await request.read()), Wanted, "the request")
-    facts = await runtime.store.read(gather, runtime.config.directory, wanted)
-    return json(orjson.Fragment(msgspec.json.encode(facts)))
+@routes.get("/who-can")
+async def who_can(request: web.Request) -> web.Response:
+    return await _answer(request, "who_can.html", questions.WhoCanQuestion, "action", "resource")
 
 
-async def _respond_with_part(request: web.Request) -> web.Response:
-    wanted: PartWanted = convert(parse_document(await request.read()), PartWanted, "the request")
-    part = await request.app[RUNTIME].store.read(read_part, wanted)
-    return json({"part": b64encode(part).decode()})
+async def _explain(request: web.Request, text: str) -> dict[str, Any]:
+    """The first errors in the text, each with what the store knows of it."""
+    if len(text) > LONGEST_PASTE:
+        raise UserError(f"the text has over {LONGEST_PASTE:,} characters; paste only the error")
+    runtime, errors = request.app[RUNTIME], await asyncio.to_thread(Paste(text).findings)
+    first = Counter(dict(islice(errors.items(), _MOST_EXPLAINED)))
+    known = await runtime.store.read(explain_findings, first, int(runtime.now()))
+    explained = list(zip(first, known["findings"], strict=True))
+    return {"explained": explained, "more_errors": len(errors) - len(first)}
 
 
-routes = [
-    *(web.get(f"/api/v1/{route}", _respond) for route in _QUESTIONS),
-    web.post(EXPLAIN_PATH, _respond_to_paste),
-    web.post(CHECK_PATH, _respond_to_check),
-    web.post(LEDGER_PATH, _respond_with_part),
-]
+async def _answer(
+    request: web.Request, template: str, kind: type[Asked], *required: str, **fixed: object
+) -> web.Response:
+    """A form, and once it has the `required` fields, its answer."""
+    answer = None
+    with mistakes() as made:
+        if len(given_in(request, required)) == len(required):
+            answer = await ask(request, _read(request, kind, **fixed))
+    return await live_page(request, template, *made, answer=answer)
+
+
+def _read(request: web.Request, kind: type[Q], **fixed: object) -> Q:
+    """The question in a form's fields. Its one field for `context` takes several pairs."""
+    given = given_in(request, kind.__struct_fields__)
+    if "context" in given:
+        given["context"] = given["context"].split()
+    return parsed(given | fixed, kind)

@@ -1,29 +1,33 @@
 """The routes of silences: their pages, their forms and their API."""
 
 from contextlib import suppress
-from typing import Annotated, Any
+from typing import Any
 
 import structlog
 from aiohttp import web
-from msgspec import Meta, Struct
 
-from detector.alerting import lookup
+from detector.alerting import lookup, silence_request
 from detector.alerting.silence_request import (
     Extension,
     SilenceRequest,
     draft_silence,
-    end_silence,
-    extend_silence,
     place_silence,
 )
 from detector.alerting.silences import describe_silence, reach_of
 from detector.service.web.actions import Action, read_fields
-from detector.service.web.answers import RUNTIME, is_for_scripts, json, read_form, see_other
-from detector.service.web.api import LARGEST_PAGE, PAGE_SIZE, read_number
+from detector.service.web.answers import (
+    RUNTIME,
+    given_in,
+    is_for_scripts,
+    json,
+    parsed,
+    read_form,
+    see_other,
+)
+from detector.service.web.api import LARGEST_PAGE, PAGE_SIZE, read_flag, read_number
 from detector.service.web.page import live_page, mistakes, page_links
 from detector.store.silences import MATCHERS, Silence, list_silences, require_silence
-from detector.util.errors import ConflictError
-from detector.util.yamlfile import convert
+from detector.util.errors import ConflictError, UserError
 
 _SCOPE = (*MATCHERS, "incident")
 _FIELDS = SilenceRequest.__struct_encode_fields__
@@ -32,10 +36,6 @@ _PREVIEW_DEFAULTS = {"for": "2h", "reason": ""}
 
 log = structlog.get_logger()
 routes = web.RouteTableDef()
-
-
-class Author(Struct, frozen=True):
-    by: Annotated[str, Meta(max_length=200)]
 
 
 @routes.get("/api/v1/silences")
@@ -60,8 +60,7 @@ async def one(request: web.Request) -> web.Response:
 @routes.get("/silences")
 async def list_page(request: web.Request) -> web.Response:
     """The query can fill in the form, as the link `Add it again` does."""
-    asked = {key: value for key in _FIELDS if (value := request.query.get(key))}
-    return await _list_with_form(request, asked)
+    return await _list_with_form(request, given_in(request, _FIELDS))
 
 
 @routes.get("/silences/{id}")
@@ -91,28 +90,28 @@ async def add_by_form(request: web.Request) -> web.Response:
 @routes.post("/api/v1/silences/{id}/extend")
 @routes.post("/silences/{id}/extend")
 async def extend(request: web.Request) -> web.Response:
-    runtime, fields = request.app[RUNTIME], await read_fields(request)
-    asked: Extension = convert(fields, Extension, "the request")
-    by = _author(fields)
+    runtime, which = request.app[RUNTIME], request.match_info["id"]
+    asked = parsed(await read_fields(request), Extension)
     # To a form, a silence that lasts longer or has ended is the result to show.
     with suppress(*(() if is_for_scripts(request) else (ConflictError,))):
-        await runtime.store.write(extend_silence, request.match_info["id"], asked, runtime.now())
-        log.info("silence extended", silence=request.match_info["id"], by=by)
+        await runtime.store.write(silence_request.extend_silence, which, asked, runtime.now())
+        log.info("silence extended", silence=which, by=asked.by)
     return await _result(request, await _read(request))
 
 
 @routes.delete("/api/v1/silences/{id}")
 @routes.post("/silences/{id}")
 async def end(request: web.Request) -> web.Response:
-    runtime, by = request.app[RUNTIME], _author(await read_fields(request))
-    ended = await runtime.store.write(end_silence, request.match_info["id"], by, runtime.now())
+    runtime, which = request.app[RUNTIME], request.match_info["id"]
+    by = (await read_fields(request))["by"]
+    ended = await runtime.store.write(silence_request.end_silence, which, by, runtime.now())
     log.info("silence ended", silence=ended.id, by=ended.ended_by)
     return await _result(request, ended)
 
 
 async def _add(request: web.Request, fields: dict[str, Any]) -> Silence:
     runtime, asked = request.app[RUNTIME], _request_of(fields)
-    convert({"reason": asked.reason, "by": asked.by}, Action, "the request")
+    parsed({"reason": asked.reason, "by": asked.by}, Action)
     placed = await runtime.store.write(
         place_silence, runtime.config, asked, runtime.now(), once=not is_for_scripts(request)
     )
@@ -128,17 +127,11 @@ async def _draft(request: web.Request, fields: dict[str, Any]) -> Silence:
 def _request_of(fields: dict[str, Any]) -> SilenceRequest:
     if "duration" in fields:  # As on the command line, it has two names.
         fields.setdefault("for", fields.pop("duration"))
-    asked: SilenceRequest = convert(fields, SilenceRequest, "the request")
-    return asked
-
-
-def _author(fields: dict[str, Any]) -> str:
-    author: Author = convert({"by": fields["by"]}, Author, "the request")
-    return author.by
+    return parsed(fields, SilenceRequest)
 
 
 async def _list_with_form(
-    request: web.Request, asked: dict[str, str], mistake: str | None = None
+    request: web.Request, asked: dict[str, str], mistake: UserError | None = None
 ) -> web.Response:
     """The list, below the form as it was filled in, with its mistake or with what it matches."""
     values: dict[str, Any] = {"reach": None}
@@ -151,13 +144,12 @@ async def _list_with_form(
     return await live_page(
         request,
         "silences.html",
-        400 if mistake else 200,
+        mistake,
         silences=found,
-        expired=_wants_expired(request),
+        expired=read_flag(request, "expired"),
         text=request.query.get("text", ""),
         pages=page_links(request, has_more),
         asked=asked,
-        mistake=mistake,
         refreshes=request.method != "POST",
         **values,
     )
@@ -173,16 +165,12 @@ async def _read_page(request: web.Request, size: int) -> tuple[list[Silence], bo
     found = await runtime.store.read(
         list_silences,
         runtime.now(),
-        expired=_wants_expired(request),
+        expired=read_flag(request, "expired"),
         text=request.query.get("text", "").strip(),
         limit=size + 1,
         offset=size * (read_number(request, "page", 1) - 1),
     )
     return found[:size], len(found) > size
-
-
-def _wants_expired(request: web.Request) -> bool:
-    return bool(convert(request.query.get("expired") or False, bool, "expired"))
 
 
 async def _reach(request: web.Request, silence: Silence) -> dict[str, Any]:
