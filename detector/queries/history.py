@@ -21,7 +21,6 @@ from detector.store.ledger import StoredLedger
 from detector.store.ledger_queries import (
     Moment,
     Place,
-    has_rows,
     holders_of,
     moments_of,
     moments_of_changes,

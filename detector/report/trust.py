@@ -1,11 +1,11 @@
 """What uses a role, going by whom its trust policy admits."""
 
-from detector.report.scope import principal_name
 import re
 from collections.abc import Iterator
 from itertools import product
 
 from detector.policy.statements import Statement, statements_of
+from detector.report.scope import principal_name
 from detector.util.text import listed
 
 _SERVICE_ACCOUNT = re.compile(r"system:serviceaccount:([^:]+):(.+)")
