@@ -21,13 +21,13 @@ from detector.store.ledger import StoredLedger
 from detector.store.ledger_queries import (
     Moment,
     Place,
-    has_rows,
     holders_of,
     moments_of,
     moments_of_changes,
     moments_of_holders,
 )
 from detector.util.durations import format_time
+from detector.util.errors import UserError
 
 SHARED_KINDS = ("policy/", "aws-policy/", "group/")
 """The subjects that others hold."""
@@ -55,7 +55,6 @@ def describe_history(
         "holds": list(_describe_grants(holdings)),
         "held_by": sorted(holders.values()),
         "complete": holdings.is_complete,
-        "in_ledger": has_rows(connection, key),
     }
 
 
@@ -94,6 +93,8 @@ def _describe_grants(holdings: Holdings) -> Iterator[Json]:
 def describe_changes(ledger: StoredLedger, question: ChangesQuestion, clock: float) -> Json:
     since, until = start_time(question.since, clock), end_time("--until", question.until, clock)
     account, caller = question.account, _as_recorded(question.caller or "")
+    if account and not (account.isdigit() and len(account) == 12):
+        raise UserError(f"--account: Expected 12 digits or a name from the config, got {account!r}")
 
     def is_wanted(change: Change) -> bool:
         by = (changed_by(change.key, row) for row in change.rows)
