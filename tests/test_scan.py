@@ -119,7 +119,7 @@ def test_the_text_ends_with_what_was_covered():
     elsewhere = record(0, "ec2:RunInstances") | {"awsRegion": "eu-west-1"}
     text = detector("scan", "-", stdin=lines([elsewhere])).stdout
     assert text.startswith("No incidents.\nRead 1 event.\n")
-    for words in (ACCOUNT, "2025-03-04T09:00:00Z", "us-east-1 only", "iam-inline-policy-lost"):
+    for words in (ACCOUNT, "2025-03-04T09:00:00Z", "us-east-1 only", "no ECR, EKS, IAM"):
         assert words in text
     assert "write-retry-stuck" not in text
 

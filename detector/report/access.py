@@ -42,7 +42,8 @@ def history_lines(history: Json) -> Iterator[str]:
         statements = statements_of(orjson.dumps(grant["document"]).decode())
         actions = listed(action_names(statements or ()), MOST_ACTIONS) or "allows nothing"
         allows = f": {actions}" if statements else ""
-        yield f"  {grant['kind']} {grant['name']}, since {grant['since']}{allows}"
+        name = grant["name"].removeprefix(f"{grant['kind']} ")  # Not "trust trust policy".
+        yield f"  {grant['kind']} {name}, since {grant['since']}{allows}"
     if history["held_by"]:
         yield f"Held by {listed(history['held_by'], 30)}."
     if not history["complete"]:

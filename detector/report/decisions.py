@@ -68,7 +68,9 @@ def _grounds_on(answer: Json, side: Json) -> Iterator[Ground]:
     effects = {statement["effect"] for statement in statements}
     if "Allow" not in effects:
         whose = f" of {side['subject']}" if len(answer["sides"]) > 1 else ""
-        yield Ground(f"No known statement{whose} allows it.")
+        is_trust = side["side"] == "resource" and side["subject"].startswith("role/")
+        verdict = "lets the caller assume it" if is_trust and whose else "allows it"
+        yield Ground(f"No known statement{whose} {verdict}.")
     elif side["decision"] == "denied" and effects == {"Allow"}:
         yield Ground("Both a policy and the permissions boundary must allow it.")
     for condition in filter(is_own, answer["conditions"]):

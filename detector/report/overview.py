@@ -32,7 +32,11 @@ def overview_lines(timelines: Timelines, since: int, inputs: list[str]) -> Itera
     )
     busiest = [key for key, _ in _most(+actions)]
     if busiest:
-        names = [f"{key.subject} ({counted(actions[key], 'action')})" for key in busiest]
+        where = " in {}" if len({key.account for key in busiest}) > 1 else ""
+        names = [
+            f"{key.subject}{where.format(key.account)} ({counted(actions[key], 'action')})"
+            for key in busiest
+        ]
         kinds = Counter(key.subject.partition("/")[0] for key in +actions)
         count = listed([counted(kinds[kind], kind) for kind in sorted(kinds)])
         yield printable(f"Callers:  {count}; the busiest: {', '.join(names)}")

@@ -43,4 +43,4 @@ def _worked_sentence(call: Json) -> str:
     last = f"It last worked at {worked}," if worked else unknown
     if not since:
         return f"{last} before its latest denial at {as_of}."
-    return f"It last worked at {since}, so after its latest denial in the trail, at {as_of}."
+    return f"It has worked again: it was last denied at {as_of}, and last worked at {since}."

@@ -33,7 +33,7 @@ _SLOW_TO_BEGIN_SECONDS = 2
 _POSTGRES_LIMIT_EXCEEDED = "54"
 _KEYS_A_STATEMENT = 500
 # One for each of the four lines in which HTTP requests take turns, and one left for the service.
-_READERS = 5
+READERS = 5
 _LOCK = sa.text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
 _SHARED_LOCK = sa.text(_LOCK.text.replace("_lock(", "_lock_shared("))
 _REVISION = sa.text("SELECT version_num FROM alembic_version")
@@ -80,7 +80,7 @@ class Store:
             _sqlite_engine(parsed) if self.file else _postgres_engine(parsed, self._closed)
         )
         self._writer = ThreadPoolExecutor(1, "store-writer")
-        self._reader = ThreadPoolExecutor(_READERS, "store-reader")
+        self._reader = ThreadPoolExecutor(READERS, "store-reader")
         self._held = ExitStack()
 
     def __enter__(self) -> Self:

@@ -75,7 +75,7 @@ def test_a_denial_that_the_trail_lacks_is_judged_at_its_end(explain):
 
 def test_a_call_that_has_worked_again_is_not_said_to_be_broken(explain):
     text = explain([*OUTAGE, detach_scp(100), works(200), works(600)], pasted(), as_text=True)
-    assert f"It last worked at {at(600)}, so after its latest denial" in text
+    assert f"and last worked at {at(600)}." in text
 
 
 def test_what_the_store_does_not_know_it_does_not_claim(explain):

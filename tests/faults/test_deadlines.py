@@ -13,7 +13,7 @@ import pytest
 
 from detector.service.live_iam import LONGEST_READ
 from detector.store import postgres as postgres_module
-from detector.store.database import Store, StoreError, end_stalled_sessions, lock
+from detector.store.database import READERS, Store, StoreError, end_stalled_sessions, lock
 from tests.faults.pages import loss_now, until_paged
 from tests.sources.watching import reading, subjects
 from tests.support.aws import Queue
@@ -174,7 +174,7 @@ def test_a_transaction_that_computes_keeps_its_locks_and_one_that_has_stopped_lo
 
 def test_calls_that_queue_for_an_unreachable_store_share_one_deadline():
     async def ask_all(store):
-        calls = [store.read(lambda connection: None) for _ in range(10)]
+        calls = [store.read(lambda connection: None) for _ in range(30)]
         return await asyncio.gather(*calls, return_exceptions=True)
 
     with socket.create_server(("127.0.0.1", 0)) as mute:
@@ -182,7 +182,8 @@ def test_calls_that_queue_for_an_unreachable_store_share_one_deadline():
         with Store(f"postgresql://detector@127.0.0.1:{port}/none?connect_timeout=2") as store:
             assert {type(each) for each in asyncio.run(ask_all(store))} == {StoreError}
         mute.setblocking(False)
-        mute.accept()[0].close()
+        for _ in range(READERS):
+            mute.accept()[0].close()
         with pytest.raises(BlockingIOError):
             mute.accept()
 

@@ -98,4 +98,4 @@ def test_a_scan_prints_no_command_that_needs_a_store(form):
     trail = lines([put(-60, document=GOOD), *loss()])
     printed = detector("scan", "-", "--format", form, stdin=trail).stdout
     assert "aws iam put-role-policy" in printed
-    assert commands_in(printed) == set()
+    assert [command for command, _ in commands_in(printed) if "--from" not in command] == []

@@ -1,6 +1,7 @@
 """A user's rule is worded, restored and kept apart by region as a built-in is."""
 
 import json
+import re
 import uuid
 
 import yaml
@@ -139,7 +140,7 @@ def test_an_overridden_title_and_runbook_reach_every_output_and_receiver(service
 
     outputs = {name: json.dumps(each.accepted) for name, each in servers.items()} | {
         "log": json.dumps(running.logged("alert")),
-        "page": running.get(f"/incidents/{incident_id}")[1],
+        "page": re.sub("</?a[^>]*>", "", running.get(f"/incidents/{incident_id}")[1]),
         "api": running.get(f"/api/v1/incidents/{incident_id}")[1],
         "show": running.command("incidents", "show", incident_id).stdout,
         "report": running.command("scan", running.trail, "--format", "html").stdout,
