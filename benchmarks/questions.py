@@ -6,6 +6,7 @@ To keep the store between runs, or to try other paths: python -m benchmarks.ques
 import json
 import os
 import random
+import statistics
 import sys
 import time
 import urllib.request
@@ -149,7 +150,9 @@ def measure(folder, paths):
         print(f"\n{ROLES:,} roles and a year of changes: CPU-s of the service for one request")
         for path in paths:
             if path == "DISPATCH":
-                report("a change to that alert", *_dispatch(service, pagerduty))
+                print(
+                    f"  {_dispatch(service):5.2f}  for a change to that alert, which is no request"
+                )
             elif path.startswith("POST"):
                 for name, body in _bodies(route := path.split()[1], ids).items():
                     cost, text = max(_cost(service, _post, service, route, body) for _ in range(3))
@@ -212,15 +215,20 @@ def _post(service, route, body):
         return response.read()
 
 
-def _dispatch(service, pagerduty):
-    """What it costs to mend one role of the large alert, and so to check the alert again."""
+def _dispatch(service):
+    """What it costs to mend one role of the large alert, and so to check the alert again.
+
+    It is the median of three, since the clean-up of the store can fall into any one.
+    """
     listed = json.loads(service.get("/api/v1/incidents?brief=true&status=open&subject=app-1")[1])
-    role = listed["incidents"][0]["subject"].removeprefix("role/")
-    _until_idle(service)
-    with service.trail.open("a") as trail:
-        trail.write(lines([put(seconds_until_now(), role=role, document=GOOD)]))
-    cost, _ = _cost(service, lambda: (time.sleep(1), _until_idle(service)))
-    return cost, pagerduty.endpoint.requests[-1].status, len(pagerduty.endpoint.requests[-1].body)
+    costs = []
+    for incident in listed["incidents"][:3]:
+        role = incident["subject"].removeprefix("role/")
+        _until_idle(service)
+        with service.trail.open("a") as trail:
+            trail.write(lines([put(seconds_until_now(), role=role, document=GOOD)]))
+        costs.append(_cost(service, lambda: (time.sleep(1), _until_idle(service)))[0])
+    return statistics.median(costs)
 
 
 def _until_idle(service):
