@@ -15,6 +15,8 @@ PARTS = (
     "review",
     "streaming",
     "queueing",
+    "replicas",
+    "backlog",
     "scaling",
     "sharing",
     "load",

@@ -5,6 +5,7 @@ import random
 import statistics
 import uuid
 from datetime import datetime
+from itertools import filterfalse
 
 import orjson
 
@@ -17,9 +18,12 @@ EVENTS_PER_INCIDENT = 10_000
 
 
 class Dataset:
-    """The corpus again and again, each copy an hour later and in another account."""
+    """The corpus again and again, each copy an hour later and in another account.
 
-    def __init__(self, corpus, size, denial_share=0.0):
+    With `iam_writes_in=50`, only one copy in 50 keeps its writes to IAM.
+    """
+
+    def __init__(self, corpus, size, denial_share=0.0, iam_writes_in=1):
         paths = sorted(corpus.rglob("*.json.gz"))
         if not paths:
             raise SystemExit(f"{corpus}: no .json.gz trail files; pass a folder with --corpus")
@@ -29,6 +33,7 @@ class Dataset:
         self._oldest = min(_time(each) for records in self._files for each in records)
         reads = statistics.mean(bool(each.get("readOnly")) for file in self._files for each in file)
         self.size, self._denials_among_reads = size, denial_share / reads
+        self._iam_writes_in = iam_writes_in
         self.planted = {f"planted-{number}" for number in range(size // EVENTS_PER_INCIDENT)}
 
     def files(self):
@@ -37,7 +42,8 @@ class Dataset:
         for copy in range(self.size):
             account, at = f"{100_000_000_000 + copy % ACCOUNTS}", copy * HOUR
             for real in self._files:
-                records = [self._vary(each, account, at, chance) for each in real]
+                kept = filterfalse(_is_iam_write, real) if copy % self._iam_writes_in else real
+                records = [self._vary(record, account, at, chance) for record in kept]
                 if left <= unplanted * EVENTS_PER_INCIDENT:
                     unplanted -= 1
                     records = _story(unplanted, account, at) + records
@@ -74,6 +80,10 @@ def _story(number, account, at):
     where = {"role": f"planted-{number}", "account": account}
     repair = [put(at + 600, **where)] if number % 2 else []
     return [orjson.dumps(each) for each in (*loss(at, **where), *repair)]
+
+
+def _is_iam_write(record):
+    return record["eventSource"] == "iam.amazonaws.com" and not record.get("readOnly")
 
 
 def _time(record):

@@ -13,9 +13,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import orjson
 
 from benchmarks.dataset import Dataset
+from benchmarks.feeding import wait_for_folds
 from benchmarks.measure import compare, contender, finish, run
 from benchmarks.scanning import check_incidents
-from benchmarks.streaming import wait_for_folds, with_and_without_usage
+from benchmarks.streaming import with_and_without_usage
 from tests.support.service import Service
 
 # With ten messages a call, even the bare loop would take minutes over a million.

@@ -8,16 +8,28 @@ from functools import partial
 from benchmarks.dataset import Dataset
 from benchmarks.measure import compare, contender, detector, ratio, run
 
-ROUNDS = 3
+ROUNDS = 2
 
 
 def benchmark(options, folder):
     dataset = Dataset(options.corpus, options.events)
     trail, jsonl = dataset.write(folder)
-    for title, path in (("gzip trail files", trail), ("JSON lines", jsonl)):
-        contenders = {"floor": _floor, "DuckDB": _duckdb, "detector": _scan}
-        checked = {name: partial(each, path, dataset) for name, each in contenders.items()}
-        compare(f"scan, {title}", dataset.size, checked, options.rounds or ROUNDS)
+    quiet = Dataset(options.corpus, options.events, iam_writes_in=50)
+    (folder / "quiet").mkdir()
+    (no_usage := folder / "no-usage.yaml").write_text("usage: false")
+    contenders = {
+        "floor": _floor,
+        "DuckDB": _duckdb,
+        "detector": _scan,
+        "no usage": partial(_scan, flags=("--config", no_usage)),
+    }
+    for title, path, events in (
+        ("gzip trail files", trail, dataset),
+        ("gzip trail files with rare IAM writes", quiet.write(folder / "quiet")[0], quiet),
+        ("JSON lines", jsonl, dataset),
+    ):
+        checked = {name: partial(measure, path, events) for name, measure in contenders.items()}
+        compare(f"scan, {title}", events.size, checked, options.rounds or ROUNDS)
     _on_two_cores(trail, options.rounds or ROUNDS)
 
 
@@ -51,8 +63,8 @@ def _duckdb(path, dataset):
     return cost
 
 
-def _scan(path, dataset):
-    cost, output = run(detector("scan", path, "--format", "json", "--jobs", 1))
+def _scan(path, dataset, flags=()):
+    cost, output = run(detector("scan", path, "--format", "json", "--jobs", 1, *flags))
     result = json.loads(output)
     assert result["events"] == {"read": dataset.size, "rejected": 0, "skipped": 0}
     check_incidents(result["incidents"], dataset)

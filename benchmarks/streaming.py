@@ -1,27 +1,23 @@
 """`run` from the Kafka mock on SQLite: throughput against a bare consumer, memory, and latency."""
 
 import itertools
-import sqlite3
 import statistics
 import time
 import uuid
-from collections import Counter
 from contextlib import closing
 from functools import partial
 
-import confluent_kafka
 import orjson
 
 from benchmarks.dataset import Dataset
+from benchmarks.feeding import Producer, consumer_of, topic_for, wait_for, wait_for_folds
 from benchmarks.measure import compare, contender, finish, peak_megabytes, run
 from benchmarks.scanning import check_incidents
 from tests.support.kafka import Topic
 from tests.support.records import loss, seconds_until_now
 from tests.support.servers import eventually
-from tests.support.service import Endpoint, PagerDuty, Service
+from tests.support.service import Endpoint, PagerDuty
 
-PARTITION_BYTES = 5_000_000  # All that the mock keeps.
-EVENTS_PER_PARTITION = 2500
 LATENCY_SECONDS = 30
 LOSSES_A_SECOND = 10
 ROUNDS = 2
@@ -37,12 +33,8 @@ def benchmark(options, folder):
 def _throughput(dataset, remark, options, folder):
     """Returns the service's events a second, by the clock."""
     rates, growth = [], []
-    with closing(Topic(dataset.size // EVENTS_PER_PARTITION + 1)) as topic:
-        producer = _Producer(topic)
-        for records in dataset.files():
-            producer.send(records)
-        producer.flush()
-        assert max(producer.sizes.values()) < PARTITION_BYTES, "try another number of --events"
+    with closing(topic_for(dataset)) as topic:
+        Producer(topic).fill(dataset.files())
 
         def bare():
             command = [*contender("bare_kafka"), topic.address, topic.name, dataset.size]
@@ -51,7 +43,7 @@ def _throughput(dataset, remark, options, folder):
             return cost
 
         def detector(usage):
-            service = _service(topic, folder, usage=usage).start()
+            service = consumer_of(topic, folder, usage=usage).start()
             try:
                 started = wait_for(service, 1)
                 wait_for(service, dataset.size // 4)
@@ -78,8 +70,8 @@ def _latency(dataset, rate, folder):
         [each for records in dataset.files() for each in records if b"planted-" not in each]
     )
     with closing(Topic(64)) as topic, closing(Endpoint()) as endpoint:
-        pagerduty, producer = PagerDuty(endpoint), _Producer(topic)
-        service = _service(topic, folder, receivers=[pagerduty.config]).start()
+        pagerduty, producer = PagerDuty(endpoint), Producer(topic)
+        service = consumer_of(topic, folder, receivers=[pagerduty.config]).start()
         try:
             producer.send([next(noise)])
             producer.flush()
@@ -107,44 +99,5 @@ def _latency(dataset, rate, folder):
     print(f"  median {cuts[49]:.2f} s  p99 {cuts[98]:.2f} s", flush=True)
 
 
-class _Producer:
-    def __init__(self, topic):
-        self._topic, self._partitions = topic, itertools.cycle(range(topic.partitions))
-        options = {"bootstrap.servers": topic.address, "log_level": 0}
-        unbounded = {"queue.buffering.max.messages": 0, "queue.buffering.max.kbytes": 2**31 - 1}
-        self._producer = confluent_kafka.Producer(options | unbounded)
-        self._producer.list_topics(topic.name, 60)
-        self.sizes = Counter()
-
-    def send(self, records):
-        partition = next(self._partitions)
-        for record in records:
-            self._producer.produce(self._topic.name, record, partition=partition)
-            self.sizes[partition] += len(record)
-
-    def flush(self):
-        assert self._producer.flush(120) == 0
-
-
-def _service(topic, folder, **config):
-    name = uuid.uuid4().hex
-    source = topic.source | {"group": name, "session_timeout": "10s"}
-    return Service(folder / name, sources=[source], **config)
-
-
 def with_and_without_usage(detector):
     return {"detector": partial(detector, usage=True), "no usage": partial(detector, usage=False)}
-
-
-def wait_for(service, events):
-    """Returns when that many had been read. A scrape costs the service, so it asks seldom."""
-    while service.metric("detector_events_total") < events:
-        assert service.process.poll() is None, service.log
-        time.sleep(1)
-    return time.time()
-
-
-def wait_for_folds(service):
-    """What a backlog has put off is part of its cost."""
-    with closing(sqlite3.connect(service.folder / "detector.db")) as store:
-        service.until(lambda: not store.execute("SELECT 1 FROM stale").fetchall(), timeout=600)

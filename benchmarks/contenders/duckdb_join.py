@@ -1,6 +1,8 @@
 """DuckDB on one thread, doing only the join of a delete with a failed put. Prints the roles.
 
-It is given the schema, so it samples nothing and builds only the five fields that it needs.
+It is given the schema, so it samples nothing and builds only the five fields that it needs. Of
+trail files, it skips those that name neither call, and opens the requests of those two alone.
+Nearly all that is left is reading: the same query without any parsing is about an eighth faster.
 """
 
 import json
@@ -14,7 +16,7 @@ FIELDS = {
     "eventTime": "VARCHAR",
     "errorCode": "VARCHAR",
     "recipientAccountId": "VARCHAR",
-    "requestParameters": "STRUCT(roleName VARCHAR, policyName VARCHAR)",
+    "requestParameters": "JSON",
 }
 
 path = Path(sys.argv[1])
@@ -24,14 +26,16 @@ if path.is_dir():
     events = f"""
         SELECT unnest(json_transform(json, '{shape}').Records, max_depth := 2)
         FROM read_json_objects('{path}/**/*.json.gz', format = 'unstructured',
-                               hive_partitioning = false)"""
+                               hive_partitioning = false)
+        WHERE contains(json, 'RolePolicy"')"""
 else:
+    # Here it is slower to search each line's text first.
     events = f"FROM read_json('{path}', columns = {FIELDS}, format = 'newline_delimited')"
 
 query = f"""
     WITH calls AS MATERIALIZED (
         SELECT eventName, eventTime::TIMESTAMP AS moment, errorCode, recipientAccountId AS account,
-               requestParameters.roleName AS role, requestParameters.policyName AS policy
+               requestParameters->>'roleName' AS role, requestParameters->>'policyName' AS policy
         FROM ({events})
         WHERE eventName IN ('DeleteRolePolicy', 'PutRolePolicy'))
     SELECT DISTINCT role
