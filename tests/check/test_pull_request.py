@@ -170,8 +170,7 @@ ACTION = yaml.safe_load((REPOSITORY / "action.yml").read_text())
 def test_the_action_and_its_example_pass_actionlint(tmp_path):
     """actionlint reads an action only as a workflow's, so its steps are put in a workflow too."""
     example = (REPOSITORY / "docs/examples/pull-request.yaml").read_text()
-    shown = re.search(r"```yaml\n(.*?)```", (REPOSITORY / "docs/check.md").read_text(), re.DOTALL)
-    assert yaml.safe_load(shown[1])[0] in yaml.safe_load(example)["jobs"]["check"]["steps"]
+    assert example in (REPOSITORY / "docs/check.md").read_text()
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
     job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
     job["outputs"] = {name: each["value"] for name, each in ACTION["outputs"].items()}
