@@ -45,7 +45,7 @@ module "sqs" {
   }
   drill = {
     schedule = {
-      image              = "registry.example/cloudtrail-detector:0.2.0"
+      image              = "registry.example/cloudtrail-detector:0.3.0"
       url                = "https://detector.example.com"
       token_secret_arn   = "arn:aws:ssm:us-east-1:123456789012:parameter/token"
       cluster_arn        = "arn:aws:ecs:us-east-1:123456789012:cluster/ops"
