@@ -8,13 +8,14 @@ import signal
 import threading
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import aiohttp
 import structlog
 from aiohttp import web
 
-from detector.config import Config
+from detector.config import Config, load_config
 from detector.incidents.rulebook import Rulebook
 from detector.receivers.base import SEND_TIMEOUT
 from detector.service.catch_up import CatchUp
@@ -23,7 +24,7 @@ from detector.service.dispatchers import Dispatchers
 from detector.service.ingest import Ingest
 from detector.service.metrics import Metrics
 from detector.service.progress import Progress
-from detector.service.reload import Reloader, reconsider_alerts
+from detector.service.reload import ReadConfig, reconsider_alerts, reload_on_sighup
 from detector.service.runtime import Runtime
 from detector.service.scheduler import Scheduler, run_retention, run_upkeep
 from detector.service.web.app import build_app
@@ -34,6 +35,7 @@ from detector.store.agenda import read_agenda
 from detector.store.clock_steps import last_running_at
 from detector.store.database import Store, StoreError, lock
 from detector.util.errors import UserError
+from detector.util.logs import configure_logs, redact
 
 DRAIN_SECONDS = SEND_TIMEOUT + 2
 # Within the 30 s that Kubernetes and ECS allow.
@@ -45,13 +47,36 @@ Companion = Callable[[Runtime, str], Task]
 log = structlog.get_logger()
 
 
+def run_service(config_file: Path) -> None:
+    """Runs the service of a config file, with that file's secrets kept out of the log."""
+    secrets: list[str] = []  # Of each config that was read, as an old one may still be quoted.
+
+    def read_config() -> Config:
+        config = load_config(config_file)
+        secrets.extend(set(config.secrets()).difference(secrets))
+        if not config.sources:
+            problem = "sources: Expected at least one; nothing would be watched"
+            raise UserError(f"{config_file}: {problem}")
+        return config
+
+    config = read_config()
+    configure_logs(secrets)
+    try:
+        asyncio.run(serve(config, read_config=read_config))
+    except UserError as error:
+        raise UserError(redact(str(error), secrets)) from None
+    except Exception:
+        log.exception("a task died; exiting")
+        raise SystemExit(1) from None
+
+
 async def serve(
-    config: Config, companion: Companion | None = None, reloader: Reloader | None = None
+    config: Config, companion: Companion | None = None, read_config: ReadConfig | None = None
 ) -> None:
     """Runs until SIGTERM or SIGINT. If any task dies, the rest are cancelled and this raises.
 
-    `companion` is run beside the service with its URL, and stops it by returning. `reloader`
-    answers SIGHUP.
+    `companion` is run beside the service with its URL, and stops it by returning. With
+    `read_config`, SIGHUP reloads.
     """
     loop, stop = asyncio.get_running_loop(), asyncio.Event()
 
@@ -61,8 +86,6 @@ async def serve(
 
     for number in (signal.SIGTERM, signal.SIGINT):
         loop.add_signal_handler(number, on_signal)
-    if reloader:
-        loop.add_signal_handler(signal.SIGHUP, reloader.ask)
     rulebook = Rulebook(config.load_rules())
     with Store(config.store) as store:
         store.claim_for_service()
@@ -75,7 +98,7 @@ async def serve(
             if companion:
                 ends.append(companion(runtime, url))
             try:
-                await _run_tasks(runtime, session, reloader, ends)
+                await _run_tasks(runtime, session, read_config, ends)
             except Exception:
                 _exit_within(STOP_SECONDS)
                 raise
@@ -89,7 +112,7 @@ async def serve(
 
 
 async def _run_tasks(
-    runtime: Runtime, session: aiohttp.ClientSession, reloader: Reloader | None, ends: list[Task]
+    runtime: Runtime, session: aiohttp.ClientSession, read_config: ReadConfig | None, ends: list[Task]
 ) -> None:
     """Runs until one of `ends` returns, or the scheduler finds the store in another format."""
     async with asyncio.TaskGroup() as group:
@@ -99,8 +122,8 @@ async def _run_tasks(
         scheduler = Scheduler(runtime, dispatchers.wake)
         work = [*ends, *_readers(runtime), scheduler.run()]
         work += [run_retention(runtime), run_upkeep(runtime)]
-        if reloader:
-            work.append(reloader.run(runtime, dispatchers))
+        if read_config:
+            work.append(reload_on_sighup(runtime, dispatchers, read_config))
         working = [group.create_task(task) for task in work]
         await asyncio.wait(working, return_when=asyncio.FIRST_COMPLETED)
 
@@ -140,6 +163,7 @@ async def _drain(runtime: Runtime, scheduler: Scheduler, dispatchers: Dispatcher
 
 
 def _prepare(config: Config, store: Store, rulebook: Rulebook) -> Runtime:
+    """Takes over from the store's last service, and returns what the tasks share."""
     alone = store.file is not None
     with store.transaction() as connection:
         lock(connection, "alerts")
@@ -149,7 +173,7 @@ def _prepare(config: Config, store: Store, rulebook: Rulebook) -> Runtime:
         if alone:
             positions.end_leases(connection)
         config.directory.learn(list_members(connection))
-        reconsider_alerts(connection, config, end_leases=alone)
+        reconsider_alerts(connection, config, clock.now(), end_leases=alone)
         rulebook.register(connection)
     catch_up, progress = CatchUp(), Progress()
     catch_up.interrupted(since=time.monotonic() - (clock.now() - last_ran_at))
@@ -159,11 +183,11 @@ def _prepare(config: Config, store: Store, rulebook: Rulebook) -> Runtime:
 
 
 def _exit_within(seconds: float) -> None:
-    """A thread that hangs on a disk cannot be cancelled. What is not committed is read again."""
+    """Ends the process by then, since a thread that hangs on a disk cannot be cancelled."""
 
     def give_up() -> None:
         log.error("something does not stop; exiting regardless", waited=seconds)
-        os._exit(1)
+        os._exit(1)  # What is not committed is read again.
 
     timer = threading.Timer(seconds, give_up)
     timer.daemon = True
@@ -172,6 +196,7 @@ def _exit_within(seconds: float) -> None:
 
 @contextlib.asynccontextmanager
 async def _listening(runtime: Runtime) -> AsyncIterator[str]:
+    """Serves the page and the API, and gives their URL."""
     runner = web.AppRunner(build_app(runtime), access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
@@ -186,7 +211,7 @@ async def _listening(runtime: Runtime) -> AsyncIterator[str]:
 
 
 async def _cancel(tasks: Iterable[asyncio.Task[object]]) -> None:
-    """Client libraries have been known to swallow a cancellation, so it is repeated."""
+    """Cancels the tasks until they end: client libraries have been known to swallow one."""
     pending = set(tasks)
     while pending:
         for task in pending:

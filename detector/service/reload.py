@@ -1,6 +1,7 @@
 """Puts an edited config and edited rules in force, while the sources go on being read."""
 
 import asyncio
+import signal
 from collections.abc import Callable
 from itertools import count
 from typing import NoReturn
@@ -14,6 +15,7 @@ from detector.config import Config
 from detector.incidents.rulebook import Rulebook
 from detector.service.dispatchers import Dispatchers
 from detector.service.runtime import Runtime
+from detector.store.alerts import review_waiting_now
 from detector.store.database import StoreError
 from detector.store.deliveries import retry_at_once
 from detector.util.backoff import backoff
@@ -23,43 +25,40 @@ from detector.util.errors import UserError, describe_error
 NEED_A_RESTART = ("listen", "store", "sources", "organization", "iam", "usage")
 _LONGEST_PAUSE = 5
 
+ReadConfig = Callable[[], Config]
+
 log = structlog.get_logger()
 
 
-class Reloader:
-    def __init__(self, read_config: Callable[[], Config]) -> None:
-        self._read_config = read_config
-        self._asked = asyncio.Event()
-
-    def ask(self) -> None:
-        """Asks for a reload. One that is under way is followed by another."""
-        self._asked.set()
-
-    async def run(self, runtime: Runtime, dispatchers: Dispatchers) -> NoReturn:
+async def reload_on_sighup(
+    runtime: Runtime, dispatchers: Dispatchers, read_config: ReadConfig
+) -> NoReturn:
+    """Reloads at each SIGHUP. One during the start, or during a reload, is answered after it."""
+    loop, asked = asyncio.get_running_loop(), asyncio.Event()
+    # The loop's own handlers end with it, and SIGHUP would then kill a service that is stopping.
+    signal.signal(signal.SIGHUP, lambda *_: loop.call_soon_threadsafe(asked.set))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])
+    try:
         while True:
-            await self._asked.wait()
-            self._asked.clear()
-            try:
-                config, rulebook = await self._prepare(runtime)
-            except Exception as error:  # No file may stop a service that is running.
-                cause = str(error) if isinstance(error, UserError) else describe_error(error)
-                runtime.metrics.reloaded.set(0)
-                log.error("cannot reload; nothing has changed", error=cause)
-            else:
-                await _switch(runtime, dispatchers, config, rulebook)
+            await asked.wait()
+            asked.clear()
+            await _reload(runtime, dispatchers, read_config)
+    finally:
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
-    async def _prepare(self, runtime: Runtime) -> tuple[Config, Rulebook]:
-        """All of a reload that can fail. It changes nothing that the service does."""
-        config = await asyncio.to_thread(self._read_config)
-        rulebook = await asyncio.to_thread(lambda: Rulebook(config.load_rules()))
+
+async def _reload(runtime: Runtime, dispatchers: Dispatchers, read_config: ReadConfig) -> None:
+    try:
+        written = await asyncio.to_thread(read_config)
+        rulebook = await asyncio.to_thread(lambda: Rulebook(written.load_rules()))
         rulebook.outgoing = runtime.rulebook.versions.values()
         await runtime.store.write(rulebook.register)
-        return config, rulebook
+    except Exception as error:  # No file may stop a service that is running.
+        cause = str(error) if isinstance(error, UserError) else describe_error(error)
+        runtime.metrics.reloaded.set(0)
+        log.error("cannot reload; nothing has changed", error=cause)
+        return
 
-
-async def _switch(
-    runtime: Runtime, dispatchers: Dispatchers, written: Config, rulebook: Rulebook
-) -> None:
     kept = {key: getattr(runtime.config, key) for key in NEED_A_RESTART}
     config = replace(written, **kept)
     config.directory.learn(runtime.config.directory.members)
@@ -71,7 +70,7 @@ async def _switch(
     # Writes run in order, so this one follows all that were begun under the old config and rules.
     for failures in count(1):
         try:
-            await runtime.store.write(reconsider_alerts, config)
+            await runtime.store.write(reconsider_alerts, config, runtime.now())
             break
         except StoreError as error:
             log.error("cannot route the open alerts again; retrying", error=str(error))
@@ -85,7 +84,10 @@ async def _switch(
     log.info("reloaded", rules=len(rulebook.rules), receivers=len(config.receivers))
 
 
-def reconsider_alerts(connection: Connection, config: Config, *, end_leases: bool = False) -> None:
-    """Has the open alerts routed by this config, and failed sends tried with its receivers."""
+def reconsider_alerts(
+    connection: Connection, config: Config, clock: float, *, end_leases: bool = False
+) -> None:
+    """Applies the config's routes, receivers and `hold` to what is open, failed or waiting."""
     route_again(connection, config)
+    review_waiting_now(connection, clock)
     retry_at_once(connection, end_leases=end_leases)

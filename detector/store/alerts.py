@@ -65,6 +65,13 @@ def put_off_reviews(connection: Connection, until: Mapping[str, float]) -> None:
         connection.execute(update, rows)
 
 
+def review_waiting_now(connection: Connection, clock: float) -> None:
+    """Makes the reviews that were put off due, since `hold` may be shorter than it was."""
+    waiting = sa.select(incidents.c.id).where(incidents.c.review_at > clock)
+    update = incidents.update().where(incidents.c.id.in_(waiting.with_for_update(skip_locked=True)))
+    update_where_accepted(connection, update.values(review_at=clock))
+
+
 def discount_downtime(connection: Connection, clock: float, hold: float) -> None:
     """Moves waiting incidents forward by the time for which no service ran.
 

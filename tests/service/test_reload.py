@@ -2,10 +2,12 @@
 
 import io
 import json
+import signal
 import threading
 import time
 from collections import Counter
 from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -13,10 +15,13 @@ from detector.decoding.prefilter import Known
 from detector.incidents.rulebook import Rulebook
 from detector.service.intake import Intake
 from tests.sources.watching import subjects, until_read, until_same_as_scan
+from tests.support.dumps import select
 from tests.support.records import ACCOUNT, lines, loss, put, record, seconds_until_now
+from tests.support.service import Service
 from tests.support.store import RULES, driven
 
 RELOADED = "detector_config_last_reload_successful"
+ON_HOLD = "SELECT id FROM incidents WHERE review_at > opened_at + 3000"
 OWN_RULE = {
     "id": "database-busy",
     "severity": "critical",
@@ -110,6 +115,32 @@ def test_a_bad_file_changes_nothing_and_a_mended_key_delivers_at_once(service, e
     running.reload(**good)
     assert running.metric(RELOADED) == 1
     running.until(lambda: mended.accepted)  # A refusal is otherwise retried in 5 minutes.
+
+
+def test_a_shorter_hold_frees_the_page_that_is_waiting(service, store_url, pagerduty):
+    running = service(store=store_url, hold="1h", receivers=[pagerduty.config]).start()
+    running.feed(loss())
+    running.until(lambda: select(store_url, ON_HOLD))
+    running.reload(hold=0)
+    running.until(lambda: pagerduty.actions, timeout=20)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it needs /proc")
+def test_sighup_kills_neither_a_service_that_is_starting_nor_one_that_is_stopping(tmp_path):
+    running = Service(tmp_path)  # A new interpreter, which has its imports before it.
+    running.launch()
+    try:
+        running.until(lambda: "msgspec" in Path(f"/proc/{running.process.pid}/maps").read_text())
+        running.process.send_signal(signal.SIGHUP)
+        running.until(lambda: running.logged("reloaded"))
+        running.process.terminate()
+        while running.process.poll() is None:
+            running.process.send_signal(signal.SIGHUP)
+            time.sleep(0.005)
+        assert running.process.returncode == 0
+    finally:
+        running.kill()
 
 
 def test_the_secrets_of_a_reloaded_config_stay_out_of_the_log(service, endpoint):
