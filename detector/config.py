@@ -40,6 +40,10 @@ class IamSettings(Settings, frozen=True):
     accounts: list[AccountId] = []
     recheck_every: Duration = Duration(30)
 
+    def accounts_to_read(self, own: str, directory: AccountDirectory) -> list[str]:
+        """The listed accounts, or else the credentials' own and, given a role, all the others."""
+        return sorted(set(self.accounts) or {own, *(directory.active if self.role else ())})
+
 
 class DrillSettings(Settings, frozen=True):
     """Where drills are scheduled, and how often, so that one that is overdue is an alert."""

@@ -9,7 +9,7 @@ from detector.cloudtrail.arn import Arn
 from detector.config import Config, IamSettings
 from detector.doctor.result import Result, Status
 from detector.sources import iam, last_accessed
-from detector.sources.aws import AWS_ERRORS, Client, advice, is_denial
+from detector.sources.aws import AWS_ERRORS, Client, advice, is_denial, is_overloaded
 from detector.util.text import counted, listed
 
 _ACCOUNTS_AT_ONCE = 8
@@ -24,19 +24,20 @@ async def check_iam(config: Config, settings: IamSettings) -> AsyncIterator[Resu
     except AWS_ERRORS as error:
         yield Result("iam", Status.FAIL, advice(error, "sts:GetCallerIdentity"))
         return
-    accounts = settings.accounts or sorted(
-        {own.account, *(config.directory.active if settings.role else ())}
-    )
+    accounts = settings.accounts_to_read(own.account, config.directory)
     everywhere = counted(len(accounts), "account")
-    if problems := await _probe(accounts, own, settings, _read_a_group):
+    problems = await _probe(accounts, own, settings, _read_a_group)
+    if refused := {key: error for key, error in problems.items() if not is_overloaded(error)}:
         fix = "Set the module's `read_iam`, and give the forwarder template its DetectorRoleArn."
         if settings.role:
             fix += f" To assume the role, allow {iam.ASSUME_PERMISSIONS}."
-        yield Result("iam", Status.FAIL, f"IAM cannot be read in {_where(problems)}", fix)
-        return
-    yield Result("iam", Status.OK, f"IAM can be read in {everywhere}")
-    if config.usage:
-        yield _of_reports(await _probe(accounts, own, settings, _ask_for_a_report), everywhere)
+        yield Result("iam", Status.FAIL, f"IAM cannot be read in {_where(refused)}", fix)
+    elif problems:
+        yield Result("iam", Status.UNKNOWN, f"IAM is overloaded in {_where(problems)}")
+    else:
+        yield Result("iam", Status.OK, f"IAM can be read in {everywhere}")
+        if config.usage:
+            yield _of_reports(await _probe(accounts, own, settings, _ask_for_a_report), everywhere)
 
 
 def _of_reports(problems: Problems, everywhere: str) -> Result:

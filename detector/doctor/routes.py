@@ -8,7 +8,7 @@ from detector.cloudtrail.arn import Arn
 from detector.doctor.matching import matches
 from detector.doctor.samples import SampleCall
 from detector.rules.pattern import Pattern
-from detector.sources.aws import Client, aws_client
+from detector.sources.aws import Client, aws_client, list_all
 
 PERMISSIONS = "events:ListEventBuses, events:ListRuleNamesByTarget and events:DescribeRule"
 WITH_READ_ONLY_CALLS = "ENABLED_WITH_ALL_CLOUDTRAIL_MANAGEMENT_EVENTS"
@@ -19,7 +19,7 @@ class BusRule(NamedTuple):
     bus: Arn
     state: str
     pattern: Pattern | None
-    """None if it runs on a schedule."""
+    """The event pattern, or None if the rule runs on a schedule."""
 
     @property
     def is_on_default_bus(self) -> bool:
@@ -34,6 +34,7 @@ class BusRule(NamedTuple):
         )
 
     def sees(self, call: SampleCall) -> bool:
+        """Whether its state lets the call reach its pattern."""
         return self.state == WITH_READ_ONLY_CALLS or (
             self.state == "ENABLED" and not call.read_only
         )
@@ -43,25 +44,18 @@ class BusRule(NamedTuple):
 
 
 Route = tuple[BusRule, ...]
-"""From a default bus, where CloudTrail's events appear, to the target."""
+"""The rules that lead from a default bus, where CloudTrail's events appear, to the target."""
 
 
 async def rules_sending_to(target: Arn, region: str) -> list[BusRule]:
     """The rules on any bus of the region that have this target."""
     async with aws_client("events", region) as events:
-        found: list[BusRule] = []
-        request: dict[str, str] = {}
-        while True:
-            page = await events.list_event_buses(**request)
-            for bus in page["EventBuses"]:
-                found += await _rules_on(events, bus["Name"], target)
-            if not page.get("NextToken"):
-                return found
-            request = {"NextToken": page["NextToken"]}
+        buses = await list_all(events.list_event_buses, "EventBuses")
+        return [rule for bus in buses for rule in await _rules_on(events, bus["Name"], target)]
 
 
 async def routes_from(region: str, last_rules: list[BusRule]) -> list[Route]:
-    """Those that start in `region`, directly or by way of one more bus."""
+    """The routes that start in `region`, directly or by way of one more bus."""
     routes: list[Route] = []
     async with aws_client("events", region) as events:
         for last in last_rules:

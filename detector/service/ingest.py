@@ -213,10 +213,8 @@ class Ingest:
         folds.put_off()
         while folds.are_overdue:
             folded = await self._store.write(recompute_stale, runtime.rulebook, self.now())
-            runtime.committed(folded.changes)
-            runtime.folds_failed(folded.failures)
             self._heard()
-            if not folded.has_worked:
+            if not runtime.recomputed(folded):
                 folds.done()
 
     async def _commit(self, batch: Batch, positions: Sequence[Position]) -> None:
@@ -280,9 +278,7 @@ class Ingest:
         return appended, rejections
 
     def _report(self, batch: Batch, appended: Appended, rejections: list[Rejection]) -> None:
-        self._runtime.committed(appended.changes)
-        if appended.left_stale:
-            self._runtime.scheduler_wakeup.wake()
+        self._runtime.appended(appended)
         for rejection in rejections:
             self._metrics.rejected.labels(self._name, rejection.reason).inc()
         for each in rejections[:LOGGED_PER_COMMIT]:

@@ -144,9 +144,7 @@ class LastAccessedReader:
         appended = await runtime.store.write(
             append_entries, [], runtime.rulebook, runtime.now(), usage=usage
         )
-        runtime.committed(appended.changes)
-        if appended.left_stale:
-            runtime.scheduler_wakeup.wake()
+        runtime.appended(appended)
         runtime.metrics.last_accessed_reads.labels("ok").inc()
 
     def _failed(self, work: _Pass, role: Role | None, error: Exception) -> None:

@@ -9,6 +9,8 @@ import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from dataclasses import dataclass, field
+from itertools import count
 from typing import NoReturn, TypeVar
 
 import structlog
@@ -31,21 +33,42 @@ from detector.sources import iam
 from detector.sources.aws import Client, patiently
 from detector.store.incidents import Filter, list_incidents
 from detector.store.ledger import StoredLedger, recent_ties
+from detector.util.backoff import backoff
 from detector.util.deadline import deadline
 from detector.util.durations import DAY, MINUTE
 from detector.util.errors import describe_error
 
 # How long IAM's answers may trail a change.
 STALENESS = 10
-RETRY_SNAPSHOT_AFTER = 15 * MINUTE
+_FIRST_RETRY, _LONGEST_RETRY = 2, 15 * MINUTE
+# After so many failures on one page, a snapshot starts again: IAM's marker may have expired.
+_MOST_TRIES_OF_A_PAGE = 8
 # For one page of a snapshot, or all the calls about one subject.
 LONGEST_READ = 2 * MINUTE
 # Of a lost group or policy, so many holders are read at each check.
 _MOST_HOLDERS_READ = 20
+_MANAGED = (GrantKind.ATTACHMENT, GrantKind.BOUNDARY)
 
 T = TypeVar("T")
 
 log = structlog.get_logger()
+
+
+@dataclass(slots=True)
+class _Snapshot:
+    """An account's next snapshot: when it is due, and how far it has got."""
+
+    due_at: float = 0
+    cursor: iam.SnapshotCursor = field(default_factory=iam.SnapshotCursor)
+    roles: list[Role] = field(default_factory=list)
+    failures: int = 0
+    """Since the last page that was saved."""
+
+    def put_off(self) -> None:
+        self.failures += 1
+        self.due_at = time.monotonic() + backoff(self.failures, _LONGEST_RETRY, _FIRST_RETRY)
+        if self.failures >= _MOST_TRIES_OF_A_PAGE:
+            self.cursor, self.roles = iam.SnapshotCursor(), []
 
 
 class LiveIam:
@@ -53,6 +76,7 @@ class LiveIam:
         self._runtime, self._settings = runtime, settings
         self._own: Arn | None = None
         self._ties: set[tuple[SubjectKey, int]] = set()
+        """The subjects with a put and a removal in one second, and that second."""
         self._decided: set[tuple[SubjectKey, int]] = set()
         self._looks: Counter[str] = Counter()
         """By account, the snapshots and re-checks that are under way."""
@@ -68,43 +92,38 @@ class LiveIam:
                 group.create_task(self._reports.run())
 
     async def _keep_snapshots(self) -> NoReturn:
-        taken_at: dict[str, float] = {}
-        roles: dict[str, list[Role]] = {}
-        while True:
-            accounts = set(self._settings.accounts)
+        """Takes each account's daily snapshot. One that fails goes on later, from its page."""
+        for failures in count(1):
             with self._counted(None):
                 own = (await self._identity()).account
-                accounts = accounts or {
-                    own,
-                    *(self._runtime.config.directory.active if self._settings.role else ()),
-                }
-            for account in sorted(accounts):
-                if time.monotonic() - taken_at.get(account, -DAY) >= DAY:
-                    with self._counted(account):
-                        roles[account] = await self._snapshot(account)
-                        taken_at[account] = time.monotonic()
-            self._reports.follow({account: roles[account] for account in accounts & roles.keys()})
-            await self._runtime.accounts_changed.pause(RETRY_SNAPSHOT_AFTER)
+                break
+            await asyncio.sleep(backoff(failures, _LONGEST_RETRY, _FIRST_RETRY))
+        snapshots: defaultdict[str, _Snapshot] = defaultdict(_Snapshot)
+        roles: dict[str, list[Role]] = {}
+        while True:
+            accounts = self._settings.accounts_to_read(own, self._runtime.config.directory)
+            for account in accounts:
+                if (snapshot := snapshots[account]).due_at <= time.monotonic():
+                    with self._counted(account, on_failure=snapshot.put_off):
+                        await self._complete(account, snapshot)
+                        roles[account] = snapshot.roles
+                        snapshots[account] = _Snapshot(due_at=time.monotonic() + DAY)
+            self._reports.follow({key: roles[key] for key in accounts if key in roles})
+            due_at = min(snapshots[account].due_at for account in accounts)
+            await self._runtime.accounts_changed.pause(due_at - time.monotonic())
 
-    async def _snapshot(self, account: str) -> list[Role]:
-        """Takes the account's snapshot, and returns the roles whose reports are to be read."""
-        roles = []
+    async def _complete(self, account: str, snapshot: _Snapshot) -> None:
+        """Reads and saves the pages that the snapshot still lacks."""
         async with self._look(account) as client:
-            pages = iam.SnapshotPages(client)
-            while pages.has_more:
-                dated, page = await patiently(lambda: self._dated_page(pages))
-                await self._append(
-                    account,
-                    page,
-                    dated,
-                    lambda each: bool(each.named(GrantKind.INLINE) or each.last_used),
-                )
-                roles += roles_to_read(account, page)
-        return roles
 
-    async def _dated_page(self, pages: iam.SnapshotPages) -> tuple[int, list[Observed]]:
-        dated = int(self._runtime.now()) - STALENESS
-        return dated, await _in_time(pages.read_next())
+            async def read_page() -> tuple[int, list[Observed], iam.SnapshotCursor]:
+                return self._dated(), *await _in_time(iam.read_page(client, snapshot.cursor))
+
+            while snapshot.cursor.filters:
+                dated, page, cursor = await patiently(read_page)
+                await self._append(account, page, dated, _is_sized_or_used)
+                snapshot.cursor, snapshot.failures = cursor, 0
+                snapshot.roles += roles_to_read(account, page)
 
     async def _keep_rechecking(self) -> NoReturn:
         while True:
@@ -123,11 +142,11 @@ class LiveIam:
 
     async def _due(self) -> dict[str, dict[str, list[Incident]]]:
         """By account, the subjects to read, with their open incidents."""
-        store, dated = self._runtime.store, int(self._runtime.now()) - STALENESS
-        due: dict[SubjectKey, list[Incident]] = {}
+        store, dated = self._runtime.store, self._dated()
         # Only IAM can say whether a put or a removal of the same second came last.
-        ties = {e for e in await store.read(recent_ties, dated - DECIDED_WITHIN) if e[1] < dated}
-        due |= {key: [] for key, _ in ties - self._decided}
+        recent = await store.read(recent_ties, dated - DECIDED_WITHIN)
+        ties = {(key, second) for key, second in recent if second < dated}
+        due: dict[SubjectKey, list[Incident]] = {key: [] for key, _ in ties - self._decided}
         self._ties, self._decided = ties, self._decided & ties
         for incident in await store.read(list_incidents, Filter("open")):
             # Sorted before the evidence, a snapshot would disprove the incident, not end it.
@@ -148,22 +167,17 @@ class LiveIam:
     async def _recheck(
         self, client: Client, account: str, subject: str, incidents: list[Incident]
     ) -> None:
-        dated = int(self._runtime.now()) - STALENESS
+        """Reads one subject again, and the managed policies that could end its incidents."""
+        dated = self._dated()
         losses = [loss for each in incidents for loss in each.losses.values() if not loss.back]
         arns = {loss.removal.policy_arn for loss in losses if loss.removal.policy_arn}
         if not subject.startswith("policy/"):
             if (principal := await iam.read_principal(client, subject)) is None:
                 await self._append_deletion(account, subject, dated)
                 return
-            await self._append(
-                account, [principal], dated, lambda e: any(_is_news(e, i) for i in incidents)
-            )
-            linked = (
-                each
-                for each in principal.grants
-                if each.kind in (GrantKind.ATTACHMENT, GrantKind.BOUNDARY)
-            )
-            arns = {each.name for each in linked} if losses else set()
+            is_news = any(_is_news(principal, incident) for incident in incidents)
+            await self._append(account, [principal], dated, lambda _: is_news)
+            arns = {grant.name for grant in principal.grants if losses and grant.kind in _MANAGED}
         policies = [await iam.read_policy(client, arn) for arn in sorted(arns)]
         await self._append(account, list(filter(None, policies)), dated, lambda _: False)
 
@@ -185,21 +199,23 @@ class LiveIam:
                 entries += gone
             return append_entries(connection, entries, rulebook, clock)
 
-        self._runtime.committed((await self._runtime.store.write(append)).changes)
+        self._runtime.appended(await self._runtime.store.write(append))
 
     async def _append_deletion(self, account: str, subject: str, dated: int) -> None:
-        rulebook = self._runtime.rulebook
+        rulebook, clock = self._runtime.rulebook, self._runtime.now()
         key, entry = deletion_entry(account, subject, dated, rulebook.selector)
 
         def append(connection: Connection) -> Appended:
             # A deletion that the ledger knows of may be waiting for its successor.
             known = StoredLedger(connection).slots(key, FOREVER).get(EXISTENCE)
             is_known = known is not None and (not known.grant.puts or known.time >= dated)
-            return append_entries(
-                connection, [] if is_known else [(key, entry)], rulebook, self._runtime.now()
-            )
+            return append_entries(connection, [] if is_known else [(key, entry)], rulebook, clock)
 
-        self._runtime.committed((await self._runtime.store.write(append)).changes)
+        self._runtime.appended(await self._runtime.store.write(append))
+
+    def _dated(self) -> int:
+        """The time as of which an answer counts, if IAM is asked now."""
+        return int(self._runtime.now()) - STALENESS
 
     async def _identity(self) -> Arn:
         self._own = self._own or await _in_time(iam.own_identity())
@@ -224,11 +240,14 @@ class LiveIam:
         self._runtime.metrics.iam_looks.labels("ok").inc()
 
     @contextlib.contextmanager
-    def _counted(self, account: str | None) -> Iterator[None]:
-        """Counts and logs a failure, which changes nothing else."""
+    def _counted(
+        self, account: str | None, on_failure: Callable[[], None] = lambda: None
+    ) -> Iterator[None]:
+        """Counts and logs a failure, and goes on."""
         try:
             yield
         except Exception as error:
+            on_failure()
             self._runtime.metrics.iam_looks.labels("failed").inc()
             log.warning("cannot look at IAM", account=account, error=describe_error(error))
 
@@ -236,6 +255,11 @@ class LiveIam:
 async def _in_time(work: Awaitable[T]) -> T:
     async with deadline(LONGEST_READ, "IAM"):
         return await work
+
+
+def _is_sized_or_used(principal: Observed) -> bool:
+    """Whether it has what rules read in a snapshot: inline policies, or the time of a last use."""
+    return bool(principal.named(GrantKind.INLINE) or principal.last_used)
 
 
 def _opened_at(incident: Incident) -> int:
@@ -251,13 +275,13 @@ def _holders_of(incident: Incident) -> list[str]:
 
 
 def _is_news(principal: Observed, incident: Incident) -> bool:
+    """Whether IAM's answer could change the incident."""
     inline = principal.named(GrantKind.INLINE)
     if not incident.missing:  # It is about size.
         return sum(document_size(each or "") for each in inline.values()) != incident.size_in_place
     if principal.last_used and int(principal.last_used.timestamp()) != incident.last_used_at:
         return True
     found = {name.lower() for name in (*inline, *principal.named(GrantKind.ATTACHMENT))}
-    gone = (
-        e.name for e in incident.losses.values() if not (e.back or (e.access and e.access.narrowed))
-    )
+    standing = (loss for loss in incident.losses.values() if not loss.back)
+    gone = (loss.name for loss in standing if not (loss.access and loss.access.narrowed))
     return any(name.lower() in found for name in (*gone, *incident.awaited))

@@ -10,6 +10,8 @@ from detector.alerting.members import MemberCache
 from detector.cloudtrail.subjects import SubjectKey
 from detector.config import Config
 from detector.correlation.incident import Incident
+from detector.incidents.append import Appended
+from detector.incidents.recompute import Recomputed
 from detector.incidents.isolation import Failure
 from detector.incidents.reconcile import Change, is_news
 from detector.incidents.rulebook import Rulebook
@@ -26,7 +28,7 @@ log = structlog.get_logger()
 
 @dataclass(slots=True)
 class Runtime:
-    """A reload replaces `config` and `rulebook`, so a task reads them here, and keeps neither."""
+    """The shared state. A reload replaces `config` and `rulebook`, so a task keeps neither."""
 
     config: Config
     store: Store
@@ -46,6 +48,18 @@ class Runtime:
 
     def now(self) -> float:
         return self.clock.now()
+
+    def appended(self, appended: Appended) -> None:
+        """Follows up a commit of entries or usage."""
+        self.committed(appended.changes)
+        if appended.left_stale:
+            self.scheduler_wakeup.wake()
+
+    def recomputed(self, recomputed: Recomputed) -> bool:
+        """Follows up a commit of folds, and says whether there were any."""
+        self.committed(recomputed.changes)
+        self.folds_failed(recomputed.failures)
+        return recomputed.has_worked
 
     def folds_failed(self, failures: Iterable[Failure[SubjectKey]]) -> None:
         """Counts and logs the subjects that were left for later, so that the rest could go on."""

@@ -231,9 +231,7 @@ class Scheduler:
     def _report(self, recomputed: Recomputed) -> bool:
         """Says whether anything was folded."""
         self._made_progress()
-        self._runtime.committed(recomputed.changes)
-        self._runtime.folds_failed(recomputed.failures)
-        return recomputed.has_worked
+        return self._runtime.recomputed(recomputed)
 
     def _made_progress(self) -> None:
         self._runtime.progress.made("scheduler")

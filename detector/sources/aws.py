@@ -71,10 +71,12 @@ def is_not_found(error: BaseException) -> bool:
     return bool(re.search("NotFound|NoSuch|NonExistent|DoesNotExist", error_code(error)))
 
 
-def is_overloaded(error: ClientError) -> bool:
+def is_overloaded(error: BaseException) -> bool:
     """Whether AWS throttled the call, or failed by a fault of its own."""
-    status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-    return status in (429, 500, 502, 503, 504) or "Throttl" in error_code(error)
+    answer = error.response if isinstance(error, ClientError) else {}
+    status = answer.get("ResponseMetadata", {}).get("HTTPStatusCode")
+    is_throttled = bool(re.search("Throttl|TooManyRequests", error_code(error)))
+    return is_throttled or status in (429, 500, 502, 503, 504)
 
 
 async def patiently(call: Callable[[], Awaitable[T]]) -> T:
@@ -87,6 +89,17 @@ async def patiently(call: Callable[[], Awaitable[T]]) -> T:
                 raise
         await asyncio.sleep(backoff(failures, _LONGEST_PAUSE))
     return await call()
+
+
+async def list_all(call: Callable[..., Awaitable[Any]], key: str, **request: str) -> list[Any]:
+    """The items under `key` in every page of a call that pages by `NextToken`."""
+    found = []
+    while True:
+        page = await call(**request)
+        found += page[key]
+        if not page.get("NextToken"):
+            return found
+        request["NextToken"] = page["NextToken"]
 
 
 async def unless_missing(call: Awaitable[Any]) -> Any:
@@ -126,7 +139,7 @@ def explained(what: str, permission: str) -> Iterator[None]:
 
 @asynccontextmanager
 async def calling(what: str, permission: str, seconds: float = CALL_SECONDS) -> AsyncIterator[None]:
-    """As `explained`, with a deadline."""
+    """Turns a call that fails, or that outlasts its deadline, into a UserError."""
     try:
         with explained(what, permission):
             async with deadline(seconds, what):
@@ -157,5 +170,5 @@ def _options(connections: int, attempts: int) -> dict[str, Any]:
 
 @cache
 def _session() -> AioSession:
-    """One for the process: it holds the service models and refreshes the credentials."""
+    """The process's one session, which holds the service models and refreshes the credentials."""
     return AioSession()

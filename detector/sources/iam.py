@@ -2,7 +2,7 @@
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 from botocore.exceptions import ClientError
 
@@ -19,7 +19,7 @@ ASSUME_PERMISSIONS = (
 
 
 class NoAccessError(Exception):
-    pass
+    """The credentials do not lead into the account."""
 
 
 async def own_identity() -> Arn:
@@ -40,39 +40,37 @@ async def iam_in(
         yield iam
 
 
-class SnapshotPages:
-    """Every principal, then the account's policies and AWS's that are in use, by the page.
+class SnapshotCursor(NamedTuple):
+    """A place in a snapshot. Unlike botocore's paginator, it outlives a failed call."""
 
-    Unlike botocore's paginator, it keeps its place when a call fails.
-    """
+    filters: tuple[list[str], ...] = (
+        ["Role", "User", "Group"],
+        ["LocalManagedPolicy", "AWSManagedPolicy"],
+    )
+    """The listings that are left to read. The snapshot is complete when there is none."""
+    marker: str | None = None
+    linked: frozenset[str] = frozenset()
+    """What the principals so far link to. Of AWS's own policies, only these are kept."""
 
-    def __init__(self, iam: Client) -> None:
-        self._iam = iam
-        self._filters = [["Role", "User", "Group"], ["LocalManagedPolicy", "AWSManagedPolicy"]]
-        self._place: dict[str, str] = {}
-        self._linked: set[str] = set()
 
-    @property
-    def has_more(self) -> bool:
-        return bool(self._filters)
-
-    async def read_next(self) -> list[Observed]:
-        request = {"Filter": self._filters[0], **self._place}
-        page = await self._iam.get_account_authorization_details(**request)
-        self._place = {"Marker": page["Marker"]} if page.get("IsTruncated") else {}
-        if not self._place:
-            del self._filters[0]
-        found = list(in_authorization_details(page))
-        self._linked |= {grant.name for holder in found for grant in holder.grants if grant.link}
-        return [
-            holder
-            for holder in found
-            if holder.arn in self._linked or not holder.subject.startswith("aws-policy/")
-        ]
+async def read_page(iam: Client, at: SnapshotCursor) -> tuple[list[Observed], SnapshotCursor]:
+    """One page of a snapshot, and the place after it."""
+    place = {"Marker": at.marker} if at.marker else {}
+    page = await iam.get_account_authorization_details(Filter=at.filters[0], **place)
+    found = list(in_authorization_details(page))
+    linked = at.linked | {grant.name for holder in found for grant in holder.grants if grant.link}
+    kept = [
+        holder
+        for holder in found
+        if holder.arn in linked or not holder.subject.startswith("aws-policy/")
+    ]
+    if page.get("IsTruncated"):
+        return kept, SnapshotCursor(at.filters, page["Marker"], linked)
+    return kept, SnapshotCursor(at.filters[1:], None, linked)
 
 
 async def read_principal(iam: Client, subject: str) -> Observed | None:
-    """None if there is no such role, user or group."""
+    """What a role, user or group holds now, or None if there is no such principal."""
     kind, _, name = subject.partition("/")
     of, named = kind.title(), {f"{kind.title()}Name": name}
 
@@ -116,7 +114,7 @@ async def read_policy(iam: Client, arn: str) -> Observed | None:
 
 
 def role_arn(role: str, partition: str, account: str) -> str:
-    """`role` is a name, or an ARN with `{account}` in it."""
+    """The role's ARN in the account. `role` is a name, or an ARN with `{account}` in it."""
     arn = role if role.startswith("arn:") else f"arn:{partition}:iam::{{account}}:role/{role}"
     return arn.replace("{account}", account)
 

@@ -1,17 +1,13 @@
 """Reads the accounts of an organisation, with their units and tags."""
 
-import asyncio
 from collections.abc import AsyncIterator
-from itertools import count
+from functools import partial
 from typing import Any
-
-from botocore.exceptions import ClientError
 
 from detector.accounts import Member, OrganizationSettings
 from detector.cloudtrail.arn import Arn
-from detector.sources.aws import CALL_SECONDS, Client, aws_client, calling, error_code, explained
+from detector.sources import aws
 from detector.sources.iam import ASSUME_PERMISSIONS, assume
-from detector.util.backoff import backoff
 from detector.util.deadline import deadline
 
 _WHAT = "AWS Organizations"
@@ -19,18 +15,16 @@ _PERMISSIONS = (
     "organizations:ListRoots, ListOrganizationalUnitsForParent, ListAccountsForParent and "
     "ListTagsForResource, in the management account or a delegated administrator"
 )
-_MOST_THROTTLES = 5
-_LONGEST_PAUSE = 10
 
 
 async def read_members(settings: OrganizationSettings) -> list[Member]:
-    """Makes one call at a time, as the rate limit is low. Raises UserError or TimeoutError."""
+    """Every account, read one call at a time. Raises UserError or TimeoutError."""
     credentials = {}
     if settings.role:
-        async with calling(f"role {settings.role}", ASSUME_PERMISSIONS):
+        async with aws.calling(f"role {settings.role}", ASSUME_PERMISSIONS):
             credentials = await assume(settings.role, "cloudtrail-detector", settings.external_id)
-    with explained(_WHAT, _PERMISSIONS):
-        async with aws_client("organizations", connections=1, **credentials) as client:
+    with aws.explained(_WHAT, _PERMISSIONS):
+        async with aws.aws_client("organizations", connections=1, **credentials) as client:
             return [
                 member
                 for root in await _list(client.list_roots, "Roots")
@@ -39,7 +33,7 @@ async def read_members(settings: OrganizationSettings) -> list[Member]:
 
 
 async def _members_under(
-    client: Client, ids: tuple[str, ...], units: tuple[str, ...]
+    client: aws.Client, ids: tuple[str, ...], units: tuple[str, ...]
 ) -> AsyncIterator[Member]:
     """The accounts in the last of these units, and in the units below it."""
     parent = ids[-1]
@@ -57,20 +51,11 @@ async def _members_under(
             yield member
 
 
-async def _list(operation: Any, key: str, **request: str) -> list[dict[str, Any]]:
-    """Pages by hand, so that each page has its own deadline and is retried alone."""
-    found, throttles = [], count(1)
-    while True:
-        try:
-            async with deadline(CALL_SECONDS, _WHAT):
-                page = await operation(**request)
-        except ClientError as error:
-            attempt = next(throttles)
-            if error_code(error) != "TooManyRequestsException" or attempt > _MOST_THROTTLES:
-                raise
-            await asyncio.sleep(backoff(attempt, _LONGEST_PAUSE))
-            continue
-        found += page[key]
-        if not page.get("NextToken"):
-            return found
-        request["NextToken"] = page["NextToken"]
+async def _list(operation: Any, key: str, **request: str) -> list[Any]:
+    """A whole listing. The rate limit is low, so each page has its own deadline and retries."""
+
+    async def read_page(**request: str) -> Any:
+        async with deadline(aws.CALL_SECONDS, _WHAT):
+            return await operation(**request)
+
+    return await aws.list_all(lambda **page: aws.patiently(partial(read_page, **page)), key, **request)

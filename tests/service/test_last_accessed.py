@@ -159,6 +159,34 @@ def test_a_throttled_snapshot_goes_on_from_its_page_and_without_usage_no_report_
     assert not (looks(running, "failed") or iam_stand_in.reported)
 
 
+def test_a_snapshot_that_fails_otherwise_soon_goes_on_from_its_page(service, iam_stand_in, clock):
+    iam_stand_in.roles = {"a": {}, "b": {}, "c": {}}
+    answers = iter([error("ExpiredToken", 403), (200, {}, b"a proxy's page")])
+    iam_stand_in.faults = {
+        "GetCallerIdentity": first(3, THROTTLED),
+        SNAPSHOT: lambda request: "Marker" in request and next(answers, None),
+    }
+    running = service(iam={}, env=iam_stand_in.env | clock.env).start()
+    hurry(running, clock, lambda: looks(running))
+    markers = [request.get("Marker") for request in iam_stand_in.asked(SNAPSHOT)]
+    assert markers == [None, "1", "1", "1", "2", None]
+    assert looks(running, "failed") == 3
+    hurry(running, clock, lambda: reads(running) == 3)
+
+
+def test_a_snapshot_whose_marker_stays_refused_starts_again(service, iam_stand_in, clock):
+    iam_stand_in.roles = {"a": {}, "b": {}}
+
+    def refuse_the_first_marker(request):
+        starts = sum("Marker" not in asked for asked in iam_stand_in.asked(SNAPSHOT))
+        return "Marker" in request and starts == 1 and error("InvalidInput")
+
+    iam_stand_in.faults[SNAPSHOT] = refuse_the_first_marker
+    running = service(iam={}, usage=False, env=iam_stand_in.env | clock.env).start()
+    hurry(running, clock, lambda: looks(running), step=20)
+    assert running.get("/api/v1/history?subject=role/b")[0] == 200
+
+
 def test_doctor_names_the_permissions_that_are_missing(service, iam_stand_in):
     iam_stand_in.roles = {"api": {}}
 
@@ -178,3 +206,5 @@ def test_doctor_names_the_permissions_that_are_missing(service, iam_stand_in):
     status, fix = findings(iam={"role": "reader"})["iam"]
     assert status == "fail"
     assert "sts:TagSession" in fix
+    iam_stand_in.faults[SNAPSHOT] = lambda _: THROTTLED
+    assert findings(iam={})["iam"] == ("unknown", None)
