@@ -1,7 +1,11 @@
-"""Prometheus metrics. Counters belong to this process; what is read from the store is the same
-on every replica, so take its `max`, not its `sum`."""
+"""Prometheus metrics.
+
+Counters belong to this process. What is read from the store is the same on every replica, so take
+its `max`, not its `sum`.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import Any
@@ -38,6 +42,42 @@ from detector.util.durations import DAY, HOUR, MINUTE
 
 _SILENT_ACCOUNT_SHOWN_FOR = 14 * DAY
 _DURATION_BUCKETS = (30, MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 4 * HOUR, DAY, 7 * DAY)
+# The gauges that are worked out for each scrape, with their labels and their help.
+_SCRAPED = {
+    "store_up": ("", "1 if the store could be read."),
+    "loop_stalled_seconds": ("loop", "How long since each loop last made progress."),
+    "clock_step_seconds": (
+        "",
+        "A step of the wall clock that is not followed, as no event bears it out.",
+    ),
+    "usage_calls": ("", "Calls in the store's usage, at this process's last hourly clean-up."),
+    "incidents_open": ("rule severity account", "Open incidents."),
+    "incident_oldest_start_timestamp_seconds": (
+        "rule severity account",
+        "When the oldest open incident began.",
+    ),
+    "source_lag_seconds": ("source", "How far behind the slowest shard, partition or queue is."),
+    "notifications_pending": ("receiver", "Alerts on which a receiver is owed word."),
+    "heartbeat_expected": ("account", "1 for each account that should send heartbeats."),
+    "heartbeat_timestamp_seconds": (
+        "account region",
+        "When the forwarder of an account and region was last heard from.",
+    ),
+    "usage_last_success_timestamp_seconds": (
+        "account category",
+        "The minute of each account's newest successful read, write and data event.",
+    ),
+    "drill_last_success_timestamp_seconds": (
+        "account",
+        "When a drill last reached its receivers, and was resolved there.",
+    ),
+    "drill_interval_seconds": ("account", "How often a drill should succeed."),
+    "events_set_aside": ("", "Events that are kept to be tried again."),
+    "watermark_timestamp_seconds": ("", "The time up to which every source is complete."),
+}
+
+_Sample = tuple[Any, ...]
+"""The name of one of those gauges, the values of its labels, and its value."""
 
 
 class Metrics:
@@ -113,6 +153,7 @@ class Metrics:
             self.notifications.labels(receiver.name, outcome)
 
     def count(self, before: Incident | None, after: Incident) -> None:
+        """Counts a change to an incident, unless it is a drill's."""
         if after.is_drill:
             return
         if before is None:
@@ -121,112 +162,54 @@ class Metrics:
             self.failed_calls.labels(after.rule).inc(more)
 
     async def exposition(self, store: Store) -> bytes:
+        """The answer to a scrape."""
         try:
-            stored = await store.read(lambda connection: list(self._from_store(connection)))
+            stored = await store.read(lambda c: [*self._from_store(c), *self._of_accounts(c)])
         except StoreError:
             stored = []
-        own = [
-            _gauge("store_up", "1 if the store could be read.", [], [(bool(stored),)]),
-            _gauge(
-                "loop_stalled_seconds",
-                "How long since each loop last made progress.",
-                ["loop"],
-                self._progress.seconds_without().items(),
-            ),
-            _gauge(
-                "clock_step_seconds",
-                "A step of the wall clock that is not followed, as no event bears it out.",
-                [],
-                [(self._clock.disagreement,)],
-            ),
-            _gauge(
-                "usage_calls",
-                "Calls in the store's usage, at this process's last hourly clean-up.",
-                [],
-                [] if self.calls_stored is None else [(self.calls_stored,)],
-            ),
-        ]
-        return generate_latest(self._registry) + generate_latest(_Fixed([*own, *stored]))
+        samples = [("store_up", bool(stored)), *self._of_this_process(), *stored]
+        return generate_latest(self._registry) + generate_latest(_Scrape(samples))
 
-    def _from_store(self, connection: Connection) -> Iterator[Metric]:
-        counts = [
-            each._replace(account=each.account or "unknown") for each in count_open(connection)
-        ]
-        labels = ["rule", "severity", "account"]
-        yield _gauge("incidents_open", "Open incidents.", labels, (each[:4] for each in counts))
-        yield _gauge(
-            "incident_oldest_start_timestamp_seconds",
-            "When the oldest open incident began.",
-            labels,
-            ((*each[:3], each.oldest_started_at) for each in counts if each.open),
-        )
-        lags = source_lags(connection, self._clock.now())
-        yield _gauge(
-            "source_lag_seconds",
-            "How far behind the slowest shard, partition or queue is.",
-            ["source"],
-            ((each.name, lags.get(each.name, 0)) for each in self._config.sources),
-        )
-        pending = count_pending(connection)
-        yield _gauge(
-            "notifications_pending",
-            "Alerts on which a receiver is owed word.",
-            ["receiver"],
-            ((each.name, pending.get(each.name, 0)) for each in self._config.receivers),
-        )
-        directory, heard = self._config.directory, list_heartbeats(connection)
-        owing = directory.owing_heartbeats({e.account for e in heard}, len(self._config.sources))
-        yield _gauge(
-            "heartbeat_expected",
-            "1 for each account that should send heartbeats.",
-            ["account"],
-            ((each, 1) for each in owing),
-        )
-        yield _gauge(
-            "heartbeat_timestamp_seconds",
-            "When the forwarder of an account and region was last heard from.",
-            ["account", "region"],
-            ((e.account, e.region, e.time) for e in heard if not directory.has_left(e.account)),
-        )
-        yield _gauge(
-            "usage_last_success_timestamp_seconds",
-            "The minute of each account's newest successful read, write and data event.",
-            ["account", "category"],
-            self._last_successes(connection) if self._config.usage else (),
-        )
-        yield _gauge(
-            "drill_last_success_timestamp_seconds",
-            "When a drill last reached its receivers, and was resolved there.",
-            ["account"],
-            last_successes(connection).items(),
-        )
-        drills = self._config.drills
-        yield _gauge(
-            "drill_interval_seconds",
-            "How often a drill should succeed.",
-            ["account"],
-            dict.fromkeys(drills.accounts, drills.every).items() if drills else (),
-        )
-        yield _gauge(
-            "events_set_aside",
-            "Events that are kept to be tried again.",
-            [],
-            [(count_set_aside(connection),)],
-        )
-        yield _gauge(
-            "watermark_timestamp_seconds",
-            "The time up to which every source is complete.",
-            [],
-            [(current_watermarks(connection).now,)],
-        )
+    def _of_this_process(self) -> Iterator[_Sample]:
+        for loop, seconds in self._progress.seconds_without().items():
+            yield "loop_stalled_seconds", loop, seconds
+        yield "clock_step_seconds", self._clock.disagreement
+        if self.calls_stored is not None:
+            yield "usage_calls", self.calls_stored
 
-    def _last_successes(self, connection: Connection) -> Iterator[tuple[str, str, int]]:
-        """At most three rows an account. As with heartbeats, those long silent are left out."""
-        since, directory = self._clock.now() - _SILENT_ACCOUNT_SHOWN_FOR, self._config.directory
-        for account, coverage in load_coverage(connection).items():
+    def _from_store(self, connection: Connection) -> Iterator[_Sample]:
+        for count in count_open(connection):
+            labels = count.rule, count.severity, count.account or "unknown"
+            yield "incidents_open", *labels, count.open
+            if count.open:
+                yield "incident_oldest_start_timestamp_seconds", *labels, count.oldest_started_at
+        lags, pending = source_lags(connection, self._clock.now()), count_pending(connection)
+        for source in self._config.sources:
+            yield "source_lag_seconds", source.name, lags.get(source.name, 0)
+        for receiver in self._config.receivers:
+            yield "notifications_pending", receiver.name, pending.get(receiver.name, 0)
+        for account, succeeded_at in last_successes(connection).items():
+            yield "drill_last_success_timestamp_seconds", account, succeeded_at
+        if drills := self._config.drills:
+            for account in dict.fromkeys(drills.accounts):
+                yield "drill_interval_seconds", account, drills.every
+        yield "events_set_aside", count_set_aside(connection)
+        yield "watermark_timestamp_seconds", current_watermarks(connection).now
+
+    def _of_accounts(self, connection: Connection) -> Iterator[_Sample]:
+        """Heartbeats and newest successes, less accounts that have left or long been silent."""
+        config, heartbeats = self._config, list_heartbeats(connection)
+        directory, heard_from = config.directory, {beat.account for beat in heartbeats}
+        for owing in directory.owing_heartbeats(heard_from, len(config.sources)):
+            yield "heartbeat_expected", owing, 1
+        for beat in heartbeats:
+            if not directory.has_left(beat.account):
+                yield "heartbeat_timestamp_seconds", beat.account, beat.region, beat.time
+        since = self._clock.now() - _SILENT_ACCOUNT_SHOWN_FOR
+        for account, coverage in load_coverage(connection).items() if config.usage else ():
             for category, seen in coverage.seen.items():
                 if account and seen.last_at >= since and not directory.has_left(account):
-                    yield account, category, seen.last_at
+                    yield "usage_last_success_timestamp_seconds", account, category, seen.last_at
 
     def _counter(self, name: str, help_text: str, **labels: Sequence[str]) -> Counter:
         counter = Counter(f"detector_{name}", help_text, list(labels), registry=self._registry)
@@ -236,17 +219,15 @@ class Metrics:
         return counter
 
 
-class _Fixed(Collector):
-    def __init__(self, metrics: list[Metric]) -> None:
-        self._metrics = metrics
+@dataclass
+class _Scrape(Collector):
+    samples: list[_Sample]
 
-    def collect(self) -> list[Metric]:
-        return self._metrics
-
-
-def _gauge(name: str, help_text: str, labels: list[str], rows: Iterable[Sequence[Any]]) -> Metric:
-    """Each row is the label values, then the value."""
-    family = GaugeMetricFamily(f"detector_{name}", help_text, labels=labels)
-    for *values, value in rows:
-        family.add_metric(values, float(value))
-    return family
+    def collect(self) -> Iterable[Metric]:
+        gauges = {
+            name: GaugeMetricFamily(f"detector_{name}", help_text, labels=labels.split())
+            for name, (labels, help_text) in _SCRAPED.items()
+        }
+        for name, *labels, value in self.samples:
+            gauges[name].add_metric(labels, float(value))
+        return gauges.values()
