@@ -42,62 +42,6 @@ resource "aws_iam_role" "drill" {
   })
 }
 
-data "aws_iam_policy_document" "drill_runner_trust" {
-  count = local.drill_count
-
-  dynamic "statement" {
-    for_each = length(local.trusted_arns) > 0 ? [local.trusted_arns] : []
-
-    content {
-      actions = local.trusted_actions
-
-      principals {
-        type        = "AWS"
-        identifiers = statement.value
-      }
-    }
-  }
-
-  dynamic "statement" {
-    for_each = local.drill_services
-
-    content {
-      actions = ["sts:AssumeRole", "sts:TagSession"]
-
-      principals {
-        type        = "Service"
-        identifiers = [statement.value]
-      }
-    }
-  }
-
-  dynamic "statement" {
-    for_each = var.irsa[*]
-
-    content {
-      actions = ["sts:AssumeRoleWithWebIdentity"]
-
-      principals {
-        type        = "Federated"
-        identifiers = [var.irsa.oidc_provider_arn]
-      }
-
-      dynamic "condition" {
-        for_each = {
-          aud = "sts.amazonaws.com"
-          sub = "system:serviceaccount:${var.irsa.namespace}:${var.irsa.service_account}-drill"
-        }
-
-        content {
-          test     = "StringEquals"
-          variable = "${split(":oidc-provider/", var.irsa.oidc_provider_arn)[1]}:${condition.key}"
-          values   = [condition.value]
-        }
-      }
-    }
-  }
-}
-
 data "aws_iam_policy_document" "drill_runner" {
   count = local.drill_count
 
@@ -131,7 +75,7 @@ resource "aws_iam_role" "drill_runner" {
 
   name               = local.drill_runner_name
   description        = "Runs detector drill, and can change no role but the one kept for that."
-  assume_role_policy = data.aws_iam_policy_document.drill_runner_trust[0].json
+  assume_role_policy = data.aws_iam_policy_document.trust["drill"].json
   tags               = var.tags
 }
 

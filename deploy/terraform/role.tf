@@ -105,7 +105,13 @@ data "aws_iam_policy_document" "service" {
   }
 }
 
+# The drill's runner trusts what the service's role does, under a service account of its own.
 data "aws_iam_policy_document" "trust" {
+  for_each = merge(
+    { service = { services = var.trusted_services, suffix = "" } },
+    { for _ in range(local.drill_count) : "drill" => { services = local.drill_services, suffix = "-drill" } },
+  )
+
   dynamic "statement" {
     for_each = length(local.trusted_arns) > 0 ? [local.trusted_arns] : []
 
@@ -120,7 +126,7 @@ data "aws_iam_policy_document" "trust" {
   }
 
   dynamic "statement" {
-    for_each = var.trusted_services
+    for_each = each.value.services
 
     content {
       # EKS Pod Identity tags its sessions.
@@ -147,7 +153,7 @@ data "aws_iam_policy_document" "trust" {
       dynamic "condition" {
         for_each = {
           aud = "sts.amazonaws.com"
-          sub = "system:serviceaccount:${var.irsa.namespace}:${var.irsa.service_account}"
+          sub = "system:serviceaccount:${var.irsa.namespace}:${var.irsa.service_account}${each.value.suffix}"
         }
 
         content {
@@ -163,7 +169,7 @@ data "aws_iam_policy_document" "trust" {
 resource "aws_iam_role" "service" {
   name               = var.name
   description        = "Reads CloudTrail events for the detector."
-  assume_role_policy = data.aws_iam_policy_document.trust.json
+  assume_role_policy = data.aws_iam_policy_document.trust["service"].json
   tags               = var.tags
 }
 
