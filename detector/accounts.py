@@ -28,7 +28,7 @@ class Account(Settings, frozen=True):
 
 class OrganizationSettings(Settings, frozen=True):
     role: RoleArn | None = None
-    """To assume in the management account, or in a delegated administrator."""
+    """The role to assume in the management account, or in a delegated administrator."""
     external_id: Text | None = None
     tags: list[Text] = field(default_factory=lambda: ["*"])
     """Globs on the keys of the tags that become labels."""
@@ -41,7 +41,7 @@ class Member(Struct, frozen=True):
     id: str
     name: str
     units: tuple[str, ...]
-    """Their names, from the root down."""
+    """The names of its organizational units, from the root down."""
     tags: dict[str, str]
     is_active: bool
     """False once it is closed or has left. Its incidents still need its name."""
@@ -66,18 +66,18 @@ class AccountDirectory:
         without_heartbeats: Sequence[str],
     ) -> None:
         self._configured = {
-            key: Account(name=each) if isinstance(each, str) else each
-            for key, each in configured.items()
+            key: Account(name=account) if isinstance(account, str) else account
+            for key, account in configured.items()
         }
         self._organization, self._without_heartbeats = organization, list(without_heartbeats)
         self._accounts = self._configured
         self._members: dict[str, Member] = {}
 
     def learn(self, members: Iterable[Member]) -> None:
-        """Replaces the members. Those from a store are ignored once `organization` is off."""
+        """Replaces the members. Stored ones are ignored once `organization` is off."""
         if self._organization is None:
             return
-        by_id, accounts = {each.id: each for each in members}, dict(self._configured)
+        by_id, accounts = {member.id: member for member in members}, dict(self._configured)
         for key, member in by_id.items():
             own = self.configured(key)
             labels = _labels_of(member, self._organization.tags) | own.labels
@@ -98,12 +98,12 @@ class AccountDirectory:
 
     @property
     def names(self) -> dict[str, str]:
-        """By the account's id."""
-        return {key: each.name for key, each in self._accounts.items() if each.name}
+        """The name of each account that has one, by id."""
+        return {key: account.name for key, account in self._accounts.items() if account.name}
 
     @property
     def ids(self) -> dict[str, str]:
-        """By the account's name. One that several active accounts share stands for none."""
+        """The id of each account, by name. A name that active accounts share is left out."""
         names = self.names
         ids = {name: key for key, name in names.items() if self.has_left(key)}
         active = {key: name for key, name in names.items() if not self.has_left(key)}
@@ -146,13 +146,15 @@ class AccountDirectory:
     def _is_excused(self, account_id: str) -> bool:
         member = self._members.get(account_id)
         spellings = (account_id, self.get(account_id).name, member and member.unit_path)
-        return any(each and matches_any(each, self._without_heartbeats) for each in spellings)
+        return any(
+            spelling and matches_any(spelling, self._without_heartbeats) for spelling in spellings
+        )
 
 
 def with_leavers(members: Iterable[Member], known: Iterable[Member]) -> list[Member]:
-    """The members, and as inactive those that were known and are no longer among them."""
-    leavers = {each.id: replace(each, is_active=False) for each in known}
-    return list((leavers | {each.id: each for each in members}).values())
+    """The members, and the known accounts that have left, as inactive."""
+    leavers = {member.id: replace(member, is_active=False) for member in known}
+    return list((leavers | {member.id: member for member in members}).values())
 
 
 def _labels_of(member: Member, tag_globs: list[str]) -> dict[str, str]:

@@ -100,7 +100,7 @@ class Config(Settings, frozen=True, dict=True):
 
     @cached_property
     def directory(self) -> AccountDirectory:
-        """The one part that changes: whoever opens the store teaches it the organisation."""
+        """The accounts' names and labels. Whoever opens the store teaches it the organisation."""
         return AccountDirectory(self.accounts, self.organization, self.without_heartbeats)
 
     def load_rules(self, more_folders: Sequence[Path] = ()) -> Rules:
@@ -109,7 +109,7 @@ class Config(Settings, frozen=True, dict=True):
     def secrets(self) -> list[str]:
         parts = (*self.sources, *self.receivers)
         password = re.search(r"://[^:/]*:(.+)@|[?&]password=([^&]+)", self.store)
-        spellings = [each for each in password.groups() if each] if password else []
+        spellings = [spelling for spelling in password.groups() if spelling] if password else []
         return [
             *super().secrets(),
             *(secret for part in parts for secret in part.secrets()),
@@ -141,7 +141,7 @@ def load_store_url(path: Path) -> str:
 
 
 def _load_only(path: Path, *keys: str) -> Config:
-    """Only these keys of the file, so that the secrets need not be at hand."""
+    """A config from only these keys of the file, so that the secrets need not be at hand."""
     return _build({key: value for key, value in _read(path).items() if key in keys}, path)
 
 
@@ -153,7 +153,7 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _build(source: dict[str, Any], path: Path) -> Config:
-    """Relative paths in the file count from its folder, so every command finds the same store."""
+    """The config, with paths relative to its folder, so every command finds the same store."""
     switched: dict[str, Any] = {
         key: None if source[key] is False else {}
         for key in source.keys() & {"iam", "organization"}
@@ -169,9 +169,9 @@ def _build(source: dict[str, Any], path: Path) -> Config:
     return replace(
         config,
         store=store,
-        rules=[str(folder / each) for each in as_list(config.rules)],
+        rules=[str(folder / rules) for rules in as_list(config.rules)],
         receivers=config.receivers or [LogSettings()],
-        sources=[each.relative_to(folder) for each in config.sources],
+        sources=[source.relative_to(folder) for source in config.sources],
     )
 
 
@@ -185,9 +185,9 @@ def is_loopback(host: str) -> bool:
 def _expand(value: Any, path: Path, key: str) -> Any:
     """Fills in `${NAME}` after parsing, so that no value can change the file's structure."""
     if isinstance(value, dict):
-        return {name: _expand(each, path, f"{key}.{name}") for name, each in value.items()}
+        return {name: _expand(item, path, f"{key}.{name}") for name, item in value.items()}
     if isinstance(value, list):
-        return [_expand(each, path, f"{key}[{index}]") for index, each in enumerate(value)]
+        return [_expand(item, path, f"{key}[{index}]") for index, item in enumerate(value)]
 
     def fill(match: re.Match[str]) -> str:
         escaped, name = match.groups()

@@ -26,7 +26,7 @@ _FEW_ALERTS = 5
 async def check_organization(
     settings: OrganizationSettings, directory: AccountDirectory, known: Sequence[Member]
 ) -> Result:
-    """Also teaches `directory` the members: those of now, or else those `known` from the store."""
+    """Reads the organisation into `directory`, or on failure the members `known` to the store."""
     try:
         members = await read_members(settings)
     except (UserError, TimeoutError) as error:
@@ -39,14 +39,14 @@ async def check_organization(
             "ReadsOrganization on the forwarder's stack in that account.",
         )
     directory.learn(with_leavers(members, known))
-    active = sum(each.is_active for each in members)
+    active = sum(member.is_active for member in members)
     return Result("organization", Status.OK, f"it has {counted(active, 'active account')}")
 
 
 def check_grouping(config: Config) -> Iterator[Result]:
     """Warns of labels that have a value of their own in most accounts."""
     accounts = config.directory.active
-    labels = {label for each in accounts for label in grouping_labels(config, each)}
+    labels = {label for account in accounts for label in grouping_labels(config, account)}
     values = Counter(key for key, _ in labels)
     most = max(_FEW_ALERTS, len(accounts) // 2)
     if splitting := sorted(key for key, count in values.items() if count > most):
@@ -64,15 +64,15 @@ def check_heartbeats(heartbeats: list[Heartbeat], config: Config) -> Iterator[Re
     def named(account: str) -> str:
         return f"{name} ({account})" if (name := directory.get(account).name) else account
 
-    clock, heard_from = time.time(), {each.account for each in heartbeats}
-    current = [each for each in heartbeats if not directory.has_left(each.account)]
+    clock, heard_from = time.time(), {beat.account for beat in heartbeats}
+    current = [beat for beat in heartbeats if not directory.has_left(beat.account)]
     silent = [
-        f"{named(each.account)} in {each.region} for {format_duration(clock - each.time)}"
-        for each in sorted(current, key=lambda each: each.time)
-        if clock - each.time > _SILENT_AFTER
+        f"{named(beat.account)} in {beat.region} for {format_duration(clock - beat.time)}"
+        for beat in sorted(current, key=lambda beat: beat.time)
+        if clock - beat.time > _SILENT_AFTER
     ]
     expected = directory.owing_heartbeats(heard_from, len(config.sources))
-    unheard = [each for each in expected if each not in heard_from]
+    unheard = [account for account in expected if account not in heard_from]
     problems = []
     if silent:
         problems.append(f"nothing from {listed(silent, _MOST_NAMED)}")

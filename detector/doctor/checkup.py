@@ -72,10 +72,12 @@ def _check_config(config: Config, rules: Rules) -> Iterator[Result]:
         yield Result("config", Status.FAIL, "every rule is disabled", "Mend `overrides`.")
     else:
         parts = {"rule": rules, "source": config.sources, "receiver": config.receivers}
-        detail = listed([counted(len(each), noun) for noun, each in parts.items()])
+        detail = listed([counted(len(items), noun) for noun, items in parts.items()])
         yield Result("config", Status.OK, detail)
-    told = (each for each in config.receivers if not isinstance(each, LogSettings))
-    if not any("critical" in each.severities and each.drills != "only" for each in told):
+    told = (receiver for receiver in config.receivers if not isinstance(receiver, LogSettings))
+    if not any(
+        "critical" in receiver.severities and receiver.drills != "only" for receiver in told
+    ):
         detail = "no receiver but the log hears of critical incidents"
         fix = "Add one, or load deploy/prometheus/incidents.rules.yaml into Prometheus."
         yield Result("config", Status.WARN, detail, fix)

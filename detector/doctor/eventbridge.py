@@ -70,7 +70,7 @@ def _pattern(region: str, routes: list[Route], dropped: Needed) -> Result:
     stale = [rule for rule in dropping if not _is_for_reads(rule, region)] or dropping
     iam_first = sorted(dropped, key=lambda call: (not call.is_iam, call.error_code is not None))
     calls = list(dict.fromkeys(map(str, iam_first)))
-    rule_ids = sorted({rule_id for each in dropped.values() for rule_id in each})
+    rule_ids = sorted({rule_id for needing in dropped.values() for rule_id in needing})
     return Result(
         "rule pattern",
         Status.FAIL,

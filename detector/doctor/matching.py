@@ -25,7 +25,7 @@ def _field_matches(key: str, wanted: Any, event: Any) -> bool:
         value = value.get(step, _ABSENT) if isinstance(value, dict) else _ABSENT
     if isinstance(wanted, dict):
         return matches(wanted, value)
-    return any(_passes(each, value) for each in as_list(wanted))
+    return any(_passes(test, value) for test in as_list(wanted))
 
 
 def _passes(test: Any, value: Any) -> bool:

@@ -29,18 +29,19 @@ from detector.util.text import listed
 
 
 def chosen_receivers(config: Config, names: Sequence[str]) -> list[ReceiverSettings]:
-    """Those with these names; with none, all."""
-    known = [each.name for each in config.receivers]
+    """The receivers with these names, or all of them if no name is given."""
+    known = [receiver.name for receiver in config.receivers]
     for name in names:
         if name not in known:
             raise UserError(f"--receiver: none is named {name}; the config has {listed(known, 20)}")
-    return [each for each in config.receivers if not names or each.name in names]
+    return [receiver for receiver in config.receivers if not names or receiver.name in names]
 
 
 async def send_tests(receivers: Sequence[ReceiverSettings], resolve_after: float) -> list[Result]:
     async with aiohttp.ClientSession(trust_env=True) as session:
         tests = (
-            _send_test(each, build_receiver(each, session), resolve_after) for each in receivers
+            _send_test(settings, build_receiver(settings, session), resolve_after)
+            for settings in receivers
         )
         return await asyncio.gather(*tests)
 

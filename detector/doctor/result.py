@@ -1,3 +1,5 @@
+"""The result of one check."""
+
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -9,7 +11,7 @@ class Status(StrEnum):
     WARN = "warn"
     FAIL = "fail"
     UNKNOWN = "unknown"
-    """It could not be looked at, which is no pass."""
+    """The check could not be made, which is no pass."""
 
 
 class Result(NamedTuple):

@@ -60,7 +60,7 @@ class SampleCall(NamedTuple):
 
 
 SUCCESSFUL_READ = SampleCall("other.amazonaws.com", _OTHER, None, read_only=True)
-"""Usage gains by it, and no rule needs it."""
+"""A call that no rule needs, and from which usage gains."""
 SUCCESSFUL_WRITE = SUCCESSFUL_READ._replace(read_only=False)
 
 
@@ -69,7 +69,10 @@ def calls_needed(rules: Iterable[Rule]) -> dict[SampleCall, list[str]]:
     by_reader = {rule.id: needs_of(rule) for rule in rules}
     by_reader["the ledger"] = {*ledger_needs(), Need(write=True)}
     calls = (
-        (c, key) for key, own in by_reader.items() for need in sorted(own) for c in _calls(need)
+        (call, reader)
+        for reader, needs in by_reader.items()
+        for need in sorted(needs)
+        for call in _calls(need)
     )
     return grouped(dict.fromkeys(calls))
 

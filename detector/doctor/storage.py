@@ -20,12 +20,12 @@ from detector.util.errors import UserError
 
 
 class StoreReport(NamedTuple):
+    """The store's check, with its contents if a service of this release has used it."""
+
     result: Result
     heartbeats: list[Heartbeat] | None = None
-    """None unless a service of this release has used the store."""
     members: Sequence[Member] = ()
     coverage: Coverage | None = None
-    """None whenever `heartbeats` is."""
 
 
 def check_store(url: str) -> StoreReport:
@@ -65,6 +65,6 @@ def _without_contents(store: Store) -> Result | None:
 
 
 def _unwritable(file: Path) -> Path | None:
-    """SQLite keeps its log beside the file, so the folder counts too."""
+    """The file or its folder, where SQLite keeps its log, if that cannot be written."""
     paths = [file.parent, file] if file.exists() else [file.parent]
     return next((path for path in paths if not os.access(path, os.W_OK)), None)

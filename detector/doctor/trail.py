@@ -1,4 +1,4 @@
-"""EventBridge gets CloudTrail's events only while a trail is logging them."""
+"""Checks the trails: EventBridge gets CloudTrail's events only while one is logging them."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterator
@@ -15,7 +15,7 @@ Trail = dict[str, Any]
 
 
 async def trails_in(region: str) -> list[Trail]:
-    """With those of the organisation, and multi-region ones whose home is elsewhere."""
+    """The trails that cover the region, the organisation's and multi-region ones included."""
     async with aws_client("cloudtrail", region) as cloudtrail:
         return list((await cloudtrail.describe_trails(includeShadowTrails=True))["trailList"])
 
@@ -57,7 +57,7 @@ async def judge_trail(trail: Trail, region: str, *, for_iam: bool) -> Result:
         command = "update-trail --include-global-service-events --name"
         return mend(Status.FAIL, "leaves out global services, and IAM is one", command)
     management = list(_management_selectors(selectors))
-    logged = {each for calls, _ in management for each in calls}
+    logged = {kind for calls, _ in management for kind in calls}
     fix = "Have its event selectors take management events, both read and write."
     if "writes" not in logged:
         return Result("trail", Status.FAIL, f"trail {name} logs no management writes", fix)
@@ -74,17 +74,17 @@ async def judge_trail(trail: Trail, region: str, *, for_iam: bool) -> Result:
 
 
 def _management_selectors(selectors: dict[str, Any]) -> Iterator[tuple[set[str], Container[str]]]:
-    """Of each selector of management events, the calls that it logs and the sources it excludes."""
+    """The calls that each selector of management events logs, and the sources it excludes."""
     both, only = {"reads", "writes"}, {"ReadOnly": {"reads"}, "WriteOnly": {"writes"}}
     basic, advanced = selectors.get("EventSelectors"), selectors.get("AdvancedEventSelectors")
     if not (basic or advanced):
         yield both, ()
-    for each in basic or ():
-        if each.get("IncludeManagementEvents", True):
-            calls = only.get(each.get("ReadWriteType"), both)
-            yield calls, each.get("ExcludeManagementEventSources", ())
-    for each in advanced or ():
-        fields = defaultdict(dict, {field["Field"]: field for field in each["FieldSelectors"]})
+    for selector in basic or ():
+        if selector.get("IncludeManagementEvents", True):
+            calls = only.get(selector.get("ReadWriteType"), both)
+            yield calls, selector.get("ExcludeManagementEventSources", ())
+    for selector in advanced or ():
+        fields = defaultdict(dict, {field["Field"]: field for field in selector["FieldSelectors"]})
         if "Management" in fields["eventCategory"].get("Equals", ()):
             values = fields["readOnly"].get("Equals", ())
             calls = {"reads" if value == "true" else "writes" for value in values} or both

@@ -61,7 +61,7 @@ async def _trail_behind(queue: Transport, region: str) -> Trail | None:
 
 
 async def _check_files(s3: Client, trail: Trail, region: str) -> tuple[Result, str]:
-    """Also returns the key of a recent file, or else one like it."""
+    """Checks that a recent trail file can be read. Also returns its key, or one like it."""
     bucket, account = trail["S3BucketName"], Arn.parse(trail["TrailARN"]).account
     root = f"{trail.get('S3KeyPrefix', '').strip('/')}/AWSLogs/".removeprefix("/")
     below = f"{account}/CloudTrail/{region}/"
@@ -69,12 +69,12 @@ async def _check_files(s3: Client, trail: Trail, region: str) -> tuple[Result, s
     key = f"{root}{below}{yesterday}/file.json.gz"
     try:
         top = await s3.list_objects_v2(Bucket=bucket, Prefix=f"{root}o-", Delimiter="/")
-        folders = [*(each["Prefix"] for each in top.get("CommonPrefixes", ())), root]
-        for folder in (each + below for each in folders):
+        folders = [*(common["Prefix"] for common in top.get("CommonPrefixes", ())), root]
+        for folder in (parent + below for parent in folders):
             recent = await s3.list_objects_v2(
                 Bucket=bucket, Prefix=folder, StartAfter=folder + yesterday, MaxKeys=10
             )
-            if files := [each["Key"] for each in recent.get("Contents", ()) if each["Size"]]:
+            if files := [file["Key"] for file in recent.get("Contents", ()) if file["Size"]]:
                 key = files[0]
                 break
         else:
@@ -103,7 +103,9 @@ async def _check_notices(s3: Client, queue: Transport, trail: Trail, key: str) -
     if not (leading := _notifications_for(queue, found)):
         detail = f"no notification of bucket {bucket} leads to {queue}"
         return Result(_NOTICES, Status.FAIL, detail, f"Add one that sends to {queue.arn}.")
-    if not (matching := [each for each in leading if _announces(each, key)]):
+    if not (
+        matching := [notification for notification in leading if _announces(notification, key)]
+    ):
         root = key[: key.index("AWSLogs/")] + "AWSLogs/"
         return Result(
             _NOTICES,
@@ -121,19 +123,27 @@ async def _check_subscription(queue: Transport, topic: str) -> Result:
     arn = Arn.parse(topic)
     async with aws_client("sns", arn.region) as sns:
         async for page in sns.get_paginator("list_subscriptions_by_topic").paginate(TopicArn=topic):
-            for each in page["Subscriptions"]:
-                is_confirmed = each["SubscriptionArn"].startswith("arn:")
-                if each["Endpoint"] == str(queue.arn) and is_confirmed:
+            for subscription in page["Subscriptions"]:
+                is_confirmed = subscription["SubscriptionArn"].startswith("arn:")
+                if subscription["Endpoint"] == str(queue.arn) and is_confirmed:
                     return Result(_NOTICES, Status.OK, f"topic {arn.resource} sends to {queue}")
     detail = f"{queue} has no confirmed subscription to topic {arn.resource}"
     return Result(_NOTICES, Status.FAIL, detail, f"Subscribe {queue.arn} to {topic}.")
 
 
 def _notifications_for(queue: Transport, found: dict[str, Any]) -> list[dict[str, Any]]:
-    """Those of a bucket that send to the queue, or to a topic that the queue admits."""
+    """A bucket's notifications that send to the queue, or to a topic that the queue admits."""
     return [
-        *(e for e in found.get("QueueConfigurations", ()) if e["QueueArn"] == str(queue.arn)),
-        *(e for e in found.get("TopicConfigurations", ()) if queue.names(e["TopicArn"])),
+        *(
+            entry
+            for entry in found.get("QueueConfigurations", ())
+            if entry["QueueArn"] == str(queue.arn)
+        ),
+        *(
+            entry
+            for entry in found.get("TopicConfigurations", ())
+            if queue.names(entry["TopicArn"])
+        ),
     ]
 
 

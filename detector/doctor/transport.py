@@ -33,7 +33,7 @@ class Transport(NamedTuple):
         return [arn for statement in self.allowed for arn in _source_arns(statement)]
 
     def names(self, sender: str) -> bool:
-        return bool(sender) and any(fnmatchcase(sender, each) for each in self.senders)
+        return bool(sender) and any(fnmatchcase(sender, glob) for glob in self.senders)
 
     def __str__(self) -> str:
         is_queue = self.arn.service == "sqs"
@@ -56,14 +56,16 @@ async def describe(settings: SqsSettings | KinesisSettings) -> Transport:
     statements = as_list(policy.get("Statement"))
     return Transport(
         Arn.parse(attributes["QueueArn"]),
-        [each for each in statements if each.get("Effect") == "Allow"],
+        [statement for statement in statements if statement.get("Effect") == "Allow"],
         Arn.parse(redrive.get("deadLetterTargetArn")),
     )
 
 
 def check_queue_policy(queue: Transport, rules: list[BusRule]) -> Result:
     """Warns if the policy does not seem to admit the rules. A target may use a role instead."""
-    refused = [rule for rule in rules if not any(_admits(each, rule) for each in queue.allowed)]
+    refused = [
+        rule for rule in rules if not any(_admits(statement, rule) for statement in queue.allowed)
+    ]
     if not refused:
         return Result("queue policy", Status.OK, f"{queue} admits its rules")
     return Result(
@@ -97,7 +99,7 @@ def _admits(statement: dict[str, Any], rule: BusRule) -> bool:
     principal = str(statement.get("Principal"))
     sources = list(_source_arns(statement))
     return ("events." in principal or "*" in principal) and (
-        not sources or any(fnmatchcase(str(rule.arn), each) for each in sources)
+        not sources or any(fnmatchcase(str(rule.arn), glob) for glob in sources)
     )
 
 

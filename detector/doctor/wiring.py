@@ -29,13 +29,16 @@ T = TypeVar("T")
 async def check_wiring(
     transports: Sequence[Transport], rules: Rules, more_regions: Sequence[str]
 ) -> AsyncIterator[Result]:
-    dead_letters = {each.dead_letters for each in transports if each.dead_letters}
+    dead_letters = {transport.dead_letters for transport in transports if transport.dead_letters}
     for arn in sorted(dead_letters):
         yield await check_dead_letters(arn)
     first = transports[0].arn
     iam_region = IAM_REGIONS.get(first.partition, first.region)
     try:
-        feeding = [(each, await rules_sending_to(each.arn, each.arn.region)) for each in transports]
+        feeding = [
+            (transport, await rules_sending_to(transport.arn, transport.arn.region))
+            for transport in transports
+        ]
     except AWS_ERRORS as error:
         yield await check_trail(iam_region, for_iam=True)
         yield not_checked("rule", first.region, error, PERMISSIONS)
@@ -85,7 +88,7 @@ async def _in_any_region(partition: str, search: Callable[[str], Awaitable[list[
     regions = Session().get_available_regions("events", partition)
     searches = (asyncio.wait_for(search(region), _SEARCH_SECONDS) for region in regions)
     answers = await asyncio.gather(*searches, return_exceptions=True)
-    return [each for found in answers if isinstance(found, list) for each in found]
+    return [item for found in answers if isinstance(found, list) for item in found]
 
 
 async def _without_rules(transport: Transport, iam_region: str) -> Result:

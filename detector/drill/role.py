@@ -30,7 +30,7 @@ class DrillError(Exception):
 
 
 class DrillRole:
-    """A role that exists is kept, and left with its policy. One that does not is temporary."""
+    """The drill's role. One that exists is left with its policy, and a new one is deleted."""
 
     def __init__(self, name: str, run: str, account: str | None, access: Access) -> None:
         self.name, self.account, self._run, self._access = name, account, run, access
@@ -109,7 +109,7 @@ class DrillRole:
 
     async def _refuse_if_in_use(self, account: Account, role: dict[str, Any]) -> None:
         trust = as_list(role["AssumeRolePolicyDocument"].get("Statement"))
-        if any(each.get("Effect") != "Deny" for each in trust):
+        if any(statement.get("Effect") != "Deny" for statement in trust):
             reason = "it can be assumed"
         elif await self._has_other_policies(account):
             reason = "it has other policies"
@@ -139,7 +139,7 @@ class DrillRole:
 
     @asynccontextmanager
     async def _entered(self) -> AsyncIterator[Account]:
-        """Entered for each step, since a slow drill can outlast a session."""
+        """The role's account, entered for each step, since a slow drill can outlast a session."""
         assert self.account is not None
         try:
             async with entered(self.account, self._access) as account:

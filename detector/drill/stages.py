@@ -46,11 +46,11 @@ class Drill:
 
     @property
     def failed_stage(self) -> str | None:
-        return next((each.name for each in self._stages if each.status == "failed"), None)
+        return next((stage.name for stage in self._stages if stage.status == "failed"), None)
 
     @property
     def seconds(self) -> float:
-        return round(sum(each.seconds for each in self._stages), 1)
+        return round(sum(stage.seconds for stage in self._stages), 1)
 
     def to_json(self) -> Json:
         return {
@@ -60,7 +60,7 @@ class Drill:
             "role": self._role.name,
             "incident": self._incident,
             "seconds": self.seconds,
-            "stages": [each._asdict() for each in self._stages],
+            "stages": [stage._asdict() for stage in self._stages],
         }
 
     async def run(self, report: Callable[[Stage], None]) -> None:

@@ -45,7 +45,7 @@ def incident_is_open(progress: DrillProgress) -> Finding:
 
 def alert_is_accepted(progress: DrillProgress) -> Finding:
     _require_receivers(progress)
-    if not (waiting := [each for each in progress.receivers if not each.triggered_at]):
+    if not (waiting := [receiver for receiver in progress.receivers if not receiver.triggered_at]):
         return Finding(True, f"{_names(progress.receivers)} accepted the alert")
     if progress.resolution:
         raise DrillError(f"the incident ended as {progress.resolution} before it was sent")
@@ -64,7 +64,7 @@ def incident_is_restored(progress: DrillProgress) -> Finding:
 
 def resolve_is_accepted(progress: DrillProgress) -> Finding:
     _require_receivers(progress)
-    if waiting := [each for each in progress.receivers if not each.resolved_at]:
+    if waiting := [receiver for receiver in progress.receivers if not receiver.resolved_at]:
         return _not_accepted("resolve", waiting)
     return Finding(True, f"{_names(progress.receivers)} accepted the resolve")
 
@@ -83,7 +83,11 @@ def _require_receivers(progress: DrillProgress) -> None:
 
 
 def _not_accepted(what: str, waiting: Sequence[ReceiverProgress]) -> Finding:
-    if failing := [f"{e.name} ({counted(e.attempts, 'attempt')})" for e in waiting if e.attempts]:
+    if failing := [
+        f"{receiver.name} ({counted(receiver.attempts, 'attempt')})"
+        for receiver in waiting
+        if receiver.attempts
+    ]:
         detail = f"the {what} was not accepted by {listed(failing)}; the service's log says why"
     else:
         detail = f"no {what} was sent to {_names(waiting)}; it waits for `hold` and for a backlog"
@@ -91,4 +95,4 @@ def _not_accepted(what: str, waiting: Sequence[ReceiverProgress]) -> Finding:
 
 
 def _names(receivers: Sequence[ReceiverProgress]) -> str:
-    return listed([each.name for each in receivers])
+    return listed([receiver.name for receiver in receivers])

@@ -10,14 +10,14 @@ _SHARE_OF_TIME = 0.1
 
 
 class BacklogFolds:
-    """They wait while batches keep coming, as the next would undo them, but not for ever."""
+    """Folds wait while batches keep coming, as the next would undo them, but not for ever."""
 
     def __init__(self) -> None:
         self._last_batch_at = self._due_at = self._rested_at = -math.inf
 
     @property
     def are_early(self) -> bool:
-        """Whether another large batch is expected, or they have had their share of the time."""
+        """Whether another large batch is expected, or folds have had their share of the time."""
         return time.monotonic() < max(self._last_batch_at + _BETWEEN_BATCHES, self._rested_at)
 
     @property

@@ -25,7 +25,7 @@ class _State(Enum):
     INTERRUPTED = auto()
     """There was an interruption, and the scheduler has yet to allow for its downtime."""
     READING = auto()
-    """It has done so, and the sources have yet to be read."""
+    """The scheduler has allowed for the downtime, and the sources have yet to be read."""
 
 
 class CatchUp:
@@ -60,7 +60,7 @@ class CatchUp:
         return self._state is not _State.CURRENT and time.monotonic() < self._gives_up_at
 
     def take_downtime(self) -> float | None:
-        """When the service was first interrupted since this was last asked, if pages wait."""
+        """The start of the downtime that has yet to be allowed for, or None. It is given once."""
         self._notice_pause()
         with self._lock:
             if self._state is not _State.INTERRUPTED:

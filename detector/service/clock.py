@@ -17,7 +17,7 @@ class Clock:
     """
 
     def __init__(self, wall_offset: float, not_before: float = 0) -> None:
-        """An offset is a time of day less `time.monotonic()`."""
+        """`wall_offset` is the time of day less `time.monotonic()`."""
         self.offset = max(wall_offset, not_before - time.monotonic())
         self.last_event: int | None = None
         self._wall_offset = wall_offset

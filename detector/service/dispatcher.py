@@ -69,6 +69,8 @@ log = structlog.get_logger()
 
 
 class Attempt(NamedTuple):
+    """A notification that this replica has leased, and is about to send."""
+
     delivery: Delivery
     kind: NotificationKind
     alert: AlertState
@@ -92,7 +94,7 @@ class Dispatcher:
         self.wakeup.wake()
 
     async def run(self, stopping: asyncio.Event) -> None:
-        """Once `stopping` is set, it returns as soon as nothing is due."""
+        """Sends what is due until retired, or until `stopping` is set and nothing is due."""
         while not self._is_retired:
             try:
                 while (wait := await self._seconds_until_due()) <= 0 and not self._is_retired:
@@ -117,6 +119,7 @@ class Dispatcher:
         return math.inf if due_at is None else due_at - self._runtime.now()
 
     def _claim(self, connection: Connection) -> Attempt | None:
+        """Leases the next delivery that has something to send, and puts off those before it."""
         if self._is_retired:
             return None
         clock = self._runtime.now()
@@ -143,7 +146,9 @@ class Dispatcher:
         if members is None:
             deliveries.hold_back(connection, delivery, clock)  # It goes behind the others.
             return None
-        routed = [each for each in members if is_routed(config, self._settings, each.incident)]
+        routed = [
+            member for member in members if is_routed(config, self._settings, member.incident)
+        ]
         if not routed and delivery.state.owed_resolve and delivery.state.history:
             routed = members  # It was told under other routes, and must hear the end.
         alert = AlertState(routed, silences, config.hold, clock)
@@ -211,7 +216,7 @@ class Dispatcher:
         return None
 
     async def _send(self, notification: Notification) -> Memo:
-        """If it cannot be worded whole, it goes in brief: a page matters more than its details."""
+        """Sends the notification, in brief if it cannot be worded whole: the page matters most."""
         try:
             return await send_in_time(self._receiver, notification)
         except DeliveryError:
@@ -219,14 +224,18 @@ class Dispatcher:
         except Exception as error:
             note_failure(f"alert {notification.alert_id}", error)
         brief = [
-            replace(e, incident=in_brief(e.incident), way_back=None) for e in notification.incidents
+            replace(shown, incident=in_brief(shown.incident), way_back=None)
+            for shown in notification.incidents
         ]
         return await send_in_time(self._receiver, replace(notification, incidents=brief))
 
     async def _record(
         self, attempt: Attempt, state: DeliveryState, retry_in: float | None
     ) -> Attempt | None:
-        """A success also claims the next, as each transaction may wait behind one of ingestion."""
+        """Saves an attempt's outcome, and after a success claims and returns the next attempt.
+
+        One transaction does both, as each may wait behind one of ingestion.
+        """
 
         def record(connection: Connection) -> tuple[bool, Attempt | None]:
             save = partial(self._save, connection, attempt, state, retry_in)
@@ -251,14 +260,14 @@ class Dispatcher:
     def _save(
         self, connection: Connection, attempt: Attempt, state: DeliveryState, retry_in: float | None
     ) -> bool:
-        """False while a replica that took over is in mid-send: its record would replace this."""
+        """Saves the outcome, or returns False while a replica that took over is in mid-send."""
         delivery, clock = attempt.delivery, self._runtime.now()
         if (stored := deliveries.lock_delivery(connection, delivery)) is None:
             return True
         if stored.leased_until == delivery.leased_until:
             retry_at = None if retry_in is None else clock + retry_in
             deliveries.end_attempt(connection, delivery, state, retry_at)
-        elif stored.leased_until > clock:
+        elif stored.leased_until > clock:  # That replica's record would replace this one.
             return False
         else:
             self._log.warning("a send outlived its lease; checking again", alert=delivery.alert)
@@ -295,10 +304,12 @@ class Dispatcher:
 
 
 def _ways_back(connection: Connection, members: list[StoredIncident]) -> dict[str, WayBack | None]:
-    """By incident id, those of the worst. For the rest, a message has only `detector restore`."""
-    worst = nsmallest(_MOST_WAYS_BACK, (each.incident for each in members), key=worst_first)
-    return dict(zip((each.id for each in worst), read_ways_back(connection, worst), strict=True))
+    """The ways back of the worst incidents, by id. The rest get only `detector restore`."""
+    worst = nsmallest(_MOST_WAYS_BACK, (member.incident for member in members), key=worst_first)
+    return dict(
+        zip((incident.id for incident in worst), read_ways_back(connection, worst), strict=True)
+    )
 
 
 def _count_open(members: list[StoredIncident]) -> int:
-    return sum(each.incident.is_open for each in members)
+    return sum(member.incident.is_open for member in members)

@@ -16,7 +16,7 @@ class Dispatchers:
         self._running: dict[str, tuple[ReceiverSettings, Dispatcher]] = {}
         self._draining = asyncio.Event()
         self.tasks: set[asyncio.Task[None]] = set()
-        """Those of retired dispatchers too, until they end."""
+        """The task of each dispatcher, a retired one's too until it ends."""
 
     def follow_config(self) -> None:
         """Retires the dispatchers whose receiver has changed or gone, and starts those missing.

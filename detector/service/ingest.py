@@ -106,7 +106,7 @@ class Ingest:
         self, messages: Sequence[Message], positions: Sequence[Position] = ()
     ) -> list[tuple[Message, S3Notification]]:
         delivery = self.begin()
-        await delivery.add([each.data for each in messages], messages.__getitem__)
+        await delivery.add([message.data for message in messages], messages.__getitem__)
         return await delivery.commit(positions)
 
     def begin(self) -> "_Delivery":
@@ -136,7 +136,7 @@ class Ingest:
         self._log.error("gap: records expired unread; backfill them", shard=shard, detail=detail)
 
     async def _raise_if_silent(self) -> None:
-        """The deadline behind those of the source's own calls."""
+        """Raises TimeoutError once the source hangs in spite of the deadlines of its own calls."""
         while True:
             heard_at = self._heard_at
             # In steps, so that a pause of the whole process counts as one step.
@@ -161,6 +161,7 @@ class Ingest:
         self._runtime.progress.made(f"source {self._name}")
 
     def _can_wait(self, position: Position) -> bool:
+        """Whether the position says only that its shard is still caught up, as just saved."""
         if self._runtime.wants_every_report or position.shard not in self._saved:
             return False
         saved, saved_at = self._saved[position.shard]
@@ -183,8 +184,8 @@ class Ingest:
             self._set_up(not self._troubled)
 
     async def _take_in(self, intake: Intake, positions: Sequence[Position]) -> None:
-        """Commits all of it in bounded transactions. The positions go with the last."""
-        midway = [Position(each.shard, behind=True, lag=each.lag) for each in positions]
+        """Commits all that was read, in bounded transactions. The positions go with the last."""
+        midway = [Position(position.shard, behind=True, lag=position.lag) for position in positions]
         while True:
             await asyncio.to_thread(intake.count_usage)
             batch = intake.batch
@@ -208,7 +209,7 @@ class Ingest:
         self._metrics.successes.labels(self._name).inc(intake.successes)
 
     async def _put_off_folds(self) -> None:
-        """Those that are overdue are done here, so that reading waits for them."""
+        """Leaves the folds for later, unless they are overdue: then reading waits for them."""
         runtime, folds = self._runtime, self._runtime.backlog_folds
         folds.put_off()
         while folds.are_overdue:
@@ -255,16 +256,21 @@ class Ingest:
     def _save(
         self, connection: Connection, batch: Batch, positions: Sequence[Position], carefully: bool
     ) -> _Saved:
-        """Every replica takes its locks in this order."""
+        """Saves a batch and its positions. Every replica takes its locks in this order.
+
+        `carefully` sets aside each entry that the store refuses, and saves the rest.
+        """
         clock, rulebook = self.now(), self._runtime.rulebook
-        aside = [(each, float(each[1].event.time - DAY)) for each in batch.future]
+        aside = [(filed, float(filed[1].event.time - DAY)) for filed in batch.future]
         if carefully:
             appended, failures = append_isolating(
                 connection, batch.entries, rulebook, clock, batch.usage
             )
             aside += [(failure.item, clock + RETRY_AFTER) for failure in failures]
             isolating(connection, aside, lambda some: put_aside(connection, some, clock))
-            isolating(connection, batch.heartbeats, lambda e: save_heartbeats(connection, e, clock))
+            isolating(
+                connection, batch.heartbeats, lambda some: save_heartbeats(connection, some, clock)
+            )
         else:
             entries, failures = batch.entries, []
             appended = append_entries(
@@ -281,8 +287,10 @@ class Ingest:
         self._runtime.appended(appended)
         for rejection in rejections:
             self._metrics.rejected.labels(self._name, rejection.reason).inc()
-        for each in rejections[:LOGGED_PER_COMMIT]:
-            self._log.warning("rejected", place=each.place, reason=each.reason, detail=each.detail)
+        for rejection in rejections[:LOGGED_PER_COMMIT]:
+            self._log.warning(
+                "rejected", place=rejection.place, reason=rejection.reason, detail=rejection.detail
+            )
         for warning in batch.warnings[:LOGGED_PER_COMMIT]:
             self._log.warning(warning.detail, place=warning.place)
         if appended.too_late:
@@ -325,7 +333,9 @@ class _Delivery:
 
 
 def _is_from_backlog(batch: Batch, positions: Sequence[Position]) -> bool:
-    is_far_behind = any(each.behind and each.lag >= BACKLOG_SECONDS for each in positions)
+    is_far_behind = any(
+        position.behind and position.lag >= BACKLOG_SECONDS for position in positions
+    )
     was_gathered = batch.outcomes > OUTCOMES_PER_COMMIT
     return was_gathered or (is_far_behind and len(batch.entries) >= BACKLOG_ENTRIES)
 
@@ -338,7 +348,7 @@ def _unsaved(failure: Failure[TimelineEntry]) -> Rejection:
 
 
 async def _raising_stray_cancellation(run: Awaitable[None]) -> None:
-    """A client library can leak the cancellation of a task of its own. That is a failure."""
+    """Awaits `run`. If a client library leaks the cancellation of its own task, that fails it."""
     task = asyncio.current_task()
     assert task is not None
     asked_before = task.cancelling()

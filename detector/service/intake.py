@@ -30,6 +30,8 @@ ENTRIES_GATHERED = 8000
 
 @dataclass(slots=True)
 class Batch:
+    """What one transaction saves."""
+
     entries: list[TimelineEntry] = field(default_factory=list)
     future: list[TimelineEntry] = field(default_factory=list)
     rejections: list[Rejection] = field(default_factory=list)
@@ -42,7 +44,7 @@ class Batch:
 
 
 class Intake:
-    """One delivery. One read stops when it has filled `batch`, and `read_on` starts the next."""
+    """The reading of one delivery. It stops when `batch` is full, and `read_on` starts the next."""
 
     def __init__(self, selector: Selector, known: Known, clock: float, *, usage: bool) -> None:
         self._selector = selector
@@ -114,9 +116,11 @@ class Intake:
     def _outcomes(
         self, bodies: Sequence[bytes], message_at: Callable[[int], Message]
     ) -> Iterator[Outcome]:
-        """A message on which the reader itself fails is one rejection."""
+        """The outcomes of the messages. One on which the reader itself fails is a rejection."""
         try:
-            for index, outcome in self._reader.read_messages(bodies, lambda e: message_at(e).place):
+            for index, outcome in self._reader.read_messages(
+                bodies, lambda at: message_at(at).place
+            ):
                 if isinstance(outcome, S3Notification):
                     self.notices.append((message_at(index), outcome))
                 yield outcome

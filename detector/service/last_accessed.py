@@ -45,7 +45,7 @@ class Role:
     key: SubjectKey
     arn: str
     due_at: float = 0
-    """Its report is known not to be due before this, which spares a read of the store."""
+    """A time before which its report is known not to be due. It spares reads of the store."""
 
 
 @dataclass(slots=True)

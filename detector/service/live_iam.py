@@ -169,7 +169,9 @@ class LiveIam:
     ) -> None:
         """Reads one subject again, and the managed policies that could end its incidents."""
         dated = self._dated()
-        losses = [loss for each in incidents for loss in each.losses.values() if not loss.back]
+        losses = [
+            loss for incident in incidents for loss in incident.losses.values() if not loss.back
+        ]
         arns = {loss.removal.policy_arn for loss in losses if loss.removal.policy_arn}
         if not subject.startswith("policy/"):
             if (principal := await iam.read_principal(client, subject)) is None:
@@ -189,11 +191,11 @@ class LiveIam:
 
         def append(connection: Connection) -> Appended:
             ledger, entries = StoredLedger(connection), []
-            ledger.prefetch([SubjectKey.of(account, each.subject) for each in found], dated)
-            for each in found:
-                (key, held), *gone = snapshot_entries(ledger, account, each, dated, int(clock))
-                if each.subject.startswith(PRINCIPAL_KINDS) and matters(each):
-                    entries.append((key, with_items(held, each, rulebook.selector)))
+            ledger.prefetch([SubjectKey.of(account, holder.subject) for holder in found], dated)
+            for holder in found:
+                (key, held), *gone = snapshot_entries(ledger, account, holder, dated, int(clock))
+                if holder.subject.startswith(PRINCIPAL_KINDS) and matters(holder):
+                    entries.append((key, with_items(held, holder, rulebook.selector)))
                 elif held.grants:
                     entries.append((key, held))
                 entries += gone
@@ -263,13 +265,13 @@ def _is_sized_or_used(principal: Observed) -> bool:
 
 
 def _opened_at(incident: Incident) -> int:
-    evidence = (each.event.time for each in incident.events if each.kind != "removed")
+    evidence = (listed.event.time for listed in incident.events if listed.kind != "removed")
     return max(incident.visible_from, min(evidence, default=incident.started_at))
 
 
 def _holders_of(incident: Incident) -> list[str]:
     """The other principals whose grants can end the incident."""
-    losses = (each.access for each in incident.losses.values() if not each.back)
+    losses = (loss.access for loss in incident.losses.values() if not loss.back)
     names = {name for loss in losses if loss for name in (loss.holder, *loss.holders)}
     return sorted(names)[:_MOST_HOLDERS_READ]
 
@@ -278,7 +280,10 @@ def _is_news(principal: Observed, incident: Incident) -> bool:
     """Whether IAM's answer could change the incident."""
     inline = principal.named(GrantKind.INLINE)
     if not incident.missing:  # It is about size.
-        return sum(document_size(each or "") for each in inline.values()) != incident.size_in_place
+        return (
+            sum(document_size(document or "") for document in inline.values())
+            != incident.size_in_place
+        )
     if principal.last_used and int(principal.last_used.timestamp()) != incident.last_used_at:
         return True
     found = {name.lower() for name in (*inline, *principal.named(GrantKind.ATTACHMENT))}

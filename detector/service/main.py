@@ -112,7 +112,10 @@ async def serve(
 
 
 async def _run_tasks(
-    runtime: Runtime, session: aiohttp.ClientSession, read_config: ReadConfig | None, ends: list[Task]
+    runtime: Runtime,
+    session: aiohttp.ClientSession,
+    read_config: ReadConfig | None,
+    ends: list[Task],
 ) -> None:
     """Runs until one of `ends` returns, or the scheduler finds the store in another format."""
     async with asyncio.TaskGroup() as group:

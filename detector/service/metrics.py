@@ -86,7 +86,7 @@ class Metrics:
         self._clock, self._progress = clock, progress
         self._registry = CollectorRegistry()
         ProcessCollector(registry=self._registry)
-        source = {"source": [each.name for each in config.sources]}
+        source = {"source": [settings.name for settings in config.sources]}
 
         self.events = self._counter("events", "Events read, duplicates too.", **source)
         self.rejected = self._counter(

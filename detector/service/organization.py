@@ -41,7 +41,7 @@ class OrganizationSync:
             await asyncio.sleep(min(POLL_SECONDS, max(self._settings.refresh_every, 1)))
 
     async def _read_if_due(self) -> None:
-        """It is due early for an account that has just appeared, but once: it may be no member."""
+        """Reads the organisation on schedule, and once early for each account that appears."""
         seen = await self._store.read(accounts_seen)
         new = set(filter(self._runtime.config.directory.is_unknown, seen)) - self._looked_for
         if not new and abs(self._runtime.now() - self._read_at) < self._settings.refresh_every:

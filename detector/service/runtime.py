@@ -11,8 +11,8 @@ from detector.cloudtrail.subjects import SubjectKey
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.incidents.append import Appended
-from detector.incidents.recompute import Recomputed
 from detector.incidents.isolation import Failure
+from detector.incidents.recompute import Recomputed
 from detector.incidents.reconcile import Change, is_news
 from detector.incidents.rulebook import Rulebook
 from detector.service.backlog_folds import BacklogFolds

@@ -100,7 +100,10 @@ class Scheduler:
         return min(poll, (agenda.review_at or math.inf) - self._clock.now())
 
     async def _survey(self) -> tuple[float, Agenda, list[Shard]]:
-        """An incident that opens after the shards are read waits for the next tick."""
+        """Advances the watermarks, and returns the time, what is due and the unfinished shards.
+
+        An incident that opens after the shards are read waits for the next tick.
+        """
         delays = {source.name: source.delay for source in self._runtime.config.sources}
         receivers = [receiver.name for receiver in self._runtime.config.receivers]
 
@@ -166,15 +169,15 @@ class Scheduler:
             self._resumed_at = min(self._resumed_at, clock)
 
     def _after_downtime(self, connection: Connection, down_since: float) -> None:
-        """Time in which nothing could be read does not use up the wait for a backlog."""
+        """Keeps the time in which nothing could be read from using up the wait for a backlog."""
         config = self._runtime.config
         self._resumed_at = clock = self._clock.now()
         alerts.discount_downtime(connection, clock, config.hold)
-        for source in sorted(each.name for each in config.sources):
+        for source in sorted(settings.name for settings in config.sources):
             positions.discount_downtime(connection, source, time.monotonic() - down_since, clock)
 
     def _read_up_to(self, shards: list[Shard], clock: float) -> float:
-        """0 while the sources have yet to be read up to the end of the last interruption."""
+        """The time up to which the sources are read, or 0 while they catch up from downtime."""
         runtime = self._runtime
         current_for = max(_CURRENT_WHEN_BUSY, _CURRENT_WHEN_IDLE - runtime.config.hold)
         failing = [source for source, is_up in runtime.sources_up.items() if not is_up]
@@ -185,7 +188,7 @@ class Scheduler:
         return 0 if runtime.catch_up.holds_pages() else readable
 
     async def _fold_due(self, agenda: Agenda, clock: float, *, is_backlog: bool) -> bool:
-        """Says whether there was anything to fold."""
+        """Folds what is set aside, timed or stale, and says whether there was anything."""
         store, runtime = self._store, self._runtime
         has_worked = False
         if agenda.retry_at is not None and agenda.retry_at <= clock:
@@ -202,7 +205,7 @@ class Scheduler:
         return has_worked
 
     async def _plan(self, agenda: Agenda, clock: float, readable: float) -> bool:
-        """Says whether any incident was reviewed."""
+        """Puts the incidents that are due into alerts, and says whether any was reviewed."""
         store, runtime = self._store, self._runtime
         # A stale timeline may hold the repair of an incident that is about to page.
         opened_by = max(min(clock, readable), clock - LONGEST_BACKLOG_WAIT) - runtime.config.hold
@@ -229,7 +232,7 @@ class Scheduler:
         return total > 0
 
     def _report(self, recomputed: Recomputed) -> bool:
-        """Says whether anything was folded."""
+        """Reports a commit of folds, and says whether there were any."""
         self._made_progress()
         return self._runtime.recomputed(recomputed)
 
@@ -245,7 +248,7 @@ class Scheduler:
 
 
 async def run_retention(runtime: Runtime) -> None:
-    """Deletes by the time that events confirm: what a fast clock deletes cannot be put right."""
+    """Deletes what has expired, by the time that events confirm: a clock may be fast."""
     store = runtime.store
     while True:
         if (now := runtime.clock.confirmed()) is None:
@@ -268,7 +271,7 @@ async def run_retention(runtime: Runtime) -> None:
 
 
 async def run_upkeep(runtime: Runtime) -> None:
-    """Minds the other replicas. It avoids the writer's thread, which may be waiting for one."""
+    """Minds the other replicas, off the writer's thread, which may be waiting for one of them."""
 
     def upkeep(connection: Connection) -> int:
         # One with other rules, as in a rollout, may have opened incidents that must be followed.

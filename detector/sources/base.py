@@ -14,17 +14,17 @@ from detector.sources.position import Position
 class Message(Struct, frozen=True, gc=False):
     data: bytes
     place: str
-    """Where it came from, for the log and the quarantine."""
+    """Where the message came from, for the log and the quarantine."""
 
 
 class Delivery(Protocol):
     """Messages that are read as they come, and committed together."""
 
     async def add(self, bodies: Sequence[bytes], message_at: Callable[[int], Message]) -> bool:
-        """Returns whether more may be added. `message_at` is asked only of the few that need it."""
+        """Reads messages, and says whether more fit. `message_at` is asked only of a few."""
 
     async def commit(self, positions: Sequence[Position]) -> list[tuple[Message, S3Notification]]:
-        """As `Sink.deliver`."""
+        """Commits what was added, and returns as `Sink.deliver` does."""
 
 
 class Sink(Protocol):
@@ -34,7 +34,7 @@ class Sink(Protocol):
         """The time of day for positions. It can step, so measure a wait by `time.monotonic`."""
 
     async def positions(self) -> dict[str, Position]:
-        """By shard, as stored. Empty before the first start."""
+        """The stored position of each shard. Empty before the first start."""
 
     async def register(self, cursors: Mapping[str, str | None]) -> dict[str, Position]:
         """Names every shard there is, with the cursor to start from if it is new."""
@@ -45,23 +45,25 @@ class Sink(Protocol):
     async def deliver(
         self, messages: Sequence[Message], positions: Sequence[Position] = ()
     ) -> list[tuple[Message, S3Notification]]:
-        """Returns once all is committed, so the messages may be acknowledged, except those that
-        announce a trail file: they are returned, for the source to fetch."""
+        """Commits the messages and the positions, after which the messages may be acknowledged.
+
+        The messages that announce a trail file are returned instead, for the source to fetch.
+        """
 
     def begin(self) -> Delivery:
-        """The same in steps, so that a large commit need not keep its messages in memory."""
+        """Begins a delivery in steps, so that a large commit need not hold its messages."""
 
     async def deliver_file(self, stream: Readable, name: str) -> None:
-        """The same for a file of any size, which is read in a thread."""
+        """Commits a file of any size, which is read in a thread."""
 
     async def reject(self, rejection: Rejection) -> None:
-        """For what the source itself finds it can never read."""
+        """Quarantines what the source itself finds that it can never read."""
 
     def trouble(self, shard: str, error: Exception) -> None:
-        """The source is down until it next delivers a position for this shard."""
+        """Marks the source as down, until it next delivers a position for this shard."""
 
     def gap(self, shard: str, detail: str) -> None:
-        """Records have left the transport unread."""
+        """Reports that records have left the transport unread."""
 
 
 class Source(Protocol):

@@ -11,7 +11,7 @@ from detector.sources.settings import (
 
 
 def build_source(settings: SourceSettings) -> Source:
-    """Imports only the client library that this source needs."""
+    """The source for these settings. Only its own client library is imported."""
     match settings:
         case KinesisSettings():
             from detector.sources.kinesis.source import KinesisSource

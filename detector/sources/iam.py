@@ -76,13 +76,13 @@ async def read_principal(iam: Client, subject: str) -> Observed | None:
 
     async def listed(operation: str, key: str) -> list[Any]:
         pages = iam.get_paginator(operation).paginate(**named)
-        return [each async for page in pages for each in page[key]]
+        return [item async for page in pages for item in page[key]]
 
     if (names := await unless_missing(listed(f"list_{kind}_policies", "PolicyNames"))) is None:
         return None
     get_policy = getattr(iam, f"get_{kind}_policy")
     detail: dict[str, Any] = named | {
-        f"{of}PolicyList": [await get_policy(PolicyName=each, **named) for each in names],
+        f"{of}PolicyList": [await get_policy(PolicyName=policy, **named) for policy in names],
         "AttachedManagedPolicies": await listed(
             f"list_attached_{kind}_policies", "AttachedPolicies"
         ),
@@ -92,7 +92,7 @@ async def read_principal(iam: Client, subject: str) -> Observed | None:
             detail |= (await getattr(iam, f"get_{kind}")(**named))[of]
         if kind == "user":
             groups = await listed("list_groups_for_user", "Groups")
-            detail["GroupList"] = [each["GroupName"] for each in groups]
+            detail["GroupList"] = [group["GroupName"] for group in groups]
     except ClientError as error:
         # A role from an earlier release may not make these calls, and the rest still shows repairs.
         if not is_denial(error):

@@ -41,7 +41,7 @@ async def _members_under(
         # `State` replaces `Status`.
         is_active = account.get("State", account.get("Status")) == "ACTIVE"
         listed = await _list(client.list_tags_for_resource, "Tags", ResourceId=account["Id"])
-        tags = {each["Key"]: each["Value"] for each in listed}
+        tags = {tag["Key"]: tag["Value"] for tag in listed}
         # Every account's ARN is in the management account.
         is_management = Arn.parse(account.get("Arn")).account == account["Id"]
         yield Member(account["Id"], account["Name"], units, tags, is_active, ids, is_management)
@@ -58,4 +58,6 @@ async def _list(operation: Any, key: str, **request: str) -> list[Any]:
         async with deadline(aws.CALL_SECONDS, _WHAT):
             return await operation(**request)
 
-    return await aws.list_all(lambda **page: aws.patiently(partial(read_page, **page)), key, **request)
+    return await aws.list_all(
+        lambda **page: aws.patiently(partial(read_page, **page)), key, **request
+    )

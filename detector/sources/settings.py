@@ -69,7 +69,7 @@ class KafkaSettings(BaseSourceSettings, tag="kafka", frozen=True, kw_only=True):
 
     @property
     def uses_tls(self) -> bool:
-        """Credentials go in the clear only if `tls: false` says so."""
+        """Whether to use TLS. Credentials go in the clear only if `tls: false` says so."""
         return bool(self.ca_file or self.cert_file or self.sasl) if self.tls is None else self.tls
 
 

@@ -83,7 +83,7 @@ async def _identify(request: web.Request, config: Config) -> Visitor:
     # A browser sends its cookie unasked, so that never authorises a change through the API.
     may_use_cookie = request.method in answers.SAFE_METHODS or not is_for_scripts(request)
     if may_use_cookie and not token and (cookie := request.cookies.get(COOKIE)):
-        by_digest = {session_digest(each, cookie): each for each in tokens_of(config)}
+        by_digest = {session_digest(known, cookie): known for known in tokens_of(config)}
         runtime = request.app[RUNTIME]
         if found := await runtime.store.read(find_session, by_digest.keys(), runtime.now()):
             token, session = by_digest[found], cookie
@@ -139,7 +139,7 @@ def _is_cross_origin(request: web.Request, external_url: str | None) -> bool:
         return False
     external = (external_url or "").partition("//")[2].partition("/")[0]
     own = filter(None, [request.host, request.headers.get("X-Forwarded-Host"), external])
-    return origin.partition("//")[2].lower() not in {each.lower() for each in own}
+    return origin.partition("//")[2].lower() not in {host.lower() for host in own}
 
 
 def _challenging(response: web.Response) -> web.Response:

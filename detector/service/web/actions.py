@@ -58,7 +58,7 @@ async def resolve_all(request: web.Request) -> web.Response:
 @routes.post("/incidents/{id}/resolve")
 @routes.post("/alerts/{id}/resolve")
 async def resolve_by_form(request: web.Request) -> web.Response:
-    """A second tap finds ended what the first one ended, and gets the same answer."""
+    """Resolves, and goes back to the page. A second tap gets the same answer as the first."""
     is_alert, asked = request.path.startswith("/alerts/"), await _read(request)
     own_page = request.path[1:].removesuffix("/resolve")
     back = answers.see_other(request, (await read_form(request)).get("next") or own_page)

@@ -22,7 +22,7 @@ OPEN_PATHS = ("/healthz", "/readyz", "/metrics")
 CHECK_PATH, EXPLAIN_PATH, LEDGER_PATH = "/api/v1/check", "/api/v1/explain", "/api/v1/ledger"
 SEARCH_PATH = "/search"
 _READ_BY_POST = (CHECK_PATH, EXPLAIN_PATH, LEDGER_PATH, SEARCH_PATH)
-"""A list of holders is too long for a URL, and a pasted log is also too private."""
+"""Reads that are posted: a list of holders is too long for a URL, and a pasted log too private."""
 
 SECURITY_HEADERS = {
     "Content-Security-Policy": f"{CONTENT_SECURITY_POLICY}; frame-ancestors 'none'",
@@ -47,7 +47,7 @@ class Visitor(NamedTuple):
     has_token: bool = False
     has_session: bool = False
     form_token: str | None = None
-    """Only with `write_token`: what this visitor's forms carry, and another site cannot know."""
+    """The secret in this visitor's forms, which another site cannot know. Needs `write_token`."""
     user: str = ""
     """The name that the sign-on proxy gave."""
 
@@ -77,7 +77,7 @@ async def read_json(request: web.Request, kind: type[T]) -> T:
 
 
 def given_in(request: web.Request, names: Iterable[str]) -> dict[str, Any]:
-    """Those of these query parameters that have a value."""
+    """The values of these query parameters, less the empty ones."""
     return {name: value for name in names if (value := request.query.get(name, "").strip())}
 
 

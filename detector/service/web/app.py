@@ -1,3 +1,5 @@
+"""The web application: its routes, its middleware and its answers to errors."""
+
 import asyncio
 from collections.abc import AsyncIterator
 
@@ -26,7 +28,7 @@ def build_app(runtime: Runtime) -> web.Application:
 
 
 async def _compiling_templates(app: web.Application) -> AsyncIterator[None]:
-    """Spares the first visitor the wait. The rests leave most of the time to ingestion."""
+    """Compiles the templates ahead of the first visitor, with rests that favour ingestion."""
 
     async def compile_all() -> None:
         for name in template_names():

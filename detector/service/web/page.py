@@ -87,7 +87,9 @@ async def alert(request: web.Request) -> web.Response:
     found = await store.read(lookup.load_alert, request.match_info["id"])
     sequels = await store.read(open_sequels, found.worst)
     own = {stored.incident.id for stored in found.worst}
-    elsewhere = {one.id: one for later in sequels.values() for one in later if one.id not in own}
+    elsewhere = {
+        sequel.id: sequel for later in sequels.values() for sequel in later if sequel.id not in own
+    }
     return await live_page(
         request,
         "alert.html",

@@ -36,7 +36,7 @@ routes = web.RouteTableDef()
 @routes.get(SEARCH_PATH)
 @routes.post(SEARCH_PATH)
 async def search(request: web.Request) -> web.Response:
-    """The box posts, which keeps a pasted log out of the URL. A name is sent on to one."""
+    """The search. Its box posts, to keep a pasted log out of the URL; a name is redirected."""
     is_posted = request.method == "POST"
     text = (await read_form(request) if is_posted else request.query).get("q", "").strip()
     is_name = len(text.split()) < 2 and len(text) <= _LONGEST_NAME

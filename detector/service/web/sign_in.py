@@ -58,7 +58,9 @@ async def sign_out(request: web.Request) -> web.Response:
 async def _end_session(request: web.Request) -> None:
     runtime = request.app[RUNTIME]
     if cookie := request.cookies.get(access.COOKIE):
-        digests = [access.session_digest(each, cookie) for each in access.tokens_of(runtime.config)]
+        digests = [
+            access.session_digest(token, cookie) for token in access.tokens_of(runtime.config)
+        ]
         await runtime.store.write(end_sessions, digests)
 
 

@@ -43,7 +43,9 @@ async def listed(request: web.Request) -> web.Response:
     found, has_more = await _read_page(request, LARGEST_PAGE)
     now, page = request.app[RUNTIME].now(), read_number(request, "page", 1)
     following = str(request.rel_url.update_query(page=page + 1)) if has_more else None
-    return json({"silences": [describe_silence(one, now) for one in found], "next": following})
+    return json(
+        {"silences": [describe_silence(silence, now) for silence in found], "next": following}
+    )
 
 
 @routes.get("/api/v1/silences/preview")
@@ -53,13 +55,13 @@ async def preview(request: web.Request) -> web.Response:
 
 
 @routes.get("/api/v1/silences/{id}")
-async def one(request: web.Request) -> web.Response:
+async def described(request: web.Request) -> web.Response:
     return json(await _described(request, await _read(request)))
 
 
 @routes.get("/silences")
 async def list_page(request: web.Request) -> web.Response:
-    """The query can fill in the form, as the link `Add it again` does."""
+    """The list and the form. The query can fill that in, as the link `Add it again` does."""
     return await _list_with_form(request, given_in(request, _FIELDS))
 
 

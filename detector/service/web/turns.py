@@ -41,7 +41,7 @@ def taking_turns() -> Middleware:
 
 
 def _line_of(request: web.Request) -> str:
-    """A crowd of readers keeps no probe, scrape, resolve or silence waiting."""
+    """The request's line. A crowd of readers keeps no probe, resolve or silence waiting."""
     if request.path in OPEN_PATHS:
         return request.path
     return "read" if is_read(request) else "change"

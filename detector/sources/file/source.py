@@ -100,7 +100,7 @@ class _Reading:
         return self._tail
 
     async def _read_on(self, tail: Tail, looked_at: float) -> bool:
-        """Whether to go on at once."""
+        """Delivers the file's next piece, and says whether to go on at once."""
         piece = await asyncio.to_thread(tail.next_piece) if tail.has_grown else tail.no_piece()
         has_moved = piece.mark.offset != tail.mark.offset
         if has_moved or time.monotonic() >= self._report_at:

@@ -64,7 +64,7 @@ class Piece(NamedTuple):
     messages: list[Message]
     span: Span | None
     mark: FilePosition
-    """Where it ends."""
+    """Where the piece ends."""
     has_more: bool
 
 
@@ -174,7 +174,7 @@ def rotated_since(path: Path, mark: FilePosition) -> list[Path]:
                 continue
             if entry.is_file() and (modified := entry.stat().st_mtime_ns) >= since:
                 found.append((modified, Path(entry.path), bool(rotated.fullmatch(entry.name))))
-    return [each for _, each, by_name in sorted(found) if by_name or _holds(each, mark)]
+    return [copy for _, copy, by_name in sorted(found) if by_name or _holds(copy, mark)]
 
 
 def _holds(path: Path, mark: FilePosition) -> bool:

@@ -43,7 +43,7 @@ def connection_options(settings: KafkaSettings) -> dict[str, Any]:
 
 @asynccontextmanager
 async def open_consumer(settings: KafkaSettings, **options: Any) -> AsyncIterator[Consumer]:
-    """Not yet started. Certificates are read anew each time, as they may have been renewed."""
+    """A consumer that is not yet started. Certificates are read anew, as they may be renewed."""
     consumer = AIOKafkaConsumer(
         client_id="cloudtrail-detector",
         enable_auto_commit=False,

@@ -92,17 +92,19 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
             if self._is_reassigned:
                 await self._register()
             reports_all, self._has_new_ends = self._has_new_ends, False
-            changed = [e for e in self._held if await self._advance(e, fetched) or reports_all]
+            changed = [
+                key for key in self._held if await self._advance(key, fetched) or reports_all
+            ]
             clock = self._sink.now()
-            positions = [self._held[each].position(clock) for each in changed]
-            if is_behind := bool(fetched) and any(each.behind for each in positions):
+            positions = [self._held[key].position(clock) for key in changed]
+            if is_behind := bool(fetched) and any(position.behind for position in positions):
                 # The consumer would go on fetching, up to a megabyte for every partition.
                 self._consumer.pause(*self._consumer.assignment())
             if changed or fetched:
                 warn_unfollowed(await delivery.commit(positions))
                 self._consumer.resume(*self._consumer.paused())
             if fetched:
-                self._stored |= {each: span.last + 1 for each, span in fetched.items()}
+                self._stored |= {key: span.last + 1 for key, span in fetched.items()}
                 self._has_stored.set()
             if is_behind:
                 # A page waits for such a partition, until it is read up to an end asked since.
@@ -116,7 +118,7 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
         fetched: Fetched = {}
         unread: dict[TopicPartition, int] = {}
         began = 0.0
-        is_current = self._held and all(each.is_current for each in self._held.values())
+        is_current = self._held and all(partition.is_current for partition in self._held.values())
         wait_ms = IDLE_WAIT_MS if is_current else FETCH_WAIT_MS
         while True:
             async with deadline(self._rebalance_seconds, "the consumer group"):
@@ -139,7 +141,7 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
         assigned = self._consumer.assignment()
         everyones = {*partitions_of(self._consumer, self._topics), *assigned}
         known = await self._sink.register(dict.fromkeys(map(_name, everyones)))
-        self._held = {each: Partition(_name(each), known[_name(each)].cursor) for each in assigned}
+        self._held = {key: Partition(_name(key), known[_name(key)].cursor) for key in assigned}
         self._needs_ends.wake()
 
     async def _advance(self, key: TopicPartition, fetched: Fetched) -> bool:
@@ -183,7 +185,9 @@ class Reading(ConsumerRebalanceListener):  # type: ignore[misc]  # aiokafka has 
         for key, partition in held.items():
             partition.saw_end(ends[key], asked_at)
         self._has_new_ends = True
-        if jumps := {key: each.skipped for key, each in held.items() if each.skipped}:
+        if jumps := {
+            key: partition.skipped for key, partition in held.items() if partition.skipped
+        }:
             starts = await self._consumer.beginning_offsets([*jumps])
             for key, skipped in jumps.items():
                 held[key].skipped = None
@@ -223,10 +227,10 @@ def _contents(
     fetched: dict[TopicPartition, list[Any]],
 ) -> tuple[list[bytes], Callable[[int], Message]]:
     """The values, and the message at each index. A record with no value is a tombstone."""
-    records = [each for some in fetched.values() for each in some if each.value]
+    records = [record for some in fetched.values() for record in some if record.value]
 
     def message_at(index: int) -> Message:
-        each = records[index]
-        return Message(each.value, f"{each.topic}/{each.partition}, offset {each.offset}")
+        record = records[index]
+        return Message(record.value, f"{record.topic}/{record.partition}, offset {record.offset}")
 
-    return [each.value for each in records], message_at
+    return [record.value for record in records], message_at

@@ -84,7 +84,7 @@ async def _survey(consumer: Consumer, settings: KafkaSettings) -> str:
     starts = await consumer.beginning_offsets(partitions)
     offsets = await asyncio.gather(*map(consumer.committed, partitions))
     waiting = sum(
-        max(0, ends[each] - max(starts[each], offset or 0))
-        for each, offset in zip(partitions, offsets, strict=True)
+        max(0, ends[key] - max(starts[key], offset or 0))
+        for key, offset in zip(partitions, offsets, strict=True)
     )
     return f"{len(partitions)} partitions, with {waiting:,} waiting for group {settings.group}"

@@ -28,7 +28,7 @@ class Pool:
         await self._committed.wait()
 
     async def run(self) -> None:
-        """A failed commit ends the source's run, and the next resumes from the store."""
+        """Keeps committing. A failure ends the source's run; the next resumes from the store."""
         while True:
             await self._awaited.pause(IDLE_COMMIT_SECONDS)
             messages, positions, committed = self._messages, self._positions, self._committed

@@ -130,7 +130,8 @@ class _Reading:
             await self._register_children(reply)
         place = f"{self._stream.name}, {shard_id(last.shard)}, record"
         messages = [
-            Message(each["Data"], f"{place} {each['SequenceNumber']}") for each in reply["Records"]
+            Message(record["Data"], f"{place} {record['SequenceNumber']}")
+            for record in reply["Records"]
         ]
         if messages or position.finished:
             await self._pool.commit(messages, position)

@@ -21,7 +21,7 @@ def shard_id(shard: str) -> str:
 
 
 def cursor_at(moment: float) -> str:
-    """Any other cursor is the last sequence number read, or None for the oldest record."""
+    """The cursor of a moment. Any other is the last sequence number read, or None at first."""
     return f"{_AT_TIME}{int(moment)}"
 
 

@@ -53,13 +53,13 @@ class Backlog:
 
     def received(self, receipts: list[Receipt]) -> None:
         self._has_polled, self._last_poll_was_empty = True, not receipts
-        self.in_hand.update((each.handle, each) for each in receipts)
+        self.in_hand.update((receipt.handle, receipt) for receipt in receipts)
 
     def settled(self, receipts: Iterable[Receipt], clock: float) -> None:
-        for each in receipts:
-            self.in_hand.pop(each.handle, None)
-            self._put_back.pop(each.id, None)
-            self._settled.append((clock, each.sent_at))
+        for receipt in receipts:
+            self.in_hand.pop(receipt.handle, None)
+            self._put_back.pop(receipt.id, None)
+            self._settled.append((clock, receipt.sent_at))
 
     def file_was_read(self) -> None:
         self._failing_since = None
@@ -84,15 +84,17 @@ class Backlog:
         since = 0 if counts.waiting > _DEEP and not self._last_poll_was_empty else self._looked_at
         self._looked_at = asked_at
         recent = [sent_at for settled_at, sent_at in self._settled if settled_at >= since]
-        given_up = {key for key, each in self._put_back.items() if each.awaited_until <= asked_at}
-        recent += [each.sent_at for each in self.in_hand.values() if each.id not in given_up]
+        given_up = {key for key, file in self._put_back.items() if file.awaited_until <= asked_at}
+        recent += [
+            receipt.sent_at for receipt in self.in_hand.values() if receipt.id not in given_up
+        ]
         if recent or not counts.waiting:
             self._count_agreed_at = asked_at
         is_stale = self._last_poll_was_empty and asked_at > self._count_agreed_at + _STALE_SECONDS
         is_unread = counts.waiting > 0 and not recent and not is_stale
         if self._has_strays(counts, asked_at) or is_unread or not self._has_polled:
             return QueueProgress(None, behind=True)
-        owed = (each.sent_at for key, each in self._put_back.items() if key not in given_up)
+        owed = (file.sent_at for key, file in self._put_back.items() if key not in given_up)
         return QueueProgress(min([asked_at, *recent, *owed]), behind=bool(recent))
 
     def _has_strays(self, counts: Counts, asked_at: float) -> bool:
@@ -106,11 +108,11 @@ class Backlog:
     def _forget(self, clock: float) -> None:
         while self._settled and self._settled[0][0] < clock - _DEEP_SAMPLE_SECONDS:
             self._settled.popleft()
-        retried = {each.id for each in self.in_hand.values()}
+        retried = {receipt.id for receipt in self.in_hand.values()}
         self._put_back = {
-            key: each
-            for key, each in self._put_back.items()
-            if each.forget_at > clock or key in retried
+            key: file
+            for key, file in self._put_back.items()
+            if file.forget_at > clock or key in retried
         }
         if not self._put_back:
             self._failing_since = None

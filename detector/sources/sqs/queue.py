@@ -29,12 +29,12 @@ class Receipt(NamedTuple):
     id: str
     handle: str
     sent_at: float
-    """On the monotonic clock."""
+    """When the message was sent, on the monotonic clock."""
     message: Message
 
 
 class Counts(NamedTuple):
-    """Approximate, and up to a minute old."""
+    """A queue's counts of messages, which may be a minute old, and its visibility timeout."""
 
     waiting: int
     hidden: int
@@ -69,15 +69,15 @@ class Queue:
                 VisibilityTimeout=visibility,
                 MessageSystemAttributeNames=["SentTimestamp"],
             )
-        return [self._receipt(each) for each in reply.get("Messages", ())]
+        return [self._receipt(received) for received in reply.get("Messages", ())]
 
     async def delete(self, receipts: Sequence[Receipt]) -> None:
         """Deletes messages. One that is left comes again, and is known by its event ids."""
-        await self._for_each("delete", self._client.delete_message_batch, receipts)
+        await self._batched("delete", self._client.delete_message_batch, receipts)
 
     async def hide(self, receipts: Sequence[Receipt], seconds: int) -> None:
         call = self._client.change_message_visibility_batch
-        await self._for_each("change the visibility of", call, receipts, VisibilityTimeout=seconds)
+        await self._batched("change the visibility of", call, receipts, VisibilityTimeout=seconds)
 
     async def check_permissions(self) -> None:
         """Tests each permission with an invalid request, which touches no message."""
@@ -104,13 +104,13 @@ class Queue:
         age = max(0, time.time() - int(sent) / 1000) if sent else 0
         return Receipt(message_id, received["ReceiptHandle"], time.monotonic() - age, message)
 
-    async def _for_each(
+    async def _batched(
         self, verb: str, call: Callable[..., Any], receipts: Sequence[Receipt], **fields: int
     ) -> None:
         for start in range(0, len(receipts), BATCH):
             entries = [
-                {"Id": str(number), "ReceiptHandle": each.handle, **fields}
-                for number, each in enumerate(receipts[start : start + BATCH])
+                {"Id": str(number), "ReceiptHandle": receipt.handle, **fields}
+                for number, receipt in enumerate(receipts[start : start + BATCH])
             ]
             try:
                 async with deadline(CALL_SECONDS, "SQS"):

@@ -94,7 +94,7 @@ class _Reading:
                         batches.append(await self._uncommitted.get())
             # Any batch may be the first of a backlog. The next report says whether it was.
             unsure = Position(SHARD, behind=True, lag=self._lag)
-            messages = [each.message for receipts, _ in batches for each in receipts]
+            messages = [receipt.message for receipts, _ in batches for receipt in receipts]
             announced: _Announced = {}
             for message, notice in await self._sink.deliver(messages, [unsure]):
                 announced.setdefault(message, []).append(notice)
@@ -107,11 +107,13 @@ class _Reading:
         committed: asyncio.Future[_Announced] = asyncio.Future()
         self._uncommitted.put_nowait((receipts, committed))
         announced = await committed
-        await self._acknowledge([each for each in receipts if each.message not in announced])
+        await self._acknowledge(
+            [receipt for receipt in receipts if receipt.message not in announced]
+        )
         async with asyncio.TaskGroup() as group:
-            for each in receipts:
-                if each.message in announced:
-                    group.create_task(self._follow(each, announced[each.message]))
+            for receipt in receipts:
+                if receipt.message in announced:
+                    group.create_task(self._follow(receipt, announced[receipt.message]))
 
     async def _follow(self, receipt: Receipt, notices: list[S3Notification]) -> None:
         errors = []

@@ -50,7 +50,7 @@ class _Blocking:
         return asyncio.run_coroutine_threadsafe(self._read(size), self._loop).result()
 
     async def _read(self, size: int) -> bytes:
-        """Waiting uses patience up and bytes restore it, so a trickle fails as silence does."""
+        """Reads a chunk. Waiting uses patience up and bytes restore it, so a trickle fails."""
         began = time.monotonic()
         try:
             async with asyncio.timeout(self._patience):
