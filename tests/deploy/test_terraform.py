@@ -222,6 +222,12 @@ def assert_the_drill_is_scheduled_and_confined(account, outputs):
     here, in_members = policy["Statement"]
     assert here["Resource"] == role["Arn"]
     assert in_members["Resource"] == f"arn:aws:iam::*:role/{name}-runner"
+    runner = iam.get_role(RoleName=f"{name}-runner")["Role"]
+    by_ecs, by_pod = runner["AssumeRolePolicyDocument"]["Statement"]
+    assert by_ecs["Principal"] == {"Service": "ecs-tasks.amazonaws.com"}
+    assert (
+        f"system:serviceaccount:monitoring:{name}" in by_pod["Condition"]["StringEquals"].values()
+    )
     # The template's runner is the one that a drill is run with.
     template = (DEPLOY / "cloudformation/drill.yaml").read_text()
     assert sorted(here["Action"]) == re.findall(r"- (iam:\w+)", template)

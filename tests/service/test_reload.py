@@ -6,7 +6,6 @@ import signal
 import threading
 import time
 from collections import Counter
-from itertools import count
 from pathlib import Path
 
 import pytest
@@ -171,21 +170,23 @@ def test_reloads_under_load_lose_no_event_and_repeat_no_page(service, store_url,
     accept, done, story = pagerduty.endpoint.answer, threading.Event(), []
     pagerduty.endpoint.answer = lambda request: time.sleep(0.03) or accept(request)
     running = service(store=store_url, receivers=[pagerduty.config]).start()
-    now = seconds_until_now() - 600
+    # Each reload allows more losses. Unbounded, they would pile up on a slow machine.
+    now, allowed = seconds_until_now() - 600, threading.Semaphore(10)
 
     def lose_policies():
         with running.trail.open("a", buffering=1) as trail:
-            for number in count():
-                records = loss(now, role=f"role-{number}", by=f"deployer-{number}")
-                story.extend(records)
-                trail.write(lines(records))
-                if done.wait(0.04):
-                    return
+            while not done.wait(0.04):
+                if allowed.acquire(blocking=False):
+                    number = len(story) // 2
+                    records = loss(now, role=f"role-{number}", by=f"deployer-{number}")
+                    story.extend(records)
+                    trail.write(lines(records))
 
     (load := threading.Thread(target=lose_policies)).start()
     try:
         running.until(lambda: pagerduty.actions)
         for turn in range(1, 16):
+            allowed.release(10)
             outcome = running.reload(
                 receivers=[pagerduty.config | {"accounts": [f"!unused-{turn}"]}],
                 overrides={"iam-inline-policy-lost": {"exclude": {"subjects": [f"no-{turn}"]}}},
