@@ -45,7 +45,7 @@ class Role:
     key: SubjectKey
     arn: str
     due_at: float = 0
-    """Its report is known not to be due before this, which spares a read of the store."""
+    """A time before which its report is known not to be due. It spares reads of the store."""
 
 
 @dataclass(slots=True)
@@ -144,9 +144,7 @@ class LastAccessedReader:
         appended = await runtime.store.write(
             append_entries, [], runtime.rulebook, runtime.now(), usage=usage
         )
-        runtime.committed(appended.changes)
-        if appended.left_stale:
-            runtime.scheduler_wakeup.wake()
+        runtime.appended(appended)
         runtime.metrics.last_accessed_reads.labels("ok").inc()
 
     def _failed(self, work: _Pass, role: Role | None, error: Exception) -> None:

@@ -2,10 +2,11 @@
 
 import io
 import json
+import signal
 import threading
 import time
 from collections import Counter
-from itertools import count
+from pathlib import Path
 
 import pytest
 
@@ -13,10 +14,13 @@ from detector.decoding.prefilter import Known
 from detector.incidents.rulebook import Rulebook
 from detector.service.intake import Intake
 from tests.sources.watching import subjects, until_read, until_same_as_scan
+from tests.support.dumps import select
 from tests.support.records import ACCOUNT, lines, loss, put, record, seconds_until_now
+from tests.support.service import Service
 from tests.support.store import RULES, driven
 
 RELOADED = "detector_config_last_reload_successful"
+ON_HOLD = "SELECT id FROM incidents WHERE review_at > opened_at + 3000"
 OWN_RULE = {
     "id": "database-busy",
     "severity": "critical",
@@ -112,6 +116,32 @@ def test_a_bad_file_changes_nothing_and_a_mended_key_delivers_at_once(service, e
     running.until(lambda: mended.accepted)  # A refusal is otherwise retried in 5 minutes.
 
 
+def test_a_shorter_hold_frees_the_page_that_is_waiting(service, store_url, pagerduty):
+    running = service(store=store_url, hold="1h", receivers=[pagerduty.config]).start()
+    running.feed(loss())
+    running.until(lambda: select(store_url, ON_HOLD))
+    running.reload(hold=0)
+    running.until(lambda: pagerduty.actions, timeout=20)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="it needs /proc")
+def test_sighup_kills_neither_a_service_that_is_starting_nor_one_that_is_stopping(tmp_path):
+    running = Service(tmp_path)  # A new interpreter, which has its imports before it.
+    running.launch()
+    try:
+        running.until(lambda: "msgspec" in Path(f"/proc/{running.process.pid}/maps").read_text())
+        running.process.send_signal(signal.SIGHUP)
+        running.until(lambda: running.logged("reloaded"))
+        running.process.terminate()
+        while running.process.poll() is None:
+            running.process.send_signal(signal.SIGHUP)
+            time.sleep(0.005)
+        assert running.process.returncode == 0
+    finally:
+        running.kill()
+
+
 def test_the_secrets_of_a_reloaded_config_stay_out_of_the_log(service, endpoint):
     quoting, secret = endpoint(), "opensesame"
     quoting.answer = lambda request: (400, f"no such key {secret}", {})
@@ -140,21 +170,23 @@ def test_reloads_under_load_lose_no_event_and_repeat_no_page(service, store_url,
     accept, done, story = pagerduty.endpoint.answer, threading.Event(), []
     pagerduty.endpoint.answer = lambda request: time.sleep(0.03) or accept(request)
     running = service(store=store_url, receivers=[pagerduty.config]).start()
-    now = seconds_until_now() - 600
+    # Each reload allows more losses. Unbounded, they would pile up on a slow machine.
+    now, allowed = seconds_until_now() - 600, threading.Semaphore(10)
 
     def lose_policies():
         with running.trail.open("a", buffering=1) as trail:
-            for number in count():
-                records = loss(now, role=f"role-{number}", by=f"deployer-{number}")
-                story.extend(records)
-                trail.write(lines(records))
-                if done.wait(0.04):
-                    return
+            while not done.wait(0.04):
+                if allowed.acquire(blocking=False):
+                    number = len(story) // 2
+                    records = loss(now, role=f"role-{number}", by=f"deployer-{number}")
+                    story.extend(records)
+                    trail.write(lines(records))
 
     (load := threading.Thread(target=lose_policies)).start()
     try:
         running.until(lambda: pagerduty.actions)
         for turn in range(1, 16):
+            allowed.release(10)
             outcome = running.reload(
                 receivers=[pagerduty.config | {"accounts": [f"!unused-{turn}"]}],
                 overrides={"iam-inline-policy-lost": {"exclude": {"subjects": [f"no-{turn}"]}}},
