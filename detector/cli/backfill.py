@@ -1,3 +1,5 @@
+"""`detector backfill`: load history into the store."""
+
 import typer
 
 from detector.alerting.lookup import read_ways_back
@@ -28,7 +30,6 @@ def backfill(
     output: FormatOption = "text",
 ) -> None:
     """Load history into the store. The service alerts for what is still open."""
-
     with opened(config_file, create=True) as (config, store):
         rulebook = Rulebook(config.load_rules())
         with store.transaction() as connection:
@@ -49,17 +50,17 @@ def backfill(
             {
                 "events": stats.totals() | {"too_late": loaded.too_late},
                 "incidents": [
-                    describe(each, way_back=way_back, alert_id=loaded.alerts.get(each.id))
-                    for each, way_back in zip(loaded.incidents, ways_back, strict=True)
+                    describe(incident, way_back=way_back, alert_id=loaded.alerts.get(incident.id))
+                    for incident, way_back in zip(loaded.incidents, ways_back, strict=True)
                 ],
                 "coverage": coverage,
             }
         )
     elif history.recognised:
         still_open = [
-            (each.id, each.rule, each.account or "-", each.subject)
-            for each in loaded.incidents
-            if each.is_open
+            (incident.id, incident.rule, incident.account or "-", incident.subject)
+            for incident in loaded.incidents
+            if incident.is_open
         ]
         if still_open:
             print_table(("ID", "RULE", "ACCOUNT", "SUBJECT"), still_open, "")

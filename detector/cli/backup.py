@@ -1,3 +1,5 @@
+"""`detector backup`: copy the SQLite store."""
+
 import signal
 from pathlib import Path
 from typing import Annotated

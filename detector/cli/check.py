@@ -1,3 +1,5 @@
+"""`detector check`: review a change before it is applied."""
+
 import sys
 import time
 from collections.abc import Iterator
@@ -86,8 +88,7 @@ def check(
     ] = None,
 ) -> None:
     """Find what AWS would refuse in a change, and which access in use it would take away."""
-
-    if sum("-" in map(str, each or ()) for each in (files, against, inputs)) > 1:
+    if sum("-" in map(str, names or ()) for names in (files, against, inputs)) > 1:
         raise UserError("only one of the files, --against and --from can be standard input")
     if since and not (against or config_file or url or inputs):
         raise UserError("--since limits a replay: give --against, --from, --config or --url")

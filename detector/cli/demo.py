@@ -1,3 +1,5 @@
+"""`detector demo`: run the service on a made-up story."""
+
 from typing import Annotated
 
 import typer

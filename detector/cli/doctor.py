@@ -1,3 +1,5 @@
+"""`detector doctor`: check the wiring."""
+
 import asyncio
 from collections import Counter
 from typing import Annotated
@@ -38,7 +40,6 @@ def doctor(
     output: FormatOption = "text",
 ) -> None:
     """Check that everything is wired up, and say how to mend it. Exits with 1 if a check fails."""
-
     pause = duration_option("--resolve-after", resolve_after)
     if names and not send_test:
         raise UserError("--receiver needs --send-test")
@@ -64,7 +65,9 @@ def doctor(
     if output == "json":
         print_json({"checks": [result._asdict() for result in results]})
     else:
-        print("\n" + ", ".join(f"{counts[each]} {each}" for each in _STYLES if counts[each]))
+        print(
+            "\n" + ", ".join(f"{counts[status]} {status}" for status in _STYLES if counts[status])
+        )
     raise typer.Exit(1 if counts["fail"] else 0)
 
 

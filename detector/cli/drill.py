@@ -1,3 +1,5 @@
+"""`detector drill`: lose a harmless policy on purpose."""
+
 import asyncio
 import re
 from typing import Annotated

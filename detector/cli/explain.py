@@ -1,3 +1,5 @@
+"""`detector explain`: say what an error means."""
+
 import sys
 from collections import Counter
 from collections.abc import Mapping
@@ -50,7 +52,6 @@ def explain(
     output: Annotated[Format, typer.Option("--format")] = "text",
 ) -> None:
     """Say why a deployment failed or a workload was denied, and the fix."""
-
     if file == STANDARD_INPUT and "-" in (inputs or ()):
         raise UserError("the output and the events cannot both come from standard input")
     if file == policy == STANDARD_INPUT:

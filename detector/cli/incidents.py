@@ -1,3 +1,5 @@
+"""`detector incidents`: list, show and resolve stored incidents."""
+
 import sys
 from typing import Annotated, Literal
 
@@ -38,7 +40,6 @@ def list_command(
     output: FormatOption = "text",
 ) -> None:
     """List incidents, newest first."""
-
     search = Search(
         status=status,
         severity=severity or "",
@@ -59,7 +60,7 @@ def list_command(
     if_empty = "No incidents." if search == Search() else "No incidents match."
     print_incidents(incidents, found["account_names"], if_empty)
     if incidents:
-        still_open = sum(not each["resolution"] for each in incidents)
+        still_open = sum(not incident["resolution"] for incident in incidents)
         complain(f"{counted(len(incidents), 'incident')}, {still_open:,} open.")
 
 
@@ -71,7 +72,6 @@ def show(
     output: FormatOption = "text",
 ) -> None:
     """Show one incident: what happened, why, and the way back."""
-
     with connected(config_file, url) as client:
         if output == "json":
             print_json(client.incident(incident_id))
@@ -87,7 +87,6 @@ def post_mortem(
     url: UrlOption = None,
 ) -> None:
     """Print an incident or an alert as one HTML file, with who was told and who resolved it."""
-
     which = _either(incident_id, alert)
     with connected(config_file, url) as client:
         page = client.post_mortem("alerts" if alert else "incidents", which)
@@ -108,7 +107,6 @@ def resolve(
     ] = None,
 ) -> None:
     """End an incident, or a whole alert, whose access was given up or moved elsewhere."""
-
     who = printable(by or current_user())
     if alert and shown:
         raise UserError("--shown is about one incident; give its ID instead of --alert")
@@ -124,8 +122,8 @@ def resolve(
         _print_resolved(answer)
         while answer.get("remaining"):  # A large alert is resolved a part at a time.
             _print_resolved(answer := client.resolve_alert(which, who, reason))
-    for each in answer.get("left_open", ()):
-        complain(f"Still open: {each['why']}.")
+    for incident in answer.get("left_open", ()):
+        complain(f"Still open: {incident['why']}.")
     if answer.get("left_open"):
         raise typer.Exit(1)
 

@@ -1,3 +1,5 @@
+"""`detector quarantine`: list the records that could not be read."""
+
 from typing import Annotated
 
 import typer
@@ -15,7 +17,6 @@ def quarantine(
     output: FormatOption = "text",
 ) -> None:
     """List the newest records that the service could not read; JSON has their content too."""
-
     with opened(config_file) as (_, store):
         rows = store.query(list_rejected, limit)
     records = [

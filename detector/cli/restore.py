@@ -1,3 +1,5 @@
+"""`detector restore`: plan a way back, ask, and make its calls."""
+
 import os
 from pathlib import Path
 from typing import Annotated
@@ -63,7 +65,7 @@ def restore(
     check_skipped(options, steps)
     if script:
         print(*script_lines(incidents, steps, access), sep="\n")
-        raise typer.Exit(any(e.is_unrestored and e.status != "planned" for e in steps))
+        raise typer.Exit(any(step.is_unrestored and step.status != "planned" for step in steps))
 
     # With --format json, standard output holds the JSON alone.
     show = complain if output == "json" else lambda line: print(printable(line), flush=True)
@@ -75,7 +77,7 @@ def restore(
         agreed = []
     if agreed := agreed if yes else confirmed(agreed):
         objection = only(agreed, options)
-        steps = carry_out(incidents, access, objection, lambda e: show(text.progress_line(e)))
+        steps = carry_out(incidents, access, objection, lambda step: show(text.progress_line(step)))
     for line in text.closing_lines(steps):
         show(line)
     if output == "json":
@@ -96,17 +98,19 @@ def _chosen(
         raise UserError("say what to restore: an incident's ID, --alert ID or --from FILE")
     with connected(config, url) as client:
         members = client.alert(alert)["incidents"] if alert else []
-        described = [_with_plan(client, one) for one in (*map(client.incident, ids), *members)]
-        given = {each["id"] for each in described}
+        described = [_with_plan(client, found) for found in (*map(client.incident, ids), *members)]
+        given = {found["id"] for found in described}
         from_json(described, url or "the store")  # It refuses those of an earlier release.
         sequels = {new: old["id"] for old in described for new in old["open_now"]}
         for new in sorted(sequels.keys() - given):
             complain(f"Incident {sequels[new]} has ended, and goes on as {new}: that is taken too.")
             described.append(_with_plan(client, client.incident(new)))
         chosen = from_json(described, url or "the store")
-        for other in sorted({each.alert_id for each in chosen if each.alert_id} - {alert}):
+        for other in sorted(
+            {incident.alert_id for incident in chosen if incident.alert_id} - {alert}
+        ):
             members = client.incidents(Search(status="open", alert=other), brief=True)["incidents"]
-            if rest := {e["id"] for e in members} - {e.id for e in chosen}:
+            if rest := {member["id"] for member in members} - {member.id for member in chosen}:
                 complain(f"Its alert has {len(rest):,} more open: --alert {other} takes them all.")
         return chosen
 
@@ -121,13 +125,13 @@ def _with_plan(client: Client, described: Json) -> Json:
 def _as_the_store_has_them(
     incidents: list[ReportedIncident], config: Path | None, url: str | None
 ) -> list[ReportedIncident]:
-    """A scan knows nothing of a resolve by hand, but a store does."""
+    """A scan's incidents, less what was resolved by hand, which only a store knows."""
     with connected(config, url) as client:
         searches = (
-            Search(status="resolved", account=each.account or "", subject=each.subject)
-            for each in incidents
+            Search(status="resolved", account=incident.account or "", subject=incident.subject)
+            for incident in incidents
         )
         return [
-            less_resolved_by_hand(each, client.incidents(search)["incidents"])
-            for each, search in zip(incidents, searches, strict=True)
+            less_resolved_by_hand(incident, client.incidents(search)["incidents"])
+            for incident, search in zip(incidents, searches, strict=True)
         ]

@@ -1,3 +1,5 @@
+"""`detector rules`: list and test rules, and print their pattern and schema."""
+
 from typing import Annotated
 
 import typer
@@ -41,7 +43,6 @@ def test(
     folders: RulesOption = None,
 ) -> None:
     """Run the cases in the rule files. Exits with 1 if one fails."""
-
     rules = chosen_rules(folders, None)
     if unknown := set(ids or ()) - rules.keys():
         raise UserError(
@@ -65,7 +66,6 @@ def test(
 @app.command()
 def pattern(folders: RulesOption = None, config_file: RulesConfigOption = None) -> None:
     """Print the EventBridge pattern that forwards what the rules need."""
-
     forwarded, warning = forwarding_for(chosen_rules(folders, config_file).values())
     print(compact(forwarded))
     if warning:
@@ -75,5 +75,4 @@ def pattern(folders: RulesOption = None, config_file: RulesConfigOption = None) 
 @app.command()
 def schema() -> None:
     """Print the JSON Schema of a rule file, for editors."""
-
     print_json(json_schema())

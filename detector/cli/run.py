@@ -1,3 +1,5 @@
+"""`detector run`: start the service."""
+
 import asyncio
 
 import structlog

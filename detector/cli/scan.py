@@ -1,3 +1,5 @@
+"""`detector scan`: find incidents in events that are at hand."""
+
 import gc
 import sys
 from typing import Annotated, Literal
@@ -55,7 +57,6 @@ def scan(
     ] = None,
 ) -> None:
     """Find incidents in CloudTrail events. Sends nothing."""
-
     rules = chosen_rules(rule_folders, config_file)
     history = read_history(
         inputs,
@@ -73,7 +74,8 @@ def scan(
     coverage = describe_coverage(stats, rules.values(), history.unserved, history.usage_coverage)
     if output == "json":
         described = [
-            describe(each, way_back=read_way_back(history.timelines, each)) for each in incidents
+            describe(incident, way_back=read_way_back(history.timelines, incident))
+            for incident in incidents
         ]
         print_json({"events": stats.totals(), "incidents": described, "coverage": coverage})
     elif output == "html":

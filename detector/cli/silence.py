@@ -1,3 +1,5 @@
+"""`detector silence`: add, list, extend and end silences."""
+
 from typing import Annotated
 
 import typer
@@ -45,7 +47,6 @@ def add(
     url: UrlOption = None,
 ) -> None:
     """Add a silence, and print its id. An incident still open at its expiry alerts then."""
-
     request = SilenceRequest(
         duration=duration,
         reason=reason,
@@ -81,7 +82,6 @@ def list_command(
     output: FormatOption = "text",
 ) -> None:
     """List the silences that are active or pending."""
-
     with connected(config_file, url) as client:
         silences = client.silences(expired=expired, text=text)
     if output == "json":
@@ -98,7 +98,6 @@ def show(
     output: FormatOption = "text",
 ) -> None:
     """Show one silence, and the incidents that it matches."""
-
     with connected(config_file, url) as client:
         silence = client.silence(silence_id)
     if output == "json":
@@ -123,7 +122,6 @@ def extend(
     url: UrlOption = None,
 ) -> None:
     """Make a silence last longer."""
-
     asked = Extension(duration=duration, until=until, by=by or current_user())
     with connected(config_file, url) as client:
         silence = client.extend_silence(silence_id, asked)
@@ -135,7 +133,6 @@ def expire(
     silence_id: Id, by: By = None, config_file: StoreOption = None, url: UrlOption = None
 ) -> None:
     """End a silence now."""
-
     with connected(config_file, url) as client:
         client.expire_silence(silence_id, by or current_user())
     print(f"Expired {silence_id}.")

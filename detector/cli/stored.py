@@ -29,7 +29,6 @@ UrlOption = Annotated[
 @contextmanager
 def opened(path: Path, *, create: bool = False) -> Iterator[tuple[Config, Store]]:
     """The config and its store, which a running service may be using too."""
-
     config = load_config(path)
     with Store(config.store) as store:
         # An empty answer from a store made on the spot would pass for "all is well".

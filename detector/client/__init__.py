@@ -4,4 +4,4 @@ from detector.client.service import ServiceClient
 from detector.client.store import StoreClient
 
 Client = ServiceClient | StoreClient
-"""Both have the operations of the API, with its JSON. Each raises UserError if it fails."""
+"""Either client. Both have the API's operations, which raise UserError if they fail."""

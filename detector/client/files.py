@@ -27,7 +27,7 @@ class FilesClient:
         self._timelines = timelines
         with self._store.transaction() as connection:
             metadata.create_all(connection)
-            changes = {key: [one for one in own if one.grants] for key, own in timelines}
+            changes = {key: [entry for entry in own if entry.grants] for key, own in timelines}
             record_grants(connection, changes, clock)
             record_usage(connection, timelines.all_usage, clock)
             record_listings(connection, listings_of_usage(timelines.all_usage), clock)
@@ -39,7 +39,7 @@ class FilesClient:
         return self._store.query(gather, AccountDirectory({}, None, ()), wanted)
 
     def explain(self, paste: Paste) -> Json:
-        """In files, now is where they end."""
+        """The JSON of `detector explain`, as of the last event in the files."""
         accounts = self._store.query(load_coverage).values()
         ends = [entries[-1].event.time for _, entries in self._timelines]
         ends += (seen.last_at for account in accounts for seen in account.seen.values())

@@ -61,7 +61,7 @@ class StoreClient:
         lookup.print_stored(console(), self._config, found, self._store_option, time.time())
 
     def incidents(self, search: Search, *, brief: bool = False) -> Json:
-        """A table needs only the `brief` keys."""
+        """The matching incidents. With `brief`, only the keys that a table needs."""
         found = self._store.query(
             list_stored, search.to_filter(time.time(), self._config.directory.ids)
         )

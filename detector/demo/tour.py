@@ -129,7 +129,7 @@ class _Narrator:
             trail.write("".join(f"{json.dumps(record)}\n" for record in records))
 
     async def alert(self, kind: NotificationKind, role: str) -> AlertContent:
-        """Waits until the service has sent it."""
+        """The role's notification of that kind, once the service has sent it."""
         while not (sent := await self._runtime.store.read(_sent, kind, role)):  # noqa: ASYNC110
             await asyncio.sleep(0.05)
         return AlertContent(sent, documents=True)

@@ -72,7 +72,7 @@ def describe_decision(ledger: StoredLedger, question: CanQuestion, clock: float)
         "resource": request.resource,
         "decision": OUTCOMES[verdict.allows],
         "sides": list(map(_describe_side, verdict.sides)),
-        "statements": [one for side in verdict.sides for one in _describe_statements(side)],
+        "statements": [found for side in verdict.sides for found in _describe_statements(side)],
         "conditions": [] if is_allowed else describe_conditions(verdict.sides),
         "reasons": verdict.reasons,
         "lost_by": None,
@@ -140,7 +140,7 @@ def _of_service_account(
     named = asks_for_role and request.resource and subject_of_arn(request.resource)
     binding = target.bindings[0]
     if named and (role := SubjectKey.of(binding.role.account, named)) != binding.role:
-        binding = next((one for one in target.bindings if one.role == role), binding)
+        binding = next((other for other in target.bindings if other.role == role), binding)
         target = target._replace(key=role)
     key = target.key
     context = dict(binding.assuming.context) | dict(request.context)

@@ -39,7 +39,7 @@ class Change:
     subject: str
     """What the call was made on: the holder, or one of its policies or groups."""
     rows: list[LedgerRow] = field(default_factory=list)
-    """Those that the call left on the holder itself."""
+    """The ledger's rows that the call left on the holder itself."""
     names: list[str] = field(default_factory=list)
     gave: _Effect = field(default_factory=dict)
     took: _Effect = field(default_factory=dict)
@@ -56,7 +56,7 @@ class Change:
         return any(named_link(self.key, row.grant) == link for row in self.rows)
 
     def may_reach(self, account: str | None) -> bool:
-        """False for a change to the organization that names only other accounts."""
+        """Whether the change may concern the account. An SCP attached to another does not."""
         accounts = {name for name in self.names if name.isdigit()}
         is_own = account == Arn.parse(self.event.caller).account
         return self.key.account == account or (
@@ -144,7 +144,11 @@ def _understood(ledger: Ledger, key: SubjectKey, time: int, rows: list[LedgerRow
 
 def _denies_only_in(grant: Grant | None, other: Grant | None) -> list[Statement]:
     shared = set(other.statements if other else ())
-    return [one for one in (grant.statements if grant else ()) if not (one.allows or one in shared)]
+    return [
+        statement
+        for statement in (grant.statements if grant else ())
+        if not (statement.allows or statement in shared)
+    ]
 
 
 def _given(slot: Slot, before: Holdings, after: Holdings) -> tuple[Statement, ...]:
@@ -219,6 +223,6 @@ def _describe_effect(effect: _Effect) -> list[Json]:
 
 
 def pattern_names(patterns: Patterns, spell: Callable[[str], str] = str) -> list[str]:
-    """Such as `["* but iam:*"]` for a NotAction."""
+    """The patterns in words, such as `["* but iam:*"]` for a NotAction."""
     listed, excepted = (list(map(spell, side)) for side in patterns.sides())
     return [f"{name} but {', '.join(excepted)}" if excepted else name for name in listed]

@@ -89,7 +89,7 @@ def near_names(connection: Connection, text: str) -> list[Listing]:
 
 
 def held_at(ledger: Ledger, key: SubjectKey, time: int) -> Holdings:
-    """What the holder has. Of one that was deleted, that is known to be nothing."""
+    """The holder's grants at a time. A deleted holder is known to have none."""
     return Holdings({}, True) if is_deleted(ledger, key, time) else holdings_at(ledger, key, time)
 
 

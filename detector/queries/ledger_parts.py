@@ -20,7 +20,7 @@ _Time = Annotated[int, Meta(ge=-FOREVER, le=2 * FOREVER)]
 
 
 class PartWanted(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
-    """Each of the first four asks for the field of `Part` that has its name."""
+    """A request for a `Part`. Each of the first four fields asks for the one of its name."""
 
     incident: str | None = None
     rows: Annotated[list[SubjectKey], Meta(max_length=MOST_KEYS)] = []
@@ -33,7 +33,7 @@ class PartWanted(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields
 class Part(Struct, kw_only=True):
     incident: Incident | None = None
     rows: list[list[LedgerRow]] = []
-    """Those of as many of the first holders as there was time for."""
+    """The rows of each holder that was asked for, in order, as far as there was time."""
     holders: list[tuple[LedgerRow, int]] = []
     attempts: list[AttemptedCall] = []
 

@@ -88,7 +88,9 @@ def _describe_request(
         "last_succeeded_at": case.last_success and format_time(case.last_success),
         "succeeded_since_at": worked_since and format_time(worked_since),
         "changes_from": format_time(case.changes_from),
-        "suspects": [describe_suspect(one) | {"what": one.what} for one in case.suspects],
+        "suspects": [
+            describe_suspect(suspect) | {"what": suspect.what} for suspect in case.suspects
+        ],
         "coverage": seen.as_json() | {"sentence": seen.sentence()},
     }
     return {"call": call, "lost_by": _lost_by(connection, call, now)}

@@ -13,7 +13,7 @@ Limit = Annotated[int, Meta(ge=1, le=1000)]
 
 
 class Asked(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """What every question has."""
+    """A question: the fields that all kinds have."""
 
     account: str | None = None
     """An id or a name."""
@@ -42,7 +42,7 @@ class CanQuestion(Question, frozen=True, kw_only=True):
     resource: str | None = None
     principal: str | None = None
     context: list[str] = []
-    """Each is KEY=VALUE. A key given twice is a list, and one with no value is absent."""
+    """Condition keys, as KEY=VALUE. A key given twice is a list, and `KEY=` is absent."""
 
     route = "can"
 
@@ -86,7 +86,7 @@ class SearchQuestion(Asked, frozen=True, kw_only=True):
 
 
 class ActivityQuestion(Asked, frozen=True, kw_only=True):
-    """About a `subject`, or about the subject of an `incident` around its start."""
+    """The calls and changes of a `subject`, or of an `incident`'s subject around its start."""
 
     subject: str | None = None
     incident: str | None = None

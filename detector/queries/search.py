@@ -52,9 +52,9 @@ def describe_search(ledger: StoredLedger, question: SearchQuestion, clock: float
 def _incidents(
     connection: Connection, name: str, keys: list[SubjectKey], account: str | None
 ) -> list[StoredIncident]:
-    """Those whose id starts so, and then the newest of the subjects."""
+    """The incidents whose id starts with `name`, and then the newest of the subjects."""
     ids = incident_ids_starting(connection, name.lower(), _MOST_INCIDENTS + 1)
-    found = list(filter(None, (find_incident(connection, one) for one in ids)))
+    found = list(filter(None, (find_incident(connection, incident_id) for incident_id in ids)))
     filters = [Filter(account=key.account, name=key.subject) for key in keys[:_MOST_ARNS]]
     for wanted in filters or [Filter(account=account, subject=name)]:
         found += list_stored(connection, wanted, _MOST_INCIDENTS + 1)

@@ -60,7 +60,7 @@ class Side:
     @property
     def denies(self) -> bool | None:
         """Whether a Deny applies. One may, in a grant that was never seen."""
-        found = (one.is_certain or None for one in self.decision.statements if not one.allows)
+        found = (match.is_certain or None for match in self.decision.statements if not match.allows)
         may_have_more = self.unseen or not (self.holdings.is_complete or self.admitting)
         return any_of([*found, None if may_have_more else False])
 
@@ -99,7 +99,7 @@ class Resource:
     account: str | None = None
     key: SubjectKey | None = None
     holdings: Holdings | None = None
-    """None if its policy was never seen."""
+    """The resource's policy. None if that was never seen."""
 
     @property
     def name(self) -> str:
@@ -209,7 +209,7 @@ def resource_at(ledger: StoredLedger, key: SubjectKey, at: int) -> Resource:
 def weigh(
     ledger: StoredLedger, request: Request, caller: SubjectKey | None, resource: Resource, at: int
 ) -> Weighing:
-    """`caller` is the role or user whose policies count, if the ledger has any row of it."""
+    """Both sides of the request. `caller` is the role or user, if the ledger has rows of it."""
     arn = arn_of(ledger, caller, request, at) if caller else None
     if caller:
         principal = request.principal or arn or f"arn:aws:iam::{caller.account}:{caller.subject}"

@@ -19,7 +19,7 @@ _CHANGES, _INCIDENTS, _HOLDERS = 20, 20, 200
 
 
 class SubjectQuestion(Asked, frozen=True, kw_only=True):
-    """Its `cursor` is that of the changes."""
+    """What a subject's page is asked for. The `cursor` pages through its changes."""
 
     subject: str
     region: str | None = None
@@ -33,11 +33,11 @@ class SubjectQuestion(Asked, frozen=True, kw_only=True):
 
 class Subject(NamedTuple):
     history: Json
-    """With only some of a policy's holders, if it has `more_holders`."""
+    """The answer of `history`. With `more_holders`, it has only some of a policy's holders."""
     usage: Json | None
-    """It judges today's grants, so it is None for an earlier time, or an unseen policy."""
+    """The answer of `usage`. None for an earlier time, or a policy that was never seen."""
     activity: Json | None
-    """None for a policy or a group, which makes no calls."""
+    """The answer of `activity`. None for a policy or a group, which makes no calls."""
     last: str | None
     """The length of the activity's period. None if that begins at `since`."""
     incidents: list[StoredIncident]
@@ -88,6 +88,6 @@ def _incidents(
 
 
 def _fitting_period(incidents: list[StoredIncident], until: int) -> str:
-    """A week, or less where that would squeeze the newest incident against its end."""
+    """The picture's period: a week, or less if that would squeeze the newest incident."""
     age = until - incidents[0].incident.started_at if incidents else DAY
     return next((name for name in ("30m", "3h", "1d") if 3 * age < parse_duration(name)), "7d")

@@ -48,20 +48,28 @@ class Binding(NamedTuple):
 
 
 class Target(NamedTuple):
+    """The holder that a question is answered for."""
+
     key: SubjectKey
     service_account: str | None = None
     bindings: tuple[Binding, ...] = ()
-    """The likeliest first."""
+    """For a service account, the ways in which it has a role, the likeliest first."""
 
     @property
     def associations(self) -> list[SubjectKey]:
-        own = (one for one in self.bindings if one.via == "pod-identity" and one.role == self.key)
+        own = (
+            binding
+            for binding in self.bindings
+            if binding.via == "pod-identity" and binding.role == self.key
+        )
         return [binding.gate for binding in own if binding.gate]
 
     def as_json(self) -> Json:
         if not self.bindings:
             return self.key._asdict() | {"service_account": None}
-        others = dict.fromkeys(one.role for one in self.bindings if one.role != self.key)
+        others = dict.fromkeys(
+            binding.role for binding in self.bindings if binding.role != self.key
+        )
         described = {"subject": self.service_account, "via": self.bindings[0].via}
         described_others = [{"subject": role.subject, "account": role.account} for role in others]
         return self.key._asdict() | {"service_account": described | {"others": described_others}}
@@ -112,7 +120,7 @@ def _likelihood(binding: Binding) -> tuple[int, bool]:
 
 
 def _binding(ledger: StoredLedger, subject: str, key: SubjectKey, at: int) -> Binding | None:
-    """`key` is a role or a pod identity association that names the service account."""
+    """The service account's binding through `key`: a role or a pod identity association."""
     if not key.subject.startswith(ASSOCIATION):
         return _by_web_identity(ledger, subject, key, at)
 
@@ -149,7 +157,11 @@ def _by_web_identity(ledger: StoredLedger, subject: str, role: SubjectKey, at: i
         if use.sub == sub and use.principal and (time := minutes.last(0, at))
     ]
     trust = holdings.grants.get((GrantKind.TRUST, ""))
-    named = (name for one in (trust.statements if trust else ()) for name in one.principals.values)
+    named = (
+        name
+        for statement in (trust.statements if trust else ())
+        for name in statement.principals.values
+    )
     trusted = [name for name in named if ":oidc-provider/" in name]
     last_at, provider = max(tries or [(0, max(trusted or ["no provider"], key=is_admitted))])
     gate = (name := subject_of_arn(provider)) and SubjectKey.of(role.account, name)

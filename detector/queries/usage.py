@@ -52,10 +52,10 @@ class _Call(NamedTuple):
 
 
 class _Permission(NamedTuple):
+    """An Allow cut down to one action, and the position of the grant that has it."""
+
     grant: int
-    """The position of its grant."""
     statement: Statement
-    """An Allow with one action."""
 
 
 def describe_usage(ledger: StoredLedger, question: UsageQuestion, clock: float) -> Json:
@@ -127,7 +127,9 @@ def _of_resource(calls: PackedCalls, since: int, cursor: str | None) -> Json:
     by_principal = grouped((use.principal, use) for use in calls if use.principal)
     left = sorted(principal for principal in by_principal if principal > (cursor or ""))
     page = left[:_HOLDERS_ON_A_PAGE]
-    succeeded, denied = _calls_of(calls, since, [use for one in page for use in by_principal[one]])
+    succeeded, denied = _calls_of(
+        calls, since, [use for principal in page for use in by_principal[principal]]
+    )
     return {
         "calls": [call.as_json() for call in succeeded],
         "denied": [call.as_json() for call in denied],
@@ -210,13 +212,13 @@ def _is_allowed_without(
     kept = {slot: held for slot, held in holdings.grants.items() if slot not in gone}
     others = dataclasses.replace(holdings, grants=kept)
     requests = (DeniedCall.like(holder, use, Event("", 0, "")).denial.request for use in uses)
-    return all(others.decide(one, admitting=False).outcome == "allowed" for one in requests)
+    return all(others.decide(request, admitting=False).outcome == "allowed" for request in requests)
 
 
 def _calls_of(
     calls: PackedCalls, since: int, among: list[Use] | None = None
 ) -> tuple[list[_Call], list[_Call]]:
-    """Of some calls or of all, those that succeeded since a time, and those that were denied."""
+    """The calls that succeeded since a time, and those that were denied. `among` narrows both."""
     succeeded, denied = list[_Call](), list[_Call]()
     for use in sorted(calls if among is None else among, key=repr):
         for own, span in zip((succeeded, denied), calls.spans(use, since), strict=True):

@@ -53,7 +53,7 @@ _NAMED, _ALLOWING, _SEEN_CALLING, _UNSEEN = range(4)
 
 class _Candidate(NamedTuple):
     cursor: str
-    """Its place in the answer."""
+    """The candidate's place in the answer."""
     key: SubjectKey
     tier: int
 
@@ -210,7 +210,7 @@ def _describe(
         return weigh(ledger, dataclasses.replace(request, resource=arn), caller, resource, at)
 
     def allows(weighed: Weighing) -> bool | None:
-        """An account or anyone has no policies of its own that could be weighed."""
+        """The answer. For a whole account or for anyone, only the resource has a say."""
         return weighed.admitting.allows if is_whole and weighed.admitting else weighed.allows
 
     whole = weighed_on(request.resource)
@@ -253,7 +253,7 @@ def _statements_of(weighed: Weighing) -> Iterator[Statement]:
 def _bearing(statements: Iterable[Statement], request: Request) -> Iterator[Statement]:
     """The statements on the request's action, and on some of its resources."""
     wanted, anywhere = Patterns((request.resource or "*",)), Request(request.action)
-    on_action = (one for one in statements if applies(one, anywhere) is not False)
+    on_action = (statement for statement in statements if applies(statement, anywhere) is not False)
     return (statement for statement in on_action if statement.resources.overlaps(wanted))
 
 
@@ -266,7 +266,9 @@ def _parts(weighed: Weighing) -> list[str]:
     if not _is_wildcard(request := weighed.request):
         return []
     wanted = Patterns((request.resource or "*",))
-    allows = _bearing((one for one in _statements_of(weighed) if one.allows), request)
+    allows = _bearing(
+        (statement for statement in _statements_of(weighed) if statement.allows), request
+    )
     common = (part for statement in allows for part in statement.resources.common(wanted))
     arns = {arn for part in common if not part.negated for arn in part.values}
     return sorted(arns - {request.resource or ""})[:_MOST_PARTS]
@@ -275,7 +277,9 @@ def _parts(weighed: Weighing) -> list[str]:
 def _is_partly_denied(weighed: Weighing) -> bool:
     anywhere = dataclasses.replace(weighed.request, resource=None)
     bearing = _bearing(_statements_of(weighed), weighed.request)
-    return any(not one.allows and applies(one, anywhere) is not False for one in bearing)
+    return any(
+        not statement.allows and applies(statement, anywhere) is not False for statement in bearing
+    )
 
 
 def _via(weighed: Weighing) -> list[str]:
@@ -284,9 +288,9 @@ def _via(weighed: Weighing) -> list[str]:
     if own := weighed.own:
         boundary = own.holdings.grants.get(BOUNDARY)
         limits = boundary.policies if boundary else ()
-        allowing = (one.policy for one in own.decision.statements if one.allows)
+        allowing = (match.policy for match in own.decision.statements if match.allows)
         names = [policy.name for policy in allowing if policy not in limits] or own.unseen
-    if (other := weighed.admitting) and any(one.allows for one in other.decision.statements):
+    if (other := weighed.admitting) and any(match.allows for match in other.decision.statements):
         names.append(f"the policy of {other.key.subject}")
     return list(dict.fromkeys(names))
 

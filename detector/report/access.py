@@ -75,7 +75,7 @@ def _effect_lines(change: Json) -> Iterator[str]:
 
 
 def _statement_words(statement: Json) -> str:
-    """Such as `s3:GetObject on arn:aws:s3:::logs/* if Bool aws:securetransport true`."""
+    """A statement in words: `s3:GetObject on arn:aws:s3:::a/* if Bool aws:viaawsservice true`."""
     words = listed(statement["actions"], MOST_ACTIONS)
     for key, joiner in (("resources", "on"), ("principals", "for"), ("conditions", "if")):
         if statement[key] not in ([], ["*"]):
@@ -101,7 +101,7 @@ def holder_name(described: Json) -> str:
 
 
 def change_sentence(change: Json, about: str = "") -> str:
-    """Such as `iam:PutRolePolicy app on role/api by ...`. `about` is a subject that goes unsaid."""
+    """A change in words: `iam:PutRolePolicy app on role/api by ...`. It leaves `about` unsaid."""
     if change["action"].startswith("detector:"):
         is_snapshot = change["action"] == SNAPSHOT_ACTION
         on = "" if change["subject"].lower() == about.lower() else f" on {change['subject']}"

@@ -23,7 +23,7 @@ ENDINGS = {
 
 
 class SentNotification(NamedTuple):
-    """A receiver was told."""
+    """A notification that a receiver has taken."""
 
     time: float
     receiver: str
@@ -33,9 +33,9 @@ class SentNotification(NamedTuple):
 @dataclass(frozen=True, slots=True)
 class AlertSummary:
     members: list[Incident]
-    """Worst first, and one for each subject: a relapse stands for the incident before it."""
+    """Its incidents, worst first. A relapse stands for the incident before it."""
     status: str
-    """The worst one's, or `Ended` if they have all ended, and in different ways."""
+    """The worst member's status, or `Ended` if all have ended, and in different ways."""
     denied: int
     """The calls that were denied in all of its incidents, as are `actions` by action."""
     actions: dict[str, int]
@@ -49,8 +49,10 @@ class AlertSummary:
 
     @property
     def has_one_cause(self) -> bool:
-        """Whether those incidents all have the same first suspect."""
-        firsts = {one.suspects[0].event.id if one.suspects else None for one in self.concerned}
+        """Whether the `concerned` incidents all have the same first suspect."""
+        firsts = {
+            member.suspects[0].event.id if member.suspects else None for member in self.concerned
+        }
         return len(firsts) == 1 and None not in firsts
 
     @property
@@ -62,14 +64,16 @@ class AlertSummary:
 
 
 def summarize_alert(incidents: Iterable[Incident]) -> AlertSummary:
-    incidents = sorted(incidents, key=lambda each: (each.is_open, each.started_at, each.id))
-    newest = {(each.timeline, each.key): each for each in incidents}
+    incidents = sorted(
+        incidents, key=lambda incident: (incident.is_open, incident.started_at, incident.id)
+    )
+    newest = {(incident.timeline, incident.key): incident for incident in incidents}
     members = sorted(newest.values(), key=worst_first)
     actions: Counter[str] = Counter()
     subjects: Counter[tuple[str, str | None]] = Counter()
-    for each in incidents:
-        actions.update(each.impact.actions)
-        subjects[each.subject, each.account] += each.impact.denied
+    for incident in incidents:
+        actions.update(incident.impact.actions)
+        subjects[incident.subject, incident.account] += incident.impact.denied
     impact = _impact(members, +subjects, actions)
     statuses = set(map(status_of, members))
     status = status_of(members[0]) if "Open" in statuses or len(statuses) == 1 else "Ended"
@@ -97,7 +101,7 @@ def status_of(incident: Incident) -> str:
 
 
 def gravity(severity: Severity) -> int:
-    """Higher for a graver one."""
+    """A severity as a number that is highest for `critical`."""
     return -get_args(Severity).index(severity)
 
 
@@ -119,7 +123,7 @@ def _impact(
     total = _denials(subjects.total(), members)
     if len(members) == 1:
         return f"{total}: {_most(actions)}."
-    in_several = len({each.account for each in members}) > 1
+    in_several = len({member.account for member in members}) > 1
     named = {f"{name} in {at}" if in_several else name: n for (name, at), n in subjects.items()}
     return (
         f"{total}, to {len(subjects):,} of the {len(members):,}: {_most(named)}. "
@@ -133,5 +137,5 @@ def _denials(count: int, incidents: list[Incident]) -> str:
 
 
 def _most(counts: Mapping[str, int]) -> str:
-    by_count = sorted(counts.items(), key=lambda each: (-each[1], each[0]))
+    by_count = sorted(counts.items(), key=lambda pair: (-pair[1], pair[0]))
     return listed([f"{name} ({count:,})" for name, count in by_count])

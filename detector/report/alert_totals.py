@@ -15,7 +15,7 @@ class Ending(NamedTuple):
 
 
 class AlertTotals(NamedTuple):
-    """A problem that came again counts once, with the denials of every time."""
+    """An alert's counts. A relapse counts once, with the denials of every time."""
 
     total: int
     open: int
@@ -27,4 +27,4 @@ class AlertTotals(NamedTuple):
     actions: list[str]
     """The actions that were denied."""
     endings: list[Ending]
-    """The commonest first."""
+    """The ways in which its incidents ended, the commonest first."""

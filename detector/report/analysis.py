@@ -107,13 +107,13 @@ def analyse(
         return ItemRecovery(loss.name, document, loss.as_of, step, diff(loss))
 
     items = list(map(item, concerned_losses(incident)))
-    own = [each.failure.call for each in items if each.failure]
-    refused = [each.event for each in incident.refusals]
-    calls = [each for each in refused if each in own] or refused
+    own = [item.failure.call for item in items if item.failure]
+    refused = [noted.event for noted in incident.refusals]
+    calls = [call for call in refused if call in own] or refused
     newest = failure(calls[-1]) if calls else None
     lost = lost_in(incident) if quoting.allows() else lost_in(incident)._replace(actions=[])
     recoveries = list(map(recovery, way_back.recoveries)) if way_back else []
-    steps = way_back.steps([each.step for each in recoveries]) if way_back else []
+    steps = way_back.steps([found.step for found in recoveries]) if way_back else []
     changed = _changed_documents(incident)
     change_diff = diff_documents(*changed, "before", "after") if quoting.allows(*changed) else ()
     return Analysis(lost, newest, items, recoveries, steps, change_diff)

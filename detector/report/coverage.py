@@ -157,8 +157,8 @@ def _needs_request(rule: Rule, clauses: list[Clause]) -> bool:
         return True
     return all(
         any(
-            each.field == "document" or each.field.startswith("requestParameters.")
-            for each in clause.conditions
+            condition.field == "document" or condition.field.startswith("requestParameters.")
+            for condition in clause.conditions
         )
         for clause in clauses
     )

@@ -91,8 +91,11 @@ def principals_lines(answer: Json) -> Iterator[str]:
     where = f" in account {answer['account']}" if answer["account"] else ""
     yield f"Who can {answer['action']} on {answer['resource']}{where}:"
     alike = grouped(
-        ((one["decision"], _via_words(one), *one["why"]), _principal_name(one, answer["account"]))
-        for one in answer["principals"]
+        (
+            (principal["decision"], _via_words(principal), *principal["why"]),
+            _principal_name(principal, answer["account"]),
+        )
+        for principal in answer["principals"]
     )
     for (decision, grounds, *why), names in sorted(alike.items(), key=lambda group: group[0][0]):
         if decision == "unknown":  # One unseen policy can have thousands of holders.

@@ -56,7 +56,7 @@ _EXCUSES: dict[Excuse, str] = {
 
 
 def main_call(incident: Incident) -> MissedCall | None:
-    """The call to tell of: the first of those denied lately, or with no denial, the last made."""
+    """The incident's main call: the first of those denied lately, or else the last to work."""
     calls = [call for _, call in sorted(incident.calls.items())]
     if not (denied := [call for call in calls if call.is_denied]):
         return max(calls, key=lambda call: call.last_succeeded_at or 0, default=None)
@@ -71,7 +71,7 @@ def leading_denial(incident: Incident) -> MissedCall | None:
 
 
 def denial_headline(incident: Incident, call: MissedCall, where: str, now: float | None) -> str:
-    """Such as `role/api in account 1 has been denied s3:GetObject for 4 minutes (since ...)`."""
+    """A headline such as `role/api has been denied s3:GetObject for 4 minutes (since ...)`."""
     denial, first, last = call.latest.denial, call.first_at, call.latest.event.time
     who, what = denied_caller(call.latest), denial.action
     if denial.principal:  # The account and region are those of the resource.
@@ -164,7 +164,8 @@ def excuse_of(incident: Incident) -> Excuse | None:
     """Why an incident is only a warning, if the events give a reason."""
     denied = [call for call in incident.calls.values() if call.is_denied]
     reasons: dict[Excuse, object] = {
-        "containment": incident.is_excused and any(one.is_containment for one in incident.suspects),
+        "containment": incident.is_excused
+        and any(suspect.is_containment for suspect in incident.suspects),
         "person": denied and all(call.latest.denial.by_person for call in denied),
         "harmless": incident.is_harmless,
         "lent": incident.is_doubtful,
@@ -216,7 +217,7 @@ def _what_came_before(incident: Incident, call: MissedCall) -> str:
 
 
 def _deed(suspect: Suspect) -> str:
-    """Such as `platform-ci attached SCP region-lock`."""
+    """Who made a suspect and what it did, such as `platform-ci attached SCP region-lock`."""
     event = suspect.event
     if event.action == SNAPSHOT_ACTION:
         return f"an IAM snapshot showed that someone had {suspect.what}"

@@ -13,7 +13,7 @@ from detector.util.text import listed
 
 
 def ending_of(incident: Incident, store: Sequence[str]) -> str | None:
-    """None while the incident is open."""
+    """The sentences on how and when the incident ended. None while it is open."""
     if incident.resolved_at is None:
         return None
     at = format_time(incident.resolved_at)

@@ -24,13 +24,13 @@ UNREADABLE_NOTE = (
 _UNREADABLE = "detector:Unreadable"
 
 listeners: list[Callable[[], None]] = []
-"""Each is called whenever a failure is noted."""
+"""The functions to call whenever a failure is noted."""
 
 
 def or_in_brief(
     render: Callable[Concatenate[Incident, P], T],
 ) -> Callable[Concatenate[Incident, P], T]:
-    """Decorates a rendering of one incident."""
+    """Makes a function that renders an incident try again with `in_brief` if it fails."""
 
     @functools.wraps(render)
     def guarded(incident: Incident, /, *args: P.args, **kwargs: P.kwargs) -> T:

@@ -70,8 +70,8 @@ def cause_sentence(diagnosis: Diagnosis) -> str:
 def _not_tried(incident: Incident) -> str | None:
     """For an item that went in a change which was refused on another."""
     refused = {
-        f"`{short_name(each.item)}`" if each.item else each.event.action: None
-        for each in incident.refusals
+        f"`{short_name(noted.item)}`" if noted.item else noted.event.action: None
+        for noted in incident.refusals
     }
     if not refused:
         return None

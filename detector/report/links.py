@@ -25,7 +25,7 @@ STORE_OPTIONS = "--url URL or --config FILE"
 
 
 def console_url(incident: Incident) -> str | None:
-    """None for a subject with no page of its own, or a partition with no known console."""
+    """The subject's page in the AWS console, if its type and its partition have one."""
     console = _CONSOLES.get(partition_of(incident.latest))
     kind, _, name = incident.subject.partition("/")
     page = RESOURCE_TYPES[kind].console if kind in RESOURCE_TYPES else None
@@ -41,10 +41,14 @@ def restore_command(
     incidents: Iterable[Incident], store: Sequence[str], alert_id: str | None = None
 ) -> str | None:
     """`detector restore` for an alert, or else for these incidents. None with nothing to do."""
-    still_open = [each for each in incidents if each.missing or (each.is_open and each.suspects)]
+    still_open = [
+        incident
+        for incident in incidents
+        if incident.missing or (incident.is_open and incident.suspects)
+    ]
     if not any(map(items_with_way_back, still_open)):
         return None
-    what = ["--alert", alert_id] if alert_id else [each.id for each in still_open]
+    what = ["--alert", alert_id] if alert_id else [incident.id for incident in still_open]
     return shlex.join(["detector", "restore", *what, *store])
 
 
@@ -58,7 +62,7 @@ def alert_restore_command(
 
 
 def way_back_scope(incidents: Sequence[Incident]) -> str:
-    """Such as ` for all 5`, or ` for 1 of 5`: of the open incidents, or of the items of one."""
+    """For how many incidents, or items of one, a way back is known: ` for 1 of 5`."""
     if len(incidents) == 1:
         known, total = items_with_way_back(incidents[0]), len(incidents[0].missing)
         return f" for {known:,} of {total:,} {plural(noun_of(incidents[0]))}" * (known < total)
@@ -91,7 +95,7 @@ def list_mention(alert_id: str, store: Sequence[str]) -> str:
 
 
 def resolve_mention(incident: Incident, store: Sequence[str]) -> str:
-    """The command has the reason that a service asks for, and ends no loss after this message."""
+    """The command that resolves the incident, unless it has lost more since this message."""
     options = ["--reason", "given up or moved", "--shown", incident.fingerprint]
     mention = _mention(["resolve", incident.id, *store, *options], store)
     return f"{mention}, with the write token in DETECTOR_TOKEN" if "--url" in store else mention

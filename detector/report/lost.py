@@ -28,7 +28,9 @@ class Lost(NamedTuple):
 def lost_in(incident: Incident) -> Lost:
     losses = concerned_losses(incident)
     holders = {name for loss in losses for name in _holders(incident, loss)}
-    unknown = [e.name for e in losses if (e.access.unknown if e.access else not e.document)]
+    unknown = [
+        loss.name for loss in losses if (loss.access.unknown if loss.access else not loss.document)
+    ]
     return Lost(action_names(_lost_statements(incident)), unknown, sorted(holders))
 
 
@@ -45,13 +47,13 @@ def describe_loss(incident: Incident, lost: Lost, now: float | None) -> str:
         sentences.append(f"Access is lost now: {gone}.")
     elif lost.actions:
         sentences.append(f"It allowed {listed(lost.actions, _ACTIONS_NAMED)}.")
-    elif any(each.allows for loss in losses for each in _statements(loss)):
+    elif any(statement.allows for loss in losses for statement in _statements(loss)):
         sentences.append("Access is lost now.")
     if lost.unknown:
         sentences.append(_unknown(incident, [loss for loss in losses if loss.name in lost.unknown]))
     if any(loss.access and loss.access.new_denies for loss in losses):
         sentences.append("A new Deny overrides whatever allowed the call.")
-    if any(not each.allows for loss in losses for each in _denies(loss)):
+    if any(not statement.allows for loss in losses for statement in _denies(loss)):
         sentences.append("A Deny is gone too.")
     if lost.holders != [incident.subject]:
         sentences.append(f"It affects {listed(lost.holders)}.")
@@ -61,7 +63,7 @@ def describe_loss(incident: Incident, lost: Lost, now: float | None) -> str:
 
 
 def concerned_losses(incident: Incident) -> list[Loss]:
-    """Those that are still gone, or once it has ended, all."""
+    """The losses that are not back. Of an incident that has ended, all its losses."""
     losses = (loss for _, loss in sorted(incident.losses.items()))
     return [loss for loss in losses if not (incident.is_open and loss.back)]
 
@@ -147,7 +149,7 @@ def _came_back_by_name(incident: Incident) -> bool:
 
 
 def items_named(incident: Incident, losses: list[Loss]) -> str:
-    """Such as "inline policies `a` and `b`"."""
+    """The lost items in words, such as "inline policies `a` and `b`"."""
     by_noun = grouped(
         ("", item_words(loss))
         if loss.access and loss.access.with_holder

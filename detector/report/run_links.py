@@ -52,7 +52,7 @@ class RunLink(Settings, frozen=True):
             values |= match.groupdict()
         if not all((values[name] or "").strip(".") for name in _PLACEHOLDER.findall(self.url)):
             return None
-        return _PLACEHOLDER.sub(lambda each: quote(values[each[1]] or "", safe=""), self.url)
+        return _PLACEHOLDER.sub(lambda match: quote(values[match[1]] or "", safe=""), self.url)
 
     def _patterns(self) -> dict[str, str]:
         patterns = {"session": self.session, "source_identity": self.source_identity}
@@ -66,6 +66,8 @@ def run_url(links: Iterable[RunLink], event: Event, account: str | None) -> str 
 
 def run_url_of(incident: Incident, links: Sequence[RunLink]) -> str | None:
     """The run behind the first removal, or else behind the newest call."""
-    removals = sorted((each.removal for each in concerned_losses(incident)), key=lambda e: e.time)
-    urls = (run_url(links, each, incident.account) for each in (*removals, incident.latest))
+    removals = sorted(
+        (loss.removal for loss in concerned_losses(incident)), key=lambda loss: loss.time
+    )
+    urls = (run_url(links, event, incident.account) for event in (*removals, incident.latest))
     return next(filter(None, urls), None)

@@ -18,7 +18,7 @@ _ACTIONS_NAMED, _SCOPES_NAMED, _VALUES_NAMED = 8, 3, 3
 
 
 def scoped_actions(lost: Statements, still_allowed: Statements) -> str:
-    """Such as `s3:GetObject, except on arn:aws:s3:::logs/*; ssm:GetParameter`."""
+    """The lost actions in words: `s3:GetObject, except on arn:aws:s3:::logs/*; kms:Decrypt`."""
     parts = (
         replace(statement, actions=action)
         for statement in lost
@@ -67,7 +67,7 @@ def _names(patterns: Patterns) -> str:
 
 
 def principal_name(pattern: str) -> str:
-    """Such as `anyone` for `*`, or `account 111122223333` for `111122223333/*`."""
+    """A principal in words: `anyone` for `*`, or `account 111122223333` for `111122223333/*`."""
     if principal := re.fullmatch(r"(\d{12})/(.+)", pattern):
         account, name = principal.groups()
         return f"account {account}" if name == "*" else f"{name} of account {account}"

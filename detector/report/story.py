@@ -68,7 +68,7 @@ class Story:
     @property
     def items_differ(self) -> bool:
         """Whether one account would not do for all items. Show each, with `shared_facts`."""
-        return any(each.facts() != self.items[0].facts() for each in self.items)
+        return any(item.facts() != self.items[0].facts() for item in self.items)
 
     def facts(self) -> dict[str, str]:
         """The labelled sentences that every medium shows, in order."""
@@ -77,9 +77,9 @@ class Story:
     def diffs(self) -> dict[str, tuple[str, ...]]:
         """The diff of each item under its heading, for as long as one is still gone."""
         return {
-            f"What changed in `{each.name}`" if self.items[1:] else "What changed": each.diff
-            for each in self.items
-            if each.diff and self.diff
+            f"What changed in `{item.name}`" if self.items[1:] else "What changed": item.diff
+            for item in self.items
+            if item.diff and self.diff
         }
 
     def shared_facts(self) -> dict[str, str]:
@@ -106,8 +106,8 @@ def build_story(
     analysis = analyse(incident, way_back, quoting, store or ())
     failure = analysis.failure
     diagnosis = failure.diagnosis if failure else None
-    oldest_first = sorted(analysis.items, key=lambda each: lost_at(incident, each.loss))
-    items = [item_story(incident, each, now, run_links) for each in oldest_first]
+    oldest_first = sorted(analysis.items, key=lambda item: lost_at(incident, item.loss))
+    items = [item_story(incident, item, now, run_links) for item in oldest_first]
     tags = [f"{key}={value}" for key, value in incident.tags.items()]
     access, ending = _access(incident, analysis.lost, now), ending_of(incident, store or ())
     facts = {
@@ -141,7 +141,7 @@ def build_story(
         diagnosis=diagnosis,
         items=tuple(items),
         steps=tuple(replace(step, text=printable(step.text)) for step in analysis.steps),
-        diff=tuple(printable(line) for each in analysis.recoveries for line in each.diff),
+        diff=tuple(printable(line) for recovery in analysis.recoveries for line in recovery.diff),
         resolve_note=_resolve_note(incident, store),
         console_url=console_url(incident),
         timeline=timeline_rows(incident),
@@ -191,16 +191,16 @@ def _who(incident: Incident, analysis: Analysis) -> str:
         return f"Changed by {actor(change)} at {format_time(change.time)}."
     if not analysis.items:
         return f"Called by {actor(incident.latest)}."
-    refusals = (each.failure.call for each in analysis.items if each.failure)
-    newest = max(refusals, key=lambda each: each.time, default=None)
-    return who_removed(incident, [each.loss for each in analysis.items], newest)
+    refusals = (item.failure.call for item in analysis.items if item.failure)
+    newest = max(refusals, key=lambda call: call.time, default=None)
+    return who_removed(incident, [item.loss for item in analysis.items], newest)
 
 
 def _error(analysis: Analysis, items: list[ItemStory]) -> str | None:
     if analysis.failure is None:
         return None
     error = error_sentence(analysis.failure)
-    is_about_another = items and not any(each.refused for each in items)
+    is_about_another = items and not any(item.refused for item in items)
     return f"{items[0].error} {error}" if is_about_another else error
 
 

@@ -41,7 +41,7 @@ def print_incident(
     run_links: Sequence[RunLink] = (),
     store: Sequence[str] | None = None,
 ) -> None:
-    """`store` is the option by which a command finds the incident. None if it is in no store."""
+    """Prints the incident's report. `store` is as for `build_story`."""
     story = build_story(
         incident, account_name, now, way_back=way_back, run_links=run_links, store=store
     )
@@ -81,7 +81,7 @@ def print_field(console: Console, label: str, text: str) -> None:
 def print_diagnosis(
     console: Console, diagnosis: Diagnosis, danger: str | None, evidence: list[tuple[str, str]]
 ) -> None:
-    """`evidence` has more labelled lines, which follow the cause."""
+    """Prints a diagnosis. `evidence` has more labelled lines, which follow the cause."""
     fields = [
         ("Danger", danger),
         ("Where", diagnosis.path),

@@ -26,7 +26,7 @@ def timeline_rows(incident: Incident) -> tuple[TimelineRow, ...]:
     rows = []
     for run in runs:
         first, last = run[0], run[-1]
-        alike = [each for each in runs if each[0].kind == first.kind]
+        alike = [other for other in runs if other[0].kind == first.kind]
         # Calls that are not kept count toward a run only if no other run could have had them.
         count = len(run) + (sum(noted.repeats for noted in run) if len(alike) == 1 else 0)
         total = totals.get(first.kind, 0)

@@ -16,7 +16,9 @@ _MOST_NAMED = 6
 
 def trusted_by(trust: str | None) -> list[str]:
     """Each workload, service or principal that may assume the role, in words."""
-    allowing = (each for each in statements_of(trust or "") or () if _lets_assume(each))
+    allowing = (
+        statement for statement in statements_of(trust or "") or () if _lets_assume(statement)
+    )
     names = (
         name
         for statement in allowing
@@ -27,7 +29,7 @@ def trusted_by(trust: str | None) -> list[str]:
 
 
 def used_by(before: str | None, now: str | None) -> str | None:
-    """`before` is the trust policy as an incident began, and `now` as it stands, if known."""
+    """A sentence on whom the trust policy admitted `before` the incident, and admits `now`."""
     if not (names := trusted_by(before)):
         return None
     admitted = listed(names, _MOST_NAMED)
@@ -39,8 +41,8 @@ def used_by(before: str | None, now: str | None) -> str | None:
 
 def _lets_assume(statement: Statement) -> bool:
     only_tags = all(
-        each.lower() in ("sts:tagsession", "sts:setsourceidentity", "sts:setcontext")
-        for each in statement.actions.values
+        action.lower() in ("sts:tagsession", "sts:setsourceidentity", "sts:setcontext")
+        for action in statement.actions.values
     )
     return statement.allows and not (statement.principals.negated or only_tags)
 
@@ -48,7 +50,7 @@ def _lets_assume(statement: Statement) -> bool:
 def _named(principal: str, statement: Statement) -> Iterator[str]:
     if provider := principal.partition(":oidc-provider/")[2]:
         subjects = _required(statement, f"{provider}:sub")
-        yield from (_federated(provider, each) for each in subjects)
+        yield from (_federated(provider, subject) for subject in subjects)
         yield from [f"identities from {provider}"] * (not subjects)
     elif provider := principal.partition(":saml-provider/")[2]:
         yield f"users of SAML provider {provider}"
@@ -72,7 +74,7 @@ def _federated(provider: str, subject: str) -> str:
 
 
 def _pods(statement: Statement) -> list[str]:
-    """EKS keeps the association itself, so only a condition can name the service account."""
+    """The service accounts that a condition names. Only EKS knows the associations."""
     namespaces, accounts = (
         _required(statement, f"aws:RequestTag/kubernetes-{key}")[:_MOST_NAMED]
         for key in ("namespace", "service-account")
@@ -85,6 +87,6 @@ def _pods(statement: Statement) -> list[str]:
 
 def _required(statement: Statement, key: str) -> list[str]:
     """The values of which a condition wants the key to have one."""
-    tests = (each for each in statement.conditions if each.key == key.lower())
-    matching = (each for each in tests if re.search("(String|Arn)(Equals|Like)", each.operator))
-    return [value for each in matching for value in each.values]
+    tests = (test for test in statement.conditions if test.key == key.lower())
+    matching = (test for test in tests if re.search("(String|Arn)(Equals|Like)", test.operator))
+    return [value for test in matching for value in test.values]

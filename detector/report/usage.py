@@ -40,9 +40,11 @@ def usage_lines(answer: Json) -> Iterator[str]:
         yield "No one was seen to use it."
     yield from _section("Last denied", _call_lines(answer, "denied"))
     yield from _section("Last used by", _user_lines(answer["used_by"]))
-    tried = [f"{one['last_at']}  {one['service']}" for one in answer["services"]]
+    tried = [f"{tried['last_at']}  {tried['service']}" for tried in answer["services"]]
     yield from _section("Last tried, by IAM's last-accessed report", tried)
-    yield from _section("Grants", [line for one in answer["grants"] for line in _grant_lines(one)])
+    yield from _section(
+        "Grants", [line for grant in answer["grants"] for line in _grant_lines(grant)]
+    )
     if answer["grants"] and not answer["complete"]:
         more = "other holders" if "holder_count" in answer else "other grants"
         yield f"It may have {more}: it was not seen created, or in an IAM snapshot."
@@ -65,7 +67,7 @@ def _section(title: str, lines: Iterable[str]) -> list[str]:
 
 
 def call_rows(usage: Json, lists: tuple[str, ...] = ("calls", "denied")) -> list[CallRow]:
-    """Those that were last denied come first, and then the most recent."""
+    """A row for each action and caller: those last denied first, and then the most recent."""
     alike = grouped(
         ((call["action"], call["principal"], call["sub"]), call | {"list": key})
         for key in lists

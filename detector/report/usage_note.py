@@ -65,7 +65,7 @@ def recently_seen(coverage: Coverage, now: float) -> set[str]:
 
 
 def accounts_by_category(counts: Mapping[Category, int]) -> str:
-    """Such as `successful reads in 1 account, writes in 3 accounts and ...`."""
+    """The counts in words: `successful reads in 1 account, writes in 3 accounts and ...`."""
     parts = [
         f"{noun} in {counted(counts[category], 'account') if counts[category] else 'no account'}"
         for category, noun in CATEGORIES.items()

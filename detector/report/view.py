@@ -34,7 +34,7 @@ def describe(
     alert_id: str | None = None,
     store: Sequence[str] = (),
 ) -> dict[str, Any]:
-    """`restore` has every document, so only a medium that may quote all of them gets it."""
+    """The incident as JSON. `restore` has every document, and so needs `Quoting.ALL`."""
     plan = way_back.plan if way_back else RestorePlan()
     has_plan = quoting is Quoting.ALL and not (way_back and way_back.is_left_out)
     analysis = analyse(incident, way_back, quoting, store)
@@ -76,7 +76,7 @@ def describe(
         ),
         "caller": _describe_caller(failure.call if failure else incident.latest),
         **_describe_failure(failure),
-        "items": [_describe_item(incident, each) for each in analysis.items],
+        "items": [_describe_item(incident, item) for item in analysis.items],
         "recovery": [_describe_recovery(recovery) for recovery in analysis.recoveries],
         "steps": [{"text": step.text, "command": step.command} for step in analysis.steps],
         "restore": msgspec.to_builtins(plan) if has_plan else None,

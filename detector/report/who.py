@@ -15,7 +15,7 @@ from detector.util.text import listed
 
 def who_removed(incident: Incident, losses: list[Loss], refusal: Event | None) -> str:
     """Who took these items away and when, and who was refused, if that was someone else."""
-    removals = sorted((loss.removal for loss in losses), key=lambda each: each.time)
+    removals = sorted((loss.removal for loss in losses), key=lambda removal: removal.time)
     first: dict[str, int] = {}
     for removal in removals:
         first.setdefault(actor(removal), removal.time)
@@ -31,13 +31,15 @@ def who_removed(incident: Incident, losses: list[Loss], refusal: Event | None) -
         return f"{removed} {calm}, so the {noun} may be deliberate."
     if refusal is None or actor(refusal) in first:
         return removed
-    if refusal.session and any(_but_for_session(e) == _but_for_session(refusal) for e in removals):
+    if refusal.session and any(
+        _but_for_session(removal) == _but_for_session(refusal) for removal in removals
+    ):
         return f"{removed} The last failed call came from its session {refusal.session}."
     return f"{removed} The last failed call came from {actor(refusal)}."
 
 
 def actor(event: Event) -> str:
-    """Such as `arn:aws:iam::111122223333:role/ci (session run-12) with Terraform`."""
+    """The caller in full: `arn:aws:iam::111122223333:role/ci (session run-12) with Terraform`."""
     tool = tool_name(event)
     if not event.caller:
         return f"{tool} (the events name no caller)" if tool else "a caller that is not named"
@@ -64,7 +66,7 @@ def tool_name(event: Event) -> str | None:
 
 
 def _failure(call: AttemptedCall) -> str:
-    """Such as `iam:PutRolePolicy app on role/api failed with Throttling at TIME`."""
+    """A refusal in words: `iam:PutRolePolicy app on role/api failed with Throttling at TIME`."""
     event, attempt = call
     name = f" {short_name(attempt.name)}" if attempt.name and not call.creates else ""
     holder = f" on {attempt.holder}" if attempt.holder else ""

@@ -26,7 +26,7 @@ _MARK_WIDTH, _HALF_A_LABEL = 6, 10
 
 class ActionLane(NamedTuple):
     action: Json
-    """As the answer has it."""
+    """One of the answer's `actions`."""
     bands: list[Band]
 
 
@@ -36,7 +36,7 @@ class ChangeMark(NamedTuple):
     x: float
     changes: list[Json]
     number: int | None
-    """Its number in the key, if that names any of them."""
+    """The mark's number in the key, if the key names any of its changes."""
 
 
 class ActivityPicture:
@@ -46,17 +46,21 @@ class ActivityPicture:
         start, end = (parse_time(activity[key]).seconds for key in ("from", "to"))
         self._axis = Chart(start, end + 1, [])
         actions = activity["actions"]
-        self.lanes = [ActionLane(one, list(self._bands(one))) for one in actions[:_MOST_LANES]]
+        self.lanes = [
+            ActionLane(action, list(self._bands(action))) for action in actions[:_MOST_LANES]
+        ]
         self.more_actions = len(actions[_MOST_LANES:]) + activity["more_actions"]
         self.length = end + 1 - start
         spans = [
-            (max(one.started_at, start), min(ended, end + 1))
-            for one in incidents
-            if one.started_at <= end and (ended := one.resolved_at or end + 1) >= start
+            (max(incident.started_at, start), min(ended, end + 1))
+            for incident in incidents
+            if incident.started_at <= end and (ended := incident.resolved_at or end + 1) >= start
         ]
         self.incidents = [self._axis.band(*span, "incident") for span in spans]
         focus = self._axis.x(spans[0][0] if spans else end)
-        nearest = sorted(activity["changes"], key=lambda one: abs(self.x(one["time"]) - focus))
+        nearest = sorted(
+            activity["changes"], key=lambda change: abs(self.x(change["time"]) - focus)
+        )
         self.named = nearest[:_MOST_NAMED_CHANGES]
         """The changes in the key: those nearest to the last incident's start, or the newest."""
 
@@ -65,7 +69,7 @@ class ActivityPicture:
 
     @property
     def marks(self) -> list[ChangeMark]:
-        """Oldest first. A mark stands at the first of its changes."""
+        """The marks of the changes, oldest first. A mark stands at the first of its changes."""
         groups: list[tuple[float, list[Json]]] = []
         for change in self.activity["changes"]:
             x = self.x(change["time"])
@@ -74,7 +78,9 @@ class ActivityPicture:
             groups[-1][1].append(change)
         numbers = count(1)
         return [
-            ChangeMark(x, own, next(numbers) if any(one in self.named for one in own) else None)
+            ChangeMark(
+                x, own, next(numbers) if any(change in self.named for change in own) else None
+            )
             for x, own in groups
         ]
 
@@ -90,7 +96,7 @@ class ActivityPicture:
         }
 
     def _bands(self, action: Json) -> Iterator[Band]:
-        """One for each run of steps that had the same outcome."""
+        """A band for each run of steps that had the same outcome."""
         for outcome in ("succeeded", "denied"):
             time = self._axis.start
             for was_seen, run in groupby(action[outcome], bool):

@@ -45,7 +45,7 @@ def diff_of(edit: Json) -> Sequence[str]:
 def alike_principals(principals: list[Json]) -> list[list[Json]]:
     """The principals of `who-can` in groups that have the same answer, the allowed ones first."""
     alike = grouped(
-        (repr([one[key] for key in ("decision", "account", "via", "only", "why")]), one)
-        for one in principals
+        (repr([principal[key] for key in ("decision", "account", "via", "only", "why")]), principal)
+        for principal in principals
     )
     return sorted(alike.values(), key=lambda group: group[0]["decision"])

@@ -45,9 +45,12 @@ class Chart:
     def marks(self, events: Sequence[IncidentEvent]) -> list[Point]:
         return [
             Point(
-                self.x(each.event.time), each.kind, each.event.time, each.item or each.event.action
+                self.x(noted.event.time),
+                noted.kind,
+                noted.event.time,
+                noted.item or noted.event.action,
             )
-            for each in events
+            for noted in events
         ]
 
 
@@ -71,7 +74,7 @@ def draw(incident: Incident, notices: Sequence[SentNotification], now: float | N
             name = REPEATING[kind].capitalize()
             chart.lanes.append(Lane(name, count, marks, _unkept(chart, marks, count)))
     if notices:
-        marks = [Point(chart.x(each.time), each.kind, each.time, each.receiver) for each in notices]
+        marks = [Point(chart.x(sent.time), sent.kind, sent.time, sent.receiver) for sent in notices]
         chart.lanes.append(Lane("Alerts", None, marks))
     return chart
 

@@ -70,19 +70,21 @@ def render_report(
     """One file that holds every incident: the open ones, then the rest, newest first."""
     shown = [
         IncidentView(
-            each,
+            incident,
             build_story(
-                each, account_names.get(each.account or ""), way_back=read_way_back(ledger, each)
+                incident,
+                account_names.get(incident.account or ""),
+                way_back=read_way_back(ledger, incident),
             ),
         )
-        for each in incidents
+        for incident in incidents
     ]
-    shown.sort(key=lambda each: (not each.incident.is_open, -each.incident.started_at))
+    shown.sort(key=lambda view: (not view.incident.is_open, -view.incident.started_at))
     return render(
         "report.html",
         incidents=shown,
-        rules=sorted({each.rule for each in incidents}),
-        accounts=sorted({each.account for each in incidents if each.account}),
+        rules=sorted({incident.rule for incident in incidents}),
+        accounts=sorted({incident.account for incident in incidents if incident.account}),
         account_names=account_names,
         as_of=as_of,
         coverage=list(coverage),

@@ -26,7 +26,7 @@ class Comparison(NamedTuple):
     """The document that a call sent, and how it differs from the last good one."""
 
     item: str | None
-    """Given only where the incident has several."""
+    """The item's name, if the incident has several."""
     lines: list[Line]
     was_refused: bool
     note: str | None
@@ -98,7 +98,7 @@ class IncidentView(Row):
 
     @property
     def comparisons(self) -> list[Comparison]:
-        """One for each lost item. Where there is nothing to show of them, the newest call's."""
+        """A comparison for each lost item. If none has a document, that of the newest call."""
         items, latest = self.story.items, self.incident.latest
         found = [
             _comparison(item.name if items[1:] else None, item.refused, item.diagnosis, item.diff)
@@ -130,7 +130,7 @@ class AlertView:
 
     @property
     def status(self) -> str:
-        """The worst one's, or `Ended` if they have all ended, and in different ways."""
+        """The worst incident's status, or `Ended` if all have ended, and in different ways."""
         ways = {ending.resolution for ending in self.totals.endings}
         is_alike = len(ways) == len({row.status for row in self.rows}) == 1
         return self.lead.status if self.open or is_alike else "Ended"
@@ -151,7 +151,7 @@ class AlertView:
 
     @property
     def standing(self) -> str:
-        """Such as `39 of 40 incidents are open, in 4 accounts`."""
+        """The counts in words, such as `39 of 40 incidents are open, in 4 accounts`."""
         totals = self.totals
         concerned = totals.open or totals.total
         where = f", in {totals.accounts:,} accounts" if totals.accounts > 1 else ""

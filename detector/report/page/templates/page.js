@@ -50,7 +50,7 @@ function matches(incident, name, value) {
   const arn = wanted.match(/^arn:[^:]*:[^:]*:[^:]*:(\d*):(?:assumed-role\/([^/]+)|.*?([^/:]+)$)/);
   if (!arn) return text.includes(wanted);
   const inAccount = name === "caller" || !arn[1] || arn[1] === incident.account;
-  return inAccount && text.split(" ").some((each) => each.split(/[/:]/).pop() === (arn[2] ?? arn[3]));
+  return inAccount && text.split(" ").some((word) => word.split(/[/:]/).pop() === (arn[2] ?? arn[3]));
 }
 
 // A served page fetches itself again, and takes over what has changed.
