@@ -26,5 +26,9 @@ def test_each_command_that_it_lists_has_help_of_its_own():
     names = re.findall(r"(?m)^│ ([a-z][a-z-]+) ", detector("--help").stdout)
     assert {"scan", "backup", "rules"} <= set(names)
     for name in names:
-        assert f"Usage: detector {name} " in detector(name, "--help").stdout
+        shown = detector(name, "--help").stdout
+        assert f"Usage: detector {name} " in shown
+        assert "<bool>" not in shown
+    for command in ((), ("silence", "add")):
+        assert "<bool>" not in detector(*command, "--help").stdout
     assert "Did you mean 'scan'?" in detector("scam", expect=2).stderr

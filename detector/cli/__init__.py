@@ -8,7 +8,7 @@ import sys
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand, TyperGroup
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from detector.util.errors import UserError
 from detector.util.terminal import complain
@@ -48,8 +48,22 @@ class _Root(TyperGroup):
 
     def resolve_command(self, ctx: Any, args: list[str]) -> Any:
         if args[0] in _COMMANDS:
-            self.add_command(_load(args[0]))
+            self.add_command(command := _load(args[0]))
+            _hide_types_of_flags(command, ctx)
         return super().resolve_command(ctx, args)
+
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        _hide_types_of_flags(self, ctx)
+        super().format_help(ctx, formatter)
+
+
+def _hide_types_of_flags(command: Any, ctx: Any) -> None:
+    """Keeps Typer from showing `<bool>` after a flag, as if that took a value."""
+    for parameter in command.get_params(ctx):
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    for subcommand in getattr(command, "commands", {}).values():
+        _hide_types_of_flags(subcommand, ctx)
 
 
 def _load(name: str) -> Any:

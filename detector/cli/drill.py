@@ -36,7 +36,7 @@ def drill(
     ] = "10m",
     output: FormatOption = "text",
 ) -> None:
-    """Lose and restore a harmless policy, and time the way to the receivers. 1 if a stage fails."""
+    """Lose and restore a harmless policy, and time its page. Exits with 1 if a stage fails."""
     seconds = duration_option("--timeout", timeout)
     if not re.fullmatch(r"[\w+=,.@-]{1,64}", role, re.ASCII):
         raise UserError(f"--role: Expected a role's name, got {role!r}")

@@ -106,9 +106,8 @@ def _chosen(
             complain(f"Incident {sequels[new]} has ended, and goes on as {new}: that is taken too.")
             described.append(_with_plan(client, client.incident(new)))
         chosen = from_json(described, url or "the store")
-        for other in sorted(
-            {incident.alert_id for incident in chosen if incident.alert_id} - {alert}
-        ):
+        alerts = {incident.alert_id for incident in chosen if incident.alert_id}
+        for other in sorted(alerts - {alert}):
             members = client.incidents(Search(status="open", alert=other), brief=True)["incidents"]
             if rest := {member["id"] for member in members} - {member.id for member in chosen}:
                 complain(f"Its alert has {len(rest):,} more open: --alert {other} takes them all.")
@@ -127,11 +126,10 @@ def _as_the_store_has_them(
 ) -> list[ReportedIncident]:
     """A scan's incidents, less what was resolved by hand, which only a store knows."""
     with connected(config, url) as client:
-        searches = (
-            Search(status="resolved", account=incident.account or "", subject=incident.subject)
-            for incident in incidents
-        )
-        return [
-            less_resolved_by_hand(incident, client.incidents(search)["incidents"])
-            for incident, search in zip(incidents, searches, strict=True)
-        ]
+
+        def resolved_like(incident: ReportedIncident) -> list[Json]:
+            account = incident.account or ""
+            search = Search(status="resolved", account=account, subject=incident.subject)
+            return list(client.incidents(search)["incidents"])
+
+        return [less_resolved_by_hand(incident, resolved_like(incident)) for incident in incidents]

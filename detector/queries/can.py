@@ -37,7 +37,7 @@ from detector.report.access import Json
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_queries import Moment, has_rows, moments_of
 from detector.usage.calls import Use, cut
-from detector.util.durations import format_minute, format_time
+from detector.util.durations import MINUTE, format_minute, format_time
 
 _RESULTS = {True: "holds", False: "fails", None: "unknown"}
 
@@ -50,8 +50,10 @@ class _Verdict:
     counts_account: bool = True
     """Whether it matters that the resource admits the caller's whole account."""
     is_two_sided: bool = False
+    unseen_side: str | None = None
+    """For an Allow: `identity` or `resource`, if that side must allow it too and was never seen."""
     lost_by: Change | None = None
-    """Set where no loss of a grant would show it, as for a deleted association."""
+    """The change to blame, where no loss of a grant would show it, as for a deleted association."""
 
 
 def describe_decision(ledger: StoredLedger, question: CanQuestion, clock: float) -> Json:
@@ -70,7 +72,9 @@ def describe_decision(ledger: StoredLedger, question: CanQuestion, clock: float)
     return target.as_json() | {
         "action": request.action,
         "resource": request.resource,
+        "principal": request.principal,
         "decision": OUTCOMES[verdict.allows],
+        "unseen_side": verdict.unseen_side if is_allowed else None,
         "sides": list(map(_describe_side, verdict.sides)),
         "statements": [found for side in verdict.sides for found in _describe_statements(side)],
         "conditions": [] if is_allowed else describe_conditions(verdict.sides),
@@ -85,7 +89,7 @@ def describe_decision(ledger: StoredLedger, question: CanQuestion, clock: float)
 
 
 def _of_holder(ledger: StoredLedger, key: SubjectKey, request: Request, at: int) -> _Verdict:
-    """A request with a principal, or about a resource, asks whom the holder admits."""
+    """The verdict for a holder. With a principal, or for a resource, it is on whom that admits."""
     is_identity = key.subject.startswith((*PRINCIPAL_KINDS, "policy/", "aws-policy/"))
     if request.principal:
         caller = _known_caller(ledger, request.principal, at)
@@ -110,20 +114,39 @@ def _of_holder(ledger: StoredLedger, key: SubjectKey, request: Request, at: int)
     allows = weighed.allows if is_two_sided or not sides[0].allows else True
     reasons = [f"The policy of {key.subject} was never seen."] * (not is_seen)
     reasons += reasons_for(weighed)
-    if caller and allows is not False:
-        reasons += _denial_in_trail(ledger, caller, request, at)
+    if caller:
+        reasons += _against_the_trail(ledger, caller, weighed, allows, at)
     verdict = _Verdict(allows, sides, reasons, weighed.must_be_admitted, is_two_sided)
+    if allows and not weighed.allows:
+        verdict.unseen_side = "resource" if weighed.own else "identity"
     if weighed.recreated and caller and (weighed.must_be_admitted or allows is False):
         verdict.lost_by = _last_change(ledger, caller, weighed.recreated.time)
     return verdict
 
 
-def _denial_in_trail(ledger: Ledger, key: SubjectKey, request: Request, at: int) -> Iterator[str]:
-    """A sentence if the call was last denied, as it is by an SCP, which no side shows."""
-    calls = ledger.call_history(key, Use(request.action, resource=cut(request.resource)), 0, at)
-    if (denied_at := calls.denied.last(0, at)) and not calls.succeeded.last(denied_at, at):
+def _against_the_trail(
+    ledger: Ledger, caller: SubjectKey, weighed: Weighing, allows: bool | None, at: int
+) -> Iterator[str]:
+    """A sentence if the call's last outcome differs, as with an SCP or a KMS grant."""
+    action, resource = weighed.request.action, weighed.request.resource
+    calls = ledger.call_history(caller, Use(action, resource=cut(resource)), 0, at)
+    denied_at, worked_at = calls.denied.last(0, at) or 0, calls.succeeded.last(0, at) or 0
+
+    def has_changed(since: int) -> bool:
+        then = [
+            dataclasses.replace(side, holdings=held_at(ledger, side.key, since))
+            for side in weighed.sides
+        ]
+        return [side.policies for side in then] != [side.policies for side in weighed.sides]
+
+    if denied_at > worked_at and allows is not False:
+        later = " Its policies have changed since then." * has_changed(denied_at + MINUTE - 1)
         minute = format_minute(denied_at, None)
-        yield f"The trail shows such a call denied at {minute}, and no success since."
+        yield f"The trail shows such a call denied at {minute}, and no success since.{later}"
+    is_exact = cut(resource) == resource  # Of an object, usage knows only the bucket.
+    if worked_at > denied_at and not allows and is_exact and not has_changed(worked_at - 1):
+        minute = format_minute(worked_at, None)
+        yield f"Yet the trail shows such a call working at {minute}, under these policies."
 
 
 def _known_caller(ledger: StoredLedger, principal: str, at: int) -> SubjectKey | None:
@@ -135,7 +158,7 @@ def _known_caller(ledger: StoredLedger, principal: str, at: int) -> SubjectKey |
 def _of_service_account(
     ledger: StoredLedger, target: Target, request: Request, at: int
 ) -> tuple[Target, _Verdict]:
-    """A pod must get its role, and the role must be allowed the call."""
+    """The verdict for a pod: it must get its role, and the role must be allowed the call."""
     asks_for_role = request.action.lower() == WEB_IDENTITY.lower()
     named = asks_for_role and request.resource and subject_of_arn(request.resource)
     binding = target.bindings[0]
@@ -182,13 +205,17 @@ def reasons_for(weighed: Weighing) -> Iterator[str]:
         yield "The caller has been deleted."
     elif weighed.request.action.startswith(KUBERNETES):
         yield ONLY_ACCESS_ENTRIES
+    elif other is None and own and own.allows is False:
+        if weighed.resource.key and weighed.is_in_one_account and not own.denies:
+            yield f"The policy of {name} was never seen, and may admit it by name."
     elif other is None and weighed.must_be_admitted:
         yield f"The policy of {name} must admit it too, and was never seen."
     elif own is None and weighed.has_own_policies and weighed.allows is not False:
-        yield "The caller's own policies were never seen."
+        needed = "" if weighed.allows or not (other and other.allows) else "must allow it too, and "
+        yield f"The caller's own policies {needed}were never seen."
     elif other and weighed.must_be_admitted and not other.allows and weighed.has_own_policies:
         why = "its policy must admit the caller"
-        if weighed.resource.account != weighed.caller_account:
+        if not weighed.is_in_one_account:
             why = f"it is in account {weighed.resource.account}, so {why}"
         yield f"For {name}, an Allow of the caller's own is not enough: {why}."
     elif own and other and other.allows and not weighed.allows and own.allows is False:

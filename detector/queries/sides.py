@@ -135,11 +135,14 @@ class Weighing:
         return self.caller_account is not None and not self.request.action.startswith(KUBERNETES)
 
     @property
+    def is_in_one_account(self) -> bool:
+        """Whether the caller and the resource share an account, as far as that is known."""
+        return self.resource.account in (None, self.caller_account)
+
+    @property
     def must_be_admitted(self) -> bool:
-        key, is_own = self.resource.key, self.resource.account in (None, self.caller_account)
-        return not (is_own and self.has_own_policies) or bool(
-            key and key.subject.startswith(_MUST_ADMIT)
-        )
+        is_guarded = self.resource.name.startswith(_MUST_ADMIT)
+        return is_guarded or not (self.is_in_one_account and self.has_own_policies)
 
     @cached_property
     def allows(self) -> bool | None:

@@ -230,8 +230,18 @@ def _describe(
         why.append("It was seen to make such a call.")
     if outcome and _is_wildcard(best.request) and _is_partly_denied(best):
         why.append("A Deny may cover some of these resources.")
-    described = {"subject": key.subject, "account": key.account, "decision": OUTCOMES[outcome]}
+    described = {
+        "subject": _as_spelled(ledger, key, at),
+        "account": key.account,
+        "decision": OUTCOMES[outcome],
+    }
     return described | {"via": _via(best), "only": only, "why": why}
+
+
+def _as_spelled(ledger: StoredLedger, key: SubjectKey, at: int) -> str:
+    """The subject as events spell it. The key of a role or user is in lower case."""
+    rows = ledger.slots(key, at).values() if key.subject.startswith(CALLER_KINDS) else ()
+    return next((row.subject for row in rows if row.subject.lower() == key.subject), key.subject)
 
 
 def _as_principal(key: SubjectKey, resource: Resource) -> str:

@@ -5,6 +5,7 @@ from typing import Any
 
 import orjson
 
+from detector.access.grants import ADMITTING, CLUSTER_ACCESS, GrantKind
 from detector.access.losses import SNAPSHOT_ACTION
 from detector.cloudtrail.subjects import resource_name, short_name
 from detector.policy.permissions import action_names
@@ -22,6 +23,7 @@ EFFECTS = {
 MOST_ACTIONS = 12
 TAKEN_AWAY = {"denied": "It was taken away", "unknown": "It may have been taken away"}
 _MOST_STATEMENTS = 5
+_WHOLE_POLICIES = {kind.value for kind in ADMITTING - CLUSTER_ACCESS - {GrantKind.TRUST}}
 _UNDER_THE_TIME = " " * 24
 _VIA = {
     "web-identity": "which it last assumed or tried to",
@@ -44,9 +46,11 @@ def history_lines(history: Json) -> Iterator[str]:
         allows = f": {actions}" if statements else ""
         name = grant["name"].removeprefix(f"{grant['kind']} ")  # Not "trust trust policy".
         yield f"  {grant['kind']} {name}, since {grant['since']}{allows}"
+    kinds = {grant["kind"] for grant in history["holds"]}
     if history["held_by"]:
         yield f"Held by {listed(history['held_by'], 30)}."
-    if not history["complete"]:
+    # A bucket or a key has one policy at most.
+    if not (history["complete"] or kinds & _WHOLE_POLICIES):
         yield "It may hold more: it was not seen created, or in an IAM snapshot."
 
 

@@ -58,9 +58,12 @@ class AlertSummary:
     @property
     def and_more(self) -> str:
         """What follows the worst one's headline, such as `, and 19 more like it`."""
-        more = len(self.concerned) - 1
-        likeness = "after the same change" if self.has_one_cause else "like it"
-        return f", and {more:,} more {likeness}" if more else ""
+        return and_more(len(self.concerned) - 1, has_one_cause=self.has_one_cause)
+
+
+def and_more(more: int, *, has_one_cause: bool) -> str:
+    likeness = "after the same change" if has_one_cause else "like it"
+    return f", and {more:,} more {likeness}" if more > 0 else ""
 
 
 def summarize_alert(incidents: Iterable[Incident]) -> AlertSummary:

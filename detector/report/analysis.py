@@ -3,8 +3,7 @@
 import difflib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
+from typing import NamedTuple
 
 from detector.access.grants import GrantKind
 from detector.access.ledger import Ledger
@@ -18,49 +17,75 @@ from detector.recovery.shell import Step
 from detector.recovery.way_back import Recovery, WayBack
 from detector.report.fallback import note_failure
 from detector.report.links import show_mention
-from detector.report.lost import Lost, concerned_losses, lost_in
+from detector.report.lost import concerned_losses, lost_in
 
 _MOST_LINES_COMPARED = 2000
 
 
-@dataclass(frozen=True, slots=True)
-class Failure:
+class Failure(NamedTuple):
     """A call that failed, and why, if that is known."""
 
     call: Event
     diagnosis: Diagnosis | None
 
 
-@dataclass(frozen=True, slots=True)
-class ItemAnalysis:
+class LostItem(NamedTuple):
     loss: Loss
     failure: Failure | None
     """The newest refusal of this item's own replacement."""
-    diff: tuple[str, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class ItemRecovery:
-    """The way back for one item that is still gone, as far as it may be shown."""
-
-    item: str
-    document: str | None
-    as_of: int | None
-    step: Step
-    diff: tuple[str, ...]
-
-
-@dataclass(frozen=True, slots=True)
 class Analysis:
-    lost: Lost
-    failure: Failure | None
-    """The newest refusal for an item that is still gone, or else the newest of all."""
-    items: list[ItemAnalysis]
-    """Those that are still gone, or once the incident has ended, all."""
-    recoveries: list[ItemRecovery]
-    steps: list[Step]
-    change_diff: tuple[str, ...]
-    """The diff of the first suspect, or with none, of an edit that took access away."""
+    """An incident's causes and steps, less the documents and messages that `quoting` keeps back."""
+
+    def __init__(
+        self, incident: Incident, way_back: WayBack | None, quoting: Quoting, store: Sequence[str]
+    ) -> None:
+        self._incident, self._quoting = incident, quoting
+        self._show = show_mention(incident.id, store)
+        self._failures: dict[Event, Failure] = {}
+        self.items = list(map(self._item, concerned_losses(incident)))
+        """The items that are still gone, or once the incident has ended, all."""
+        own = [item.failure.call for item in self.items if item.failure]
+        refused = [noted.event for noted in incident.refusals]
+        calls = [call for call in refused if call in own] or refused
+        self.failure = self._failure(calls[-1]) if calls else None
+        """The newest refusal for one of those items, or else the newest of all."""
+        lost = lost_in(incident)
+        self.lost = lost if quoting.allows() else lost._replace(actions=[])
+        self.recoveries = way_back.recoveries if way_back else []
+        self.steps = way_back.steps(list(map(self.step, self.recoveries))) if way_back else []
+        self.change_diff = self._diff(*_changed_documents(incident), "before", "after")
+        """The diff of the first suspect, or with none, of an edit that took access away."""
+
+    def diff(self, loss: Loss) -> tuple[str, ...]:
+        """The diff from an item's last good document to the one that was refused."""
+        refusal = refusal_of(self._incident, loss)
+        refused = refusal.event.document if refusal else None
+        return self._diff(loss.document, refused, "last good", "refused")
+
+    def step(self, recovery: Recovery) -> Step:
+        """The step that brings one item back."""
+        actions = recovery.actions if self._quoting.allows() else ""
+        text = f"{recovery.text} {actions}".strip()
+        if recovery.documents and not self._quoting.allows(*recovery.documents):
+            return Step(f"{text} {self._show} prints the command.")
+        return Step(text, recovery.command)
+
+    def _item(self, loss: Loss) -> LostItem:
+        refusal = refusal_of(self._incident, loss)
+        return LostItem(loss, self._failure(refusal.event) if refusal else None)
+
+    def _failure(self, call: Event) -> Failure:
+        if call not in self._failures:  # One refusal can be that of many items.
+            self._failures[call] = Failure(call, diagnose_call(self._incident, call))
+        if self._quoting.allows(call.document, call.error_message):
+            return self._failures[call]
+        found, fix = self._failures[call].diagnosis, f"{self._show} gives the details and the fix."
+        return Failure(call.brief(), found and Diagnosis(found.cause, found.cause.summary, fix))
+
+    def _diff(self, old: str | None, new: str | None, *labels: str) -> tuple[str, ...]:
+        return diff_documents(old, new, *labels) if self._quoting.allows(old, new) else ()
 
 
 def read_way_back(ledger: Ledger, incident: Incident) -> WayBack | None:
@@ -70,53 +95,6 @@ def read_way_back(ledger: Ledger, incident: Incident) -> WayBack | None:
     except Exception as error:
         note_failure(f"incident {incident.id}", error, "is shown without its way back")
         return None
-
-
-def analyse(
-    incident: Incident, way_back: WayBack | None, quoting: Quoting, store: Sequence[str] = ()
-) -> Analysis:
-    """What `quoting` keeps back is left out wherever it may be quoted, AWS's message included."""
-    show = show_mention(incident.id, store)
-
-    @cache
-    def failure(call: Event) -> Failure:
-        diagnosis = diagnose_call(incident, call)
-        if quoting.allows(call.document, call.error_message):
-            return Failure(call, diagnosis)
-        fix = f"{show} gives the details and the fix."
-        summary = diagnosis and Diagnosis(diagnosis.cause, diagnosis.cause.summary, fix)
-        return Failure(call.brief(), summary)
-
-    def diff(loss: Loss) -> tuple[str, ...]:
-        refusal = refusal_of(incident, loss)
-        documents = loss.document, refusal.event.document if refusal else None
-        return (
-            diff_documents(*documents, "last good", "refused") if quoting.allows(*documents) else ()
-        )
-
-    def item(loss: Loss) -> ItemAnalysis:
-        refusal = refusal_of(incident, loss)
-        return ItemAnalysis(loss, failure(refusal.event) if refusal else None, diff(loss))
-
-    def recovery(found: Recovery) -> ItemRecovery:
-        text = f"{found.text} {found.actions}".strip() if quoting.allows() else found.text
-        loss, step = found.loss, Step(text, found.command)
-        if found.documents and not quoting.allows(*found.documents):
-            step = Step(f"{text} {show} prints the command.")
-        document = loss.document if quoting.allows(loss.document) else None
-        return ItemRecovery(loss.name, document, loss.as_of, step, diff(loss))
-
-    items = list(map(item, concerned_losses(incident)))
-    own = [item.failure.call for item in items if item.failure]
-    refused = [noted.event for noted in incident.refusals]
-    calls = [call for call in refused if call in own] or refused
-    newest = failure(calls[-1]) if calls else None
-    lost = lost_in(incident) if quoting.allows() else lost_in(incident)._replace(actions=[])
-    recoveries = list(map(recovery, way_back.recoveries)) if way_back else []
-    steps = way_back.steps([found.step for found in recoveries]) if way_back else []
-    changed = _changed_documents(incident)
-    change_diff = diff_documents(*changed, "before", "after") if quoting.allows(*changed) else ()
-    return Analysis(lost, newest, items, recoveries, steps, change_diff)
 
 
 def _changed_documents(incident: Incident) -> tuple[str | None, str | None]:

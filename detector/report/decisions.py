@@ -11,6 +11,10 @@ from detector.util.grouping import grouped
 from detector.util.text import listed
 
 _MOST_ALIKE = 10
+_PROVISOS = {
+    "identity": ", if the caller's own policies allow it too",
+    "resource": ", if the resource's policy admits it too",
+}
 
 
 class Ground(NamedTuple):
@@ -22,7 +26,9 @@ class Ground(NamedTuple):
 
 def decision_lines(answer: Json) -> Iterator[str]:
     on = f" on {answer['resource']}" if answer["resource"] else ""
-    yield f"{answer['decision'].upper()}  {answer['action']}{on}, for {holder_name(answer)}"
+    by = f" by {answer['principal']}" if answer.get("principal") else ""
+    request = f"{answer['action']}{on}{by}, for {holder_name(answer)}"
+    yield f"{answer['decision'].upper()}  {request}{proviso_of(answer)}"
     for text, statement in grounds_of(answer):
         yield f"  {text}"
         if statement is not None:
@@ -30,6 +36,11 @@ def decision_lines(answer: Json) -> Iterator[str]:
     if answer["lost_by"]:
         yield f"  {lost_by_sentence(answer['lost_by'], answer['decision'])}"
     yield answer["note"]
+
+
+def proviso_of(answer: Json) -> str:
+    """The end of the first line, where one side allows a request that needs both."""
+    return _PROVISOS.get(answer.get("unseen_side") or "", "")
 
 
 def grounds_of(answer: Json) -> Iterator[Ground]:

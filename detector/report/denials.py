@@ -8,10 +8,9 @@ from typing import Literal
 from detector.access.changes import Reach, change_call
 from detector.access.losses import SNAPSHOT_ACTION
 from detector.access.suspects import MOST_HOLDERS, Suspect
-from detector.cloudtrail.subjects import subject_name
-from detector.correlation.incident import Incident, MissedCall
-from detector.correlation.titles import denied_caller, loss_words, subject_words
-from detector.report.who import identity_center_user
+from detector.correlation.incident import Incident, Loss, MissedCall
+from detector.correlation.titles import denied_caller, is_edit, loss_words, subject_words
+from detector.report.who import named_briefly
 from detector.usage.calls import IN_USE_WITHIN
 from detector.util.durations import HOUR, MINUTE, format_minute, format_time, period, when
 from detector.util.text import listed
@@ -102,7 +101,8 @@ def lead_of(incident: Incident, now: float | None) -> str | None:
     who, use, at = denied_caller(call.latest), call.latest.use, _success_time(call, now)
     if use.is_whole_service:
         return f"IAM's last-accessed report has {who} using {use.action.removesuffix(':*')} {at}."
-    return f"It may stop {who} calling {_call_words(call)}, which had last worked {at}."
+    risk = "may stop" if incident.is_open else "may have stopped"
+    return f"It {risk} {who} calling {_call_words(call)}, which had last worked {at}."
 
 
 def denied_sentence(incident: Incident) -> str | None:
@@ -130,11 +130,9 @@ def suspect_sentence(incident: Incident) -> str | None:
         unseen = _BLIND_SPOTS.get(call.latest.denial.blames, _OTHER_BLIND_SPOTS)
         return None if incident.losses else f"None was seen. {unseen}"
     first, *rest = incident.suspects
-    verdict = (
-        "is proven: the policies show that it stops the call, or AWS blames that kind of policy"
-        if first.proven
-        else "is not proven: it only touches the call, and came before a denial"
-    )
+    verdict = "is not proven: it only touches the call, and came before a denial"
+    if first.proven:
+        verdict = f"is proven: {_proof(incident)}"
     others = "; ".join(
         f"{_deed(other)} at {format_time(other.event.time)} ({_STANDINGS[other.proven]})"
         for other in rest
@@ -143,21 +141,36 @@ def suspect_sentence(incident: Incident) -> str | None:
     return f"{sentence} Other suspects: {others}." if others else sentence
 
 
+def _proof(incident: Incident) -> str:
+    """How the first suspect was proven. A suspect does not keep which of the two ways it was."""
+    change = incident.suspects[0].event
+    losses = (loss for loss in incident.losses.values() if loss.removal.id == change.id)
+    is_blamed = any(call.latest.denial.blames for call in incident.calls.values())
+    if is_blamed and any(map(_was_never_seen, losses)):
+        return "AWS blames that kind of policy, though what this one allowed was never seen"
+    return "the policies show that it stops the call, or AWS blames that kind of policy"
+
+
+def _was_never_seen(loss: Loss) -> bool:
+    return bool(loss.access and loss.access.unknown and not (loss.document or is_edit(loss)))
+
+
 def others_sentence(incident: Incident) -> str | None:
     """Who else the first suspect may have hit."""
     if not incident.suspects:
         return None
     suspect, others = incident.suspects[0], list(incident.suspects[0].others)
     call = change_call(suspect.event.action)
+    hit = "may be hit too" if incident.is_open else "may have been hit too"
     if call and call.reach is Reach.ORGANIZATION:
         places = [f"account {target}" if target.isdigit() else target for target in others]
         main = main_call(incident)
         is_rcp = main is not None and main.latest.denial.blames == "rcp"
         victims = "callers of resources" if is_rcp else "roles and users"
-        return f"Other {victims} under {listed(places) or 'the same policies'} may be hit too."
+        return f"Other {victims} under {listed(places) or 'the same policies'} {hit}."
     if len(others) == MOST_HOLDERS:  # The list is cut short there.
         others = [*others[:_CALLS_NAMED], f"at least {MOST_HOLDERS - _CALLS_NAMED} more"]
-    return f"{listed(others)} also held {suspect.subject}, and may be hit too." if others else None
+    return f"{listed(others)} also held {suspect.subject}, and {hit}." if others else None
 
 
 def excuse_of(incident: Incident) -> Excuse | None:
@@ -221,9 +234,7 @@ def _deed(suspect: Suspect) -> str:
     event = suspect.event
     if event.action == SNAPSHOT_ACTION:
         return f"an IAM snapshot showed that someone had {suspect.what}"
-    if user := identity_center_user(event):
-        return f"Identity Center user {user} {suspect.what}"
-    return f"{subject_name(event.caller or 'someone')} {suspect.what}"
+    return f"{named_briefly(event) or 'someone'} {suspect.what}"
 
 
 def _call_words(call: MissedCall) -> str:

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
+from detector.access.grants import GrantKind
 from detector.access.suspects import PRESUMED_MENDED_AFTER
 from detector.correlation.incident import Incident
 from detector.correlation.titles import is_edit, item_words
 from detector.report.fallback import is_stand_in
 from detector.report.links import show_mention
-from detector.report.who import tool_name
+from detector.report.who import identity_center_user, tool_name
 from detector.util.durations import format_minute, format_time, period
 from detector.util.text import listed
 
@@ -19,12 +20,14 @@ def ending_of(incident: Incident, store: Sequence[str]) -> str | None:
     at = format_time(incident.resolved_at)
     if is_stand_in(incident):
         return f"At {at}. How is not known."
-    by = f" by {incident.resolved_by}" if incident.resolved_by else ""
-    not_back = _not_back(incident)
+    by, not_back = _by(incident), _not_back(incident)
     match incident.resolution:
         case "restored" if incident.may_relapse:
             tool = tool_name(incident.latest) or "The controller"
             return f"Put back{by} at {at}. {tool} will remove it again unless paused or mended."
+        case "restored" if _is_about_old_id(incident):
+            # An access entry that is deleted names the old role no more, and admits no one.
+            return f"Since a change{by} at {at}, the policy or entry no longer names the old role."
         case "restored" if incident.losses and not not_back:
             return f"Restored{by} at {at}."
         case "restored" if incident.calls and not incident.failures:
@@ -42,6 +45,21 @@ def ending_of(incident: Incident, store: Sequence[str]) -> str | None:
             return f"Withdrawn: incident {other} took its place. See {show_mention(other, store)}."
         case _:
             return "Withdrawn: later events show that this was no incident, or part of another."
+
+
+def _by(incident: Incident) -> str:
+    """Who ended it, as ` by CALLER`. Many people share a role of Identity Center."""
+    ending = (noted.event for noted in reversed(incident.events))
+    last = next((event for event in ending if event.caller == incident.resolved_by), None)
+    user = last and identity_center_user(last)
+    person = f"Identity Center user {user} as " if user else ""
+    return f" by {person}{incident.resolved_by}" if incident.resolved_by else ""
+
+
+def _is_about_old_id(incident: Incident) -> bool:
+    """Whether all that was lost went because a policy or access entry named a deleted role."""
+    kinds = {loss.access and loss.access.kind for loss in incident.losses.values()}
+    return kinds == {GrantKind.NAMED_BY} and not (incident.calls or _not_back(incident))
 
 
 def _calls_mended(incident: Incident, by: str, at: str) -> str:

@@ -65,9 +65,11 @@ def run_url(links: Iterable[RunLink], event: Event, account: str | None) -> str 
 
 
 def run_url_of(incident: Incident, links: Sequence[RunLink]) -> str | None:
-    """The run behind the first removal, or else behind the newest call."""
-    removals = sorted(
-        (loss.removal for loss in concerned_losses(incident)), key=lambda loss: loss.time
-    )
-    urls = (run_url(links, event, incident.account) for event in (*removals, incident.latest))
-    return next(filter(None, urls), None)
+    """The run behind the first removal or the newest call. With no loss, the first suspect's."""
+    if incident.suspects and not incident.losses:
+        return run_url(links, incident.suspects[0].event, incident.suspects[0].account)
+    removals = [loss.removal for loss in concerned_losses(incident)]
+    calls = sorted(removals, key=lambda removal: removal.time)
+    if incident.failures or not incident.calls:  # Else the newest call is a workload's denial.
+        calls.append(incident.latest)
+    return next(filter(None, (run_url(links, call, incident.account) for call in calls)), None)

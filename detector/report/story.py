@@ -7,9 +7,12 @@ with markup must escape it.
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import short_name
 from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident
 from detector.correlation.rule_state import RETRYING_WITHIN
+from detector.correlation.titles import is_edit
 from detector.policy.finding import Diagnosis
 from detector.policy.secrets import Quoting
 from detector.recovery.calls import noun_of
@@ -17,16 +20,15 @@ from detector.recovery.shell import Step
 from detector.recovery.way_back import WayBack
 from detector.report import denials
 from detector.report.alert import impact_of, status_of
-from detector.report.analysis import Analysis, analyse
+from detector.report.analysis import Analysis, Failure, LostItem
 from detector.report.ending import ending_of
 from detector.report.fallback import is_stand_in, or_in_brief
-from detector.report.items import ItemStory, cause_sentence, error_sentence, item_story
 from detector.report.links import console_url, resolve_mention
-from detector.report.lost import Lost, describe_loss, headline_of, lost_at
-from detector.report.run_links import RunLink, run_url_of
+from detector.report.lost import Lost, describe_loss, headline_of, items_named, lost_at
+from detector.report.run_links import RunLink, run_url, run_url_of
 from detector.report.timeline import TimelineRow, timeline_rows
 from detector.report.trust import used_by
-from detector.report.who import actor, who_removed
+from detector.report.who import actor, who_changed, who_removed
 from detector.util.durations import format_time, period, when
 from detector.util.text import counted, listed, printable
 
@@ -36,7 +38,29 @@ _TAGS_NAMED = 8
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
+class ItemStory:
+    """One lost item: who removed it and when, and why it is not back."""
+
+    name: str
+    heading: str
+    """A line such as "Inline policy `app`, lost 4 minutes ago (14:15 UTC)"."""
+    labelled: dict[str, str]
+    """Its sentences, under the labels of `ITEM_FACTS`."""
+    run_url: str | None
+    refused: Event | None
+    """The newest refused call that would have replaced it, with its document."""
+    diagnosis: Diagnosis | None
+    diff: tuple[str, ...]
+    """Unified diff lines, from last good to refused. They stay once the incident has ended."""
+
+    def facts(self) -> dict[str, str]:
+        return self.labelled
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
 class Story:
+    """All that is said of one incident."""
+
     status: str
     """`Open`, `Restored`, `Stopped` and so on."""
     headline: str
@@ -56,11 +80,11 @@ class Story:
     """The pipeline run that made the change."""
     diagnosis: Diagnosis | None
     items: tuple[ItemStory, ...]
-    """Those that are still gone, or once it has ended, all. Oldest first."""
+    """The items that are still gone, or once it has ended, all. Oldest first."""
     steps: tuple[Step, ...]
     """The recovery steps, in order."""
-    diff: tuple[str, ...]
-    """The diffs of the items that are still gone. All of it is policy text."""
+    shows_diffs: bool
+    """Whether an item that has a way back has a diff."""
     resolve_note: str | None
     console_url: str | None
     timeline: tuple[TimelineRow, ...]
@@ -79,7 +103,7 @@ class Story:
         return {
             f"What changed in `{item.name}`" if self.items[1:] else "What changed": item.diff
             for item in self.items
-            if item.diff and self.diff
+            if item.diff and self.shows_diffs
         }
 
     def shared_facts(self) -> dict[str, str]:
@@ -99,15 +123,14 @@ def build_story(
     run_links: Sequence[RunLink] = (),
     store: Sequence[str] | None = None,
 ) -> Story:
-    """`store` is the option by which a command finds the incident. None if it is in no store.
+    """The incident in sentences.
 
+    `store` is the option by which a command finds the incident, or None if it is in no store.
     Without `way_back` the story has no steps, which a row in a list does not need.
     """
-    analysis = analyse(incident, way_back, quoting, store or ())
-    failure = analysis.failure
-    diagnosis = failure.diagnosis if failure else None
+    analysis = Analysis(incident, way_back, quoting, store or ())
     oldest_first = sorted(analysis.items, key=lambda item: lost_at(incident, item.loss))
-    items = [item_story(incident, item, now, run_links) for item in oldest_first]
+    items = [_item_story(incident, analysis, item, now, run_links) for item in oldest_first]
     tags = [f"{key}={value}" for key, value in incident.tags.items()]
     access, ending = _access(incident, analysis.lost, now), ending_of(incident, store or ())
     facts = {
@@ -123,11 +146,11 @@ def build_story(
         "Tags": listed(tags, _TAGS_NAMED),
         "Who": _who(incident, analysis),
         "Calls": _activity(incident, now),
-        "Error": _error(analysis, items),
-        "Cause": diagnosis and cause_sentence(diagnosis),
-        "Fix": diagnosis and diagnosis.fix,
+        **_failure_facts(analysis.failure),
         "Runbook": None if ending else " ".join(incident.runbook.split()),
     }
+    if analysis.failure and items and not any(item.refused for item in items):
+        facts["Error"] = f"{_not_tried(incident)} {facts['Error']}"
     return Story(
         status=status_of(incident),
         headline=headline_of(incident, account_name, now),
@@ -136,16 +159,65 @@ def build_story(
         title=printable(incident.title),
         access=_line(access),
         ending=_line(ending),
-        labelled={label: printable(text) for label, text in facts.items() if text},
+        labelled=_lines(facts),
         run_url=run_url_of(incident, run_links),
-        diagnosis=diagnosis,
+        diagnosis=analysis.failure.diagnosis if analysis.failure else None,
         items=tuple(items),
         steps=tuple(replace(step, text=printable(step.text)) for step in analysis.steps),
-        diff=tuple(printable(line) for recovery in analysis.recoveries for line in recovery.diff),
+        shows_diffs=any(analysis.diff(found.loss) for found in analysis.recoveries),
         resolve_note=_resolve_note(incident, store),
         console_url=console_url(incident),
         timeline=timeline_rows(incident),
     )
+
+
+def _item_story(
+    incident: Incident,
+    analysis: Analysis,
+    item: LostItem,
+    now: float | None,
+    run_links: Sequence[RunLink],
+) -> ItemStory:
+    loss, (refused, diagnosis) = item.loss, item.failure or (None, None)
+    named, start = items_named(incident, [loss]), when(lost_at(incident, loss), now)
+    verb = "changed" if is_edit(loss) else "lost"
+    why = _failure_facts(item.failure) or {"Error": _not_tried(incident)}
+    return ItemStory(
+        name=printable(short_name(loss.name)),
+        heading=printable(f"{named[0].upper()}{named[1:]}, {verb} {start}"),
+        labelled=_lines({"Who": who_removed(incident, [loss], refused), **why}),
+        run_url=run_url(run_links, loss.removal, incident.account),
+        refused=refused,
+        diagnosis=diagnosis,
+        diff=tuple(map(printable, analysis.diff(loss))),
+    )
+
+
+def _failure_facts(failure: Failure | None) -> dict[str, str | None]:
+    """A refusal's `Error`, and if it has a diagnosis, its `Cause` and `Fix`."""
+    if failure is None:
+        return {}
+    call, diagnosis = failure
+    error = ": ".join(filter(None, [call.error_code, call.error_message]))
+    if diagnosis is None:
+        return {"Error": error}
+    where = f"{diagnosis.path}: " if diagnosis.path else ""
+    suspects = f" Suspects: {'; '.join(diagnosis.suspects)}." if diagnosis.suspects else ""
+    return {"Error": error, "Cause": f"{where}{diagnosis.detail}{suspects}", "Fix": diagnosis.fix}
+
+
+def _not_tried(incident: Incident) -> str | None:
+    """The `Error` of an item that went in a change which was refused on another item."""
+    names = [
+        f"`{short_name(noted.item)}`" if noted.item else noted.event.action
+        for noted in incident.refusals
+    ]
+    refused = listed(list(dict.fromkeys(names)))
+    return f"No refusal of its own is known. What failed was {refused}." if refused else None
+
+
+def _lines(facts: dict[str, str | None]) -> dict[str, str]:
+    return {label: printable(text) for label, text in facts.items() if text}
 
 
 def _line(text: str | None) -> str | None:
@@ -187,21 +259,12 @@ def _access(incident: Incident, lost: Lost, now: float | None) -> str | None:
 
 def _who(incident: Incident, analysis: Analysis) -> str:
     if not analysis.items and incident.suspects:
-        change = incident.suspects[0].event
-        return f"Changed by {actor(change)} at {format_time(change.time)}."
+        return who_changed("Changed", [incident.suspects[0].event])
     if not analysis.items:
         return f"Called by {actor(incident.latest)}."
     refusals = (item.failure.call for item in analysis.items if item.failure)
     newest = max(refusals, key=lambda call: call.time, default=None)
     return who_removed(incident, [item.loss for item in analysis.items], newest)
-
-
-def _error(analysis: Analysis, items: list[ItemStory]) -> str | None:
-    if analysis.failure is None:
-        return None
-    error = error_sentence(analysis.failure)
-    is_about_another = items and not any(item.refused for item in items)
-    return f"{items[0].error} {error}" if is_about_another else error
 
 
 def _activity(incident: Incident, now: float | None) -> str | None:

@@ -123,12 +123,13 @@ def _print_diff(console: Console, heading: str, diff: Sequence[str]) -> None:
 def _print_steps(
     console: Console, story: Story, restore: str | None, store: Sequence[str] | None
 ) -> None:
-    if story.steps:
+    if story.steps or restore:
         _print_heading(console, "The way back")
     if restore:
         hint = "" if store else f" (add {STORE_OPTIONS})"
         _print_wrapped(console, "    ", f"One command shows the plan, and asks{hint}:")
         _print(console, Text(f"       {printable(restore)}", "cyan"))
+    if restore and story.steps:
         _print_wrapped(console, "    ", "Or by hand:")
     for number, step in enumerate(story.steps, 1):
         _print_wrapped(console, f"    {number}. ", step.text)

@@ -1,11 +1,13 @@
 """The events of an incident as a few lines, with repeats folded into one."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from detector.access.grants import GrantKind
+from detector.access.losses import SNAPSHOT_ACTION
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import short_name, subject_name
 from detector.correlation.incident import Incident, IncidentEvent
+from detector.report.who import named_briefly
 from detector.util.durations import format_time
 from detector.util.text import printable
 
@@ -13,8 +15,7 @@ REPEATING = {"failed": "failed calls", "written": "writes", "denied": "denials"}
 _NAMELESS = (GrantKind.TRUST, GrantKind.BOUNDARY, GrantKind.NAMED_BY)
 
 
-@dataclass(frozen=True, slots=True)
-class TimelineRow:
+class TimelineRow(NamedTuple):
     time: float
     kind: str
     text: str
@@ -87,7 +88,8 @@ def _wording(incident: Incident, noted: IncidentEvent) -> str:
     event = noted.event
     call = event.action.partition(":")[2] or event.action
     item = f" {short_name(noted.item)}" if noted.item else ""
-    by = f" by {subject_name(event.caller)}" if event.caller else ""
+    by = f" by {named_briefly(event)}" if event.caller else ""
+    deeds = (suspect.what for suspect in incident.suspects if suspect.event.id == event.id)
     match noted.kind:
         case "failed":
             return f"{call}{item} failed with {event.error_code}"
@@ -101,15 +103,17 @@ def _wording(incident: Incident, noted: IncidentEvent) -> str:
             return f"an IAM snapshot found{item or ' it'} in place"
         case "resolved":
             return f"resolved{by}"
+        case "removed" | "changed" if event.action == SNAPSHOT_ACTION:
+            return f"an IAM snapshot found a change{item and ' to'}{item}"
+        case "changed" if not item and (deed := next(deeds, None)):
+            return f"{call}{by} ({deed})"
         case "removed" if noted.carried_over:
             return f"{item.strip() or 'it'} was still gone after {call}{by}"
-        case "removed" if _is_nameless(incident, noted):
-            return f"{call}{by}"
-        case _:
-            return f"{call}{item}{by}"
+    return f"{call}{'' if _is_nameless(incident, noted) else item}{by}"
 
 
 def _is_nameless(incident: Incident, noted: IncidentEvent) -> bool:
     """Whether the lost item goes by our words, such as `trust policy`, and not the call's."""
     loss = incident.losses.get((noted.item or "").lower())
-    return bool(loss and loss.access and loss.access.kind in _NAMELESS)
+    kind = loss.access.kind if loss and loss.access else None
+    return noted.kind == "removed" and kind in _NAMELESS

@@ -1,7 +1,6 @@
 """The JSON form of an incident, as `scan`, the API and the webhook give it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import msgspec
 import orjson
@@ -12,8 +11,9 @@ from detector.correlation.incident import Incident, IncidentEvent, MissedCall
 from detector.correlation.titles import denied_caller
 from detector.policy.secrets import Quoting
 from detector.recovery.plan import RestorePlan
-from detector.recovery.way_back import WayBack
-from detector.report.analysis import Failure, ItemAnalysis, ItemRecovery, analyse
+from detector.recovery.way_back import Recovery, WayBack
+from detector.report.access import Json
+from detector.report.analysis import Analysis, Failure, LostItem
 from detector.report.denials import excuse_of, lead_of, main_call
 from detector.report.ending import ending_of
 from detector.report.fallback import json_document, or_in_brief
@@ -33,12 +33,14 @@ def describe(
     quoting: Quoting = Quoting.ALL,
     alert_id: str | None = None,
     store: Sequence[str] = (),
-) -> dict[str, Any]:
+) -> Json:
     """The incident as JSON. `restore` has every document, and so needs `Quoting.ALL`."""
     plan = way_back.plan if way_back else RestorePlan()
     has_plan = quoting is Quoting.ALL and not (way_back and way_back.is_left_out)
-    analysis = analyse(incident, way_back, quoting, store)
-    failure, events, call = analysis.failure, events_of(incident), main_call(incident)
+    analysis = Analysis(incident, way_back, quoting, store)
+    failure, call = analysis.failure, main_call(incident)
+    timeline = list(map(_describe_event, events_of(incident)))
+    opening = (headline_of(incident, None, None), lead_of(incident, None))
     described = {
         "id": incident.id,
         "alert_id": alert_id,
@@ -46,9 +48,7 @@ def describe(
         "severity": incident.severity,
         "drill": incident.is_drill,
         "title": incident.title,
-        "summary": ". ".join(
-            filter(None, [headline_of(incident, None, None), lead_of(incident, None)])
-        ),
+        "summary": ". ".join(filter(None, opening)),
         "only_a_warning": excuse_of(incident),
         "runbook": incident.runbook or None,
         "status": "open" if incident.is_open else "resolved",
@@ -71,13 +71,11 @@ def describe(
         "fingerprint": incident.fingerprint,
         "lost": analysis.lost._asdict(),
         "failures": incident.failures,
-        "event_ids": list(
-            dict.fromkeys(filter(None, (_event_id(noted.event) for noted in events)))
-        ),
+        "event_ids": list(dict.fromkeys(filter(None, (row["event_id"] for row in timeline)))),
         "caller": _describe_caller(failure.call if failure else incident.latest),
         **_describe_failure(failure),
         "items": [_describe_item(incident, item) for item in analysis.items],
-        "recovery": [_describe_recovery(recovery) for recovery in analysis.recoveries],
+        "recovery": [_describe_recovery(analysis, found, quoting) for found in analysis.recoveries],
         "steps": [{"text": step.text, "command": step.command} for step in analysis.steps],
         "restore": msgspec.to_builtins(plan) if has_plan else None,
         "impact": {
@@ -91,13 +89,13 @@ def describe(
             "diff": "\n".join(map(printable, analysis.change_diff)) or None,
             "others": list(incident.suspects[0].others) if incident.suspects else [],
         },
-        "timeline": list(map(_describe_event, events)),
+        "timeline": timeline,
     }
     orjson.dumps(described)  # What cannot be written must fail here, and not in a whole list.
     return described
 
 
-def _describe_caller(call: Event) -> dict[str, Any]:
+def _describe_caller(call: Event) -> Json:
     return {
         "arn": call.caller if call.caller and call.caller.startswith("arn:") else None,
         "name": call.caller,
@@ -108,7 +106,7 @@ def _describe_caller(call: Event) -> dict[str, Any]:
     }
 
 
-def _describe_call(call: MissedCall) -> dict[str, Any]:
+def _describe_call(call: MissedCall) -> Json:
     denied = call.latest
     return {
         "caller": denied_caller(denied),
@@ -121,7 +119,7 @@ def _describe_call(call: MissedCall) -> dict[str, Any]:
     }
 
 
-def describe_suspect(suspect: Suspect) -> dict[str, Any]:
+def describe_suspect(suspect: Suspect) -> Json:
     event = suspect.event
     return {
         "time": format_time(event.time),
@@ -134,7 +132,7 @@ def describe_suspect(suspect: Suspect) -> dict[str, Any]:
     }
 
 
-def _describe_failure(failure: Failure | None) -> dict[str, Any]:
+def _describe_failure(failure: Failure | None) -> Json:
     return {
         "error": failure
         and {"code": failure.call.error_code, "message": failure.call.error_message},
@@ -142,7 +140,7 @@ def _describe_failure(failure: Failure | None) -> dict[str, Any]:
     }
 
 
-def _describe_item(incident: Incident, item: ItemAnalysis) -> dict[str, Any]:
+def _describe_item(incident: Incident, item: LostItem) -> Json:
     return {
         "name": item.loss.name,
         "started_at": format_time(lost_at(incident, item.loss)),
@@ -151,18 +149,20 @@ def _describe_item(incident: Incident, item: ItemAnalysis) -> dict[str, Any]:
     }
 
 
-def _describe_recovery(recovery: ItemRecovery) -> dict[str, Any]:
+def _describe_recovery(analysis: Analysis, recovery: Recovery, quoting: Quoting) -> Json:
+    loss, step = recovery.loss, analysis.step(recovery)
+    document = loss.document if quoting.allows(loss.document) else None
     return {
-        "item": recovery.item,
-        "document": recovery.document and json_document(recovery.document),
-        "as_of": _time(recovery.as_of),
-        "command": recovery.step.command,
-        "note": recovery.step.text,
-        "diff": "\n".join(recovery.diff) or None,
+        "item": loss.name,
+        "document": document and json_document(document),
+        "as_of": _time(loss.as_of),
+        "command": step.command,
+        "note": step.text,
+        "diff": "\n".join(analysis.diff(loss)) or None,
     }
 
 
-def _describe_event(noted: IncidentEvent) -> dict[str, Any]:
+def _describe_event(noted: IncidentEvent) -> Json:
     event = noted.event
     return {
         "time": format_time(event.time),

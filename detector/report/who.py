@@ -4,8 +4,9 @@ import re
 
 from detector.access.attempt_log import AttemptedCall
 from detector.access.grants import GrantKind
+from detector.access.losses import SNAPSHOT_ACTION
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import short_name
+from detector.cloudtrail.subjects import short_name, subject_name
 from detector.cloudtrail.tools import TOOLS
 from detector.correlation.incident import Incident, Loss
 from detector.correlation.titles import is_edit
@@ -15,27 +16,34 @@ from detector.util.text import listed
 
 def who_removed(incident: Incident, losses: list[Loss], refusal: Event | None) -> str:
     """Who took these items away and when, and who was refused, if that was someone else."""
-    removals = sorted((loss.removal for loss in losses), key=lambda removal: removal.time)
-    first: dict[str, int] = {}
-    for removal in removals:
-        first.setdefault(actor(removal), removal.time)
-    removers = [f"{name} at {format_time(time)}" for name, time in first.items()]
+    removals = [loss.removal for loss in losses]
     verb, noun = ("Changed", "change") if all(map(is_edit, losses)) else ("Removed", "removal")
     if all(loss.access and loss.access.kind is GrantKind.NAMED_BY for loss in losses):
-        return f"Created again by {listed(removers, 3)}."
-    removed = f"{verb} by {listed(removers, 3)}."
+        return who_changed("Created again", removals)
+    removed = who_changed(verb, removals)
+    if all(removal.action == SNAPSHOT_ACTION for removal in removals):
+        return removed
     if incident.run_refusal:
         return f"{removed} In the same run, {_failure(incident.run_refusal)}."
     if not incident.failures:
         calm = "No lasting failure of that run was seen around then"
         return f"{removed} {calm}, so the {noun} may be deliberate."
-    if refusal is None or actor(refusal) in first:
+    if refusal is None or actor(refusal) in map(actor, removals):
         return removed
-    if refusal.session and any(
-        _but_for_session(removal) == _but_for_session(refusal) for removal in removals
-    ):
+    if refusal.session and _but_for_session(refusal) in map(_but_for_session, removals):
         return f"{removed} The last failed call came from its session {refusal.session}."
     return f"{removed} The last failed call came from {actor(refusal)}."
+
+
+def who_changed(verb: str, changes: list[Event]) -> str:
+    """A sentence such as `Removed by CALLER at TIME.`, with the first time of each caller."""
+    first: dict[str, int] = {}
+    for change in sorted(changes, key=lambda change: change.time):
+        is_found = change.action == SNAPSHOT_ACTION
+        who = "someone unknown, as an IAM snapshot found" if is_found else actor(change)
+        first.setdefault(who, change.time)
+    callers = [f"{who} at {format_time(time)}" for who, time in first.items()]
+    return f"{verb} by {listed(callers, 3)}."
 
 
 def actor(event: Event) -> str:
@@ -52,6 +60,13 @@ def actor(event: Event) -> str:
     if any(details):
         name += f" ({', '.join(filter(None, details))})"
     return f"{name} with {tool}" if tool else name
+
+
+def named_briefly(event: Event) -> str | None:
+    """The caller in a few words: the name of a role or user, or the person behind it."""
+    if user := identity_center_user(event):
+        return f"Identity Center user {user}"
+    return event.caller and subject_name(event.caller)
 
 
 def identity_center_user(event: Event) -> str | None:

@@ -93,6 +93,41 @@ def test_a_caller_that_was_never_seen_may_be_allowed_by_its_own_policies(asking)
     assert asking(admits(STRANGER))(question)["decision"] == "unknown"
 
 
+@pytest.mark.parametrize(
+    ("story", "subject", "principal", "proviso"),
+    [
+        (DECRYPTER, "role/api", None, ", if the resource's policy admits it too"),
+        ([key_admits(ROOT)], KEY, API, ", if the caller's own policies allow it too"),
+        ([key_admits(API)], KEY, API, ""),
+        ([*DECRYPTER, key_admits(ROOT)], "role/api", None, ""),
+    ],
+)
+def test_an_allow_that_needs_a_side_never_seen_says_so_first(
+    asking, story, subject, principal, proviso
+):
+    question = CanQuestion(subject=subject, action="kms:Decrypt", resource=KEY, principal=principal)
+    first = next(decision_lines(asking(*story)(question)))
+    assert first.startswith("ALLOWED")
+    assert "".join(first.partition(", if ")[1:]) == proviso
+
+
+def test_a_denial_by_one_side_says_that_the_other_may_admit_the_caller(asking):
+    answer = asking(*IDLE)(CanQuestion(subject="api", action="kms:Decrypt", resource=KEY))
+    assert answer["reasons"] == ["The policy of key/k was never seen, and may admit it by name."]
+
+
+def test_a_denied_call_that_the_trail_shows_working_says_so(asking):
+    question = CanQuestion(subject="api", action=workload.READ, resource=workload.PARAMETER)
+    [reason] = asking(*IDLE, workload.works(0))(question)["reasons"]
+    assert "working at 2025-03-04 09:00 UTC, under these policies" in reason
+    lost = [*role("api", allow(workload.READ)), workload.works(0), iam.delete(30)]
+    assert asking(*lost)(question)["reasons"] == []
+
+
+def test_who_can_spells_a_role_as_its_events_do(asking):
+    assert who_can(asking(*role("OrdersApi", READS_INVOICES))) == {"role/OrdersApi": "allowed"}
+
+
 def test_the_condition_that_fails_is_named(asking):
     tagged = {"StringEquals": {"aws:PrincipalTag/team": "shop", "aws:PrincipalAccount": ACCOUNT}}
     ask = asking(*role("api", READS_INVOICES | {"Condition": tagged}), bucket_policy(0, NEEDS_TLS))
@@ -169,6 +204,10 @@ def test_an_allowed_call_that_the_trail_shows_denied_says_so(asking):
     answer = asking(*story)(question)
     assert answer["decision"] == "allowed"
     assert "denied at 2025-03-04 09:00 UTC, and no success since" in answer["reasons"][0]
+    assert "changed" not in answer["reasons"][0]
+    assert asking(*story, iam.tag(120, {"team": "shop"}))(question)["reasons"] == answer["reasons"]
+    [reason] = asking(*story, iam.put(120, "more"))(question)["reasons"]
+    assert reason.endswith("Its policies have changed since then.")
     assert asking(*story, workload.works(120))(question)["reasons"] == []
 
 

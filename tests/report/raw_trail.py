@@ -48,6 +48,11 @@ class Record:
         keys = ("policyDocument", "assumeRolePolicyDocument")
         return next((self.request[key] for key in keys if key in self.request), None)
 
+    def is_by(self, name):
+        """Whether the name is the caller's, or that of the person in a permission set's session."""
+        person = re.findall(r"/AWSReservedSSO_[^/]+/(.+)", self.session or "")
+        return name.endswith(person[0] if person else self.caller.rpartition("/")[2])
+
     def names(self, item):
         """Whether the call is about the item: its policy if it names one, or else anything."""
         if policy := self.request.get("policyArn") or self.request.get("policyName"):
@@ -113,6 +118,7 @@ def who_was_denied(told):
 
 def tense(told):
     present = "is being|has been denied|has lost|has not got|keeps |is lost now|admits |It last"
+    present += "|may stop|may be hit"
     return re.findall(present, told.text) if told.resolved_at else []
 
 
@@ -142,7 +148,7 @@ def last_success(told):
         own = (one for one in made if one.caller == who or one.account_alone == (account or ""))
         return [one.time // 60 * 60 for one in own]
 
-    at_risk = rf"It may stop (\S+) calling ({ACTION}).* last worked at ({MINUTE})"
+    at_risk = rf"It may (?:stop|have stopped) (\S+) calling ({ACTION}).* last worked at ({MINUTE})"
     for who, action, at in re.findall(at_risk, told.text):
         if told.minute(at) not in minutes(who, action, told.started_at):
             yield f"{action} last worked at {at}"
@@ -169,16 +175,14 @@ def suspect(told):
 
 def timeline(told):
     """Each row is a record of its second, by that caller, and about the item that it names."""
-    form = r"([A-Z]\w+)(?: (\S+))? (?:by ([^\s,]+)|failed with ([^\s,]+))"
+    form = r"([A-Z]\w+)(?: (\S+))? (?:by (?:Identity Center user )?([^\s,]+)|failed with ([^\s,]+))"
     for at, row in told.rows:
         same = [one for one in told.records if one.time == at]
         if said := re.match(form, row):
             name, item, by, error = said.groups()
             is_true = any(
                 one.name == name
-                and (
-                    by.endswith(one.caller.rpartition("/")[2]) if by else error in (one.error or "")
-                )
+                and (one.is_by(by) if by else error in (one.error or ""))
                 and (item is None or one.names(item))
                 for one in same
             )

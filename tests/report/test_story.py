@@ -106,7 +106,7 @@ def test_the_diff_is_of_content_not_of_layout():
     spacious = json.dumps(
         json.loads(policy("s3:GetObject", effect="allow")), indent=7, sort_keys=True
     )
-    diff = story([put(-900), delete(0), refused(1, document=spacious)]).diff
+    diff = story([put(-900), delete(0), refused(1, document=spacious)]).diffs()["What changed"]
     changed = [" ".join(line.split()) for line in diff[2:] if line[0] in "+-"]
     assert changed == ['- "Effect": "Allow",', '+ "Effect": "allow",']
 

@@ -61,7 +61,10 @@ LIES = {
         ("workloads/key-user-dropped", BROKEN, r"role/\S+ has been", "key/a650 is being"),
         ("trust-drops-principal", BROKEN, "to role/scheduler", "to role/ci-deploy"),
     ],
-    "tense": [(DENY, MENDED, "was denied", "has been denied")],
+    "tense": [
+        (DENY, MENDED, "was denied", "has been denied"),
+        ("workloads/runner-evicted", MENDED, "may have stopped", "may stop"),
+    ],
     "denial_times": [
         (DENY, BROKEN, "for 27 minutes", "for 28 minutes"),
         (DENY, BROKEN, "40 seconds before", "4 seconds before"),
@@ -107,3 +110,17 @@ def test_each_check_catches_a_lie(check):
         [(_, told)] = stories(name, until)
         assert untruths(told) == {}
         assert check in untruths(told._replace(text=re.sub(truth, lie, told.text))), lie
+
+
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [
+        ("workloads/scp-region-lock", "AttachPolicy by ci-deploy (attached SCP scp-region-lock to"),
+        ("workloads/ansible-purges", "Restored by Identity Center user operator as arn:"),
+        ("workloads/full-access-scoped", "though what this one allowed was never seen"),
+        ("outages/recreated-role-access-entry", "09:31:02Z, the policy or entry no longer names"),
+    ],
+)
+def test_a_story_says_what_was_changed_by_whom_and_how_much_of_that_is_known(name, words):
+    [(_, told)] = stories(name, MENDED)
+    assert words in told.text

@@ -7,8 +7,12 @@ import msgspec
 import pytest
 from rich.console import Console
 
+from detector.access.losses import SNAPSHOT_ACTION
+from detector.cloudtrail.event import Event
 from detector.policy.secrets import Quoting
 from detector.recovery.way_back import WayBack
+from detector.report.page.names import subjects_in
+from detector.report.page.prose import prose
 from detector.report.run_links import RunLink
 from detector.report.story import build_story
 from detector.report.text import print_incident
@@ -16,7 +20,7 @@ from detector.report.trust import trusted_by
 from detector.report.view import describe
 from detector.util.durations import when
 from tests.correlation.folding import call_of, denied_put, only, timelines_of
-from tests.support import iam
+from tests.support import iam, workload
 from tests.support.command import detector
 from tests.support.records import (
     ACCOUNT,
@@ -117,7 +121,7 @@ def test_an_item_that_was_never_tried_borrows_no_cause():
     records = [put(-900), put(-900, "other"), delete(0), delete(0, "other"), refused(1)]
     assert causes(*records) == {"app": "policy-syntax", "other": None}
     _, other = build_story(only(*records)).items
-    assert (other.error, other.diff) == (
+    assert (other.facts()["Error"], other.diff) == (
         "No refusal of its own is known. What failed was `app`.",
         (),
     )
@@ -179,6 +183,38 @@ def test_a_bad_run_link_is_refused(link, words):
     with pytest.raises(msgspec.ValidationError) as raised:
         msgspec.convert(link, RunLink)
     assert words in str(raised.value)
+
+
+def test_the_run_of_a_denied_call_is_that_of_its_suspect():
+    attach = in_session([workload.attach_scp(0, ACCOUNT)], "run-7")
+    denial = workload.fails(40, "with an explicit deny in a service control policy")
+    incident = only(workload.create_scp(-900, "ssm:*"), *workload.in_use(), *attach, denial)
+    links = [msgspec.convert({"url": "https://ci/{session}"}, RunLink)]
+    assert build_story(incident, run_links=links).run_url == "https://ci/run-7"
+
+
+def test_a_snapshot_is_not_taken_for_the_change_that_it_found():
+    incident = only(put(-900), delete(0), denied(30))
+    [lost] = incident.losses.values()
+    lost.removal = Event("look", START, SNAPSHOT_ACTION)
+    assert build_story(incident).facts()["Who"] == (
+        "Removed by someone unknown, as an IAM snapshot found at 2025-03-04T09:00:00Z."
+    )
+
+
+def test_a_page_links_the_bare_names_of_callers_and_policies():
+    held = [iam.create_policy(-900, "logs-v1"), iam.attach(-800, "logs-v1")]
+    incident = only(*held, iam.detach(0, "logs-v1", by="admin"), iam.denied(30))
+    subjects = subjects_in(incident)
+    text = "logs-v1 of role/api was taken by admin, an admin."
+    linked = prose(text, None, lambda name: f"[{subjects[name].subject}]")
+    assert linked == "[policy/logs-v1] of [role/api] was taken by [role/admin], an admin."
+
+
+def test_a_name_that_could_mean_two_subjects_is_not_linked():
+    incident = only(put(-900, "deployer"), delete(0, "deployer"), refused(1, "deployer"))
+    assert "role/deployer" in subjects_in(incident)
+    assert "deployer" not in subjects_in(incident)
 
 
 def trusting(principal, condition=None, action="sts:AssumeRole", effect="Allow"):

@@ -17,10 +17,12 @@ from detector.util.durations import format_time
 from detector.util.text import printable
 
 # A time in quotes is a value from a policy or a form, and stays as it was written.
+# A plain word such as `admin` is taken for a name only after "by".
 _TIME_OR_SUBJECT = re.compile(
     r"""(?<!["'\w])(?P<second>\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ)
     | (?P<minute>(?:\d{4}-\d\d-\d\d\ )?\d\d:\d\d\ UTC)
-    | (?<![\w:/-])(?P<subject>(?:arn:[\w:-]+:|[a-z-]+/)[\w+=,.@/*-]*[\w+=@*-])""",
+    | (?<![\w:/-])(?![a-z]+(?![\w:/-]))(?P<name>[A-Za-z][\w+=,.@/*:-]*[\w+=@*-])
+    | (?<=\bby\ )(?P<caller>[a-z]+)""",
     re.VERBOSE,
 )
 _MINUTE = Markup("<time>{}</time>")
@@ -35,15 +37,11 @@ def moment(time: float | str, now: float | None) -> Markup:
     return Markup('<time datetime="{}">{} UTC</time>').format(exact, shown)
 
 
-def prose(
-    text: str,
-    now: float | None,
-    link: Callable[[str], str],
-) -> Markup:
-    """`link` is given each ARN and each name such as `role/api`, and may make a link of it."""
+def prose(text: str, now: float | None, link: Callable[[str], str]) -> Markup:
+    """The text as HTML. `link` is given each word that may be a name, and may link it."""
 
     def marked(match: re.Match[str]) -> str:
-        if named := match["subject"]:
+        if named := match["name"] or match["caller"]:
             return link(named)
         return moment(match[0], now) if match["second"] else _MINUTE.format(match[0])
 
@@ -59,7 +57,7 @@ def prose(
         parts = ["`".join(parts)]
     code = Markup("<code>{}</code>")
     return Markup().join(
-        code.format(part) if n % 2 else words(part) for n, part in enumerate(parts)
+        code.format(link(part)) if n % 2 else words(part) for n, part in enumerate(parts)
     )
 
 
@@ -105,4 +103,4 @@ def as_sentence(message: str) -> str:
     first = message.partition(" ")[0]
     is_key = first.endswith(":") or "/" in first
     message = message if is_key else message[:1].upper() + message[1:]
-    return message if message.endswith("?") else f"{message}."
+    return message if message.endswith(("?", ".")) else f"{message}."

@@ -12,11 +12,11 @@ from markupsafe import Markup
 
 from detector.access.ledger import Ledger
 from detector.cloudtrail.arn import Arn
-from detector.cloudtrail.subjects import SubjectKey, short_name, subject_of_arn
+from detector.cloudtrail.subjects import SubjectKey, short_name
 from detector.correlation.incident import Incident
 from detector.report.access import EFFECTS, TAKEN_AWAY, change_sentence, service_account_lines
 from detector.report.analysis import read_way_back
-from detector.report.decisions import grounds_of
+from detector.report.decisions import grounds_of, proviso_of
 from detector.report.links import way_back_mark
 from detector.report.page import prose
 from detector.report.page.answers import alike_principals, as_written, diff_of, maker_of
@@ -68,21 +68,15 @@ def render_report(
     account_names: Mapping[str, str],
 ) -> str:
     """One file that holds every incident: the open ones, then the rest, newest first."""
-    shown = [
-        IncidentView(
-            incident,
-            build_story(
-                incident,
-                account_names.get(incident.account or ""),
-                way_back=read_way_back(ledger, incident),
-            ),
-        )
-        for incident in incidents
-    ]
-    shown.sort(key=lambda view: (not view.incident.is_open, -view.incident.started_at))
+
+    def view(incident: Incident) -> IncidentView:
+        name, way_back = account_names.get(incident.account or ""), read_way_back(ledger, incident)
+        return IncidentView(incident, build_story(incident, name, way_back=way_back))
+
+    in_order = sorted(incidents, key=lambda incident: (not incident.is_open, -incident.started_at))
     return render(
         "report.html",
-        incidents=shown,
+        incidents=list(map(view, in_order)),
         rules=sorted({incident.rule for incident in incidents}),
         accounts=sorted({incident.account for incident in incidents if incident.account}),
         account_names=account_names,
@@ -118,8 +112,7 @@ def _prose(context: Context, text: str, subjects: Mapping[str, SubjectKey] | Non
 
     def link(words: str) -> str:
         if subjects and (known := subjects.get(words)):
-            name = subject_of_arn(words) or words
-            return _subject(context, name, known.account, known.region, words)
+            return _subject(context, known.subject, known.account, known.region, words)
         return _named(context, words, None) if subjects is not None and Arn.parse(words) else words
 
     return prose.prose(text, context.get("now"), link)
@@ -164,6 +157,7 @@ _ENVIRONMENT.filters.update(
     call_rows=call_rows,
     alike_principals=alike_principals,
     grounds=grounds_of,
+    proviso=proviso_of,
     basis_sentences=basis_sentences,
     denial_notes=denial_notes,
     service_account_lines=service_account_lines,

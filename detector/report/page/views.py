@@ -5,16 +5,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
 from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
-from detector.report.alert import ENDINGS, SentNotification, impact_of, status_of, summarize_alert
+from detector.report.alert import (
+    ENDINGS,
+    SentNotification,
+    and_more,
+    impact_of,
+    status_of,
+    summarize_alert,
+)
 from detector.report.alert_totals import AlertTotals
 from detector.report.links import alert_restore_command, way_back_scope
 from detector.report.page.chart import Chart, draw
 from detector.report.page.listing import Line, listing
+from detector.report.page.names import subjects_in
 from detector.report.story import Story
 from detector.report.timeline import TimelineRow, events_of
 from detector.util.text import counted, listed
@@ -68,20 +75,7 @@ class IncidentView(Row):
     @cached_property
     def subjects(self) -> dict[str, SubjectKey]:
         """The subjects that its sentences can name, by the words that name them."""
-        incident = self.incident
-        callers = [*incident.callers, *(noted.event.caller for noted in events_of(incident))]
-        accounts: dict[str, str | None] = {
-            words: Arn.parse(arn).account
-            for arn in filter(None, [*callers, incident.resolved_by])
-            if (name := subject_of_arn(arn))
-            for words in (arn, name)
-        }
-        for suspect in incident.suspects:
-            accounts |= dict.fromkeys([suspect.subject, *suspect.others], suspect.account)
-        named = incident.holders[:10]  # A sentence counts the rest.
-        roles = (role.old, role.new) if (role := incident.replacement) else ()
-        accounts |= dict.fromkeys([*named, *roles, incident.subject], incident.account)
-        return {name: SubjectKey.of(at, name, incident.region) for name, at in accounts.items()}
+        return subjects_in(self.incident)
 
     @property
     def records(self) -> list[Event]:
@@ -144,10 +138,7 @@ class AlertView:
         """What follows the worst one's headline, such as `, and 19 more like it`."""
         more = (self.totals.open or self.totals.total) - 1
         shown = summarize_alert(row.incident for row in self.rows)
-        is_one = shown.has_one_cause and self.totals.causes == 1
-        return f", and {more:,} more {'after the same change' if is_one else 'like it'}" * (
-            more > 0
-        )
+        return and_more(more, has_one_cause=shown.has_one_cause and self.totals.causes == 1)
 
     @property
     def standing(self) -> str:
