@@ -146,7 +146,7 @@ def _against_the_trail(
     is_exact = cut(resource) == resource  # Of an object, usage knows only the bucket.
     if worked_at > denied_at and not allows and is_exact and not has_changed(worked_at - 1):
         minute = format_minute(worked_at, None)
-        yield f"Yet the trail shows such a call working at {minute}, under these policies."
+        yield f"The trail shows such a call working at {minute}, under these policies."
 
 
 def _known_caller(ledger: StoredLedger, principal: str, at: int) -> SubjectKey | None:

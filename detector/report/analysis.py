@@ -100,7 +100,10 @@ def read_way_back(ledger: Ledger, incident: Incident) -> WayBack | None:
 def _changed_documents(incident: Incident) -> tuple[str | None, str | None]:
     """The documents before and after the change that the incident is blamed on."""
     if incident.suspects:
-        return incident.suspects[0].before, incident.suspects[0].after
+        suspect = incident.suspects[0]
+        # An SCP that is attached replaces nothing, so all of it is the change.
+        is_new = suspect.event.action == "organizations:AttachPolicy"
+        return "{}" if is_new else suspect.before, suspect.after
     for access in (loss.access for loss in concerned_losses(incident)):
         # What a change of boundary leaves in its place is an ARN, and no document.
         if access and access.narrowed and access.kind is not GrantKind.BOUNDARY:
@@ -117,7 +120,7 @@ def diff_documents(
     # Text that is not JSON cannot be laid out, so it is compared with the other as written.
     both_parse = parse_document(first) is not None and parse_document(second) is not None
     before, after = (_laid_out(text) if both_parse else text for text in (first, second))
-    old, new = before.split("\n"), after.split("\n")
+    old, new = ([] if text == "{}" else text.split("\n") for text in (before, after))
     if max(len(old), len(new)) > _MOST_LINES_COMPARED:
         return ()
     return tuple(difflib.unified_diff(old, new, old_label, new_label, n=2, lineterm=""))

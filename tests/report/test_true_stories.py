@@ -116,6 +116,7 @@ def test_each_check_catches_a_lie(check):
     ("name", "words"),
     [
         ("workloads/scp-region-lock", "AttachPolicy by ci-deploy (attached SCP scp-region-lock to"),
+        ("workloads/scp-region-lock", '+      "Effect": "Deny"'),
         ("workloads/ansible-purges", "Restored by Identity Center user operator as arn:"),
         ("workloads/full-access-scoped", "though what this one allowed was never seen"),
         ("outages/recreated-role-access-entry", "09:31:02Z, the policy or entry no longer names"),
