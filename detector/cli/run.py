@@ -1,3 +1,5 @@
+"""`detector run`: start the service."""
+
 import signal
 
 from detector.cli.options import ConfigOption

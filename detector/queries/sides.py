@@ -60,7 +60,7 @@ class Side:
     @property
     def denies(self) -> bool | None:
         """Whether a Deny applies. One may, in a grant that was never seen."""
-        found = (one.is_certain or None for one in self.decision.statements if not one.allows)
+        found = (match.is_certain or None for match in self.decision.statements if not match.allows)
         may_have_more = self.unseen or not (self.holdings.is_complete or self.admitting)
         return any_of([*found, None if may_have_more else False])
 
@@ -99,7 +99,7 @@ class Resource:
     account: str | None = None
     key: SubjectKey | None = None
     holdings: Holdings | None = None
-    """None if its policy was never seen."""
+    """The resource's policy. None if that was never seen."""
 
     @property
     def name(self) -> str:
@@ -135,11 +135,14 @@ class Weighing:
         return self.caller_account is not None and not self.request.action.startswith(KUBERNETES)
 
     @property
+    def is_in_one_account(self) -> bool:
+        """Whether the caller and the resource share an account, as far as that is known."""
+        return self.resource.account in (None, self.caller_account)
+
+    @property
     def must_be_admitted(self) -> bool:
-        key, is_own = self.resource.key, self.resource.account in (None, self.caller_account)
-        return not (is_own and self.has_own_policies) or bool(
-            key and key.subject.startswith(_MUST_ADMIT)
-        )
+        is_guarded = self.resource.name.startswith(_MUST_ADMIT)
+        return is_guarded or not (self.is_in_one_account and self.has_own_policies)
 
     @cached_property
     def allows(self) -> bool | None:
@@ -209,7 +212,7 @@ def resource_at(ledger: StoredLedger, key: SubjectKey, at: int) -> Resource:
 def weigh(
     ledger: StoredLedger, request: Request, caller: SubjectKey | None, resource: Resource, at: int
 ) -> Weighing:
-    """`caller` is the role or user whose policies count, if the ledger has any row of it."""
+    """Both sides of the request. `caller` is the role or user, if the ledger has rows of it."""
     arn = arn_of(ledger, caller, request, at) if caller else None
     if caller:
         principal = request.principal or arn or f"arn:aws:iam::{caller.account}:{caller.subject}"

@@ -5,16 +5,23 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
 from detector.correlation.incident import Incident
 from detector.policy.finding import Diagnosis
-from detector.report.alert import ENDINGS, SentNotification, impact_of, status_of, summarize_alert
+from detector.report.alert import (
+    ENDINGS,
+    SentNotification,
+    and_more,
+    impact_of,
+    status_of,
+    summarize_alert,
+)
 from detector.report.alert_totals import AlertTotals
 from detector.report.links import alert_restore_command, way_back_scope
 from detector.report.page.chart import Chart, draw
 from detector.report.page.listing import Line, listing
+from detector.report.page.names import subjects_in
 from detector.report.story import Story
 from detector.report.timeline import TimelineRow, events_of
 from detector.util.text import counted, listed
@@ -26,7 +33,7 @@ class Comparison(NamedTuple):
     """The document that a call sent, and how it differs from the last good one."""
 
     item: str | None
-    """Given only where the incident has several."""
+    """The item's name, if the incident has several."""
     lines: list[Line]
     was_refused: bool
     note: str | None
@@ -68,20 +75,7 @@ class IncidentView(Row):
     @cached_property
     def subjects(self) -> dict[str, SubjectKey]:
         """The subjects that its sentences can name, by the words that name them."""
-        incident = self.incident
-        callers = [*incident.callers, *(noted.event.caller for noted in events_of(incident))]
-        accounts: dict[str, str | None] = {
-            words: Arn.parse(arn).account
-            for arn in filter(None, [*callers, incident.resolved_by])
-            if (name := subject_of_arn(arn))
-            for words in (arn, name)
-        }
-        for suspect in incident.suspects:
-            accounts |= dict.fromkeys([suspect.subject, *suspect.others], suspect.account)
-        named = incident.holders[:10]  # A sentence counts the rest.
-        roles = (role.old, role.new) if (role := incident.replacement) else ()
-        accounts |= dict.fromkeys([*named, *roles, incident.subject], incident.account)
-        return {name: SubjectKey.of(at, name, incident.region) for name, at in accounts.items()}
+        return subjects_in(self.incident)
 
     @property
     def records(self) -> list[Event]:
@@ -98,7 +92,7 @@ class IncidentView(Row):
 
     @property
     def comparisons(self) -> list[Comparison]:
-        """One for each lost item. Where there is nothing to show of them, the newest call's."""
+        """A comparison for each lost item. If none has a document, that of the newest call."""
         items, latest = self.story.items, self.incident.latest
         found = [
             _comparison(item.name if items[1:] else None, item.refused, item.diagnosis, item.diff)
@@ -130,7 +124,7 @@ class AlertView:
 
     @property
     def status(self) -> str:
-        """The worst one's, or `Ended` if they have all ended, and in different ways."""
+        """The worst incident's status, or `Ended` if all have ended, and in different ways."""
         ways = {ending.resolution for ending in self.totals.endings}
         is_alike = len(ways) == len({row.status for row in self.rows}) == 1
         return self.lead.status if self.open or is_alike else "Ended"
@@ -144,14 +138,11 @@ class AlertView:
         """What follows the worst one's headline, such as `, and 19 more like it`."""
         more = (self.totals.open or self.totals.total) - 1
         shown = summarize_alert(row.incident for row in self.rows)
-        is_one = shown.has_one_cause and self.totals.causes == 1
-        return f", and {more:,} more {'after the same change' if is_one else 'like it'}" * (
-            more > 0
-        )
+        return and_more(more, has_one_cause=shown.has_one_cause and self.totals.causes == 1)
 
     @property
     def standing(self) -> str:
-        """Such as `39 of 40 incidents are open, in 4 accounts`."""
+        """The counts in words, such as `39 of 40 incidents are open, in 4 accounts`."""
         totals = self.totals
         concerned = totals.open or totals.total
         where = f", in {totals.accounts:,} accounts" if totals.accounts > 1 else ""
