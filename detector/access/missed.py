@@ -100,7 +100,7 @@ def had_access(ledger: Ledger, denied: DeniedCall, loss: AccessLoss, time: int) 
 
 def _allows(statement: Statement, request: Request) -> bool:
     """Whether the statement may allow the request, with every condition known to hold."""
-    tests = (holds(test, request.context, variables=True) for test in statement.conditions)
+    tests = (holds(test, request.context) for test in statement.conditions)
     return statement.allows and all(tests) and applies(statement, request) is not False
 
 

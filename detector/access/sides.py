@@ -72,7 +72,7 @@ class Side(NamedTuple):
 
         def covers(statement: Statement) -> bool:
             tests = (test for test in statement.conditions if test not in met)
-            do_hold = (holds(test, denial.request.context, variables=True) for test in tests)
+            do_hold = (holds(test, denial.request.context) for test in tests)
             return statement.allows and may_apply(statement, denial) and all(do_hold)
 
         groups = (group for group in (has.statements, has.boundary) if group is not None)

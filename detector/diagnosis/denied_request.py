@@ -31,7 +31,8 @@ _SERVICE = re.compile(
     r"|@aws-sdk/client-([\w-]{1,40})|aws-sdk/lib/services/(\w{1,40})\.js"
 )
 _ONLY_S3 = re.compile(
-    r"""(?i)host ?id(?:>|"?: ["']?)\w|extended ?request ?id"?: ["']?(?!undef)\w"""
+    r"""(?i)host ?id(?:>|"?: ["']?)\w|extended[ _]?request[ _]?id"?: ["']?(?!undef)\w"""
+    r"|s3fs/"
 )
 _JAVASCRIPT_CALL = re.compile(
     r"(?:de_|Aws_(?:restXml|restJson1|json1_\d|query))([A-Z]\w{1,60}?)CommandError"

@@ -333,6 +333,38 @@
   example: "Amazon.S3.AmazonS3Exception: Error making request with Error Code Forbidden"
   vague: true
   read: denials:access_denied
+- says: >-
+    AWS Error ACCESS_DENIED(?: during \w{1,60} operation)?|\(AccessDenied(?:Exception)?\): Error \{
+    code|PermissionError: (?:Access Denied|Forbidden)
+  near: AWS Error|aws_request_id|s3fs|aiobotocore|s3://
+  example: "AWS Error ACCESS_DENIED during HeadObject operation: No response body."
+  vague: true
+  read: denials:access_denied
+- says: All access to this object has been disabled
+  example: "AllAccessDisabled: All access to this object has been disabled"
+  cause: access-denied
+  detail: AWS has shut off this bucket for everyone, so no policy can allow the call.
+  fix: Check the name of the bucket that was called. If it is yours, ask AWS Support.
+  suspects:
+    - an empty or wrong bucket name, which makes the start of the key the name of another's bucket
+    - an account that is suspended or closed
+- says: 'SaslAuthenticationException: \[[\w-]{1,64}\]: Access denied'
+  example: "org.apache.kafka.common.errors.SaslAuthenticationException: [0a1b]: Access denied"
+  cause: access-denied
+  detail: Amazon MSK refused the connection, by IAM authentication.
+  fix: Allow the workload's role kafka-cluster:Connect on the cluster's ARN.
+  suspects:
+    - an Allow of kafka:*, which is not kafka-cluster:*
+    - the ARN of an earlier cluster, since a new one has another id
+    - other credentials than were meant, such as those of a pod's node
+- says: Request ARN is invalid
+  example: "ValidationError: Request ARN is invalid"
+  cause: invalid-arn
+  detail: STS cannot use the role's ARN, so it did not look at any policy.
+  fix: Write it as arn:aws:iam::ACCOUNT_ID:role/NAME, with aws-us-gov or aws-cn where that applies.
+  suspects:
+    - a variable that is not set, or a role's name in place of its ARN
+    - another partition than that of the STS endpoint
 - says: 'API: (?P<action>[\w-]{1,60}:\w{1,100}?) Access Denied'
   example: "API: s3:PutBucketPolicy Access Denied"
   read: denials:access_denied

@@ -79,7 +79,7 @@ def applies(statement: Statement, request: Request) -> bool | None:
         [
             _includes(statement.resources, request.resource, request.context),
             _includes(statement.principals, principal, {}),
-            *(holds(test, request.context, variables=True) for test in statement.conditions),
+            *(holds(test, request.context) for test in statement.conditions),
         ]
     )
 

@@ -16,7 +16,7 @@ from itertools import product
 from typing import NamedTuple
 
 from detector.policy.patterns import Patterns
-from detector.policy.permissions import Permissions, Statements, covers, implies
+from detector.policy.permissions import Permissions, Statements, covers, unproven
 from detector.policy.statements import Statement
 
 _Cell = tuple[Patterns, ...]
@@ -81,11 +81,7 @@ def _requests_in(region: _Region) -> Iterator[Statement]:
     """The cells of the region that no one statement outside it covers."""
     inside, outside = region
     conditions = tuple(sorted({test for statement in inside for test in statement.conditions}))
-    applying = [
-        other
-        for other in outside
-        if all(any(implies(given, test) for given in conditions) for test in other.conditions)
-    ]
+    applying = [other for other in outside if not any(unproven(other.conditions, conditions))]
     elements = [
         [
             (_narrowest(cell, cased), _covering(applying, element, cell, cased))

@@ -42,7 +42,7 @@ def negate(result: bool | None) -> bool | None:
     return None if result is None else not result
 
 
-def holds(test: ConditionTest, context: Context, *, variables: bool) -> bool | None:
+def holds(test: ConditionTest, context: Context) -> bool | None:
     """Whether a request with this context passes the test."""
     parts, given = _OPERATOR.fullmatch(test.operator), context.get(test.key)
     if parts is None or given is None:
@@ -56,8 +56,8 @@ def holds(test: ConditionTest, context: Context, *, variables: bool) -> bool | N
     if quantifier and list(given) == [""]:  # AWS reads it as an empty set.
         return quantifier == "ForAllValues"
 
-    base, filling = name.replace("Not", ""), context if variables else None
-    found = [any_of(_compare(base, wanted, v, filling) for wanted in test.values) for v in given]
+    base = name.replace("Not", "")
+    found = [any_of(_compare(base, wanted, v, context) for wanted in test.values) for v in given]
     results = list(map(negate, found)) if is_negated else found
     if quantifier:
         return all_of(results) if quantifier == "ForAllValues" else any_of(results)
@@ -65,8 +65,8 @@ def holds(test: ConditionTest, context: Context, *, variables: bool) -> bool | N
     return results[0] if len(set(results)) == 1 else None
 
 
-def is_like(pattern: str, text: str, context: Context | None, *, wild: bool = True) -> bool | None:
-    """Whether the text matches, with the pattern's variables filled from `context`, if given."""
+def is_like(pattern: str, text: str, context: Context, *, wild: bool = True) -> bool | None:
+    """Whether the text matches, with the pattern's variables filled from `context`."""
     filled, is_known = _filled(pattern, context, wild=wild)
     if filled is None or not matches(filled, _hide_wildcards(text)):
         return False
@@ -77,12 +77,13 @@ class Grouper:
     """Groups the texts that `is_like` gives the same answers for, with each of some patterns."""
 
     def __init__(self, patterns: Iterable[str], context: Context) -> None:
-        # A document without a Version takes a variable for plain text.
-        filled = {_filled(e, given, wild=True)[0] for e in patterns for given in (context, None)}
+        filled = {_filled(pattern, context, wild=True)[0] for pattern in patterns}
         starts = {pattern: re.split(r"[*?]", pattern)[0] for pattern in filled if pattern}
         # In sorted order, the texts with a given start lie between two borders.
         self._borders = {start + end for start in starts.values() for end in ("", _LAST_CHARACTER)}
-        self._beyond_start = [(start, e) for e, start in starts.items() if e != f"{start}*"]
+        self._beyond_start = [
+            (start, glob) for glob, start in starts.items() if glob != f"{start}*"
+        ]
 
     def groups(self, texts: list[str]) -> list[list[int]]:
         """By position. A pattern that is only a start and a `*` costs nothing for each text."""
@@ -100,16 +101,16 @@ class Grouper:
         return list(filter(None, groups))
 
 
-def _filled(pattern: str, context: Context | None, *, wild: bool) -> tuple[str | None, bool]:
+def _filled(pattern: str, context: Context, *, wild: bool) -> tuple[str | None, bool]:
     """The pattern with values for its variables, and whether all of them are known.
 
     An unknown variable becomes `*`. One with no value gives None, which matches nothing.
     """
     literal: Callable[[str], str] = (lambda part: part) if wild else _hide_wildcards
-    pieces = VARIABLE.split(pattern) if context is not None else [pattern]
+    pieces = VARIABLE.split(pattern)
     filled, is_known = literal(pieces[0]), True
     for key, default, following in zip(pieces[1::3], pieces[2::3], pieces[3::3], strict=True):
-        values = [key] if key in ("*", "?", "$") else (context or {}).get(key.strip().lower())
+        values = [key] if key in ("*", "?", "$") else context.get(key.strip().lower())
         if values is None or len(values) > 1:
             filled, is_known = f"{filled}*", False
         elif values or default is not None:
@@ -125,12 +126,12 @@ def _hide_wildcards(text: str) -> str:
     return text.replace("*", "\ue000").replace("?", "\ue001")
 
 
-def _compare(name: str, wanted: str, value: str, context: Context | None) -> bool | None:
+def _compare(name: str, wanted: str, value: str, context: Context) -> bool | None:
     match name:
         case "StringEquals" | "StringLike" | "BinaryEquals":
             return is_like(wanted, value, context, wild=name == "StringLike")
         case "StringEqualsIgnoreCase" | "Bool":
-            lowered = context and {key: [v.lower() for v in each] for key, each in context.items()}
+            lowered = {key: list(map(str.lower, values)) for key, values in context.items()}
             return is_like(wanted.lower(), value.lower(), lowered, wild=False)
         case "ArnEquals" | "ArnLike":
             return _is_like_arn(wanted, value, context)
@@ -147,7 +148,7 @@ def _compare(name: str, wanted: str, value: str, context: Context | None) -> boo
     return None
 
 
-def _is_like_arn(pattern: str, arn: str, context: Context | None) -> bool | None:
+def _is_like_arn(pattern: str, arn: str, context: Context) -> bool | None:
     """Each of an ARN's six parts is matched by itself, so a wildcard does not cross a colon."""
     filled, is_known = _filled(pattern, context, wild=True)
     arn = _hide_wildcards(arn)

@@ -19,6 +19,7 @@ from detector.policy.patterns import Patterns
 from detector.policy.statements import ConditionTest, Statement
 
 Statements = tuple[Statement, ...]
+Conditions = tuple[ConditionTest, ...]
 
 
 class Permissions(Struct, frozen=True, cache_hash=True):
@@ -86,11 +87,13 @@ def covers(statement: Statement, permission: Statement) -> bool:
         statement.actions.covers(permission.actions, cased=False)
         and statement.resources.covers(permission.resources)
         and statement.principals.covers(permission.principals)
-        and all(
-            any(implies(given, test) for given in permission.conditions)
-            for test in statement.conditions
-        )
+        and not any(unproven(statement.conditions, permission.conditions))
     )
+
+
+def unproven(tests: Conditions, given: Conditions) -> Iterator[ConditionTest]:
+    """The tests that a request may fail, though it passes all those `given`."""
+    return (test for test in tests if not any(implies(passed, test) for passed in given))
 
 
 @lru_cache(maxsize=16384)
@@ -121,7 +124,7 @@ def implies(given: ConditionTest, test: ConditionTest) -> bool:
     rest = set(fewer.values) - set(more.values)
     if "Than" in test.operator or "IpAddress" in test.operator:
         within = replace(more, operator=more.operator.replace("Not", ""))
-        return all(holds(within, {test.key: [value]}, variables=False) for value in rest)
+        return all(holds(within, {test.key: [value]}) for value in rest)
     return not rest
 
 
@@ -129,7 +132,7 @@ def _results(given: ConditionTest, test: ConditionTest) -> set[bool | None]:
     """The results of `test` on each value that passes `given`, or {None} if they have no list."""
     if (given.operator, given.key) != ("StringEquals", test.key) or "${" in "".join(given.values):
         return {None}
-    return {holds(test, {test.key: [value]}, variables=True) for value in given.values}
+    return {holds(test, {test.key: [value]}) for value in given.values}
 
 
 def _lacks(permissions: Permissions, wanted: Statement) -> list[Statement]:

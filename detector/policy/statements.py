@@ -15,6 +15,8 @@ _PRINCIPAL = re.compile(
     r"arn:[^:]*:(?:iam|sts)::(\d+):"
     r"(?:(root)|(user|role|federated-user)/(?:.*/)?([^/]+)|assumed-role/([^/]+)/.*)"
 )
+# `${?Label}` is not AWS's: it is how `check` writes a value that is unknown until apply.
+_VARIABLE_START = re.compile(r"\$\{(?!\?[^}])")
 _ACTION_IN_TEXT = re.compile(r"""["']([a-z0-9-]+:[A-Z*][\w*]*)["']""")
 _ANY_ACTION_IN_TEXT = re.compile(r"""NotAction|Action["':\s\[]+\*""")
 
@@ -94,7 +96,7 @@ def _is_readable(members: Any) -> bool:
 
 def _statement(members: dict[str, Any], opening: str) -> Statement:
     def texts(value: Any) -> tuple[str, ...]:
-        return tuple(text.replace("${", opening) for text in _strings(value))
+        return tuple(_VARIABLE_START.sub(opening, text) for text in _strings(value))
 
     def patterns(name: str, read: Callable[[Any], tuple[str, ...]], default: Any) -> Patterns:
         negated = f"Not{name}" in members

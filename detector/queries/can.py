@@ -260,7 +260,7 @@ def _conditions(side: Side) -> Iterator[Json]:
             tests = statement.conditions
             if not tests or applies(replace(statement, conditions=()), request) is False:
                 continue
-            results = {test: holds(test, request.context, variables=True) for test in tests}
+            results = {test: holds(test, request.context) for test in tests}
             for test, result in results.items():
                 if result is not True if statement.allows else False not in results.values():
                     yield _place(side, name, position, allows=statement.allows) | {

@@ -51,7 +51,7 @@ _OF_ORGANIZATIONS = {"SERVICE_CONTROL_POLICY": Use.SCP, "RESOURCE_CONTROL_POLICY
 # The types that give access, though they may hold no policy document.
 _OTHER_ACCESS = re.compile(
     r"eks(access|podidentity)\w+|sso(admin)?\w*(permissionset|policy|assignment|boundary)\w*"
-    r"|kmsgrant|\w+permissions?|iam(instanceprofile|\w+provider)"
+    r"|kmsgrant|\w+permissions?|iam(accesskey|instanceprofile|\w+provider)"
 )
 _SAM_ROLES = ("serverlessfunction", "serverlessstatemachine")
 _NAMES_A_POLICY = re.compile(r"(policy|policies|policy(document|text|injson|json))$")

@@ -2,6 +2,7 @@
 
 import re
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -16,11 +17,13 @@ from detector.check.review.organization_steps import steps_in_plan
 from detector.check.review.replacements import add_dependents, gap_findings
 from detector.check.review.terraform import read_grants
 from detector.policy.documents import same_document
+from detector.util.nested import text_at
 from detector.util.text import listed
 
 _AWS_TYPE = re.compile(r"aws(?:cc)?_(\w+)")
-_INLINE_TYPE = re.compile(r"aws_iam_(role|user|group)_policy")
+_INLINE_TYPE = re.compile(r"aws(?:cc)?_iam_(role|user|group)_policy")
 _HOLDER_TYPE = re.compile(r"aws_iam_(role|user|group)")
+_RUNS_AS = re.compile(r"(\w+_)?(role|role_arn|instance_profile)")
 _CARRIES_POLICY = re.compile(r"aws_iam_role|aws_\w+_policy(_attachment)?")
 
 
@@ -57,7 +60,13 @@ def _unevaluated(planned: ResourceChange) -> str | None:
         return None
     before, after = change.before or {}, change.after or {}
     changed = {key: value for key, value in before.items() if value and value != after.get(key)}
-    return unevaluated(Resource(address=planned.address, type=_type_of(planned), values=changed))
+    resource = Resource(address=planned.address, type=_type_of(planned), values=changed)
+    if note := unevaluated(resource):
+        return note
+    swapped = [key for key in changed if _RUNS_AS.fullmatch(key) and after.get(key)]
+    if swapped and resource.type:
+        return f"{planned.address}: {swapped[0]} changes, and the two roles are not compared"
+    return None
 
 
 def _type_of(planned: ResourceChange) -> str:
@@ -73,8 +82,8 @@ class _Reader:
         for planned in plan.changes:
             before, inline = planned.change.before or {}, _INLINE_TYPE.fullmatch(planned.type)
             if inline and "delete" in planned.change.actions:
-                holder = Holder(inline[1], str(before.get(inline[1])), self._scope(planned))
-                self.deleted.setdefault(holder, set()).add(str(before.get("name")))
+                holder = Holder(inline[1], _holder_name(before, inline[1]), self._scope(planned))
+                self.deleted.setdefault(holder, set()).add(_policy_name(before))
 
     def resource(self, planned: ResourceChange) -> Resource:
         change, holder = planned.change, self._holder(planned)
@@ -90,7 +99,7 @@ class _Reader:
             values=values,
             holders=[holder] if holder else [],
             by_terraform=planned.type.startswith("aws_"),
-            policy_name=values.get("name") if isinstance(values.get("name"), str) else None,
+            policy_name=_policy_name(values) or None,
             unknown=dict.fromkeys(unknown),
             sensitive=frozenset(marked_paths(change.after_sensitive)),
         )
@@ -124,11 +133,20 @@ class _Reader:
         if own := _HOLDER_TYPE.fullmatch(planned.type):
             return Holder(own[1], str(after.get("name") or planned.address), self._scope(planned))
         inline = _INLINE_TYPE.fullmatch(planned.type)
-        if inline and after.get(inline[1]):
-            return Holder(inline[1], str(after[inline[1]]), self._scope(planned))
+        if inline and (name := _holder_name(after, inline[1])):
+            return Holder(inline[1], name, self._scope(planned))
         # The name of a role that the plan creates is not known, but the reference to it is.
         target = inline and self.plan.one_referred_to(planned, inline[1], f"aws_iam_{inline[1]}")
         return self._holder(target) if target else None
+
+
+def _holder_name(values: Any, kind: str) -> str:
+    """An inline policy's role, user or group. The provider `awscc` has the longer spelling."""
+    return text_at(values, kind) or text_at(values, f"{kind}_name")
+
+
+def _policy_name(values: Any) -> str:
+    return text_at(values, "name") or text_at(values, "policy_name")
 
 
 def _inline_loss(names: list[str]) -> str | None:

@@ -48,7 +48,7 @@ def evaluable(text: str) -> str | None:
         return None if statements is None else text
     document = parse_document(text)
     actions = "".join(action for statement in statements for action in statement.actions.values)
-    if "${?" in actions or document.get("Version") != "2012-10-17":
+    if "${?" in actions:
         return None
     for statement in as_list(document["Statement"]):
         if UNKNOWN.search("".join(statement)):

@@ -1,11 +1,15 @@
 """Replays calls against what a change would leave: those in events, and those in stored usage.
 
 Both are read as usage reads them. An event only adds its count, and its exact object or stream.
+
+Most events come as skims, many of one kind at a time, which keeps a replay within twice the cost of
+a scan. The rest come one by one, parsed in full. `_kind` and `_count` judge both alike.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple, TypeVar
 
@@ -16,10 +20,9 @@ from detector.check.replay.recorded import bucket_kind
 from detector.check.replay.stored import HolderCalls
 from detector.check.replay.tallies import CallCounter, Replayed, ReplayedHolder, last_time
 from detector.check.review.generated import is_generated
-from detector.check.review.model import PlannedGrant, by_place
+from detector.check.review.model import CALLER_KINDS, PlannedGrant, by_place
 from detector.check.review.organization import Binding, OrganizationChange
 from detector.check.review.outcome import holdings_of
-from detector.check.review.verdicts import Verdict
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import READ_VERB, Call, CallSignature
 from detector.cloudtrail.resources import RESOURCE_TYPES
@@ -39,6 +42,7 @@ from detector.policy.resources import read_of_copy
 from detector.usage.calls import ANY, Use, category_of, principal_on, resource_holder
 from detector.usage.counter import finder_for, who_called
 from detector.usage.visibility import optional_service
+from detector.util.grouping import grouped
 from detector.util.nested import text_at
 
 _MOST_REMEMBERED = 50_000
@@ -57,7 +61,8 @@ class _Who(NamedTuple):
     sub: str | None = None
 
 
-class _Kind(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class _Kind:
     """What the calls that are counted together have in common."""
 
     who: _Who
@@ -67,6 +72,12 @@ class _Kind(NamedTuple):
     account: str
     is_admitted: bool
     """Whether a resource of its service admits less."""
+    is_s3_data: bool
+    counters: list[CallCounter]
+
+    @property
+    def matters(self) -> bool:
+        return self.is_admitted or bool(self.counters)
 
 
 class _RecentIds:
@@ -101,29 +112,31 @@ class Replay:
         """How many events did not name their caller's role or user."""
         self._by_subject: defaultdict[str, list[ReplayedHolder]] = defaultdict(list)
         self._generated: list[ReplayedHolder] = []
-        self._admitting: defaultdict[str, list[ReplayedHolder]] = defaultdict(list)
-        """By the service whose calls they admit."""
+        self._admitting: set[str] = set()
+        """The services that have a resource which may admit less."""
         self._recent = _RecentIds()
         self._waiting: defaultdict[_Kind, list[CallSkim]] = defaultdict(list)
         self._since_flush = 0
         remembered = lru_cache(_MOST_REMEMBERED)
         self._kind, self._counters = remembered(self._find_kind), remembered(self._make_counters)
-        self._followed, self._admits = remembered(self._find), remembered(self._may_admit_less)
 
     def follow(self, replayed: ReplayedHolder) -> None:
         """Adds a role, user or resource to those whose calls are replayed."""
         subject = replayed.holder.key.subject
         self.holders.append(replayed)
         (self._generated if "*" in subject else self._by_subject[subject]).append(replayed)
-        service = RESOURCE_TYPES[subject.partition("/")[0]].service
-        self._admitting["sts" if service == "iam" else service].append(replayed)
+        had, has = (side.permissions(admitting=True) for side in (replayed.before, replayed.after))
+        if not subject.startswith(CALLER_KINDS):
+            self._admitting.add(RESOURCE_TYPES[subject.partition("/")[0]].service)
+        elif had != has:
+            self._admitting.add("sts")
 
     def wants(self, signature: CallSignature) -> bool:
         return bool(self.holders or self.organizations) and signature.error_code is None
 
     def add_stored(self, usage: HolderCalls) -> None:
         account, subject, _ = usage.key
-        caller, followed = Caller(account, subject), self._followed(account, subject)
+        caller, followed = Caller(account, subject), self._followed(usage.key)
         for replayed in followed:
             replayed.unused.update(usage.unused)
         for use, last_at in usage.calls:
@@ -139,28 +152,21 @@ class Replay:
                 self.stored_calls += 1
 
     def add(self, call: Call) -> None:
+        """Replays an event that was parsed in full."""
         record = call.record
         if record.get("eventType") in NOT_CALLS:
             return
-        action = called_action(
-            *call.signature[:2], text_at(record, "additionalEventData", "service")
-        )
-        category = text_at(record, "eventCategory")
-        if _is_s3_data(action, category):
+        service = text_at(record, "additionalEventData", "service")
+        action = called_action(*call.signature[:2], service)
+        who, category = self._who_made(call), text_at(record, "eventCategory")
+        kind = self._kind(who, action, call.region, call.account or "", not call.write, category)
+        if kind and kind.is_s3_data:
             self.recorded[call.account].add(bucket_kind(text_at(call.parameters, "bucketName")))
-        kind = self._kind(
-            self._who_made(call),
-            action,
-            call.region,
-            call.account or "",
-            not call.write,
-            category,
-        )
-        if kind and self._recent.unseen([call], [call.id]):
-            self._count(kind, 1, call.time, call.parameters, record.get("resources"))
+        if kind and kind.matters and self._recent.unseen([call], [call.id]):
+            self.events += self._count(kind, 1, call.time, call.parameters, record.get("resources"))
 
     def add_skimmed(self, calls: list[CallSkim]) -> bool:
-        """As `add` for calls of one kind, at a fraction of its cost. False if they need `add`.
+        """Replays skimmed events of one kind. False if they must be parsed, and given to `add`.
 
         A few wait to be counted with more of their kind, at the latest by `flush`.
         """
@@ -170,23 +176,17 @@ class Replay:
         is_saml = first.event_name == "AssumeRoleWithSAML"  # Only its request names its provider.
         if not (identity and arn and all(ids)) or is_saml or ":federated-user/" in arn:
             return False
-        service = additional.service if additional else None
-        action = called_action(first.event_source, first.event_name, service)
         if first.event_type in NOT_CALLS:
             return True
-        if _is_s3_data(action, first.event_category):
+        service = additional.service if additional else None
+        action = called_action(first.event_source, first.event_name, service)
+        who, region, account = _who(identity), first.aws_region or None, first.recipient_account_id
+        kind = self._kind(who, action, region, account, first.read_only, first.event_category)
+        if kind and kind.is_s3_data:
             names = _BUCKET_NAME.findall(b"".join([call.request_parameters for call in calls]))
             buckets = (bucket_kind(name.decode(errors="replace")) for name in {*names} or [b""])
-            self.recorded[first.recipient_account_id or None].update(buckets)
-        kind = self._kind(
-            _who(identity),
-            action,
-            first.aws_region or None,
-            first.recipient_account_id,
-            first.read_only,
-            first.event_category,
-        )
-        if kind:
+            self.recorded[account or None].update(buckets)
+        if kind and kind.matters:
             if len(new := self._recent.unseen(calls, ids)) < _FEW:
                 self._waiting[kind] += new
             else:
@@ -235,93 +235,72 @@ class Replay:
         read_only: bool | None,
         category: str | None,
     ) -> _Kind | None:
-        """Notes that such calls are recorded. None if they do not concern the change."""
+        """The kind of a call, which is noted as recorded. None if it needs no permission."""
         if (permission := needed_permission(action)) is None:
             return None
         if read_only is None:
             read_only = bool(READ_VERB.match(action.partition(":")[2]))
-        shown = category_of(read_only, category), optional_service(permission, category)
+        optional = optional_service(permission, category)
+        shown = category_of(read_only, category), optional
         self.recorded[account or None].update(filter(None, shown))
         via = key_used_via(permission, who.invoked_by) if who.caller else None
-        is_admitted = bool(who.principal) and self._admits(permission.partition(":")[0])
-        kind = _Kind(who, action, Use(permission, region, via=via), account, is_admitted)
-        return kind if is_admitted or self._counters(who.caller, kind.use) else None
+        use = Use(permission, region, via=via)
+        is_admitted = bool(who.principal) and permission.partition(":")[0] in self._admitting
+        counters = self._counters(who.caller, use)
+        return _Kind(who, action, use, account, is_admitted, optional == "s3", counters)
 
-    def _find(self, account: str | None, subject: str) -> list[ReplayedHolder]:
-        kind, _, name = subject.partition("/")
+    def _followed(self, key: SubjectKey) -> list[ReplayedHolder]:
+        """The holders in the change that the key may be."""
+        kind, _, name = key.subject.partition("/")
         generated = (
             replayed
             for replayed in self._generated
             if (own := replayed.holder.subject).startswith(f"{kind}/")
             and is_generated(name, own.partition("/")[2])
         )
-        named = (*self._by_subject.get(subject_key(subject), ()), *generated)
-        return [replayed for replayed in named if replayed.is_in(account)]
-
-    def _may_admit_less(self, service: str) -> bool:
-        return any(
-            replayed.before.permissions(admitting=True)
-            != replayed.after.permissions(admitting=True)
-            or not replayed.holder.key.subject.startswith(("role/", "user/"))
-            for replayed in self._admitting.get(service, ())
-        )
+        named = (*self._by_subject.get(subject_key(key.subject), ()), *generated)
+        return [replayed for replayed in named if replayed.is_in(key.account, key.region)]
 
     def _make_counters(self, caller: Caller | None, use: Use) -> list[CallCounter]:
-        """One for each change that concerns the caller."""
+        """A counter for each changed holder or SCP that concerns the caller."""
         if caller is None:
             return []
-        own = self._followed(caller.account, caller.subject)
+        own = self._followed(SubjectKey(caller.account, caller.subject))
         bound = (
             self.bound(caller.account) if caller.account and not caller.is_service_linked else ()
         )
         return [CallCounter(replayed, caller, use) for replayed in own] + [
-            CallCounter(replayed, caller, use, Verdict("warning", b.doubt) if b.doubt else None)
-            for b, replayed in bound
+            CallCounter(replayed, caller, use, binding.doubt) for binding, replayed in bound
         ]
 
     def _count_skimmed(self, kind: _Kind, calls: list[CallSkim]) -> None:
         """Counts calls of one kind together as far as it can: all, or those with one request."""
-        requests = (call.request_parameters for call in calls)
-        may_be_versioned = kind.use.action in VERSIONED_PERMISSIONS
-        is_versioned = may_be_versioned and b'"versionId"' in b"".join(requests)
-        left = None
-        if not (is_versioned or kind.action in COPYING_CALLS):
-            counters = self._counters(kind.who.caller, kind.use)
-            left = [counter for counter in counters if not counter.add_together(calls)]
-            if not (left or kind.is_admitted):
-                self.events += len(calls)
-                return
-        same: defaultdict[tuple[bytes, bytes], list[CallSkim]] = defaultdict(list)
-        for call in calls:
-            same[bytes(call.request_parameters), bytes(call.resources)].append(call)
+        if (objects := _objects_if_alike(kind, calls)) is not None:
+            for counter in kind.counters:
+                counter.add_together(calls, objects)
+            self.events += len(calls)
+            return
+        same = grouped(((bytes(c.request_parameters), bytes(c.resources)), c) for c in calls)
         for texts, group in same.items():
             request, listed = map(parse_document, texts)
             parameters = request if isinstance(request, dict) else {}
-            self._count(kind, len(group), last_time(group), parameters, listed, left)
+            self.events += self._count(kind, len(group), last_time(group), parameters, listed)
 
-    def _count(
-        self,
-        kind: _Kind,
-        count: int,
-        last_at: int,
-        parameters: dict[str, Any],
-        listed: Any,
-        only: list[CallCounter] | None = None,
-    ) -> None:
-        """Counts calls with one request. `only` has the counters that have yet to count them."""
-        use, is_concerned = kind.use, False
-        if parameters.get("versionId") and use.action in VERSIONED_PERMISSIONS:
-            use = use._replace(action=VERSIONED_PERMISSIONS[use.action])
-        counters = self._counters(kind.who.caller, use)
-        for counter in counters if only is None else only:
-            counter.add(count, last_at, parameters, listed)
-        if kind.is_admitted:
-            is_concerned = self._count_admitted(kind, use, count, last_at, parameters, listed)
-        events = self.events + count * bool(is_concerned or counters)
+    def _count(self, kind: _Kind, count: int, last_at: int, parameters: Any, listed: Any) -> int:
+        """Counts calls with one request, and returns how many of them concern the change."""
+        needs = [(kind.use, parameters, listed)]
         if kind.action in COPYING_CALLS:
-            read = kind._replace(action="s3:GetObject", use=use._replace(action="s3:GetObject"))
-            self._count(read, count, last_at, read_of_copy(parameters), None)
-        self.events = events  # A copy is one event.
+            needs.append((kind.use._replace(action="s3:GetObject"), read_of_copy(parameters), None))
+        is_concerned = False
+        for use, request, resources in needs:
+            if request.get("versionId") and use.action in VERSIONED_PERMISSIONS:
+                use = use._replace(action=VERSIONED_PERMISSIONS[use.action])
+            for counter in self._counters(kind.who.caller, use):
+                counter.add(count, last_at, request, resources)
+                is_concerned = True
+            if kind.is_admitted:
+                is_concerned |= self._count_admitted(kind, use, count, last_at, request, resources)
+        return count if is_concerned else 0
 
     def _count_admitted(
         self, kind: _Kind, use: Use, count: int, last_at: int, parameters: Any, listed: Any
@@ -337,15 +316,26 @@ class Replay:
                 admitted = use._replace(resource=resource, principal=principal, sub=who.sub)
                 # Across accounts each side has a record, and the resource's is the one to count.
                 counted = count if kind.account in ("", key.account) else 0
-                for replayed in self._followed(key.account, key.subject):
+                for replayed in self._followed(key):
                     replayed.add_admitted(key.account, admitted, last_at, counted)
                     found = True
         return found
 
 
-@lru_cache(maxsize=4096)
-def _is_s3_data(action: str, category: str | None) -> bool:
-    return optional_service(needed_permission(action) or "", category) == "s3"
+def _objects_if_alike(kind: _Kind, calls: list[CallSkim]) -> list[str] | None:
+    """The S3 object of each call, or an empty list if no counter needs those.
+
+    None if anything else in a request matters, so that the calls cannot be counted together.
+    """
+    if kind.is_admitted or kind.action in COPYING_CALLS:
+        return None
+    requests = [call.request_parameters for call in calls]
+    if kind.use.action in VERSIONED_PERMISSIONS and b'"versionId"' in b"".join(requests):
+        return None
+    for counter in kind.counters:
+        if counter.needs_request:
+            return counter.finder.find_objects(requests, [call.resources for call in calls])
+    return []
 
 
 @lru_cache(maxsize=4096)

@@ -85,7 +85,7 @@ class _Gathering:
 
     def _add_grants(self, key: SubjectKey) -> Iterator[Item]:
         if key not in self._held:
-            self._held[key] = self._lookup(*key[:2])
+            self._held[key] = self._lookup(*key)
             self.facts.held.append((key, self._held[key]))
         grants = held.grants if (held := self._held[key]) else []
         return (Item.of("grants", key.account, link.subject) for link in links_of(grants))

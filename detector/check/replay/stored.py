@@ -103,8 +103,8 @@ class Stored:
         self._calls_left: dict[Item, None] = {}
         self._done: set[Item] = set()
 
-    def lookup(self, account: str | None, subject: str) -> Held | None:
-        if (key := SubjectKey.of(account, subject)) not in self._held:
+    def lookup(self, account: str | None, subject: str, region: str | None) -> Held | None:
+        if (key := SubjectKey.of(account, subject, region)) not in self._held:
             self._held[key] = None
             if self._has_fetched:
                 self._fetch_holders([Item("grants", *key)])

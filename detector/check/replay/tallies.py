@@ -115,8 +115,10 @@ class ReplayedHolder(Replayed):
         self.unused: set[str] = set()
         """The services that its last-accessed report shows unused."""
 
-    def is_in(self, account: str | None) -> bool:
-        return None in (account, self.holder.account) or account == self.holder.account
+    def is_in(self, account: str | None, region: str | None) -> bool:
+        """Whether it may be there. An account or a region that is not known may be any."""
+        pairs = ((account, self.holder.account), (region, self.holder.key.region))
+        return all(None in pair or pair[0] == pair[1] for pair in pairs)
 
     def add_admitted(self, account: str | None, use: Use, last_at: int, count: int) -> None:
         """Calls to it, such as those that assumed the role or read the bucket."""
@@ -170,25 +172,25 @@ def _principal_of(use: Use) -> str | None:
 class CallCounter:
     """Counts the calls that share a caller, a permission and a region. It is on the hot path."""
 
-    def __init__(self, of: Replayed, caller: Caller, use: Use, doubt: Verdict | None = None):
-        """`use` has no resource. With `doubt`, that stands in for any error."""
+    def __init__(self, of: Replayed, caller: Caller, use: Use, doubt: str = "") -> None:
+        """`use` has no resource. A `doubt` turns every error into a warning."""
         self._of, self._caller, self._use, self._doubt = of, caller, use, doubt
         self._holder = of if isinstance(of, ReplayedHolder) else None
         self._is_deleted = bool(self._holder and self._holder.holder.is_deleted)
         self._judge = of.judge(use.action)
-        self._needs_request = self._resource_matters()
-        self._tallies: dict[Verdict, Tally] = {}
+        self.needs_request = self._resource_matters()
+        """Whether the verdict can depend on a call's resource."""
         of.accounts.add(caller.account)
         of.made.add(use.action)
 
     def add(self, count: int, last_at: int, parameters: dict[str, Any], listed: Any) -> None:
         """Calls whose records share these `requestParameters` and `resources`."""
-        found = self._resources.find(parameters, listed) if self._needs_request else ()
+        found = self.finder.find(parameters, listed) if self.needs_request else ()
         self.add_on(found, last_at, count)
 
     def add_on(self, resources: Sequence[str | None], last_at: int, count: int) -> None:
         """Calls that each acted on all these resources, or on none that is known."""
-        if not self._needs_request:
+        if not self.needs_request:
             if tally := self._only_tally:
                 tally.add(last_at, count=count)
             return
@@ -198,29 +200,24 @@ class CallCounter:
                 counted.add(verdict)
                 self._tally(verdict).add(last_at, [resource], count)
 
-    def add_together(self, calls: list[CallSkim]) -> bool:
-        """Adds all, if their requests do not matter or each names an S3 object. Otherwise none.
+    def add_together(self, calls: list[CallSkim], objects: list[str]) -> None:
+        """Adds calls that differ at most in their S3 `objects`.
 
         The objects that the policies cannot tell apart are judged once.
         """
-        if not self._needs_request:
+        if not self.needs_request:
             if self._only_tally:
-                self.add_on((), last_time(calls), len(calls))
-            return True
-        requests = [call.request_parameters for call in calls]
-        listed = [call.resources for call in calls]
-        if (objects := self._resources.find_objects(requests, listed)) is None:
-            return False
+                self._only_tally.add(last_time(calls), count=len(calls))
+            return
         for alike in self._grouper.groups(objects):
             if verdict := self._verdict(objects[alike[0]]):
                 last_at = last_time(map(calls.__getitem__, alike))
                 self._tally(verdict).add(last_at, map(objects.__getitem__, alike), len(alike))
-        return True
 
     def _resource_matters(self) -> bool:
         if self._judge.is_unaffected or self._is_deleted:
             return False
-        return bool(self._judge.patterns or self._admitting) and self._resources.reads_record
+        return bool(self._judge.patterns or self._admitting) and self.finder.reads_record
 
     @cached_property
     def _only_tally(self) -> Tally | None:
@@ -228,15 +225,12 @@ class CallCounter:
             return self._tally(BROKEN)
         if self._judge.is_unaffected:
             return None
-        verdict = self._verdict(self._resources.uncut(None))
+        verdict = self._verdict(self.finder.uncut(None))
         return self._tally(verdict) if verdict else None
 
     def _tally(self, verdict: Verdict) -> Tally:
-        if verdict not in self._tallies:
-            subject = self._holder.holder.subject if self._holder else self._caller.subject
-            key = BrokenCall(self._caller.account, subject, self._use.action, verdict)
-            self._tallies[verdict] = self._of.broken[key]
-        return self._tallies[verdict]
+        subject = self._holder.holder.subject if self._holder else self._caller.subject
+        return self._of.broken[BrokenCall(self._caller.account, subject, self._use.action, verdict)]
 
     def _verdict(self, resource: str | None) -> Verdict | None:
         verdict, action = self._judge.verdict(resource, self._context), self._use.action
@@ -253,7 +247,9 @@ class CallCounter:
                     return Verdict("warning", f"whether {admission.grant} is enough by itself")
         if not self._caller.is_certain:
             return _UNKNOWN_CALLER
-        return self._doubt or (verdict if is_known_action(action) else _UNKNOWN_NAME)
+        if self._doubt:
+            return Verdict("warning", self._doubt)
+        return verdict if is_known_action(action) else _UNKNOWN_NAME
 
     @cached_property
     def _grouper(self) -> Grouper:
@@ -268,7 +264,7 @@ class CallCounter:
         return self._caller.arn(self._use.region)
 
     @cached_property
-    def _resources(self) -> ResourceFinder:
+    def finder(self) -> ResourceFinder:
         return finder_for(self._use.action, self._use.region or "", self._caller.account or "")
 
     @cached_property

@@ -248,7 +248,7 @@ class _Comparison:
         return found if found and (found.document or grant.document is None) else None
 
     def _held(self, grant: PlannedGrant) -> Held | None:
-        return self._lookup(grant.account, grant.subject) if self._lookup else None
+        return self._lookup(grant.account, grant.subject, grant.region) if self._lookup else None
 
 
 def _leaves_in_place(declared: Declaration, grant: PlannedGrant, *, is_deleted: bool) -> bool:

@@ -18,6 +18,7 @@ from detector.check.review.model import (
     PlannedResource,
     account_id,
     by_place,
+    in_region,
     stand_in,
 )
 from detector.cloudtrail.call import document_text
@@ -36,6 +37,7 @@ _DOCUMENTS = (
     *("keypolicy", "resourcepolicy", "repositorypolicytext"),
 )
 _WHOLE_PLACEHOLDER = re.compile(rf'(?:{PLACEHOLDER.pattern})([^{{}}()"]*)[}})]+')
+_REGION = re.compile(r"[a-z-]+-\d+")
 _LACKS_NAME = "whom it concerns is not known until it is deployed"
 
 
@@ -89,6 +91,8 @@ class Declaration:
         self._account = account_id(scope) or (None if scope in ("", "default") else f"in {scope}")
         if not resource.is_read_only:
             self._read()
+        if _REGION.fullmatch(region := text_at(resource.values, "region")):
+            self.planned.after = in_region(self.planned.after, region)
 
     def _read(self) -> None:
         resource, kind = self.resource, self.resource.type

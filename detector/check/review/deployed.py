@@ -8,12 +8,13 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import orjson
+from msgspec.json import encode
 
 from detector.check.inputs.unknowns import UNKNOWN
 from detector.cloudtrail.arn import Arn
 from detector.policy.documents import as_list, parse_document
 from detector.policy.patterns import matches
+from detector.policy.statements import statements_of
 
 Owns = Callable[[str, str, str], bool]
 """Whether a logical id is that of the resource with this service and name."""
@@ -33,9 +34,18 @@ def as_deployed(text: str, base: str | None, deployed: str | None) -> str:
 
     def value(match: re.Match[str]) -> str:
         found = values.get(parse_document(match[0]))
-        return orjson.dumps(found).decode() if found else match[0]
+        return encode(found).decode() if found else match[0]
 
     return _JSON_STRING.sub(value, text)
+
+
+def may_come_out_as(text: str, deployed: str) -> bool:
+    """Whether the policy's unknown values can make it the deployed one, however each is spelled."""
+    try:
+        list(_aligned(*(parse_document(encode(statements_of(side))) for side in (text, deployed))))
+    except ValueError:
+        return False
+    return True
 
 
 def with_stack_values(text: str, deployed: str, account: str | None, owns: Owns) -> str:
@@ -71,7 +81,10 @@ def _aligned(declared: Any, deployed: Any) -> Iterator[tuple[str, str]]:
     Raises ValueError if the deployed value cannot have been made from the declared one.
     """
     if isinstance(declared, list) or isinstance(deployed, list):
-        for pair in zip(as_list(declared), as_list(deployed), strict=True):
+        ours, theirs = as_list(declared), as_list(deployed)
+        # AWS may reorder a list, so the items that both have are left out before pairing.
+        rest = ([item for item in a if item not in b] for a, b in ((ours, theirs), (theirs, ours)))
+        for pair in zip(*rest, strict=True):
             yield from _aligned(*pair)
     elif isinstance(declared, dict):
         if not isinstance(deployed, dict) or declared.keys() != deployed.keys():

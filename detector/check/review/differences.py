@@ -4,11 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from msgspec import structs
+
 from detector.access.holdings import Holdings
 from detector.check.review.outcome import HolderChange, policies_of
 from detector.policy.evaluation import NamedPolicy
+from detector.policy.patterns import Patterns
 from detector.policy.permissions import Statements, lost_between, overlap
 from detector.policy.statements import Statement, statements_of
+from detector.util.grouping import grouped
 
 _NO_GRANTS = Holdings({}, False)
 
@@ -35,15 +39,31 @@ def difference_of(holder: HolderChange) -> Difference | None:
     narrowed: Statements = ()
     for admitting in (False, True):
         had, has = (s.permissions(admitting=admitting) for s in (holder.before, holder.after))
-        gone = lost_between(had, has, had.statements)
-        gained, lost = gained + lost_between(has, had, has.statements), lost + gone
-        narrowed += tuple(part for part in gone if overlap(has.statements, (part,)))
+        gained += lost_between(has, had, has.statements)
+        for gone in lost_between(had, has, had.statements):
+            parts = _by_overlap(gone, has.statements)
+            lost += tuple(parts.values())
+            narrowed += (parts[True],) if True in parts else ()
     unknown = sorted({policy.name for policy in old ^ new if is_unknown(policy)})
     if not (gained or lost or unknown):
         return None
     may_all_stay = holder.at_best or any(map(is_unknown, new - old))
     doubtful = lost if may_all_stay else _beside_unknown_values(narrowed, new - old)
     return Difference(holder, gained, lost, narrowed, unknown, doubtful)
+
+
+def _by_overlap(lost: Statement, kept: Statements) -> dict[bool, Statement]:
+    """The lost statement in two: under True the actions that are partly kept, and the rest."""
+    if (overlaps := overlap(kept, (lost,))) is False or lost.actions.negated:
+        return {overlaps: lost}
+    names = grouped(
+        (overlap(kept, (structs.replace(lost, actions=action),)), action.values[0])
+        for action in lost.actions.split()
+    )
+    return {
+        side: structs.replace(lost, actions=Patterns(tuple(own), excepted=lost.actions.excepted))
+        for side, own in names.items()
+    }
 
 
 def _beside_unknown_values(narrowed: Statements, written: set[NamedPolicy]) -> Statements:

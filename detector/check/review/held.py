@@ -26,8 +26,8 @@ class HeldLookup:
         """`found` is what earlier lookups have told of the accounts that have no id."""
         self._ledger, self._default, self._found = ledger, account, dict(found)
 
-    def __call__(self, account: str | None, subject: str) -> Held | None:
-        if (key := self._key(account, subject)) is None:
+    def __call__(self, account: str | None, subject: str, region: str | None) -> Held | None:
+        if (key := self._key(account, subject, region)) is None:
             return None
         self._found[account] = key.account
         holdings = held_at(self._ledger, key, FOREVER)
@@ -38,6 +38,7 @@ class HeldLookup:
                 kind,
                 grant.row.grant.name if kind in _NAMED else "",
                 None if kind in _LINKING else grant.document,
+                region,
             )
             for (kind, _), grant in sorted(holdings.grants.items())
         ]
@@ -61,22 +62,22 @@ class HeldLookup:
                 found.append(Match(resource_name(rows[0].subject), key.account, names))
         return found
 
-    def _key(self, account: str | None, subject: str) -> SubjectKey | None:
+    def _key(self, account: str | None, subject: str, region: str | None) -> SubjectKey | None:
         if "*" in subject or "${?" in subject:  # It stands in for a name that is not known.
             return None
         asked = account_id(account) or self._found.get(account) or self._default
-        found = holders_named(self._ledger.connection, subject, asked)
+        found = holders_named(self._ledger.connection, subject, asked, region)
         keys = [key for key, has_rows in found.items() if has_rows]
         if len(keys) > 1 and is_global(subject):
             return find_holder(self._ledger.connection, subject, asked, None)  # It asks which.
-        # A change does not say its region, so there must be only one.
+        # If the change does not say its region, there must be only one.
         return keys[0] if len(keys) == 1 else None
 
     def _named_by(self, key: SubjectKey) -> tuple[str, ...]:
-        holders = (
-            holders_naming(self._ledger, key, FOREVER) if key.subject.startswith("role/") else []
-        )
+        """The holders whose policies or access entries name this role."""
+        ledger = self._ledger
+        holders = holders_naming(ledger, key, FOREVER) if key.subject.startswith("role/") else []
         naming = (
-            one for one in holders if names_old_role(self._ledger, one, key, FOREVER, FOREVER)
+            other for other in holders if names_old_role(ledger, other, key, FOREVER, FOREVER)
         )
         return tuple(sorted({holder.subject for holder in naming}))

@@ -35,10 +35,12 @@ class PlannedGrant(NamedTuple):
     kind: GrantKind
     name: str = ""
     document: str | None = None
+    region: str | None = None
+    """Tells apart resources of one name, such as a queue in each of two regions. None is any."""
 
     @property
     def holder(self) -> SubjectKey:
-        return SubjectKey.of(self.account, self.subject)
+        return SubjectKey.of(self.account, self.subject, self.region)
 
     @property
     def place(self) -> Place:
@@ -149,12 +151,16 @@ class Held(NamedTuple):
     """For a role, the holders whose policies or access entries name it."""
 
 
-Lookup = Callable[[str | None, str], Held | None]
-"""Asks the ledger about a subject in an account."""
+Lookup = Callable[[str | None, str, str | None], Held | None]
+"""Asks the ledger about a holder, by its account, subject and region."""
 
 
 def by_place(*grants: PlannedGrant) -> Grants:
     return {grant.place: grant for grant in grants}
+
+
+def in_region(grants: Grants, region: str | None) -> Grants:
+    return by_place(*(grant._replace(region=region) for grant in grants.values()))
 
 
 def links_of(grants: Iterable[PlannedGrant]) -> Iterator[SubjectKey]:

@@ -111,7 +111,7 @@ class Outcome:
         pending, is_complete = [key], Place(key, _K.SNAPSHOT) in self.before
         while pending:
             holder = pending.pop()
-            held = self._lookup(account, holder.subject) if self._lookup else None
+            held = self._lookup(account, holder.subject, None) if self._lookup else None
             is_complete |= holder == key and bool(held and held.is_complete)
             known = (grant._replace(account=key.account) for grant in (held.grants if held else ()))
             own = by_place(*(grant for grant in known if grant.place not in self.removed))
@@ -151,7 +151,7 @@ class Outcome:
             asked.add(item)
             key, changes = item
             linked, holders = set(links[key]), set(members[key])
-            if held := lookup(key.account, key.subject):
+            if held := lookup(*key):
                 self.held[key] = held
                 known |= by_place(*held.grants)
                 linked.update(links_of(held.grants))

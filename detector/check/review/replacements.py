@@ -6,10 +6,10 @@ from typing import Any
 from detector.check.inputs.plan import Plan, ResourceChange
 from detector.check.inputs.report import Finding
 from detector.check.inputs.unknowns import UNKNOWN
-from detector.check.review.deployed import as_deployed
+from detector.check.review.deployed import may_come_out_as
 from detector.check.review.model import Dependents, PlannedResource, principal_in
 from detector.check.review.risks import access_gap
-from detector.policy.documents import as_list, document_digest, same_document
+from detector.policy.documents import as_list, document_digest
 from detector.policy.statements import principal_pattern, statements_of
 from detector.util.grouping import grouped
 from detector.util.nested import text_at, value_at
@@ -94,7 +94,7 @@ def _roles_named(
         if _is_unchanged(planned, attribute):
             may_stay = document_digest(old) not in rewritten
         elif UNKNOWN.search(new := text_at(planned.change.after, attribute)):
-            may_stay = same_document(as_deployed(new, new, old), old)
+            may_stay = may_come_out_as(new, old)
         else:
             may_stay = value_at(planned.change.after_unknown, attribute) is True
         named = {name for one in statements_of(old) or () for name in one.principals.values}

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import permutations
 from typing import NamedTuple
 
 from detector.access.grants import ADMITTING, ALWAYS_IN_PLACE, BOOKKEEPING, GrantKind
@@ -16,6 +17,7 @@ from detector.check.review.model import (
 )
 from detector.check.review.outcome import Outcome, undone_by_destroy
 from detector.cloudtrail.subjects import SubjectKey
+from detector.policy.documents import same_document
 from detector.policy.finding import Cause, Diagnosis
 from detector.policy.permissions import Permissions, Statements, lacking, overlap
 from detector.policy.statements import Statement, statements_of
@@ -24,6 +26,8 @@ from detector.util.text import listed
 
 # The default quota of attachments, and the highest that it can be raised to.
 _ATTACHMENT_QUOTAS = {"role": (20, 25), "user": (10, 20), "group": (10,)}
+# A second role or permission of one name is refused.
+_NOT_OVERWRITTEN = (GrantKind.TRUST, GrantKind.FUNCTION_PERMISSION)
 
 _Owners = dict[Place, list[PlannedResource]]
 
@@ -46,6 +50,7 @@ def find_risks(outcome: Outcome) -> Iterator[Risk]:
         yield from _same_name(resource)
         yield from _replaced_bare(resource, declared, outcome)
         yield from _gap(resource, outcome)
+    yield from _overwritten(declared)
     yield from _stripped(outcome, declared)
     yield from _still_named(outcome, declared)
     yield from _past_quota(outcome)
@@ -90,6 +95,24 @@ def _deleted_under_another(
         fix = "First deploy the old resource with a deletion policy that keeps it in AWS."
         cause = Cause.DECLARED_TWICE if new.action is Action.KEEP else Cause.ADDRESS_CHANGED
         yield Risk(new, grant.subject, cause, detail, fix)
+
+
+def _overwritten(declared: _Owners) -> Iterator[Risk]:
+    """Two resources give one bucket, queue or the like different policies, and it keeps one."""
+    for place, owners in declared.items():
+        if place.kind not in ADMITTING or place.kind in _NOT_OVERWRITTEN or not owners[0].type:
+            continue
+        for new, other in permutations(owners, 2):
+            grant, rival = new.after[place], other.after[place]
+            is_rival = new.type == other.type and not same_document(grant.document, rival.document)
+            if is_rival and place in new.puts:
+                detail = (
+                    f"{new.address} writes {grant}, which {other.address} declares too, with "
+                    "another document. AWS keeps only the one that is written last."
+                )
+                fix = "Put the statements of both into one resource."
+                yield Risk(new, grant.subject, Cause.DECLARED_TWICE, detail, fix)
+                break
 
 
 def _moved(old: PlannedResource, new: PlannedResource, place: Place) -> Risk:

@@ -1,9 +1,11 @@
 """The grants that each resource of a Terraform plan holds before and after it is applied."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import product
+from statistics import mode
 from typing import Any, NamedTuple
 
 from detector.access.grants import GrantKind, policy_subject
@@ -20,12 +22,13 @@ from detector.check.review.model import (
     PlannedGrant,
     PlannedResource,
     by_place,
+    in_region,
     stand_in,
     unknown_document,
 )
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.resources import RESOURCE_TYPES
-from detector.cloudtrail.subjects import SubjectKey, subject_name
+from detector.cloudtrail.subjects import SubjectKey, is_global, subject_name
 from detector.policy.documents import as_list
 from detector.util.grouping import grouped
 from detector.util.nested import text_at, value_at
@@ -113,6 +116,8 @@ _MAKERS = {
     "function": ("aws_lambda_function", "function_name"),
 }
 _LINKS = {_K.ATTACHMENT: "policy", _K.BOUNDARY: "policy", _K.MEMBERSHIP: "group"}
+_SIDES = ("before", "after", "observed")
+_QUEUE_URL = re.compile(r"https://sqs\.([\w-]+)\.")
 _ACTIONS = {
     ("create",): Action.CREATE,
     ("update",): Action.UPDATE,
@@ -123,13 +128,33 @@ _ACTIONS = {
 
 
 def read_grants(plan: Plan) -> list[PlannedResource]:
+    """What each resource of the plan does to grants, if it is of a type that makes any."""
     index, found = _Index(plan), []
     for planned in plan.resources:
         if planned.mode == "managed" and (planned.type in _FIELDS or planned.type in _SHOWN):
-            found.append(_Reader(planned, plan, index).read())
+            found.append((planned, _Reader(planned, plan, index).read()))
         elif planned.type == "aws_iam_policy":
-            found.append(_policy_data(planned, index.account_of(planned)))
-    return found
+            found.append((planned, _policy_data(planned, index.account_of(planned))))
+    _separate_regions(found, index)
+    return [resource for _, resource in found]
+
+
+def _separate_regions(found: list[tuple[ResourceChange, PlannedResource]], index: "_Index") -> None:
+    """Tells apart regional holders of one name, such as a queue in each of two regions.
+
+    Only those get a region, since a plan often leaves it to be guessed.
+    """
+    counts = Counter(
+        (place, side, resource.type)
+        for _, resource in found
+        for side in _SIDES
+        for place in getattr(resource, side)
+        if not is_global(place.holder.subject)
+    )
+    shared = {place.holder for (place, _, _), count in counts.items() if count > 1}
+    for (planned, resource), side in product(found, _SIDES):
+        if any(place.holder in shared for place in getattr(resource, side)):
+            setattr(resource, side, in_region(getattr(resource, side), index.region_of(planned)))
 
 
 def _policy_data(planned: ResourceChange, account: str | None) -> PlannedResource:
@@ -144,6 +169,7 @@ class _Index:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        self._accounts, self._regions = self._usual(_own_account), self._usual(_own_region)
 
     def account_of(self, planned: ResourceChange) -> str | None:
         """A resource that has left the configuration has no provider, but its module may tell."""
@@ -153,14 +179,19 @@ class _Index:
             return found or provider
         return self._accounts.get("aws")
 
-    @cached_property
-    def _accounts(self) -> dict[str, str]:
-        """The usual account of each provider and module, by the ARNs of its resources."""
-        seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for planned in self._plan.resources:
-            if account := _own_account(planned):
-                seen[self._plan.provider(planned) or planned.module_address or "aws"][account] += 1
-        return {place: counts.most_common(1)[0][0] for place, counts in seen.items()}
+    def region_of(self, planned: ResourceChange) -> str:
+        """The resource's region, or if nothing shows that, its provider's name in place of one."""
+        provider = self._plan.provider(planned) or planned.module_address or "aws"
+        return _own_region(planned) or self._regions.get(provider, provider)
+
+    def _usual(self, read: Callable[[ResourceChange], str | None]) -> dict[str, str]:
+        """The commonest account, or region, among the resources of each provider and module."""
+        seen = grouped(
+            (self._plan.provider(planned) or planned.module_address or "aws", value)
+            for planned in self._plan.resources
+            if (value := read(planned))
+        )
+        return {place: mode(values) for place, values in seen.items()}
 
     @cached_property
     def function_arns(self) -> dict[str, str]:
@@ -360,6 +391,13 @@ def _own_account(planned: ResourceChange) -> str | None:
     keys = ("arn", "policy_arn") if planned.type.startswith("aws_iam_") else ("arn",)
     accounts = (Arn.parse(text_at(values, key)).account for key in keys)
     return next(filter(str.isdigit, accounts), None)
+
+
+def _own_region(planned: ResourceChange) -> str | None:
+    values = (planned.change.before or planned.change.after) if planned.mode == "managed" else None
+    arn = Arn.parse(text_at(values, "arn") or text_at(values, "secret_arn"))
+    queue = _QUEUE_URL.match(text_at(values, "queue_url"))
+    return arn.region or (queue[1] if queue else text_at(values, "region")) or None
 
 
 def _known(values: Any, attribute: str) -> list[str]:

@@ -15,7 +15,7 @@ from detector.policy.evaluation import Decision, NamedPolicy, Request, applies, 
 from detector.policy.finding import Level
 from detector.policy.operators import is_like
 from detector.policy.patterns import AnyOf, Patterns, any_pattern, matches
-from detector.policy.permissions import Permissions, Statements, implies, lost_between
+from detector.policy.permissions import Permissions, Statements, lost_between, unproven
 from detector.policy.statements import Statement
 from detector.util.text import listed
 
@@ -148,11 +148,10 @@ class ActionJudge:
         A trust policy that drops one `sub` keeps the others, whatever their unknown `aud` is.
         """
         for kept in (statement for statement in self._has if statement.allows):
-            tests = (t for t in kept.conditions if not any(implies(g, t) for g in lost.conditions))
             rest = replace(
                 kept,
                 resources=Patterns() if kept.resources.covers(lost.resources) else kept.resources,
-                conditions=tuple(tests),
+                conditions=tuple(unproven(kept.conditions, lost.conditions)),
             )
             if applies(rest, request):
                 return True

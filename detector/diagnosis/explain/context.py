@@ -13,6 +13,7 @@ _OPERATIONS = {action.partition(":")[2]: action for action in POLICY_TYPE_OF_ACT
 _IAM_PREFIXES = {"cloudwatchlogs": "logs", "ssoadmin": "sso", "eventbridge": "events"}
 _OPERATION = re.compile(
     r"operation error (?P<service>\w[\w ]{0,30}): ?(?P<name>[A-Z]\w{1,80})"
+    r'|(?:Error executing "|AWS Error \w{1,40} during )(?P<run>[A-Z]\w{1,80})'  # PHP, and C++
     r"|(?P<other>Exception\) when )?calling the (?P<called>[A-Z]\w{1,80}) operation"
     rf"|\b(?P<bare>{'|'.join(_OPERATIONS)})\b"
 )
@@ -83,7 +84,7 @@ class Context:
         if match["service"]:
             service = match["service"].lower().replace(" ", "")
             return f"{_IAM_PREFIXES.get(service, service)}:{match['name']}"
-        name = match["called"] or match["bare"]
+        name = match["called"] or match["run"] or match["bare"]
         # Organizations and IoT have a CreatePolicy too, but IAM's codes do not end in Exception.
         is_ambiguous = match["other"] and name.startswith("CreatePolicy")
         return name if is_ambiguous else _OPERATIONS.get(name, name)

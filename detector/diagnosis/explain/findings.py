@@ -3,9 +3,8 @@
 import re
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
-from functools import cache
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -23,6 +22,8 @@ from detector.policy.syntax import Span
 
 MOST_ASKED = 10
 """How many denials of one text a store is asked about."""
+_MOST_TOLD_APART = 5000
+_IDS_AND_NUMBERS = re.compile(r"(?i)id\W{1,4}[\w+/=-]{16,}|\d+")
 # What stands further from a message than this is taken to be about something else.
 _REACH = 800
 _LONGEST_SQUEEZED = 20_000
@@ -63,30 +64,88 @@ class _Known(NamedTuple):
     message: Message
 
 
+_Message = _Known | FramedError
+
+
+class _Found(NamedTuple):
+    """One error, with the ids by which a second print of the same response is known."""
+
+    explanation: Explanation
+    token: str | None
+    request_id: str | None
+
+
 def explain_output(output: str, policy: str | None) -> Counter[Explanation]:
     """Each distinct error, in the order of the output, with how often it came."""
     errors = errors_in(output)
-    destroyed = destroyed_in(errors)
-
-    @cache  # A workload in a loop prints the same error again and again.
-    def explanations(error: str, command: str) -> list[tuple[Explanation, str | None, str | None]]:
-        explained, base = [], Refusal(document=policy, command=command)
-        for diagnosis, context, words in _diagnoses(error, base):
-            explanation = _explanation(diagnosis, context, words, destroyed)
-            explained.append((explanation, context.request_token, context.request_id))
-        return explained
-
+    explainer = _Explainer(policy, destroyed_in(errors))
     found: Counter[Explanation] = Counter()
     responses = set()
     for number, error in enumerate(errors):
-        command = last_command(errors[number - 1] if number else "")
-        for index, (explanation, token, request_id) in enumerate(explanations(error, command)):
+        in_error = explainer.explain(error, last_command(errors[number - 1] if number else ""))
+        for index, (explanation, token, request_id) in enumerate(in_error):
             # Pulumi prints one response twice within an error, and CDK again after the run.
             response = (explanation, token or (number, request_id or index))
             if response not in responses:
                 responses.add(response)
                 found[explanation] += 1
     return _without_summaries(found)
+
+
+class _Explainer:
+    """Explains each text once, since a workload in a loop prints one error again and again.
+
+    Past the first few thousand, texts that differ only in numbers and request ids count as one.
+    """
+
+    def __init__(self, policy: str | None, destroyed: set[str]) -> None:
+        self._policy, self._destroyed = policy, destroyed
+        self._by_error: dict[tuple[str, ...], list[_Found]] = {}
+        self._by_message: dict[tuple[str, ...], _Found | None] = {}
+
+    def explain(self, error: str, command: str) -> list[_Found]:
+        """The errors in one part of the output. `command` is the command line before it."""
+        if (key := _key(self._by_error, error, command)) not in self._by_error:
+            found = (self._explain_message(*message, command) for message in _messages(error))
+            self._by_error[key] = list(filter(None, found))
+        return self._by_error[key]
+
+    def _explain_message(self, message: _Message, context: Context, command: str) -> _Found | None:
+        key = _key(self._by_message, context.before, context.after, command)
+        if key not in self._by_message:
+            self._by_message[key] = self._diagnose(message, context, command)
+        return self._by_message[key]
+
+    def _diagnose(self, message: _Message, context: Context, command: str) -> _Found | None:
+        start = max(0, len(context.before) - (message.span.end - message.span.start))
+        refusal = Refusal(
+            message=context.before[start:] + context.after,
+            code=context.code,
+            action=context.action,
+            subject=context.subject,
+            document=self._policy,
+            likely_type=context.kind,
+            command=command,
+            context=context.before[:start],
+        )
+        if isinstance(message, _Known):
+            diagnosis, words = message.message.diagnose(refusal, message.match), message.match[0]
+        elif by_frame := _by_frame(message, refusal, context):
+            diagnosis, words = by_frame, message.message
+        else:
+            return None
+        denied = diagnosis.request if isinstance(diagnosis, DenialDiagnosis) else DeniedRequest()
+        resource = context.resource or denied.resource or None
+        action, loss = context.action or denied.action or None, context.loss(self._destroyed)
+        explanation = Explanation(diagnosis, resource, action, loss, words, context.code)
+        return _Found(explanation, context.request_token, context.request_id)
+
+
+def _key(explained: Sized, *texts: str) -> tuple[str, ...]:
+    """The texts; or once many have been explained, the texts without their numbers and ids."""
+    if len(explained) < _MOST_TOLD_APART:
+        return texts
+    return tuple(_IDS_AND_NUMBERS.sub("0", text) for text in texts)
 
 
 def describe_findings(
@@ -113,15 +172,6 @@ def requests_to_ask(found: Counter[Explanation]) -> dict[Explanation, DeniedRequ
     return dict(named[:MOST_ASKED])
 
 
-def _explanation(
-    diagnosis: Diagnosis, context: Context, words: str, destroyed: set[str]
-) -> Explanation:
-    denied = diagnosis.request if isinstance(diagnosis, DenialDiagnosis) else DeniedRequest()
-    resource = context.resource or denied.resource or None
-    action = context.action or denied.action or None
-    return Explanation(diagnosis, resource, action, context.loss(destroyed), words, context.code)
-
-
 def _without_summaries(found: Counter[Explanation]) -> Counter[Explanation]:
     """Drops the repeats that say less, as at the end of a run or further up a stack trace."""
     placed = {error.diagnosis for error in found if error.resource}
@@ -145,32 +195,19 @@ def _without_summaries(found: Counter[Explanation]) -> Counter[Explanation]:
     return Counter({error: count for error, count in found.items() if not is_summary(error)})
 
 
-def _diagnoses(error: str, base: Refusal) -> Iterator[tuple[Diagnosis, Context, str]]:
-    """Each diagnosis with its context and with AWS's words."""
+def _messages(error: str) -> Iterator[tuple[_Message, Context]]:
+    """Each of AWS's messages in one part of the output, with the text around it."""
     text = error.replace("\n", " ")
     known = _known(text)
     found = _unwrapped(sorted([*known, *_unknown(error, known)], key=attrgetter("span")))
     spans = [message.span for message in found]
-    for each, (start, end) in zip(found, _surroundings(error, spans), strict=True):
-        context = Context(text[start : each.span.end], text[each.span.end : end])
-        refusal = replace(
-            base,
-            message=text[each.span.start : end],
-            code=context.code,
-            action=context.action,
-            subject=context.subject,
-            likely_type=context.kind,
-            context=text[start : each.span.start],
-        )
-        if isinstance(each, _Known):
-            yield each.message.diagnose(refusal, each.match), context, each.match[0]
-        elif diagnosis := _by_frame(each, refusal, context):
-            yield diagnosis, context, each.message
+    for message, (start, end) in zip(found, _surroundings(error, spans), strict=True):
+        yield message, Context(text[start : message.span.end], text[message.span.end : end])
 
 
-def _unwrapped(errors: list[_Known | FramedError]) -> list[_Known | FramedError]:
+def _unwrapped(errors: list[_Message]) -> list[_Message]:
     """The errors, with each one that another quotes as a part of that one."""
-    found: list[_Known | FramedError] = []
+    found: list[_Message] = []
     wrapper = None
     for error in errors:
         if isinstance(error, _Known) and error.message.wraps:

@@ -45,6 +45,7 @@ _TAIL = _pattern(
     r'"(?:\}|, ?"\w{1,40}":)',
     r"\nat ",
     r" ---> ",
+    start='[(" {:]|sta',
 )
 _HEADLESS = _pattern(_JAVA_TAIL)
 _STACK_EVENT = _pattern(
