@@ -23,7 +23,7 @@ _NEAR = 2000
 
 
 class Message(Struct, frozen=True, forbid_unknown_fields=True, dict=True):
-    """A row has either `read`, or `cause`, `detail` and `fix`."""
+    """A row of `messages.yaml`. It has either `read`, or `cause`, `detail` and `fix`."""
 
     says: str
     """A regular expression whose repeats are all bounded, so that a search takes linear time.

@@ -1,4 +1,4 @@
-"""From a failed call to its cause: by its message if that is a known one, else by its code."""
+"""Finds the cause of a failed call: by its message if that is a known one, else by its code."""
 
 from detector.access.names import are_similar
 from detector.cloudtrail.error_codes import DENIAL_CODES, is_throttling

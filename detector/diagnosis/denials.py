@@ -74,7 +74,7 @@ def key_denied(_: Refusal, __: Captured) -> Diagnosis:
 
 
 def who_is(caller: str) -> str:
-    """`role ci of account 111122223333` for a session of that role. Any other is as named."""
+    """The caller in words, as `role ci of account 111122223333` for a session of that role."""
     if role := Arn.parse(caller).assumed_role:
         return f"{role.resource.replace('/', ' ')} of account {role.account}"
     return caller or "the caller"

@@ -59,15 +59,15 @@ class Service(Struct, frozen=True, forbid_unknown_fields=True):
     """What SDKs call it besides its prefix, in lower case."""
     policy: str = "resource-based policy"
     suspects: tuple[str | CallSuspect, ...] = ()
-    """Likeliest first."""
+    """What else can deny its calls, likeliest first."""
 
 
 class DeniedRequest(NamedTuple):
-    """A field is empty if the text does not say."""
+    """A call that was denied. A field is empty if the text does not say."""
 
     caller: str = ""
     action: str = ""
-    """As IAM names it, or the bare operation if its service is not known."""
+    """The action as IAM names it, or the bare operation if its service is not known."""
     resource: str = ""
     prefix: str = ""
     reason: str = ""

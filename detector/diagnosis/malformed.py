@@ -84,7 +84,9 @@ def _from_document(refusal: Refusal, doubts: list[str]) -> Diagnosis:
         return Diagnosis(Cause.SYNTAX, detail, fix, suspects=(*doubts, *_USUAL_FAULTS))
     # IAM accepts actions that do not exist, so those explain nothing.
     harmless = (Cause.UNKNOWN_ACTION, Cause.MISSING_LINKED_ROLE)
-    doubts += [f"{each.path}: {each.detail[:-1]}" for each in faults if each.cause not in harmless]
+    doubts += [
+        f"{fault.path}: {fault.detail[:-1]}" for fault in faults if fault.cause not in harmless
+    ]
     if refusal.document[0].isspace():
         doubts.insert(0, "whitespace before the opening brace")
     doubts = doubts or ["a value that only AWS checks, such as an ARN or a condition value"]

@@ -21,7 +21,7 @@ _parsed = lru_cache(maxsize=8)(plain_document)
 class Refusal:
     message: str = ""
     code: str | None = None
-    """Without `Client.` and `Exception`."""
+    """The error code, without `Client.` and `Exception`."""
     action: str | None = None
     subject: str | None = None
     caller: str | None = None
@@ -31,7 +31,7 @@ class Refusal:
     named_type: PolicyType | None = None
     """The kind of policy that the message is known to be about."""
     likely_type: PolicyType | None = None
-    """For when neither the message nor the action says."""
+    """The kind of policy to assume when neither the message nor the action says."""
     command: str = ""
     """The AWS CLI's command line, if it was pasted too."""
     context: str = ""

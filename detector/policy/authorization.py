@@ -81,7 +81,7 @@ SECONDARY_PERMISSIONS = {
     "sts:SetSourceIdentity": "sts:AssumeRole",
     "sts:TagSession": "sts:AssumeRole",
 }
-"""Those that no event is named for, each with the permission that it goes with, if there is one."""
+"""The permissions that no event is named for, each with the one that it goes with, if any."""
 # AWS's own keys admit the whole account to these, when a service makes the call.
 _KEY_USE = re.compile(
     r"kms:(Encrypt|Decrypt|ReEncrypt.*|GenerateDataKey.*|(Create|List)Grants?|DescribeKey)"

@@ -19,7 +19,7 @@ Outcome = Literal["allowed", "denied", "unknown"]
 class NamedPolicy(NamedTuple):
     name: str
     document: str | None
-    """None if it was never seen. It may then allow or deny anything."""
+    """The text, or None if it was never seen. It may then allow or deny anything."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class MatchedStatement(NamedTuple):
 class Decision(NamedTuple):
     outcome: Outcome
     statements: list[MatchedStatement]
-    """Those that apply to the request, or may."""
+    """The statements that apply to the request, or may."""
 
 
 def evaluate(

@@ -64,6 +64,8 @@ class Cause(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Diagnosis:
+    """A fault, with its cause and its fix."""
+
     cause: Cause
     detail: str
     fix: str

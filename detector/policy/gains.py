@@ -44,7 +44,11 @@ def _gains(
     permissions: Permissions, others: tuple[Permissions, ...], among: Statements | None
 ) -> Statements:
     denies = permissions.denies
-    bounds = [()] if permissions.boundary is None else [(e,) for e in _allows(permissions.boundary)]
+    bounds = (
+        [()]
+        if permissions.boundary is None
+        else [(limit,) for limit in _allows(permissions.boundary)]
+    )
     regions = [
         _Region((allow, *bound), denies)
         for allow in _allows(permissions.statements if among is None else among)
@@ -74,7 +78,10 @@ def _refused_by(permissions: Permissions, region: _Region) -> Iterator[_Region]:
 def _is_plainly_empty(region: _Region) -> bool:
     """Whether whole statements show it to be empty, which spares splitting most regions."""
     inside, outside = region
-    return any(each in outside or any(covers(other, each) for other in outside) for each in inside)
+    return any(
+        statement in outside or any(covers(other, statement) for other in outside)
+        for statement in inside
+    )
 
 
 def _requests_in(region: _Region) -> Iterator[Statement]:
@@ -89,8 +96,9 @@ def _requests_in(region: _Region) -> Iterator[Statement]:
         ]
         for element, cased in _ELEMENTS
     ]
-    for (action, one), (resource, two), (principal, three) in product(*elements):
-        if not one & two & three:
+    for parts in product(*elements):
+        (action, resource, principal), covering = zip(*parts, strict=True)
+        if not set.intersection(*covering):
             yield Statement(True, action, resource, principal, conditions)
 
 
@@ -110,7 +118,9 @@ def _parts(patterns: Patterns, cell: _Cell, cased: bool) -> list[Patterns]:
     """The patterns that may meet the cell. A list that holds all of the cell is left whole."""
     if any(patterns.covers(member, cased=cased) for member in cell):
         return [patterns]
-    return [e for e in patterns.split() if all(e.overlaps(own, cased=cased) for own in cell)]
+    return [
+        part for part in patterns.split() if all(part.overlaps(own, cased=cased) for own in cell)
+    ]
 
 
 def _covering(statements: list[Statement], element: str, cell: _Cell, cased: bool) -> set[int]:

@@ -86,7 +86,7 @@ class Grouper:
         ]
 
     def groups(self, texts: list[str]) -> list[list[int]]:
-        """By position. A pattern that is only a start and a `*` costs nothing for each text."""
+        """The texts' positions, in groups. A pattern like `start*` costs nothing for each text."""
         if "*" in (joined := "".join(texts)) or "?" in joined:
             texts = list(map(_hide_wildcards, texts))
         order = sorted(range(len(texts)), key=texts.__getitem__)
@@ -149,7 +149,7 @@ def _compare(name: str, wanted: str, value: str, context: Context) -> bool | Non
 
 
 def _is_like_arn(pattern: str, arn: str, context: Context) -> bool | None:
-    """Each of an ARN's six parts is matched by itself, so a wildcard does not cross a colon."""
+    """Whether the ARN matches, part by part, so that a wildcard does not cross a colon."""
     filled, is_known = _filled(pattern, context, wild=True)
     arn = _hide_wildcards(arn)
     if filled is None or not matches(filled, arn):

@@ -25,14 +25,14 @@ class Patterns(Struct, frozen=True, array_like=True, omit_defaults=True, cache_h
     values: Texts = ("*",)
     negated: bool = False
     excepted: Texts = ()
-    """Taken out of `values`. No document says this: it is what a negated list leaves of another."""
+    """Patterns taken out of `values`: what a negated list leaves of another. No document has it."""
 
     def sides(self) -> tuple[Texts, Texts]:
         """The patterns to match one of, and those to match none of."""
         return (("*",), self.values) if self.negated else (self.values, self.excepted)
 
     def split(self) -> list["Patterns"]:
-        """One for each value. A negated list means something only as a whole."""
+        """A list for each value. A negated list stays whole, as it means nothing in parts."""
         if self.negated:
             return [self]
         return [Patterns((value,), excepted=self.excepted) for value in self.values]
@@ -103,8 +103,8 @@ def _uncovered(patterns: Texts, by: Texts, cased: bool) -> Texts:
 @lru_cache(maxsize=4096)
 def _covering(patterns: Texts, cased: bool) -> re.Pattern[str]:
     """Matches each sealed pattern that one of these covers. `?` covers no `*` and no variable."""
-    each = (as_regex(_sealed(pattern, cased), one="[^*\ue100-\ue17f]") for pattern in patterns)
-    return re.compile("|".join(each) if patterns else "(?!)", re.DOTALL)
+    regexes = (as_regex(_sealed(pattern, cased), one="[^*\ue100-\ue17f]") for pattern in patterns)
+    return re.compile("|".join(regexes) if patterns else "(?!)", re.DOTALL)
 
 
 def _sealed(pattern: str, cased: bool) -> str:
@@ -118,7 +118,9 @@ def _overlapping(patterns: Texts, others: Texts, cased: bool) -> Texts:
     """The patterns that may match something that one of `others` matches."""
     theirs = _outlines(others, cased)
     pairs = zip(patterns, _outlines(patterns, cased), strict=True)
-    return tuple(pattern for pattern, mine in pairs if any(_overlap(mine, e) for e in theirs))
+    return tuple(
+        pattern for pattern, mine in pairs if any(_overlap(mine, other) for other in theirs)
+    )
 
 
 @lru_cache(maxsize=4096)
@@ -129,7 +131,7 @@ def _outlines(patterns: Texts, cased: bool) -> list[tuple[str, str, str]]:
 
 
 def _overlap(one: tuple[str, str, str], other: tuple[str, str, str]) -> bool:
-    """Exact if either has no wildcard. Otherwise it compares their fixed starts and ends."""
+    """Whether two outlines may match one text. With a wildcard in both, only their ends decide."""
     (mine, my_start, my_end), (theirs, their_start, their_end) = one, other
     if not (my_start.startswith(their_start) or their_start.startswith(my_start)):
         return False

@@ -30,7 +30,11 @@ class Permissions(Struct, frozen=True, cache_hash=True):
 
     @property
     def denies(self) -> Statements:
-        return tuple(e for e in (*self.statements, *(self.boundary or ())) if not e.allows)
+        return tuple(
+            statement
+            for statement in (*self.statements, *(self.boundary or ()))
+            if not statement.allows
+        )
 
     def has(self, permission: Statement) -> bool:
         denies, groups = _covering_actions(self, permission.actions)
@@ -65,18 +69,18 @@ def lacking(permissions: Permissions, wanted: Statements) -> Statements:
 def overlap(ones: Iterable[Statement], others: Statements) -> bool:
     """Whether some request may be allowed by both. Conditions are not compared."""
     return any(
-        one.actions.overlaps(other.actions, cased=False)
-        and one.resources.overlaps(other.resources)
-        and one.principals.overlaps(other.principals)
-        for one in ones
+        first.actions.overlaps(other.actions, cased=False)
+        and first.resources.overlaps(other.resources)
+        and first.principals.overlaps(other.principals)
+        for first in ones
         for other in others
-        if one.allows and other.allows
+        if first.allows and other.allows
     )
 
 
 def action_names(statements: Iterable[Statement]) -> list[str]:
     names: set[str] = set()
-    for listed, excepted in (each.actions.sides() for each in statements if each.allows):
+    for listed, excepted in (allow.actions.sides() for allow in statements if allow.allows):
         names |= {f"{name} but {', '.join(excepted)}" if excepted else name for name in listed}
     return sorted(names)
 
@@ -136,7 +140,7 @@ def _results(given: ConditionTest, test: ConditionTest) -> set[bool | None]:
 
 
 def _lacks(permissions: Permissions, wanted: Statement) -> list[Statement]:
-    """Nothing if it is held. A wildcard that is partly held gives the actions that are not."""
+    """What is not held of one permission. Of a wildcard that is partly held, the other actions."""
     if permissions.has(wanted):
         return []
     if not _is_wildcard(wanted.actions) or not overlap(permissions.statements, (wanted,)):
@@ -168,16 +172,16 @@ def _split(statements: Iterable[Statement]) -> Iterator[Statement]:
 def _common(permissions: Iterable[Statement], statements: list[Statement]) -> list[Statement]:
     """The permissions, cut down to what each statement also applies to."""
     found = []
-    for one, other in product(permissions, statements):
-        if not (actions := _common_actions(one.actions, other.actions)):
+    for permission, other in product(permissions, statements):
+        if not (actions := _common_actions(permission.actions, other.actions)):
             continue
-        conditions = tuple(sorted({*one.conditions, *other.conditions}))
+        conditions = tuple(sorted({*permission.conditions, *other.conditions}))
         if any(_results(*pair) == {False} for pair in product(conditions, repeat=2)):
             continue
-        resources = _common_patterns(one.resources, other.resources)
-        principals = _common_patterns(one.principals, other.principals)
+        resources = _common_patterns(permission.resources, other.resources)
+        principals = _common_patterns(permission.principals, other.principals)
         found += [
-            Statement(True, *each, conditions) for each in product(actions, resources, principals)
+            Statement(True, *parts, conditions) for parts in product(actions, resources, principals)
         ]
     return found
 
@@ -189,7 +193,9 @@ def _common_actions(one: Patterns, other: Patterns) -> list[Patterns]:
     if found == [one] or not _is_wildcard(one) or not one.overlaps(other, cased=False):
         return found
     shared = (action for action in _known_actions(one) if other.covers(action, cased=False))
-    return found + [e for e in shared if not any(part.covers(e, cased=False) for part in found)]
+    return found + [
+        action for action in shared if not any(part.covers(action, cased=False) for part in found)
+    ]
 
 
 _common_patterns = lru_cache(maxsize=4096)(Patterns.common)

@@ -77,7 +77,7 @@ def stand_in_for(permission: str) -> str | None:
 
 
 class ResourceFinder:
-    """For one permission, caller and region. A guess would turn a doubt into a false error."""
+    """Finds the resources of one permission's calls. A guess would turn a doubt into an error."""
 
     def __init__(self, permission: str, caller: str, region: str | None) -> None:
         self._permission, self._region = permission, region
@@ -87,10 +87,10 @@ class ResourceFinder:
         self._types = resource_patterns(permission) if is_known_action(permission) else None
         self._is_on_streams = any(":log-stream:" in pattern for pattern in self._types or ())
         self.reads_record = bool(self._types)
-        """If not, `find` gives the same for every call."""
+        """Whether `find` can give different calls different resources."""
 
     def find(self, parameters: dict[str, Any], listed: Any) -> list[str]:
-        """From a record's `requestParameters` and `resources`. Empty if they do not say."""
+        """The ARNs that a record's `requestParameters` and `resources` show, if any."""
         if self._types is None:
             return []
         if self._service == "s3":
@@ -117,7 +117,7 @@ class ResourceFinder:
     def find_objects(
         self, requests: Sequence[msgspec.Raw], listed: Sequence[msgspec.Raw]
     ) -> list[str] | None:
-        """As `find` for many records' JSON at once, if each names one S3 object and no version."""
+        """Each record's S3 object, from their JSON. None unless each names one, unversioned."""
         is_on_objects = self._service == "s3" and _S3_OBJECT in (self._types or ())
         if not is_on_objects or _ACCESS_POINT in b"".join(listed):
             return None
@@ -126,7 +126,11 @@ class ResourceFinder:
         except (ValueError, RecursionError):
             return None
         prefix = self._s3_prefix
-        found = [f"{prefix}{e.bucket_name}/{e.key}" for e in decoded if e.bucket_name and e.key]
+        found = [
+            f"{prefix}{request.bucket_name}/{request.key}"
+            for request in decoded
+            if request.bucket_name and request.key
+        ]
         return found if len(found) == len(requests) else None
 
     def _in_s3(self, types: tuple[str, ...], parameters: dict[str, Any], listed: Any) -> list[str]:
@@ -174,7 +178,11 @@ class ResourceFinder:
             elif not _ENDS_LIKE_A_SUFFIX.search(secret):  # `db-backup` may be a whole name.
                 yield secret + SECRET_SUFFIX
             return
-        yield from (e for e in parameters.values() if isinstance(e, str) and e.startswith("arn:"))
+        yield from (
+            value
+            for value in parameters.values()
+            if isinstance(value, str) and value.startswith("arn:")
+        )
         if queue := self._service == "sqs" and _QUEUE.fullmatch(text_at(parameters, "queueUrl")):
             yield self._arn(queue[2], queue[1])
         elif group := self._is_on_streams and text_at(parameters, "logGroupName"):
@@ -187,7 +195,7 @@ class ResourceFinder:
                 yield self._arn(before + name)
 
     def _arn(self, name: str, owner: str | None = None) -> str:
-        """Empty if the record lacks a part."""
+        """The ARN of a resource of the service, or nothing if the record lacks a part."""
         account = owner or self._account
         arn = f"arn:{self._partition}:{self._service}:{self._region}:{account}:{name}"
         return arn if self._region and account else ""

@@ -44,10 +44,12 @@ def describe_savings(text: str) -> str:
 
 def _merged(bodies: list[dict[str, Any]], element: str) -> list[dict[str, Any]]:
     """The statements, with those that differ only in `element` made into one."""
-    groups = grouped((_compact(e | {element: None} if element in e else e), e) for e in bodies)
+    groups = grouped(
+        (_compact(body | {element: None} if element in body else body), body) for body in bodies
+    )
     merged = []
     for first, *others in groups.values():
-        each_value = (value for body in (first, *others) for value in as_list(body.get(element)))
-        values = list({_compact(value): value for value in each_value}.values())
+        all_values = (value for body in (first, *others) for value in as_list(body.get(element)))
+        values = list({_compact(value): value for value in all_values}.values())
         merged.append({**first, element: values} if others and len(values) > 1 else first)
     return merged

@@ -63,12 +63,14 @@ def intended_statements(document: str) -> tuple[Statement, ...] | None:
         return (Statement(actions=Patterns(actions)),) if actions else None
     return tuple(
         Statement(
-            allows="deny" not in map(str.lower, _strings(each.get("effect"))),
-            actions=_well_formed(_strings(each.get("action")), r"[\w-]+:[\w*?]+"),
-            resources=_well_formed(_strings(each.get("resource")), r"arn:aws[\w-]*(:[^:]*){3}:.+"),
-            principals=_well_formed(_principals(each.get("principal")), r"\d{12}/.+|[^.]+\.\S+"),
+            allows="deny" not in map(str.lower, _strings(member.get("effect"))),
+            actions=_well_formed(_strings(member.get("action")), r"[\w-]+:[\w*?]+"),
+            resources=_well_formed(
+                _strings(member.get("resource")), r"arn:aws[\w-]*(:[^:]*){3}:.+"
+            ),
+            principals=_well_formed(_principals(member.get("principal")), r"\d{12}/.+|[^.]+\.\S+"),
         )
-        for each in members
+        for member in members
     )
 
 
@@ -91,7 +93,9 @@ def _is_readable(members: Any) -> bool:
     if not isinstance(members, dict) or members.get("Effect") not in ("Allow", "Deny"):
         return False
     condition = members.get("Condition") or {}
-    return isinstance(condition, dict) and all(isinstance(e, dict) for e in condition.values())
+    return isinstance(condition, dict) and all(
+        isinstance(tests, dict) for tests in condition.values()
+    )
 
 
 def _statement(members: dict[str, Any], opening: str) -> Statement:
@@ -128,7 +132,9 @@ def _completed(resource: str) -> str:
 
 def _strings(value: Any) -> tuple[str, ...]:
     scalars = (item for item in as_list(value) if isinstance(item, str | int | float))
-    return tuple(sorted({str(e).lower() if isinstance(e, bool) else str(e) for e in scalars}))
+    return tuple(
+        sorted({str(item).lower() if isinstance(item, bool) else str(item) for item in scalars})
+    )
 
 
 def _principals(value: Any) -> tuple[str, ...]:

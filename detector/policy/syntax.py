@@ -101,7 +101,7 @@ def line_of(text: str, fault: Diagnosis) -> int | None:
 
 @lru_cache(maxsize=8)
 def _spans(text: str) -> dict[str, Span] | Span:
-    """Of every element by its path, or of the fault if the text is not JSON."""
+    """The span of every element by its path, or of the fault if the text is not JSON."""
     try:
         read_json(text)
     except NotJsonError as error:

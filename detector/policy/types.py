@@ -44,7 +44,7 @@ class Rules:
     """Each element that is refused, and what to do about it."""
     repeated_sid: Level = "warning"
     invalid_arn: Level = "warning"
-    """Some services take short forms of their own."""
+    """The level of a malformed ARN. Some services take short forms of their own."""
     miscased_effect: Level = "warning"
 
 
@@ -137,7 +137,9 @@ def possible_types(document: Any) -> tuple[PolicyType, ...]:
     only_denies = all(statement.get("Effect") == "Deny" for statement in found)
     if not elements & {"principal", "notprincipal"}:
         return (PolicyType.IDENTITY, PolicyType.SCP) if only_denies else (PolicyType.IDENTITY,)
-    actions = [str(action).lower() for each in found for action in as_list(each.get("Action"))]
+    actions = [
+        str(action).lower() for statement in found for action in as_list(statement.get("Action"))
+    ]
     services = {action.partition(":")[0] for action in actions}
     service = services.pop() if len(services) == 1 else ""
     # Endpoint policies and resource control policies have the actions of any service.

@@ -1,4 +1,4 @@
-"""As JSON."""
+"""The results as JSON."""
 
 from typing import Any
 
@@ -17,7 +17,9 @@ def describe_results(results: Results) -> dict[str, Any]:
         "skipped": [_in(name, {"detail": note}) for name, note in results.skipped()],
         "policies": sum(report.policies for report in results.reports.values()),
         "changes": [_in(name, _change(change)) for name, change in results.differences()],
-        "suppressed": [_in(n, e.to_json() | {"reason": why}) for n, e, why in results.suppressed()],
+        "suppressed": [
+            _in(n, found.to_json() | {"reason": why}) for n, found, why in results.suppressed()
+        ],
         "replay": results.coverage and _coverage(results.coverage),
     }
 
@@ -43,14 +45,16 @@ def _change(difference: Difference) -> dict[str, Any]:
 
 def _coverage(coverage: Coverage) -> dict[str, Any]:
     events, usage = coverage.events or ReadStats(), coverage.usage or []
-    ends = [time for one in usage for time in (one.first_at, one.last_at)]
+    ends = [time for recorded in usage for time in (recorded.first_at, recorded.last_at)]
     ends += filter(None, (events.oldest, events.newest))
     return {
         "from": format_time(min(ends)) if ends else None,
         "to": format_time(max(ends)) if ends else None,
         "events": events.read,
         "calls": coverage.calls + coverage.stored_calls,
-        "accounts": sorted(events.accounts.union(one.account for one in usage if one.account)),
-        "usage": coverage.usage and [one.as_json() for one in usage],
+        "accounts": sorted(
+            events.accounts.union(recorded.account for recorded in usage if recorded.account)
+        ),
+        "usage": coverage.usage and [recorded.as_json() for recorded in usage],
         "notes": CAVEATS,
     }

@@ -1,4 +1,4 @@
-"""As the workflow commands that GitHub Actions turns into annotations."""
+"""The results as the workflow commands that GitHub Actions turns into annotations."""
 
 from collections.abc import Iterable, Iterator
 
@@ -16,7 +16,9 @@ def github_lines(results: Results) -> Iterator[str]:
         file, line = wording.place_of(name, finding)
         level, text = finding.diagnosis.level, wording.message(finding)
         yield _command(level, text, file=file, line=line, title=finding.diagnosis.cause)
-    yield from (_command("error", printable(each), title="Not read") for each in results.problems)
+    yield from (
+        _command("error", printable(problem), title="Not read") for problem in results.problems
+    )
     yield from _notice("Access that changes", map(" ".join, wording.changes(results)))
     yield from _notice("Skipped", (f"{name}: {note}" for name, note in results.skipped()))
     yield from _notice("Replay", wording.coverage_sentences(results.coverage))
@@ -24,7 +26,7 @@ def github_lines(results: Results) -> Iterator[str]:
 
 
 def _notice(title: str, lines: Iterable[str]) -> Iterator[str]:
-    """One for all the lines, as GitHub shows only ten notices of a step."""
+    """One notice for all the lines, as GitHub shows only ten notices of a step."""
     if text := "\n".join(map(printable, lines)):
         yield _command("notice", text, title=title)
 

@@ -1,4 +1,4 @@
-"""As Markdown, for a comment on a pull request or the summary of a job."""
+"""The results as Markdown, for a comment on a pull request or the summary of a job."""
 
 import re
 from collections.abc import Iterator
@@ -33,9 +33,11 @@ def render_markdown(results: Results) -> str:
 
 def _blocks(results: Results) -> Iterator[str]:
     yield from (f"**Not read:** {_escaped(problem)}" for problem in results.problems)
-    errors_first = sorted(results.findings(), key=lambda each: each[1].diagnosis.level)
+    errors_first = sorted(results.findings(), key=lambda pair: pair[1].diagnosis.level)
     yield from (_finding(name, finding) for name, finding in errors_first)
-    suppressed = [[e.diagnosis.cause, e.resource or n, why] for n, e, why in results.suppressed()]
+    suppressed = [
+        [found.diagnosis.cause, found.resource or n, why] for n, found, why in results.suppressed()
+    ]
     for title, header, rows in (
         ("Access that changes", ["Principal", "Change", "Access"], wording.changes(results)),
         ("Suppressed", ["Finding", "In", "Reason"], suppressed),

@@ -1,4 +1,4 @@
-"""As SARIF 2.1.0, for code scanning."""
+"""The results as SARIF 2.1.0, for code scanning."""
 
 import hashlib
 from importlib.metadata import version
@@ -13,13 +13,15 @@ _SCHEMA = "https://json.schemastore.org/sarif-2.1.0.json"
 
 
 def describe_as_sarif(results: Results) -> dict[str, Any]:
-    """A suppressed finding is only a note, since GitHub opens an alert for every result."""
+    """The SARIF log. A suppressed finding is a note, as GitHub opens an alert for every result."""
     found = list(results.findings())
     causes = sorted({finding.diagnosis.cause for _, finding in found})
     driver = {
         "name": "cloudtrail-detector",
         "version": version("cloudtrail-detector"),
-        "rules": [{"id": e.value, "shortDescription": {"text": e.summary}} for e in causes],
+        "rules": [
+            {"id": cause.value, "shortDescription": {"text": cause.summary}} for cause in causes
+        ],
     }
     notes = wording.notes(results) + wording.coverage_sentences(results.coverage)
     invocation = {
@@ -58,5 +60,5 @@ def _result(name: str, finding: Finding) -> dict[str, Any]:
 
 
 def _message(text: str) -> dict[str, str]:
-    """In SARIF, braces mark a placeholder and `[text](target)` is a link."""
+    """A SARIF message, with braces and `[text](target)` escaped: they mark values and links."""
     return {"text": text.replace("{", "{{").replace("}", "}}").replace("](", "] (")}

@@ -1,4 +1,4 @@
-"""For a terminal."""
+"""The results as text for a terminal."""
 
 from rich.console import Console
 from rich.text import Text

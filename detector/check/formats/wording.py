@@ -40,8 +40,11 @@ def coverage_sentences(coverage: Coverage | None) -> list[str]:
         return []
     events, usage, said = coverage.events, coverage.usage, []
     if usage:
-        first, last = min(one.first_at for one in usage), max(one.last_at for one in usage)
-        accounts = listed([one.account or "an unknown account" for one in usage], 3)
+        first, last = (
+            min(recorded.first_at for recorded in usage),
+            max(recorded.last_at for recorded in usage),
+        )
+        accounts = listed([recorded.account or "an unknown account" for recorded in usage], 3)
         calls = counted(coverage.stored_calls, "distinct call")
         said.append(f"Replayed {calls} from the usage of {accounts}, {_period(first, last)}.")
     if events and events.oldest is not None and events.newest is not None:
@@ -92,14 +95,21 @@ def holder_of(difference: Difference) -> str:
 
 def changes(results: Results) -> list[list[str]]:
     """Each effect on each holder, as the holder, a verb and its object."""
-    return [[holder_of(each), *said] for _, each in results.differences() for said in effects(each)]
+    return [
+        [holder_of(difference), *said]
+        for _, difference in results.differences()
+        for said in effects(difference)
+    ]
 
 
 def effects(difference: Difference) -> Iterator[tuple[str, str]]:
-    """Each as a verb, such as `loses`, and its object."""
-    for each in difference.lost:
-        loses = "may lose" if each in difference.doubtful else "loses"
-        yield loses, ("part of " if each in difference.narrowed else "") + _permission(each)
+    """What the holder loses and gains, each as a verb, such as `loses`, and its object."""
+    for statement in difference.lost:
+        loses = "may lose" if statement in difference.doubtful else "loses"
+        yield (
+            loses,
+            ("part of " if statement in difference.narrowed else "") + _permission(statement),
+        )
     yield from (("gains", _permission(statement)) for statement in difference.gained)
     if difference.unknown:
         yield "unknown", listed(difference.unknown, _MOST_NAMES)

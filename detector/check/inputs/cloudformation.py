@@ -1,17 +1,20 @@
 """The resources in CloudFormation and SAM templates, which are also what CDK writes to cdk.out."""
 
+import re
 from collections.abc import Hashable, Iterator
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from detector.check.inputs.intrinsics import Resolver
 from detector.check.inputs.located import position_of
 from detector.check.inputs.model import Holder, Resource, plain
-from detector.check.inputs.report import Finding, Report
+from detector.check.inputs.report import Finding, Report, Stack
 from detector.check.inputs.resources import check_resources
-from detector.policy.documents import as_list
+from detector.policy.documents import as_list, parse_document
 from detector.policy.finding import Cause
 from detector.util.nested import text_at, value_at
+from detector.util.textfile import read_text
 
 # The types that Terraform names otherwise.
 _RENAMED = {
@@ -22,12 +25,16 @@ _RENAMED = {
 _HOLDERS = ("Role", "User", "Group")
 _MAKES_A_ROLE = ("AWS::Serverless::Function", "AWS::Serverless::StateMachine")
 _NESTED = ("AWS::CloudFormation::Stack", "AWS::Serverless::Application")
+_CDK_TEMPLATE = re.compile(r"([A-Za-z][A-Za-z\d-]*)\.template\.json")
+_ACCOUNT = re.compile(r"aws://(\d{12})/")
+_MOST_MEBIBYTES = 64
 
 
 def is_template(value: Any) -> bool:
     resources = value_at(value, "Resources")
     return isinstance(resources, dict) and any(
-        "::" in text_at(each, "Type") or name.startswith("Fn::") for name, each in resources.items()
+        "::" in text_at(declared, "Type") or name.startswith("Fn::")
+        for name, declared in resources.items()
     )
 
 
@@ -41,7 +48,9 @@ def check_template(template: dict[str, Any]) -> Report:
     report.skipped += _unread(template)
     transforms = as_list(template.get("Transform"))
     if not all(str(macro).startswith(("AWS::Serverless", "AWS::Lang")) for macro in transforms):
-        report.findings = [_in_doubt(each, "A macro may change this.") for each in report.findings]
+        report.findings = [
+            _in_doubt(finding, "A macro may change this.") for finding in report.findings
+        ]
         report.skipped.append("what the template's macros add or change")
     return report
 
@@ -116,11 +125,25 @@ def _either(one: Report, other: Report) -> Report:
     doubt = "That depends on the template's conditions."
     return Report(
         max(one.policies, other.policies),
-        [each if key(each) in in_other else _in_doubt(each, doubt) for each in one.findings]
-        + [_in_doubt(each, doubt) for each in other.findings if key(each) not in in_one],
+        [found if key(found) in in_other else _in_doubt(found, doubt) for found in one.findings]
+        + [_in_doubt(found, doubt) for found in other.findings if key(found) not in in_one],
         list(dict.fromkeys(one.skipped + other.skipped)),
     )
 
 
 def _in_doubt(finding: Finding, why: str) -> Finding:
     return replace(finding, diagnosis=finding.diagnosis.in_doubt(why))
+
+
+def stack_of(template: Path, given: str | None) -> Stack:
+    """The template's stack: the one given, or in CDK's manifest, or else in the file's name."""
+    manifest = template.with_name("manifest.json")
+    assembly = parse_document(read_text(manifest, _MOST_MEBIBYTES)) if manifest.is_file() else None
+    artifacts = value_at(assembly, "artifacts")
+    for name, artifact in artifacts.items() if isinstance(artifacts, dict) else ():
+        if text_at(artifact, "properties", "templateFile") == template.name:
+            account = _ACCOUNT.match(text_at(artifact, "environment"))
+            name = given or text_at(artifact, "properties", "stackName") or name
+            return Stack(name, account[1] if account else "")
+    is_named = given or _CDK_TEMPLATE.fullmatch(template.name)
+    return Stack(given or template.name.partition(".")[0], is_guess=not is_named)

@@ -59,7 +59,7 @@ def _resolved(plan: Plan, planned: ResourceChange, reference: str) -> str:
 
 
 def _from_data_source(change: Change) -> str | None:
-    """None if it merges other documents, or a whole block of it is unknown."""
+    """The data source's document. None if it merges others, or a whole block of it is unknown."""
     values = _with_unknowns(change.after, change.after_unknown)
     blocks = as_list(value_at(values, "statement"))
     is_merged = any(value_at(values, name) for name in _MERGED)
@@ -93,7 +93,7 @@ def _statement(block: Any) -> dict[str, Any]:
 
 
 def _known(value: Any) -> Any:
-    """Raises ValueError if the value, or an item of it, is unknown."""
+    """The value. Raises ValueError if it is unknown, or an item of it is."""
     if UNTIL_APPLY in as_list(value):
         raise ValueError
     return value

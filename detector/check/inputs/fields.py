@@ -66,6 +66,8 @@ _PASTED_HCL = re.compile(r"\s*\$\{\s*((jsonencode|templatefile|file)\(|data\.aws
 
 
 class Policy(NamedTuple):
+    """A policy document, and the field of a resource in which it was found."""
+
     resource: Resource
     path: str
     use: Use
@@ -90,7 +92,7 @@ def policies_in(resource: Resource) -> Iterator[Policy | Unread]:
             yield Unread(path, "is not known until apply")
 
     def within(outer: Any, path: str, field: str) -> Iterator[Policy | Unread]:
-        """`field` is the path in plain spelling, without list indices."""
+        """The policies under `path`. `field` is that path in plain spelling, without indices."""
         for key, value in outer.items() if isinstance(outer, dict) else enumerate(outer):
             place = child(path, key)
             if not isinstance(value, str | dict | list) or place in resource.unknown:

@@ -44,7 +44,7 @@ _EXPECTED = (
 
 
 def check_file(text: str, use: Use | None, source: Path = Path()) -> Report:
-    """With `use`, the text is taken to be a policy unless it is plainly something else.
+    """The report on one file. With `use`, it is a policy unless it is plainly something else.
 
     `source` is the folder of a plan's `.tf` files.
     """

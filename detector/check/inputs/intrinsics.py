@@ -43,6 +43,8 @@ class _Statements(list[dict[str, Any]]):
 
 @dataclass(slots=True)
 class Resolver:
+    """Works out the intrinsic functions in the values of one template."""
+
     resources: dict[str, Any]
     branch: bool | None = None
     """What every condition is taken to be. With None, a choice between values is unknown."""

@@ -21,11 +21,15 @@ class Position(NamedTuple):
 
 
 class Mapping(dict[str, Any]):
+    """A dict that knows the line of each member."""
+
     def __init__(self, placed_like: object = None) -> None:
         self.positions: dict[str, Position] = getattr(placed_like, "positions", {})
 
 
 class Sequence(list[Any]):
+    """A list that knows the line of each item."""
+
     def __init__(self) -> None:
         self.positions: dict[int, Position] = {}
 

@@ -23,15 +23,15 @@ class Holder(NamedTuple):
 class Resource:
     address: str
     type: str
-    """As `iamrole`. Empty for anything that is not an AWS resource."""
+    """The type in plain spelling, as `iamrole`. Empty for anything that is not an AWS resource."""
     values: dict[str, Any]
     line: int | None = None
     name: str = ""
-    """Its name in AWS. Empty if a Composition or CloudFormation chooses that."""
+    """The name in AWS. Empty if a Composition or CloudFormation chooses that."""
     external_name: str = ""
     """What Crossplane finds it by in AWS, which may be an id."""
     scope: str = ""
-    """Its account, or what chooses a manifest's."""
+    """The account, or what chooses it for a manifest: a provider config or a namespace."""
     labels: dict[str, Any] = field(default_factory=dict)
     is_retained: bool = False
     """Whether it stays in AWS when it is deleted from its file."""

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from detector.check.inputs.cloudformation import stack_of
 from detector.check.inputs.files import check_file, resembles_template
 from detector.check.inputs.report import (
     Report,
@@ -14,7 +15,6 @@ from detector.check.inputs.report import (
     UnrelatedError,
     UnrenderedError,
 )
-from detector.check.inputs.stacks import stack_of
 from detector.check.inputs.uses import Use
 from detector.util.errors import UserError
 from detector.util.textfile import STANDARD_INPUT, name_of, read_text
@@ -36,7 +36,7 @@ class PathChecker:
     stack: str | None = None
 
     def check(self, paths: list[Path], base: Path | None) -> Results:
-        """`base` is a copy of the paths from before the change."""
+        """The reports on all the files. `base` is a copy of the paths from before the change."""
         results, before = Results(), _counterparts(paths, base) if base else {}
         for path in paths:
             files = _files_in(path) if path.is_dir() else [path]

@@ -100,7 +100,7 @@ class _Plan(Struct):
 
 
 class Plan:
-    """Raises msgspec.ValidationError if the JSON is not laid out as a plan."""
+    """A decoded plan. Raises msgspec.ValidationError if the JSON is not laid out as one."""
 
     def __init__(self, text: str) -> None:
         plan = msgspec.json.decode(text, type=_Plan)
@@ -113,7 +113,7 @@ class Plan:
         state = (plan.prior_state or _State()).values.root_module
         others = list(_in_state(state, "no-op", but=addresses))
         self.resources = self.changes + others
-        """With the data sources, and the resources that `-target` left out."""
+        """The changes, the data sources, and the resources that `-target` left out."""
 
         root = plan.configuration.root_module if plan.configuration else None
         self._calls = dict(_module_calls("", _ModuleCall(source=".", module=root)))
@@ -191,13 +191,13 @@ class Plan:
     def _by_index(
         self, resource: ResourceChange, attribute: str, resource_type: str
     ) -> dict[str | None, list[ResourceChange]]:
-        """Under None are all of them. Every instance of a resource refers to the same ones."""
+        """The resources that an attribute refers to, by their last index, and all under None."""
         module, address = resource.module_address, without_indexes(resource.address)
         if (key := (module, address, attribute, resource_type)) not in self._referred:
             configured = self._configured.get(address) or _Configured(address)
             expression = configured.expressions.get(attribute)
             followed = self._follow(module, expression, configured.for_each_expression, set())
-            found = {each.address: each for each in followed if each.type == resource_type}
+            found = {target.address: target for target in followed if target.type == resource_type}
             by_index = self._referred[key] = {None: list(found.values())}
             for target in found.values():
                 by_index.setdefault(_last_index(target.address), []).append(target)
@@ -209,7 +209,9 @@ class Plan:
         references = list(map(str, as_list(value_at(expression, "references"))))
         # Terraform lists `a.b` after `a.b["key"]`, though only that instance is meant.
         indexed = {name.partition("[")[0] for name in references if "[" in name}
-        for match in filter(None, (_REFERENCE.match(e) for e in references if e not in indexed)):
+        for match in filter(
+            None, (_REFERENCE.match(name) for name in references if name not in indexed)
+        ):
             if (module, match[0]) in seen:
                 continue
             seen.add((module, match[0]))

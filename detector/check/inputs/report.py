@@ -44,7 +44,7 @@ class BrokenCalls(NamedTuple):
 
     action: str
     times: int | None
-    """None if they are known only from stored usage, which does not count."""
+    """How many events there were. None for calls known only from usage, which does not count."""
     last_at: int
     examples: tuple[str, ...]
     """Some of their resources; or for a resource's own policy, of their callers."""
@@ -87,6 +87,8 @@ class Finding:
 
 @dataclass(slots=True)
 class Report:
+    """What was found in one file, and what the review needs of it."""
+
     policies: int = 0
     findings: list[Finding] = field(default_factory=list)
     skipped: list[str] = field(default_factory=list)
@@ -108,18 +110,18 @@ class Report:
     """For a Terraform plan, finds an address in the configuration."""
     differences: list[Difference] = field(default_factory=list)
     suppressed: list[tuple[Finding, str]] = field(default_factory=list)
-    """Each with its reason."""
+    """The findings that were accepted, each with its reason."""
 
 
 class Coverage(NamedTuple):
     """The events and the stored usage that were replayed."""
 
     events: ReadStats | None
-    """None without `--against`."""
+    """What was read of `--against`, if that was given."""
     calls: int
     """The events that succeeded, and that concern what changes."""
     usage: list[Recorded] | None
-    """For each account concerned that has any. None without a ledger."""
+    """What usage has recorded of each account concerned. None without a ledger."""
     stored_calls: int
     """The distinct calls in that usage which concern what changes."""
 
@@ -127,7 +129,7 @@ class Coverage(NamedTuple):
 @dataclass(slots=True)
 class Results:
     reports: dict[str, Report] = field(default_factory=dict)
-    """By the name of the file."""
+    """The reports, by the name of the file."""
     problems: list[str] = field(default_factory=list)
     """What could not be read."""
     coverage: Coverage | None = None
@@ -139,14 +141,20 @@ class Results:
         return ((name, found) for name, report in self.reports.items() for found in report.findings)
 
     def differences(self) -> Iterator[tuple[str, Difference]]:
-        return ((name, e) for name, report in self.reports.items() for e in report.differences)
+        return (
+            (name, difference)
+            for name, report in self.reports.items()
+            for difference in report.differences
+        )
 
     def skipped(self) -> Iterator[tuple[str, str]]:
         return ((name, note) for name, report in self.reports.items() for note in report.skipped)
 
     def suppressed(self) -> Iterator[tuple[str, Finding, str]]:
         """The file, the finding and the reason of each."""
-        return ((name, *e) for name, report in self.reports.items() for e in report.suppressed)
+        return (
+            (name, *pair) for name, report in self.reports.items() for pair in report.suppressed
+        )
 
     def locate_findings(self) -> None:
         """Points each finding in a plan at its configuration."""

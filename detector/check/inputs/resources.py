@@ -32,7 +32,7 @@ def check_resources(resources: Iterable[Resource], report: Report) -> Report:
     inline: dict[Holder, dict[str, Policy]] = {}
     partly_known: dict[str, None] = {}
     # A plan lists a role's separate policies in the role too, as they were. Those come second.
-    for resource in sorted(resources, key=lambda each: each.type != "iamrole"):
+    for resource in sorted(resources, key=lambda resource: resource.type != "iamrole"):
         for found in [*policies_in(resource), *_unknown_arns(resource)]:
             if isinstance(found, Policy) and len(found.text) > MAX_POLICY_CHARACTERS:
                 found = Unread(found.path, f"has over {MAX_POLICY_CHARACTERS:,} characters")
@@ -57,7 +57,7 @@ def check_resources(resources: Iterable[Resource], report: Report) -> Report:
 
 
 def _holders(resource: Resource, report: Report) -> list[Holder]:
-    """Those to whose inline policies the resource's are added."""
+    """The roles, users or groups against whose inline limit the resource's policies count."""
     kinds = re.findall("user|group", resource.type)
     alone = Holder(kinds[0] if kinds else "role", f"in {resource.address}")
     if resource.holders and resource.condition and resource.type.endswith("policy"):

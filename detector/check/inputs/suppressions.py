@@ -13,7 +13,7 @@ from detector.util.yamlfile import convert, read_yaml
 
 
 class Suppression(Settings, frozen=True):
-    """All that is given must match. `*` and `?` are wildcards."""
+    """An entry of `--suppressions`. All that it gives must match. `*` and `?` are wildcards."""
 
     cause: Cause
     reason: Text
@@ -37,12 +37,12 @@ class Suppression(Settings, frozen=True):
 
 
 def read_suppressions(path: Path, today: date) -> list[Suppression]:
-    """Those that have not expired."""
+    """The file's suppressions that have not expired."""
     found: list[Suppression] = convert(read_yaml(path) or [], list[Suppression], path)
-    for index, each in enumerate(found):
-        if not each.reason.strip():
+    for index, entry in enumerate(found):
+        if not entry.reason.strip():
             raise UserError(f"{path}: [{index}].reason: Expected a reason, got only spaces")
-        if each.actions is not None and not (each.actions and each.cause is Cause.BREAKS_CALLS):
+        if entry.actions is not None and not (entry.actions and entry.cause is Cause.BREAKS_CALLS):
             expected = f"Expected one or more, and only for {Cause.BREAKS_CALLS}"
             raise UserError(f"{path}: [{index}].actions: {expected}")
     return [entry for entry in found if entry.until is None or today <= entry.until]
@@ -50,14 +50,16 @@ def read_suppressions(path: Path, today: date) -> list[Suppression]:
 
 def suppress(file: str, report: Report, suppressions: list[Suppression]) -> None:
     """Moves what is covered from the report's findings to its suppressed ones."""
-    for each in suppressions:
+    for suppression in suppressions:
         kept = []
         for finding in report.findings:
-            covered = tuple(call for call in finding.calls if each.covers_action(call.action))
-            if not each.covers(file, finding) or (finding.calls and not covered):
+            covered = tuple(
+                call for call in finding.calls if suppression.covers_action(call.action)
+            )
+            if not suppression.covers(file, finding) or (finding.calls and not covered):
                 kept.append(finding)
                 continue
-            report.suppressed.append((replace(finding, calls=covered), each.reason))
+            report.suppressed.append((replace(finding, calls=covered), suppression.reason))
             if rest := tuple(call for call in finding.calls if call not in covered):
                 kept.append(replace(finding, calls=rest))
         report.findings = kept

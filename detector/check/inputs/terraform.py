@@ -91,7 +91,9 @@ class _Reader:
         deleted = self.deleted.get(holder, set()) if holder else set()
         old, new = inline_policies(before), inline_policies(values)
         gone = [name for name in old if not same_document(old[name], new.get(name))]
-        unknown = (e for e in marked_paths(change.after_unknown) if self._is_set(planned, e))
+        unknown = (
+            path for path in marked_paths(change.after_unknown) if self._is_set(planned, path)
+        )
 
         resource = Resource(
             address=planned.address,

@@ -59,7 +59,7 @@ def evaluable(text: str) -> str | None:
 
 
 def _wholly_unknown(principal: Any) -> Any:
-    """Principals are not compared as ARNs, so one that is partly unknown may be anyone."""
+    """The principal, with each partly unknown name made wholly so, as it may then be anyone."""
     if isinstance(principal, dict):
         return {kind: _wholly_unknown(names) for kind, names in principal.items()}
     if isinstance(principal, list):

@@ -81,7 +81,7 @@ class _Kind:
 
 
 class _RecentIds:
-    """Only the latest ids are kept, so a copy that comes far behind is counted again."""
+    """The ids of the latest events. A copy that comes far behind its original counts again."""
 
     def __init__(self) -> None:
         self._ids: set[str] = set()
@@ -206,7 +206,7 @@ class Replay:
 
     def bound(self, account: str) -> Iterable[tuple[Binding, Replayed]]:
         """The SCPs that allow the account less than before."""
-        for binding in (one for change in self.organizations for one in change.bindings(account)):
+        for binding in (new for change in self.organizations for new in change.bindings(account)):
             if binding not in self.bindings:
                 sides = map(_holding, (binding.before, binding.after))
                 self.bindings[binding] = Replayed(*sides)

@@ -27,7 +27,7 @@ class Caller(NamedTuple):
 
     @classmethod
     def of(cls, arn: str | None) -> "Caller | None":
-        """None for any other principal."""
+        """The role or user of an ARN, or None for any other principal."""
         subject = subject_of_arn(arn or "") or ""
         is_caller = subject.startswith(CALLER_KINDS)
         return cls(Arn.parse(arn).account or None, subject) if is_caller else None
@@ -56,7 +56,7 @@ def context_of(judge: ActionJudge, caller: Caller | None, use: Use) -> FrozenCon
         "aws:principalservicename": principal if is_service else None,
         **dict(use.claims),
     }
-    context: dict[str, tuple[str, ...]] = {key: (one,) for key, one in known.items() if one}
+    context: dict[str, tuple[str, ...]] = {key: (value,) for key, value in known.items() if value}
     if caller:
         kind, _, name = caller.subject.partition("/")
         context["aws:username"] = (name,) if kind == "user" else ()

@@ -180,7 +180,7 @@ def _of_organization(replay: Replay, doubt: Verdict | None) -> Iterator[Said]:
     for origin, sentences in grouped(dict.fromkeys(unknowns)).items():
         said = " ".join(sentences), _ORGANIZATION_FIX
         yield _said(origin, Diagnosis(Cause.UNVERIFIED_LOSS, *said, level="warning"))
-    for origin in (one for change in replay.organizations for one in change.origins(RCP)):
+    for origin in (rcp for change in replay.organizations for rcp in change.origins(RCP)):
         yield Said(origin.file, f"not replayed: {origin.address}")
 
 

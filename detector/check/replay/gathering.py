@@ -7,28 +7,40 @@ from collections.abc import Iterable, Iterator
 from sqlalchemy import Connection
 
 from detector.access.changes import changes_key, control_policy_key
+from detector.access.grants import GrantKind
 from detector.access.holdings import holdings_at
 from detector.access.last_accessed import last_accessed, report_read_at
 from detector.access.ledger import FOREVER
+from detector.access.named import holders_naming, names_old_role
 from detector.accounts import AccountDirectory
 from detector.check.replay.recorded import Recorded, bucket_kind
-from detector.check.replay.stored import Facts, HolderCalls, Item, Wanted
-from detector.check.review.generated import is_generated
-from detector.check.review.held import HeldLookup
-from detector.check.review.model import CALLER_KINDS, Held, account_id, links_of
+from detector.check.replay.stored import Facts, HolderCalls, Item, Placed, Wanted
+from detector.check.review.generated import Match, is_generated
+from detector.check.review.model import CALLER_KINDS, Held, PlannedGrant, account_id, links_of
 from detector.check.review.organization import SCP, ControlPolicy, Organization
 from detector.cloudtrail.arn import Arn
-from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
+from detector.cloudtrail.subjects import (
+    SubjectKey,
+    is_global,
+    resource_name,
+    subject_key,
+    subject_of_arn,
+)
 from detector.policy.permissions import action_names
 from detector.queries.history import SHARED_KINDS
+from detector.queries.ledger import find_holder, held_at, holders_named
 from detector.store.ledger import StoredLedger
 from detector.store.ledger_directory import subjects_matching
-from detector.store.ledger_queries import organization_subjects
+from detector.store.ledger_queries import holders_of, organization_subjects
 from detector.store.usage import load_coverage
 from detector.usage.calls import LOGGED, coverage_key
+from detector.util.errors import UserError
 
 CPU_SECONDS = 0.15
 """An answer ends with the item that takes it past so many."""
+_LINKING = (GrantKind.ATTACHMENT, GrantKind.BOUNDARY)
+_NAMED = (*_LINKING, GrantKind.INLINE, GrantKind.MEMBERSHIP)
+_MOST_MATCHES = 1000
 
 
 def gather(connection: Connection, directory: AccountDirectory, wanted: Wanted) -> Facts:
@@ -47,13 +59,13 @@ def gather(connection: Connection, directory: AccountDirectory, wanted: Wanted) 
 
 
 class _Gathering:
-    """Each method adds the facts of one kind of item, and gives the items that it leads to."""
+    """Builds one answer. Each `_add_` method adds an item's facts, and gives the next items."""
 
     def __init__(self, connection: Connection, directory: AccountDirectory, wanted: Wanted) -> None:
         self.facts = Facts()
         self._ledger, self._coverage = StoredLedger(connection), load_coverage(connection)
         self._directory, self._account, self._since = directory, wanted.account, wanted.since
-        self._lookup = HeldLookup(self._ledger, wanted.account, wanted.placed)
+        self._lookup = _HeldLookup(self._ledger, wanted.account, wanted.placed)
         self._held: dict[SubjectKey, Held | None] = {}
         self._recorded: set[str | None] = set()
 
@@ -103,7 +115,9 @@ class _Gathering:
         self._add_recorded(key.account)
         for kind in CALLER_KINDS:
             found = subjects_matching(self._ledger.connection, f"{kind}*", key.account)
-            yield from (Item("calls", key.account, one.name or one.key.subject) for one in found)
+            yield from (
+                Item("calls", key.account, caller.name or caller.key.subject) for caller in found
+            )
 
     def _add_calls(self, spelled: SubjectKey) -> Iterator[Item]:
         key = SubjectKey.of(*spelled)
@@ -143,8 +157,8 @@ class _Gathering:
             self._recorded.add(account)
             own, since = self._coverage[account], self._since
             if seen := [seen for seen in own.seen.values() if seen.last_at >= since]:
-                first_at = max(min(one.first_at for one in seen), since)
-                last_at, kinds = max(one.last_at for one in seen), own.kinds(since)
+                first_at = max(min(span.first_at for span in seen), since)
+                last_at, kinds = max(span.last_at for span in seen), own.kinds(since)
                 kinds.update(self._logged_buckets(account) if "s3" in kinds else ())
                 self.facts.recorded.append(Recorded(account, first_at, last_at, sorted(kinds)))
 
@@ -206,3 +220,67 @@ def _add_accounts(known: Organization, directory: AccountDirectory) -> None:
 
 def _unit_named(name: str) -> str:
     return name if name.startswith(("ou-", "r-")) else f"organizationalunit/{name}"
+
+
+class _HeldLookup:
+    """Looks holders up. A change that names no account is in that of its first holder found."""
+
+    def __init__(self, ledger: StoredLedger, account: str | None, found: Placed) -> None:
+        """`found` is what earlier lookups have told of the accounts that have no id."""
+        self._ledger, self._default, self._found = ledger, account, dict(found)
+
+    def __call__(self, account: str | None, subject: str, region: str | None) -> Held | None:
+        if (key := self._key(account, subject, region)) is None:
+            return None
+        self._found[account] = key.account
+        holdings = held_at(self._ledger, key, FOREVER)
+        grants = [
+            PlannedGrant(
+                account,
+                subject,
+                kind,
+                grant.row.grant.name if kind in _NAMED else "",
+                None if kind in _LINKING else grant.document,
+                region,
+            )
+            for (kind, _), grant in sorted(holdings.grants.items())
+        ]
+        is_shared = key.subject.startswith(SHARED_KINDS)
+        holders = holders_of(self._ledger.connection, [key], FOREVER) if is_shared else {}
+        names = sorted(holders.values())
+        return Held(key.account, grants, names, holdings.is_complete, self._named_by(key))
+
+    def search(self, account: str | None, pattern: str) -> list[Match]:
+        """The holders that have a grant now, and fit a pattern such as `role/App-*`."""
+        connection, found = self._ledger.connection, []
+        listings = subjects_matching(connection, subject_key(pattern), account or self._default)
+        if len(keys := sorted((listing.key for listing in listings), key=str)) > _MOST_MATCHES:
+            raise UserError(
+                f"over {_MOST_MATCHES:,} names fit {pattern}; give --account or --stack"
+            )
+        self._ledger.prefetch(keys, FOREVER)
+        for key in keys:
+            if rows := [grant.row for grant in held_at(self._ledger, key, FOREVER).grants.values()]:
+                names = [row.grant.name for row in rows if row.grant.name]
+                found.append(Match(resource_name(rows[0].subject), key.account, names))
+        return found
+
+    def _key(self, account: str | None, subject: str, region: str | None) -> SubjectKey | None:
+        if "*" in subject or "${?" in subject:  # It stands in for a name that is not known.
+            return None
+        asked = account_id(account) or self._found.get(account) or self._default
+        found = holders_named(self._ledger.connection, subject, asked, region)
+        keys = [key for key, has_rows in found.items() if has_rows]
+        if len(keys) > 1 and is_global(subject):
+            return find_holder(self._ledger.connection, subject, asked, None)  # It asks which.
+        # If the change does not say its region, there must be only one.
+        return keys[0] if len(keys) == 1 else None
+
+    def _named_by(self, key: SubjectKey) -> tuple[str, ...]:
+        """The holders whose policies or access entries name this role."""
+        ledger = self._ledger
+        holders = holders_naming(ledger, key, FOREVER) if key.subject.startswith("role/") else []
+        naming = (
+            other for other in holders if names_old_role(ledger, other, key, FOREVER, FOREVER)
+        )
+        return tuple(sorted({holder.subject for holder in naming}))

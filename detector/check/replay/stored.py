@@ -50,6 +50,8 @@ class Item(NamedTuple):
 
 
 class Wanted(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=True):
+    """A request for facts."""
+
     items: Annotated[list[Item], Meta(max_length=MOST_ITEMS)]
     account: str | None = None
     placed: Placed = []
@@ -58,14 +60,16 @@ class Wanted(Struct, kw_only=True, omit_defaults=True, forbid_unknown_fields=Tru
 
 class HolderCalls(NamedTuple):
     key: SubjectKey
-    """With the subject as it is spelled."""
+    """The holder, with its subject in its own case."""
     calls: list[tuple[Use, int]]
-    """Each with the start of the minute in which it last succeeded."""
+    """Each call, with the start of the minute in which it last succeeded."""
     unused: list[str]
     """The services that the last-accessed report shows a role not to have used."""
 
 
 class Facts(Struct, kw_only=True):
+    """The answer to a request."""
+
     done: list[Item] = []
     more: list[Item] = []
     """The items that those lead to, and for which there was no time."""
@@ -131,7 +135,11 @@ class Stored:
 
     def usage(self, changes: list[OrganizationChange]) -> Iterator[HolderCalls]:
         """The calls of the changing holders, and of the accounts that the SCPs bind anew."""
-        bound = (one for one in self._accounts if any(change.bindings(one) for change in changes))
+        bound = (
+            account
+            for account in self._accounts
+            if any(change.bindings(account) for change in changes)
+        )
         self._add(Item("callers", account) for account in bound)
         given: set[SubjectKey] = set()
         while self._usage or self._calls_left:
@@ -170,7 +178,7 @@ class Stored:
         self._matches.update(facts.matches)
         found = ((key.account, held.account) for key, held in facts.held if held)
         self._placed.update(pair for pair in found if pair[0] != pair[1])
-        self.recorded |= {one.account: one for one in facts.recorded}
+        self.recorded |= {recorded.account: recorded for recorded in facts.recorded}
         self._usage += facts.usage
         if facts.organization:
             self.organization, self._accounts = facts.organization, facts.accounts

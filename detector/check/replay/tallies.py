@@ -36,7 +36,7 @@ _DEFAULT_KEY_POLICY = Verdict("warning", "whether the key is deleted, or gets th
 @dataclass(slots=True)
 class Tally:
     count: int = 0
-    """Of events. Stored usage adds none."""
+    """The number of events. Stored usage adds none."""
     last_at: int = 0
     examples: list[str] = field(default_factory=list)
     """The first few in sorted order, so that the order of the events does not matter."""
@@ -54,10 +54,12 @@ class BrokenCall(NamedTuple):
     action: str
     verdict: Verdict
     admitting: bool = False
-    """It is a call to the subject, and not one that the subject made."""
+    """Whether the call was made to the subject, and not by it."""
 
 
 class Admission(NamedTuple):
+    """An Allow in a resource policy."""
+
     grant: PlannedGrant
     statement: Statement
 
@@ -79,7 +81,7 @@ class Admissions:
                     self._by_principal[principal].append(Admission(grant, statement))
 
     def of(self, caller: str, action: str) -> list[Admission]:
-        """Those that may admit the caller to this action on some resource."""
+        """The statements that may admit the caller to this action on some resource."""
         named = (*self._by_principal[principal_pattern(caller)], *self._by_principal["*"])
         return [found for found in named if found.may_cover(Request(action, principal=caller))]
 
@@ -90,7 +92,7 @@ class Replayed:
     def __init__(self, before: Holdings, after: Holdings) -> None:
         self.before, self.after = before, after
         self.accounts: set[str | None] = set()
-        """Those in which a call that it concerns was seen."""
+        """The accounts in which a call that the policies concern was seen."""
         self.broken: defaultdict[BrokenCall, Tally] = defaultdict(Tally)
         self.made: set[str] = set()
         """The actions that its callers were seen to use."""
@@ -136,7 +138,7 @@ class ReplayedHolder(Replayed):
         """A policy that names its own account only delegates, and the change may not say which."""
         before, after = (
             Holdings(
-                {slot: one._replace(account=account) for slot, one in side.grants.items()}, True
+                {slot: grant._replace(account=account) for slot, grant in side.grants.items()}, True
             )
             for side in (self.before, self.after)
         )
@@ -253,7 +255,7 @@ class CallCounter:
 
     @cached_property
     def _grouper(self) -> Grouper:
-        """With every pattern that can give two S3 objects different verdicts."""
+        """Groups S3 objects by every pattern that can give two of them different verdicts."""
         found = set(self._judge.patterns)
         for grant, statement in self._admitting:
             found |= {*statement.resources.values, f"arn:*:s3:::{subject_name(grant.subject)}/*"}

@@ -36,8 +36,8 @@ def surely_lost(before: Holdings, after: Holdings) -> list[Statement]:
     found = []
     for admitting in (False, True):
         had, has = (side.permissions(admitting=admitting) for side in (before, after))
-        new = (one for one in has.statements if one.allows and one not in had.statements)
-        unsure = [one.actions for one in new if has_unknown_value(one)]
+        new = (allow for allow in has.statements if allow.allows and allow not in had.statements)
+        unsure = [allow.actions for allow in new if has_unknown_value(allow)]
         for lost in lost_between(had, has, had.statements):
             kept = (a for a in lost.actions.split() if not any(u.covers(a) for u in unsure))
             found += [replace(lost, actions=actions) for actions in kept]
@@ -56,7 +56,9 @@ def unseen(
 
     `kinds` are the kinds and actions that were seen, and `unused` the services that need not be.
     """
-    parts = [(actions, one) for one in statements for actions in one.actions.split()]
+    parts = [
+        (actions, statement) for statement in statements for actions in statement.actions.split()
+    ]
     names = tuple(actions.sides()[0][0] for actions, _ in parts)
     found = defaultdict(set)
     for name, (actions, statement) in zip(names, parts, strict=True):
@@ -79,15 +81,15 @@ def unseen(
 
 
 def describe_unseen(found: dict[str, list[str]]) -> str:
-    """Such as `s3:GetObject (no data events of its service were seen)`."""
+    """The actions in words, as `s3:GetObject (no data events of its service were seen)`."""
     parts = [f"{listed(names, _MOST_NAMES)} ({why})" for why, names in found.items()]
     return "; ".join(parts)
 
 
 def unknown_loss(before: Holdings, after: Holdings, kinds: Collection[str]) -> dict[str, list[str]]:
-    """As `unseen`, for the policies that go and whose documents were never seen."""
-    names = {one.name for one in unknown_policies(before)}
-    names -= {one.name for one in unknown_policies(after)}
+    """By reason, the policies that go unread: no document and no data event was seen."""
+    names = {policy.name for policy in unknown_policies(before)}
+    names -= {policy.name for policy in unknown_policies(after)}
     if not names or not DATA_SERVICES.isdisjoint(kinds):
         return {}
     return {"its document is not known, and no data events were seen": sorted(names)}
@@ -105,4 +107,4 @@ def _silent_buckets(statement: Statement, kinds: Collection[str]) -> list[str]:
     arns = (VARIABLE.sub("*", arn) for arn in statement.resources.sides()[0])
     buckets = {bucket_kind(arn.partition(":::")[2].partition("/")[0]) for arn in arns}
     buckets.discard(bucket_kind(""))
-    return sorted(one for one in buckets if not any(matches(one, kind) for kind in kinds))
+    return sorted(bucket for bucket in buckets if not any(matches(bucket, kind) for kind in kinds))

@@ -61,9 +61,11 @@ def read_declared(
                 _follow_renamed_roles(changes)
             compared += changes
         else:
-            uncompared += [one.planned for one in new]
+            uncompared += [declared.planned for declared in new]
             notes = [
-                (one.planned.file, _NOT_COMPARED) for one in new if one.planned.after or one.notes
+                (declared.planned.file, _NOT_COMPARED)
+                for declared in new
+                if declared.planned.after or declared.notes
             ]
         for file, note in dict.fromkeys(notes):
             reports[file].skipped.append(note)
@@ -122,7 +124,7 @@ def _add_dependents(changes: list[PlannedResource], unchanged: list[PlannedResou
 
 
 def _paired(old: list[Declaration], new: list[Declaration]) -> Iterator[_Pair]:
-    """A manifest is the same one in whichever file it stands, but its own file is tried first."""
+    """Each resource, before and after. A manifest may change its file; its own is tried first."""
     left = grouped((_identity(declared), declared) for declared in old)
     moved = []
     for declared in new:
@@ -163,7 +165,7 @@ def _follow_renamed_roles(changes: list[PlannedResource]) -> None:
 class _Comparison:
     def __init__(self, base: list[Declaration], lookup: Lookup | None) -> None:
         self._lookup = lookup
-        self._base = {place: grant for one in base for place, grant in one.planned.after.items()}
+        self._base = {place: grant for old in base for place, grant in old.planned.after.items()}
         self._base_holders = {place.holder for place in self._base}
 
     def change(self, old: Declaration | None, new: Declaration | None) -> PlannedResource:
@@ -231,7 +233,9 @@ class _Comparison:
         """Whose policies may show the grant's values: its holder's, or if that is new, others'."""
         if held := self._held(grant):
             return [held]
-        others = {one.holder: one for one in self._base.values()} if declared.around.stack else {}
+        others = (
+            {other.holder: other for other in self._base.values()} if declared.around.stack else {}
+        )
         return list(filter(None, map(self._held, others.values())))
 
     def _documents(self, held: Held) -> Iterator[str]:

@@ -67,7 +67,7 @@ class Surroundings:
         """With a base, a holder can be compared even though its name in AWS is not known."""
         self.stack, self.has_base = stack, has_base
         self.resources: dict[str, dict[str, Resource]] = {}
-        """By type, and then by the name that references use."""
+        """The resources by type, and then by the name that references use."""
         for resource in resources:
             self.resources.setdefault(resource.type, {})[subject_name(resource.address)] = resource
 
@@ -164,7 +164,7 @@ class Declaration:
         self.planned.after |= permission_grants(self._account, functions, ids, get)
 
     def _own_list(self, subject: str, kind: GrantKind, *, is_certain: bool) -> None:
-        """A list that is not certain stands in for the base, which says what goes."""
+        """Has the resource own a whole list. With a base, an uncertain one is needless."""
         if is_certain or not self.around.has_base:
             key, keeps = SubjectKey.of(self._account, subject), frozenset(self.planned.after)
             self.planned.exclusive.append(Exclusive(kind, key, keeps, is_certain))
@@ -237,7 +237,9 @@ class Declaration:
         # ACK adds its references to its list. Crossplane's only fill in a field that is left out.
         if not found or self.resource.is_whole_spec:
             found += [declared.get(name, name) for name in self._references(fields)]
-        for selector in () if found else filter(None, (get(f"{one}selector") for one in fields)):
+        for selector in (
+            () if found else filter(None, (get(f"{field}selector") for field in fields))
+        ):
             selected = [other for other in declared.values() if _selects(selector, other)]
             found.append(selected[0] if len(selected) == 1 else unsure)
         return found
@@ -250,7 +252,7 @@ class Declaration:
                 yield name
 
     def _name_of(self, resource: Resource, kind: str) -> list[str]:
-        """Its name in AWS, or nothing if it cannot be compared."""
+        """The resource's name in AWS, or nothing if it cannot be compared."""
         if stack := self.around.stack:
             name = stack.name_of(resource, kind)
             doubt = stack.doubts.get(resource.address)
@@ -271,7 +273,7 @@ class Declaration:
 
 
 def _inline_policies(resource: Resource) -> Iterator[tuple[str, Any]]:
-    """As Crossplane, ACK and CloudFormation each write a principal's own."""
+    """A principal's inline policies by name, as Crossplane, ACK or CloudFormation writes them."""
     for block in as_list(resource.get("inlinepolicy")):
         if name := text_at(block, "name"):
             yield name, block.get("policy")

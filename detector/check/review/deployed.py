@@ -67,7 +67,7 @@ def with_stack_values(text: str, deployed: str, account: str | None, owns: Owns)
         return fixed.get(match[0]) or match[0]
 
     def in_region(match: re.Match[str]) -> str:
-        """A policy may name several regions, so only a whole string shows the stack's own."""
+        """The deployed string that differs only in the region. A policy may name several."""
         parts = match[0].split(_REGION)
         pattern = re.compile("[a-z]{2}(?:-[a-z]+)+-[0-9]".join(map(re.escape, parts)))
         return next(filter(pattern.fullmatch, strings), match[0]) if parts[1:] else match[0]

@@ -18,19 +18,21 @@ _NO_GRANTS = Holdings({}, False)
 
 
 class Difference(NamedTuple):
+    """What one holder gains and loses."""
+
     holder: HolderChange
     gained: Statements
     lost: Statements
     narrowed: Statements
-    """Those of `lost` of which some part is kept."""
+    """The statements of `lost` of which some part is kept."""
     unknown: list[str]
     """The policies that come, go or change, and are unknown. All of them if any is sensitive."""
     doubtful: Statements
-    """Those of `lost` that may be kept, by something unknown that comes or may stay."""
+    """The statements of `lost` that may be kept, by something unknown that comes or may stay."""
 
 
 def difference_of(holder: HolderChange) -> Difference | None:
-    """None if it has the same access afterwards, by whichever grants."""
+    """What the holder gains and loses, or None if it keeps the same access by whichever grants."""
     old, new = policies_of(holder.before), policies_of(holder.after)
     if old != new and holder.is_sensitive:
         return Difference(holder, (), (), (), sorted({policy.name for policy in old ^ new}), ())
@@ -68,9 +70,11 @@ def _by_overlap(lost: Statement, kept: Statements) -> dict[bool, Statement]:
 
 def _beside_unknown_values(narrowed: Statements, written: set[NamedPolicy]) -> Statements:
     """The statements that have an unknown value, or that a new one with such a value may cover."""
-    new = (one for policy in written for one in statements_of(policy.document or "") or ())
+    new = (
+        statement for policy in written for statement in statements_of(policy.document or "") or ()
+    )
     unsure = tuple(filter(has_unknown_value, new))
-    return tuple(one for one in narrowed if has_unknown_value(one) or overlap(unsure, (one,)))
+    return tuple(part for part in narrowed if has_unknown_value(part) or overlap(unsure, (part,)))
 
 
 def has_unknown_value(statement: Statement) -> bool:
@@ -95,7 +99,7 @@ def may_lose(holder: HolderChange, difference: Difference | None) -> bool:
 def new_denies(before: Holdings, after: Holdings) -> Iterator[Statement]:
     for admitting in (False, True):
         had, has = (side.permissions(admitting=admitting).statements for side in (before, after))
-        yield from (one for one in has if not one.allows and one not in had)
+        yield from (statement for statement in has if not statement.allows and statement not in had)
 
 
 def unknown_policies(holdings: Holdings) -> set[NamedPolicy]:

@@ -32,7 +32,7 @@ class Function(NamedTuple):
 
     @classmethod
     def parse(cls, text: str) -> "Function":
-        """From `f`, `f:live` or an ARN."""
+        """The function that `f`, `f:live` or an ARN names."""
         parts, region = _FUNCTION.match(text), _REGION.search(text)
         assert parts
         return cls(parts[1], parts[2], region[1] if region else "")

@@ -54,7 +54,7 @@ class StackNames:
         self._found: dict[str, str] = {}
 
     def name_of(self, resource: Resource, kind: str) -> str:
-        """Its name in AWS; or a pattern, or an unknown value. `kind` is as in `role/NAME`."""
+        """The name in AWS; or a pattern, or an unknown value. `kind` is as in `role/NAME`."""
         if resource.name:
             name = self._fixed_name(resource)
             if UNKNOWN.search(name):

@@ -29,6 +29,8 @@ class Place(NamedTuple):
 
 
 class PlannedGrant(NamedTuple):
+    """A grant as a change declares it, or as the ledger has it."""
+
     account: str | None
     """An id; or where that is unknown, a label that tells one provider from another."""
     subject: str
@@ -84,7 +86,7 @@ class Exclusive(NamedTuple):
     """The holder; or the policy or group, if the list is of its holders."""
     keeps: frozenset[Place]
     is_certain: bool = True
-    """If not, what it omits may stay."""
+    """Whether what the list omits surely goes."""
 
 
 class Dependents(NamedTuple):

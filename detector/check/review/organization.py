@@ -36,10 +36,10 @@ class Organization(Struct, omit_defaults=True):
 
     policies: dict[str, ControlPolicy] = {}
     attachments: set[tuple[str, str]] = set()
-    """Each is a policy and its target."""
+    """Pairs of a policy and its target."""
     parents: dict[str, str] = {}
     ids: dict[str, str] = {}
-    """By `KIND/NAME`."""
+    """The ids of nodes and policies, by `KIND/NAME`."""
     members: set[str] = set()
     """All the accounts, or none if not all are known."""
     management: str | None = None
@@ -71,7 +71,7 @@ class Organization(Struct, omit_defaults=True):
         return path
 
     def is_under(self, account: str, target: str) -> bool | None:
-        """None if it is not known."""
+        """Whether the account is at or below the target, or None if that is not known."""
         path = self.path(account)
         if target in path or target.startswith("r-"):
             return True
@@ -106,6 +106,8 @@ class Binding(NamedTuple):
 
 
 class OrganizationChange:
+    """An organisation before and after the steps of one change."""
+
     def __init__(self, steps: list[Step], stored: Organization) -> None:
         ids = stored.ids | {key: id_ for step in steps for key, id_ in step.before.ids.items()}
         self._before = Organization()
@@ -130,7 +132,7 @@ class OrganizationChange:
 
     @cached_property
     def accounts(self) -> set[str]:
-        """Those that the change or the stored organisation names."""
+        """The accounts that the change or the stored organisation names."""
         targets = (target for _, target in self._linked)
         return set(filter(str.isdigit, (*self._after.members, *self._after.parents, *targets)))
 
@@ -211,17 +213,13 @@ class OrganizationChange:
         before, after, policy = self._before, self._after, self._after.policy(key)
         if (key, target) in after.attachments:
             earlier = [before.policy(other) for other in bound]
-            had = [one for old in earlier for one in _statements(old) or () if not one.allows]
-            denies = (one for one in _statements(policy) or () if not one.allows)
-            if not all(any(covers(old, new) for old in had) for new in denies):
+            if not _covers_all(earlier, policy, allows=False):
                 documents = frozenset([_ALLOWS_ALL, *(_only("Deny", old) for old in earlier)])
                 new = _only("Deny", policy)
                 yield Binding(origin, policy.name, documents, documents | {new}, doubt)
         if (key, target) in before.attachments and before.policy(key).type == SCP:
             staying = [after.policy(p) for p, there in after.attachments if there == target]
-            has = [one for kept in staying for one in _statements(kept) or () if one.allows]
-            allows = (one for one in _statements(before.policy(key)) or () if one.allows)
-            if not all(any(covers(new, old) for new in has) for old in allows):
+            if not _covers_all(staying, before.policy(key), allows=True):
                 old, left = _only("Allow", before.policy(key)), [_only("Allow", p) for p in staying]
                 yield Binding(origin, policy.name, frozenset([old]), frozenset(left), _OTHER_ALLOW)
 
@@ -235,8 +233,15 @@ def _statements(policy: ControlPolicy) -> tuple[Statement, ...] | None:
     return statements_of(policy.content or "") if policy.type == SCP else ()
 
 
+def _covers_all(others: list[ControlPolicy], policy: ControlPolicy, *, allows: bool) -> bool:
+    """Whether the other policies cover each Allow of this one, or else each Deny."""
+    theirs = [old for other in others for old in _statements(other) or () if old.allows == allows]
+    own = (new for new in _statements(policy) or () if new.allows == allows)
+    return all(any(covers(old, new) for old in theirs) for new in own)
+
+
 def _only(effect: str, policy: ControlPolicy) -> str:
     """The policy with its statements of one effect."""
     document = parse_document(policy.content or "") if _statements(policy) else {"Statement": []}
-    kept = [one for one in as_list(document["Statement"]) if one["Effect"] == effect]
+    kept = [member for member in as_list(document["Statement"]) if member["Effect"] == effect]
     return orjson.dumps(document | {"Statement": kept}).decode()

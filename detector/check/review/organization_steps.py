@@ -56,16 +56,17 @@ def organization_steps(reports: dict[str, Report]) -> list[list[Step]]:
 
 
 def _declared_steps(reports: dict[str, Report]) -> list[Step]:
-    """Manifests refer to one another across files."""
+    """The steps of all manifests and templates. Manifests refer to one another across files."""
     files = {
-        file: [[one for one in side if _TYPE.fullmatch(one.type)] for side in (r.base, r.declared)]
+        file: (_about_organization(r.base), _about_organization(r.declared))
         for file, r in reports.items()
     }
     manifests = [sides for file, sides in files.items() if not reports[file].stack]
-    in_manifests = [[one for sides in manifests for one in sides[side]] for side in (0, 1)]
+    all_old = [resource for base, _ in manifests for resource in base]
+    all_new = [resource for _, declared in manifests for resource in declared]
     steps = []
     for file, (base, declared) in files.items():
-        old, new = (base, declared) if reports[file].stack else in_manifests
+        old, new = (base, declared) if reports[file].stack else (all_old, all_new)
         earlier = {resource.address: resource for resource in old}
         for resource in declared:
             was, after = earlier.get(resource.address), _declared(resource, new)
@@ -79,6 +80,10 @@ def _declared_steps(reports: dict[str, Report]) -> list[Step]:
             if gone.address not in kept and not gone.is_retained
         )
     return steps
+
+
+def _about_organization(resources: list[Resource]) -> list[Resource]:
+    return [resource for resource in resources if _TYPE.fullmatch(resource.type)]
 
 
 def _known_from(kind: str, node: str, get: Callable[[str], Any], refer: _Refer) -> Organization:
@@ -115,7 +120,9 @@ def _in_plan(plan: Plan, planned: ResourceChange, kind: str, values: Any) -> Org
             return [str(node or UNKNOWN_NODE) for node in given]
         types = (f"aws_organizations_{maker}" for maker in _REFERS_TO[attribute])
         made = (plan.one_referred_to(planned, attribute, maker) for maker in types)
-        return [_node_in_plan(one, one.change.after) for one in made if one] or [UNKNOWN_NODE]
+        return [_node_in_plan(target, target.change.after) for target in made if target] or [
+            UNKNOWN_NODE
+        ]
 
     settings = {plain(name): value for name, value in values.items()}
     return _known_from(kind, _node_in_plan(planned, values), settings.get, refer)

@@ -57,6 +57,8 @@ class HolderChange:
 
 
 class Outcome:
+    """The grants in place before and after one change."""
+
     def __init__(self, resources: list[PlannedResource], lookup: Lookup | None) -> None:
         self.resources, self._lookup = resources, lookup
         self.puts = [(place, resource) for resource in resources for place in resource.puts]
@@ -67,7 +69,7 @@ class Outcome:
         """What the ledger has said of each holder that it knows."""
         self.before = self._current(lookup)
         self.places = grouped((place.holder, place) for place in self.before)
-        """Those that each holder fills before the change."""
+        """By holder, the places that it fills before the change."""
         self.removed: dict[Place, PlannedResource] = {}
         """Each grant that is removed, even if only for a moment, with what removes it."""
         self.after = self._applied()
@@ -78,7 +80,11 @@ class Outcome:
         unsure = self._unsure()
         at_best = _by_holder(unsure | self.after) if unsure else None
         # The change spells a name as its author does, and the ledger in lower case.
-        spelt = (grant for one in self.resources for grant in (one.after | one.before).values())
+        spelt = (
+            grant
+            for planned in self.resources
+            for grant in (planned.after | planned.before).values()
+        )
         names = {grant.holder: grant.subject for grant in (*self.before.values(), *spelt)}
         sensitive = {document for resource in self.resources for document in resource.sensitive}
         remaining = {place.holder for place in self.after}
@@ -163,7 +169,7 @@ class Outcome:
         return known
 
     def _applied(self) -> Grants:
-        """Removals come before puts, as a healthy apply has them, but for create_before_destroy."""
+        """The grants after the change. Removals come before puts, but for create_before_destroy."""
         for resource in self.resources:
             self.removed |= dict.fromkeys(self._stripped(resource), resource)
         for resource in self.resources:
@@ -276,7 +282,7 @@ def _by_holder(grants: Grants) -> dict[SubjectKey, list[PlannedGrant]]:
 
 
 def _holdings(grants: dict[SubjectKey, list[PlannedGrant]], key: SubjectKey) -> Holdings:
-    """Each holder gets a ledger of its own, as one for a whole large plan takes gigabytes."""
+    """What one holder has. It gets a ledger of its own, as one for a large plan takes gigabytes."""
     own = list(grants.get(key, ()))
     for _ in ("its groups and policies", "their policies"):
         own += [grant for link in links_of(own) for grant in grants.get(link, ())]
@@ -296,7 +302,7 @@ def _ledger(grants: Grants) -> Timelines:
         own = [grant for grant in held if grant.kind not in BOOKKEEPING]
         # What is managed elsewhere is outside the answer, so each holder counts as fully known.
         own.append(PlannedGrant(key.account, key.subject, _K.SNAPSHOT))
-        entry = Entry(own[0].subject, Event("", 0, ""), grants=tuple(one.change for one in own))
+        entry = Entry(own[0].subject, Event("", 0, ""), grants=tuple(grant.change for grant in own))
         ledger.add([(key, entry)])
     return ledger
 

@@ -97,7 +97,9 @@ def _roles_named(
             may_stay = may_come_out_as(new, old)
         else:
             may_stay = value_at(planned.change.after_unknown, attribute) is True
-        named = {name for one in statements_of(old) or () for name in one.principals.values}
+        named = {
+            name for statement in statements_of(old) or () for name in statement.principals.values
+        }
         for role in (named or [principal_pattern(old)]) if may_stay else ():
             yield role, (planned, attribute)
 

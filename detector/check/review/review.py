@@ -24,7 +24,7 @@ _SCP_NOT_REPLAYED = "which calls an SCP would stop; give --against, --from, --co
 
 
 class Review:
-    """Each plan is one change. All manifests and templates together are another."""
+    """Compares the files' changes. Each plan is one; all manifests and templates are another."""
 
     def __init__(
         self,
@@ -39,11 +39,13 @@ class Review:
         self._reports, self._stored, self._replays = reports, stored, replays
         steps = organization_steps(reports)
         lookup, search = (stored.lookup, stored.search) if stored else (None, None)
-        plans = [[replace(one, file=name) for one in r.planned] for name, r in reports.items()]
+        plans = [
+            [replace(planned, file=name) for planned in r.planned] for name, r in reports.items()
+        ]
         if stored:
             drafts = {name: replace(report, skipped=[]) for name, report in reports.items()}
             changes = (*plans, read_declared(drafts, lookup, search)[0])
-            changing = [key for one in changes for key in Outcome(one, lookup).changing]
+            changing = [key for change in changes for key in Outcome(change, lookup).changing]
             stored.fetch(changing, with_organization=bool(steps))
         compared, uncompared = read_declared(reports, lookup, search)
         for resources in filter(None, (*plans, compared)):
@@ -85,7 +87,9 @@ class Review:
 
     def _add_differences(self, outcome: Outcome, account: str | None) -> None:
         """Lists what each holder gains and loses, and has the replay follow those that may lose."""
-        admissions = Admissions(grant for one in outcome.resources for grant in one.after.values())
+        admissions = Admissions(
+            grant for planned in outcome.resources for grant in planned.after.values()
+        )
         links = set(links_of(outcome.before.values()))
         caller_after = cache(outcome.caller_after)
         for holder in outcome.holders():
@@ -103,6 +107,6 @@ class Review:
 
 
 def _is_listed(holder: HolderChange, links: set[SubjectKey]) -> bool:
-    """A managed policy or a resource is listed only if it changes, and nobody stands for it."""
+    """Whether to show its difference. A policy is not shown where its holders stand for it."""
     is_principal = holder.key.subject.startswith(PRINCIPAL_KINDS)
     return is_principal or (bool(holder.before.grants) and holder.key not in links)

@@ -33,6 +33,8 @@ _Owners = dict[Place, list[PlannedResource]]
 
 
 class Risk(NamedTuple):
+    """A warning about one resource of a change."""
+
     resource: PlannedResource
     subject: str
     cause: Cause
@@ -62,8 +64,8 @@ def _removed_under_another(
     """One resource removes a grant that another creates, or believes to be in place."""
     reported = set()
     for place, grant in resource.removals.items():
-        others = [one for one in declared.get(place, ()) if one is not resource]
-        is_list = any(one.subject == place.holder for one in resource.exclusive)
+        others = [owner for owner in declared.get(place, ()) if owner is not resource]
+        is_list = any(owned.subject == place.holder for owned in resource.exclusive)
         if place.kind in ALWAYS_IN_PLACE or place in resource.after or is_list or not others:
             continue
         if (other := others[0]).address in reported:
@@ -138,7 +140,7 @@ def _moved(old: PlannedResource, new: PlannedResource, place: Place) -> Risk:
 
 
 def _removed_block(resource: PlannedResource) -> str | None:
-    """A removed block cannot name one instance of several."""
+    """Terraform's `removed` block, or None for one instance of several, which it cannot name."""
     if "[" in resource.address:
         return None
     return f"removed {{\n  from = {resource.address}\n  lifecycle {{\n    destroy = false\n  }}\n}}"

@@ -158,7 +158,7 @@ def _separate_regions(found: list[tuple[ResourceChange, PlannedResource]], index
 
 
 def _policy_data(planned: ResourceChange, account: str | None) -> PlannedResource:
-    """`data "aws_iam_policy"` is the only way for a plan to hold one of AWS's own policies."""
+    """What a `data "aws_iam_policy"` shows, which is how a plan holds one of AWS's policies."""
     arn, document = (text_at(planned.change.after, key) for key in ("arn", "policy"))
     policy = PlannedGrant(account, policy_subject(arn), _K.POLICY, "", document or None)
     return PlannedResource(address=planned.address, action=Action.KEEP, observed=by_place(policy))
@@ -172,7 +172,7 @@ class _Index:
         self._accounts, self._regions = self._usual(_own_account), self._usual(_own_region)
 
     def account_of(self, planned: ResourceChange) -> str | None:
-        """A resource that has left the configuration has no provider, but its module may tell."""
+        """The resource's account. If it has left the configuration, only its module can tell."""
         provider = self._plan.provider(planned)
         found = _own_account(planned) or self._accounts.get(provider or planned.module_address)
         if found or provider not in (None, "aws"):
@@ -195,7 +195,7 @@ class _Index:
 
     @cached_property
     def function_arns(self) -> dict[str, str]:
-        """By name, where the plan has only one such function. An ARN tells the region."""
+        """The ARN of each function whose name is unique in the plan. An ARN tells the region."""
         functions = self._plan.values_before("aws_lambda_function")
         arns = grouped((text_at(f, "function_name"), text_at(f, "arn")) for f in functions)
         return {name: own[0] for name, own in arns.items() if len(own) == 1 and own[0]}
@@ -311,13 +311,13 @@ class _Reader:
             found.exclusive += self._exclusive(field, own) if field.name else []
 
     def _manages(self, attribute: str) -> bool:
-        """A dynamic block is not in the configuration, so it shows only by changing the list."""
+        """Whether the attribute is configured. A dynamic block shows only by changing the list."""
         old, new = value_at(self._change.before, attribute), value_at(self._change.after, attribute)
         is_written = bool(new) if "create" in self._change.actions else new not in (None, old)
         return bool(self._plan.is_set(self._planned, attribute)) or is_written
 
     def _make_exclusive(self, found: PlannedResource, field: _Field) -> None:
-        """Destroying such a resource removes nothing, and it writes no inline policy."""
+        """Reads an `_exclusive` resource. It puts no inline policy, and destroys nothing."""
         found.observed, found.before = found.observed | found.before, {}
         if self._change.after is not None:
             found.exclusive = self._exclusive(field, found.after)
@@ -384,7 +384,7 @@ def _name_of(planned: ResourceChange, made: str) -> str:
 
 
 def _own_account(planned: ResourceChange) -> str | None:
-    """Other data sources than the caller's identity often name what another account owns."""
+    """The account in the resource's ARN. Most data sources may name another account's."""
     values = planned.change.before or planned.change.after
     if planned.mode != "managed" and planned.type != "aws_caller_identity":
         return None

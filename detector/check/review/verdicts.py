@@ -23,6 +23,8 @@ FrozenContext = tuple[tuple[str, tuple[str, ...]], ...]
 
 
 class Verdict(NamedTuple):
+    """How surely a change breaks a request."""
+
     level: Level
     doubt: str = ""
     """Why it is only a warning."""
@@ -59,7 +61,7 @@ class _Grants(NamedTuple):
         )
 
     def decide(self, request: Request) -> Decision:
-        """By the documents that are known."""
+        """The decision of the documents that are known."""
         boundary = None if self.boundary is None or is_unknown(self.boundary) else self.boundary
         return evaluate(request, self.known, boundary)
 
@@ -69,7 +71,9 @@ class ActionJudge:
 
     def __init__(self, before: Holdings, after: Holdings, action: str, *, admitting: bool = False):
         self._action, self._admitting = action, admitting
-        self._before, self._after = (_Grants.of(e, admitting=admitting) for e in (before, after))
+        self._before, self._after = (
+            _Grants.of(side, admitting=admitting) for side in (before, after)
+        )
         had, has = (_for_action(side.permissions, action) for side in (self._before, self._after))
         earlier = {*had.statements, *(had.boundary or ())}
         later = {*has.statements, *(has.boundary or ())}
@@ -94,7 +98,7 @@ class ActionJudge:
     def verdict(
         self, resource: str | None, context: FrozenContext = (), principal: str | None = None
     ) -> Verdict | None:
-        """None if the request still succeeds. Resources that match alike are evaluated once."""
+        """The verdict, or None if the request still succeeds. Like resources are evaluated once."""
         matching: list[object] = []
         if resource and resource.endswith(SECRET_SUFFIX):  # A policy may have the rest of it.
             whole = (pattern for pattern in self.patterns if pattern[-6:].isalnum())
@@ -164,7 +168,11 @@ class ActionJudge:
     def _doubt_of_trust(self, request: Request) -> Verdict | None:
         """A policy that names only the account leaves it to the caller's own policies."""
         is_delegated = self._admitting and not any(applies(kept, request) for kept in self._has)
-        return DELEGATED if is_delegated and any(applies(e, request) for e in self.lost) else None
+        return (
+            DELEGATED
+            if is_delegated and any(applies(part, request) for part in self.lost)
+            else None
+        )
 
     def _is_outside_boundary(self, request: Request) -> bool:
         """Whether the new boundary refuses what the old one, if any, may have let through."""

@@ -1,1 +1,1 @@
-"""From what a tool printed to the causes of its errors."""
+"""`detector explain`: finds the causes of the errors in what a tool printed."""

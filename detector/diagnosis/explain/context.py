@@ -72,7 +72,7 @@ _BUCKET = re.compile(r"S3 Bucket \(([^() ]+)\)")
 @dataclass(frozen=True)
 class Context:
     before: str
-    """From the start of the error to the end of the service's message."""
+    """The text from the start of the error to the end of the service's message."""
     after: str
 
     @cached_property

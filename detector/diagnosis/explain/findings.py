@@ -252,16 +252,16 @@ def _unknown(error: str, known: list[_Known]) -> Iterator[FramedError]:
     framed = framed_errors(error)
     ends = [message.span.end for message in known]
     limits = [*(frame.span.start for frame in framed[1:]), len(error)]
-    for each, limit in zip(framed, limits, strict=False):
-        nearest = bisect_left(ends, each.span.start)
-        reach = min(limit, each.span.end + _REACH)
+    for frame, limit in zip(framed, limits, strict=False):
+        nearest = bisect_left(ends, frame.span.start)
+        reach = min(limit, frame.span.end + _REACH)
         # A frame with no head may be only the last line of a known message that is wrapped.
-        since = ends[nearest - 1] if nearest and not each.has_head else -_REACH
-        is_rest = each.span.start - since < _REACH and not _ENDED.search(
-            error, since, each.span.start
+        since = ends[nearest - 1] if nearest and not frame.has_head else -_REACH
+        is_rest = frame.span.start - since < _REACH and not _ENDED.search(
+            error, since, frame.span.start
         )
         if not is_rest and (nearest == len(known) or known[nearest].span.start >= reach):
-            yield each
+            yield frame
     if not framed and not known and (code := ERROR_CODE.search(error)):
         yield FramedError(Span(*code.span()), None, "")
 

@@ -9,7 +9,7 @@ _LONGEST_MESSAGE = 600
 
 
 def _pattern(*alternatives: str, start: str = "") -> re.Pattern[str]:
-    """`start` fits the start of each alternative, and spares trying them all at each place."""
+    """A pattern of the alternatives. `start` fits how each begins, which makes a search quick."""
     return re.compile(f"(?={start})(?:{'|'.join(alternatives)})".replace(" ", r"\s"))
 
 
@@ -57,7 +57,7 @@ _CODE_IN_TAIL = re.compile(r"Error\s?Code:\s([\w.]{1,80})")
 
 class FramedError(NamedTuple):
     span: Span
-    """Of the frame's head and the message."""
+    """Where the frame's head and the message stand."""
     code: str | None
     message: str
     has_head: bool = True
