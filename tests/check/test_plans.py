@@ -336,6 +336,8 @@ BARE_STATEMENT = REFERRING.replace("[{", "{").replace("}]", "}")  # AWS gives it
         ("/", None, True),
         ("/", REFERRING, True),
         ("/", REFERRING.replace("GetObject", "PutObject"), False),
+        ("/", BARE_STATEMENT, True),
+        ("/", REFERRING.replace('"Effect"', '"Sid": "", "Effect"'), True),
         ("/new/", REFERRING, False),
         ("/new/", BARE_STATEMENT, False),
     ],
@@ -345,6 +347,33 @@ def test_a_policy_that_comes_out_the_same_is_not_saved_again(tmp_path, path, pol
     naming = change("aws_s3_bucket_policy.x", *sides, after_unknown={"policy": not policy})
     again = change("aws_iam_role.api", role(), {"name": "api", "path": path}, REPLACE)
     assert causes(tmp_path, again, naming) == ["replaced-role-still-named"] * warns
+
+
+@pytest.mark.parametrize(
+    ("address", "before", "after", "note"),
+    [
+        ("aws_lambda_function.f", {"role": ROLE_ARN}, {"role": f"{ROLE_ARN}2"}, "role changes"),
+        ("aws_instance.i", {"iam_instance_profile": "a"}, {"iam_instance_profile": "b"}, "profile"),
+        ("aws_iam_access_key.k", {"user": "ann"}, None, "not compared"),
+        ("aws_lambda_function.f", {"role": ROLE_ARN}, None, None),
+    ],
+)
+def test_a_change_of_identity_is_listed_as_skipped(tmp_path, address, before, after, note):
+    skipped = check(tmp_path, plan(change(address, before, after)))["skipped"]
+    assert [note in found["detail"] for found in skipped] == [True] * bool(note)
+
+
+def test_an_action_that_goes_whole_is_not_said_to_be_lost_in_part(tmp_path):
+    edit = inline([allow("s3:GetObject", "sqs:*")], [allow("s3:GetObject", on="arn:aws:s3:::a/*")])
+    [changed] = check(tmp_path, plan(edit))["changes"]
+    assert changed["details"] == ["loses part of s3:GetObject", "loses sqs:*"]
+
+
+def test_the_inline_policies_of_awscc_are_summed_by_role(tmp_path):
+    half = document(allow("s3:GetObject", on=f"arn:aws:s3:::a/{'x' * 6000}"))
+    values = ({"role_name": "api", "policy_name": name, "policy_document": half} for name in "ab")
+    changes = (change(f"awscc_iam_role_policy.{v['policy_name']}", None, v) for v in values)
+    assert causes(tmp_path, *changes) == ["policy-too-large"]
 
 
 def test_a_role_that_is_renamed_at_another_address_may_still_be_named(tmp_path):

@@ -213,3 +213,78 @@ def test_a_permission_that_leaves_its_alias(tmp_path, alias):
     for target, expected in (({"Ref": "Fn"}, "error"), ("search:live", None)):
         found = either_way(tmp_path, template(target), [invoked()], "--base", base)
         assert level(found, "function/search") == expected
+
+
+def queue_policy(region, service):
+    statement = allow("sqs:SendMessage", Principal={"Service": f"{service}.amazonaws.com"})
+    url = f"https://sqs.{region}.amazonaws.com/{ACCOUNT}/jobs"
+    return {"queue_url": url, "policy": document(statement)}
+
+
+def sent_by_sns(region):
+    event = call("sqs:SendMessage", {"queueUrl": queue_policy(region, "sns")["queue_url"]})
+    return made_by(event, type="AWSService", invokedBy="sns.amazonaws.com") | {"awsRegion": region}
+
+
+@pytest.mark.parametrize(("used_in", "expected"), [("us-east-1", "error"), ("eu-west-1", None)])
+def test_queues_of_one_name_in_two_regions_are_two(tmp_path, used_in, expected):
+    edited = (queue_policy("us-east-1", service) for service in ("sns", "s3"))
+    text = plan(
+        change("aws_sqs_queue_policy.us", *edited),
+        kept("aws_sqs_queue_policy.eu", queue_policy("eu-west-1", "sns")),
+    )
+    assert level(either_way(tmp_path, text, [sent_by_sns(used_in)]), "queue/jobs") == expected
+
+
+@pytest.mark.parametrize(("used_in", "expected"), [("us-east-1", "error"), ("eu-west-1", None)])
+def test_a_manifest_is_compared_with_the_ledger_of_its_region(tmp_path, used_in, expected):
+    events = [sent_by_sns(used_in)]
+    for region in ("us-east-1", "eu-west-1"):
+        url, policy = queue_policy(region, "sns").values()
+        request = {"queueUrl": url, "attributes": {"Policy": policy}}
+        events.append(record(-9, "sqs:SetQueueAttributes", request) | {"awsRegion": region})
+    url, policy = queue_policy("us-east-1", "s3").values()
+    manifest = {
+        "apiVersion": "sqs.aws.upbound.io/v1beta1",
+        "kind": "QueuePolicy",
+        "metadata": {"name": "jobs"},
+        "spec": {"forProvider": {"region": "us-east-1", "queueUrl": url, "policy": policy}},
+    }
+    result = check_stored(tmp_path, json.dumps(manifest), events)
+    assert level(broken(result), "queue/jobs") == expected
+
+
+def test_a_queue_that_another_provider_creates_takes_nothing_from_its_namesake(tmp_path):
+    arn = f"arn:aws:sqs:us-east-1:{ACCOUNT}:jobs"
+    old, new = ({"name": "jobs", "policy": queue_policy("", s)["policy"]} for s in ("sns", "s3"))
+    providers = {"aws_sqs_queue.us": "aws", "aws_sqs_queue.eu": "aws.eu"}
+    text = plan(
+        kept("aws_sqs_queue.us", old | {"arn": arn}),
+        change("aws_sqs_queue.eu", None, new),
+        kept("aws_iam_role.eu", role()),
+        configured=[
+            {"address": address, "provider_config_key": key, "expressions": {"policy": {}}}
+            for address, key in (providers | {"aws_iam_role.eu": "aws.eu"}).items()
+        ],
+    )
+    assert check(tmp_path, text, [sent_by_sns("us-east-1")])["findings"] == []
+
+
+@pytest.mark.parametrize(
+    ("region", "service", "warns"),
+    [("us-east-1", "s3", True), ("us-east-1", "sns", False), ("eu-west-1", "s3", False)],
+)
+def test_a_second_policy_for_one_queue_overwrites_the_first(tmp_path, region, service, warns):
+    text = plan(
+        kept("aws_sqs_queue_policy.a", queue_policy("us-east-1", "sns")),
+        change("aws_sqs_queue_policy.b", None, queue_policy(region, service)),
+    )
+    causes = [finding["cause"] for finding in check(tmp_path, text)["findings"]]
+    assert causes == ["grant-declared-twice"] * warns
+
+
+def test_a_copy_out_of_a_bucket_counts_as_replayed(tmp_path):
+    request = {"bucketName": "other", "key": "a", "x-amz-copy-source": "orders/a"}
+    event = made_by(call("s3:CopyObject", request), type="AWSAccount", accountId=OTHER)
+    result = check(tmp_path, plan(bucket([admits({"AWS": OTHER})], None)), [event])
+    assert (level(broken(result)), result["replay"]["calls"]) == ("error", 1)

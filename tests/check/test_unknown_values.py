@@ -59,6 +59,7 @@ def checked(folder, source=None, **expression):
         (ENCODED, CERTAIN),
         (ENCODED.replace("\n", "\r\n"), CERTAIN),
         (f"<<-POLICY\n  {NEW}\n  POLICY", CERTAIN),
+        (ENCODED.replace('Version = "2012-10-17"', ""), CERTAIN),
         (None, IN_DOUBT),
         (ENCODED.replace("queue.new", "queue.other"), IN_DOUBT),
         (ENCODED.replace('"sns:ListTopics"', "var.actions"), IN_DOUBT),
@@ -67,7 +68,7 @@ def checked(folder, source=None, **expression):
         (ENCODED.replace("})", "}) == 1 ? local.a : local.b"), IN_DOUBT),
         (ENCODED[:-9], IN_DOUBT),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_an_unknown_arn_leaves_the_other_statements_certain(tmp_path, source, expected):
     assert broken(checked(tmp_path, source)) == expected

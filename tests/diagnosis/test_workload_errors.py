@@ -5,6 +5,7 @@ import json
 import pytest
 
 from detector.diagnosis.catalogue import messages
+from detector.diagnosis.explain.findings import explain_output
 from tests.diagnosis.documents import identity
 from tests.diagnosis.test_explain import HTTP, boxed, cli, findings
 from tests.support.workload import BY_SCP
@@ -272,6 +273,41 @@ def test_a_message_is_found_once_wherever_a_long_log_has_it(before):
         ("invalid-credentials", 1),
     ]
     assert "role api" in found[0]["detail"]
+
+
+@pytest.mark.parametrize(
+    "output",
+    [
+        "OSError: AWS Error ACCESS_DENIED during HeadObject operation: No response body.",
+        'File "s3fs/core.py", line 142, in _error_wrapper\nPermissionError: Access Denied',
+        'unhandled error (AccessDenied): Error { code: "AccessDenied", message: "Access Denied", '
+        'aws_request_id: "A1", s3_extended_request_id: "b2" }',
+        'Error executing "PutObject" on "https://orders.s3.amazonaws.com/a"; AWS HTTP error: '
+        "AccessDenied (client): Access Denied",
+    ],
+    ids=["C++", "s3fs", "Rust", "PHP"],
+)
+def test_a_bare_denial_of_s3_through_another_sdk(output):
+    [finding] = findings(output)
+    assert finding["cause"] == "access-denied"
+    assert any("bucket policy" in suspect for suspect in finding["suspects"])
+
+
+def test_a_permission_error_of_something_else_is_not_from_aws():
+    assert findings("PermissionError: Access Denied") == []
+
+
+@pytest.mark.parametrize("start", ["Error: ", ""], ids=["framed", "in one log"])
+def test_past_a_limit_errors_that_differ_only_in_numbers_count_as_one(monkeypatch, start):
+    monkeypatch.setattr("detector.diagnosis.explain.findings._MOST_TOLD_APART", 3)
+    said = (
+        "User: arn:aws:iam::111122223333:user/ci is not authorized to perform: {} on resource: {}"
+    )
+    log = [said.format("s3:GetObject", f"arn:aws:s3:::a/{number}") for number in range(20)]
+    log.append(said.format("s3:PutObject", "arn:aws:s3:::a/0"))
+    found = explain_output("\n".join(start + line for line in log), None)
+    assert len(found) <= 5
+    assert (found.total(), list(found)[-1].action) == (21, "s3:PutObject")
 
 
 def test_each_row_has_keywords_that_spare_most_texts_its_search():

@@ -10,7 +10,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple, TypeVar
 
 from detector.access.grants import GrantKind
@@ -42,7 +42,6 @@ from detector.policy.resources import read_of_copy
 from detector.usage.calls import ANY, Use, category_of, principal_on, resource_holder
 from detector.usage.counter import finder_for, who_called
 from detector.usage.visibility import optional_service
-from detector.util.grouping import grouped
 from detector.util.nested import text_at
 
 _MOST_REMEMBERED = 50_000
@@ -75,7 +74,7 @@ class _Kind:
     is_s3_data: bool
     counters: list[CallCounter]
 
-    @property
+    @cached_property
     def matters(self) -> bool:
         return self.is_admitted or bool(self.counters)
 
@@ -280,7 +279,9 @@ class Replay:
                 counter.add_together(calls, objects)
             self.events += len(calls)
             return
-        same = grouped(((bytes(c.request_parameters), bytes(c.resources)), c) for c in calls)
+        same: defaultdict[tuple[bytes, bytes], list[CallSkim]] = defaultdict(list)
+        for call in calls:
+            same[bytes(call.request_parameters), bytes(call.resources)].append(call)
         for texts, group in same.items():
             request, listed = map(parse_document, texts)
             parameters = request if isinstance(request, dict) else {}

@@ -182,6 +182,7 @@ class CallCounter:
         self._judge = of.judge(use.action)
         self.needs_request = self._resource_matters()
         """Whether the verdict can depend on a call's resource."""
+        self._tallies: dict[Verdict, Tally] = {}
         of.accounts.add(caller.account)
         of.made.add(use.action)
 
@@ -231,8 +232,11 @@ class CallCounter:
         return self._tally(verdict) if verdict else None
 
     def _tally(self, verdict: Verdict) -> Tally:
-        subject = self._holder.holder.subject if self._holder else self._caller.subject
-        return self._of.broken[BrokenCall(self._caller.account, subject, self._use.action, verdict)]
+        if verdict not in self._tallies:
+            subject = self._holder.holder.subject if self._holder else self._caller.subject
+            key = BrokenCall(self._caller.account, subject, self._use.action, verdict)
+            self._tallies[verdict] = self._of.broken[key]
+        return self._tallies[verdict]
 
     def _verdict(self, resource: str | None) -> Verdict | None:
         verdict, action = self._judge.verdict(resource, self._context), self._use.action

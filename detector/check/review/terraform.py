@@ -179,10 +179,11 @@ class _Index:
             return found or provider
         return self._accounts.get("aws")
 
-    def region_of(self, planned: ResourceChange) -> str:
-        """The resource's region, or if nothing shows that, its provider's name in place of one."""
+    def region_of(self, planned: ResourceChange) -> str | None:
+        """The resource's region. If nothing shows that, the alias of its provider, if any."""
         provider = self._plan.provider(planned) or planned.module_address or "aws"
-        return _own_region(planned) or self._regions.get(provider, provider)
+        alias = None if provider == "aws" else provider
+        return _own_region(planned) or self._regions.get(provider, alias)
 
     def _usual(self, read: Callable[[ResourceChange], str | None]) -> dict[str, str]:
         """The commonest account, or region, among the resources of each provider and module."""
