@@ -31,7 +31,8 @@ _SERVICE = re.compile(
     r"|@aws-sdk/client-([\w-]{1,40})|aws-sdk/lib/services/(\w{1,40})\.js"
 )
 _ONLY_S3 = re.compile(
-    r"""(?i)host ?id(?:>|"?: ["']?)\w|extended ?request ?id"?: ["']?(?!undef)\w"""
+    r"""(?i)host ?id(?:>|"?: ["']?)\w|extended[ _]?request[ _]?id"?: ["']?(?!undef)\w"""
+    r"|s3fs/"
 )
 _JAVASCRIPT_CALL = re.compile(
     r"(?:de_|Aws_(?:restXml|restJson1|json1_\d|query))([A-Z]\w{1,60}?)CommandError"
@@ -58,15 +59,15 @@ class Service(Struct, frozen=True, forbid_unknown_fields=True):
     """What SDKs call it besides its prefix, in lower case."""
     policy: str = "resource-based policy"
     suspects: tuple[str | CallSuspect, ...] = ()
-    """Likeliest first."""
+    """What else can deny its calls, likeliest first."""
 
 
 class DeniedRequest(NamedTuple):
-    """A field is empty if the text does not say."""
+    """A call that was denied. A field is empty if the text does not say."""
 
     caller: str = ""
     action: str = ""
-    """As IAM names it, or the bare operation if its service is not known."""
+    """The action as IAM names it, or the bare operation if its service is not known."""
     resource: str = ""
     prefix: str = ""
     reason: str = ""

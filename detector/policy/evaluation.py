@@ -19,7 +19,7 @@ Outcome = Literal["allowed", "denied", "unknown"]
 class NamedPolicy(NamedTuple):
     name: str
     document: str | None
-    """None if it was never seen. It may then allow or deny anything."""
+    """The text, or None if it was never seen. It may then allow or deny anything."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +42,7 @@ class MatchedStatement(NamedTuple):
 class Decision(NamedTuple):
     outcome: Outcome
     statements: list[MatchedStatement]
-    """Those that apply to the request, or may."""
+    """The statements that apply to the request, or may."""
 
 
 def evaluate(
@@ -79,7 +79,7 @@ def applies(statement: Statement, request: Request) -> bool | None:
         [
             _includes(statement.resources, request.resource, request.context),
             _includes(statement.principals, principal, {}),
-            *(holds(test, request.context, variables=True) for test in statement.conditions),
+            *(holds(test, request.context) for test in statement.conditions),
         ]
     )
 

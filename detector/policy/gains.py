@@ -16,7 +16,7 @@ from itertools import product
 from typing import NamedTuple
 
 from detector.policy.patterns import Patterns
-from detector.policy.permissions import Permissions, Statements, covers, implies
+from detector.policy.permissions import Permissions, Statements, covers, unproven
 from detector.policy.statements import Statement
 
 _Cell = tuple[Patterns, ...]
@@ -44,7 +44,11 @@ def _gains(
     permissions: Permissions, others: tuple[Permissions, ...], among: Statements | None
 ) -> Statements:
     denies = permissions.denies
-    bounds = [()] if permissions.boundary is None else [(e,) for e in _allows(permissions.boundary)]
+    bounds = (
+        [()]
+        if permissions.boundary is None
+        else [(limit,) for limit in _allows(permissions.boundary)]
+    )
     regions = [
         _Region((allow, *bound), denies)
         for allow in _allows(permissions.statements if among is None else among)
@@ -74,18 +78,17 @@ def _refused_by(permissions: Permissions, region: _Region) -> Iterator[_Region]:
 def _is_plainly_empty(region: _Region) -> bool:
     """Whether whole statements show it to be empty, which spares splitting most regions."""
     inside, outside = region
-    return any(each in outside or any(covers(other, each) for other in outside) for each in inside)
+    return any(
+        statement in outside or any(covers(other, statement) for other in outside)
+        for statement in inside
+    )
 
 
 def _requests_in(region: _Region) -> Iterator[Statement]:
     """The cells of the region that no one statement outside it covers."""
     inside, outside = region
     conditions = tuple(sorted({test for statement in inside for test in statement.conditions}))
-    applying = [
-        other
-        for other in outside
-        if all(any(implies(given, test) for given in conditions) for test in other.conditions)
-    ]
+    applying = [other for other in outside if not any(unproven(other.conditions, conditions))]
     elements = [
         [
             (_narrowest(cell, cased), _covering(applying, element, cell, cased))
@@ -93,8 +96,9 @@ def _requests_in(region: _Region) -> Iterator[Statement]:
         ]
         for element, cased in _ELEMENTS
     ]
-    for (action, one), (resource, two), (principal, three) in product(*elements):
-        if not one & two & three:
+    for parts in product(*elements):
+        (action, resource, principal), covering = zip(*parts, strict=True)
+        if not set.intersection(*covering):
             yield Statement(True, action, resource, principal, conditions)
 
 
@@ -114,7 +118,9 @@ def _parts(patterns: Patterns, cell: _Cell, cased: bool) -> list[Patterns]:
     """The patterns that may meet the cell. A list that holds all of the cell is left whole."""
     if any(patterns.covers(member, cased=cased) for member in cell):
         return [patterns]
-    return [e for e in patterns.split() if all(e.overlaps(own, cased=cased) for own in cell)]
+    return [
+        part for part in patterns.split() if all(part.overlaps(own, cased=cased) for own in cell)
+    ]
 
 
 def _covering(statements: list[Statement], element: str, cell: _Cell, cased: bool) -> set[int]:

@@ -19,6 +19,7 @@ from detector.policy.patterns import Patterns
 from detector.policy.statements import ConditionTest, Statement
 
 Statements = tuple[Statement, ...]
+Conditions = tuple[ConditionTest, ...]
 
 
 class Permissions(Struct, frozen=True, cache_hash=True):
@@ -29,7 +30,11 @@ class Permissions(Struct, frozen=True, cache_hash=True):
 
     @property
     def denies(self) -> Statements:
-        return tuple(e for e in (*self.statements, *(self.boundary or ())) if not e.allows)
+        return tuple(
+            statement
+            for statement in (*self.statements, *(self.boundary or ()))
+            if not statement.allows
+        )
 
     def has(self, permission: Statement) -> bool:
         denies, groups = _covering_actions(self, permission.actions)
@@ -64,18 +69,18 @@ def lacking(permissions: Permissions, wanted: Statements) -> Statements:
 def overlap(ones: Iterable[Statement], others: Statements) -> bool:
     """Whether some request may be allowed by both. Conditions are not compared."""
     return any(
-        one.actions.overlaps(other.actions, cased=False)
-        and one.resources.overlaps(other.resources)
-        and one.principals.overlaps(other.principals)
-        for one in ones
+        first.actions.overlaps(other.actions, cased=False)
+        and first.resources.overlaps(other.resources)
+        and first.principals.overlaps(other.principals)
+        for first in ones
         for other in others
-        if one.allows and other.allows
+        if first.allows and other.allows
     )
 
 
 def action_names(statements: Iterable[Statement]) -> list[str]:
     names: set[str] = set()
-    for listed, excepted in (each.actions.sides() for each in statements if each.allows):
+    for listed, excepted in (allow.actions.sides() for allow in statements if allow.allows):
         names |= {f"{name} but {', '.join(excepted)}" if excepted else name for name in listed}
     return sorted(names)
 
@@ -86,11 +91,13 @@ def covers(statement: Statement, permission: Statement) -> bool:
         statement.actions.covers(permission.actions, cased=False)
         and statement.resources.covers(permission.resources)
         and statement.principals.covers(permission.principals)
-        and all(
-            any(implies(given, test) for given in permission.conditions)
-            for test in statement.conditions
-        )
+        and not any(unproven(statement.conditions, permission.conditions))
     )
+
+
+def unproven(tests: Conditions, given: Conditions) -> Iterator[ConditionTest]:
+    """The tests that a request may fail, though it passes all those `given`."""
+    return (test for test in tests if not any(implies(passed, test) for passed in given))
 
 
 @lru_cache(maxsize=16384)
@@ -121,7 +128,7 @@ def implies(given: ConditionTest, test: ConditionTest) -> bool:
     rest = set(fewer.values) - set(more.values)
     if "Than" in test.operator or "IpAddress" in test.operator:
         within = replace(more, operator=more.operator.replace("Not", ""))
-        return all(holds(within, {test.key: [value]}, variables=False) for value in rest)
+        return all(holds(within, {test.key: [value]}) for value in rest)
     return not rest
 
 
@@ -129,11 +136,11 @@ def _results(given: ConditionTest, test: ConditionTest) -> set[bool | None]:
     """The results of `test` on each value that passes `given`, or {None} if they have no list."""
     if (given.operator, given.key) != ("StringEquals", test.key) or "${" in "".join(given.values):
         return {None}
-    return {holds(test, {test.key: [value]}, variables=True) for value in given.values}
+    return {holds(test, {test.key: [value]}) for value in given.values}
 
 
 def _lacks(permissions: Permissions, wanted: Statement) -> list[Statement]:
-    """Nothing if it is held. A wildcard that is partly held gives the actions that are not."""
+    """What is not held of one permission. Of a wildcard that is partly held, the other actions."""
     if permissions.has(wanted):
         return []
     if not _is_wildcard(wanted.actions) or not overlap(permissions.statements, (wanted,)):
@@ -165,16 +172,16 @@ def _split(statements: Iterable[Statement]) -> Iterator[Statement]:
 def _common(permissions: Iterable[Statement], statements: list[Statement]) -> list[Statement]:
     """The permissions, cut down to what each statement also applies to."""
     found = []
-    for one, other in product(permissions, statements):
-        if not (actions := _common_actions(one.actions, other.actions)):
+    for permission, other in product(permissions, statements):
+        if not (actions := _common_actions(permission.actions, other.actions)):
             continue
-        conditions = tuple(sorted({*one.conditions, *other.conditions}))
+        conditions = tuple(sorted({*permission.conditions, *other.conditions}))
         if any(_results(*pair) == {False} for pair in product(conditions, repeat=2)):
             continue
-        resources = _common_patterns(one.resources, other.resources)
-        principals = _common_patterns(one.principals, other.principals)
+        resources = _common_patterns(permission.resources, other.resources)
+        principals = _common_patterns(permission.principals, other.principals)
         found += [
-            Statement(True, *each, conditions) for each in product(actions, resources, principals)
+            Statement(True, *parts, conditions) for parts in product(actions, resources, principals)
         ]
     return found
 
@@ -186,7 +193,9 @@ def _common_actions(one: Patterns, other: Patterns) -> list[Patterns]:
     if found == [one] or not _is_wildcard(one) or not one.overlaps(other, cased=False):
         return found
     shared = (action for action in _known_actions(one) if other.covers(action, cased=False))
-    return found + [e for e in shared if not any(part.covers(e, cased=False) for part in found)]
+    return found + [
+        action for action in shared if not any(part.covers(action, cased=False) for part in found)
+    ]
 
 
 _common_patterns = lru_cache(maxsize=4096)(Patterns.common)

@@ -51,7 +51,7 @@ _OF_ORGANIZATIONS = {"SERVICE_CONTROL_POLICY": Use.SCP, "RESOURCE_CONTROL_POLICY
 # The types that give access, though they may hold no policy document.
 _OTHER_ACCESS = re.compile(
     r"eks(access|podidentity)\w+|sso(admin)?\w*(permissionset|policy|assignment|boundary)\w*"
-    r"|kmsgrant|\w+permissions?|iam(instanceprofile|\w+provider)"
+    r"|kmsgrant|\w+permissions?|iam(accesskey|instanceprofile|\w+provider)"
 )
 _SAM_ROLES = ("serverlessfunction", "serverlessstatemachine")
 _NAMES_A_POLICY = re.compile(r"(policy|policies|policy(document|text|injson|json))$")
@@ -66,6 +66,8 @@ _PASTED_HCL = re.compile(r"\s*\$\{\s*((jsonencode|templatefile|file)\(|data\.aws
 
 
 class Policy(NamedTuple):
+    """A policy document, and the field of a resource in which it was found."""
+
     resource: Resource
     path: str
     use: Use
@@ -90,7 +92,7 @@ def policies_in(resource: Resource) -> Iterator[Policy | Unread]:
             yield Unread(path, "is not known until apply")
 
     def within(outer: Any, path: str, field: str) -> Iterator[Policy | Unread]:
-        """`field` is the path in plain spelling, without list indices."""
+        """The policies under `path`. `field` is that path in plain spelling, without indices."""
         for key, value in outer.items() if isinstance(outer, dict) else enumerate(outer):
             place = child(path, key)
             if not isinstance(value, str | dict | list) or place in resource.unknown:

@@ -1,9 +1,11 @@
 """The grants that each resource of a Terraform plan holds before and after it is applied."""
 
 import re
-from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from itertools import product
+from statistics import mode
 from typing import Any, NamedTuple
 
 from detector.access.grants import GrantKind, policy_subject
@@ -20,12 +22,13 @@ from detector.check.review.model import (
     PlannedGrant,
     PlannedResource,
     by_place,
+    in_region,
     stand_in,
     unknown_document,
 )
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.resources import RESOURCE_TYPES
-from detector.cloudtrail.subjects import SubjectKey, subject_name
+from detector.cloudtrail.subjects import SubjectKey, is_global, subject_name
 from detector.policy.documents import as_list
 from detector.util.grouping import grouped
 from detector.util.nested import text_at, value_at
@@ -113,6 +116,8 @@ _MAKERS = {
     "function": ("aws_lambda_function", "function_name"),
 }
 _LINKS = {_K.ATTACHMENT: "policy", _K.BOUNDARY: "policy", _K.MEMBERSHIP: "group"}
+_SIDES = ("before", "after", "observed")
+_QUEUE_URL = re.compile(r"https://sqs\.([\w-]+)\.")
 _ACTIONS = {
     ("create",): Action.CREATE,
     ("update",): Action.UPDATE,
@@ -123,17 +128,37 @@ _ACTIONS = {
 
 
 def read_grants(plan: Plan) -> list[PlannedResource]:
+    """What each resource of the plan does to grants, if it is of a type that makes any."""
     index, found = _Index(plan), []
     for planned in plan.resources:
         if planned.mode == "managed" and (planned.type in _FIELDS or planned.type in _SHOWN):
-            found.append(_Reader(planned, plan, index).read())
+            found.append((planned, _Reader(planned, plan, index).read()))
         elif planned.type == "aws_iam_policy":
-            found.append(_policy_data(planned, index.account_of(planned)))
-    return found
+            found.append((planned, _policy_data(planned, index.account_of(planned))))
+    _separate_regions(found, index)
+    return [resource for _, resource in found]
+
+
+def _separate_regions(found: list[tuple[ResourceChange, PlannedResource]], index: "_Index") -> None:
+    """Tells apart regional holders of one name, such as a queue in each of two regions.
+
+    Only those get a region, since a plan often leaves it to be guessed.
+    """
+    counts = Counter(
+        (place, side, resource.type)
+        for _, resource in found
+        for side in _SIDES
+        for place in getattr(resource, side)
+        if not is_global(place.holder.subject)
+    )
+    shared = {place.holder for (place, _, _), count in counts.items() if count > 1}
+    for (planned, resource), side in product(found, _SIDES):
+        if any(place.holder in shared for place in getattr(resource, side)):
+            setattr(resource, side, in_region(getattr(resource, side), index.region_of(planned)))
 
 
 def _policy_data(planned: ResourceChange, account: str | None) -> PlannedResource:
-    """`data "aws_iam_policy"` is the only way for a plan to hold one of AWS's own policies."""
+    """What a `data "aws_iam_policy"` shows, which is how a plan holds one of AWS's policies."""
     arn, document = (text_at(planned.change.after, key) for key in ("arn", "policy"))
     policy = PlannedGrant(account, policy_subject(arn), _K.POLICY, "", document or None)
     return PlannedResource(address=planned.address, action=Action.KEEP, observed=by_place(policy))
@@ -144,27 +169,34 @@ class _Index:
 
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
+        self._accounts, self._regions = self._usual(_own_account), self._usual(_own_region)
 
     def account_of(self, planned: ResourceChange) -> str | None:
-        """A resource that has left the configuration has no provider, but its module may tell."""
+        """The resource's account. If it has left the configuration, only its module can tell."""
         provider = self._plan.provider(planned)
         found = _own_account(planned) or self._accounts.get(provider or planned.module_address)
         if found or provider not in (None, "aws"):
             return found or provider
         return self._accounts.get("aws")
 
-    @cached_property
-    def _accounts(self) -> dict[str, str]:
-        """The usual account of each provider and module, by the ARNs of its resources."""
-        seen: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        for planned in self._plan.resources:
-            if account := _own_account(planned):
-                seen[self._plan.provider(planned) or planned.module_address or "aws"][account] += 1
-        return {place: counts.most_common(1)[0][0] for place, counts in seen.items()}
+    def region_of(self, planned: ResourceChange) -> str | None:
+        """The resource's region. If nothing shows that, the alias of its provider, if any."""
+        provider = self._plan.provider(planned) or planned.module_address or "aws"
+        alias = None if provider == "aws" else provider
+        return _own_region(planned) or self._regions.get(provider, alias)
+
+    def _usual(self, read: Callable[[ResourceChange], str | None]) -> dict[str, str]:
+        """The commonest account, or region, among the resources of each provider and module."""
+        seen = grouped(
+            (self._plan.provider(planned) or planned.module_address or "aws", value)
+            for planned in self._plan.resources
+            if (value := read(planned))
+        )
+        return {place: mode(values) for place, values in seen.items()}
 
     @cached_property
     def function_arns(self) -> dict[str, str]:
-        """By name, where the plan has only one such function. An ARN tells the region."""
+        """The ARN of each function whose name is unique in the plan. An ARN tells the region."""
         functions = self._plan.values_before("aws_lambda_function")
         arns = grouped((text_at(f, "function_name"), text_at(f, "arn")) for f in functions)
         return {name: own[0] for name, own in arns.items() if len(own) == 1 and own[0]}
@@ -280,13 +312,13 @@ class _Reader:
             found.exclusive += self._exclusive(field, own) if field.name else []
 
     def _manages(self, attribute: str) -> bool:
-        """A dynamic block is not in the configuration, so it shows only by changing the list."""
+        """Whether the attribute is configured. A dynamic block shows only by changing the list."""
         old, new = value_at(self._change.before, attribute), value_at(self._change.after, attribute)
         is_written = bool(new) if "create" in self._change.actions else new not in (None, old)
         return bool(self._plan.is_set(self._planned, attribute)) or is_written
 
     def _make_exclusive(self, found: PlannedResource, field: _Field) -> None:
-        """Destroying such a resource removes nothing, and it writes no inline policy."""
+        """Reads an `_exclusive` resource. It puts no inline policy, and destroys nothing."""
         found.observed, found.before = found.observed | found.before, {}
         if self._change.after is not None:
             found.exclusive = self._exclusive(field, found.after)
@@ -353,13 +385,20 @@ def _name_of(planned: ResourceChange, made: str) -> str:
 
 
 def _own_account(planned: ResourceChange) -> str | None:
-    """Other data sources than the caller's identity often name what another account owns."""
+    """The account in the resource's ARN. Most data sources may name another account's."""
     values = planned.change.before or planned.change.after
     if planned.mode != "managed" and planned.type != "aws_caller_identity":
         return None
     keys = ("arn", "policy_arn") if planned.type.startswith("aws_iam_") else ("arn",)
     accounts = (Arn.parse(text_at(values, key)).account for key in keys)
     return next(filter(str.isdigit, accounts), None)
+
+
+def _own_region(planned: ResourceChange) -> str | None:
+    values = (planned.change.before or planned.change.after) if planned.mode == "managed" else None
+    arn = Arn.parse(text_at(values, "arn") or text_at(values, "secret_arn"))
+    queue = _QUEUE_URL.match(text_at(values, "queue_url"))
+    return arn.region or (queue[1] if queue else text_at(values, "region")) or None
 
 
 def _known(values: Any, attribute: str) -> list[str]:
