@@ -6,6 +6,7 @@ serviceAccount:
 
 config:
   token: ${DETECTOR_TOKEN}
+  write_token: ${DETECTOR_WRITE_TOKEN}
   sources:
     - name: events
       type: sqs
@@ -16,6 +17,7 @@ config:
 
 secretEnv:
   DETECTOR_TOKEN: {name: cloudtrail-detector, key: token}
+  DETECTOR_WRITE_TOKEN: {name: cloudtrail-detector, key: write-token}
   PAGERDUTY_KEY: {name: cloudtrail-detector, key: pagerduty}
 
 # EKS makes this class, but not as the default. It needs the EBS CSI driver's add-on.

@@ -14,7 +14,7 @@ from detector.check.formats.formats import Format, render
 from detector.check.formats.text import print_results
 from detector.check.inputs.paths import PathChecker
 from detector.check.inputs.report import Results
-from detector.check.inputs.suppressions import read_suppressions, suppress
+from detector.check.inputs.suppressions import Suppression, read_suppressions, suppress
 from detector.check.inputs.uses import Use
 from detector.check.replay.calls import Replay
 from detector.check.replay.stored import Fetch, Stored
@@ -95,7 +95,7 @@ def check(
     if account and not (account.isdigit() and len(account) == 12):
         raise UserError(f"--account: Expected an id of 12 digits, got {account!r}")
     copies = list(map(_parse_save, saved or ()))
-    accepted = read_suppressions(suppressions, datetime.now(UTC).date()) if suppressions else []
+    accepted = _suppressions_in_force(suppressions) if suppressions else []
 
     checker = PathChecker(use=kind, skip_unrelated=skip_unrelated, source=source, stack=stack)
     results = checker.check(files, base)
@@ -134,6 +134,14 @@ def _replay_events(
     if not history.complete:
         results.problems.append("not all of --against could be read, so calls may be missed")
     return history.stats
+
+
+def _suppressions_in_force(path: Path) -> list[Suppression]:
+    """Says which have expired, or nobody would know why a finding is back."""
+    in_force, expired = read_suppressions(path, datetime.now(UTC).date())
+    for entry in expired:
+        complain(f"{path}: a suppression of {entry.cause} ended on {entry.until}: {entry.reason}")
+    return in_force
 
 
 def _parse_save(text: str) -> tuple[Format, Path]:

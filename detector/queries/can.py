@@ -38,6 +38,7 @@ from detector.store.ledger import StoredLedger
 from detector.store.ledger_queries import Moment, has_rows, moments_of
 from detector.usage.calls import Use, cut
 from detector.util.durations import MINUTE, format_minute, format_time
+from detector.util.text import listed
 
 _RESULTS = {True: "holds", False: "fails", None: "unknown"}
 
@@ -67,8 +68,10 @@ def describe_decision(ledger: StoredLedger, question: CanQuestion, clock: float)
         verdict = _of_holder(ledger, target.key, request, at)
     is_allowed, is_complete = verdict.allows is True, held_at(ledger, target.key, at).is_complete
     loss = {} if is_allowed else _search_for_loss(ledger, verdict, question.cursor, at)
-    others = "" if verdict.is_two_sided else " and the other side's policies"
-    uncounted = f"Service control policies{',' if others else ' and'} session policies{others}"
+    uncounted = ["Service control policies", "session policies"]
+    if not verdict.is_two_sided:
+        is_resource = verdict.sides[0].admitting
+        uncounted.append("the caller's own policies" if is_resource else "the resource's policy")
     return target.as_json() | {
         "action": request.action,
         "resource": request.resource,
@@ -84,7 +87,7 @@ def describe_decision(ledger: StoredLedger, question: CanQuestion, clock: float)
         **loss,
         "unknown": sorted({name for side in verdict.sides for name in side.unseen}),
         "complete": is_complete,
-        "note": f"{uncounted} are not counted.",
+        "note": f"{listed(uncounted)} are not counted.",
     }
 
 

@@ -75,7 +75,7 @@ def _effect_lines(change: Json) -> Iterator[str]:
     if any(grant["verb"] == "put" and not grant["link"] for grant in change["grants"]):
         yield f"{_UNDER_THE_TIME}it may have replaced a document that was never seen"
     if change["what"]:
-        yield f"{_UNDER_THE_TIME}effect not worked out; it names {listed(change['names'])}"
+        yield f"{_UNDER_THE_TIME}may affect {listed(change['names'])}; how is not known"
 
 
 def _statement_words(statement: Json) -> str:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from detector.usage.calls import IN_USE_WITHIN, Category
 from detector.usage.coverage import CATEGORIES, Coverage
 from detector.util.durations import period
+from detector.util.grouping import grouped
 from detector.util.text import counted, listed
 
 _MOST_NAMED = 20
@@ -35,24 +36,26 @@ def usage_note(
 ) -> UsageNote:
     """The note on `accounts`, going by the time within which a call counts as in use."""
 
-    def named(ids: set[str], joiner: str = "and") -> str:
+    def named(ids: Collection[str], joiner: str = "and") -> str:
         shown = [f"{names[key]} ({key})" if key in names else key for key in sorted(ids)]
         return listed(shown, _MOST_NAMED, joiner)
 
     having = {
-        category: coverage.accounts_with(category, since=now - IN_USE_WITHIN) & set(accounts)
+        category: frozenset(accounts) & coverage.accounts_with(category, since=now - IN_USE_WITHIN)
         for category in CATEGORIES
     }
     sentences = []
-    for category, noun in CATEGORIES.items():
-        if having[category]:
-            sentences.append(f"Successful {noun} came from {named(having[category])}.")
-        lacking = set(accounts) - having[category]
+    for having_ids, categories in grouped((ids, key) for key, ids in having.items()).items():
+        nouns = [CATEGORIES[category] for category in categories]
+        if having_ids:
+            sentences.append(f"Successful {listed(nouns)} came from {named(having_ids)}.")
+        lacking = set(accounts) - having_ids
         if lacking or not accounts:
             where = named(lacking, "or") if lacking else "any account"
             sentences.append(
-                f"No successful {noun} came from {where}: an SCP that stops a call such as "
-                f"`{_EXAMPLES[category]}` pages only if that call was once seen to work."
+                f"No successful {listed(nouns, joiner='or')} came from {where}: an SCP that stops "
+                f"a call such as `{_EXAMPLES[categories[0]]}` pages only if that call was once "
+                "seen to work."
             )
     counts = accounts_by_category({category: len(ids) for category, ids in having.items()})
     lacks_reads = not accounts or len(having["read"]) < len(accounts)

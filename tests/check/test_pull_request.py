@@ -147,6 +147,8 @@ def test_a_suppression_covers_only_what_it_names(limits, left):
     assert result.exit_code == bool(left)
     hidden = [(e["reason"], len(e["calls"])) for e in found["suppressed"]]
     assert hidden == ([("Retired", 2 - len(left))] if len(left) < 2 else [])
+    has_ended = limits == {"until": "2020-01-31"}
+    assert ("breaks-recent-calls ended on 2020-01-31: Retired" in result.stderr) == has_ended
 
 
 @pytest.mark.parametrize(

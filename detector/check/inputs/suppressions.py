@@ -36,8 +36,8 @@ class Suppression(Settings, frozen=True):
         return any(matches(pattern, action, cased=False) for pattern in self.actions or ["*"])
 
 
-def read_suppressions(path: Path, today: date) -> list[Suppression]:
-    """The file's suppressions that have not expired."""
+def read_suppressions(path: Path, today: date) -> tuple[list[Suppression], list[Suppression]]:
+    """The file's suppressions that are in force, and those that have expired."""
     found: list[Suppression] = convert(read_yaml(path) or [], list[Suppression], path)
     for index, entry in enumerate(found):
         if not entry.reason.strip():
@@ -45,7 +45,8 @@ def read_suppressions(path: Path, today: date) -> list[Suppression]:
         if entry.actions is not None and not (entry.actions and entry.cause is Cause.BREAKS_CALLS):
             expected = f"Expected one or more, and only for {Cause.BREAKS_CALLS}"
             raise UserError(f"{path}: [{index}].actions: {expected}")
-    return [entry for entry in found if entry.until is None or today <= entry.until]
+    expired = [entry for entry in found if entry.until and entry.until < today]
+    return [entry for entry in found if entry not in expired], expired
 
 
 def suppress(file: str, report: Report, suppressions: list[Suppression]) -> None:
