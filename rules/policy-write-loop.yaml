@@ -1,9 +1,10 @@
 id: policy-write-loop
 severity: warning
-title: "{subject} had one policy written or detached again and again, last by {caller}"
+title: "{subject} had one policy written or removed again and again, last by {caller}"
 description: >
   One existing target was written the same policy document five times, less than half an hour
-  apart, or one policy was detached from it five times. Either a controller sees drift for ever, or two owners overwrite each other.
+  apart, or lost the same grant five times. Either a controller sees drift for ever, or two owners
+  overwrite each other.
 runbook: >
   Compare the document that is sent with the one that AWS returns, and write it the way AWS does.
   If two resources manage this policy, leave it to one of them.
@@ -20,8 +21,26 @@ match:
       - s3:PutBucketPolicy
     failed: false
     document|exists: true
-  # Each of these succeeds only if the policy has been given back since the last.
-  - action: [iam:DetachRolePolicy, iam:DetachUserPolicy, iam:DetachGroupPolicy]
+  - {action: sqs:SetQueueAttributes, requestParameters.attributes.Policy|exists: true, failed: false}
+  - {action: sns:SetTopicAttributes, requestParameters.attributeName: Policy, failed: false}
+  - action:
+      - iam:SetDefaultPolicyVersion
+      - ecr:SetRepositoryPolicy
+      - secretsmanager:PutResourcePolicy
+      # Each of these succeeds again only once the grant has been given back.
+      - iam:DetachRolePolicy
+      - iam:DetachUserPolicy
+      - iam:DetachGroupPolicy
+      - iam:DeleteRolePolicy
+      - iam:DeleteUserPolicy
+      - iam:DeleteGroupPolicy
+      - iam:RemoveUserFromGroup
+      - iam:RemoveRoleFromInstanceProfile
+      - eks:DeleteAccessEntry
+      - eks:DisassociateAccessPolicy
+      - lambda:RemovePermission
+      - sns:RemovePermission
+      - sqs:RemovePermission
     failed: false
 create: [iam:CreateRole, iam:CreateUser, iam:CreateGroup, iam:CreatePolicy, s3:CreateBucket]
 destroy:
@@ -31,7 +50,26 @@ destroy:
   - iam:DeletePolicy
   - kms:ScheduleKeyDeletion
   - s3:DeleteBucket
-per: [policy, document]
+  - sqs:DeleteQueue
+  - sns:DeleteTopic
+  - ecr:DeleteRepository
+  - secretsmanager:DeleteSecret
+  - lambda:DeleteFunction
+  - eks:DeleteCluster
+per:
+  - policy
+  - document
+  # The grant or the document, in the calls that name it otherwise.
+  - requestParameters.attributes.Policy
+  - requestParameters.attributeValue
+  - requestParameters.groupName
+  - requestParameters.instanceProfileName
+  - requestParameters.label
+  - requestParameters.policyText
+  - requestParameters.principalArn
+  - requestParameters.resourcePolicy
+  - requestParameters.statementId
+  - requestParameters.versionId
 count: 5
 quiet: 30m
 yields_to: auto
@@ -42,6 +80,17 @@ tests:
     events:
       - {action: iam:UpdateAssumeRolePolicy, times: 5, every: 10m}
     expect: {subject: role/api, status: open}
+  - name: a user leaves one group again and again
+    fires: true
+    request: {userName: ops, groupName: readers}
+    events:
+      - {action: iam:RemoveUserFromGroup, times: 5, every: 10m}
+  - name: a function loses two permissions, a few times each
+    fires: false
+    request: {functionName: resize}
+    events:
+      - {action: lambda:RemovePermission, times: 3, request: {statementId: one}}
+      - {action: lambda:RemovePermission, times: 2, request: {statementId: two}}
   - name: an hourly apply
     fires: false
     request: *role

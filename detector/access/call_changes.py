@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from detector.access.denials import DeniedCall
-from detector.access.grants import BOOKKEEPING, CREATING, GrantChange, GrantKind, Slot
-from detector.access.holdings import BOUNDARY, Grant, grant_name, link_of
+from detector.access.grants import BOOKKEEPING, CREATING, GrantChange, GrantKind, Slot, slot_of
+from detector.access.holdings import BOUNDARY, Grant, grant_name, holdings_at, link_of
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
 from detector.access.losses import SNAPSHOT_ACTION, cause_of, change_times, next_change
 from detector.access.named import names_old_role
@@ -26,7 +26,7 @@ from detector.access.suspects import (
     denies_everything,
 )
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import short_name, subject_key
+from detector.cloudtrail.subjects import SubjectKey, short_name, subject_key
 from detector.policy.evaluation import applies
 from detector.policy.statements import statements_of
 
@@ -133,8 +133,10 @@ class CallChanges:
             is_blamed = denial.blames in ("", side.kind_of(slot))
             # Saving a policy again makes it name a recreated role's new id.
             is_saved = side.admitting and new is not None and new.row.time == time
-            gives = _unseen(new) - _unseen(old) or any(s.allows for s in has - had)
-            lifts = _unseen(old) - _unseen(new) or any(not s.allows for s in had - has)
+            is_hidden = _is_hidden_edit(side, old, new, time)
+            is_swap = is_hidden and slot[0] is not GrantKind.MEMBERSHIP
+            gives = is_swap or _unseen(new) - _unseen(old) or any(s.allows for s in has - had)
+            lifts = is_hidden or _unseen(old) - _unseen(new) or any(not s.allows for s in had - has)
             if slot == BOUNDARY:
                 helps = is_blamed and old is not None and bool(new is None or gives or lifts)
             else:
@@ -171,16 +173,19 @@ class CallChanges:
         had, has = side.applying(old), side.applying(now)
         is_blamed = denial.blames == side.kind_of(slot)
         may_be_blamed = is_blamed or not denial.blames
+        # One version that was never seen has taken the place of another.
+        is_swap = change.hides_old and old and now and slot[0] is not GrantKind.MEMBERSHIP
         if slot == BOUNDARY:
-            is_new = now is not None and (old is None or old.policies != now.policies)
+            is_new = now is not None and (old is None or old.policies != now.policies or is_swap)
             may_deny = is_new and may_be_blamed and not side.allows(time)
             return (is_blamed or side.denies(time)) if may_deny else None
         denies = [statement for statement in has - had if not statement.allows]
-        may_hide_deny = is_blamed and _unseen(now) - _unseen(old)
+        unseen = () if slot[0] is GrantKind.PROVIDER else _unseen(now) - _unseen(old)
+        may_hide_deny = is_swap or any(is_blamed or _may_have_deny(name) for name in unseen)
         if (denies or may_hide_deny) and may_be_blamed and denial.may_be_explicit:
             return is_blamed or any(applies(deny, side.denied.denial.request) for deny in denies)
         took_allow = any(statement.allows for statement in had - has)
-        is_back = now is not None and slot[0] in _LINKS
+        is_back = old is None and now is not None and slot[0] in _LINKS
         took_unseen = _unseen(old) - _unseen(now) or (change.hides_old and not is_back)
         if not (denial.may_lack_allow and (took_allow or took_unseen)) or side.allows(time):
             return None
@@ -214,16 +219,43 @@ def _changes_in(side: Side, second: int, rows: list[LedgerRow]) -> Iterator[_Cha
     before, after = side.holdings(second - 1), side.holdings(second)
     own = [row for row in rows if subject_key(row.subject) == side.key.subject]
     written = {row.grant.slot for row in own if row.grant.kind not in BOOKKEEPING}
+    if side.key.subject.startswith("role/") and any(row.is_deletion for row in own):
+        written.add(slot_of(GrantKind.TRUST, ""))  # Every role has one, seen or not.
     is_known = before.is_complete or any(row.event.action in CREATING for row in own)
     for slot in filter(side.has_say, sorted({*before.grants, *after.grants, *written})):
         old, new = before.grants.get(slot), after.grants.get(slot)
-        if old and new and old.policies == new.policies:
+        is_hidden = _is_hidden_edit(side, old, new, second)
+        if old and new and old.policies == new.policies and not is_hidden:
             continue
         cause = cause_of(side.ledger, side.key, slot, own, old or new, second)
         # An IAM snapshot that only fills in what was unknown changed nothing.
         if cause and (cause.event.action != SNAPSHOT_ACTION or (old and not old.is_opaque)):
             may_take = slot != BOUNDARY and (new is None or slot[0] not in _LINKS)
-            yield _Change(side, slot, cause, old, new, may_take and not (old or is_known))
+            hides_old = is_hidden or (may_take and not (old or is_known))
+            yield _Change(side, slot, cause, old, new, hides_old)
+
+
+def _is_hidden_edit(side: Side, old: Grant | None, new: Grant | None, second: int) -> bool:
+    """Whether a linked policy or group lost an unseen document, and is as unknown as it was.
+
+    For example, `SetDefaultPolicyVersion` swaps two versions that are older than the trail.
+    """
+    link = old and old.is_opaque and link_of(side.key, old.row.grant)
+    if not link or new is None or _unseen(old) != _unseen(new):
+        return False
+    for row in change_times(side.ledger, link, second, second).get(second, ()):
+        is_edit = row.grant.kind in (GrantKind.INLINE, GrantKind.POLICY)
+        if is_edit and row.event.action != SNAPSHOT_ACTION:
+            before = holdings_at(side.ledger, SubjectKey.of(link.account, row.subject), second - 1)
+            had = before.grants.get(row.grant.slot)
+            if had.is_opaque if had else not before.is_complete:
+                return True
+    return False
+
+
+def _may_have_deny(policy: str) -> bool:
+    """Whether an unseen policy is worth suspecting of a Deny. AWS's own rarely have one."""
+    return "::aws:policy/" not in policy or _CONTAINING.match(short_name(policy)) is not None
 
 
 def _described(change: _Change, *, proven: bool) -> Suspect:

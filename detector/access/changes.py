@@ -5,19 +5,23 @@ subject `changes` of their account, or of no account if they can reach any.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
+from detector.access.denials import principal_key
 from detector.access.grants import CALLS_BY_ACTION, GrantChange, GrantKind
 from detector.access.service_accounts import association_rows
 from detector.cloudtrail.call import Call, document_text
 from detector.cloudtrail.subjects import SubjectKey
 from detector.util.nested import text_at, value_at
 
-_NAMING = re.compile(r"(Arn|ARN|Id|ID|Name|Identifier)$|^(arn|id|name)$")
+_NAMING = re.compile(
+    r"(Arn|ARN|Id|ID|Name|Identifier)$|^(arn|id|name|domain|identity|granteePrincipal)$"
+)
 _MOST_NAMES, _LONGEST_NAME, _DEEPEST = 12, 300, 3
+NO_NAME = "-"
 
 
 class Reach(Enum):
@@ -40,8 +44,21 @@ class ChangeCall(NamedTuple):
     """The action that it takes back, where both name the same things."""
     gives: bool = False
     """It only gives access, and is kept to show that another change was undone."""
-    when: str | None = None
-    """A word that its request must have."""
+    when: Callable[[Call], bool] | None = None
+
+
+def _sets_policy(call: Call) -> bool:
+    return "olic" in str(call.parameters)  # As in `PolicyDocument` and `accessPolicies`.
+
+
+def _grants_to_workload(call: Call) -> bool:
+    """Whether a KMS grant is for a role or user. EBS and RDS make grants for themselves all day."""
+    grantee = text_at(call.parameters, "granteePrincipal")
+    return principal_key(grantee) is not None and "/aws:" not in grantee
+
+
+def _is_not_by_service(call: Call) -> bool:
+    return not text_at(call.record, "userIdentity", "invokedBy")
 
 
 _ORG, _SSO, _NAMED = Reach.ORGANIZATION, Reach.PERMISSION_SET, Reach.NAMED
@@ -59,7 +76,7 @@ CHANGE_CALLS = (
     ChangeCall("sso:CreateAccountAssignment", _SSO, "created an account assignment",
                "sso:DeleteAccountAssignment", gives=True),
     ChangeCall("ec2:(Create|Modify)VpcEndpoint", Reach.ENDPOINT,
-               "set the policy of a VPC endpoint", when="olicy"),
+               "set the policy of a VPC endpoint", when=_sets_policy),
     ChangeCall("ec2:(Associate|Disassociate|Replace)IamInstanceProfile(Association)?", _NAMED,
                "changed an instance's profile"),
     ChangeCall("eks:(Create|Update|Delete)PodIdentityAssociation", _NAMED,
@@ -69,14 +86,22 @@ CHANGE_CALLS = (
                "removed an audience from the OIDC provider {0}"),
     ChangeCall("iam:AddClientIDToOpenIDConnectProvider", _NAMED, "added an audience",
                "iam:RemoveClientIDFromOpenIDConnectProvider", gives=True),
+    ChangeCall("iam:UpdateOpenIDConnectProviderThumbprint", _NAMED,
+               "changed the thumbprints of the OIDC provider {0}"),
     ChangeCall("kms:RevokeGrant", _NAMED, "revoked a KMS grant"),
+    ChangeCall("kms:RetireGrant", _NAMED, "retired a KMS grant", when=_is_not_by_service),
+    ChangeCall("kms:CreateGrant", _NAMED, "created a KMS grant", gives=True,
+               when=_grants_to_workload),
     ChangeCall("kms:DisableKey", _NAMED, "disabled the key {0}"),
     ChangeCall("kms:EnableKey", _NAMED, "enabled the key {0}", "kms:DisableKey", gives=True),
     ChangeCall("lambda:AddPermission", _NAMED, "added a permission", "lambda:RemovePermission",
                gives=True),
+    ChangeCall("es:Update(Elasticsearch)?DomainConfig", _NAMED, "changed the access policy of {0}",
+               when=_sets_policy),
     ChangeCall(r"(?!iam:|organizations:)[\w-]+:((Put|Set|Delete|Update)\w*"
-               r"(Resource|Access|Permissions?|Registry|FileSystem|Vault|Point|Container)Policy"
-               r"|(Put|Remove)\w*Permission)", _NAMED, "changed the resource policy of {0}"),
+               r"(Resource|Access|Permissions?|Registry|FileSystem|Vault|Point|Container|Identity"
+               r"|Auth)Policy|(Put|Remove)\w*Permission)|acm-pca:(Put|Delete)Policy", _NAMED,
+               "changed the resource policy of {0}"),
 )
 # fmt: on
 
@@ -99,13 +124,15 @@ def control_policy_key(policy_id: str) -> SubjectKey:
 
 def changes_by(call: Call, row: ChangeCall) -> Iterator[tuple[SubjectKey, tuple[GrantChange, ...]]]:
     """The ledger's rows for a successful call."""
-    if row.when and row.when not in str(call.parameters):
+    if row.when and not row.when(call):
         return
     yield from association_rows(call)
     response = call.record.get("responseElements")
     summary = value_at(response, "policy", "policySummary")
     # An answer can name what the request does not, such as the role of a pod identity association.
     named = [*_names_in(call.parameters), *(_names_in(response) if row.reach is _NAMED else ())]
+    if call.service == "kms":  # A grant that is retired by its token names no key in its request.
+        named += filter(None, call.listed("ARN"))
     if row.reach is _ORG:
         policy_id = text_at(call.parameters, "policyId") or text_at(summary, "id")
         facts = {
@@ -122,7 +149,7 @@ def changes_by(call: Call, row: ChangeCall) -> Iterator[tuple[SubjectKey, tuple[
             return
         order = ("accountId", "targetId", "sourceParentId", "destinationParentId")
         named = [*filter(None, (policy_id, *(text_at(call.parameters, key) for key in order)))]
-    name = " ".join(list(dict.fromkeys(named))[:_MOST_NAMES]) or "-"
+    name = " ".join(list(dict.fromkeys(named))[:_MOST_NAMES]) or NO_NAME
     account = call.account if row.reach is _NAMED else None
     yield changes_key(account), (GrantChange(GrantKind.CHANGE, False, name),)
 

@@ -15,13 +15,13 @@ from detector.cloudtrail.resources import RESOURCE_TYPES
 from detector.cloudtrail.subjects import SubjectKey, resource_in_message, subject_of_arn
 from detector.policy.authorization import permission_name
 from detector.policy.catalogue import actions_of, is_known_action, resource_patterns
-from detector.policy.documents import as_list
 from detector.policy.evaluation import Request
 from detector.usage.calls import ANY, Category, Usage, Use, cut, principal_on, resource_holder
 from detector.util.nested import text_at
 
 _ACTION = re.compile(r"ot authorized to perform:? ([\w-]+):(\w+)")
 _USER = re.compile(r"User: (arn:\S+)")
+_CONTROL_POLICY = re.compile(r"_control_policy/(p-\w+)")
 _GUARDRAILS = ("explicit deny", "control polic", "endpoint policy", "session policy", " boundary")
 _BLAMED = {
     "service control polic": "scp",
@@ -58,6 +58,8 @@ class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     """The account of a bucket, whose ARN has none, if that is not the caller's."""
     endpoint: str | None = None
     """The VPC endpoint whose policy is blamed."""
+    control_policy: str | None = None
+    """The id of the SCP or RCP that is blamed, which only newer messages give."""
 
     @property
     def may_be_explicit(self) -> bool:
@@ -132,7 +134,7 @@ def denied_calls(call: Call) -> list[DeniedCall]:
     action = said.action or permission_name(call.action)  # S3 often says only "Access Denied".
     arn, caller = said.resource or _resource_in_record(call), principal_key(call.caller)
     # A bucket's ARN has no account, and the caller may be in another.
-    owner = arn and next(filter(str.isdigit, _listed(call, "accountId")), call.account)
+    owner = arn and next(filter(str.isdigit, call.listed("accountId")), call.account)
     resource = resource_holder(action, arn, owner)
     is_foreign = resource and caller and resource.account != caller.account
     denial = replace(
@@ -173,6 +175,7 @@ def _read_message(message: str) -> tuple[Denial, str | None]:
         blames=kind,
         # Some services say "due to an explicit deny" of an SCP that only fails to allow the call.
         is_explicit=("with an explicit deny" if kind == "scp" else "explicit deny") in reason,
+        control_policy=found[1] if (found := _CONTROL_POLICY.search(message)) else None,
     )
     return denial, user[1] if user else None
 
@@ -182,14 +185,9 @@ def _spelled(service: str, name: str) -> str:
     return f"{service.lower()}:{actions_of(service.lower()).get(name.lower(), name)}"
 
 
-def _listed(call: Call, field: str) -> list[str]:
-    """One field of each of the record's `resources`."""
-    return [text_at(resource, field) for resource in as_list(call.record.get("resources"))]
-
-
 def _resource_in_record(call: Call) -> str | None:
     # An object's ARN is longer than its bucket's, which is listed too.
-    arn = max(_listed(call, "ARN"), key=len, default="") or text_at(call.parameters, "roleArn")
+    arn = max(call.listed("ARN"), key=len, default="") or text_at(call.parameters, "roleArn")
     if arn or call.service != "s3":
         return arn or None
     path = "/".join(filter(None, (text_at(call.parameters, key) for key in ("bucketName", "key"))))

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from detector.access.changes import Reach, change_call, changes_key, control_policy_key
-from detector.access.denials import DeniedCall
+from detector.access.changes import NO_NAME, Reach, change_call, changes_key, control_policy_key
+from detector.access.denials import DeniedCall, principal_key
 from detector.access.ledger import Ledger, LedgerRow
 from detector.access.sides import Side
 from detector.access.suspects import MOST_WEIGHED, Suspect, denies_everything
@@ -25,7 +25,7 @@ _ATTACH, _DETACH = "organizations:AttachPolicy", "organizations:DetachPolicy"
 _KINDS = {"SERVICE_CONTROL_POLICY": "scp", "RESOURCE_CONTROL_POLICY": "rcp"}
 _OF_CALLERS = ("ec2", "eks", "iam")
 # Deleting a policy may lift its Deny. These can do no such thing.
-_ONLY_TAKES = re.compile(r":(Revoke|Disable|Disassociate|Remove|Delete(?!\w*Policy))")
+_ONLY_TAKES = re.compile(r":(Revoke|Retire|Disable|Disassociate|Remove|Delete(?!\w*Policy))")
 
 _Applying = dict[Statement, bool] | None
 """A policy's statements that may apply to the call, each with whether it surely does.
@@ -92,10 +92,8 @@ class OtherChanges:
         if not self._denial.is_explicit and _may_have_more(has, had, allows=True):
             return True
         # Where the suspects are all other policies, it is their Deny that must go.
-        events, first = (
-            [s.event for s in suspects],
-            min([row.time, *(s.event.time for s in suspects)]),
-        )
+        events = [suspect.event for suspect in suspects]
+        first = min([row.time, *(event.time for event in events)])
         accused = {
             _policy_id(other) for other in self.rows(first, row.time) if other.event in events
         }
@@ -131,9 +129,14 @@ class OtherChanges:
             callers = (denied.key.subject, self._denial.principal or "")
             own = {subject_name(caller).lower() for caller in callers}
             return next((name for name in names if subject_name(name).lower() in own), None)
+        grantees = set(filter(None, map(principal_key, names))) if service == "kms" else None
+        if grantees and grantees.isdisjoint({denied.key, principal_key(self._denial.principal)}):
+            return None
         for resource in self._resources:
             arn = Arn.parse(resource)
             if (arn.service, arn.region or denied.event.region) == (service, row.event.region):
+                if names == [NO_NAME] and self._denial.blames == "resource":
+                    return service  # Glue's policy, for one, is of all that it has in the region.
                 for name in names:
                     if re.search(rf"(^|[:/]){re.escape(name)}($|[:/])", resource):
                         return name
@@ -161,6 +164,7 @@ class OtherChanges:
         return replace(
             self._suspect(row, words, Reach.ORGANIZATION),
             subject=new.name or policy_id,
+            proven=self._denial.control_policy in (None, policy_id),
             what=words.format(label or f"the policy {policy_id}") + where,
             is_containment=any(denies_everything(s) for s in has or () if s not in (had or ())),
             before=None if action == _ATTACH else old.content,

@@ -77,7 +77,7 @@ def is_back(holder: Holder, loss: AccessLoss, time: int) -> bool:
 
 def was_lent(holder: Holder, loss: AccessLoss) -> bool:
     """Whether all that was lost is known to have been first given in the hour before."""
-    is_new_limit = loss.added or loss.new_denies or loss.kind in _NEVER_LENT
+    is_new_limit = loss.new_denies or loss.kind in _NEVER_LENT
     if is_new_limit or loss.holders or loss.denies or not loss.takes_access:
         return False
     then = loss.time - _LENT_WITHIN
@@ -86,7 +86,7 @@ def was_lent(holder: Holder, loss: AccessLoss) -> bool:
     earlier = [holder.holdings(time) for time in times]
     for holdings in earlier:
         grant, had = holdings.grants.get(loss.slot), holdings.permissions(admitting=loss.admitting)
-        may_have_had = grant is not None and (loss.unknown or grant.is_opaque)
+        may_have_had = grant is not None and (loss.unknown or loss.with_holder or grant.is_opaque)
         if may_have_had or lacking(had, loss.statements) != loss.statements:
             return False
     latest = holder.existence(loss.time - 1)
@@ -166,7 +166,7 @@ def _is_unchanged(holder: Holder, boundary: Grant, loss: AccessLoss, time: int) 
 
 def _with_holders(shared: Holder, loss: AccessLoss, time: int) -> AccessLoss:
     """The loss of a group or policy, with its holders. If none lacks it, nothing is gone."""
-    holders = loss.holders or _names(shared.holders(loss.time, loss.time))
+    holders = loss.holders or _names(shared.holders(loss.time, loss.time), bounded=loss.narrowed)
     loss = replace(loss, holders=holders)
     # A group that has no members yet is kept ready for them. An unused policy is just unused.
     is_unused = loss.kind is GrantKind.POLICY and shared.holdings(time).is_complete
@@ -221,6 +221,7 @@ def _lacks(shared: Holder, name: str, loss: AccessLoss, time: int) -> bool:
     return loss.unknown or bool(loss.new_denies or lacking(holdings.permissions(), loss.statements))
 
 
-def _names(rows: list[LedgerRow]) -> tuple[str, ...]:
-    held = (row for row in rows if row.grant.kind is not GrantKind.BOUNDARY)
+def _names(links: list[LedgerRow], *, bounded: bool = False) -> tuple[str, ...]:
+    """The holders of these links. With `bounded`, also those whose boundary the policy is."""
+    held = (row for row in links if bounded or row.grant.kind is not GrantKind.BOUNDARY)
     return tuple(sorted({subject_key(row.subject): row.subject for row in held}.values()))

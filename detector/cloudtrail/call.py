@@ -89,6 +89,11 @@ class Call:
             in_console=self.in_console,
         )
 
+    def listed(self, field: str) -> list[str]:
+        """One field of each of the record's `resources`, such as `ARN`."""
+        found = self.record.get("resources")
+        return [_text(item, field) or "" for item in (found if type(found) is list else [found])]
+
     @property
     def in_console(self) -> bool:
         return self.record.get("sessionCredentialFromConsole") in ("true", True)

@@ -70,6 +70,17 @@ def permissions_by_port(call: Call) -> dict[str, list[IpPermission]]:
     return {name: [] for name in filter(None, names)} or {text_at(call.parameters, "groupId"): []}
 
 
+def without(permissions: list[IpPermission], others: list[IpPermission]) -> list[IpPermission]:
+    """The permissions that are not among the others. EC2 does not compare descriptions."""
+
+    def identity(permission: IpPermission) -> list[object]:
+        *traffic, [source] = permission.values()
+        return [*traffic, next(iter(source.values()))]
+
+    taken = list(map(identity, others))
+    return [permission for permission in permissions if identity(permission) not in taken]
+
+
 def _items(value: Any) -> list[Any]:
     found = value_at(value, "items") if isinstance(value, dict) else value
     return found if isinstance(found, list) else []

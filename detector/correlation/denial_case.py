@@ -73,7 +73,8 @@ class DenialCase:
             return False  # It works as well as it fails.
         # A try at a mend is a suspect too, and must not make the outage before it look usual.
         if self.suspects:
-            return not all(history.is_usual(suspect.event.time, time) for suspect in self.suspects)
+            usual = (history.is_usual(suspect.event.time, time) for suspect in self.suspects)
+            return not all(usual) or self._continues_outage()
         return self.last_success is not None and not history.is_usual(self.last_success, time)
 
     def worked_before(self, loss: AccessLoss) -> bool:
@@ -134,13 +135,7 @@ class DenialCase:
 
     def denials_since(self) -> list[DeniedCall]:
         """The call's earlier denials since it last worked, as far as a day back."""
-        start, use = max(self.first_minute, self.time - DAY), self.denied.use
-        found = self._ledger.denials(self.denied.key, start, self.time - 1)
-        return [
-            other
-            for other in found
-            if other.use.action == use.action and use.is_same_call(other.use)
-        ]
+        return self._denials(max(self.first_minute, self.time - DAY), self.time - 1)
 
     def missed_call(self, first_at: int) -> MissedCall:
         return MissedCall(self.denied, first_at, self.last_success)
@@ -148,6 +143,24 @@ class DenialCase:
     @cached_property
     def _changes(self) -> CallChanges:
         return CallChanges(self._ledger, self.denied)
+
+    def _denials(self, start: int, end: int) -> list[DeniedCall]:
+        use, found = self.denied.use, self._ledger.denials(self.denied.key, start, end)
+        of_action = (other for other in found if other.use.action == use.action)
+        return [other for other in of_action if use.is_same_call(other.use)]
+
+    def _continues_outage(self) -> bool:
+        """Whether the denials began within a day, as news and with a suspect of their own.
+
+        An SCP stops a call, and its policy is deleted meanwhile. The SCP's denials must not make
+        those that go on once it is detached look usual.
+        """
+        start = self.first_minute
+        if self.last_success is None or start < self.time - DAY:
+            return False
+        first = next(iter(self._denials(start, min(start + MINUTE, self.time) - 1)), None)
+        case = first and DenialCase(self._holder, first, self._replaced)
+        return bool(case and case.suspects and case.is_news)
 
     def _suspects_of_predecessor(self) -> Iterator[Suspect]:
         """The deletion of the role that the caller stands for, and the removals that led to it."""

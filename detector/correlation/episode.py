@@ -22,7 +22,7 @@ An incident can end with a grant still gone, as when a rename goes through at la
 *carried over*: it counts as removed again at that moment, so a new refusal opens a new incident.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -132,10 +132,10 @@ class Episode(RuleState[LedgerRule], kw_only=True):
             last_seen_at=0,
             latest=access.event,
             visible_from=time,
-            is_excused=_is_containment(finding),
+            is_excused=_is_containment(finding.suspects),
         )
         if finding.refusal or finding.suspects:
-            incident.is_excused &= _is_containment(finding)
+            incident.is_excused &= _is_containment(finding.suspects)
         if not (finding.is_timed or finding.waits):
             incident.visible_from = 0
         _add_calls(incident, finding.calls, finding.suspects)
@@ -154,8 +154,7 @@ class Episode(RuleState[LedgerRule], kw_only=True):
     def blame(self, blame: Blame) -> None:
         """Counts a denied call into the open incident, opening one if need be."""
         denied, first = blame.call.latest, next(iter(blame.suspects), None)
-        is_contained = first is not None and first.is_containment
-        is_excused = denied.denial.by_person or is_contained or blame.was_lent
+        is_excused = denied.denial.by_person or _is_containment(blame.suspects) or blame.was_lent
         incident = self.incident = self.incident or Incident(
             subject=denied.subject,
             started_at=blame.call.first_at,
@@ -168,10 +167,11 @@ class Episode(RuleState[LedgerRule], kw_only=True):
         incident.started_at = min(incident.started_at, blame.call.first_at)
         if first and first.proven:
             incident.visible_from = 0
+        known = incident.calls.get(call_key(denied))
         _add_calls(incident, [blame.call], blame.suspects)
         if incident.suspects and not incident.losses:
             incident.latest = incident.suspects[0].event
-        for event in blame.earlier:
+        for event in () if known and known.is_denied else blame.earlier:
             incident.impact.add(denied.denial.action)
             incident.note("denied", event, denied.denial.action)
 
@@ -357,11 +357,15 @@ class Episodes(Struct, omit_defaults=True):
         return owner or twin or rule.id
 
     def has_call(self, rules: Mapping[str, Rule], denied: DeniedCall, *, firmly: bool) -> bool:
-        """Whether an open incident is about the call already."""
+        """Whether an open incident is about the call already.
+
+        A warning that excuses one denial, such as a person's, does not speak for another kind.
+        """
         return any(
             (call := incident.calls.get(call_key(denied)))
             and call.is_denied
             and not (firmly and sign_of(rule).is_weak)
+            and not (incident.is_excused and _reason(call.latest) != _reason(denied))
             for rule, _, incident in self.open(rules)
         )
 
@@ -454,10 +458,9 @@ def _is_doubtful(rule: LedgerRule, incident: Incident) -> bool:
     return sign_of(rule).is_weak or incident.is_doubtful
 
 
-def _is_containment(finding: Finding) -> bool:
-    """Whether the loss is containment, such as a boundary that denies everything."""
-    first = next(iter(finding.suspects), None)
-    return first is not None and first.is_containment and first.event == finding.loss.event
+def _is_containment(suspects: Sequence[Suspect]) -> bool:
+    """Whether the likeliest suspect is containment, such as a Deny of everything."""
+    return bool(suspects) and suspects[0].is_containment
 
 
 def _is_same_change(incident: Incident, loss: AccessLoss) -> bool:
@@ -506,6 +509,10 @@ def _count_denial(incident: Incident, denied: DeniedCall) -> None:
     if call or any(not denial.principal or (loss and loss.admitting) for loss in losses):
         incident.impact.add(denial.action)
         incident.note("denied", denied.event, denial.action)
+
+
+def _reason(denied: DeniedCall) -> tuple[bool, str, bool]:
+    return denied.denial.by_person, denied.denial.blames, denied.denial.is_explicit
 
 
 def _lower(name: str | None) -> str | None:

@@ -13,7 +13,7 @@ from detector.access.drill import POLICY_NAME, drill_run
 from detector.access.losses import AccessLoss
 from detector.access.suspects import Suspect
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.ingress import IpPermission
+from detector.cloudtrail.ingress import IpPermission, without
 from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.documents import as_list
 from detector.policy.permissions import Statements
@@ -121,6 +121,10 @@ class Loss(Struct, omit_defaults=True):
         new = [part for part in parts if part not in self.parts]
         if new and removed_by == self.removal.caller:
             self.fields = self.fields | {IP_PERMISSIONS: self.parts + new}
+
+    def drop_parts(self, back: list[IpPermission]) -> None:
+        if back and self.parts:
+            self.fields = self.fields | {IP_PERMISSIONS: without(self.parts, back)}
 
 
 class Replacement(Struct, frozen=True):

@@ -87,7 +87,12 @@ def _mend_of_call(
         mend = changes.mend(standing, has_loss=wanted.has_loss)
     # Usage has only the bucket of an object, and a success may have been on another object.
     is_object = wanted.is_denied and use.resource != denied.denial.resource
-    if is_object and (wanted.is_known_lost or changes.sides[0].denies(denied_at)):
+    own, *others = changes.sides
+    if is_object and (
+        wanted.is_known_lost
+        or own.denies(denied_at)
+        or any(other.has_deny(denied_at) for other in others)
+    ):
         return mend
     end = mend.time if mend else FOREVER
     time = ledger.call_history(key, use, denied_at, denied_at).works_again_at(denied_at, end)

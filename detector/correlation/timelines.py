@@ -1,8 +1,10 @@
 """Timelines and the ledger in memory, for input that is read once."""
 
+from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from operator import attrgetter
 from typing import Any
 
 from detector.access.attempt_log import AttemptedCall, AttemptLog
@@ -27,6 +29,7 @@ from detector.rules.entry import (
 from detector.usage.calls import Calls, Usage
 
 _NO_ATTEMPTS = AttemptLog(())
+_TIME = attrgetter("event.time")
 
 
 class Timelines(Ledger):
@@ -112,10 +115,10 @@ class Timelines(Ledger):
             return {}
         return dict(calls) if action is None else calls.by_action.get(action, {})
 
-    def load_denials(self, key: SubjectKey, start: int, end: int) -> Iterator[DeniedCall]:
-        for entry in self._entries(key):
-            if entry.denial and start <= entry.event.time <= end:
-                yield DeniedCall(key, entry.subject, entry.event, entry.denial)
+    def load_denials(self, key: SubjectKey, start: int, end: int) -> list[DeniedCall]:
+        entries = self._entries(key)
+        first, last = bisect_left(entries, start, key=_TIME), bisect_right(entries, end, key=_TIME)
+        return denials_among(key, entries[first:last])
 
     def _start_afresh(self) -> None:
         self.forget()

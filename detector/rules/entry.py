@@ -46,7 +46,7 @@ class RuleMatch(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     fields: dict[str, Any] | None = None
     """The fields of the record that the rule's `restore` names."""
     parts: list[IpPermission] | None = None
-    """For the removal of a port, its rules that went. Empty if the event does not give them."""
+    """For a port, the rules that went or were asked for. Empty if the event does not give them."""
 
 
 class ManualResolve(Struct, frozen=True, array_like=True, gc=False):

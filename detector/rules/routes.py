@@ -145,7 +145,7 @@ def _item_match(rule: ItemRule, role: EventRole) -> MatchOf:
     def match_of_each_port(call: Call, subject: str) -> tuple[RuleMatch, ...]:
         [match] = match_of(call, subject)
         return tuple(
-            replace(match, item=port, parts=parts if role is EventRole.REMOVE else None)
+            replace(match, item=port, parts=parts)
             for port, parts in permissions_by_port(call).items()
         )
 
@@ -170,11 +170,14 @@ def _run_key_part(per: str | PerField) -> _RunKeyPart:
 
 def _comparable_getter(field: str) -> TextOf:
     value_of = _text_getter(field)
-    if field == "document":
-        return lambda call: (text := value_of(call)) and document_digest(text)
-    if field == "policy":
-        return lambda call: (text := value_of(call)) and text.lower()
-    return value_of
+
+    def comparable(call: Call) -> str | None:
+        text = value_of(call)
+        if text and (field == "document" or text.lstrip().startswith("{")):
+            return document_digest(text)
+        return text.lower() if text and field == "policy" else text
+
+    return comparable
 
 
 def _text_getter(field: Value) -> TextOf:

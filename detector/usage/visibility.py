@@ -52,7 +52,7 @@ _ALSO_MANAGEMENT = re.compile("List|Describe|GetQueue|GetMetric")
 # These are used without any call that a trail has of their service.
 _NO_EVENT = re.compile(
     r"iam:PassRole|\w+:(CallWithBearerToken|Link)"
-    r"|logs:(\w*LogEvents|GetLog(Record|Object)|\w*LogDeliver\w*|\w+With\w+)"
+    r"|logs:(\w*LogEvents|GetLogRecord|\w*LogDeliver\w*|\w+With\w+)"
     r"|elasticfilesystem:(Client\w*|Replication\w*|Backup|Restore)|elasticache:Connect"
     r"|eks:\w+KubernetesApi|ecr:(ReplicateImage|BatchImportUpstreamImage)|sts:Get\w*Token"
     r"|codebuild:(BatchPut\w*|(Create|Update)Report)|events:(InvokeApi\w*|Retrieve\w*)"

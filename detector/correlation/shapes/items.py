@@ -31,6 +31,8 @@ class Removal(Struct, omit_defaults=True):
     """The removed parts of an item that can go piece by piece: a port's rules."""
     earlier: list["Removal"] = []
     """The recent removals of the item's other parts, oldest first."""
+    accepted: list[IpPermission] = []
+    """The parts that its caller has put since, while they were fewer than those that went."""
 
 
 class Item(Struct, omit_defaults=True):

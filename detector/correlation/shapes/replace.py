@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.ingress import IpPermission, without
 from detector.correlation.incident import EventKind, Incident, Resolution
 from detector.correlation.rule_state import is_retrying
 from detector.correlation.shapes.items import Item, ItemTracker, Removal
@@ -30,6 +31,7 @@ class Failure(Struct, frozen=True, omit_defaults=True):
     caller: str | None
     time: int
     document_digest: str | None
+    parts: list[IpPermission] | None = None
 
 
 class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
@@ -56,6 +58,8 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
     def applied(
         self, rule: ReplaceRule, matched: MatchedEntry, name: str, document: str | None
     ) -> None:
+        if self._leaves_parts_gone(rule, matched, name):
+            return
         was_in_place = self.is_in_place(name)
         super().applied(rule, matched, name, document)
         incident = self.incident
@@ -93,6 +97,28 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
                 gone.gone_at = self.last_removal_at = event.time
         super().close(resolution, kind, event, item)
 
+    def _leaves_parts_gone(self, rule: ReplaceRule, matched: MatchedEntry, name: str) -> bool:
+        """Notes a put that gives a port fewer rules than its run revoked, unless it is a retry.
+
+        Two rules of port 443 are replaced, and one is accepted. The other may yet be refused.
+        """
+        event, parts = matched.event, matched.match.parts
+        own = [
+            removal
+            for item, removal in self._removals_for(event.caller)
+            if item.name == name and removal.call.caller == event.caller
+            if event.time - removal.call.time <= rule.same_caller_within
+        ]
+        lacking = sum(len(removal.parts or ()) - len(removal.accepted) for removal in own)
+        if not parts or len(parts) >= lacking:
+            return False
+        if any(failure.parts and not without(failure.parts, parts) for failure in self.failures):
+            return False
+        own[-1].accepted = [*own[-1].accepted, *parts]
+        if self.incident and self.is_missing(name):
+            self.incident.losses[name].drop_parts(parts)
+        return True
+
     def _refused(self, rule: ReplaceRule, matched: MatchedEntry) -> None:
         event, name = matched.event, matched.match.item
         # Without its message, this error could be about the subject or about the policy.
@@ -105,19 +131,22 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
             for failure in self.failures
         )
         counts = already_failing or self.is_missing(name)
-        for item, removal in self._removals_for(event.caller):
+        removals = list(self._removals_for(event.caller))
+        for item, removal in removals:
+            accepted = [part for of, other in removals if of is item for part in other.accepted]
             age = event.time - removal.counts_from.time
             same_name = item.name.lower() == key and (age <= rule.within or already_failing)
             same_run = removal.counts_from.caller == event.caller and age <= rule.same_caller_within
             # A revoke that names no rule may have been of any port, also one that seems in place.
             may_be_gone = not self.is_in_place(name) or removal.parts == []
-            if same_name or (same_run and may_be_gone):
-                self.lose(item, removal)
+            if same_name or (same_run and may_be_gone and not accepted):
+                self.lose(item, removal).losses[item.name.lower()].drop_parts(accepted)
                 counts = True
         if counts and self.incident:
-            self._count(self.incident, event, name)
+            self._count(self.incident, matched)
 
-    def _count(self, incident: Incident, event: Event, name: str | None) -> None:
+    def _count(self, incident: Incident, matched: MatchedEntry) -> None:
+        event, name = matched.event, matched.match.item
         incident.size_in_place = self.size_in_place()
         if incident.latest.id == event.id:  # One call can be refused for several ports.
             incident.set_latest(event, name)
@@ -125,7 +154,10 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
             incident.record(event, name)
         key, digest = name and name.lower(), event.document and document_digest(event.document)
         others = [old for old in self.failures if (old.name, old.caller) != (key, event.caller)]
-        self.failures = [*others, Failure(key, event.caller, event.time, digest)]
+        self.failures = [
+            *others,
+            Failure(key, event.caller, event.time, digest, matched.match.parts),
+        ]
 
     def _removals_for(self, caller: str | None) -> Iterator[tuple[Item, Removal]]:
         """The removals that this caller's refusal may be for: of an item, its own if it has any."""

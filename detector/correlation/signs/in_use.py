@@ -9,17 +9,18 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from detector.access.denials import DeniedCall
+from detector.access.denials import DeniedCall, principal_key
 from detector.access.grants import GrantKind
 from detector.access.holder import Holder
-from detector.access.holdings import IF_OWN_POLICY_ALLOWS
+from detector.access.holdings import BOUNDARY, IF_OWN_POLICY_ALLOWS, Grant, link_of
 from detector.access.last_accessed import allows_service
 from detector.access.ledger import LedgerRow
-from detector.access.losses import AccessLoss
+from detector.access.losses import SNAPSHOT_ACTION, AccessLoss
 from detector.access.missed import may_apply
 from detector.access.sides import Side, sides_of
 from detector.access.successors import fate_of
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.evidence import Finding
 from detector.correlation.incident import MOST_CALLS, MissedCall
 from detector.correlation.signs import Sign
@@ -57,6 +58,8 @@ class InUse(Sign[RemovalRule]):
     def due(self, loss: AccessLoss) -> Iterator[Finding]:
         time = loss.time + self.rule.wait
         fate = fate_of(self.holder, loss.time, time)
+        if loss.kind is GrantKind.PROVIDER and (loss.as_of or 0) > loss.time - DAY:
+            return
         if not (fate.is_torn_down and fate.deletion):
             yield Finding(self.rule.id, loss, time)
         elif self.holder.is_a("role", "user"):
@@ -70,10 +73,18 @@ class InUse(Sign[RemovalRule]):
         return super().holds(finding, left) and bool(self.missed(finding._replace(loss=left)))
 
     def missed(self, finding: Finding) -> tuple[MissedCall, ...]:
-        loss, holders = finding.loss, finding.loss.holders[:_MOST_HOLDERS]
-        users = [self.holder.other(name) for name in holders] or [self.holder]
-        found = (call for user in users for call in self._missed_by(user, loss, finding.time))
+        loss, time = finding.loss, finding.time
+        users = islice(dict.fromkeys(self._users(loss)), _MOST_HOLDERS)
+        found = (call for user in users for call in self._missed_by(user, loss, time))
         return () if loss.kind is GrantKind.NAMED_BY else tuple(islice(found, MOST_CALLS))
+
+    def _users(self, loss: AccessLoss) -> Iterator[Holder]:
+        """The holders whose calls may need the loss. A group makes none: its members do."""
+        if not loss.holders:
+            yield self.holder
+        for holder in map(self.holder.other, loss.holders[:_MOST_HOLDERS]):
+            members = holder.holders(loss.time, loss.time) if holder.is_a("group") else None
+            yield from [holder] if members is None else (holder.other(m.subject) for m in members)
 
     def _missed_by(self, user: Holder, loss: AccessLoss, time: int) -> Iterator[MissedCall]:
         """The user's calls in use that need the loss, and have not been made since."""
@@ -88,6 +99,9 @@ class InUse(Sign[RemovalRule]):
                 continue
             if not (use.is_whole_service or history.is_in_use(loss.time)):
                 continue
+            caller = principal_key(use.principal)
+            if caller and not loss.there_from and self._is_deleted(caller, last, time):
+                continue  # A policy that drops a deleted role takes nothing from it.
             call = DeniedCall.like(heir.key, use, Event(f"in-use:{time}", time, use.action))
             if self._needs(call, loss, use.via) and not any(
                 self._was_made(maker, use, loss.time, time)
@@ -98,8 +112,7 @@ class InUse(Sign[RemovalRule]):
     def _needs(self, call: DeniedCall, loss: AccessLoss, via: str | None) -> bool:
         """Whether the call relied on the loss, and nothing else is known to let it through."""
         side, time, denial = Side(self.ledger, call), call.event.time, call.denial
-        latest = self.holder._replace(key=call.key).existence(time)
-        is_deleted = latest is not None and latest.is_deletion and latest.time >= loss.time
+        is_deleted = self._is_deleted(call.key, loss.time, time)
         if is_deleted or (loss.kind is GrantKind.PROVIDER and not loss.narrowed):
             return True
         if call.use.is_whole_service:
@@ -112,15 +125,24 @@ class InUse(Sign[RemovalRule]):
             return False
         if side.has_deny(time):
             return True
-        if loss.unknown or loss.added or loss.new_denies:
+        grants = side.grants(time)
+        boundary = grants.pop(BOUNDARY, None)
+        is_their_boundary = boundary and link_of(side.key, boundary.row.grant) == self.key
+        if loss.unknown or loss.added or loss.new_denies or is_their_boundary:
             is_gone = not loss.new_denies and side.denies(time)
         else:  # The call worked, so it meets the conditions under which it was allowed.
             met = [test for statement in lost for test in statement.conditions]
-            is_gone = not side.may_allow(time, met)
-        is_limit = loss.kind is GrantKind.BOUNDARY
+            # A policy that came with the change, and was never seen, may well have taken over.
+            given = (grant for grant in grants.values() if grant.row.time >= loss.time - HOUR)
+            is_gone = not (side.may_allow(time, met) or any(map(_is_new_and_unseen, given)))
+        is_limit = loss.kind is GrantKind.BOUNDARY or is_their_boundary
         if via and not (is_limit or loss.admitting):
             return is_gone and not self._key_may_admit(call)
         return is_gone and (is_limit or not self._is_allowed_by_other_side(side, loss))
+
+    def _is_deleted(self, key: SubjectKey, since: int, time: int) -> bool:
+        latest = self.holder._replace(key=key).existence(time)
+        return latest is not None and latest.is_deletion and latest.time >= since
 
     def _key_may_admit(self, call: DeniedCall) -> bool:
         """Whether a key that a service uses for the caller may go on admitting that by itself.
@@ -166,3 +188,9 @@ class InUse(Sign[RemovalRule]):
         is_new_role = maker.existence(start - 1) is None and maker.existence(time) is not None
         since = start if is_new_role else after
         return bool(history.succeeded.first(since, time) or history.denied.first(loss_at, time))
+
+
+def _is_new_and_unseen(grant: Grant) -> bool:
+    """Whether a recent grant links to a policy that was never seen. A snapshot's may be old."""
+    row = grant.row
+    return grant.is_opaque and row.grant.link is not None and row.event.action != SNAPSHOT_ACTION
