@@ -60,16 +60,16 @@ per:
   - policy
   - document
   # The grant or the document, in the calls that name it otherwise.
-  - requestParameters.attributes.Policy
-  - requestParameters.attributeValue
-  - requestParameters.groupName
-  - requestParameters.instanceProfileName
-  - requestParameters.label
-  - requestParameters.policyText
-  - requestParameters.principalArn
-  - requestParameters.resourcePolicy
-  - requestParameters.statementId
-  - requestParameters.versionId
+  - {field: requestParameters.attributes.Policy, when: "sqs:*"}
+  - {field: requestParameters.attributeValue, when: "sns:*"}
+  - {field: requestParameters.label, when: ["sqs:*", "sns:*"]}
+  - {field: requestParameters.policyText, when: "ecr:*"}
+  - {field: requestParameters.resourcePolicy, when: "secretsmanager:*"}
+  - {field: requestParameters.principalArn, when: "eks:*"}
+  - {field: requestParameters.statementId, when: "lambda:*"}
+  - {field: requestParameters.groupName, when: iam:RemoveUserFromGroup}
+  - {field: requestParameters.instanceProfileName, when: iam:RemoveRoleFromInstanceProfile}
+  - {field: requestParameters.versionId, when: iam:SetDefaultPolicyVersion}
 count: 5
 quiet: 30m
 yields_to: auto

@@ -11,7 +11,7 @@ from detector.access.denials import DeniedCall
 from detector.access.grants import BOOKKEEPING, CREATING, GrantChange, GrantKind, Slot, slot_of
 from detector.access.holdings import BOUNDARY, Grant, grant_name, holdings_at, link_of
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
-from detector.access.losses import SNAPSHOT_ACTION, cause_of, change_times, next_change
+from detector.access.losses import SNAPSHOT_ACTION, cause_of, change_times, next_change, rows_at
 from detector.access.named import names_old_role
 from detector.access.other_changes import OtherChanges
 from detector.access.sides import Side, resources_of, sides_of
@@ -44,7 +44,7 @@ class _Change(NamedTuple):
     old: Grant | None
     new: Grant | None
     hides_old: bool
-    """It removed or may have overwritten a grant that was never seen."""
+    """The change removed or may have overwritten a grant that was never seen."""
 
 
 class CallChanges:
@@ -243,7 +243,7 @@ def _is_hidden_edit(side: Side, old: Grant | None, new: Grant | None, second: in
     link = old and old.is_opaque and link_of(side.key, old.row.grant)
     if not link or new is None or _unseen(old) != _unseen(new):
         return False
-    for row in change_times(side.ledger, link, second, second).get(second, ()):
+    for row in rows_at(side.ledger, link, second):
         is_edit = row.grant.kind in (GrantKind.INLINE, GrantKind.POLICY)
         if is_edit and row.event.action != SNAPSHOT_ACTION:
             before = holdings_at(side.ledger, SubjectKey.of(link.account, row.subject), second - 1)

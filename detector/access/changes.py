@@ -28,7 +28,7 @@ class Reach(Enum):
     """Whose calls a change can stop."""
 
     NAMED = auto()
-    """Those of the caller or instance that it names, or on the resource that it names."""
+    """The calls of the caller or instance that it names, or on the resource that it names."""
     ORGANIZATION = auto()
     ENDPOINT = auto()
     PERMISSION_SET = auto()
@@ -43,7 +43,7 @@ class ChangeCall(NamedTuple):
     undoes: str | None = None
     """The action that it takes back, where both name the same things."""
     gives: bool = False
-    """It only gives access, and is kept to show that another change was undone."""
+    """The call only gives access, and is kept to show that another change was undone."""
     when: Callable[[Call], bool] | None = None
 
 

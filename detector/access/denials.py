@@ -47,7 +47,7 @@ class Denial(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False)
     by_person: bool = False
     blames_boundary: bool = False
     principal: str | None = None
-    """Set if the subject is not the caller, but the resource that did not admit this principal."""
+    """The principal that was not admitted, if the subject is the resource and not the caller."""
     claims: tuple[tuple[str, str], ...] = ()
     """The condition keys that are known, such as those of a web identity's token, with values."""
     blames: str = ""

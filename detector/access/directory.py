@@ -35,7 +35,7 @@ class Listing(NamedTuple):
     name: str | None = None
     """The subject as an event spelled it, if one did."""
     through: SubjectKey | None = None
-    """For a service account, the role or the pod identity association that names it."""
+    """The role or the pod identity association that names a service account."""
 
 
 def is_resource(key: SubjectKey) -> bool:

@@ -83,7 +83,7 @@ def _resets_topic_policy(call: Call) -> bool:
 
 
 class GrantKind(StrEnum):
-    """Each member is a row: a stored value, traits, and calls, with the usual put first."""
+    """A kind of grant: its stored value, its traits, and its calls, with the usual put first."""
 
     traits: _Trait
     calls: list[GrantCall]
@@ -210,7 +210,7 @@ def slot_of(kind: GrantKind, name: str) -> Slot:
 
 
 def reset_slot(slot: Slot) -> Slot | None:
-    """For an access entry or one of its policies, the slot that says when the entry was reset."""
+    """The slot that says when an access entry was reset, given its own or one of its policies'."""
     return (GrantKind.ENTRY_RESET, principal_of(slot[1])) if slot[0] in CLUSTER_ACCESS else None
 
 
@@ -222,7 +222,7 @@ class GrantChange(Struct, frozen=True, array_like=True, omit_defaults=True, gc=F
     name: str = ""
     document: str | None = None
     edit: Edit | None = None
-    """Set if the event changed one statement. A `History` fills in the `document` that resulted."""
+    """The edit, if only one statement changed. A `History` fills in the resulting `document`."""
 
     @property
     def slot(self) -> Slot:

@@ -39,5 +39,5 @@ class Holder(NamedTuple):
         return self.ledger.rows(self.key, start, end)
 
     def holders(self, start: int, end: int) -> list[LedgerRow]:
-        """For a policy or group, its attachments or memberships in the period."""
+        """The attachments of a policy, or the memberships of a group, in the period."""
         return self.ledger.holders(self.key, start, end)

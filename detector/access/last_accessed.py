@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from detector.access.holdings import holdings_at
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger
-from detector.access.losses import change_times, last_change_at
+from detector.access.losses import change_times
 from detector.cloudtrail.event import Event, is_person
 from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.patterns import Patterns
@@ -69,9 +69,9 @@ def allows_service(statements: Statements, service: str) -> bool:
 
 def service_given_back(ledger: Ledger, role: SubjectKey, service: str, after: int) -> Event | None:
     """The first change after a time that lets the role use some action of the service again."""
-    for time in change_times(ledger, role, after + 1, FOREVER):
+    for time, rows in change_times(ledger, role, after + 1, FOREVER).items():
         if allows_service(holdings_at(ledger, role, time).permissions().statements, service):
-            return last_change_at(ledger, role, time)
+            return rows[-1].event
     return None
 
 

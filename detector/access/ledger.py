@@ -326,7 +326,7 @@ class Ledger(ABC):
         self.watch(topic, start, end, like)
 
     def _unloaded(self, keys: Iterable[SubjectKey], since: int) -> list[SubjectKey]:
-        """Those whose loaded histories do not reach back to a time."""
+        """The holders whose loaded histories do not reach back to a time."""
         loaded = self._histories
         return [key for key in keys if key not in loaded or since < loaded[key].since]
 

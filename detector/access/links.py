@@ -25,16 +25,21 @@ from detector.access.ledger import Ledger, LedgerRow
 from detector.access.losses import AccessLoss
 from detector.access.names import are_similar
 from detector.access.successors import created_like, deletion_since, fate_of, likely_successors
+from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, short_name, subject_name
 from detector.policy.permissions import Statements, overlap
 from detector.policy.statements import intended_statements, statements_of
-from detector.util.durations import DAY
+from detector.util.durations import DAY, MINUTE
 
 # A write that was refused in this time before the window is no part of the change.
 _FAILING_BEFORE = DAY
 # A refusal that names no holder fits every loss of a rollout, so each loss takes only a few.
 _MOST_UNAIMED = 20
 _MOST_HOLDERS_NAMED = 20
+# A large apply has thousands of refused grants whose retries go through.
+_MOST_GRANTS = 20
+RETRIED_WITHIN = MINUTE
+"""How long a tool takes to retry a write that was throttled, or came before IAM had caught up."""
 
 
 def linked_refusals(holder: Holder, loss: AccessLoss, start: int, end: int) -> list[AttemptedCall]:
@@ -57,6 +62,15 @@ def unaimed_counterparts(
     action = action_for(holder.key.subject, loss.kind, puts=True) or ""
     calls = holder.ledger.unaimed(holder.key.account, loss.event.caller, action, start, end)
     return islice(calls, _MOST_UNAIMED)
+
+
+def refusals_around(
+    ledger: Ledger, account: str | None, removal: Event, start: int, end: int
+) -> Iterator[AttemptedCall]:
+    """The remover's refused writes in a period, linked or not: grants after the removal first."""
+    for first, last in ((removal.time, end), (start, min(removal.time - 1, end))):
+        yield from islice(ledger.refused_grants(account, removal.caller, first, last), _MOST_GRANTS)
+    yield from ledger.other_refusals(account, removal.caller, start, end)
 
 
 def is_counterpart(holder: Holder, loss: AccessLoss, call: AttemptedCall) -> bool:

@@ -57,7 +57,7 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
     previous: str | None = None
     """The boundary that this one replaced."""
     holders: tuple[str, ...] = ()
-    """For a loss of a group or a managed policy, who had access through it."""
+    """The roles, users and groups that had access through a lost group or managed policy."""
     left: str | None = None
     """The document, or the ARN of a boundary, that the change left in the grant's place."""
     path: str | None = None
@@ -65,7 +65,7 @@ class AccessLoss(Struct, frozen=True, omit_defaults=True, kw_only=True):
     carried_from: Event | None = None
     """The end of an earlier incident that left the grant gone. Windows count from there."""
     there_from: int = 0
-    """For a holder that was torn down and made again, the time from which it is the new one."""
+    """The time from which a holder that was torn down and made again is the new one."""
     was_lent: bool = False
     """The access had been first given in the hour before, as in a rollback or a loan."""
 
@@ -130,9 +130,9 @@ def change_times(
     return dict(sorted(found.items()))
 
 
-def last_change_at(ledger: Ledger, key: SubjectKey, time: int) -> Event:
-    """The last event of a second in which the holder, or a policy or group that it had, changed."""
-    return change_times(ledger, key, time, time)[time][-1].event
+def rows_at(ledger: Ledger, key: SubjectKey, time: int) -> list[LedgerRow]:
+    """One second's changes to the holder, and to the policies and groups that it had."""
+    return change_times(ledger, key, time, time).get(time, [])
 
 
 def next_change(ledger: Ledger, key: SubjectKey, after: int) -> int:
@@ -183,7 +183,7 @@ def possible_losses_at(ledger: Ledger, key: SubjectKey, time: int) -> list[Acces
 
 
 def _namings_lost(ledger: Ledger, key: SubjectKey, rows: list[LedgerRow]) -> Iterator[AccessLoss]:
-    """For a role that is created again, a loss for each holder whose policy named the old one."""
+    """The losses of a role that is created again: one for each policy that named the old one."""
     for created in (row for row in rows if row.is_creation):
         earlier = (ledger.slots(key, created.time - 1).get(EXISTENCE), *rows)
         is_again = any(row and row.is_deletion for row in earlier)
@@ -213,7 +213,7 @@ def cause_of(
     own = own or [row for row in rows if row.grant.slot == reset_slot(slot)]
     own = own or [row for row in reversed(rows) if row.grant.kind is GrantKind.EXISTENCE]
     if not own and grant and (link := link_of(key, grant.row.grant)):
-        own = change_times(ledger, link, time, time).get(time, [])
+        own = rows_at(ledger, link, time)
     return own[-1] if own else None
 
 

@@ -75,7 +75,7 @@ def differences(
     """The puts and the removals that the ledger lacks. The reading began just after `since`."""
     slots = ledger.slots(key, since)
     # IAM's answer may be from before or after an event that came meanwhile.
-    recent = [row.grant for _, rows in ledger.changes(key, since + 1, FOREVER) for row in rows]
+    recent = [row.grant for row in ledger.rows(key, since + 1, FOREVER)]
     recent += [row.grant for row in ledger.slots(key, FOREVER).values() if row.time > since]
     meanwhile = {grant.slot for grant in recent}
     if EXISTENCE in meanwhile:

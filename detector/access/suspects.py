@@ -39,7 +39,7 @@ class Suspect(Struct, frozen=True, omit_defaults=True, kw_only=True):
     """The other holders of what it changed."""
     holder: SubjectKey | None = None
     slot: Slot | None = None
-    """For a change that the ledger understands: the caller or resource, and its grant."""
+    """The caller or resource that changed, and its grant, if the ledger understands the change."""
 
 
 class Mend(NamedTuple):
@@ -51,7 +51,9 @@ class Mend(NamedTuple):
 
 def best_first(suspects: Iterable[Suspect]) -> list[Suspect]:
     """The proven suspects first, then the newest. One event is one suspect."""
-    ranked = sorted(suspects, key=lambda one: (not one.proven, -one.event.time, one.event.id))
+    ranked = sorted(
+        suspects, key=lambda change: (not change.proven, -change.event.time, change.event.id)
+    )
     firsts: dict[str, Suspect] = {}
     for suspect in ranked:
         firsts.setdefault(suspect.event.id, suspect)

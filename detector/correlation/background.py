@@ -1,9 +1,9 @@
 """What the ledger adds to a finished incident, so that its story is true.
 
-None of it decides whether the incident opens or ends.
+This background never decides whether the incident opens or ends.
 """
 
-from itertools import chain, islice
+from itertools import islice
 
 from msgspec.structs import replace
 
@@ -11,6 +11,7 @@ from detector.access.attempt_log import AttemptedCall
 from detector.access.holder import Holder
 from detector.access.holdings import holdings_at
 from detector.access.ledger import FOREVER, Ledger
+from detector.access.links import RETRIED_WITHIN, refusals_around
 from detector.access.losses import AccessLoss
 from detector.access.profile import profile_before
 from detector.access.successors import deletion_since, fate_of
@@ -22,9 +23,8 @@ from detector.rules.schema import Rule, consults_ledger
 from detector.util.durations import MINUTE
 
 _MOST_HOLDERS_READ = 200
-_AROUND_REMOVAL, _RETRIED_WITHIN = 2 * MINUTE, MINUTE
-# A large apply has thousands of refused grants whose retries go through.
-_MOST_REFUSALS_WEIGHED = 20
+_AROUND_REMOVAL = 2 * MINUTE
+_MOST_REFUSALS_WEIGHED = 60
 
 
 def with_background(incident: Incident, rule: Rule, ledger: Ledger, key: SubjectKey) -> Incident:
@@ -80,14 +80,10 @@ def _run_refusal(ledger: Ledger, account: str | None, removal: Event) -> Attempt
     if removal.caller is None:
         return None
     start, end = removal.time - _AROUND_REMOVAL, removal.time + _AROUND_REMOVAL
-    searches = (
-        ledger.refused_grants(account, removal.caller, removal.time, end),
-        ledger.refused_grants(account, removal.caller, start, removal.time - 1),
-        ledger.other_refusals(account, removal.caller, start, end),
-    )
-    for call in chain(*(islice(found, _MOST_REFUSALS_WEIGHED) for found in searches)):
+    around = refusals_around(ledger, account, removal, start, end)
+    for call in islice(around, _MOST_REFUSALS_WEIGHED):
         is_of_run = call.event.is_of_run(removal)
-        if is_of_run and not ledger.got_through(account, call, end + _RETRIED_WITHIN):
+        if is_of_run and not ledger.got_through(account, call, end + RETRIED_WITHIN):
             return AttemptedCall(call.event.brief(), replace(call.attempt, document=None))
     return None
 

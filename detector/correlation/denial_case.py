@@ -30,7 +30,7 @@ _PERSISTENT_DENIALS, _PERSISTENT_FOR = 3, MINUTE
 
 
 class DenialCase:
-    """Each answer is worked out when a sign first asks for it."""
+    """A denial and the questions that signs ask of it. Each is answered when first asked."""
 
     def __init__(self, holder: Holder, denied: DeniedCall, replaced: Event | None = None) -> None:
         """`replaced` is the holder's deletion, if it is the holder's successor that was denied."""
@@ -245,7 +245,7 @@ class DenialCase:
         if event.action not in GRANTING_CALLS:
             return False
         refused = self._ledger.refused_grants(account, event.caller, self.time, self.time)
-        call = next((one for one in refused if event.id.endswith(one.event.id)), None)
+        call = next((tried for tried in refused if event.id.endswith(tried.event.id)), None)
         if call is None:
             return False
         if call.creates or (key := call.holder_key(account)) is None:

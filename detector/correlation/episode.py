@@ -153,7 +153,7 @@ class Episode(RuleState[LedgerRule], kw_only=True):
 
     def blame(self, blame: Blame) -> None:
         """Counts a denied call into the open incident, opening one if need be."""
-        denied, first = blame.call.latest, next(iter(blame.suspects), None)
+        denied = blame.call.latest
         is_excused = denied.denial.by_person or _is_containment(blame.suspects) or blame.was_lent
         incident = self.incident = self.incident or Incident(
             subject=denied.subject,
@@ -165,7 +165,7 @@ class Episode(RuleState[LedgerRule], kw_only=True):
         )
         incident.is_excused &= is_excused
         incident.started_at = min(incident.started_at, blame.call.first_at)
-        if first and first.proven:
+        if blame.suspects and blame.suspects[0].proven:
             incident.visible_from = 0
         known = incident.calls.get(call_key(denied))
         _add_calls(incident, [blame.call], blame.suspects)
@@ -269,12 +269,14 @@ class Episode(RuleState[LedgerRule], kw_only=True):
             return is_own and failure.action == event.action
         assert self.incident is not None
         name = short_name(failure.name)
+        is_namesake = name == short_name(grant.name).lower()
+        is_new_name = is_own and grant.is_new and grant.name.lower() not in self.incident.losses
+        if not (is_namesake or is_new_name):
+            return False
         is_lost_name = name in map(short_name, self.incident.losses)
-        if name == short_name(grant.name).lower():
+        if is_namesake:
             # Under a lost name, someone else's put is a repair, and the change still fails.
             return not failure.creates_role and (is_own or not is_lost_name)
-        if not (is_own and grant.is_new and grant.name.lower() not in self.incident.losses):
-            return False
         # The same document under yet another name, in a later run, corrects a mistyped name.
         one_run = getattr(rule, "same_caller_within", MINUTE)
         is_corrected = (
@@ -419,7 +421,7 @@ class Episodes(Struct, omit_defaults=True):
         for item, grant in evidence.regained.items():
             if episode.regain(item, grant):
                 return self._close(episode, "restored", grant.event)
-        for grant in evidence.granted:
+        for grant in dict.fromkeys(evidence.granted):  # Each open loss lists the same grants.
             if episode.let_through(rule, grant):
                 return self._close(episode, "restored", grant.event, grant.named)
         if (mend := evidence.mended.get(rule.id)) and (incident := episode.incident):

@@ -33,7 +33,7 @@ _MOST_BLAMED = 10
 
 
 def denial_reach(rules: Iterable[Rule]) -> int:
-    """For how long after a loss a denial can be a sign under these rules."""
+    """The longest time from a loss to a denial that is a sign of it, under these rules."""
     reaches = (sign_of(rule).denial_reach(rule) for rule in rules if consults_ledger(rule))
     return max(reaches, default=0)
 
@@ -123,7 +123,8 @@ class Finder:
             left = remaining(sign.holder, loss, time)
             if sign.holds(finding, left) and (finding.is_open or self._is_new(sign, finding, left)):
                 seen.add(identity)
-                yield self._with_calls(sign, finding._replace(loss=self._if_lent(finding, left)))
+                found = finding._replace(loss=self._if_lent(finding, left))
+                yield found._replace(calls=sign.missed(found)) if found.is_timed else found
 
     def blaming(self, denied: DeniedCall) -> LedgerRule | None:
         """The first rule for which a denial that no loss explains is an incident."""
@@ -180,9 +181,6 @@ class Finder:
         if (identity := (left.time, left.slot)) not in self._lent:
             self._lent[identity] = was_lent(self.holder, finding.loss)
         return replace(left, was_lent=self._lent[identity] and not is_named)
-
-    def _with_calls(self, sign: Sign[Any], finding: Finding) -> Finding:
-        return finding._replace(calls=sign.missed(finding)) if finding.is_timed else finding
 
     def _older(self, denied: DeniedCall) -> list[AccessLoss]:
         """The losses beyond the reach of a denial that have come since its call last worked."""

@@ -168,5 +168,5 @@ def _step_trackers(
         tracker: Tracker[Any] = state.trackers[rule_id]
         tracker.elapse(rule, time)
         order = _ORDER_IF_RECREATED if EventRole.CREATE in roles else _ORDER
-        for item in sorted(matched, key=lambda one: order[one.match.role]):
+        for item in sorted(matched, key=lambda item: order[item.match.role]):
             tracker.step(rule, item)

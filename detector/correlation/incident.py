@@ -77,7 +77,7 @@ class MissedCall(Struct, frozen=True, omit_defaults=True):
     """A call that is denied, or that is in use and has lost what it needs."""
 
     latest: DeniedCall
-    """Its newest denial. If there has been none, a stand-in that is dated when it was missed."""
+    """The call's newest denial. With none, a stand-in that is dated when the call was missed."""
     first_at: int
     last_succeeded_at: int | None = None
     """The last minute before that in which it worked."""
@@ -144,7 +144,7 @@ class Wording(Struct, frozen=True, omit_defaults=True):
     headline: Headline | None = None
     restore: list[Restore] = []
     sees_success: bool = False
-    """For a rule about repeated calls: it also watches for the call that ends them."""
+    """The rule is about repeated calls, and also watches for the call that ends them."""
     has_no_way_back: bool = False
     """The rule says `restore: []`, so it borrows no built-in rule's calls either."""
 
@@ -163,7 +163,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     key: str = ""
     """Tells apart the incidents that one rule has open on one subject."""
     visible_from: int = 0
-    """For an incident that opens by the passing of time: when."""
+    """The time at which the incident opens, if it opens by the passing of time."""
     resolved_at: int | None = None
     resolution: Resolution | None = None
     resolved_by: str | None = None
@@ -171,7 +171,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     may_relapse: bool = False
     """The grant was put back by hand, under a controller that will remove it again."""
     replaced_by: str | None = None
-    """For a withdrawn incident, the id of the incident that took its place."""
+    """The id of the incident that took the place of this one, if it was withdrawn."""
 
     losses: dict[str, Loss] = {}
     calls: dict[str, MissedCall] = {}
@@ -181,7 +181,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     is_excused: bool = False
     """Only people were denied, or the change was containment or ended a loan: a warning at most."""
     is_presumed_mended: bool = False
-    """It ended because a change that bears on its calls was followed by no denial."""
+    """The incident ended because a change that bears on its calls was followed by no denial."""
     awaited: list[str] = []
     """New names that were refused, and whose appearance would count toward the repair."""
     count: int = 0
@@ -214,7 +214,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     trust: str | None = None
     """The role's trust policy at that time."""
     holder_tags: dict[str, dict[str, str]] = {}
-    """For a lost group or managed policy, the tags of its first holders that have any."""
+    """The tags of the first holders of a lost group or managed policy, where they have any."""
 
     predecessor: str | None = None
     """If the subject is a successor under another name, the deleted role that had the loss."""
@@ -253,7 +253,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
 
     @property
     def holders(self) -> list[str]:
-        """For a lost group or managed policy, who had access through it."""
+        """The roles, users and groups that had access through a lost group or managed policy."""
         losses = (loss.access for loss in self.losses.values())
         return sorted({name for loss in losses if loss for name in loss.holders})
 
@@ -279,7 +279,9 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
     def is_doubtful(self) -> bool:
         """Whether it is a warning at most: nothing went, or only what had just been lent."""
         losses = [loss.access for loss in self.losses.values()]
-        is_slight = bool(losses) and all(e and (e.is_harmless or e.was_lent) for e in losses)
+        is_slight = bool(losses) and all(
+            loss and (loss.is_harmless or loss.was_lent) for loss in losses
+        )
         return is_slight or self.is_excused
 
     @property
@@ -293,7 +295,7 @@ class Incident(Struct, kw_only=True, omit_defaults=True):
         removals = sorted(
             (loss.removal for loss in self.losses.values()), key=lambda e: (-e.time, e.id)
         )
-        return [event.id for event in (*(each.event for each in self.suspects), *removals)]
+        return [event.id for event in (*(suspect.event for suspect in self.suspects), *removals)]
 
     @property
     def is_caused_by_drill(self) -> bool:
@@ -351,9 +353,8 @@ def _refusal_key(event: Event, item: str | None) -> tuple[str, str | None]:
 def incident_id(incident: Incident, taken: Container[str]) -> str:
     """An id made from the rule, subject and start, so a rebuilt store finds its pages again."""
     account, subject, region = incident.timeline
-    seed = repr((incident.rule, account, subject, incident.key, incident.started_at)) + (
-        region or ""
-    )
+    seed = repr((incident.rule, account, subject, incident.key, incident.started_at))
+    seed += region or ""
     while (seed := hashlib.sha256(seed.encode()).hexdigest()[:16]) in taken:
         pass  # Two incidents can start in one second; hashing again gives the second its id.
     return seed

@@ -37,7 +37,7 @@ class Subject:
         self.deletion: Event | None = None
         """The subject's last deletion so far, which may have a successor."""
         self._every_rule = every_rule
-        self._case: DenialCase | None = None
+        self._cases: dict[object, DenialCase] = {}
         self._losses: dict[int, list[AccessLoss]] = {}
         self._back: dict[tuple[int, int, Slot], tuple[int, bool]] = {}
 
@@ -46,17 +46,13 @@ class Subject:
 
     def case_of(self, denied: DeniedCall) -> DenialCase:
         """The case of a denial. One call's denials of one second share it."""
-        last = self._case and self._case.denied
-        if not (
-            last
-            and (last.key, last.event.time, last.denial)
-            == (denied.key, denied.event.time, denied.denial)
-        ):
+        identity = denied.key, denied.event.time, denied.denial
+        if identity not in self._cases:
             is_successor = denied.key != self.key and self.key.subject.startswith("role/")
             holder = Holder(self.ledger, self.key, _SUCCESSOR_WITHIN)
-            self._case = DenialCase(holder, denied, self.deletion if is_successor else None)
-        assert self._case is not None
-        return self._case
+            case = DenialCase(holder, denied, self.deletion if is_successor else None)
+            self._cases = {identity: case}  # Denials come in time order, and in floods.
+        return self._cases[identity]
 
     def losses_at(self, time: int) -> list[AccessLoss]:
         if time not in self._losses:
@@ -109,7 +105,9 @@ class Subject:
         """Whether the subject, the remover or the refused caller is left alone."""
         callers = loss.event.caller, call.event.caller if call else None
         return self._is_left_alone(
-            rule, loss, lambda other: any(other.exclude.cover(self.key, one) for one in callers)
+            rule,
+            loss,
+            lambda other: any(other.exclude.cover(self.key, caller) for caller in callers),
         )
 
     def ignores(self, rule: LossRule, loss: AccessLoss, call: AttemptedCall) -> bool:
@@ -125,7 +123,9 @@ class Subject:
             return False
         key = SubjectKey.of(self.key.account, loss.link)
         rules, caller = self._replacing(GrantKind.POLICY), loss.event.caller
-        if not (rule := next((one for one in rules if not one.exclude.cover(key, caller)), None)):
+        if not (
+            rule := next((found for found in rules if not found.exclude.cover(key, caller)), None)
+        ):
             return False
         policy = Holder(self.ledger, key, rule.successor_within)
         rows = policy.rows(loss.time, min(time, loss.time + rule.within))

@@ -133,4 +133,5 @@ class Timelines(Ledger):
 
     def _decode_attempts(self, topic: str) -> AttemptLog:
         entries = once_each(map(decode_entry, self._attempted.get(topic, ())))
-        return AttemptLog(AttemptedCall(one.event, one.attempt) for one in entries if one.attempt)
+        calls = (AttemptedCall(entry.event, entry.attempt) for entry in entries if entry.attempt)
+        return AttemptLog(calls)

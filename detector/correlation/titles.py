@@ -58,9 +58,8 @@ def denied_caller(call: DeniedCall) -> str:
 def loss_words(losses: list[Loss]) -> str:
     """What befell the subject, such as `lost app` or `lost access in a change to app`."""
     kinds = {loss.access.kind for loss in losses if loss.access and not is_edit(loss)}
-    if GrantKind.PROVIDER in kinds or any(
-        lost.access and lost.access.with_holder for lost in losses
-    ):
+    is_deleted = any(loss.access and loss.access.with_holder for loss in losses)
+    if is_deleted or GrantKind.PROVIDER in kinds:
         return "was deleted"
     parts = [item_words(loss) for loss in losses if not is_edit(loss)]
     parts = [listed(parts, _NAMES_IN_TITLE)] if parts else []

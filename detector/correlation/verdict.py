@@ -12,11 +12,7 @@ from msgspec.structs import replace
 
 from detector.access.drill import drill_run
 from detector.access.ledger import FOREVER
-from detector.cloudtrail.subjects import (
-    SubjectKey,
-    is_global,
-    subject_key,
-)
+from detector.cloudtrail.subjects import SubjectKey, is_global, subject_key
 from detector.correlation.background import with_background
 from detector.correlation.fold import Rules, State
 from detector.correlation.incident import Incident, Loss, Wording

@@ -17,7 +17,7 @@ from detector.access.holder import Holder
 from detector.access.holdings import link_of
 from detector.access.ledger import FOREVER, LedgerRow
 from detector.access.links import gives_none_back, unaimed_counterparts
-from detector.access.losses import AccessLoss, change_times
+from detector.access.losses import AccessLoss, change_times, rows_at
 from detector.access.remaining import is_back, next_relevant_change
 from detector.access.successors import Fate, fate_of, is_rollback, likely_successors
 from detector.cloudtrail.event import Event
@@ -150,7 +150,11 @@ class Witness:
     def _awaiting(self) -> dict[str, Incident]:
         """By rule, the open incidents that end when their calls work again."""
         found = self._state.episodes.open(self._rules)
-        return {rule.id: one for rule, _, one in found if one.calls and not one.never_quiet}
+        return {
+            rule.id: incident
+            for rule, _, incident in found
+            if incident.calls and not incident.never_quiet
+        }
 
     def _follow_calls(self, time: int) -> None:
         for incident in self._awaiting().values():
@@ -288,7 +292,7 @@ class Witness:
             holder = self._subject.holder(rule)
             since = loss.followed_from
             fate = Fate(holder) if loss.deletes_policy else fate_of(holder, since, time)
-            rows = self._rows_at((fate.heir or holder).key, time)
+            rows = rows_at(self._ledger, (fate.heir or holder).key, time)
             if episode.is_refused_on(self._key.subject, loss) and (
                 deletion := _deletion_at(holder, loss, time)
             ):
@@ -303,14 +307,11 @@ class Witness:
             else:
                 evidence.granted += [_granted(holder, loss, row) for row in rows if _gives(row)]
 
-    def _rows_at(self, key: SubjectKey, time: int) -> list[LedgerRow]:
-        return change_times(self._ledger, key, time, time).get(time, [])
-
     def _giver(self, holder: Holder, loss: AccessLoss, rows: list[LedgerRow], time: int) -> Granted:
         """The grant that brought the access back, which may be on a holder of this subject."""
         if loss.kind is GrantKind.NAMED_BY:
-            rows = self._rows_at(SubjectKey.parse(loss.left or ""), time) or rows
-        of_holders = (self._rows_at(holder.other(name).key, time) for name in loss.holders)
+            rows = rows_at(self._ledger, SubjectKey.parse(loss.left or ""), time) or rows
+        of_holders = (rows_at(self._ledger, holder.other(name).key, time) for name in loss.holders)
         if rows := rows or next(filter(None, of_holders), []):
             best = max(
                 reversed(rows), key=lambda row: (row.grant.puts, row.grant.slot == loss.slot)

@@ -40,13 +40,13 @@ class RuleMatch(Struct, frozen=True, array_like=True, omit_defaults=True, gc=Fal
     item: str | None = None
     """The policy concerned; in a `repeat` rule, what tells this run from the others."""
     held: tuple[str, ...] = ()
-    """For an IAM snapshot, the items that were found; for a resolve, those shown as missing."""
+    """The items that an IAM snapshot found, or that a resolve was shown as missing."""
     document: str | None = None
-    """For a rule that says where a call carries its document."""
+    """The call's document, if the rule says where the call carries it."""
     fields: dict[str, Any] | None = None
     """The fields of the record that the rule's `restore` names."""
     parts: list[IpPermission] | None = None
-    """For a port, the rules that went or were asked for. Empty if the event does not give them."""
+    """A port's rules that went or were asked for. Empty if the event does not give them."""
 
 
 class ManualResolve(Struct, frozen=True, array_like=True, gc=False):
@@ -65,14 +65,14 @@ class Entry(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
     event: Event
     matches: tuple[RuleMatch, ...] = ()
     denial: Denial | None = None
-    """Set if the subject itself was denied. That concerns every rule, so it needs no match."""
+    """The subject's own denial. That concerns every rule, so it needs no match."""
     resolve: ManualResolve | None = None
     documents: dict[str, str] | None = None
-    """For an IAM snapshot: the document of each inline policy found."""
+    """The document of each inline policy that an IAM snapshot found."""
     grants: tuple[GrantChange, ...] = ()
     attempt: Attempt | None = None
     last_used_at: int | None = None
-    """For an IAM snapshot of a role."""
+    """When the role was last used, as an IAM snapshot found."""
 
     @property
     def deletes_subject(self) -> bool:
@@ -104,7 +104,11 @@ def by_timeline(entries: Iterable[TimelineEntry]) -> dict[SubjectKey, list[Entry
 
 
 def denials_among(key: SubjectKey, entries: Iterable[Entry]) -> list[DeniedCall]:
-    return [DeniedCall(key, one.subject, one.event, one.denial) for one in entries if one.denial]
+    return [
+        DeniedCall(key, entry.subject, entry.event, entry.denial)
+        for entry in entries
+        if entry.denial
+    ]
 
 
 def once_each(entries: Iterable[Entry]) -> list[Entry]:

@@ -109,7 +109,7 @@ def _spellings(call: Call, subject: str | None) -> list[Any]:
 
 def _refuse_unknown(first: str, name: str) -> None:
     """Raises ValueError for an unknown field, which would leave the rule silent for ever."""
-    known = {each.lower(): each for each in (*DERIVED_FIELDS, *_RECORD_FIELDS)}
+    known = {field.lower(): field for field in (*DERIVED_FIELDS, *_RECORD_FIELDS)}
     if near := get_close_matches(first.lower(), known, 1, cutoff=0.85):
         raise ValueError(f"Expected a known field, got `{name}`; did you mean `{known[near[0]]}`?")
     raise ValueError(
@@ -125,5 +125,5 @@ def _walk(value: Any, path: list[str]) -> list[Any]:
             return []
         value, depth = value.get(key), depth + 1
         if type(value) is list:
-            return [found for each in value for found in _walk(each, path[depth:])]
+            return [found for item in value for found in _walk(item, path[depth:])]
     return [] if value is None else [value]

@@ -39,17 +39,17 @@ def record_paths_in(template: object) -> list[str]:
 def check_placeholders(template: object) -> None:
     for name in record_paths_in(template):
         if not name.startswith(_RECORD_PATHS):
-            known = ", ".join(f"{{{each}}}" for each in NAMED)
+            known = ", ".join(f"{{{named}}}" for named in NAMED)
             raise ValueError(f"Expected {known} or {{requestParameters.PATH}}, got {{{name}}}")
 
 
 def fill(template: Any, values: Mapping[str, Any]) -> Any:
     """The template with its values. A key whose whole value is an absent `{name?}` is left out."""
     if isinstance(template, dict):
-        filled = {key: fill(each, values) for key, each in template.items()}
-        return {key: each for key, each in filled.items() if each is not None}
+        filled = {key: fill(part, values) for key, part in template.items()}
+        return {key: part for key, part in filled.items() if part is not None}
     if isinstance(template, list):
-        return [fill(each, values) for each in template]
+        return [fill(part, values) for part in template]
     if not isinstance(template, str):
         return template
 
@@ -60,4 +60,4 @@ def fill(template: Any, values: Mapping[str, Any]) -> Any:
 
     if whole := _PLACEHOLDER.fullmatch(template):
         return value_of(whole)  # It keeps its type: a list stays a list.
-    return _PLACEHOLDER.sub(lambda each: str(value_of(each) or ""), template)
+    return _PLACEHOLDER.sub(lambda found: str(value_of(found) or ""), template)

@@ -12,7 +12,7 @@ from detector.cloudtrail.ingress import permissions_by_port
 from detector.cloudtrail.subjects import resource_name, subject_name
 from detector.policy.documents import document_digest
 from detector.rules.entry import EventRole, RuleMatch
-from detector.rules.fields import SIGNATURE_FIELDS, getter, text_getter
+from detector.rules.fields import getter, text_getter
 from detector.rules.placeholders import record_paths_in
 from detector.rules.schema import (
     Extract,
@@ -57,14 +57,14 @@ class Route:
     clause: Clause
     subject: SubjectField
     match_for: Callable[[Call], RuleMatch | MatchOf]
-    """For the calls of a sample's signature: their match, or else how to find each one's."""
+    """Gives the match that all calls of a sample's signature have, or else how to find theirs."""
 
 
 def routes_of(rule: Rule) -> Iterator[Route]:
     """Raises ValueError, naming the key, for a mistake in a selection or a field name."""
     # A caller or an address is the same in every region. Only what a call acts on is not.
     fields = [rule.subject] if isinstance(rule.subject, str) else [e.field for e in rule.subject]
-    is_regional = any(each.startswith(_RESOURCE_FIELDS) for each in fields)
+    is_regional = any(field.startswith(_RESOURCE_FIELDS) for field in fields)
     subject = SubjectField(_compiled("subject", _subject_getter, rule), is_regional)
 
     def routes(
@@ -110,14 +110,16 @@ def _match_maker(rule: Rule, role: EventRole) -> Callable[[Call], RuleMatch | Ma
     if isinstance(rule, ItemRule):
         match_of = _item_match(rule, role)
         return lambda _: match_of
-    parts = [_compiled("per", _run_key_part, each) for each in rule.per]
+    parts = [_compiled("per", _run_key_part, per) for per in rule.per]
 
     def match_for(sample: Call) -> RuleMatch | MatchOf:
-        def match_of(call: Call, _: str) -> tuple[RuleMatch]:
-            return (RuleMatch(rule.id, role, " ".join([part.read(call) or "-" for part in parts])),)
+        readers = [reader_for(sample) for reader_for in parts]
 
-        is_settled = all(part.is_settled(sample) for part in parts)
-        return match_of(sample, "")[0] if is_settled else match_of
+        def match_of(call: Call, _: str) -> tuple[RuleMatch]:
+            key = " ".join([(read and read(call)) or "-" for read in readers])
+            return (RuleMatch(rule.id, role, key),)
+
+        return match_of if any(readers) else match_of(sample, "")[0]
 
     return match_for
 
@@ -152,20 +154,17 @@ def _item_match(rule: ItemRule, role: EventRole) -> MatchOf:
     return match_of_each_port if rule.item == _EACH_PORT else match_of
 
 
-class _RunKeyPart(NamedTuple):
-    read: TextOf
-    is_settled: Callable[[Call], bool]
-    """Whether it is the same for all calls of a sample's signature."""
-
-
-def _run_key_part(per: str | PerField) -> _RunKeyPart:
+def _run_key_part(per: str | PerField) -> Callable[[Call], TextOf | None]:
+    """Gives the reader of a `per` field for a sample's signature, or None if it cannot count."""
     if isinstance(per, str):
-        return _RunKeyPart(_comparable_getter(per), lambda _: per in SIGNATURE_FIELDS)
+        read = _comparable_getter(per)
+        return lambda _: read
     value_of, clauses = _comparable_getter(per.field), compile_selection(per.when)
-    return _RunKeyPart(
-        lambda call: value_of(call) if any(each.matches(call) for each in clauses) else None,
-        lambda sample: not any(each.narrow(sample) for each in clauses),
-    )
+
+    def read_if_selected(call: Call) -> str | None:
+        return value_of(call) if any(clause.matches(call) for clause in clauses) else None
+
+    return lambda sample: read_if_selected if any(c.narrow(sample) for c in clauses) else None
 
 
 def _comparable_getter(field: str) -> TextOf:
@@ -183,7 +182,7 @@ def _comparable_getter(field: str) -> TextOf:
 def _text_getter(field: Value) -> TextOf:
     if isinstance(field, list):
         extractors = list(map(_extractor, field))
-        return lambda call: next(filter(None, (each(call) for each in extractors)), None)
+        return lambda call: next(filter(None, (extract(call) for extract in extractors)), None)
     return text_getter(field)
 
 

@@ -45,9 +45,9 @@ class Clause:
 
     def actions(self) -> set[str] | None:
         """In lower case, the only actions that can match, if they are listed without wildcards."""
-        for each in self.conditions:
-            if each.field == "action" and not each.operator:
-                names = {_as_text(value).lower() for value in each.values}
+        for condition in self.conditions:
+            if condition.field == "action" and not condition.operator:
+                names = {_as_text(value).lower() for value in condition.values}
                 if not any(char in name for name in names for char in "*?\\"):
                     return names
         return None
@@ -55,13 +55,17 @@ class Clause:
     def narrow(self, sample: Call) -> "Clause | None":
         """What is left to test on calls of the sample's signature, or None if none can match."""
         if not all(
-            each.holds(sample) for each in self.conditions if each.field in SIGNATURE_FIELDS
+            condition.holds(sample)
+            for condition in self.conditions
+            if condition.field in SIGNATURE_FIELDS
         ):
             return None
-        exclusions = tuple(filter(None, (each.narrow(sample) for each in self.exclusions)))
+        exclusions = tuple(filter(None, (clause.narrow(sample) for clause in self.exclusions)))
         if Clause(()) in exclusions:
             return None
-        rest = tuple(each for each in self.conditions if each.field not in SIGNATURE_FIELDS)
+        rest = tuple(
+            condition for condition in self.conditions if condition.field not in SIGNATURE_FIELDS
+        )
         return Clause(rest, exclusions)
 
 
@@ -104,16 +108,16 @@ def _condition(key: str, value: Any) -> Condition:
         return Condition(field, operator, (value,), lambda call: bool(get(call)) == value)
 
     values = tuple(value if isinstance(value, list) else [value])
-    if not values or any(isinstance(each, dict | list) for each in values):
+    if not values or any(isinstance(option, dict | list) for option in values):
         raise ValueError("Expected a value or a list of values; write nested fields with dots")
-    tests = [_test(field, operator, each, cased="cased" in modifiers) for each in values]
+    tests = [_test(field, operator, option, cased="cased" in modifiers) for option in values]
     needs_all = "all" in modifiers
 
     def passes(found: list[str]) -> bool:
         return (all if needs_all else any)(test(found) for test in tests)
 
     if_absent = passes([])
-    if_boolean = {each: passes([_as_text(each)]) for each in (True, False)}
+    if_boolean = {truth: passes([_as_text(truth)]) for truth in (True, False)}
 
     def holds(call: Call) -> bool:
         if not (found := get(call)):
@@ -138,7 +142,7 @@ def _test(field: str, operator: str, value: Any, *, cased: bool) -> Callable[[li
             text = normalise_error_code(text)
         if field == "action" and not operator and not re.fullmatch(r"\*|[^:\s]+:[^:\s]+", text):
             raise ValueError(f"Expected an action such as iam:PutRolePolicy, got `{text}`")
-        glob = _AFFIXES[operator].format(_ESCAPE.sub(lambda each: _ESCAPES[each[0]], text))
+        glob = _AFFIXES[operator].format(_ESCAPE.sub(lambda found: _ESCAPES[found[0]], text))
         match = re.compile(translate(glob), 0 if cased else re.IGNORECASE).match
     return lambda found: any(map(match, found))
 

@@ -42,7 +42,7 @@ class Use(NamedTuple):
     """One call of a holder. Stored by position."""
 
     action: str
-    """As IAM names it, or `SERVICE:*` for what the last-accessed report says."""
+    """The action as IAM names it, or `SERVICE:*` for what the last-accessed report says."""
     region: str | None = None
     resource: str | None = None
     """An ARN, cut to the bucket or log group. None if the record does not say, or else ANY."""
@@ -79,7 +79,7 @@ class Use(NamedTuple):
         pairs = ((self.region, other.region), (self.sub, other.sub))
         return (
             self.principal == other.principal
-            and all(one == another or None in (one, another) for one, another in pairs)
+            and all(mine == theirs or None in (mine, theirs) for mine, theirs in pairs)
             and _may_be_same(self.resource, other.resource)
         )
 
@@ -169,7 +169,7 @@ class Usage(dict[SubjectKey, HolderUsage]):
                 self[key].merge(calls)
 
     def in_parts(self, size: int) -> list["Usage"]:
-        """One or more parts, of whole holders and about `size` calls each."""
+        """The usage in one or more parts, of whole holders and about `size` calls each."""
         parts, room = [Usage()], size
         for key, calls in self.items():
             if room <= 0:

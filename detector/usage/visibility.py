@@ -88,12 +88,14 @@ def visibilities(pattern: str) -> dict[str, Visibility]:
     known = actions_of(service) if _SERVICES.fullmatch(service) else {}
     names = [name] if name in known else [lower for lower in known if matches(name, lower)]
     actions = (f"{service}:{known[lower]}" for lower in names)
-    found = {one: _visibility(one) for one in actions if not spoken_for_by(one, [pattern])}
+    found = {
+        action: _visibility(action) for action in actions if not spoken_for_by(action, [pattern])
+    }
     return found or {pattern: "unsure"}
 
 
 def unshown(kinds: Collection[Visibility], service: str, seen: Collection[str]) -> list[Visibility]:
-    """Those of a service's `kinds` that would not have shown, in the order of `WHY_UNSHOWN`.
+    """The `kinds` of a service's events that would not have shown, in the order of `WHY_UNSHOWN`.
 
     `seen` has the categories of event that arrived from the account, and the optional services.
     """
@@ -107,9 +109,11 @@ def unshown(kinds: Collection[Visibility], service: str, seen: Collection[str]) 
 
 
 def spoken_for_by(action: str, patterns: Iterable[str]) -> str | None:
-    """Of a permission that is used within other calls, the pattern that has all those calls."""
+    """The pattern that has all the calls within which a permission is used, if there is one."""
     calls = _calls_using(action)
-    return calls and next((one for one in patterns if matches(one, calls, cased=False)), None)
+    return calls and next(
+        (pattern for pattern in patterns if matches(pattern, calls, cased=False)), None
+    )
 
 
 def goes_with_all_writes(action: str, patterns: tuple[str, ...]) -> bool:

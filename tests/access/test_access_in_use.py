@@ -8,10 +8,11 @@ from detector.util.durations import DAY, HOUR
 from tests.access.stories import LATER, found, holders_of
 from tests.correlation.folding import only, span
 from tests.support import iam
-from tests.support.records import ACCOUNT, policy
+from tests.support.records import ACCOUNT, policy, record
 from tests.support.workload import (
     BY_DENY,
     KEY,
+    PROVIDER,
     READ,
     admit,
     allow,
@@ -59,8 +60,17 @@ def test_it_warns_five_minutes_after_the_change(change):
         [*in_use(), iam.delete(0), iam.put(200, "renamed", NEEDED)],
         [*in_use(), iam.put(-60, "wider", policy("ssm:*")), iam.delete(0)],
         [*in_use(), iam.delete(0), works(120)],
+        [*in_use(), iam.attach(-5, "never-seen"), iam.delete(0)],
     ],
-    ids=["unused action", "2 hours", "last week", "back in time", "covered", "still works"],
+    ids=[
+        "unused action",
+        "2 hours",
+        "last week",
+        "back in time",
+        "covered",
+        "still works",
+        "moved",
+    ],
 )
 def test_it_is_quiet_if_no_call_in_use_needs_what_went(story):
     assert found(*ROLE, *story) == []
@@ -89,6 +99,35 @@ def test_a_shared_policy_that_is_narrowed_is_one_warning():
     incident = only(*story, now=LATER)
     assert (incident.rule, incident.subject) == ("access-in-use-removed", "policy/shared")
     assert {call.latest.subject for call in incident.calls.values()} == {"role/api", "role/web"}
+
+
+@pytest.mark.parametrize(("kept", "warns"), [("sqs:*", True), ("ssm:*", False)])
+def test_a_policy_that_is_narrowed_may_be_a_boundary(kept, warns):
+    limits = iam.create_policy(-DAY, "limits", policy("*")), iam.bound(-DAY + 1)
+    story = *limits, *in_use(), iam.new_version(0, policy(kept), "limits")
+    assert found(*story) == ["warning access-in-use-removed policy/limits open"] * warns
+
+
+def test_a_policy_that_is_narrowed_may_reach_a_user_through_a_group():
+    user = {"userIdentity": {"arn": f"arn:aws:iam::{ACCOUNT}:user/ops"}}
+    story = *holders_of(NEEDED, "group/readers"), iam.join(-DAY), *(c | user for c in in_use())
+    assert found(*story, iam.new_version(0, policy("sqs:*"))) == [
+        "warning access-in-use-removed policy/shared open"
+    ]
+
+
+def test_a_key_that_drops_a_role_which_is_being_replaced_takes_nothing():
+    keys = key_policy(-DAY, admit("role/api")), key_policy(0, admit("role/api-v2"))
+    story = *keys, *in_use(action="kms:Decrypt", resource=KEY)
+    assert found(*story) == ["warning access-in-use-removed key/1234 open"]
+    assert found(*story, iam.create(-60, "role/api-v2"), iam.destroy(5)) == []
+
+
+@pytest.mark.parametrize(("age", "warnings"), [(5 * HOUR, 0), (2 * DAY, 1)])
+def test_a_deleted_provider_counts_unless_it_was_under_a_day_old(age, warnings):
+    created = record(-age, "iam:CreateOpenIDConnectProvider", {"url": "https://oidc.example.com"})
+    deleted = record(0, "iam:DeleteOpenIDConnectProvider", {"openIDConnectProviderArn": PROVIDER})
+    assert len(found(created, *map(pod_assumes, HOURLY), deleted)) == warnings
 
 
 def test_the_first_denial_turns_the_warning_into_one_page():

@@ -14,10 +14,12 @@ from tests.support.workload import (
     BY_DENY,
     BY_ENDPOINT,
     BY_RCP,
+    BY_RESOURCE,
     BY_SCP,
     KEY,
     NO_ALLOW,
     NOT_ADMITTED,
+    PARAMETER,
     PARTNER,
     PROVIDER,
     READ,
@@ -92,6 +94,9 @@ def blamed(*records, now=LATER):
         (iam.attach(0, "never-seen"), BY_DENY, {}),
         (record(0, "ec2:ModifyVpcEndpoint", {"PolicyDocument": "{}"}), BY_ENDPOINT, {}),
         (record(0, "kms:RevokeGrant", {"keyId": KEY, "grantId": "g"}), "", DECRYPT),
+        (record(0, "kms:RetireGrant") | {"resources": [{"ARN": KEY}]}, "", DECRYPT),
+        (iam.attach(0, "never-seen"), "", {}),
+        (record(0, "ssm:PutResourcePolicy", {"policy": "{}"}), BY_RESOURCE, {}),
         (record(0, "kms:DisableKey", {"keyId": "1234"}), "", DECRYPT),
     ],
     ids=lambda value: value.get("eventName", "") if isinstance(value, dict) else "",
@@ -113,6 +118,7 @@ def test_one_denial_after_a_change_that_touches_the_call_pages(change, because, 
         ([attach_scp(41)], BY_SCP),
         ([edit_scp(0, deny("ec2:*"))], BY_SCP),
         ([iam.put(0, "guard", policy("ssm:*", effect="Deny"), "role/web")], BY_DENY),
+        ([iam.attach(0, "arn:aws:iam::aws:policy/ReadOnlyAccess")], ""),
         ([iam.create(-DAY), iam.put(0, "logs", policy("logs:*"))], ""),
         ([record(0, "kms:RevokeGrant", {"keyId": KEY, "grantId": "g"})], ""),
         (
@@ -162,6 +168,42 @@ def test_a_deny_in_a_shared_policy_has_one_suspect_and_names_the_other_holders()
     assert (suspect.event.id, suspect.others) == (edit["eventID"], ("role/web",))
     assert "Deny" in suspect.after
     assert "Deny" not in suspect.before
+
+
+def test_the_scp_that_the_message_names_comes_first():
+    named = f"{BY_SCP}: arn:aws:organizations::1:policy/o-1/service_control_policy/p-lock"
+    story = works(-300), attach_scp(0), attach_scp(10, policy_id="p-other"), fails(40, named)
+    suspects = only(*story, now=LATER).suspects
+    assert [(s.subject, s.proven) for s in suspects] == [("p-lock", True), ("p-other", False)]
+
+
+@pytest.mark.parametrize(
+    ("link", "because"),
+    [(iam.attach, NO_ALLOW), (iam.attach, BY_DENY), (iam.bound, BY_BOUNDARY)],
+)
+def test_one_unseen_version_in_place_of_another_is_a_suspect_and_may_be_a_mend(link, because):
+    def default(at, version):
+        request = {"policyArn": iam.arn("old"), "versionId": version}
+        return record(at, "iam:SetDefaultPolicyVersion", request)
+
+    story = link(-DAY, "old"), works(-300), default(0, "v1"), fails(40, because)
+    assert paged(*story) == [("role/api", "iam:SetDefaultPolicyVersion")]
+    assert span(only(*story, default(300, "v2"), now=LATER)) == (40, "restored", 900)
+
+
+def test_a_put_over_a_groups_unseen_policy_is_a_suspect():
+    denial = iam.denied(40, READ, "user/ops", PARAMETER, NO_ALLOW)
+    success = works(-300) | {"userIdentity": denial["userIdentity"]}
+    edit = iam.put(0, "app", policy("sqs:*"), "group/readers")
+    assert paged(iam.join(-DAY), success, edit, denial) == [("user/ops", "iam:PutGroupPolicy")]
+
+
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_the_deletion_of_a_role_that_a_workload_assumes_pages(is_seen):
+    call = {"action": "sts:AssumeRole", "resource": f"arn:aws:iam::{ACCOUNT}:role/target"}
+    created = [iam.create(-DAY, "role/target", document(admit("role/api")))] * is_seen
+    story = *created, works(-300, **call), iam.destroy(0, "role/target"), fails(40, **call)
+    assert paged(*story) == [("role/api", "iam:DeleteRole")]
 
 
 def test_a_role_that_is_created_again_has_lost_its_kms_grants():
@@ -250,6 +292,12 @@ class TestKms:
         story = works(-300, **DECRYPT), *changes, denial
         assert paged(*story) == [("role/api", f"kms:{changes[-1]['eventName']}")]
 
+    @pytest.mark.parametrize(("grantee", "end"), [("api", "restored"), ("web", None)])
+    def test_a_new_grant_for_the_caller_may_be_the_mend(self, grantee, end):
+        request = {"keyId": KEY, "granteePrincipal": f"arn:aws:iam::{ACCOUNT}:role/{grantee}"}
+        story = works(-300, **DECRYPT), revoke(0), fails(40, NO_ALLOW, **DECRYPT)
+        assert only(*story, record(300, "kms:CreateGrant", request), now=LATER).resolution == end
+
     def test_the_call_that_needed_the_key_is_no_second_page(self):
         secret = {"action": "secretsmanager:GetSecretValue", "resource": None}
         refusals = [
@@ -335,6 +383,10 @@ class TestUsualDenials:
         edit = organization(300, "UpdatePolicy", {"policyId": "p-lock"})
         assert found(*SCP_OUTAGE, edit, fails(23 * HOUR, BY_SCP), now=DAY)[-1] == PAGE
 
+    def test_nor_does_an_outage_hide_a_loss_that_came_during_it(self):
+        story = *role(policy(READ)), *SCP_OUTAGE, iam.delete(150), detach_scp(200)
+        assert paged(*story, fails(220, NO_ALLOW)) == [("role/api", "iam:DeleteRolePolicy")]
+
     def test_a_denial_of_another_resource_is_another_call(self):
         probes = [fails(-HOUR, resource="arn:aws:ssm:us-east-1:1:parameter/optional")]
         assert found(works(-2 * HOUR), *probes, *SCP_OUTAGE[1:]) == [PAGE]
@@ -355,6 +407,22 @@ class TestOnlyAWarning:
     )
     def test_the_change_is_containment(self, containment):
         assert found(*in_use(), containment, fails(40, BY_DENY)) == [WARNING]
+
+    def test_the_containment_follows_the_removal_of_its_policies(self):
+        contain = iam.delete(0), iam.put(1, "contain", policy("*", effect="Deny"))
+        story = *role(policy(READ)), works(-300), *contain, fails(40)
+        assert only(*story, now=LATER).severity == "warning"
+        assert len(paged(*story, iam.delete(300, "contain"), fails(500))) == 1
+
+    def test_a_deny_is_put_back_within_the_hour(self):
+        guard = [iam.put(at, "guard", policy(READ, effect="Deny")) for at in (-DAY + 1, 0)]
+        story = *role(policy(READ)), *guard, iam.delete(-900, "guard"), works(-300)
+        assert found(*story, fails(40, BY_DENY)) == [WARNING]
+
+    def test_but_not_once_a_workload_is_denied_too(self):
+        in_console = fails(10, BY_SCP) | {"sessionCredentialFromConsole": "true"}
+        incident = only(in_console, *SCP_OUTAGE, now=LATER)
+        assert (incident.severity, incident.impact.denied) == ("critical", 2)
 
     def test_the_containment_is_a_boundary(self):
         story = *role(policy(READ)), works(-300), iam.bound(0, "arn:aws:iam::aws:policy/AWSDenyAll")
@@ -387,6 +455,11 @@ class TestOnlyAWarning:
 class TestEnding:
     def test_when_the_call_works_again(self):
         assert span(only(*SCP_OUTAGE, works(610), now=LATER)) == (40, "restored", 600)
+
+    def test_not_by_a_success_on_a_bucket_whose_policy_still_denies_the_object(self):
+        guard = bucket_policy(0, deny("s3:*", "arn:aws:s3:::orders/a*", Principal="*"))
+        story = gets_object(-300), guard, gets_object(40, BY_RESOURCE), gets_object(200)
+        assert only(*story, now=LATER).is_open
 
     def test_when_the_suspect_is_undone(self):
         assert span(only(*SCP_OUTAGE, detach_scp(500), now=LATER)) == (40, "restored", 500)

@@ -129,6 +129,21 @@ def test_what_was_replaced_before_is_not_opened_again():
     assert opened(*story, revoke(5, asking(tcp(443, VPN))), refusal()) == {"443": [VPN]}
 
 
+@pytest.mark.parametrize("at", [5, 10, 15])
+def test_a_rule_is_refused_while_another_on_its_port_is_accepted(at):
+    story = [revoke(0, asking(tcp(443, OFFICE, VPN))), authorize(at, tcp(443, OFFICE)), refusal(10)]
+    assert opened(*story) == {"443": [VPN]}
+    assert only(*story).is_open
+    assert only(*story, authorize(600, tcp(443, LAB))).resolution == "restored"
+
+
+def test_fewer_rules_in_place_of_more_are_no_loss_by_themselves():
+    both, merged = revoke(0, asking(tcp(443, OFFICE, VPN))), authorize(11, tcp(443, LAB))
+    assert incidents(both, merged, refusal(20, 22)) == []
+    assert only(both, refusal(10), merged).resolution == "restored", "a retry went through"
+    assert incidents(both, merged, authorize(12, tcp(443, VPN)), refusal(20)) == []
+
+
 def test_each_port_is_lost_and_comes_back_by_itself():
     story = [revoke(0, asking(tcp(80, OFFICE), tcp(443, VPN))), refusal(10, 80, 443)]
     assert opened(*story) == {"80": [OFFICE], "443": [VPN]}

@@ -1,1 +1,1 @@
-"""One state machine for each shape of rule."""
+"""The trackers: a state machine for each shape of rule without `grants`."""

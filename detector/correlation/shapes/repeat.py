@@ -18,7 +18,7 @@ from detector.rules.schema import RepeatRule
 class Run(Struct, omit_defaults=True):
     last_at: int
     draft: Incident | None
-    """None after a manual resolve: the run goes on, and is not reported again."""
+    """The run as an incident. None after a manual resolve, so that it is not reported again."""
     is_incident: bool = False
 
 

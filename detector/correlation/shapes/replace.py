@@ -163,7 +163,7 @@ class ReplaceTracker(ItemTracker[ReplaceRule], tag="replace", kw_only=True):
         """The removals that this caller's refusal may be for: of an item, its own if it has any."""
         for item, newest in self.removals():
             every = [*newest.earlier, newest]
-            for removal in [one for one in every if one.call.caller == caller] or every:
+            for removal in [own for own in every if own.call.caller == caller] or every:
                 yield item, removal
 
     def _is_restored_by_hand(

@@ -157,7 +157,9 @@ class InUse(Sign[RemovalRule]):
         unaided, caller = {IF_OWN_POLICY_ALLOWS.key: ["false"]}, f"arn:aws:iam::{account}:{subject}"
         request = Request(denial.action, denial.resource, unaided, caller)
         admitting = policy.permissions(admitting=True).statements
-        return any(one.allows and applies(one, request) is not False for one in admitting)
+        return any(
+            statement.allows and applies(statement, request) is not False for statement in admitting
+        )
 
     def _is_allowed_by_other_side(self, side: Side, loss: AccessLoss) -> bool:
         """Whether the resource's policy makes up for the caller's, or the other way round."""

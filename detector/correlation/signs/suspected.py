@@ -7,11 +7,11 @@
 """
 
 from collections.abc import Iterator
-from itertools import islice
 
 from detector.access.attempt_log import AttemptedCall
 from detector.access.denials import DeniedCall
 from detector.access.ledger import LedgerRow
+from detector.access.links import RETRIED_WITHIN, refusals_around
 from detector.access.losses import AccessLoss
 from detector.access.missed import is_allowed, is_lost
 from detector.access.remaining import remaining
@@ -21,12 +21,6 @@ from detector.correlation.denial_case import DenialCase
 from detector.correlation.evidence import Finding
 from detector.correlation.signs import Sign
 from detector.rules.schema import RemovalRule
-from detector.util.durations import MINUTE
-
-# How long a tool takes to retry a write that was throttled, or came before IAM had caught up.
-_RETRIED_WITHIN = MINUTE
-# A large apply has thousands of refused grants whose retries go through.
-_MOST_GRANTS_WEIGHED = 20
 
 
 class Suspected(Sign[RemovalRule]):
@@ -34,7 +28,7 @@ class Suspected(Sign[RemovalRule]):
 
     @classmethod
     def reach(cls, rule: RemovalRule) -> int:
-        return max(rule.wait, rule.within + _RETRIED_WITHIN)
+        return max(rule.wait, rule.within + RETRIED_WITHIN)
 
     @classmethod
     def denial_reach(cls, rule: RemovalRule) -> int:
@@ -77,14 +71,10 @@ class Suspected(Sign[RemovalRule]):
             call.event.is_of_run(loss.event)
             and not self.subject.ignores(self.rule, loss, call)
             and not self.ledger.got_through(self.key.account, call, time)
-            for call in self._refusals(loss.event, time - _RETRIED_WITHIN)
+            for call in self._refusals(loss.event, time - RETRIED_WITHIN)
         )
 
     def _refusals(self, removal: Event, until: int) -> Iterator[AttemptedCall]:
         """The remover's refusals around the removal, up to `until`."""
         start, end = removal.time - self.rule.within, min(removal.time + self.rule.within, until)
-        account, caller = self.key.account, removal.caller
-        for first, last in ((removal.time, end), (start, min(removal.time - 1, end))):
-            grants = self.ledger.refused_grants(account, caller, first, last)
-            yield from islice(grants, _MOST_GRANTS_WEIGHED)
-        yield from self.ledger.other_refusals(account, caller, start, end)
+        return refusals_around(self.ledger, self.key.account, removal, start, end)
