@@ -348,6 +348,12 @@ class TestWithNoSuspect:
         assert (incident.severity, incident.suspects, incident.impact.denied) == ("critical", [], 3)
         assert span(incident) == (0, "open", None)
 
+    def test_a_persons_only_warns(self):
+        person = {"sessionCredentialFromConsole": "true"}
+        assert found(*(c | person for c in (*in_use(), *self.DENIALS)), *other_work(50)) == [
+            WARNING
+        ]
+
     @pytest.mark.parametrize(
         "story",
         [

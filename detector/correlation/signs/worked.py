@@ -14,8 +14,7 @@ class Worked(Sign[RemovalRule]):
         if case.last_success is None or not case.is_unexplained:
             return False
         return bool(case.suspects) or (
-            not case.denied.denial.by_person
-            and case.history.is_in_use(case.first_minute)
+            case.history.is_in_use(case.first_minute)
             and case.is_persistent()
             and case.successes_still_arrive()
             and not case.follows_kms_denial()
