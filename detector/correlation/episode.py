@@ -22,7 +22,7 @@ An incident can end with a grant still gone, as when a rename goes through at la
 *carried over*: it counts as removed again at that moment, so a new refusal opens a new incident.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -132,10 +132,10 @@ class Episode(RuleState[LedgerRule], kw_only=True):
             last_seen_at=0,
             latest=access.event,
             visible_from=time,
-            is_excused=_is_containment(finding),
+            is_excused=_is_containment(finding.suspects),
         )
         if finding.refusal or finding.suspects:
-            incident.is_excused &= _is_containment(finding)
+            incident.is_excused &= _is_containment(finding.suspects)
         if not (finding.is_timed or finding.waits):
             incident.visible_from = 0
         _add_calls(incident, finding.calls, finding.suspects)
@@ -153,9 +153,8 @@ class Episode(RuleState[LedgerRule], kw_only=True):
 
     def blame(self, blame: Blame) -> None:
         """Counts a denied call into the open incident, opening one if need be."""
-        denied, first = blame.call.latest, next(iter(blame.suspects), None)
-        is_contained = first is not None and first.is_containment
-        is_excused = denied.denial.by_person or is_contained or blame.was_lent
+        denied = blame.call.latest
+        is_excused = denied.denial.by_person or _is_containment(blame.suspects) or blame.was_lent
         incident = self.incident = self.incident or Incident(
             subject=denied.subject,
             started_at=blame.call.first_at,
@@ -166,12 +165,13 @@ class Episode(RuleState[LedgerRule], kw_only=True):
         )
         incident.is_excused &= is_excused
         incident.started_at = min(incident.started_at, blame.call.first_at)
-        if first and first.proven:
+        if blame.suspects and blame.suspects[0].proven:
             incident.visible_from = 0
+        known = incident.calls.get(call_key(denied))
         _add_calls(incident, [blame.call], blame.suspects)
         if incident.suspects and not incident.losses:
             incident.latest = incident.suspects[0].event
-        for event in blame.earlier:
+        for event in () if known and known.is_denied else blame.earlier:
             incident.impact.add(denied.denial.action)
             incident.note("denied", event, denied.denial.action)
 
@@ -269,12 +269,14 @@ class Episode(RuleState[LedgerRule], kw_only=True):
             return is_own and failure.action == event.action
         assert self.incident is not None
         name = short_name(failure.name)
+        is_namesake = name == short_name(grant.name).lower()
+        is_new_name = is_own and grant.is_new and grant.name.lower() not in self.incident.losses
+        if not (is_namesake or is_new_name):
+            return False
         is_lost_name = name in map(short_name, self.incident.losses)
-        if name == short_name(grant.name).lower():
+        if is_namesake:
             # Under a lost name, someone else's put is a repair, and the change still fails.
             return not failure.creates_role and (is_own or not is_lost_name)
-        if not (is_own and grant.is_new and grant.name.lower() not in self.incident.losses):
-            return False
         # The same document under yet another name, in a later run, corrects a mistyped name.
         one_run = getattr(rule, "same_caller_within", MINUTE)
         is_corrected = (
@@ -357,11 +359,15 @@ class Episodes(Struct, omit_defaults=True):
         return owner or twin or rule.id
 
     def has_call(self, rules: Mapping[str, Rule], denied: DeniedCall, *, firmly: bool) -> bool:
-        """Whether an open incident is about the call already."""
+        """Whether an open incident is about the call already.
+
+        A warning that excuses one denial, such as a person's, does not speak for another kind.
+        """
         return any(
             (call := incident.calls.get(call_key(denied)))
             and call.is_denied
             and not (firmly and sign_of(rule).is_weak)
+            and not (incident.is_excused and _reason(call.latest) != _reason(denied))
             for rule, _, incident in self.open(rules)
         )
 
@@ -415,7 +421,7 @@ class Episodes(Struct, omit_defaults=True):
         for item, grant in evidence.regained.items():
             if episode.regain(item, grant):
                 return self._close(episode, "restored", grant.event)
-        for grant in evidence.granted:
+        for grant in dict.fromkeys(evidence.granted):  # Each open loss lists the same grants.
             if episode.let_through(rule, grant):
                 return self._close(episode, "restored", grant.event, grant.named)
         if (mend := evidence.mended.get(rule.id)) and (incident := episode.incident):
@@ -454,10 +460,9 @@ def _is_doubtful(rule: LedgerRule, incident: Incident) -> bool:
     return sign_of(rule).is_weak or incident.is_doubtful
 
 
-def _is_containment(finding: Finding) -> bool:
-    """Whether the loss is containment, such as a boundary that denies everything."""
-    first = next(iter(finding.suspects), None)
-    return first is not None and first.is_containment and first.event == finding.loss.event
+def _is_containment(suspects: Sequence[Suspect]) -> bool:
+    """Whether the likeliest suspect is containment, such as a Deny of everything."""
+    return bool(suspects) and suspects[0].is_containment
 
 
 def _is_same_change(incident: Incident, loss: AccessLoss) -> bool:
@@ -506,6 +511,10 @@ def _count_denial(incident: Incident, denied: DeniedCall) -> None:
     if call or any(not denial.principal or (loss and loss.admitting) for loss in losses):
         incident.impact.add(denial.action)
         incident.note("denied", denied.event, denial.action)
+
+
+def _reason(denied: DeniedCall) -> tuple[bool, str, bool]:
+    return denied.denial.by_person, denied.denial.blames, denied.denial.is_explicit
 
 
 def _lower(name: str | None) -> str | None:
