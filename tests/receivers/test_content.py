@@ -65,7 +65,8 @@ def test_documents_false_keeps_policy_text_from_that_receiver_alone(service, end
     removal, refusal = loss(now - 30)
     refusal["requestParameters"]["policyDocument"] = policy("s3 HushRefused")
     refusal["errorMessage"] = "Actions/Conditions must be prefaced by a vendor: HushQuoted"
-    running.feed([put(now - 60, document=policy("s3:HushGood")), removal, refusal, denied(now - 9)])
+    good = policy("s3:GetObject", "s3:HushGood")
+    running.feed([put(now - 60, document=good), removal, refusal, denied(now - 9)])
     running.until(lambda: all(e.requests for e in servers.values()) and running.logged("alert"))
 
     told = {name: server.requests[0].body.decode() for name, server in servers.items()}
