@@ -45,6 +45,12 @@ from detector.util.durations import HOUR
 # A page waits for the writer and for the lock of its account, so each turn must be short.
 CALLS_PER_COMMIT = 4000
 _TIDIED_AT_ONCE = 200
+# A row's calls are too short to deflate well alone, so this text stands before them. It ends as
+# an encoded `Use` mostly does. Stored rows rest on it: never change it.
+_COMMON_TEXT = (
+    b".amazonaws.com :Describe :List :Get us-west-2 eu-west-1 us-east-1 arn:aws:s3::: "
+    b":user/ :role/ arn:aws:iam:: \xc0\xc0\xc0\xc2\xc0"
+)
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_uses = msgspec.msgpack.Decoder(list[Use]).decode
@@ -238,15 +244,16 @@ def _summary(packed: bytes) -> dict[str, Any]:
 
 
 def _calls_in(row: Any) -> _Packed:
-    uses = _decode_uses(zlib.decompress(row.calls, NO_HEADER))
+    uses = _decode_uses(zlib.decompressobj(NO_HEADER, _COMMON_TEXT).decompress(row.calls))
     return dict(zip(uses, _decode_minutes(row.minutes), strict=True))
 
 
 def _columns(calls: _Packed) -> dict[str, Any]:
     """The values of a row that follow from its calls, in the table's order."""
+    deflater = zlib.compressobj(wbits=NO_HEADER, zdict=_COMMON_TEXT)
     return {
         "weight": _weight(calls),
-        "calls": zlib.compress(_encode(list(calls)), wbits=NO_HEADER),
+        "calls": deflater.compress(_encode(list(calls))) + deflater.flush(),
         "minutes": _encode(list(calls.values())),
     }
 

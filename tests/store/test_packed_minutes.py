@@ -11,9 +11,10 @@ FIRST, FOREVER = 20_000, 2**40
 
 
 def drawn(chance):
-    """Some days are empty and many alike, with gaps on both sides of the longest."""
-    minutes = (0, 1, 252, 253, 254, 506, 700, 1439)
+    """Some days are empty and many alike, with gaps and runs on both sides of the longest."""
+    minutes = (0, 1, 251, 252, 253, 254, 504, 700, 1439)
     kinds = [sum(1 << m for m in chance.sample(minutes, size)) for size in (0, 1, 1, 3)]
+    kinds.append(((1 << chance.choice((59, 60, 61, 121, 1440))) - 1) & ~kinds[1])
     days = range(FIRST + chance.randrange(3), FIRST + chance.randrange(12))
     return Minutes((day, bits) for day in days if (bits := chance.choice(kinds)))
 
