@@ -13,6 +13,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from operator import attrgetter
 from typing import NamedTuple
 
 from msgspec import msgpack
@@ -39,6 +40,7 @@ ONE_CHANGE_TAKES = 5 * MINUTE
 # Longer than a controller's drift poll, so that it has had its chance to undo a restore by hand.
 RELAPSE_WAIT = 15 * MINUTE
 _CLOCKS_DIFFER_BY = 1
+_SHOWN = attrgetter("subject", "resolution", "missing", "count", "impact.denied")
 
 
 class Send(NamedTuple):
@@ -74,7 +76,9 @@ class AlertState:
         return {topic: member for member in members for topic in _topics(member.incident)}
 
     def fires_until(self) -> float:
-        spans = (Lifespan(e.timeline, e.ended_at, e.incident.may_relapse) for e in self.members)
+        spans = (
+            Lifespan(row.timeline, row.ended_at, row.incident.may_relapse) for row in self.members
+        )
         return fires_until(spans, self.hold)
 
     def changes_at(self) -> list[float]:
@@ -90,11 +94,8 @@ class AlertState:
 
     @cached_property
     def digest(self) -> str:
-        """Changes whenever a message that shows the alert would."""
-        shown = [
-            (one.subject, one.resolution, one.missing, one.count, one.impact.denied, *one.suspects)
-            for one in (member.incident for member in self.members)
-        ]
+        """A digest that changes whenever a message that shows the alert would."""
+        shown = [(*_SHOWN(member.incident), *member.incident.suspects) for member in self.members]
         return hashlib.sha256(msgpack.encode(shown)).hexdigest()[:16]
 
 
@@ -112,6 +113,7 @@ def fires_until(members: Iterable[Lifespan], hold: float) -> float:
 def next_notification(
     alert: AlertState, state: DeliveryState, capabilities: Capabilities
 ) -> Send | Wait:
+    """The next step for one receiver, as the table above has it."""
     if state.sent_at > alert.clock + _CLOCKS_DIFFER_BY:  # The clock has stepped back since.
         state = replace(state, sent_at=0, history=())
     if alert.clock >= alert.fires_until():
@@ -150,6 +152,7 @@ def after_overrun(state: DeliveryState, kind: NotificationKind, memo: Memo | Non
 def after_sending(
     state: DeliveryState, kind: NotificationKind, alert: AlertState, memo: Memo
 ) -> DeliveryState:
+    """The state to record once the receiver has accepted a notification."""
     subjects = frozenset(alert.topics)
     is_repeat = {
         "trigger": False,
@@ -171,12 +174,13 @@ def after_sending(
 def _update_times(
     alert: AlertState, state: DeliveryState, capabilities: Capabilities
 ) -> list[float]:
+    """The times at which an update falls due: as a repeat, as an edit, or for a new topic."""
     times = []
     if capabilities.repeat_every:
         times.append(state.sent_at + capabilities.repeat_every)
     if capabilities.edits and alert.digest != state.digest:
         times.append(state.sent_at + EDIT_GAP)
-    unsent = [each for subject, each in alert.topics.items() if subject not in state.subjects]
+    unsent = [member for topic, member in alert.topics.items() if topic not in state.subjects]
     if unsent:
         # A keyed receiver adds an update to the open alert without waking anyone.
         doublings = 0 if capabilities.keyed else min(state.updates, 10)
@@ -205,6 +209,7 @@ def _topics(incident: Incident) -> list[str]:
 def _repeat_resolve(
     alert: AlertState, state: DeliveryState, capabilities: Capabilities
 ) -> Send | Wait:
+    """Repeats a resolve for a while, to a receiver whose peers may have missed it."""
     if not capabilities.repeat_every or not state.history:
         return Wait(None)
     again_at = state.sent_at + capabilities.repeat_every

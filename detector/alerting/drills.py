@@ -33,7 +33,7 @@ class ReceiverProgress(Struct, frozen=True):
     triggered_at: float | None = None
     resolved_at: float | None = None
     attempts: int = 0
-    """Since it last accepted something."""
+    """The attempts since the receiver last accepted something."""
     is_log: bool = False
     """The log accepts everything, so it proves nothing about a page."""
 
@@ -42,7 +42,7 @@ class DrillProgress(Struct, frozen=True):
     policy_in_place: bool
     """Whether the events that were read leave the role with this run's policy."""
     receivers: list[ReceiverProgress]
-    """Those that should hear of it."""
+    """The receivers that should hear of the drill."""
     incident: str | None = None
     severity: str | None = None
     resolution: str | None = None
@@ -52,23 +52,24 @@ class DrillProgress(Struct, frozen=True):
 def drill_progress(
     connection: Connection, config: Config, drill: DrillRun, clock: float
 ) -> DrillProgress:
+    """What the store has seen of a drill's run, and which receivers have heard of it."""
     key = SubjectKey.of(drill.account, f"role/{drill.role}")
     row = StoredLedger(connection).slots(key, FOREVER).get(slot_of(GrantKind.INLINE, POLICY_NAME))
     in_place = row is not None and drill_run(row.grant.name, row.grant.document) == drill.run
     recent = list_stored(
         connection, Filter(account=drill.account, name=key.subject), _NEWEST_INCIDENTS
     )
-    if not (own := [each for each in recent if _is_of_run(each.incident, drill.run)]):
+    if not (own := [stored for stored in recent if _is_of_run(stored.incident, drill.run)]):
         account = config.directory.get(drill.account)
         asking = [
-            ReceiverProgress(each.name, is_log=isinstance(each, LogSettings))
-            for each in config.receivers
-            if each.drills
-            and "critical" in each.severities
-            and each.covers(drill.account, account.name, account.labels)
+            ReceiverProgress(receiver.name, is_log=isinstance(receiver, LogSettings))
+            for receiver in config.receivers
+            if receiver.drills
+            and "critical" in receiver.severities
+            and receiver.covers(drill.account, account.name, account.labels)
         ]
         return DrillProgress(in_place, asking)
-    stored = max(own, key=lambda each: each.incident.severity == "critical")
+    stored = max(own, key=lambda stored: stored.incident.severity == "critical")
     incident = stored.incident
     silence = silence_of(incident, silences_in_force(connection, config, clock))
     return DrillProgress(
@@ -91,8 +92,8 @@ def record_success(connection: Connection, config: Config, alert: str) -> None:
             continue
         receivers = _receivers(connection, config, stored)
         reaches_someone = not all(receiver.is_log for receiver in receivers)
-        if reaches_someone and all(each.triggered_at and each.resolved_at for each in receivers):
-            at = max(each.resolved_at or 0 for each in receivers)
+        if reaches_someone and all(told.triggered_at and told.resolved_at for told in receivers):
+            at = max(receiver.resolved_at or 0 for receiver in receivers)
             save_success(connection, incident.account, at)
 
 
@@ -104,13 +105,15 @@ def _is_of_run(incident: Incident, run: str) -> bool:
 def _receivers(
     connection: Connection, config: Config, stored: StoredIncident
 ) -> list[ReceiverProgress]:
-    told = {e.receiver: (e.attempts, e.state) for e in deliveries_of(connection, stored.alert)}
+    told = {
+        row.receiver: (row.attempts, row.state) for row in deliveries_of(connection, stored.alert)
+    }
     found = []
     for receiver in config.receivers:
         if is_routed(config, receiver, stored.incident):
             attempts, state = told.get(receiver.name, (0, DeliveryState()))
-            sent = {each.kind: each.at for each in state.history}
-            triggered_at, resolved_at = sent.get("trigger"), sent.get("resolve")
+            times = {sent.kind: sent.at for sent in state.history}
+            triggered_at, resolved_at = times.get("trigger"), times.get("resolve")
             is_log = isinstance(receiver, LogSettings)
             found.append(
                 ReceiverProgress(receiver.name, triggered_at, resolved_at, attempts, is_log)

@@ -1,7 +1,10 @@
 """Decides when an incident is worth an alert, and which alert it joins."""
 
 import hashlib
+import math
 from collections.abc import Collection, Sequence
+from functools import cached_property
+from operator import itemgetter
 from typing import NamedTuple
 
 import structlog
@@ -30,13 +33,16 @@ RETRY_FAILED_AFTER = MINUTE
 _BACKLOG_RECHECK = 0.1
 _DRILLS = "drills"
 
+_Cause = tuple[str | None, str, tuple[tuple[str, str], ...]]
+"""The event that an incident is first blamed on, its severity, and its account's labels."""
+
 log = structlog.get_logger()
 
 
 class Planned(NamedTuple):
     reviewed: list[Incident]
     failures: list[Failure[str]]
-    """By incident id. These are still due."""
+    """The ids of the incidents whose review failed, and which are still due."""
 
 
 def plan_alerts(
@@ -50,7 +56,7 @@ def plan_alerts(
     lock(connection, "alerts")
     due = alerts.due_for_review(connection, clock, REVIEW_BATCH, left_out)
     parts, failures = isolating(
-        connection, due, lambda some: _Grouper(connection, config, clock).review(some, read_up_to)
+        connection, due, lambda some: _Grouper(connection, config, clock, some).review(read_up_to)
     )
     return Planned(
         [incident for part in parts for incident in part],
@@ -67,27 +73,38 @@ def adopt(
     even if they end before this store has sent anything.
     """
     lock(connection, "alerts")
-    grouper = _Grouper(connection, config, clock)
+    loaded = alerts.without_alert(connection, incident_ids)
+    grouper = _Grouper(connection, config, clock, loaded)
     keyed = [receiver.name for receiver in config.receivers if receiver.capabilities.keyed]
-    for stored in alerts.without_alert(connection, incident_ids):
+    for stored in loaded:
         alert = grouper.join_or_create(stored.incident)
         alerts.save_review(connection, stored.incident.id, alert, clock, next_at=clock)
         mark_stale(connection, [alert], keyed, state=DeliveryState(owed_resolve=True))
 
 
 class _Grouper:
-    """Finds or creates alerts, within one transaction."""
+    """Finds or creates the alerts of one batch of incidents, within one transaction.
 
-    def __init__(self, connection: Connection, config: Config, clock: float) -> None:
-        self._connection, self._config, self._clock = connection, config, clock
+    A rollout is thousands of incidents in one alert, so nothing is read anew for each of them.
+    """
+
+    def __init__(
+        self, connection: Connection, config: Config, clock: float, batch: Sequence[StoredIncident]
+    ) -> None:
+        self._connection, self._config, self._clock, self._batch = connection, config, clock, batch
+        self._receivers = [receiver.name for receiver in config.receivers]
         self._by_group: dict[str, str] = {}
+        self._fires_until: dict[str, float] = {}
 
-    def review(self, due: Sequence[StoredIncident], read_up_to: float) -> list[Incident]:
+    def review(self, read_up_to: float) -> list[Incident]:
+        """Gives an alert to each incident whose wait is over, and wakes the changed alerts."""
         connection, config, clock = self._connection, self._config, self._clock
         silences = silences_in_force(connection, config, clock)
-        alerted_before = alerts.timelines_with_alerts(connection, {each.timeline for each in due})
+        alerted_before = alerts.timelines_with_alerts(
+            connection, {row.timeline for row in self._batch}
+        )
         changed, waiting = set(), {}
-        for stored in due:
+        for stored in self._batch:
             alert = stored.alert
             if alert is None and stored.ended_at is None:
                 # A relapse waits for nothing: it must keep its alert from resolving.
@@ -101,8 +118,8 @@ class _Grouper:
             if alert:
                 changed.add(alert)
         alerts.put_off_reviews(connection, waiting)
-        mark_stale(connection, changed, [receiver.name for receiver in config.receivers])
-        return [each.incident for each in due]
+        mark_stale(connection, changed, self._receivers)
+        return [stored.incident for stored in self._batch]
 
     def _wait_until(
         self, stored: StoredIncident, silences: list[Silence], read_up_to: float
@@ -125,32 +142,53 @@ class _Grouper:
         recent = alerts.recent_alerts(
             self._connection, stored.timeline, stored.incident.rule, since
         )
-        return self._first_firing(recent, stored.opened_at)
+        alert = self._first_firing(recent, stored.opened_at)
+        return alert and self._joined(stored.incident, alert)
 
     def _first_alert(self, incident: Incident) -> str:
-        """Joins or creates one. A new one waits for the caller's incidents that are on hold."""
+        """The incident's alert. A new alert waits for the caller's incidents that are on hold."""
         alert, config = self.join_or_create(incident), self._config
         caller, since = subject_name(incident.latest.caller or ""), self._clock - config.hold
         if alert == incident.id and alerts.any_waiting(
             self._connection, incident.rule, caller, since
         ):
             not_before = self._clock + min(config.hold, LONGEST_GATHERING)
-            receivers = [receiver.name for receiver in config.receivers]
-            mark_stale(self._connection, [alert], receivers, not_before)
+            mark_stale(self._connection, [alert], self._receivers, not_before)
         return alert
 
     def join_or_create(self, incident: Incident) -> str:
+        """The alert of the incident's cause, or else of its group, or else a new one."""
         if incident.is_drill:  # It gets an alert of its own, in a group that nothing looks for.
             alerts.create_alert(self._connection, incident.id, _DRILLS)
             return incident.id
-        labels = grouping_labels(self._config, incident.account)
         # One cause is one alert, whichever rule its next victim comes under and however late.
-        for cause in incident.causes[:1]:
-            found = alerts.alerts_with_cause(self._connection, cause, incident.severity)
-            if alike := [
-                alert for alert, at in found if grouping_labels(self._config, at) == labels
-            ]:
-                return min(alike)
+        alert = self._by_cause.get(self._cause_of(incident)) or self._alert_of_group(incident)
+        return self._joined(incident, alert)
+
+    def _joined(self, incident: Incident, alert: str) -> str:
+        """Notes for the rest of the batch that the incident is in the alert, and returns that."""
+        self._fires_until[alert] = math.inf
+        if incident.causes:
+            self._by_cause.setdefault(self._cause_of(incident), alert)
+        return alert
+
+    def _cause_of(self, incident: Incident) -> _Cause:
+        labels = grouping_labels(self._config, incident.account)
+        return next(iter(incident.causes), None), incident.severity, tuple(labels)
+
+    @cached_property
+    def _by_cause(self) -> dict[_Cause, str]:
+        """The open alert of each cause in the batch that has one."""
+        causes = {cause for stored in self._batch for cause in stored.incident.causes[:1]}
+        found = alerts.alerts_with_causes(self._connection, causes)
+        return {
+            (cause, severity, tuple(grouping_labels(self._config, account))): alert
+            for cause, severity, account, alert in sorted(found, key=itemgetter(-1), reverse=True)
+        }
+
+    def _alert_of_group(self, incident: Incident) -> str:
+        """A young alert of the incident's rule, caller and labels, or else a new one."""
+        labels = grouping_labels(self._config, incident.account)
         # The role's name, not its ARN: one rollout runs under the same name in many accounts.
         is_unexplained = incident.calls and not incident.causes
         caller = "" if is_unexplained else subject_name(incident.latest.caller or "")
@@ -165,7 +203,10 @@ class _Grouper:
 
     def _first_firing(self, candidates: list[str], at: float) -> str | None:
         for alert in candidates:
-            if at <= fires_until(alerts.lifespans_of(self._connection, alert), self._config.hold):
+            if alert not in self._fires_until:
+                lifespans = alerts.lifespans_of(self._connection, alert)
+                self._fires_until[alert] = fires_until(lifespans, self._config.hold)
+            if at <= self._fires_until[alert]:
                 return alert
         return None
 

@@ -59,7 +59,7 @@ class Alert(NamedTuple):
     id: str
     totals: AlertTotals
     worst: list[StoredIncident]
-    """As many as one resolve ends, worst first. Never empty."""
+    """As many of its incidents as one resolve ends, worst first. Never empty."""
     notifications: Notifications
 
 
@@ -101,6 +101,7 @@ def load_alert(connection: Connection, alert_id: str) -> Alert:
 def with_details(
     connection: Connection, config: Config, found: Sequence[StoredIncident]
 ) -> list[Notified]:
+    """The incidents, each with its notifications, its open sequels and its way back."""
     sent = {alert: sent_for(connection, alert) for alert in {stored.alert for stored in found}}
     sequels = open_sequels(connection, found)
     ways_back = read_ways_back(connection, [stored.incident for stored in found])
@@ -116,6 +117,7 @@ def with_details(
 
 
 def rows_of(connection: Connection, found: Sequence[StoredIncident]) -> list[Row]:
+    """The incidents as rows of a list, each with the earlier times of its problem."""
     earlier = earlier_times(connection, found)
     return [Row(stored.incident, earlier=earlier[stored.incident.id]) for stored in found]
 
@@ -123,7 +125,7 @@ def rows_of(connection: Connection, found: Sequence[StoredIncident]) -> list[Row
 def view_of(
     config: Config, found: Notified, now: float | None = None, store: Sequence[str] | None = None
 ) -> IncidentView:
-    """Without `now` it is for a saved file. `store` goes into its commands."""
+    """An incident's page; without `now`, for a saved file. `store` goes into its commands."""
     incident = found.stored.incident
     name = config.directory.get(incident.account).name
     story = build_story(
@@ -139,15 +141,13 @@ def alert_view(
     now: float | None = None,
     store: Sequence[str] | None = None,
 ) -> AlertView:
-    lead, rows = (
-        view_of(config, Notified(alert.worst[0]), now, store),
-        rows_of(connection, alert.worst),
-    )
+    lead = view_of(config, Notified(alert.worst[0]), now, store)
+    rows = rows_of(connection, alert.worst)
     return AlertView(alert.id, lead, rows, alert.totals, alert.notifications, store or ())
 
 
 def read_ways_back(connection: Connection, incidents: Iterable[Incident]) -> list[WayBack | None]:
-    """The way back of each. One that takes them past `MOST_HOLDERS` in all is left out."""
+    """Each incident's way back. One that takes them past `MOST_HOLDERS` in all is left out."""
     ledger, ways_back = _RationedLedger(connection), []
     for incident in incidents:
         ways_back.append(read_way_back(ledger, incident))
@@ -168,15 +168,21 @@ def describe_briefly(stored: StoredIncident) -> dict[str, Any]:
 def describe_listed(
     connection: Connection, found: Sequence[StoredIncident], *, brief: bool
 ) -> list[dict[str, Any]]:
+    """The JSON form of a list of incidents."""
     if brief:
         return list(map(describe_briefly, found))
     ways_back = read_ways_back(connection, [stored.incident for stored in found])
-    return list(map(_describe_stored, found, ways_back))
+    return [
+        describe(stored.incident, way_back=way_back, alert_id=stored.alert)
+        for stored, way_back in zip(found, ways_back, strict=True)
+    ]
 
 
 def describe_incident(config: Config, found: Notified) -> dict[str, Any]:
-    return _describe_stored(found.stored, found.way_back) | {
-        "account_name": config.directory.get(found.stored.incident.account).name,
+    """The JSON form of one incident, with who was told of it."""
+    stored = found.stored
+    return describe(stored.incident, way_back=found.way_back, alert_id=stored.alert) | {
+        "account_name": config.directory.get(stored.incident.account).name,
         "open_now": [incident.id for incident in found.open_now],
         "notifications": _describe_sent(found.notifications),
     }
@@ -227,7 +233,7 @@ def describe_with_matches(
 def describe_resolved(resolved: Resolved) -> dict[str, Any]:
     """The keys that the answer to a resolve adds to those of its incident or alert."""
     return {
-        "resolved": [{"id": each.id, "title": each.title} for each in resolved.ended],
+        "resolved": [{"id": incident.id, "title": incident.title} for incident in resolved.ended],
         "left_open": [{"id": key, "why": why} for key, why in resolved.left_open.items()],
         "remaining": resolved.remaining,
     }
@@ -251,18 +257,17 @@ def print_stored(
         console.out(f"  In alert {alert}", highlight=False)
     for at, receiver, kind in found.notifications:
         console.out(f"  {format_time(at)}  {kind} sent to {receiver}", highlight=False)
-    for each in found.open_now:
-        line = f"OPEN NOW  {each.title}. See {show_mention(each.id, store_option)}."
+    for sequel in found.open_now:
+        line = f"OPEN NOW  {sequel.title}. See {show_mention(sequel.id, store_option)}."
         console.out(f"\n{printable(line)}", highlight=False)
 
 
-def _describe_stored(stored: StoredIncident, way_back: WayBack | None) -> dict[str, Any]:
-    return describe(stored.incident, way_back=way_back, alert_id=stored.alert)
-
-
 def _sent_about(config: Config, stored: StoredIncident, of_alert: Notifications) -> Notifications:
+    """The alert's notifications that were sent while the incident was in it, and routed there."""
     routed_elsewhere = {
-        each.name for each in config.receivers if not is_routed(config, each, stored.incident)
+        receiver.name
+        for receiver in config.receivers
+        if not is_routed(config, receiver, stored.incident)
     }
     joined_at, ended_at = stored.joined_at or stored.opened_at, stored.ended_at or math.inf
     return [
@@ -274,4 +279,4 @@ def _sent_about(config: Config, stored: StoredIncident, of_alert: Notifications)
 
 
 def _describe_sent(sent: Notifications) -> list[dict[str, str]]:
-    return [{"receiver": e.receiver, "kind": e.kind, "at": format_time(e.time)} for e in sent]
+    return [{"receiver": name, "kind": kind, "at": format_time(time)} for time, name, kind in sent]

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from sqlalchemy import Connection
 
 from detector.store.alerts import stamps_of
-from detector.store.incidents import StoredIncident
-from detector.store.listing import with_ids
+from detector.store.incidents import StoredIncident, with_ids
 from detector.util.durations import MINUTE
 
 READ_AT_ONCE = 1000
@@ -21,6 +20,8 @@ _KEPT_FOR = 3 * MINUTE  # Longer than between two refreshes of an alert.
 
 
 class Members(NamedTuple):
+    """An alert's incidents, as far as they have been read."""
+
     incidents: list[StoredIncident] | None
     """Oldest first. None while some that have joined, ended or reopened have yet to be read."""
     is_current: bool
@@ -28,13 +29,13 @@ class Members(NamedTuple):
 
 
 class MemberCache:
-    """One for all dispatchers. Use it only in the store's writing thread."""
+    """The decoded incidents of large alerts, for all dispatchers. Use it in the writing thread."""
 
     def __init__(self) -> None:
         self._kept: dict[str, tuple[float, dict[str, StoredIncident]]] = {}
 
     def read(self, connection: Connection, alert: str) -> Members:
-        """Call it again while they are not current: each call reads some more."""
+        """The alert's members. While they are not current, each call reads some more."""
         stamps, (_, known) = stamps_of(connection, alert), self._kept.pop(alert, (0, {}))
         needed, outdated = [], []
         for key, stamp in stamps.items():
@@ -43,7 +44,7 @@ class MemberCache:
             elif (stored.version, stored.opened_at) != stamp[:2]:
                 outdated.append(key)
         wanted = needed + outdated
-        known |= {one.incident.id: one for one in with_ids(connection, wanted[:READ_AT_ONCE])}
+        known |= {row.incident.id: row for row in with_ids(connection, wanted[:READ_AT_ONCE])}
         known = {key: known[key] for key in stamps if key in known}
         if len(stamps) >= KEPT_FROM:
             self._kept[alert] = time.monotonic(), known

@@ -5,8 +5,7 @@ from sqlalchemy import Connection
 from detector.alerting import lookup
 from detector.config import Config
 from detector.report.page.render import render
-from detector.store.incidents import require_incident
-from detector.store.listing import with_ids
+from detector.store.incidents import require_incident, with_ids
 
 _MOST_TOLD = 20
 
@@ -14,7 +13,7 @@ _MOST_TOLD = 20
 def post_mortem(
     connection: Connection, config: Config, kind: lookup.Kind, which: str, clock: float
 ) -> str:
-    """The file. It tells the worst incidents in full, each with the earlier times of a relapse."""
+    """The HTML, which tells the worst incidents in full, with the earlier times of a relapse."""
     if kind == "alerts":
         found = lookup.load_alert(connection, which)
         alert, latest = lookup.alert_view(connection, config, found), found.worst

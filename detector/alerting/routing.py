@@ -13,7 +13,7 @@ ID_OR_GLOB = re.compile(r"\d{12}|(?=.*[*?\[])[\d*?\[\]!-]+")
 
 
 def is_routed(config: Config, receiver: ReceiverSettings, incident: Incident) -> bool:
-    """Whether the receiver hears of it. If its routes fail, the severity alone decides."""
+    """Whether the receiver hears of the incident. If its routes fail, only the severity counts."""
     try:
         return _passes_routes(config, receiver, incident)
     except Exception as error:
@@ -23,7 +23,7 @@ def is_routed(config: Config, receiver: ReceiverSettings, incident: Incident) ->
 
 
 def _passes_routes(config: Config, receiver: ReceiverSettings, incident: Incident) -> bool:
-    """A name or a label that has not been read from AWS Organizations yet keeps no one out."""
+    """Whether the routes take the incident. Names and labels not yet read keep none out."""
     account = config.directory.get(incident.account)
     if config.directory.is_unknown(incident.account):
         labels = {key: globs for key, globs in receiver.labels.items() if key in account.labels}
@@ -42,8 +42,8 @@ def grouping_labels(config: Config, account_id: str | None) -> list[tuple[str, s
     organisation's labels count only if something routes by them, as Alertmanager may by any.
     """
     labels = config.directory.get(account_id).labels
-    if not any(isinstance(each, AlertmanagerSettings) for each in config.receivers):
+    if not any(isinstance(receiver, AlertmanagerSettings) for receiver in config.receivers):
         counted = set(config.directory.configured(account_id).labels)
-        counted.update(*(each.labels for each in config.receivers))
+        counted.update(*(receiver.labels for receiver in config.receivers))
         labels = {key: value for key, value in labels.items() if key in counted}
     return sorted(labels.items())

@@ -41,31 +41,31 @@ _ANY_ARN_FIELDS = (f"({_REGION})?", f"({_ACCOUNT}|aws)?", ".+")
 
 
 class _Short(NamedTuple):
-    """A glob without its detail."""
+    """A glob without its detail: `role/api` for `role/team/api`."""
 
     glob: str
-    name: str
-    is_vague: bool
-    """Only the detail narrowed it, as in `role/team/*`. Without that, it would name them all."""
+    needs_detail: bool = False
+    """The name is a pattern that the detail narrows, as in `role/team/api-*`."""
 
 
 def names_subject(glob: str, incident: Incident) -> bool:
+    """Whether the glob names the incident's subject."""
     if matches_any(incident.subject, [glob]):
         return True
     short = _shortened(glob)
     spelled = _arn_of(incident, short.glob) if ":" in glob else incident.subject
-    return not short.is_vague and fnmatchcase(spelled.lower(), short.glob.lower())
+    return not short.needs_detail and fnmatchcase(spelled.lower(), short.glob.lower())
 
 
 def names_caller(glob: str, call: Event) -> bool:
+    """Whether the glob names who made the call."""
     if matches_any(call.caller, [glob]):
         return True
     # `r*` is a glob on names, and must not match the `role/` in a longer spelling.
     if not re.search("[:/]", glob):
         return False
     short = _shortened(glob)
-    # A whole name says who it is. Beside a glob, the path or the session is what narrows it.
-    wanted = glob if _WILD.search(short.name) else short.glob
+    wanted = glob if short.needs_detail else short.glob
     return any(matches_any(arn, [wanted]) for arn in _arns_of_caller(call))
 
 
@@ -76,17 +76,17 @@ def part_of_subject(glob: str) -> str:
 
 
 def part_of_caller(glob: str) -> str:
-    """As `part_of_subject`. A longer spelling may name a session, which the store cannot find."""
+    """Text that is in every caller that the glob names; none if the glob may name a session."""
     return "" if re.search("[:/]", glob) else _last_word(glob)
 
 
 def check_subject(glob: str) -> None:
     """Raises UserError for a glob that can name no subject."""
     _check_form("--subject", glob, r"[\w-]+")
-    if _shortened(glob).is_vague:
+    if _shortened(glob).needs_detail:
         raise UserError(
-            f"--subject: a subject is known by its name alone, and {glob} gives no part of one; "
-            "write it such as role/team/api or role/api-*"
+            f"--subject: a subject is known by its name alone, so {glob} cannot be told from "
+            f"{_shortened(glob).glob}; give a whole name, or a pattern such as role/api-*"
         )
 
 
@@ -102,7 +102,7 @@ def account_in(glob: str) -> str | None:
 
 
 def _last_word(glob: str) -> str:
-    """`api-` from `role/api-*`."""
+    """The last literal part of a glob: `api-` from `role/api-*`."""
     return next(reversed(re.findall(r"[^*?/]+", glob.partition("[")[0])), "")
 
 
@@ -111,9 +111,9 @@ def _shortened(glob: str) -> _Short:
     for pattern in _DETAILED:
         if match := pattern.fullmatch(glob):
             start = match["start"].lower().replace(":sts:", ":iam:").replace("assumed-", "")
-            name, detail = match["name"], match["detail"]
-            return _Short(start + name, name, not name.strip("*?") and bool(detail.strip("*/:")))
-    return _Short(glob, subject_name(glob), False)
+            is_narrowed = _WILD.search(match["name"]) and match["detail"].strip("*/:")
+            return _Short(start + match["name"], bool(is_narrowed))
+    return _Short(glob)
 
 
 def _arn_of(incident: Incident, glob: str) -> str:
@@ -142,7 +142,7 @@ def _arns_of_caller(call: Event) -> list[str]:
 
 
 def _check_form(option: str, glob: str, services: str) -> None:
-    if glob.endswith("/") and not _shortened(glob).name:
+    if _shortened(glob).glob.endswith("/"):
         raise UserError(f"{option}: {glob} ends before the name")
     fields = glob.lower().split(":", 5)
     # A star can stand for several fields.

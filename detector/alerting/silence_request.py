@@ -37,6 +37,8 @@ _FURTHEST_AHEAD = 3650 * DAY
 
 
 class SilenceRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A silence as a user asks for it."""
+
     duration: str | float = field(name="for")
     reason: str
     by: str = ""
@@ -53,6 +55,8 @@ class SilenceRequest(Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
 
 
 class Extension(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A later end for a silence, as a user asks for it."""
+
     duration: str | float | None = field(name="for", default=None)
     """How much longer."""
     until: str | None = None
@@ -81,6 +85,7 @@ def place_silence(
 def extend_silence(
     connection: Connection, silence_id: str, asked: Extension, clock: float
 ) -> Silence:
+    """Moves the silence's end later. Raises ConflictError if it has expired, or lasts longer."""
     if (asked.duration is None) == (asked.until is None):
         raise UserError("give either --for or --until")
     lock(connection, "silences")
@@ -100,7 +105,7 @@ def extend_silence(
 
 
 def end_silence(connection: Connection, silence_id: str, by: str, clock: float) -> Silence:
-    """Ends it now. One that has expired stays as it is."""
+    """Ends the silence now. One that has expired stays as it is."""
     lock(connection, "silences")
     silence = require_silence(connection, silence_id)
     if silence.status(clock) == "expired":
@@ -163,6 +168,8 @@ def _time_ahead(option: str, text: str, clock: float) -> float:
 
 
 def _is_repeat(new: Silence, old: Silence) -> bool:
+    """Whether the same person asked for the same silence a moment ago."""
+
     def request(silence: Silence) -> tuple[object, ...]:
         length = round(silence.expires_at - silence.start)
         return silence.matchers, silence.reason, silence.created_by, length
@@ -180,12 +187,13 @@ def _checked(config: Config, request: SilenceRequest) -> SilenceRequest:
         check_caller(caller)
     if account and (owner := account_in(subject or "")):
         spellings = (owner, config.directory.get(owner).name)
-        if not any(matches_any(each, [account]) for each in spellings):
+        if not any(matches_any(spelling, [account]) for spelling in spellings):
             raise UserError(f"--subject is in account {owner}, which --account leaves out")
     return replace(request, account=account, subject=subject, caller=caller, rule=rule)
 
 
 def _narrowed_to(incident: Incident, request: SilenceRequest) -> SilenceRequest:
+    """The request with the account, subject and rule of the incident."""
     if request.account or request.subject or request.rule:
         raise UserError("--incident already gives the account, the subject and the rule")
     subject = glob.escape(incident.subject)

@@ -1,7 +1,7 @@
 """Silences: for a while, incidents that match are recorded and shown, but notify no one."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from sqlalchemy import Connection
@@ -16,9 +16,10 @@ from detector.alerting.silence_names import (
 from detector.config import Config
 from detector.correlation.incident import Incident
 from detector.rules.schema import matches_any
+from detector.store.alerts import member_ids
 from detector.store.incidents import Filter, StoredIncident
 from detector.store.listing import NEWEST_FIRST, list_rows
-from detector.store.silences import Silence, list_silences, with_members
+from detector.store.silences import Silence, list_silences, stored_fields
 from detector.util.durations import format_time
 from detector.util.text import counted
 
@@ -48,12 +49,15 @@ class Reach(NamedTuple):
 
 
 def silences_in_force(connection: Connection, config: Config, clock: float) -> list[Silence]:
-    """For `silence_of`. One that names accounts comes again with the id of each."""
-    active = (one for one in list_silences(connection, clock) if one.status(clock) == "active")
-    return _ready_to_match(connection, config, active)
+    """The active silences, ready for `silence_of`."""
+    active = (
+        found for found in list_silences(connection, clock) if found.status(clock) == "active"
+    )
+    return [_ready_to_match(connection, config, silence) for silence in active]
 
 
 def accounts_named(config: Config, glob: str) -> list[str]:
+    """The ids of the accounts whose names fit the glob."""
     return [key for key, name in config.directory.names.items() if matches_any(name, [glob])]
 
 
@@ -66,17 +70,17 @@ def silence_of(incident: Incident, silences: Iterable[Silence]) -> Silence | Non
 def silenced_among(
     connection: Connection, config: Config, found: Iterable[StoredIncident], clock: float
 ) -> dict[str, Silence]:
-    """By the id of each open incident that is muted, its silence as that was given."""
+    """By the id of each open incident that is muted, its silence."""
     in_force = silences_in_force(connection, config, clock)
-    as_given = {silence.id: silence for silence in reversed(in_force)}
     return {
-        incident.id: as_given[silence.id]
+        incident.id: silence
         for incident in (stored.incident for stored in found)
         if incident.is_open and (silence := silence_of(incident, in_force))
     }
 
 
 def reach_of(connection: Connection, config: Config, silence: Silence) -> Reach:
+    """The stored incidents that a silence matches, of the first `_MOST_COMPARED` that may."""
     account = silence.account or ""
     candidates = Filter(
         account=account if account.isdigit() and ID_OR_GLOB.fullmatch(account) else None,
@@ -85,8 +89,8 @@ def reach_of(connection: Connection, config: Config, silence: Silence) -> Reach:
         alert=silence.alert,
     )
     found = list_rows(connection, candidates, NEWEST_FIRST, _MOST_COMPARED + 1)
-    forms = _ready_to_match(connection, config, [silence])
-    matched = [row for row in found[:_MOST_COMPARED] if silence_of(row.incident, forms)]
+    ready = _ready_to_match(connection, config, silence)
+    matched = [row for row in found[:_MOST_COMPARED] if _mutes(ready, row.incident)]
     still_open = sum(row.incident.is_open for row in matched)
     is_complete = len(found) <= _MOST_COMPARED
     return Reach(matched[:_MOST_LISTED], still_open, len(matched) - still_open, is_complete)
@@ -94,7 +98,7 @@ def reach_of(connection: Connection, config: Config, silence: Silence) -> Reach:
 
 def describe_silence(silence: Silence, clock: float) -> dict[str, Any]:
     """The JSON form of a silence."""
-    return {key: value for key, value in asdict(silence).items() if key != "members"} | {
+    return stored_fields(silence) | {
         "status": silence.status(clock),
         "created_at": format_time(silence.created_at),
         "starts_at": format_time(silence.start),
@@ -102,22 +106,19 @@ def describe_silence(silence: Silence, clock: float) -> dict[str, Any]:
     }
 
 
-def _ready_to_match(
-    connection: Connection, config: Config, given: Iterable[Silence]
-) -> list[Silence]:
-    silences = [with_members(connection, silence) for silence in given]
-    return silences + [
-        replace(silence, account=account_id)
-        for silence in silences
-        if silence.account and not ID_OR_GLOB.fullmatch(silence.account)
-        for account_id in accounts_named(config, silence.account)
-    ]
+def _ready_to_match(connection: Connection, config: Config, silence: Silence) -> Silence:
+    """The silence with its `members` and `accounts`."""
+    members = member_ids(connection, silence.alert) if silence.alert else ()
+    glob = silence.account
+    accounts = accounts_named(config, glob) if glob and not ID_OR_GLOB.fullmatch(glob) else ()
+    return replace(silence, members=frozenset(members), accounts=frozenset(accounts))
 
 
 def _mutes(silence: Silence, incident: Incident) -> bool:
+    account = incident.account
     return (
         (silence.alert is None or incident.id in silence.members)
-        and (not silence.account or matches_any(incident.account, [silence.account]))
+        and (account in silence.accounts or matches_any(account, [silence.account or "*"]))
         and (not silence.rule or matches_any(incident.rule, [silence.rule]))
         and (not silence.subject or names_subject(silence.subject, incident))
         and (not silence.caller or names_caller(silence.caller, incident.latest))

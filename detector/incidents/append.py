@@ -32,7 +32,7 @@ from detector.rules.entry import (
     denials_among,
     once_each,
 )
-from detector.store.ledger import StoredLedger
+from detector.store.ledger import FoldLedger
 from detector.store.ledger_directory import record_listings
 from detector.store.ledger_writes import record_attempts, record_grants
 from detector.store.rule_versions import versions_by_timeline
@@ -59,6 +59,8 @@ MINUTES_KEPT = 16 * DAY
 
 @dataclass(slots=True)
 class Appended:
+    """What an append changed, how many entries came too late, and whether folds were put off."""
+
     changes: list[Change] = field(default_factory=list)
     too_late: int = 0
     left_stale: bool = False
@@ -96,7 +98,7 @@ def append_entries(
     record_grants(connection, history, clock)
     record_attempts(connection, new, clock)
 
-    ledger = StoredLedger(connection)
+    ledger = FoldLedger(connection, accounts)
     changed_from = _own_changes(connection, ledger, new, own, rulebook)
     locked = {timeline.key: timeline for timeline in own.values()}
     readers = watchers(connection, {**_topics(new), **used})
@@ -126,7 +128,7 @@ def append_isolating(
     clock: float,
     usage: Usage | None = None,
 ) -> tuple[Appended, list[Failure[TimelineEntry]]]:
-    """Appends the entries that can be saved, and returns the others too."""
+    """Appends the entries that can be saved. Returns what that did, and the entries that failed."""
     lock_accounts(connection, (key.account for key in (*by_timeline(entries), *(usage or ()))))
     # Usage that cannot be saved is dropped: the next success of its call says as much.
     counted, _ = isolating(
@@ -161,7 +163,10 @@ def retry_set_aside(connection: Connection, rulebook: Rulebook, clock: float) ->
 
 
 def _under_pinned_versions(connection: Connection, given: EntriesByTimeline) -> EntriesByTimeline:
-    """The timelines with matches of earlier versions of rules, keeping those that still count."""
+    """The entries of the timelines that an earlier version of a rule has matched.
+
+    Such a match stays only if an incident that began under that version is open on the timeline.
+    """
     matches = ((key, entry.matches) for key, own in given.items() for entry in own)
     earlier = {key for key, own in matches for match in own if "@" in match.rule}
     if not earlier:
@@ -189,7 +194,7 @@ def _split_at_bases(
 
 def _own_changes(
     connection: Connection,
-    ledger: StoredLedger,
+    ledger: FoldLedger,
     new: EntriesByTimeline,
     locked: dict[SubjectKey, Timeline],
     rulebook: Rulebook,
@@ -210,7 +215,7 @@ def _own_changes(
     since = min(denials[0].event.time for denials in idle.values()) - denial_reach(rules) - 1
     ledger.prefetch(idle, since)
     for key, denials in idle.items():
-        if Finder(Subject(ledger, key, rules), rules).may_count(denials):
+        if Finder(Subject(ledger, key, rules), rules).may_count(denials) or ledger.has_raced:
             oldest[locked[key].key] = denials[0].event.time
         read[locked[key].key] = ledger.take_watches(key)
     save_watches(connection, read)

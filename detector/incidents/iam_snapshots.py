@@ -63,7 +63,7 @@ def with_items(entry: Entry, observed: Observed, selector: Selector) -> Entry:
 
 
 def deletion_entry(account: str, subject: str, dated: int, selector: Selector) -> TimelineEntry:
-    """For a principal that IAM no longer has."""
+    """The entry that says that IAM no longer has a principal."""
     found = _matches(selector, f"Delete{subject.partition('/')[0].title()}", subject, {})
     matches = tuple(match for match in found if match.role is EventRole.DESTROY)
     grants = (GrantChange(GrantKind.EXISTENCE, False),)
@@ -73,6 +73,7 @@ def deletion_entry(account: str, subject: str, dated: int, selector: Selector) -
 def _matches(
     selector: Selector, action: str, subject: str, request: dict[str, str]
 ) -> list[RuleMatch]:
+    """How the rules would match a successful call of IAM on the subject."""
     kind, _, name = subject.partition("/")
     record = {
         "eventSource": "iam.amazonaws.com",

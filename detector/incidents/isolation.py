@@ -17,6 +17,8 @@ RETRY_AFTER = HOUR
 
 
 class Failure(NamedTuple, Generic[T]):
+    """An item whose work failed, and why."""
+
     item: T
     error: str
 

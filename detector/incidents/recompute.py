@@ -22,7 +22,7 @@ from detector.incidents.rulebook import Rulebook
 from detector.rules.entry import Entry, decode_entry
 from detector.store import snapshots
 from detector.store.database import lock
-from detector.store.ledger import StoredLedger
+from detector.store.ledger import FoldLedger, StoredLedger, account_lock
 from detector.store.positions import current_watermarks
 from detector.store.schema import BEFORE_ALL
 from detector.store.timelines import Timeline, lock_due, lock_existing, save_timelines, tails
@@ -38,6 +38,8 @@ _MOST_SCREENED = 1000
 
 
 class Recomputed(NamedTuple):
+    """The outcome of one batch of background work."""
+
     changes: list[Change]
     failures: list[Failure[SubjectKey]]
     has_worked: bool
@@ -45,14 +47,14 @@ class Recomputed(NamedTuple):
 
 
 def lock_accounts(connection: Connection, accounts: Iterable[str | None]) -> None:
-    """A fold reads other subjects of its account, so it must not miss another replica's commit.
+    """Locks accounts: a fold reads other subjects of its own, and must miss no replica's commit.
 
-    Any fold may read a change of no account, such as an SCP's. So all share the lock of that,
-    and only its writer holds it alone.
+    Any fold may read a change of no account, such as an SCP's. So all share the lock of that, and
+    only its writer holds it alone.
     """
     names = {account or "" for account in accounts}
-    lock(connection, "account ", shared="" not in names)
-    lock(connection, *(f"account {name}" for name in sorted(names - {""})))
+    lock(connection, account_lock(None), shared="" not in names)
+    lock(connection, *map(account_lock, sorted(names - {""})))
 
 
 def recompute_due(connection: Connection, rulebook: Rulebook, clock: float) -> Recomputed:
@@ -91,19 +93,18 @@ def _recompute_each(
     clock: float,
     now: int,
 ) -> Recomputed:
-    """A timeline whose fold fails is left as it is, and falls due again later."""
+    """Folds the timelines. One whose fold fails is left as it is, and falls due again later."""
 
     def work(some: Iterable[Timeline]) -> list[Change]:
         changed = {timeline: changed_from[timeline] for timeline in some}
-        return recompute(connection, StoredLedger(connection), changed, rulebook, clock, now)
+        ledger = FoldLedger(connection, {timeline.account for timeline in changed})
+        return recompute(connection, ledger, changed, rulebook, clock, now)
 
     results, failures = isolating(connection, list(changed_from), work)
     for timeline, _ in failures:
         due_at, opens_at = (time + RETRY_AFTER for time in current_watermarks(connection))
-        # The retry cannot tell which denials are new, so it must pass over none.
-        retried = timeline._replace(due_at=due_at, opens_at=opens_at, denials_matter_until=FOREVER)
-        save_timelines(connection, [retried])
-        snapshots.rewind(connection, {timeline.key: changed_from[timeline]})
+        retried = timeline._replace(due_at=due_at, opens_at=opens_at)
+        _fold_again(connection, {retried: changed_from[timeline]})
     return Recomputed(
         [change for changes in results for change in changes],
         [Failure(timeline.name, error) for timeline, error in failures],
@@ -111,15 +112,26 @@ def _recompute_each(
     )
 
 
+def _fold_again(connection: Connection, changed_from: Mapping[Timeline, int]) -> None:
+    """Saves the timelines, so that their next folds start before these times."""
+    # That fold cannot tell which denials are new, so it must pass over none.
+    save_timelines(connection, (row._replace(denials_matter_until=FOREVER) for row in changed_from))
+    snapshots.rewind(connection, {row.key: time for row, time in changed_from.items()})
+
+
 def recompute(
     connection: Connection,
-    ledger: StoredLedger,
+    ledger: FoldLedger,
     changed_from: Mapping[Timeline, int],
     rulebook: Rulebook,
     clock: float,
     now: int = 0,
 ) -> list[Change]:
-    """`changed_from` gives the time of the oldest new event that each timeline rests on."""
+    """Folds the timelines, and saves their incidents, snapshots, timers and watches.
+
+    `changed_from` gives the time of the oldest new event that each timeline rests on, or FOREVER
+    for one that has only a timer due.
+    """
     if not changed_from:
         return []
     watermarks = current_watermarks(connection)
@@ -172,6 +184,14 @@ def recompute(
         )
     snapshots.insert_snapshots(connection, saved)
     save_timelines(connection, updated)
+    if ledger.has_raced:
+        # The other replica has committed by the time that the watermark reaches the present.
+        again = {
+            row._replace(due_at=min(row.due_at or FOREVER, int(clock))): since
+            for row in updated
+            if (since := changed_from[by_key[row.key]]) != FOREVER
+        }
+        _fold_again(connection, again)
     end_open_watches(connection, folded_to)
     save_watches(connection, read)
     return reconciler.save()
@@ -230,6 +250,7 @@ def _prefetch(
 
 
 def _seconds(timeline: Timeline, tail: Iterable[Any], changed_from: int) -> Iterator[Second]:
+    """The entries after the checkpoint, a second at a time, less the denials that are idle."""
     for time, rows in groupby(tail, key=lambda row: row[0]):
         # These denials changed nothing in the last fold, and nothing before them is new.
         idle = timeline.denials_matter_until < time < changed_from

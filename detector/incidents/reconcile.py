@@ -30,6 +30,8 @@ _start = attrgetter("rule", "key", "started_at")
 
 
 class Change(NamedTuple):
+    """An incident before and after a fold. `before` is None for a new one."""
+
     before: Incident | None
     after: Incident
 
@@ -54,6 +56,7 @@ class Reconciler:
         return {**covering, **{rule: self._rulebook.at(self._connection, v) for rule, v in pinned}}
 
     def compare(self, timeline: Timeline, rules: Rules, folded: list[Incident]) -> None:
+        """Notes how the timeline's stored incidents differ from the folded ones."""
         versions = self._rulebook.versions | self._pinned_versions(timeline)
         pairs, left_over = _match(folded, self._stored[timeline.key])
         for incident, stored in pairs:
@@ -81,6 +84,7 @@ class Reconciler:
                 )
 
     def save(self) -> list[Change]:
+        """Gives the new incidents their ids, and writes all that `compare` has noted."""
         new, taken = [row.incident for row in self._new], set[str]()
         while new:  # Almost always once.
             assign_ids(new, taken)
@@ -123,8 +127,10 @@ class Reconciler:
 def _match(
     folded: list[Incident], stored: list[StoredIncident]
 ) -> tuple[list[tuple[Incident, StoredIncident | None]], list[StoredIncident]]:
-    """Pairs each folded incident with the stored one that began with it, else the oldest that it
-    overlaps. Also returns the stored ones left over."""
+    """Each folded incident with its stored one, if it has one; and the stored ones left over.
+
+    That is the stored incident that began with it, or else the oldest that it overlaps.
+    """
     free = sorted(stored, key=_oldest_first)
     by_start = grouped((_start(row.incident), row) for row in free)
     pairs: list[tuple[Incident, StoredIncident | None]] = []

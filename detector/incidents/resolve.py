@@ -14,9 +14,8 @@ from detector.incidents.reconcile import Change
 from detector.incidents.rulebook import Rulebook
 from detector.incidents.sequels import open_sequels
 from detector.rules.entry import Entry, EventRole, ManualResolve, RuleMatch, TimelineEntry
-from detector.store.alerts import open_members, require_rule
-from detector.store.incidents import require_incident
-from detector.store.listing import with_ids
+from detector.store.alerts import member_ids, require_rule
+from detector.store.incidents import IS_OPEN, require_incident, with_ids
 from detector.util.errors import ConflictError
 from detector.util.text import listed, printable
 
@@ -47,6 +46,7 @@ def require_ended(resolved: Resolved) -> None:
 
 
 def _open_incident(connection: Connection, incident_id: str) -> list[str]:
+    """The incident's id, as a list. Raises ConflictError if it has ended."""
     stored = require_incident(connection, incident_id)
     if not (incident := stored.incident).is_open:
         ended = f"incident {incident_id} is already resolved ({incident.resolution})"
@@ -56,8 +56,9 @@ def _open_incident(connection: Connection, incident_id: str) -> list[str]:
 
 
 def _open_members(connection: Connection, alert_id: str) -> list[str]:
+    """The ids of the alert's open incidents, oldest first. Raises ConflictError if it has none."""
     require_rule(connection, alert_id)
-    if not (still_open := open_members(connection, alert_id)):
+    if not (still_open := member_ids(connection, alert_id, IS_OPEN)):
         raise ConflictError(f"the incidents of alert {alert_id} are already resolved")
     return still_open
 
@@ -104,6 +105,7 @@ def _why_open(incident: Incident, shown: Shown | None) -> str:
 
 
 def _entry(incident: Incident, by: str, reason: str, clock: float) -> TimelineEntry:
+    """The entry that resolves the incident, and covers only the losses that it now has."""
     # CloudTrail's clock may be ahead of ours, and this must sort after what it ends.
     time = max(int(clock), incident.last_seen_at, incident.visible_from + 1)
     lost_at = {item: loss.last_lost_at for item, loss in incident.losses.items()}

@@ -92,6 +92,7 @@ def sweep_usage(connection: Connection, clock: float, history: float) -> bool:
 def _sweep(
     connection: Connection, timeline: Timeline, rules: Rules, rulebook: Rulebook, clock: float
 ) -> None:
+    """Moves the timeline's base past its expired entries, and deletes it if nothing is left."""
     key, horizon = timeline.key, int(clock - HORIZON)
     _drop_idle_denials(connection, timeline, clock)
     last_expired, first_kept = timelines.expired_entries(connection, timeline, horizon)
@@ -114,7 +115,7 @@ def _sweep(
 
 
 def _drop_idle_denials(connection: Connection, timeline: Timeline, clock: float) -> None:
-    """Denials come in floods, so those that are far from any change go early. The base stays."""
+    """Deletes early the denials that are far from any change, as they come in floods."""
     after = timeline.denials_matter_until
     first = timelines.first_denial(connection, timeline.key, after)
     until = min(int(clock - _LOOKBACK), watched_since(connection, denials_topic(timeline.name)) - 1)
@@ -132,6 +133,7 @@ def _drop_idle_denials(connection: Connection, timeline: Timeline, clock: float)
 def _advance_base(
     connection: Connection, timeline: Timeline, rules: Rules, rulebook: Rulebook, base: int
 ) -> None:
+    """Folds the entries up to `base` into a snapshot, and deletes the changes among them."""
     key, every_rule = timeline.key, rulebook.rules.values()
     through, state = snapshots.newest_up_to(connection, key, base)
     seconds = list(by_second(timelines.entries_between(connection, key, through, base)))
@@ -157,6 +159,7 @@ def _advance_base(
 
 
 def _holds_nothing(connection: Connection, key: bytes, rules: Rules, clock: float) -> bool:
+    """Whether the timeline has no incident, and no state that a later event could need."""
     if timelines.has_incidents(connection, key):
         return False
     _, state = snapshots.newest_up_to(connection, key, int(clock))

@@ -20,6 +20,8 @@ from detector.store.rule_versions import load_version, save_versions, versions_i
 
 
 class Rulebook:
+    """The rules in force with their versions, and a selector that also has the pinned ones."""
+
     def __init__(self, rules: Rules) -> None:
         self.rules = rules
         self._sources = {_version(source): source for source in map(_source, rules.values())}
@@ -37,6 +39,7 @@ class Rulebook:
         self.refresh(connection)
 
     def refresh(self, connection: Connection) -> None:
+        """Selects by the earlier versions that open incidents have now, and by no others."""
         selecting = list(self.rules.values())
         for version in sorted(
             {*self.outgoing, *versions_in_use(connection)} - self._sources.keys()
@@ -47,6 +50,7 @@ class Rulebook:
             self.selecting, self.selector = selecting, Selector(selecting)
 
     def at(self, connection: Connection, version: str) -> Rule:
+        """The rule as it was in a version."""
         if version not in self._by_version:
             source = msgspec.json.decode(load_version(connection, version))
             self._by_version[version] = parse_rule(source, f"stored rule {version}")

@@ -18,6 +18,8 @@ _STRAY = " \t\r\n\u00a0\u200b`'\""
 
 
 class Search(Struct, frozen=True, kw_only=True):
+    """A filter on incidents, from a command's flags or a URL's query."""
+
     status: Literal["open", "resolved", "all"] = "all"
     rule: str = ""
     severity: str = ""

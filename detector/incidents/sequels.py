@@ -18,7 +18,7 @@ from detector.util.grouping import grouped
 def open_sequels(
     connection: Connection, found: Sequence[StoredIncident]
 ) -> dict[str, list[Incident]]:
-    """By the id of each ended incident, those in which its problem is open now, worst first."""
+    """By the id of each ended incident, the open ones in which its problem goes on, worst first."""
     chains = {
         row.incident.id: _with_replacements(connection, row)
         for row in found
@@ -76,6 +76,7 @@ def _with_replacements(connection: Connection, stored: StoredIncident) -> list[S
 
 
 def _goes_on_in(stored: StoredIncident, other: StoredIncident) -> bool:
-    one, another = stored.incident, other.incident
-    is_relapse = stored.alert is not None and (stored.alert, one.key) == (other.alert, another.key)
-    return one.id == another.id or is_relapse or any(map(another.lacks, one.losses))
+    """Whether `other` is the incident itself, its relapse, or lacks an item that it lost."""
+    ended, later = stored.incident, other.incident
+    is_relapse = stored.alert is not None and (stored.alert, ended.key) == (other.alert, later.key)
+    return ended.id == later.id or is_relapse or any(map(later.lacks, ended.losses))

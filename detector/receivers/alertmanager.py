@@ -96,7 +96,7 @@ def _alert(memo: Memo, content: AlertContent, ends_at: float) -> dict[str, objec
 
 
 def _needs_another_route(memo: Memo, identity: Memo) -> bool:
-    """Whether it has become graver, or was sent before AWS Organizations told of its account."""
+    """Whether the alert is graver now, or was sent before Organizations told of its account."""
     sent, current = orjson.loads(memo["labels"]), orjson.loads(identity["labels"])
     return _gravity(current) > _gravity(sent) or ("ou_path" in current and "ou_path" not in sent)
 
@@ -106,13 +106,13 @@ def _gravity(labels: dict[str, Any]) -> tuple[bool, int]:
 
 
 def _identity(notification: Notification, extra_labels: dict[str, str]) -> Memo:
-    """The labels and start of the first incident, so they can be rebuilt; the worst severity."""
+    """An alert's memo: the first incident's labels and start, with the worst severity of all."""
     first = min(
         notification.incidents,
-        key=lambda each: (
-            each.incident.id != notification.alert_id,
-            each.incident.started_at,
-            each.incident.id,
+        key=lambda member: (
+            member.incident.id != notification.alert_id,
+            member.incident.started_at,
+            member.incident.id,
         ),
     )
     incident = first.incident
@@ -124,7 +124,9 @@ def _identity(notification: Notification, extra_labels: dict[str, str]) -> Memo:
         "alertname": incident.rule,
         "alert_id": notification.alert_id,
         "rule": incident.rule,
-        "severity": max((each.incident.severity for each in notification.incidents), key=gravity),
+        "severity": max(
+            (member.incident.severity for member in notification.incidents), key=gravity
+        ),
         "account": name_of(incident.account or ""),
         "account_name": first.account_name,
         "subject": name_of(incident.subject),
@@ -137,27 +139,28 @@ def _identity(notification: Notification, extra_labels: dict[str, str]) -> Memo:
 
 
 def _annotations(content: AlertContent) -> dict[str, str]:
+    facts, links = content.facts(), content.links()
     annotations = {
         "summary": content.opening(1024),
-        "description": "\n".join(f"{label}: {text}" for label, text in content.facts().items()),
+        "description": "\n".join(f"{label}: {text}" for label, text in facts.items()),
         "diff": content.change_diff(),
         "title": name_of(content.lead.incident.title),
-        "runbook": content.facts().get("Runbook"),
+        "runbook": facts.get("Runbook"),
         "way_back": content.recovery_steps(30_000),
         "subjects": "\n".join(content.subjects(2000, 30_000)),
         "incident": content.lead.incident.id,
         "restore_command": content.restore_command,
-        "run_url": content.links().get("Pipeline run"),
-        "console_url": content.links().get("AWS console"),
+        "run_url": links.get("Pipeline run"),
+        "console_url": links.get("AWS console"),
     }
     return {name: text for name, text in annotations.items() if text}
 
 
 def _all_failed(failures: list[DeliveryError]) -> DeliveryError:
-    waits = [each.retry_after for each in failures if each.retry_after is not None]
+    waits = [failure.retry_after for failure in failures if failure.retry_after is not None]
     return DeliveryError(
         "; ".join(f"urls[{peer}]: {failure}" for peer, failure in enumerate(failures)),
-        permanent=all(each.permanent for each in failures),
-        maybe_delivered=any(each.maybe_delivered for each in failures),
+        permanent=all(failure.permanent for failure in failures),
+        maybe_delivered=any(failure.maybe_delivered for failure in failures),
         retry_after=min(waits) if len(waits) == len(failures) else None,
     )

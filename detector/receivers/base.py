@@ -30,10 +30,12 @@ class AlertIncident:
 
 @dataclass(frozen=True, slots=True)
 class Notification:
+    """One message for one receiver: the alert as it is now."""
+
     kind: NotificationKind
     alert_id: str
     incidents: list[AlertIncident]
-    """Those that are routed to this receiver. Never empty, and of one rule or one cause."""
+    """The incidents that are routed to this receiver. Never empty, and of one rule or one cause."""
     clock: float
     memo: Memo
     """What this receiver returned from its last send for this alert."""
@@ -45,6 +47,8 @@ class Notification:
 
 @dataclass(eq=False)
 class DeliveryError(Exception):
+    """A send has failed. After a `permanent` refusal it is tried again only seldom."""
+
     message: str
     permanent: bool = False
     maybe_delivered: bool = True
@@ -61,6 +65,7 @@ Receiver = Callable[[Notification], Awaitable[Memo]]
 
 
 async def send_in_time(receiver: Receiver, notification: Notification) -> Memo:
+    """Sends the notification. Raises DeliveryError if that takes over `SEND_TIMEOUT`."""
     try:
         async with asyncio.timeout(SEND_TIMEOUT):
             return await receiver(notification)

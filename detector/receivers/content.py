@@ -33,6 +33,7 @@ def size(text: str) -> int:
 
 
 def clip(text: str, limit: int, measure: Measure = size) -> str:
+    """The text, cut with an ellipsis if it measures over `limit`."""
     if measure(text) <= limit:
         return text
     text = text[:limit]
@@ -42,11 +43,13 @@ def clip(text: str, limit: int, measure: Measure = size) -> str:
 
 
 class AlertContent:
+    """The words of one notification, each part cut to the size that a receiver asks for."""
+
     def __init__(self, notification: Notification, documents: bool) -> None:
-        by_id = {each.incident.id: each for each in notification.incidents}
-        self.summary = summarize_alert(each.incident for each in notification.incidents)
-        self.members = [by_id[each.id] for each in self.summary.members]
-        self.open = [each for each in self.members if each.incident.is_open]
+        by_id = {member.incident.id: member for member in notification.incidents}
+        self.summary = summarize_alert(member.incident for member in notification.incidents)
+        self.members = [by_id[incident.id] for incident in self.summary.members]
+        self.open = [incident for incident in self.summary.members if incident.is_open]
         self.is_group = len(self.members) > 1
         self.lead = lead = self.members[0]
         base, alert_id = (notification.external_url or "").rstrip("/"), notification.alert_id
@@ -67,9 +70,7 @@ class AlertContent:
         other = lead.incident.replaced_by
         self._replacement_url = f"{base}/incidents/{other}" if base and other else None
         self.restore_command = links.restore_command(
-            self.summary.members,
-            self.store,
-            alert_id if self.is_group else None,
+            self.summary.members, self.store, alert_id if self.is_group else None
         )
         self._unrouted = notification.unrouted
 
@@ -97,15 +98,18 @@ class AlertContent:
         rest = [f"… and {counted(len(lines) - fitting, 'more line')}"] if lines[fitting:] else []
         return "\n".join([*lines[:fitting], *rest])
 
-    def facts(self, each: int = _LONGEST_FACT, measure: Measure = size) -> dict[str, str]:
+    def facts(self, longest: int = _LONGEST_FACT, measure: Measure = size) -> dict[str, str]:
         """The lead's facts, with the impact of all. Where its items differ, each is named."""
         story = self.story
-        facts = _clipped(story.facts(), story.diagnosis, each, measure)
+        facts = _clipped(story.facts(), story.diagnosis, longest, measure)
         if self.summary.denied and self.summary.impact:
-            facts["Impact"] = clip(self.summary.impact, each, measure)
+            facts["Impact"] = clip(self.summary.impact, longest, measure)
         if story.items_differ:
-            share = each // min(len(story.items), _MOST_ITEMS)
-            own = [(e.name, _clipped(e.facts(), e.diagnosis, share, measure)) for e in story.items]
+            share = longest // min(len(story.items), _MOST_ITEMS)
+            own = [
+                (item.name, _clipped(item.facts(), item.diagnosis, share, measure))
+                for item in story.items
+            ]
             for label in ITEM_FACTS:
                 if texts := [(name, told[label]) for name, told in own if label in told]:
                     facts[label] = _by_item(texts)
@@ -120,16 +124,16 @@ class AlertContent:
         if self.restore_command is None:
             return None
         elsewhere = self._unrouted and f", and {self._unrouted:,} routed elsewhere"
-        scope = links.way_back_scope([each.incident for each in self.open]) + (elsewhere or "")
+        scope = links.way_back_scope(self.open) + (elsewhere or "")
         hints = "" if self.store else f" Add {links.STORE_OPTIONS}."
-        if len({each.incident.account for each in self.open}) > 1:
+        if len({incident.account for incident in self.open}) > 1:
             hints += " Add --role NAME, a role that you can assume in each account."
         return Step(
             f"One command shows the way back{scope}, and asks.{hints}", self.restore_command
         )
 
     def steps(
-        self, each: int, total: int, measure: Measure = size, most: int = _MOST_STEPS
+        self, longest: int, total: int, measure: Measure = size, most: int = _MOST_STEPS
     ) -> list[Step]:
         """The lead's recovery steps, numbered. A command is given whole or not at all."""
         steps = []
@@ -138,7 +142,7 @@ class AlertContent:
             steps.append(Step(f"{'Or by' if self.restore_command else 'By'} hand{only}:"))
         for number, step in enumerate(self.story.steps[:most], 1):
             text, command = f"{number}. {clip(step.text, _LONGEST_STEP)}", step.command
-            if command and measure(command) > min(each, total):
+            if command and measure(command) > min(longest, total):
                 text += f" The command is too long to show here: {self.show_command} prints it."
                 command = None
             total -= measure(command or "")
@@ -149,11 +153,12 @@ class AlertContent:
         return steps
 
     def recovery_steps(self, limit: int) -> str:
+        """The whole way back as plain text, with at most `limit` bytes of commands."""
         steps = filter(None, [self.restore_step(), *self.steps(limit, limit)])
         lines = (line for step in steps for line in (step.text, step.command))
         return "\n".join(filter(None, [*lines, self.story.resolve_note]))
 
-    def subjects(self, each: int, total: int, measure: Measure = size) -> list[str]:
+    def subjects(self, longest: int, total: int, measure: Measure = size) -> list[str]:
         """Lines that name the subjects by state and account, as far as there is room."""
         if not self.is_group:
             return []
@@ -162,7 +167,7 @@ class AlertContent:
         unnamed = len(self.members)
         for heading, names in self._by_state_and_account().items():
             for index, name in enumerate(names):
-                continues = index > 0 and measure(f"{lines[-1]}, {name}") <= each
+                continues = index > 0 and measure(f"{lines[-1]}, {name}") <= longest
                 addition = f", {name}" if continues else f"{heading}: {name}"
                 if (total := total - measure(addition)) < 0:
                     return [*lines, f"And {unnamed:,} more: {where} has them."]
@@ -171,6 +176,7 @@ class AlertContent:
         return lines
 
     def links(self) -> dict[str, str]:
+        """The URLs that a message offers, by their labels."""
         urls = {
             "Alert page": self.url if self.url != self.lead.url else None,
             "Incident page": self.lead.url,
@@ -182,16 +188,19 @@ class AlertContent:
 
     def _by_state_and_account(self) -> dict[str, list[str]]:
         groups = defaultdict(list)
-        for each in self.members:
-            heading = f"{status_of(each.incident)} in {account_of(each)}"
-            heading += f", {name_of(each.incident.region)}" if each.incident.region else ""
-            other = each.incident.replaced_by
-            mark = f"now incident {other}" if other else links.way_back_mark(each.incident)
-            groups[heading].append(name_of(each.incident.subject) + (f" ({mark})" if mark else ""))
+        for member in self.members:
+            heading = f"{status_of(member.incident)} in {account_of(member)}"
+            heading += f", {name_of(member.incident.region)}" if member.incident.region else ""
+            other = member.incident.replaced_by
+            mark = f"now incident {other}" if other else links.way_back_mark(member.incident)
+            groups[heading].append(
+                name_of(member.incident.subject) + (f" ({mark})" if mark else "")
+            )
         return groups
 
 
 def name_of(text: str) -> str:
+    """A name from an event, made printable and short."""
     return clip(printable(text), _LONGEST_NAME)
 
 
@@ -201,16 +210,16 @@ def account_of(listed: AlertIncident) -> str:
 
 
 def _clipped(
-    facts: dict[str, str], diagnosis: Diagnosis | None, each: int, measure: Measure
+    facts: dict[str, str], diagnosis: Diagnosis | None, longest: int, measure: Measure
 ) -> dict[str, str]:
-    clipped = {label: clip(text, each, measure) for label, text in facts.items()}
+    clipped = {label: clip(text, longest, measure) for label, text in facts.items()}
     return clipped | {"Cause": f"{clipped['Cause']} [{diagnosis.cause}]"} if diagnosis else clipped
 
 
 def _by_item(texts: list[tuple[str, str]]) -> str:
     """A line for each text, after the names of the items that it is about."""
     names = grouped((text, f"`{name_of(name)}`") for name, text in texts)
-    lines = [f"{listed(each, 3)}: {text}" for text, each in names.items()]
+    lines = [f"{listed(items, 3)}: {text}" for text, items in names.items()]
     if more := sum(map(len, list(names.values())[_MOST_ITEMS:])):
         lines[_MOST_ITEMS:] = [f"And {more:,} more."]
     return "\n".join(lines)

@@ -17,7 +17,6 @@ from detector.receivers.settings import (
 
 
 def build_receiver(settings: ReceiverSettings, session: ClientSession) -> Receiver:
-
     match settings:
         case PagerDutySettings():
             return partial(pagerduty.send, settings, session)

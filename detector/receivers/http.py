@@ -28,7 +28,10 @@ class Answer(NamedTuple):
 async def post(
     session: aiohttp.ClientSession, url: str, body: bytes, headers: Mapping[str, str] = {}
 ) -> Answer:
-    """Raises DeliveryError for anything but a 2xx. No error holds the URL, which may be secret."""
+    """Posts the body, and returns the answer. Raises DeliveryError for anything but a 2xx.
+
+    No error holds the URL, which may be secret.
+    """
     headers = {
         "Content-Type": "application/json; charset=utf-8",
         "User-Agent": "cloudtrail-detector",
@@ -62,6 +65,7 @@ def _refusal(response: aiohttp.ClientResponse, reason: str | None) -> DeliveryEr
 
 
 def _seconds(retry_after: str) -> float | None:
+    """The wait that a Retry-After header asks for, as a number or as a date."""
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", retry_after):
         return float(retry_after)
     try:

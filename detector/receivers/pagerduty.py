@@ -38,7 +38,7 @@ def _trigger(content: AlertContent) -> dict[str, Any]:
         "region": incident.region,
         "way_back": content.recovery_steps(_ROOM_FOR_COMMANDS),
         "subjects": content.subjects(2000, _ROOM_FOR_SUBJECTS),
-        "incident": lead.incident.id,
+        "incident": incident.id,
         "account_labels": dict(lead.account_labels),
     }
     return {

@@ -18,14 +18,16 @@ class Capabilities:
     """How a receiver treats the alerts that it is sent."""
 
     keyed: bool = False
-    """It files alerts by our id, so a resolve for one that it never had does no harm."""
+    """The receiver files alerts by our id, so a resolve for one that it never had does no harm."""
     edits: bool = False
-    """It shows the current state in place, and an update disturbs no one."""
+    """The receiver shows the current state in place, and an update disturbs no one."""
     repeat_every: float | None = None
-    """It forgets an alert that is not sent again."""
+    """The seconds between repeats, for a receiver that forgets an alert that is not sent again."""
 
 
 class BaseReceiverSettings(Named, frozen=True, kw_only=True):
+    """The keys that every receiver has. Most are routes: globs on the incidents that it gets."""
+
     severities: list[Severity] = field(default_factory=lambda: ["critical", "warning"])
     rules: list[Text] = []
     accounts: list[Text] = []
@@ -42,6 +44,7 @@ class BaseReceiverSettings(Named, frozen=True, kw_only=True):
     def wants(
         self, incident: Incident, account_name: str | None, labels: Mapping[str, str]
     ) -> bool:
+        """Whether the incident passes all the routes."""
         return (
             incident.severity in self.severities
             and _passes(self.rules, incident.rule)
@@ -50,6 +53,7 @@ class BaseReceiverSettings(Named, frozen=True, kw_only=True):
         )
 
     def covers(self, account: str | None, name: str | None, labels: Mapping[str, str]) -> bool:
+        """Whether the account passes `accounts` and `labels`."""
         return _passes(self.accounts, account, name) and all(
             _passes(as_list(globs), labels.get(key)) for key, globs in self.labels.items()
         )
@@ -124,10 +128,10 @@ ReceiverSettings = (
 
 
 def _passes(globs: list[str], *spellings: str | None) -> bool:
-    """Whether a value passes the globs. None pass all, and `!glob` keeps its matches out."""
+    """Whether a value passes the globs. An empty list passes all, and `!glob` keeps matches out."""
     wanted = [glob for glob in globs if not glob.startswith("!")]
     unwanted = [glob[1:] for glob in globs if glob.startswith("!")]
-    known = [each for each in spellings if each is not None]
-    if any(matches_any(each, unwanted) for each in known):
+    known = [spelling for spelling in spellings if spelling is not None]
+    if any(matches_any(spelling, unwanted) for spelling in known):
         return False
-    return not wanted or any(matches_any(each, wanted) for each in known)
+    return not wanted or any(matches_any(spelling, wanted) for spelling in known)

@@ -63,7 +63,7 @@ class SlackBotReceiver:
         return {"channel": str(posted.get("channel", channel)), "ts": str(posted["ts"])}
 
     async def _edit(self, content: AlertContent, memo: Memo) -> bool:
-        """False if the message is gone."""
+        """Edits the alert's message. Returns False if the message is gone."""
         try:
             await _send_or_shorten(
                 partial(self._call, "chat.update", memo), full_message(content), content

@@ -42,19 +42,19 @@ class _Budget:
 
 
 def full_message(content: AlertContent) -> Message:
-    """The room goes first to the restore command, then to facts, the change, subjects and steps."""
+    """The whole alert. Room goes to the restore command, then facts, change, subjects and steps."""
     title, restore = [_title(content), *_lead(content)], _restore(content)
     way_back = [_markup("*The way back*"), *restore] if restore or content.story.steps else []
     budget = _Budget([*title, *way_back, _footer(content)])
     facts = budget.take(
-        (_facts(content, each) for each in (2500, 1000, 500, 250, 100)),
+        (_facts(content, longest) for longest in (2500, 1000, 500, 250, 100)),
         _ROOM_FOR_FACTS_IN_GROUP if content.is_group else _ROOM_FOR_FACTS,
     )
     change = budget.take([_change(content)])
     subjects = _subjects(content, budget, budget.room - _KEPT_FOR_STEPS)
     limits = ((10, 6000), (10, 3000), (10, 1000), (10, 0), (4, 0), (0, 0))
     steps = budget.take(_steps(content, most, commands) for most, commands in limits)
-    diffs = [block for each in _diffs(content) for block in budget.take([each])]
+    diffs = [block for diff in _diffs(content) for block in budget.take([diff])]
     if content.is_group:
         return _message(content, [*title, *change, *restore, *subjects, *facts, *diffs, *steps])
     return _message(content, [*title, *change, *facts, *diffs, *way_back, *steps])
@@ -65,7 +65,7 @@ def short_message(content: AlertContent) -> Message:
     facts = content.facts(1000, _json_size)
     labels = ["Impact"] * bool(content.summary.denied) if content.is_group else ["Access", "Ended"]
     opening = [_plain(_marked_headline(content)), *(_lead(content) if content.open else ())]
-    rest = [*(_plain(facts[each]) for each in labels if each in facts), *_restore(content)]
+    rest = [*(_plain(facts[label]) for label in labels if label in facts), *_restore(content)]
     budget = _Budget([*opening, *rest, _footer(content)])
     return _message(content, [*opening, *_subjects(content, budget, budget.room), *rest])
 
@@ -114,14 +114,14 @@ def _change(content: AlertContent) -> list[Block]:
 
 
 def _subjects(content: AlertContent, budget: _Budget, room: int) -> list[Block]:
-    """As many names as fit. Each try leaves more for the blocks around them."""
+    """The blocks that name as many subjects as fit. Each try leaves more room for their markup."""
     totals = range(room, 0, -200)
-    lines = (content.subjects(_LONGEST_SECTION, total, _json_size) for total in totals)
-    return budget.take((_packed(each, "\n") for each in lines), room)
+    tries = (content.subjects(_LONGEST_SECTION, total, _json_size) for total in totals)
+    return budget.take((_packed(lines, "\n") for lines in tries), room)
 
 
-def _facts(content: AlertContent, each: int) -> list[Block]:
-    facts = content.facts(each, _json_size)
+def _facts(content: AlertContent, longest: int) -> list[Block]:
+    facts = content.facts(longest, _json_size)
     lines = []
     if content.is_group:
         lines += [f"Impact: {facts.pop('Impact')}"] if "Impact" in facts else []
@@ -171,7 +171,7 @@ def _footer(content: AlertContent) -> Block:
     ]
     parts = (name_of(incident.title), incident.severity, incident.rule, f"incident {incident.id}")
     about = _plain(" · ".join(parts))
-    return {"type": "context", "elements": [each["text"] for each in (*links, about)]}
+    return {"type": "context", "elements": [block["text"] for block in (*links, about)]}
 
 
 def _packed(lines: list[str], separator: str) -> list[Block]:

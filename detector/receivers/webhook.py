@@ -39,8 +39,8 @@ async def send(
 
 def _body(notification: Notification, documents: bool) -> bytes:
     content = AlertContent(notification, documents)
-    members = sorted(notification.incidents, key=lambda each: worst_first(each.incident))
-    described = (_describe(each, notification, content.store, documents) for each in members)
+    members = sorted(notification.incidents, key=lambda member: worst_first(member.incident))
+    described = (_describe(member, notification, content.store, documents) for member in members)
     subjects = _as_many_as_fit(map(_mention, members), _ROOM_FOR_SUBJECTS)
     return orjson.dumps(
         {
@@ -85,7 +85,7 @@ def _describe(
 def _mention(listed: AlertIncident) -> dict[str, Any]:
     incident = listed.incident
     return {
-        "id": listed.incident.id,
+        "id": incident.id,
         "account": incident.account,
         "region": incident.region,
         "subject": name_of(incident.subject),
@@ -94,6 +94,7 @@ def _mention(listed: AlertIncident) -> dict[str, Any]:
 
 
 def _as_many_as_fit(items: Iterable[dict[str, Any]], room: int) -> list[orjson.Fragment]:
+    """The first items, encoded, that take no more than `room` bytes in a list."""
     kept = []
     for encoded in map(orjson.dumps, items):
         if (room := room - len(encoded) - len(",")) < 0:

@@ -16,7 +16,7 @@ _LONGEST_ROUND_TRIP = 0.2
 
 
 class Agenda(NamedTuple):
-    """Each time is the earliest of its kind, or None if nothing of that kind is waiting."""
+    """The work that is waiting. Each time is the earliest of its kind, or None if there is none."""
 
     watermark: int
     live_watermark: int

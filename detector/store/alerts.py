@@ -7,14 +7,11 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.report.alert_totals import AlertTotals, Ending
-from detector.store.bulk import update_where_accepted
-from detector.store.database import upsert
+from detector.store.bulk import BulkUpsert, update_where_accepted
 from detector.store.incidents import IS_OPEN, IS_REAL, Filter, StoredIncident, is_id, select_stored
 from detector.store.listing import has_relapsed
 from detector.store.schema import alerts, deliveries, incidents
 from detector.util.errors import NotFoundError
-
-_ALWAYS = sa.true()
 
 Stamp = tuple[int, float, float | None]
 """An incident's `version`, `opened_at` and `ended_at`."""
@@ -42,7 +39,7 @@ def due_for_review(
 
 
 def without_alert(connection: Connection, incident_ids: Collection[str]) -> list[StoredIncident]:
-    """Locks those of the incidents that are open and in no alert, oldest first."""
+    """Locks the incidents, among these, that are open and in no alert. Oldest first."""
     query = (
         sa.select(incidents)
         .where(incidents.c.id.in_(incident_ids), IS_OPEN, incidents.c.alert.is_(None))
@@ -54,6 +51,7 @@ def without_alert(connection: Connection, incident_ids: Collection[str]) -> list
 def save_review(
     connection: Connection, incident_id: str, alert: str | None, clock: float, next_at: float | None
 ) -> None:
+    """Saves the incident's alert, if it has one, and when to review it next."""
     joined_at = sa.case((incidents.c.alert.is_(None), clock), else_=incidents.c.joined_at)
     update = incidents.update().where(incidents.c.id == incident_id)
     connection.execute(update.values(alert=alert, joined_at=joined_at, review_at=next_at))
@@ -83,13 +81,13 @@ def discount_downtime(connection: Connection, clock: float, hold: float) -> None
 
 
 def timelines_with_alerts(connection: Connection, among: Collection[bytes]) -> set[bytes]:
+    """The timelines, among these, that have an incident in an alert."""
     alerted = sa.select(incidents.c.timeline).where(incidents.c.alert.is_not(None))
     return set(connection.scalars(alerted.where(incidents.c.timeline.in_(among)).distinct()))
 
 
 def create_alert(connection: Connection, alert: str, group: str) -> None:
-    insert = upsert(connection, alerts).values(id=alert, group_key=group)
-    connection.execute(insert.on_conflict_do_nothing())
+    BulkUpsert(alerts).run(connection, [(alert, group, None)])
 
 
 def note_first_send(connection: Connection, alert: str, clock: float) -> None:
@@ -98,6 +96,7 @@ def note_first_send(connection: Connection, alert: str, clock: float) -> None:
 
 
 def open_alerts(connection: Connection) -> Collection[str]:
+    """The ids of the alerts that have an open incident."""
     query = sa.select(incidents.c.alert).where(IS_OPEN, incidents.c.alert.is_not(None))
     return connection.scalars(query.distinct()).all()
 
@@ -122,15 +121,15 @@ def alerts_in_group(connection: Connection, group: str, sent_since: float) -> li
     )
 
 
-def alerts_with_cause(connection: Connection, cause: str, severity: str) -> list[tuple[str, str]]:
-    """The alert and account of each open incident of this severity that is blamed on the event."""
-    query = sa.select(incidents.c.alert, incidents.c.account).where(
-        incidents.c.cause == cause,
-        incidents.c.severity == severity,
-        incidents.c.ended_at.is_(None),
-        incidents.c.alert.is_not(None),
-    )
-    return [(alert, account) for alert, account in connection.execute(query.distinct())]
+def alerts_with_causes(connection: Connection, causes: Collection[str]) -> Sequence[Any]:
+    """The cause, severity, account and alert of the open incidents that are blamed on these events.
+
+    It reads every open incident, so ask for many causes at once.
+    """
+    own = incidents.c
+    query = sa.select(own.cause, own.severity, own.account, own.alert).distinct()
+    query = query.where(own.cause.in_(causes), own.alert.is_not(None), IS_OPEN, IS_REAL)
+    return connection.execute(query).all()
 
 
 def any_waiting(connection: Connection, rule: str, caller_name: str, since: float) -> bool:
@@ -146,16 +145,18 @@ def any_waiting(connection: Connection, rule: str, caller_name: str, since: floa
 
 
 def alerts_of(connection: Connection, incident_ids: Collection[str]) -> dict[str, str | None]:
+    """The alert of each incident, by the incident's id."""
     query = sa.select(incidents.c.id, incidents.c.alert).where(incidents.c.id.in_(incident_ids))
     return dict(connection.execute(query).all())
 
 
 def members_of(connection: Connection, alert: str) -> list[StoredIncident]:
+    """The alert's incidents, oldest first."""
     return select_stored(connection, _members(alert, incidents))
 
 
 def stamps_of(connection: Connection, alert: str) -> dict[str, Stamp]:
-    """By id, oldest first."""
+    """The stamp of each of the alert's incidents, by id and oldest first."""
     columns = (incidents.c[name] for name in ("id", "version", "opened_at", "ended_at"))
     rows: Sequence[Any] = connection.execute(_members(alert, *columns)).all()
     return {row[0]: row[1:] for row in rows}
@@ -169,25 +170,24 @@ def require_rule(connection: Connection, alert: str) -> str:
     raise NotFoundError(f"no alert has the id {alert}; ended ones are kept 90 days")
 
 
-def open_members(connection: Connection, alert: str) -> list[str]:
-    """The ids of its open incidents, oldest first."""
-    return list(connection.scalars(_members(alert, incidents.c.id).where(IS_OPEN)))
+def member_ids(connection: Connection, alert: str, *where: sa.ColumnElement[bool]) -> list[str]:
+    """The ids of the alert's incidents, oldest first."""
+    return list(connection.scalars(_members(alert, incidents.c.id).where(*where)))
 
 
 def totals_of(connection: Connection, alert: str) -> AlertTotals:
+    """The alert's totals, added up from columns so that no incident is decoded."""
     own, is_member, is_latest = incidents.c, incidents.c.alert == alert, ~has_relapsed(Filter())
 
-    def count(column: Any, *, where: Any = _ALWAYS) -> Any:
-        return sa.func.count(column.distinct()).filter(where)
-
     def count_concerned(column: Any) -> Any:
-        return sa.func.coalesce(sa.func.nullif(count(column, where=IS_OPEN), 0), count(column))
+        count = sa.func.count(column.distinct())
+        return sa.func.coalesce(sa.func.nullif(count.filter(IS_OPEN), 0), count)
 
     sums = sa.select(
         sa.func.count().filter(is_latest),
         sa.func.count().filter(IS_OPEN),
         sa.cast(sa.func.coalesce(sa.func.sum(own.denied), 0), sa.BigInteger),
-        count(own.timeline, where=own.denied > 0),
+        sa.func.count(own.timeline.distinct()).filter(own.denied > 0),
         count_concerned(own.account),
         count_concerned(own.cause),
     )

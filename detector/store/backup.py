@@ -9,7 +9,6 @@ from pathlib import Path
 from detector.store.database import Store
 from detector.util.errors import UserError
 
-_SQLITE_HEADER = b"SQLite format 3\0"
 _OWN_SUFFIXES = ("", "-wal", "-shm", "-journal", ".lock")
 
 
@@ -52,11 +51,22 @@ def _reason_to_keep(target: Path, store: Path) -> str | None:
         return f"is a database in use, or was not closed: there is a {target.name}-wal"
     if target == Path("-") or (target.exists() and not target.is_file()):
         return "is not a regular file"
-    if target.exists():
-        with target.open("rb") as file:
-            if file.read(len(_SQLITE_HEADER)) not in (_SQLITE_HEADER, b""):
-                return "exists, and is no earlier backup"
+    if target.exists() and target.stat().st_size and not _is_store(target):
+        return "exists, and is no earlier backup"
     return None
+
+
+def _is_store(file: Path) -> bool:
+    """Whether a file that is not in use is a store, and not some other program's database."""
+    # As immutable, it gets no journal or log beside it.
+    with closing(sqlite3.connect(f"{file.absolute().as_uri()}?immutable=1", uri=True)) as database:
+        try:
+            database.execute(
+                "SELECT version_num FROM alembic_version, timelines, watermark LIMIT 1"
+            )
+        except sqlite3.DatabaseError:
+            return False
+    return True
 
 
 def _copy(store: Path, copy: Path) -> None:

@@ -27,11 +27,11 @@ from detector.store.schema import (
 def last_running_at(connection: Connection) -> float:
     """When a service last worked on this store, by its own clock."""
     last = sa.select(sa.func.max(positions.c.updated_at)).scalar_subquery()
-    return max(each or 0 for each in connection.execute(sa.select(watermark.c.now, last)).one())
+    return max(time or 0 for time in connection.execute(sa.select(watermark.c.now, last)).one())
 
 
 def newest_event_time(connection: Connection) -> int:
-    """Reads every entry's key, so it is for when the clock is in doubt."""
+    """The time of the newest entry. It reads every key, so ask only when the clock is in doubt."""
     return connection.scalar(sa.select(sa.func.max(entries.c.time))) or 0
 
 
@@ -71,7 +71,7 @@ def pull_back(connection: Connection, clock: float, lease: float) -> None:
     ):
         cap(column)
     length = silences.c.expires_at - silences.c.created_at
-    early = silences.update().where(silences.c.created_at > clock)
+    early = silences.update().where(silences.c.created_at > clock, silences.c.starts_at.is_(None))
     connection.execute(early.values(created_at=clock, expires_at=clock + length))
     cap(deliveries.c.leased_until, clock + lease)
     cap(replicas.c.alive_until, clock + lease)

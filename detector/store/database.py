@@ -7,16 +7,14 @@ import sqlite3
 import threading
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
-from sqlalchemy.dialects import postgresql, sqlite
 
 from detector.store.schema import REVISION, metadata
 from detector.util.durations import HOUR, MINUTE
@@ -31,7 +29,6 @@ _SQLITE_BUSY_SECONDS = 5
 _COMMAND_WAITS_SECONDS = 2 * MINUTE
 _SLOW_TO_BEGIN_SECONDS = 2
 _POSTGRES_LIMIT_EXCEEDED = "54"
-_KEYS_A_STATEMENT = 500
 # One for each of the four lines in which HTTP requests take turns, and one left for the service.
 READERS = 5
 _LOCK = sa.text("SELECT pg_advisory_xact_lock(key) FROM unnest(CAST(:keys AS bigint[])) AS key")
@@ -52,7 +49,7 @@ class OutdatedError(StoreError):
 
 
 class _ConnectionLostError(StoreError):
-    """It was lost before the commit was sent."""
+    """The connection was lost before the commit was sent."""
 
 
 class Store:
@@ -109,6 +106,7 @@ class Store:
             raise UserError(f"store: {path}: {error.strerror}") from None
 
     def migrate(self) -> None:
+        """Brings the store to this release's format. Raises UserError if it has a later one."""
         if self.query(revision_of) != REVISION:
             with self.transaction() as connection:
                 allow_statements(connection, HOUR)
@@ -129,7 +127,10 @@ class Store:
     def transaction(
         self, *, writes: bool = True, checked: bool = True, patience: float = _COMMAND_WAITS_SECONDS
     ) -> Iterator[Connection]:
-        """`patience` is the seconds for which to go on asking for SQLite's write lock."""
+        """A connection in a transaction, which commits unless the block raises.
+
+        `patience` is the seconds for which to go on asking for SQLite's write lock.
+        """
         if self.outdated:
             raise OutdatedError(self.outdated)
         connection, is_committing = None, False
@@ -178,20 +179,20 @@ class Store:
         return await self._submit(lambda c: query(c, *args, **kwargs), writes=False, checked=False)
 
     async def _submit(self, query: Callable[[Connection], T], *, writes: bool, checked: bool) -> T:
-        thread = self._writer if writes else self._reader
-        work = partial(self._run, time.monotonic(), lambda: self._run_once(query, writes, checked))
-        return await asyncio.get_running_loop().run_in_executor(thread, work)
+        asked_at = time.monotonic()
 
-    def _run(self, asked_at: float, run_once: Callable[[], T]) -> T:
-        # Or each call in the queue would wait for the deadlines of all that are before it.
-        failed_at, why = self._unreachable
-        if failed_at > asked_at:
-            self.on_interruption(asked_at)
-            raise StoreError(why)
-        try:
-            return run_once()
-        except _ConnectionLostError:  # The server may be well, and give a new one.
-            return run_once()
+        def run() -> T:
+            # Or each call in the queue would wait for the deadlines of all that are before it.
+            failed_at, why = self._unreachable
+            if failed_at > asked_at:
+                self.on_interruption(asked_at)
+                raise StoreError(why)
+            with suppress(_ConnectionLostError):  # The server may be well, and give a new one.
+                return self._run_once(query, writes, checked)
+            return self._run_once(query, writes, checked)
+
+        thread = self._writer if writes else self._reader
+        return await asyncio.get_running_loop().run_in_executor(thread, run)
 
     def _run_once(self, query: Callable[[Connection], T], writes: bool, checked: bool) -> T:
         began = time.monotonic()
@@ -217,33 +218,19 @@ def is_data_fault(error: Exception) -> bool:
     return not isinstance(error, MemoryError | OSError)
 
 
-def upsert(connection: Connection, table: sa.Table) -> sqlite.Insert | postgresql.Insert:
-    """An INSERT that takes ON CONFLICT."""
-    return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
-
-
-def select_among(
-    connection: Connection, query: sa.Executable, keys: Iterable[bytes | int], **given: object
-) -> list[Any]:
-    """The rows of a query with `IN :keys`, which is run on a few hundred at a time, in key order.
-
-    SQLite's driver keeps its last statements compiled, and one long list takes a megabyte there.
-    """
-    in_order, rows = sorted(keys), list[Any]()
-    for start in range(0, len(in_order), _KEYS_A_STATEMENT):
-        page = in_order[start : start + _KEYS_A_STATEMENT]
-        rows += connection.execute(query, {"keys": page, **given}).all()
-    return rows
-
-
 def lock(connection: Connection, *names: str, shared: bool = False) -> None:
     """Waits for named locks in turn, and holds them to the end of the transaction.
 
     SQLite has one writer anyway.
     """
     if names and connection.dialect.name == "postgresql":
-        keys = [zlib.crc32(f"detector {name}".encode()) for name in names]
-        connection.execute(_SHARED_LOCK if shared else _LOCK, {"keys": keys})
+        connection.execute(_SHARED_LOCK if shared else _LOCK, {"keys": list(map(_lock_key, names))})
+
+
+def try_to_share(connection: Connection, name: str) -> bool:
+    """Takes a shared lock if that needs no wait. Returns whether it did."""
+    attempt = sa.func.pg_try_advisory_xact_lock_shared(sa.cast(_lock_key(name), sa.BigInteger))
+    return connection.dialect.name != "postgresql" or bool(connection.scalar(sa.select(attempt)))
 
 
 def allow_statements(connection: Connection, seconds: int) -> None:
@@ -261,6 +248,10 @@ def end_stalled_sessions(connection: Connection) -> int:
     from detector.store import postgres
 
     return len(connection.execute(postgres.END_STALLED, {"tables": [*metadata.tables]}).all())
+
+
+def _lock_key(name: str) -> int:
+    return zlib.crc32(f"detector {name}".encode())
 
 
 def _begin_on_sqlite(connection: Connection, writes: bool, patience: float) -> None:
@@ -318,6 +309,7 @@ def _postgres_engine(url: sa.URL, closed: threading.Event) -> sa.Engine:
 
 
 def revision_of(connection: Connection) -> str | None:
+    """The store's format, or None for an empty database."""
     if not sa.inspect(connection).has_table("alembic_version"):
         return None
     return connection.execute(_REVISION).scalar()

@@ -9,15 +9,14 @@ from sqlalchemy import Connection
 
 from detector.report.alert import SentNotification
 from detector.report.fallback import note_failure
-from detector.store.bulk import update_where_accepted
-from detector.store.database import upsert
+from detector.store.bulk import BulkUpsert, update_where_accepted
 from detector.store.schema import deliveries
 
 HISTORY_AT_EACH_END = 10
 
 
-def _later(one: Any, other: Any) -> sa.ColumnElement[float]:
-    return sa.case((one > other, one), else_=other)
+def _later(first: Any, second: Any) -> sa.ColumnElement[float]:
+    return sa.case((first > second, first), else_=second)
 
 
 DUE_AT = _later(deliveries.c.wake_at, _later(deliveries.c.not_before, deliveries.c.leased_until))
@@ -30,10 +29,12 @@ class Sent(msgspec.Struct, frozen=True, array_like=True):
 
 
 class DeliveryState(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What one receiver has been told of one alert."""
+
     firing: bool = False
     """The receiver has confirmed the alert."""
     owed_resolve: bool = False
-    """It may hold the alert. This is recorded before sending."""
+    """The receiver may hold the alert. This is recorded before sending."""
     subjects: frozenset[str] = frozenset()
     digest: str = ""
     sent_at: float = 0
@@ -49,7 +50,7 @@ class Delivery(NamedTuple):
     attempts: int
     state: DeliveryState
     leased_until: float
-    """Also tells one attempt from another."""
+    """The end of the lease, which also tells one attempt from another."""
 
 
 _encode = msgspec.msgpack.encode
@@ -67,19 +68,12 @@ def mark_stale(
 
     Any other receiver that knows the alert checks too: it may be in another replica's config.
     """
-    rows = [{"alert": each, "receiver": name} for each in sorted(alerts) for name in receivers]
-    if not rows:
-        return
-    known = deliveries.update().where(deliveries.c.alert == sa.bindparam("stale"))
-    connection.execute(known.values(wake_at=0), [{"stale": each} for each in alerts])
-    insert = upsert(connection, deliveries).values(
-        wake_at=0,
-        not_before=not_before,
-        leased_until=0,
-        attempts=0,
-        told=_encode(state or DeliveryState()),
-    )
-    connection.execute(insert.on_conflict_do_nothing(), rows)
+    if alerts and receivers:
+        known = deliveries.update().where(deliveries.c.alert == sa.bindparam("stale"))
+        connection.execute(known.values(wake_at=0), [{"stale": alert} for alert in alerts])
+        told = _encode(state or DeliveryState())
+        rows = ((alert, name, 0, not_before, 0, 0, told) for alert in alerts for name in receivers)
+        BulkUpsert(deliveries).run(connection, rows)
 
 
 def retry_at_once(connection: Connection, *, end_leases: bool) -> None:
@@ -90,6 +84,7 @@ def retry_at_once(connection: Connection, *, end_leases: bool) -> None:
 
 
 def next_due_at(connection: Connection, receiver: str, left_out: Collection[str]) -> float | None:
+    """When the receiver's next delivery is due, or None if none is waiting."""
     awaited = (*_to(receiver, left_out), deliveries.c.wake_at >= 0)
     return connection.scalar(sa.select(sa.func.min(DUE_AT)).where(*awaited))
 
@@ -110,14 +105,14 @@ def next_due(
 
 
 def lock_delivery(connection: Connection, delivery: Delivery) -> Delivery | None:
-    """The delivery as it is stored now."""
+    """Locks the delivery, and returns it as it is stored now."""
     query = sa.select(deliveries).where(*_own(delivery)).with_for_update()
     row = connection.execute(query).first()
     return _delivery(row) if row else None
 
 
 def hold_back(connection: Connection, delivery: Delivery, until: float) -> None:
-    """Unlike `put_off`, leaves it pending."""
+    """Delays a delivery that is still owed, and so still counts as pending."""
     _update(connection, delivery, not_before=until)
 
 
@@ -127,6 +122,7 @@ def reconsider(connection: Connection, delivery: Delivery, state: DeliveryState)
 
 
 def put_off(connection: Connection, delivery: Delivery, wake_at: float | None) -> None:
+    """Records that nothing is owed until `wake_at`, or with None, until the alert changes."""
     _update(connection, delivery, wake_at=wake_at, attempts=0)
 
 
@@ -148,6 +144,7 @@ def end_attempt(
 
 
 def count_pending(connection: Connection) -> dict[str, int]:
+    """By receiver, how many deliveries are owed or are being tried again."""
     owed = sa.or_(deliveries.c.wake_at == 0, deliveries.c.attempts > 0)
     query = sa.select(deliveries.c.receiver, sa.func.count()).where(owed)
     return dict(connection.execute(query.group_by(deliveries.c.receiver)).all())
@@ -160,9 +157,11 @@ def deliveries_of(connection: Connection, alert: str | None) -> list[Delivery]:
 
 def sent_for(connection: Connection, alert: str | None) -> list[SentNotification]:
     """When each receiver was told of the alert, oldest first."""
-    found = deliveries_of(connection, alert)
-    sent = (SentNotification(e.at, to.receiver, e.kind) for to in found for e in to.state.history)
-    return sorted(sent, key=lambda each: each.time)
+    return sorted(
+        SentNotification(sent.at, delivery.receiver, sent.kind)
+        for delivery in deliveries_of(connection, alert)
+        for sent in delivery.state.history
+    )
 
 
 def _delivery(row: sa.Row[Any]) -> Delivery:

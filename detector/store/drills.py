@@ -3,8 +3,8 @@
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
+from detector.store.bulk import BulkUpsert
 from detector.store.schema import drills, storable
-from detector.store.upserts import BulkUpsert
 
 _KEEPING_NEWER = BulkUpsert(
     drills, "succeeded_at = excluded.succeeded_at WHERE excluded.succeeded_at > stored.succeeded_at"

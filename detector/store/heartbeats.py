@@ -6,15 +6,17 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.decoding.outcomes import Heartbeat
+from detector.store.bulk import BulkUpsert, overwriting
 from detector.store.schema import heartbeats, storable
-from detector.store.upserts import BulkUpsert, overwriting
 
 _KEEPING_NEWER = BulkUpsert(heartbeats, overwriting("time") + " WHERE excluded.time > stored.time")
 
 
 def save_heartbeats(connection: Connection, heard: Iterable[Heartbeat], clock: float) -> None:
-    newest_last = sorted(heard, key=lambda each: each.time)
-    rows = ((storable(e.account), storable(e.region), min(e.time, int(clock))) for e in newest_last)
+    rows = (
+        (storable(beat.account), storable(beat.region), min(beat.time, int(clock)))
+        for beat in sorted(heard, key=lambda beat: beat.time)
+    )
     _KEEPING_NEWER.run(connection, rows)
 
 

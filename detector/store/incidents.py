@@ -1,6 +1,6 @@
 """Queries on incidents."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from hashlib import blake2b
@@ -10,10 +10,10 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import sqlalchemy as sa
 from sqlalchemy import Connection
+from sqlalchemy.dialects import postgresql, sqlite
 
 from detector.correlation.incident import Incident
 from detector.report.fallback import UNREADABLE_NOTE, note_failure, stand_in_event
-from detector.store.database import upsert
 from detector.store.schema import EventText, incidents, snapshots, timelines
 from detector.store.snapshots import AT_CHECKPOINT
 from detector.store.timelines import AMONG_KEYS
@@ -34,12 +34,15 @@ _COPIED_COLUMNS = (
     "may_relapse",
     "is_drill",
 )
+_FOLD_COLUMNS = ("timeline", "rule_version", "opened_at", "ended_at")
 IS_OPEN = incidents.c.ended_at.is_(None)
 IS_REAL = ~incidents.c.is_drill
 
 
 @dataclass(frozen=True, slots=True)
 class Filter:
+    """The incidents to list. A field that is not given keeps none out."""
+
     status: Status | None = None
     rule: str | None = None
     severity: str | None = None
@@ -95,6 +98,7 @@ _bookkeeping = attrgetter(*StoredIncident._fields[1:])
 def select_stored(
     connection: Connection, query: sa.Executable, **given: object
 ) -> list[StoredIncident]:
+    """The incidents of a query on all the table's columns."""
     rows = connection.execute(query, given).all()
     return [StoredIncident(_incident(connection, row), *_bookkeeping(row)) for row in rows]
 
@@ -104,9 +108,15 @@ def is_id(text: str) -> bool:
     return text.isascii() and text.isalnum()
 
 
+def with_ids(connection: Connection, ids: Sequence[str]) -> list[StoredIncident]:
+    """The incidents that have these ids, in the order of the ids."""
+    found = select_stored(connection, sa.select(incidents).where(incidents.c.id.in_(ids)))
+    by_id = {stored.incident.id: stored for stored in found}
+    return [by_id[key] for key in ids if key in by_id]
+
+
 def find_incident(connection: Connection, incident_id: str) -> StoredIncident | None:
-    query = sa.select(incidents).where(incidents.c.id == incident_id)
-    return next(iter(select_stored(connection, query)), None) if is_id(incident_id) else None
+    return next(iter(with_ids(connection, [incident_id])), None) if is_id(incident_id) else None
 
 
 def require_incident(connection: Connection, incident_id: str) -> StoredIncident:
@@ -116,14 +126,14 @@ def require_incident(connection: Connection, incident_id: str) -> StoredIncident
 
 
 def list_incidents(connection: Connection, wanted: Filter) -> list[Incident]:
-    """Newest first."""
-    return [each.incident for each in list_stored(connection, wanted)]
+    """The incidents that pass the filter, newest first."""
+    return [stored.incident for stored in list_stored(connection, wanted)]
 
 
 def list_stored(
     connection: Connection, wanted: Filter, limit: int | None = None, after: Cursor | None = None
 ) -> list[StoredIncident]:
-    """Newest first."""
+    """One page of the incidents that pass the filter, with their bookkeeping, newest first."""
     query = sa.select(incidents).where(*conditions(wanted)).limit(limit)
     if after:
         query = query.where(sa.tuple_(incidents.c.started_at, incidents.c.id) < tuple(after))
@@ -179,15 +189,15 @@ def existing_ids(connection: Connection, among: Collection[str]) -> set[str]:
 def save_incidents(
     connection: Connection, changed: Iterable[tuple[StoredIncident, float | None]]
 ) -> None:
-    """Inserts or updates each. The time says when alerting should review it; None leaves that."""
+    """Inserts or updates incidents, each with when alerting should review it; None leaves that."""
     rows = [
         _columns_of(stored.incident)
-        | {c: getattr(stored, c) for c in ("timeline", "rule_version", "opened_at", "ended_at")}
+        | {column: getattr(stored, column) for column in _FOLD_COLUMNS}
         | {"review_at": review_at}
         for stored, review_at in changed
     ]
     if rows:
-        insert = upsert(connection, incidents)
+        insert = (sqlite if connection.dialect.name == "sqlite" else postgresql).insert(incidents)
         values: dict[str, Any] = {column: insert.excluded[column] for column in rows[0]}
         values["review_at"] = sa.func.coalesce(insert.excluded.review_at, incidents.c.review_at)
         connection.execute(insert.on_conflict_do_update(index_elements=["id"], set_=values), rows)
@@ -205,9 +215,8 @@ def conditions(
 ) -> Iterator[sa.ColumnElement[bool]]:
     """The filter as SQL, on `incidents` or an alias of it."""
     if wanted.status:
-        yield (
-            table.c.ended_at.is_(None) if wanted.status == "open" else table.c.ended_at.is_not(None)
-        )
+        is_open = table.c.ended_at.is_(None)
+        yield is_open if wanted.status == "open" else ~is_open
     for column in ("rule", "severity", "account", "alert"):
         if value := getattr(wanted, column):
             yield table.c[column] == sa.literal(value, EventText)

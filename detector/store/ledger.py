@@ -14,7 +14,8 @@ from detector.access.denials import DeniedCall
 from detector.access.ledger import FOREVER, History, Ledger, LedgerRow, denials_topic, grants_topic
 from detector.cloudtrail.subjects import SubjectKey
 from detector.rules.entry import denials_among
-from detector.store.database import select_among
+from detector.store.bulk import KEYS, select_among
+from detector.store.database import try_to_share
 from detector.store.packed_minutes import PackedCalls
 from detector.store.schema import attempts, documents, ledger
 from detector.store.timelines import digest_of, entries_between, storage_key
@@ -30,7 +31,7 @@ _WITH_TEXT = sa.select(ledger.c.holder, ledger.c.body, documents.c.text).outerjo
     documents, documents.c.digest == ledger.c.document
 )
 _OF_HOLDERS = _WITH_TEXT.where(
-    ledger.c.holder.in_(sa.bindparam("keys", expanding=True)),
+    ledger.c.holder.in_(KEYS),
     ledger.c.until >= sa.bindparam("since"),
     ledger.c.time <= sa.bindparam("as_of"),
 )
@@ -118,6 +119,44 @@ class StoredLedger(Ledger):
         stored = storage_key(key)
         found = entries_between(self.connection, stored, start - 1, end, denials_only=True)
         return denials_among(key, found)
+
+
+class FoldLedger(StoredLedger):
+    """The ledger for a fold, which holds the locks of its own accounts and may read others.
+
+    A role's fold reads the policy of a bucket in another account. A replica that is changing that
+    policy cannot see the fold's watch yet, nor the fold its change. To wait for it could deadlock.
+    """
+
+    def __init__(self, connection: Connection, accounts: Iterable[str | None]) -> None:
+        super().__init__(connection)
+        self._accounts = {None, *accounts}
+        self.has_raced = False
+        """An account was read while another replica was writing to it."""
+
+    def load_rows(
+        self, keys: Collection[SubjectKey], since: int
+    ) -> dict[SubjectKey, list[LedgerRow]]:
+        self._keep_writers_out(*keys)
+        return super().load_rows(keys, since)
+
+    def load_second(self, key: SubjectKey, time: int) -> History:
+        self._keep_writers_out(key)
+        return super().load_second(key, time)
+
+    def load_usage(self, key: SubjectKey, action: str | None) -> PackedCalls:
+        self._keep_writers_out(key)
+        return super().load_usage(key, action)
+
+    def _keep_writers_out(self, *keys: SubjectKey) -> None:
+        for account in {key.account for key in keys} - self._accounts:
+            self._accounts.add(account)
+            self.has_raced |= not try_to_share(self.connection, account_lock(account))
+
+
+def account_lock(account: str | None) -> str:
+    """The name of the lock that a writer of an account's events holds."""
+    return f"account {account or ''}"
 
 
 def count_links(connection: Connection, key: SubjectKey, since: int, most: int) -> int:

@@ -11,10 +11,10 @@ from detector.access.directory import Listing
 from detector.access.service_accounts import SERVICE_ACCOUNT
 from detector.cloudtrail.subjects import SubjectKey
 from detector.policy.patterns import matches
+from detector.store.bulk import BulkUpsert
 from detector.store.incidents import is_id
 from detector.store.schema import incidents, ledger, storable, subjects
 from detector.store.timelines import storage_key
-from detector.store.upserts import BulkUpsert
 from detector.util.durations import DAY
 
 _MOST_TRIGRAMS, _SHORTEST_ID = 12, 6
@@ -30,6 +30,7 @@ _NAMED = sa.select(*_KEY, subjects.c.name).where(~_IS_PATTERN).group_by(*_KEY, s
 
 
 def record_listings(connection: Connection, listings: Iterable[Listing], clock: float) -> None:
+    """Lists the subjects in the directory, as named today."""
     today, rows = int(clock) // DAY * DAY, []
     for key, name, through in dict.fromkeys(listings):
         texts = map(storable, (*key, name, through.subject if through else None))
@@ -59,7 +60,9 @@ def subjects_matching(connection: Connection, pattern: str, account: str | None)
     is_like = subjects.c.subject.like(escaped.replace("*", "%").replace("?", "_"), escape="\\")
     query = _NAMED.where(is_like, *([subjects.c.account == account] if account else ()))
     # SQLite's LIKE ignores case.
-    return [one for one in _listings(connection, query, None) if matches(pattern, one.key.subject)]
+    return [
+        found for found in _listings(connection, query, None) if matches(pattern, found.key.subject)
+    ]
 
 
 def service_accounts_like(connection: Connection, subject: str) -> list[Listing]:
@@ -77,7 +80,10 @@ def service_accounts_like(connection: Connection, subject: str) -> list[Listing]
 def subjects_containing(
     connection: Connection, text: str, account: str | None, limit: int
 ) -> list[Listing]:
-    """Those with this very name come first, then those whose name starts so, then the shortest."""
+    """The subjects with a text in their name.
+
+    One with that very name comes first, then those whose name starts so, then the shortest.
+    """
     subject = subjects.c.subject
     is_name = subject.iendswith(f"/{text}", autoescape=True)
     starts_so = subject.icontains(f"/{text}", autoescape=True)

@@ -13,7 +13,7 @@ from detector.access.directory import start_of
 from detector.access.grants import GrantKind
 from detector.access.ledger import EXISTENCE, FOREVER
 from detector.cloudtrail.subjects import SubjectKey
-from detector.store.database import select_among
+from detector.store.bulk import KEYS, select_among
 from detector.store.ledger_writes import slot_key
 from detector.store.schema import Bytes, allows, ledger, subjects
 from detector.store.timelines import storage_key
@@ -33,13 +33,13 @@ class Moment(NamedTuple):
 
     place: Place
     key: SubjectKey | None
-    """None if it only marks how far a search has got."""
+    """The holder, or None for a moment that only marks how far a search has got."""
 
 
 def moments_of(
     connection: Connection, key: SubjectKey, since: int, before: Place
 ) -> Iterator[Moment]:
-    """When the holder changed, or a policy or group that it had in the period."""
+    """The seconds in which the holder changed, or a policy or group that it had in the period."""
     holder = storage_key(key)
     end = before[0] if holder < before[1] else before[0] - 1
 
@@ -62,7 +62,7 @@ def moments_of(
 def moments_of_holders(
     connection: Connection, key: SubjectKey, since: int, before: Place
 ) -> Iterator[Moment]:
-    """When a policy or group was given to a holder, or taken from one."""
+    """The seconds in which a policy or group was given to a holder, or taken from one."""
     return _moments(connection, [ledger.c.link == storage_key(key)], (since, b""), before)
 
 
@@ -111,7 +111,7 @@ def organization_subjects(connection: Connection) -> list[str]:
 def holders_of(
     connection: Connection, keys: Collection[SubjectKey], time: int, limit: int | None = None
 ) -> dict[SubjectKey, str]:
-    """Who has one of these policies or is in one of these groups, each with its spelling."""
+    """The holders of these policies or members of these groups, each with its spelling."""
     later = ledger.alias("later")
     was_deleted = sa.exists().where(
         later.c.holder == ledger.c.holder,
@@ -127,13 +127,13 @@ def holders_of(
 def holders_linked_to(
     connection: Connection, keys: Collection[SubjectKey], time: int
 ) -> set[SubjectKey]:
-    """Those of `holders_of`, and perhaps some that have been deleted. It is far cheaper."""
+    """The holders that `holders_of` gives, and perhaps some deleted ones. It is far cheaper."""
     found = select_among(connection, _linked(time), map(storage_key, keys))
     return {SubjectKey(account, subject) for account, subject in found}
 
 
 def _linked(time: int) -> sa.Select[Any]:
-    is_linked = ledger.c.link.in_(sa.bindparam("keys", expanding=True))
+    is_linked = ledger.c.link.in_(KEYS)
     return sa.select(*_KEY[:2]).where(is_linked, *_in_place(time))
 
 

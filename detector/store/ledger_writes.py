@@ -22,17 +22,17 @@ from detector.access.grants import EDITABLE, GrantKind, Slot
 from detector.access.ledger import FOREVER, LedgerRow
 from detector.cloudtrail.subjects import SubjectKey
 from detector.rules.entry import EntriesByTimeline, Entry
+from detector.store.bulk import BulkUpsert, execute_with_values, overwriting
 from detector.store.ledger_directory import delete_old_listings, record_listings
 from detector.store.schema import allows, attempts, documents, incidents, ledger, storable, watches
 from detector.store.timelines import digest_of, event_key, storage_key
-from detector.store.upserts import BulkUpsert, execute_with_values, overwriting
 from detector.util.durations import DAY
 
 _LONGEST_KEY_WAIT = 31 * DAY  # KMS waits up to 30 days, and may take one more.
 _encode = msgspec.msgpack.Encoder().encode
 _DOCUMENTS = BulkUpsert(documents, overwriting("stored_at"))
 _GRANTS = BulkUpsert(ledger, overwriting("document", "body", "changed_by"))
-_ALLOWS = BulkUpsert(allows, "document = stored.document WHERE FALSE")
+_ALLOWS = BulkUpsert(allows)
 _ATTEMPTS = BulkUpsert(attempts, overwriting("body"))
 
 _IN_SLOT = "FROM ledger other WHERE other.holder = changed.holder AND other.slot = changed.slot"
@@ -48,6 +48,7 @@ _SET_UNTIL = f"""
 
 
 def record_grants(connection: Connection, entries: EntriesByTimeline, clock: float) -> None:
+    """Adds the entries' grants to the ledger, with their documents and the indexes of both."""
     digests: dict[str, bytes] = {}
     values, changed = [], []
     listings: list[Listing] = []
@@ -85,7 +86,10 @@ def record_grants(connection: Connection, entries: EntriesByTimeline, clock: flo
 
 
 def _by_slot(entries: list[Entry]) -> dict[Slot, list[LedgerRow]]:
-    """Each label has a slot of its own, so that an edit does not end the document that it edits."""
+    """The entries' rows by slot.
+
+    Each label has a slot of its own, so that an edit does not end the document that it edits.
+    """
     by_slot = defaultdict(list)
     for entry in entries:
         for row in entry.ledger_rows():
@@ -101,13 +105,13 @@ def slot_key(slot: Slot) -> bytes:
 
 
 def record_attempts(connection: Connection, entries: EntriesByTimeline, clock: float) -> None:
+    """Files each refused write and each creation of a role under all of its topics."""
     rows = []
     for key, own in entries.items():
         for call in (AttemptedCall(entry.event, entry.attempt) for entry in own if entry.attempt):
             rest = call.event.time, event_key(call.event), clock
-            rows += [
-                (digest_of(t), *rest, _encode(filed)) for t, filed in call.filings(key.account)
-            ]
+            for topic, filed in call.filings(key.account):
+                rows.append((digest_of(topic), *rest, _encode(filed)))
     _ATTEMPTS.run(connection, rows)
 
 

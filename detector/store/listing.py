@@ -20,7 +20,7 @@ from detector.store.incidents import (
     StoredIncident,
     conditions,
     count_matches,
-    select_stored,
+    with_ids,
 )
 from detector.store.schema import incidents
 from detector.util.durations import MINUTE
@@ -65,7 +65,7 @@ def order_by(sort: str, account_names: Mapping[str, str]) -> Order:
 
 
 def has_relapsed(wanted: Filter) -> sa.ColumnElement[bool]:
-    """Whether the same problem came again, in an incident that the filter would also find."""
+    """The condition that the same problem came again, in an incident that the filter also finds."""
     own, later = incidents.c, incidents.alias("later")
     last_start = sa.case((own.alert.is_(None), own.resolved_at + _RELAPSE_WITHIN), else_=FOREVER)
     return ~IS_OPEN & sa.exists().where(
@@ -91,13 +91,6 @@ def list_rows(
 
 def count_rows(connection: Connection, wanted: Filter) -> Matches:
     return count_matches(connection, wanted, ~has_relapsed(wanted))
-
-
-def with_ids(connection: Connection, ids: Sequence[str]) -> list[StoredIncident]:
-    """Those incidents, in that order."""
-    found = select_stored(connection, sa.select(incidents).where(incidents.c.id.in_(ids)))
-    by_id = {stored.incident.id: stored for stored in found}
-    return [by_id[key] for key in ids if key in by_id]
 
 
 def earlier_times(

@@ -8,9 +8,9 @@ import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.sources.position import LEASE_SECONDS, Position
+from detector.store.bulk import BulkUpsert, overwriting
 from detector.store.database import lock
 from detector.store.schema import positions, replicas, watermark
-from detector.store.upserts import BulkUpsert, overwriting
 from detector.util.durations import MINUTE
 
 TRAIL_FILE_DELAY = 15 * MINUTE
@@ -21,6 +21,8 @@ _REPORTS_WITHIN = 30
 
 
 class Shard(NamedTuple):
+    """How far one shard, partition or queue has been read."""
+
     source: str
     caught_up_at: float
     advanced_at: float
@@ -60,7 +62,7 @@ _ADVANCE = watermark.update().values(
     live=sa.case((watermark.c.live < _TO_LIVE, _TO_LIVE), else_=watermark.c.live),
 )
 _SAVE = BulkUpsert(
-    positions, overwriting(*(each.name for each in positions.c if not each.primary_key))
+    positions, overwriting(*(column.name for column in positions.c if not column.primary_key))
 )
 _RENEW = BulkUpsert(replicas, overwriting("alive_until"))
 
@@ -98,6 +100,7 @@ def save_positions(
 
 
 def _moved(old: sa.Row[Any], new: Position, clock: float) -> tuple[Any, ...]:
+    """The row of a shard after a new report of its position."""
     cursor = _further(old.cursor, new.cursor)
     caught_up_at = min(max(old.caught_up_at, new.caught_up_at or 0), clock)
     has_advanced = cursor != old.cursor or caught_up_at > old.caught_up_at
@@ -129,7 +132,7 @@ def lease_shards(
     lock(connection, f"positions {source}")
     _RENEW.run(connection, [(source, replica, clock + LEASE_SECONDS)])
     leases = connection.execute(_LEASES, {"source": source}).all()
-    alive = {each.id for each in leases if each.alive_until >= clock}
+    alive = {lease.id for lease in leases if lease.alive_until >= clock}
     if len(alive) < len(leases):
         expired = (replicas.c.source == source, replicas.c.alive_until < clock)
         connection.execute(replicas.delete().where(*expired))
@@ -197,6 +200,7 @@ def _among(source: str, shards: Collection[str]) -> dict[str, Any]:
 
 
 def _further(old: str | None, new: str | None) -> str | None:
+    """The later of two cursors if both are numbers, and else the new one."""
     if old and new and old.isdecimal() and new.isdecimal():
         return max(old, new, key=int)
     return new or old

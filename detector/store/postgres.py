@@ -42,6 +42,8 @@ END_STALLED = sa.text(f"""
 
 
 class _Connection(psycopg.Connection[Any]):
+    """A connection with a deadline on every answer, and a keep-alive in long transactions."""
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.statement_seconds: float = STATEMENT_SECONDS
@@ -49,7 +51,7 @@ class _Connection(psycopg.Connection[Any]):
         self._ending = threading.RLock()
 
     def wait(self, gen: Any, *args: Any, **kwargs: Any) -> Any:
-        """Every exchange with the server passes through here."""
+        """Runs one exchange with the server, within the deadline. Every exchange passes here."""
         return super().wait(self._within_deadline(gen), *args, **kwargs)
 
     def commit(self) -> None:
@@ -89,7 +91,7 @@ class _Connection(psycopg.Connection[Any]):
 
 
 def create_engine(url: sa.URL, closed: threading.Event) -> sa.Engine:
-    """Its connections are kept alive until `closed` is set."""
+    """An engine whose connections are kept alive until `closed` is set."""
     url = url.set(drivername="postgresql+psycopg", query={**_OPTIONS, **url.query})
     engine = sa.create_engine(url)
     connections: set[weakref.ref[_Connection]] = set()
@@ -107,7 +109,7 @@ def create_engine(url: sa.URL, closed: threading.Event) -> sa.Engine:
 
     def keep_alive() -> None:
         while not closed.wait(_KEEPALIVE_SECONDS):
-            for connection in filter(None, (each() for each in connections.copy())):
+            for connection in filter(None, (reference() for reference in connections.copy())):
                 connection.keep_alive()
 
     threading.Thread(target=keep_alive, name="store-keepalive", daemon=True).start()

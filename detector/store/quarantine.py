@@ -19,16 +19,14 @@ def keep_rejected(
     if not rejections:
         return
     lock(connection, "quarantine")
-    rows = [
-        {"place": each.place, "reason": each.reason, "detail": each.detail, "excerpt": each.excerpt}
-        for each in rejections[-CAPACITY:]
-    ]
+    columns = ("place", "reason", "detail", "excerpt")
+    rows = [{name: getattr(record, name) for name in columns} for record in rejections[-CAPACITY:]]
     connection.execute(quarantine.insert().values(source=source, stored_at=clock), rows)
     newest = sa.select(sa.func.max(quarantine.c.id)).scalar_subquery()
     connection.execute(quarantine.delete().where(quarantine.c.id <= newest - CAPACITY))
 
 
 def list_rejected(connection: Connection, limit: int) -> Sequence[sa.Row[Any]]:
-    """Newest first."""
+    """The rejected records, newest first."""
     query = sa.select(quarantine).order_by(quarantine.c.id.desc()).limit(limit)
     return connection.execute(query).all()

@@ -5,17 +5,14 @@ from collections.abc import Collection, Mapping
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
-from detector.store.database import upsert
+from detector.store.bulk import BulkUpsert
 from detector.store.incidents import IS_OPEN
 from detector.store.schema import incidents, rule_versions
 from detector.util.grouping import grouped
 
-_IN_USE = sa.select(incidents.c.rule_version).where(IS_OPEN).distinct()
-
 
 def save_versions(connection: Connection, sources: Mapping[str, bytes]) -> None:
-    if rows := [{"version": key, "source": sources[key]} for key in sorted(sources)]:
-        connection.execute(upsert(connection, rule_versions).on_conflict_do_nothing(), rows)
+    BulkUpsert(rule_versions).run(connection, sources.items())
 
 
 def load_version(connection: Connection, version: str) -> bytes:
@@ -26,7 +23,7 @@ def load_version(connection: Connection, version: str) -> bytes:
 
 def versions_in_use(connection: Connection) -> set[str]:
     """The versions under which the open incidents began."""
-    return set(connection.scalars(_IN_USE))
+    return set(connection.scalars(sa.select(incidents.c.rule_version).where(IS_OPEN).distinct()))
 
 
 def versions_by_timeline(connection: Connection, keys: Collection[bytes]) -> dict[bytes, list[str]]:

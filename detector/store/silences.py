@@ -1,13 +1,13 @@
 """Queries on silences."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import sqlalchemy as sa
 from sqlalchemy import Connection
 
 from detector.store.incidents import is_id
-from detector.store.schema import incidents, silences
+from detector.store.schema import EventText, silences
 from detector.util.errors import NotFoundError
 
 MATCHERS = ("account", "subject", "caller", "rule", "alert")
@@ -16,6 +16,8 @@ _SEARCHED = (*MATCHERS, "reason", "created_by", "extended_by", "ended_by")
 
 @dataclass(frozen=True, slots=True)
 class Silence:
+    """A period in which the incidents that match all of its globs notify no one."""
+
     id: str
     account: str | None
     subject: str | None
@@ -28,12 +30,13 @@ class Silence:
     alert: str | None = None
     """If given, only this alert's incidents match."""
     starts_at: float | None = None
-    """None if it began when it was added."""
+    """Its start, if that is later than when it was added."""
     extended_by: str | None = None
     ended_by: str | None = None
-    """None unless it was ended early."""
+    """Who ended it early, if anyone did."""
     members: frozenset[str] = frozenset()
-    """The ids of its alert's incidents, if it was read `with_members`."""
+    accounts: frozenset[str] = frozenset()
+    """The ids of its alert's incidents and of the accounts that it names. They are not stored."""
 
     @property
     def start(self) -> float:
@@ -49,9 +52,12 @@ class Silence:
         return "pending" if (self.starts_at or 0) > clock else "active"
 
 
+def stored_fields(silence: Silence) -> dict[str, Any]:
+    return {column.name: getattr(silence, column.name) for column in silences.c}
+
+
 def insert_silence(connection: Connection, silence: Silence) -> None:
-    row = {column.name: getattr(silence, column.name) for column in silences.c}
-    connection.execute(silences.insert().values(row))
+    connection.execute(silences.insert().values(stored_fields(silence)))
 
 
 def update_silence(connection: Connection, silence_id: str, **values: object) -> Silence:
@@ -85,17 +91,12 @@ def list_silences(
     else:
         query = query.where(silences.c.expires_at > clock).order_by(silences.c.created_at)
     if text:
-        columns = (sa.type_coerce(silences.c[name], silences.c.reason.type) for name in _SEARCHED)
-        query = query.where(sa.or_(*(one.icontains(text, autoescape=True) for one in columns)))
+        columns = (sa.type_coerce(silences.c[name], EventText) for name in _SEARCHED)
+        query = query.where(
+            sa.or_(*(column.icontains(text, autoescape=True) for column in columns))
+        )
     rows = connection.execute(query.order_by(silences.c.id).limit(limit).offset(offset))
     return [Silence(**row._asdict()) for row in rows]
-
-
-def with_members(connection: Connection, silence: Silence) -> Silence:
-    if silence.alert is None:
-        return silence
-    members = sa.select(incidents.c.id).where(incidents.c.alert == silence.alert)
-    return replace(silence, members=frozenset(connection.scalars(members)))
 
 
 def delete_silences(connection: Connection, expired_before: float) -> None:

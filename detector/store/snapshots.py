@@ -9,7 +9,7 @@ from isal import isal_zlib
 from sqlalchemy import Connection
 
 from detector.correlation.fold import State
-from detector.store.database import select_among
+from detector.store.bulk import select_among
 from detector.store.schema import BEFORE_ALL, snapshots, timelines
 from detector.store.timelines import AMONG_KEYS
 from detector.util.errors import UserError
@@ -51,6 +51,7 @@ def checkpoints(connection: Connection, keys: Collection[bytes]) -> dict[bytes, 
 
 
 def newest_up_to(connection: Connection, key: bytes, time: int) -> tuple[int, State]:
+    """The timeline's newest snapshot up to a time, with its own time; or else a blank state."""
     query = sa.select(snapshots).where(snapshots.c.timeline == key, snapshots.c.through <= time)
     row = connection.execute(query.order_by(snapshots.c.through.desc()).limit(1)).first()
     return (row.through, _state(row)) if row else (BEFORE_ALL, State())

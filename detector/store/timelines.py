@@ -11,7 +11,7 @@ from sqlalchemy import Connection
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey
 from detector.rules.entry import EntriesByTimeline, Entry, decode_entry, encode_entry
-from detector.store.database import select_among
+from detector.store.bulk import KEYS, BulkUpsert, select_among
 from detector.store.schema import (
     BEFORE_ALL,
     entries,
@@ -22,9 +22,8 @@ from detector.store.schema import (
     timelines,
     watches,
 )
-from detector.store.upserts import BulkUpsert
 
-AMONG_KEYS = timelines.c.key.in_(sa.bindparam("keys", expanding=True))
+AMONG_KEYS = timelines.c.key.in_(KEYS)
 
 
 class Timeline(NamedTuple):
@@ -53,6 +52,7 @@ def digest_of(text: str, size: int = 16) -> bytes:
 
 @lru_cache(maxsize=16384)
 def storage_key(key: SubjectKey) -> bytes:
+    """The digest under which a subject's timeline and ledger rows are stored."""
     return digest_of(str(key))
 
 
@@ -60,7 +60,7 @@ def event_key(event: Event) -> bytes:
     return digest_of(event.id, 12)
 
 
-_CREATE = BulkUpsert(timelines, "base = stored.base")
+_CREATE = BulkUpsert(timelines)
 
 
 def lock_timelines(
@@ -85,14 +85,14 @@ _SAVE = timelines.update().where(timelines.c.key == sa.bindparam("saved"))
 
 
 def lock_existing(connection: Connection, keys: Collection[bytes]) -> list[Timeline]:
-    """Every writer goes in key order, so none can deadlock."""
+    """Locks the timelines that exist. Every writer goes in key order, so none can deadlock."""
     return list(map(Timeline._make, select_among(connection, _LOCK_EXISTING, keys)))
 
 
 def outside_accounts(
     connection: Connection, keys: Collection[bytes], accounts: Collection[str | None]
 ) -> set[bytes]:
-    """Those of the timelines that belong to none of these accounts."""
+    """The timelines, among these, that belong to none of the accounts."""
     query = sa.select(timelines.c.key, timelines.c.account).where(AMONG_KEYS)
     return {
         key for key, account in select_among(connection, query, keys) if account not in accounts
@@ -107,7 +107,8 @@ def lock_due(connection: Connection, column: str, time: float, limit: int) -> li
 
 def save_timelines(connection: Connection, changed: Iterable[Timeline]) -> None:
     rows = [{"saved": row.key} | {name: getattr(row, name) for name in _SAVED} for row in changed]
-    connection.execute(_SAVE, rows)
+    if rows:
+        connection.execute(_SAVE, rows)
 
 
 def has_incidents(connection: Connection, key: bytes) -> bool:
@@ -131,7 +132,7 @@ _KEEPING_FULLER = BulkUpsert(
 def insert_entries(
     connection: Connection, given: EntriesByTimeline, clock: float
 ) -> EntriesByTimeline:
-    """Takes one copy of each event. Returns, in order, the new ones and the fuller copies."""
+    """Inserts entries, given one copy of each. Returns, in order, the new and the fuller ones."""
     rows = [
         (*_entry_key(name, entry), entry.denial is not None, clock, encode_entry(entry))
         for name, own in given.items()
@@ -182,6 +183,7 @@ _DENIALS_BETWEEN = _BETWEEN.where(entries.c.is_denial)
 def entries_between(
     connection: Connection, key: bytes, after: int, until: int, *, denials_only: bool = False
 ) -> Iterator[Entry]:
+    """The timeline's entries after one second and up to another, oldest first."""
     query = _DENIALS_BETWEEN if denials_only else _BETWEEN
     bodies = connection.scalars(query, {"key": key, "after": after, "until": until})
     return map(decode_entry, bodies.all())
@@ -206,6 +208,7 @@ def expired_entries(
 
 
 def first_denial(connection: Connection, key: bytes, after: int) -> int | None:
+    """The time of the timeline's first denial after a time, if it has one."""
     own = entries.c.timeline == key, entries.c.is_denial, entries.c.time > after
     first: int | None = connection.scalar(sa.select(sa.func.min(entries.c.time)).where(*own))
     return first

@@ -21,10 +21,9 @@ from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER, usage_topic
 from detector.cloudtrail.subjects import SubjectKey
-from detector.store.database import select_among
+from detector.store.bulk import KEYS, BulkUpsert, execute_with_values, overwriting, select_among
 from detector.store.packed_minutes import NO_HEADER, PackedCalls, add_to, outline, pack, unpack
 from detector.store.schema import usage, usage_coverage
-from detector.store.upserts import BulkUpsert, execute_with_values, overwriting
 from detector.store.watches import News, watched_among
 from detector.usage.calls import (
     ANY,
@@ -61,7 +60,7 @@ _OF_HOLDER = sa.select(usage).where(usage.c.holder == sa.bindparam("holder"))
 _OF_ACTION = _OF_HOLDER.where(usage.c.action == sa.bindparam("action"))
 _WEIGHTS = (
     sa.select(usage.c.holder, usage.c.action, sa.func.sum(usage.c.weight))
-    .where(usage.c.holder.in_(sa.bindparam("keys", expanding=True)))
+    .where(usage.c.holder.in_(KEYS))
     .group_by(usage.c.holder, usage.c.action)
 )
 # CROSS JOIN makes SQLite start from the keys.
@@ -118,7 +117,7 @@ def load_coverage(connection: Connection, accounts: Iterable[str | None] | None 
     if accounts is None:
         rows = list(connection.execute(query))
     else:
-        query = query.where(usage_coverage.c.holder.in_(sa.bindparam("keys", expanding=True)))
+        query = query.where(usage_coverage.c.holder.in_(KEYS))
         holders = {_id(coverage_key(account)) for account in accounts}
         rows = select_among(connection, query, holders)
     for _, category, account, first_at, last_at, days in rows:

@@ -10,10 +10,9 @@ from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER
 from detector.access.names import SimilarNames
-from detector.store.database import select_among
+from detector.store.bulk import KEYS, BulkUpsert, select_among
 from detector.store.schema import incidents, stale, storable, timelines, watches
 from detector.store.timelines import digest_of
-from detector.store.upserts import BulkUpsert
 
 Read = Mapping[tuple[str, str], tuple[int, int]]
 """The period that was read, by topic and the name that it was searched for, if any."""
@@ -24,14 +23,10 @@ _END_OPEN = watches.update().where(
     watches.c.timeline == sa.bindparam("folded"), watches.c.until == FOREVER
 )
 _WATCHING = sa.select(watches).where(
-    watches.c.topic.in_(sa.bindparam("keys", expanding=True)),
+    watches.c.topic.in_(KEYS),
     watches.c.until >= sa.bindparam("earliest"),
 )
-_WATCHED = (
-    sa.select(watches.c.topic)
-    .where(watches.c.topic.in_(sa.bindparam("keys", expanding=True)))
-    .distinct()
-)
+_WATCHED = sa.select(watches.c.topic).where(watches.c.topic.in_(KEYS)).distinct()
 _WIDENING = BulkUpsert(
     watches,
     "since = CASE WHEN excluded.since < stored.since THEN excluded.since ELSE stored.since END, "
@@ -41,7 +36,7 @@ _MARK_STALE = BulkUpsert(stale, "since = excluded.since WHERE excluded.since < s
 
 
 def save_watches(connection: Connection, by_timeline: Mapping[bytes, Read]) -> None:
-    """Widens the periods. A fold from a checkpoint does not read again what came before it."""
+    """Widens the watched periods: a fold from a checkpoint does not read again what came before."""
     rows = (
         (timeline, digest_of(topic), storable(like), since, until)
         for timeline, read in by_timeline.items()
@@ -88,6 +83,7 @@ def watchers(connection: Connection, news: News) -> dict[bytes, int]:
 
 
 def mark_stale(connection: Connection, since: Mapping[bytes, int]) -> None:
+    """Has each timeline folded again from its time, in the background."""
     _MARK_STALE.run(connection, since.items())
 
 
@@ -110,6 +106,7 @@ def take_stale(
 
 
 def _stale(paging_since: float | None) -> sa.Select[Any]:
+    """The stale timelines: all, or those with an incident that has awaited an alert since then."""
     if paging_since is None:
         return _STALE
     unalerted = (incidents.c.ended_at.is_(None), incidents.c.alert.is_(None))
@@ -131,7 +128,7 @@ def watched_until(connection: Connection, timeline: bytes) -> int:
 
 
 def trim_watches(connection: Connection, timeline: bytes, before: int) -> None:
-    """Lets go of what the timeline has read before that time."""
+    """Drops what the timeline has read before a time, so that it can expire."""
     own = watches.c.timeline == timeline
     connection.execute(watches.delete().where(own, watches.c.until < before))
     connection.execute(watches.update().where(own, watches.c.since < before).values(since=before))

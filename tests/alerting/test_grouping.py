@@ -1,6 +1,7 @@
 """The waits that are too long for a test to sit through, on a clock that it sets."""
 
 import pytest
+import sqlalchemy as sa
 
 from detector.alerting.grouping import plan_alerts
 from detector.config import Config
@@ -86,7 +87,7 @@ def test_one_cause_is_one_alert_under_any_rule_even_if_its_event_comes_late(stor
             [*in_use(**call), *(fails(at, **call) for at in (40, 100, 160)), *other_work(50)]
         )
         store.catch_up(200)
-        assert [one.suspects for one in store.incidents().values()] == [[]]
+        assert [incident.suspects for incident in store.incidents().values()] == [[]]
         assert alerts_at(store, 300, CAUGHT_UP) == 1
         with store.store.transaction() as connection:
             note_first_send(connection, open_alerts(connection)[0], START + 300)
@@ -96,8 +97,36 @@ def test_one_cause_is_one_alert_under_any_rule_even_if_its_event_comes_late(stor
         store.clock = 2000
         store.file([fails(2000, BY_DENY, **web)])
         store.catch_up(2000)
-        paged = [one for one in store.incidents().values() if one.severity == "critical"]
-        assert {one.rule for one in paged} == {"iam-removal-caused-denials", "working-call-denied"}
+        paged = [
+            incident for incident in store.incidents().values() if incident.severity == "critical"
+        ]
+        assert {incident.rule for incident in paged} == {
+            "iam-removal-caused-denials",
+            "working-call-denied",
+        }
         alerts_at(store, 2100, CAUGHT_UP)
         with store.store.transaction() as connection:
-            assert len(set(alerts_of(connection, [one.id for one in paged]).values())) == 1
+            assert (
+                len(set(alerts_of(connection, [incident.id for incident in paged]).values())) == 1
+            )
+
+
+def test_a_rollout_and_its_relapse_read_the_alert_once_and_not_for_each_role(tmp_path):
+    def reads(roles):
+        selects, names = [], [f"r{number}" for number in range(roles)]
+        with driven(f"sqlite:///{tmp_path}/{roles}.db") as store:
+            for at in (0, 20):
+                store.clock = at
+                store.file([record for name in names for record in loss(at, role=name)])
+                with store.store.transaction() as connection:
+                    sa.event.listen(connection, "before_execute", lambda *a: selects.append(a[1]))
+                    plan_alerts(connection, Config(), START + at + 30, CAUGHT_UP)
+                store.file([put(at + 10, role=name) for name in names])
+            assert store.rows("alerts") == 1
+        starts = (
+            "SELECT DISTINCT incidents.cause",
+            "SELECT incidents.timeline, incidents.ended_at",
+        )
+        return [sum(str(query).startswith(start) for query in selects) for start in starts]
+
+    assert reads(2) == reads(8) == [2, 1]

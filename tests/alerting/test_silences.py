@@ -10,6 +10,7 @@ import pytest
 from detector.alerting.silence_request import SilenceRequest, place_silence
 from detector.alerting.silences import silences_in_force
 from detector.config import Config
+from detector.store.clock_steps import pull_back
 from tests.access.stories import FAILS
 from tests.page.client import bearer, send
 from tests.support import iam
@@ -111,7 +112,7 @@ def muted_by(site, **globs):
     [
         (f"{IAM}:role/api", {"role/api"}),
         (f" {IAM}:role/team/a/API\n", {"role/api"}),
-        (f"{IAM}:role/team/ap*", {"role/api"}),
+        (f"{IAM}:role/*/ap*", {"role/api"}),
         (f"{IAM}:role/*", {"role/api", "role/web"}),
         (f"{STS}:assumed-role/api/run-1", {"role/api"}),
         ("role/team/api", {"role/api", f"role/api {OTHER}"}),
@@ -168,6 +169,8 @@ def test_so_is_a_caller(site, glob, subjects):
         (["--subject", f"arn:aws:sqs::{ACCOUNT}:jobs"], "its region cannot be empty"),
         (["--subject", f"arn:aws:kms:{HERE}:alias/a"], "its resource cannot be alias/a"),
         (["--subject", "role/team/*"], "known by its name alone"),
+        (["--subject", "role/team/api-*"], "cannot be told from role/api-*"),
+        (["--subject", f"{IAM}:role/team/ap?"], "known by its name alone"),
         (["--subject", "role/team/"], "ends before the name"),
         (["--subject", f"{IAM}:role/api", "--account", OTHER], "which --account leaves out"),
         (["--caller", "arn:aws:s3:::logs"], "its service cannot be s3"),
@@ -224,3 +227,11 @@ def test_a_silence_that_an_earlier_release_stored_keeps_the_page_away(service, p
     running.until(lambda: pagerduty.firing)
     assert [each["payload"]["source"] for each in pagerduty.endpoint.accepted] == [OTHER]
     assert muted(running) == {"role/api"}
+
+
+def test_a_step_back_of_the_clock_leaves_a_silence_that_is_planned_for_later(tmp_path):
+    with driven(f"sqlite:///{tmp_path}/store.db") as store, store.store.transaction() as connection:
+        asked = SilenceRequest(duration="1h", start="2030-01-02 22:00", reason="x", rule="*")
+        start = place_silence(connection, Config(), asked, 10_000).start
+        pull_back(connection, 1000, lease=15)
+        assert silences_in_force(connection, Config(), start)

@@ -61,6 +61,8 @@ def test_it_replaces_nothing_but_an_earlier_backup(live, tmp_path):
     (tmp_path / "link.db").symlink_to("detector.db")
     (tmp_path / "twin.db").hardlink_to(tmp_path / "detector.db")
     (tmp_path / "here").symlink_to(".")
+    with closing(sqlite3.connect(tmp_path / "grafana.db")) as database:
+        database.execute("CREATE TABLE alembic_version (version_num)")
     with driven(f"sqlite:///{tmp_path}/other.db"):
         before = {path: path.lstat().st_ino for path in tmp_path.iterdir()}
         for target, reason in {
@@ -71,6 +73,7 @@ def test_it_replaces_nothing_but_an_earlier_backup(live, tmp_path):
             "detector.db.lock": "the store itself",
             "other.db": "in use",
             "config.yaml": "no earlier backup",
+            "grafana.db": "no earlier backup",
             "here": "not a regular file",
             "-": "not a regular file",
             "missing/copy.db": "No such file",

@@ -97,7 +97,10 @@ def _convert_rules() -> dict[str, str]:
 
 
 def _refile_attempts(clock: float) -> None:
-    """The new rows are stored as of `clock`, so they outlast the wait for their first watch."""
+    """Files the attempts under today's topics.
+
+    The new rows are stored as of `clock`, so they outlast the wait for their first watch.
+    """
     accounts = [row.account for row in _run("SELECT DISTINCT account FROM timelines")]
     filings: list[Body] = []
     for row in _rows("attempts", "topic, time, event", "stored_at <> :clock", clock=clock):
@@ -124,6 +127,7 @@ def _refiled(topic: bytes, body: bytes, accounts: list[str | None]) -> list[Body
 
 
 def _convert_entries(ledger_rules: set[str], clock: float) -> None:
+    """Gives old refusals their attempts, and has old resolves by hand hold under today's rules."""
     for row in _rows("entries", "timeline, time, event", "NOT is_denial"):
         if not re.search(b"refused|detector:Resolve", row.body):
             continue
@@ -131,7 +135,9 @@ def _convert_entries(ledger_rules: set[str], clock: float) -> None:
             entry: Any = msgpack.decode(row.body)
             entry += [(), None, None, None, (), None][len(entry) - 2 :]
             _, event, matches, _, resolve, _, _, attempt, *_ = entry
-            refused = [m for m in matches if m[1] == "refused" and m[0] in _BUILT_IN]
+            refused = [
+                match for match in matches if match[1] == "refused" and match[0] in _BUILT_IN
+            ]
             if resolve:
                 entry[2] += _other_resolves(matches[0], ledger_rules, row.timeline)
             elif refused and attempt is None:
@@ -172,15 +178,15 @@ def _convert_base(row: Any, with_grants: dict[str, str]) -> None:
     """
     state, base = msgpack.decode(zlib.decompress(row.state)), row.through
     episodes: Body = {name: state.pop(name, {}) for name in ("covered", "meant", "by_rule")}
+    by_rule = episodes["by_rule"]
     query = """SELECT * FROM incidents WHERE timeline = :key AND started_at <= :base
         AND (resolved_at IS NULL OR resolved_at >= :settled) ORDER BY started_at"""
     for stored in _run(query, key=row.timeline, base=base, settled=row.settled_before):
         if stored.rule_version in with_grants:
             tracker = state.get("trackers", {}).get(stored.rule, {})
-            episode = episodes["by_rule"].setdefault(stored.rule, {"ended": []})
-            _adopt(episode, tracker, stored, base)
-    still_open = [each["incident"] for each in episodes["by_rule"].values() if "incident" in each]
-    ended = [incident for each in episodes["by_rule"].values() for incident in each["ended"]]
+            _adopt(by_rule.setdefault(stored.rule, {"ended": []}), tracker, stored, base)
+    still_open = [episode["incident"] for episode in by_rule.values() if "incident" in episode]
+    ended = [incident for episode in by_rule.values() for incident in episode["ended"]]
     losses = [loss for incident in still_open for loss in incident["losses"].values()]
     if not all(loss.get("access") for loss in losses):
         base = _before_unseen_mends(row.timeline, base, still_open)
@@ -201,8 +207,8 @@ def _adopt(episode: Body, tracker: Body, stored: Any, base: int) -> None:
         shown = dict(msgpack.decode(stored.body))
     if shown.get("resolution") == "withdrawn":
         return
-    ended = [each for each in tracker.get("ended", ()) if each["started_at"] == stored.started_at]
-    episode["ended"] += [each for each in ended if each not in episode["ended"]]
+    ended = [old for old in tracker.get("ended", ()) if old["started_at"] == stored.started_at]
+    episode["ended"] += [old for old in ended if old not in episode["ended"]]
     incident, failures = tracker.get("incident"), tracker.get("failures", [])
     if not incident or incident["started_at"] != stored.started_at:
         if stored.ended_at is not None or not shown:
@@ -222,7 +228,9 @@ def _rewound(incident: Body, base: int) -> Body:
     moments = incident.get("moments", [])
     kept = [noted for noted in moments if noted["event"][_TIME] <= base]
     later = {noted["kind"] for noted in moments if noted["event"][_TIME] > base}
-    losses = {item: e for item, e in incident["losses"].items() if e["removal"][_TIME] <= base}
+    losses = {
+        item: loss for item, loss in incident["losses"].items() if loss["removal"][_TIME] <= base
+    }
     rewound = incident | {"moments": kept, "losses": losses or incident["losses"]}
     if "failed" in later:
         rewound["count"] = rewound["failures"] = sum(noted["kind"] == "failed" for noted in kept)
@@ -266,8 +274,8 @@ def _add_access(incident: Body) -> None:
                 "event": loss["removal"],
                 "kind": kind,
                 "name": loss["name"],
-                "statements": [each for each in statements or () if each.allows],
-                "denies": [each for each in statements or () if not each.allows],
+                "statements": [statement for statement in statements or () if statement.allows],
+                "denies": [statement for statement in statements or () if not statement.allows],
                 "unknown": statements is None,
                 "document": loss.get("document"),
                 "as_of": loss.get("as_of"),
@@ -297,13 +305,13 @@ def _is_of_successor(incident: Body, timeline: Any) -> bool:
 
 
 def _tell_of_predecessor(incident: Any, predecessor: str) -> None:
-    """A receiver that was told of a successor must not be told again under the old role's name."""
+    """Notes that a receiver that was told of a successor knows of the old role too."""
     old, new = (f"{incident.account} {name}" for name in (incident.subject.lower(), predecessor))
     for row in _run("SELECT * FROM deliveries WHERE alert = :alert", alert=incident.alert):
         told = msgpack.decode(row.told)
         topics = told.get("subjects", [])
         renamed = [
-            new + each.removeprefix(old) for each in topics if f"{each} ".startswith(f"{old} ")
+            new + topic.removeprefix(old) for topic in topics if f"{topic} ".startswith(f"{old} ")
         ]
         body = msgpack.encode(told | {"subjects": [*topics, *renamed]})
         _update("deliveries", {"alert": row.alert, "receiver": row.receiver}, told=body)
@@ -325,7 +333,7 @@ def _put_back_losses(timeline: Any, incident: Body, clock: float) -> None:
     """Gives the ledger each lost grant and its removal, by which a way back is judged safe."""
     _add_access(incident)
     deletions = _role_deletion(timeline, incident)
-    for loss in filter(None, (each.get("access") for each in incident["losses"].values())):
+    for loss in filter(None, (lost.get("access") for lost in incident["losses"].values())):
         kind, removal, document = loss["kind"], loss["event"][:_MESSAGE], loss.get("document")
         if loss.get("via") or kind in ("boundary", "instance-role"):
             continue
@@ -337,7 +345,7 @@ def _put_back_losses(timeline: Any, incident: Body, clock: float) -> None:
             deletions.append(removal)
         if not loss.get("narrowed") and removal[_ACTION] != "iam:DeleteRole":
             _record(timeline, removal, [kind, False, name], clock, until=at)
-    for deletion in (each[:_MESSAGE] for each in deletions):
+    for deletion in (event[:_MESSAGE] for event in deletions):
         query = "SELECT 1 FROM ledger WHERE holder = :key AND time > :time LIMIT 1"
         # The first release kept no creations, so a later grant is the only sign of one.
         is_there_again = _run(query, key=timeline.key, time=deletion[_TIME])
@@ -406,7 +414,7 @@ def _file_creations(clock: float) -> None:
 
 
 def _mark_stale() -> None:
-    """A fold from the base finds what each timeline rests on, and watches it under its new topic.
+    """Has timelines folded from their bases, which watches what they rest on under the new topics.
 
     Denials now keep an incident open for longer, so a fold would page again for one that has just
     ended. Its timeline waits for an event of its own.
@@ -426,7 +434,7 @@ def _mark_stale() -> None:
 
 
 def _convert_watches() -> None:
-    """The old watches stay, so that no clean-up takes what a stale timeline has yet to read."""
+    """Adds `named_like`. The old watches stay, or a clean-up could take what has yet to be read."""
     _run("CREATE TABLE old_watches AS SELECT timeline, topic, since, until FROM watches")
     op.drop_table("watches")
     op.create_table(
@@ -522,7 +530,7 @@ def _insert(table: str, rows: list[Body], **shared: Any) -> None:
 
 
 def _update(table: str, key: Body, /, **values: Any) -> None:
-    changes, where = ([f"{column} = :{column}" for column in each] for each in (values, key))
+    changes, where = ([f"{column} = :{column}" for column in part] for part in (values, key))
     _run(f"UPDATE {table} SET {', '.join(changes)} WHERE {' AND '.join(where)}", **key, **values)
 
 
