@@ -24,7 +24,7 @@ class AlertIncident:
     account_name: str | None
     account_labels: Mapping[str, str]
     url: str | None
-    """Its page, if `external_url` is set."""
+    """The incident's page, if `external_url` is set."""
     way_back: WayBack | None = None
 
 

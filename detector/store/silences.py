@@ -30,7 +30,7 @@ class Silence:
     alert: str | None = None
     """If given, only this alert's incidents match."""
     starts_at: float | None = None
-    """Its start, if that is later than when it was added."""
+    """When it begins, if that is later than when it was added."""
     extended_by: str | None = None
     ended_by: str | None = None
     """Who ended it early, if anyone did."""
