@@ -53,7 +53,7 @@ class Silence:
 
 
 def stored_fields(silence: Silence) -> dict[str, Any]:
-    return {column.name: getattr(silence, column.name) for column in silences.c}
+    return {str(column.name): getattr(silence, column.name) for column in silences.c}
 
 
 def insert_silence(connection: Connection, silence: Silence) -> None:
