@@ -231,7 +231,7 @@ def test_a_silence_that_an_earlier_release_stored_keeps_the_page_away(service, p
 
 def test_a_step_back_of_the_clock_leaves_a_silence_that_is_planned_for_later(tmp_path):
     with driven(f"sqlite:///{tmp_path}/store.db") as store, store.store.transaction() as connection:
-        asked = SilenceRequest(duration="1h", start="2030-01-02 22:00", reason="x", rule="*")
+        asked = SilenceRequest(duration="1h", start="8h", reason="x", rule="*")
         start = place_silence(connection, Config(), asked, 10_000).start
         pull_back(connection, 1000, lease=15)
         assert silences_in_force(connection, Config(), start)
