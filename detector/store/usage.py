@@ -21,10 +21,9 @@ from sqlalchemy import Connection
 
 from detector.access.ledger import FOREVER, usage_topic
 from detector.cloudtrail.subjects import SubjectKey
-from detector.store.database import select_among
+from detector.store.bulk import KEYS, BulkUpsert, execute_with_values, overwriting, select_among
 from detector.store.packed_minutes import NO_HEADER, PackedCalls, add_to, outline, pack, unpack
 from detector.store.schema import usage, usage_coverage
-from detector.store.upserts import BulkUpsert, execute_with_values, overwriting
 from detector.store.watches import News, watched_among
 from detector.usage.calls import (
     ANY,
@@ -45,6 +44,12 @@ from detector.util.durations import HOUR
 # A page waits for the writer and for the lock of its account, so each turn must be short.
 CALLS_PER_COMMIT = 4000
 _TIDIED_AT_ONCE = 200
+# A row's calls are too short to deflate well alone, so this text stands before them. It ends as
+# an encoded `Use` mostly does. Stored rows rest on it: never change it.
+_COMMON_TEXT = (
+    b".amazonaws.com :Describe :List :Get us-west-2 eu-west-1 us-east-1 arn:aws:s3::: "
+    b":user/ :role/ arn:aws:iam:: \xc0\xc0\xc0\xc2\xc0"
+)
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_uses = msgspec.msgpack.Decoder(list[Use]).decode
@@ -55,7 +60,7 @@ _OF_HOLDER = sa.select(usage).where(usage.c.holder == sa.bindparam("holder"))
 _OF_ACTION = _OF_HOLDER.where(usage.c.action == sa.bindparam("action"))
 _WEIGHTS = (
     sa.select(usage.c.holder, usage.c.action, sa.func.sum(usage.c.weight))
-    .where(usage.c.holder.in_(sa.bindparam("keys", expanding=True)))
+    .where(usage.c.holder.in_(KEYS))
     .group_by(usage.c.holder, usage.c.action)
 )
 # CROSS JOIN makes SQLite start from the keys.
@@ -112,7 +117,7 @@ def load_coverage(connection: Connection, accounts: Iterable[str | None] | None 
     if accounts is None:
         rows = list(connection.execute(query))
     else:
-        query = query.where(usage_coverage.c.holder.in_(sa.bindparam("keys", expanding=True)))
+        query = query.where(usage_coverage.c.holder.in_(KEYS))
         holders = {_id(coverage_key(account)) for account in accounts}
         rows = select_among(connection, query, holders)
     for _, category, account, first_at, last_at, days in rows:
@@ -238,15 +243,16 @@ def _summary(packed: bytes) -> dict[str, Any]:
 
 
 def _calls_in(row: Any) -> _Packed:
-    uses = _decode_uses(zlib.decompress(row.calls, NO_HEADER))
+    uses = _decode_uses(zlib.decompressobj(NO_HEADER, _COMMON_TEXT).decompress(row.calls))
     return dict(zip(uses, _decode_minutes(row.minutes), strict=True))
 
 
 def _columns(calls: _Packed) -> dict[str, Any]:
     """The values of a row that follow from its calls, in the table's order."""
+    deflater = zlib.compressobj(wbits=NO_HEADER, zdict=_COMMON_TEXT)
     return {
         "weight": _weight(calls),
-        "calls": zlib.compress(_encode(list(calls)), wbits=NO_HEADER),
+        "calls": deflater.compress(_encode(list(calls))) + deflater.flush(),
         "minutes": _encode(list(calls.values())),
     }
 
