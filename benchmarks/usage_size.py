@@ -93,7 +93,7 @@ def _vacuum(name, url):
     """Days pass too fast here for autovacuum. This too only marks space for reuse."""
     if name == "PostgreSQL":
         with psycopg.connect(url, autocommit=True) as connection:
-            connection.execute("VACUUM usage")
+            connection.execute("VACUUM usage, usage_coverage, subjects")
 
 
 # Each of these returns a function that draws the next day's minutes of one call, as bits.
