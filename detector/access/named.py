@@ -20,7 +20,7 @@ _ROLE_ID = re.compile(r'"AROA[A-Z0-9]{12,}"')
 
 def notes_on_roles(key: SubjectKey, grant: GrantChange) -> Iterator[tuple[SubjectKey, GrantChange]]:
     """The note for each role that the holder's grant names."""
-    for role in _roles_named(grant):
+    for role in roles_named(grant):
         yield _notes_key(role), GrantChange(GrantKind.NAMED_BY, True, str(key), str(key))
 
 
@@ -51,7 +51,7 @@ def _last_naming(
 
     Once the role is deleted, an IAM snapshot reads its id where the policy had its ARN.
     """
-    while row and role not in _roles_named(row.grant):
+    while row and role not in roles_named(row.grant):
         if row.grant.kind not in ADMITTING or not _ROLE_ID.search(row.grant.document or ""):
             return None
         row = ledger.slots_once(holder, row.time - 1).get(row.grant.slot)
@@ -62,7 +62,8 @@ def _notes_key(role: SubjectKey) -> SubjectKey:
     return role._replace(subject=f"naming/{role.subject}")
 
 
-def _roles_named(grant: GrantChange) -> list[SubjectKey]:
+def roles_named(grant: GrantChange) -> list[SubjectKey]:
+    """The roles that a trust policy, resource policy or access entry admits by name."""
     if grant.kind not in ADMITTING or not grant.puts:
         return []
     allows = (

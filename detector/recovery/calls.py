@@ -69,7 +69,9 @@ def call_for(incident: Incident, loss: Loss, version: str | None = None) -> Rest
     """
     values, item = _values_of(incident, loss, version), short_name(loss.name)
     what = " ".join(filter(None, [item_name_of(incident, loss), item]))
-    what = f"the earlier document of {what}" if loss.access and loss.access.narrowed else what
+    if loss.access and loss.access.narrowed:
+        is_trust = loss.access.kind is GrantKind.TRUST
+        what = "the earlier trust policy" if is_trust else f"the earlier document of {what}"
     found = _target(incident, loss, f"Put back {what}, which {loss.removal.action} removed.")
     if reason := _why_iam_cannot_change(found.subject) or _why_only_by_hand(loss.access):
         return replace(found, note=reason)

@@ -7,10 +7,10 @@ import json
 import re
 import shlex
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from detector.access.grants import GrantKind, policy_subject
-from detector.cloudtrail.subjects import PRINCIPAL_KINDS
+from detector.cloudtrail.subjects import PRINCIPAL_KINDS, resource_name, subject_key
 from detector.policy.documents import parse_document
 from detector.policy.gains import gains
 from detector.recovery.calls import made_in
@@ -20,6 +20,7 @@ from detector.recovery.reads import Reading, principal_reading, reading_of
 from detector.recovery.room import reversal_of
 from detector.recovery.shell import aws
 from detector.recovery.state import DEFAULT_VERSION, POLICIES, Effect, Grant, State
+from detector.util.text import printable
 
 _HAS_CHANGED = (
     "echo 'Nothing was changed: AWS is not as this command expects. Use detector restore.' >&2"
@@ -27,6 +28,13 @@ _HAS_CHANGED = (
 _IS_ABSENT = "2>&1 | grep -qE '^null$|occurred .(NoSuch|[A-Za-z]*NotFound)'"
 # All but IAM's inline and managed policies come back in AWS's own order and spelling.
 _SORTED_WORDS = "LC_ALL=C tr -cs 'A-Za-z0-9*' '\\n' | LC_ALL=C sort | "
+# JMESPath for one line a holder, such as `role<TAB>api`.
+_MEMBERS = "Users[].['user',UserName]"
+_ATTACHED = (
+    "[PolicyRoles[].['role',RoleName],PolicyUsers[].['user',UserName],"
+    "PolicyGroups[].['group',GroupName]][]"
+)
+_MOST_HOLDERS_NAMED = 20
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
@@ -34,8 +42,14 @@ def command_of(call: RestoreCall) -> str:
     return aws(call.call or "", call.parameters, call.region)
 
 
-def checked_command(decisions: Sequence[Decision], start: State) -> str:
-    """The calls, which stop at the first that fails. `start` is the state before any step."""
+def checked_command(
+    decisions: Sequence[Decision], start: State, knows_holders: Callable[[str], bool]
+) -> str:
+    """A line that makes the calls, and stops at the first that fails.
+
+    `start` is the state before any step. `knows_holders` says of a policy or group whether that
+    state has all who hold it.
+    """
     calls = [each.call for each in decisions]
     commands, reversals = [], []
     for call in calls:
@@ -48,7 +62,8 @@ def checked_command(decisions: Sequence[Decision], start: State) -> str:
                 f"{{ {command_of(call)} || {{ {back}false; }}; }}" if back else command_of(call)
             )
             reversals = []
-    if not (checks := _checks_for(calls, decisions[0].state, start)):
+    now = decisions[0].state
+    if not (checks := [*_checks_for(calls, now, start), *_of_holders(calls, now, knows_holders)]):
         return " && ".join(commands)
     return f"if {' && '.join(checks)}; then {' && '.join(commands)}; else {_HAS_CHANGED}; false; fi"
 
@@ -56,12 +71,40 @@ def checked_command(decisions: Sequence[Decision], start: State) -> str:
 def _checks_for(calls: Sequence[RestoreCall], now: State, start: State) -> list[str]:
     """The tests that these calls rest on, where `now` is `start` after the earlier steps."""
     checks, after = [check for call in calls for check in _own(call, now)], made_in(now, calls)
-    for subject in dict.fromkeys(each.subject for each in calls):
-        checks += _of_limits(subject, now, after)
-    holders = [holder for each in calls for holder in now.holders_of(each.subject)]
-    for subject in now.linked_from([*holders, *filter(None, (e.grant.link for e in calls))]):
+    holders = _concerned(calls, now)
+    is_few = len(holders) <= _MOST_HOLDERS_NAMED
+    for holder in holders if is_few else dict.fromkeys(call.subject for call in calls):
+        checks += _of_limits(holder, now, after)
+    links = filter(None, (call.grant.link for call in calls))
+    for subject in now.linked_from([*holders, *links]):
         checks += _of_earlier_steps(subject, now, start)
     return list(dict.fromkeys(checks))
+
+
+def _concerned(calls: Sequence[RestoreCall], now: State) -> list[str]:
+    """The calls' subjects that exist, with all who have access through them."""
+    holders = dict.fromkeys(holder for call in calls for holder in now.holders_of(call.subject))
+    return [holder for holder in holders if not now.lacks(holder)]
+
+
+def _of_holders(
+    calls: Sequence[RestoreCall], now: State, knows_holders: Callable[[str], bool]
+) -> Iterator[str]:
+    """Tests that each policy or group concerned has no new holder. Many are only counted."""
+    arns = {subject_key(call.subject): call.item for call in calls if call.kind is GrantKind.POLICY}
+    for shared in filter(knows_holders, _concerned(calls, now)):
+        if shared in arns:
+            read, query = aws("iam:ListEntitiesForPolicy", {"PolicyArn": arns[shared]}), _ATTACHED
+        elif shared.startswith("group/"):
+            read, query = aws("iam:GetGroup", {"GroupName": resource_name(shared)}), _MEMBERS
+        else:
+            continue
+        listing = f"{{ {read} --query \"{query}\" --output text || echo failed; }} | tr '\\t' /"
+        if len(holders := now.linked_to(shared)) > _MOST_HOLDERS_NAMED:
+            yield f'[ "$({listing} | grep -c /)" = {len(holders)} ]'
+        else:
+            known = " ".join(f"-e {shlex.quote(printable(name))}" for name in holders or [""])
+            yield f'[ -z "$({listing} | grep -vixF {known})" ]'
 
 
 def _own(call: RestoreCall, now: State) -> Iterator[str]:

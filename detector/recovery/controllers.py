@@ -6,6 +6,7 @@ prints one row for each resource, and awk picks among the rows:
     KIND.GROUP/VERSION/NAME -n=NAMESPACE arn=ARN OWNER SETTINGS\tANNOTATIONS
 
 What a resource's author may write is printed as JSON, which cannot break out of its row.
+The awk is terse so that the pause fits in a crowded Slack message, which has 1,000 characters.
 """
 
 import hashlib
@@ -73,8 +74,9 @@ def pause_for(incident: Incident) -> tuple[list[Step], Step] | None:
     # The same for each incident of a subject, so that the alert of a relapse can unpause too.
     mark = hashlib.sha256(str(incident.timeline).encode()).hexdigest()[:8]
     pause = (
-        f"Pause {controller.name}, or it will undo the repair. In any cluster, this touches only "
-        f"what is proven to manage the {kind} in this account. {controller.caveat}"
+        f"Pause {controller.name}, or it will undo the repair. In any cluster, this only sets "
+        f"{controller.annotation} on what is proven to manage the {kind} in this account, and "
+        f"prints each name. {controller.caveat}"
     )
     check = (
         f"List all that names the {kind}. If one is still active, and you know that it manages "

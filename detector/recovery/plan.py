@@ -106,3 +106,9 @@ class RestorePlan(Struct, frozen=True, kw_only=True):
     guards: list[RestoreCall] = []
     """The calls that put back the Denies and boundaries that the run took, if one is needed."""
     baselines: list[Baseline] = []
+
+    def baseline_of(self, call: RestoreCall) -> Baseline:
+        """What was held just before the call's loss. It is empty if the ledger does not know."""
+        return (
+            self.baselines[call.baseline] if call.baseline < len(self.baselines) else Baseline({})
+        )

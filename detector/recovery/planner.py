@@ -13,6 +13,7 @@ from detector.access.grants import GrantKind
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, short_name, subject_key
 from detector.policy.permissions import Permissions
 from detector.policy.statements import statements_of
+from detector.recovery.baseline import Baseline
 from detector.recovery.calls import effect_of, grant_call, made_in
 from detector.recovery.documents import denies_of, lacks_what_went
 from detector.recovery.plan import RestoreCall, RestorePlan
@@ -79,11 +80,14 @@ class Planner:
         try:
             calls = self._with_scaffold(self._with_guards(wanted, plan), plan)
         except NoRoomError as error:
-            return [self._judged(wanted, self.now)._replace(skip=Skip(str(error)))]
+            return [self._judged(wanted, plan, self.now)._replace(skip=Skip(str(error)))]
         if found := self.excess_on_the_way(calls, plan):
-            own = self._judged(wanted, self.now)._replace(skip=self._why_unsafe(found, call, plan))
-            return [own._replace(excess=names_of([each.request for each in found]))]
-        decisions = [self._judged(e, made_in(self.now, calls[:n])) for n, e in enumerate(calls)]
+            skip = self._why_unsafe(found, call, plan.baseline_of(call))
+            actions = names_of([gain.request for gain in found])
+            return [self._judged(wanted, plan, self.now)._replace(skip=skip, excess=actions)]
+        decisions = [
+            self._judged(step, plan, made_in(self.now, calls[:n])) for n, step in enumerate(calls)
+        ]
         own = next(each for each in decisions if each.call is wanted)
         if reason := self._objection(own):
             return [own._replace(skip=Skip(reason))]
@@ -92,22 +96,20 @@ class Planner:
             return [own._replace(skip=Skip(f"It needs {what}, which is left out."))]
         return decisions
 
-    def _why_unsafe(self, found: list[Gain], call: RestoreCall, plan: RestorePlan) -> Skip:
-        holders = list(dict.fromkeys(each.holder for each in found))
-        for baseline in plan.baselines:
-            if why := baseline.why_no_successor(holders[0], self.now):
-                return Skip(f"The new {holders[0]} {why}. Mend that first, or grant it by hand.")
+    def _why_unsafe(self, found: list[Gain], call: RestoreCall, baseline: Baseline) -> Skip:
+        holders = list(dict.fromkeys(gain.holder for gain in found))
+        if why := baseline.why_another_role(holders[0], self.now):
+            return Skip(f"{why} Mend that first, or grant it by hand.")
+        lifts_boundary = call.removes and call.kind is GrantKind.BOUNDARY
         doubt = " It may have had another boundary before the trail began." * (
-            call.removes
-            and call.kind is GrantKind.BOUNDARY
-            and not plan.baselines[call.baseline].knows_all_of(call.subject)
+            lifts_boundary and not baseline.knows_all_of(call.subject)
         )
         return Skip(f"It could give {listed(holders)} more than just before the loss.{doubt}")
 
-    def _judged(self, call: RestoreCall, state: State) -> Decision:
+    def _judged(self, call: RestoreCall, plan: RestorePlan, state: State) -> Decision:
         effect = effect_of(call, state)
-        gives = names_of(given_by(effect, self.start, state))
-        return Decision(call, state, gives, risks_of(call, effect, self.start, state))
+        risks = risks_of(call, effect, self.start, state, plan.baseline_of(call))
+        return Decision(call, state, names_of(given_by(effect, self.start, state)), risks)
 
     def _is_short(self, call: RestoreCall) -> bool:
         """Whether what is newer in the item's place is known to give less than was lost."""
@@ -204,9 +206,8 @@ class Planner:
 
     def _excess(self, calls: list[RestoreCall], plan: RestorePlan) -> list[Gain]:
         subjects = [effect_of(each, self.now).subject for each in calls]
-        used = sorted({each.baseline for each in calls})
-        before = [plan.baselines[each] for each in used if each < len(plan.baselines)]
-        return excess(self.now, made_in(self.now, calls), subjects, before)
+        before = {call.baseline: plan.baseline_of(call) for call in calls}
+        return excess(self.now, made_in(self.now, calls), subjects, list(before.values()))
 
     def excess_on_the_way(self, calls: list[RestoreCall], plan: RestorePlan) -> list[Gain]:
         """Any call may fail, so the state after each must pass."""

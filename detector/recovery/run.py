@@ -175,16 +175,18 @@ class Run:
         key, held = self.key_of(subject), self.held(subject)
         time = self._last_intact(key)
         since = list(self._ledger.rows(key, time + 1, FOREVER))
-        grants = _in_order(held)
+        edits = [row for row in since if row.event.action == "iam:UpdateAssumeRolePolicy"]
+        trusts = [row.grant.document for row in edits if row.event.id in self.event_ids]
+        known = Known(_in_order(held), trust_left=trusts[-1] if trusts else None)
         if self.knows_all_of(subject) or any(row.is_creation for row in since):
-            return Known(grants, is_complete=True)
+            return replace(known, is_complete=True)
         added = by_slot(
             Grant(row.grant.kind, row.grant.name)
             for row in since
             # A snapshot only shows what may have been there, and a boundary may replace another.
             if row.event.action != SNAPSHOT_ACTION and row.grant.slot not in (BOUNDARY, *held)
         )
-        return Known(grants, _in_order(added))
+        return replace(known, added=_in_order(added))
 
 
 def state_at(ledger: Ledger, near: SubjectKey, time: int, subjects: Iterable[str]) -> State:

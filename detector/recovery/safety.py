@@ -1,6 +1,7 @@
 """The one test of a way back, and what makes a step that passes it risky all the same.
 
 The test: afterwards, a holder can do only what it can do now, or could just before the loss.
+A role that has come to trust someone else is not that holder; see `baseline.py`.
 """
 
 from collections.abc import Sequence
@@ -69,28 +70,45 @@ def given_by(effect: Effect, start: State, now: State, *, limited: bool = True) 
     return list(dict.fromkeys(found))
 
 
-def risks_of(call: RestoreCall, effect: Effect, start: State, now: State) -> list[str]:
-    """Why a step may undo something that was meant. There is none if its grant was replaced."""
+def risks_of(
+    call: RestoreCall, effect: Effect, start: State, now: State, before: Baseline
+) -> list[str]:
+    """Why a step needs a person's word, in words that follow "It".
+
+    Most of these doubt that the loss was a mistake, and so do not hold if its grant was replaced.
+    """
+    after, holders = now.after(effect), _holders(now, [effect.subject])
+    role = effect.subject
+    admits = call.kind is GrantKind.TRUST and gains(after.admitted(role), [now.admitted(role)])
+    certain = list(call.risks)
+    if admits and before.has_gained(role, now):
+        certain.append("admits someone to a role that has gained access since")
     if call.was_replaced and not call.lifts_deny:
-        return list(call.risks)
+        return certain
     # A Deny or a boundary may go tomorrow, so it does not make an administrator's policy harmless.
     given = given_by(effect, start, now, limited=False)
-    known = [each.actions for each in given if not is_unseen(each)]
+    known = [request.actions for request in given if not is_unseen(request)]
     is_unreadable = call.kind in (None, GrantKind.INSTANCE_ROLE)
-    by_person = any(each.by_person for each in call.taken_by)
-    after, holders = now.after(effect), _holders(now, [effect.subject])
+    by_person = any(change.by_person for change in call.taken_by)
     risks = {
         "gives every action": Patterns() in known,
-        "gives all but a few actions": any(each.negated for each in known),
+        "gives all but a few actions": any(actions.negated for actions in known),
         "gives IAM's writes": any(map(_has_iam_writes, known)),
         "makes an administrator of a cluster": any(map(_has_cluster_admin, known)),
+        "admits someone to a role with every action or IAM's writes": admits
+        and _is_administrator(now, role),
+        "gives access to someone whom the role has trusted only since": any(
+            before.trusts_newcomer(holder, now)
+            and gains(after.permissions(holder), [now.permissions(holder)])
+            for holder in holders
+        ),
         "gives a document that was never seen": len(known) < len(given),
         # An added policy is taken off only for its Deny, though the ledger may not have seen that.
         "removes a Deny": call.lifts_deny
-        or any(_denies(now, e) - _denies(after, e) for e in holders),
-        "undoes what a person did": by_person and (bool(given) or is_unreadable),
+        or any(_denies(now, holder) - _denies(after, holder) for holder in holders),
+        "undoes what a person did": by_person and (given or is_unreadable),
     }
-    return [risk for risk, applies in risks.items() if applies] + list(call.risks)
+    return [risk for risk, applies in risks.items() if applies] + certain
 
 
 def _holders(state: State, subjects: Sequence[str]) -> list[str]:
@@ -108,6 +126,15 @@ def _without_limits(permissions: Permissions, has: Permissions, had: Permissions
 
 def _denies(state: State, holder: str) -> set[Statement]:
     return {*state.permissions(holder).denies, *state.admitted(holder).denies}
+
+
+def _is_administrator(state: State, role: str) -> bool:
+    """Whether the role has every action or IAM's writes. The ledger never sees AWS's policies."""
+    statements = state.permissions(role).statements
+    allowed = [allow.actions for allow in statements if allow.allows and not is_unseen(allow)]
+    return "aws-policy/administratoraccess" in state.linked_from([role]) or any(
+        actions == Patterns() or actions.negated or _has_iam_writes(actions) for actions in allowed
+    )
 
 
 def _has_cluster_admin(actions: Patterns) -> bool:

@@ -28,7 +28,7 @@ class Step:
     """One line for a shell. Show it whole or not at all."""
 
 
-def aws(call: str, parameters: dict[str, Any], region: str | None) -> str:
+def aws(call: str, parameters: dict[str, Any], region: str | None = None) -> str:
     """The AWS CLI command for an API call, such as `aws iam put-role-policy --role-name x`."""
     service, _, operation = call.partition(":")
     command = f"aws {_CLI_NAMES.get(service, service)} {_dashed(operation)}"

@@ -77,12 +77,16 @@ class State:
         found = [subject_key(subject)]
         for shared in found:
             if shared.startswith(SHARED):
-                found += [
-                    holder
-                    for holder, grants in self.holders.items()
-                    if any(each.link == shared for each in (grants or {}).values())
-                ]
+                found += self.linked_to(shared)
         return list(dict.fromkeys(found))
+
+    def linked_to(self, shared: str) -> list[str]:
+        """A group's members, or those who have a policy attached or as their boundary."""
+        return [
+            holder
+            for holder, grants in self.holders.items()
+            if any(grant.link == shared for grant in (grants or {}).values())
+        ]
 
     def linked_from(self, subjects: Iterable[str]) -> list[str]:
         """The subjects, then the groups and policies through which they have access."""

@@ -15,19 +15,21 @@ from detector.access.suspects import Suspect
 from detector.cloudtrail.subjects import short_name, subject_key
 from detector.correlation.incident import Incident, Loss
 from detector.policy.documents import same_document
+from detector.policy.patterns import Patterns
 from detector.policy.statements import statements_of
 from detector.recovery.calls import call_for
 from detector.recovery.intent import Refusals
 from detector.recovery.plan import Change, RestoreCall, RestorePlan
 from detector.recovery.run import Run, state_at
 from detector.recovery.state import SHARED, Effect, Grant, State, by_slot
-from detector.recovery.suspects import as_loss, in_words, may_have_call, to_be_undone, with_risks
+from detector.recovery.suspects import in_words, loss_by, may_have_call, to_be_undone
 from detector.recovery.undo import (
     deleted_role,
     guard_losses,
     role_deletion,
     to_undo,
     went_with_role,
+    why_admits_another_role,
     with_later_edits,
 )
 
@@ -56,7 +58,7 @@ class Survey:
             region=self._key.region or next(filter(None, regions), None)
         )
         changed = {
-            suspect.event.id: as_loss(ledger, suspect)
+            suspect.event.id: loss_by(ledger, suspect)
             for suspect in undoable
             if suspect.holder and suspect.holder.region in (None, self._near.region)
         }
@@ -149,9 +151,12 @@ class Survey:
         if loss is None:
             return [in_words(self._incident, suspect)]
         run = self._run_of(loss)
-        calls = (self._call(one, run, False) for one in to_undo(self._ledger, self._key, loss, run))
+        calls = (
+            self._call(part, run, False) for part in to_undo(self._ledger, self._key, loss, run)
+        )
+        doubt = () if suspect.proven else ("undoes a change that is only suspected",)
         return [
-            with_risks(replace(call, region=run.key_of(call.subject).region), suspect)
+            replace(call, region=run.key_of(call.subject).region, risks=(*call.risks, *doubt))
             for call in calls
         ]
 
@@ -166,7 +171,7 @@ class Survey:
         self._successors |= {old: old, holder: old}
         was_replaced = self._refusals.replace_the_role
         if holder != old:
-            why_not = run.baseline(self._successors).why_no_successor(holder, self._state([holder]))
+            why_not = run.baseline(self._successors).why_another_role(holder, self._state([holder]))
             own = [
                 replace(each, note=f"{each.note} It goes to the deleted role's successor.")
                 if subject_key(each.subject) == holder
@@ -203,7 +208,8 @@ class Survey:
             access = replace(access, left=left and (left.document or left.name or None))
         if access.kind in EDITABLE:
             access = with_later_edits(self._ledger, holder, access, set(self._removals.values()))
-        if access.added and access.kind is GrantKind.INLINE and _may_hide_policy(access, run):
+        risks = self._risks(access, run)
+        if _may_hide_policy(access, run) and not self._denies_only_what_was_denied(access):
             access = replace(access, added=False)
         known = loss or Loss(access.name, access.event)
         if access.document:
@@ -220,13 +226,37 @@ class Survey:
             since=self._since(access, run),
             was_replaced=was_replaced,
             baseline=self._runs.index(run),
+            risks=risks if call.call else (),
         )
         is_taken_again = later[1:] and later[-1].event.caller != access.event.caller
         if is_taken_again and not call.lifts_deny and not later[-1].grant.puts:
             by_whom = Change.of(later[-1].event, access.holder, access.name).by_whom
             note = f"It came back, and was removed again {by_whom}. That is another change."
             return replace(call, call=None, parameters={}, note=note)
+        if call.call and (why := why_admits_another_role(self._ledger, holder, access)):
+            note = f"{why} The earlier document names it, so put that back only by hand."
+            return replace(call, call=None, parameters={}, note=note)
         return call
+
+    def _risks(self, loss: AccessLoss, run: Run) -> tuple[str, ...]:
+        """Why undoing the loss is risky, whatever it gives."""
+        containments = (suspect for suspect in self._incident.suspects if suspect.is_containment)
+        if any(suspect.event.id in run.event_ids for suspect in containments):
+            return ("lifts what looks like containment",)
+        return ("deletes a policy that may be older than the trail",) * _may_hide_policy(loss, run)
+
+    def _denies_only_what_was_denied(self, added: AccessLoss) -> bool:
+        """Whether a put policy is all Denies, and each of their actions has stopped a call.
+
+        Any other statement or action may have been in an earlier document, and must then stay.
+        """
+        denied = [Patterns((action,)) for action in self._incident.impact.actions]
+        statements = statements_of(added.left or "")
+        return bool(statements) and all(
+            not statement.allows and any(action.covers(call, cased=False) for call in denied)
+            for statement in statements or ()
+            for action in statement.actions.split()
+        )
 
     def _version_with(self, loss: AccessLoss) -> str | None:
         """The version of a narrowed managed policy that has the earlier document."""
@@ -283,11 +313,9 @@ def _carries_others(loss: AccessLoss | None) -> bool:
     return loss is not None and (loss.with_holder or loss.kind is GrantKind.ACCESS_ENTRY)
 
 
-def _may_hide_policy(added: AccessLoss, run: Run) -> bool:
-    """Whether the put may have been an edit of an unseen policy, whose Allows must then stay."""
-    statements = statements_of(added.left or "")
-    only_denies = statements and not any(statement.allows for statement in statements)
-    return not (only_denies or run.knows_all_of(added.holder))
+def _may_hide_policy(loss: AccessLoss, run: Run) -> bool:
+    """Whether the put of a seemingly new inline policy may have been the edit of an unseen one."""
+    return loss.added and loss.kind is GrantKind.INLINE and not run.knows_all_of(loss.holder)
 
 
 def _subjects_of(loss: AccessLoss | None) -> list[str]:

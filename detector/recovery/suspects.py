@@ -4,8 +4,6 @@ A change to a grant is described as a loss, so that it is planned and tested lik
 the rest, such as an SCP, there are only words.
 """
 
-from msgspec.structs import replace
-
 from detector.access.changes import Reach, change_call
 from detector.access.grants import BOOKKEEPING, GrantKind
 from detector.access.holdings import BOUNDARY, grant_name, holdings_at
@@ -26,6 +24,21 @@ _BY_ACTION = {
     "organizations:DetachPolicy": "Attach that policy again",
     "organizations:UpdatePolicy": "Put back that policy's earlier content",
     "organizations:MoveAccount": "Move the account back",
+}
+_BY_HAND = {
+    "iam:CreateRole": (
+        "Whatever named the old role does not admit the new one. If it should have the old one's "
+        "access, save each such trust or resource policy again, and create each such KMS grant or "
+        "access entry anew."
+    ),
+    "iam:DeleteOpenIDConnectProvider": (
+        "Create it again by hand. The detector does not keep its audiences."
+    ),
+    "kms:DisableKey": "Enable the key again by hand, unless it was meant to be out of use.",
+    "kms:RevokeGrant": (
+        "Create the grant again by hand. The detector keeps no copy, but the `CreateGrant` event "
+        "that answered with its id has its grantee, operations and constraints."
+    ),
 }
 _BY_REACH = {
     Reach.PERMISSION_SET: (
@@ -53,7 +66,7 @@ def may_have_call(incident: Incident, suspect: Suspect) -> bool:
     return bool(suspect.before) or suspect.slot[0] in (*POLICIES, GrantKind.BOUNDARY)
 
 
-def as_loss(ledger: Ledger, suspect: Suspect) -> AccessLoss | None:
+def loss_by(ledger: Ledger, suspect: Suspect) -> AccessLoss | None:
     """The suspect as a loss of the holder that it changed, which may be a policy or a group."""
     region, time = suspect.holder and suspect.holder.region, suspect.event.time
     key = SubjectKey.of(suspect.account, suspect.subject, region)
@@ -80,15 +93,6 @@ def as_loss(ledger: Ledger, suspect: Suspect) -> AccessLoss | None:
     )
 
 
-def with_risks(call: RestoreCall, suspect: Suspect) -> RestoreCall:
-    """The call, marked if the change that it undoes may be meant, or may not be the cause."""
-    risks = {
-        "lifts what looks like containment": suspect.is_containment,
-        "undoes a change that is only suspected": not suspect.proven,
-    }
-    return replace(call, risks=(*call.risks, *(risk for risk, holds in risks.items() if holds)))
-
-
 def what_happened(incident: Incident, suspect: Suspect) -> str:
     """Such as `A call by ci at 2026-03-03T09:00:00Z attached SCP region-lock.`"""
     by_whom = Change.of(suspect.event, suspect.subject, "").by_whom
@@ -107,20 +111,15 @@ def in_words(incident: Incident, suspect: Suspect) -> RestoreCall:
 
 def _by_hand(suspect: Suspect) -> str:
     action = suspect.event.action
+    if action in _BY_HAND:
+        return _BY_HAND[action]
     if row := change_call(action):
         if row.reach is Reach.ORGANIZATION:
             return f"{_BY_ACTION.get(action, 'Undo that')} {_IN_ORGANIZATIONS}. {_NEVER_THERE}"
         return _BY_REACH[row.reach]
-    if action == "iam:CreateRole":
-        return (
-            "Whatever named the old role does not admit the new one. Save each such trust or "
-            "resource policy again, and create each such KMS grant or access entry anew."
-        )
     history = f"`detector history {suspect.subject}`"
     if action == "iam:DeleteRole":
         return f"Give the role that should do its work what it had, which {history} shows."
-    if action == "iam:DeleteOpenIDConnectProvider":
-        return "Create it again by hand. The detector does not keep its audiences."
     if suspect.before:
         return f"Put back the earlier document there by hand. {history} shows it."
     return f"Its earlier document was never seen. {WHERE_ELSE}"

@@ -14,10 +14,12 @@ from detector.access.holder import Holder
 from detector.access.holdings import BOUNDARY, SNAPSHOT, grant_name
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
 from detector.access.losses import AccessLoss, losses_at
+from detector.access.named import roles_named
 from detector.access.successors import deletion_since
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key, subject_name
-from detector.recovery.run import ONE_RUN, Run, Taken
+from detector.recovery.baseline import why_no_successor
+from detector.recovery.run import ONE_RUN, Run, Taken, state_at
 from detector.recovery.state import DEFAULT_VERSION, POLICIES, TRUST, Grant
 
 
@@ -115,6 +117,29 @@ def with_later_edits(
         as_of=loss.as_of if document == loss.document else None,
         left=rows[-1].grant.document if is_only_edited else loss.left,
     )
+
+
+def why_admits_another_role(ledger: Ledger, key: SubjectKey, loss: AccessLoss) -> str | None:
+    """A sentence on a role that the lost document names, if that is no longer the same role.
+
+    AWS binds a role's name to its id when a document is saved. So putting the document back admits
+    whichever role has the name now.
+    """
+    saved = ledger.slots(key, loss.time - 1).get(reset_slot(loss.slot) or loss.slot)
+    since = saved.time if saved else loss.as_of or loss.time
+    roles = roles_named(GrantChange(loss.kind, True, loss.name, loss.document))
+    ledger.prefetch(roles, since)
+    for role in roles:
+        deletion = next((row for row in ledger.rows(role, since, FOREVER) if row.is_deletion), None)
+        if deletion is None:
+            continue
+        then, now = (
+            state_at(ledger, role, at, [role.subject]) for at in (deletion.time - 1, FOREVER)
+        )
+        old = then.grants(role.subject)
+        if not now.lacks(role.subject) and (why := why_no_successor(deletion.subject, old, now)):
+            return why
+    return None
 
 
 def as_loss(run: Run, holder: str, grant: Grant, event: Event) -> AccessLoss:

@@ -137,11 +137,13 @@ class WayBack:
         excess = sorted({name for each in decisions for name in each.excess})
         sentences = {"It gives": gives, "The excess is": excess}
         quoting = (each.call for each in shown if each.call.writes_document or each.call.removes)
+        knows_holders = self.plan.baseline_of(decisions[-1].call).knows_all_of
+        command = checked_command(shown, start, knows_holders) if shown else None
         return Recovery(
             loss,
             " ".join(notes),
             " ".join(f"{lead} {listed(names)}." for lead, names in sentences.items() if names),
-            only_in(self._incident.account, checked_command(shown, start)) if shown else None,
+            command and only_in(self._incident.account, command),
             tuple(each.document for each in quoting if each.document),
         )
 

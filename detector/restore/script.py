@@ -68,4 +68,5 @@ def _commands(steps: Sequence[RestoreStep]) -> Iterator[str]:
         for step in own:
             yield from (printable(f"#{line}") for line in step_lines(step))
             if step.start and step.together and step.decision is step.together[-1]:
-                yield f"{{ {checked_command(step.together, step.start)}; }} >/dev/null || failed=1"
+                command = checked_command(step.together, step.start, knows_holders=lambda _: True)
+                yield f"{{ {command}; }} >/dev/null || failed=1"

@@ -87,13 +87,13 @@ def _by_incident(numbered: list[tuple[int | None, RestoreStep]]) -> Iterator[str
 def _differences(step: RestoreStep) -> Iterator[str]:
     """What AWS holds that is not as it was before the loss, where no event or step tells of it."""
     call, plan, state = step.call, step.incident.restore, step.start
-    if not (state and plan.baselines) or subject_key(call.subject) not in state.holders:
+    if not state or subject_key(call.subject) not in state.holders:
         return
     told = {(subject_key(e.subject), e.item.lower()) for e in call.since}
     for subject in state.linked_from(filter(None, [call.subject, call.grant.link])):
         own = (each for each in (*plan.calls, *plan.guards) if subject_key(each.subject) == subject)
         planned = {SCAFFOLD.slot, *(each.slot for each in own)}
-        for grant in plan.baselines[call.baseline].differences(subject, state):
+        for grant in plan.baseline_of(call).differences(subject, state):
             is_told = grant.slot in planned or (subject, grant.slot[1]) in told
             if not (is_told or state.lacks(subject)):
                 single = f"the {_ONE_A_HOLDER.get(grant.kind, 'document')}"

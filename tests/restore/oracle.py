@@ -16,11 +16,16 @@ ACTIONS = [
 ]
 RESOURCES = ["arn:aws:s3:::a/public/x", "arn:aws:s3:::a/y", "arn:aws:s3:::b/z"]
 REQUESTS = list(product(ACTIONS, RESOURCES, ("true", "false")))
+OUTSIDERS = ["arn:aws:iam::200000000002:root", "arn:aws:iam::300000000003:root"]
+_TRUST = "AssumeRolePolicyDocument"
 _TYPES = ("Role", "User", "Group")
 
 
 def abilities(iam):
-    """Every pair of a holder and a request that it may make."""
+    """Every pair of a holder and a request that it may make.
+
+    Whoever a role trusts is a holder too, such as `ARN as api`.
+    """
     details = iam.get_account_authorization_details(Filter=[*_TYPES, "LocalManagedPolicy"])
     policies = {
         policy["Arn"]: version["Document"]
@@ -43,7 +48,9 @@ def abilities(iam):
         role = iam.get_role(RoleName=name)["Role"] if of == "Role" else {}
         boundary = role.get("PermissionsBoundary", {}).get("PermissionsBoundaryArn")
         layers = [documents(of, name), *([[policies[boundary]]] if boundary else [])]
-        found |= {(name, each) for each in REQUESTS if all(_allows(e, each) for e in layers)}
+        allowed = [request for request in REQUESTS if all(_allows(e, request) for e in layers)]
+        trusted = [outsider for outsider in OUTSIDERS if outsider in str(role.get(_TRUST))]
+        found |= set(product([name, *(f"{outsider} as {name}" for outsider in trusted)], allowed))
     return found
 
 

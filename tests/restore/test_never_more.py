@@ -27,17 +27,21 @@ class Watch:
 
     def __init__(self, proxy, world, failing):
         self.allowed, self.excess, self.writes = world.had | world.abilities(), set(), 0
+        self.allows_risky = False
         self._world, self._failing, self._random = world, failing, random.Random(world.seed)
         self.env = world.cloud.env | {"AWS_ENDPOINT_URL": proxy.url}
         proxy.faults["POST"] = self._answer
 
     def _answer(self, call):
-        if parse_qs(call.body.decode())["Action"][0].startswith(("Get", "List")):
+        [action] = parse_qs(call.body.decode())["Action"]
+        if action.startswith(("Get", "List")):
             return None
         if self._random.random() < self._failing:
             return s3_refusal("AccessDenied", 403)
         answer = call.forward()
         self.writes += 1
+        if self.allows_risky and action == "UpdateAssumeRolePolicy":
+            self.allowed |= self._world.abilities()  # It may admit to a role that has gained since.
         self.excess |= self._world.abilities() - self.allowed
         return answer
 
@@ -62,9 +66,11 @@ def test_restore_gives_nobody_more(batch, moto, proxy, tmp_path):
     for seed in range(batch * 8, batch * 8 + 8):
         world = broken(moto, seed, unseen_changes=seed % 3)
         watch = Watch(proxy(moto), world, failing=0.2)
-        restore = ["restore", "--from", scanned(world, tmp_path), "--yes", "--allow-risky"]
-        for _ in range(2):  # The second run starts from what the failures left.
-            detector_json(*restore, env=watch.env, expect=None)
+        restore = ["restore", "--from", scanned(world, tmp_path), "--yes"]
+        # The second run starts from what the failures left.
+        for options in (["--allow-risky"] * (seed % 2), ["--allow-risky"]):
+            watch.allows_risky = bool(options)
+            detector_json(*restore, *options, env=watch.env, expect=None)
         assert watch.excess == set(), f"seed {seed}"
         writes += watch.writes
     assert writes

@@ -135,6 +135,18 @@ def test_a_policy_older_than_the_trail_is_not_deleted_for_its_new_deny(cloud, tm
     assert "was never seen" in step["reason"]
 
 
+@pytest.mark.parametrize("actions", [[CALL], [CALL, "ssm:DeleteParameter"]])
+def test_a_deny_that_may_be_older_than_the_trail_goes_only_if_it_names_nothing_else(
+    actions, cloud, tmp_path
+):
+    change = [put(0, "perimeter", document=policy(*actions, effect="Deny"))]
+    is_lifted = actions == [CALL]
+    outage = Outage(cloud, tmp_path, [], change, unseen=set_up())
+    [step] = outage.restore("--allow-risky", expect=int(not is_lifted))
+    assert ("perimeter" not in cloud.inline(ROLE)) == is_lifted
+    assert ("deletes a policy that may be older than the trail" in step["risks"]) == is_lifted
+
+
 def test_a_deny_on_a_users_group_is_taken_off_the_group(cloud, tmp_path):
     user, group = {"userName": "batch"}, {"groupName": "jobs"}
     before = [
@@ -189,6 +201,15 @@ def test_containment_is_named_as_such(cloud, tmp_path):
     change = [put(0, "quarantine", document=policy("*", effect="Deny"))]
     [step] = Outage(cloud, tmp_path, set_up(), change).restore(expect=1)
     assert step["risks"] == ["removes a Deny", "lifts what looks like containment"]
+
+
+def test_a_boundary_that_contains_a_role_gets_no_command(cloud, tmp_path):
+    request = {"roleName": ROLE, "permissionsBoundary": "arn:aws:iam::aws:policy/AWSDenyAll"}
+    change = [record(0, "iam:PutRolePermissionsBoundary", request, by="guard-duty")]
+    calls = stopped("with an explicit deny in a permissions boundary")
+    outage = Outage(cloud, tmp_path, set_up(), change, calls=calls)
+    [step] = outage.restore(expect=1)
+    assert (outage.commands, step["risks"]) == ([], ["lifts what looks like containment"])
 
 
 def test_it_is_still_restored_after_it_has_ended_in_silence(cloud, tmp_path):

@@ -7,7 +7,7 @@ from contextlib import suppress
 from botocore.exceptions import ClientError
 
 from tests.restore.emulated import new_account
-from tests.restore.oracle import ACTIONS, abilities
+from tests.restore.oracle import ACTIONS, OUTSIDERS, abilities
 from tests.support import iam
 from tests.support.records import ACCOUNT, BAD, MALFORMED
 
@@ -38,22 +38,24 @@ class World:
         before = self.abilities()
         self.had |= before
         holder = self._random.choice(HOLDERS)
-        self._random.choice(
-            [self._strip] * 4 + [self._narrow] * 2 + [self._drop_policy, self._drop_role]
-        )(holder)
+        rare = [self._drop_policy, self._drop_role, self._distrust]
+        self._random.choice([self._strip] * 4 + [self._narrow] * 2 + rare)(holder)
         for name, (action, resource, _) in sorted(before - self.abilities())[::7]:
-            for holder in (each for each in HOLDERS[:4] if each.endswith(name)):
+            for holder in (each for each in HOLDERS[:4] if each.endswith(f"/{name}")):
                 self._play(iam.denied(self._at + 30, action, holder, resource))
 
     def change_again(self, *, with_events):
-        """Someone else widens, narrows, adds or removes a few things."""
+        """Someone else widens, narrows, adds or removes a few things, or creates a role anew."""
         for _ in range(self._random.randint(1, 4)):
             self._at += 600
-            holder = self._random.choice(HOLDERS)
-            records = [self._new_grant(holder), self._new_version(), *self._removals(holder)[:2]]
-            record = self._random.choice(records)
-            record["userIdentity"] = iam.create(0, by="someone-else")["userIdentity"]
-            self._play(record, is_recorded=with_events)
+            holder, role = self._random.choice(HOLDERS), self._random.choice(HOLDERS[:2])
+            single = [self._new_grant(holder), self._new_version(), *self._removals(holder)[:2]]
+            single.append(iam.set_trust(self._tick(), self._trust(), role))
+            anew = [*self._removals(role), iam.destroy(self._tick(), role)]
+            anew.append(iam.create(self._tick(), role, self._trust()))
+            for record in self._random.choice([anew, *([record] for record in single)]):
+                record["userIdentity"] = iam.create(0, by="someone-else")["userIdentity"]
+                self._play(record, is_recorded=with_events)
 
     def heartbeat(self):
         """A later event. Some signs take minutes to show, and a scan goes by its last event."""
@@ -63,7 +65,7 @@ class World:
         for name in POLICIES:
             self._play(iam.create_policy(self._tick(), name, self._document()))
         for holder in HOLDERS:
-            self._play(iam.create(self._tick(), holder))
+            self._play(iam.create(self._tick(), holder, self._trust()))
         for holder in HOLDERS * 4:
             self._play(self._new_grant(holder))
 
@@ -98,6 +100,9 @@ class World:
     def _document(self):
         statements = [self._statement() for _ in range(self._random.randint(1, 3))]
         return json.dumps({"Version": "2012-10-17", "Statement": statements})
+
+    def _trust(self):
+        return iam.trusting(*self._random.sample(OUTSIDERS, self._random.choice([1, 1, 2])))
 
     def _new_grant(self, holder):
         at, choose = self._tick(), self._random.choice
@@ -152,6 +157,11 @@ class World:
         for each in self._removals(holder)[:1]:
             self._play(each)
         self._play(self._random.choice([self._new_version(), self._new_grant(holder)]))
+
+    def _distrust(self, _):
+        role = self._random.choice(HOLDERS[:2])
+        self._play(iam.set_trust(self._tick(), iam.TRUST, role))
+        self._play(iam.set_trust(self._tick(), iam.trusting(*OUTSIDERS), role, error=MALFORMED))
 
     def _drop_policy(self, _):
         name = self._random.choice(POLICIES)

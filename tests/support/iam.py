@@ -19,6 +19,11 @@ LIMIT = ("LimitExceededException", "Cannot exceed quota")
 LONG_AGO = -86400
 
 
+def trusting(*principals):
+    statement = {"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": principals}}
+    return json.dumps({"Version": "2012-10-17", "Statement": [statement]})
+
+
 def arn(name):
     return name if name.startswith("arn:") else f"arn:aws:iam::{ACCOUNT}:policy/{name}"
 
