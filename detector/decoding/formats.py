@@ -38,19 +38,15 @@ _TAR_MAGIC, _TAR_MAGIC_AT = b"ustar", 257
 def fragments_of(window: Window, prefilter: Prefilter) -> Iterator[Call | tuple[str, Fragment]]:
     """The calls that `prefilter` gives, and each other fragment with its place, if it has one."""
     try:
-        yield from _fragments(window, prefilter)
+        head = window.peek(KIB)
+        if head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
+            yield "", UnreadableError(Reason.UNSUPPORTED, "is a tar archive; unpack it")
+        elif not _starts_as_json(window) and (fragments := _other_than_json(window)):
+            yield from fragments
+        else:
+            yield from Framer(window, prefilter)
     except UnreadableError as error:
         yield "", error
-
-
-def _fragments(window: Window, prefilter: Prefilter) -> Iterator[Call | tuple[str, Fragment]]:
-    head = window.peek(KIB)
-    if head.startswith(_TAR_MAGIC, _TAR_MAGIC_AT) and b"\0" in head:
-        yield "", UnreadableError(Reason.UNSUPPORTED, "is a tar archive; unpack it")
-    elif not _starts_as_json(window) and (fragments := _other_than_json(window)):
-        yield from fragments
-    else:
-        yield from Framer(window, prefilter)
 
 
 def _starts_as_json(window: Window) -> bool:

@@ -109,7 +109,7 @@ class Framer:
         return f"{line}, record {self._values - self._values_before_list + 1}"
 
     def _pass_gap(self) -> bool:
-        """False at the end of the input."""
+        """Moves past what lies between values. Returns False at the end of the input."""
         window = self._window
         while window.fill(_REACH):
             gap = _GAP.match(window.data, window.position)
@@ -260,7 +260,7 @@ class Framer:
         while skipped <= MAX_INFLATED_BYTES:
             ended = window.fill(_REACH) < _REACH
             data, start = window.data, window.position
-            found = (each.start() for each in restart.finditer(data, start))
+            found = (match.start() for match in restart.finditer(data, start))
             stop = next((at for at in found if not _is_member(data, at)), None)
             if stop is not None or ended:
                 window.move_to(len(data) if stop is None else stop)

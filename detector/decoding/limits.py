@@ -4,7 +4,7 @@ KIB = 1024
 MIB = 1024 * KIB
 
 MAX_VALUE_BYTES = 8 * MIB
-"""One record, row or wrapper. A list of records is read piece by piece, and has no limit."""
+"""The size of one record, row or wrapper. A list of records is streamed, and has no limit."""
 MAX_NESTING = 128
 MAX_CONTAINERS = 500_000
 """Objects and lists in one value: parsed, each takes some forty times its size as text."""

@@ -109,7 +109,7 @@ class ReadStats:
     sources: set[str] = field(default_factory=set)
 
     def merge(self, other: "ReadStats") -> None:
-        for name in (each.name for each in fields(self)):
+        for name in (total.name for total in fields(self)):
             ours, theirs = getattr(self, name), getattr(other, name)
             if isinstance(ours, set):
                 ours |= theirs

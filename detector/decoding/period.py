@@ -11,7 +11,7 @@ from detector.util.errors import UserError
 
 @dataclass(frozen=True, slots=True)
 class Period:
-    """Both ends are inclusive, and either may be open."""
+    """A span of time in seconds. Both ends are inclusive, and either may be open."""
 
     since: int | None = None
     until: int | None = None

@@ -27,7 +27,7 @@ Returns whether it took them. If not, they are parsed in full.
 """
 
 Remaining = list[tuple[int, Call | None]]
-"""By index, each wanted call, and None for each value that needs the full checks."""
+"""The index of each value that is left, with its wanted call, or None if it needs full checks."""
 
 
 class Counter(Protocol):
@@ -43,9 +43,9 @@ class Known:
     """What a prefilter has checked and decided, and need not again."""
 
     wanted: dict[tuple[Any, ...], bool] = field(default_factory=dict)
-    """By signature."""
+    """Whether each signature is wanted."""
     unwanted_names: dict[str, set[str]] = field(default_factory=dict)
-    """By event source, the calls of which no successful one is wanted."""
+    """Each event source's calls that are not wanted when they succeed."""
     accounts: set[str] = field(default_factory=set)
     regions: set[str] = field(default_factory=set)
 
@@ -55,17 +55,22 @@ class Known:
 
 
 class Prefilter:
-    """Counts plain records and returns the wanted calls. All else is left to the reader."""
+    """Counts plain records and returns the wanted calls. All else is left to the reader.
+
+    `since` and `until` are both inclusive. Filters with the same `wants` can share what is
+    `known`, but `stats` then lists only the sources, accounts and regions that were new.
+    `with_earlier` also gives the wanted calls from before `since`, which still count as outside.
+    """
 
     def __init__(
         self,
         wants: Wants,
-        known: Known,
-        clock: float,
-        since: int | None,
-        until: int | None,
-        shortcut: Shortcut | None = None,
         *,
+        clock: float,
+        since: int | None = None,
+        until: int | None = None,
+        known: Known | None = None,
+        shortcut: Shortcut | None = None,
         with_earlier: bool = False,
         counter: Counter | None = None,
     ) -> None:
@@ -74,7 +79,7 @@ class Prefilter:
         self.wants = wants
         self.horizon = int(clock) + DAY
         self.skimmer = _CALL_SKIMMER if shortcut else _USE_SKIMMER if counter else _SKIMMER
-        self._known = known
+        self._known = known or Known()
         self._shortcut = shortcut
         self._since = since
         self._until = until
@@ -96,7 +101,7 @@ class Prefilter:
         return len(skims), self.filter_skims(skims, values.__getitem__) if skims else []
 
     def filter_all(self, values: Sequence[bytes]) -> Iterator[tuple[int, Call | None]]:
-        """The same for all the values. One that cannot be skimmed remains."""
+        """Yields what remains of all the values, which includes each that cannot be skimmed."""
         start = 0
         while run := values[start : start + _RUN]:
             taken, remaining = self.filter(run)
@@ -107,7 +112,7 @@ class Prefilter:
             start += min(taken + 1, len(run))
 
     def filter_skims(self, skims: list[Skim], text_of: Callable[[int], bytes]) -> Remaining:
-        """A scan spends most of its time here, so each step is one pass over all the skims."""
+        """What remains of skimmed values. This is the hot path, so each step is one pass."""
         records = [skim if skim.detail is None else skim.enclosed() for skim in skims]
         times = [record.event_time for record in records]
         oldest, newest = min(times), max(times)
@@ -120,7 +125,7 @@ class Prefilter:
         if chosen is None:
             return list(self._one_by_one(skims, records, text_of))
         self._show(records)
-        remaining = [(each, _call(text_of(each), skims[each], records[each])) for each in chosen]
+        remaining = [(at, _call(text_of(at), skims[at], records[at])) for at in chosen]
         if unchecked := {index for index, call in remaining if call is None}:
             self._count_all([time for index, time in enumerate(times) if index not in unchecked])
         else:
@@ -128,6 +133,7 @@ class Prefilter:
         return remaining
 
     def leaves_out(self, time: int) -> bool:
+        """Whether the time is outside the period. If so, the record is counted as that."""
         outside = (self._since is not None and time < self._since) or (
             self._until is not None and time > self._until
         )
@@ -172,9 +178,14 @@ class Prefilter:
             return None
         unwanted, is_wanted = known.unwanted_names, known.wanted
         chosen = []
-        for index, each in enumerate(records):
-            if each.error_code or each.event_name not in unwanted.get(each.event_source, ()):
-                signature = each.event_source, each.event_name, each.error_code, each.read_only
+        for index, record in enumerate(records):
+            if record.error_code or record.event_name not in unwanted.get(record.event_source, ()):
+                signature = (
+                    record.event_source,
+                    record.event_name,
+                    record.error_code,
+                    record.read_only,
+                )
                 if (wanted := is_wanted.get(signature)) is None:
                     return None
                 if wanted:
@@ -182,26 +193,26 @@ class Prefilter:
         return chosen
 
     def _offer(self, records: list[CallSkim], shortcut: Shortcut) -> list[int] | None:
-        """As `_choose`, without the records that the shortcut takes."""
+        """The indexes that `_choose` would give, less the records that the shortcut takes."""
         by_kind = defaultdict(list)
-        for each in records:
+        for record in records:
             by_kind[
-                each.user_identity,
-                each.event_source,
-                each.event_name,
-                each.error_code,
-                each.read_only,
-                each.recipient_account_id,
-                each.aws_region,
-                each.event_type,
-                each.additional_event_data,
-            ].append(each)
+                record.user_identity,
+                record.event_source,
+                record.event_name,
+                record.error_code,
+                record.read_only,
+                record.recipient_account_id,
+                record.aws_region,
+                record.event_type,
+                record.additional_event_data,
+            ].append(record)
         answers = [self._is_wanted(alike[0]) for alike in by_kind.values()]
         if None in answers:
             return None
         wanted = compress(by_kind.values(), answers)
-        left = {id(each) for alike in wanted if not shortcut(alike) for each in alike}
-        return [index for index, each in enumerate(records) if id(each) in left] if left else []
+        left = {id(record) for alike in wanted if not shortcut(alike) for record in alike}
+        return [index for index, record in enumerate(records) if id(record) in left] if left else []
 
     def _one_by_one(
         self, skims: list[Skim], records: list[Skim], text_of: Callable[[int], bytes]
@@ -210,7 +221,13 @@ class Prefilter:
         times = []
         if self.counter:
             start = _EPOCH if self._earlier_than else self._start
-            self._show([e for e in records if start <= e.event_time < self._end and e.is_plain])
+            self._show(
+                [
+                    record
+                    for record in records
+                    if start <= record.event_time < self._end and record.is_plain
+                ]
+            )
         for index, record in enumerate(records):
             time = record.event_time
             if not self._start <= time < self._end:
@@ -252,7 +269,9 @@ class Prefilter:
         known.forget_if_full()
         wanted = self.wants(_signature(skim))
         known.wanted[source, name, code, skim.read_only] = wanted
-        successes = (CallSignature(source, name, None, each) for each in (True, False, None))
+        successes = (
+            CallSignature(source, name, None, read_only) for read_only in (True, False, None)
+        )
         if not (code or any(map(self.wants, successes))):
             known.unwanted_names.setdefault(source, set()).add(name)
         known.accounts.add(account)

@@ -26,9 +26,8 @@ from detector.decoding.outcomes import (
     Rejection,
     S3Notification,
     UnreadableError,
-    Wants,
 )
-from detector.decoding.prefilter import Counter, Known, Prefilter, Shortcut
+from detector.decoding.prefilter import Prefilter
 from detector.decoding.records import account_id, account_of, check_signature, id_of, time_of
 from detector.decoding.scrubbing import excerpt_of
 from detector.decoding.tables.cells import is_blank
@@ -48,6 +47,7 @@ from detector.decoding.wrappers import Encoded, Enveloped, Skip, contents_of, fr
 
 _SMALL = 64 * KIB
 _CHUNKS_OF_SMALL_FILE = 8
+_NO_OBJECT = "requestParameters is no object, and is ignored"
 _UNPLACED = (
     "a policy change does not name its role or policy, so a loss may be missed; "
     "scan the events as JSON, which says more"
@@ -58,48 +58,22 @@ class Readable(Protocol):
     def read(self, size: int, /) -> bytes: ...
 
 
-class Reader:
+class Reader(Prefilter):
     """Yields the calls that `wants` asks for, and counts everything in `stats`.
 
-    Bad bytes never raise: they are yielded as a Rejection, and reading goes on after them.
-    `since` and `until` are both inclusive. Readers with the same `wants` can share what is
-    `known`, but `stats` then lists only the sources, accounts and regions that were new.
-    `with_earlier` also yields the wanted calls from before `since`, which still count as outside.
+    What the prefilter cannot vouch for is taken apart here, layer by layer. Bad bytes never raise:
+    they are yielded as a Rejection, and reading goes on after them.
     """
-
-    def __init__(
-        self,
-        wants: Wants,
-        *,
-        clock: float,
-        since: int | None = None,
-        until: int | None = None,
-        known: Known | None = None,
-        shortcut: Shortcut | None = None,
-        with_earlier: bool = False,
-        counter: Counter | None = None,
-    ) -> None:
-        self._prefilter = Prefilter(
-            wants,
-            known or Known(),
-            clock,
-            since,
-            until,
-            shortcut,
-            with_earlier=with_earlier,
-            counter=counter,
-        )
-        self.stats = self._prefilter.stats
 
     def read_messages(
         self, messages: Sequence[bytes], place_of: Callable[[int], str]
     ) -> Iterator[tuple[int, Outcome]]:
         """Messages from a stream or a queue. Each outcome comes with its message's index."""
-        for index, call in self._prefilter.filter_all(messages):
+        for index, call in self.filter_all(messages):
             if call:
                 yield index, call
             else:
-                reading, place = _Reading(self._prefilter, DecodeBudget()), place_of(index)
+                reading, place = _Reading(self, DecodeBudget()), place_of(index)
                 for outcome in reading.counted(reading.fragment(messages[index], place, 0), place):
                     yield index, outcome
 
@@ -107,12 +81,12 @@ class Reader:
         """Input of any length, in bounded memory. What `stream` raises is passed on."""
         stats, before = self.stats, self.stats.recognised
         budget = DecodeBudget(lambda: (stats.recognised - before) * PIECES_AN_EVENT)
-        reading = _Reading(self._prefilter, budget)
+        reading = _Reading(self, budget)
 
         chunks = _chunks(stream, budget)
         head = list(islice(chunks, _CHUNKS_OF_SMALL_FILE))
         is_whole = len(head) < _CHUNKS_OF_SMALL_FILE
-        if is_whole and (trail := skim_trail(b"".join(head), self._prefilter.skimmer)):
+        if is_whole and (trail := skim_trail(b"".join(head), self.skimmer)):
             outcomes = reading.trail(trail, name)
         else:
             outcomes = reading.fragments(Window(chain(head, chunks), budget), name, 0)
@@ -126,7 +100,7 @@ def _chunks(stream: Readable, budget: DecodeBudget) -> Iterator[bytes]:
 
 
 class _Reading:
-    """One file or message, taken apart layer by layer."""
+    """The reading of one file or message, with its budget and the warnings given so far."""
 
     def __init__(self, prefilter: Prefilter, budget: DecodeBudget) -> None:
         self.budget = budget
@@ -136,6 +110,7 @@ class _Reading:
         self._warned: set[str] = set()
 
     def counted(self, outcomes: Iterator[Outcome], place: str) -> Iterator[Outcome]:
+        """Passes the outcomes on, counts the rejections, and gives up after too many."""
         stats, rejected = self._stats, 0
         known_before = stats.read + stats.outside
         for outcome in outcomes:
@@ -276,6 +251,10 @@ class _Reading:
         prefilter = self._prefilter
         signature, time = check_signature(record), time_of(record)
         account = account_of(record, envelope_account)
+
+        def call() -> Call:
+            return Call(record, id_of(record, self._repeats), time.seconds, account)
+
         for doubt in time.doubts:
             yield from self._warning(place, doubt)
         # An export without error codes cannot show that a call succeeded.
@@ -283,21 +262,20 @@ class _Reading:
             prefilter.show_call(Call(record, "", time.seconds, account))
         if prefilter.leaves_out(time.seconds):
             if prefilter.wants_earlier(time.seconds, signature):
-                yield Call(record, id_of(record, self._repeats), time.seconds, account)
-            return
-        if time.seconds > prefilter.horizon:
+                yield call()
+        elif time.seconds > prefilter.horizon:
             self._stats.read += 1
             self._stats.future += 1
             yield from self._warning(place, "events dated over a day from now are set aside")
             if prefilter.wants(signature):
-                yield FutureCall(Call(record, id_of(record, self._repeats), time.seconds, account))
-            return
-        prefilter.count(time.seconds, time.seconds)
-        prefilter.note(signature.event_source, account, record.get("awsRegion"))
-        if prefilter.wants(signature):
-            if not isinstance(record.get("requestParameters") or {}, dict):
-                yield from self._warning(place, "requestParameters is no object, and is ignored")
-            yield Call(record, id_of(record, self._repeats), time.seconds, account)
+                yield FutureCall(call())
+        else:
+            prefilter.count(time.seconds, time.seconds)
+            prefilter.note(signature.event_source, account, record.get("awsRegion"))
+            if prefilter.wants(signature):
+                if not isinstance(record.get("requestParameters") or {}, dict):
+                    yield from self._warning(place, _NO_OBJECT)
+                yield call()
 
     def _warning(self, place: str, detail: str) -> Iterator[ReadWarning]:
         """Yields the warning, unless this input has already given it."""

@@ -38,7 +38,7 @@ def check_signature(record: dict[str, Any]) -> CallSignature:
 
 
 def _nest_dotted_keys(record: dict[str, Any]) -> None:
-    """Log tools flatten a record into keys such as `requestParameters.roleName`."""
+    """Nests again, in place, what a log tool flattened, as in `requestParameters.roleName`."""
     for key in [key for key in record if key.startswith(("requestParameters.", "userIdentity."))]:
         *path, last = key.split(".", _DEEPEST_KEY)
         parent: Any = record

@@ -137,7 +137,7 @@ class TrailOf(msgspec.Struct, Generic[_Record], forbid_unknown_fields=True, rena
 
 
 class Skimmer(NamedTuple):
-    """Each decodes JSON, and raises ValueError or RecursionError if it is not such."""
+    """Decoders of one record and of a trail file. Both raise ValueError or RecursionError."""
 
     record: Callable[[bytes], Skim]
     trail: Callable[[bytes], TrailOf[Skim]]

@@ -99,7 +99,7 @@ def _at_least(size: int, data: bytes, chunks: Iterator[bytes]) -> bytes:
 
 
 def _inflate(data: bytes, chunks: Iterator[bytes], budget: DecodeBudget) -> Iterator[bytes]:
-    """Every member of a gzip stream: Firehose joins many."""
+    """The inflated bytes of every member of a gzip stream: Firehose joins many."""
     while data:
         if not data.startswith(_GZIP_MAGIC):
             raise UnreadableError(Reason.MALFORMED, "has other data after the end of its gzip")

@@ -26,17 +26,10 @@ OTHER_LOGS = re.compile(
 
 _FOLDER_MARKERS = ("/", "_$folder$")
 # Under Control Tower, AWS Config publishes to the trail's topic.
-_CONFIG_MESSAGES = (
-    "ComplianceChangeNotification",
-    "ConfigRulesEvaluationStarted",
-    "ConfigurationHistoryDeliveryCompleted",
-    "ConfigurationItemChangeNotification",
-    "ConfigurationSnapshotDeliveryCompleted",
-    "ConfigurationSnapshotDeliveryFailed",
-    "ConfigurationSnapshotDeliveryStarted",
-    "OversizedConfigurationItemChangeDeliveryFailed",
-    "OversizedConfigurationItemChangeNotification",
-)
+_CONFIG_MESSAGE = r"ComplianceChangeNotification|(Oversized)?Config(uration|Rules)\w+"
+
+_Opener = Callable[[Any, dict[str, Any]], list[Any] | None]
+"""Is given the value under its key and the whole wrapper. Returns the contents, or None."""
 
 
 class Skip:
@@ -85,8 +78,8 @@ def _skip(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
     return None if value is None else [Skip()]
 
 
-def _skip_if(*expected: str) -> Callable[[Any, dict[str, Any]], list[Any] | None]:
-    return lambda value, _wrapper: [Skip()] if value in expected else None
+def _skip_if(pattern: str) -> _Opener:
+    return lambda value, _wrapper: [Skip()] if re.fullmatch(pattern, text_at(value)) else None
 
 
 def _items(value: Any, _wrapper: dict[str, Any]) -> list[Any] | None:
@@ -149,12 +142,12 @@ def _list_at(value: Any, *keys: str) -> list[Any]:
     return found if isinstance(found, list) else []
 
 
-def _document_in(schema: Schema) -> Callable[[Any, dict[str, Any]], list[Any] | None]:
+def _document_in(schema: Schema) -> _Opener:
     return lambda _, document: [row] if (row := row_of_object(document, schema)) else None
 
 
 def _elastic_extra(aws: Any, _document: dict[str, Any]) -> list[Any] | None:
-    """Elastic indexes digests and Insights beside the calls."""
+    """Skips the digests and Insights that Elastic indexes beside the calls."""
     extras = (value_at(aws, "cloudtrail", key) for key in ("digest", "insight_details"))
     return [Skip()] if any(extras) else None
 
@@ -183,7 +176,7 @@ def _eventbridge(detail_type: Any, event: dict[str, Any]) -> list[Any]:
 
 
 def _trimmed_envelope(detail: Any, event: dict[str, Any]) -> list[Any] | None:
-    """An input transformer may keep `detail` and drop `detail-type`."""
+    """The record in an envelope from which an input transformer has dropped `detail-type`."""
     holds_record = isinstance(detail, dict) and is_record(detail)
     return [Enveloped(detail, event.get("account"))] if holds_record else None
 
@@ -210,15 +203,15 @@ def _s3_object(bucket: str, key: str, decode: Callable[[str], str]) -> S3Notific
 
 
 # By the key that gives each away. The first that applies wins.
-_OPENERS: dict[str, Callable[[Any, dict[str, Any]], list[Any] | None]] = {
+_OPENERS: dict[str, _Opener] = {
     "detail-type": _eventbridge,
     "detail": _trimmed_envelope,
     "insightDetails": _skip,
     "digestS3Object": _skip,
     "configurationItems": _skip,  # AWS Config's files.
     "Event": _skip_if("s3:TestEvent"),
-    "Type": _skip_if("SubscriptionConfirmation", "UnsubscribeConfirmation"),
-    "messageType": _skip_if("CONTROL_MESSAGE", *_CONFIG_MESSAGES),
+    "Type": _skip_if("SubscriptionConfirmation|UnsubscribeConfirmation"),
+    "messageType": _skip_if(f"CONTROL_MESSAGE|{_CONFIG_MESSAGE}"),
     "s3": _s3_notification,
     "s3ObjectKey": _trail_notification,
     "Records": _items,  # Trail files, Lambda events and `kinesis get-records`.

@@ -45,20 +45,17 @@ WHERE_ELSE = (
 )
 # No rule undoes a loss by these, but they make room, or take off a Deny.
 _REMOVALS = [
-    Restore(call=action, parameters={f"{holder}Name": "{name}", item: "{item}"})
-    for holder in ("Role", "User", "Group")
-    for action, item in (
-        (f"iam:Delete{holder}Policy", "PolicyName"),
-        (f"iam:Detach{holder}Policy", "PolicyArn"),
-    )
-] + [
     Restore(
-        call="iam:RemoveUserFromGroup", parameters={"UserName": "{name}", "GroupName": "{item}"}
-    ),
+        call=row.action, parameters={f"{row.holder.title()}Name": "{name}", parameter: "{item}"}
+    )
+    for kind, parameter in zip(POLICIES, ("PolicyName", "PolicyArn", "GroupName"), strict=True)
+    for row in kind.calls
+    if not row.puts
+] + [
     Restore(
         call="iam:DeletePolicyVersion",
         parameters={"PolicyArn": "{policy_arn}", "VersionId": "{item}"},
-    ),
+    )
 ]
 
 
@@ -83,7 +80,9 @@ def call_for(incident: Incident, loss: Loss, version: str | None = None) -> Rest
         note = restore.note.replace("{name}", values["name"]).replace("{item}", item)
         note = note or f"Put back {what}."
         capitalise = all(name[0].isupper() for name in restore.parameters)
-        known = {path: as_api_value(e, capitalise=capitalise) for path, e in loss.fields.items()}
+        known = {
+            path: as_api_value(value, capitalise=capitalise) for path, value in loss.fields.items()
+        }
         try:
             found = _filled(found, restore, known | values)
         except MissingValueError as missing:
@@ -98,8 +97,10 @@ def call_for(incident: Incident, loss: Loss, version: str | None = None) -> Rest
 
 def iam_call(target: RestoreCall, action: str, policy_arn: str | None = None) -> RestoreCall:
     """The target with a call that the planner itself has chosen, such as `iam:DetachRolePolicy`."""
-    built_in = (each for rule in builtin_rules().values() for each in Wording.of(rule).restore)
-    restore = next(each for each in (*built_in, *_REMOVALS) if each.call == action)
+    built_in = (
+        restore for rule in builtin_rules().values() for restore in Wording.of(rule).restore
+    )
+    restore = next(way for way in (*built_in, *_REMOVALS) if way.call == action)
     values = {"name": resource_name(target.subject), "item": target.item}
     values["policy_arn"] = policy_arn or target.item
     return _filled(target, restore, values | {"document": target.document})
@@ -132,11 +133,13 @@ def effect_of(call: RestoreCall, state: State) -> Effect:
     record = {"eventSource": "iam.amazonaws.com", "eventName": name, "requestParameters": request}
     changed = grant_changes(Call(record, "", 0, None), CALLS_BY_ACTION[call.call])
     subject, changes = changed or (call.subject, ())
-    puts = by_slot(each for each in changes if each.puts)
+    puts = by_slot(change for change in changes if change.puts)
     if (default := puts.get(DEFAULT_VERSION)) and default.document is None:
         document = version_in(state.grants(subject), default.name)
         puts[DEFAULT_VERSION] = replace(default, document=document)
-    return Effect(subject, tuple(puts.values()), tuple(e.slot for e in changes if not e.puts))
+    return Effect(
+        subject, tuple(puts.values()), tuple(change.slot for change in changes if not change.puts)
+    )
 
 
 def made_in(state: State, calls: Iterable[RestoreCall]) -> State:
@@ -145,6 +148,7 @@ def made_in(state: State, calls: Iterable[RestoreCall]) -> State:
 
 
 def item_name_of(incident: Incident, loss: Loss) -> str | None:
+    """What the lost item is called, such as `inline policy`."""
     if loss.access:  # An incident may hold losses of other kinds than its rule's.
         return None if loss.access.narrowed else _wording_for(incident, loss).item_name
     return incident.wording.item_name or _wording_for(incident, loss).item_name
@@ -157,7 +161,7 @@ def noun_of(incident: Incident) -> str:
 
 
 def _filled(target: RestoreCall, restore: Restore, values: dict[str, Any]) -> RestoreCall:
-    """Raises MissingValueError if the template needs a value that is not given."""
+    """The target with the template's call. Raises MissingValueError if that lacks a value."""
     read = restore.read and replace(restore.read, parameters=fill(restore.read.parameters, values))
     return replace(
         target,
@@ -205,6 +209,7 @@ def _taking_off(target: RestoreCall, added: AccessLoss) -> RestoreCall:
 
 
 def _why_only_by_hand(loss: AccessLoss | None) -> str | None:
+    """What a person must do about a kind of loss that no call may undo, or None."""
     if loss and loss.kind is GrantKind.NAMED_BY:
         naming = SubjectKey.parse(loss.left or "")
         place = (
@@ -278,7 +283,7 @@ def _values_of(incident: Incident, loss: Loss, version: str | None) -> dict[str,
         "version": version,
         "path": access and access.path,
         # Only AWS may set the keys that start with `aws:`.
-        "tags": [each for each in tags if not each["Key"].lower().startswith("aws:")] or None,
+        "tags": [tag for tag in tags if not tag["Key"].lower().startswith("aws:")] or None,
     }
 
 
@@ -287,11 +292,11 @@ def _removal(loss: Loss) -> str:
 
 
 def _wording_for(incident: Incident, loss: Loss) -> Wording:
-    """The rule's own, unless only a built-in rule says how to undo this removal."""
-    if any(each.undoes(_removal(loss)) for each in incident.wording.restore):
+    """The rule's own wording, unless only a built-in rule says how to undo this removal."""
+    if any(way.undoes(_removal(loss)) for way in incident.wording.restore):
         return incident.wording
     lenders = () if incident.wording.has_no_way_back else builtin_rules().values()
     for wording in map(Wording.of, lenders):
-        if any(each.after and each.undoes(_removal(loss)) for each in wording.restore):
+        if any(way.after and way.undoes(_removal(loss)) for way in wording.restore):
             return wording
     return incident.wording

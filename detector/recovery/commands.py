@@ -38,7 +38,7 @@ _MOST_HOLDERS_NAMED = 20
 _MIRRORED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
-def command_of(call: RestoreCall) -> str:
+def _command_of(call: RestoreCall) -> str:
     return aws(call.call or "", call.parameters, call.region)
 
 
@@ -50,17 +50,16 @@ def checked_command(
     `start` is the state before any step. `knows_holders` says of a policy or group whether that
     state has all who hold it.
     """
-    calls = [each.call for each in decisions]
+    calls = [decision.call for decision in decisions]
     commands, reversals = [], []
     for call in calls:
+        command = _command_of(call)
         if reversal := reversal_of(call):
-            commands.append(command_of(call))
-            reversals.append(f"{command_of(reversal)}; ")
+            commands.append(command)
+            reversals.append(f"{_command_of(reversal)}; ")
         else:  # If it fails, what was removed to make room for it is put back.
             back = "".join(reversals)
-            commands.append(
-                f"{{ {command_of(call)} || {{ {back}false; }}; }}" if back else command_of(call)
-            )
+            commands.append(f"{{ {command} || {{ {back}false; }}; }}" if back else command)
             reversals = []
     now = decisions[0].state
     if not (checks := [*_checks_for(calls, now, start), *_of_holders(calls, now, knows_holders)]):
@@ -127,9 +126,13 @@ def _own(call: RestoreCall, now: State) -> Iterator[str]:
 def _of_limits(holder: str, now: State, after: State) -> Iterator[str]:
     """Tests each Deny and boundary of the holder without which the calls would give it more."""
     intended = after.permissions(holder)
-    for subject in (e for e in now.linked_from([holder]) if e.startswith(PRINCIPAL_KINDS)):
+    for subject in (
+        linked for linked in now.linked_from([holder]) if linked.startswith(PRINCIPAL_KINDS)
+    ):
         for limit in filter(now.is_limit, now.grants(subject).values()):
-            has, had = (each.after(Effect(subject, removes=(limit.slot,))) for each in (after, now))
+            has, had = (
+                state.after(Effect(subject, removes=(limit.slot,))) for state in (after, now)
+            )
             if gains(has.permissions(holder), [intended, had.permissions(holder)]):
                 yield from _slot(subject, limit, now)
                 yield from _policy(limit.name, now) if limit.name.startswith("arn:") else ()
@@ -151,8 +154,8 @@ def _of_earlier_steps(subject: str, now: State, start: State) -> Iterator[str]:
 
 
 def _arn_of(policy: str, state: State) -> str | None:
-    grants = (each for holder in state.holders for each in state.grants(holder).values())
-    return next((each.name for each in grants if each.link == policy), None)
+    grants = (grant for holder in state.holders for grant in state.grants(holder).values())
+    return next((grant.name for grant in grants if grant.link == policy), None)
 
 
 def _slot(subject: str, grant: Grant, state: State) -> Iterator[str]:
@@ -176,6 +179,7 @@ def _policy(arn: str, state: State) -> Iterator[str]:
 
 
 def _test(reading: Reading, region: str | None, item: Grant, current: Grant | None) -> str:
+    """Tests that the place which `reading` shows holds `current`, or with None, lacks the item."""
     read = _read(reading, region)
     is_boundary = item.kind is GrantKind.BOUNDARY
     if reading.is_list and (current or not is_boundary):
@@ -188,7 +192,7 @@ def _test(reading: Reading, region: str | None, item: Grant, current: Grant | No
 
 
 def _has_document(read: str, document: str, *, is_parsed: bool, keeps_order: bool) -> str:
-    """`is_parsed` says that the AWS CLI parses the document, and prints it again compactly."""
+    """Tests what `read` prints. If `is_parsed`, the CLI parses it and prints it again compactly."""
     text = json.dumps(parse_document(document), separators=(",", ":")) if is_parsed else document
     data = f"{text}\n".encode(errors="replace")
     if not keeps_order:

@@ -13,10 +13,10 @@ _Json = dict[str, Any]
 _VERSION = "2012-10-17"
 
 
-def is_equivalent(one: str | None, other: str | None) -> bool:
+def is_equivalent(first: str | None, second: str | None) -> bool:
     """Whether two documents say the same. S3 and others give one back in their own spelling."""
-    ones, others = statements_of(one or ""), statements_of(other or "")
-    return set(ones) == set(others) if ones and others else same_document(one, other)
+    ours, theirs = statements_of(first or ""), statements_of(second or "")
+    return set(ours) == set(theirs) if ours and theirs else same_document(first, second)
 
 
 def with_lost_statements(earlier: str, left: str, current: str) -> str | None:
@@ -53,13 +53,13 @@ def with_lost_statements(earlier: str, left: str, current: str) -> str | None:
 
 def lacks_what_went(earlier: str | None, left: str | None, has: Permissions) -> bool:
     """Whether `has` lacks some of what `earlier` allowed and `left`, which replaced it, did not."""
-    had, kept = (Permissions(statements_of(each or "") or ()) for each in (earlier, left))
+    had, kept = (Permissions(statements_of(text or "") or ()) for text in (earlier, left))
     return bool(gains(had, [has, kept]))
 
 
 def denies_of(documents: Iterable[str]) -> str | None:
-    """A document of the Deny statements of these, or None if they have none."""
-    denies = [deny for each in filter(statements_of, documents) for deny in _members(each, "Deny")]
+    """A document of the Deny statements in these documents, or None if there are none."""
+    denies = [deny for text in filter(statements_of, documents) for deny in _members(text, "Deny")]
     return _text({"Version": _VERSION, "Statement": denies}) if denies else None
 
 
@@ -78,13 +78,15 @@ def _lost_part(statement: _Json, version: str | None, left: Permissions) -> _Jso
 
     if "Action" not in statement:
         return statement if is_lost(statement) else None
-    actions = [e for e in as_list(statement["Action"]) if is_lost(statement | {"Action": e})]
+    actions = [
+        action for action in as_list(statement["Action"]) if is_lost(statement | {"Action": action})
+    ]
     return statement | {"Action": actions} if actions else None
 
 
 def _reach(members: list[_Json]) -> Statements:
     """The requests to which the statements apply, whatever their effect."""
-    return _read([each | {"Effect": "Allow"} for each in members], _VERSION)
+    return _read([member | {"Effect": "Allow"} for member in members], _VERSION)
 
 
 def _read(members: list[_Json], version: str | None) -> Statements:

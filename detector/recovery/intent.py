@@ -25,14 +25,18 @@ class Refusals:
 
     def __init__(self, ledger: Ledger, incident: Incident) -> None:
         self._lost = [loss.name for loss in incident.losses.values()]
-        self._offers = [(each, _offer(ledger, incident, each)) for each in incident.refusals]
-        before = (ledger.slots(incident.timeline, incident.started_at - e) for e in (ONE_RUN, 1))
+        self._offers = [
+            (refusal, _offer(ledger, incident, refusal)) for refusal in incident.refusals
+        ]
+        before = (
+            ledger.slots(incident.timeline, incident.started_at - ago) for ago in (ONE_RUN, 1)
+        )
         self._held = {short_name(name) for slots in before for _, name in slots if name}
 
     @property
     def replace_the_role(self) -> bool:
         """Whether a role could not be created, for which the old one had to be emptied."""
-        return any(each.event.action == "iam:CreateRole" for each, _ in self._offers)
+        return any(refusal.event.action == "iam:CreateRole" for refusal, _ in self._offers)
 
     def replace(self, loss: AccessLoss) -> bool:
         """Whether a write had the grant's name, was its replacement, or would have covered it.
@@ -40,15 +44,18 @@ class Refusals:
         Say one apply retires `temp-admin` and fails to put `app`. That does not replace the first.
         """
         offers = [
-            (each, offer)
-            for each, offer in self._offers
+            (refusal, offer)
+            for refusal, offer in self._offers
             # An intruder who tries to take the grant back is denied too.
-            if each.event.caller == loss.event.caller or each.event.error_code not in DENIAL_CODES
+            if refusal.event.caller == loss.event.caller
+            or refusal.event.error_code not in DENIAL_CODES
         ]
         lost = loss.statements or statements_of(loss.document or "") or ()
-        offered = Permissions(tuple(each for _, offer in offers for each in offer or ()))
-        is_covered = any(e.allows for e in lost) and not gains(Permissions(lost), [offered])
-        return is_covered or any(self._is_for(loss, *each) for each in offers)
+        offered = Permissions(tuple(statement for _, offer in offers for statement in offer or ()))
+        is_covered = any(statement.allows for statement in lost) and not gains(
+            Permissions(lost), [offered]
+        )
+        return is_covered or any(self._is_for(loss, *pair) for pair in offers)
 
     def _is_for(self, loss: AccessLoss, refusal: IncidentEvent, offer: Statements | None) -> bool:
         is_same_call = refusal.event.action == action_for(loss.holder, loss.kind, puts=True)
@@ -73,4 +80,4 @@ def _offer(ledger: Ledger, incident: Incident, refusal: IncidentEvent) -> Statem
     if offer is None or event.document is None or _EVERY_ACTION.search(event.document):
         return offer
     # A malformed action reads as any action, which would cover an administrator's policy.
-    return tuple(each for each in offer if each.actions != Patterns())
+    return tuple(statement for statement in offer if statement.actions != Patterns())

@@ -32,7 +32,7 @@ class Change(Struct, frozen=True):
 
     @property
     def by_whom(self) -> str:
-        """Such as `by ci (session run-12) at 2026-03-03T09:00:00Z`."""
+        """Who and when, as in `by ci (session run-12) at 2026-03-03T09:00:00Z`."""
         name = subject_name(self.caller) if self.caller else "a caller that is not known"
         return f"by {name}{f' (session {self.session})' if self.session else ''} at {self.time}"
 
@@ -43,7 +43,7 @@ class Change(Struct, frozen=True):
 
 
 class RestoreCall(Struct, frozen=True, kw_only=True):
-    """One call, with what it takes to tell whether it is still wanted, and safe."""
+    """A call to AWS, with what it takes to tell whether it is still wanted, and safe."""
 
     subject: str
     item: str
@@ -68,7 +68,7 @@ class RestoreCall(Struct, frozen=True, kw_only=True):
     removes: bool = False
     """The call takes away something that is in place."""
     lifts_deny: bool = False
-    """That is a policy or group which the change added, and whose Deny stops a call."""
+    """The call takes off a policy or group that the change added, whose Deny stops a call."""
     taken_by: tuple[Change, ...] = ()
     since: tuple[Change, ...] = ()
     """The newest change to each grant that bears on it, since it was taken."""
@@ -100,6 +100,8 @@ class RestoreCall(Struct, frozen=True, kw_only=True):
 
 
 class RestorePlan(Struct, frozen=True, kw_only=True):
+    """An incident's calls, with what they are tested against and what a person does around them."""
+
     pause: list[Step] = []
     calls: list[RestoreCall] = []
     afterwards: list[Step] = []

@@ -32,9 +32,15 @@ from detector.util.text import listed
 
 SCAFFOLD = Grant(GrantKind.INLINE, "detector-restore-guard")
 """Holds the Denies of policies that each need the other's, until all of them are back."""
+_OWN_POLICIES = (GrantKind.INLINE, GrantKind.ATTACHMENT)
+_COVERED = Skip("Its other policies now give all that this one gave.", is_unrestored=False)
+_HOLDERS_COVERED = Skip("Its holders have its access again.", is_unrestored=False)
+_NEWER_BUT_LESS = Skip(f"{NEWER.reason} It does not give all that the old one did.")
 
 
 class Decision(NamedTuple):
+    """A call, with what it would give and risk, or why it is skipped."""
+
     call: RestoreCall
     state: State
     """The state in which the call is made."""
@@ -59,7 +65,7 @@ class Planner:
 
     def learn(self, holders: Mapping[str, Grants | None]) -> None:
         """Adds holders that have just been read."""
-        self.start, self.now = (each.with_holders(holders) for each in (self.start, self.now))
+        self.start, self.now = (state.with_holders(holders) for state in (self.start, self.now))
 
     def made(self, call: RestoreCall) -> None:
         self.now = made_in(self.now, [call])
@@ -88,10 +94,12 @@ class Planner:
         decisions = [
             self._judged(step, plan, made_in(self.now, calls[:n])) for n, step in enumerate(calls)
         ]
-        own = next(each for each in decisions if each.call is wanted)
+        own = next(decision for decision in decisions if decision.call is wanted)
         if reason := self._objection(own):
             return [own._replace(skip=Skip(reason))]
-        if needed := next((each.call for each in decisions if self._objection(each)), None):
+        if needed := next(
+            (decision.call for decision in decisions if self._objection(decision)), None
+        ):
             what = "the removal of " * needed.removes + short_name(needed.item)
             return [own._replace(skip=Skip(f"It needs {what}, which is left out."))]
         return decisions
@@ -120,8 +128,8 @@ class Planner:
     def _is_needless(self, call: RestoreCall, plan: RestorePlan) -> bool:
         """Whether other policies have taken over. Those that this run puts back do not count."""
         if call.creates:
-            users = [each for each in plan.calls if each.grant.link == subject_key(call.subject)]
-            return bool(users) and all(self._is_covered(each, self.start) for each in users)
+            users = [other for other in plan.calls if other.grant.link == subject_key(call.subject)]
+            return bool(users) and all(self._is_covered(user, self.start) for user in users)
         return call.kind in _OWN_POLICIES and self._is_covered(call, self.start)
 
     def _is_covered(self, call: RestoreCall, state: State) -> bool:
@@ -134,7 +142,7 @@ class Planner:
         else:
             grant = state.grants(call.subject).get(call.slot)
             has = Permissions(statements_given(state.grants, grant) if grant else ())
-        has_denies = all(each.allows or each in has.statements for each in lost)
+        has_denies = all(statement.allows or statement in has.statements for statement in lost)
         added = (left for left in statements_of(call.left or "") or () if left not in lost)
         if any(not statement.allows and statement in has.statements for statement in added):
             return False  # The edit's own Deny is still in force.
@@ -145,31 +153,35 @@ class Planner:
         guards: list[list[RestoreCall]] = []
 
         def calls_with(chosen: list[list[RestoreCall]]) -> list[RestoreCall]:
-            return self._with_room([*(each for guard in chosen for each in guard), call])
+            return self._with_room([*(step for guard in chosen for step in guard), call])
 
         found = set(self._excess(calls_with(guards), plan))
         unused = list(self._possible_guards(call, plan)) if found else []
         while found:
-            trials = ((e, set(self._excess(calls_with([e, *guards]), plan))) for e in unused)
-            guard, left = next((each for each in trials if not found <= each[1]), (None, found))
-            if guard is None:
+            for guard in unused:
+                left = set(self._excess(calls_with([guard, *guards]), plan))
+                if found - left:
+                    break
+            else:  # No guard takes any of the excess away.
                 return calls_with(guards)
             unused.remove(guard)
             guards, found = [guard, *guards], left
         for guard in list(guards):
-            if not self._excess(calls_with(rest := [e for e in guards if e is not guard]), plan):
+            if not self._excess(
+                calls_with(rest := [other for other in guards if other is not guard]), plan
+            ):
                 guards = rest
         return calls_with(guards)
 
     def _possible_guards(self, call: RestoreCall, plan: RestorePlan) -> Iterator[list[RestoreCall]]:
-        """Each other call that brings a Deny or a boundary, after those that create its link."""
-        others = [each for each in (*plan.calls, *plan.guards) if each.place != call.place]
+        """The other calls that bring a Deny or boundary, each after those that create its link."""
+        others = [other for other in (*plan.calls, *plan.guards) if other.place != call.place]
         for guard in others:
             is_gone = (link := guard.grant.link) and self.now.lacks(link)
-            needed = [each for each in others if each.subject.lower() == link] if is_gone else []
+            needed = [other for other in others if other.subject.lower() == link] if is_gone else []
             calls, state = [], self.now
-            for each in (*needed, guard):
-                if not isinstance(wanted := as_wanted(each, state), Skip):
+            for step in (*needed, guard):
+                if not isinstance(wanted := as_wanted(step, state), Skip):
                     calls.append(wanted)
                     state = made_in(state, [wanted])
             is_wanted = calls and calls[-1].place == guard.place
@@ -189,14 +201,18 @@ class Planner:
         """
         after, last = made_in(self.now, calls), calls[-1]
         # If the end fails the test too, no scaffold helps, and `decide` refuses the calls.
-        for holder in dict.fromkeys(e.holder for e in self.excess_on_the_way(calls[:-1], plan)):
+        for holder in dict.fromkeys(
+            gain.holder for gain in self.excess_on_the_way(calls[:-1], plan)
+        ):
             denies = denies_of(sorted(_documents(after, holder) - _documents(self.now, holder)))
             if denies and holder.startswith(PRINCIPAL_KINDS):
                 note = "Put their Denies in one policy, as each policy needs another's first."
                 grant = Grant(SCAFFOLD.kind, SCAFFOLD.name, denies)
                 calls = [grant_call(last, holder, grant, note, puts=True), *calls]
         after = made_in(self.now, calls)
-        for holder in dict.fromkeys(e for call in calls for e in after.holders_of(call.subject)):
+        for holder in dict.fromkeys(
+            holder for call in calls for holder in after.holders_of(call.subject)
+        ):
             if scaffold := after.grants(holder).get(SCAFFOLD.slot):
                 note = f"Remove {SCAFFOLD.name}, whose Denies are back in their own policies."
                 removal = grant_call(last, holder, scaffold, note, puts=False)
@@ -205,21 +221,15 @@ class Planner:
         return calls
 
     def _excess(self, calls: list[RestoreCall], plan: RestorePlan) -> list[Gain]:
-        subjects = [effect_of(each, self.now).subject for each in calls]
+        subjects = [effect_of(step, self.now).subject for step in calls]
         before = {call.baseline: plan.baseline_of(call) for call in calls}
         return excess(self.now, made_in(self.now, calls), subjects, list(before.values()))
 
     def excess_on_the_way(self, calls: list[RestoreCall], plan: RestorePlan) -> list[Gain]:
-        """Any call may fail, so the state after each must pass."""
-        return [e for n in range(len(calls), 0, -1) for e in self._excess(calls[:n], plan)]
-
-
-_OWN_POLICIES = (GrantKind.INLINE, GrantKind.ATTACHMENT)
-_COVERED = Skip("Its other policies now give all that this one gave.", is_unrestored=False)
-_HOLDERS_COVERED = Skip("Its holders have its access again.", is_unrestored=False)
-_NEWER_BUT_LESS = Skip(f"{NEWER.reason} It does not give all that the old one did.")
+        """The excess after each of the calls in turn, since the next one may fail."""
+        return [gain for n in range(len(calls), 0, -1) for gain in self._excess(calls[:n], plan)]
 
 
 def _documents(state: State, holder: str) -> set[str]:
-    grants = (each for each in state.grants(holder).values() if each.kind in POLICIES)
-    return {text for each in grants for _, text in documents_given(state.grants, each) if text}
+    grants = (grant for grant in state.grants(holder).values() if grant.kind in POLICIES)
+    return {text for grant in grants for _, text in documents_given(state.grants, grant) if text}

@@ -19,7 +19,7 @@ class Reading(NamedTuple):
     path: str
     """Where the answer has the item, with dots between keys. It is absent if that is empty."""
     is_list: bool = False
-    """That place holds others too, so the item is there only if it is named."""
+    """The path leads to a list, and the item is in place only if the list names it."""
     listed_as: str | None = None
     """The item's name in that list, if it is not its own."""
 
@@ -81,6 +81,8 @@ def _shapes(service: str, operation: str) -> tuple[Any, Any] | None:
         model = ServiceModel(Loader().load_service_model(service, "service-2"))
     except DataNotFoundError:
         return None
-    found = model.operation_model(operation) if operation in model.operation_names else None
-    is_usable = found and found.input_shape and found.output_shape
-    return (found.input_shape, found.output_shape) if found and is_usable else None
+    if operation not in model.operation_names:
+        return None
+    found = model.operation_model(operation)
+    shapes = found.input_shape, found.output_shape
+    return shapes if all(shapes) else None

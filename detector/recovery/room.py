@@ -32,7 +32,7 @@ def removals_for(call: RestoreCall, state: State, quotas: AttachmentQuotas) -> l
     holder_type = call.subject.partition("/")[0]
     limit = (INLINE_LIMITS if call.kind is GrantKind.INLINE else quotas).get(holder_type)
     grants = state.grants(call.subject)
-    others = [each for each in grants.values() if each.kind is call.kind and each.slot != call.slot]
+    others = [held for held in grants.values() if held.kind is call.kind and held.slot != call.slot]
     needed = sum(map(_quota_taken, (*others, Grant(call.kind, call.item, call.document))))
     over = excess = 0 if limit is None or not others else needed - limit
     removals = []
@@ -47,7 +47,7 @@ def removals_for(call: RestoreCall, state: State, quotas: AttachmentQuotas) -> l
             over -= _quota_taken(grant)
     if over > 0:
         amount = counted(excess, "character" if call.kind is GrantKind.INLINE else "attachment")
-        held = listed([short_name(each.name) for each in others])
+        held = listed([short_name(held.name) for held in others])
         raise NoRoomError(
             f"It would exceed the quota by {amount}, and this change is not known to have taken "
             f"that room. Choose what to remove among {held}."
@@ -66,14 +66,16 @@ def reversal_of(removal: RestoreCall) -> RestoreCall | None:
 
 
 def _quota_taken(grant: Grant) -> int:
-    """Inline policies are limited by their size in all, and attachments by their number."""
+    """The grant's share of its quota: an inline policy's characters, or one attachment."""
     return document_size(grant.document or "") if grant.kind is GrantKind.INLINE else 1
 
 
 def _oldest_version(call: RestoreCall, state: State) -> list[RestoreCall]:
     grants = state.grants(call.subject)
-    versions = [each for each in grants.values() if each.kind is GrantKind.VERSION]
-    spare = [each.name for each in versions if each.document != grants[DEFAULT_VERSION].document]
+    versions = [grant for grant in grants.values() if grant.kind is GrantKind.VERSION]
+    spare = [
+        version.name for version in versions if version.document != grants[DEFAULT_VERSION].document
+    ]
     if len(versions) < _MOST_VERSIONS or not spare:
         return []
     oldest = min(spare, key=lambda name: (len(name), name))

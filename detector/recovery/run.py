@@ -55,7 +55,10 @@ class Run:
         near = self._rows_between(event.time - ONE_RUN, event.time + ONE_RUN)
         own = [row for row in near if row.event.caller == event.caller]
         earlier = _chained(event, reversed([row for row in own if row.time < event.time]))
-        return [*reversed(earlier), *_chained(event, (e for e in own if e.time >= event.time))]
+        return [
+            *reversed(earlier),
+            *_chained(event, (row for row in own if row.time >= event.time)),
+        ]
 
     @cached_property
     def later(self) -> list[LedgerRow]:
@@ -71,8 +74,11 @@ class Run:
                 yield event.time
 
     def baseline(self, successors: dict[str, str]) -> Baseline:
-        """`successors` gives the deleted role whose place each role takes."""
-        known = {e: replace(self._known(e), succeeds=successors.get(e)) for e in self.subjects}
+        """What was held before the loss. `successors` maps each new role to the deleted one."""
+        known = {
+            subject: replace(self._known(subject), succeeds=successors.get(subject))
+            for subject in self.subjects
+        }
         return Baseline(known)
 
     def includes(self, loss: AccessLoss) -> bool:
@@ -112,8 +118,13 @@ class Run:
         """What a holder had just before the loss, with all that the run took from it."""
         key = self.key_of(subject)
         removed, guards = (
-            by_slot(each.grant for each in taken if subject_key(each.row.subject) == key.subject)
-            for taken in ([each for each in self.taken if not each.row.grant.puts], self.guards)
+            by_slot(
+                change.grant for change in taken if subject_key(change.row.subject) == key.subject
+            )
+            for taken in (
+                [change for change in self.taken if not change.row.grant.puts],
+                self.guards,
+            )
         )
         return removed | _grants_in(self._ledger, key, self._last_intact(key)) | guards
 
@@ -125,7 +136,7 @@ class Run:
     def key_of(self, subject: str) -> SubjectKey:
         return SubjectKey.of(self._key.account, subject, self._key.region)
 
-    def holders_of(self, subject: str) -> list[str]:
+    def _holders_of(self, subject: str) -> list[str]:
         """The subject, and all who have had access through it since the run may have begun."""
         found = [subject_key(subject)]
         for shared in found:
@@ -137,30 +148,37 @@ class Run:
     def _concerned(self, subjects: Iterable[str]) -> list[str]:
         """The subjects and their holders, with every group and policy that those have had."""
         start = self._loss.time - ONE_RUN
-        found = dict.fromkeys(each for subject in subjects for each in self.holders_of(subject))
+        found = dict.fromkeys(
+            holder for subject in subjects for holder in self._holders_of(subject)
+        )
         unread = list(found)
         while unread:
-            self._ledger.prefetch(keys := [self.key_of(each) for each in unread], start)
+            self._ledger.prefetch(keys := [self.key_of(name) for name in unread], start)
             rows = [row for key in keys for row in self._ledger.slots(key, start).values()]
             rows += [row for key in keys for row in self._ledger.rows(key, start, FOREVER)]
             links = (subject_key(row.grant.link) for row in rows if row.grant.link)
-            unread = [each for each in dict.fromkeys(links) if each not in found]
+            unread = [link for link in dict.fromkeys(links) if link not in found]
             found |= dict.fromkeys(unread)
         return list(found)
 
     def _rows_between(self, start: int, end: int) -> list[LedgerRow]:
-        rows = (r for e in self.subjects for r in self._ledger.rows(self.key_of(e), start, end))
+        rows = (
+            r
+            for subject in self.subjects
+            for r in self._ledger.rows(self.key_of(subject), start, end)
+        )
         return sorted(rows, key=lambda row: row.time)
 
     def _is_guard(self, taken: Taken) -> bool:
+        """Whether the change took or replaced a boundary, or may have taken a Deny."""
         (subject, event, _), had = taken
         before, after = (self.state_at(event.time - ago, subject) for ago in (1, 0))
         left = after.grants(subject).get(had.slot)
         kept = statements_given(after.grants, left) if left else ()
         # `restore` can read a managed policy or a group that the ledger has never seen.
         lifts = any(
-            (not each.allows or (is_unseen(each) and had.link)) and each not in kept
-            for each in statements_given(before.grants, had)
+            (not statement.allows or (is_unseen(statement) and had.link)) and statement not in kept
+            for statement in statements_given(before.grants, had)
         )
         return had != left and (lifts or had.slot == BOUNDARY)
 
@@ -202,7 +220,7 @@ def state_at(ledger: Ledger, near: SubjectKey, time: int, subjects: Iterable[str
         if subject.startswith("group/") and not _is_complete(slots):
             grants[_UNSEEN_POLICIES.slot] = _UNSEEN_POLICIES
         holders[subject] = None if EXISTENCE in slots and slots[EXISTENCE].is_deletion else grants
-        unread += filter(None, (each.link for each in grants.values()))
+        unread += filter(None, (grant.link for grant in grants.values()))
     return State(near.account, holders)
 
 

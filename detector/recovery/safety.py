@@ -24,6 +24,8 @@ _UNSEEN = "what a document that was never seen allows"
 
 
 class Gain(NamedTuple):
+    """Requests that a holder could newly make."""
+
     holder: str
     request: Statement
 
@@ -34,17 +36,17 @@ def excess(
     """What the holders of the changed subjects could do afterwards, but neither now nor before."""
     found: list[Gain] = []
     for holder in _holders(after, subjects):
-        had = [each.permissions(holder, now) for each in before]
-        admitted = [each.admitted(holder, now) for each in before]
+        had = [baseline.permissions(holder, now) for baseline in before]
+        admitted = [baseline.admitted(holder, now) for baseline in before]
         requests = gains(after.permissions(holder), [*had, now.permissions(holder)])
         requests += gains(after.admitted(holder), [*admitted, now.admitted(holder)])
-        found += (Gain(holder, each) for each in requests)
+        found += (Gain(holder, request) for request in requests)
     return found
 
 
 def names_of(requests: Sequence[Statement]) -> list[str]:
     """The actions, for a person to read."""
-    known = [each for each in requests if not is_unseen(each)]
+    known = [request for request in requests if not is_unseen(request)]
     return action_names(known) + [_UNSEEN] * (len(known) < len(requests))
 
 
@@ -54,18 +56,28 @@ def given_by(effect: Effect, start: State, now: State, *, limited: bool = True) 
     Unless `limited`, the Denies and the boundary that it leaves in place are taken to be gone.
     """
     after = now.after(effect)
-    policies = (each for each in effect.puts if each.kind in (*POLICIES, GrantKind.POLICY))
-    own = [each for grant in policies for each in statements_given(after.grants, grant)]
+    policies = (grant for grant in effect.puts if grant.kind in (*POLICIES, GrantKind.POLICY))
+    own = [statement for grant in policies for statement in statements_given(after.grants, grant)]
     # The ledger does not follow a resource of a user's own rule, so its document must speak for it.
-    unfollowed = (statements_of(each.document or "") for each in effect.puts if each.kind is None)
-    found = [each for statements in unfollowed for each in statements or () if each.allows]
+    unfollowed = (
+        statements_of(grant.document or "") for grant in effect.puts if grant.kind is None
+    )
+    found = [
+        statement for statements in unfollowed for statement in statements or () if statement.allows
+    ]
     for holder in _holders(after, [effect.subject]):
-        has, had, had_first = (each.permissions(holder) for each in (after, now, start))
+        has, had, had_first = (state.permissions(holder) for state in (after, now, start))
         if not limited:
-            has, had, had_first = (_without_limits(e, has, had) for e in (has, had, had_first))
+            has, had, had_first = (
+                _without_limits(side, has, had) for side in (has, had, had_first)
+            )
         found += gains(has, [had])
         if had_first != had:
-            found += gains(has, [had_first], tuple(e for e in own if e in has.statements))
+            found += gains(
+                has,
+                [had_first],
+                tuple(statement for statement in own if statement in has.statements),
+            )
         found += gains(after.admitted(holder), [now.admitted(holder)])
     return list(dict.fromkeys(found))
 
@@ -112,15 +124,19 @@ def risks_of(
 
 
 def _holders(state: State, subjects: Sequence[str]) -> list[str]:
-    """A managed policy can do nothing itself, so only its holders count."""
+    """The subjects and all who hold them, less managed policies, which do nothing themselves."""
     found = (holder for subject in subjects for holder in state.holders_of(subject))
-    return [each for each in dict.fromkeys(found) if not each.startswith("policy/")]
+    return [holder for holder in dict.fromkeys(found) if not holder.startswith("policy/")]
 
 
 def _without_limits(permissions: Permissions, has: Permissions, had: Permissions) -> Permissions:
     """The permissions, less the Denies and the boundary that `has` and `had` share."""
     shared = set(has.statements) & set(had.statements)
-    kept = tuple(each for each in permissions.statements if each.allows or each not in shared)
+    kept = tuple(
+        statement
+        for statement in permissions.statements
+        if statement.allows or statement not in shared
+    )
     return Permissions(kept, None if has.boundary == had.boundary else permissions.boundary)
 
 

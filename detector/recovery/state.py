@@ -55,7 +55,7 @@ class Effect(Struct, frozen=True):
 class State:
     account: str | None
     holders: Mapping[str, Grants | None]
-    """By subject key. None stands for a holder that does not exist."""
+    """Each holder's grants by its subject key, or None if it is known not to exist."""
 
     def grants(self, subject: str) -> Grants:
         return self.holders.get(subject_key(subject)) or {}
@@ -68,8 +68,10 @@ class State:
         return replace(self, holders={**self.holders, **holders})
 
     def after(self, effect: Effect) -> "State":
-        grants = {s: e for s, e in self.grants(effect.subject).items() if s not in effect.removes}
-        grants |= {each.slot: each for each in effect.puts}
+        grants = {
+            s: grant for s, grant in self.grants(effect.subject).items() if s not in effect.removes
+        }
+        grants |= {grant.slot: grant for grant in effect.puts}
         return self.with_holders({subject_key(effect.subject): grants})
 
     def holders_of(self, subject: str) -> list[str]:
@@ -92,7 +94,7 @@ class State:
         """The subjects, then the groups and policies through which they have access."""
         found = list(map(subject_key, subjects))
         for holder in found:
-            found += filter(None, (each.link for each in self.grants(holder).values()))
+            found += filter(None, (grant.link for grant in self.grants(holder).values()))
         return list(dict.fromkeys(found))
 
     def permissions(self, subject: str) -> Permissions:
@@ -101,7 +103,7 @@ class State:
     def is_limit(self, grant: Grant) -> bool:
         """Whether the grant is a boundary, or a policy or group with a Deny."""
         statements = statements_given(self.grants, grant) if grant.kind not in ADMITTING else ()
-        return grant.slot == BOUNDARY or not all(each.allows for each in statements)
+        return grant.slot == BOUNDARY or not all(statement.allows for statement in statements)
 
     def admitted(self, subject: str) -> Permissions:
         return admitted_by(self.grants(subject), self.account)
@@ -110,32 +112,40 @@ class State:
 def by_slot(grants: Iterable[Grant | GrantChange]) -> dict[Slot, Grant]:
     """The grants that bear on access, with a policy's versions. Tags and the like are left out."""
     ignored = (GrantKind.EXISTENCE, GrantKind.SNAPSHOT, GrantKind.TAG, GrantKind.ENTRY_RESET)
-    kept = (Grant(e.kind, e.name, e.document) for e in grants if e.kind not in ignored)
+    kept = (
+        Grant(grant.kind, grant.name, grant.document)
+        for grant in grants
+        if grant.kind not in ignored
+    )
     # Once its last statement is removed, a queue has no policy.
-    return {each.slot: each for each in kept if statements_of(each.document or "") != ()}
+    return {grant.slot: grant for grant in kept if statements_of(grant.document or "") != ()}
 
 
 def permissions_of(grants_of: GrantsOf, subject: str) -> Permissions:
     """What a role, user or group may do."""
     grants = grants_of(subject)
-    policies = (each for each in grants.values() if each.kind in POLICIES)
+    policies = (grant for grant in grants.values() if grant.kind in POLICIES)
     boundary = grants.get(BOUNDARY)
     return Permissions(
-        tuple(s for each in policies for s in statements_given(grants_of, each)),
+        tuple(s for grant in policies for s in statements_given(grants_of, grant)),
         statements_given(grants_of, boundary) if boundary else None,
     )
 
 
 def admitted_by(grants: Grants, account: str | None) -> Permissions:
     """Whom a role or a resource admits."""
-    policies = (each for each in grants.values() if each.kind in ADMITTING)
-    statements = (s for each in policies for s in _statements(each.document, each.name))
-    return Permissions(tuple(e for each in statements for e in with_delegation(each, account)))
+    policies = (grant for grant in grants.values() if grant.kind in ADMITTING)
+    statements = (s for grant in policies for s in _statements(grant.document, grant.name))
+    return Permissions(
+        tuple(part for statement in statements for part in with_delegation(statement, account))
+    )
 
 
 def statements_given(grants_of: GrantsOf, grant: Grant) -> Statements:
     """The statements that come with a grant: its own, or those of the policy or group it links."""
-    return tuple(s for name, e in documents_given(grants_of, grant) for s in _statements(e, name))
+    return tuple(
+        s for name, text in documents_given(grants_of, grant) for s in _statements(text, name)
+    )
 
 
 def documents_given(grants_of: GrantsOf, grant: Grant) -> Iterator[tuple[str, str | None]]:
@@ -143,8 +153,10 @@ def documents_given(grants_of: GrantsOf, grant: Grant) -> Iterator[tuple[str, st
     if grant.link is None:
         yield grant.name.lower(), grant.document
     elif grant.kind is GrantKind.MEMBERSHIP:
-        for each in grants_of(grant.link).values():
-            yield from ((f"{grant.link} {name}", e) for name, e in documents_given(grants_of, each))
+        for held in grants_of(grant.link).values():
+            yield from (
+                (f"{grant.link} {name}", text) for name, text in documents_given(grants_of, held)
+            )
     else:
         default = (policy := grants_of(grant.link)).get(DEFAULT_VERSION, Grant(None))
         yield f"{grant.link} {default.name}", default.document or version_in(policy, default.name)

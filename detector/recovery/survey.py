@@ -43,7 +43,11 @@ class Survey:
     def __init__(self, ledger: Ledger, incident: Incident) -> None:
         self._ledger, self._incident, self._key = ledger, incident, incident.timeline
         self._refusals = Refusals(ledger, incident)
-        self._removals = {e.event.id: e.event.time for e in incident.events if e.kind == "removed"}
+        self._removals = {
+            moment.event.id: moment.event.time
+            for moment in incident.events
+            if moment.kind == "removed"
+        }
         self._runs: list[Run] = []
         self._successors: dict[str, str] = {}
         self._places: set[object] = set()
@@ -78,7 +82,7 @@ class Survey:
             guards=self._once(call for run in list(self._runs) for call in self._guards(run)),
             baselines=[run.baseline(self._successors) for run in self._runs],
         )
-        subjects = [each for run in self._runs for each in run.subjects]
+        subjects = [subject for run in self._runs for subject in run.subjects]
         self.now = self._state([*subjects, *(call.subject for call in self.plan.calls)])
         self.if_undone = self._before_later_losses(subjects)
         """The state before each later loss, to which another incident's commands may lead."""
@@ -103,10 +107,10 @@ class Survey:
         if loss.access or not is_followed:
             return loss.access
         found = losses_at(self._ledger, self._key, loss.removal.time)
-        return next((each for each in found if each.name.lower() == loss.name.lower()), None)
+        return next((access for access in found if access.name.lower() == loss.name.lower()), None)
 
     def _run_of(self, loss: AccessLoss) -> Run:
-        if run := next((each for each in self._runs if each.includes(loss)), None):
+        if run := next((known for known in self._runs if known.includes(loss)), None):
             return run
         run = Run(self._ledger, self._near, loss, self._subjects)
         # To put back a shared policy's Deny concerns all of its holders.
@@ -125,6 +129,7 @@ class Survey:
         return new
 
     def _calls(self, loss: Loss, access: AccessLoss | None) -> Iterator[RestoreCall]:
+        """The calls for one of the incident's lost items, in order."""
         incident, ledger = self._incident, self._ledger
         if access is None or access.kind is GrantKind.NAMED_BY:
             taken_by = (Change.of(loss.removal, incident.subject, loss.name),)
@@ -173,16 +178,16 @@ class Survey:
         if holder != old:
             why_not = run.baseline(self._successors).why_another_role(holder, self._state([holder]))
             own = [
-                replace(each, note=f"{each.note} It goes to the deleted role's successor.")
-                if subject_key(each.subject) == holder
-                else each
-                for each in ([] if why_not else own)
+                replace(call, note=f"{call.note} It goes to the deleted role's successor.")
+                if subject_key(call.subject) == holder
+                else call
+                for call in ([] if why_not else own)
             ]
-        for each in deleted_role(self._ledger, deletion, run):
-            yield self._call(each, run, was_replaced or any(e.was_replaced for e in own))
+        for part in deleted_role(self._ledger, deletion, run):
+            yield self._call(part, run, was_replaced or any(call.was_replaced for call in own))
         yield from own
-        for each in went_with_role(self._ledger, deletion, run):
-            yield self._call(each, run, was_replaced or self._refusals.replace(each))
+        for part in went_with_role(self._ledger, deletion, run):
+            yield self._call(part, run, was_replaced or self._refusals.replace(part))
 
     def _guards(self, run: Run) -> Iterator[RestoreCall]:
         for guard in run.guards:
@@ -197,11 +202,13 @@ class Survey:
     def _call(
         self, access: AccessLoss, run: Run, was_replaced: bool, loss: Loss | None = None
     ) -> RestoreCall:
-        """`loss` is the incident's own record of it, if it has one."""
+        """The call that undoes one loss. `loss` is the incident's own record of it, if any."""
         holder = run.key_of(access.holder)
         rows = self._ledger.rows(holder, access.time + 1, FOREVER)
         later = [row for row in rows if row.grant.slot == access.slot]
-        edits = list(takewhile(lambda e: access.narrowed and e.event.id in self._removals, later))
+        edits = list(
+            takewhile(lambda row: access.narrowed and row.event.id in self._removals, later)
+        )
         if access.narrowed:
             time = edits[-1].time if edits else access.time
             left = run.state_at(time, access.holder).grants(access.holder).get(access.slot)
@@ -222,7 +229,7 @@ class Survey:
         call = replace(
             call,
             added=self._added(access, run),
-            taken_by=tuple(Change.of(each, access.holder, access.name) for each in events),
+            taken_by=tuple(Change.of(event, access.holder, access.name) for event in events),
             since=self._since(access, run),
             was_replaced=was_replaced,
             baseline=self._runs.index(run),
@@ -263,8 +270,15 @@ class Survey:
         if not (loss.kind is GrantKind.POLICY and loss.narrowed and loss.document):
             return None
         grants = self._state([loss.holder]).grants(loss.holder).values()
-        versions = (each for each in grants if each.kind is GrantKind.VERSION)
-        return next((e.name for e in versions if same_document(e.document, loss.document)), None)
+        versions = (grant for grant in grants if grant.kind is GrantKind.VERSION)
+        return next(
+            (
+                version.name
+                for version in versions
+                if same_document(version.document, loss.document)
+            ),
+            None,
+        )
 
     def _added(self, loss: AccessLoss, run: Run) -> dict[str, str | None]:
         """The grants of the loss's kind that the run gave its holder anew, newest first."""
@@ -286,7 +300,7 @@ class Survey:
     def _since(self, loss: AccessLoss, run: Run) -> tuple[Change, ...]:
         """The newest change to each grant of the holder and of its links, but for the losses."""
         subjects = self._state(filter(None, [loss.holder, loss.link])).holders
-        losses = {loss.event.id, *(each.removal.id for each in self._incident.losses.values())}
+        losses = {loss.event.id, *(lost.removal.id for lost in self._incident.losses.values())}
         newest = {
             (subject, row.grant.slot): row
             for subject in subjects
@@ -296,7 +310,8 @@ class Survey:
         rows = {row.event.id: row for row in newest.values() if row.event.id not in losses}
         in_order = sorted(rows.values(), key=lambda row: (row.time, row.event.id))
         return tuple(
-            Change.of(e.event, e.subject, e.grant.name if e.grant.slot[1] else "") for e in in_order
+            Change.of(row.event, row.subject, row.grant.name if row.grant.slot[1] else "")
+            for row in in_order
         )
 
 

@@ -94,7 +94,7 @@ def loss_by(ledger: Ledger, suspect: Suspect) -> AccessLoss | None:
 
 
 def what_happened(incident: Incident, suspect: Suspect) -> str:
-    """Such as `A call by ci at 2026-03-03T09:00:00Z attached SCP region-lock.`"""
+    """A sentence such as `A call by ci at 2026-03-03T09:00:00Z attached SCP region-lock.`"""
     by_whom = Change.of(suspect.event, suspect.subject, "").by_whom
     where = f" in account {suspect.account}" * (suspect.account not in (None, incident.account))
     return f"A call{where} {by_whom} {suspect.what}."

@@ -26,8 +26,8 @@ from detector.recovery.state import DEFAULT_VERSION, POLICIES, TRUST, Grant
 def to_undo(ledger: Ledger, key: SubjectKey, loss: AccessLoss, run: Run) -> Iterator[AccessLoss]:
     """The loss, after what it needs and before what went with it. A deleted role is apart."""
     if loss.narrowed and loss.via and loss.via.startswith("group/"):
-        for each in losses_at(ledger, run.key_of(loss.via), loss.time):
-            yield from () if each.is_harmless else to_undo(ledger, key, each, run)
+        for of_group in losses_at(ledger, run.key_of(loss.via), loss.time):
+            yield from () if of_group.is_harmless else to_undo(ledger, key, of_group, run)
     elif loss.narrowed and loss.via:
         arn = loss.previous or loss.name
         event = replace(loss.event, policy_arn=loss.event.policy_arn or arn)
@@ -194,12 +194,12 @@ def _former_grants(
     """The policies that a holder lost with a deletion, less those that another run took."""
     key = run.key_of(holder)
     removals = {
-        each.grant.slot: each.row.event
-        for each in run.taken
-        if subject_key(each.row.subject) == key.subject
+        taken.grant.slot: taken.row.event
+        for taken in run.taken
+        if subject_key(taken.row.subject) == key.subject
     }
     to_the_end, in_place = ledger.slots(key, deletion.time - 1), ledger.slots(key, FOREVER)
-    for grant in sorted(run.held(holder).values(), key=lambda each: str(each.slot)):
+    for grant in sorted(run.held(holder).values(), key=lambda grant: str(grant.slot)):
         went_with_it = grant.slot in removals or grant.slot in to_the_end
         if grant.kind in kinds and grant.name and went_with_it and grant.slot not in in_place:
             loss = as_loss(run, holder, grant, removals.get(grant.slot, deletion))
@@ -220,5 +220,5 @@ def _instance_profile(ledger: Ledger, deletion: AccessLoss, run: Run) -> Iterato
 
 def _path(ledger: Ledger, key: SubjectKey, deletion: LedgerRow) -> str | None:
     slots = ledger.slots(key, deletion.time - 1)
-    paths = (slots[each].grant.name for each in (SNAPSHOT, EXISTENCE) if each in slots)
-    return next((each for each in paths if each not in ("", "/")), None)
+    paths = (slots[slot].grant.name for slot in (SNAPSHOT, EXISTENCE) if slot in slots)
+    return next((path for path in paths if path not in ("", "/")), None)

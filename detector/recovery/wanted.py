@@ -15,6 +15,8 @@ from detector.recovery.state import Grant, State, version_in
 
 
 class Skip(NamedTuple):
+    """Why a call is not made."""
+
     reason: str
     is_unrestored: bool = True
     """Lost access stays lost."""
@@ -35,7 +37,7 @@ def as_wanted(call: RestoreCall, state: State) -> RestoreCall | Skip:
     if call.kind is GrantKind.EXISTENCE:
         return Skip("It exists again.", is_unrestored=False)
     link = call.grant.link if not call.removes else None
-    if missing := next((each for each in (call.subject, link) if each and state.lacks(each)), None):
+    if missing := next((name for name in (call.subject, link) if name and state.lacks(name)), None):
         return Skip(f"{missing} does not exist.")
     current = state.grants(call.subject).get(call.slot)
     if call.kind is GrantKind.BOUNDARY:
@@ -83,5 +85,5 @@ def _over_later_change(call: RestoreCall, current: Grant) -> RestoreCall | None:
 
 def _swapped(value: Any, old: str, new: str) -> Any:
     if isinstance(value, dict):
-        return {key: _swapped(each, old, new) for key, each in value.items()}
+        return {key: _swapped(member, old, new) for key, member in value.items()}
     return new if value == old else value

@@ -60,7 +60,7 @@ class WayBack:
         self._suspects = to_be_undone(incident)
         self._survey: Survey | None = None
         self.is_left_out = False
-        """It has too many holders, and so no plan: a plan for only some could not be tested."""
+        """The loss has too many holders for a plan: one for only some could not be tested."""
         try:
             if still_gone(incident) or self._suspects:
                 self._survey = Survey(ledger, incident)
@@ -70,7 +70,7 @@ class WayBack:
     @cached_property
     def plan(self) -> RestorePlan:
         plan = self._survey.plan if self._survey else RestorePlan()
-        if not any(each.call for each in plan.calls):
+        if not any(call.call for call in plan.calls):
             return plan
         before, after = self.around
         return replace(plan, pause=before, afterwards=[after])
@@ -97,11 +97,10 @@ class WayBack:
             return []
         plan, state = self._survey.plan, self._survey.now
         planner = Planner(state, _quotas(self._incident, plan, state), _if_risky)
-        others = [Planner(each, {}, _if_risky) for each in self._survey.if_undone]
+        others = [Planner(earlier, {}, _if_risky) for earlier in self._survey.if_undone]
+        losses = self._survey.losses
         return [
-            self._recovery(
-                self._survey.losses[key], list(_decided(planner, others, calls, plan)), state
-            )
+            self._recovery(losses[key], list(_decided(planner, others, calls, plan)), state)
             for key, calls in self._survey.by_item.items()
         ]
 
@@ -117,26 +116,32 @@ class WayBack:
         return [*before, *steps, after]
 
     def _recovery(self, loss: Loss, groups: list[list[Decision]], start: State) -> Recovery:
-        decisions = [each for group in groups for each in group]
+        decisions = [decision for group in groups for decision in group]
         if not decisions:
             text = f"A step above also brings back {short_name(loss.name)}."
             return Recovery(loss, text, "", None, ())
         made = [group for group in groups if not group[0].skip]
-        shown = [each for group in made[:_MOST_CALLS_IN_A_COMMAND] for each in group]
+        shown = [decision for group in made[:_MOST_CALLS_IN_A_COMMAND] for decision in group]
         notes = _notes(self._incident, decisions)
-        for suspect in (one for one in self._suspects if one.event == loss.removal):
+        for suspect in (suspect for suspect in self._suspects if suspect.event == loss.removal):
             told = what_happened(self._incident, suspect)
             notes = notes if notes[0].startswith(told) else [told, *notes]
         if more := sum(map(len, made[_MOST_CALLS_IN_A_COMMAND:])):
             notes.append(
                 f"The command leaves out {more:,} calls; `detector restore` makes them all."
             )
-        if since := changes_since([each.call for each in decisions], self.plan):
-            notes.append(f"Since then: {listed([str(e) for e in since], _MOST_CHANGES_TOLD)}.")
-        gives = sorted({name for each in shown for name in each.gives})
-        excess = sorted({name for each in decisions for name in each.excess})
+        if since := changes_since([decision.call for decision in decisions], self.plan):
+            notes.append(
+                f"Since then: {listed([str(change) for change in since], _MOST_CHANGES_TOLD)}."
+            )
+        gives = sorted({name for decision in shown for name in decision.gives})
+        excess = sorted({name for decision in decisions for name in decision.excess})
         sentences = {"It gives": gives, "The excess is": excess}
-        quoting = (each.call for each in shown if each.call.writes_document or each.call.removes)
+        quoting = (
+            decision.call
+            for decision in shown
+            if decision.call.writes_document or decision.call.removes
+        )
         knows_holders = self.plan.baseline_of(decisions[-1].call).knows_all_of
         command = checked_command(shown, start, knows_holders) if shown else None
         return Recovery(
@@ -144,7 +149,7 @@ class WayBack:
             " ".join(notes),
             " ".join(f"{lead} {listed(names)}." for lead, names in sentences.items() if names),
             command and only_in(self._incident.account, command),
-            tuple(each.document for each in quoting if each.document),
+            tuple(call.document for call in quoting if call.document),
         )
 
 
@@ -153,32 +158,37 @@ def changes_since(
 ) -> list[Change]:
     """The changes that bear on these calls and that the plan does not undo, newest first."""
     undone = {
-        (e.time, e.action, e.item.lower())
+        (change.time, change.action, change.item.lower())
         for call in (*plan.calls, *calls, *guards)
-        for e in call.taken_by
+        for change in call.taken_by
     }
-    changes = dict.fromkeys(each for call in calls for each in call.since)
-    others = (e for e in changes if (e.time, e.action, e.item.lower()) not in undone)
-    return sorted(others, key=lambda each: each.time, reverse=True)
+    changes = dict.fromkeys(change for call in calls for change in call.since)
+    others = (
+        change
+        for change in changes
+        if (change.time, change.action, change.item.lower()) not in undone
+    )
+    return sorted(others, key=lambda change: change.time, reverse=True)
 
 
 def _decided(
     planner: Planner, others: list[Planner], calls: list[RestoreCall], plan: RestorePlan
 ) -> Iterator[list[Decision]]:
-    """Commands are pasted in any order, so they must be safe in the states of `others` too."""
+    """Each call's decisions. Commands are pasted in any order, so `others` must pass them too."""
     for call in calls:
         if planner.has_made(call):
             continue
         decisions = planner.decide(call, plan)
-        made = [each.call for each in decisions if not each.skip]
-        if any(each.excess_on_the_way(made, plan) for each in others):
+        made = [decision.call for decision in decisions if not decision.skip]
+        if any(other.excess_on_the_way(made, plan) for other in others):
             made, decisions = [], [Decision(call, planner.now, skip=_DEPENDS_ON_LATER)]
         yield decisions
-        for each, made_call in product((planner, *others), made):
-            each.made(made_call)
+        for told, made_call in product((planner, *others), made):
+            told.made(made_call)
 
 
 def _if_risky(decision: Decision) -> str | None:
+    """The objection of an alert, which prints no command for a risky step."""
     if not decision.risks:
         return None
     risks = listed(list(decision.risks))
@@ -193,13 +203,15 @@ def _quotas(incident: Incident, plan: RestorePlan, state: State) -> dict[str, in
     if not stated:
         return {}
     # The holder was full, so where the ledger knows of fewer, the rest are unseen.
-    is_complete = any(each.knows_all_of(incident.subject) for each in plan.baselines)
-    held = sum(e.kind is GrantKind.ATTACHMENT for e in state.grants(incident.subject).values())
+    is_complete = any(baseline.knows_all_of(incident.subject) for baseline in plan.baselines)
+    held = sum(
+        grant.kind is GrantKind.ATTACHMENT for grant in state.grants(incident.subject).values()
+    )
     return {stated[1].lower(): int(stated[2]) if is_complete else held}
 
 
 def _notes(incident: Incident, decisions: list[Decision]) -> list[str]:
-    """Each note once. If other principals are concerned too, it says which."""
+    """The decisions' notes, each once. They name their principals if there are several."""
     subjects: dict[str, list[str]] = {}
     for decision in decisions:
         call, skip, note = decision.call, decision.skip, decision.call.note
@@ -207,6 +219,8 @@ def _notes(incident: Incident, decisions: list[Decision]) -> list[str]:
             note = f"No command for {short_name(call.item)}. {skip.reason}"
         is_on_principal = call.subject.startswith(PRINCIPAL_KINDS) and not call.creates
         subjects.setdefault(note, []).extend([call.subject] if is_on_principal else [])
-    if all(e.lower() == incident.subject.lower() for names in subjects.values() for e in names):
+    if all(
+        name.lower() == incident.subject.lower() for names in subjects.values() for name in names
+    ):
         return list(subjects)
     return [f"On {listed(names)}: {note}" if names else note for note, names in subjects.items()]

@@ -20,7 +20,7 @@ class Access(NamedTuple):
 
     @property
     def session(self) -> str:
-        """CloudTrail then shows who restored, and so does the incident."""
+        """The role session's name, by which CloudTrail and the incident show who restored."""
         name = f"detector-{self.command}-{self.user}"
         return re.sub(r"[^\w+=,.@-]", "-", name, flags=re.ASCII)[:64]
 
@@ -47,7 +47,7 @@ class Account:
 
 @asynccontextmanager
 async def entered(account_id: str, access: Access) -> AsyncIterator[Account]:
-    """Raises NoAccessError unless AWS itself says that the credentials are for this account."""
+    """The account's clients. Raises NoAccessError unless AWS says the credentials are for it."""
     async with AsyncExitStack() as stack:
         account = Account({}, stack)
         caller = await account.call("sts:GetCallerIdentity", {})

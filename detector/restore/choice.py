@@ -20,7 +20,9 @@ class Options:
     allows_risky: bool
 
     def objection(self, decision: Decision) -> str | None:
-        if any(matches_any(e, self.skipped) for e in (decision.call.item, decision.call.subject)):
+        if any(
+            matches_any(name, self.skipped) for name in (decision.call.item, decision.call.subject)
+        ):
             return "It is left out by --skip."
         if decision.risks and not self.allows_risky:
             return f"It is risky: it {listed(list(decision.risks))}. --allow-risky makes it."
@@ -73,7 +75,7 @@ def _without_those_left_out(steps: dict[int, RestoreStep]) -> list[RestoreStep] 
         answer = _ask(f"Make {counted(len(steps), 'call')} in {accounts}?")
         if answer[:1] != ["skip"]:
             return list(steps.values()) if _is_yes(answer) else None
-        if unknown := [each for each in answer[1:] if each not in map(str, steps)]:
+        if unknown := [word for word in answer[1:] if word not in map(str, steps)]:
             print(f"No step in this question has the number {unknown[0]!r}.", file=sys.stderr)
         else:
             steps = {number: step for number, step in steps.items() if str(number) not in answer}

@@ -49,39 +49,44 @@ class ReportedIncident(Struct, frozen=True):
 
 
 def from_json(described: Iterable[Any], origin: str) -> list[ReportedIncident]:
-    """Each incident once, the most denied first."""
+    """The incidents in this JSON, without repeats, the most denied first."""
     found = {}
-    for each in described:
-        if (
-            value_at(each, "recovery") is not None
-            and value_at(each, "restore", "baselines") is None
-        ):
+    for value in described:
+        has_baselines = value_at(value, "restore", "baselines") is not None
+        if value_at(value, "recovery") is not None and not has_baselines:
             raise UserError(
                 f"{origin}: its incidents do not say what was held before the loss. They come "
                 "from an earlier release: scan again, or upgrade the service. If they come from "
                 "a webhook, or concern very many holders, give their ids with --config or --url"
             )
         try:
-            incident = msgspec.convert(each, ReportedIncident)
+            incident = msgspec.convert(value, ReportedIncident)
         except msgspec.ValidationError as error:
             raise UserError(f"{origin}: not an incident: {error}") from None
         found[incident.id] = incident
     return sorted(
         found.values(),
-        key=lambda e: (-e.impact.denied, e.severity != "critical", e.account or "", e.subject),
+        key=lambda incident: (
+            -incident.impact.denied,
+            incident.severity != "critical",
+            incident.account or "",
+            incident.subject,
+        ),
     )
 
 
 def from_file(path: Path, ids: Sequence[str]) -> list[ReportedIncident]:
-    """Those with these ids, or else all that are open, in the JSON of `scan` or `incidents`."""
+    """The incidents with these ids, or else the open ones, in the JSON of `scan` or `incidents`."""
     origin, report = name_of(path), parse_document(read_text(path, _MOST_MEBIBYTES))
     described = report.get("incidents", [report]) if isinstance(report, dict) else None
     if not isinstance(described, list) or not (report.keys() & {"incidents", "recovery"}):
         raise UserError(f"{origin}: Expected what `detector scan --format json` prints")
     found = from_json(described, origin)
-    if unknown := set(ids) - {each.id for each in found}:
+    if unknown := set(ids) - {incident.id for incident in found}:
         raise UserError(f"{origin}: no incident has the id {min(unknown)}")
-    return [each for each in found if (each.id in ids if ids else each.status == "open")]
+    return [
+        incident for incident in found if (incident.id in ids if ids else incident.status == "open")
+    ]
 
 
 def less_resolved_by_hand(incident: ReportedIncident, stored: Iterable[Any]) -> ReportedIncident:
@@ -89,19 +94,23 @@ def less_resolved_by_hand(incident: ReportedIncident, stored: Iterable[Any]) -> 
 
     `stored` is the JSON of the store's incidents on its subject. Their ids may not be a scan's.
     """
-    lost = {(each.name.lower(), each.started_at) for each in incident.items}
+    lost = {(item.name.lower(), item.started_at) for item in incident.items}
     resolves = [
         other["resolved_at"]
         for other in stored
         if (other["resolution"], other["region"]) == ("manual", incident.region)
         and other["subject"].lower() == incident.subject.lower()
         and (
-            lost & {(each["name"].lower(), each["started_at"]) for each in other["items"]}
+            lost & {(item["name"].lower(), item["started_at"]) for item in other["items"]}
             or (not lost and other["started_at"] == incident.started_at)
         )
     ]
     if not resolves:
         return incident
-    later = [e for e in incident.restore.calls if e.taken_by and e.taken_by[0].time > max(resolves)]
+    later = [
+        call
+        for call in incident.restore.calls
+        if call.taken_by and call.taken_by[0].time > max(resolves)
+    ]
     plan = replace(incident.restore, calls=later) if later else RestorePlan()
     return replace(incident, resolution="manual", restore=plan)

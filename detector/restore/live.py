@@ -26,7 +26,7 @@ _TYPES = ("Role", "User", "Group")
 
 async def read_holders(account: Account, plan: RestorePlan, known: Container[str]) -> Holders:
     """The principals and policies that the plan's calls bear on, less the `known` ones."""
-    calls = [each for each in (*plan.calls, *plan.guards) if each.call]
+    calls = [call for call in (*plan.calls, *plan.guards) if call.call]
     names = [name for call in calls for name in await _bearing_on(account, call)]
     # What the ledger never saw of a holder's earlier policies counts as it is now.
     for baseline in plan.baselines:
@@ -46,11 +46,11 @@ async def read_holders(account: Account, plan: RestorePlan, known: Container[str
 async def _read_versions(account: Account, arn: str) -> list[Grant]:
     """Every version of a managed policy, with its document."""
     versions = []
-    for each in (await account.call("iam:ListPolicyVersions", {"PolicyArn": arn}))["Versions"]:
-        asked = {"PolicyArn": arn, "VersionId": each["VersionId"]}
+    for version in (await account.call("iam:ListPolicyVersions", {"PolicyArn": arn}))["Versions"]:
+        asked = {"PolicyArn": arn, "VersionId": version["VersionId"]}
         found = (await account.call("iam:GetPolicyVersion", asked))["PolicyVersion"]
         versions.append(
-            Grant(GrantKind.VERSION, each["VersionId"], document_text(found["Document"]))
+            Grant(GrantKind.VERSION, version["VersionId"], document_text(found["Document"]))
         )
     return versions
 
@@ -60,8 +60,15 @@ async def read_item(account: Account, call: RestoreCall, reading: Reading) -> Gr
     answer = await unless_missing(account.call(reading.call, reading.parameters, call.region))
     value = answer if reading.path == "@" else value_at(answer, *reading.path.split("."))
     if call.kind is GrantKind.ACCESS_POLICY:
-        own = (one for one in as_list(value) if value_at(one, "policyArn") == reading.listed_as)
-        settings = next((association_settings(principal_of(call.item), one) for one in own), None)
+        own = (
+            association
+            for association in as_list(value)
+            if value_at(association, "policyArn") == reading.listed_as
+        )
+        settings = next(
+            (association_settings(principal_of(call.item), association) for association in own),
+            None,
+        )
         return Grant(call.kind, call.item, json.dumps(settings)) if settings else None
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     if not value or (reading.is_list and json.dumps(call.item) not in text):
@@ -109,9 +116,9 @@ async def _holders_of(account: Account, name: str) -> list[str]:
 
 def _principals_in(answer: dict[str, Any]) -> list[str]:
     return [
-        f"{of.lower()}/{each[f'{of}Name']}"
+        f"{of.lower()}/{entity[f'{of}Name']}"
         for of in _TYPES
-        for each in answer.get(f"Policy{of}s") or answer.get(f"{of}s", ())
+        for entity in answer.get(f"Policy{of}s") or answer.get(f"{of}s", ())
     ]
 
 
@@ -127,7 +134,11 @@ async def _read_holder(account: Account, name: str) -> dict[Slot, Grant] | None:
 
 
 def _links(grants: Iterable[Grant]) -> list[str]:
-    return [e.name if e.name.startswith("arn:") else f"group/{e.name}" for e in grants if e.link]
+    return [
+        grant.name if grant.name.startswith("arn:") else f"group/{grant.name}"
+        for grant in grants
+        if grant.link
+    ]
 
 
 def _key_of(name: str) -> str:

@@ -40,17 +40,21 @@ def script_lines(
     """A step that is not planned is a comment. Text from events is one line, so it stays one."""
     yield from _SCRIPT_OPENING.splitlines()
     yield from _ASSUME.splitlines() if access.role else ()
-    if pauses := [step for each in incidents for step in each.restore.pause]:
+    if pauses := [step for incident in incidents for step in incident.restore.pause]:
         yield from ("", "# First pause the controller, or it will undo this:")
         yield from map(printable, instructions(pauses, "#   "))
     by_account = grouped((step.incident.account or "", step) for step in steps)
     for account, own in by_account.items():
         lines = list(_commands(own))
         if is_account_id(account) and any(step.status == "planned" for step in own):
-            lines = ["(", f"  {_entering(account, access)} || exit 1", *(f"  {e}" for e in lines)]
+            lines = [
+                "(",
+                f"  {_entering(account, access)} || exit 1",
+                *(f"  {line}" for line in lines),
+            ]
             lines += ['  exit "$failed"', ") || failed=1"]
         yield from ("", *lines)
-    if afterwards := [step for each in incidents for step in each.restore.afterwards]:
+    if afterwards := [step for incident in incidents for step in incident.restore.afterwards]:
         yield from ("", "# Afterwards:", *map(printable, instructions(afterwards, "#   ")))
     yield from ("", 'exit "$failed"')
 

@@ -50,7 +50,7 @@ class RestoreStep(Struct, frozen=True):
     start: State | None = None
     """What AWS held before any step."""
     together: Sequence[Decision] = ()
-    """For a planned step, itself and those that are made only with it, in order."""
+    """A planned step's decision, and those that are made only with it, in order."""
 
     @property
     def call(self) -> RestoreCall:
@@ -59,7 +59,9 @@ class RestoreStep(Struct, frozen=True):
     @property
     def since(self) -> list[Change]:
         """The changes that bear on the step since its loss, newest first."""
-        return changes_since([self.call], self.incident.restore, [e.call for e in self.together])
+        return changes_since(
+            [self.call], self.incident.restore, [other.call for other in self.together]
+        )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -111,25 +113,32 @@ class _Planning:
 
     def __init__(self, incidents: Sequence[ReportedIncident], objection: Objection) -> None:
         self._incidents, self._objection = incidents, objection
-        self._steps: dict[str, list[RestoreStep]] = {each.id: [] for each in incidents}
+        self._steps: dict[str, list[RestoreStep]] = {incident.id: [] for incident in incidents}
         self._retried: dict[str | None, list[RestoreStep]] = {}
         self._reported: set[object] = set()
         self._at_once = asyncio.Semaphore(_ACCOUNTS_AT_ONCE)
 
     async def run(self, access: Access) -> list[RestoreStep]:
         """The steps, in the order of the incidents, and then those that had to wait for them."""
-        by_account = grouped((each.account, each) for each in self._incidents if each.restore.calls)
-        await asyncio.gather(*(self._in_account(*each, access) for each in by_account.items()))
-        return [step for each in (*self._steps.values(), *self._retried.values()) for step in each]
+        by_account = grouped(
+            (incident.account, incident) for incident in self._incidents if incident.restore.calls
+        )
+        await asyncio.gather(*(self._in_account(*pair, access) for pair in by_account.items()))
+        return [
+            step for steps in (*self._steps.values(), *self._retried.values()) for step in steps
+        ]
 
     async def proceed(self, job: _Job, decisions: list[Decision]) -> None:
         """Takes calls that are wanted, safe and agreed to."""
-        for each in decisions:
-            job.planner.made(each.call)
-            note, start = each.call.note, job.planner.start
-            self.report(RestoreStep(job.incident, each, "planned", note, True, start, decisions))
+        for decision in decisions:
+            job.planner.made(decision.call)
+            note, start = decision.call.note, job.planner.start
+            self.report(
+                RestoreStep(job.incident, decision, "planned", note, True, start, decisions)
+            )
 
     def passes_over(self) -> Skip | None:
+        """Why all remaining calls are skipped, if they are."""
         return None
 
     def report(self, step: RestoreStep) -> None:
@@ -149,11 +158,15 @@ class _Planning:
             if account_id is None or not is_account_id(account_id):
                 raise NoAccessError("the events do not name the account; use the printed command")
             async with self._at_once, entered(account_id, access) as account:
-                every = (call for e in incidents for call in (*e.restore.calls, *e.restore.guards))
+                every = (
+                    call
+                    for incident in incidents
+                    for call in (*incident.restore.calls, *incident.restore.guards)
+                )
                 attaches = any(call.kind is GrantKind.ATTACHMENT for call in every)
                 quotas = await live.attachment_quotas(account) if attaches else {}
                 planner = Planner(State(account_id, {}), quotas, self._objection)
-                jobs = [_Job(each, account, planner) for each in incidents]
+                jobs = [_Job(incident, account, planner) for incident in incidents]
                 refused = [(job, call) for job in jobs for call in await self._take(job)]
                 # What failed the test may pass now, as when a widened policy has been put back.
                 self._retried[account_id] = []
@@ -172,7 +185,7 @@ class _Planning:
         except _FAILURES as error:
             self._fail(job.incident, plan.calls, error, "reading it first")
             return []
-        return [e for e in plan.calls if not await self._take_call(job, e)]
+        return [call for call in plan.calls if not await self._take_call(job, call)]
 
     async def _take_call(self, job: _Job, call: RestoreCall) -> bool:
         """Returns whether the call has been dealt with. An unsafe one is left for a second try."""
@@ -203,6 +216,8 @@ class _Planning:
 
 
 class _Execution(_Planning):
+    """A pass that makes the calls, and stops between steps on a signal."""
+
     def __init__(
         self,
         incidents: Sequence[ReportedIncident],
@@ -228,7 +243,7 @@ class _Execution(_Planning):
         self._progress(step)
 
     async def proceed(self, job: _Job, decisions: list[Decision]) -> None:
-        """If one call fails, the rest are not made, and what was removed for it is put back."""
+        """Makes the calls. At a failure it stops, and puts back what was removed for that call."""
         reversals: list[RestoreCall] = []
         for index, decision in enumerate(decisions):
             if await self._make(job, decision):
@@ -238,8 +253,10 @@ class _Execution(_Planning):
             for call in reversals:
                 await self._make(job, Decision(call, job.planner.now))
             reason = f"It needs the call for {short_name(decision.call.item)}, which failed."
-            for each in decisions[index + 1 :]:
-                self.report(RestoreStep(job.incident, each, "skipped", reason, is_unrestored=True))
+            for unmade in decisions[index + 1 :]:
+                self.report(
+                    RestoreStep(job.incident, unmade, "skipped", reason, is_unrestored=True)
+                )
             return
 
     async def _make(self, job: _Job, decision: Decision) -> bool:
@@ -271,7 +288,7 @@ async def _look(account: Account, planner: Planner, call: RestoreCall) -> Skip |
     if (reading := reading_of(call)) is None:
         return None if only_adds(call) else _UNREADABLE
     found = await live.read_item(account, call, reading)
-    others = {s: e for s, e in planner.now.grants(call.subject).items() if s != call.slot}
+    others = {s: grant for s, grant in planner.now.grants(call.subject).items() if s != call.slot}
     planner.learn({subject_key(call.subject): others | by_slot(filter(None, [found]))})
     return None
 
@@ -295,7 +312,7 @@ def _in_words(incident: ReportedIncident, call: RestoreCall) -> RestoreStep:
 
 def _refused(incident: ReportedIncident, decision: Decision, error: Exception) -> RestoreStep:
     call = decision.call
-    if not any(each in error_code(error) for each in _ALREADY_THERE):
+    if not any(word in error_code(error) for word in _ALREADY_THERE):
         return _failed(incident, decision, error, call.call or "")
     if _has_several(call.parameters):
         reason = f"AWS has some of it already, and so took none. Add the rest by hand: {error}"

@@ -10,6 +10,7 @@ from detector.recovery.planner import SCAFFOLD
 from detector.recovery.shell import Step
 from detector.restore.incidents import ReportedIncident
 from detector.restore.steps import RestoreStep
+from detector.util.grouping import grouped
 from detector.util.text import counted, listed
 
 _ONE_A_HOLDER: dict[object, str] = {GrantKind.BOUNDARY: "boundary", GrantKind.TRUST: "trust policy"}
@@ -21,18 +22,18 @@ def plan_lines(
     incidents: Sequence[ReportedIncident], steps: Sequence[RestoreStep], *, asks: bool
 ) -> Iterator[str]:
     """The plan, with its calls numbered. The risky ones come last, under a heading."""
-    if pauses := [step for each in incidents for step in each.restore.pause]:
+    if pauses := [step for incident in incidents for step in incident.restore.pause]:
         yield "First pause the controller, or it will undo this:"
         yield from instructions(pauses, "  ")
         yield ""
     numbers = count(1)
-    numbered = [(next(numbers) if each.status == "planned" else None, each) for each in steps]
-    yield from _by_incident([each for each in numbered if not each[1].decision.risks])
+    numbered = [(next(numbers) if step.status == "planned" else None, step) for step in steps]
+    yield from _by_incident([pair for pair in numbered if not pair[1].decision.risks])
     with_steps = {step.incident.id for step in steps}
     for incident in incidents:
         if incident.id not in with_steps:
             yield from (heading(incident), f"  Nothing to restore: {_why_nothing(incident)}.")
-    if risky := [each for each in numbered if each[1].decision.risks]:
+    if risky := [pair for pair in numbered if pair[1].decision.risks]:
         yield from [""] * (len(risky) < len(steps))
         yield "Risky: nothing shows that these went by mistake."
         yield from _by_incident(risky)
@@ -46,12 +47,13 @@ def step_lines(step: RestoreStep, number: int | None = None) -> Iterator[str]:
     position = f"{number}." if number else ""
     yield f"{position:>4} {_label(step):8} {_what(step, step.incident.subject)}"
     yield f"{_INDENT}{step.reason}"
-    takers = listed([each.by_whom for each in call.taken_by], 3)
+    takers = listed([change.by_whom for change in call.taken_by], 3)
     facts = {
         "Gives": "" if decision.excess else listed(list(decision.gives), _MOST_ACTIONS),
         "Excess": listed(list(decision.excess), _MOST_ACTIONS),
         "Risk": f"it {listed(list(decision.risks))}" if decision.risks and number else "",
-        "Taken": takers and takers + ", a person" * any(e.by_person for e in call.taken_by),
+        "Taken": takers
+        and takers + ", a person" * any(change.by_person for change in call.taken_by),
         "Since": listed([*map(str, step.since), *_differences(step)]),
     }
     yield from (f"{_INDENT}{f'{label}:':8}{text}" for label, text in facts.items() if text)
@@ -69,16 +71,18 @@ def closing_lines(steps: Sequence[RestoreStep]) -> Iterator[str]:
     yield f"{counted(len(steps), 'step')}: {parts}." if steps else "Nothing to restore."
     if counts["planned"]:
         yield "Nothing was changed. --yes makes the steps that are not risky, without asking."
-    unmade = (each for each in steps if each.is_unrestored and each.status != "planned")
-    if left := {f"{each.call.subject} in {each.incident.place}": None for each in unmade}:
+    unmade = (step for step in steps if step.is_unrestored and step.status != "planned")
+    if left := {f"{step.call.subject} in {step.incident.place}": None for step in unmade}:
         yield f"Not fully restored: {listed(list(left), 20)}."
     if changed := {step.incident.id: step.incident for step in steps if step.status == "done"}:
         yield "Each incident ends when CloudTrail shows its repair. Still to do:"
-        yield from instructions([s for e in changed.values() for s in e.restore.afterwards], "  ")
+        yield from instructions(
+            [s for incident in changed.values() for s in incident.restore.afterwards], "  "
+        )
 
 
 def _by_incident(numbered: list[tuple[int | None, RestoreStep]]) -> Iterator[str]:
-    for incident, own in groupby(numbered, lambda each: each[1].incident):
+    for incident, own in groupby(numbered, lambda pair: pair[1].incident):
         yield heading(incident)
         for number, step in own:
             yield from step_lines(step, number)
@@ -89,10 +93,12 @@ def _differences(step: RestoreStep) -> Iterator[str]:
     call, plan, state = step.call, step.incident.restore, step.start
     if not state or subject_key(call.subject) not in state.holders:
         return
-    told = {(subject_key(e.subject), e.item.lower()) for e in call.since}
+    told = {(subject_key(change.subject), change.item.lower()) for change in call.since}
     for subject in state.linked_from(filter(None, [call.subject, call.grant.link])):
-        own = (each for each in (*plan.calls, *plan.guards) if subject_key(each.subject) == subject)
-        planned = {SCAFFOLD.slot, *(each.slot for each in own)}
+        own = (
+            other for other in (*plan.calls, *plan.guards) if subject_key(other.subject) == subject
+        )
+        planned = {SCAFFOLD.slot, *(other.slot for other in own)}
         for grant in plan.baseline_of(call).differences(subject, state):
             is_told = grant.slot in planned or (subject, grant.slot[1]) in told
             if not (is_told or state.lacks(subject)):
@@ -134,10 +140,9 @@ def _what(step: RestoreStep, known_subject: str | None = None) -> str:
 
 
 def instructions(steps: Sequence[Step], indent: str) -> Iterator[str]:
-    """Each text once, with the commands of all the incidents under it."""
-    by_text: dict[str, list[str]] = {}
-    for step in dict.fromkeys(steps):
-        by_text.setdefault(step.text, []).extend(filter(None, [step.command]))
-    for text, commands in by_text.items():
+    """The steps' lines. A text that several incidents share stands once, over their commands."""
+    for text, commands in grouped(
+        (step.text, step.command) for step in dict.fromkeys(steps)
+    ).items():
         yield f"{indent}{text}"
-        yield from (f"{indent}  {each}" for each in commands)
+        yield from (f"{indent}  {command}" for command in commands if command)

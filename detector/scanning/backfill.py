@@ -30,10 +30,10 @@ _PAUSE_SECONDS = 0.1
 @dataclass(frozen=True, slots=True)
 class Loaded:
     incidents: list[Incident]
-    """Those that were added or changed, oldest first."""
+    """The incidents that were added or changed, oldest first."""
     too_late: int
     alerts: dict[str, str | None]
-    """By the incident's id."""
+    """The id of each incident's alert, by the incident's id."""
 
 
 def load_timelines(
@@ -62,7 +62,7 @@ def load_timelines(
         changes += changed
     # Oldest first, as they were once alerted, so that each alert takes the id that it had.
     incidents = sorted(
-        {each.after.id: each.after for each in changes}.values(), key=in_report_order
+        {change.after.id: change.after for change in changes}.values(), key=in_report_order
     )
     still_open = [incident.id for incident in incidents if incident.is_open]
     for start in range(0, len(still_open), REVIEW_BATCH):
@@ -71,7 +71,9 @@ def load_timelines(
     alerts: dict[str, str | None] = {}
     with store.transaction(writes=False) as connection:
         for start in range(0, len(incidents), REVIEW_BATCH):
-            alerts |= alerts_of(connection, [e.id for e in incidents[start : start + REVIEW_BATCH]])
+            alerts |= alerts_of(
+                connection, [incident.id for incident in incidents[start : start + REVIEW_BATCH]]
+            )
     return Loaded(incidents, too_late, alerts)
 
 

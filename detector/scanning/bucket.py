@@ -35,7 +35,7 @@ class Listing(NamedTuple):
     objects: list[Object]
     folders: list[str]
     errors: dict[str, OSError]
-    """By the folder that could not be listed."""
+    """The error of each folder that could not be listed."""
 
 
 def bucket_inputs(url: str, period: Period) -> list[Input]:
@@ -55,7 +55,7 @@ def bucket_inputs(url: str, period: Period) -> list[Input]:
 
 
 class _Bucket:
-    """Every failure is an OSError, as with a local file."""
+    """A bucket to list and read. Every failure is an OSError, as with a local file."""
 
     def __init__(self, name: str) -> None:
         self._name = name
@@ -65,7 +65,7 @@ class _Bucket:
         self._fetching: dict[str, Future[bytes]] = {}
 
     def find(self, prefix: str, since: int | None, until: int | None) -> Listing:
-        """Walks down a level at a time, past other services' logs and days outside the period."""
+        """The objects under a prefix, less other services' logs and days outside the period."""
         first = "0" if since is None else _day(since)
         last = "9" if until is None else _day(until + DELIVERY_ALLOWANCE)
 
@@ -76,7 +76,7 @@ class _Bucket:
 
         objects, folders, errors = self._list(prefix)
         # A prefix that is a whole name means that object or folder, not all that start like it.
-        if exact := [each for each in objects if each.key == prefix]:
+        if exact := [found for found in objects if found.key == prefix]:
             return Listing(exact, [], {})
         if prefix and f"{prefix}/" in folders:
             objects, folders, errors = self._list(f"{prefix}/")
@@ -89,7 +89,7 @@ class _Bucket:
         return Listing(sorted(objects), [], errors)
 
     def open(self, objects: Sequence[Object], index: int) -> AbstractContextManager[Readable]:
-        """Opens one, and starts to fetch those that follow it."""
+        """Opens one object, and starts to fetch those that follow it."""
         for key, size in objects[index : index + AT_ONCE]:
             if size <= LARGEST_PREFETCH and key not in self._fetching:
                 self._fetching[key] = self._workers.submit(self._fetch, key)
@@ -105,10 +105,10 @@ class _Bucket:
             with as_os_error("s3:ListBucket"):
                 for page in paginator.paginate(Bucket=self._name, Prefix=folder, Delimiter="/"):
                     # What is empty marks a folder.
-                    files = (each for each in page.get("Contents", ()) if each["Size"])
-                    listing.objects.extend(Object(each["Key"], each["Size"]) for each in files)
+                    files = (item for item in page.get("Contents", ()) if item["Size"])
+                    listing.objects.extend(Object(item["Key"], item["Size"]) for item in files)
                     listing.folders.extend(
-                        each["Prefix"] for each in page.get("CommonPrefixes", ())
+                        item["Prefix"] for item in page.get("CommonPrefixes", ())
                     )
         except OSError as error:
             listing.errors[folder] = error

@@ -22,13 +22,13 @@ _AWS_CONFIG_FOLDER = re.compile(r"AWSLogs/\d{12}/Config$")
 
 
 class Input(NamedTuple):
-    """An OSError from `open` or from its stream is reported, and the other inputs are read."""
+    """A file, object or page to read. Its OSError is reported, and the other inputs are read."""
 
     name: str
     open: Callable[[], AbstractContextManager[Readable]]
     size: int | None = None
     incidental: bool = False
-    """It lay in a folder, under a name that does not promise data, and may be something else."""
+    """The file lay in a folder under a name that promises no data, so may be something else."""
     is_local: bool = False
     """Another process can open it as well."""
 
@@ -95,6 +95,7 @@ def is_incidental(name: str) -> bool:
 
 
 def failing(name: str, error: OSError) -> Input:
+    """An input that raises the error when it is opened, so that this is reported in its turn."""
     return Input(name, partial(_fail, error), 0, is_local=True)
 
 

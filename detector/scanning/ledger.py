@@ -22,7 +22,7 @@ _DATE = re.compile(r'"(?:Create|Update|LastUsed)Date":\s*"([^"]+)"')
 
 
 def read_ledger(names: list[str]) -> Timelines:
-    """Raises UserError if an input cannot be read in full: a grant may be in what is missing."""
+    """The inputs' ledger. Raises UserError unless all is read: a grant may be in the rest."""
     details = [name for name in names if _is_authorization_details(name)]
     timelines = Timelines()
     if events := [name for name in names if name not in details]:
@@ -57,6 +57,8 @@ def _add_details(timelines: Timelines, name: str) -> None:
     accounts = (Arn.parse(holder.arn).account for holder in found)
     account = next(filter(str.isdigit, accounts), None)
     entries = [
-        e for each in found for e in snapshot_entries(timelines, account, each, dated, dated)
+        entry
+        for holder in found
+        for entry in snapshot_entries(timelines, account, holder, dated, dated)
     ]
     timelines.add(entries)

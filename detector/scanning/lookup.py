@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 
 
 def plan_for(rules: Iterable[Rule]) -> Plan:
-    """LookupEvents filters on one field only, so each call that a rule names is one query."""
+    """A query for each call that a rule names, since LookupEvents filters on one field only."""
     with explained("--lookup", "cloudtrail:LookupEvents"):
         region = default_region()
     queries, unserved = set(), {}
@@ -67,7 +67,7 @@ def plan_for(rules: Iterable[Rule]) -> Plan:
 
 
 def lookup_inputs(queries: Iterable[Query], since: int, until: int) -> Iterator[Input]:
-    """A page each, asked for as it is needed."""
+    """An input for each page of the answers, which is asked for when it is needed."""
     for region, group in groupby(queries, lambda query: query.region):
         names = [query.event_name for query in group]
         complain(
@@ -85,7 +85,7 @@ def lookup_inputs(queries: Iterable[Query], since: int, until: int) -> Iterator[
 
 
 class _EventHistory:
-    """Of one region. Every failure is an OSError."""
+    """The event history of one region. Every failure is an OSError."""
 
     def __init__(self, region: str) -> None:
         with as_os_error("cloudtrail:LookupEvents"):
@@ -103,7 +103,10 @@ class _EventHistory:
         while True:
             with as_os_error("cloudtrail:LookupEvents"):
                 page = self._call(request)
-            events = [{"CloudTrailEvent": e.get("CloudTrailEvent")} for e in page.get("Events", ())]
+            events = [
+                {"CloudTrailEvent": event.get("CloudTrailEvent")}
+                for event in page.get("Events", ())
+            ]
             yield orjson.dumps({"Events": events})
             if not page.get("NextToken"):
                 return

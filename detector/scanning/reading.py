@@ -31,6 +31,7 @@ from detector.util.errors import UserError
 
 # A refusal or denial is no sign if it was already coming in the day before the change.
 _FAILURES_MATTER_FOR = 2 * DAY
+_SHOWN_FOR_EACH_INPUT = 10
 
 
 @dataclass(slots=True)
@@ -49,7 +50,7 @@ class History:
     unserved: dict[str, str] = field(default_factory=dict)
     """By rule, why the way of fetching may have left out its events."""
     usage_coverage: Coverage | None = None
-    """None if usage is not kept."""
+    """The days and accounts that usage covers, or None if usage is not kept."""
 
     @property
     def complete(self) -> bool:
@@ -74,8 +75,8 @@ def read_calls(
     reader = Reader(wants, clock=clock, since=period.since, shortcut=shortcut)
     history, inputs = History(reader.stats), _find(names, period)
     with _progress_of(inputs) as progress:
-        for each in inputs:
-            _read(each, reader, add, history, progress)
+        for source in inputs:
+            _read(source, reader, add, history, progress)
         _sum_up(history, progress)
     return history
 
@@ -97,7 +98,7 @@ class _Loader:
         return Selector(self.rules)
 
     def read(self, inputs: Iterable[Input], jobs: int = 1) -> History:
-        """Problems go to standard error as they are found. `inputs` may be produced lazily.
+        """The history in the inputs, which may be lazy. Problems go to standard error at once.
 
         Up to `jobs` processes share the files. That changes neither the result nor the messages.
         """
@@ -134,20 +135,20 @@ class _Loader:
             if call.time >= failures_from or not call.failed:
                 history.timelines.add(select(call))
 
-        for each in inputs:
-            _read(each, reader, add, history, progress)
+        for source in inputs:
+            _read(source, reader, add, history, progress)
         if counter:  # The denials are far fewer, so it is they that are merged.
             denials, history.timelines.all_usage = history.timelines.all_usage, counter.take()
             history.timelines.all_usage.merge(denials)
         return history
 
     def load_quietly(self, inputs: list[Input]) -> tuple[History, Transcript]:
-        transcript = Transcript(sum(each.size or 0 for each in inputs))
+        transcript = Transcript(sum(source.size or 0 for source in inputs))
         return self.load(inputs, transcript), transcript
 
 
 def _progress_of(inputs: Iterable[Input]) -> Progress:
-    sizes = [each.size for each in inputs] if isinstance(inputs, Sequence) else [None]
+    sizes = [source.size for source in inputs] if isinstance(inputs, Sequence) else [None]
     return Progress(None if None in sizes else sum(filter(None, sizes)))
 
 
@@ -184,7 +185,7 @@ def _read(
     rejected = stats.rejected - rejected_before
     if stats.recognised > known_before or not rejected:
         history.recognised += 1
-    elif source.incidental and all(each.reason == Reason.UNRECOGNISED for each in shown):
+    elif source.incidental and all(rejection.reason == Reason.UNRECOGNISED for rejection in shown):
         stats.rejected = rejected_before
         progress.say(f"warning: {source.name}: passed over, as it is not CloudTrail")
         return
@@ -192,9 +193,6 @@ def _read(
         progress.say(f"error: {rejection.place}: {rejection.detail}")
     if rejected > len(shown):
         progress.say(f"error: {source.name}: {rejected - len(shown):,} more could not be read")
-
-
-_SHOWN_FOR_EACH_INPUT = 10
 
 
 def read_history(
@@ -208,14 +206,14 @@ def read_history(
     with_earlier: bool = False,
     usage: bool = True,
 ) -> History:
+    """The history in the named files, folders and `s3://` prefixes, and in any `--lookup`."""
     clock = time.time()
     if lookup is None:
         if not names:
             raise UserError("name an INPUT, such as a file, a folder or -, or use --lookup 24h")
         period = Period.parse(since, until, clock)
-        return _Loader(list(rules), period, clock, usage, with_earlier).read(
-            _find(names, period), jobs
-        )
+        loader = _Loader(list(rules), period, clock, usage, with_earlier)
+        return loader.read(_find(names, period), jobs)
 
     # botocore is slow to import.
     from detector.scanning.lookup import KEPT_SECONDS, lookup_inputs, plan_for

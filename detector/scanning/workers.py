@@ -30,18 +30,18 @@ def default_jobs() -> int:
 
 def shares_of(inputs: Iterable[Input]) -> list[list[Input]]:
     """Runs of consecutive inputs, or none if they are not worth sharing or not all are files."""
-    if not (isinstance(inputs, Sequence) and all(each.is_local for each in inputs)):
+    if not (isinstance(inputs, Sequence) and all(source.is_local for source in inputs)):
         return []
-    if sum(each.size or 0 for each in inputs) < _WORTH_SHARING:
+    if sum(source.size or 0 for source in inputs) < _WORTH_SHARING:
         return []
     shares: list[list[Input]] = []
     room = 0
-    for each in inputs:
+    for source in inputs:
         if room <= 0:
             shares.append([])
             room = _SHARE_BYTES
-        shares[-1].append(each)
-        room -= each.size or 0
+        shares[-1].append(source)
+        room -= source.size or 0
     return shares
 
 

@@ -1,3 +1,5 @@
+"""How long to wait before trying again."""
+
 import random
 
 

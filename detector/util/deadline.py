@@ -1,3 +1,5 @@
+"""A timeout that says what hung."""
+
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -5,7 +7,7 @@ from contextlib import asynccontextmanager
 
 @asynccontextmanager
 async def deadline(seconds: float, what: str) -> AsyncIterator[None]:
-    """As `asyncio.timeout`, with an error that says what did not answer."""
+    """An `asyncio.timeout` with an error that says what did not answer."""
     try:
         async with asyncio.timeout(seconds) as timeout:
             yield

@@ -38,7 +38,7 @@ def parse_duration(value: object) -> float:
 
 
 def duration_option(option: str, value: object) -> float:
-    """As `parse_duration`, with a UserError that names the option."""
+    """An option's duration in seconds. Raises a UserError that names the option."""
     try:
         return parse_duration(value)
     except ValueError as error:
@@ -66,7 +66,7 @@ def any_between(times: list[int], start: int, end: int) -> bool:
 
 
 def period(seconds: float) -> str:
-    """Such as `4 minutes`, rounded down."""
+    """A length of time in words, such as `4 minutes`, rounded down."""
     for unit, length, least in (("day", DAY, 2), ("hour", HOUR, 2), ("minute", MINUTE, 1)):
         if seconds >= least * length:
             return counted(int(seconds // length), unit)

@@ -21,7 +21,7 @@ def to_text(data: bytes, encoding: str | None = None) -> str:
 
 
 def to_utf8(head: bytes, rest: Iterable[bytes]) -> Iterator[bytes]:
-    """The same for a stream that starts with `head`. UTF-8 and binary data pass untouched."""
+    """A stream that starts with `head`, in UTF-8. UTF-8 and binary data pass untouched."""
     if (encoding := json.detect_encoding(head)).startswith("utf-8"):
         return chain([head.removeprefix(codecs.BOM_UTF8)], rest)
     return map(str.encode, codecs.iterdecode(chain([head], rest), encoding, "replace"))

@@ -1,3 +1,6 @@
+"""The errors that are shown to the user, and a line for any other."""
+
+
 class UserError(Exception):
     """A mistake that the user can mend. Shown as its message alone, with exit status 2."""
 

@@ -1,3 +1,5 @@
+"""Grouping values by a key, without sorting them."""
+
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import TypeVar

@@ -21,7 +21,7 @@ def redact(text: str, secrets: Iterable[str]) -> str:
 
 
 def configure_logs(secrets: list[str], level: int = logging.INFO) -> None:
-    """Libraries' messages take the same path, since they quote URLs."""
+    """Sends all logs through `redact`, libraries' too, since they quote URLs."""
 
     class Formatter(structlog.stdlib.ProcessorFormatter):
         def format(self, record: logging.LogRecord) -> str:

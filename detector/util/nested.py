@@ -11,6 +11,6 @@ def value_at(value: Any, *keys: str) -> Any:
 
 
 def text_at(value: Any, *keys: str) -> str:
-    """The same if it is a string, and otherwise an empty one."""
+    """The string under these keys, or an empty one if there is anything else."""
     found = value_at(value, *keys)
     return found if isinstance(found, str) else ""

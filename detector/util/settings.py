@@ -15,8 +15,10 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True, frozen=True):
 
     def secrets(self) -> list[str]:
         values = (getattr(self, key) for key in self.SECRETS)
-        nested = (each for value in values for each in (value if type(value) is list else [value]))
-        return [each for each in nested if each]
+        nested = (
+            secret for value in values for secret in (value if type(value) is list else [value])
+        )
+        return [secret for secret in nested if secret]
 
 
 class Named(Settings, tag_field="type", frozen=True, kw_only=True):

@@ -11,7 +11,7 @@ _type_info = cache(inspect.type_info)
 
 
 def check_spelling(value: object, into: Any) -> None:
-    """Raises ValueError, naming the key. Mistakes of other kinds are left to the conversion."""
+    """Raises ValueError for an unknown key or choice. Other mistakes are left to the conversion."""
     _check(value, _type_info(into), "")
 
 
@@ -33,10 +33,12 @@ def _check(value: Any, expected: inspect.Type, key: str) -> None:
 
 def _candidates(value: Any, union: inspect.UnionType, key: str) -> Iterable[inspect.Type]:
     """Where a key such as `type` chooses among the members, only the chosen one."""
-    tagged = {each.tag: each for each in union.types if isinstance(each, inspect.StructType)}
-    tag_field = next((each.tag_field for each in tagged.values()), None)
+    tagged = {
+        member.tag: member for member in union.types if isinstance(member, inspect.StructType)
+    }
+    tag_field = next((member.tag_field for member in tagged.values()), None)
     if isinstance(value, list):
-        return [each for each in union.types if isinstance(each, inspect.ListType)]
+        return [member for member in union.types if isinstance(member, inspect.ListType)]
     match union.types:
         case (inspect.BoolType(), inspect.LiteralType(values=words)):
             return (

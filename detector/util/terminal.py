@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def console() -> "Console":
-    """It reads no markup and breaks no line, so that names and commands come out whole."""
+    """A console that reads no markup and breaks no line, so that commands come out whole."""
     from rich.console import Console
 
     return Console(markup=False, emoji=False, highlight=False, soft_wrap=True)

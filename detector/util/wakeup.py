@@ -1,3 +1,5 @@
+"""A pause that another task can end."""
+
 import asyncio
 import contextlib
 

@@ -59,6 +59,8 @@ class Cloud:
         request = as_api_value(record["requestParameters"], capitalise=True)
         request |= _AS_THE_API_TAKES.get(name, lambda _: {})(record["requestParameters"])
         taken = client.meta.service_model.operation_model(name).input_shape.members
+        if client.meta.service_model.service_name == "ecr":  # Its names are as CloudTrail's.
+            request = record["requestParameters"]
         return getattr(client, xform_name(name))(**{k: v for k, v in request.items() if k in taken})
 
     def access(self):

@@ -120,6 +120,24 @@ def test_a_document_that_names_a_recreated_role_comes_back_only_for_a_successor(
     assert ("trusts someone that the deleted role did not" in str(plan["calls"])) == (trust == WIDE)
 
 
+@pytest.mark.parametrize("way", ["restore", "printed commands"])
+def test_a_repositorys_policy_comes_back_without_whom_a_later_edit_took_out(way, cloud, tmp_path):
+    def admit(at, *accounts, **options):
+        pull = {"Effect": "Allow", "Action": "ecr:BatchGetImage"}
+        statements = [pull | {"Principal": {"AWS": account}} for account in accounts]
+        document = json.dumps({"Version": "2012-10-17", "Statement": statements})
+        return record(at, "ecr:SetRepositoryPolicy", name | {"policyText": document}, **options)
+
+    name, bank = {"repositoryName": "team/api"}, "arn:aws:iam::400000000004:root"
+    ecr, audit = cloud.client("ecr"), "arn:aws:iam::500000000005:root"
+    ecr.create_repository(**name)
+    edit = [admit(0, VENDOR, bank), admit(1, SHOP, error=MALFORMED)]
+    story = [admit(-9000, SHOP, VENDOR, bank), *edit, admit(600, bank, audit, by="security")]
+    assert undo(way, cloud, save_scan(happen(cloud, *story), tmp_path))[0] == 0
+    statements = json.loads(ecr.get_repository_policy(**name)["policyText"])["Statement"]
+    assert [statement["Principal"]["AWS"] for statement in statements] == [bank, audit, SHOP]
+
+
 def pasted(way, cloud, report):
     AWS_CLI.require()
     if way == "script":

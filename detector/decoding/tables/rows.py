@@ -110,7 +110,9 @@ class _Resource(NamedTuple):
 def fields_named(headings: Iterable[str]) -> Columns:
     """The field of each heading. A field goes to one column: an exact name beats an alias."""
     # Sentinel has AwsRequestId, which it no longer fills, before AwsRequestId_.
-    names = ["requestid" if each == "AwsRequestId_" else plain_name(each) for each in headings]
+    names = [
+        "requestid" if heading == "AwsRequestId_" else plain_name(heading) for heading in headings
+    ]
     fields: Columns = [None] * len(names)
     for known in (_FIELDS, _FIELDS_BY_ALIAS):
         for index, name in enumerate(names):
@@ -246,24 +248,24 @@ def _resource_arns(cells: dict[str, Any]) -> list[dict[str, str]]:
     return [
         {
             "ARN": arn,
-            "type": text_at(each, "type"),
-            "accountId": text_at(each, "accountid") or text_at(each, "owner", "account", "uid"),
+            "type": text_at(item, "type"),
+            "accountId": text_at(item, "accountid") or text_at(item, "owner", "account", "uid"),
         }
-        for each in map(_lowered, listed if isinstance(listed, list) else [])
-        if (arn := text_at(each, "arn") or text_at(each, "uid"))
+        for item in map(_lowered, listed if isinstance(listed, list) else [])
+        if (arn := text_at(item, "arn") or text_at(item, "uid"))
     ]
 
 
 def _resources(cells: dict[str, Any]) -> list[_Resource]:
     listed = _listed_resources(cells)
     if isinstance(listed, list):
-        items = [_lowered(each) for each in listed if isinstance(each, dict)]
+        items = [_lowered(item) for item in listed if isinstance(item, dict)]
         pairs = [
             (
-                each.get("resourcetype", each.get("type")),
-                each.get("resourcename", each.get("arn", each.get("uid"))),
+                item.get("resourcetype", item.get("type")),
+                item.get("resourcename", item.get("arn", item.get("uid"))),
             )
-            for each in items
+            for item in items
         ]
     elif str(listed).startswith("["):
         raise UnreadableError(Reason.BAD_FIELD, "the list of resources is not JSON")
@@ -286,21 +288,25 @@ def _request(service: str, action: str, resources: list[_Resource]) -> dict[str,
     """Request parameters from the resources, which list one thing by name, ARN and unique id."""
     request: dict[str, str] = {}
     own = [
-        each
-        for each in resources
-        if each.service == service and not _UNIQUE_ID.fullmatch(each.name)
+        resource
+        for resource in resources
+        if resource.service == service and not _UNIQUE_ID.fullmatch(resource.name)
     ]
-    for each in sorted(own, key=lambda each: (each.name.startswith("arn:"), each.name)):
-        if parameter := _PARAMETERS.get((service, each.kind)):
-            request.setdefault(parameter, subject_name(each.name.removeprefix("arn:aws:s3:::")))
-    if policies := [each.name for each in own if (service, each.kind) == ("iam", "policy")]:
+    for resource in sorted(
+        own, key=lambda resource: (resource.name.startswith("arn:"), resource.name)
+    ):
+        if parameter := _PARAMETERS.get((service, resource.kind)):
+            request.setdefault(parameter, subject_name(resource.name.removeprefix("arn:aws:s3:::")))
+    if policies := [
+        resource.name for resource in own if (service, resource.kind) == ("iam", "policy")
+    ]:
         policy = max(policies, key=lambda name: name.startswith("arn:"))
         if re.fullmatch(r"(Put|Delete|Get)(Role|User|Group)Policy|CreatePolicy", action):
             request["policyName"] = subject_name(policy)
         else:
             request["policyArn"] = policy
     if not request and resources:
-        request["resourceName"] = min(each.name for each in own or resources)
+        request["resourceName"] = min(resource.name for resource in own or resources)
     return request
 
 
@@ -315,14 +321,14 @@ def _identity(cells: dict[str, Any]) -> dict[str, Any]:
     role = _first_stated(_lowered(session.get("sessionissuer")).get("arn"), cells.get("issuerArn"))
     person = _first_stated(session.get("sourceidentity"), cells.get("sourceIdentity"))
     context = {"sessionIssuer": role and {"arn": role}, "sourceIdentity": person}
-    identity["sessionContext"] = {key: each for key, each in context.items() if each}
-    return {key: each for key, each in identity.items() if each}
+    identity["sessionContext"] = {key: value for key, value in context.items() if value}
+    return {key: value for key, value in identity.items() if value}
 
 
 def _first_stated(*values: Any) -> Any:
-    return next((each for each in values if not is_blank(each)), None)
+    return next((value for value in values if not is_blank(value)), None)
 
 
 def _lowered(value: Any) -> dict[str, Any]:
     fields = value.items() if isinstance(value, dict) else ()
-    return {plain_name(key): each for key, each in fields}
+    return {plain_name(key): member for key, member in fields}

@@ -23,10 +23,10 @@ class Schema:
     """The paths of each field, best first."""
 
     def __init__(self, **paths: tuple[str, ...]) -> None:
-        self._names = {field: tuple(map(plain_name, each)) for field, each in paths.items()}
+        self._names = {field: tuple(map(plain_name, choices)) for field, choices in paths.items()}
         self._fields = {name: field for field, names in self._names.items() for name in names}
         self._below: dict[str, list[str]] = {}
-        for path in (path for each in paths.values() for path in each):
+        for path in (path for choices in paths.values() for path in choices):
             for branch in accumulate(map(plain_name, path.split(".")[:-1])):
                 self._below.setdefault(branch, []).append(plain_name(path))
 
@@ -45,7 +45,7 @@ class Schema:
         cells = {}
         for field, names in self._names.items():
             if stated := [found[name] for name in names if name in found]:
-                cells[field] = next((each for each in stated if not is_blank(each)), None)
+                cells[field] = next((cell for cell in stated if not is_blank(cell)), None)
         if "," in str(cells.get("eventCategory")):  # OCSF 1.0 names every category at once.
             del cells["eventCategory"]
         if cells.get("eventName") == "SetQueueAttributes":
@@ -83,26 +83,26 @@ class Schema:
 
 
 def _has_blank_queue_policy(document: dict[str, Any]) -> bool:
-    """In a column of its own, a policy that was emptied looks like one that was left alone."""
+    """Whether a queue's policy has a blank cell, which may mean emptied or left alone."""
     cells = (cell for key, cell in document.items() if key.endswith(".attributes.Policy"))
     return any(cell is not None and is_blank(cell) for cell in cells)
 
 
 def _unboxed(cell: Any) -> Any:
-    """Elasticsearch's `fields` has a list for every value."""
+    """The value in a list of one, which is how Elasticsearch's `fields` has every value."""
     return cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
 
 
 def _as_object(cell: Any) -> dict[str, Any] | None:
     value = parse_nested(cell)
     if isinstance(value, list):  # A Parquet map is often written out as its pairs.
-        pairs = (list(each.values()) if isinstance(each, dict) else each for each in value)
-        return {str(each[0]): each[1] for each in pairs if isinstance(each, list) and each[1:]}
+        pairs = (list(pair.values()) if isinstance(pair, dict) else pair for pair in value)
+        return {str(pair[0]): pair[1] for pair in pairs if isinstance(pair, list) and pair[1:]}
     return value if isinstance(value, dict) else None
 
 
 def _is_cloudtrail(cells: dict[str, Any]) -> bool:
-    """Both schemas also hold the logs of other products, with the same fields."""
+    """Whether the cells are CloudTrail's. Both schemas hold other products' logs too."""
     source, name = cells.get("eventSource"), cells.get("eventName")
     if '"eventName"' in str(cells.get("payload")):
         return True

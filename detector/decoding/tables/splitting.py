@@ -44,6 +44,8 @@ csv.field_size_limit(MAX_VALUE_BYTES)
 
 @dataclass(frozen=True, slots=True)
 class Layout:
+    """How a table is divided, and which field each column holds."""
+
     delimiter: str
     columns: Columns
     pasted: bool = False
@@ -72,7 +74,7 @@ def find_layout(head: bytes, budget: DecodeBudget) -> Layout | None:
         rows = [cells for cells in split if 2 < len(cells) <= _MOST_COLUMNS]
         if columns := infer_columns(rows[:1] if delimiter == _SPACES else rows):
             layouts.append(Layout(delimiter, columns, pasted=True))
-    return max(layouts, key=lambda each: len(set(each.columns)), default=None)
+    return max(layouts, key=lambda layout: len(set(layout.columns)), default=None)
 
 
 def read_table(window: Window, layout: Layout) -> Iterator[tuple[str, Row | UnreadableError]]:
@@ -171,7 +173,7 @@ def _portal_time(cell: str, heading: str) -> str:
 
 
 def _split_rows(window: Window, delimiter: str) -> Iterator[tuple[int, str, list[str] | None]]:
-    """Each row with its line number. A quote that never closes spoils only its first line."""
+    """Each row's line number, text and cells. An unclosed quote spoils only its first line."""
     lines, number = lines_of(window), 1
     ahead: deque[str] = deque()
 
