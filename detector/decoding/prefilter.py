@@ -142,10 +142,8 @@ class Prefilter:
 
     def show_call(self, call: Call) -> None:
         """Shows the counter a record that was not skimmed, if it is of the period or before."""
-        is_early = call.time < self._earlier_than
-        if self.counter and (
-            is_early or self._start.timestamp() <= call.time < self._end.timestamp()
-        ):
+        is_within = self._start.timestamp() <= call.time < self._end.timestamp()
+        if self.counter and (is_within or call.time < self._earlier_than):
             self.counter.add_call(call)
 
     def wants_earlier(self, time: float, signature: CallSignature) -> bool:
@@ -178,14 +176,9 @@ class Prefilter:
             return None
         unwanted, is_wanted = known.unwanted_names, known.wanted
         chosen = []
-        for index, record in enumerate(records):
-            if record.error_code or record.event_name not in unwanted.get(record.event_source, ()):
-                signature = (
-                    record.event_source,
-                    record.event_name,
-                    record.error_code,
-                    record.read_only,
-                )
+        for index, skim in enumerate(records):
+            if skim.error_code or skim.event_name not in unwanted.get(skim.event_source, ()):
+                signature = skim.event_source, skim.event_name, skim.error_code, skim.read_only
                 if (wanted := is_wanted.get(signature)) is None:
                     return None
                 if wanted:
@@ -221,13 +214,8 @@ class Prefilter:
         times = []
         if self.counter:
             start = _EPOCH if self._earlier_than else self._start
-            self._show(
-                [
-                    record
-                    for record in records
-                    if start <= record.event_time < self._end and record.is_plain
-                ]
-            )
+            plain = (record for record in records if record.is_plain)
+            self._show([record for record in plain if start <= record.event_time < self._end])
         for index, record in enumerate(records):
             time = record.event_time
             if not self._start <= time < self._end:
@@ -269,9 +257,7 @@ class Prefilter:
         known.forget_if_full()
         wanted = self.wants(_signature(skim))
         known.wanted[source, name, code, skim.read_only] = wanted
-        successes = (
-            CallSignature(source, name, None, read_only) for read_only in (True, False, None)
-        )
+        successes = (CallSignature(source, name, None, flag) for flag in (True, False, None))
         if not (code or any(map(self.wants, successes))):
             known.unwanted_names.setdefault(source, set()).add(name)
         known.accounts.add(account)

@@ -80,9 +80,7 @@ def call_for(incident: Incident, loss: Loss, version: str | None = None) -> Rest
         note = restore.note.replace("{name}", values["name"]).replace("{item}", item)
         note = note or f"Put back {what}."
         capitalise = all(name[0].isupper() for name in restore.parameters)
-        known = {
-            path: as_api_value(value, capitalise=capitalise) for path, value in loss.fields.items()
-        }
+        known = {path: as_api_value(v, capitalise=capitalise) for path, v in loss.fields.items()}
         try:
             found = _filled(found, restore, known | values)
         except MissingValueError as missing:
@@ -97,9 +95,7 @@ def call_for(incident: Incident, loss: Loss, version: str | None = None) -> Rest
 
 def iam_call(target: RestoreCall, action: str, policy_arn: str | None = None) -> RestoreCall:
     """The target with a call that the planner itself has chosen, such as `iam:DetachRolePolicy`."""
-    built_in = (
-        restore for rule in builtin_rules().values() for restore in Wording.of(rule).restore
-    )
+    built_in = (way for rule in builtin_rules().values() for way in Wording.of(rule).restore)
     restore = next(way for way in (*built_in, *_REMOVALS) if way.call == action)
     values = {"name": resource_name(target.subject), "item": target.item}
     values["policy_arn"] = policy_arn or target.item
@@ -137,9 +133,8 @@ def effect_of(call: RestoreCall, state: State) -> Effect:
     if (default := puts.get(DEFAULT_VERSION)) and default.document is None:
         document = version_in(state.grants(subject), default.name)
         puts[DEFAULT_VERSION] = replace(default, document=document)
-    return Effect(
-        subject, tuple(puts.values()), tuple(change.slot for change in changes if not change.puts)
-    )
+    removes = tuple(change.slot for change in changes if not change.puts)
+    return Effect(subject, tuple(puts.values()), removes)
 
 
 def made_in(state: State, calls: Iterable[RestoreCall]) -> State:

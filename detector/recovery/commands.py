@@ -82,7 +82,7 @@ def _checks_for(calls: Sequence[RestoreCall], now: State, start: State) -> list[
 
 def _concerned(calls: Sequence[RestoreCall], now: State) -> list[str]:
     """The calls' subjects that exist, with all who have access through them."""
-    holders = dict.fromkeys(holder for call in calls for holder in now.holders_of(call.subject))
+    holders = now.holders_of(*(call.subject for call in calls))
     return [holder for holder in holders if not now.lacks(holder)]
 
 
@@ -126,13 +126,10 @@ def _own(call: RestoreCall, now: State) -> Iterator[str]:
 def _of_limits(holder: str, now: State, after: State) -> Iterator[str]:
     """Tests each Deny and boundary of the holder without which the calls would give it more."""
     intended = after.permissions(holder)
-    for subject in (
-        linked for linked in now.linked_from([holder]) if linked.startswith(PRINCIPAL_KINDS)
-    ):
+    for subject in (name for name in now.linked_from([holder]) if name.startswith(PRINCIPAL_KINDS)):
         for limit in filter(now.is_limit, now.grants(subject).values()):
-            has, had = (
-                state.after(Effect(subject, removes=(limit.slot,))) for state in (after, now)
-            )
+            lifting = Effect(subject, removes=(limit.slot,))
+            has, had = after.after(lifting), now.after(lifting)
             if gains(has.permissions(holder), [intended, had.permissions(holder)]):
                 yield from _slot(subject, limit, now)
                 yield from _policy(limit.name, now) if limit.name.startswith("arn:") else ()

@@ -78,9 +78,8 @@ def _lost_part(statement: _Json, version: str | None, left: Permissions) -> _Jso
 
     if "Action" not in statement:
         return statement if is_lost(statement) else None
-    actions = [
-        action for action in as_list(statement["Action"]) if is_lost(statement | {"Action": action})
-    ]
+    named = as_list(statement["Action"])
+    actions = [action for action in named if is_lost(statement | {"Action": action})]
     return statement | {"Action": actions} if actions else None
 
 

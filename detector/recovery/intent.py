@@ -25,12 +25,8 @@ class Refusals:
 
     def __init__(self, ledger: Ledger, incident: Incident) -> None:
         self._lost = [loss.name for loss in incident.losses.values()]
-        self._offers = [
-            (refusal, _offer(ledger, incident, refusal)) for refusal in incident.refusals
-        ]
-        before = (
-            ledger.slots(incident.timeline, incident.started_at - ago) for ago in (ONE_RUN, 1)
-        )
+        self._offers = [(write, _offer(ledger, incident, write)) for write in incident.refusals]
+        before = (ledger.slots(incident.timeline, incident.started_at - s) for s in (ONE_RUN, 1))
         self._held = {short_name(name) for slots in before for _, name in slots if name}
 
     @property
@@ -44,17 +40,15 @@ class Refusals:
         Say one apply retires `temp-admin` and fails to put `app`. That does not replace the first.
         """
         offers = [
-            (refusal, offer)
-            for refusal, offer in self._offers
+            (write, offer)
+            for write, offer in self._offers
             # An intruder who tries to take the grant back is denied too.
-            if refusal.event.caller == loss.event.caller
-            or refusal.event.error_code not in DENIAL_CODES
+            if write.event.caller == loss.event.caller or write.event.error_code not in DENIAL_CODES
         ]
         lost = loss.statements or statements_of(loss.document or "") or ()
         offered = Permissions(tuple(statement for _, offer in offers for statement in offer or ()))
-        is_covered = any(statement.allows for statement in lost) and not gains(
-            Permissions(lost), [offered]
-        )
+        has_allow = any(statement.allows for statement in lost)
+        is_covered = has_allow and not gains(Permissions(lost), [offered])
         return is_covered or any(self._is_for(loss, *pair) for pair in offers)
 
     def _is_for(self, loss: AccessLoss, refusal: IncidentEvent, offer: Statements | None) -> bool:

@@ -109,6 +109,10 @@ class RestorePlan(Struct, frozen=True, kw_only=True):
     """The calls that put back the Denies and boundaries that the run took, if one is needed."""
     baselines: list[Baseline] = []
 
+    @property
+    def calls_and_guards(self) -> list[RestoreCall]:
+        return [*self.calls, *self.guards]
+
     def baseline_of(self, call: RestoreCall) -> Baseline:
         """What was held just before the call's loss. It is empty if the ledger does not know."""
         return (

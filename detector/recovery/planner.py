@@ -97,10 +97,8 @@ class Planner:
         own = next(decision for decision in decisions if decision.call is wanted)
         if reason := self._objection(own):
             return [own._replace(skip=Skip(reason))]
-        if needed := next(
-            (decision.call for decision in decisions if self._objection(decision)), None
-        ):
-            what = "the removal of " * needed.removes + short_name(needed.item)
+        if needed := next(filter(self._objection, decisions), None):
+            what = "the removal of " * needed.call.removes + short_name(needed.call.item)
             return [own._replace(skip=Skip(f"It needs {what}, which is left out."))]
         return decisions
 
@@ -167,15 +165,14 @@ class Planner:
             unused.remove(guard)
             guards, found = [guard, *guards], left
         for guard in list(guards):
-            if not self._excess(
-                calls_with(rest := [other for other in guards if other is not guard]), plan
-            ):
+            rest = [other for other in guards if other is not guard]
+            if not self._excess(calls_with(rest), plan):
                 guards = rest
         return calls_with(guards)
 
     def _possible_guards(self, call: RestoreCall, plan: RestorePlan) -> Iterator[list[RestoreCall]]:
         """The other calls that bring a Deny or boundary, each after those that create its link."""
-        others = [other for other in (*plan.calls, *plan.guards) if other.place != call.place]
+        others = [other for other in plan.calls_and_guards if other.place != call.place]
         for guard in others:
             is_gone = (link := guard.grant.link) and self.now.lacks(link)
             needed = [other for other in others if other.subject.lower() == link] if is_gone else []
@@ -201,18 +198,15 @@ class Planner:
         """
         after, last = made_in(self.now, calls), calls[-1]
         # If the end fails the test too, no scaffold helps, and `decide` refuses the calls.
-        for holder in dict.fromkeys(
-            gain.holder for gain in self.excess_on_the_way(calls[:-1], plan)
-        ):
+        on_the_way = self.excess_on_the_way(calls[:-1], plan)
+        for holder in dict.fromkeys(gain.holder for gain in on_the_way):
             denies = denies_of(sorted(_documents(after, holder) - _documents(self.now, holder)))
             if denies and holder.startswith(PRINCIPAL_KINDS):
                 note = "Put their Denies in one policy, as each policy needs another's first."
                 grant = Grant(SCAFFOLD.kind, SCAFFOLD.name, denies)
                 calls = [grant_call(last, holder, grant, note, puts=True), *calls]
         after = made_in(self.now, calls)
-        for holder in dict.fromkeys(
-            holder for call in calls for holder in after.holders_of(call.subject)
-        ):
+        for holder in after.holders_of(*(call.subject for call in calls)):
             if scaffold := after.grants(holder).get(SCAFFOLD.slot):
                 note = f"Remove {SCAFFOLD.name}, whose Denies are back in their own policies."
                 removal = grant_call(last, holder, scaffold, note, puts=False)
@@ -231,5 +225,5 @@ class Planner:
 
 
 def _documents(state: State, holder: str) -> set[str]:
-    grants = (grant for grant in state.grants(holder).values() if grant.kind in POLICIES)
+    grants = state.of_kind(holder, *POLICIES)
     return {text for grant in grants for _, text in documents_given(state.grants, grant) if text}

@@ -31,13 +31,12 @@ def removals_for(call: RestoreCall, state: State, quotas: AttachmentQuotas) -> l
         return []
     holder_type = call.subject.partition("/")[0]
     limit = (INLINE_LIMITS if call.kind is GrantKind.INLINE else quotas).get(holder_type)
-    grants = state.grants(call.subject)
-    others = [held for held in grants.values() if held.kind is call.kind and held.slot != call.slot]
+    others = [held for held in state.of_kind(call.subject, call.kind) if held.slot != call.slot]
     needed = sum(map(_quota_taken, (*others, Grant(call.kind, call.item, call.document))))
     over = excess = 0 if limit is None or not others else needed - limit
     removals = []
     for name, document in call.added.items():
-        grant = grants.get(Grant(call.kind, name).slot)
+        grant = state.grants(call.subject).get(Grant(call.kind, name).slot)
         # One that has been rewritten since is somebody's repair.
         if over > 0 and grant and same_document(grant.document, document):
             note = f"Remove {short_name(name)}, which the same change added, to make room."
@@ -71,11 +70,9 @@ def _quota_taken(grant: Grant) -> int:
 
 
 def _oldest_version(call: RestoreCall, state: State) -> list[RestoreCall]:
-    grants = state.grants(call.subject)
-    versions = [grant for grant in grants.values() if grant.kind is GrantKind.VERSION]
-    spare = [
-        version.name for version in versions if version.document != grants[DEFAULT_VERSION].document
-    ]
+    versions = state.of_kind(call.subject, GrantKind.VERSION)
+    default = state.grants(call.subject).get(DEFAULT_VERSION, Grant(None))
+    spare = [version.name for version in versions if version.document != default.document]
     if len(versions) < _MOST_VERSIONS or not spare:
         return []
     oldest = min(spare, key=lambda name: (len(name), name))

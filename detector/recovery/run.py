@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Iterable, Iterator
 from functools import cache, cached_property
+from itertools import chain
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -55,10 +56,8 @@ class Run:
         near = self._rows_between(event.time - ONE_RUN, event.time + ONE_RUN)
         own = [row for row in near if row.event.caller == event.caller]
         earlier = _chained(event, reversed([row for row in own if row.time < event.time]))
-        return [
-            *reversed(earlier),
-            *_chained(event, (row for row in own if row.time >= event.time)),
-        ]
+        later = _chained(event, (row for row in own if row.time >= event.time))
+        return [*reversed(earlier), *later]
 
     @cached_property
     def later(self) -> list[LedgerRow]:
@@ -117,15 +116,9 @@ class Run:
     def held(self, subject: str) -> dict[Slot, Grant]:
         """What a holder had just before the loss, with all that the run took from it."""
         key = self.key_of(subject)
-        removed, guards = (
-            by_slot(
-                change.grant for change in taken if subject_key(change.row.subject) == key.subject
-            )
-            for taken in (
-                [change for change in self.taken if not change.row.grant.puts],
-                self.guards,
-            )
-        )
+        own = [taken for taken in self.taken if subject_key(taken.row.subject) == key.subject]
+        removed = by_slot(grant for row, grant in own if not row.grant.puts)
+        guards = by_slot(taken.grant for taken in own if taken in self.guards)
         return removed | _grants_in(self._ledger, key, self._last_intact(key)) | guards
 
     def knows_all_of(self, subject: str) -> bool:
@@ -148,9 +141,7 @@ class Run:
     def _concerned(self, subjects: Iterable[str]) -> list[str]:
         """The subjects and their holders, with every group and policy that those have had."""
         start = self._loss.time - ONE_RUN
-        found = dict.fromkeys(
-            holder for subject in subjects for holder in self._holders_of(subject)
-        )
+        found = dict.fromkeys(chain.from_iterable(map(self._holders_of, subjects)))
         unread = list(found)
         while unread:
             self._ledger.prefetch(keys := [self.key_of(name) for name in unread], start)
@@ -162,11 +153,8 @@ class Run:
         return list(found)
 
     def _rows_between(self, start: int, end: int) -> list[LedgerRow]:
-        rows = (
-            r
-            for subject in self.subjects
-            for r in self._ledger.rows(self.key_of(subject), start, end)
-        )
+        keys = map(self.key_of, self.subjects)
+        rows = (row for key in keys for row in self._ledger.rows(key, start, end))
         return sorted(rows, key=lambda row: row.time)
 
     def _is_guard(self, taken: Taken) -> bool:
@@ -242,10 +230,10 @@ def _is_complete(slots: Container[Slot]) -> bool:
 
 def _chained(start: Event, rows: Iterable[LedgerRow]) -> list[LedgerRow]:
     """The rows, nearest first, that are of `start`'s session or follow closely on one that is."""
-    chain, last = [], start
+    linked, last = [], start
     for row in rows:
         is_same_session = start.session is not None and row.event.session == start.session
         if is_same_session or abs(row.time - last.time) <= _ONE_BURST:
-            chain.append(row)
+            linked.append(row)
             last = row.event
-    return chain
+    return linked

@@ -59,25 +59,15 @@ def given_by(effect: Effect, start: State, now: State, *, limited: bool = True) 
     policies = (grant for grant in effect.puts if grant.kind in (*POLICIES, GrantKind.POLICY))
     own = [statement for grant in policies for statement in statements_given(after.grants, grant)]
     # The ledger does not follow a resource of a user's own rule, so its document must speak for it.
-    unfollowed = (
-        statements_of(grant.document or "") for grant in effect.puts if grant.kind is None
-    )
-    found = [
-        statement for statements in unfollowed for statement in statements or () if statement.allows
-    ]
+    unfollowed = (grant.document or "" for grant in effect.puts if grant.kind is None)
+    found = [s for text in unfollowed for s in statements_of(text) or () if s.allows]
     for holder in _holders(after, [effect.subject]):
         has, had, had_first = (state.permissions(holder) for state in (after, now, start))
         if not limited:
-            has, had, had_first = (
-                _without_limits(side, has, had) for side in (has, had, had_first)
-            )
+            has, had, had_first = (_without_limits(p, has, had) for p in (has, had, had_first))
         found += gains(has, [had])
         if had_first != had:
-            found += gains(
-                has,
-                [had_first],
-                tuple(statement for statement in own if statement in has.statements),
-            )
+            found += gains(has, [had_first], tuple(s for s in own if s in has.statements))
         found += gains(after.admitted(holder), [now.admitted(holder)])
     return list(dict.fromkeys(found))
 
@@ -125,18 +115,13 @@ def risks_of(
 
 def _holders(state: State, subjects: Sequence[str]) -> list[str]:
     """The subjects and all who hold them, less managed policies, which do nothing themselves."""
-    found = (holder for subject in subjects for holder in state.holders_of(subject))
-    return [holder for holder in dict.fromkeys(found) if not holder.startswith("policy/")]
+    return [holder for holder in state.holders_of(*subjects) if not holder.startswith("policy/")]
 
 
 def _without_limits(permissions: Permissions, has: Permissions, had: Permissions) -> Permissions:
     """The permissions, less the Denies and the boundary that `has` and `had` share."""
     shared = set(has.statements) & set(had.statements)
-    kept = tuple(
-        statement
-        for statement in permissions.statements
-        if statement.allows or statement not in shared
-    )
+    kept = tuple(s for s in permissions.statements if s.allows or s not in shared)
     return Permissions(kept, None if has.boundary == had.boundary else permissions.boundary)
 
 

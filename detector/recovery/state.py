@@ -60,6 +60,9 @@ class State:
     def grants(self, subject: str) -> Grants:
         return self.holders.get(subject_key(subject)) or {}
 
+    def of_kind(self, subject: str, *kinds: GrantKind | None) -> list[Grant]:
+        return [grant for grant in self.grants(subject).values() if grant.kind in kinds]
+
     def lacks(self, subject: str) -> bool:
         """Whether the holder is known not to exist."""
         return self.holders.get(subject_key(subject), {}) is None
@@ -68,15 +71,14 @@ class State:
         return replace(self, holders={**self.holders, **holders})
 
     def after(self, effect: Effect) -> "State":
-        grants = {
-            s: grant for s, grant in self.grants(effect.subject).items() if s not in effect.removes
-        }
-        grants |= {grant.slot: grant for grant in effect.puts}
+        held = self.grants(effect.subject).values()
+        kept = (grant for grant in held if grant.slot not in effect.removes)
+        grants = {grant.slot: grant for grant in (*kept, *effect.puts)}
         return self.with_holders({subject_key(effect.subject): grants})
 
-    def holders_of(self, subject: str) -> list[str]:
-        """The subject, then all who have access through it, as a group's members do."""
-        found = [subject_key(subject)]
+    def holders_of(self, *subjects: str) -> list[str]:
+        """The subjects, then all who have access through them, as a group's members do."""
+        found = list(map(subject_key, subjects))
         for shared in found:
             if shared.startswith(SHARED):
                 found += self.linked_to(shared)
@@ -112,11 +114,7 @@ class State:
 def by_slot(grants: Iterable[Grant | GrantChange]) -> dict[Slot, Grant]:
     """The grants that bear on access, with a policy's versions. Tags and the like are left out."""
     ignored = (GrantKind.EXISTENCE, GrantKind.SNAPSHOT, GrantKind.TAG, GrantKind.ENTRY_RESET)
-    kept = (
-        Grant(grant.kind, grant.name, grant.document)
-        for grant in grants
-        if grant.kind not in ignored
-    )
+    kept = (Grant(row.kind, row.name, row.document) for row in grants if row.kind not in ignored)
     # Once its last statement is removed, a queue has no policy.
     return {grant.slot: grant for grant in kept if statements_of(grant.document or "") != ()}
 
@@ -136,16 +134,13 @@ def admitted_by(grants: Grants, account: str | None) -> Permissions:
     """Whom a role or a resource admits."""
     policies = (grant for grant in grants.values() if grant.kind in ADMITTING)
     statements = (s for grant in policies for s in _statements(grant.document, grant.name))
-    return Permissions(
-        tuple(part for statement in statements for part in with_delegation(statement, account))
-    )
+    return Permissions(tuple(part for s in statements for part in with_delegation(s, account)))
 
 
 def statements_given(grants_of: GrantsOf, grant: Grant) -> Statements:
     """The statements that come with a grant: its own, or those of the policy or group it links."""
-    return tuple(
-        s for name, text in documents_given(grants_of, grant) for s in _statements(text, name)
-    )
+    documents = documents_given(grants_of, grant)
+    return tuple(statement for name, text in documents for statement in _statements(text, name))
 
 
 def documents_given(grants_of: GrantsOf, grant: Grant) -> Iterator[tuple[str, str | None]]:
@@ -154,9 +149,8 @@ def documents_given(grants_of: GrantsOf, grant: Grant) -> Iterator[tuple[str, st
         yield grant.name.lower(), grant.document
     elif grant.kind is GrantKind.MEMBERSHIP:
         for held in grants_of(grant.link).values():
-            yield from (
-                (f"{grant.link} {name}", text) for name, text in documents_given(grants_of, held)
-            )
+            for name, text in documents_given(grants_of, held):
+                yield f"{grant.link} {name}", text
     else:
         default = (policy := grants_of(grant.link)).get(DEFAULT_VERSION, Grant(None))
         yield f"{grant.link} {default.name}", default.document or version_in(policy, default.name)

@@ -43,11 +43,8 @@ class Survey:
     def __init__(self, ledger: Ledger, incident: Incident) -> None:
         self._ledger, self._incident, self._key = ledger, incident, incident.timeline
         self._refusals = Refusals(ledger, incident)
-        self._removals = {
-            moment.event.id: moment.event.time
-            for moment in incident.events
-            if moment.kind == "removed"
-        }
+        removals = (moment.event for moment in incident.events if moment.kind == "removed")
+        self._removals = {event.id: event.time for event in removals}
         self._runs: list[Run] = []
         self._successors: dict[str, str] = {}
         self._places: set[object] = set()
@@ -206,10 +203,9 @@ class Survey:
         holder = run.key_of(access.holder)
         rows = self._ledger.rows(holder, access.time + 1, FOREVER)
         later = [row for row in rows if row.grant.slot == access.slot]
-        edits = list(
-            takewhile(lambda row: access.narrowed and row.event.id in self._removals, later)
-        )
+        edits = []
         if access.narrowed:
+            edits = list(takewhile(lambda row: row.event.id in self._removals, later))
             time = edits[-1].time if edits else access.time
             left = run.state_at(time, access.holder).grants(access.holder).get(access.slot)
             access = replace(access, left=left and (left.document or left.name or None))
@@ -269,16 +265,8 @@ class Survey:
         """The version of a narrowed managed policy that has the earlier document."""
         if not (loss.kind is GrantKind.POLICY and loss.narrowed and loss.document):
             return None
-        grants = self._state([loss.holder]).grants(loss.holder).values()
-        versions = (grant for grant in grants if grant.kind is GrantKind.VERSION)
-        return next(
-            (
-                version.name
-                for version in versions
-                if same_document(version.document, loss.document)
-            ),
-            None,
-        )
+        versions = self._state([loss.holder]).of_kind(loss.holder, GrantKind.VERSION)
+        return next((v.name for v in versions if same_document(v.document, loss.document)), None)
 
     def _added(self, loss: AccessLoss, run: Run) -> dict[str, str | None]:
         """The grants of the loss's kind that the run gave its holder anew, newest first."""

@@ -131,17 +131,11 @@ class WayBack:
                 f"The command leaves out {more:,} calls; `detector restore` makes them all."
             )
         if since := changes_since([decision.call for decision in decisions], self.plan):
-            notes.append(
-                f"Since then: {listed([str(change) for change in since], _MOST_CHANGES_TOLD)}."
-            )
+            notes.append(f"Since then: {listed(list(map(str, since)), _MOST_CHANGES_TOLD)}.")
         gives = sorted({name for decision in shown for name in decision.gives})
         excess = sorted({name for decision in decisions for name in decision.excess})
         sentences = {"It gives": gives, "The excess is": excess}
-        quoting = (
-            decision.call
-            for decision in shown
-            if decision.call.writes_document or decision.call.removes
-        )
+        quoting = (call for call, *_ in shown if call.writes_document or call.removes)
         knows_holders = self.plan.baseline_of(decisions[-1].call).knows_all_of
         command = checked_command(shown, start, knows_holders) if shown else None
         return Recovery(
@@ -157,17 +151,13 @@ def changes_since(
     calls: Sequence[RestoreCall], plan: RestorePlan, guards: Sequence[RestoreCall] = ()
 ) -> list[Change]:
     """The changes that bear on these calls and that the plan does not undo, newest first."""
-    undone = {
-        (change.time, change.action, change.item.lower())
-        for call in (*plan.calls, *calls, *guards)
-        for change in call.taken_by
-    }
+
+    def identity(change: Change) -> tuple[str, ...]:
+        return change.time, change.action, change.item.lower()
+
+    undone = {identity(taken) for call in (*plan.calls, *calls, *guards) for taken in call.taken_by}
     changes = dict.fromkeys(change for call in calls for change in call.since)
-    others = (
-        change
-        for change in changes
-        if (change.time, change.action, change.item.lower()) not in undone
-    )
+    others = (change for change in changes if identity(change) not in undone)
     return sorted(others, key=lambda change: change.time, reverse=True)
 
 
@@ -204,9 +194,7 @@ def _quotas(incident: Incident, plan: RestorePlan, state: State) -> dict[str, in
         return {}
     # The holder was full, so where the ledger knows of fewer, the rest are unseen.
     is_complete = any(baseline.knows_all_of(incident.subject) for baseline in plan.baselines)
-    held = sum(
-        grant.kind is GrantKind.ATTACHMENT for grant in state.grants(incident.subject).values()
-    )
+    held = len(state.of_kind(incident.subject, GrantKind.ATTACHMENT))
     return {stated[1].lower(): int(stated[2]) if is_complete else held}
 
 
@@ -219,8 +207,7 @@ def _notes(incident: Incident, decisions: list[Decision]) -> list[str]:
             note = f"No command for {short_name(call.item)}. {skip.reason}"
         is_on_principal = call.subject.startswith(PRINCIPAL_KINDS) and not call.creates
         subjects.setdefault(note, []).extend([call.subject] if is_on_principal else [])
-    if all(
-        name.lower() == incident.subject.lower() for names in subjects.values() for name in names
-    ):
+    named = {name.lower() for names in subjects.values() for name in names}
+    if named <= {incident.subject.lower()}:
         return list(subjects)
     return [f"On {listed(names)}: {note}" if names else note for note, names in subjects.items()]

@@ -20,9 +20,8 @@ class Options:
     allows_risky: bool
 
     def objection(self, decision: Decision) -> str | None:
-        if any(
-            matches_any(name, self.skipped) for name in (decision.call.item, decision.call.subject)
-        ):
+        names = decision.call.item, decision.call.subject
+        if any(matches_any(name, self.skipped) for name in names):
             return "It is left out by --skip."
         if decision.risks and not self.allows_risky:
             return f"It is risky: it {listed(list(decision.risks))}. --allow-risky makes it."

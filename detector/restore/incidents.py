@@ -64,15 +64,12 @@ def from_json(described: Iterable[Any], origin: str) -> list[ReportedIncident]:
         except msgspec.ValidationError as error:
             raise UserError(f"{origin}: not an incident: {error}") from None
         found[incident.id] = incident
-    return sorted(
-        found.values(),
-        key=lambda incident: (
-            -incident.impact.denied,
-            incident.severity != "critical",
-            incident.account or "",
-            incident.subject,
-        ),
-    )
+    return sorted(found.values(), key=_most_urgent_first)
+
+
+def _most_urgent_first(incident: ReportedIncident) -> tuple[int, bool, str, str]:
+    is_warning = incident.severity != "critical"
+    return -incident.impact.denied, is_warning, incident.account or "", incident.subject
 
 
 def from_file(path: Path, ids: Sequence[str]) -> list[ReportedIncident]:
@@ -84,9 +81,9 @@ def from_file(path: Path, ids: Sequence[str]) -> list[ReportedIncident]:
     found = from_json(described, origin)
     if unknown := set(ids) - {incident.id for incident in found}:
         raise UserError(f"{origin}: no incident has the id {min(unknown)}")
-    return [
-        incident for incident in found if (incident.id in ids if ids else incident.status == "open")
-    ]
+    if ids:
+        return [incident for incident in found if incident.id in ids]
+    return [incident for incident in found if incident.status == "open"]
 
 
 def less_resolved_by_hand(incident: ReportedIncident, stored: Iterable[Any]) -> ReportedIncident:
@@ -107,10 +104,7 @@ def less_resolved_by_hand(incident: ReportedIncident, stored: Iterable[Any]) -> 
     ]
     if not resolves:
         return incident
-    later = [
-        call
-        for call in incident.restore.calls
-        if call.taken_by and call.taken_by[0].time > max(resolves)
-    ]
+    dated = (call for call in incident.restore.calls if call.taken_by)
+    later = [call for call in dated if call.taken_by[0].time > max(resolves)]
     plan = replace(incident.restore, calls=later) if later else RestorePlan()
     return replace(incident, resolution="manual", restore=plan)

@@ -26,7 +26,7 @@ _TYPES = ("Role", "User", "Group")
 
 async def read_holders(account: Account, plan: RestorePlan, known: Container[str]) -> Holders:
     """The principals and policies that the plan's calls bear on, less the `known` ones."""
-    calls = [call for call in (*plan.calls, *plan.guards) if call.call]
+    calls = [call for call in plan.calls_and_guards if call.call]
     names = [name for call in calls for name in await _bearing_on(account, call)]
     # What the ledger never saw of a holder's earlier policies counts as it is now.
     for baseline in plan.baselines:
@@ -45,13 +45,11 @@ async def read_holders(account: Account, plan: RestorePlan, known: Container[str
 
 async def _read_versions(account: Account, arn: str) -> list[Grant]:
     """Every version of a managed policy, with its document."""
-    versions = []
-    for version in (await account.call("iam:ListPolicyVersions", {"PolicyArn": arn}))["Versions"]:
-        asked = {"PolicyArn": arn, "VersionId": version["VersionId"]}
-        found = (await account.call("iam:GetPolicyVersion", asked))["PolicyVersion"]
-        versions.append(
-            Grant(GrantKind.VERSION, version["VersionId"], document_text(found["Document"]))
-        )
+    listing, versions = await account.call("iam:ListPolicyVersions", {"PolicyArn": arn}), []
+    for name in (version["VersionId"] for version in listing["Versions"]):
+        found = await account.call("iam:GetPolicyVersion", {"PolicyArn": arn, "VersionId": name})
+        document = document_text(found["PolicyVersion"]["Document"])
+        versions.append(Grant(GrantKind.VERSION, name, document))
     return versions
 
 
@@ -60,16 +58,11 @@ async def read_item(account: Account, call: RestoreCall, reading: Reading) -> Gr
     answer = await unless_missing(account.call(reading.call, reading.parameters, call.region))
     value = answer if reading.path == "@" else value_at(answer, *reading.path.split("."))
     if call.kind is GrantKind.ACCESS_POLICY:
-        own = (
-            association
-            for association in as_list(value)
-            if value_at(association, "policyArn") == reading.listed_as
-        )
-        settings = next(
-            (association_settings(principal_of(call.item), association) for association in own),
-            None,
-        )
-        return Grant(call.kind, call.item, json.dumps(settings)) if settings else None
+        for association in as_list(value):
+            if value_at(association, "policyArn") == reading.listed_as:
+                settings = association_settings(principal_of(call.item), association)
+                return Grant(call.kind, call.item, json.dumps(settings))
+        return None
     text = value if isinstance(value, str) else json.dumps(value, default=str)
     if not value or (reading.is_list and json.dumps(call.item) not in text):
         return None
@@ -134,11 +127,8 @@ async def _read_holder(account: Account, name: str) -> dict[Slot, Grant] | None:
 
 
 def _links(grants: Iterable[Grant]) -> list[str]:
-    return [
-        grant.name if grant.name.startswith("arn:") else f"group/{grant.name}"
-        for grant in grants
-        if grant.link
-    ]
+    names = (grant.name for grant in grants if grant.link)
+    return [name if name.startswith("arn:") else f"group/{name}" for name in names]
 
 
 def _key_of(name: str) -> str:

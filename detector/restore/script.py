@@ -47,12 +47,8 @@ def script_lines(
     for account, own in by_account.items():
         lines = list(_commands(own))
         if is_account_id(account) and any(step.status == "planned" for step in own):
-            lines = [
-                "(",
-                f"  {_entering(account, access)} || exit 1",
-                *(f"  {line}" for line in lines),
-            ]
-            lines += ['  exit "$failed"', ") || failed=1"]
+            inside = [f"{_entering(account, access)} || exit 1", *lines, 'exit "$failed"']
+            lines = ["(", *(f"  {line}" for line in inside), ") || failed=1"]
         yield from ("", *lines)
     if afterwards := [step for incident in incidents for step in incident.restore.afterwards]:
         yield from ("", "# Afterwards:", *map(printable, instructions(afterwards, "#   ")))

@@ -3,6 +3,7 @@
 import asyncio
 import signal
 from collections.abc import Callable, Sequence
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from botocore.exceptions import ClientError, ParamValidationError
@@ -59,9 +60,8 @@ class RestoreStep(Struct, frozen=True):
     @property
     def since(self) -> list[Change]:
         """The changes that bear on the step since its loss, newest first."""
-        return changes_since(
-            [self.call], self.incident.restore, [other.call for other in self.together]
-        )
+        together = [decision.call for decision in self.together]
+        return changes_since([self.call], self.incident.restore, together)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -120,22 +120,18 @@ class _Planning:
 
     async def run(self, access: Access) -> list[RestoreStep]:
         """The steps, in the order of the incidents, and then those that had to wait for them."""
-        by_account = grouped(
-            (incident.account, incident) for incident in self._incidents if incident.restore.calls
-        )
+        with_calls = (incident for incident in self._incidents if incident.restore.calls)
+        by_account = grouped((incident.account, incident) for incident in with_calls)
         await asyncio.gather(*(self._in_account(*pair, access) for pair in by_account.items()))
-        return [
-            step for steps in (*self._steps.values(), *self._retried.values()) for step in steps
-        ]
+        return list(chain(*self._steps.values(), *self._retried.values()))
 
     async def proceed(self, job: _Job, decisions: list[Decision]) -> None:
         """Takes calls that are wanted, safe and agreed to."""
+        incident, _, planner = job
         for decision in decisions:
-            job.planner.made(decision.call)
-            note, start = decision.call.note, job.planner.start
-            self.report(
-                RestoreStep(job.incident, decision, "planned", note, True, start, decisions)
-            )
+            planner.made(decision.call)
+            note, start = decision.call.note, planner.start
+            self.report(RestoreStep(incident, decision, "planned", note, True, start, decisions))
 
     def passes_over(self) -> Skip | None:
         """Why all remaining calls are skipped, if they are."""
@@ -158,11 +154,7 @@ class _Planning:
             if account_id is None or not is_account_id(account_id):
                 raise NoAccessError("the events do not name the account; use the printed command")
             async with self._at_once, entered(account_id, access) as account:
-                every = (
-                    call
-                    for incident in incidents
-                    for call in (*incident.restore.calls, *incident.restore.guards)
-                )
+                every = chain(*(incident.restore.calls_and_guards for incident in incidents))
                 attaches = any(call.kind is GrantKind.ATTACHMENT for call in every)
                 quotas = await live.attachment_quotas(account) if attaches else {}
                 planner = Planner(State(account_id, {}), quotas, self._objection)
@@ -253,10 +245,8 @@ class _Execution(_Planning):
             for call in reversals:
                 await self._make(job, Decision(call, job.planner.now))
             reason = f"It needs the call for {short_name(decision.call.item)}, which failed."
-            for unmade in decisions[index + 1 :]:
-                self.report(
-                    RestoreStep(job.incident, unmade, "skipped", reason, is_unrestored=True)
-                )
+            for rest in decisions[index + 1 :]:
+                self.report(RestoreStep(job.incident, rest, "skipped", reason, is_unrestored=True))
             return
 
     async def _make(self, job: _Job, decision: Decision) -> bool:
@@ -332,6 +322,5 @@ def _failed(
 ) -> RestoreStep:
     is_own_text = isinstance(error, ParamValidationError)
     reason = " ".join(str(error).split()) if is_own_text else advice(error, permission)
-    return RestoreStep(
-        incident, decision, "failed", reason[:1].upper() + reason[1:], is_unrestored=True
-    )
+    sentence = reason[:1].upper() + reason[1:]
+    return RestoreStep(incident, decision, "failed", sentence, is_unrestored=True)

@@ -52,8 +52,7 @@ def step_lines(step: RestoreStep, number: int | None = None) -> Iterator[str]:
         "Gives": "" if decision.excess else listed(list(decision.gives), _MOST_ACTIONS),
         "Excess": listed(list(decision.excess), _MOST_ACTIONS),
         "Risk": f"it {listed(list(decision.risks))}" if decision.risks and number else "",
-        "Taken": takers
-        and takers + ", a person" * any(change.by_person for change in call.taken_by),
+        "Taken": takers + ", a person" * any(change.by_person for change in call.taken_by),
         "Since": listed([*map(str, step.since), *_differences(step)]),
     }
     yield from (f"{_INDENT}{f'{label}:':8}{text}" for label, text in facts.items() if text)
@@ -76,9 +75,8 @@ def closing_lines(steps: Sequence[RestoreStep]) -> Iterator[str]:
         yield f"Not fully restored: {listed(list(left), 20)}."
     if changed := {step.incident.id: step.incident for step in steps if step.status == "done"}:
         yield "Each incident ends when CloudTrail shows its repair. Still to do:"
-        yield from instructions(
-            [s for incident in changed.values() for s in incident.restore.afterwards], "  "
-        )
+        afterwards = [step for incident in changed.values() for step in incident.restore.afterwards]
+        yield from instructions(afterwards, "  ")
 
 
 def _by_incident(numbered: list[tuple[int | None, RestoreStep]]) -> Iterator[str]:
@@ -95,9 +93,7 @@ def _differences(step: RestoreStep) -> Iterator[str]:
         return
     told = {(subject_key(change.subject), change.item.lower()) for change in call.since}
     for subject in state.linked_from(filter(None, [call.subject, call.grant.link])):
-        own = (
-            other for other in (*plan.calls, *plan.guards) if subject_key(other.subject) == subject
-        )
+        own = (other for other in plan.calls_and_guards if subject_key(other.subject) == subject)
         planned = {SCAFFOLD.slot, *(other.slot for other in own)}
         for grant in plan.baseline_of(call).differences(subject, state):
             is_told = grant.slot in planned or (subject, grant.slot[1]) in told

@@ -68,12 +68,11 @@ def load_timelines(
     for start in range(0, len(still_open), REVIEW_BATCH):
         with store.transaction() as connection:
             adopt(connection, config, still_open[start : start + REVIEW_BATCH], time.time())
+    ids = [incident.id for incident in incidents]
     alerts: dict[str, str | None] = {}
     with store.transaction(writes=False) as connection:
-        for start in range(0, len(incidents), REVIEW_BATCH):
-            alerts |= alerts_of(
-                connection, [incident.id for incident in incidents[start : start + REVIEW_BATCH]]
-            )
+        for start in range(0, len(ids), REVIEW_BATCH):
+            alerts |= alerts_of(connection, ids[start : start + REVIEW_BATCH])
     return Loaded(incidents, too_late, alerts)
 
 

@@ -56,9 +56,5 @@ def _add_details(timelines: Timelines, name: str) -> None:
     dated = max(filter(None, map(exact_time, _DATE.findall(text))), default=0)
     accounts = (Arn.parse(holder.arn).account for holder in found)
     account = next(filter(str.isdigit, accounts), None)
-    entries = [
-        entry
-        for holder in found
-        for entry in snapshot_entries(timelines, account, holder, dated, dated)
-    ]
-    timelines.add(entries)
+    snapshots = [snapshot_entries(timelines, account, holder, dated, dated) for holder in found]
+    timelines.add([entry for entries in snapshots for entry in entries])

@@ -103,11 +103,8 @@ class _EventHistory:
         while True:
             with as_os_error("cloudtrail:LookupEvents"):
                 page = self._call(request)
-            events = [
-                {"CloudTrailEvent": event.get("CloudTrailEvent")}
-                for event in page.get("Events", ())
-            ]
-            yield orjson.dumps({"Events": events})
+            records = (event.get("CloudTrailEvent") for event in page.get("Events", ()))
+            yield orjson.dumps({"Events": [{"CloudTrailEvent": record} for record in records]})
             if not page.get("NextToken"):
                 return
             request["NextToken"] = page["NextToken"]

@@ -15,10 +15,8 @@ class Settings(Struct, forbid_unknown_fields=True, kw_only=True, frozen=True):
 
     def secrets(self) -> list[str]:
         values = (getattr(self, key) for key in self.SECRETS)
-        nested = (
-            secret for value in values for secret in (value if type(value) is list else [value])
-        )
-        return [secret for secret in nested if secret]
+        lists = (value if type(value) is list else [value] for value in values)
+        return [secret for secrets in lists for secret in secrets if secret]
 
 
 class Named(Settings, tag_field="type", frozen=True, kw_only=True):

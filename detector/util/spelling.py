@@ -33,9 +33,8 @@ def _check(value: Any, expected: inspect.Type, key: str) -> None:
 
 def _candidates(value: Any, union: inspect.UnionType, key: str) -> Iterable[inspect.Type]:
     """Where a key such as `type` chooses among the members, only the chosen one."""
-    tagged = {
-        member.tag: member for member in union.types if isinstance(member, inspect.StructType)
-    }
+    structs = (member for member in union.types if isinstance(member, inspect.StructType))
+    tagged = {struct.tag: struct for struct in structs}
     tag_field = next((member.tag_field for member in tagged.values()), None)
     if isinstance(value, list):
         return [member for member in union.types if isinstance(member, inspect.ListType)]

@@ -110,9 +110,7 @@ class _Resource(NamedTuple):
 def fields_named(headings: Iterable[str]) -> Columns:
     """The field of each heading. A field goes to one column: an exact name beats an alias."""
     # Sentinel has AwsRequestId, which it no longer fills, before AwsRequestId_.
-    names = [
-        "requestid" if heading == "AwsRequestId_" else plain_name(heading) for heading in headings
-    ]
+    names = ["requestid" if text == "AwsRequestId_" else plain_name(text) for text in headings]
     fields: Columns = [None] * len(names)
     for known in (_FIELDS, _FIELDS_BY_ALIAS):
         for index, name in enumerate(names):
@@ -260,13 +258,8 @@ def _resources(cells: dict[str, Any]) -> list[_Resource]:
     listed = _listed_resources(cells)
     if isinstance(listed, list):
         items = [_lowered(item) for item in listed if isinstance(item, dict)]
-        pairs = [
-            (
-                item.get("resourcetype", item.get("type")),
-                item.get("resourcename", item.get("arn", item.get("uid"))),
-            )
-            for item in items
-        ]
+        types = [item.get("resourcetype", item.get("type")) for item in items]
+        names = [item.get("resourcename", item.get("arn", item.get("uid"))) for item in items]
     elif str(listed).startswith("["):
         raise UnreadableError(Reason.BAD_FIELD, "the list of resources is not JSON")
     elif re.search(r" and \d+ more$", str(listed)):  # The console's table shows only the first.
@@ -276,10 +269,10 @@ def _resources(cells: dict[str, Any]) -> list[_Resource]:
             re.split(r"\s*[,;\n]\s*", str(cells.get(field, "")))
             for field in ("resourceType", "resources")
         )
-        pairs = list(zip(types * len(names) if len(types) == 1 else types, names, strict=False))
+        types = types * len(names) if len(types) == 1 else types
     return [
         _Resource(match[1].lower(), match[2].lower(), name)
-        for resource_type, name in pairs
+        for resource_type, name in zip(types, names, strict=False)
         if name and isinstance(name, str) and (match := _RESOURCE_TYPE.match(str(resource_type)))
     ]
 
@@ -287,19 +280,12 @@ def _resources(cells: dict[str, Any]) -> list[_Resource]:
 def _request(service: str, action: str, resources: list[_Resource]) -> dict[str, str]:
     """Request parameters from the resources, which list one thing by name, ARN and unique id."""
     request: dict[str, str] = {}
-    own = [
-        resource
-        for resource in resources
-        if resource.service == service and not _UNIQUE_ID.fullmatch(resource.name)
-    ]
-    for resource in sorted(
-        own, key=lambda resource: (resource.name.startswith("arn:"), resource.name)
-    ):
-        if parameter := _PARAMETERS.get((service, resource.kind)):
-            request.setdefault(parameter, subject_name(resource.name.removeprefix("arn:aws:s3:::")))
-    if policies := [
-        resource.name for resource in own if (service, resource.kind) == ("iam", "policy")
-    ]:
+    of_service = (resource for resource in resources if resource.service == service)
+    own = [resource for resource in of_service if not _UNIQUE_ID.fullmatch(resource.name)]
+    for _, kind, name in sorted(own, key=lambda item: (item.name.startswith("arn:"), item.name)):
+        if parameter := _PARAMETERS.get((service, kind)):
+            request.setdefault(parameter, subject_name(name.removeprefix("arn:aws:s3:::")))
+    if policies := [name for _, kind, name in own if (service, kind) == ("iam", "policy")]:
         policy = max(policies, key=lambda name: name.startswith("arn:"))
         if re.fullmatch(r"(Put|Delete|Get)(Role|User|Group)Policy|CreatePolicy", action):
             request["policyName"] = subject_name(policy)
