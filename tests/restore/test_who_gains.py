@@ -129,13 +129,13 @@ def test_a_repositorys_policy_comes_back_without_whom_a_later_edit_took_out(way,
         return record(at, "ecr:SetRepositoryPolicy", name | {"policyText": document}, **options)
 
     name, bank = {"repositoryName": "team/api"}, "arn:aws:iam::400000000004:root"
-    ecr, audit = cloud.client("ecr"), "arn:aws:iam::500000000005:root"
+    ecr = cloud.client("ecr")
     ecr.create_repository(**name)
     edit = [admit(0, VENDOR, bank), admit(1, SHOP, error=MALFORMED)]
-    story = [admit(-9000, SHOP, VENDOR, bank), *edit, admit(600, bank, audit, by="security")]
+    story = [admit(-9000, SHOP, VENDOR, bank), *edit, admit(600, bank, by="security")]
     assert undo(way, cloud, save_scan(happen(cloud, *story), tmp_path))[0] == 0
     statements = json.loads(ecr.get_repository_policy(**name)["policyText"])["Statement"]
-    assert [statement["Principal"]["AWS"] for statement in statements] == [bank, audit, SHOP]
+    assert [statement["Principal"]["AWS"] for statement in statements] == [bank, SHOP]
 
 
 def pasted(way, cloud, report):
