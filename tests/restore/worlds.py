@@ -53,7 +53,10 @@ class World:
             single.append(iam.set_trust(self._tick(), self._trust(), role))
             anew = [*self._removals(role), iam.destroy(self._tick(), role)]
             anew.append(iam.create(self._tick(), role, self._trust()))
-            for record in self._random.choice([anew, *([record] for record in single)]):
+            records = self._random.choice([anew, *([record] for record in single)])
+            if records is anew and with_events:  # That is a loss too, with a way back of its own.
+                self.had |= self.abilities()
+            for record in records:
                 record["userIdentity"] = iam.create(0, by="someone-else")["userIdentity"]
                 self._play(record, is_recorded=with_events)
 
