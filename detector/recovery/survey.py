@@ -15,19 +15,21 @@ from detector.access.suspects import Suspect
 from detector.cloudtrail.subjects import short_name, subject_key
 from detector.correlation.incident import Incident, Loss
 from detector.policy.documents import same_document
+from detector.policy.patterns import Patterns
 from detector.policy.statements import statements_of
 from detector.recovery.calls import call_for
 from detector.recovery.intent import Refusals
 from detector.recovery.plan import Change, RestoreCall, RestorePlan
 from detector.recovery.run import Run, state_at
 from detector.recovery.state import SHARED, Effect, Grant, State, by_slot
-from detector.recovery.suspects import as_loss, in_words, may_have_call, to_be_undone, with_risks
+from detector.recovery.suspects import in_words, loss_by, may_have_call, to_be_undone
 from detector.recovery.undo import (
     deleted_role,
     guard_losses,
     role_deletion,
     to_undo,
     went_with_role,
+    why_admits_another_role,
     with_later_edits,
 )
 
@@ -41,7 +43,8 @@ class Survey:
     def __init__(self, ledger: Ledger, incident: Incident) -> None:
         self._ledger, self._incident, self._key = ledger, incident, incident.timeline
         self._refusals = Refusals(ledger, incident)
-        self._removals = {e.event.id: e.event.time for e in incident.events if e.kind == "removed"}
+        removals = (moment.event for moment in incident.events if moment.kind == "removed")
+        self._removals = {event.id: event.time for event in removals}
         self._runs: list[Run] = []
         self._successors: dict[str, str] = {}
         self._places: set[object] = set()
@@ -56,7 +59,7 @@ class Survey:
             region=self._key.region or next(filter(None, regions), None)
         )
         changed = {
-            suspect.event.id: as_loss(ledger, suspect)
+            suspect.event.id: loss_by(ledger, suspect)
             for suspect in undoable
             if suspect.holder and suspect.holder.region in (None, self._near.region)
         }
@@ -76,7 +79,7 @@ class Survey:
             guards=self._once(call for run in list(self._runs) for call in self._guards(run)),
             baselines=[run.baseline(self._successors) for run in self._runs],
         )
-        subjects = [each for run in self._runs for each in run.subjects]
+        subjects = [subject for run in self._runs for subject in run.subjects]
         self.now = self._state([*subjects, *(call.subject for call in self.plan.calls)])
         self.if_undone = self._before_later_losses(subjects)
         """The state before each later loss, to which another incident's commands may lead."""
@@ -101,10 +104,10 @@ class Survey:
         if loss.access or not is_followed:
             return loss.access
         found = losses_at(self._ledger, self._key, loss.removal.time)
-        return next((each for each in found if each.name.lower() == loss.name.lower()), None)
+        return next((access for access in found if access.name.lower() == loss.name.lower()), None)
 
     def _run_of(self, loss: AccessLoss) -> Run:
-        if run := next((each for each in self._runs if each.includes(loss)), None):
+        if run := next((known for known in self._runs if known.includes(loss)), None):
             return run
         run = Run(self._ledger, self._near, loss, self._subjects)
         # To put back a shared policy's Deny concerns all of its holders.
@@ -123,6 +126,7 @@ class Survey:
         return new
 
     def _calls(self, loss: Loss, access: AccessLoss | None) -> Iterator[RestoreCall]:
+        """The calls for one of the incident's lost items, in order."""
         incident, ledger = self._incident, self._ledger
         if access is None or access.kind is GrantKind.NAMED_BY:
             taken_by = (Change.of(loss.removal, incident.subject, loss.name),)
@@ -149,9 +153,12 @@ class Survey:
         if loss is None:
             return [in_words(self._incident, suspect)]
         run = self._run_of(loss)
-        calls = (self._call(one, run, False) for one in to_undo(self._ledger, self._key, loss, run))
+        calls = (
+            self._call(part, run, False) for part in to_undo(self._ledger, self._key, loss, run)
+        )
+        doubt = () if suspect.proven else ("undoes a change that is only suspected",)
         return [
-            with_risks(replace(call, region=run.key_of(call.subject).region), suspect)
+            replace(call, region=run.key_of(call.subject).region, risks=(*call.risks, *doubt))
             for call in calls
         ]
 
@@ -166,18 +173,18 @@ class Survey:
         self._successors |= {old: old, holder: old}
         was_replaced = self._refusals.replace_the_role
         if holder != old:
-            why_not = run.baseline(self._successors).why_no_successor(holder, self._state([holder]))
+            why_not = run.baseline(self._successors).why_another_role(holder, self._state([holder]))
             own = [
-                replace(each, note=f"{each.note} It goes to the deleted role's successor.")
-                if subject_key(each.subject) == holder
-                else each
-                for each in ([] if why_not else own)
+                replace(call, note=f"{call.note} It goes to the deleted role's successor.")
+                if subject_key(call.subject) == holder
+                else call
+                for call in ([] if why_not else own)
             ]
-        for each in deleted_role(self._ledger, deletion, run):
-            yield self._call(each, run, was_replaced or any(e.was_replaced for e in own))
+        for part in deleted_role(self._ledger, deletion, run):
+            yield self._call(part, run, was_replaced or any(call.was_replaced for call in own))
         yield from own
-        for each in went_with_role(self._ledger, deletion, run):
-            yield self._call(each, run, was_replaced or self._refusals.replace(each))
+        for part in went_with_role(self._ledger, deletion, run):
+            yield self._call(part, run, was_replaced or self._refusals.replace(part))
 
     def _guards(self, run: Run) -> Iterator[RestoreCall]:
         for guard in run.guards:
@@ -192,18 +199,20 @@ class Survey:
     def _call(
         self, access: AccessLoss, run: Run, was_replaced: bool, loss: Loss | None = None
     ) -> RestoreCall:
-        """`loss` is the incident's own record of it, if it has one."""
+        """The call that undoes one loss. `loss` is the incident's own record of it, if any."""
         holder = run.key_of(access.holder)
         rows = self._ledger.rows(holder, access.time + 1, FOREVER)
         later = [row for row in rows if row.grant.slot == access.slot]
-        edits = list(takewhile(lambda e: access.narrowed and e.event.id in self._removals, later))
+        edits = []
         if access.narrowed:
+            edits = list(takewhile(lambda row: row.event.id in self._removals, later))
             time = edits[-1].time if edits else access.time
             left = run.state_at(time, access.holder).grants(access.holder).get(access.slot)
             access = replace(access, left=left and (left.document or left.name or None))
         if access.kind in EDITABLE:
             access = with_later_edits(self._ledger, holder, access, set(self._removals.values()))
-        if access.added and access.kind is GrantKind.INLINE and _may_hide_policy(access, run):
+        risks = self._risks(access, run)
+        if _may_hide_policy(access, run) and not self._denies_only_what_was_denied(access):
             access = replace(access, added=False)
         known = loss or Loss(access.name, access.event)
         if access.document:
@@ -216,25 +225,48 @@ class Survey:
         call = replace(
             call,
             added=self._added(access, run),
-            taken_by=tuple(Change.of(each, access.holder, access.name) for each in events),
+            taken_by=tuple(Change.of(event, access.holder, access.name) for event in events),
             since=self._since(access, run),
             was_replaced=was_replaced,
             baseline=self._runs.index(run),
+            risks=risks if call.call else (),
         )
         is_taken_again = later[1:] and later[-1].event.caller != access.event.caller
         if is_taken_again and not call.lifts_deny and not later[-1].grant.puts:
             by_whom = Change.of(later[-1].event, access.holder, access.name).by_whom
             note = f"It came back, and was removed again {by_whom}. That is another change."
             return replace(call, call=None, parameters={}, note=note)
+        if call.call and (why := why_admits_another_role(self._ledger, holder, access)):
+            note = f"{why} The earlier document names it, so put that back only by hand."
+            return replace(call, call=None, parameters={}, note=note)
         return call
+
+    def _risks(self, loss: AccessLoss, run: Run) -> tuple[str, ...]:
+        """Why undoing the loss is risky, whatever it gives."""
+        containments = (suspect for suspect in self._incident.suspects if suspect.is_containment)
+        if any(suspect.event.id in run.event_ids for suspect in containments):
+            return ("lifts what looks like containment",)
+        return ("deletes a policy that may be older than the trail",) * _may_hide_policy(loss, run)
+
+    def _denies_only_what_was_denied(self, added: AccessLoss) -> bool:
+        """Whether a put policy is all Denies, and each of their actions has stopped a call.
+
+        Any other statement or action may have been in an earlier document, and must then stay.
+        """
+        denied = [Patterns((action,)) for action in self._incident.impact.actions]
+        statements = statements_of(added.left or "")
+        return bool(statements) and all(
+            not statement.allows and any(action.covers(call, cased=False) for call in denied)
+            for statement in statements or ()
+            for action in statement.actions.split()
+        )
 
     def _version_with(self, loss: AccessLoss) -> str | None:
         """The version of a narrowed managed policy that has the earlier document."""
         if not (loss.kind is GrantKind.POLICY and loss.narrowed and loss.document):
             return None
-        grants = self._state([loss.holder]).grants(loss.holder).values()
-        versions = (each for each in grants if each.kind is GrantKind.VERSION)
-        return next((e.name for e in versions if same_document(e.document, loss.document)), None)
+        versions = self._state([loss.holder]).of_kind(loss.holder, GrantKind.VERSION)
+        return next((v.name for v in versions if same_document(v.document, loss.document)), None)
 
     def _added(self, loss: AccessLoss, run: Run) -> dict[str, str | None]:
         """The grants of the loss's kind that the run gave its holder anew, newest first."""
@@ -256,7 +288,7 @@ class Survey:
     def _since(self, loss: AccessLoss, run: Run) -> tuple[Change, ...]:
         """The newest change to each grant of the holder and of its links, but for the losses."""
         subjects = self._state(filter(None, [loss.holder, loss.link])).holders
-        losses = {loss.event.id, *(each.removal.id for each in self._incident.losses.values())}
+        losses = {loss.event.id, *(lost.removal.id for lost in self._incident.losses.values())}
         newest = {
             (subject, row.grant.slot): row
             for subject in subjects
@@ -266,7 +298,8 @@ class Survey:
         rows = {row.event.id: row for row in newest.values() if row.event.id not in losses}
         in_order = sorted(rows.values(), key=lambda row: (row.time, row.event.id))
         return tuple(
-            Change.of(e.event, e.subject, e.grant.name if e.grant.slot[1] else "") for e in in_order
+            Change.of(row.event, row.subject, row.grant.name if row.grant.slot[1] else "")
+            for row in in_order
         )
 
 
@@ -283,11 +316,9 @@ def _carries_others(loss: AccessLoss | None) -> bool:
     return loss is not None and (loss.with_holder or loss.kind is GrantKind.ACCESS_ENTRY)
 
 
-def _may_hide_policy(added: AccessLoss, run: Run) -> bool:
-    """Whether the put may have been an edit of an unseen policy, whose Allows must then stay."""
-    statements = statements_of(added.left or "")
-    only_denies = statements and not any(statement.allows for statement in statements)
-    return not (only_denies or run.knows_all_of(added.holder))
+def _may_hide_policy(loss: AccessLoss, run: Run) -> bool:
+    """Whether the put of a seemingly new inline policy may have been the edit of an unseen one."""
+    return loss.added and loss.kind is GrantKind.INLINE and not run.knows_all_of(loss.holder)
 
 
 def _subjects_of(loss: AccessLoss | None) -> list[str]:

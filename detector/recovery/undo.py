@@ -14,18 +14,20 @@ from detector.access.holder import Holder
 from detector.access.holdings import BOUNDARY, SNAPSHOT, grant_name
 from detector.access.ledger import EXISTENCE, FOREVER, Ledger, LedgerRow
 from detector.access.losses import AccessLoss, losses_at
+from detector.access.named import roles_named
 from detector.access.successors import deletion_since
 from detector.cloudtrail.event import Event
 from detector.cloudtrail.subjects import SubjectKey, subject_key, subject_name
-from detector.recovery.run import ONE_RUN, Run, Taken
+from detector.recovery.baseline import why_no_successor
+from detector.recovery.run import ONE_RUN, Run, Taken, state_at
 from detector.recovery.state import DEFAULT_VERSION, POLICIES, TRUST, Grant
 
 
 def to_undo(ledger: Ledger, key: SubjectKey, loss: AccessLoss, run: Run) -> Iterator[AccessLoss]:
     """The loss, after what it needs and before what went with it. A deleted role is apart."""
     if loss.narrowed and loss.via and loss.via.startswith("group/"):
-        for each in losses_at(ledger, run.key_of(loss.via), loss.time):
-            yield from () if each.is_harmless else to_undo(ledger, key, each, run)
+        for of_group in losses_at(ledger, run.key_of(loss.via), loss.time):
+            yield from () if of_group.is_harmless else to_undo(ledger, key, of_group, run)
     elif loss.narrowed and loss.via:
         arn = loss.previous or loss.name
         event = replace(loss.event, policy_arn=loss.event.policy_arn or arn)
@@ -117,6 +119,29 @@ def with_later_edits(
     )
 
 
+def why_admits_another_role(ledger: Ledger, key: SubjectKey, loss: AccessLoss) -> str | None:
+    """A sentence on a role that the lost document names, if that is no longer the same role.
+
+    AWS binds a role's name to its id when a document is saved. So putting the document back admits
+    whichever role has the name now.
+    """
+    saved = ledger.slots(key, loss.time - 1).get(reset_slot(loss.slot) or loss.slot)
+    since = saved.time if saved else loss.as_of or loss.time
+    roles = roles_named(GrantChange(loss.kind, True, loss.name, loss.document))
+    ledger.prefetch(roles, since)
+    for role in roles:
+        deletion = next((row for row in ledger.rows(role, since, FOREVER) if row.is_deletion), None)
+        if deletion is None:
+            continue
+        then, now = (
+            state_at(ledger, role, at, [role.subject]) for at in (deletion.time - 1, FOREVER)
+        )
+        old = then.grants(role.subject)
+        if not now.lacks(role.subject) and (why := why_no_successor(deletion.subject, old, now)):
+            return why
+    return None
+
+
 def as_loss(run: Run, holder: str, grant: Grant, event: Event) -> AccessLoss:
     """A grant that the holder had before the run, as a loss by this event."""
     assert grant.kind is not None
@@ -169,12 +194,12 @@ def _former_grants(
     """The policies that a holder lost with a deletion, less those that another run took."""
     key = run.key_of(holder)
     removals = {
-        each.grant.slot: each.row.event
-        for each in run.taken
-        if subject_key(each.row.subject) == key.subject
+        taken.grant.slot: taken.row.event
+        for taken in run.taken
+        if subject_key(taken.row.subject) == key.subject
     }
     to_the_end, in_place = ledger.slots(key, deletion.time - 1), ledger.slots(key, FOREVER)
-    for grant in sorted(run.held(holder).values(), key=lambda each: str(each.slot)):
+    for grant in sorted(run.held(holder).values(), key=lambda grant: str(grant.slot)):
         went_with_it = grant.slot in removals or grant.slot in to_the_end
         if grant.kind in kinds and grant.name and went_with_it and grant.slot not in in_place:
             loss = as_loss(run, holder, grant, removals.get(grant.slot, deletion))
@@ -195,5 +220,5 @@ def _instance_profile(ledger: Ledger, deletion: AccessLoss, run: Run) -> Iterato
 
 def _path(ledger: Ledger, key: SubjectKey, deletion: LedgerRow) -> str | None:
     slots = ledger.slots(key, deletion.time - 1)
-    paths = (slots[each].grant.name for each in (SNAPSHOT, EXISTENCE) if each in slots)
-    return next((each for each in paths if each not in ("", "/")), None)
+    paths = (slots[slot].grant.name for slot in (SNAPSHOT, EXISTENCE) if slot in slots)
+    return next((path for path in paths if path not in ("", "/")), None)

@@ -40,17 +40,17 @@ def script_lines(
     """A step that is not planned is a comment. Text from events is one line, so it stays one."""
     yield from _SCRIPT_OPENING.splitlines()
     yield from _ASSUME.splitlines() if access.role else ()
-    if pauses := [step for each in incidents for step in each.restore.pause]:
+    if pauses := [step for incident in incidents for step in incident.restore.pause]:
         yield from ("", "# First pause the controller, or it will undo this:")
         yield from map(printable, instructions(pauses, "#   "))
     by_account = grouped((step.incident.account or "", step) for step in steps)
     for account, own in by_account.items():
         lines = list(_commands(own))
         if is_account_id(account) and any(step.status == "planned" for step in own):
-            lines = ["(", f"  {_entering(account, access)} || exit 1", *(f"  {e}" for e in lines)]
-            lines += ['  exit "$failed"', ") || failed=1"]
+            inside = [f"{_entering(account, access)} || exit 1", *lines, 'exit "$failed"']
+            lines = ["(", *(f"  {line}" for line in inside), ") || failed=1"]
         yield from ("", *lines)
-    if afterwards := [step for each in incidents for step in each.restore.afterwards]:
+    if afterwards := [step for incident in incidents for step in incident.restore.afterwards]:
         yield from ("", "# Afterwards:", *map(printable, instructions(afterwards, "#   ")))
     yield from ("", 'exit "$failed"')
 
@@ -68,4 +68,5 @@ def _commands(steps: Sequence[RestoreStep]) -> Iterator[str]:
         for step in own:
             yield from (printable(f"#{line}") for line in step_lines(step))
             if step.start and step.together and step.decision is step.together[-1]:
-                yield f"{{ {checked_command(step.together, step.start)}; }} >/dev/null || failed=1"
+                command = checked_command(step.together, step.start, knows_holders=lambda _: True)
+                yield f"{{ {command}; }} >/dev/null || failed=1"

@@ -110,7 +110,7 @@ class _Resource(NamedTuple):
 def fields_named(headings: Iterable[str]) -> Columns:
     """The field of each heading. A field goes to one column: an exact name beats an alias."""
     # Sentinel has AwsRequestId, which it no longer fills, before AwsRequestId_.
-    names = ["requestid" if each == "AwsRequestId_" else plain_name(each) for each in headings]
+    names = ["requestid" if text == "AwsRequestId_" else plain_name(text) for text in headings]
     fields: Columns = [None] * len(names)
     for known in (_FIELDS, _FIELDS_BY_ALIAS):
         for index, name in enumerate(names):
@@ -246,25 +246,20 @@ def _resource_arns(cells: dict[str, Any]) -> list[dict[str, str]]:
     return [
         {
             "ARN": arn,
-            "type": text_at(each, "type"),
-            "accountId": text_at(each, "accountid") or text_at(each, "owner", "account", "uid"),
+            "type": text_at(item, "type"),
+            "accountId": text_at(item, "accountid") or text_at(item, "owner", "account", "uid"),
         }
-        for each in map(_lowered, listed if isinstance(listed, list) else [])
-        if (arn := text_at(each, "arn") or text_at(each, "uid"))
+        for item in map(_lowered, listed if isinstance(listed, list) else [])
+        if (arn := text_at(item, "arn") or text_at(item, "uid"))
     ]
 
 
 def _resources(cells: dict[str, Any]) -> list[_Resource]:
     listed = _listed_resources(cells)
     if isinstance(listed, list):
-        items = [_lowered(each) for each in listed if isinstance(each, dict)]
-        pairs = [
-            (
-                each.get("resourcetype", each.get("type")),
-                each.get("resourcename", each.get("arn", each.get("uid"))),
-            )
-            for each in items
-        ]
+        items = [_lowered(item) for item in listed if isinstance(item, dict)]
+        types = [item.get("resourcetype", item.get("type")) for item in items]
+        names = [item.get("resourcename", item.get("arn", item.get("uid"))) for item in items]
     elif str(listed).startswith("["):
         raise UnreadableError(Reason.BAD_FIELD, "the list of resources is not JSON")
     elif re.search(r" and \d+ more$", str(listed)):  # The console's table shows only the first.
@@ -274,10 +269,10 @@ def _resources(cells: dict[str, Any]) -> list[_Resource]:
             re.split(r"\s*[,;\n]\s*", str(cells.get(field, "")))
             for field in ("resourceType", "resources")
         )
-        pairs = list(zip(types * len(names) if len(types) == 1 else types, names, strict=False))
+        types = types * len(names) if len(types) == 1 else types
     return [
         _Resource(match[1].lower(), match[2].lower(), name)
-        for resource_type, name in pairs
+        for resource_type, name in zip(types, names, strict=False)
         if name and isinstance(name, str) and (match := _RESOURCE_TYPE.match(str(resource_type)))
     ]
 
@@ -285,22 +280,19 @@ def _resources(cells: dict[str, Any]) -> list[_Resource]:
 def _request(service: str, action: str, resources: list[_Resource]) -> dict[str, str]:
     """Request parameters from the resources, which list one thing by name, ARN and unique id."""
     request: dict[str, str] = {}
-    own = [
-        each
-        for each in resources
-        if each.service == service and not _UNIQUE_ID.fullmatch(each.name)
-    ]
-    for each in sorted(own, key=lambda each: (each.name.startswith("arn:"), each.name)):
-        if parameter := _PARAMETERS.get((service, each.kind)):
-            request.setdefault(parameter, subject_name(each.name.removeprefix("arn:aws:s3:::")))
-    if policies := [each.name for each in own if (service, each.kind) == ("iam", "policy")]:
+    of_service = (resource for resource in resources if resource.service == service)
+    own = [resource for resource in of_service if not _UNIQUE_ID.fullmatch(resource.name)]
+    for _, kind, name in sorted(own, key=lambda item: (item.name.startswith("arn:"), item.name)):
+        if parameter := _PARAMETERS.get((service, kind)):
+            request.setdefault(parameter, subject_name(name.removeprefix("arn:aws:s3:::")))
+    if policies := [name for _, kind, name in own if (service, kind) == ("iam", "policy")]:
         policy = max(policies, key=lambda name: name.startswith("arn:"))
         if re.fullmatch(r"(Put|Delete|Get)(Role|User|Group)Policy|CreatePolicy", action):
             request["policyName"] = subject_name(policy)
         else:
             request["policyArn"] = policy
     if not request and resources:
-        request["resourceName"] = min(each.name for each in own or resources)
+        request["resourceName"] = min(resource.name for resource in own or resources)
     return request
 
 
@@ -315,14 +307,14 @@ def _identity(cells: dict[str, Any]) -> dict[str, Any]:
     role = _first_stated(_lowered(session.get("sessionissuer")).get("arn"), cells.get("issuerArn"))
     person = _first_stated(session.get("sourceidentity"), cells.get("sourceIdentity"))
     context = {"sessionIssuer": role and {"arn": role}, "sourceIdentity": person}
-    identity["sessionContext"] = {key: each for key, each in context.items() if each}
-    return {key: each for key, each in identity.items() if each}
+    identity["sessionContext"] = {key: value for key, value in context.items() if value}
+    return {key: value for key, value in identity.items() if value}
 
 
 def _first_stated(*values: Any) -> Any:
-    return next((each for each in values if not is_blank(each)), None)
+    return next((value for value in values if not is_blank(value)), None)
 
 
 def _lowered(value: Any) -> dict[str, Any]:
     fields = value.items() if isinstance(value, dict) else ()
-    return {plain_name(key): each for key, each in fields}
+    return {plain_name(key): member for key, member in fields}
