@@ -85,7 +85,7 @@ def test_postgres_gets_replicas_and_no_volume():
     [
         ({"replicas": 2}, "use PostgreSQL"),
         ({"ingress": {"host": ""}}, "ingress.host"),
-        ({"config": {"token": None}}, "locked page"),
+        ({"config": {"token": None, "write_token": None}}, "locked page"),
         ({"replicaCount": 2}, "replicaCount"),
         ({"config": {"sources": []}}, "nothing would be watched"),
         ({"config": {"store": "sqlite:///x.db"}}, "postgres.urlSecret.name"),
@@ -138,7 +138,7 @@ def test_the_rendered_config_starts_the_service(database, queue, service, tmp_pa
         "rules": {"our-own.yaml": OWN_RULE},
         "config": {"sources": [queue.source], "receivers": []},
     }
-    secrets = {"token": "a-long-token", "pagerduty": "k" * 32}
+    secrets = {"token": "a-long-token", "write-token": "another-long-token", "pagerduty": "k" * 32}
     if database == "postgresql":
         values |= POSTGRES
         secrets["url"] = request.getfixturevalue("postgres").new_database()
