@@ -10,7 +10,7 @@ demo: $(UV)
 
 # Most tests wait on a process or a server, so there are more workers than cores.
 test: tools
-	$(RUN) pytest --numprocesses 4 --dist worksteal $(ARGS)
+	$(RUN) pytest --numprocesses 6 --dist worksteal $(ARGS)
 
 test-fast: $(UV)
 	$(RUN) pytest --numprocesses auto --maxprocesses 4 --dist worksteal -m "not server and not slow" $(ARGS)
