@@ -18,6 +18,7 @@ from detector.util.nested import value_at
 from tests.support.command import detector
 from tests.support.records import ACCOUNT, lines
 from tests.support.tools import AWS_CLI
+from tests.support.warm_aws import path_with_aws
 
 _session = botocore.session.Session()
 
@@ -108,7 +109,7 @@ def happen(cloud, *records):
 
 
 def in_shell(cloud, script, **env):
-    path = f"{AWS_CLI.require().parent}{os.pathsep}{os.environ['PATH']}"
+    path = path_with_aws(AWS_CLI.require())
     env = os.environ | cloud.env | {"PATH": path} | env
     return subprocess.run(["sh"], input=script, env=env, capture_output=True, text=True)
 

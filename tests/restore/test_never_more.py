@@ -6,17 +6,14 @@ WORLDS=400 in the environment tries more accounts than the suite does.
 import json
 import os
 import random
-import subprocess
 from urllib.parse import parse_qs
 
 import pytest
 
-from tests.restore.emulated import save_scan
+from tests.restore.emulated import in_shell, save_scan
 from tests.restore.worlds import World
 from tests.support.command import detector_json
 from tests.support.proxy import s3_refusal
-from tests.support.tools import AWS_CLI
-from tests.support.warm_aws import warm_aws
 
 BATCHES = range(int(os.environ.get("WORLDS", 24)) // 8)
 UNSAFE = "more than just before the loss"
@@ -86,11 +83,8 @@ def test_the_printed_commands_give_nobody_more_in_any_order(batch, moto, proxy, 
         if not commands:
             continue
         watch = Watch(proxy(moto), world, failing=0.2)
-        with warm_aws(AWS_CLI.require(), tmp_path / str(seed), watch.env) as function:
-            pasted = [*random.Random(seed).sample(commands, len(commands)), *commands]
-            subprocess.run(
-                ["sh"], input=function + "\n".join(pasted), capture_output=True, text=True
-            )
+        pasted = [*random.Random(seed).sample(commands, len(commands)), *commands]
+        in_shell(world.cloud, "\n".join(pasted), **watch.env)
         assert watch.excess == set(), f"seed {seed}"
         writes += watch.writes
     assert writes

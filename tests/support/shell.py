@@ -7,6 +7,7 @@ import botocore.session
 import pytest
 
 from tests.support.tools import AWS_CLI
+from tests.support.warm_aws import path_with_aws
 
 MOTO_ACCOUNT = "123456789012"
 
@@ -21,7 +22,7 @@ def aws(moto):
 
 @pytest.fixture
 def paste(moto, tmp_path):
-    path = f"{AWS_CLI.require().parent}{os.pathsep}{os.environ['PATH']}"
+    path = path_with_aws(AWS_CLI.require())
     # For SQS, version 1 of the CLI picks a legacy public host over AWS_ENDPOINT_URL.
     pinned = f'aws() {{ command aws --endpoint-url {moto} "$@"; }}\n'
     return lambda command: run("bash", pinned + command, tmp_path, PATH=path, AWS_ENDPOINT_URL=moto)

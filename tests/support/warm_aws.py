@@ -1,53 +1,84 @@
-"""The real AWS CLI, kept loaded in one process: starting it for each call takes most of a second.
+"""The real AWS CLI, loaded once and forked for each call, since a start takes half a second.
 
-Run as a script by the CLI's own Python, it reads one command's arguments after another from a
-pipe, and writes what each prints to files.
+`path_with_aws` puts a small `aws` on the PATH. That hands its arguments, environment and open
+files to this script, which the CLI's own Python runs as a server.
 """
 
-import contextlib
+import atexit
+import functools
+import gc
+import json
 import os
+import signal
+import socket
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
-_FUNCTION = """aws() {{
-  printf '%s\\0' "$@" >{0}/arguments; echo >{0}/asked; read -r status <{0}/answered
-  cat {0}/out; cat {0}/err >&2; return "$status"
-}}
+_CLIENT = """#!{python} -IS
+import json, os, socket, sys
+with socket.socket(socket.AF_UNIX) as server:
+    server.connect({address!r})
+    socket.send_fds(server, [b" "], [0, 1, 2])
+    server.sendall(json.dumps([sys.argv[1:], dict(os.environ), os.getcwd()]).encode())
+    server.shutdown(socket.SHUT_WR)
+    sys.exit(int(server.recv(8)))
 """
 
 
-@contextlib.contextmanager
-def warm_aws(cli, folder, env):
-    """Gives the text of a shell function `aws`, which calls with the credentials in `env`."""
-    folder.mkdir()
-    for name in ("asked", "answered"):
-        os.mkfifo(folder / name)
-    command = [cli.with_name("python"), "-P", __file__, folder]
-    with subprocess.Popen(command, env=os.environ | env) as process:
-        try:
-            yield _FUNCTION.format(folder)
-        finally:
-            process.kill()
+@functools.cache
+def path_with_aws(cli):
+    """A PATH on which `aws` runs this CLI."""
+    folder = tempfile.TemporaryDirectory()
+    address, client = f"{folder.name}/socket", Path(folder.name, "aws")
+    client.write_text(_CLIENT.format(python=sys.executable, address=address))
+    client.chmod(0o755)
+    with socket.create_server(address, family=socket.AF_UNIX) as listener:
+        command = [cli.with_name("python"), "-P", __file__]
+        server = subprocess.Popen(command, stdin=listener, stdout=subprocess.DEVNULL)
+    atexit.register(folder.cleanup)
+    atexit.register(server.kill)
+    return f"{folder.name}{os.pathsep}{os.environ['PATH']}"
 
 
-def _serve(folder):
+def _serve(listener):
     from awscli.clidriver import create_clidriver
 
-    loader = create_clidriver().session.get_component("data_loader")
-    while (folder / "asked").read_text():
-        arguments = (folder / "arguments").read_text().split("\0")[:-1]
-        driver = create_clidriver()
-        driver.session.register_component("data_loader", loader)
-        with (
-            (folder / "out").open("w") as out,
-            (folder / "err").open("w") as err,
-            contextlib.redirect_stdout(out),
-            contextlib.redirect_stderr(err),
-        ):
-            status = driver.main(arguments)
-        (folder / "answered").write_text(f"{status}\n")
+    driver = create_clidriver()
+    driver.session.get_available_services()
+    for service in ("iam", "sts"):
+        # Only for the files that it reads: this client and its credentials go with `other`.
+        other = create_clidriver().session
+        other.register_component("data_loader", driver.session.get_component("data_loader"))
+        other.create_client(service)
+    signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    gc.disable()
+    while True:
+        with listener.accept()[0] as client:
+            if os.fork() == 0:
+                try:
+                    client.sendall(b"%d" % _run(driver, client))
+                finally:
+                    os._exit(0)
+
+
+def _run(driver, client):
+    """Makes one call as the client's process would, and returns its exit status."""
+    for number, file in enumerate(socket.recv_fds(client, 1, 3)[1]):
+        os.dup2(file, number)
+    arguments, environment, folder = json.load(client.makefile())
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    try:
+        return driver.main(arguments)
+    except SystemExit as stop:  # As for an argument that it does not know.
+        return stop.code
+    finally:
+        sys.stdout.flush()
+        sys.stderr.flush()
 
 
 if __name__ == "__main__":
-    _serve(Path(sys.argv[1]))
+    _serve(socket.socket(fileno=os.dup(0)))
