@@ -58,6 +58,7 @@ def scan(
 ) -> None:
     """Find incidents in CloudTrail events. Sends nothing."""
     rules = chosen_rules(rule_folders, config_file)
+    gc.set_threshold(500_000)  # Nearly all that reading keeps is usage, which has no cycles.
     history = read_history(
         inputs,
         rules.values(),

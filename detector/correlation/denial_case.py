@@ -15,6 +15,7 @@ from detector.access.remaining import remaining, was_lent
 from detector.access.sides import Side
 from detector.access.suspects import Suspect, best_first
 from detector.cloudtrail.event import Event
+from detector.cloudtrail.subjects import SubjectKey
 from detector.correlation.incident import MissedCall
 from detector.usage.calls import IN_USE_WITHIN, REMEMBERED_FOR, coverage_key, coverage_use
 from detector.usage.history import CallHistory
@@ -201,7 +202,7 @@ class DenialCase:
     def _is_starting(self) -> bool:
         """Whether the caller or resource is so new that IAM may not have caught up with it."""
         ledger, start = self._ledger, self.time - _SETTLES_WITHIN + 1
-        for key in (side.key for side in self._changes.sides):
+        for key in self._keys_of_sides():
             if any(row.event.action in CREATING for row in ledger.rows(key, start, self.time)):
                 return True
             # A bucket is created with no policy, so only usage has that.
@@ -210,6 +211,11 @@ class DenialCase:
             if any(outcomes.succeeded.first(start, self.time) for outcomes in made.values()):
                 return True
         return False
+
+    def _keys_of_sides(self) -> Iterator[SubjectKey]:
+        """The holder that was denied, and then the other sides, which take longer to find."""
+        yield self.denied.key
+        yield from (side.key for side in self._changes.sides[1:])
 
     def _is_just_mended(self) -> bool:
         """Whether the suspect of the earlier denials was undone so lately that IAM may lag."""

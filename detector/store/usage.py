@@ -249,7 +249,8 @@ def _calls_in(row: Any) -> _Packed:
 
 def _columns(calls: _Packed) -> dict[str, Any]:
     """The values of a row that follow from its calls, in the table's order."""
-    deflater = zlib.compressobj(wbits=NO_HEADER, zdict=_COMMON_TEXT)
+    # For so short a text, most of the time would go to clearing the default tables.
+    deflater = zlib.compressobj(wbits=NO_HEADER, memLevel=4, zdict=_COMMON_TEXT)
     return {
         "weight": _weight(calls),
         "calls": deflater.compress(_encode(list(calls))) + deflater.flush(),

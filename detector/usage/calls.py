@@ -131,17 +131,24 @@ class HolderUsage:
         use = use.on_any if has_overflowed else use
         if (found := calls.get(use)) is not None:
             return found
+        overflows = self.would_overflow(use)
         calls[use] = added = Outcomes()
         if has_overflowed:
             return added
         was_full, self._size = self._size > MOST_CALLS, self._size + 1
-        if self._size <= MOST_CALLS and len(calls) <= MOST_RESOURCES and use.resource != ANY:
+        if not overflows:
             return added
         self._overflow(use.action)
         if self._size > MOST_CALLS and not was_full:
             for action in self.by_action.keys() - self.overflowed:
                 self._overflow(action)
         return self.outcomes(use)
+
+    def would_overflow(self, use: Use) -> bool:
+        """Whether adding the call would put its action on ANY."""
+        calls = self.by_action[use.action]
+        is_full = self._size >= MOST_CALLS or len(calls) >= MOST_RESOURCES or use.resource == ANY
+        return is_full and use.action not in self.overflowed and use not in calls
 
     def merge(self, other: "HolderUsage") -> None:
         self.caller = self.caller or other.caller

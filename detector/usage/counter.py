@@ -51,11 +51,18 @@ _Part = TypeVar("_Part", Additional, Caller, Listed, Named)
 
 
 class _Filed(msgspec.Struct, gc=False):
-    """Where the minutes of records that are alike go, and the last minute that went there."""
+    """The sets in which the minutes of alike records belong, and a day's that have yet to go in."""
 
     sets: tuple[Minutes, ...]
-    day: int = -1
-    minute: int = -1
+    day: int
+    bits: int
+    last_bit: int
+
+    def flush(self) -> None:
+        day, bits = self.day, self.bits
+        for minutes in self.sets:
+            # Sets that have only these minutes share their number, which takes up to 220 bytes.
+            minutes[day] = known | bits if (known := minutes.get(day)) else bits
 
 
 class UsageCounter:
@@ -97,15 +104,15 @@ class UsageCounter:
                 skim.session_credential_from_console,
                 skim.additional_event_data,
             )
-            if (filed := remembered.get(digest := hash(alike))) is None:
-                filed = remembered[digest] = _Filed(self._file(alike))
             time = skim.event_time - _EPOCH  # Four times as fast as `timestamp`.
-            day, minute = time.days, time.seconds // MINUTE
-            if minute != filed.minute or day != filed.day:
-                filed.day, filed.minute, bit = day, minute, BITS[minute]
-                for minutes in filed.sets:
-                    # A day with one minute shares its number, which takes up to 220 bytes.
-                    minutes[day] = bits | bit if (bits := minutes.get(day)) else bit
+            day, bit = time.days, BITS[time.seconds // MINUTE]
+            if (filed := remembered.get(digest := hash(alike))) is None:
+                remembered[digest] = _Filed(self._file(alike), day, bit, bit)
+            elif day != filed.day:
+                filed.flush()
+                filed.day, filed.bits, filed.last_bit = day, bit, bit
+            elif bit is not filed.last_bit:
+                filed.bits, filed.last_bit = filed.bits | bit, bit
 
     def add_call(self, call: Call) -> None:
         """Adds a record that could not be skimmed, such as a row of an export."""
@@ -132,24 +139,29 @@ class UsageCounter:
 
     def take(self) -> Usage:
         """The usage that has been counted since the last call."""
-        self._remembered.clear()
+        self._flush_and_forget()
         usage, self._usage = self._usage, Usage()
         return usage
+
+    def _flush_and_forget(self) -> None:
+        for filed in self._remembered.values():
+            filed.flush()
+        self._remembered.clear()
 
     def _file(self, alike: tuple[Any, ...]) -> tuple[Minutes, ...]:
         """Adds the calls that such a record is, and returns the minutes of their successes."""
         if len(self._remembered) >= _MOST_REMEMBERED:
-            self._remembered.clear()
+            self._flush_and_forget()
         sets = []
         for key, use in _filings(*alike):
             calls = self._usage[key]
             if not use.principal:
                 calls.caller = alike[0].arn
-            overflowed = len(calls.overflowed)
-            sets.append(calls.outcomes(use).succeeded)
-            if len(calls.overflowed) > overflowed:  # New sets have replaced those of its calls.
-                self._remembered.clear()
+            if calls.would_overflow(use):  # New sets are about to replace those of its calls.
+                self._flush_and_forget()
+                calls.outcomes(use)
                 return self._file(alike)
+            sets.append(calls.outcomes(use).succeeded)
         return tuple(sets)
 
 

@@ -5,6 +5,7 @@ call in use has lost what it needs, or when a policy still names a role that has
 """
 
 from collections.abc import Iterator
+from functools import cached_property
 from itertools import islice
 
 from msgspec.structs import replace
@@ -46,11 +47,17 @@ class InUse(Sign[RemovalRule]):
     def may_follow(self, row: LedgerRow, gone_at: int) -> bool:
         if row.is_creation or (self.holder.is_a("policy", "group") and row.time < gone_at):
             return True
-        calls = self.ledger.usage(self.key, None, row.time - IN_USE_WITHIN, row.time)
-        together = CallHistory()  # If all the calls together are not in use, none is.
-        for outcomes in calls.values():
+        if not (calls := self.ledger.usage(self.key, None, row.time - IN_USE_WITHIN, row.time)):
+            return False
+        return self._all_calls.is_in_use(row.time) or any(use.is_whole_service for use in calls)
+
+    @cached_property
+    def _all_calls(self) -> CallHistory:
+        """The holder's successes together. If these are not in use, no single call is."""
+        together = CallHistory()
+        for outcomes in self.ledger.load_usage(self.key, None).values():
             together.succeeded.merge(outcomes.succeeded)
-        return together.is_in_use(row.time) or any(use.is_whole_service for use in calls)
+        return together
 
     def judges(self, loss: AccessLoss) -> bool:
         return loss.takes_access and not (loss.via or loss.deletes_policy)
