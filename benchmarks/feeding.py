@@ -1,6 +1,5 @@
 """Feeds `run` from the Kafka mock, and waits until it has done the work."""
 
-import itertools
 import time
 import uuid
 from collections import Counter
@@ -21,10 +20,10 @@ def topic_for(dataset):
 
 
 class Producer:
-    """Sends each list of records to the next partition in turn. It leaves the last one free."""
+    """Sends each list of records to the emptiest partition, but leaves the last one free."""
 
     def __init__(self, topic):
-        self._topic, self._partitions = topic, itertools.cycle(range(topic.partitions - 1))
+        self._topic, self._partitions = topic, range(topic.partitions - 1)
         options = {"bootstrap.servers": topic.address, "log_level": 0}
         unbounded = {"queue.buffering.max.messages": 0, "queue.buffering.max.kbytes": 2**31 - 1}
         self._producer = confluent_kafka.Producer(options | unbounded)
@@ -32,7 +31,8 @@ class Producer:
         self._sizes = Counter()
 
     def send(self, records, partition=None):
-        partition = next(self._partitions) if partition is None else partition
+        if partition is None:
+            partition = min(self._partitions, key=self._sizes.__getitem__)
         for record in records:
             self._producer.produce(self._topic.name, record, partition=partition)
             self._sizes[partition] += len(record)
