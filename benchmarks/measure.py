@@ -1,12 +1,12 @@
 """What a whole process costs, start-up included."""
 
+import operator
 import os
 import statistics
 import subprocess
 import sys
 import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -47,28 +47,15 @@ def finish(process):
     return Cost(usage.ru_utime + usage.ru_stime, peak)
 
 
-def run(command, core=None, nice=0):
+def run(command):
     """Its cost and its output."""
     process = subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, text=True)
-    if core is not None:
-        os.sched_setaffinity(process.pid, {core})
-        os.setpriority(os.PRIO_PROCESS, process.pid, os.nice(0) + nice)
     output = []
     reading = threading.Thread(target=lambda: output.append(process.stdout.read()))
     reading.start()
     cost = finish(process)
     reading.join()
     return cost, output[0]
-
-
-def run_together(longer, shorter):
-    """The cost and output of each. They take turns on one core, so a busy host slows both alike.
-
-    One step of niceness gives `longer` a quarter more of the turns, so that they end together.
-    """
-    core = max(os.sched_getaffinity(0))
-    with ThreadPoolExecutor(2) as threads:
-        return list(threads.map(run, (longer, shorter), (core, core), (0, 1)))
 
 
 def held_to(limit, figure, what):
@@ -79,8 +66,11 @@ def held_to(limit, figure, what):
     return f"MISSED: over {limit}"
 
 
-def compare(title, events, contenders, rounds):
-    """Runs each in turn, `rounds` times over, and prints medians against the first."""
+def compare(title, events, contenders, rounds, usage_limit=None):
+    """Runs each in turn, `rounds` times over, and prints medians against the first.
+
+    `usage_limit` is how many times the CPU of "no usage" the contender "detector" may take.
+    """
     costs = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, measured in contenders.items():
@@ -93,8 +83,10 @@ def compare(title, events, contenders, rounds):
         peak = max(cost.peak_megabytes for cost in own)
         print(f"  {name:10} {rate:9,.0f} events/CPU-s  {times}  {peak:4.0f} MB", flush=True)
     if "no usage" in costs:
-        both = ([cost.cpu_seconds for cost in costs[name]] for name in ("detector", "no usage"))
-        print(f"  CPU with usage, against without {ratio(*both)}", flush=True)
+        on, off = ([cost.cpu_seconds for cost in costs[name]] for name in ("detector", "no usage"))
+        median = statistics.median(map(operator.truediv, on, off))
+        verdict = held_to(usage_limit, median, f"CPU of usage in {title}") if usage_limit else ""
+        print(f"  CPU with usage, against without {ratio(on, off)}  {verdict}", flush=True)
 
 
 def ratio(baseline, own):

@@ -1,4 +1,4 @@
-"""`scan` with all rules on, against the floor and DuckDB."""
+"""`scan` with all rules on, against the floor, DuckDB, and itself without usage."""
 
 import json
 import statistics
@@ -9,6 +9,7 @@ from benchmarks.dataset import Dataset
 from benchmarks.measure import compare, contender, detector, ratio, run
 
 ROUNDS = 2
+MOST_CPU_OF_USAGE = 1.35
 
 
 def benchmark(options, folder):
@@ -23,13 +24,13 @@ def benchmark(options, folder):
         "detector": _scan,
         "no usage": partial(_scan, flags=("--config", no_usage)),
     }
-    for title, path, events in (
-        ("gzip trail files", trail, dataset),
-        ("gzip trail files with rare IAM writes", quiet.write(folder / "quiet")[0], quiet),
-        ("JSON lines", jsonl, dataset),
+    for title, path, events, limit in (
+        ("gzip trail files", trail, dataset, MOST_CPU_OF_USAGE),
+        ("gzip trail files with rare IAM writes", quiet.write(folder / "quiet")[0], quiet, None),
+        ("JSON lines", jsonl, dataset, MOST_CPU_OF_USAGE),
     ):
         checked = {name: partial(measure, path, events) for name, measure in contenders.items()}
-        compare(f"scan, {title}", events.size, checked, options.rounds or ROUNDS)
+        compare(f"scan, {title}", events.size, checked, options.rounds or ROUNDS, limit)
     _on_two_cores(trail, options.rounds or ROUNDS)
 
 

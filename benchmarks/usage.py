@@ -1,17 +1,16 @@
-"""What usage costs `scan` in CPU time, and that its memory and rows do not follow the events."""
+"""What usage costs `scan` on varied records, and that its memory and rows do not follow events."""
 
 import gzip
 import io
 import json
 import sqlite3
-import statistics
 from contextlib import closing
+from functools import partial
 
 import orjson
 
 from benchmarks.dataset import Dataset
-from benchmarks.measure import detector, held_to, ratio, run, run_together
-from benchmarks.scanning import check_incidents
+from benchmarks.measure import compare, detector, held_to, run
 from detector.cloudtrail.call import Call
 from detector.decoding.reader import Reader
 from detector.policy.catalogue import actions_of, resource_patterns
@@ -19,7 +18,6 @@ from detector.util.durations import DAY, format_time
 from tests.support.records import ACCOUNT, START, record
 from tests.support.shared import SHARED
 
-MOST_CPU = 1.35
 MOST_MEMORY = 1.25
 """At ten times the events. The caches are bounded, but take a while to fill."""
 ROUNDS = 3
@@ -37,35 +35,20 @@ RECORDS_A_FILE = 50
 
 
 def benchmark(options, folder):
-    dataset, rounds = Dataset(options.corpus, options.events), options.rounds or ROUNDS
-    print(f"\nCPU time of scan with usage, against without, {dataset.size:,} events")
-    for title, path in zip(("gzip trail files", "JSON lines"), dataset.write(folder), strict=True):
-        costs, results = _both_ways(path, folder, dataset.size, rounds)
-        for result in results:
-            check_incidents(result["incidents"], dataset)
-        median = statistics.median(on.cpu_seconds / off.cpu_seconds for on, off in costs)
-        _print_costs(title, costs, held_to(MOST_CPU, median, f"CPU of usage in scan, {title}"))
     _varied_records(folder / "varied", int(options.events * SHARE_OF_EVENTS))
     _same_calls(folder / "same", EVENTS_OF_SAME_CALLS)
 
 
-def _both_ways(path, folder, events, rounds):
-    """Each round's costs with usage and without, and the last round's results."""
+def _both_ways(title, path, folder, events):
     (config := folder / "no-usage.yaml").write_text("usage: false")
-    scan, costs = detector("scan", path, "--format", "json", "--jobs", 1), []
-    for _ in range(rounds):
-        both, outputs = zip(*run_together(scan, [*scan, "--config", config]), strict=True)
-        results = list(map(json.loads, outputs))
-        assert [result["events"]["read"] for result in results] == [events, events]
-        costs.append(both)
-    return costs, results
 
+    def scan(*flags):
+        cost, output = run(detector("scan", path, "--format", "json", "--jobs", 1, *flags))
+        assert json.loads(output)["events"]["read"] == events
+        return cost
 
-def _print_costs(title, costs, verdict=""):
-    on, off = zip(*costs, strict=True)
-    times = ratio(*([cost.cpu_seconds for cost in side] for side in (on, off)))
-    peaks = " and ".join(f"{max(cost.peak_megabytes for cost in side):.0f}" for side in (on, off))
-    print(f"  {title:18}{times}  {peaks} MB  {verdict}", flush=True)
+    contenders = {"no usage": partial(scan, "--config", config), "detector": scan}
+    compare(title, events, contenders, ROUNDS)
 
 
 def _varied_records(folder, size):
@@ -85,9 +68,8 @@ def _varied_records(folder, size):
         text = orjson.dumps({"Records": records[start : start + RECORDS_A_FILE]})
         (samples / f"{start:06}.json.gz").write_bytes(gzip.compress(text))
     trail, _ = Dataset(samples, size).write(folder)
-    print(f"\nthe same on {len(records):,} real records of many APIs and callers")
-    _print_costs("as they are", _both_ways(samples, folder, len(records), 1)[0])
-    _print_costs(f"{size:,} copies", _both_ways(trail, folder, size, 1)[0])
+    _both_ways("scan, real records of many APIs and callers", samples, folder, len(records))
+    _both_ways("scan, copies of those", trail, folder, size)
 
 
 def _same_calls(folder, size):
