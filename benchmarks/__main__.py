@@ -31,7 +31,7 @@ parser = argparse.ArgumentParser(prog="python -m benchmarks")
 parser.add_argument("--only", choices=PARTS, action="append", help="one part; can be repeated")
 parser.add_argument("--corpus", type=Path, default=SHARED / "corpus/s3-trail/invictus")
 parser.add_argument("--events", type=int, default=1_000_000)
-parser.add_argument("--rounds", type=int, help="by default, 1 to 3: what fits in 30 minutes")
+parser.add_argument("--rounds", type=int, help="by default, 1 to 3: what fits in 40 minutes")
 options = parser.parse_args()
 
 isolate()
