@@ -22,6 +22,7 @@ def test_it_imports_no_command_and_less_than_explain_does():
     assert len(for_help) < len(for_explain)
 
 
+@pytest.mark.slow
 def test_each_command_that_it_lists_has_help_of_its_own():
     names = re.findall(r"(?m)^│ ([a-z][a-z-]+) ", detector("--help").stdout)
     assert {"scan", "backup", "rules"} <= set(names)

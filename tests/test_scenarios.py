@@ -8,6 +8,7 @@ from tests.support.scenarios import SCENARIOS, cut_to
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda each: each.name)
+@pytest.mark.slow
 def test_scan_gives_the_answer_however_the_lines_are_shuffled_or_repeated(scenario, tmp_path):
     incidents = scan(scenario.path)["incidents"]
     assert cut_to(incidents, scenario.expected) == scenario.expected

@@ -91,6 +91,7 @@ def test_a_recreated_role_needs_a_new_entry_and_an_update_will_not_do():
     assert incidents(*story, delete(60), create(61), now=900) == []
 
 
+@pytest.mark.slow
 def test_history_shows_that_a_deletion_takes_the_policies_for_good(tmp_path):
     trail, nodes = tmp_path / "trail.jsonl", answered(create(60, {"type": "EC2_LINUX"}))
     trail.write_text(lines([create(-DAY), associate(-DAY + 1), delete(0), nodes]))

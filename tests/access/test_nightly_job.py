@@ -33,6 +33,7 @@ LOSSES = {
 
 
 @pytest.mark.parametrize(("job", "change"), LOSSES.values(), ids=LOSSES)
+@pytest.mark.slow
 def test_each_nights_denial_keeps_it_open_through_retention(store_url, job, change):
     denials = {at: iam.denied(at, holder=job) for at in NIGHTS}
     seen = set()

@@ -315,6 +315,7 @@ def any_story(chance, it, length):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_order_batches_and_retention_change_no_document(store_url, it, seed):
     chance = random.Random(seed)
     records, end = any_story(chance, it, 80)

@@ -200,6 +200,7 @@ def random_statements(chance, **more):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_a_store_gives_the_actions_and_levels_that_the_events_give(tmp_path, seed):
     """No policy here tells one object of a bucket from another, which usage could not."""
     chance, names = random.Random(seed), [f"App-{number}" for number in range(8)]

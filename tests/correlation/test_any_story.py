@@ -1,6 +1,7 @@
 """What must hold of every story, however odd."""
 
 import msgspec
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -40,6 +41,7 @@ def stories(draw):
 
 @settings(max_examples=100)
 @given(stories())
+@pytest.mark.slow
 def test_incidents_are_well_formed_and_a_rule_has_at_most_one_open(story):
     records, now = story
     found = incidents(*records, now=now)
@@ -52,6 +54,7 @@ def test_incidents_are_well_formed_and_a_rule_has_at_most_one_open(story):
 
 @settings(max_examples=100)
 @given(stories())
+@pytest.mark.slow
 def test_a_state_that_is_settled_and_stored_after_every_second_folds_to_the_same(story):
     records, now = story
     now += START

@@ -64,6 +64,7 @@ def summary(outcomes, stats):
 
 @pytest.mark.parametrize("period", [{}, {"since": START + 1, "until": START + 2}])
 @pytest.mark.parametrize("oddness", [0, 0.1, 0.6])
+@pytest.mark.slow
 def test_every_way_gives_the_same_calls_counts_and_rejections(period, oddness):
     def result_of(data, **options):
         result = read(data, wants=wants, **period, **options)

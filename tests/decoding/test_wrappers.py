@@ -35,6 +35,7 @@ def test_every_layout_gives_the_same_calls(layout, as_file):
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.slow
 def test_unwanted_records_are_counted_just_as_wanted_ones_are(layout):
     # Long enough to cross several chunks, with fields that look like the seam between records.
     noise = {"items": [{"eventVersion": "x"}, {"eventVersion": '},{"eventVersion"\n'}]}

@@ -38,6 +38,7 @@ def test_flapping_while_the_watermark_stands_still_takes_room_in_proportion(tmp_
     assert sizes[1] < 15 * sizes[0]
 
 
+@pytest.mark.slow
 def test_a_shard_that_is_read_after_another_is_folded_in_once(tmp_path):
     denials = [denied(5 + at) for at in range(3000)]
     with driven(f"sqlite:///{tmp_path}/store.db") as store:

@@ -172,6 +172,7 @@ def test_a_transaction_that_computes_keeps_its_locks_and_one_that_has_stopped_lo
         assert eventually(ended) == 1
 
 
+@pytest.mark.slow
 def test_calls_that_queue_for_an_unreachable_store_share_one_deadline():
     async def ask_all(store):
         calls = [store.read(lambda connection: None) for _ in range(30)]

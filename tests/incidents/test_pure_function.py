@@ -177,6 +177,7 @@ def test_order_repeats_batches_and_restarts_change_nothing(store_url, tell, seed
             assert listed(store.incidents()) == expected
 
 
+@pytest.mark.slow
 def test_timelines_too_short_for_a_snapshot_end_as_in_memory(tmp_path):
     """Most of these are never folded, so only what was read to rule them out is watched."""
     chance, records = random.Random(0), []
@@ -194,6 +195,7 @@ def test_timelines_too_short_for_a_snapshot_end_as_in_memory(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.slow
 def test_dropping_entries_behind_the_horizon_changes_nothing(store_url, seed):
     chance = random.Random(seed)
     (old, _), (new, end) = story(chance, 60), story(chance, 60, at=16 * DAY)

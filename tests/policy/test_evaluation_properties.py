@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from itertools import product
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -124,6 +125,7 @@ def test_with_less_it_gives_the_same_answer_or_none():
     }
 
 
+@pytest.mark.slow
 def test_every_request_that_is_no_longer_allowed_is_in_the_loss():
     seen = Counter()
 

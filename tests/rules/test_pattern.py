@@ -56,6 +56,7 @@ def test_it_changes_no_scenario(scenario, forwards):
 
 
 @needs_shared
+@pytest.mark.slow
 def test_it_forwards_every_real_event_that_a_rule_selects_and_a_minority_of_all(forwards):
     reader, calls = Reader(lambda kind: True, clock=time.time()), []
     for path in sorted((SHARED / "corpus").rglob("*.json*")):
@@ -134,6 +135,7 @@ def test_what_the_built_ins_need(raw, forwarded, forwards):
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_a_users_rule_gets_what_it_selects_and_not_everything(selection, logged, code):
     rule = parse_rule(repeat_rule(selection), "test")
     raw = record(0, logged, error=code and (code, ""))

@@ -30,6 +30,7 @@ SOURCES = "sources: [{type: file, path: trail.jsonl}]\n"
         ("", "sources"),
     ],
 )
+@pytest.mark.slow
 def test_a_mistake_is_named_and_shows_no_secret(tmp_path, text, named):
     (tmp_path / "config.yaml").write_text(text)
     stderr = detector("run", "--config", tmp_path / "config.yaml", expect=2).stderr

@@ -57,6 +57,7 @@ def test_the_copy_is_whole_private_and_one_file_and_waits_for_no_writer(live, tm
     assert value_in(copy, "SELECT count(*) FROM incidents") == 0
 
 
+@pytest.mark.slow
 def test_it_replaces_nothing_but_an_earlier_backup(live, tmp_path):
     (tmp_path / "link.db").symlink_to("detector.db")
     (tmp_path / "twin.db").hardlink_to(tmp_path / "detector.db")

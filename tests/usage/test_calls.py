@@ -11,6 +11,7 @@ GROUP = "arn:aws:logs:us-east-1:111122223333:log-group:/aws/lambda/api"
 
 
 @pytest.mark.parametrize("name", SIZES)
+@pytest.mark.slow
 def test_merging_is_a_union_whatever_the_order_and_the_batches(name):
     chance = random.Random(name)
     facts = drawn(chance, SIZES[name]) + drawn(chance, [3], WORKER)
