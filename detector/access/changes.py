@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from detector.access.denials import principal_key
 from detector.access.grants import CALLS_BY_ACTION, GrantChange, GrantKind
+from detector.access.ledger import Ledger
 from detector.access.service_accounts import association_rows
 from detector.cloudtrail.call import Call, document_text
 from detector.cloudtrail.subjects import SubjectKey
@@ -120,6 +121,19 @@ def changes_key(account: str | None) -> SubjectKey:
 def control_policy_key(policy_id: str) -> SubjectKey:
     """The holder of the name, type and content of a policy of Organizations."""
     return SubjectKey(None, f"control-policy/{policy_id}")
+
+
+class ControlPolicyFacts(NamedTuple):
+    """What the trail has shown of a policy of Organizations."""
+
+    name: str | None = None
+    type: str | None = None
+    content: str | None = None
+
+
+def control_policy_at(ledger: Ledger, policy_id: str, time: int) -> ControlPolicyFacts:
+    facts = ledger.slots(control_policy_key(policy_id), time).values()
+    return ControlPolicyFacts(**{fact.grant.name: fact.grant.document for fact in facts})
 
 
 def changes_by(call: Call, row: ChangeCall) -> Iterator[tuple[SubjectKey, tuple[GrantChange, ...]]]:

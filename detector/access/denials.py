@@ -12,10 +12,16 @@ from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import Call
 from detector.cloudtrail.event import Event, is_person
 from detector.cloudtrail.resources import RESOURCE_TYPES
-from detector.cloudtrail.subjects import SubjectKey, resource_in_message, subject_of_arn
+from detector.cloudtrail.subjects import (
+    CALLER_KINDS,
+    SubjectKey,
+    resource_in_message,
+    subject_of_arn,
+)
 from detector.policy.authorization import permission_name
-from detector.policy.catalogue import actions_of, is_known_action, resource_patterns
+from detector.policy.catalogue import actions_of
 from detector.policy.evaluation import Request
+from detector.policy.resources import is_on_objects
 from detector.usage.calls import ANY, Category, Usage, Use, cut, principal_on, resource_holder
 from detector.util.nested import text_at
 
@@ -92,7 +98,7 @@ class DeniedCall(NamedTuple):
         claims = use.claims + ((("aws:requestedregion", use.region),) if use.region else ())
         resource = None if use.resource == ANY else use.resource
         # Usage has only the bucket or the log group, and the call may be on anything in it.
-        if resource and use.action.startswith("s3:") and _is_on_objects(use.action):
+        if resource and use.action.startswith("s3:") and is_on_objects(use.action):
             resource += "/*"
         elif resource and ":log-group:" in resource:
             resource += ":*"
@@ -112,14 +118,10 @@ def _use(key: SubjectKey, region: str | None, denial: Denial) -> Use:
     return Use(denial.action, region, cut(denial.resource), principal, sub, denial.by_person)
 
 
-def _is_on_objects(action: str) -> bool:
-    return is_known_action(action) and "arn:*:s3:::*/*" in resource_patterns(action)
-
-
 def principal_key(arn: str | None) -> SubjectKey | None:
     """The role or user that an ARN names, or whose session it is."""
     subject = subject_of_arn(arn or "") or ""
-    is_principal = subject.startswith(("role/", "user/"))
+    is_principal = subject.startswith(CALLER_KINDS)
     return SubjectKey.of(Arn.parse(arn).account, subject) if is_principal else None
 
 

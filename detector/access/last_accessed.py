@@ -28,6 +28,10 @@ class LastAccessed(NamedTuple):
     tried_at: int | None
     """When the role last tried the service, or None if the report shows it unused."""
 
+    def is_untried_since(self, time: int) -> bool:
+        """Whether the report was read at that time or later, and shows no try since."""
+        return (self.tried_at or -1) < time <= self.read_at
+
 
 def report_usage(role: SubjectKey, arn: str, tried_at: Mapping[str, int], read_at: int) -> Usage:
     """One report as usage. `tried_at` is by service, such as `s3`."""

@@ -7,11 +7,17 @@ kind of policy that its denial blames. An SCP's or RCP's content is read where t
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from detector.access.changes import NO_NAME, Reach, change_call, changes_key, control_policy_key
+from detector.access.changes import (
+    NO_NAME,
+    ControlPolicyFacts,
+    Reach,
+    change_call,
+    changes_key,
+    control_policy_at,
+)
 from detector.access.denials import DeniedCall, principal_key
 from detector.access.ledger import Ledger, LedgerRow
 from detector.access.sides import Side
@@ -32,14 +38,6 @@ _Applying = dict[Statement, bool] | None
 
 None if its content was never seen.
 """
-
-
-class _ControlPolicy(NamedTuple):
-    """What the trail has shown of a policy of Organizations."""
-
-    name: str | None = None
-    type: str | None = None
-    content: str | None = None
 
 
 class OtherChanges:
@@ -198,9 +196,8 @@ class OtherChanges:
         action = row.event.action
         return {} if action == _ATTACH else at(row.time - 1), {} if action == _DETACH else at(time)
 
-    def _policy(self, row: LedgerRow, time: int) -> _ControlPolicy:
-        facts = self._ledger.slots(control_policy_key(_names(row)[0]), time).values()
-        return _ControlPolicy(**{fact.grant.name: fact.grant.document for fact in facts})
+    def _policy(self, row: LedgerRow, time: int) -> ControlPolicyFacts:
+        return control_policy_at(self._ledger, _names(row)[0], time)
 
 
 def _names(row: LedgerRow) -> list[str]:

@@ -7,7 +7,10 @@ from typing import Any, NamedTuple
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.resources import RESOURCE_TYPES, TYPES_OF_SERVICE
 
-PRINCIPAL_KINDS = ("role/", "user/", "group/")
+CALLER_KINDS = ("role/", "user/")
+PRINCIPAL_KINDS = (*CALLER_KINDS, "group/")
+MUST_ADMIT = ("role/", "key/")
+"""The resources that admit no one unless they say so, whatever the caller's own policies allow."""
 _IAM_KINDS = tuple(f"{row.name}/" for row in TYPES_OF_SERVICE["iam"])
 _GLOBAL_KINDS = tuple(
     f"{row.name}/" for row in RESOURCE_TYPES.values() if "{region}" not in row.arn_start

@@ -44,6 +44,11 @@ class _ObjectRequest(msgspec.Struct, gc=False, rename="camel"):
 _decode_object_requests = msgspec.json.Decoder(list[_ObjectRequest]).decode
 
 
+def is_on_objects(action: str) -> bool:
+    """Whether the action can be granted on an S3 object, as `s3:GetObject` can."""
+    return is_known_action(action) and _S3_OBJECT in resource_patterns(action)
+
+
 def read_of_copy(parameters: Any) -> dict[str, str]:
     """The parameters of the GetObject that an S3 copy implies, as far as its own tell."""
     source, _, version = text_at(parameters, "x-amz-copy-source").partition("?versionId=")
@@ -118,8 +123,8 @@ class ResourceFinder:
         self, requests: Sequence[msgspec.Raw], listed: Sequence[msgspec.Raw]
     ) -> list[str] | None:
         """Each record's S3 object, from their JSON. None unless each names one, unversioned."""
-        is_on_objects = self._service == "s3" and _S3_OBJECT in (self._types or ())
-        if not is_on_objects or _ACCESS_POINT in b"".join(listed):
+        names_objects = self._service == "s3" and _S3_OBJECT in (self._types or ())
+        if not names_objects or _ACCESS_POINT in b"".join(listed):
             return None
         try:
             decoded = _decode_object_requests(b"[%b]" % b",".join(requests))

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from detector.access.ledger import Ledger
 from detector.access.losses import losses_at
-from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_of_arn
+from detector.cloudtrail.subjects import CALLER_KINDS, PRINCIPAL_KINDS, SubjectKey, subject_of_arn
 from detector.policy.access_entries import as_policy
 from detector.policy.documents import as_list, parse_document
 from detector.policy.evaluation import Request, applies
@@ -16,7 +16,7 @@ from detector.policy.permissions import lacking
 from detector.policy.statements import statements_of
 from detector.queries.changes import Change, changes_at
 from detector.queries.history import target_moments
-from detector.queries.ledger import CALLER_KINDS, end_time, held_at, read_request
+from detector.queries.ledger import end_time, held_at, read_request
 from detector.queries.paging import fill_page, start_place, what_is_older
 from detector.queries.questions import CanQuestion
 from detector.queries.sides import (

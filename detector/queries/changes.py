@@ -3,7 +3,12 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from detector.access.changes import Reach, change_call, changes_key, control_policy_key
+from detector.access.changes import (
+    Reach,
+    change_call,
+    changes_key,
+    control_policy_at,
+)
 from detector.access.directory import is_resource, named_link
 from detector.access.grants import ADMITTING, BOOKKEEPING, GrantKind, Slot
 from detector.access.holdings import BOUNDARY, Grant, Holdings, grant_name, holdings_at
@@ -190,13 +195,11 @@ def _not_understood(ledger: Ledger, key: SubjectKey, row: LedgerRow) -> Change:
     change, label = Change(key, event, names[0], [row], names), short_name(names[0])
     if call and call.reach is Reach.ORGANIZATION and label.startswith("p-"):
         old, new = (
-            {fact.grant.name: fact.grant.document for fact in facts.values()}
-            for time in (event.time - 1, event.time)
-            for facts in [ledger.slots(control_policy_key(names[0]), time)]
+            control_policy_at(ledger, names[0], time) for time in (event.time - 1, event.time)
         )
-        change.subject = new.get("name") or label
-        label = f"{_CONTROL_POLICIES.get(new.get('type') or '', 'the policy')} {change.subject}"
-        before, after, verb = old.get("content"), new.get("content"), "changed"
+        change.subject = new.name or label
+        label = f"{_CONTROL_POLICIES.get(new.type or '', 'the policy')} {change.subject}"
+        before, after, verb = old.content, new.content, "changed"
         if event.action.endswith("AttachPolicy"):
             before, verb, label = None, "added", f"{label} to {names[-1]}"
         elif event.action.endswith("DetachPolicy"):

@@ -18,7 +18,6 @@ from detector.util.durations import DAY
 from detector.util.errors import NotFoundError, UserError
 from detector.util.text import listed
 
-CALLER_KINDS = ("role/", "user/")
 _MOST_NEAR, _NEAR_ENOUGH = 5, 0.7
 
 

@@ -23,7 +23,7 @@ from detector.access.ledger import EXISTENCE, LedgerRow
 from detector.access.named import names_old_role
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.resources import RESOURCE_TYPES
-from detector.cloudtrail.subjects import SubjectKey, resource_name
+from detector.cloudtrail.subjects import MUST_ADMIT, SubjectKey, resource_name
 from detector.policy.evaluation import Decision, NamedPolicy, Outcome, Request, applies, evaluate
 from detector.policy.operators import all_of, any_of, negate
 from detector.policy.permissions import Statements
@@ -37,7 +37,6 @@ OUTCOMES: dict[bool | None, Outcome] = {True: "allowed", False: "denied", None: 
 KUBERNETES = "kubernetes:"
 ONLY_ACCESS_ENTRIES = "Only access entries are known. The cluster's aws-auth and RBAC are not."
 _TRUTHS = {outcome: truth for truth, outcome in OUTCOMES.items()}
-_MUST_ADMIT = ("key/", "role/")
 
 
 @dataclass(frozen=True)
@@ -141,7 +140,7 @@ class Weighing:
 
     @property
     def must_be_admitted(self) -> bool:
-        is_guarded = self.resource.name.startswith(_MUST_ADMIT)
+        is_guarded = self.resource.name.startswith(MUST_ADMIT)
         return is_guarded or not (self.is_in_one_account and self.has_own_policies)
 
     @cached_property
@@ -204,7 +203,7 @@ def resource_at(ledger: StoredLedger, key: SubjectKey, at: int) -> Resource:
         is_seen = not any(held.is_opaque for held in policies)
         return Resource(key.account, key, holdings if is_seen else None)
     # Any other row of a bucket, say, was the removal of its policy.
-    has_none = not (latest or key.subject.startswith(_MUST_ADMIT))
+    has_none = not (latest or key.subject.startswith(MUST_ADMIT))
     is_known = has_none and has_rows(ledger.connection, key, at)
     return Resource(key.account, key, Holdings({}, True) if is_known else None)
 

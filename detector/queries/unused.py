@@ -96,7 +96,7 @@ class Evidence:
         (pattern,), _ = permission.actions.sides()
         kinds, service = set(visibilities(pattern).values()), pattern.lower().partition(":")[0]
         report, called = self._report(service), self._actions.get(service, [])
-        is_untried = report and (report.tried_at or -1) < self._since <= report.read_at
+        is_untried = report and report.is_untried_since(self._since)
         if is_untried and not called and is_in_last_accessed(pattern):
             return Finding.UNUSED
         doubts = [_IF_UNSHOWN[kind] for kind in unshown(kinds, service, self._seen)]

@@ -12,11 +12,11 @@ from detector.access.holdings import BOUNDARY, Grant, Holdings, grant_name, link
 from detector.access.ledger import FOREVER
 from detector.access.service_accounts import service_account_of
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import SubjectKey
+from detector.cloudtrail.subjects import CALLER_KINDS, SubjectKey
 from detector.policy.statements import Statement
 from detector.queries.changes import pattern_names
 from detector.queries.history import SHARED_KINDS
-from detector.queries.ledger import CALLER_KINDS, held_at, start_time
+from detector.queries.ledger import held_at, start_time
 from detector.queries.paging import BAD_CURSOR, fill_page
 from detector.queries.questions import UsageQuestion
 from detector.queries.targets import find_target

@@ -11,13 +11,14 @@ from typing import NamedTuple
 from detector.access.holdings import BOUNDARY
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.resources import SECRET_SUFFIX
-from detector.cloudtrail.subjects import SubjectKey, short_name, subject_of_arn
-from detector.policy.catalogue import is_known_action, resource_patterns
+from detector.cloudtrail.subjects import CALLER_KINDS, SubjectKey, short_name, subject_of_arn
+from detector.policy.catalogue import is_known_action
 from detector.policy.evaluation import Request, applies
 from detector.policy.patterns import Patterns
+from detector.policy.resources import is_on_objects
 from detector.policy.statements import Statement
 from detector.queries.can import describe_conditions, reasons_for
-from detector.queries.ledger import CALLER_KINDS, end_time, find_holder, read_request
+from detector.queries.ledger import end_time, find_holder, read_request
 from detector.queries.paging import fill_page
 from detector.queries.questions import WhoCanQuestion
 from detector.queries.sides import (
@@ -105,8 +106,7 @@ def _resource_of(
         text = arn + (SECRET_SUFFIX if key.subject.startswith("secret/") else "")
         resource = find_resource(ledger, request.action, text, key.account, at)
     request = dataclasses.replace(request, resource=text)
-    types = resource_patterns(request.action) if is_known_action(request.action) else ()
-    if _is_in_bucket(request) and "/" not in text and "arn:*:s3:::*/*" in types:
+    if _is_in_bucket(request) and "/" not in text and is_on_objects(request.action):
         request = dataclasses.replace(request, resource=f"{text}/*")
     elif request.action.startswith(KUBERNETES):
         request = dataclasses.replace(request, resource="*")  # In any namespace.

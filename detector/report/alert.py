@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, get_args
 
+from detector.cloudtrail.subjects import CALLER_KINDS
 from detector.correlation.incident import Incident
 from detector.rules.schema import Severity
 from detector.util.text import counted, listed, printable
@@ -113,7 +114,7 @@ def impact_of(incident: Incident) -> str | None:
         return f"{_denials(denied, [incident])}: {_most(incident.impact.actions)}."
     if not incident.losses:
         return None
-    if not incident.subject.startswith(("role/", "user/")):
+    if not incident.subject.startswith(CALLER_KINDS):
         return "Unknown: denials are recorded against the callers that relied on it."
     return _NO_DENIAL
 

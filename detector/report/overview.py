@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import TypeVar
 
 from detector.access.directory import changed_by, is_resource
-from detector.cloudtrail.subjects import SubjectKey, short_name
+from detector.cloudtrail.subjects import CALLER_KINDS, SubjectKey, short_name
 from detector.correlation.timelines import Timelines
 from detector.util.text import counted, listed, printable
 
@@ -27,7 +27,7 @@ def overview_lines(timelines: Timelines, since: int, inputs: list[str]) -> Itera
         {
             key: len({use.action for use, _ in calls if not use.principal})
             for key, calls in timelines.all_usage.items()
-            if key.subject.startswith(("role/", "user/"))
+            if key.subject.startswith(CALLER_KINDS)
         }
     )
     busiest = [key for key, _ in _most(+actions)]

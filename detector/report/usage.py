@@ -5,7 +5,7 @@ from operator import itemgetter
 from typing import NamedTuple
 
 from detector.access.service_accounts import service_account_of
-from detector.cloudtrail.subjects import short_name
+from detector.cloudtrail.subjects import CALLER_KINDS, short_name
 from detector.report.access import MOST_ACTIONS, Json, holder_name, service_account_lines
 from detector.util.grouping import grouped
 from detector.util.text import counted, listed
@@ -33,7 +33,7 @@ def usage_lines(answer: Json) -> Iterator[str]:
     yield f"Usage of {holder_name(answer)}{since}:"
     if "holder_count" in answer:
         yield from _holder_lines(answer)
-    elif answer["subject"].startswith(("role/", "user/")):
+    elif answer["subject"].startswith(CALLER_KINDS):
         made = _section("Last made", _call_lines(answer, "calls"))
         yield from made or ["No successful call of its own was seen."]
     elif not answer["used_by"]:

@@ -13,7 +13,7 @@ from typing import Literal, NamedTuple, TypeVar
 from msgspec import Struct, field
 
 from detector.cloudtrail.arn import Arn
-from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
+from detector.cloudtrail.subjects import CALLER_KINDS, SubjectKey, subject_of_arn
 from detector.policy.resources import may_be_same_secret
 from detector.usage.minutes import Minutes
 from detector.util.durations import DAY
@@ -235,7 +235,7 @@ def principal_on(key: SubjectKey, principal: str) -> str:
     arn = Arn.parse(principal)
     if not (subject := subject_of_arn(str(arn.assumed_role or principal))):
         return arn.account if arn.resource == "root" else principal
-    if not subject.startswith(("role/", "user/")):
+    if not subject.startswith(CALLER_KINDS):
         return principal
     return (
         f"arn:{arn.partition}:iam::{arn.account}:{subject}"

@@ -12,7 +12,7 @@ from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import READ_VERB, Call
 from detector.cloudtrail.event import is_person
 from detector.cloudtrail.services import partition_of_region
-from detector.cloudtrail.subjects import SubjectKey, subject_of_arn
+from detector.cloudtrail.subjects import CALLER_KINDS, SubjectKey, subject_of_arn
 from detector.decoding.records import account_id
 from detector.decoding.skims import Additional, Caller, Listed, Named, UseSkim
 from detector.decoding.values import parse_if_json
@@ -245,7 +245,7 @@ def who_called(identity: Caller, in_console: bool) -> tuple[SubjectKey | None, s
     arn = Arn.parse(identity.arn)
     role = str(arn.assumed_role or arn) if arn else None
     subject = subject_of_arn(role or "") or ""
-    key = SubjectKey.of(arn.account, subject) if subject.startswith(("role/", "user/")) else None
+    key = SubjectKey.of(arn.account, subject) if subject.startswith(CALLER_KINDS) else None
     others = (identity.invoked_by, identity.identity_provider, identity.account_id)
     principal = role if role and not identity.identity_provider else next(filter(None, others), "")
     return key, principal, is_person(role, None, in_console=in_console)

@@ -20,13 +20,13 @@ from detector.check.replay.recorded import bucket_kind
 from detector.check.replay.stored import HolderCalls
 from detector.check.replay.tallies import CallCounter, Replayed, ReplayedHolder, last_time
 from detector.check.review.generated import is_generated
-from detector.check.review.model import CALLER_KINDS, PlannedGrant, by_place
+from detector.check.review.model import PlannedGrant, by_place
 from detector.check.review.organization import Binding, OrganizationChange
 from detector.check.review.outcome import holdings_of
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.call import READ_VERB, Call, CallSignature
 from detector.cloudtrail.resources import RESOURCE_TYPES
-from detector.cloudtrail.subjects import SubjectKey, subject_key
+from detector.cloudtrail.subjects import CALLER_KINDS, SubjectKey, subject_key
 from detector.decoding import skims
 from detector.decoding.skims import CallSkim
 from detector.policy.authorization import (

@@ -3,11 +3,10 @@
 import re
 from typing import NamedTuple
 
-from detector.check.review.model import CALLER_KINDS
 from detector.check.review.verdicts import ActionJudge, FrozenContext
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.services import partition_of_region
-from detector.cloudtrail.subjects import subject_of_arn
+from detector.cloudtrail.subjects import CALLER_KINDS, subject_of_arn
 from detector.usage.calls import Use
 
 _PATH = re.compile(r":(?:role|user)/(.+/)")

@@ -16,9 +16,9 @@ from detector.check.replay.unverified import (
     unseen,
 )
 from detector.check.review.differences import unknown_policies
-from detector.check.review.model import CALLER_KINDS
 from detector.check.review.organization import RCP, UNDER_TARGET, Binding, Origin
 from detector.check.review.verdicts import WITHIN, Verdict
+from detector.cloudtrail.subjects import CALLER_KINDS
 from detector.decoding.outcomes import ReadStats
 from detector.policy.catalogue import is_known_action
 from detector.policy.finding import Cause, Diagnosis, Level

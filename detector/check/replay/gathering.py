@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from sqlalchemy import Connection
 
-from detector.access.changes import changes_key, control_policy_key
+from detector.access.changes import changes_key, control_policy_at, control_policy_key
 from detector.access.grants import GrantKind
 from detector.access.holdings import holdings_at
 from detector.access.last_accessed import last_accessed, report_read_at
@@ -16,10 +16,11 @@ from detector.accounts import AccountDirectory
 from detector.check.replay.recorded import Recorded, bucket_kind
 from detector.check.replay.stored import Facts, HolderCalls, Item, Placed, Wanted
 from detector.check.review.generated import Match, is_generated
-from detector.check.review.model import CALLER_KINDS, Held, PlannedGrant, account_id, links_of
+from detector.check.review.model import Held, PlannedGrant, account_id, links_of
 from detector.check.review.organization import SCP, ControlPolicy, Organization
 from detector.cloudtrail.arn import Arn
 from detector.cloudtrail.subjects import (
+    CALLER_KINDS,
     SubjectKey,
     is_global,
     resource_name,
@@ -149,7 +150,7 @@ class _Gathering:
             for service in sorted(services)
             if "*" not in service
             and (report := last_accessed(ledger, key, service, FOREVER))
-            and (report.tried_at or -1) < self._since <= report.read_at
+            and report.is_untried_since(self._since)
         ]
 
     def _add_recorded(self, *accounts: str | None) -> None:
@@ -188,12 +189,10 @@ def _organization(ledger: StoredLedger, directory: AccountDirectory) -> Organiza
     named = (name for name in organization_subjects(ledger.connection) if name.startswith(prefix))
     ledger.prefetch(keys := [SubjectKey(None, name) for name in named], FOREVER)
     for key in keys:
-        facts = {row.grant.name: row.grant.document for row in ledger.slots(key, FOREVER).values()}
         policy_id = key.subject.removeprefix(prefix)
-        name = facts.get("name") or policy_id
-        known.policies[policy_id] = ControlPolicy(
-            name, facts.get("content"), facts.get("type") or SCP
-        )
+        facts = control_policy_at(ledger, policy_id, FOREVER)
+        name = facts.name or policy_id
+        known.policies[policy_id] = ControlPolicy(name, facts.content, facts.type or SCP)
         known.ids[f"policy/{name}"] = policy_id
     _add_accounts(known, directory)
     return known

@@ -12,9 +12,9 @@ from msgspec import Meta, Struct
 
 from detector.check.replay.recorded import Recorded
 from detector.check.review.generated import Match
-from detector.check.review.model import CALLER_KINDS, Held
+from detector.check.review.model import Held
 from detector.check.review.organization import Organization, OrganizationChange
-from detector.cloudtrail.subjects import SubjectKey
+from detector.cloudtrail.subjects import CALLER_KINDS, SubjectKey
 from detector.usage.calls import Use
 
 MOST_ITEMS = 1000

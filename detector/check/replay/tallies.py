@@ -13,7 +13,13 @@ from detector.check.replay.context import Caller, context_of
 from detector.check.review.model import PlannedGrant
 from detector.check.review.outcome import HolderChange
 from detector.check.review.verdicts import BROKEN, DELEGATED, ActionJudge, FrozenContext, Verdict
-from detector.cloudtrail.subjects import SubjectKey, subject_key, subject_name, subject_of_arn
+from detector.cloudtrail.subjects import (
+    MUST_ADMIT,
+    SubjectKey,
+    subject_key,
+    subject_name,
+    subject_of_arn,
+)
 from detector.decoding.skims import CallSkim
 from detector.policy.catalogue import is_known_action
 from detector.policy.evaluation import Request, applies
@@ -25,8 +31,6 @@ from detector.usage.calls import Use
 from detector.usage.counter import finder_for
 
 _MOST_EXAMPLES = 3
-# These admit no one unless they say so, whatever the caller's own policies allow.
-_MUST_ADMIT = ("role/", "key/")
 _MAY_STAY = Verdict("warning", "whether the change removes the grants that it does not list")
 _UNKNOWN_NAME = Verdict("warning", "which permission the call needs")
 _UNKNOWN_CALLER = Verdict("warning", "who called: the export has only a name, as a session has too")
@@ -154,7 +158,7 @@ class ReplayedHolder(Replayed):
             return _DEFAULT_KEY_POLICY
         if use.via:
             return Verdict("warning", f"whether a grant lets {use.via} use the key")
-        if caller is None or (verdict == BROKEN and subject.startswith(_MUST_ADMIT)):
+        if caller is None or (verdict == BROKEN and subject.startswith(MUST_ADMIT)):
             return verdict
         key = SubjectKey.of(self.holder.key.account, caller.subject)
         request = Request(use.action, use.resource, dict(context))

@@ -8,7 +8,6 @@ from typing import NamedTuple
 from detector.access.grants import GrantChange, GrantKind, policy_subject
 from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey, subject_key, subject_name
 
-CALLER_KINDS = ("role/", "user/")
 PRINCIPAL_TYPES = ("role", "user", "group")
 _WORDS = {
     GrantKind.INLINE: "the inline policy {name} of {holder}",

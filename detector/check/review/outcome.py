@@ -9,7 +9,6 @@ from detector.access.holdings import Holdings, holdings_at
 from detector.access.names import are_similar
 from detector.check.review.aws_policies import AWS_POLICIES
 from detector.check.review.model import (
-    CALLER_KINDS,
     Action,
     Grants,
     Held,
@@ -23,7 +22,7 @@ from detector.check.review.model import (
     unknown_grant,
 )
 from detector.cloudtrail.event import Event
-from detector.cloudtrail.subjects import PRINCIPAL_KINDS, SubjectKey
+from detector.cloudtrail.subjects import CALLER_KINDS, PRINCIPAL_KINDS, SubjectKey
 from detector.correlation.timelines import Timelines
 from detector.policy.documents import same_document
 from detector.policy.evaluation import NamedPolicy

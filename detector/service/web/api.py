@@ -196,7 +196,7 @@ def _read_cursor(request: web.Request) -> Cursor | None:
 
 
 def _weight(incident: Incident) -> int:
-    """An incident's in bytes, and for each further holder of a lost policy, its share of a page."""
+    """An incident's size in bytes, plus a share of a page for each further holder of its loss."""
     share = _MOST_BYTES_IN_FULL // lookup.MOST_HOLDERS
     return len(msgspec.msgpack.encode(incident)) + share * len(incident.holders[1:])
 
