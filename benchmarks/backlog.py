@@ -7,8 +7,8 @@ import orjson
 
 from benchmarks.dataset import Dataset
 from benchmarks.feeding import Producer, consumer_of, topic_for, wait_for
+from benchmarks.measure import paged_at
 from tests.support.records import loss, seconds_until_now
-from tests.support.servers import eventually
 from tests.support.service import Endpoint, PagerDuty
 
 LOSSES = 10
@@ -35,7 +35,7 @@ def benchmark(options, folder):
                 producer.send(map(orjson.dumps, records), partition)
             producer.flush()
             backlog = wait_for(service, dataset.size) - began
-            delays = {name: _paged_at(endpoint, name) - began for name in partitions}
+            delays = {name: paged_at(endpoint, name, timeout=600) - began for name in partitions}
         finally:
             service.kill()
     print(
@@ -48,10 +48,3 @@ def benchmark(options, folder):
             for what, delay in (("median", statistics.median(own)), ("longest", max(own)))
         )
         print(f"  {place}: {'; '.join(figures)}", flush=True)
-
-
-def _paged_at(endpoint, name):
-    def pages():
-        return [request for request in endpoint.requests if name.encode() in request.body]
-
-    return eventually(pages, timeout=600)[0].at

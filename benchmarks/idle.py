@@ -1,21 +1,20 @@
 """A `run` with nothing to read, on PostgreSQL: what it costs, and how soon it pages once woken."""
 
-import os
 import random
 import statistics
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 from types import SimpleNamespace
 
 import psycopg
 
+from benchmarks.measure import cpu_so_far, paged_at
 from tests.support.aws import Queue, Stream, serving_kinesis
 from tests.support.kafka import Topic
 from tests.support.records import lines, loss, seconds_until_now
-from tests.support.servers import eventually, serving_moto, serving_postgres
+from tests.support.servers import serving_moto, serving_postgres
 from tests.support.service import Endpoint, PagerDuty, Service
 
 SETTLE_SECONDS = 12
@@ -55,9 +54,9 @@ def _measure(transport, postgres, folder):
         try:
             service.until(lambda: service.metric("detector_source_up"))
             time.sleep(SETTLE_SECONDS)
-            cpu, statements = _cpu_seconds(service), _statements(postgres)
+            cpu, statements = cpu_so_far(service.process.pid), _statements(postgres)
             time.sleep(IDLE_SECONDS)
-            share = (_cpu_seconds(service) - cpu) / IDLE_SECONDS
+            share = (cpu_so_far(service.process.pid) - cpu) / IDLE_SECONDS
             rate = (_statements(postgres) - statements) / IDLE_SECONDS
             delays = [_time_a_page(transport, endpoint, f"timed-{n:03}") for n in range(PAGES)]
         finally:
@@ -72,15 +71,7 @@ def _time_a_page(transport, endpoint, name):
     time.sleep(random.uniform(0.2, 1.2))  # So that it meets every phase of the polls.
     transport.send(loss(seconds_until_now(), role=name, by=name))
     sent_at = time.time()
-    pages = eventually(lambda: [e for e in endpoint.requests if name.encode() in e.body])
-    return pages[0].at - sent_at
-
-
-def _cpu_seconds(service):
-    user, system = (
-        Path(f"/proc/{service.process.pid}/stat").read_text().split(")")[1].split()[11:13]
-    )
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    return paged_at(endpoint, name) - sent_at
 
 
 def _statements(postgres):

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.support.command import DETECTOR
+from tests.support.servers import eventually
 
 MISSED = []
 """The limits that a figure has passed. They fail the run at its end."""
@@ -35,6 +36,12 @@ def peak_megabytes(pid):
     return next((int(line.split()[1]) / 1024 for line in lines if line.startswith("VmHWM")), 0)
 
 
+def cpu_so_far(pid):
+    """The CPU seconds that a running process has used."""
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 def finish(process):
     """Waits for the process to exit with success."""
     peak = 0
@@ -56,6 +63,15 @@ def run(command):
     cost = finish(process)
     reading.join()
     return cost, output[0]
+
+
+def paged_at(endpoint, name, timeout=60):
+    """Waits for the first request that has the name, and returns when it came."""
+
+    def pages():
+        return [request for request in endpoint.requests if name.encode() in request.body]
+
+    return eventually(pages, timeout)[0].at
 
 
 def held_to(limit, figure, what):

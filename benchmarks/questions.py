@@ -4,7 +4,6 @@ To keep the store between runs, or to try other paths: python -m benchmarks.ques
 """
 
 import json
-import os
 import random
 import statistics
 import sys
@@ -16,6 +15,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from benchmarks.measure import cpu_so_far
 from detector.access.directory import listings_of_usage
 from detector.access.grants import GrantChange, GrantKind
 from detector.cloudtrail.event import Event
@@ -236,12 +236,8 @@ def _until_idle(service):
 
 
 def _cost(service, work, *args):
-    def spent():
-        fields = Path(f"/proc/{service.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
-
-    before, result = spent(), work(*args)
-    return spent() - before, result
+    before, result = cpu_so_far(service.process.pid), work(*args)
+    return cpu_so_far(service.process.pid) - before, result
 
 
 def build_store(url):

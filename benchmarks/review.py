@@ -5,11 +5,9 @@ calls are hourly for five weeks. The other accounts' calls are each made once.
 """
 
 import json
-import os
 import statistics
-from pathlib import Path
 
-from benchmarks.measure import detector, ratio, run
+from benchmarks.measure import cpu_so_far, detector, ratio, run
 from detector.util.durations import DAY, HOUR
 from tests.check.plans import allow, call, document, inline, kept, plan, role
 from tests.support.records import ACCOUNT, lines, put, record
@@ -58,9 +56,9 @@ def benchmark(options, folder):
         for _ in range(options.rounds or ROUNDS):
             sources = ((), ("--config", service.config_file), ("--url", service.url))
             for own, source in zip(seconds.values(), sources, strict=True):
-                served = _cpu_seconds(service.process.pid)
+                served = cpu_so_far(service.process.pid)
                 cost, found = _check(*check, *source)
-                served = _cpu_seconds(service.process.pid) - served
+                served = cpu_so_far(service.process.pid) - served
                 own.append(cost + (served if "--url" in source else 0))
                 assert found == (expected if source else set())
     finally:
@@ -93,8 +91,3 @@ def _check(*args):
         (f["principal"], f["level"], calls["action"]) for f in findings for calls in f["calls"]
     }
     return cost.cpu_seconds, found
-
-
-def _cpu_seconds(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")

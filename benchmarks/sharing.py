@@ -3,10 +3,10 @@
 import time
 from contextlib import ExitStack, closing
 
+from benchmarks.measure import paged_at
 from benchmarks.scaling import compare_costs
 from tests.support import iam
 from tests.support.records import loss, policy, seconds_until_now
-from tests.support.servers import eventually
 from tests.support.service import Endpoint, PagerDuty, Service
 from tests.support.store import driven
 
@@ -62,7 +62,7 @@ def _delay(folder, version):
 
         def page_after(records, name):
             service.feed([*records, *loss(now - 60, role=name, by=name)])
-            eventually(lambda: any(name.encode() in e.body for e in endpoint.requests), timeout=300)
+            paged_at(endpoint, name, timeout=300)
 
         try:
             holders = [each for batch in _account(MANY, now - 3600) for each in batch]

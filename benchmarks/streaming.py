@@ -11,7 +11,7 @@ import orjson
 
 from benchmarks.dataset import Dataset
 from benchmarks.feeding import Producer, consumer_of, topic_for, wait_for, wait_for_folds
-from benchmarks.measure import compare, contender, finish, peak_megabytes, run
+from benchmarks.measure import compare, contender, finish, paged_at, peak_megabytes, run
 from benchmarks.scanning import check_incidents
 from tests.support.kafka import Topic
 from tests.support.records import loss, seconds_until_now
@@ -90,10 +90,7 @@ def _latency(dataset, rate, folder):
             eventually(lambda: len(pagerduty.firing) == len(sent_at), timeout=300)
         finally:
             service.kill()
-    delays = [
-        next(each.at for each in endpoint.requests if name.encode() in each.body) - at
-        for name, at in sent_at.items()
-    ]
+    delays = [paged_at(endpoint, name) - at for name, at in sent_at.items()]
     cuts = statistics.quantiles(delays, n=100)
     print(f"\nrecord to PagerDuty request, {len(delays)} pages at {rate:,.0f} events/s")
     print(f"  median {cuts[49]:.2f} s  p99 {cuts[98]:.2f} s", flush=True)
